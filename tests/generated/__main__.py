@@ -1,0 +1,115 @@
+"""Compares unskew with real Spark on generated cases, and exits 1 if they differ in any.
+
+    PYTHONPATH=python:tests .venv-spark4/bin/python -m generated --seeds 0:1500 --cores 1
+
+It runs the debug build, or $UNSKEW_BIN.
+"""
+
+import argparse
+import logging
+import os
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from .case import generate
+from .report import Tally, describe
+
+FRONT_ENDS = ["fix", "run", "drop-ins", "spark"]
+
+
+def seeds(text):
+    chosen = []
+    for part in text.split(","):
+        start, _, end = part.partition(":")
+        chosen += range(int(start), int(end)) if end else [int(start)]
+    return chosen
+
+
+def front_ends(text):
+    if unknown := [name for name in text.split(",") if name not in FRONT_ENDS]:
+        raise argparse.ArgumentTypeError(f"{unknown[0]} is not one of {', '.join(FRONT_ENDS)}")
+    return text.split(",")
+
+
+def parse():
+    parser = argparse.ArgumentParser("generated", description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--seeds", type=seeds, default="0:100", help="A:B without B, or a list such as 3,17,40:50")
+    parser.add_argument(
+        "--only",
+        type=front_ends,
+        default="fix,run,drop-ins",
+        help="some of fix,run,drop-ins; or spark, which checks that Spark gives the same rows under another plan",
+    )
+    parser.add_argument("--show", action="store_true", help="print the cases and stop, without Spark")
+    parser.add_argument("--cores", type=int, default=2, help="Spark's cores; with 1, two versions can run side by side")
+    return parser.parse_args()
+
+
+def session(cores, folder):
+    from pyspark.sql import SparkSession
+
+    os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
+    settings = {
+        "spark.driver.host": "127.0.0.1",
+        "spark.driver.bindAddress": "127.0.0.1",
+        # Short queries finish before the optimising compiler pays for itself.
+        "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m -XX:+UseSerialGC",
+        "spark.driver.memory": "3g",
+        "spark.ui.enabled": "false",
+        "spark.ui.showConsoleProgress": "false",
+        # A long run would fill the heap with old plans.
+        "spark.sql.ui.retainedExecutions": "5",
+        "spark.ui.retainedJobs": "20",
+        "spark.ui.retainedStages": "20",
+        # One file for each map task, not one for each partition too.
+        "spark.shuffle.sort.bypassMergeThreshold": "0",
+        "spark.buffer.pageSize": "256k",
+        "spark.sql.artifact.isolation.enabled": "false",
+        "spark.sql.warehouse.dir": (folder / "warehouse").as_uri(),
+    }
+    spark = SparkSession.builder.master(f"local[{cores}]").config(map=settings).getOrCreate()
+    # Errors are expected, and are counted.
+    spark.sparkContext.setLogLevel("OFF")
+    if not spark.version.startswith("3."):
+        from pyspark.logger import PySparkLogger
+
+        for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
+            PySparkLogger.getLogger(name).setLevel(logging.CRITICAL)
+    return spark
+
+
+def main():
+    arguments = parse()
+    if arguments.show:
+        print("\n\n".join(str(generate(seed)) for seed in arguments.seeds))
+        return 0
+
+    from .harness import opened
+
+    tally, done = Tally(), 0
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        session(arguments.cores, Path(folder)) as spark,
+        opened(spark, Path(folder)) as harness,
+    ):
+        start = time.monotonic()
+        try:
+            for case in map(generate, arguments.seeds):
+                for front_end, verdict in harness.check(case, arguments.only):
+                    tally.add(case, front_end, verdict)
+                    if verdict.outcome == "different":
+                        print(describe(case, front_end, verdict), flush=True)
+                done += 1
+                if done % 50 == 0:
+                    print(f"{done} cases, {tally.differences} differences", file=sys.stderr, flush=True)
+        finally:
+            # Also after Ctrl-C, which stops Spark too.
+            seconds = (time.monotonic() - start) / max(done, 1)
+            print(f"{tally}\n{done} cases on Spark {harness.version}, {seconds:.1f} s each", flush=True)
+    return 1 if tally.differences else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

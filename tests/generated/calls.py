@@ -1,0 +1,154 @@
+"""Calls of the drop-ins, each beside its plain PySpark. Both are source text, so that a failure can be pasted."""
+
+from dataclasses import dataclass
+
+from . import keys, options, sources, tables, windows
+from .expressions import Expressions
+from .scope import Stuck, spelled
+
+
+@dataclass(frozen=True)
+class Call:
+    inputs: dict  # The SQL of each DataFrame, by its variable.
+    plain: str
+    drop_in: str
+
+    def __str__(self):
+        inputs = [f"{name} = spark.sql({sql!r})" for name, sql in self.inputs.items()]
+        return "\n".join([*inputs, f"expected = {self.plain}", f"actual = {self.drop_in}"])
+
+
+def call(draft):
+    return draft.weighted({_join: 5, _aggregate: 2, _window: 3, _rebalance: 1})(draft)
+
+
+def sql_call(draft, sql, chosen):
+    return Call({}, f"spark.sql({sql!r})", f"unskew.sql(spark, {sql!r}{_keywords(draft, chosen)})")
+
+
+def _input(draft, large=True):
+    if draft.chance(0.6):
+        query = draft.query(large)
+        return query.called(query.sql, None)
+    table = draft.visible[draft.choice(tables.LARGE if large else tables.SMALL).name]
+    return table.called(f"SELECT * FROM {table.sql}", None)
+
+
+def _keywords(draft, chosen):
+    return "".join(f", {name}={value!r}" for name, value in chosen.keywords(as_text=draft.chance(0.5)).items())
+
+
+def _options(draft, remedies, relation, names):
+    draft.keys.clear()
+    draft.note_key(relation, [name.column for name in names])
+    # Sampling is slow, so most calls give their hot keys.
+    return options.choose(draft, remedies, draft.keys[0] if names else None, hot_keys=0.7)
+
+
+def _alone_or_listed(draft, arguments):
+    return arguments[0] if len(arguments) == 1 and draft.chance(0.6) else f"[{', '.join(arguments)}]"
+
+
+def _by(draft, grouping):
+    """Keys as names or Columns."""
+    by = [
+        f"F.expr({sql!r})" if sql != name.sql else draft.choice(["{!r}", "{!r}", "F.col({!r})"]).format(sql)
+        for sql, name in grouping
+    ]
+    return _alone_or_listed(draft, by)
+
+
+def _join(draft):
+    large_first = draft.chance(0.75)
+    left, right = _input(draft, large_first), _input(draft, not large_first or draft.chance(0.15))
+    left, right = left.called(left.sql, "l"), right.called(right.sql, "r")
+    how = draft.weighted(sources.JOIN_WEIGHTS)
+    result, frames, then = sources.combined(left, right, how), ("left.alias('l')", "right.alias('r')"), ""
+    common = sources.common_keys(left, right)
+
+    if common and draft.chance(0.45):
+        using = draft.sample(common, min(len(common), draft.choice([1, 1, 2])))
+        key = spelled(draft, [a for a, _ in using], left.names())
+        on, frames = _alone_or_listed(draft, [repr(a.name) for a, _ in using]), ("left", "right")
+    else:
+        pairs = keys.pairs(draft, *([name for name in side.names() if name.qualified] for side in (left, right)))
+        key = [a for a, _ in pairs]
+        terms = [_equality(draft, a, b) for a, b in pairs]
+        if draft.chance(0.3):
+            names = sources.combined(left, right, "inner").names()
+            terms.append(f"F.expr({Expressions(draft, names).condition()!r})")
+        on = " & ".join(terms) if draft.chance(0.7) else f"[{', '.join(terms)}]"
+        if draft.chance(0.3):
+            then = f".selectExpr('l.*', {Expressions(draft, result.names()).any()[0]!r})"
+
+    how = draft.choice(
+        [how, {"inner": "inner", "full": "outer", "semi": "leftsemi", "anti": "left_anti"}.get(how, how)]
+    )
+    chosen = _options(draft, options.JOIN_REMEDIES, result, key)
+    keywords = _keywords(draft, chosen)
+    if chosen.hot_keys and draft.chance(0.6):
+        keywords += f", hot_side={draft.choice(['left', 'right', 'both'])!r}"
+    return Call(
+        {"left": left.sql, "right": right.sql},
+        f"{frames[0]}.join({frames[1]}, {on}, {how!r}){then}",
+        f"unskew.join({frames[0]}, {frames[1]}, {on}, {how!r}{keywords}){then}",
+    )
+
+
+def _equality(draft, a, b):
+    if draft.chance(0.4):
+        return f"F.expr({keys.equality(draft, a, b)!r})"
+    return draft.weighted({"(F.col({!r}) == F.col({!r}))": 3, "F.col({!r}).eqNullSafe(F.col({!r}))": 1}).format(
+        a.sql, b.sql
+    )
+
+
+def _aggregate(draft):
+    df = _input(draft)
+    grouping = keys.grouping(draft, df.names(), draft.weighted({0: 1, 1: 6, 2: 3}))
+    expressions = Expressions(draft, df.names())
+    calls = [expressions.aggregate(holistic=at == 0 or draft.chance(0.3))[0] for at in range(draft.randint(1, 3))]
+    named = dict(zip(draft.column_names(len(calls), df.heads()), calls, strict=True))
+    by, plain = _by(draft, grouping), ", ".join(f"F.expr({sql!r}).alias({name!r})" for name, sql in named.items())
+    keywords = _keywords(draft, _options(draft, ["aggregate"], df, [name for _, name in grouping]))
+    return Call({"df": df.sql}, f"df.groupBy({by}).agg({plain})", f"unskew.aggregate(df, {by}{keywords}, **{named!r})")
+
+
+def _window(draft):
+    df = _input(draft)
+    names = df.names()
+    window = windows.window(draft, df, names, spelled(draft, df.identity, names))
+    functions = [windows.function(draft, names, window) for _ in range(draft.randint(1, 3))]
+    # A lone result may replace a column.
+    labels = draft.column_names(len(functions), df.heads() if functions[1:] else [])
+    plain, named = [], {}
+    for label, (sql, frame, _) in zip(labels, functions, strict=True):
+        plain.append(f"{label!r}: F.expr({f'{sql} OVER ({window.sql(frame)})'!r})")
+        named[label] = f"{sql} OVER ({frame})" if frame else sql
+
+    partition = _by(draft, window.partition) if window.partition else None
+    order = _alone_or_listed(draft, [_sort(draft, names, *term) for term in window.order]) if window.order else None
+    keywords = _keywords(draft, _options(draft, ["window"], df, [name for _, name in window.partition]))
+    return Call(
+        {"df": df.sql},
+        f"df.withColumns({{{', '.join(plain)}}})",
+        f"unskew.window(df, {partition}, {order}{keywords}, **{named!r})",
+    )
+
+
+def _sort(draft, names, sql, direction):
+    if any(name.sql == sql for name in names) and draft.chance(0.7):
+        return repr(sql + direction)
+    methods = {" DESC": ".desc()", " NULLS LAST": ".asc_nulls_last()", " DESC NULLS FIRST": ".desc_nulls_first()"}
+    return f"F.expr({sql!r}){methods.get(direction, '.asc()')}"
+
+
+def _rebalance(draft):
+    df = _input(draft)
+    grouping = keys.grouping(draft, df.names(), draft.choice([1, 1, 2]))
+    if not grouping:
+        raise Stuck
+    by = _by(draft, grouping)
+    keywords = _keywords(draft, _options(draft, ["rebalance"], df, [name for _, name in grouping]))
+    plain = f"df.repartition({'*' * by.startswith('[')}{by})"
+    return Call({"df": df.sql}, plain, f"unskew.rebalance(df, {by}{keywords})")

@@ -1,0 +1,69 @@
+"""From a seed to a case."""
+
+import json
+import re
+import shlex
+from dataclasses import dataclass
+
+from . import calls, options, queries, spelling
+
+# What in a query gives each remedy something to do.
+OCCASIONS = {
+    r"\bJOIN\b": options.JOIN_REMEDIES,
+    r"\b(median|percentile|collect_set)\(": ["aggregate"] * 3,
+    r"\bOVER\b": ["window"] * 3,
+    r"\b(DISTRIBUTE|CLUSTER|REPARTITION)\b": ["rebalance"] * 3,
+}
+
+
+@dataclass(frozen=True)
+class Case:
+    seed: int
+    sql: str
+    ordered: bool  # Whether the order of the rows is part of the result.
+    comments: list
+    ansi: bool
+    options: options.Options
+    call: calls.Call | None  # For the drop-ins. One without inputs is `unskew.sql` on the same query.
+
+    @property
+    def conf(self):
+        return {
+            "spark.sql.adaptive.enabled": "true",
+            "spark.sql.ansi.enabled": str(self.ansi).lower(),
+            "spark.sql.autoBroadcastJoinThreshold": "-1",
+            "spark.sql.session.timeZone": "UTC",
+            "spark.sql.shuffle.partitions": "8",
+        }
+
+    @property
+    def fix_flags(self):
+        flags = [("remedy", self.options.remedy), ("max-broadcast", self.options.max_broadcast)]
+        for key in self.options.hot_keys:
+            texts = list(map(options.text, key))
+            flags.append(("hot-key", texts[0] if len(key) == 1 and texts[0] else json.dumps(texts, ensure_ascii=False)))
+        return [f"--{name}={value}" for name, value in flags if value]
+
+    @property
+    def heading(self):
+        return f"seed {self.seed}, ANSI {'on' if self.ansi else 'off'}"
+
+    def __str__(self):
+        lines = [f"-- {self.heading}{', ordered' * self.ordered}; fix {shlex.join(self.fix_flags)}", self.sql]
+        return "\n".join(lines + ([str(self.call)] if self.call else []))
+
+
+def generate(seed):
+    draft = queries.Draft(seed)
+    query = draft.attempt(queries.statement, draft.weighted({1: 3, 2: 4, 3: 3, 4: 1.5, 6: 0.3}))
+    sql, comments = spelling.respell(draft, query.sql)
+    remedies = [name for pattern, names in OCCASIONS.items() if re.search(pattern, query.sql) for name in names]
+    key = draft.choice(draft.keys) if draft.keys else None
+    chosen = options.choose(draft, remedies, key, hot_keys=0.25)
+
+    call = None
+    if draft.chance(0.2):
+        call = calls.sql_call(draft, sql, options.choose(draft, remedies, key, hot_keys=0.7))
+    elif draft.chance(0.35):
+        call = draft.attempt(calls.call, draft.choice([0, 0, 1]))
+    return Case(seed, sql, query.ordered, comments, draft.ansi, chosen, call)

@@ -1,0 +1,79 @@
+"""Results from Spark, and how two of them differ."""
+
+import math
+from dataclasses import dataclass
+
+from py4j.protocol import Py4JJavaError
+from pyspark.errors import PySparkException
+
+from support import columns, same_multiset
+
+
+@dataclass(frozen=True)
+class Result:
+    columns: list
+    rows: list
+
+
+@dataclass(frozen=True)
+class Failure:
+    message: str
+    at_run_time: bool
+
+
+@dataclass(frozen=True)
+class Verdict:
+    outcome: str
+    reason: str = ""  # One line, to be counted.
+    detail: str = ""
+
+
+def evaluate(make):
+    """The Result of the DataFrame that `make` returns, or Spark's Failure. A lost JVM is neither, and raises."""
+    described = None
+    try:
+        df = make()
+        described = columns(df)
+        return Result(described, [_strict(row) for row in df.collect()])
+    except (PySparkException, Py4JJavaError) as error:
+        return Failure(_message(error), at_run_time=described is not None)
+
+
+def _message(error):
+    text = error.java_exception.toString() if isinstance(error, Py4JJavaError) else str(error)
+    return text.strip().partition("\n")[0][:400]
+
+
+def _strict(value):
+    """Spells out the floats that `==` gets wrong. No text is mistaken for one, as types are compared first."""
+    if isinstance(value, (list, tuple)):
+        return tuple(map(_strict, value))
+    if isinstance(value, dict):
+        return {key: _strict(each) for key, each in value.items()}
+    if isinstance(value, float) and (math.isnan(value) or value == 0 and math.copysign(1, value) < 0):
+        return repr(value)
+    return value
+
+
+def difference(expected, actual, ordered, names=True):
+    """The Verdict if `actual`, a Result or a Failure, is not as `expected`."""
+    if isinstance(actual, Failure):
+        return Verdict("different", "Spark raises" if actual.at_run_time else "Spark rejects it", actual.message)
+    for part, what in [(0, "names"), (1, "types")][0 if names else 1 :]:
+        a, b = ([column[part] for column in result.columns] for result in (expected, actual))
+        if a != b:
+            return Verdict("different", f"the columns' {what} differ", f"expected {a}\nbut got  {b}")
+    if problem := _unequal(expected.rows, actual.rows):
+        return Verdict("different", "the rows differ", problem)
+    for at, (a, b) in enumerate(zip(expected.rows, actual.rows, strict=True)):
+        if ordered and _unequal([a], [b]):
+            return Verdict("different", "the order differs", f"at row {at}, expected {a}\nbut got {b}")
+    return None
+
+
+def _unequal(expected, actual):
+    try:
+        same_multiset(expected, actual)
+    except AssertionError as error:
+        return str(error).replace("\nfirst only:", "\nexpected only:").replace("\nsecond only:", "\nactual only:")
+    return None

@@ -1,0 +1,135 @@
+"""Tries a case on Spark and on each front end of unskew."""
+
+import re
+import subprocess
+from contextlib import contextmanager
+from dataclasses import replace
+
+from support import SMALL_DATA, spark_conf, unskew
+
+from . import tables
+from .comparing import Failure, Verdict, difference, evaluate
+
+FRONT_ENDS = ["fix", "run", "drop-ins"]
+ANSI_ERRORS = r"_BY_ZERO|_OVERFLOW|CAST_INVALID_INPUT"
+# As unlike the cases' own plans as settings can make them.
+OTHER_PLANS = {
+    "spark.sql.shuffle.partitions": "3",
+    "spark.sql.adaptive.coalescePartitions.enabled": "false",
+    "spark.sql.autoBroadcastJoinThreshold": "10MB",
+    "spark.sql.parquet.filterPushdown": "false",
+}
+
+
+@contextmanager
+def opened(spark, folder):
+    """A Harness whose tables are written under `folder`, and are views of the session."""
+    harness = Harness(spark, folder)
+    try:
+        with spark_conf(spark, SMALL_DATA):
+            yield harness
+    finally:
+        for name in harness.paths:
+            spark.catalog.dropTempView(name)
+
+
+class Harness:
+    def __init__(self, spark, folder):
+        self.spark, self.version, self.folder = spark, spark.version, folder
+        self.paths = tables.write(folder / "tables")
+        self._frames = {}
+        self._use(backwards=False)
+
+    def check(self, case, front_ends=FRONT_ENDS):
+        """Yields each front end with its Verdict, after "original" with what Spark made of the query."""
+        with spark_conf(self.spark, case.conf):
+            expected = evaluate(lambda: self.spark.sql(case.sql))
+            failed = isinstance(expected, Failure)
+            if failed:
+                yield "original", Verdict("raised" if expected.at_run_time else "rejected", expected.message)
+            else:
+                yield "original", Verdict("rows" if expected.rows else "empty")
+
+            if "spark" in front_ends:
+                yield "spark", Verdict("skipped") if failed else self._again(case, expected)
+            if "fix" in front_ends:
+                yield "fix", Verdict("skipped") if failed else self._fix(case, expected)
+            if "run" in front_ends:
+                yield "run", self._run(case, expected)
+            if "drop-ins" in front_ends and case.call:
+                from . import drop_ins  # The other front ends work without the native module.
+
+                yield "drop-ins", drop_ins.check(self.spark, case, expected)
+
+    def _use(self, backwards):
+        if backwards not in self._frames:
+            paths = tables.write(self.folder / "backwards", backwards) if backwards else self.paths
+            self._frames[backwards] = {name: self.spark.read.parquet(str(path)) for name, path in paths.items()}
+        for name, df in self._frames[backwards].items():
+            df.createOrReplaceTempView(name)
+
+    def _again(self, case, expected):
+        """Tests the generator: Spark must agree with itself, on rows in another order and with another plan."""
+        self._use(backwards=True)
+        try:
+            with spark_conf(self.spark, OTHER_PLANS):
+                actual = evaluate(lambda: self.spark.sql(case.sql))
+        finally:
+            self._use(backwards=False)
+        return difference(expected, actual, case.ordered) or Verdict("equal")
+
+    def _command(self, name, case, sql, *flags):
+        arguments = [f"--table={table}={path}" for table, path in self.paths.items()]
+        arguments += [f"--conf={key}={value}" for key, value in case.conf.items()]
+        try:
+            # After `--`, as a query may start with a comment.
+            return unskew(name, *arguments, f"--spark-version={self.version}", *flags, "--", sql, check=False)
+        except subprocess.TimeoutExpired as error:
+            return subprocess.CompletedProcess(error.cmd, "none in time", "", "")
+
+    def _fix(self, case, expected):
+        done = self._command("fix", case, case.sql, *case.fix_flags)
+        if done.returncode != 0 or "panicked" in done.stderr:
+            return _crash(done)
+        if "rewrote the" in done.stderr:
+            verdict = difference(expected, evaluate(lambda: self.spark.sql(done.stdout)), case.ordered)
+            if not verdict and (lost := [comment for comment in case.comments if comment not in done.stdout]):
+                verdict = Verdict("different", "a comment is lost", "\n".join(lost))
+        elif done.stdout.strip() != case.sql.strip():
+            verdict = Verdict("different", "the text changed without a rewrite")
+        else:
+            declined = re.search(r".*(could not rewrite|not analysed).*", done.stderr)
+            return Verdict("declined", declined[0]) if declined else Verdict("unchanged")
+        if verdict:
+            return replace(verdict, detail=f"-- rewrite\n{done.stdout}{done.stderr}{verdict.detail}")
+        return Verdict("equal")
+
+    def _run(self, case, expected):
+        sql, ordered, failed = case.sql, case.ordered, isinstance(expected, Failure)
+        if failed and not (case.ansi and expected.at_run_time and re.search(ANSI_ERRORS, expected.message)):
+            return Verdict("skipped")
+        if not failed and len({name.lower() for name, _ in expected.columns}) < len(expected.columns):
+            # Parquet cannot hold two columns of one name. A subquery's order does not count.
+            names = ", ".join(f"c{at}" for at in range(len(expected.columns)))
+            sql, ordered = f"SELECT * FROM (\n{sql.removesuffix(';')}\n) AS renamed({names})", False
+
+        output = self.folder / f"{case.seed}.parquet"
+        try:
+            done = self._command("run", case, sql, "-o", output)
+            if done.returncode not in (0, 2) or "panicked" in done.stderr:
+                return _crash(done)
+            if failed:
+                return Verdict("skipped") if done.returncode else Verdict("lenient", expected.message)
+            if done.returncode:
+                return Verdict("refused", next(iter(re.findall(r"^error: (.*)", done.stderr, re.M)), done.stderr))
+            actual = evaluate(lambda: self.spark.read.parquet(str(output)))
+        finally:
+            output.unlink(missing_ok=True)
+        if isinstance(actual, Failure) and "COLUMN_ALREADY_EXISTS" in actual.message:
+            return Verdict("skipped")  # Spark can compute a struct with two fields of one name, but not read one.
+        return difference(expected, actual, ordered, names=False) or Verdict("equal")
+
+
+def _crash(done):
+    reason = "a panic" if "panicked" in done.stderr else f"exit status {done.returncode}"
+    return Verdict("different", reason, done.stderr)

@@ -1,0 +1,56 @@
+"""Differences and counts, as text."""
+
+import re
+import shlex
+from collections import Counter, defaultdict
+
+OUTCOMES = {
+    "original": ["rows", "empty", "rejected", "raised"],
+    "spark": ["equal", "skipped", "different"],
+    "fix": ["equal", "unchanged", "declined", "skipped", "different"],
+    # `lenient` gave rows where Spark raised under ANSI mode.
+    "run": ["equal", "refused", "lenient", "skipped", "different"],
+    "drop-ins": ["equal", "unchanged", "declined", "skipped", "different"],
+}
+
+
+def describe(case, front_end, verdict):
+    flags = f" {shlex.join(case.fix_flags)}".rstrip() if front_end == "fix" else ""
+    subject = case.call if front_end == "drop-ins" else case.sql
+    return f"== {case.heading}, {front_end}{flags}: {verdict.reason}\n{subject}\n{verdict.detail}\n"
+
+
+class Tally:
+    def __init__(self):
+        self.counts = defaultdict(Counter)
+        self.reasons = defaultdict(lambda: defaultdict(list))  # The seeds, by front end and outcome, then by reason.
+
+    def add(self, case, front_end, verdict):
+        self.counts[front_end][verdict.outcome] += 1
+        if verdict.reason:
+            self.reasons[front_end, verdict.outcome][_general(verdict.reason)].append(case.seed)
+
+    @property
+    def differences(self):
+        return sum(counts["different"] for counts in self.counts.values())
+
+    def __str__(self):
+        lines = []
+        for (front_end, outcome), reasons in sorted(self.reasons.items()):
+            lines.append(f"{front_end}, {outcome}:")
+            for reason, seeds in sorted(reasons.items(), key=lambda each: -len(each[1]))[:10]:
+                lines.append(f"{len(seeds):6}  {reason}  (seeds {','.join(map(str, seeds[:4]))})")
+        lines.append("")
+        for front_end, outcomes in OUTCOMES.items():
+            if counts := self.counts.get(front_end):
+                cells = "".join(f"{counts[outcome]:6} {outcome:10}" for outcome in outcomes)
+                lines.append(f"{front_end:9}{cells}".rstrip())
+        return "\n".join(lines)
+
+
+def _general(reason):
+    """The reason without the names and numbers of its case, so that like ones are counted together."""
+    if error_class := re.search(r"\[[A-Z_]{5,}[A-Z_.0-9]*\]", reason):
+        return error_class[0]
+    reason = re.sub(r"^.*?(could not rewrite|not analysed)[^:]*: ", "", " ".join(reason.split()))
+    return re.sub(r"`[^`]*`|\"[^\"]*\"|(?<!\w)'[^']*'|(?<!status )\b\d+(\.\d+)?", "_", reason)[:110]
