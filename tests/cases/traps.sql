@@ -1,0 +1,132 @@
+-- Small queries on which a rewrite, or `run`, could easily give other rows than Spark. `tests/spark/test_same_rows.py`
+-- runs them, and holds their tables. Each has a name, and may have these lines too:
+--
+--   flags      options for the command. Spark gets each `--conf` too
+--   session    a setting for Spark alone, as when the user does not tell `fix`. The rewrite may raise, but not differ
+--   rewritten  `fix` may not decline it
+--   spark 4    Spark 3 rejects the query
+
+-- name: star_after_using
+-- USING puts its key first, also in `l.*`, and UNION goes by position.
+-- rewritten
+SELECT l.* FROM l JOIN r USING (k) UNION ALL SELECT * FROM r;
+
+-- name: star_in_a_function
+-- The star must not take in a helper column.
+-- rewritten
+SELECT count(DISTINCT *) AS n FROM l JOIN r ON l.k = r.k;
+
+-- name: plain_window
+-- rewritten
+SELECT id, rank() OVER (PARTITION BY k ORDER BY id) AS n FROM l;
+
+-- name: generator_beside_a_window
+-- Whether the generator runs before or after the window decides the ranks.
+SELECT id, explode(array(1, 2)) AS e, rank() OVER (PARTITION BY k ORDER BY id) AS n FROM l;
+
+-- name: struct_over_a_join
+-- A struct's fields are named after its columns.
+-- rewritten
+SELECT to_json(struct(l.v, r.v)) AS j FROM l JOIN r ON l.k = r.k;
+
+-- name: struct_over_an_aggregate
+-- A field that is not a column is named after its position.
+-- flags: --remedy=aggregate
+-- rewritten
+SELECT k, to_json(struct(k, median(v))) AS j FROM l GROUP BY k;
+
+-- name: random_lateral_alias
+-- A nondeterministic alias must be computed once.
+-- rewritten
+SELECT count_if(u = again) AS n FROM (SELECT uuid() AS u, u AS again FROM l JOIN r ON l.k = r.k);
+
+-- name: lambda_shadows_a_table
+-- `r.v` is a field of the parameter.
+-- rewritten
+SELECT transform(array(named_struct('v', 7)), r -> r.v) AS t FROM l JOIN r ON l.k = r.k;
+
+-- name: doubled_quotes
+-- Spark 3 and Spark 4 read this literal differently, so it must be kept as written.
+-- rewritten
+SELECT "x""y" AS b FROM l JOIN r ON l.k = r.k;
+
+-- name: literal_without_escapes
+-- The parser's settings decide what a backslash means.
+-- flags: --conf=spark.sql.parser.escapedStringLiterals=true
+-- rewritten
+SELECT l.id, "c\td" AS y FROM l JOIN r ON l.k = r.k;
+
+-- name: hot_nan
+-- Spark pushes `x <=> NaN` into the Parquet scan, where it matches nothing.
+-- rewritten
+SELECT * FROM floats FULL JOIN float_names USING (x);
+
+-- name: set_of_nans
+-- Before Spark 4.2, collect_set keeps every NaN, where grouping keeps one.
+SELECT k, size(collect_set(x)) AS n FROM repeats GROUP BY k;
+
+-- name: ansi_off_untold
+-- ANSI mode decides how a text key is cast.
+-- session: spark.sql.ansi.enabled=false
+-- rewritten
+SELECT * FROM texts FULL JOIN r ON code = k;
+
+-- name: decimal_against_text
+-- Without ANSI mode, Spark 3.5 compares these as doubles, which makes them all equal, and Spark 4.3 as decimals.
+-- flags: --conf=spark.sql.ansi.enabled=false
+-- rewritten
+SELECT * FROM long_ids FULL JOIN long_texts ON a = b;
+
+-- name: group_by_all
+-- GROUP BY ALL needs every aggregate to be known as one.
+-- rewritten
+SELECT l.v, regr_count(l.id, r.id) AS n FROM l JOIN r ON l.k = r.k GROUP BY ALL;
+
+-- name: one_column_twice
+-- The branch has two columns of one name.
+-- flags: --remedy=isolate
+-- rewritten
+SELECT k, v FROM r UNION SELECT l.k, l.k FROM l JOIN r ON l.k = r.k;
+
+-- name: variant_column
+-- Spark cannot hash a variant, so a salt must leave it out.
+-- flags: --remedy=salt
+-- rewritten
+-- spark 4
+SELECT docs.id, to_json(doc) AS j FROM docs JOIN r ON docs.k = r.k;
+
+-- name: aggregate_after_an_anti_join
+-- Only the left side's columns come out of the join.
+-- rewritten
+SELECT l.v, count(*) AS n FROM l LEFT ANTI JOIN r ON l.k = r.k GROUP BY l.v;
+
+-- name: join_in_a_correlated_subquery
+-- `r.k` belongs to the outer query.
+SELECT id FROM r WHERE EXISTS (SELECT 1 FROM l JOIN r x ON x.k = l.k WHERE l.k = r.k);
+
+-- name: star_except
+-- EXCEPT takes qualified names.
+-- rewritten
+-- spark 4
+SELECT * EXCEPT (r.k, r.id, r.v) FROM l JOIN r ON l.k = r.k;
+
+-- name: exists_as_a_function
+-- This `exists` takes a lambda, not a subquery.
+-- rewritten
+SELECT l.id FROM l JOIN r ON l.k = r.k WHERE exists(array(l.v), n -> n > 2);
+
+-- name: except_all
+-- `run` must take away one row for each match, not all.
+SELECT count(*) AS n FROM (SELECT k FROM l EXCEPT ALL SELECT k FROM r);
+
+-- name: intersect_all
+-- `run` must keep the smaller number of copies.
+SELECT count(*) AS n FROM (SELECT k FROM l INTERSECT ALL SELECT k FROM r);
+
+-- name: count_distinct_star
+-- `run` must count distinct rows.
+SELECT count(DISTINCT *) AS n FROM l;
+
+-- name: negative_zero
+-- `run` must take -0.0 and 0.0 to be equal, in a filter and in a sort.
+SELECT id, rank() OVER (ORDER BY x) AS n FROM floats WHERE x = 0;
