@@ -1,0 +1,116 @@
+"""Holds the table of functions in `unskew-sql` against what Spark's analyser makes of Spark's own examples."""
+
+import re
+from dataclasses import dataclass
+
+import pytest
+from py4j.protocol import Py4JJavaError
+from pyspark import __version__
+from pyspark.errors import PySparkException
+
+from support import ROOT
+
+pytestmark = pytest.mark.skipif(__version__.startswith("3."), reason="the table has functions that came with Spark 4")
+
+# Spark's parser makes these itself, as their first argument is a bare unit.
+GRAMMAR = {"timestampadd", "timestampdiff"}
+# For functions of which Spark has no example that selects a call.
+OWN_EXAMPLES = {
+    "timestampadd": "timestampadd(DAY, 1, now())",
+    "timestampdiff": "timestampdiff(DAY, now(), now())",
+    "collate": "collate('a', 'UTF8_LCASE')",
+    "~": "~ 1",
+    "&": "1 & 2",
+    "^": "1 ^ 2",
+    "|": "1 | 2",
+}
+CASTS = "bigint binary boolean date decimal double float int smallint string timestamp tinyint"
+OWN_EXAMPLES |= {name: f"{name}('1')" for name in CASTS.split()}
+
+# By the start of a row of the table, and by Spark's group. All others are scalar.
+OUR_KINDS = {"aggregate": "aggregate", "collecting": "aggregate", "window": "window", "Function": "generator"}
+SPARKS_KINDS = {"agg_funcs": "aggregate", "window_funcs": "window"}
+
+TEXT = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
+
+
+@dataclass(frozen=True)
+class Facts:
+    kind: str
+    deterministic: bool
+    type: str | None  # None in our table where it depends on the arguments.
+
+
+@pytest.fixture(scope="module")
+def ours():
+    source = (ROOT / "crates" / "unskew-sql" / "src" / "functions.rs").read_text()
+    rows = re.search(r"const TABLE\b.*?\n(.*?)\n\];", source, re.S)[1].splitlines()
+    facts = {}
+    for row in filter(lambda row: not re.fullmatch(r"\s*(//.*)?", row), rows):
+        start, rule, names = re.fullmatch(r'\s*\((\w+)(.*), "([^"]+)"\),', row).groups()
+        type = re.search(r'Type\("(.*?)"\)', rule)
+        # Spark calls a function deterministic even if it depends on the order of the rows.
+        row_facts = Facts(OUR_KINDS.get(start, "scalar"), start != "volatile", type and type[1])
+        facts |= dict.fromkeys(names.split(), row_facts)
+    return facts
+
+
+def calls(name, examples):
+    """Each example's first call of the function with its FROM, and without whatever else the example selects."""
+    for query in re.findall(r"^\s*> (SELECT .*?);$", examples, re.M | re.S):
+        # Hide the strings, then what is in parentheses, so that a pattern can tell where the call ends.
+        masked = re.sub(TEXT, lambda text: "_" * len(text[0]), query)
+        start = re.search(rf"(?<!\w){re.escape(name)}\(", masked, re.I)
+        if not start:
+            continue
+        query, masked = query[start.start() :], masked[start.start() :]
+        while inner := re.search(r"\([^()]*\)", masked):
+            masked = masked[: inner.start()] + "#" * len(inner[0]) + masked[inner.end() :]
+        call = re.match(r"\w+#+(\s+(WITHIN GROUP|OVER) #+)?", masked)
+        source = re.search(r"\sFROM\s", masked, re.I)
+        yield query[: call.end()] + (query[source.start() :] if source else "")
+
+
+@pytest.fixture(scope="module")
+def sparks(spark, ours):
+    """For each of our functions, the Facts of each call that Spark accepts."""
+    catalog, parser = spark._jsparkSession.sessionState().catalog(), spark._jsparkSession.sessionState().sqlParser()
+    facts = {name: {} for name in ours}
+    for name in ours:
+        group, examples = None, [OWN_EXAMPLES[name]] if name in OWN_EXAMPLES else []
+        if name not in GRAMMAR:
+            info = catalog.lookupFunctionInfo(parser.parseFunctionIdentifier(f"`{name}`"))
+            group, examples = info.getGroup(), examples or calls(name, info.getExamples())
+        for call in examples:
+            try:
+                df = spark.sql(f"SELECT {call}")
+            except (PySparkException, Py4JJavaError):
+                continue  # It needs a feature that is off by default, such as the type TIME.
+            plan = df._jdf.queryExecution().analyzed()
+            kind = "generator" if "Generate " in plan.toString() else SPARKS_KINDS.get(group, "scalar")
+            facts[name][call] = Facts(kind, plan.deterministic(), df.dtypes[0][1])
+    return facts
+
+
+def each_call(ours, sparks):
+    return [(call, ours[name], theirs) for name in ours for call, theirs in sparks[name].items()]
+
+
+def test_spark_has_every_function(spark, ours):
+    assert ours.keys() - {row.function for row in spark.sql("SHOW FUNCTIONS").collect()} == GRAMMAR
+
+
+def test_every_function_has_an_example(sparks):
+    assert {name for name, examples in sparks.items() if not examples} == set()
+
+
+def test_the_kinds_agree(ours, sparks):
+    assert {call: b.kind for call, a, b in each_call(ours, sparks) if a.kind != b.kind} == {}
+
+
+def test_what_we_call_deterministic_is_so(ours, sparks):
+    assert [call for call, a, b in each_call(ours, sparks) if a.deterministic and not b.deterministic] == []
+
+
+def test_the_fixed_types_agree(ours, sparks):
+    assert {call: b.type for call, a, b in each_call(ours, sparks) if a.type not in (None, b.type)} == {}
