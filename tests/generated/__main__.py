@@ -17,6 +17,13 @@ from .case import generate
 from .report import Tally, describe
 
 FRONT_ENDS = ["fix", "run", "drop-ins", "spark"]
+JAVA_OPTIONS = [
+    # Short queries finish before the optimising compiler pays for itself.
+    "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m",
+    "-XX:+UseSerialGC -Xms2g -Xmn1g",
+    # Spark records the stack for each RDD and each phase of a query.
+    "-XX:MaxJavaStackTraceDepth=16",
+]
 
 
 def seeds(text):
@@ -54,8 +61,7 @@ def session(cores, folder):
     settings = {
         "spark.driver.host": "127.0.0.1",
         "spark.driver.bindAddress": "127.0.0.1",
-        # Short queries finish before the optimising compiler pays for itself.
-        "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m -XX:+UseSerialGC",
+        "spark.driver.extraJavaOptions": " ".join(JAVA_OPTIONS),
         "spark.driver.memory": "3g",
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
@@ -66,10 +72,15 @@ def session(cores, folder):
         # One file for each map task, not one for each partition too.
         "spark.shuffle.sort.bypassMergeThreshold": "0",
         "spark.buffer.pageSize": "256k",
+        "spark.broadcast.compress": "false",
+        "spark.shuffle.compress": "false",
+        "spark.shuffle.checksum.enabled": "false",
         "spark.sql.artifact.isolation.enabled": "false",
         "spark.sql.warehouse.dir": (folder / "warehouse").as_uri(),
     }
     spark = SparkSession.builder.master(f"local[{cores}]").config(map=settings).getOrCreate()
+    # Each scan would copy, compress and broadcast Hadoop's thousand defaults.
+    spark.sparkContext._jsc.hadoopConfiguration().clear()
     # Errors are expected, and are counted.
     spark.sparkContext.setLogLevel("OFF")
     if not spark.version.startswith("3."):

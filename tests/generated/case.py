@@ -37,6 +37,11 @@ class Case:
         }
 
     @property
+    def compiled(self):
+        """Whether Spark generates code, as it does by default. That is slow, so it does for few cases."""
+        return self.seed % 10 == 9
+
+    @property
     def fix_flags(self):
         flags = [("remedy", self.options.remedy), ("max-broadcast", self.options.max_broadcast)]
         for key in self.options.hot_keys:
@@ -46,7 +51,7 @@ class Case:
 
     @property
     def heading(self):
-        return f"seed {self.seed}, ANSI {'on' if self.ansi else 'off'}"
+        return f"seed {self.seed}, ANSI {'on' if self.ansi else 'off'}{', compiled' * self.compiled}"
 
     def __str__(self):
         lines = [f"-- {self.heading}{', ordered' * self.ordered}; fix {shlex.join(self.fix_flags)}", self.sql]

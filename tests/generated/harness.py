@@ -12,6 +12,7 @@ from .comparing import Failure, Verdict, difference, evaluate
 
 FRONT_ENDS = ["fix", "run", "drop-ins"]
 ANSI_ERRORS = r"_BY_ZERO|_OVERFLOW|CAST_INVALID_INPUT"
+COMPILED = SMALL_DATA | {"spark.sql.codegen.wholeStage": "true", "spark.sql.codegen.factoryMode": "FALLBACK"}
 # As unlike the cases' own plans as settings can make them.
 OTHER_PLANS = {
     "spark.sql.shuffle.partitions": "3",
@@ -26,8 +27,7 @@ def opened(spark, folder):
     """A Harness whose tables are written under `folder`, and are views of the session."""
     harness = Harness(spark, folder)
     try:
-        with spark_conf(spark, SMALL_DATA):
-            yield harness
+        yield harness
     finally:
         for name in harness.paths:
             spark.catalog.dropTempView(name)
@@ -42,7 +42,7 @@ class Harness:
 
     def check(self, case, front_ends=FRONT_ENDS):
         """Yields each front end with its Verdict, after "original" with what Spark made of the query."""
-        with spark_conf(self.spark, case.conf):
+        with spark_conf(self.spark, case.conf | (COMPILED if case.compiled else SMALL_DATA)):
             expected = evaluate(lambda: self.spark.sql(case.sql))
             failed = isinstance(expected, Failure)
             if failed:

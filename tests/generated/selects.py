@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from . import clauses, keys, sources, windows
 from .expressions import ODD_LITERALS, RISKY, Expressions, forms
-from .items import Items, star
+from .items import Items
 from .scope import COMPARABLE, SCALARS, Column, Name, Role, Stuck, Type, identifier, of_types, spelled
 
 
@@ -156,7 +156,7 @@ def _groups(draft, top):
     identity = () if style == "rollup" else tuple(name.column for name in grouped)
     tiebreak = grouped[: len(identity)]
 
-    grouped += _aggregates(draft, items, holistic)
+    grouped += _aggregates(draft, items, holistic, stars=style != "ordinals")
     after = Expressions(draft, grouped, plain=True)
     if draft.chance(0.2):
         items.computed(*after.any(1))
@@ -181,15 +181,14 @@ def _groups(draft, top):
     return query, []
 
 
-def _aggregates(draft, items, holistic):
-    """Adds some to the select list, and returns them as names."""
+def _aggregates(draft, items, holistic, stars):
+    """Adds some to the select list, and returns them as names. Spark allows no star where GROUP BY has positions."""
     expressions = Expressions(draft, items.source.names())
     kinds = [True] * (holistic and draft.weighted({1: 3, 2: 1})) + [False] * draft.randint(0 if holistic else 1, 2)
     draft.shuffle(kinds)
     calls = [expressions.aggregate(kind) for kind in kinds]
-    if all(column.type in COMPARABLE for column in items.source.columns) and draft.chance(0.1):
-        sql, _ = star(draft, items.source)
-        calls.append((f"count(DISTINCT {sql})", Type.INT))
+    if all(column.type in COMPARABLE for column in items.source.columns) and draft.chance(0.1) and stars:
+        calls.append(("count(DISTINCT *)", Type.INT))
     for call in calls:
         items.computed(*call)
     return [Name(sql, Column(None, type)) for sql, type in calls]
