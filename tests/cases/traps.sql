@@ -11,6 +11,10 @@
 -- rewritten
 SELECT l.* FROM l JOIN r USING (k) UNION ALL SELECT * FROM r;
 
+-- name: natural_join_by_case
+-- Spark 4.3 joins `k` to `K`. Spark 3.5 finds no common name, and pairs every row with every other.
+SELECT * FROM l NATURAL JOIN (SELECT k AS K FROM r) u;
+
 -- name: star_in_a_function
 -- The star must not take in a helper column.
 -- rewritten

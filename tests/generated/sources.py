@@ -75,7 +75,9 @@ def _join(draft, left, right, commas):
     result, common = combined(left, right, how), common_keys(left, right)
     clashes = [c for c in left.columns if c.name and c.name.lower() in [(o.name or "").lower() for o in right.columns]]
 
-    if common and len(clashes) == len(common) and how not in ("semi", "anti") and draft.chance(0.35):
+    # Spark 3.5 pairs the names of a NATURAL join by their case too.
+    natural = len(clashes) == len(common) and all(a.name == b.name for a, b in common)
+    if common and natural and how not in ("semi", "anti") and draft.chance(0.35):
         draft.note_key(result, [a for a, _ in common])
         return merged(replace(result, sql=f"{left.sql} NATURAL {words} {right.sql}"), how, common)
     if common and draft.chance(0.35):

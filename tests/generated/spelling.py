@@ -19,6 +19,8 @@ COMMENTS = [
 def respell(draft, sql):
     """The new text, and the comments in it."""
     spacing, recasing = (draft.choice([0, 0, 0.1, 0.4]) for _ in range(2))
+    if " NATURAL " in sql:
+        recasing = 0  # On Spark 3.5, the case of a name decides whether it is a key.
     commenting = draft.choice([0, 0, 2 / sql.count(" ")])
     comments = []
 
