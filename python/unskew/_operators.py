@@ -145,8 +145,6 @@ def sql(
     call = Rewriting("query", remedy, hot_keys, max_broadcast=max_broadcast)
 
     def statement() -> str:
-        if '"' in query and spark.conf.get("spark.sql.ansi.doubleQuotedIdentifiers", "false") != "false":
-            raise DeclinedError("we would read its names in double quotes as text; use backticks")
         return call.decide(Interpreter(spark), text=query)["statement"] or query
 
     # An INSERT runs at once. Should it fail, it may have written rows, so the plain query is never tried after it.

@@ -1,4 +1,4 @@
-"""Turns the programs that Rust writes (`unskew_rewrite::live::Program`) into DataFrame calls."""
+"""Turns the programs that Rust writes (`unskew_live::Program`) into DataFrame calls."""
 
 from __future__ import annotations
 

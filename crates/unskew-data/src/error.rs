@@ -1,7 +1,7 @@
 //! What can go wrong, in words that say what to do next.
 
 use datafusion::arrow::error::ArrowError;
-use datafusion::common::{DataFusionError, SchemaError};
+use datafusion::common::DataFusionError;
 use itertools::Itertools;
 
 #[derive(Debug, Clone, thiserror::Error)]
@@ -14,6 +14,9 @@ pub enum Error {
     /// The embedded engine cannot be trusted to give Spark's answer.
     #[error("{0}")]
     Declined(String),
+    /// A value could not be computed.
+    #[error("the query failed: {0}")]
+    Query(String),
     #[error("{0}")]
     Failed(String),
     #[error("interrupted")]
@@ -50,11 +53,6 @@ impl From<DataFusionError> for Error {
         let text = text.split('\0').next().unwrap_or_default();
         match root {
             DataFusionError::External(inner) if let Some(ours) = inner.downcast_ref::<Self>() => ours.clone(),
-            DataFusionError::SchemaError(inner, _)
-                if let SchemaError::FieldNotFound { field, valid_fields } = &**inner =>
-            {
-                Self::unknown_column(&field.name, valid_fields.iter().map(|column| &column.name))
-            }
             _ if text.contains("No space left") || text.contains("File too large") || text.contains("disk space") => {
                 Self::Failed(format!(
                     "the disk for temporary files is full ({text}); free some space, point TMPDIR at a larger disk, or raise --memory-limit"
@@ -64,11 +62,12 @@ impl From<DataFusionError> for Error {
                 "the memory limit is too small for this query; raise --memory-limit ({})",
                 text.lines().next().unwrap_or_default()
             )),
+            DataFusionError::IoError(_) | DataFusionError::ObjectStore(_) => Self::Failed(text.into()),
             DataFusionError::Plan(_)
             | DataFusionError::NotImplemented(_)
             | DataFusionError::SchemaError(..)
             | DataFusionError::SQL(..) => Self::Declined(format!("the embedded engine cannot run it: {text}")),
-            _ => Self::Failed(format!("the query failed: {text}")),
+            _ => Self::Query(text.into()),
         }
     }
 }
@@ -76,24 +75,5 @@ impl From<DataFusionError> for Error {
 impl From<ArrowError> for Error {
     fn from(error: ArrowError) -> Self {
         DataFusionError::from(error).into()
-    }
-}
-
-impl From<unskew_rewrite::Error> for Error {
-    fn from(error: unskew_rewrite::Error) -> Self {
-        match error {
-            unskew_rewrite::Error::Declined(reason) => Self::Declined(reason),
-            unskew_rewrite::Error::Engine(cause) => Self::Failed(cause),
-            other => Self::Usage(other.to_string()),
-        }
-    }
-}
-
-impl From<Error> for unskew_rewrite::Error {
-    fn from(error: Error) -> Self {
-        match error {
-            Error::Declined(reason) => Self::Declined(reason),
-            other => Self::Engine(other.to_string()),
-        }
     }
 }

@@ -4,11 +4,12 @@ use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::Serialize;
 use unskew_eventlog::Metric;
-use unskew_model::key::{PLACEHOLDERS, describe, hash_of};
+use unskew_model::key::{HotThreshold, PLACEHOLDERS, describe, hash_of};
 use unskew_model::units::count;
-use unskew_model::{KeyCount, SparkConf, hash};
+use unskew_model::{KeyCount, hash};
+use unskew_remedy::Cluster;
 
-use crate::plan::{At, Partitioning};
+use crate::plan::{Partitioning, PlanNode};
 use crate::stage::{Load, View};
 use crate::trace::{KeyQuery, Tracer};
 use crate::{Cause, Finding, HotKey};
@@ -31,7 +32,7 @@ pub enum Confirmation {
 #[derive(Debug, Clone)]
 pub struct Evidence {
     pub query: KeyQuery,
-    pub conf: SparkConf,
+    pub cluster: Cluster,
     pub partitions: usize,
     /// Known only if the task read one whole hash partition, whose hash we can compute.
     slow_partition: Option<usize>,
@@ -44,8 +45,8 @@ impl Evidence {
     pub(crate) fn attach(
         finding: &mut Finding,
         view: &View,
-        exchange: At,
-        consumer: Option<At>,
+        exchange: PlanNode,
+        consumer: Option<PlanNode>,
         load: &Load,
         map_path: &dyn Fn(&str) -> String,
     ) {
@@ -80,12 +81,12 @@ impl Evidence {
         }
         // A self-join reads one shuffle twice, into one counter.
         let is_reused = exchange.plan.nodes.iter().filter(|node| node.metrics == exchange.metrics).count() > 1;
-        let task_rows = (is_hashed && !is_reused && load.finished() && !crate::join::was_split(exchange))
-            .then(|| view.read_of(exchange, load)[1]);
+        let task_rows = (is_hashed && !is_reused && load.finished() && !exchange.was_split())
+            .then(|| view.read_of(exchange, load).records);
         let shuffled_rows = view.written(exchange, Metric::RecordsWritten);
         finding.evidence = Some(Self {
             query,
-            conf: view.conf.clone(),
+            cluster: view.cluster(),
             partitions: shuffle.partitions,
             slow_partition,
             shuffled_rows,
@@ -101,11 +102,14 @@ impl Finding {
         let (total, partitions): (u64, usize) = (partition_rows.iter().sum(), evidence.partitions);
         let in_slow =
             |key: &KeyCount| evidence.slow_partition.is_none_or(|slow| key.partition(partitions) == Some(slow));
-        let least = top.last().filter(|_| top.len() > 20).map_or(0, |key| 3 * key.rows);
-        let is_hot = |key: &&KeyCount| {
-            key.rows > least && (key.rows * partitions as u64 > total || self.cause == Cause::JoinExplosion)
+        let threshold = HotThreshold::new(total, partitions, top.iter().map(|key| key.rows));
+        // A key that multiplies rows is hot by what it yields, which a count of one side does not show.
+        let multiplies = |key: &KeyCount| {
+            self.cause == Cause::JoinExplosion
+                && top.first().is_some_and(|first| key.rows * 2 > first.rows)
+                && key.rows > 3 * top[top.len() / 2].rows
         };
-        let hot = top.iter().filter(is_hot).take(10).collect_vec();
+        let hot = top.iter().filter(|key| threshold.is_hot(key.rows) || multiplies(key)).take(10).collect_vec();
         let mut faults = Vec::new();
         let is_exact = !evidence.query.is_upper_bound && !evidence.query.is_before_aggregation;
         if evidence.shuffled_rows > 0

@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::Serialize;
+use unskew_model::OperatorKind;
 use unskew_model::aqe::Aqe;
 use unskew_model::{KeyValues, Severity};
-use unskew_rewrite::operator::OperatorKind;
+use unskew_remedy::Remedy;
+use unskew_remedy::python::DropIn;
 
 use crate::{Confirmation, Evidence, PlanLine};
 
@@ -50,9 +52,9 @@ pub struct Finding {
     pub remedies: Vec<Advice>,
     #[serde(skip)]
     pub evidence: Option<Evidence>,
-    /// The operator as a call of the Python package, without its closing parenthesis.
+    /// The operator as a call of the Python package.
     #[serde(skip)]
-    pub python_call: Option<String>,
+    pub python_call: Option<DropIn>,
     #[serde(skip)]
     pub plan: Vec<PlanLine>,
 }
@@ -67,6 +69,9 @@ pub struct HotKey {
 
 #[derive(Debug, Clone, Serialize, JsonSchema)]
 pub struct Advice {
+    /// Set if it is one of our rewrites.
+    #[serde(skip)]
+    pub remedy: Option<Remedy>,
     pub name: String,
     pub description: String,
     pub conf: BTreeMap<String, String>,
@@ -78,11 +83,18 @@ pub struct Advice {
 
 impl Advice {
     pub fn new(name: &str, description: impl Into<String>) -> Self {
-        Self { name: name.into(), description: description.into(), conf: BTreeMap::new(), code: None, python: None }
+        Self {
+            remedy: None,
+            name: name.into(),
+            description: description.into(),
+            conf: BTreeMap::new(),
+            code: None,
+            python: None,
+        }
     }
 
-    pub fn is_rewrite(&self) -> bool {
-        self.name.parse::<unskew_rewrite::remedy::Remedy>().is_ok()
+    pub fn of(remedy: Remedy, description: impl Into<String>) -> Self {
+        Self { remedy: Some(remedy), ..Self::new(&remedy.to_string(), description) }
     }
 
     pub fn setting(mut self, name: &str, value: impl ToString) -> Self {

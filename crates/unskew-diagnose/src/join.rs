@@ -1,27 +1,26 @@
 //! What AQE did with a skewed join, from the facts that a log gives.
 
 use unskew_eventlog::{Metric, Stage};
+use unskew_model::OperatorKind;
 use unskew_model::aqe::{Aqe, JoinFacts, Verdict};
+use unskew_model::node::{JoinStrategy, NodeKind};
 use unskew_model::quantile::median;
 use unskew_model::units::{bytes, counted};
 use unskew_model::{JoinType, Side, conf};
-use unskew_rewrite::remedy::DEFAULT_MAX_BROADCAST;
+use unskew_remedy::remedies::broadcast;
+use unskew_remedy::{Action, Case, Choice, JoinShape, Observed, Remedy, Shape, Statistics, decide};
 
 use crate::Advice;
-use crate::plan::At;
-use crate::stage::{Load, View};
+use crate::plan::PlanNode;
+use crate::stage::{Amount, Load, View};
 
-pub fn was_split(exchange: At) -> bool {
-    exchange.reader().is_some_and(|reader| reader.text.contains("skewed") && !reader.text.contains("no skewed"))
-}
-
-fn shape_fault(input: At) -> Option<String> {
-    match input.descent().find(|node| !node.is_wrapper() && node.name != "ReusedExchange")? {
+fn shape_fault(input: PlanNode) -> Option<String> {
+    match input.descent().find(|node| !node.kind.is_wrapper() && node.kind != NodeKind::ReusedExchange)? {
         node if node.is_exchange() => node.shuffle().is_users.then(|| "is shuffled by an explicit repartition".into()),
         node => {
             let cause = node
                 .descent()
-                .find(|below| below.consumer_kind().is_some() || below.is_exchange() || below.name.contains("Scan"))
+                .find(|below| below.consumer_kind().is_some() || below.is_exchange() || below.kind.is_scan())
                 .unwrap_or(node);
             Some(format!(
                 "is already partitioned on the key, by {}",
@@ -31,7 +30,7 @@ fn shape_fault(input: At) -> Option<String> {
     }
 }
 
-pub fn verdict(view: &View, join: At, exchange: At, maps: Option<&Stage>, load: &Load) -> Verdict {
+pub fn verdict(view: &View, join: PlanNode, exchange: PlanNode, maps: Option<&Stage>, load: &Load) -> Verdict {
     let Some(join_type) = join.join().map(|join| join.join_type) else {
         return Verdict::plain(Aqe::Unknown, "the plan does not give the join's type");
     };
@@ -39,10 +38,10 @@ pub fn verdict(view: &View, join: At, exchange: At, maps: Option<&Stage>, load: 
         .inputs()
         .next()
         .is_some_and(|left| left.id == exchange.id || exchange.ancestors().any(|node| node.id == left.id));
-    let [hot_bytes, hot_rows] = view.read_of(exchange, load);
+    let Amount { bytes: hot_bytes, records: hot_rows } = view.read_of(exchange, load);
     let sizes = || view.stage.successes().map(|task| exchange.bytes_read(task));
     if let Some(reader) =
-        exchange.reader().filter(|_| was_split(exchange) && sizes().filter(|size| *size * 2 > hot_bytes).count() > 1)
+        exchange.reader().filter(|_| exchange.was_split() && sizes().filter(|size| *size * 2 > hot_bytes).count() > 1)
     {
         let total = |metric| view.driver_values(reader, metric).iter().sum();
         return Verdict::plain(
@@ -64,7 +63,7 @@ pub fn verdict(view: &View, join: At, exchange: At, maps: Option<&Stage>, load: 
     let mut facts = JoinFacts {
         join_type,
         hot_side: if is_left { Side::Left } else { Side::Right },
-        is_hash_join: join.name.contains("Hash"),
+        is_hash_join: join.kind == NodeKind::Join(JoinStrategy::ShuffledHash),
         shape_fault: Side::BOTH
             .into_iter()
             .zip(join.inputs())
@@ -86,40 +85,24 @@ pub fn verdict(view: &View, join: At, exchange: At, maps: Option<&Stage>, load: 
         } else {
             sizes().sum::<u64>().saturating_sub(hot_bytes) / partitions as u64
         },
-        map_tasks: if maps.is_some() { written().count() } else { 2 },
+        map_tasks: maps.map(|_| written().count()),
     };
     // The log has no block sizes. But a partition that passed every test and stayed whole must be mostly one block.
     let mut fine = view.conf.clone();
     let is_cuttable = fine.set(conf::ADVISORY_SIZE, "1").is_ok()
         && hot_bytes as f64 > 1.2 * view.conf.number(conf::ADVISORY_SIZE) as f64;
     if is_cuttable && facts.verdict(&fine).is_none() && written().max().unwrap_or(0) * 2 >= hot_rows {
-        facts.map_tasks = 1;
+        facts.map_tasks = Some(1);
     }
     let unknown = "nothing about this join forbids a split; a final repartition on the key, or another join whose split would add a shuffle, can veto it";
     facts.verdict(&view.conf).unwrap_or(Verdict::plain(Aqe::Unknown, unknown))
 }
 
-pub fn advice(view: &View, join: At, verdict: &Verdict) -> Vec<Advice> {
+pub fn advice(view: &View, join: PlanNode, verdict: &Verdict) -> Vec<Advice> {
     let mut advice = Vec::from_iter(Advice::from_verdict(verdict));
-    let join_type = join.join().map_or(JoinType::Full, |join| join.join_type);
-    let size = |input: At| {
-        input
-            .descent()
-            .take_while(|node| !node.name.contains("Join"))
-            .find(At::is_exchange)
-            .map(|exchange| view.written(exchange, Metric::DataSize))
-            .filter(|size| *size > 0)
-    };
-    let sizes: Vec<Option<u64>> = join.inputs().map(size).collect();
-    let sides = Side::BOTH
-        .into_iter()
-        .zip(&sizes)
-        .filter(|(side, size)| join_type.may_replicate(*side) && **size < sizes.iter().copied().max().flatten());
-    if let Some((side, size)) =
-        sides.filter_map(|(side, size)| Some((side, (*size)?))).find(|(_, size)| *size <= DEFAULT_MAX_BROADCAST)
-    {
-        advice.push(Advice::new("broadcast", format!("broadcast the {side} side, which holds {}", bytes(size))));
-    }
+    let (broadcast, rewrites): (Vec<Advice>, _) =
+        rewrites(view, join).into_iter().partition(|own| own.remedy == Some(Remedy::Broadcast));
+    advice.extend(broadcast);
     if matches!(verdict.aqe, Aqe::SingleMapper | Aqe::PlanShape) {
         let side = if verdict.aqe == Aqe::SingleMapper { "the side with the hot key" } else { "that side" };
         advice.push(Advice::new(
@@ -127,7 +110,41 @@ pub fn advice(view: &View, join: At, verdict: &Verdict) -> Vec<Advice> {
             format!("put a repartition(n), with no columns, on {side} just before the join, so that AQE can split"),
         ));
     }
-    advice.push(Advice::new("isolate", "join the hot keys apart, by broadcasting their partners, and union the rest"));
-    advice.push(Advice::new("salt", "cut the hot keys into pieces, and copy their partners to each"));
+    advice.extend(rewrites);
     advice
+}
+
+/// The decision, from what the log alone shows: that the join stalled, and the size of each side.
+fn rewrites(view: &View, join: PlanNode) -> Vec<Advice> {
+    let size = |side: Side| {
+        let mut own_nodes = join.inputs().nth(side as usize)?.descent().take_while(|node| !node.kind.is_join());
+        Some(view.written(own_nodes.find(PlanNode::is_exchange)?, Metric::DataSize)).filter(|size| *size > 0)
+    };
+    let (statistics, cluster) = (Statistics::Uncounted { bytes: Side::BOTH.map(size) }, view.cluster());
+    let labels = Side::BOTH.map(|side| format!("the {side} side")).into();
+    let shape = Shape {
+        join: Some(JoinShape::new(join.join().map_or(JoinType::Full, |join| join.join_type), Vec::new())),
+        observed: Some(Observed::Stalled),
+        ..Shape::new(OperatorKind::Join, labels, Vec::new(), view.conf.shuffle_partitions())
+    };
+    let case = Case { shape: &shape, statistics: &statistics, cluster: &cluster, choice: &Choice::default() };
+    let Action::Cure(candidates) = decide(case).action else { return Vec::new() };
+    let describe = |remedy: Remedy| {
+        Some(Advice::of(
+            remedy,
+            match remedy {
+                Remedy::Broadcast => {
+                    let small = broadcast::roles(case.sizing(&[])).ok()?.small;
+                    format!("broadcast {}, which holds {}", shape.label(small), bytes(statistics.bytes(small)?))
+                }
+                Remedy::Isolate => "join the hot keys apart, by broadcasting their partners, and union the rest".into(),
+                _ => "cut the hot keys into pieces, and copy their partners to each".into(),
+            },
+        ))
+    };
+    candidates
+        .iter()
+        .filter(|candidate| candidate.price.is_ok())
+        .filter_map(|candidate| describe(candidate.remedy))
+        .collect()
 }

@@ -2,11 +2,13 @@
 
 use itertools::Itertools;
 use unskew_eventlog::Metric;
+use unskew_model::node::NodeKind;
 use unskew_model::units::{bytes, count, percent};
 use unskew_model::{Side, conf};
+use unskew_sql::functions::{self, Determinism};
 
 use crate::Note;
-use crate::plan::{At, Partitioning, key_name, readable};
+use crate::plan::{Partitioning, PlanNode, key_name, list, readable};
 use crate::stage::View;
 
 const WIDE_ROW_BYTES: u64 = 4 << 10;
@@ -20,156 +22,145 @@ pub fn collect(stages: &[View]) -> Vec<Note> {
 }
 
 fn of_stage(view: &View) -> Vec<Note> {
-    let mut notes = Vec::new();
-    let mut note = |kind, node: &str, message: String| {
-        notes.push(Note { kind, stage_id: view.stage.id, node: readable(node), message })
-    };
-    let total = |node: At, metric| view.stage.successes().map(|task| task.update(node.metric(metric))).sum::<u64>();
-
-    let spilled: u64 = view.stage.successes().map(|task| task.metric(|m| m.disk_spill_bytes)).sum();
-    if spilled > 0 {
-        let consumer = view
-            .inputs
-            .iter()
-            .find_map(|(exchange, _)| exchange.above_in_stage().find(|node| node.consumer_kind().is_some()))
-            .or(view.output);
-        note(
-            "spill",
-            consumer.as_ref().map_or(&view.stage.name, |node| &node.text),
-            format!("{} was spilled to disk; shuffle less, or give tasks more memory", bytes(spilled)),
-        );
-    }
-    if view.stage.operations.iter().any(|name| name == "groupByKey") {
-        note(
-            "group_by_key",
-            "groupByKey",
-            "it shuffles every value; reduceByKey or aggregateByKey combine them first".into(),
-        );
-    }
-    let described = view.source.to_lowercase().replace(' ', "");
-    if ["/*+skew", "hint(\"skew\"", "hint('skew'"].iter().any(|hint| described.contains(hint)) {
-        note("skew_hint", "hint(\"skew\")", "open-source Spark ignores this hint".into());
-    }
+    let mut notes = vec![view.spill(), view.group_by_key(), view.skew_hint()];
     if let Some(exchange) = view.output {
-        let (size, rows, shuffle) =
-            (total(exchange, Metric::DataSize), total(exchange, Metric::RecordsWritten), exchange.shuffle());
-        let mut below = exchange
-            .descent()
-            .skip(1)
-            .take_while(|node| node.is_wrapper() || matches!(&*node.name, "Project" | "Filter"));
-        if rows >= 1000 && size / rows > WIDE_ROW_BYTES && !exchange.descent().take(4).any(|node| node.is_aggregate()) {
-            note(
-                "wide_rows",
-                &exchange.text,
-                format!(
-                    "rows of {} are shuffled; drop wide columns first, and join them back afterwards",
-                    bytes(size / rows)
-                ),
-            );
-        }
-        let is_random = |text: &str| ["rand(", "randn(", "uuid("].iter().any(|call| text.contains(call));
-        let defines_key = |item: &&str| {
-            shuffle.keys.iter().any(|key| item.rsplit_once(" AS ").is_some_and(|(_, name)| key.contains(name)))
-        };
-        if is_random(&exchange.text)
-            || below.any(|node| crate::plan::list(&node.text).into_iter().filter(defines_key).any(is_random))
-        {
-            note(
-                "random_key",
-                &exchange.text,
-                "the key is random, so a retried task can lose or repeat rows; use a hash of stable columns".into(),
-            );
-        }
-        let names = |exchange: At| exchange.shuffle().keys.iter().map(|key| key_name(key)).collect_vec();
-        if shuffle.partitioning == Partitioning::Hash
-            && view.inputs.iter().any(|(input, _)| names(*input) == names(exchange))
-        {
-            note(
-                "repeated_shuffle",
-                &exchange.text,
-                "the rows were already shuffled by this key; one shuffle may do".into(),
-            );
-        }
+        notes.extend([view.wide_rows(exchange), view.random_key(exchange), view.repeated_shuffle(exchange)]);
     }
     for (exchange, _) in &view.inputs {
-        let rows = view.written(*exchange, Metric::RecordsWritten);
-        let is_merged = exchange.reader().is_some_and(|reader| reader.text.contains("coalesced"));
-        if is_merged && rows >= MANY_ROWS && matches!(&view.loads[..], [only] if only.ms >= 3_000) {
-            let message = format!(
-                "AQE merged it into one task, which hides any skew; lower {} to spread it",
-                conf::MIN_PARTITION_SIZE
-            );
-            note("merged_into_one_task", &exchange.text, message);
-        }
-        let filter = exchange
-            .above_in_stage()
-            .find(|node| !node.is_wrapper() && node.name != "Project" && !node.name.contains("EvalPython"));
-        if let Some(filter) = filter.filter(|node| {
-            node.name == "Filter"
-                && rows >= MANY_ROWS
-                && view.stage.completed_ms.is_some()
-                && total(*node, Metric::OutputRows) < rows / 2
-        }) {
-            let dropped = percent(1.0 - total(filter, Metric::OutputRows) as f64 / rows as f64);
-            note(
-                "late_filter",
-                &filter.text,
-                format!(
-                    "it drops {dropped} of {} rows just after they were shuffled; filter before the shuffle",
-                    count(rows)
-                ),
-            );
-        }
+        notes.extend([view.merged_into_one_task(*exchange), view.late_filter(*exchange)]);
     }
-    for join in view.running.iter().filter(|node| node.name.contains("Join")) {
-        let shuffled = |input: At| {
+    for join in view.running.iter().copied().filter(|node| node.kind.is_join()) {
+        notes.extend([view.small_side(join), view.low_skew_factor(join), view.large_broadcast(join)]);
+    }
+    notes.into_iter().flatten().collect()
+}
+
+/// Whether a logged expression calls a function that the table of functions says is random.
+fn calls_random(expression: &str) -> bool {
+    let before_calls = expression.match_indices('(').map(|(at, _)| &expression[..at]);
+    let names = before_calls.filter_map(|text| text.rsplit(|c: char| !c.is_alphanumeric() && c != '_').next());
+    names.filter_map(|name| functions::find(&name.to_lowercase())).any(|own| own.determinism == Determinism::Random)
+}
+
+impl View<'_> {
+    fn note(&self, kind: &'static str, node: &str, message: impl Into<String>) -> Note {
+        Note { kind, stage_id: self.stage.id, node: readable(node), message: message.into() }
+    }
+
+    fn total(&self, node: PlanNode, metric: Metric) -> u64 {
+        self.stage.successes().map(|task| task.update(node.metric(metric))).sum()
+    }
+
+    fn spill(&self) -> Option<Note> {
+        let spilled = Some(self.stage.successes().map(|task| task.metric(|m| m.disk_spill_bytes)).sum())
+            .filter(|size| *size > 0)?;
+        let mut readers = self.inputs.iter().flat_map(|(exchange, _)| exchange.above_in_stage());
+        let node = readers.find(|node| node.consumer_kind().is_some()).or(self.output);
+        let message = format!("{} was spilled to disk; shuffle less, or give tasks more memory", bytes(spilled));
+        Some(self.note("spill", node.as_ref().map_or(&self.stage.name, |node| &node.text), message))
+    }
+
+    fn group_by_key(&self) -> Option<Note> {
+        let message = "it shuffles every value; reduceByKey or aggregateByKey combine them first";
+        self.stage
+            .operations
+            .iter()
+            .any(|name| name == "groupByKey")
+            .then(|| self.note("group_by_key", "groupByKey", message))
+    }
+
+    fn skew_hint(&self) -> Option<Note> {
+        let source = self.source.to_lowercase().replace(' ', "");
+        let is_hinted = ["/*+skew", "hint(\"skew\"", "hint('skew'"].iter().any(|hint| source.contains(hint));
+        is_hinted.then(|| self.note("skew_hint", "hint(\"skew\")", "open-source Spark ignores this hint"))
+    }
+
+    fn wide_rows(&self, exchange: PlanNode) -> Option<Note> {
+        let rows = Some(self.total(exchange, Metric::RecordsWritten)).filter(|rows| *rows >= 1000)?;
+        let width = self.total(exchange, Metric::DataSize) / rows;
+        let message =
+            format!("rows of {} are shuffled; drop wide columns first, and join them back afterwards", bytes(width));
+        let is_aggregated = exchange.descent().take(4).any(|node| node.is_aggregate());
+        (width > WIDE_ROW_BYTES && !is_aggregated).then(|| self.note("wide_rows", &exchange.text, message))
+    }
+
+    fn random_key(&self, exchange: PlanNode) -> Option<Note> {
+        let keys = exchange.shuffle().keys;
+        let defines_key =
+            |item: &&str| item.rsplit_once(" AS ").is_some_and(|(_, name)| keys.iter().any(|key| key.contains(name)));
+        let passes_rows =
+            |node: &PlanNode| node.kind.is_wrapper() || matches!(node.kind, NodeKind::Project | NodeKind::Filter);
+        let items = exchange.descent().skip(1).take_while(passes_rows).flat_map(|node| list(&node.node().text));
+        let message = "the key is random, so a retried task can lose or repeat rows; use a hash of stable columns";
+        (calls_random(&exchange.text) || items.filter(defines_key).any(calls_random))
+            .then(|| self.note("random_key", &exchange.text, message))
+    }
+
+    fn repeated_shuffle(&self, exchange: PlanNode) -> Option<Note> {
+        let names = |exchange: PlanNode| exchange.shuffle().keys.iter().map(|key| key_name(key)).collect_vec();
+        let is_repeated = self.inputs.iter().any(|(input, _)| names(*input) == names(exchange));
+        let message = "the rows were already shuffled by this key; one shuffle may do";
+        (is_repeated && exchange.shuffle().partitioning == Partitioning::Hash)
+            .then(|| self.note("repeated_shuffle", &exchange.text, message))
+    }
+
+    fn merged_into_one_task(&self, exchange: PlanNode) -> Option<Note> {
+        let is_merged = matches!(exchange.reader_kind(), NodeKind::ShuffleRead { is_coalesced: true, .. });
+        let is_slow = matches!(&self.loads[..], [only] if only.ms >= 3_000);
+        let message = format!(
+            "AQE merged it into one task, which hides any skew; lower {} to spread it",
+            conf::MIN_PARTITION_SIZE
+        );
+        let has_many_rows = self.written(exchange, Metric::RecordsWritten) >= MANY_ROWS;
+        (is_merged && is_slow && has_many_rows).then(|| self.note("merged_into_one_task", &exchange.text, message))
+    }
+
+    fn late_filter(&self, exchange: PlanNode) -> Option<Note> {
+        let passes_rows =
+            |node: &PlanNode| node.kind.is_wrapper() || matches!(node.kind, NodeKind::Project | NodeKind::EvalPython);
+        let filter =
+            exchange.above_in_stage().find(|node| !passes_rows(node)).filter(|node| node.kind == NodeKind::Filter)?;
+        let (rows, kept) = (self.written(exchange, Metric::RecordsWritten), self.total(filter, Metric::OutputRows));
+        (rows >= MANY_ROWS && kept < rows / 2 && self.stage.completed_ms.is_some()).then(|| {
+            let (dropped, rows) = (percent(1.0 - kept as f64 / rows as f64), count(rows));
+            let message =
+                format!("it drops {dropped} of {rows} rows just after they were shuffled; filter before the shuffle");
+            self.note("late_filter", &filter.text, message)
+        })
+    }
+
+    fn small_side(&self, join: PlanNode) -> Option<Note> {
+        let join_type = join.join().filter(|_| join.kind.is_shuffle_join())?.join_type;
+        let shuffled = |input: PlanNode| {
             input
-                .descent()
-                .find(|node| !node.is_wrapper())
-                .filter(At::is_exchange)
-                .map_or(0, |exchange| view.written(exchange, Metric::DataSize))
+                .unwrapped()
+                .filter(PlanNode::is_exchange)
+                .map_or(0, |exchange| self.written(exchange, Metric::DataSize))
         };
-        if let (Some(parts), Some((left, right))) =
-            (join.join().filter(|_| join.is_shuffle_join()), join.inputs().map(shuffled).collect_tuple())
-        {
-            let sizes = [left, right];
-            if let Some(side) = Side::BOTH.into_iter().find(|side| {
-                parts.join_type.may_replicate(*side)
-                    && (1..SMALL_SIDE_BYTES).contains(&sizes[*side])
-                    && sizes[side.other()] > 10 * sizes[*side]
-            }) {
-                note(
-                    "small_side",
-                    &join.text,
-                    format!("its {side} side holds only {}; a broadcast would spare the shuffle", bytes(sizes[side])),
-                );
-            }
-            if view.conf.adaptive() && view.conf.factor(conf::SKEW_FACTOR) < 2.0 {
-                note(
-                    "low_skew_factor",
-                    conf::SKEW_FACTOR,
-                    format!(
-                        "at {}, ordinary partitions are split too; the default is 5",
-                        view.conf.text(conf::SKEW_FACTOR)
-                    ),
-                );
-            }
-        }
-        let broadcasts = join
-            .inputs()
-            .filter_map(|input| input.descent().find(|node| !node.is_wrapper()))
-            .filter(|node| node.name == "BroadcastExchange");
-        if broadcasts
-            .cartesian_product(NEAR_BROADCAST_LIMIT)
-            .any(|(node, (metric, limit))| view.driver_values(node, metric).iter().any(|value| *value > limit))
-        {
-            note(
-                "large_broadcast",
-                &join.text,
-                "its broadcast is over half of Spark's limits (8 GiB, and about 358 million rows), past which it fails"
-                    .into(),
-            );
-        }
+        let sizes: [u64; 2] = join.inputs().map(shuffled).collect_array()?;
+        let is_small =
+            |side: &Side| (1..SMALL_SIDE_BYTES).contains(&sizes[*side]) && sizes[side.other()] > 10 * sizes[*side];
+        let side = Side::BOTH.into_iter().filter(is_small).find(|side| join_type.may_replicate(*side))?;
+        let message = format!("its {side} side holds only {}; a broadcast would spare the shuffle", bytes(sizes[side]));
+        Some(self.note("small_side", &join.text, message))
     }
-    notes
+
+    fn low_skew_factor(&self, join: PlanNode) -> Option<Note> {
+        let is_low = join.kind.is_shuffle_join() && self.conf.adaptive() && self.conf.factor(conf::SKEW_FACTOR) < 2.0;
+        let message =
+            format!("at {}, ordinary partitions are split too; the default is 5", self.conf.text(conf::SKEW_FACTOR));
+        is_low.then(|| self.note("low_skew_factor", conf::SKEW_FACTOR, message))
+    }
+
+    fn large_broadcast(&self, join: PlanNode) -> Option<Note> {
+        let broadcasts =
+            join.inputs().filter_map(PlanNode::unwrapped).filter(|node| node.kind == NodeKind::BroadcastExchange);
+        let is_near = |(node, (metric, limit))| self.driver_values(node, metric).iter().any(|value| *value > limit);
+        let message =
+            "its broadcast is over half of Spark's limits (8 GiB, and about 358 million rows), past which it fails";
+        broadcasts
+            .cartesian_product(NEAR_BROADCAST_LIMIT)
+            .any(is_near)
+            .then(|| self.note("large_broadcast", &join.text, message))
+    }
 }

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 use unskew_eventlog::Application;
-use unskew_rewrite::operator::OperatorKind;
+use unskew_model::OperatorKind;
 
 use crate::Finding;
-use crate::plan::{At, key_name, readable};
+use crate::plan::{PlanNode, key_name, readable};
 use crate::stage::{Index, View};
 
 /// Lines of a plan's outline on either side of its skewed shuffle.
@@ -30,9 +30,9 @@ impl Place {
     fn new<'a>(
         operator: OperatorKind,
         keys: impl IntoIterator<Item = &'a str>,
-        nodes: impl IntoIterator<Item = At<'a>>,
+        nodes: impl IntoIterator<Item = PlanNode<'a>>,
     ) -> Self {
-        let tables = nodes.into_iter().flat_map(At::tables).map(|table| stem(&table)).collect();
+        let tables = nodes.into_iter().flat_map(PlanNode::tables).map(|table| stem(&table)).collect();
         Self { operator, keys: keys.into_iter().map(|key| stem(&key_name(key))).collect(), tables }
     }
 
@@ -71,8 +71,8 @@ impl Places {
 }
 
 fn places(view: &View) -> Vec<Place> {
-    let of_join = |node: At| Some(Place::new(OperatorKind::Join, node.join()?.keys.concat(), [node]));
-    let of_shuffle = |exchange: At| {
+    let of_join = |node: PlanNode| Some(Place::new(OperatorKind::Join, node.join()?.keys.concat(), [node]));
+    let of_shuffle = |exchange: PlanNode| {
         let (operator, consumer) = exchange.reading_operator();
         consumer.and_then(of_join).unwrap_or_else(|| Place::new(operator, exchange.shuffle().keys, [exchange]))
     };
@@ -94,14 +94,14 @@ pub struct PlanLine {
 }
 
 /// The plan around one node, without the nodes that change no rows.
-pub(crate) fn outline(marked: At) -> Vec<PlanLine> {
-    let is_shown = |node: &At| node.id == marked.id || !node.is_wrapper();
-    let at = |id| At { id, ..marked };
+pub(crate) fn outline(marked: PlanNode) -> Vec<PlanLine> {
+    let is_shown = |node: &PlanNode| node.id == marked.id || !node.kind.is_wrapper();
+    let at = |id| PlanNode { id, ..marked };
     let before = (0..marked.id).rev().map(at).filter(is_shown).take(CONTEXT_LINES).collect_vec();
     let after = (marked.id..marked.plan.nodes.len()).map(at).filter(is_shown).take(CONTEXT_LINES);
-    let line = |node: At| PlanLine {
+    let line = |node: PlanNode| PlanLine {
         depth: node.ancestors().filter(is_shown).count(),
-        text: if node.name.contains("Scan") {
+        text: if node.kind.is_scan() {
             format!("{} {}", node.name, node.tables().iter().join(", "))
         } else {
             readable(&node.text)

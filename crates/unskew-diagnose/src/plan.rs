@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use unskew_eventlog::{Metric, Node, NodeId, Plan};
 use unskew_model::JoinType;
-use unskew_rewrite::operator::OperatorKind;
+use unskew_model::OperatorKind;
+use unskew_model::node::{Grouping, NodeKind};
 
 /// Splits at a separator outside all brackets.
 pub fn split<'a>(text: &'a str, separator: &str) -> Vec<&'a str> {
@@ -64,13 +65,14 @@ pub fn key_name(key: &str) -> String {
     }
 }
 
+/// A node, with the plan that it is in.
 #[derive(Clone, Copy)]
-pub struct At<'a> {
+pub struct PlanNode<'a> {
     pub plan: &'a Plan,
     pub id: NodeId,
 }
 
-impl<'a> std::ops::Deref for At<'a> {
+impl<'a> std::ops::Deref for PlanNode<'a> {
     type Target = Node;
 
     fn deref(&self) -> &Node {
@@ -101,7 +103,7 @@ pub struct JoinNode<'a> {
     pub condition: Option<&'a str>,
 }
 
-impl<'a> At<'a> {
+impl<'a> PlanNode<'a> {
     pub fn node(&self) -> &'a Node {
         &self.plan.nodes[self.id]
     }
@@ -116,7 +118,7 @@ impl<'a> At<'a> {
             .children
             .iter()
             .map(move |id| Self { id: *id, ..self })
-            .filter(|child| !child.name.contains("Subquery"))
+            .filter(|child| child.kind != NodeKind::Subquery)
     }
 
     pub fn ancestors(self) -> impl Iterator<Item = Self> {
@@ -125,11 +127,9 @@ impl<'a> At<'a> {
 
     /// The nodes above this one that run in the same tasks.
     pub fn above_in_stage(self) -> impl Iterator<Item = Self> {
+        use NodeKind::{BroadcastExchange, CachedRelation, CachedScan, ShuffleExchange, Subquery};
         self.ancestors().take_while(|node| {
-            !(node.is_exchange()
-                || node.name.contains("BroadcastExchange")
-                || node.name.contains("Subquery")
-                || node.name.starts_with("InMemory"))
+            !matches!(node.kind, ShuffleExchange | BroadcastExchange | Subquery | CachedScan | CachedRelation)
         })
     }
 
@@ -161,31 +161,16 @@ impl<'a> At<'a> {
     }
 
     pub fn is_exchange(&self) -> bool {
-        self.name.contains("Exchange") && !["Broadcast", "Reused", "Source"].iter().any(|word| self.name.contains(word))
-    }
-
-    pub fn is_reader(&self) -> bool {
-        self.name.contains("ShuffleRead")
-    }
-
-    /// It changes neither rows nor columns.
-    pub fn is_wrapper(&self) -> bool {
-        let names = [
-            "WholeStageCodegen",
-            "InputAdapter",
-            "QueryStage",
-            "ShuffleRead",
-            "ColumnarToRow",
-            "RowToColumnar",
-            "AdaptiveSparkPlan",
-            "ExchangeSource",
-            "MapStage",
-        ];
-        names.iter().any(|name| self.name.contains(name)) || self.name.ends_with("Sort")
+        self.kind == NodeKind::ShuffleExchange
     }
 
     pub fn is_aggregate(&self) -> bool {
-        self.name.ends_with("Aggregate") || self.name.ends_with("Agg")
+        self.kind == NodeKind::Aggregate
+    }
+
+    /// The first node at or below this one that is no mere wrapper.
+    pub fn unwrapped(self) -> Option<Self> {
+        self.descent().find(|node| !node.kind.is_wrapper())
     }
 
     pub fn functions(&self) -> Vec<&'a str> {
@@ -197,23 +182,15 @@ impl<'a> At<'a> {
             && self.functions().iter().any(|call| call.starts_with("partial_") || call.starts_with("merge_"))
     }
 
-    pub fn is_shuffle_join(&self) -> bool {
-        self.name.contains("SortMergeJoin") || (self.name.contains("Shuffled") && self.name.contains("Join"))
-    }
-
     /// The kind of an operator that needs its input partitioned.
     pub fn consumer_kind(&self) -> Option<OperatorKind> {
-        let groups_rows = ["FlatMapGroups", "MapGroups", "CoGroup", "AggregateInPandas", "AggregatePython"]
-            .iter()
-            .any(|name| self.name.contains(name));
-        match () {
-            _ if self.is_shuffle_join() => Some(OperatorKind::Join),
-            _ if groups_rows
-                || (self.is_aggregate() && !self.functions().iter().any(|call| call.starts_with("partial_"))) =>
-            {
-                Some(OperatorKind::Aggregate)
-            }
-            _ => (self.name.contains("Window") && !self.name.contains("GroupLimit")).then_some(OperatorKind::Window),
+        let is_first_phase = || self.functions().iter().any(|call| call.starts_with("partial_"));
+        match self.kind {
+            kind if kind.is_shuffle_join() => Some(OperatorKind::Join),
+            NodeKind::Aggregate if !is_first_phase() => Some(OperatorKind::Aggregate),
+            NodeKind::UserFunction(Grouping::ByKey) => Some(OperatorKind::Aggregate),
+            NodeKind::Window | NodeKind::UserFunction(Grouping::ByWindow) => Some(OperatorKind::Window),
+            _ => None,
         }
     }
 
@@ -222,7 +199,7 @@ impl<'a> At<'a> {
         let [left, right, join_type, rest @ ..] = &parts[..] else { return None };
         let condition = rest.iter().copied().find(|part| part.contains('#'));
         Some(JoinNode { keys: [list(left), list(right)], join_type: JoinType::parse(join_type)?, condition })
-            .filter(|_| self.name.contains("Join"))
+            .filter(|_| self.kind.is_join())
     }
 
     pub fn shuffle(&self) -> Shuffle<'a> {
@@ -251,7 +228,18 @@ impl<'a> At<'a> {
 
     /// The AQE reader of this exchange.
     pub fn reader(self) -> Option<Self> {
-        self.ancestors().take_while(|node| node.is_wrapper() || node.name == "ReusedExchange").find(Self::is_reader)
+        self.ancestors()
+            .take_while(|node| node.kind.is_wrapper() || node.kind == NodeKind::ReusedExchange)
+            .find(|node| matches!(node.kind, NodeKind::ShuffleRead { .. }))
+    }
+
+    /// What AQE made of this exchange's partitions.
+    pub fn reader_kind(self) -> NodeKind {
+        self.reader().map_or(NodeKind::Unknown, |reader| reader.kind)
+    }
+
+    pub fn was_split(self) -> bool {
+        matches!(self.reader_kind(), NodeKind::ShuffleRead { is_split: true, .. })
     }
 
     pub fn bytes_read(&self, task: &unskew_eventlog::Task) -> u64 {

@@ -2,7 +2,6 @@
 
 use itertools::Itertools;
 use unskew_eventlog::Stage;
-use unskew_model::conf::TASK_CPUS;
 use unskew_model::replay;
 
 use crate::stage::View;
@@ -25,12 +24,7 @@ pub fn time_lost(view: &View, even_ms: Option<u64>) -> u64 {
         replay::Stage { after, delay_ms, task_ms }
     };
     let mut schedule = stages.iter().enumerate().map(replayed).collect_vec();
-    let changes = view.stage.tasks.iter().flat_map(|task| [(task.launch_ms, 1_i64), (task.finish_ms, -1)]).sorted();
-    let seen = changes.fold((0, 1), |(now, most), (_, change)| (now + change, most.max(now + change))).1 as usize;
-    let slots = match application.peak_cores / view.conf.number(TASK_CPUS).max(1) as usize {
-        0 => seen,
-        slots => slots,
-    };
+    let slots = view.cluster().cores;
     let before = replay::makespan(&schedule, slots);
     let Some(at) = stages.iter().position(|stage| std::ptr::eq(stage.0, view.stage)) else { return 0 };
     let tasks = &mut schedule[at].task_ms;

@@ -4,26 +4,28 @@ use std::collections::HashMap;
 
 use itertools::Itertools;
 use unskew_eventlog::{Application, Execution, Metric, Outcome, Stage, Task};
+use unskew_model::conf::TASK_CPUS;
 use unskew_model::quantile::median;
 use unskew_model::{SparkConf, SparkVersion};
+use unskew_remedy::Cluster;
 
-use crate::plan::At;
+use crate::plan::PlanNode;
 
 pub struct Index<'a> {
     pub application: &'a Application,
     /// A reused exchange is in the plan more than once, with the same metrics.
-    nodes: HashMap<u64, Vec<(Metric, At<'a>)>>,
+    nodes: HashMap<u64, Vec<(Metric, PlanNode<'a>)>>,
     /// AQE lists a map stage again under an id that never runs; its RDD finds the one that did.
     by_rdd: HashMap<u64, &'a Stage>,
 }
 
 impl<'a> Index<'a> {
     pub fn new(application: &'a Application) -> Self {
-        let mut nodes: HashMap<u64, Vec<(Metric, At)>> = HashMap::new();
+        let mut nodes: HashMap<u64, Vec<(Metric, PlanNode)>> = HashMap::new();
         for plan in application.executions.values().flat_map(|execution| execution.plans.iter().rev()) {
             for (id, node) in plan.nodes.iter().enumerate() {
                 node.metrics.iter().for_each(|(metric, accumulator)| {
-                    nodes.entry(*accumulator).or_default().push((*metric, At { plan, id }))
+                    nodes.entry(*accumulator).or_default().push((*metric, PlanNode { plan, id }))
                 });
             }
         }
@@ -40,7 +42,7 @@ impl<'a> Index<'a> {
     }
 
     /// The nodes whose metric a stage's tasks add to.
-    fn nodes_of(&self, stage: &Stage, wanted: Metric) -> Vec<At<'a>> {
+    fn nodes_of(&self, stage: &Stage, wanted: Metric) -> Vec<PlanNode<'a>> {
         let mut ids: Vec<u64> = Vec::new();
         stage.tasks.iter().flat_map(|task| &task.updates).for_each(|(id, _)| {
             if !ids.contains(id) {
@@ -54,11 +56,11 @@ impl<'a> Index<'a> {
             .collect()
     }
 
-    fn written_by(&self, stage: &Stage) -> Option<At<'a>> {
+    fn written_by(&self, stage: &Stage) -> Option<PlanNode<'a>> {
         [Metric::RecordsWritten, Metric::DataSize]
             .iter()
             .flat_map(|metric| self.nodes_of(stage, *metric))
-            .find(At::is_exchange)
+            .find(PlanNode::is_exchange)
     }
 
     pub fn view(&'a self, stage: &'a Stage) -> View<'a> {
@@ -80,7 +82,7 @@ impl<'a> Index<'a> {
         let parents = self.parents(stage);
         let mut inputs =
             parents.iter().filter_map(|parent| Some((self.written_by(parent)?, Some(*parent)))).collect_vec();
-        for read in self.nodes_of(stage, Metric::RecordsRead).into_iter().filter(At::is_exchange) {
+        for read in self.nodes_of(stage, Metric::RecordsRead).into_iter().filter(PlanNode::is_exchange) {
             if !inputs.iter().any(|(known, _)| known.metrics == read.metrics) {
                 inputs.push((read, None));
             }
@@ -94,8 +96,9 @@ impl<'a> Index<'a> {
                 .into_iter()
                 .flatten()
                 .map(|(_, copy)| *copy);
-            let feeds_stage =
-                |copy: &At| copy.above_in_stage().any(|above| running.iter().any(|node| node.metrics == above.metrics));
+            let feeds_stage = |copy: &PlanNode| {
+                copy.above_in_stage().any(|above| running.iter().any(|node| node.metrics == above.metrics))
+            };
             *exchange = copies.into_iter().find(feeds_stage).unwrap_or(*exchange);
         }
         let described = [
@@ -126,10 +129,10 @@ pub struct View<'a> {
     pub source: String,
     pub loads: Vec<Load<'a>>,
     /// The exchanges that it reads, each with the stage that wrote it.
-    pub inputs: Vec<(At<'a>, Option<&'a Stage>)>,
+    pub inputs: Vec<(PlanNode<'a>, Option<&'a Stage>)>,
     /// The nodes that produced rows in it.
-    pub running: Vec<At<'a>>,
-    pub output: Option<At<'a>>,
+    pub running: Vec<PlanNode<'a>>,
+    pub output: Option<PlanNode<'a>>,
 }
 
 /// One task of a stage, by the attempt that tells the most, and what it had to read.
@@ -137,14 +140,19 @@ pub struct View<'a> {
 pub struct Load<'a> {
     pub task: &'a Task,
     pub ms: u64,
-    /// Bytes, then records.
-    pub shuffled: [u64; 2],
-    pub scanned: [u64; 2],
+    pub shuffled: Amount,
+    pub scanned: Amount,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Amount {
+    pub bytes: u64,
+    pub records: u64,
 }
 
 impl Load<'_> {
     pub fn is_empty(&self) -> bool {
-        self.shuffled == [0, 0] && self.scanned[1] == 0
+        self.shuffled == Amount::default() && self.scanned.records == 0
     }
 
     pub fn finished(&self) -> bool {
@@ -156,8 +164,11 @@ fn loads<'a>(stage: &'a Stage, parents: &[&Stage]) -> Vec<Load<'a>> {
     let load = |task: &'a Task| Load {
         task,
         ms: task.run_ms(),
-        shuffled: [task.metric(|m| m.shuffle_read_bytes), task.metric(|m| m.shuffle_read_records)],
-        scanned: [task.metric(|m| m.input_bytes), task.metric(|m| m.input_records)],
+        shuffled: Amount {
+            bytes: task.metric(|m| m.shuffle_read_bytes),
+            records: task.metric(|m| m.shuffle_read_records),
+        },
+        scanned: Amount { bytes: task.metric(|m| m.input_bytes), records: task.metric(|m| m.input_records) },
     };
     let mut loads = stage.successes().map(load).collect_vec();
     if loads.len() == stage.tasks.len() {
@@ -173,17 +184,15 @@ fn loads<'a>(stage: &'a Stage, parents: &[&Stage]) -> Vec<Load<'a>> {
     // A task that never finished reports little or nothing. What the others left unread must be its share.
     let others = stage.planned_tasks.saturating_sub(loads.len() + 1);
     if let Some(longest) = open.first_mut().filter(|_| stage.attempt == 0 && loads.len() >= others) {
-        let written = [
-            |m: &unskew_eventlog::Metrics| m.shuffle_write_bytes,
-            |m: &unskew_eventlog::Metrics| m.shuffle_write_records,
-        ];
-        for (measure, written) in written.into_iter().enumerate() {
+        let unread = |written: fn(&unskew_eventlog::Metrics) -> u64, read: fn(&Load) -> u64| {
             let total: u64 =
                 parents.iter().flat_map(|parent| parent.successes()).map(|task| task.metric(written)).sum();
-            let read = loads.iter().map(|load| load.shuffled[measure]);
-            let rest = total.saturating_sub(read.clone().sum::<u64>() + others as u64 * median(read));
-            longest.shuffled[measure] = longest.shuffled[measure].max(rest);
-        }
+            let read = loads.iter().map(read);
+            total.saturating_sub(read.clone().sum::<u64>() + others as u64 * median(read))
+        };
+        let Amount { bytes, records } = &mut longest.shuffled;
+        *bytes = unread(|m| m.shuffle_write_bytes, |load| load.shuffled.bytes).max(*bytes);
+        *records = unread(|m| m.shuffle_write_records, |load| load.shuffled.records).max(*records);
     }
     loads.extend(open);
     loads
@@ -197,9 +206,10 @@ impl<'a> View<'a> {
     }
 
     /// The shuffle of which this task read the most, beyond its peers.
-    pub fn hot_input(&self, load: &Load) -> Option<(At<'a>, Option<&'a Stage>)> {
-        let excess = |(exchange, _): &&(At, Option<&'a Stage>)| {
-            self.read_of(*exchange, load)[0]
+    pub fn hot_input(&self, load: &Load) -> Option<(PlanNode<'a>, Option<&'a Stage>)> {
+        let excess = |(exchange, _): &&(PlanNode, Option<&'a Stage>)| {
+            self.read_of(*exchange, load)
+                .bytes
                 .saturating_sub(median(self.busy().iter().map(|peer| exchange.bytes_read(peer.task))))
         };
         self.inputs
@@ -214,26 +224,39 @@ impl<'a> View<'a> {
             .copied()
     }
 
-    /// The bytes and records that a task read, or had to read, of one shuffle.
-    pub fn read_of(&self, exchange: At, load: &Load) -> [u64; 2] {
-        let read = |task: &Task| [exchange.bytes_read(task), task.update(exchange.metric(Metric::RecordsRead))];
+    /// What a task read, or had to read, of one shuffle.
+    pub fn read_of(&self, exchange: PlanNode, load: &Load) -> Amount {
+        let read = |task: &Task| Amount {
+            bytes: exchange.bytes_read(task),
+            records: task.update(exchange.metric(Metric::RecordsRead)),
+        };
         if load.finished() {
             return read(load.task);
         }
-        let written = [Metric::BytesWritten, Metric::RecordsWritten].map(|metric| self.written(exchange, metric));
-        [0, 1].map(|measure| {
-            written[measure]
-                .saturating_sub(self.stage.successes().map(|task| read(task)[measure]).sum())
-                .min(load.shuffled[measure])
-        })
+        let unread = |written: Metric, measure: fn(Amount) -> u64| {
+            let by_others = self.stage.successes().map(|task| measure(read(task))).sum();
+            self.written(exchange, written).saturating_sub(by_others).min(measure(load.shuffled))
+        };
+        Amount {
+            bytes: unread(Metric::BytesWritten, |own| own.bytes),
+            records: unread(Metric::RecordsWritten, |own| own.records),
+        }
     }
 
-    pub fn written(&self, exchange: At, metric: Metric) -> u64 {
+    /// The settings of the stage's job, and the tasks that its cluster could run at once.
+    pub fn cluster(&self) -> Cluster {
+        let slots = self.index.application.peak_cores / self.conf.number(TASK_CPUS).max(1) as usize;
+        let changes = self.stage.tasks.iter().flat_map(|task| [(task.launch_ms, 1_i64), (task.finish_ms, -1)]).sorted();
+        let seen = changes.fold((0, 1), |(now, most), (_, change)| (now + change, most.max(now + change))).1;
+        Cluster::new(self.conf.clone(), Some(if slots == 0 { seen as usize } else { slots }))
+    }
+
+    pub fn written(&self, exchange: PlanNode, metric: Metric) -> u64 {
         let maps = self.inputs.iter().find(|(known, _)| known.metrics == exchange.metrics).and_then(|(_, maps)| *maps);
         maps.iter().flat_map(|maps| maps.successes()).map(|task| task.update(exchange.metric(metric))).sum()
     }
 
-    pub fn driver_values(&self, node: At, metric: Metric) -> &'a [u64] {
+    pub fn driver_values(&self, node: PlanNode, metric: Metric) -> &'a [u64] {
         node.metric(metric).and_then(|id| self.execution?.driver_metrics.get(&id)).map_or(&[], Vec::as_slice)
     }
 }

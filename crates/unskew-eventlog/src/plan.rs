@@ -6,6 +6,7 @@ use std::fmt;
 
 use serde::Deserialize;
 use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use unskew_model::node::NodeKind;
 
 pub const MAX_PLAN_DEPTH: usize = 5_000;
 
@@ -20,6 +21,7 @@ pub struct Plan {
 
 #[derive(Debug, Default)]
 pub struct Node {
+    pub kind: NodeKind,
     pub name: String,
     /// The node's one-line form, such as `Filter isnotnull(city#3)`.
     pub text: String,
@@ -86,7 +88,7 @@ impl Plan {
 
     /// The metrics of exchanges that AQE has started. They keep their ids for as long as they stay in the plan.
     pub(crate) fn started_exchanges(&self) -> impl Iterator<Item = u64> {
-        let stages = self.nodes.iter().filter(|node| node.name == "ShuffleQueryStage");
+        let stages = self.nodes.iter().filter(|node| node.kind == NodeKind::ShuffleStage);
         stages.flat_map(|stage| &stage.children).filter_map(|child| self.nodes[*child].metric(Metric::RecordsWritten))
     }
 }
@@ -173,6 +175,7 @@ impl<'de> Visitor<'de> for NodeSeed<'_> {
                 _ => drop(fields.next_value::<IgnoredAny>()?),
             }
         }
+        nodes[id].kind = NodeKind::of(&nodes[id].name, &nodes[id].text);
         Ok(())
     }
 }

@@ -6,7 +6,7 @@ use std::cell::RefCell;
 use std::{env, fs, mem};
 
 use unskew_data::table::{Options, Table};
-use unskew_data::{Session, Settings, count};
+use unskew_engine::{Session, Settings, count};
 use unskew_eventlog::{Application, Node, Reader};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| match env::var("UNSKEW_FUZZ").as_deref() {
@@ -57,8 +57,8 @@ fn pages(input: &[u8]) -> unskew_data::Result<()> {
     let file = tempfile::NamedTempFile::with_suffix(".parquet").unwrap();
     fs::write(&file, input).unwrap();
     let mut session = Session::new(Settings { threads: 1, ..Settings::default() })?;
-    session.register("t", Table::open(&[file.path().display().to_string()], &Options::default())?)?;
+    session.register("t", Table::open(&[file.path().display().to_string()], &Options::default())?);
     // One column is counted by its pages, and a pair row by row.
     let key = ["a", "a, b"][input.iter().fold(0, |all, byte| all ^ byte) as usize % 2];
-    count::exact(&session, &session.plan_faithfully(&format!("SELECT {key} FROM t"))?, 10, 8).map(drop)
+    count::exact(&session, &session.plan(&format!("SELECT {key} FROM t"))?, 10, 8).map(drop)
 }

@@ -33,6 +33,35 @@ pub const WINDOW_GROUP_LIMIT: &str = "spark.sql.optimizer.windowGroupLimitThresh
 pub const PARALLELISM: &str = "spark.default.parallelism";
 pub const SPECULATION: &str = "spark.speculation";
 pub const TASK_CPUS: &str = "spark.task.cpus";
+pub const CASE_SENSITIVE: &str = "spark.sql.caseSensitive";
+pub const RAW_STRINGS: &str = "spark.sql.parser.escapedStringLiterals";
+pub const DOUBLE_QUOTED_NAMES: &str = "spark.sql.ansi.doubleQuotedIdentifiers";
+
+/// Settings that change what an expression means, with the only value of each under which we can read one.
+const ASSUMED_OF_EXPRESSIONS: [(&str, &str); 9] = [
+    ("spark.sql.decimalOperations.allowPrecisionLoss", "true"),
+    ("spark.sql.legacy.consecutiveStringLiterals.enabled", "false"),
+    ("spark.sql.legacy.decimal.retainFractionDigitsOnTruncate", "false"),
+    ("spark.sql.legacy.exponentLiteralAsDecimal.enabled", "false"),
+    ("spark.sql.legacy.literal.pickMinimumPrecision", "true"),
+    ("spark.sql.legacy.typeCoercion.datetimeToString.enabled", "false"),
+    ("spark.sql.parser.quotedRegexColumnNames", "false"),
+    ("spark.sql.preserveCharVarcharTypeInfo", "false"),
+    ("spark.sql.timestampType", "TIMESTAMP_LTZ"),
+];
+
+/// The same for the clauses of a query.
+const ASSUMED_OF_QUERIES: [(&str, &str); 8] = [
+    ("spark.sql.ansi.relationPrecedence", "false"),
+    ("spark.sql.groupByAliases", "true"),
+    ("spark.sql.groupByOrdinal", "true"),
+    ("spark.sql.lateralColumnAlias.enableImplicitResolution", "true"),
+    ("spark.sql.legacy.parser.havingWithoutGroupByAsWhere", "false"),
+    ("spark.sql.legacy.setopsPrecedence.enabled", "false"),
+    ("spark.sql.orderByOrdinal", "true"),
+    (CTE_PRECEDENCE, "CORRECTED"),
+];
+const CTE_PRECEDENCE: &str = "spark.sql.legacy.ctePrecedencePolicy";
 
 /// The most shuffle partitions that we model. Spark's own serialised shuffle stops here too.
 pub const MAX_PARTITIONS: usize = 1 << 24;
@@ -47,7 +76,7 @@ enum Kind {
 }
 
 /// Name, kind, and the default in the newest release. An empty default means unset.
-const SETTINGS: [(&str, Kind, &str); 28] = [
+const SETTINGS: [(&str, Kind, &str); 31] = [
     (AQE, Kind::Flag, "true"),
     (SKEW_JOIN, Kind::Flag, "true"),
     (SKEW_FACTOR, Kind::Factor, "5"),
@@ -76,11 +105,15 @@ const SETTINGS: [(&str, Kind, &str); 28] = [
     (PARALLELISM, Kind::Count, ""),
     (SPECULATION, Kind::Flag, "false"),
     (TASK_CPUS, Kind::Count, "1"),
+    (CASE_SENSITIVE, Kind::Flag, "false"),
+    (RAW_STRINGS, Kind::Flag, "false"),
+    (DOUBLE_QUOTED_NAMES, Kind::Flag, "false"),
 ];
 
 /// The names of the settings that we model. No other setting is kept, so none can leak into a report.
 pub fn modelled() -> impl Iterator<Item = &'static str> {
-    SETTINGS.iter().map(|(name, ..)| *name)
+    let assumed = ASSUMED_OF_EXPRESSIONS.iter().chain(&ASSUMED_OF_QUERIES);
+    SETTINGS.iter().map(|(name, ..)| *name).chain(assumed.map(|(name, _)| *name))
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -132,8 +165,11 @@ impl SparkConf {
 
     /// Passes over a setting that we do not model.
     pub fn set(&mut self, name: &str, value: &str) -> Result<(), BadSetting> {
-        let Some((name, kind, _)) = SETTINGS.iter().find(|setting| setting.0 == name) else { return Ok(()) };
         let value = value.trim();
+        if let Some((name, _)) = ASSUMED_OF_EXPRESSIONS.iter().chain(&ASSUMED_OF_QUERIES).find(|own| own.0 == name) {
+            self.values.insert(name, value.into());
+        }
+        let Some((name, kind, _)) = SETTINGS.iter().find(|setting| setting.0 == name) else { return Ok(()) };
         let (valid, expected) = match kind {
             Kind::Flag => (value.to_lowercase().parse::<bool>().is_ok(), "true or false"),
             Kind::Size => (parse_size(value).is_some(), "a size such as 64m"),
@@ -170,6 +206,25 @@ impl SparkConf {
 
     pub fn factor(&self, name: &str) -> f64 {
         self.text(name).parse().unwrap_or(0.0)
+    }
+
+    /// A setting, as `name=value`, under which we cannot read an expression as Spark would.
+    pub fn changes_expressions(&self) -> Option<String> {
+        self.departure_from(&ASSUMED_OF_EXPRESSIONS)
+    }
+
+    /// The same for a whole query.
+    pub fn changes_queries(&self) -> Option<String> {
+        self.changes_expressions().or_else(|| self.departure_from(&ASSUMED_OF_QUERIES))
+    }
+
+    fn departure_from(&self, assumed: &[(&str, &str)]) -> Option<String> {
+        assumed.iter().find_map(|(name, assumed)| {
+            let value = self.values.get(name)?;
+            // Spark 3's default only rejects the queries on which the two policies disagree.
+            let is_harmless = *name == CTE_PRECEDENCE && value.eq_ignore_ascii_case("EXCEPTION");
+            (!value.eq_ignore_ascii_case(assumed) && !is_harmless).then(|| format!("{name}={value}"))
+        })
     }
 
     /// The AQE of 2.x only coalesced, so it does not count.

@@ -20,6 +20,9 @@ impl Side {
     }
 }
 
+/// One value for each side of a join, indexed by [`Side`].
+pub type Sides<T> = [T; 2];
+
 impl<T> std::ops::Index<Side> for [T; 2] {
     type Output = T;
 

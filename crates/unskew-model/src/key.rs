@@ -62,6 +62,31 @@ pub fn describe(values: &[Option<String>]) -> String {
     }
 }
 
+/// More would make a rewritten query unreadable, and a key that is one of hundreds is not what stalls a job.
+pub const MAX_HOT_KEYS: usize = 64;
+
+/// The one definition of a hot key: alone, it would fill more than a mean partition.
+///
+/// With 1,000,000 rows in 200 partitions, that is any key of over 5,000 rows. Where more than 64 keys are that large,
+/// only those three times the size of the 65th count, as cutting a few of many equals would gain nothing.
+#[derive(Debug, Clone, Copy)]
+pub struct HotThreshold(u64);
+
+impl HotThreshold {
+    /// `largest` holds the rows of the largest keys, in any order.
+    pub fn new(total_rows: u64, partitions: usize, largest: impl IntoIterator<Item = u64>) -> Self {
+        // A key with fewer rows cannot usefully be cut, however small the table.
+        const TOO_FEW_ROWS: u64 = 7;
+        let mean = total_rows / partitions.max(1) as u64;
+        let crowd = itertools::sorted(largest).rev().nth(MAX_HOT_KEYS).filter(|rows| *rows > mean);
+        Self(crowd.map_or(mean, |rows| rows.saturating_mul(3)).max(TOO_FEW_ROWS))
+    }
+
+    pub fn is_hot(self, rows: u64) -> bool {
+        rows > self.0
+    }
+}
+
 /// An operator is worth rewriting when its largest partition is over this many times the mean.
 pub const REWRITE_RATIO: f64 = 5.0;
 
@@ -71,4 +96,18 @@ pub const WARNING_RATIO: f64 = 10.0;
 pub fn max_over_mean(partition_rows: &[u64]) -> f64 {
     let total: f64 = partition_rows.iter().map(|rows| *rows as f64).sum();
     partition_rows.iter().max().map_or(0.0, |max| *max as f64 * partition_rows.len() as f64 / total.max(1.0))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_hot_key_fills_a_partition_and_stands_out() {
+        let few = HotThreshold::new(1_000_000, 200, [800_000, 5_001, 10]);
+        assert!(few.is_hot(5_001) && !few.is_hot(5_000));
+        let crowd = HotThreshold::new(1_000_000, 200, [10_000; 100]);
+        assert!(crowd.is_hot(30_001) && !crowd.is_hot(10_000));
+        assert!(!HotThreshold::new(7, 200, [7]).is_hot(7));
+    }
 }

@@ -3,20 +3,25 @@
 //! Internal to unskew. Nothing here does I/O or sees Arrow, so all of it can be checked without a cluster.
 
 pub mod aqe;
+pub mod coercion;
 pub mod conf;
 pub mod hash;
 pub mod join;
 pub mod key;
+pub mod node;
+pub mod operator;
 pub mod quantile;
 pub mod replay;
 pub mod scan;
 pub mod severity;
+pub mod summary;
 pub mod types;
 pub mod units;
 pub mod value;
 
 pub use conf::{SparkConf, SparkVersion};
-pub use join::{JoinType, Side};
+pub use join::{JoinType, Side, Sides};
 pub use key::{KeyCount, KeyValues};
+pub use operator::OperatorKind;
 pub use severity::Severity;
-pub use types::{Column, DataType};
+pub use types::{Column, DataType, same_name};

@@ -1,8 +1,8 @@
-//! Spark's data types, as its DDL strings spell them, and its implicit casts between join keys.
+//! Spark's data types, as its DDL strings spell them.
 
 use std::fmt;
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum DataType {
     Boolean,
     TinyInt,
@@ -19,11 +19,18 @@ pub enum DataType {
     Binary,
     Array(Box<DataType>),
     Struct(Vec<Column>),
-    /// A type whose hash we do not model, such as a map or a collated string, under Spark's name for it.
+    Map(Box<DataType>, Box<DataType>),
+    /// `CHAR(n)`. Spark pads it in some comparisons only, so it is no type that we can match a value in.
+    Char(u32),
+    /// The type of a bare NULL.
+    Void,
+    /// A type that we do not model, such as a variant or a collated string, under Spark's name for it.
     Other(String),
+    /// Only Spark can tell, as for the result of a UDF.
+    Unknown,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Column {
     pub name: String,
     pub data_type: DataType,
@@ -33,6 +40,11 @@ impl Column {
     pub fn new(name: impl Into<String>, data_type: DataType) -> Self {
         Self { name: name.into(), data_type }
     }
+}
+
+/// Whether two names are one to Spark, which by default ignores case.
+pub fn same_name(a: &str, b: &str) -> bool {
+    a.chars().flat_map(char::to_lowercase).eq(b.chars().flat_map(char::to_lowercase))
 }
 
 /// What a cast does with a value that does not fit.
@@ -72,6 +84,12 @@ impl DataType {
         if let Some(element) = inside("array<", '>') {
             return Some(Self::Array(Box::new(inner(element))));
         }
+        if let Some([key, value]) = inside("map<", '>').map(split_top_level).as_deref() {
+            return Some(Self::Map(Box::new(inner(key)), Box::new(inner(value))));
+        }
+        if let Some(length) = inside("char(", ')') {
+            return length.parse().ok().map(Self::Char);
+        }
         if let Some(fields) = inside("struct<", '>') {
             let field = |text: &str| {
                 let (name, data_type) = text.split_once(':')?;
@@ -99,6 +117,7 @@ impl DataType {
             "timestamp_ntz" => Self::TimestampNtz,
             "string" => Self::String,
             "binary" => Self::Binary,
+            "void" => Self::Void,
             _ if inside("varchar(", ')').is_some() => Self::String,
             _ => return None,
         })
@@ -133,7 +152,18 @@ impl DataType {
 
     /// One value that can be written as a literal.
     pub fn is_atomic(&self) -> bool {
-        !matches!(self, Self::Array(_) | Self::Struct(_) | Self::Other(_))
+        self.is_numeric() || self.is_temporal() || matches!(self, Self::Boolean | Self::String | Self::Binary)
+    }
+
+    /// Whether this type, or one nested in it, passes a test.
+    pub fn contains(&self, test: &dyn Fn(&Self) -> bool) -> bool {
+        test(self)
+            || match self {
+                Self::Array(element) => element.contains(test),
+                Self::Struct(fields) => fields.iter().any(|field| field.data_type.contains(test)),
+                Self::Map(key, value) => key.contains(test) || value.contains(test),
+                _ => false,
+            }
     }
 
     /// Spark can hash, group and order it, and we can hash it as Spark does.
@@ -149,41 +179,11 @@ impl DataType {
     pub fn default_width(&self) -> u64 {
         match self {
             Self::Decimal(19.., _) => 24,
-            Self::String => 32,
+            Self::String | Self::Char(_) | Self::Unknown => 32,
             Self::Struct(fields) => 16 + fields.iter().map(|field| field.data_type.default_width()).sum::<u64>(),
-            Self::Binary | Self::Array(_) | Self::Other(_) => 108,
+            Self::Binary | Self::Array(_) | Self::Map(..) | Self::Other(_) => 108,
             _ => 8,
         }
-    }
-
-    /// The type in which Spark compares two values, or `None` for a pair that we have not checked.
-    pub fn compared_as(&self, other: &Self, ansi: bool) -> Option<Self> {
-        if self == other {
-            return Some(self.clone());
-        }
-        self.widen(other, ansi).or_else(|| other.widen(self, ansi))
-    }
-
-    fn widen(&self, other: &Self, ansi: bool) -> Option<Self> {
-        use DataType::*;
-        Some(match (self, other) {
-            (a, b) if a.is_integer() && b.integer_digits() > a.integer_digits() => b.clone(),
-            (String, b) if b.is_integer() && ansi => BigInt,
-            (String, Float) if ansi => Double,
-            (String, Decimal(..)) => Double,
-            (String, b) if b.is_numeric() || b.is_temporal() || *b == Boolean => b.clone(),
-            (Float, b) if b.is_integer() && !ansi => Float,
-            (Float | Double, b) if b.is_numeric() => Double,
-            (Decimal(..), b) if b.is_integer() => return self.widen(&Decimal(b.integer_digits()?, 0), ansi),
-            (Decimal(p1, s1), Decimal(p2, s2)) => {
-                let scale = *s1.max(s2);
-                let precision = (p1 - s1).max(p2 - s2) + scale;
-                // Past 38 digits the releases disagree on which end to cut.
-                (precision <= 38).then_some(Decimal(precision, scale))?
-            }
-            (Date | TimestampNtz, Timestamp) | (Date, TimestampNtz) => other.clone(),
-            _ => return None,
-        })
     }
 }
 
@@ -206,6 +206,8 @@ impl fmt::Display for DataType {
                 let fields: Vec<_> = fields.iter().map(|field| format!("{}:{}", field.name, field.data_type)).collect();
                 write!(f, "struct<{}>", fields.join(","))
             }
+            Self::Map(key, value) => write!(f, "map<{key},{value}>"),
+            Self::Char(length) => write!(f, "char({length})"),
             Self::Other(name) => f.write_str(name),
             simple => f.write_str(&format!("{simple:?}").to_lowercase()),
         }
@@ -222,22 +224,5 @@ mod tests {
             assert_eq!(DataType::parse(text).to_string(), text);
         }
         assert!(!DataType::parse("string collate UTF8_LCASE").is_hashable());
-    }
-
-    #[test]
-    fn keys_are_compared_in_the_type_spark_picks() {
-        for (a, b, legacy, ansi) in [
-            ("int", "bigint", "bigint", "bigint"),
-            ("int", "string", "int", "bigint"),
-            ("decimal(10,2)", "string", "double", "double"),
-            ("int", "float", "float", "double"),
-            ("decimal(10,2)", "bigint", "decimal(22,2)", "decimal(22,2)"),
-            ("date", "string", "date", "date"),
-            ("timestamp_ntz", "timestamp", "timestamp", "timestamp"),
-        ] {
-            let (a, b) = (DataType::parse(a), DataType::parse(b));
-            assert_eq!(a.compared_as(&b, false), Some(DataType::parse(legacy)));
-            assert_eq!(b.compared_as(&a, true), Some(DataType::parse(ansi)));
-        }
     }
 }

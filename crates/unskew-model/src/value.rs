@@ -43,7 +43,7 @@ impl Value {
                     |at| u8::from_str_radix(text.get(at..at + 2).filter(|pair| !pair.starts_with('+'))?, 16).ok();
                 Self::Bytes((0..text.len()).step_by(2).map(byte).collect::<Option<_>>()?)
             }
-            DataType::Array(_) | DataType::Struct(_) | DataType::Other(_) => return None,
+            _ => return None,
         })
     }
 

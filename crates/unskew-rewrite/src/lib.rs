@@ -1,35 +1,32 @@
-//! Remedies for skew as recipes, and Spark SQL in and out.
+//! Finds a query's operators, and edits remedies into its text.
 //!
-//! Internal to unskew. It does no I/O and never sees DataFusion: whatever it needs to know of the data, it asks of an
-//! [`query::Engine`].
+//! Internal to unskew. It does no I/O: whatever it needs to know of the data, it asks of an [`Engine`].
 //!
-//! - [`operator`] describes a join, an aggregate, a window or a write, and [`skew`] what was measured of its key.
-//! - [`remedy`] turns the two into a [`recipe`], which prints as SQL.
-//! - [`query`] finds the operators of a statement, and puts recipes in their place.
-//! - [`live`] does the same for the DataFrames of a Spark session.
+//! ```text
+//! text ─► analyse ─► operators ─► decide ─► cure ─► edit ─► text
+//! ```
 
-pub mod live;
-pub mod names;
-pub mod operator;
-pub mod python;
-pub mod query;
-pub mod quote;
-pub mod recipe;
-pub mod remedy;
-pub mod skew;
-pub mod sql;
+mod analyse;
+pub mod cure;
+mod edit;
+mod engine;
+mod fixer;
+
+pub use analyse::{Analysis, Operator, Skipped};
+pub use engine::{Engine, Input, Measured, Reading, Repeats};
+pub use fixer::{Alternative, Backend, Fixer, Outcome};
+use unskew_remedy::Decline;
 
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum Error {
-    #[error("the query does not parse: {0}")]
-    Syntax(String),
-    #[error("the query reads the table {0}; say where it is with --table {0}=PATH")]
-    UnknownTable(String),
+    /// The user's mistake, or a limit.
+    #[error(transparent)]
+    Sql(unskew_sql::Error),
     #[error("{0}")]
     Usage(String),
-    /// We could go on only at the risk of wrong rows or wrong advice. The text says why.
-    #[error("{0}")]
-    Declined(String),
+    /// We could go on only at the risk of wrong rows or wrong advice.
+    #[error(transparent)]
+    Declined(#[from] Decline),
     /// The engine could not read the data.
     #[error("{0}")]
     Engine(String),
@@ -37,6 +34,26 @@ pub enum Error {
 
 pub type Result<T> = std::result::Result<T, Error>;
 
-pub(crate) fn decline<T>(reason: impl Into<String>) -> Result<T> {
-    Err(Error::Declined(reason.into()))
+impl From<unskew_sql::Error> for Error {
+    fn from(error: unskew_sql::Error) -> Self {
+        match error {
+            unskew_sql::Error::Unsupported(reason) => reason.into(),
+            unskew_sql::Error::Catalog(cause) => Self::Engine(cause),
+            other => Self::Sql(other),
+        }
+    }
+}
+
+impl From<unskew_sql::Unsupported> for Error {
+    fn from(reason: unskew_sql::Unsupported) -> Self {
+        Self::Declined(reason.into())
+    }
+}
+
+/// Sets a refusal apart from a failure, so that one odd part of a query does not hide the rest.
+pub fn or_declined<T>(result: Result<T>) -> Result<unskew_remedy::Result<T>> {
+    match result {
+        Err(Error::Declined(reason)) => Ok(Err(reason)),
+        other => other.map(Ok),
+    }
 }

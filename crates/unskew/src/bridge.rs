@@ -7,11 +7,12 @@ use itertools::Itertools;
 use serde::Deserialize;
 use serde_json::{Value, json};
 pub use unskew_data::{Error, Result, STACK_BYTES, Watch};
+use unskew_engine::from_rewrite;
+use unskew_live::{self as live, On, Program, Question, Remote};
 use unskew_model::key::{WARNING_RATIO, max_over_mean};
 use unskew_model::units::{count, counted, over, parse_size, ratio};
 use unskew_model::{KeyValues, SparkConf, conf};
-use unskew_rewrite::live::{self, HotSide, On, Program, Question, Remote};
-use unskew_rewrite::query::Cluster;
+use unskew_remedy::{Cluster, Decline, HotSide};
 
 use crate::cli::{Arguments, Command, Format, Reporting};
 use crate::report::{self, Report, secrets};
@@ -30,10 +31,12 @@ impl live::Spark for Session<'_> {
             Rows(Vec<KeyValues>),
             Declined(String),
         }
-        let answer = self.0(json!({ "question": question, "program": program }).to_string())?;
-        match serde_json::from_str(&answer).map_err(|error| Error::Failed(error.to_string()))? {
+        let failed = |error: &dyn std::error::Error| unskew_rewrite::Error::Engine(error.to_string());
+        let answer =
+            self.0(json!({ "question": question, "program": program }).to_string()).map_err(|error| failed(&error))?;
+        match serde_json::from_str(&answer).map_err(|error| failed(&error))? {
             Answer::Rows(rows) => Ok(rows),
-            Answer::Declined(reason) => Err(unskew_rewrite::Error::Declined(reason)),
+            Answer::Declined(reason) => Err(Decline::Engine(reason).into()),
         }
     }
 }
@@ -91,22 +94,22 @@ struct Choice {
 
 pub fn call(request: &str, ask: Ask, watch: &Watch) -> Result<String> {
     let spark = Session(ask);
+    let columns = |frame: &str| Remote::of_frames(&spark).frame_columns(frame).map_err(from_rewrite);
     let answer = match serde_json::from_str(request)
         .map_err(|error| Error::Usage(format!("an argument is not valid: {error}")))?
     {
         Call::Settings => conf::modelled().collect(),
         Call::Report { arguments, on_spark } => run(arguments, on_spark.then_some(&spark), watch)?,
         Call::PartitionStats { label, partition_rows } => partition_stats(&label, &partition_rows),
-        Call::CheckJoinType { how } => json!(live::join_type(&how)?),
+        Call::CheckJoinType { how } => json!(live::join_type(&how).map_err(from_rewrite)?),
         Call::Order { plan } => {
-            let order = unskew_diagnose::trace::sort_order(&plan, &Remote::of_frames(&spark).frame_columns("input")?);
+            let order = unskew_diagnose::trace::sort_order(&plan, &columns("input")?);
             order
                 .map_err(|stop| Error::Declined(format!("we cannot read its order past {stop}; pass it as SQL text")))?
                 .into()
         }
         Call::Condition { plan } => {
-            let remote = Remote::of_frames(&spark);
-            let sides = [remote.frame_columns("left")?, remote.frame_columns("right")?];
+            let sides = [columns("left")?, columns("right")?];
             let condition = unskew_diagnose::trace::join_condition(&plan, &sides);
             condition.map_err(|stop| Error::Declined(format!("we cannot read its condition past {stop}")))?.into()
         }
@@ -115,27 +118,28 @@ pub fn call(request: &str, ask: Ask, watch: &Watch) -> Result<String> {
     Ok(answer.to_string())
 }
 
-fn rewrite(operator: &Operator, choice: Choice, spark: &Session) -> Result<live::Decision> {
+fn rewrite(operator: &Operator, choice: Choice, spark: &Session) -> Result<live::Answer> {
     let mut conf = SparkConf::new(choice.spark_version.parse().map_err(Error::Usage)?);
     // A vendor's own value, such as "auto", leaves the default in place.
     choice.settings.iter().for_each(|(name, value)| drop(conf.set(name, value)));
     let max_broadcast = parse_size(&choice.max_broadcast).and_then(|size| size.try_into().ok());
-    let request = live::Request {
-        spark,
-        cluster: Cluster::new(conf, None),
+    let not_a_size = || Error::Usage(format!("max_broadcast takes a size such as 64MB, not {}", choice.max_broadcast));
+    let choice = unskew_remedy::Choice {
         remedy: (choice.remedy != "auto").then(|| choice.remedy.parse()).transpose().map_err(Error::Usage)?,
+        is_for_one_operator: false,
+        max_broadcast: max_broadcast.ok_or_else(not_a_size)?,
         hot_keys: choice.hot_keys,
         hot_sides: choice.hot_sides,
-        max_broadcast: max_broadcast
-            .ok_or(Error::Usage(format!("max_broadcast takes a size such as 64MB, not {}", choice.max_broadcast)))?,
     };
-    Ok(match operator {
+    let request = live::Request { spark, cluster: Cluster::new(conf, None), choice };
+    let answer = match operator {
         Operator::Join { on, how } => live::join(&request, on, how),
         Operator::Aggregate { by, results } => live::aggregate(&request, by, results),
         Operator::Window { functions } => live::window(&request, functions),
         Operator::Rebalance { by, may_hint } => live::rebalance(&request, by, *may_hint),
         Operator::Query { text } => live::sql(&request, text),
-    }?)
+    };
+    answer.map_err(from_rewrite)
 }
 
 fn run(arguments: Vec<String>, spark: Option<&Session>, watch: &Watch) -> Result<Value> {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use chrono::{DateTime, NaiveDate, Utc};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use unskew_model::{DataType, KeyValues, Severity, SparkVersion};
-use unskew_rewrite::remedy::Remedy;
+use unskew_remedy::Remedy;
 
 /// Finds, explains and fixes data skew in Apache Spark jobs.
 #[derive(Parser)]

@@ -3,7 +3,7 @@
 use unskew_data::{Error, Result, Watch};
 
 use crate::cli::{Diagnose, Reporting};
-use crate::process::Status;
+use crate::status::Status;
 use crate::{diagnose, output};
 
 macro_rules! embedded {

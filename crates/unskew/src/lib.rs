@@ -16,6 +16,7 @@ mod process;
 mod profile;
 mod report;
 mod run;
+mod status;
 mod tables;
 
 pub use process::main;

@@ -11,9 +11,9 @@ use unskew_data::location::Location;
 use unskew_data::{Error, Result};
 
 use crate::cli::Reporting;
-use crate::process::Status;
 use crate::report::secrets::{self, Mask};
 use crate::report::{self, Report};
+use crate::status::Status;
 
 pub static PROGRESS: OnceLock<ProgressBar> = OnceLock::new();
 

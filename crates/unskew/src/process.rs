@@ -10,17 +10,10 @@ use tokio::signal::unix::{SignalKind, signal};
 use unskew_data::{Error, Result, STACK_BYTES, Watch};
 
 use crate::cli::{Arguments, Command, Reported};
+use crate::status::Status;
 use crate::{demo, diagnose, fix, output, plan, profile, report, run};
 
 const INTERRUPTED: u8 = 130;
-
-/// How a command that ran to its end turned out.
-#[derive(Clone, Copy)]
-pub enum Status {
-    Done = 0,
-    GateTripped = 1,
-    Unreadable = 2,
-}
 
 /// The first argument is the program's name. Returns the exit status.
 pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {

@@ -11,24 +11,21 @@ use datafusion::parquet::arrow::ArrowWriter;
 use datafusion::parquet::basic::Compression;
 use datafusion::parquet::file::properties::WriterProperties;
 use itertools::Itertools;
-use unskew_data::{Error, Query, Result, Session, Settings, Watch, spark};
+use unskew_data::{Error, Result, Watch, spark};
 use unskew_datafusion::JoinReport;
+use unskew_engine::{Query, Session, Settings};
 use unskew_model::units::{bytes, count, counted};
-use unskew_rewrite::sql::Statement;
 
 use crate::cli::{RowFormat, Run};
 use crate::output::{self, tell, write_error};
-use crate::process::Status;
 use crate::report;
+use crate::status::Status;
 
 /// Rows are aligned in pages, so that printing needs no more memory for a longer result.
 const PAGE_ROWS: usize = 10_000;
 
 pub fn run(arguments: &Run, watch: &Watch) -> Result<Status> {
-    let (statement, target) = (Statement::parse(&arguments.sql.text()?)?, arguments.output.as_deref());
-    if !statement.target.is_empty() {
-        return Err(Error::Usage("run takes only a query; to keep its rows, use -o FILE".into()));
-    }
+    let (text, target) = (arguments.sql.text()?, arguments.output.as_deref());
     // `None` is Parquet.
     let format =
         match target.map(|path| path.extension().unwrap_or_default().to_string_lossy().to_lowercase()).as_deref() {
@@ -44,7 +41,11 @@ pub fn run(arguments: &Run, watch: &Watch) -> Result<Status> {
         ..arguments.sql.resources.settings(watch)
     };
     let session = arguments.sql.session(settings, target)?;
-    let query = session.plan(&statement.query.to_string())?;
+    let (statement, bound) = session.bind(&text)?;
+    if statement.target.is_some() {
+        return Err(Error::Usage("run takes only a query; to keep its rows, use -o FILE".into()));
+    }
+    let query = session.plan_whole(&bound)?;
     if matches!(format, None | Some(RowFormat::Json))
         && let Some(name) = query.names.iter().duplicates_by(|name| name.to_lowercase()).next()
     {

@@ -1,13 +1,17 @@
-//! From a command's flags to a session with its tables.
+//! From a command's flags to a session with its tables, and to an analysis of its query.
 
 use std::path::Path;
 
 use unskew_data::location::Location;
 use unskew_data::table::{Options, Table};
-use unskew_data::{Error, Result, Session, Settings, Watch};
+use unskew_data::{Error, Result, Watch};
+use unskew_engine::{Embedded, Session, Settings, from_rewrite};
 use unskew_model::SparkConf;
+use unskew_remedy::Cluster;
+use unskew_rewrite::{Analysis, Skipped, or_declined};
+use unskew_sql::Dialect;
 
-use crate::cli::{Resources, Sql};
+use crate::cli::{Resources, Sql, Target};
 use crate::output;
 
 impl Resources {
@@ -44,8 +48,25 @@ impl Sql {
         for (name, path) in &self.tables {
             let table = Table::open(std::slice::from_ref(path), &options)?;
             output::protect(target, table.files().map(|file| &file.location))?;
-            session.register(name, table)?;
+            session.register(name, table);
         }
         Ok(session)
     }
+}
+
+impl Target {
+    pub fn on<'a>(&self, session: &'a Session) -> (Cluster, Embedded<'a>) {
+        let cluster = Cluster::new(session.settings.conf.clone(), self.cores.map(|cores| cores as usize));
+        let engine = Embedded::new(session, cluster.cores, self.scale);
+        (cluster, engine)
+    }
+}
+
+/// With every operator's keys counted. The inner error is for a statement that we cannot read as Spark would.
+pub fn analyse(text: &str, engine: &Embedded, cluster: &Cluster) -> Result<std::result::Result<Analysis, Skipped>> {
+    let analysed = || {
+        let mut analysis = Analysis::of(text, Dialect::of_queries(&cluster.conf)?, &cluster.conf, engine)?;
+        analysis.count(engine, cluster, |_| true).map(|()| analysis)
+    };
+    Ok(or_declined(analysed()).map_err(from_rewrite)?.map_err(Skipped::query))
 }

@@ -2,11 +2,12 @@
 
 mod cast;
 mod hash;
+mod parse;
 mod rows;
 mod text;
 mod types;
 
-pub use cast::cast;
+pub use cast::{cast, check_cast};
 pub use hash::{fingerprints, hashes};
 pub use rows::{RowSize, row_size};
 pub use text::{key_text, texts};

@@ -22,7 +22,8 @@ pub fn arrow_type(data_type: &DataType) -> Option<Arrow> {
         DataType::Date => Arrow::Date32,
         DataType::Timestamp => Arrow::Timestamp(TimeUnit::Microsecond, Some("+00:00".into())),
         DataType::TimestampNtz => Arrow::Timestamp(TimeUnit::Microsecond, None),
-        DataType::String => Arrow::Utf8,
+        DataType::String | DataType::Char(_) => Arrow::Utf8,
+        DataType::Void => Arrow::Null,
         DataType::Binary => Arrow::Binary,
         DataType::Array(element) => Arrow::new_list(arrow_type(element)?, true),
         DataType::Struct(fields) => Arrow::Struct(
@@ -31,7 +32,7 @@ pub fn arrow_type(data_type: &DataType) -> Option<Arrow> {
                 .map(|field| Some(Field::new(&field.name, arrow_type(&field.data_type)?, true)))
                 .collect::<Option<_>>()?,
         ),
-        DataType::Other(_) => return None,
+        DataType::Map(..) | DataType::Other(_) | DataType::Unknown => return None,
     })
 }
 
@@ -59,8 +60,13 @@ pub fn spark_type(arrow: &Arrow) -> DataType {
             fields.iter().map(|field| Column::new(field.name(), spark_type(field.data_type()))).collect(),
         ),
         Arrow::Dictionary(_, values) => spark_type(values),
-        Arrow::Map(..) => DataType::Other("map".into()),
-        Arrow::Null => DataType::Other("unknown".into()),
+        Arrow::Map(entries, _)
+            if let Arrow::Struct(pair) = entries.data_type()
+                && pair.len() == 2 =>
+        {
+            DataType::Map(Box::new(spark_type(pair[0].data_type())), Box::new(spark_type(pair[1].data_type())))
+        }
+        Arrow::Null => DataType::Void,
         other => DataType::Other(other.to_string()),
     }
 }

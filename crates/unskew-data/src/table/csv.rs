@@ -7,8 +7,8 @@ use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOption
 use datafusion::arrow::datatypes::{DataType as Arrow, Field, Schema};
 use itertools::Itertools;
 use unskew_model::DataType;
+use unskew_model::same_name;
 use unskew_model::value::Value;
-use unskew_rewrite::sql::expr::same_name;
 
 use super::discover::open_text;
 use super::{BATCH_ROWS, Batches, Options};

@@ -73,11 +73,13 @@ pub fn open(folder: &Location, options: &Options) -> Result<Table> {
             deleted,
         ))
     };
-    let collated = schema
+    let declared = schema
         .fields()
         .iter()
         .filter(|field| field.metadata().contains_key("__COLLATIONS"))
-        .map(|field| field.name().clone())
+        .map(|field| {
+            unskew_model::Column::new(field.name(), unskew_model::DataType::Other("a string with a collation".into()))
+        })
         .collect();
     let (origins, files) = (names.iter().enumerate().map(origin).collect(), live.into_iter().map(file).try_collect()?);
     Ok(Table {
@@ -85,7 +87,7 @@ pub fn open(folder: &Location, options: &Options) -> Result<Table> {
         origins,
         format: Format::Parquet,
         files,
-        collated,
+        declared,
         sample: None,
         watch: options.watch.clone(),
     })

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::{Field, Schema};
 use datafusion::datasource::file_format::file_compression_type::FileCompressionType as Compression;
 use itertools::Itertools;
-use unskew_rewrite::sql::expr::same_name;
+use unskew_model::same_name;
 
 use super::{DataFile, Format, Options, Origin, Table, csv, delta, json, partitions};
 use crate::location::{File, Location};
@@ -72,12 +72,12 @@ pub fn open(paths: &[String], options: &Options) -> Result<Table> {
         .map(|field| Origin::Stored(field.name().clone()))
         .chain((0..partition_fields.len()).map(Origin::Partition))
         .collect();
-    let collated = match (&format, files.first()) {
-        (Format::Parquet, Some((data, _))) => data.collated_columns()?,
+    let declared = match (&format, files.first()) {
+        (Format::Parquet, Some((data, _))) => data.declared_columns()?,
         _ => Vec::new(),
     };
     let schema = Arc::new(Schema::new([stored, partition_fields].concat()));
-    Ok(Table { schema, origins, format, files, collated, sample: None, watch: options.watch.clone() })
+    Ok(Table { schema, origins, format, files, declared, sample: None, watch: options.watch.clone() })
 }
 
 /// These formats keep old and deleted rows in their data files, so counting the files would be wrong.

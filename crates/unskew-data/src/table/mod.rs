@@ -1,12 +1,13 @@
 //! Tables: which files they are made of, and their rows. One reader serves every command.
 
 mod csv;
+mod declared;
 mod delta;
 mod discover;
 mod json;
 pub(crate) mod parquet;
 mod partitions;
-pub(crate) mod provider;
+pub mod provider;
 mod sample;
 mod width;
 
@@ -20,9 +21,9 @@ use datafusion::common::ScalarValue;
 use datafusion::parquet::arrow::arrow_reader::ArrowReaderMetadata;
 use itertools::Itertools;
 pub use sample::Sample;
-use unskew_model::DataType;
+use unskew_model::same_name;
 use unskew_model::scan::Split;
-use unskew_rewrite::sql::expr::same_name;
+use unskew_model::{Column, DataType};
 
 use crate::location::File;
 use crate::spark::{self, OnError};
@@ -79,16 +80,16 @@ pub struct Table {
     format: Format,
     /// Each file with the range of its bytes to read.
     files: Vec<(Arc<DataFile>, Range<u64>)>,
-    /// Columns whose values Spark compares by a collation that we lack.
-    pub collated: Vec<String>,
+    /// The columns whose type in Spark is not the one that Arrow shows.
+    declared: Vec<Column>,
     sample: Option<Arc<Sample>>,
     pub(crate) watch: Watch,
 }
 
 /// The least that one thread reads: a row group, or a whole text file.
 #[derive(Debug, Clone)]
-pub(crate) struct Unit {
-    pub data: Arc<DataFile>,
+pub struct Unit {
+    pub(crate) data: Arc<DataFile>,
     pub row_group: usize,
     /// Its rows within its file, where a footer tells them.
     pub rows: Range<u64>,
@@ -130,6 +131,15 @@ impl Table {
         self.schema.fields().iter().map(|field| field.name().clone()).collect()
     }
 
+    /// With the types that Spark gives them.
+    pub fn columns(&self) -> Vec<Column> {
+        let column = |field: &Arc<Field>| {
+            let declared = self.declared.iter().find(|column| column.name == *field.name()).cloned();
+            declared.unwrap_or_else(|| Column::new(field.name(), spark::spark_type(field.data_type())))
+        };
+        self.schema.fields().iter().map(column).collect()
+    }
+
     pub fn is_csv(&self) -> bool {
         matches!(self.format, Format::Csv(_))
     }
@@ -143,25 +153,25 @@ impl Table {
     }
 
     /// Each file's size, and whether Spark can cut it between tasks.
-    pub(crate) fn file_sizes(&self) -> Vec<(u64, bool)> {
+    pub fn file_sizes(&self) -> Vec<(u64, bool)> {
         self.files()
             .map(|file| (file.size, self.is_parquet() || !discover::compression(file.location.name()).is_compressed()))
             .collect()
     }
 
     /// The part that one of Spark's map tasks reads. `None` if that cuts a text file, which we read only whole.
-    pub(crate) fn part(&self, splits: &[Split]) -> Option<Self> {
+    pub fn part(&self, splits: &[Split]) -> Option<Self> {
         let files = splits.iter().map(|(file, range)| (self.files[*file].0.clone(), range.clone())).collect_vec();
         let is_whole = files.iter().all(|(data, range)| *range == (0..data.file.size));
         (self.is_parquet() || is_whole).then(|| Self { files, ..self.clone() })
     }
 
     /// The part that is one unit.
-    pub(crate) fn only(&self, unit: &Unit) -> Self {
+    pub fn only(&self, unit: &Unit) -> Self {
         Self { files: vec![(unit.data.clone(), unit.middle..unit.middle + 1)], ..self.clone() }
     }
 
-    pub(crate) fn units(&self) -> Result<Vec<Unit>> {
+    pub fn units(&self) -> Result<Vec<Unit>> {
         if !self.is_parquet() {
             let unit = |((data, _), position): (&(Arc<DataFile>, _), u64)| Unit {
                 data: data.clone(),

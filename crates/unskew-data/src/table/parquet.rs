@@ -14,7 +14,7 @@ use datafusion::parquet::errors::ParquetError;
 use datafusion::parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaDataReader};
 use datafusion::parquet::file::reader::{ChunkReader, Length};
 use itertools::Itertools;
-use unskew_rewrite::sql::expr::same_name;
+use unskew_model::same_name;
 
 use super::{BATCH_ROWS, Batches, DataFile, Unit};
 use crate::location::File;
@@ -39,17 +39,14 @@ impl DataFile {
         Ok(self.footer.get_or_init(|| footer))
     }
 
-    /// Spark records a collation in its own copy of the schema.
-    pub fn collated_columns(&self) -> Result<Vec<String>> {
+    pub fn declared_columns(&self) -> Result<Vec<unskew_model::Column>> {
         let footer = self.footer()?;
         let entries = footer.metadata().file_metadata().key_value_metadata().into_iter().flatten();
         let schema = entries
             .filter(|entry| entry.key == "org.apache.spark.sql.parquet.row.metadata")
             .filter_map(|entry| entry.value.as_deref())
             .join("");
-        let maps = schema.split("\"__COLLATIONS\":{").skip(1).filter_map(|rest| rest.split('}').next());
-        let collated = maps.flat_map(|map| map.split(',')).filter(|entry| !entry.ends_with("UTF8_BINARY\""));
-        Ok(collated.filter_map(|entry| Some(entry.split('"').nth(1)?.split('.').next()?.to_owned())).collect())
+        Ok(super::declared::columns(&schema))
     }
 }
 

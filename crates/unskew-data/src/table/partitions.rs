@@ -4,8 +4,8 @@ use datafusion::arrow::datatypes::Field;
 use datafusion::common::ScalarValue;
 use itertools::Itertools;
 use unskew_model::DataType;
+use unskew_model::same_name;
 use unskew_model::value::Value;
-use unskew_rewrite::sql::expr::same_name;
 
 use super::Options;
 use crate::location::File;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::DataType;
 use itertools::Itertools;
-use unskew_rewrite::sql::expr::same_name;
+use unskew_model::same_name;
 
 use super::{Origin, Table, Unit};
 use crate::{Result, spark};

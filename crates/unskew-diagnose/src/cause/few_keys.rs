@@ -1,7 +1,8 @@
 //! Too few distinct keys: a handful of tasks share the work evenly, and the rest have none.
 
+use unskew_model::OperatorKind;
 use unskew_model::units::counted;
-use unskew_rewrite::operator::OperatorKind;
+use unskew_remedy::Remedy;
 
 use super::{Case, SEVERAL_SECONDS_MS};
 use crate::plan::Partitioning;
@@ -10,7 +11,7 @@ use crate::{Advice, Cause, Finding};
 pub fn find(case: &Case) -> Option<Finding> {
     let load = case.busy.iter().max_by_key(|load| load.ms)?;
     let (busy, all) = (case.busy.len() as u64, case.view.loads.iter().filter(|load| load.finished()).count() as u64);
-    if busy * 4 > all || load.shuffled[1] == 0 || case.usual(load, |peer| peer.ms)? < SEVERAL_SECONDS_MS * 2 / 3 {
+    if busy * 4 > all || load.shuffled.records == 0 || case.usual(load, |peer| peer.ms)? < SEVERAL_SECONDS_MS * 2 / 3 {
         return None;
     }
     let mut finding = case.finding(
@@ -24,13 +25,13 @@ pub fn find(case: &Case) -> Option<Finding> {
     }
     finding.remedies.push(match finding.operator {
         OperatorKind::Window => {
-            Advice::new("window", "cut each key's rows into ordered ranges, and carry the totals across")
+            Advice::of(Remedy::Window, "cut each key's rows into ordered ranges, and carry the totals across")
         }
-        OperatorKind::Join => Advice::new("salt", "cut each key into pieces, and copy its partners to each"),
+        OperatorKind::Join => Advice::of(Remedy::Salt, "cut each key into pieces, and copy its partners to each"),
         OperatorKind::Aggregate => {
-            Advice::new("aggregate", "aggregate by the key and the value first, then by the key")
+            Advice::of(Remedy::Aggregate, "aggregate by the key and the value first, then by the key")
         }
-        _ => Advice::new("rebalance", "shuffle by the key and a hash of the row, or add a column to the key"),
+        _ => Advice::of(Remedy::Rebalance, "shuffle by the key and a hash of the row, or add a column to the key"),
     });
     Some(finding)
 }

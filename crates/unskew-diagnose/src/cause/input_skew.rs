@@ -1,15 +1,15 @@
 //! An oversized input: one task reads far more of a table than its peers, before any shuffle.
 
+use unskew_model::OperatorKind;
+use unskew_model::node::{NodeKind, Source};
 use unskew_model::units::{bytes, count};
-use unskew_rewrite::operator::OperatorKind;
 
 use super::{Case, MANY_ROWS, SEVERAL_SECONDS_MS};
 use crate::{Advice, Cause, Finding};
 
 pub fn find(case: &Case) -> Option<Finding> {
-    let scan = case.view.running.iter().find(|node| node.name.contains("Scan"));
-    let is_text =
-        scan.is_some_and(|scan| ["csv", "json", "text"].iter().any(|format| scan.name.to_lowercase().contains(format)));
+    let scan = case.view.running.iter().find(|node| node.kind.is_scan());
+    let is_text = scan.is_some_and(|scan| scan.kind == NodeKind::Scan(Source::TextFiles));
     // Spark cuts any other file that is large enough to be slow.
     let one_file = || {
         case.busy
@@ -18,21 +18,23 @@ pub fn find(case: &Case) -> Option<Finding> {
                 is_text
                     && case.view.stage.planned_tasks == 1
                     && only.ms >= SEVERAL_SECONDS_MS
-                    && only.scanned[1] >= MANY_ROWS
+                    && only.scanned.records >= MANY_ROWS
                     && !case.is_coalesced()
             })
             .copied()
     };
-    let load = case
-        .straggler(|load| (0..2).any(|measure| case.is_uneven(load, |peer| peer.scanned[measure])))
-        .or_else(one_file)?;
+    let load = case.straggler(|load| case.reads_more(load, |peer| peer.scanned)).or_else(one_file)?;
     let usual = case
-        .usual(&load, |peer| peer.scanned[0])
+        .usual(&load, |peer| peer.scanned.bytes)
         .map_or("no other task shares the work".into(), |usual| format!("its peers' median is {}", bytes(usual)));
     let mut finding = case.finding(
         Cause::InputSkew,
         &load,
-        format!("One task read {} of input ({} records); {usual}.", bytes(load.scanned[0]), count(load.scanned[1])),
+        format!(
+            "One task read {} of input ({} records); {usual}.",
+            bytes(load.scanned.bytes),
+            count(load.scanned.records)
+        ),
     );
     finding.operator = OperatorKind::Scan;
     finding.operator_name = scan.map_or(finding.operator_name, |scan| scan.name.clone());

@@ -1,21 +1,22 @@
 //! A hot key: one task reads far more of a shuffle than its peers.
 
+use unskew_model::OperatorKind;
 use unskew_model::aqe::Aqe;
+use unskew_model::node::NodeKind;
 use unskew_model::units::{bytes, count, duration};
 use unskew_model::{Severity, SparkVersion, conf};
-use unskew_rewrite::operator::OperatorKind;
-use unskew_rewrite::remedy::aggregate::{LIST_ADVICE, Payload, payload_of};
+use unskew_remedy::Decline;
+use unskew_remedy::Remedy;
+use unskew_sql::functions::{self, Payload};
 
 use super::{Case, SEVERAL_SECONDS_MS};
-use crate::plan::{At, Partitioning};
+use crate::plan::{Partitioning, PlanNode};
 use crate::stage::Load;
 use crate::{Advice, Cause, Finding, join};
 
 pub fn find(case: &Case) -> Option<Finding> {
-    // Bytes count as well as records: collect_list sends one record for each key, however large.
-    let reads_more = |load: &Load| {
-        load.shuffled[0] >= load.scanned[0] && (0..2).any(|measure| case.is_uneven(load, |peer| peer.shuffled[measure]))
-    };
+    let reads_more =
+        |load: &Load| load.shuffled.bytes >= load.scanned.bytes && case.reads_more(load, |peer| peer.shuffled);
     let has_everything = || {
         case.busy
             .first()
@@ -23,14 +24,14 @@ pub fn find(case: &Case) -> Option<Finding> {
                 case.busy.len() == 1
                     && case.view.loads.len() > 1
                     && only.ms >= SEVERAL_SECONDS_MS
-                    && only.shuffled[0] > 0
+                    && only.shuffled.bytes > 0
             })
             .copied()
     };
     let load = case.straggler(reads_more).or_else(has_everything)?;
-    let by_key = |exchange: At| {
+    let by_key = |exchange: PlanNode| {
         matches!(exchange.shuffle().partitioning, Partitioning::Hash | Partitioning::Range)
-            && !exchange.reader().is_some_and(|reader| reader.text.ends_with("local"))
+            && !matches!(exchange.reader_kind(), NodeKind::ShuffleRead { is_local: true, .. })
     };
     case.view.hot_input(&load).is_none_or(|(exchange, _)| by_key(exchange)).then(|| describe(case, &load))
 }
@@ -38,7 +39,7 @@ pub fn find(case: &Case) -> Option<Finding> {
 /// A split by AQE is always reported, even when no task stands out.
 pub fn find_split(case: &Case) -> Option<Finding> {
     let (exchange, _) = case.view.inputs.iter().find(|(exchange, _)| {
-        join::was_split(*exchange) && exchange.above_in_stage().any(|node| node.is_shuffle_join())
+        exchange.was_split() && exchange.above_in_stage().any(|node| node.kind.is_shuffle_join())
     })?;
     Some(describe(case, case.busy.iter().max_by_key(|load| exchange.bytes_read(load.task))?))
 }
@@ -48,21 +49,21 @@ fn describe(case: &Case, load: &Load) -> Finding {
     let usual = |measure: &dyn Fn(&Load) -> u64| case.usual(load, measure).unwrap_or(0);
     let explanation = format!(
         "One task read {} records ({}) in {}; its peers' median is {} ({}) in {}.",
-        count(load.shuffled[1]),
-        bytes(load.shuffled[0]),
+        count(load.shuffled.records),
+        bytes(load.shuffled.bytes),
         duration(load.ms),
-        count(usual(&|peer| peer.shuffled[1])),
-        bytes(usual(&|peer| peer.shuffled[0])),
+        count(usual(&|peer| peer.shuffled.records)),
+        bytes(usual(&|peer| peer.shuffled.bytes)),
         duration(usual(&|peer| peer.ms)),
     );
     let mut finding = case.finding(Cause::KeySkew, load, explanation);
     let Some((exchange, maps)) = view.hot_input(load) else { return of_rdd(case, finding) };
     let consumer = case.attribute(&mut finding, exchange, load);
     let has_list = || {
-        consumer
-            .iter()
-            .flat_map(At::functions)
-            .any(|call| payload_of(call.split('(').next().unwrap_or_default()) == Payload::AllValues)
+        consumer.iter().flat_map(PlanNode::functions).any(|call| {
+            functions::find(call.split('(').next().unwrap_or_default())
+                .is_some_and(|own| own.payload == Payload::AllValues)
+        })
     };
     finding.remedies = match (finding.operator, consumer) {
         (OperatorKind::Join, Some(node)) => {
@@ -72,7 +73,7 @@ fn describe(case: &Case, load: &Load) -> Finding {
                 finding.severity = Severity::Low;
                 return finding;
             }
-            let has_window = node.above_in_stage().any(|above| above.name == "Window");
+            let has_window = node.above_in_stage().any(|above| above.kind == NodeKind::Window);
             let also = "a window on the same key runs in this task too, and no remedy for the join spreads it; \
                 rewrite it as well, with unskew.window or unskew fix";
             join::advice(view, node, &verdict)
@@ -81,22 +82,22 @@ fn describe(case: &Case, load: &Load) -> Finding {
                 .collect()
         }
         (OperatorKind::Window, _) => {
-            vec![Advice::new("window", "cut the hot key's rows into ordered ranges, and carry the totals across")]
+            vec![Advice::of(Remedy::Window, "cut the hot key's rows into ordered ranges, and carry the totals across")]
         }
-        (OperatorKind::Aggregate, _) if has_list() => vec![Advice::new("cap_or_chunk", LIST_ADVICE)],
+        (OperatorKind::Aggregate, _) if has_list() => vec![Advice::new("cap_or_chunk", Decline::List.to_string())],
         (OperatorKind::Aggregate, _) => {
-            vec![Advice::new("aggregate", "aggregate in two phases: first by key and value, then by key")]
+            vec![Advice::of(Remedy::Aggregate, "aggregate in two phases: first by key and value, then by key")]
         }
         (OperatorKind::Sort, _) => vec![Advice::new(
             "break_ties",
             "add a column with many values to the sort, so that equal values can be cut apart",
         )],
-        _ if view.conf.adaptive() && view.conf.version >= SparkVersion(3, 2) => vec![Advice::new(
-            "rebalance",
+        _ if view.conf.adaptive() && view.conf.version >= SparkVersion(3, 2) => vec![Advice::of(
+            Remedy::Rebalance,
             "use the REBALANCE hint instead of repartition, so that AQE may cut large partitions",
         )],
-        _ => vec![Advice::new(
-            "rebalance",
+        _ => vec![Advice::of(
+            Remedy::Rebalance,
             format!(
                 "repartition by the key and a hash of the row; the REBALANCE hint needs Spark 3.2 and {}",
                 conf::AQE
@@ -133,8 +134,8 @@ fn of_rdd(case: &Case, mut finding: Finding) -> Finding {
             "reduce_by_key",
             "use reduceByKey or aggregateByKey, which combine a key's values before the shuffle",
         ),
-        _ => Advice::new(
-            "isolate",
+        _ => Advice::of(
+            Remedy::Isolate,
             "process the hot keys apart, with their partners in a broadcast variable, and union the rest",
         ),
     });

@@ -9,14 +9,14 @@ mod slow_task;
 
 use itertools::Itertools;
 use unskew_eventlog::Outcome;
+use unskew_model::OperatorKind;
 use unskew_model::Severity;
 use unskew_model::aqe::Aqe;
 use unskew_model::quantile::median;
 use unskew_model::units::{duration, over};
-use unskew_rewrite::operator::OperatorKind;
 
-use crate::plan::{At, key_name};
-use crate::stage::{Load, View};
+use crate::plan::{PlanNode, key_name};
+use crate::stage::{Amount, Load, View};
 use crate::{Cause, Confirmation, Evidence, Finding, place, schedule};
 
 /// Less time than this beyond the peers' median is noise, whatever the ratio.
@@ -45,8 +45,8 @@ pub fn examine(view: &View, map_path: &dyn Fn(&str) -> String) -> Option<Finding
         slow_task::find,
     ];
     let mut finding = causes.iter().find_map(|find| find(&case))?;
-    for advice in finding.remedies.iter_mut().filter(|advice| advice.is_rewrite()) {
-        advice.python = finding.python_call.as_ref().map(|call| format!("{call}, remedy=\"{}\")", advice.name));
+    for advice in &mut finding.remedies {
+        advice.python = finding.python_call.as_ref().zip(advice.remedy).map(|(call, remedy)| call.using(remedy, None));
     }
     Some(finding)
 }
@@ -66,6 +66,11 @@ impl<'a> Case<'a> {
 
     fn is_uneven(&self, load: &Load, measure: impl Fn(&Load) -> u64) -> bool {
         self.usual(load, &measure).is_some_and(|usual| over(measure(load), usual) >= UNEVEN)
+    }
+
+    /// In bytes or in records: `collect_list` sends one record for each key, however large.
+    fn reads_more(&self, load: &Load, amount: fn(&Load) -> Amount) -> bool {
+        self.is_uneven(load, |peer| amount(peer).bytes) || self.is_uneven(load, |peer| amount(peer).records)
     }
 
     /// The slowest task that stands out in time and passes a test of its data.
@@ -130,14 +135,14 @@ impl<'a> Case<'a> {
     }
 
     /// Names the operator that reads a shuffle, its key, and the query that counts it. Returns the operator's node.
-    fn attribute(&self, finding: &mut Finding, exchange: At<'a>, load: &Load) -> Option<At<'a>> {
+    fn attribute(&self, finding: &mut Finding, exchange: PlanNode<'a>, load: &Load) -> Option<PlanNode<'a>> {
         let shuffle = exchange.shuffle();
         let (operator, consumer) = exchange.reading_operator();
         (finding.operator, finding.plan) = (operator, place::outline(exchange));
         finding.operator_name = match consumer {
             Some(node) => format!(
                 "{}{}",
-                node.name.replace("(skew=true)", ""),
+                node.name.split('(').next().unwrap_or_default(),
                 node.join().map_or(String::new(), |join| format!(" ({})", join.join_type))
             ),
             None => finding.operator.to_string(),

@@ -1,7 +1,8 @@
 //! A plan that forces many rows through one task.
 
+use unskew_model::OperatorKind;
 use unskew_model::units::count;
-use unskew_rewrite::operator::OperatorKind;
+use unskew_remedy::Remedy;
 
 use super::{Case, MANY_ROWS, SEVERAL_SECONDS_MS};
 use crate::plan::Partitioning;
@@ -15,7 +16,7 @@ impl Case<'_> {
 
 pub fn find(case: &Case) -> Option<Finding> {
     let [load] = &case.view.loads[..] else { return None };
-    let rows = load.shuffled[1] + load.scanned[1];
+    let rows = load.shuffled.records + load.scanned.records;
     let exchange = case
         .view
         .inputs
@@ -37,9 +38,10 @@ pub fn find(case: &Case) -> Option<Finding> {
     (finding.operator, finding.operator_name) = (OperatorKind::Repartition, "coalesce".into());
     exchange.map(|exchange| case.attribute(&mut finding, exchange, load));
     finding.remedies.push(match finding.operator {
-        OperatorKind::Window => {
-            Advice::new("window", "add a PARTITION BY, or cut the rows into ordered ranges and carry the totals across")
-        }
+        OperatorKind::Window => Advice::of(
+            Remedy::Window,
+            "add a PARTITION BY, or cut the rows into ordered ranges and carry the totals across",
+        ),
         _ => Advice::new(
             "keep_partitions",
             "keep several partitions for the work, and reduce to one only at the end, if at all",

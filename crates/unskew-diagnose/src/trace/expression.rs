@@ -5,8 +5,8 @@
 
 use itertools::Itertools;
 use unskew_model::DataType;
-use unskew_rewrite::quote;
-use unskew_rewrite::sql::functions::{is_aggregate, is_repeatable, listed};
+use unskew_sql::functions::{self, Determinism, Kind};
+use unskew_sql::quote;
 
 use super::{Column, Traced};
 use crate::plan::{attribute, enclosed, readable, split};
@@ -27,6 +27,23 @@ fn value(sql: String, data_type: impl Into<Option<DataType>>) -> Traced<Value> {
     } else {
         Ok(Value { sql, data_type: data_type.into() })
     }
+}
+
+fn listed(names: &str, name: &str) -> bool {
+    names.split(' ').any(|own| own == name)
+}
+
+fn is_aggregate(name: &str) -> bool {
+    functions::find(name).is_some_and(|function| function.kind == Kind::Aggregate)
+}
+
+/// Running it again gives what the job got, but for the last bits of a sum.
+fn is_repeatable(name: &str) -> bool {
+    let is_stable = |function: &functions::Function| {
+        matches!(function.determinism, Determinism::Deterministic | Determinism::FloatSum)
+    };
+    functions::find(name)
+        .is_some_and(|function| is_stable(function) && matches!(function.kind, Kind::Scalar | Kind::Aggregate))
 }
 
 pub fn translate(text: &str, columns: &[Column]) -> Traced<Value> {

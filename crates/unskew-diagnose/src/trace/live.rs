@@ -3,7 +3,7 @@
 
 use itertools::Itertools;
 use unskew_model::Side;
-use unskew_rewrite::quote;
+use unskew_sql::quote;
 
 use super::expression::{Value, translate};
 use super::{Column, Traced};

@@ -13,12 +13,12 @@ pub use live::{join_condition, sort_order};
 pub use scan::TableRef;
 use unskew_eventlog::Plan;
 use unskew_model::DataType;
-use unskew_rewrite::names::Names;
-use unskew_rewrite::query::Reading;
-use unskew_rewrite::quote;
+use unskew_model::node::{JoinStrategy, NodeKind};
+use unskew_sql::Names;
+use unskew_sql::quote;
 
 use self::expression::{Value, translate};
-use crate::plan::{At, attribute, enclosed, key_name, list, plain_keys, readable, split};
+use crate::plan::{PlanNode, attribute, enclosed, key_name, list, plain_keys, readable, split};
 
 /// The error names what stopped the trace.
 type Traced<T> = Result<T, String>;
@@ -30,6 +30,19 @@ struct Column {
     value: Traced<Value>,
 }
 
+/// Some rows as Spark SQL, of which any expressions can be asked.
+#[derive(Debug, Clone)]
+struct Reading {
+    from: String,
+    filters: Vec<String>,
+}
+
+impl Reading {
+    fn of(from: &str) -> Self {
+        Self { from: from.into(), filters: Vec::new() }
+    }
+}
+
 #[derive(Debug, Clone)]
 struct Rows {
     reading: Reading,
@@ -38,18 +51,26 @@ struct Rows {
 
 #[derive(Debug, Clone)]
 pub struct KeyQuery {
-    pub rows: Reading,
+    rows: Reading,
     pub keys: Vec<String>,
     names: Vec<String>,
     pub(crate) types: Vec<Option<DataType>>,
-    /// The tables of this query, and of the operator's.
+    /// The tables of this query, then those that only the operator's reads.
     pub tables: Vec<TableRef>,
+    /// How many of them are this query's.
+    pub own_tables: usize,
     pub(crate) is_upper_bound: bool,
     pub(crate) is_before_aggregation: bool,
     pub(crate) excludes_null: bool,
 }
 
 impl KeyQuery {
+    /// One row for each that enters the shuffle, with its key as `c0`, `c1` and so on.
+    pub fn each_row(&self) -> String {
+        let items = self.keys.iter().enumerate().map(|(at, key)| format!("{key} AS c{at}")).join(", ");
+        format!("SELECT {items} FROM {}{}", self.rows.from, filter(&self.rows, " "))
+    }
+
     pub fn sql(&self) -> String {
         let items = self.keys.iter().zip(&self.names).map(|(key, name)| format!("{key} AS {name}")).join(", ");
         let (positions, count) = ((1..=self.keys.len()).join(", "), self.keys.len() + 1);
@@ -84,8 +105,9 @@ impl<'a> Tracer<'a> {
         }
     }
 
-    pub fn key_query(&mut self, exchange: At, consumer: Option<At>) -> Traced<KeyQuery> {
-        let below = exchange.descent().skip(1).find(|node| !node.is_wrapper()).ok_or("an exchange without an input")?;
+    pub fn key_query(&mut self, exchange: PlanNode, consumer: Option<PlanNode>) -> Traced<KeyQuery> {
+        let below =
+            exchange.descent().skip(1).find(|node| !node.kind.is_wrapper()).ok_or("an exchange without an input")?;
         // For an aggregate, a key's rows are those before its first phase has folded them.
         let is_first_phase = below.is_aggregate() && consumer.is_some_and(|node| node.is_aggregate());
         let rows = if is_first_phase { self.before_aggregate(below) } else { self.rows(below) }?;
@@ -104,6 +126,7 @@ impl<'a> Tracer<'a> {
             keys,
             types,
             tables: self.tables.clone(),
+            own_tables: self.tables.len(),
             is_upper_bound: self.is_upper_bound,
             is_before_aggregation: is_first_phase,
         })
@@ -112,7 +135,7 @@ impl<'a> Tracer<'a> {
     /// A list of a node's entry in the plan's description, where nothing is cut. `is_it` sees the entry's lists by title.
     fn described(
         &self,
-        node: At,
+        node: PlanNode,
         title: &str,
         is_it: impl Fn(&dyn Fn(&str) -> Vec<String>) -> bool,
     ) -> Option<Vec<String>> {
@@ -132,7 +155,7 @@ impl<'a> Tracer<'a> {
         })
     }
 
-    fn output(&self, node: At) -> Vec<String> {
+    fn output(&self, node: PlanNode) -> Vec<String> {
         let mut items = list(&node.text).into_iter().map(String::from).collect_vec();
         let Some(cut) = items.pop_if(|last| last.starts_with("... ")) else { return items };
         let total =
@@ -141,23 +164,23 @@ impl<'a> Tracer<'a> {
             .unwrap_or(items)
     }
 
-    fn rows(&mut self, node: At) -> Traced<Rows> {
+    fn rows(&mut self, node: PlanNode) -> Traced<Rows> {
         let input = || node.inputs().next().ok_or_else(|| node.name.clone());
-        match &*node.name {
+        match node.kind {
             _ if node.is_partial_aggregate() => self.before_aggregate(node),
             _ if node.is_aggregate() => self.aggregate(node),
-            _ if node.is_wrapper() || node.is_exchange() => self.rows(input()?),
-            "BroadcastExchange" | "Coalesce" => self.rows(input()?),
-            "WindowGroupLimit" if node.text.contains("Partial") => {
+            _ if node.kind.is_wrapper() || node.is_exchange() => self.rows(input()?),
+            NodeKind::BroadcastExchange | NodeKind::Coalesce => self.rows(input()?),
+            NodeKind::WindowGroupLimit { is_partial: true } => {
                 self.is_upper_bound = true;
                 self.rows(input()?)
             }
-            "Project" | "InMemoryTableScan" => Ok(project(self.rows(input()?)?, &self.output(node))),
-            "Filter" => {
+            NodeKind::Project | NodeKind::CachedScan => Ok(project(self.rows(input()?)?, &self.output(node))),
+            NodeKind::Filter => {
                 let mut rows = self.rows(input()?)?;
                 self.add_filter(&mut rows, node.arguments()).map(|()| rows)
             }
-            "ReusedExchange" | "InMemoryRelation" => {
+            NodeKind::ReusedExchange | NodeKind::CachedRelation => {
                 let (mut rows, names) = (self.rows(input()?)?, self.output(node));
                 (rows.columns.len() == names.len()).then_some(()).ok_or_else(|| node.name.clone())?;
                 for (column, (name, id)) in rows.columns.iter_mut().zip(names.iter().filter_map(|name| attribute(name)))
@@ -166,13 +189,14 @@ impl<'a> Tracer<'a> {
                 }
                 Ok(rows)
             }
-            "BatchEvalPython" | "ArrowEvalPython" | "Window" => {
+            NodeKind::EvalPython | NodeKind::Window => {
                 let (mut rows, lists) = (self.rows(input()?)?, split(node.arguments(), ", "));
-                let outputs = if node.name == "Window" { list(lists[0]) } else { list(lists.get(1).unwrap_or(&"")) };
+                let outputs =
+                    if node.kind == NodeKind::Window { list(lists[0]) } else { list(lists.get(1).unwrap_or(&"")) };
                 for (call, output) in list(lists[0]).into_iter().zip(outputs) {
                     let (name, id) =
                         attribute(output.rsplit(" AS ").next().unwrap_or(output)).ok_or_else(|| node.name.clone())?;
-                    let kind = if node.name == "Window" { "window function" } else { "Python UDF" };
+                    let kind = if node.kind == NodeKind::Window { "window function" } else { "Python UDF" };
                     rows.columns.push(Column {
                         id,
                         name: name.into(),
@@ -181,10 +205,10 @@ impl<'a> Tracer<'a> {
                 }
                 Ok(rows)
             }
-            "Union" => self.union(node),
-            name if name.contains("Join") => self.join(node),
-            name if name.contains("Scan") && node.metadata.contains_key("Location") => self.scan(node),
-            name => Err(format!("the node {}", readable(name))),
+            NodeKind::Union => self.union(node),
+            NodeKind::Join(_) => self.join(node),
+            NodeKind::Scan(_) if node.metadata.contains_key("Location") => self.scan(node),
+            _ => Err(format!("the node {}", readable(&node.name))),
         }
     }
 
@@ -208,6 +232,12 @@ impl<'a> Tracer<'a> {
 
     /// The rows as a `SELECT`, and the names of its columns. Columns that cannot be rebuilt have none.
     fn select(rows: &Rows, suffix: &str) -> (String, Vec<Option<String>>) {
+        let (rest, names) = Self::after_select(rows, suffix);
+        (format!("SELECT {rest}"), names)
+    }
+
+    /// The same without its first word, so that a hint can go ahead of it.
+    fn after_select(rows: &Rows, suffix: &str) -> (String, Vec<Option<String>>) {
         let mut taken = Names::default();
         let names = rows
             .columns
@@ -222,7 +252,7 @@ impl<'a> Tracer<'a> {
             .join(", ");
         (
             format!(
-                "SELECT {} FROM {}{}{suffix}",
+                "{} FROM {}{}{suffix}",
                 if items.is_empty() { "1 AS one" } else { &items },
                 rows.reading.from,
                 filter(&rows.reading, " ")
@@ -246,16 +276,18 @@ impl<'a> Tracer<'a> {
         Rows { reading: Reading::of(&format!("({query}) AS {alias}")), columns }
     }
 
-    fn join(&mut self, node: At) -> Traced<Rows> {
+    fn join(&mut self, node: PlanNode) -> Traced<Rows> {
         let (parts, (left, right)) = node
             .join()
             .zip(node.inputs().collect_tuple())
             .filter(|(parts, _)| parts.join_type != unskew_model::JoinType::Subquery)
             .ok_or_else(|| node.name.clone())?;
-        if node.name.contains("Broadcast") && node.text.ends_with(", true") && parts.join_type.only_filters() {
+        if node.kind == NodeKind::Join(JoinStrategy::BroadcastHash { is_null_aware: true })
+            && parts.join_type.only_filters()
+        {
             return Err("a NOT IN subquery".into());
         }
-        let mut side = |input: At| {
+        let mut side = |input: PlanNode| {
             let first_table = self.tables.len();
             let rows = self.rows(input)?;
             let table = self.tables.get(first_table).and_then(|table| table.path.rsplit('/').next());
@@ -288,7 +320,7 @@ impl<'a> Tracer<'a> {
     }
 
     /// Branches line up by position, and take the first one's ids.
-    fn union(&mut self, node: At) -> Traced<Rows> {
+    fn union(&mut self, node: PlanNode) -> Traced<Rows> {
         let mut branches: Vec<Rows> = node.inputs().map(|input| self.rows(input)).try_collect()?;
         let width = branches
             .iter()
@@ -305,7 +337,7 @@ impl<'a> Tracer<'a> {
     }
 
     /// The rows that enter an aggregate, with any keys that it computes.
-    fn before_aggregate(&mut self, node: At) -> Traced<Rows> {
+    fn before_aggregate(&mut self, node: PlanNode) -> Traced<Rows> {
         let mut rows = self.rows(node.inputs().next().ok_or("an aggregate without an input")?)?;
         for key in project(rows.clone(), &list(&node.text)).columns {
             rows.columns.retain(|column| column.id != key.id);
@@ -314,7 +346,7 @@ impl<'a> Tracer<'a> {
         Ok(rows)
     }
 
-    fn aggregate(&mut self, node: At) -> Traced<Rows> {
+    fn aggregate(&mut self, node: PlanNode) -> Traced<Rows> {
         let (rows, keys) = (self.before_aggregate(node)?, list(&node.text));
         let results =
             self.described(node, "Results", |lists| lists("Keys") == keys && lists("Functions") == node.functions());

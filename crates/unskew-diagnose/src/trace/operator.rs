@@ -1,11 +1,12 @@
 //! The skewed operator as a query of its own, which the remedies then rewrite.
 
 use itertools::Itertools;
-use unskew_rewrite::names::Names;
+use unskew_model::node::NodeKind;
+use unskew_sql::Names;
 
 use super::expression::{Value, translate};
 use super::{Column, Rows, Traced, Tracer};
-use crate::plan::{At, attribute, enclosed, key_name, list, split};
+use crate::plan::{PlanNode, attribute, enclosed, key_name, list, split};
 
 /// Leaving out a column would hand over code that is not the user's operator.
 fn whole(rows: Rows) -> Traced<Rows> {
@@ -13,16 +14,16 @@ fn whole(rows: Rows) -> Traced<Rows> {
 }
 
 impl Tracer<'_> {
-    pub fn operator_query(&mut self, exchange: At, consumer: Option<At>) -> Traced<String> {
+    pub fn operator_query(&mut self, exchange: PlanNode, consumer: Option<PlanNode>) -> Traced<String> {
         self.aliases = Names::default();
         match consumer {
-            Some(node) if node.is_shuffle_join() => Ok(Self::select(&whole(self.join(node)?)?, "").0),
+            Some(node) if node.kind.is_shuffle_join() => Ok(Self::select(&whole(self.join(node)?)?, "").0),
             Some(node) if node.is_aggregate() => Ok(Self::select(&whole(self.aggregate(node)?)?, "").0),
-            Some(node) if node.name == "Window" => self.window(node),
+            Some(node) if node.kind == NodeKind::Window => self.window(node),
             Some(node) => Err(node.name.clone()),
             None => {
                 let (rows, shuffle) = (whole(self.rows(exchange)?)?, exchange.shuffle());
-                let (query, names) = Self::select(&rows, "");
+                let (query, names) = Self::after_select(&rows, "");
                 let name = |key: &&str| {
                     names
                         [rows.columns.iter().position(|column| attribute(key).is_some_and(|key| key.1 == column.id))?]
@@ -35,16 +36,12 @@ impl Tracer<'_> {
                     .collect::<Option<Vec<_>>>()
                     .filter(|keys| !keys.is_empty())
                     .ok_or("a computed key")?;
-                Ok(query.replacen(
-                    "SELECT",
-                    &format!("SELECT /*+ REPARTITION({}, {}) */", shuffle.partitions, keys.join(", ")),
-                    1,
-                ))
+                Ok(format!("SELECT /*+ REPARTITION({}, {}) */ {query}", shuffle.partitions, keys.join(", ")))
             }
         }
     }
 
-    fn window(&mut self, node: At) -> Traced<String> {
+    fn window(&mut self, node: PlanNode) -> Traced<String> {
         let mut rows = whole(self.rows(node.inputs().next().ok_or("a window without an input")?)?)?;
         for item in list(&node.text) {
             let WindowCall { name, id, call, frame, partition, order } = WindowCall::read(item, &rows.columns)?;

@@ -1,15 +1,16 @@
 //! The skewed operator as a call of the Python package.
 
 use itertools::Itertools;
+use unskew_model::node::NodeKind;
 use unskew_model::{JoinType, Side};
-use unskew_rewrite::names::Names;
-use unskew_rewrite::python::{is_identifier, string, strings};
-use unskew_rewrite::quote;
+use unskew_remedy::python::{DropIn, is_identifier, string, strings};
+use unskew_sql::Names;
+use unskew_sql::quote;
 
 use super::expression::{Value, translate};
 use super::operator::WindowCall;
 use super::{Column, Traced, Tracer};
-use crate::plan::{At, attribute, key_name, list, plain_keys, split};
+use crate::plan::{PlanNode, attribute, key_name, list, plain_keys, split};
 
 /// The plainly named attributes in plan text, each as a column of that name.
 fn columns_in(text: &str) -> Vec<Column> {
@@ -23,7 +24,7 @@ fn columns_in(text: &str) -> Vec<Column> {
 }
 
 /// A variable named after the table that a node reads, if it reads just one.
-fn frame(node: At, fallback: &str) -> String {
+fn frame(node: PlanNode, fallback: &str) -> String {
     let name = node
         .tables()
         .into_iter()
@@ -34,19 +35,18 @@ fn frame(node: At, fallback: &str) -> String {
 }
 
 /// Named expressions as keyword arguments.
-fn keywords(named: impl IntoIterator<Item = (String, String)>) -> String {
+fn keywords(named: impl IntoIterator<Item = (String, String)>) -> Vec<String> {
     let mut taken = Names::avoiding(["df", "by", "partition_by", "order_by", "remedy", "hot_keys"]);
     let keyword = |(name, sql): (String, String)| {
         let name =
             if is_identifier(&name) && taken.claim(&name) { name } else { taken.fresh(&format!("{name}_value")) };
-        format!(", {name}={}", string(&sql))
+        format!("{name}={}", string(&sql))
     };
     named.into_iter().map(keyword).collect()
 }
 
 impl Tracer<'_> {
-    /// Without its closing parenthesis, so that a remedy's arguments can follow.
-    pub fn python_call(&self, exchange: At, consumer: Option<At>) -> Traced<String> {
+    pub fn python_call(&self, exchange: PlanNode, consumer: Option<PlanNode>) -> Traced<DropIn> {
         let input = frame(exchange, "df");
         let by = || {
             exchange
@@ -57,7 +57,7 @@ impl Tracer<'_> {
                 .collect::<Traced<Vec<_>>>()
         };
         match consumer {
-            Some(node) if node.is_shuffle_join() => join(node).ok_or_else(|| node.name.clone()),
+            Some(node) if node.kind.is_shuffle_join() => join(node).ok_or_else(|| node.name.clone()),
             Some(node) if node.is_aggregate() => {
                 let keys = list(&node.text);
                 let results = self.described(node, "Results", |lists| {
@@ -74,9 +74,12 @@ impl Tracer<'_> {
                     .filter(|item| item.contains('('))
                     .map(result)
                     .try_collect()?;
-                Ok(format!("unskew.aggregate({input}, by={}{}", strings(&by()?), keywords(results)))
+                Ok(DropIn {
+                    function: "aggregate",
+                    arguments: [vec![input, format!("by={}", strings(&by()?))], keywords(results)].concat(),
+                })
             }
-            Some(node) if node.name == "Window" => {
+            Some(node) if node.kind == NodeKind::Window => {
                 let columns = columns_in(&node.text);
                 let calls: Vec<_> =
                     list(&node.text).into_iter().map(|item| WindowCall::read(item, &columns)).try_collect()?;
@@ -90,16 +93,19 @@ impl Tracer<'_> {
                     "" => (call.name.clone(), call.call.clone()),
                     frame => (call.name.clone(), format!("{} OVER ({frame})", call.call)),
                 };
-                let clauses = clauses.map(|(name, keys)| format!(", {name}={}", strings(keys))).join("");
-                Ok(format!("unskew.window({input}{clauses}{}", keywords(calls.iter().map(function))))
+                let clauses = clauses.map(|(name, keys)| format!("{name}={}", strings(keys))).collect();
+                Ok(DropIn {
+                    function: "window",
+                    arguments: [vec![input], clauses, keywords(calls.iter().map(function))].concat(),
+                })
             }
             Some(node) => Err(node.name.clone()),
-            None => Ok(format!("unskew.rebalance({input}, by={}", strings(&by()?))),
+            None => Ok(DropIn { function: "rebalance", arguments: vec![input, format!("by={}", strings(&by()?))] }),
         }
     }
 }
 
-fn join(node: At) -> Option<String> {
+fn join(node: PlanNode) -> Option<DropIn> {
     let (parts, (left, right)) = node.join().zip(node.inputs().collect_tuple())?;
     let frames = Some([frame(left, "left"), frame(right, "right")])
         .filter(|[a, b]| a != b)
@@ -126,5 +132,9 @@ fn join(node: At) -> Option<String> {
         format!("[{}]", (0..keys[0].len()).map(test).collect::<Option<Vec<_>>>()?.join(", "))
     };
     let how = Some(parts.join_type).filter(|how| *how != JoinType::Subquery)?;
-    Some(format!("unskew.join({}, {}, on={on}, how=\"{}\"", frames[0], frames[1], format!("{how:?}").to_lowercase()))
+    let [left, right] = frames;
+    Some(DropIn {
+        function: "join",
+        arguments: vec![left, right, format!("on={on}"), format!("how=\"{how:?}\"").to_lowercase()],
+    })
 }

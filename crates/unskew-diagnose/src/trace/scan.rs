@@ -2,12 +2,11 @@
 
 use itertools::Itertools;
 use unskew_model::DataType;
-use unskew_rewrite::query::Reading;
-use unskew_rewrite::quote;
+use unskew_sql::quote;
 
 use super::expression::Value;
-use super::{Column, Rows, Traced, Tracer};
-use crate::plan::{At, attribute, list};
+use super::{Column, Reading, Rows, Traced, Tracer};
+use crate::plan::{PlanNode, attribute, list};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct TableRef {
@@ -20,7 +19,7 @@ pub struct TableRef {
 }
 
 impl Tracer<'_> {
-    pub(super) fn scan(&mut self, node: At) -> Traced<Rows> {
+    pub(super) fn scan(&mut self, node: PlanNode) -> Traced<Rows> {
         let field = |name: &str| node.metadata.get(name).map_or("", String::as_str);
         let (location, paths) = (field("Location"), list(field("Location")));
         let is_delta = location.contains("Delta") || location.contains("Tahoe");

@@ -54,8 +54,8 @@ pub struct JoinFacts {
     /// The hot partition's size as AQE saw it, where that is known.
     pub believed_bytes: Option<u64>,
     pub median_bytes: u64,
-    /// The map tasks that hold the hot partition's rows; one if a single task holds most.
-    pub map_tasks: usize,
+    /// The map tasks that hold the hot partition's rows; one if a single task holds most. `None` if unknown.
+    pub map_tasks: Option<usize>,
 }
 
 #[derive(Debug, Clone)]
@@ -69,6 +69,11 @@ pub struct Verdict {
 impl Verdict {
     pub fn plain(aqe: Aqe, reason: impl Into<String>) -> Self {
         Self { aqe, reason: reason.into(), settings: BTreeMap::new() }
+    }
+
+    pub fn blind_to_explosion() -> Self {
+        let reason = "AQE judges a partition by the bytes it reads, so it cannot see a key that multiplies rows";
+        Self::plain(Aqe::NotApplicable, reason)
     }
 }
 
@@ -110,6 +115,12 @@ impl JoinFacts {
         Some(verdict)
     }
 
+    /// Whether AQE would split a partition of the hot side that is large enough.
+    pub fn may_split(&self, conf: &SparkConf) -> bool {
+        let checks = [Self::disabled, Self::forbidden_side, Self::wrong_shape, Self::extra_shuffle];
+        checks.iter().all(|check| check(self, conf).is_none())
+    }
+
     fn disabled(&self, conf: &SparkConf) -> Option<Obstacle> {
         if conf.version < SparkVersion(3, 0) {
             return obstacle(
@@ -140,7 +151,7 @@ impl JoinFacts {
 
     fn averaged(&self, conf: &SparkConf) -> Option<Obstacle> {
         let cutoff = conf.number(conf::AVERAGING_PARTITIONS);
-        let block = self.hot_bytes / self.map_tasks.max(1) as u64;
+        let block = self.hot_bytes / self.map_tasks.unwrap_or(1).max(1) as u64;
         let factor = conf.factor(conf::ACCURATE_BLOCK_FACTOR);
         let spared =
             factor > 0.0 && conf.version >= SparkVersion(3, 3) && over(self.hot_bytes, self.median_bytes) > factor;
@@ -204,7 +215,7 @@ impl JoinFacts {
             "one map task wrote most of the partition's {}, and AQE can cut only between map tasks",
             bytes(self.hot_bytes)
         );
-        obstacle(Aqe::SingleMapper, reason, None).filter(|_| self.map_tasks <= 1)
+        obstacle(Aqe::SingleMapper, reason, None).filter(|_| self.map_tasks.is_some_and(|tasks| tasks <= 1))
     }
 
     /// A partition that passes both tests still stays whole, or nearly, when pieces are to be about as large as it is.
@@ -236,7 +247,7 @@ mod tests {
             hot_bytes: 8 << 30,
             believed_bytes: None,
             median_bytes: 1 << 20,
-            map_tasks: 100,
+            map_tasks: Some(100),
         }
     }
 

@@ -8,9 +8,9 @@ use serde::Serialize;
 use unskew_data::{Error, Result};
 use unskew_diagnose::{Finding, Place, Places};
 use unskew_eventlog::{Application, Stage};
+use unskew_model::OperatorKind;
 use unskew_model::Severity;
 use unskew_model::aqe::Aqe;
-use unskew_rewrite::operator::OperatorKind;
 
 use super::Run;
 

@@ -1,21 +1,21 @@
 //! Runs a finding's key query, on the embedded engine or on Spark, and turns its remedies into code.
 
 use itertools::Itertools;
-use unskew_data::count::on_spark::Keys;
 use unskew_data::location::is_remote;
 use unskew_data::table::{Options, Table};
-use unskew_data::{Embedded, Error, Result, Session, Settings, Watch, count};
+use unskew_data::{Error, Result, Watch};
 use unskew_diagnose::trace::TableRef;
-use unskew_diagnose::{Advice, Cause, Evidence, Finding};
-use unskew_rewrite::live::{Remote, Spark};
-use unskew_rewrite::python;
-use unskew_rewrite::query::{self, Cluster, Engine, Fixer};
-use unskew_rewrite::remedy::DEFAULT_MAX_BROADCAST;
-use unskew_rewrite::sql::Statement;
+use unskew_diagnose::{Advice, Evidence, Finding};
+use unskew_engine::{Embedded, Session, Settings, count, from_rewrite};
+use unskew_live::counts::Keys;
+use unskew_live::{Program, Remote, Spark};
+use unskew_remedy::{Action, Choice, Cluster, Observed};
+use unskew_rewrite::{Analysis, Backend, Engine, Fixer};
+use unskew_sql::Dialect;
 
 use crate::cli::Diagnose;
 
-const KEYS_TO_COUNT: usize = 50;
+const KEYS_TO_COUNT: usize = 100;
 const MAX_PARTITIONS: usize = 1 << 20;
 
 /// By the longest prefix that ends where a step of the path does.
@@ -55,33 +55,36 @@ pub fn name(finding: &mut Finding, arguments: &Diagnose, spark: Option<&(dyn Spa
 fn on_spark(finding: &mut Finding, evidence: &Evidence, spark: &dyn Spark) -> Result<Result<()>> {
     let remote = Remote::new(spark);
     if !evidence.query.keys.is_empty() {
-        let keys = Keys::new(&remote, evidence.query.rows.clone(), &evidence.query.keys)?;
-        let summary = keys.exact(KEYS_TO_COUNT, evidence.partitions.min(MAX_PARTITIONS))?;
+        let keys = Keys::new(&remote, Program::of_query(evidence.query.each_row()));
+        let summary = keys
+            .and_then(|keys| keys.exact(KEYS_TO_COUNT, evidence.partitions.min(MAX_PARTITIONS)))
+            .map_err(from_rewrite)?;
         finding.set_counts(&summary.top, &summary.partition_rows(evidence.partitions));
     }
-    Ok(write_code(finding, &remote, &Cluster::new(evidence.conf.clone(), None)))
+    Ok(write_code(finding, &remote, &evidence.cluster))
 }
 
 /// As [`on_spark`].
 fn embedded(finding: &mut Finding, evidence: &Evidence, arguments: &Diagnose, watch: &Watch) -> Result<Result<()>> {
     let mut session =
-        Session::new(Settings { conf: evidence.conf.clone(), watch: watch.clone(), ..Settings::default() })?;
+        Session::new(Settings { conf: evidence.cluster.conf.clone(), watch: watch.clone(), ..Settings::default() })?;
     let (by_path, mut missing) = (evidence.query.tables.iter().into_group_map_by(|table| &table.path), None);
     for (path, scans) in by_path.into_iter().sorted_by_key(|(path, _)| *path) {
         match open(&scans, arguments, watch) {
-            Ok(table) => session.register(&format!("{}.{path}", scans[0].format), table)?,
-            Err(error) if evidence.query.rows.from.contains(&format!("`{path}`")) => return Err(error),
+            Ok(table) => session.register(&format!("{}.{path}", scans[0].format), table),
+            Err(error) if evidence.query.tables[..evidence.query.own_tables].iter().any(|own| own.path == *path) => {
+                return Err(error);
+            }
             Err(error) => missing = Some(error),
         }
     }
     if !evidence.query.keys.is_empty() {
-        let query = session.plan_faithfully(&evidence.query.rows.select(&evidence.query.keys))?;
+        let query = session.plan(&evidence.query.each_row())?;
         let summary = count::exact(&session, &query, KEYS_TO_COUNT, evidence.partitions.min(MAX_PARTITIONS))?;
         finding.set_counts(&summary.top, &summary.partition_rows(evidence.partitions));
     }
-    let cluster = Cluster::new(evidence.conf.clone(), None);
-    let engine = Embedded { session: &session, cores: cluster.cores, scale: 1.0 };
-    Ok(missing.map_or_else(|| write_code(finding, &engine, &cluster), Err))
+    let engine = Embedded::new(&session, evidence.cluster.cores, 1.0);
+    Ok(missing.map_or_else(|| write_code(finding, &engine, &evidence.cluster), Err))
 }
 
 fn open(scans: &[&TableRef], arguments: &Diagnose, watch: &Watch) -> Result<Table> {
@@ -100,32 +103,38 @@ fn open(scans: &[&TableRef], arguments: &Diagnose, watch: &Watch) -> Result<Tabl
 
 /// Replaces the remedies that were only described by those that apply, each with its code.
 fn write_code(finding: &mut Finding, engine: &dyn Engine, cluster: &Cluster) -> Result<()> {
-    let Some(text) = finding.operator_query.as_ref().filter(|_| finding.remedies.iter().any(Advice::is_rewrite)) else {
+    let is_rewrite = |advice: &Advice| advice.remedy.is_some();
+    let Some(text) = finding.operator_query.as_ref().filter(|_| finding.remedies.iter().any(is_rewrite)) else {
         return Ok(());
     };
-    let statement = Statement::parse(text)?;
-    let analysis = query::analyse(&statement, engine, cluster)?;
-    let operator =
-        analysis.operators.last().filter(|operator| operator.kind == finding.operator && analysis.skipped.is_empty());
-    let operator = operator.ok_or_else(|| Error::Declined(analysis.skipped.join("; ")))?;
-    if operator.skew.hot_keys().is_empty() && finding.cause != Cause::SinglePartition {
+    let mut analysis =
+        Analysis::of(text, Dialect::standard(&cluster.conf), &cluster.conf, engine).map_err(from_rewrite)?;
+    // The query ends in the operator that stalled. Those below it are as they were.
+    let last = analysis.bound.sites.keys().max().copied();
+    analysis.operators.retain(|operator| Some(operator.node) == last && operator.shape.kind == finding.operator);
+    analysis.operators.iter_mut().for_each(|operator| operator.shape.observed = Some(Observed::Stalled));
+    analysis.count(engine, cluster, |_| true).map_err(from_rewrite)?;
+    let operator = analysis.operators.first().ok_or_else(|| Error::Declined(analysis.skipped.iter().join("; ")))?;
+
+    let choice = Choice::default();
+    let fixer = Fixer::new(&analysis, engine, cluster, &choice, Backend::Text);
+    let decision = fixer.decide(operator);
+    if let Action::Leave(_) = decision.action {
         return Err(Error::Declined("no key is hot in the tables as they are now".into()));
     }
-    let options = query::Options { remedy: None, hot_keys: Vec::new(), max_broadcast: DEFAULT_MAX_BROADCAST };
-    let (rewrites, declined) = Fixer { engine, cluster, options: &options }.candidates(&statement, operator)?;
-    finding.remedies.retain(|advice| !advice.is_rewrite());
-    let hot = operator.skew.hot_keys();
-    for (fixed, rewrite) in &rewrites {
-        let python =
-            finding.python_call.as_ref().map(|call| format!("{call}, {})", python::arguments(rewrite.remedy, &hot)));
-        finding.remedies.push(Advice { python, ..crate::plan::advice(fixed, rewrite) });
+    let (mut rewrites, mut declined) = (Vec::new(), Vec::new());
+    for alternative in fixer.alternatives(operator, &decision).map_err(from_rewrite)? {
+        match alternative.outcome {
+            Ok((rewrite, code)) => {
+                let python = finding.python_call.as_ref().map(|call| call.using(rewrite.remedy, Some(&decision.hot)));
+                rewrites.push(Advice { python, ..crate::plan::advice(&rewrite, code) });
+            }
+            Err(reason) => {
+                declined.push(Advice::new("declined", format!("{} does not apply: {reason}", alternative.remedy)))
+            }
+        }
     }
-    if rewrites.is_empty() {
-        finding.remedies.extend(
-            declined
-                .into_iter()
-                .map(|(remedy, reason)| Advice::new("declined", format!("{remedy} does not apply: {reason}"))),
-        );
-    }
+    finding.remedies.retain(|advice| !is_rewrite(advice));
+    finding.remedies.extend(if rewrites.is_empty() { declined } else { rewrites });
     Ok(())
 }

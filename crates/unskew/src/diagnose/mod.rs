@@ -14,19 +14,20 @@ use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::Serialize;
 use unskew_data::location::{Location, is_remote};
-use unskew_data::{Error, Result, Settings, Watch, in_parallel};
+use unskew_data::{Error, Result, Watch, in_parallel};
 use unskew_diagnose::{Finding, Note};
+use unskew_engine::Settings;
 use unskew_eventlog::Application;
+use unskew_live::Spark;
 use unskew_model::Severity;
-use unskew_rewrite::live::Spark;
 
 use self::baseline::{Comparison, Shape};
 use self::stages::StageReport;
 use crate::cli::{Diagnose, Format};
 use crate::output;
-use crate::process::Status;
 use crate::report::secrets::Mask;
 use crate::report::{Block, Report, chart};
+use crate::status::Status;
 
 /// Only the costliest findings get charts, so that neither the page nor the memory grows with the logs.
 const FINDINGS_TO_DRAW: usize = 10;

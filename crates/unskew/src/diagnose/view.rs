@@ -24,16 +24,15 @@ pub fn blocks(diagnosis: &Diagnosis) -> Vec<Block> {
         blocks.extend(ranking(jobs, all.len()));
     }
     if !diagnosis.unreadable.is_empty() {
-        blocks.push(Block::Heading(format!("{} could not be read", counted(diagnosis.unreadable.len() as u64, "log"))));
+        blocks.push(Block::heading(format!("{} could not be read", counted(diagnosis.unreadable.len() as u64, "log"))));
         blocks.extend(diagnosis.unreadable.iter().cloned().map(Block::Line));
     }
     let runs_of = |job: &Job| job.places.iter().rev().map(|at| &all[*at]).collect_vec();
     let shown = if all.len() <= RUNS_IN_FULL {
         jobs.iter().flat_map(runs_of).collect_vec()
     } else {
-        blocks.push(Block::Heading(
-            "The costliest run of each of the worst jobs follows. --format json has every run.".into(),
-        ));
+        blocks
+            .push(Block::heading("The costliest run of each of the worst jobs follows. --format json has every run."));
         let skewed = jobs.iter().filter(|job| job.severity.is_some()).take(RUNS_IN_FULL);
         skewed
             .filter_map(|job| runs_of(job).into_iter().max_by_key(|run| (run.time_lost_ms(), run.findings.len())))
@@ -60,7 +59,7 @@ fn ranking(jobs: &[Job], runs: usize) -> [Block; 2] {
     let affected = jobs.iter().filter(|job| job.severity.is_some()).count();
     let header = row(["job", "runs", "time lost (estimated)", "worst finding", "trend"]);
     [
-        Block::Heading(format!(
+        Block::heading(format!(
             "Findings in {affected} of {}, over {}",
             counted(jobs.len() as u64, "job"),
             counted(runs as u64, "run")
@@ -85,17 +84,12 @@ fn comparison(comparison: &Comparison) -> Vec<Block> {
         .join(", ");
     let verdict = if tally.is_empty() { "neither run has skew to fix" } else { &tally };
     let mut blocks = vec![
-        Block::Heading(format!("Against the baseline: {verdict}")),
+        Block::heading(format!("Against the baseline: {verdict}")),
         Block::Field("Baseline", comparison.baseline.clone()),
     ];
     for change in &comparison.changes {
         let operator = format!("{:?}", change.operator).to_lowercase();
-        blocks.push(Block::Heading(format!(
-            "{}  {operator}{} ({})",
-            word(change).to_uppercase(),
-            on(&change.key_columns),
-            change.severity
-        )));
+        blocks.push(Block::rated(word(change), format!("{operator}{} ({})", on(&change.key_columns), change.severity)));
         let line = |when: &str, cost: &Option<Cost>| match cost {
             Some(cost) => row([
                 when,
@@ -124,20 +118,22 @@ fn checked(run: &Run) -> String {
 fn title(run: &Run) -> Block {
     let [name, id, version] = [&run.name, &run.id, &run.spark_version].map(|text| text.as_deref().unwrap_or("unknown"));
     let attempt = run.attempt.iter().map(|attempt| format!(", attempt {attempt}")).join("");
-    Block::Heading(format!("Application {name} ({id}{attempt}), Spark {version}: {}", checked(run)))
+    Block::heading(format!("Application {name} ({id}{attempt}), Spark {version}: {}", checked(run)))
 }
 
 fn of_run(run: &Run) -> Vec<Block> {
     let checked = checked(run);
     let mut blocks: Vec<Block> = run.findings.iter().flat_map(|finding| of_finding(finding, run)).collect();
     if run.findings.is_empty() {
-        blocks.push(Block::Heading(
-            if run.stages.is_empty() { "Nothing to judge: no task ran in this log" } else { "No skew found" }.into(),
-        ));
+        blocks.push(Block::heading(if run.stages.is_empty() {
+            "Nothing to judge: no task ran in this log"
+        } else {
+            "No skew found"
+        }));
         blocks.push(Block::Line(format!("Checked {checked} for hot keys, exploding joins, oversized inputs, single partitions, too few keys and slow tasks.")));
     }
     if !run.notes.is_empty() {
-        blocks.push(Block::Heading("Notes".into()));
+        blocks.push(Block::heading("Notes"));
         blocks.extend(
             run.notes
                 .iter()
@@ -159,12 +155,7 @@ fn of_finding(finding: &Finding, run: &Run) -> Vec<Block> {
     };
     let key = on(&finding.key_columns);
     let mut blocks = vec![
-        Block::Heading(format!(
-            "{}  stage {}  {}{key}: {cause}",
-            finding.severity.to_string().to_uppercase(),
-            finding.stage_id,
-            finding.operator_name
-        )),
+        Block::rated(finding.severity, format!("stage {}  {}{key}: {cause}", finding.stage_id, finding.operator_name)),
         Block::Line(finding.explanation.clone()),
         Block::Line(format!(
             "It cost about {} of the application's {} (estimated).",

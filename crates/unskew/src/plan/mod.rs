@@ -5,19 +5,22 @@ mod view;
 use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::Serialize;
-use unskew_data::{Embedded, Result, Session, Watch};
+use unskew_data::{Result, Watch};
 use unskew_diagnose::{Advice, HotKey};
+use unskew_engine::from_rewrite;
+use unskew_model::OperatorKind;
 use unskew_model::aqe::Aqe;
+use unskew_model::key::HotThreshold;
 use unskew_model::units::over;
 use unskew_model::{KeyValues, Severity, Side, hash};
-use unskew_rewrite::operator::OperatorKind;
-use unskew_rewrite::query::{self, Cluster, Fixer, Operator};
-use unskew_rewrite::remedy::Rewrite;
-use unskew_rewrite::sql::Statement;
+use unskew_remedy::skew::Key;
+use unskew_remedy::{Choice, Cluster, Prediction, Price, Rewrite, Skew};
+use unskew_rewrite::{Analysis, Backend, Fixer, Operator};
 
-use crate::cli::{Plan, Target};
+use crate::cli::Plan;
 use crate::report::secrets::Mask;
 use crate::report::{Block, Report};
+use crate::tables;
 
 #[derive(Serialize, JsonSchema)]
 pub struct Forecast {
@@ -99,105 +102,110 @@ impl Report for Forecast {
     }
 }
 
-impl Target {
-    pub fn on<'a>(&self, session: &'a Session) -> (Cluster, Embedded<'a>) {
-        let cluster = Cluster::new(session.settings.conf.clone(), self.cores.map(|cores| cores as usize));
-        let engine = Embedded { session, cores: cluster.cores, scale: self.scale };
-        (cluster, engine)
-    }
-}
-
-pub fn advice(fixed: &Statement, rewrite: &Rewrite) -> Advice {
+pub fn advice(rewrite: &Rewrite, code: String) -> Advice {
     let description = [&rewrite.summary].into_iter().chain(&rewrite.cautions).join("; ");
-    Advice { code: Some(fixed.to_sql()), ..Advice::new(&rewrite.remedy.to_string(), description) }
+    Advice { code: Some(code), ..Advice::of(rewrite.remedy, description) }
 }
 
 pub fn predict(arguments: &Plan, watch: &Watch) -> Result<Forecast> {
-    let statement = Statement::parse(&arguments.sql.text()?)?;
+    let (text, scale) = (arguments.sql.text()?, arguments.target.scale);
     let session =
         arguments.sql.session(arguments.sql.resources.settings(watch), arguments.reporting.output.as_deref())?;
     let (cluster, engine) = arguments.target.on(&session);
-    let analysis = query::analyse(&statement, &engine, &cluster)?;
-    let options = query::Options { remedy: None, hot_keys: Vec::new(), max_broadcast: arguments.target.max_broadcast };
-    let fixer = Fixer { engine: &engine, cluster: &cluster, options: &options };
-    let operators: Vec<_> =
-        analysis.operators.iter().map(|operator| describe_operator(operator, &statement, &fixer)).try_collect()?;
-    Ok(Forecast { operators, notes: analysis.skipped, scale: arguments.target.scale })
+    let analysis = match tables::analyse(&text, &engine, &cluster)? {
+        Ok(analysis) => analysis,
+        Err(skipped) => return Ok(Forecast { operators: Vec::new(), notes: vec![skipped.to_string()], scale }),
+    };
+    let choice = Choice { max_broadcast: arguments.target.max_broadcast, ..Choice::default() };
+    let fixer = Fixer::new(&analysis, &engine, &cluster, &choice, Backend::Text);
+    let mut operators = Vec::new();
+    for operator in &analysis.operators {
+        let decision = fixer.decide(operator);
+        let Some((skew, prediction)) = operator.statistics.skew().zip(decision.prediction.as_ref()) else { continue };
+        let mut report = OperatorReport::new(&analysis, operator, skew, prediction);
+        report.remedies.extend(by_settings(operator, skew, prediction, &cluster));
+        for alternative in fixer.alternatives(operator, &decision).map_err(from_rewrite)? {
+            match alternative.outcome {
+                Ok((rewrite, code)) => report
+                    .remedies
+                    .extend(rewrite.price.clone().map(|price| RemedyReport::new(advice(&rewrite, code), price))),
+                Err(reason) => report.declined.push(format!("{}: {reason}", alternative.remedy)),
+            }
+        }
+        operators.push(report);
+    }
+    Ok(Forecast { operators, notes: analysis.skipped.iter().map(ToString::to_string).collect(), scale })
 }
 
-fn describe_operator(operator: &Operator, statement: &Statement, fixer: &Fixer) -> Result<OperatorReport> {
-    let (prediction, skew, hot) = (operator.predict(fixer.cluster), &operator.skew, operator.skew.hot_keys());
-    let side = |(side, (_, key, _)): (Side, &(_, Vec<unskew_rewrite::operator::Typed>, _))| {
-        let input = &skew.inputs[side];
-        let keys = hot
-            .iter()
-            .filter(|key| {
-                key.rows[side] > 1 && (key.rows[side] * skew.partitions() as u64 > input.rows() || skew.explodes())
-            })
-            .sorted_by_key(|key| std::cmp::Reverse(key.rows[side]));
-        let hot_key = |key: &unskew_rewrite::skew::Key| HotKey {
-            values: key.values.clone(),
-            rows: key.rows[side],
-            share: over(key.rows[side], input.rows()),
-            partition: Some(hash::partition(key.hash, skew.partitions())),
-        };
-        SideReport {
-            name: operator.labels[side as usize].clone(),
-            key: key.iter().map(|column| column.sql.replace("TRY_CAST(", "CAST(")).collect(),
-            key_types: key.iter().map(|column| column.data_type.to_string()).collect(),
-            rows: input.rows(),
-            estimated_bytes: (input.rows() as f64 * input.shuffled_row_bytes) as u64,
-            split_above_bytes: prediction.split_above_bytes.map(|limits| limits[side]),
-            // Without a key, Spark has one partition.
-            partition_rows: if key.is_empty() { vec![input.rows()] } else { input.partition_rows.clone() },
-            hot_keys: keys.map(hot_key).collect(),
-        }
-    };
-    let (mut remedies, mut declined) = (Vec::new(), Vec::new());
-    if prediction.stalls {
-        let remedy = |advice, task_rows: Vec<u64>, extra_shuffle_bytes| RemedyReport {
+/// The settings that make AQE split the join, and what it would then do.
+fn by_settings(operator: &Operator, skew: &Skew, prediction: &Prediction, cluster: &Cluster) -> Option<RemedyReport> {
+    let (advice, mut cured) =
+        (Advice::from_verdict(&prediction.verdict).filter(|_| prediction.stalls)?, cluster.clone());
+    advice.conf.iter().for_each(|(name, value)| drop(cured.conf.set(name, value)));
+    let after = operator.shape.predict(skew, &cured);
+    let partners =
+        |key: &Key| skew.inputs[key.larger_side().other()].shuffled_bytes(key.rows[key.larger_side().other()]);
+    let extra_shuffle_bytes = skew.hot_keys().iter().map(partners).sum::<i64>() * after.split_tasks as i64;
+    Some(RemedyReport::new(advice, Price { task_rows: after.task_rows, extra_shuffle_bytes }))
+}
+
+impl RemedyReport {
+    fn new(advice: Advice, price: Price) -> Self {
+        Self {
             advice,
-            largest_task_rows: task_rows.iter().copied().max().unwrap_or(0),
-            extra_shuffle_bytes,
-            task_rows,
-        };
-        if let Some(advice) = Advice::from_verdict(&prediction.verdict) {
-            let mut cured = fixer.cluster.clone();
-            advice.conf.iter().for_each(|(name, value)| drop(cured.conf.set(name, value)));
-            let after = operator.predict(&cured);
-            let copied: f64 = hot
-                .iter()
-                .map(|key| {
-                    key.rows[key.larger_side().other()] as f64
-                        * skew.inputs[key.larger_side().other()].shuffled_row_bytes
-                })
-                .sum();
-            remedies.push(remedy(advice, after.task_rows, (copied * after.split_tasks as f64) as i64));
+            largest_task_rows: price.largest_task_rows(),
+            extra_shuffle_bytes: price.extra_shuffle_bytes,
+            task_rows: price.task_rows,
         }
-        let (rewrites, reasons) = fixer.candidates(statement, operator)?;
-        remedies.extend(rewrites.iter().map(|(fixed, rewrite)| {
-            remedy(advice(fixed, rewrite), rewrite.task_rows.clone(), rewrite.extra_shuffle_bytes)
-        }));
-        declined = reasons.iter().map(|(remedy, reason)| format!("{remedy}: {reason}")).collect();
     }
-    let hot_side = skew.keys.first().map_or(0, |key| key.larger_side() as usize);
-    Ok(OperatorReport {
-        operator: operator.kind,
-        description: operator.title.clone(),
-        key_columns: operator.key_columns[hot_side].clone(),
-        severity: prediction.stalls.then(|| Severity::of_key(skew.ratio())),
-        aqe: prediction.verdict.aqe,
-        aqe_reason: prediction.verdict.reason.clone(),
-        too_close_to_call: prediction.too_close_to_call,
-        split_tasks: prediction.split_tasks,
-        sides: Side::BOTH.into_iter().zip(&operator.measure.inputs).map(side).collect(),
-        task_rows: prediction.task_rows,
-        output: hot
-            .iter()
-            .filter(|_| operator.kind == OperatorKind::Join)
-            .map(|key| KeyOutput { values: key.values.clone(), input_rows: key.rows, rows: key.output_rows })
-            .collect(),
-        remedies,
-        declined,
-    })
+}
+
+impl OperatorReport {
+    fn new(analysis: &Analysis, operator: &Operator, skew: &Skew, prediction: &Prediction) -> Self {
+        let hot = skew.hot_keys();
+        let side = |side: Side| {
+            let (input, key) = (&skew.inputs[side], analysis.key_text(operator, side));
+            SideReport {
+                name: operator.shape.label(side),
+                key_types: operator.shape.key_types.iter().map(ToString::to_string).collect(),
+                rows: input.rows(),
+                estimated_bytes: input.shuffled_bytes(input.rows()) as u64,
+                split_above_bytes: prediction.split_above_bytes.map(|limits| limits[side]),
+                // Without a key, Spark has one partition.
+                partition_rows: if key.is_empty() { vec![input.rows()] } else { input.partition_rows.clone() },
+                hot_keys: hot_on_side(&hot, skew, side),
+                key,
+            }
+        };
+        let output = |key: &Key| KeyOutput { values: key.values.clone(), input_rows: key.rows, rows: key.output_rows };
+        Self {
+            operator: operator.shape.kind,
+            description: operator.title.clone(),
+            key_columns: operator.key_columns(skew.keys.first().map_or(Side::Left, Key::larger_side)),
+            severity: prediction.stalls.then(|| Severity::of_key(skew.ratio())),
+            aqe: prediction.verdict.aqe,
+            aqe_reason: prediction.verdict.reason.clone(),
+            too_close_to_call: prediction.too_close_to_call,
+            split_tasks: prediction.split_tasks,
+            task_rows: prediction.task_rows.clone(),
+            sides: Side::BOTH.into_iter().take(operator.keys.len()).map(side).collect(),
+            output: hot.iter().filter(|_| operator.shape.kind == OperatorKind::Join).map(output).collect(),
+            remedies: Vec::new(),
+            declined: Vec::new(),
+        }
+    }
+}
+
+/// Those of an operator's hot keys that owe it to this side.
+fn hot_on_side(hot: &[Key], skew: &Skew, side: Side) -> Vec<HotKey> {
+    let (rows, partitions, explodes) = (skew.inputs[side].rows(), skew.partitions(), skew.explodes());
+    let threshold = HotThreshold::new(rows, partitions, skew.keys.iter().map(|key| key.rows[side]));
+    let own = hot.iter().filter(|key| threshold.is_hot(key.rows[side]) || (explodes && key.rows[side] > 1));
+    let report = |key: &Key| HotKey {
+        values: key.values.clone(),
+        rows: key.rows[side],
+        share: over(key.rows[side], rows),
+        partition: Some(hash::partition(key.hash, partitions)),
+    };
+    own.sorted_by_key(|key| std::cmp::Reverse(key.rows[side])).map(report).collect()
 }

@@ -1,9 +1,9 @@
 //! A forecast for people.
 
 use itertools::Itertools;
+use unskew_model::OperatorKind;
 use unskew_model::key::{describe, max_over_mean};
 use unskew_model::units::{bytes, count, counted, over, ratio};
-use unskew_rewrite::operator::OperatorKind;
 
 use super::{Forecast, OperatorReport, SideReport};
 use crate::report::chart::Chart;
@@ -11,14 +11,14 @@ use crate::report::{self, Block, bar, row};
 
 pub fn blocks(forecast: &Forecast) -> Vec<Block> {
     let stalling = forecast.operators.iter().filter(|operator| operator.severity.is_some()).count();
-    let mut blocks = vec![Block::Heading(match forecast.operators.len() {
+    let mut blocks = vec![Block::heading(match forecast.operators.len() {
         0 => "No join, aggregate or window was analysed".into(),
         all => format!("{stalling} of {} will stall on a hot key", counted(all as u64, "operator")),
     })];
     for operator in &forecast.operators {
-        let severity = operator.severity.map_or("OK".into(), |severity| severity.to_string().to_uppercase());
+        let severity = operator.severity.map_or("ok".into(), |severity| severity.to_string());
         let key = if operator.key_columns.is_empty() { "no key".into() } else { operator.key_columns.join(", ") };
-        blocks.push(Block::Heading(format!("{severity}  {} on {key}", operator.description)));
+        blocks.push(Block::rated(severity, format!("{} on {key}", operator.description)));
         blocks.push(inputs(operator, if forecast.scale > 1.0 { "projected" } else { "exact" }));
         blocks.extend(report::fields("Hot key", hot_keys(operator).take(5)));
         blocks.extend(operator.sides.iter().flat_map(charts));
@@ -38,7 +38,7 @@ pub fn blocks(forecast: &Forecast) -> Vec<Block> {
         }
     }
     let next = "`unskew fix`, with the same arguments, prints the rewritten query.";
-    blocks.extend((stalling > 0).then(|| Block::Heading(next.into())));
+    blocks.extend((stalling > 0).then(|| Block::heading(next)));
     blocks.extend(report::fields("Note", forecast.notes.iter().cloned()));
     blocks
 }

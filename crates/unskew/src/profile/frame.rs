@@ -2,32 +2,34 @@
 
 use itertools::Itertools;
 use unskew_data::Result;
-use unskew_data::count::on_spark::{self, Keys};
-use unskew_rewrite::live::{Remote, Spark};
-use unskew_rewrite::query::Reading;
+use unskew_engine::from_rewrite;
+use unskew_live::counts::{self, Keys};
+use unskew_live::{Program, Remote, Spark};
+use unskew_remedy::recipe::{Item, Select};
 
 use super::{Counted, KeyProfile, MIN_TOP_KEYS, Sampled, key_column, report, require_hashable};
 use crate::cli::Profile;
 
 pub fn of_frame(arguments: &Profile, spark: &dyn Spark) -> Result<KeyProfile> {
     let remote = Remote::of_frames(spark);
-    let columns = remote.frame_columns("input")?;
+    let columns = remote.frame_columns("input").map_err(from_rewrite)?;
     let names = columns.iter().map(|column| column.name.clone()).collect_vec();
     let key: Vec<String> = arguments.key.iter().map(|key| key_column(key, &names)).try_collect()?;
     let every = arguments.sample.map_or(1, |fraction| (1.0 / fraction).round() as u64);
     let draw = (every > 1).then(|| format!("rand({}) < {:e}", arguments.seed as i64, 1.0 / every as f64));
-    let rows = Reading { filters: arguments.condition.iter().cloned().chain(draw).collect(), ..Reading::of("input") };
-    let keys = Keys::new(&remote, rows, &key)?;
-    require_hashable(&keys.types(), &arguments.key)?;
+    let rows = arguments.condition.iter().cloned().chain(draw).fold(Select::from("input"), Select::filter);
+    let items = key.iter().enumerate().map(|(at, key)| Item::named(key, &format!("c{at}")));
+    let keys = Keys::new(&remote, Program::of(rows.items(items))).map_err(from_rewrite)?;
+    require_hashable(&keys.types, &arguments.key)?;
 
     let (top, partitions) = ((arguments.top as usize).max(MIN_TOP_KEYS), arguments.partitions as usize);
     let counted = if arguments.approx {
-        keys.approximate(top, partitions)?.into()
+        keys.approximate(top, partitions).map_err(from_rewrite)?.into()
     } else {
         let sample = (every > 1).then(|| Sampled { every, interval: Box::new(move |rows| interval(rows, every)) });
-        Counted { summary: keys.exact(top, partitions)?, sample, sketch: None }
+        Counted { summary: keys.exact(top, partitions).map_err(from_rewrite)?, sample, sketch: None }
     };
-    Ok(report(arguments, &counted, &keys.types(), on_spark::row_width(&remote, "input", &columns)?))
+    Ok(report(arguments, &counted, &keys.types, counts::row_width(&remote, "input", &columns).map_err(from_rewrite)?))
 }
 
 /// Chernoff's bounds for rows drawn independently, with 2.5% in each tail.

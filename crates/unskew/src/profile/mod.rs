@@ -7,13 +7,13 @@ mod view;
 use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::Serialize;
-use unskew_data::count::{FINER, Summary};
 use unskew_data::{Error, Result};
 use unskew_model::key::{describe, is_placeholder, max_over_mean};
+use unskew_model::same_name;
+use unskew_model::summary::{Approximate, FINER, Summary};
 use unskew_model::units::{self, over};
 use unskew_model::{DataType, KeyValues, Severity};
-use unskew_rewrite::quote;
-use unskew_rewrite::sql::expr::same_name;
+use unskew_sql::quote;
 
 pub use self::frame::of_frame;
 pub use self::table::of_table;
@@ -52,6 +52,9 @@ pub struct KeyProfile {
     /// The key that the verdict names.
     #[serde(skip)]
     hottest: Option<KeyValues>,
+    /// The verb that leads from the key's name to the verdict.
+    #[serde(skip)]
+    verb: &'static str,
 }
 
 /// Null where the mode cannot tell.
@@ -106,8 +109,8 @@ struct Sampled {
     interval: Box<dyn Fn(u64) -> [u64; 2]>,
 }
 
-impl From<unskew_data::count::Approximate> for Counted {
-    fn from(found: unskew_data::count::Approximate) -> Self {
+impl From<Approximate> for Counted {
+    fn from(found: Approximate) -> Self {
         let sketch = (found.unlisted_at_most > 0).then_some((found.distinct_keys, found.unlisted_at_most));
         Self { summary: found.summary, sample: None, sketch }
     }
@@ -195,7 +198,7 @@ fn report(
         max_rows_with_8x: summary.partition_rows(count * FINER).into_iter().max().unwrap_or(0) * scale,
         rows,
     };
-    let (severity, verdict) = judge(summary, &rows_per_key, count, scale);
+    let Judgement { severity, verb, verdict } = judge(summary, &rows_per_key, count, scale);
     let next_step = match severity {
         Severity::Low => "nothing, for this key",
         _ => {
@@ -204,6 +207,7 @@ fn report(
     };
     KeyProfile {
         hottest: summary.top.first().map(|key| key.values.clone()),
+        verb,
         verdict,
         severity,
         key_columns: arguments.key.clone(),
@@ -232,12 +236,16 @@ fn report(
     }
 }
 
-fn judge(summary: &Summary, per_key: &RowsPerKey, partitions: usize, scale: u64) -> (Severity, String) {
+struct Judgement {
+    severity: Severity,
+    verb: &'static str,
+    verdict: String,
+}
+
+fn judge(summary: &Summary, per_key: &RowsPerKey, partitions: usize, scale: u64) -> Judgement {
+    let low = |verb: &'static str, verdict: String| Judgement { severity: Severity::Low, verb, verdict };
     let Some(top) = summary.top.first() else {
-        return (
-            Severity::Low,
-            if summary.rows == 0 { "no rows" } else { "no key is large enough to stand out" }.into(),
-        );
+        return low("has", if summary.rows == 0 { "no rows" } else { "no key is large enough to stand out" }.into());
     };
     let share = over(top.rows, summary.rows);
     let holds = format!("{} holds {} of the rows", describe(&top.values), units::percent(share));
@@ -254,10 +262,10 @@ fn judge(summary: &Summary, per_key: &RowsPerKey, partitions: usize, scale: u64)
     let against =
         per_key.max_over_median.map_or(String::new(), |ratio| format!(", {} the median key", units::ratio(ratio)));
     match Severity::of_key(ratio) {
-        Severity::Low => (Severity::Low, format!("not skewed: {holds}{against}")),
+        Severity::Low => low("is", format!("not skewed: {holds}{against}")),
         _ if top.rows * scale < 100_000 && share * (partitions as f64) < 0.5 => {
-            (Severity::Low, format!("no key is big enough to matter: {holds}{against}, under half of a mean partition"))
+            low("has", format!("no key is big enough to matter: {holds}{against}, under half of a mean partition"))
         }
-        severity => (severity, format!("skewed: {holds}{against}")),
+        severity => Judgement { severity, verb: "is", verdict: format!("skewed: {holds}{against}") },
     }
 }

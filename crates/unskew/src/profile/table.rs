@@ -2,11 +2,11 @@
 
 use itertools::Itertools;
 use unskew_data::table::{Options, Table};
-use unskew_data::{Error, Query, Result, Session, Watch, count};
+use unskew_data::{Error, Result, Watch};
+use unskew_engine::{Query, Session, count, from_sql};
+use unskew_model::same_name;
 use unskew_model::{DataType, conf};
-use unskew_rewrite::query::Reading;
-use unskew_rewrite::sql::expr::same_name;
-use unskew_rewrite::{quote, sql};
+use unskew_sql::{Dialect, quote};
 
 use super::{Counted, KeyProfile, MIN_TOP_KEYS, Sampled, key_column, report, require_hashable};
 use crate::cli::Profile;
@@ -45,7 +45,7 @@ pub fn of_table(arguments: &Profile, watch: &Watch) -> Result<KeyProfile> {
             .map(|fraction| table.sampled(fraction, arguments.seed))
             .transpose()?
             .filter(|(_, sample)| sample.every > 1);
-        session.register("t", sampled.as_ref().map_or(&table, |(table, _)| table).clone())?;
+        session.register("t", sampled.as_ref().map_or(&table, |(table, _)| table).clone());
         let query = key_query(&session, &table, arguments)?;
         types = query.types();
         counted = if arguments.approx {
@@ -82,11 +82,11 @@ fn key_query(session: &Session, table: &Table, arguments: &Profile) -> Result<Qu
         Ok::<_, Error>(arguments.key_type.as_ref().map_or(column.clone(), |types| quote::cast(&column, &types.0[at])))
     };
     let keys: Vec<String> = arguments.key.iter().enumerate().map(column).try_collect()?;
-    let filters = arguments
-        .condition
-        .iter()
-        .map(|condition| sql::expression(condition).map(|parsed| parsed.to_string()))
-        .try_collect()?;
-    let query = session.plan_faithfully(&Reading { filters, ..Reading::of("t") }.select(&keys))?;
+    let mut text = format!("SELECT {} FROM t", keys.join(", "));
+    if let Some(condition) = &arguments.condition {
+        unskew_sql::check_expression(condition, &Dialect::standard(&session.settings.conf)).map_err(from_sql)?;
+        text += &format!(" WHERE {condition}");
+    }
+    let query = session.plan(&text)?;
     require_hashable(&query.types(), &arguments.key).map(|()| query)
 }

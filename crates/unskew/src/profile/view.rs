@@ -22,16 +22,8 @@ pub fn blocks(report: &KeyProfile) -> Vec<Block> {
         .zip(&report.key_types)
         .map(|(name, data_type)| format!("{name} as {data_type}"))
         .join(", ");
-    let mut blocks = vec![Block::Heading(
-        format!(
-            "{}  {} has {}",
-            report.severity.to_string().to_uppercase(),
-            report.key_columns.join(", "),
-            report.verdict
-        )
-        .replacen(" has skewed", " is skewed", 1)
-        .replacen(" has not skewed", " is not skewed", 1),
-    )];
+    let verdict = format!("{} {} {}", report.key_columns.join(", "), report.verb, report.verdict);
+    let mut blocks = vec![Block::rated(report.severity, verdict)];
     if report.rows == 0 {
         return blocks;
     }

@@ -4,7 +4,7 @@ use itertools::Itertools;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::text::is_numeric;
-use super::{Block, printable};
+use super::{Block, heading_text, printable};
 
 /// The buttons are hidden until this runs, so the page reads the same without it.
 const COPY: &str = r#"for (const button of document.querySelectorAll("button.copy")) {
@@ -23,8 +23,11 @@ const COPY: &str = r#"for (const button of document.querySelectorAll("button.cop
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; img-src data:";
 
 pub fn page(blocks: &[Block]) -> String {
-    let is_heading = |block: &Block| matches!(block, Block::Heading(_));
-    let title = blocks.iter().find_map(|block| if let Block::Heading(text) = block { Some(text) } else { None });
+    let is_heading = |block: &Block| matches!(block, Block::Heading { .. });
+    let title = blocks.iter().find_map(|block| match block {
+        Block::Heading { rating, title } => Some(heading_text(rating.as_deref(), title)),
+        _ => None,
+    });
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -33,7 +36,7 @@ pub fn page(blocks: &[Block]) -> String {
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 meta http-equiv="Content-Security-Policy" content=(POLICY);
                 link rel="icon" href="data:,";
-                title { "unskew: " (printable(title.map_or("", String::as_str), false)) }
+                title { "unskew: " (printable(&title.unwrap_or_default(), false)) }
                 style { (PreEscaped(include_str!("page.css"))) }
             }
             body {
@@ -52,13 +55,10 @@ pub fn page(blocks: &[Block]) -> String {
 fn element(block: &Block, is_verdict: bool) -> Markup {
     let line = |text: &str| printable(text, false);
     match block {
-        Block::Heading(text) => {
-            // A heading that opens with a rating has two spaces after it.
-            let rated = text.split_once("  ").filter(|(rating, _)| rating.chars().all(|c| c.is_ascii_uppercase()));
+        Block::Heading { rating, title } => {
             let words = html! {
-                @if let Some((rating, rest)) = rated {
-                    span class={ "rating " (rating.to_lowercase()) } { (rating) } " " (line(rest))
-                } @else { (line(text)) }
+                @if let Some(rating) = rating { span class={ "rating " (rating) } { (rating.to_uppercase()) } " " }
+                (line(title))
             };
             html! { @if is_verdict { h1 { (words) } } @else { h2 { (words) } } }
         }

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::{Block, printable};
+use super::{Block, heading_text, printable};
 
 pub fn page(blocks: &[Block]) -> String {
     let escaped = |text: &str| {
@@ -11,7 +11,7 @@ pub fn page(blocks: &[Block]) -> String {
     };
     let block = |block: &Block| {
         Some(match block {
-            Block::Heading(text) => format!("## {}", escaped(text)),
+            Block::Heading { rating, title } => format!("## {}", escaped(&heading_text(rating.as_deref(), title))),
             Block::Line(text) | Block::Field("", text) => escaped(text),
             Block::Field(label, text) => format!("**{label}:** {}", escaped(text)),
             Block::Table(rows) => {

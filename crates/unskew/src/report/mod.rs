@@ -22,7 +22,11 @@ use crate::cli::Format;
 const SCHEMA_VERSION: u32 = 1;
 
 pub enum Block {
-    Heading(String),
+    /// A rating is one word, such as a severity.
+    Heading {
+        rating: Option<String>,
+        title: String,
+    },
     Line(String),
     /// A label, which may be empty to continue the one before, and its text.
     Field(&'static str, String),
@@ -88,9 +92,17 @@ pub fn render<T: Report>(report: &T, format: Format) -> Result<String> {
 }
 
 impl Block {
+    pub fn heading(title: impl Into<String>) -> Self {
+        Self::Heading { rating: None, title: title.into() }
+    }
+
+    pub fn rated(rating: impl ToString, title: String) -> Self {
+        Self::Heading { rating: Some(rating.to_string()), title }
+    }
+
     fn texts(&mut self) -> Vec<&mut String> {
         match self {
-            Self::Heading(text)
+            Self::Heading { title: text, .. }
             | Self::Line(text)
             | Self::Field(_, text)
             | Self::Code(_, text)
@@ -101,6 +113,11 @@ impl Block {
             Self::Chart(_) => Vec::new(),
         }
     }
+}
+
+/// For the formats that have no style to set a rating apart.
+fn heading_text(rating: Option<&str>, title: &str) -> String {
+    rating.map_or_else(|| title.to_owned(), |rating| format!("{}  {title}", rating.to_uppercase()))
 }
 
 pub fn bar(share: f64) -> String {

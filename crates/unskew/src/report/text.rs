@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use unicode_width::UnicodeWidthStr;
 
-use super::Block;
+use super::{Block, heading_text};
 
 const LABEL_WIDTH: usize = 10;
 
@@ -37,7 +37,9 @@ pub fn page(blocks: &[Block]) -> String {
     let indented = |text: &str, by: usize| text.lines().map(|line| format!("{:by$}{line}", "")).join("\n");
     let block = |block: &Block| {
         Some(match block {
-            Block::Heading(text) => format!("\n{}", printable(text, false)),
+            Block::Heading { rating, title } => {
+                format!("\n{}", printable(&heading_text(rating.as_deref(), title), false))
+            }
             Block::Line(text) => format!("  {}", printable(text, false)),
             Block::Field(label, text) => format!("  {label:LABEL_WIDTH$}{}", printable(text, false)),
             Block::Table(rows) => format!("\n{}\n", indented(&table(rows), 2)),

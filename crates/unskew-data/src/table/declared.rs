@@ -1,0 +1,51 @@
+//! Types that only Spark's own copy of a schema shows. In the files, they look like plain strings or structs.
+
+use serde_json::Value;
+use unskew_model::{Column, DataType};
+
+/// The columns of such types, from a schema as Spark's JSON. One that does not parse has none.
+pub fn columns(schema: &str) -> Vec<Column> {
+    let schema: Value = serde_json::from_str(schema).unwrap_or_default();
+    let column = |field: &Value| Some(Column::new(field["name"].as_str()?, padded(field).or_else(|| hidden(field))?));
+    schema["fields"].as_array().into_iter().flatten().filter_map(column).collect()
+}
+
+fn padded(field: &Value) -> Option<DataType> {
+    let declared = DataType::parse(field["metadata"]["__CHAR_VARCHAR_TYPE_STRING"].as_str()?);
+    declared.contains(&|inner| matches!(inner, DataType::Char(_))).then_some(declared)
+}
+
+/// `part` is a field or a type.
+fn hidden(part: &Value) -> Option<DataType> {
+    let mut collations = part["metadata"]["__COLLATIONS"].as_object().into_iter().flatten();
+    let name = match part.as_str() {
+        _ if collations.any(|(_, name)| !name.as_str().is_some_and(|name| name.ends_with("UTF8_BINARY"))) => {
+            "a string with a collation"
+        }
+        Some("variant") => "a variant",
+        Some("udt") => "of a user-defined type",
+        Some(name) if name.starts_with("interval") => "an interval",
+        _ => {
+            let types = ["type", "elementType", "keyType", "valueType"].into_iter().filter_map(|key| part.get(key));
+            return types.chain(part["fields"].as_array().into_iter().flatten()).find_map(hidden);
+        }
+    };
+    Some(DataType::Other(name.into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn finds_what_the_files_hide() {
+        let schema = r#"{"type": "struct", "fields": [
+            {"name": "plain", "type": "string", "metadata": {"__CHAR_VARCHAR_TYPE_STRING": "varchar(5)"}},
+            {"name": "code", "type": "string", "metadata": {"__CHAR_VARCHAR_TYPE_STRING": "char(5)"}},
+            {"name": "docs", "type": {"type": "array", "elementType": "variant"}, "metadata": {}},
+            {"name": "city", "type": "string", "metadata": {"__COLLATIONS": {"city": "spark.UTF8_LCASE"}}}]}"#;
+        let found: Vec<_> =
+            columns(schema).iter().map(|column| format!("{}: {}", column.name, column.data_type)).collect();
+        assert_eq!(found, ["code: char(5)", "docs: a variant", "city: a string with a collation"]);
+    }
+}

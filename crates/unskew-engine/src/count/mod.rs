@@ -1,0 +1,11 @@
+//! Counts the keys that a query returns, one row of the query for each row of the table.
+
+mod approx;
+mod exact;
+mod pairs;
+mod summary;
+
+pub use approx::approximate;
+pub(crate) use exact::{each_key, scanned_table};
+pub(crate) use pairs::Counter;
+pub use summary::exact;

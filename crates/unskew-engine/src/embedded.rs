@@ -1,0 +1,237 @@
+//! Answers the rewriter's questions about the data with DataFusion.
+
+use std::cell::RefCell;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use datafusion::arrow::compute::concat_batches;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::datasource::provider_as_source;
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, TableScan};
+use itertools::Itertools;
+use unskew_data::spark::{self, RowSize};
+use unskew_data::table::Table;
+use unskew_data::table::provider::Provider;
+use unskew_data::{Error, Result};
+use unskew_model::{Column, KeyValues, Side, scan};
+use unskew_remedy::{Shape, Skew};
+use unskew_rewrite::{Engine, Input, Reading, Repeats};
+use unskew_sql::plan::Operation;
+use unskew_sql::{Catalog, Expr};
+
+use crate::count::{Counter, each_key, scanned_table};
+use crate::errors::to_rewrite;
+use crate::kept::Kept;
+use crate::translate::translate;
+use crate::{Query, Session};
+
+/// Along a chain of operators, the rows after every few are kept, so that no count starts from the tables again.
+const SHUFFLES_AT_ONCE: u64 = 3;
+/// The columns of a wider row are taken to be like these, on average.
+const WIDTH_SAMPLE_COLUMNS: usize = 64;
+const WIDTH_SAMPLE_ROWS: usize = 4096;
+/// With more map tasks than this, neighbours are probed together.
+const MAX_PROBES: usize = 64;
+
+type Answer<T> = unskew_rewrite::Result<T>;
+
+pub struct Embedded<'a> {
+    session: &'a Session,
+    cores: usize,
+    /// How many times larger each table really is.
+    scale: f64,
+    kept: RefCell<Kept>,
+}
+
+impl Catalog for Embedded<'_> {
+    fn columns(&self, table: &[String]) -> unskew_sql::Result<Vec<Column>> {
+        self.session.columns(table)
+    }
+}
+
+impl Engine for Embedded<'_> {
+    fn count(&self, shape: &Shape, inputs: &[Input]) -> Answer<Skew> {
+        self.skew(shape, inputs).map_err(to_rewrite)
+    }
+
+    fn sample(&self, rows: &Reading, items: &[Expr], fraction: f64, limit: u64) -> Answer<Vec<KeyValues>> {
+        let (step, mut next, mut sample) = ((1.0 / fraction).floor().max(1.0) as usize, 0, Vec::new());
+        let take = |batch: datafusion::arrow::array::RecordBatch| {
+            while next < batch.num_rows() && (sample.len() as u64) < limit {
+                sample.push(spark::key_text(batch.columns(), next)?);
+                next += step;
+            }
+            next = next.saturating_sub(batch.num_rows());
+            Ok((sample.len() as u64) < limit)
+        };
+        self.plan(rows, items).and_then(|plan| self.session.run(&plan, take)).map_err(to_rewrite)?;
+        Ok(sample)
+    }
+
+    fn repeats(&self, rows: &Reading, items: &[Expr]) -> Answer<Repeats> {
+        let query = self.plan(rows, items).map(|plan| Query { names: vec![String::new(); items.len()], plan });
+        let summary = query.and_then(|query| crate::count::exact(self.session, &query, 0, 1)).map_err(to_rewrite)?;
+        Ok(Repeats { rows: summary.rows, distinct_rows: summary.distinct_keys() })
+    }
+}
+
+impl<'a> Embedded<'a> {
+    pub fn new(session: &'a Session, cores: usize, scale: f64) -> Self {
+        Self { session, cores, scale, kept: RefCell::default() }
+    }
+
+    fn plan(&self, rows: &Reading, items: &[Expr]) -> Result<LogicalPlan> {
+        let (plan, kept) = (&rows.of.plan, &mut self.kept.borrow_mut());
+        kept.prepare(self.session, plan, rows.node, &rows.of.demands, SHUFFLES_AT_ONCE)?;
+        translate(self.session, kept, plan, rows.node, rows.filter.as_ref(), items)
+    }
+
+    fn skew(&self, shape: &Shape, inputs: &[Input]) -> Result<Skew> {
+        let plans: Vec<LogicalPlan> = inputs.iter().map(|input| self.plan(&input.rows, input.key)).try_collect()?;
+        let width = shape.key_types.len();
+        let shared = Arc::new(Mutex::new(Counter::new(shape, self.session.settings.memory_limit / 64)));
+        for (plan, side) in plans.iter().zip(Side::BOTH).rev() {
+            let counter = shared.clone();
+            let add = move |keys: &[_], rows: &[u64]| {
+                counter.lock().unwrap_or_else(PoisonError::into_inner).add(side, keys, rows)
+            };
+            each_key(self.session, plan, width, Arc::new(add))?;
+        }
+        let mut skew = shared.lock().unwrap_or_else(PoisonError::into_inner).finish();
+        let hot = skew.hot_keys();
+        for ((side, plan), input) in Side::BOTH.into_iter().zip(&plans).zip(inputs) {
+            let (size, counted) = (self.row_size(input)?, &mut skew.inputs[side]);
+            (counted.row_bytes, counted.shuffled_row_bytes) = (size.plain, size.shuffled);
+            let Some(table) = scanned_table(plan) else { continue };
+            let hottest = skew.keys.iter().max_by_key(|key| key.rows[side]);
+            let hottest = hottest.filter(|key| key.rows[side] > 0 && hot.iter().any(|hot| hot.values == key.values));
+            counted.map_shares = self.map_shares(plan, &table, width, hottest.map(|key| (key.hash, key.rows[side])))?;
+            counted.planned_bytes = Some(planned_bytes(&table, input));
+        }
+        skew.scale([self.scale; 2]);
+        Ok(skew)
+    }
+
+    fn row_size(&self, input: &Input) -> Result<RowSize> {
+        let all = input.shuffled_values();
+        let values = all.iter().step_by(all.len().div_ceil(WIDTH_SAMPLE_COLUMNS).max(1)).cloned().collect_vec();
+        let mut batches = Vec::new();
+        let read = self.plan(&input.rows, &values).and_then(|plan| {
+            self.session.run(&LogicalPlanBuilder::from(plan).limit(0, Some(WIDTH_SAMPLE_ROWS))?.build()?, |batch| {
+                batches.push(batch);
+                Ok::<_, Error>(true)
+            })
+        });
+        match (read, batches.first()) {
+            (Ok(_), Some(first)) => {
+                let size = spark::row_size(concat_batches(first.schema_ref(), &batches)?.columns())?;
+                let wider = all.len().max(1) as f64 / values.len().max(1) as f64;
+                Ok(RowSize { plain: size.plain * wider, shuffled: size.shuffled * wider })
+            }
+            // A column that we cannot compute is taken for a short string.
+            (Ok(_) | Err(Error::Declined(_) | Error::Query(_)), _) => {
+                Ok(RowSize { plain: 8.0 + 32.0 * all.len() as f64, shuffled: 12.0 * all.len() as f64 })
+            }
+            (Err(error), _) => Err(error),
+        }
+    }
+
+    /// The share of a key's rows, given by its hash and their number, that each of Spark's map tasks would read.
+    fn map_shares(&self, plan: &LogicalPlan, table: &Table, width: usize, key: Option<(u32, u64)>) -> Result<Vec<f64>> {
+        let (conf, files) = (&self.session.settings.conf, table.file_sizes());
+        let tasks = scan::map_tasks(&files, conf, self.cores);
+        let groups = tasks
+            .chunks(tasks.len().div_ceil(MAX_PROBES).max(1))
+            .map(|tasks| (table.part(&tasks.concat()), tasks.len()))
+            .collect_vec();
+        // A task whose split holds the middle of no row group reads nothing.
+        let weigh = |(part, _): &(Option<Table>, usize)| {
+            part.as_ref()
+                .map_or(Ok(1.0), |part| Ok::<_, Error>(part.units()?.iter().map(|unit| unit.bytes as f64).sum()))
+        };
+        let mut shares: Vec<f64> = if groups.iter().all(|group| group.0.is_some()) {
+            groups.iter().map(weigh).try_collect()?
+        } else {
+            vec![1.0; groups.len()]
+        };
+        let total: f64 = shares.iter().sum();
+        shares.iter_mut().for_each(|share| *share /= total.max(1.0));
+
+        let reading = (0..groups.len()).filter(|at| shares[*at] > 0.0).collect_vec();
+        if let Some((key, rows)) = key.filter(|_| reading.len() > 1 && groups.iter().all(|group| group.0.is_some())) {
+            let probe = |part: Option<Table>| {
+                part.map_or(Ok(0.0), |part| {
+                    self.rows_of_key(plan, part, width, key).map(|found| found as f64 / rows as f64)
+                })
+            };
+            // If the key has its usual share of three row groups far apart, it is everywhere, and the rest need no reading.
+            let units = table.units()?;
+            let all_bytes = units.iter().map(|unit| unit.bytes as f64).sum::<f64>();
+            let is_usual = |at: usize| {
+                Ok::<_, Error>(probe(Some(table.only(&units[at])))? > 0.5 * units[at].bytes as f64 / all_bytes)
+            };
+            if ![0, units.len() / 2, units.len() - 1]
+                .into_iter()
+                .dedup()
+                .map(is_usual)
+                .process_results(|mut usual| usual.all(|usual| usual))?
+            {
+                shares = groups.iter().map(|group| probe(group.0.clone())).try_collect()?;
+            }
+        }
+        let scaled = scan::map_tasks(
+            &files.repeat(self.scale.clamp(1.0, 1e6 / files.len().max(1) as f64 + 1.0) as usize),
+            conf,
+            self.cores,
+        )
+        .len();
+        let growth = (scaled / tasks.len().max(1)).max(1);
+        Ok(shares
+            .iter()
+            .zip(&groups)
+            .flat_map(|(share, (_, tasks))| vec![share / (tasks * growth) as f64; tasks * growth])
+            .collect())
+    }
+
+    fn rows_of_key(&self, plan: &LogicalPlan, part: Table, width: usize, key: u32) -> Result<u64> {
+        let source = provider_as_source(Provider::new(part));
+        let narrowed = plan.clone().transform(|node| match node {
+            LogicalPlan::TableScan(scan) => {
+                Ok(Transformed::yes(LogicalPlan::TableScan(TableScan { source: source.clone(), ..scan })))
+            }
+            other => Ok(Transformed::no(other)),
+        })?;
+        let found = Arc::new(std::sync::atomic::AtomicU64::new(0));
+        let total = found.clone();
+        each_key(
+            self.session,
+            &narrowed.data,
+            width,
+            Arc::new(move |keys, rows| {
+                let of_key = spark::hashes(keys, rows.len())?
+                    .iter()
+                    .zip(rows)
+                    .filter(|(hash, _)| **hash == key)
+                    .map(|(_, rows)| rows)
+                    .sum();
+                total.fetch_add(of_key, std::sync::atomic::Ordering::Relaxed);
+                Ok(())
+            }),
+        )?;
+        Ok(found.load(std::sync::atomic::Ordering::Relaxed))
+    }
+}
+
+/// Spark's planner scales the files' size by the share of a row that is read, and takes no account of filters.
+fn planned_bytes(table: &Table, input: &Input) -> u64 {
+    let (plan, fields) = (&input.rows.of.plan, table.schema.fields());
+    let width = |at: usize| fields[at].data_type().primitive_width().unwrap_or(20) as u64;
+    let demands = plan.demands([(input.rows.node, input.shuffled.iter().copied().collect())], |_| false);
+    let of_table = |(node, read): (&unskew_sql::NodeId, &unskew_sql::demand::Columns)| match &plan[*node].operation {
+        Operation::Table { columns, .. } => {
+            Some(columns.iter().positions(|column| read.contains(column)).map(width).sum::<u64>())
+        }
+        _ => None,
+    };
+    let (read, all) = (demands.iter().find_map(of_table).unwrap_or(0), (0..fields.len()).map(width).sum::<u64>());
+    table.files().map(|file| file.size).sum::<u64>() * (8 + read) / (8 + all)
+}

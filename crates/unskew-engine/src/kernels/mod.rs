@@ -1,0 +1,117 @@
+//! What Spark computes, where neither DataFusion nor its Spark library has it in the form we need.
+
+pub mod arithmetic;
+pub mod nested;
+mod percentile;
+
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, make_array};
+use datafusion::arrow::datatypes::{DataType as Arrow, Float32Type, Float64Type};
+use datafusion::common::ScalarValue;
+use datafusion::common::float_semantics::{has_float_leaf, normalize_floats};
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+};
+pub use percentile::Percentile;
+use unskew_data::Result;
+use unskew_data::spark::{self, OnError};
+
+type Run = dyn Fn(&[ArrayRef]) -> Result<ArrayRef> + Send + Sync;
+
+/// A function of arrays. Two of one name and type compute the same.
+pub struct Kernel {
+    name: String,
+    pub returns: Arrow,
+    pub is_cast: bool,
+    run: Box<Run>,
+    signature: Signature,
+}
+
+impl Kernel {
+    fn new(name: String, returns: Arrow, run: Box<Run>) -> Self {
+        Self { name, returns, is_cast: false, run, signature: Signature::variadic_any(Volatility::Immutable) }
+    }
+}
+
+pub fn call(
+    name: impl ToString,
+    returns: Arrow,
+    arguments: Vec<Expr>,
+    run: impl Fn(&[ArrayRef]) -> Result<ArrayRef> + Send + Sync + 'static,
+) -> Expr {
+    ScalarUDF::from(Kernel::new(name.to_string(), returns, Box::new(run))).call(arguments)
+}
+
+pub fn cast(value: Expr, to: Arrow, on_error: OnError) -> Expr {
+    let name = format!("cast to {} or {on_error:?}", spark::spark_type(&to));
+    let kernel = Kernel::new(name, to.clone(), Box::new(move |arrays| spark::cast(&arrays[0], &to, on_error)));
+    ScalarUDF::from(Kernel { is_cast: true, ..kernel }).call(vec![value])
+}
+
+/// Arrow sorts a NaN by its sign bit, which arithmetic often sets. To Spark there is one NaN, above every number.
+pub fn one_nan(array: &ArrayRef) -> Result<ArrayRef> {
+    Ok(match array.data_type() {
+        Arrow::Float32 => Arc::new(
+            array.as_primitive::<Float32Type>().unary::<_, Float32Type>(|x| if x.is_nan() { f32::NAN } else { x }),
+        ),
+        Arrow::Float64 => Arc::new(
+            array.as_primitive::<Float64Type>().unary::<_, Float64Type>(|x| if x.is_nan() { f64::NAN } else { x }),
+        ),
+        nested if has_float_leaf(nested) => {
+            let data = array.to_data();
+            let children = data.child_data().iter().map(|child| Ok(one_nan(&make_array(child.clone()))?.to_data()));
+            let children = children.collect::<Result<_>>()?;
+            make_array(data.into_builder().child_data(children).build()?)
+        }
+        _ => array.clone(),
+    })
+}
+
+/// Values that Spark takes for equal, as -0.0 and 0.0, become the same bits.
+pub fn normalised(array: &ArrayRef) -> Result<ArrayRef> {
+    Ok(normalize_floats(&one_nan(array)?))
+}
+
+impl ScalarUDFImpl for Kernel {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn return_type(&self, _: &[Arrow]) -> datafusion::common::Result<Arrow> {
+        Ok(self.returns.clone())
+    }
+
+    fn invoke_with_args(&self, args: ScalarFunctionArgs) -> datafusion::common::Result<ColumnarValue> {
+        let result = (self.run)(&ColumnarValue::values_to_arrays(&args.args)?)?;
+        let result = datafusion::arrow::compute::cast(&result, &self.returns)?;
+        let is_scalar = args.args.iter().all(|arg| matches!(arg, ColumnarValue::Scalar(_)));
+        Ok(if is_scalar { ColumnarValue::Scalar(ScalarValue::try_from_array(&result, 0)?) } else { result.into() })
+    }
+}
+
+impl fmt::Debug for Kernel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.name)
+    }
+}
+
+impl PartialEq for Kernel {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.name, &self.returns) == (&other.name, &other.returns)
+    }
+}
+
+impl Eq for Kernel {}
+
+impl Hash for Kernel {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.name.hash(state);
+    }
+}

@@ -1,0 +1,266 @@
+//! Our plan as DataFusion's. Only the columns that are read are translated, so a UDF elsewhere stops nothing.
+//!
+//! Every column goes by its id, and every expression has exactly the type that Spark gives it.
+
+mod aggregate;
+mod expression;
+mod function;
+mod pattern;
+mod set;
+mod subquery;
+mod window;
+
+use std::collections::BTreeMap;
+
+use datafusion::common::{NullHandling, UnnestOptions};
+use datafusion::datasource::provider_as_source;
+use datafusion::logical_expr::{self as df, LogicalPlan, LogicalPlanBuilder as Builder, ident, lit};
+use itertools::Itertools;
+use unskew_data::table::provider::Provider;
+use unskew_data::{Error, Result};
+use unskew_model::coercion::Coercion;
+use unskew_model::{DataType, JoinType};
+use unskew_sql::demand::Columns;
+use unskew_sql::determinism::Nondeterminism;
+use unskew_sql::plan::{Computed, Join, Operation, SortKey};
+use unskew_sql::{ColumnId, Expr, NodeId, Plan};
+
+use crate::errors::lacks;
+use crate::kept::Kept;
+use crate::{Session, kernels};
+
+/// DataFusion writes a filter's columns out as it moves it down, which doubles it at each alias that is read twice.
+const MAX_FILTER_GROWTH: u64 = 10_000;
+
+/// The items, as `c0`, `c1` and so on, of those rows of a node that pass a filter.
+pub fn translate(
+    session: &Session,
+    kept: &Kept,
+    plan: &Plan,
+    node: NodeId,
+    filter: Option<&Expr>,
+    items: &[Expr],
+) -> Result<LogicalPlan> {
+    let subqueries = items.iter().chain(filter).flat_map(Expr::subqueries);
+    let subqueries = subqueries.map(|subquery| (subquery.root, subquery.columns.iter().copied().collect()));
+    let roots = subqueries.chain([(node, items.iter().chain(filter).flat_map(Expr::columns).collect())]);
+    let demands = plan.demands(roots, |node| kept.get(node).is_some());
+    require_one_reading_of_chance(plan, &demands)?;
+    let coercion = Coercion::of(&session.settings.conf);
+    let translator = Translator { session, kept, plan, demands: &demands, coercion, outer: Columns::new() };
+    let rows = translator.filtered(translator.node(node)?, filter)?;
+    let item = |(at, item): (usize, &Expr)| Ok::<_, Error>(translator.expression(item)?.alias(format!("c{at}")));
+    Ok(project(rows, items.iter().enumerate().map(item).try_collect()?, node)?.build()?)
+}
+
+/// Spark computes such a CTE once for all its readers, and we would compute it for each.
+fn require_one_reading_of_chance(plan: &Plan, demands: &BTreeMap<NodeId, Columns>) -> Result<()> {
+    let is_random =
+        |cause: &Nondeterminism| matches!(cause, Nondeterminism::Function(name) if name.starts_with("rand"));
+    for shared in demands.keys().flat_map(|node| plan[*node].operation.inputs()).duplicates() {
+        let of_columns = demands.get(&shared).into_iter().flatten().map(|column| &plan[*column].nondeterminism);
+        if of_columns.chain([&plan[shared].nondeterminism]).flatten().any(is_random) {
+            return lacks("a random CTE that is read twice");
+        }
+    }
+    Ok(())
+}
+
+#[derive(Clone)]
+struct Translator<'a> {
+    session: &'a Session,
+    kept: &'a Kept,
+    plan: &'a Plan,
+    demands: &'a BTreeMap<NodeId, Columns>,
+    coercion: Coercion,
+    /// Inside a subquery, the columns of the query around it.
+    outer: Columns,
+}
+
+fn read(column: ColumnId) -> df::Expr {
+    ident(column.unique_name())
+}
+
+/// Rows always have a column, so that they can be counted and joined.
+fn project(rows: Builder, items: Vec<df::Expr>, node: NodeId) -> Result<Builder> {
+    Ok(rows.project(if items.is_empty() { vec![lit(true).alias(format!("_n{}", node.index()))] } else { items })?)
+}
+
+fn adding(rows: Builder, items: Vec<df::Expr>) -> Result<Builder> {
+    if items.is_empty() {
+        return Ok(rows);
+    }
+    let columns = rows.schema().columns().into_iter().map(df::Expr::Column).collect_vec();
+    Ok(rows.project(columns.into_iter().chain(items))?)
+}
+
+impl Translator<'_> {
+    fn node(&self, id: NodeId) -> Result<Builder> {
+        let wanted = &self.demands[&id] - &self.outer;
+        let rows = match self.kept.get(id) {
+            Some(kept) => match wanted.iter().find_map(|column| kept.refused.get(column)) {
+                Some(refusal) => return Err(refusal.clone()),
+                None => kept.plan.clone().into(),
+            },
+            None => self.filtered(self.operation(id, &self.plan.needs(id, &wanted).own)?, &self.plan[id].filters)?,
+        };
+        let is_as_wanted = rows
+            .schema()
+            .fields()
+            .iter()
+            .map(|field| field.name().clone())
+            .eq(wanted.iter().map(|own| own.unique_name()));
+        if is_as_wanted && !wanted.is_empty() && self.kept.get(id).is_none() {
+            return Ok(rows);
+        }
+        // An alias drops the qualifier that a scan gave.
+        let item = |column: &ColumnId| {
+            if self.kept.get(id).is_some() { read(*column).alias(column.unique_name()) } else { read(*column) }
+        };
+        project(rows, wanted.iter().map(item).collect(), id)
+    }
+
+    fn filtered<'a>(&self, rows: Builder, filters: impl IntoIterator<Item = &'a Expr>) -> Result<Builder> {
+        let conditions: Vec<df::Expr> = filters.into_iter().map(|filter| self.condition(filter)).try_collect()?;
+        match conditions.into_iter().tree_reduce(df::and) {
+            Some(condition) => Ok(rows.filter(condition)?),
+            None => Ok(rows),
+        }
+    }
+
+    fn condition(&self, condition: &Expr) -> Result<df::Expr> {
+        if self.plan.inlined_size(condition) > condition.walk().count() as u64 + MAX_FILTER_GROWTH {
+            return Err(Error::Declined(
+                "with its aliases written out, a condition has more than the limit of 10,000 parts".into(),
+            ));
+        }
+        self.whole_condition(condition)
+    }
+
+    /// `own` has the columns that are read of it.
+    fn operation(&self, id: NodeId, own: &Columns) -> Result<Builder> {
+        match &self.plan[id].operation {
+            Operation::Table { name, columns } => self.table(id, name, columns, own),
+            Operation::Range { arguments, column } => self.range(arguments, *column),
+            Operation::Values { columns, .. } if columns.is_empty() => project(Builder::empty(true), Vec::new(), id),
+            Operation::Values { rows, columns } => {
+                let value = |(value, column): (&Expr, &ColumnId)| self.converted(value, &self.plan[*column].data_type);
+                let rows = Builder::values(
+                    rows.iter().map(|row| row.iter().zip(columns).map(value).collect()).try_collect()?,
+                )?;
+                let names = rows.schema().columns().into_iter().zip(columns);
+                Ok(rows.project(names.map(|(own, column)| df::Expr::Column(own).alias(column.unique_name())))?)
+            }
+            Operation::Cte { definition: input, columns } | Operation::Project { input, columns } => {
+                let computed = columns.iter().filter(|computed| own.contains(&computed.column)).collect_vec();
+                let reads_own =
+                    |computed: &Computed| computed.value.columns().any(|column| self.plan[column].node == id);
+                let item = |computed: &&Computed| {
+                    Ok::<_, Error>(self.expression(&computed.value)?.alias(computed.column.unique_name()))
+                };
+                let mut layers = computed.chunk_by(|_, next| !reads_own(next));
+                layers.try_fold(self.node(*input)?, |rows, layer| adding(rows, layer.iter().map(item).try_collect()?))
+            }
+            Operation::Join(join) => self.join(join),
+            Operation::Aggregate(aggregate) => self.aggregate(id, aggregate, own),
+            Operation::Window(window) => self.window(id, window, own),
+            Operation::Generate { input, generator, is_outer, columns } => {
+                self.generate(self.node(*input)?, generator, *is_outer, columns)
+            }
+            Operation::Distinct { input, columns } => self.distinct(self.node(*input)?, columns),
+            Operation::Set(set) => self.set(id, set, own),
+            Operation::Sort { input, keys } => Ok(self.node(*input)?.sort(self.sort_keys(keys)?)?),
+            Operation::Limit { input, rows, offset } => {
+                let number = |count: &Expr| {
+                    count.as_integer().and_then(|count| usize::try_from(count).ok()).map_or_else(|| lacks(count), Ok)
+                };
+                let [rows, offset] = [rows, offset].map(|count| count.as_ref().map(number).transpose());
+                Ok(self.node(*input)?.limit(offset?.unwrap_or(0), rows?)?)
+            }
+            Operation::Repartition { input, .. } => self.node(*input),
+            Operation::Unmodelled { reason, .. } => Err(Error::Declined(reason.to_string())),
+        }
+    }
+
+    fn sort_keys(&self, keys: &[SortKey]) -> Result<Vec<df::SortExpr>> {
+        keys.iter()
+            .map(|key| Ok(self.key(&key.value)?.sort(!key.direction.descending, key.direction.nulls_first)))
+            .collect()
+    }
+
+    fn table(&self, id: NodeId, name: &[String], columns: &[ColumnId], own: &Columns) -> Result<Builder> {
+        let positions = columns.iter().positions(|column| own.contains(column)).collect_vec();
+        let mut stored = positions.iter().map(|at| &self.plan[columns[*at]]);
+        if let Some(column) =
+            stored.find(|column| column.data_type.contains(&|inner| matches!(inner, DataType::Other(_))))
+        {
+            return lacks(format!("{}, which is {},", column.name, column.data_type));
+        }
+        let table = self.session.table(name).map_err(crate::from_sql)?;
+        let rows = Builder::scan("stored", provider_as_source(Provider::new(table.clone())), Some(positions.clone()))?;
+        let names = rows.schema().columns().into_iter().zip(positions);
+        project(rows, names.map(|(stored, at)| df::Expr::Column(stored).alias(columns[at].unique_name())).collect(), id)
+    }
+
+    fn range(&self, arguments: &[Expr], column: ColumnId) -> Result<Builder> {
+        // A fourth argument is the number of partitions.
+        let Some(numbers) =
+            arguments.iter().take(3).map(|argument| argument.as_integer().map(lit)).collect::<Option<Vec<_>>>()
+        else {
+            return lacks("range() of anything but numbers");
+        };
+        let rows = Builder::scan("range", provider_as_source(self.session.range(&numbers)?), None)?;
+        let numbers = rows.schema().columns().into_iter().map(|own| df::Expr::Column(own).alias(column.unique_name()));
+        Ok(rows.project(numbers)?)
+    }
+
+    fn join(&self, join: &Join) -> Result<Builder> {
+        let [left, right] = join.inputs.map(|input| self.node(input));
+        let join_type = match join.join_type {
+            JoinType::Inner if join.conditions.is_empty() => return Ok(left?.cross_join(right?.build()?)?),
+            JoinType::Inner => df::JoinType::Inner,
+            JoinType::Left => df::JoinType::Left,
+            JoinType::Right => df::JoinType::Right,
+            JoinType::Full => df::JoinType::Full,
+            JoinType::Semi => df::JoinType::LeftSemi,
+            JoinType::Anti | JoinType::Subquery => df::JoinType::LeftAnti,
+        };
+        let conditions: Vec<df::Expr> =
+            join.conditions.iter().map(|condition| self.condition(condition)).try_collect()?;
+        Ok(left?.join_on(right?.build()?, join_type, conditions.into_iter().pad_using(1, |_| lit(true)))?)
+    }
+
+    fn generate(&self, rows: Builder, generator: &Expr, is_outer: bool, columns: &[ColumnId]) -> Result<Builder> {
+        let name = generator.as_call().map_or("", |call| call.name.trim_end_matches("_outer"));
+        let ("explode" | "posexplode" | "inline", [list @ Expr { data_type: DataType::Array(element), .. }]) =
+            (name, generator.arguments())
+        else {
+            return lacks(format!("this call of {name}()"));
+        };
+        let (last, values) = (columns[columns.len() - 1], self.expression(list)?);
+        let elements = if name == "inline" { format!("{}_struct", last.unique_name()) } else { last.unique_name() };
+        let mut lists = vec![(elements.clone(), values.clone())];
+        if name == "posexplode" {
+            let returns = kernels::nested::list_of(datafusion::arrow::datatypes::DataType::Int32);
+            lists.push((
+                columns[0].unique_name(),
+                kernels::call("positions", returns, vec![values], |arrays| kernels::nested::positions(&arrays[0])),
+            ));
+        }
+        let options = UnnestOptions::new().with_null_handling(if is_outer {
+            NullHandling::PreserveAndExpandEmpty
+        } else {
+            NullHandling::Drop
+        });
+        let names = lists.iter().map(|(name, _)| datafusion::common::Column::from_name(name)).collect();
+        let rows = adding(rows, lists.into_iter().map(|(name, list)| list.alias(name)).collect())?
+            .unnest_columns_with_options(names, options)?;
+        if name != "inline" {
+            return Ok(rows);
+        }
+        let field = |(at, column): (usize, &ColumnId)| {
+            Ok::<_, Error>(expression::field(ident(&elements), element, at)?.alias(column.unique_name()))
+        };
+        adding(rows, columns.iter().enumerate().map(field).try_collect()?)
+    }
+}

@@ -1,0 +1,127 @@
+//! Window functions.
+
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::expr::{NullTreatment, WindowFunction};
+use datafusion::logical_expr::{
+    self as df, LogicalPlanBuilder as Builder, WindowFrame, WindowFrameBound, WindowFrameUnits, ident, lit,
+};
+use itertools::Itertools;
+use unskew_data::{Error, Result};
+use unskew_model::DataType;
+use unskew_sql::demand::Columns;
+use unskew_sql::functions::Kind;
+use unskew_sql::plan::{Frame, FrameBound, Window, WindowCall};
+use unskew_sql::{Expr, NodeId};
+
+use super::aggregate::Part;
+use super::expression::arrow;
+use super::{Translator, adding};
+use crate::errors::lacks;
+
+impl Translator<'_> {
+    pub(super) fn window(&self, id: NodeId, window: &Window, own: &Columns) -> Result<Builder> {
+        let (rows, calls) =
+            (self.node(window.input)?, window.calls.iter().filter(|call| own.contains(&call.column)).collect_vec());
+        if calls.is_empty() {
+            return Ok(rows);
+        }
+        // Keys are computed first, as DataFusion takes a constant among them for no key at all.
+        let key_name = |at: usize| format!("_n{}_key{at}", id.index());
+        let keys = window.keys().enumerate().map(|(at, key)| Ok::<_, Error>(self.key(key)?.alias(key_name(at))));
+        let rows = adding(rows, keys.try_collect()?)?;
+        let partition_by = (0..window.partition_by.len()).map(|at| ident(key_name(at))).collect_vec();
+        let order_by = window.order_by.iter().zip(window.partition_by.len()..);
+        let order_by = order_by
+            .map(|(key, at)| ident(key_name(at)).sort(!key.direction.descending, key.direction.nulls_first))
+            .collect_vec();
+
+        let (mut parts, mut items) = (Vec::new(), Vec::new());
+        let part_name = |at: usize| format!("_n{}_part{at}", id.index());
+        for call in calls {
+            let window_frame = frame(call.frame.as_ref(), window)?;
+            let mut over = |mut function: WindowFunction| {
+                function.params.partition_by.clone_from(&partition_by);
+                function.params.order_by.clone_from(&order_by);
+                function.params.window_frame = window_frame.clone();
+                let at = parts.iter().position(|known| *known == function).unwrap_or(parts.len());
+                parts.extend((at == parts.len()).then_some(function));
+                ident(part_name(at))
+            };
+            items.push(self.window_call(call, &mut over)?.alias(call.column.unique_name()));
+        }
+        let parts = parts.into_iter().enumerate().map(|(at, part)| df::Expr::from(part).alias(part_name(at)));
+        adding(rows.window(parts)?, items)
+    }
+
+    fn window_call(
+        &self,
+        WindowCall { call: expression, frame, .. }: &WindowCall,
+        over: &mut dyn FnMut(WindowFunction) -> df::Expr,
+    ) -> Result<df::Expr> {
+        let Some(call) = expression.as_call() else { return lacks(expression) };
+        if call.is(Kind::Aggregate) {
+            // DataFusion slides a frame by subtracting, and no NaN or rounding error can be taken out again.
+            let slides = frame.as_ref().is_some_and(|frame| frame.first != FrameBound::Unbounded);
+            let adds_floats =
+                expression.data_type == DataType::Double && !matches!(&*call.name, "min" | "max" | "first" | "last");
+            let sums_integers = matches!(&*call.name, "avg" | "mean") && expression.operands[0].data_type.is_integer();
+            return self.aggregate_call(expression, &mut |Part { function, arguments, is_distinct, ignores_nulls }| {
+                let mut function = match function.name() {
+                    name @ ("first_value" | "last_value") => WindowFunction::new(self.session.window(name)?, arguments),
+                    "count" | "sum" | "min" | "max" if !(is_distinct || (slides && adds_floats && !sums_integers)) => {
+                        WindowFunction::new(function, arguments)
+                    }
+                    "bool_and" | "bool_or" | "stddev" | "stddev_pop" | "var" | "var_pop" if !slides => {
+                        WindowFunction::new(function, arguments)
+                    }
+                    _ => return lacks(format!("{}() over this window", call.name)),
+                };
+                function.params.null_treatment = ignores_nulls.then_some(NullTreatment::IgnoreNulls);
+                Ok(over(function))
+            });
+        }
+        let number =
+            |argument: &Expr| argument.as_integer().map_or_else(|| lacks(expression), |number| Ok(lit(number)));
+        let arguments = match (&*call.name, expression.arguments()) {
+            _ if !call.is_plain() => return lacks(expression),
+            ("row_number" | "rank" | "dense_rank" | "percent_rank" | "cume_dist", []) => Vec::new(),
+            ("ntile", [buckets]) => vec![number(buckets)?],
+            ("lag" | "lead", [value]) => vec![self.expression(value)?],
+            ("lag" | "lead" | "nth_value", [value, offset]) => vec![self.expression(value)?, number(offset)?],
+            ("lag" | "lead", [value, offset, default]) if default.columns().next().is_none() => {
+                vec![self.expression(value)?, number(offset)?, self.converted(default, &value.data_type)?]
+            }
+            _ => return lacks(expression),
+        };
+        Ok(df::cast(
+            over(WindowFunction::new(self.session.window(&call.name)?, arguments)),
+            arrow(&expression.data_type)?,
+        ))
+    }
+}
+
+fn frame(frame: Option<&Frame>, window: &Window) -> Result<WindowFrame> {
+    let Some(frame) = frame else { return Ok(WindowFrame::new((!window.order_by.is_empty()).then_some(false))) };
+    let is_by_number = matches!(&window.order_by[..], [key] if key.value.data_type.is_integer());
+    let distance = |rows: u64| {
+        if frame.counts_rows { ScalarValue::UInt64(Some(rows)) } else { ScalarValue::from(rows.to_string()) }
+    };
+    let bound = |bound: FrameBound, unbounded: fn(ScalarValue) -> WindowFrameBound| match bound {
+        FrameBound::Unbounded => Ok(unbounded(ScalarValue::UInt64(None))),
+        FrameBound::CurrentRow => Ok(WindowFrameBound::CurrentRow),
+        FrameBound::Offset(offset @ ..0) if frame.counts_rows || is_by_number => {
+            Ok(WindowFrameBound::Preceding(distance(offset.unsigned_abs())))
+        }
+        FrameBound::Offset(offset) if frame.counts_rows || is_by_number => {
+            Ok(WindowFrameBound::Following(distance(offset.unsigned_abs())))
+        }
+        _ => lacks(format!("the frame {}", frame.text)),
+    };
+    let units =
+        if frame.counts_rows || frame.is_whole_partition() { WindowFrameUnits::Rows } else { WindowFrameUnits::Range };
+    Ok(WindowFrame::new_bounds(
+        units,
+        bound(frame.first, WindowFrameBound::Preceding)?,
+        bound(frame.last, WindowFrameBound::Following)?,
+    ))
+}

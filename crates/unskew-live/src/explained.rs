@@ -1,0 +1,143 @@
+//! What the text of `explain` says about a frame or a view, which is all that PySpark's public API shows of one.
+
+use unskew_model::DataType;
+use unskew_model::node::{NodeKind, Source};
+use unskew_sql::determinism::Nondeterminism;
+
+/// What looks like a call in a plan, but is Spark's own notation for something deterministic.
+const NOTATION: &str = "ansi_cast assertnotnull atleastnnonnulls bloom_filter_agg cachedrddbuilder cast checkoverflow \
+    checkoverflowinsum collationkey currentrow$ dynamicpruningexpression empty2null gettimestamp \
+    hashedrelationbroadcastmode hashpartitioning invoke knownfloatingpointnormalized knownnotcontainsnull knownnotnull \
+    knownnullable lambdafunction list makedecimal might_contain normalizenanandzero nullawarehashpartitioning \
+    precisetimestampconversion promote_precision rangepartitioning replicaterows some specifiedwindowframe \
+    static_invoke staticinvoke struct timeadd toprettystring try_cast unboundedfollowing$ unboundedpreceding$ \
+    unscaledvalue windowspecdefinition";
+
+/// Lines of a node's entry that compute nothing.
+const LISTINGS: [&str; 6] = ["Input", "Left output", "Right output", "Location", "PushedFilters", "ReadSchema"];
+
+pub fn is_broadcast_join(plan: &str) -> bool {
+    let tree = plan.lines().skip(1).take_while(|line| !line.is_empty());
+    let mut kinds = tree.map(|line| NodeKind::of(line.trim_start_matches(|c: char| !c.is_ascii_alphabetic()), ""));
+    kinds.find(|kind| kind.is_join()).is_some_and(NodeKind::is_broadcast_join)
+}
+
+/// All that could make a second reading give other rows. The formatted plan is read, as it cuts no list short.
+pub fn nondeterminism(plan: &str) -> Vec<Nondeterminism> {
+    // `spark.sql.maxPlanStringLength` cuts a plan short, and then it ends with a count of what is missing.
+    if plan.trim_end().ends_with("more characters") || !plan.lines().any(|line| title(line).is_some()) {
+        return vec![Nondeterminism::Step("a plan that Spark shows only in part".into())];
+    }
+    let mut causes = Vec::new();
+    // Subqueries and cached plans are in the numbered entries only.
+    for line in plan.lines().skip_while(|line| title(line).is_none()) {
+        match title(line) {
+            Some(name) => causes.extend(of_node(name)),
+            None if LISTINGS.iter().any(|listing| line.starts_with(listing)) => {}
+            None => causes.extend(of_calls(line).chain(of_frames(line))),
+        }
+    }
+    causes
+}
+
+/// The node's name, if the line starts an entry such as `(3) Filter [codegen id : 1]`.
+fn title(line: &str) -> Option<&str> {
+    let (number, name) = line.strip_prefix('(')?.split_once(") ")?;
+    number.parse::<u32>().is_ok().then_some(name)
+}
+
+fn of_node(name: &str) -> Option<Nondeterminism> {
+    Some(Nondeterminism::Step(match NodeKind::of(name, "") {
+        NodeKind::Limit => "limit()".into(),
+        NodeKind::Sample => "sample()".into(),
+        NodeKind::EvalPython => "a Python function".into(),
+        NodeKind::UserFunction(_) => "a user's function".into(),
+        NodeKind::Scan(Source::Database) => "a live database".into(),
+        NodeKind::Unknown => format!("the node {}, which we do not know,", name.split(' ').next().unwrap_or(name)),
+        _ => return None,
+    }))
+}
+
+fn of_calls(line: &str) -> impl Iterator<Item = Nondeterminism> {
+    let mut open = Vec::new();
+    line.char_indices().filter_map(move |(at, character)| {
+        open.extend((character == '(').then_some(at));
+        let start = (character == ')').then(|| open.pop())??;
+        let written =
+            line[..start].rsplit(|c: char| !c.is_alphanumeric() && c != '_' && c != '$').next()?.to_lowercase();
+        let name = ["partial_", "merge_", "finalmerge_"]
+            .iter()
+            .find_map(|phase| written.strip_prefix(phase))
+            .unwrap_or(&written);
+        match Nondeterminism::of_function(name, &DataType::Unknown)? {
+            // Neither a column that is named after a call, nor a type or a literal with parentheses, is a call.
+            Nondeterminism::UnknownFunction(_) if line[at + 1..].starts_with('#') => None,
+            Nondeterminism::UnknownFunction(_) if at > start + 1 && !line[start..at].contains('#') && name != "udf" => {
+                None
+            }
+            Nondeterminism::UnknownFunction(_)
+                if name.is_empty() || NOTATION.split_whitespace().any(|own| own == name) =>
+            {
+                None
+            }
+            cause => Some(cause),
+        }
+    })
+}
+
+/// An aggregate over a frame of rows depends on the order of rows that tie.
+fn of_frames(line: &str) -> Option<Nondeterminism> {
+    let of_rows = line.matches("(RowFrame").count()
+        - line.matches("(RowFrame, unboundedpreceding$(), unboundedfollowing").count();
+    // Ranks have such a frame too, but give ties one value.
+    let ranks = ["[rank(", " rank(", "dense_rank(", "percent_rank("].map(|call| line.matches(call).count());
+    (of_rows > ranks.iter().sum()).then(|| Nondeterminism::Step("a frame of rows that tie".into()))
+}
+
+/// The planner's size for a plan's result, unless that is a mere ceiling, as it is for a join or an RDD.
+pub fn size(plan: &str) -> Option<u64> {
+    let optimized = plan.split("== Physical Plan ==").next()?;
+    let (number, rest) = optimized.split_once("sizeInBytes=")?.1.split_once(' ')?;
+    let power = ["B", "KiB", "MiB", "GiB", "TiB"].iter().position(|unit| rest.starts_with(unit))?;
+    let bytes = number.parse::<f64>().ok()? * 1024_f64.powi(power as i32);
+    (bytes < 1e15 && !optimized.contains("Join ")).then_some(bytes as u64)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn causes(entries: &str) -> Vec<String> {
+        nondeterminism(&format!("== Physical Plan ==\n* Project (1)\n\n\n{entries}\n"))
+            .iter()
+            .map(ToString::to_string)
+            .collect()
+    }
+
+    #[test]
+    fn finds_chance_in_a_plan() {
+        assert_eq!(causes("(1) Project\nOutput [1]: [(cast(a#1 as decimal(9,2)) + f(x)#3) AS rand#2]"), [""; 0]);
+        assert_eq!(causes("(1) Project\nOutput [1]: [floor(rand(7)) AS b#2]"), ["rand()"]);
+        assert_eq!(causes("(1) SortAggregate\nFunctions [1]: [partial_first(a#1, false)]"), ["first()"]);
+        assert_eq!(causes("(1) BatchEvalPython"), ["a Python function"]);
+        assert_eq!(causes("(1) PhotonTopK"), ["limit()"]);
+        assert_eq!(nondeterminism("(1) HashAggregate\nFunctions [1]: [std(a#1)]"), [Nondeterminism::FloatSum]);
+    }
+
+    #[test]
+    fn what_we_do_not_know_may_be_chance() {
+        assert_eq!(
+            causes("(1) VendorShuffleRows [codegen id : 1]"),
+            ["the node VendorShuffleRows, which we do not know,"]
+        );
+        assert_eq!(causes("(1) Project\nOutp... 912 more characters"), ["a plan that Spark shows only in part"]);
+        assert_eq!(causes("(1) Project\nOutput [1]: [brand(a#1) AS b#2]"), ["brand(), which we do not know,"]);
+    }
+
+    #[test]
+    fn a_ceiling_is_no_size() {
+        assert_eq!(size("Range (0, 9), Statistics(sizeInBytes=1.5 KiB, rowCount=9)"), Some(1536));
+        assert_eq!(size("LogicalRDD [a#1], Statistics(sizeInBytes=8.0 EiB)"), None);
+        assert_eq!(size("Join Inner, Statistics(sizeInBytes=2.0 GiB)"), None);
+    }
+}

@@ -1,0 +1,67 @@
+//! `unskew.sql`: what `fix` does, over a session's own tables and views.
+
+use itertools::Itertools;
+use unskew_model::Column;
+use unskew_remedy::Decline;
+use unskew_rewrite::{Analysis, Backend, Error, Fixer, Outcome, Result};
+use unskew_sql::{Dialect, Statement, Unsupported};
+
+use crate::request::{left, rewrote};
+use crate::{Answer, Program, Remote, Request};
+
+/// Whatever is wrong with the text is for Spark to say, when it runs the plain call.
+pub fn leaving_errors_to_spark<T>(result: Result<T>) -> Result<T> {
+    result.map_err(|error| match error {
+        Error::Sql(error) => Unsupported::Table(error.to_string()).into(),
+        other => other,
+    })
+}
+
+pub fn sql(request: &Request, text: &str) -> Result<Answer> {
+    let (engine, conf) = (Remote::new(request.spark), &request.cluster.conf);
+    let dialect = Dialect::of_queries(conf)?;
+    let mut analysis = leaving_errors_to_spark(Analysis::of(text, dialect, conf, &engine))?;
+    request.count(&mut analysis, &engine)?;
+
+    let mut fixer = Fixer::new(&analysis, &engine, &request.cluster, &request.choice, Backend::Text);
+    let mut answer =
+        Answer { warnings: analysis.skipped.iter().map(ToString::to_string).collect(), ..Answer::default() };
+    for operator in &analysis.operators {
+        match fixer.fix(operator, &fixer.decide(operator))? {
+            Outcome::Left(reason) => answer.messages.push(left(&operator.title, &reason)),
+            Outcome::Rewritten(rewrite) => answer.messages.push(rewrote(&operator.title, &rewrite)),
+            Outcome::Declined(reason) if request.choice.remedy.is_some() => return Err(reason.into()),
+            Outcome::Declined(reason) => {
+                answer.warnings.push(format!("the {} was not rewritten: {reason}", operator.title))
+            }
+        }
+    }
+    answer.statement = fixer.text()?;
+    match (&answer.statement, analysis.skipped.first()) {
+        (Some(fixed), _) => {
+            let fixed = leaving_errors_to_spark(unskew_sql::parse(fixed, &dialect).map_err(Error::from))?;
+            confirm_columns(&engine, &analysis.statement, &fixed)?;
+        }
+        (None, Some(skipped)) if request.choice.remedy.is_some() => return Err(skipped.reason.clone().into()),
+        (None, _) => {}
+    }
+    Ok(answer)
+}
+
+/// Has Spark analyse both queries, and runs neither.
+fn confirm_columns(engine: &Remote, original: &Statement, fixed: &Statement) -> Result<()> {
+    let is_by_position = original.target.as_ref().is_some_and(|target| target.is_by_position);
+    let columns = |statement: &Statement| {
+        let described = |Column { name, data_type }: Column| {
+            if is_by_position { data_type.to_string() } else { format!("{name} {data_type}") }
+        };
+        Ok::<_, Error>(
+            engine.described(&Program::of_query(statement.query_text()))?.into_iter().map(described).collect_vec(),
+        )
+    };
+    let (before, after) = (columns(original)?, columns(fixed)?);
+    match before == after {
+        true => Ok(()),
+        false => Err(Decline::OtherColumns { before: before.join(", "), after: after.join(", ") }.into()),
+    }
+}

@@ -1,0 +1,43 @@
+//! One call of a drop-in: what its caller has decided, and what it is told.
+
+use itertools::Itertools;
+use serde::Serialize;
+use unskew_remedy::{Choice, Cluster, Reason, Rewrite};
+use unskew_rewrite::{Analysis, Engine, Result};
+
+use crate::{Program, Spark};
+
+pub struct Request<'a> {
+    pub spark: &'a dyn Spark,
+    pub cluster: Cluster,
+    pub choice: Choice,
+}
+
+/// With neither a program nor a statement, the plain call stands.
+#[derive(Debug, Default, Serialize)]
+pub struct Answer {
+    pub program: Option<Program>,
+    pub statement: Option<String>,
+    pub messages: Vec<String>,
+    /// Skew that stays, and why.
+    pub warnings: Vec<String>,
+}
+
+impl Request<'_> {
+    /// Samples only where the counts could change a decision.
+    pub(crate) fn count(&self, analysis: &mut Analysis, engine: &dyn Engine) -> Result<()> {
+        analysis.count(engine, &self.cluster, |operator| self.choice.needs_counts(&operator.shape))
+    }
+}
+
+pub fn left(title: &str, reason: &Reason) -> String {
+    format!("left the {title} as it is: {reason}")
+}
+
+pub fn rewrote(title: &str, rewrite: &Rewrite) -> String {
+    format!(
+        "rewrote the {title} with {}: {}",
+        rewrite.remedy,
+        [&rewrite.summary].into_iter().chain(&rewrite.cautions).join("; ")
+    )
+}

@@ -1,0 +1,92 @@
+//! Why an operator is left as it was written, though it may be skewed.
+
+use itertools::Itertools;
+use unskew_model::units::bytes;
+use unskew_model::{DataType, JoinType};
+use unskew_sql::Unsupported;
+use unskew_sql::block::Obstacle;
+use unskew_sql::determinism::Nondeterminism;
+
+use crate::Remedy;
+
+pub type Result<T> = std::result::Result<T, Decline>;
+
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+pub enum Decline {
+    #[error(transparent)]
+    Unsupported(#[from] Unsupported),
+    #[error(transparent)]
+    Obstacle(#[from] Obstacle),
+    /// The words of the engine that was asked about the data.
+    #[error("{0}")]
+    Engine(String),
+    #[error("{}", .0.iter().map(|(remedy, reason)| format!("{remedy} declines: {reason}")).join("; "))]
+    Each(Vec<(Remedy, Decline)>),
+
+    #[error("the join has no equality between its sides, so it shuffles by no key")]
+    NoEquality,
+    #[error("write it as a LEFT SEMI or LEFT ANTI JOIN")]
+    SubqueryJoin,
+    #[error("we have not checked how Spark compares {0} with {1}")]
+    Comparison(DataType, DataType),
+    #[error("the key {key} has the type {data_type}, which we cannot match")]
+    KeyType { key: String, data_type: DataType },
+    #[error("Spark may not group {value}, of the type {data_type}, as it compares it")]
+    Ungroupable { value: String, data_type: DataType },
+    #[error("{0} has no column that can be hashed")]
+    NothingToHash(String),
+
+    #[error("it would read {input} twice, and {cause} may give other rows each time")]
+    ReadTwice { input: String, cause: Nondeterminism },
+    #[error("it would compute the key twice, and {0} may give another value each time")]
+    ComputedTwice(Nondeterminism),
+    #[error("the query would then scan its tables more than the limit of {0} times")]
+    TooManyScans(u64),
+    #[error("a later {0}() would no longer find the row's file")]
+    Placement(String),
+
+    #[error("Spark broadcasts neither side of a {0} join")]
+    NoSideToBroadcast(JoinType),
+    #[error("a {join_type} join may broadcast only {label}, the large side with the hot key")]
+    OnlyHotSide { join_type: JoinType, label: String },
+    #[error("{label} holds about {}, over the size guard of {}", bytes(*size), bytes(*guard))]
+    SideTooLarge { label: String, size: u64, guard: u64 },
+    #[error("the hot keys have about {} in {label}, over the size guard of {}", bytes(*size), bytes(*guard))]
+    PartnersTooLarge { label: String, size: u64, guard: u64 },
+    #[error("we do not know how large {0} is")]
+    UnknownSize(String),
+
+    #[error(
+        "collect_list returns every row of the hot key in one value, so no rewrite can spread it. \
+        Cap the list (filter on row_number first), or group by the key and a chunk, such as the day"
+    )]
+    List,
+    #[error("Spark already aggregates these in two phases, so a hot key is harmless")]
+    AlreadyPartial,
+    #[error("we have no two-phase form of {0}")]
+    NoTwoPhases(String),
+    #[error(
+        "the hot key's values hardly repeat, so a first phase would not shrink them; \
+        consider approx_percentile, or a cap on the set"
+    )]
+    FewRepeats,
+
+    #[error("we have no form in ranges of {0}")]
+    NoRanges(String),
+    #[error("the offset of {0} must be a number of at most 10,000")]
+    Offset(String),
+    #[error("the first ORDER BY value has a type that we cannot cut into ranges")]
+    OrderType,
+    #[error("the hot rows all tie in ORDER BY, and ties cannot be cut apart; add a column that tells them apart")]
+    AllTie,
+
+    #[error("rewriting would change the name that Spark gives to {0}; give it an alias")]
+    Unnamed(String),
+    #[error("two columns are called {0}, and the rewrite would have to tell them apart; give one an alias")]
+    SameName(String),
+    #[error("Spark gives the query the columns ({before}), but would give the rewrite ({after})")]
+    OtherColumns { before: String, after: String },
+    /// Where it stands in the query, such as "inside a correlated subquery".
+    #[error("it is {0}")]
+    Position(&'static str),
+}

@@ -1,0 +1,29 @@
+//! Whether an operator needs a remedy, which one, and its recipe.
+//!
+//! Internal to unskew. Everything here is a pure function, and every front end goes through it:
+//!
+//! ```text
+//! Shape + Statistics + Cluster + Choice ─► decide ─► candidates, best first
+//!                         Operator + a candidate ─► remedies::rewrite ─► Recipe
+//! ```
+
+mod decide;
+mod decline;
+mod hot;
+pub mod operator;
+mod predict;
+pub mod python;
+pub mod recipe;
+pub mod remedies;
+mod shape;
+mod sizing;
+pub mod skew;
+
+pub use decide::{Action, Candidate, Case, Choice, Decision, Reason, decide};
+pub use decline::{Decline, Result};
+pub use hot::{HotKey, HotSide};
+pub use predict::{Broadcast, Cluster, Prediction};
+pub use remedies::{DEFAULT_MAX_BROADCAST, Remedy, Rewrite};
+pub use shape::{Harmless, JoinHint, JoinShape, Observed, Shape};
+pub use sizing::{Price, Sizing};
+pub use skew::{Skew, Statistics};

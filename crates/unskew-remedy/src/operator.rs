@@ -1,0 +1,164 @@
+//! The operators that recipes replace. Their expressions print the names of their inputs' columns, without qualifiers.
+
+use itertools::Itertools;
+use unskew_model::coercion::Coercion;
+use unskew_model::{Column, DataType, JoinType, KeyValues, Side, Sides};
+use unskew_sql::determinism::Nondeterminism;
+use unskew_sql::plan::{Frame, SortKey};
+use unskew_sql::{Expr, Op, quote};
+
+use crate::{Decline, Result};
+
+/// More would hardly tell more rows apart, and each is written out in the query.
+const MAX_HASHED_COLUMNS: usize = 64;
+
+#[derive(Debug, Clone)]
+pub enum Operator {
+    Join(Box<Join>),
+    Aggregate(Aggregate),
+    Window(Window),
+    Write(Write),
+}
+
+/// An input of a recipe.
+#[derive(Debug, Clone)]
+pub struct Relation {
+    /// The name that steps read it by.
+    pub name: String,
+    /// What to call it in a sentence, and what the steps made from it are named after.
+    pub label: String,
+    pub columns: Vec<Column>,
+    /// The columns that have the same values when a task is retried.
+    pub stable_columns: Vec<Column>,
+    /// What could make a second reading give other rows.
+    pub nondeterminism: Option<Nondeterminism>,
+}
+
+impl Relation {
+    pub(crate) fn read_twice(&self) -> Result<()> {
+        self.nondeterminism.clone().map_or(Ok(()), |cause| Err(Decline::ReadTwice { input: self.label.clone(), cause }))
+    }
+
+    /// The columns of [`Self::row_hash`].
+    pub fn hashed_columns(&self) -> Vec<&Column> {
+        let hashable = || self.stable_columns.iter().filter(|column| column.data_type.is_hashable());
+        // A computed float may differ in its last bit on a retry.
+        let exact = hashable().filter(|column| !column.data_type.is_floating()).collect_vec();
+        let mut columns = if exact.len() > 1 { exact } else { hashable().collect() };
+        columns.truncate(MAX_HASHED_COLUMNS);
+        columns
+    }
+
+    /// Unlike `rand()`, it sends a row to the same place when its task is retried.
+    pub(crate) fn row_hash(&self) -> Result<String> {
+        match self.hashed_columns().iter().map(|column| quote::name(&column.name)).join(", ") {
+            none if none.is_empty() => Err(Decline::NothingToHash(self.label.clone())),
+            columns => Ok(format!("hash({columns})")),
+        }
+    }
+}
+
+/// Fails unless every value of the key can be written as a literal.
+pub fn require_literals(key: &[Expr]) -> Result<()> {
+    match key.iter().find(|part| !part.data_type.is_atomic()) {
+        Some(part) => Err(Decline::KeyType { key: part.to_string(), data_type: part.data_type.clone() }),
+        None => Ok(()),
+    }
+}
+
+/// One equality of a join's condition.
+#[derive(Debug, Clone)]
+pub struct JoinKey {
+    /// Each side's expression, cast to the type in which Spark compares them. Rows that match therefore agree on
+    /// whether their key is hot.
+    pub sides: Sides<Expr>,
+    pub null_safe: bool,
+}
+
+impl JoinKey {
+    pub fn new(written: Sides<Expr>, null_safe: bool, coercion: Coercion) -> Result<Self> {
+        let Some(data_type) = Expr::compared_type(written.each_ref(), coercion) else {
+            let [left, right] = written.map(|side| side.data_type);
+            return Err(Decline::Comparison(left, right));
+        };
+        // The join may never see a malformed value that a filter removes, so we must not fail on it either.
+        let may_fail = |value: &Expr| coercion.ansi && value.data_type == DataType::String;
+        let cast = |side: Expr| match (&side.op, &side.operands[..]) {
+            _ if side.data_type != data_type => side.clone().cast(&data_type, may_fail(&side)),
+            (Op::Cast { .. }, [text]) if may_fail(text) && data_type.is_atomic() => text.clone().cast(&data_type, true),
+            _ => side,
+        };
+        Ok(Self { sides: written.map(cast), null_safe })
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Join {
+    /// They share no column name.
+    pub inputs: Sides<Relation>,
+    /// As written.
+    pub join_type: JoinType,
+    pub condition: Expr,
+    pub keys: Vec<JoinKey>,
+    /// Why a key may have another value each time that it is computed for one row.
+    pub volatile_key: Option<Nondeterminism>,
+    /// If the condition is more than its equalities: all the columns that it reads, of each side.
+    pub predicate_columns: Option<Sides<Vec<Column>>>,
+    /// The columns that the recipe must return.
+    pub output: Vec<(Side, String)>,
+}
+
+impl Join {
+    pub fn key(&self, side: Side) -> Vec<Expr> {
+        self.keys.iter().map(|key| key.sides[side].clone()).collect()
+    }
+}
+
+/// An aggregate or a window function, and the column that is to hold its result.
+#[derive(Debug, Clone)]
+pub struct Call {
+    pub call: Expr,
+    pub frame: Option<Frame>,
+    pub output: String,
+}
+
+impl Call {
+    pub fn name(&self) -> &str {
+        self.call.as_call().map_or("", |call| &call.name)
+    }
+
+    pub fn is_plain(&self) -> bool {
+        self.call.as_call().is_some_and(|call| call.is_plain())
+    }
+}
+
+/// Returns the key columns, then the calls' columns.
+#[derive(Debug, Clone)]
+pub struct Aggregate {
+    pub input: Relation,
+    pub keys: Vec<Column>,
+    pub calls: Vec<Call>,
+    /// The share of the hot keys' rows that is left once repeats are folded, if it was counted.
+    pub distinct_share: Option<f64>,
+}
+
+/// Calls that share a partitioning and an order. Returns the input's columns, then the calls' columns.
+#[derive(Debug, Clone)]
+pub struct Window {
+    pub input: Relation,
+    pub partition_by: Vec<Expr>,
+    pub order_by: Vec<SortKey>,
+    pub calls: Vec<Call>,
+    /// Sort keys of the hot keys' rows, from which the ranges are drawn.
+    pub order_sample: Vec<KeyValues>,
+}
+
+/// The shuffle ahead of a partitioned write. Returns the input's columns.
+#[derive(Debug, Clone)]
+pub struct Write {
+    pub input: Relation,
+    /// Plain columns.
+    pub by: Vec<Expr>,
+    /// False where the session cannot pass a `REBALANCE` hint on.
+    pub may_hint: bool,
+}

@@ -1,0 +1,219 @@
+//! A remedy as a few named relational steps, with expressions as SQL text.
+//!
+//! Each step maps to one SQL `SELECT` or to a few DataFrame calls, so a recipe is not tied to its printer. Within a
+//! recipe no two inputs of a join share a column name, so expressions need no qualifiers.
+
+use std::collections::HashMap;
+use std::fmt;
+
+use itertools::Itertools;
+use serde::Serialize;
+use unskew_model::JoinType;
+use unskew_sql::{Dialect, Names, quote};
+
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct Recipe {
+    /// Each step reads the operator's inputs or earlier steps. The last one is the result.
+    pub steps: Vec<Step>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Step {
+    pub name: String,
+    /// More than one are joined by `UNION ALL`.
+    pub branches: Vec<Select>,
+}
+
+/// Clauses apply in the order of the fields.
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct Select {
+    pub from: String,
+    pub joins: Vec<Join>,
+    pub broadcast: Vec<String>,
+    pub filter: Option<String>,
+    /// When set, `items` are aggregates and the result starts with these columns.
+    pub group_by: Option<Vec<String>>,
+    pub items: Vec<Item>,
+    pub distinct: bool,
+    pub spread: Option<Spread>,
+    pub limit: Option<Limit>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Limit {
+    pub rows: u64,
+    /// Keeps the rows with the largest values of this, rather than any.
+    pub largest: Option<String>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Join {
+    pub join_type: JoinType,
+    pub right: String,
+    pub on: String,
+}
+
+/// An entry of a select list.
+#[derive(Debug, Clone, Serialize)]
+#[serde(transparent)]
+pub struct Item(String);
+
+impl Item {
+    pub fn column(name: &str) -> Self {
+        Self(quote::name(name))
+    }
+
+    pub fn named(expression: impl fmt::Display, name: &str) -> Self {
+        let (expression, name) = (expression.to_string(), quote::name(name));
+        Self(if expression == name { name } else { format!("{expression} AS {name}") })
+    }
+
+    pub fn all() -> Self {
+        Self("*".into())
+    }
+}
+
+/// A shuffle of a step's result. `by` holds column names as SQL text.
+#[derive(Debug, Clone, Serialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Spread {
+    /// A count that AQE does not coalesce. Without columns, rows are dealt in turn.
+    Repartition {
+        partitions: usize,
+        by: Vec<String>,
+    },
+    Rebalance {
+        by: Vec<String>,
+    },
+}
+
+impl Select {
+    pub fn from(step: &str) -> Self {
+        Self { from: step.into(), items: vec![Item::all()], ..Self::default() }
+    }
+
+    pub fn join(mut self, join_type: JoinType, right: &str, on: impl Into<String>) -> Self {
+        self.joins.push(Join { join_type, right: right.into(), on: on.into() });
+        self
+    }
+
+    pub fn broadcast(mut self, step: &str) -> Self {
+        self.broadcast.push(step.into());
+        self
+    }
+
+    pub fn filter(self, condition: impl ToString) -> Self {
+        let condition = condition.to_string();
+        let both = self.filter.as_ref().map(|earlier| format!("({earlier}) AND ({condition})"));
+        Self { filter: both.or(Some(condition)), ..self }
+    }
+
+    pub fn group_by(self, columns: impl IntoIterator<Item = String>) -> Self {
+        Self { group_by: Some(columns.into_iter().collect()), ..self }
+    }
+
+    pub fn items(self, items: impl IntoIterator<Item = Item>) -> Self {
+        Self { items: items.into_iter().collect(), ..self }
+    }
+
+    /// Every column, and these too.
+    pub fn adding(self, items: impl IntoIterator<Item = Item>) -> Self {
+        self.items(std::iter::once(Item::all()).chain(items))
+    }
+
+    pub fn distinct(self) -> Self {
+        Self { distinct: true, ..self }
+    }
+
+    pub fn spread(self, spread: Option<Spread>) -> Self {
+        Self { spread, ..self }
+    }
+
+    pub fn limit(self, rows: u64, largest: Option<&str>) -> Self {
+        Self { limit: Some(Limit { rows, largest: largest.map(String::from) }), ..self }
+    }
+}
+
+/// A recipe being written, with the names that are still free.
+pub(crate) struct Draft<'a> {
+    pub names: Names,
+    pub dialect: &'a Dialect,
+    pub recipe: Recipe,
+}
+
+impl<'a> Draft<'a> {
+    pub fn new(taken: &Names, dialect: &'a Dialect) -> Self {
+        Self { names: taken.clone(), dialect, recipe: Recipe::default() }
+    }
+
+    pub fn step(&mut self, wish: &str, select: Select) -> String {
+        self.union(wish, vec![select])
+    }
+
+    pub fn union(&mut self, wish: &str, branches: Vec<Select>) -> String {
+        let name = self.names.fresh(wish);
+        self.recipe.steps.push(Step { name: name.clone(), branches });
+        name
+    }
+}
+
+impl Recipe {
+    pub fn result(&self) -> &str {
+        self.steps.last().map_or("", |step| &step.name)
+    }
+
+    /// How many times Spark reads an input, as it writes out every step where it is used.
+    pub fn readings(&self, input: &str) -> u64 {
+        let mut readings = HashMap::from([(input, 1)]);
+        for step in &self.steps {
+            let read = step
+                .branches
+                .iter()
+                .flat_map(|branch| branch.joins.iter().map(|join| &join.right).chain([&branch.from]));
+            readings.insert(&step.name, read.filter_map(|name| readings.get(name.as_str())).sum());
+        }
+        readings.get(self.result()).copied().unwrap_or(1)
+    }
+}
+
+impl fmt::Display for Item {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl fmt::Display for Spread {
+    /// As a hint.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Repartition { partitions, by } if by.is_empty() => write!(f, "REPARTITION({partitions})"),
+            Self::Repartition { partitions, by } => write!(f, "REPARTITION({partitions}, {})", by.join(", ")),
+            Self::Rebalance { by } => write!(f, "REBALANCE({})", by.join(", ")),
+        }
+    }
+}
+
+impl fmt::Display for Select {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let spread = self.spread.iter().map(ToString::to_string);
+        let hints = self.broadcast.iter().map(|step| format!("BROADCAST({step})")).chain(spread).join(", ");
+        let hints = if hints.is_empty() { hints } else { format!("/*+ {hints} */ ") };
+        let distinct = if self.distinct { "DISTINCT " } else { "" };
+        let items = self.group_by.iter().flatten().chain(self.items.iter().map(|item| &item.0)).join(", ");
+        write!(f, "SELECT {hints}{distinct}{items} FROM {}", self.from)?;
+        for join in &self.joins {
+            write!(f, " {} JOIN {} ON {}", join.join_type.to_string().to_uppercase(), join.right, join.on)?;
+        }
+        if let Some(filter) = &self.filter {
+            write!(f, " WHERE {filter}")?;
+        }
+        if let Some(keys) = self.group_by.as_ref().filter(|keys| !keys.is_empty()) {
+            write!(f, " GROUP BY {}", keys.join(", "))?;
+        }
+        match &self.limit {
+            Some(Limit { rows, largest: Some(order) }) => write!(f, " ORDER BY {order} DESC LIMIT {rows}"),
+            Some(Limit { rows, largest: None }) => write!(f, " LIMIT {rows}"),
+            None => Ok(()),
+        }
+    }
+}

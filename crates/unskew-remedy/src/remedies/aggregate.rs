@@ -1,0 +1,157 @@
+//! Aggregate in two phases, where Spark's own partial aggregation does not help.
+//!
+//! `collect_set`, `percentile` and `median` ship every distinct value from every map task to the key's one task. The
+//! first phase groups by key and value instead, which spreads a hot key; the second sees each value once, with its
+//! count. A set does not depend on repeats, and `percentile` takes the count as its frequency, so the results are the
+//! same. Other aggregates, sums and counts among them, run unchanged and are joined back by key.
+//!
+//! It declines `collect_list`, whose result is as large as its input, and an input that it would read twice and that
+//! may differ on the second reading.
+
+use itertools::Itertools;
+use unskew_model::{DataType, JoinType, Side};
+use unskew_sql::functions::Payload;
+use unskew_sql::{Expr, quote};
+
+use super::{Remedy, Rewrite};
+use crate::operator::{Aggregate, Call};
+use crate::recipe::{Draft, Item, Select};
+use crate::{Decline, Price, Result, Sizing};
+
+/// Some of the calls, computed by key.
+struct Part<'a> {
+    select: Select,
+    calls: Vec<&'a Call>,
+}
+
+/// What a call's shuffle carries for one key.
+pub fn payload(call: &Expr) -> Payload {
+    call.as_call().and_then(|call| call.function()).map_or(Payload::Partial, |function| function.payload)
+}
+
+/// The value whose repeats the first phase folds.
+pub fn folded_value(call: &Expr) -> Option<&Expr> {
+    let plain = call.as_call().filter(|call| call.is_plain())?;
+    matches!((&*plain.name, plain.arguments), ("collect_set" | "median", 1) | ("percentile", 2))
+        .then(|| &call.operands[0])
+}
+
+/// Fails if it has no form in two phases, before its values are counted.
+pub fn check(aggregate: &Aggregate) -> Result<()> {
+    let (light, heavy): (Vec<&Call>, Vec<&Call>) =
+        aggregate.calls.iter().partition(|own| payload(&own.call) == Payload::Partial);
+    if heavy.iter().any(|own| payload(&own.call) == Payload::AllValues) {
+        return Err(Decline::List);
+    }
+    if heavy.is_empty() {
+        return Err(Decline::AlreadyPartial);
+    }
+    for own in &heavy {
+        let Expr { data_type, .. } =
+            folded_value(&own.call).ok_or_else(|| Decline::NoTwoPhases(own.name().to_owned() + "() in this form"))?;
+        // Releases differ in whether a set holds NaN once, and -0.0 apart from 0.0.
+        if !data_type.is_hashable() || (own.name() == "collect_set" && data_type.contains(&DataType::is_floating)) {
+            return Err(Decline::NoTwoPhases(format!("{} over {data_type}", own.name())));
+        }
+    }
+    if let Some(key) = aggregate.keys.iter().find(|key| !key.data_type.is_hashable()) {
+        return Err(Decline::KeyType { key: key.name.clone(), data_type: key.data_type.clone() });
+    }
+    let is_one_part = light.is_empty() && heavy.iter().map(|own| folded_value(&own.call)).all_equal();
+    if is_one_part { Ok(()) } else { aggregate.input.read_twice() }
+}
+
+pub(super) fn rewrite(aggregate: &Aggregate, sizing: Sizing, mut draft: Draft) -> Result<Rewrite> {
+    check(aggregate)?;
+    if aggregate.distinct_share.is_some_and(|share| share > 0.5) {
+        return Err(Decline::FewRepeats);
+    }
+    let keys = aggregate.keys.iter().map(|key| quote::name(&key.name)).collect_vec();
+    let calls_of =
+        |value: Option<&Expr>| aggregate.calls.iter().filter(|own| folded_value(&own.call) == value).collect_vec();
+    let mut parts = Vec::new();
+    if let calls @ [_, ..] = &calls_of(None)[..] {
+        let items = calls.iter().map(|own| Item::named(&own.call, &own.output));
+        parts.push(Part {
+            select: Select::from(&aggregate.input.name).group_by(keys.clone()).items(items),
+            calls: calls.to_vec(),
+        });
+    }
+    for value in aggregate.calls.iter().filter_map(|own| folded_value(&own.call)).unique() {
+        parts.push(in_two_phases(aggregate, &keys, value, calls_of(Some(value)), &mut draft));
+    }
+    let columns = aggregate.keys.iter().map(|key| &key.name).chain(aggregate.calls.iter().map(|call| &call.output));
+    let result = joined_by_key(parts, &keys, &mut draft).items(columns.map(|name| Item::column(name)));
+    draft.step("aggregated", result);
+
+    let has_set = aggregate.calls.iter().any(|call| call.name() == "collect_set");
+    let order = "collect_set promises no order of its elements, and this may give another";
+    Ok(Rewrite {
+        remedy: Remedy::Aggregate,
+        recipe: draft.recipe,
+        summary: "group by key and value first, so that each key's task sees each value once".into(),
+        cautions: has_set.then(|| order.into()).into_iter().collect(),
+        price: price(aggregate.distinct_share, sizing),
+    })
+}
+
+fn in_two_phases<'a>(
+    aggregate: &Aggregate,
+    keys: &[String],
+    value: &Expr,
+    calls: Vec<&'a Call>,
+    draft: &mut Draft,
+) -> Part<'a> {
+    let input = &aggregate.input;
+    let [grouped, repeats] = ["folded_value", "repeats"].map(|wish| draft.names.fresh(wish));
+    let items = aggregate.keys.iter().map(|key| Item::column(&key.name)).chain([Item::named(value, &grouped)]);
+    let rows = draft.step(&format!("{}_values", input.label), Select::from(&input.name).items(items));
+    let (mut column, mut items) = (grouped.clone(), vec![Item::named("count(*)", &repeats)]);
+    if value.data_type.is_floating() {
+        // As a key, -0.0 comes back as 0.0.
+        column = draft.names.fresh("signed_value");
+        items.push(Item::named(format!("min({grouped})"), &column));
+    }
+    let by_value = Select::from(&rows).group_by(keys.iter().cloned().chain([grouped])).items(items);
+    let folded = draft.step(&format!("{}_folded", input.label), by_value);
+    let second_phase = |own: &&Call| {
+        let call = match (own.name(), own.call.arguments().get(1)) {
+            ("collect_set", _) => format!("collect_set({column})"),
+            (_, Some(fractions)) => format!("percentile({column}, {fractions}, {repeats})"),
+            (_, None) => format!("percentile({column}, 0.5, {repeats})"),
+        };
+        Item::named(call, &own.output)
+    };
+    // Always true. Without a use for the count, Spark's optimiser removes the first phase as redundant.
+    let folded = Select::from(&folded).filter(format!("{repeats} > 0"));
+    Part { select: folded.group_by(keys.to_vec()).items(calls.iter().map(second_phase)), calls }
+}
+
+fn joined_by_key(parts: Vec<Part>, keys: &[String], draft: &mut Draft) -> Select {
+    let mut joined: Option<Select> = None;
+    for Part { select, calls } in parts {
+        let part = draft.step("part", select);
+        let Some(earlier) = joined else {
+            joined = Some(Select::from(&part));
+            continue;
+        };
+        let renamed = keys.iter().map(|key| (key, draft.names.fresh("part_key"))).collect_vec();
+        let results = calls.iter().map(|call| Item::column(&call.output));
+        let items = renamed.iter().map(|(key, name)| Item::named(key, name)).chain(results);
+        let part = draft.step("part_renamed", Select::from(&part).items(items));
+        let on = renamed.iter().map(|(key, name)| format!("{key} <=> {name}")).join(" AND ");
+        joined = Some(earlier.join(JoinType::Inner, &part, if keys.is_empty() { "true" } else { &on }));
+    }
+    joined.unwrap_or_default()
+}
+
+fn price(distinct_share: Option<f64>, sizing: Sizing) -> Option<Price> {
+    let skew = sizing.skew()?;
+    let values = |key: &crate::HotKey| Some(1 + (key.counted.as_ref()?.work() as f64 * distinct_share?) as u64);
+    let pieces = sizing.hot.iter().zip(sizing.pieces()).map(|(key, pieces)| pieces.min(values(key).unwrap_or(pieces)));
+    let input = &skew.inputs[Side::Left];
+    Some(Price {
+        task_rows: sizing.work_in_pieces(skew, pieces),
+        extra_shuffle_bytes: input.shuffled_bytes((input.rows() as f64 * distinct_share.unwrap_or(0.0)) as u64),
+    })
+}

@@ -1,0 +1,81 @@
+//! Copy the small side to every executor, so that the key is never shuffled.
+//!
+//! The rows stay the same because the join is the same: a hint changes only how Spark runs it. It declines when no
+//! side both fits the size guard and may be copied under the join's type, where Spark would ignore the hint.
+
+use unskew_model::{JoinType, Side};
+
+use super::{Remedy, Rewrite};
+use crate::operator::Join;
+use crate::recipe::{Draft, Recipe, Select, Spread};
+use crate::{Decline, Price, Result, Sizing};
+
+/// What is to be done to each side.
+#[derive(Debug, Clone)]
+pub struct Roles {
+    pub small: Side,
+    /// For the large side.
+    pub spread: Option<Spread>,
+}
+
+pub fn roles(sizing: Sizing) -> Result<Roles> {
+    let (shape, choice, statistics) = (sizing.case.shape, sizing.case.choice, sizing.case.statistics);
+    let join_type = shape.join.as_ref().map_or(JoinType::Full, |join| join.join_type);
+    let allowed = [Side::Right, Side::Left].into_iter().filter(|side| join_type.may_replicate(*side));
+    let small = allowed.min_by_key(|side| statistics.bytes(*side).unwrap_or(u64::MAX));
+    let small = small.ok_or(Decline::NoSideToBroadcast(join_type))?;
+    let (label, guard) = (shape.label(small), choice.max_broadcast);
+    match statistics.bytes(small) {
+        Some(size) if size > guard => return Err(Decline::SideTooLarge { label, size, guard }),
+        None if choice.remedy.is_none() => return Err(Decline::UnknownSize(label)),
+        _ => {}
+    }
+    let is_hot_side = sizing.hot.iter().any(|key| key.larger_side() == small);
+    let is_large = match sizing.skew() {
+        Some(skew) => is_hot_side && skew.inputs[small].rows() > 2 * skew.inputs[small.other()].rows(),
+        None => choice.remedy.is_none() && statistics.bytes(small.other()) <= statistics.bytes(small),
+    };
+    // That would hold on a sample, and fail at full size.
+    if is_large {
+        return Err(Decline::OnlyHotSide { join_type, label });
+    }
+    let work = sizing.skew().map_or(0, |skew| skew.work().iter().sum());
+    Ok(Roles { small, spread: sizing.spread(small.other(), work) })
+}
+
+pub(super) fn price(sizing: Sizing) -> Result<Option<Price>> {
+    let Roles { small, .. } = roles(sizing)?;
+    Ok(sizing.skew().map(|skew| {
+        let (large, work) = (small.other(), skew.work().iter().sum());
+        let mut price = sizing.streamed(skew, large, work, skew.inputs[large].rows());
+        price.extra_shuffle_bytes -= skew.inputs[small].shuffled_bytes(skew.inputs[small].rows());
+        price
+    }))
+}
+
+/// Without steps, for a back end that can put the hints on the join where it stands.
+pub fn in_place(sizing: Sizing) -> Result<Rewrite> {
+    let (Roles { small, spread }, shape) = (roles(sizing)?, sizing.case.shape);
+    let mut summary = format!("broadcast {}", shape.label(small));
+    if spread.is_some() {
+        summary += &format!(", and deal {} out evenly, as its scan may have few tasks", shape.label(small.other()));
+    }
+    Ok(Rewrite {
+        remedy: Remedy::Broadcast,
+        recipe: Recipe::default(),
+        summary,
+        cautions: Vec::new(),
+        price: price(sizing)?,
+    })
+}
+
+pub(super) fn rewrite(join: &Join, sizing: Sizing, mut draft: Draft) -> Result<Rewrite> {
+    let Roles { small, spread } = roles(sizing)?;
+    let (large, mut steps) = (small.other(), join.inputs.each_ref().map(|input| input.name.clone()));
+    if spread.is_some() {
+        let wish = format!("{}_spread", join.inputs[large].label);
+        steps[large] = draft.step(&wish, Select::from(&steps[large]).spread(spread));
+    }
+    draft.step("joined", join.of(&steps, join.join_type).broadcast(&steps[small]));
+    Ok(Rewrite { recipe: draft.recipe, ..in_place(sizing)? })
+}

@@ -1,0 +1,103 @@
+//! What `isolate` and `salt` share: picking rows by key, and finding the copied rows that matched nothing.
+//!
+//! A row that is copied to several tasks cannot be declared unmatched by any one of them. So its fate is decided
+//! apart, once, against the set of everything that did match.
+
+use itertools::Itertools;
+use unskew_model::{Column, DataType, JoinType, Side, Sides};
+use unskew_sql::{Expr, quote};
+
+use crate::operator::{Join, JoinKey, Relation, require_literals};
+use crate::recipe::{Draft, Item, Select};
+use crate::{Decline, HotKey, Result};
+
+/// One term of the test whether a row matched: `own equals matched`.
+struct Compared {
+    own: String,
+    equals: &'static str,
+    matched: String,
+}
+
+impl Join {
+    /// Fails unless rows can be told apart by their key, ahead of the join.
+    pub(super) fn require_testable_key(&self) -> Result<()> {
+        require_literals(&self.key(Side::Left))?;
+        self.volatile_key.clone().map_or(Ok(()), |cause| Err(Decline::ComputedTwice(cause)))
+    }
+
+    pub(super) fn read_twice(&self) -> Result<()> {
+        self.inputs.iter().try_for_each(Relation::read_twice)
+    }
+
+    /// This join, of other steps and perhaps of another type.
+    pub(super) fn of(&self, steps: &Sides<String>, join_type: JoinType) -> Select {
+        self.on(steps, join_type, self.condition.to_string())
+    }
+
+    pub(super) fn on(&self, [left, right]: &Sides<String>, join_type: JoinType, condition: String) -> Select {
+        Select::from(left).join(join_type, right, condition).items(self.output_from(&Side::BOTH))
+    }
+
+    /// The output, with NULL for the columns of a side that is absent.
+    pub(super) fn output_from(&self, present: &[Side]) -> Vec<Item> {
+        let item = |(side, name): &(Side, String)| match present.contains(side) {
+            true => Item::column(name),
+            false => Item::named("NULL", name),
+        };
+        self.output.iter().map(item).collect()
+    }
+
+    pub(super) fn has_key(&self, side: Side, keys: &[&HotKey], draft: &Draft) -> Expr {
+        Expr::is_one_of(&self.key(side), keys.iter().map(|key| &key.values), draft.dialect)
+    }
+
+    /// A condition that holds for the rows that can match nothing because of a NULL.
+    pub(super) fn has_null_key(&self, side: Side) -> Expr {
+        Expr::any(self.keys.iter().filter(|key| !key.null_safe).map(|key| key.sides[side].clone().null_test(false)))
+    }
+
+    /// The rows of `rows[side]` that this join returns without a partner's columns: the unmatched ones, or for a semi
+    /// join the matched ones. `rows` holds each side's rows of the same keys, and `pairs` is their inner join.
+    pub(super) fn decided_apart(
+        &self,
+        draft: &mut Draft,
+        side: Side,
+        rows: &Sides<String>,
+        pairs: Select,
+    ) -> Result<Select> {
+        // With only equalities, a row matches when its key occurs on the other side. Otherwise the condition depends
+        // on more columns, and rows that agree on all of those share one fate.
+        let (source, compared): (Select, Vec<Compared>) = match &self.predicate_columns {
+            None => (Select::from(&rows[side.other()]), self.keys.iter().map(|key| Compared::key(key, side)).collect()),
+            Some(columns) => (pairs, columns[side].iter().map(Compared::column).try_collect()?),
+        };
+        let names = compared.iter().map(|_| draft.names.fresh("matched_value")).collect_vec();
+        let items = compared.iter().zip(&names).map(|(term, name)| Item::named(&term.matched, name));
+        let matched = draft.step(&format!("{}_matched", self.inputs[side].label), source.items(items).distinct());
+        let on = compared
+            .iter()
+            .zip(&names)
+            .map(|(term, name)| format!("{} {} {name}", term.own, term.equals))
+            .join(" AND ");
+        let join_type = if self.join_type == JoinType::Semi { JoinType::Semi } else { JoinType::Anti };
+        let decided = Select::from(&rows[side]).join(join_type, &matched, on).items(self.output_from(&[side]));
+        Ok(if self.predicate_columns.is_none() { decided.broadcast(&matched) } else { decided })
+    }
+}
+
+impl Compared {
+    fn key(key: &JoinKey, side: Side) -> Self {
+        let equals = if key.null_safe { "<=>" } else { "=" };
+        Self { own: key.sides[side].operand().to_string(), equals, matched: key.sides[side.other()].to_string() }
+    }
+
+    fn column(Column { name, data_type }: &Column) -> Result<Self> {
+        let value = match quote::name(name) {
+            // As text, so that -0.0 stays apart from 0.0.
+            name if data_type.is_floating() => quote::cast(&name, &DataType::String),
+            name if data_type.is_hashable() && !data_type.contains(&DataType::is_floating) => name,
+            value => return Err(Decline::Ungroupable { value, data_type: data_type.clone() }),
+        };
+        Ok(Self { own: value.clone(), equals: "<=>", matched: value })
+    }
+}

@@ -1,0 +1,133 @@
+//! Join the hot keys apart, by broadcasting their partners, and union the rest.
+//!
+//! Rows that match have the same key, so they fall in the same class: ordinary, hot on the left, hot on the right, or
+//! NULL. Joining class by class therefore gives the whole join. NULL keys match nothing and go round the join. Where
+//! the join type keeps unmatched rows of the broadcast side, those are found apart.
+//!
+//! It declines when the partners exceed the size guard, and when an input may differ on its second reading.
+
+use itertools::Itertools;
+use unskew_model::{JoinType, Side, Sides};
+use unskew_sql::Expr;
+
+use super::{Remedy, Rewrite};
+use crate::hot::total;
+use crate::operator::Join;
+use crate::recipe::{Draft, Select, Spread};
+use crate::skew::Key;
+use crate::{Decline, HotKey, Price, Result, Sizing};
+
+/// The hot keys, by the side that has most of their rows.
+struct Classes<'a> {
+    matching: Sides<Vec<&'a HotKey>>,
+    null: Sides<Vec<&'a HotKey>>,
+}
+
+impl<'a> Classes<'a> {
+    fn of(sizing: Sizing<'a>) -> Self {
+        let class = |is_null: bool| {
+            let keys = sizing.hot.iter().filter(move |key| sizing.case.shape.never_matches(&key.values) == is_null);
+            Side::BOTH.map(|side| keys.clone().filter(|key| key.larger_side() == side).collect())
+        };
+        Self { matching: class(false), null: class(true) }
+    }
+
+    fn has_nulls(&self) -> bool {
+        self.null.iter().any(|keys| !keys.is_empty())
+    }
+
+    fn summary(&self) -> String {
+        let joined = match self.matching.iter().map(Vec::len).sum() {
+            0 => None,
+            1 => Some("join 1 hot key apart, by broadcasting its partners".to_owned()),
+            count => Some(format!("join {count} hot keys apart, by broadcasting their partners")),
+        };
+        joined.into_iter().chain(self.has_nulls().then(|| "send NULL keys round the join".into())).join(", and ")
+    }
+}
+
+pub(super) fn price(sizing: Sizing) -> Result<Option<Price>> {
+    let (Some(skew), shape) = (sizing.skew(), sizing.case.shape) else { return Ok(None) };
+    let (classes, guard) = (Classes::of(sizing), sizing.case.choice.max_broadcast);
+    let mut price = Price { task_rows: skew.work_without(sizing.counted()), extra_shuffle_bytes: 0 };
+    for large in Side::BOTH {
+        let small = large.other();
+        let size = skew.inputs[small].bytes_of(total(classes.matching[large].iter().copied(), |key| key.rows[small]));
+        if size > guard {
+            return Err(Decline::PartnersTooLarge { label: shape.label(small), size, guard });
+        }
+        for class in [&classes.matching[large], &classes.null[large]].into_iter().filter(|class| !class.is_empty()) {
+            let [work, rows] = [&Key::work as &dyn Fn(&Key) -> u64, &|key| key.rows[large]]
+                .map(|figure| total(class.iter().copied(), figure));
+            let streamed = sizing.streamed(skew, large, work, rows);
+            price.task_rows.extend(streamed.task_rows);
+            price.extra_shuffle_bytes += streamed.extra_shuffle_bytes;
+        }
+    }
+    Ok(Some(price))
+}
+
+pub(super) fn rewrite(join: &Join, sizing: Sizing, mut draft: Draft) -> Result<Rewrite> {
+    join.require_testable_key()?;
+    join.read_twice()?;
+    let classes = Classes::of(sizing);
+    let spread = |side: Side, class: &[&HotKey]| sizing.spread(side, total(class.iter().copied(), Key::work));
+
+    let matching = classes.matching.concat();
+    let ordinary = Side::BOTH.map(|side| {
+        let hot = (!matching.is_empty()).then(|| join.has_key(side, &matching, &draft));
+        let apart = Expr::any(hot.into_iter().chain(classes.has_nulls().then(|| join.has_null_key(side))));
+        let input = &join.inputs[side];
+        draft.step(&format!("{}_ordinary", input.label), Select::from(&input.name).filter(format!("NOT ({apart})")))
+    });
+    let mut branches = vec![join.of(&ordinary, join.join_type)];
+    for large in Side::BOTH.into_iter().filter(|side| !classes.matching[*side].is_empty()) {
+        let rows = class_rows(join, &classes, large, &mut draft);
+        branches.extend(class_branches(join, rows, large, spread(large, &classes.matching[large]), &mut draft)?);
+    }
+    for side in Side::BOTH.into_iter().filter(|side| classes.has_nulls() && join.join_type.keeps_unmatched(*side)) {
+        let spread = spread(side, &classes.null[side]).filter(|_| !classes.null[side].is_empty());
+        let rows = Select::from(&join.inputs[side].name).filter(join.has_null_key(side));
+        branches.push(rows.items(join.output_from(&[side])).spread(spread));
+    }
+    draft.union("joined", branches);
+    let (recipe, summary) = (draft.recipe, classes.summary());
+    Ok(Rewrite { remedy: Remedy::Isolate, recipe, summary, cautions: Vec::new(), price: price(sizing)? })
+}
+
+/// Each side's rows of the keys that are hot on the `large` side.
+fn class_rows(join: &Join, classes: &Classes, large: Side, draft: &mut Draft) -> Sides<String> {
+    Side::BOTH.map(|side| {
+        let input = &join.inputs[side];
+        let mut select = Select::from(&input.name).filter(join.has_key(side, &classes.matching[large], draft));
+        // Two spellings of one value, such as 1 and 1.0, must not put its rows in both classes.
+        if large == Side::Right && !classes.matching[Side::Left].is_empty() {
+            select = select.filter(format!("NOT ({})", join.has_key(side, &classes.matching[Side::Left], draft)));
+        }
+        draft.step(&format!("{}_{}", input.label, if side == large { "hot" } else { "partners" }), select)
+    })
+}
+
+fn class_branches(
+    join: &Join,
+    rows: Sides<String>,
+    large: Side,
+    spread: Option<Spread>,
+    draft: &mut Draft,
+) -> Result<Vec<Select>> {
+    let (small, mut joined) = (large.other(), rows.clone());
+    let only_keys_matter = large == Side::Right && join.join_type.only_filters() && join.predicate_columns.is_none();
+    if spread.is_some() && !only_keys_matter {
+        joined[large] = draft.step(&format!("{}_spread", rows[large]), Select::from(&rows[large]).spread(spread));
+    }
+    let by_broadcast = |join_type| join.of(&joined, join_type).broadcast(&joined[small]);
+    if join.join_type.may_replicate(small) {
+        return Ok(vec![by_broadcast(join.join_type)]);
+    }
+    let keeping_large = match join.join_type.keeps_unmatched(large) {
+        true => [JoinType::Left, JoinType::Right][large],
+        false => JoinType::Inner,
+    };
+    let matched = (!join.join_type.only_filters()).then(|| by_broadcast(keeping_large));
+    Ok(matched.into_iter().chain([join.decided_apart(draft, small, &rows, by_broadcast(JoinType::Inner))?]).collect())
+}

@@ -1,0 +1,109 @@
+//! The remedies, one file each.
+//!
+//! Every remedy returns the operator's rows for any list of hot keys, so a stale list costs only speed.
+
+pub mod aggregate;
+pub mod broadcast;
+mod hot_join;
+mod isolate;
+mod rebalance;
+mod salt;
+pub mod window;
+
+use std::fmt;
+
+use unskew_model::OperatorKind;
+use unskew_sql::{Dialect, Names};
+
+use crate::operator::Operator;
+use crate::recipe::{Draft, Recipe};
+use crate::{Price, Result, Sizing};
+
+/// The most that we broadcast unless told otherwise: far below Spark's 8 GiB, as every executor holds a copy.
+pub const DEFAULT_MAX_BROADCAST: u64 = 64 << 20;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Remedy {
+    Broadcast,
+    Isolate,
+    Salt,
+    Aggregate,
+    Window,
+    Rebalance,
+}
+
+impl Remedy {
+    /// From the least invasive to the most.
+    pub const ALL: [Self; 6] =
+        [Self::Broadcast, Self::Isolate, Self::Salt, Self::Aggregate, Self::Window, Self::Rebalance];
+
+    pub fn operator(self) -> OperatorKind {
+        match self {
+            Self::Broadcast | Self::Isolate | Self::Salt => OperatorKind::Join,
+            Self::Aggregate => OperatorKind::Aggregate,
+            Self::Window => OperatorKind::Window,
+            Self::Rebalance => OperatorKind::Repartition,
+        }
+    }
+
+    pub fn for_operator(kind: OperatorKind) -> impl Iterator<Item = Self> {
+        Self::ALL.into_iter().filter(move |remedy| remedy.operator() == kind)
+    }
+}
+
+impl fmt::Display for Remedy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
+}
+
+impl std::str::FromStr for Remedy {
+    type Err = String;
+
+    fn from_str(text: &str) -> std::result::Result<Self, String> {
+        let found = Self::ALL.into_iter().find(|remedy| remedy.to_string() == text);
+        found.ok_or_else(|| {
+            format!("'{text}' is no remedy; use broadcast, isolate, salt, aggregate, window or rebalance")
+        })
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Rewrite {
+    pub remedy: Remedy,
+    pub recipe: Recipe,
+    /// What it does here, in a sentence.
+    pub summary: String,
+    pub cautions: Vec<String>,
+    /// `None` when nothing was counted.
+    pub price: Option<Price>,
+}
+
+/// What the statistics alone tell of a remedy.
+pub(crate) fn price(remedy: Remedy, sizing: Sizing) -> Result<Option<Price>> {
+    match remedy {
+        Remedy::Broadcast => broadcast::price(sizing),
+        Remedy::Isolate => isolate::price(sizing),
+        Remedy::Salt => Ok(salt::price(sizing)),
+        Remedy::Aggregate | Remedy::Window | Remedy::Rebalance => Ok(None),
+    }
+}
+
+/// `remedy` is one of the operator's candidates, and `taken` has the names that its steps must avoid.
+pub fn rewrite(
+    remedy: Remedy,
+    operator: &Operator,
+    sizing: Sizing,
+    dialect: &Dialect,
+    taken: &Names,
+) -> Result<Rewrite> {
+    let draft = Draft::new(taken, dialect);
+    match (operator, remedy) {
+        (Operator::Join(join), Remedy::Broadcast) => broadcast::rewrite(join, sizing, draft),
+        (Operator::Join(join), Remedy::Isolate) => isolate::rewrite(join, sizing, draft),
+        (Operator::Join(join), _) => salt::rewrite(join, sizing, draft),
+        (Operator::Aggregate(aggregate), _) => aggregate::rewrite(aggregate, sizing, draft),
+        (Operator::Window(window), _) => window::rewrite(window, sizing, draft),
+        (Operator::Write(write), _) => rebalance::rewrite(write, sizing, draft),
+    }
+}

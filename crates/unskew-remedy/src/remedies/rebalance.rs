@@ -1,0 +1,110 @@
+//! Even out the tasks ahead of a partitioned write.
+//!
+//! The rows stay the same because they are only moved. Spark's `REBALANCE` hint cuts large partitions by itself, but
+//! needs AQE, and cuts only between map tasks and above the advisory size. Unless it is known to cut the hot key, the
+//! shuffle is salted instead. It declines when it must salt and the key has a type that we cannot match.
+
+use itertools::Itertools;
+use unskew_model::conf::ADVISORY_SIZE;
+use unskew_model::key::hash_of;
+use unskew_model::units::{bytes, counted};
+use unskew_model::{Side, SparkVersion, hash};
+use unskew_sql::Expr;
+
+use super::{Remedy, Rewrite};
+use crate::operator::{Write, require_literals};
+use crate::recipe::{Draft, Item, Select, Spread};
+use crate::sizing::PIECES_PER_PARTITION;
+use crate::skew::Key;
+use crate::{Price, Result, Sizing, Skew};
+
+/// Each piece is a literal in the query.
+const MAX_PIECES: u64 = 1000;
+
+pub(super) fn rewrite(write: &Write, sizing: Sizing, draft: Draft) -> Result<Rewrite> {
+    let conf = &sizing.case.cluster.conf;
+    let has_hint = write.may_hint && conf.adaptive() && conf.version >= SparkVersion(3, 2);
+    let is_cut = |key: &Key| sizing.skew().is_some_and(|skew| cut_by_aqe(key, skew, sizing) >= 4);
+    match has_hint && sizing.hot.first().is_none_or(|key| key.counted.as_ref().is_some_and(is_cut)) {
+        true => Ok(hinted(write, sizing, draft)),
+        false => salted(write, sizing, draft),
+    }
+}
+
+fn advisory_size(sizing: Sizing) -> u64 {
+    sizing.case.cluster.conf.number(ADVISORY_SIZE).max(1)
+}
+
+fn cut_by_aqe(key: &Key, skew: &Skew, sizing: Sizing) -> u64 {
+    let input = &skew.inputs[Side::Left];
+    let map_tasks = (1.0 / input.largest_map_share()).round() as u64;
+    (input.shuffled_bytes(key.work()) as u64 / advisory_size(sizing)).clamp(1, map_tasks.max(1))
+}
+
+fn hinted(write: &Write, sizing: Sizing, mut draft: Draft) -> Rewrite {
+    let by = write.by.iter().map(ToString::to_string).collect();
+    draft.step("rebalanced", Select::from(&write.input.name).spread(Some(Spread::Rebalance { by })));
+    let price = sizing.skew().map(|skew| {
+        let pieces =
+            |key: &Key| vec![key.work() / cut_by_aqe(key, skew, sizing); cut_by_aqe(key, skew, sizing) as usize];
+        let task_rows = skew.work_without(sizing.counted()).into_iter().chain(sizing.counted().flat_map(pieces));
+        Price { task_rows: task_rows.collect(), extra_shuffle_bytes: 0 }
+    });
+    Rewrite {
+        remedy: Remedy::Rebalance,
+        recipe: draft.recipe,
+        summary: "let AQE cut the large partitions, with a REBALANCE hint".into(),
+        cautions: vec![format!(
+            "each value is written as one file for every {} of shuffled data",
+            bytes(advisory_size(sizing))
+        )],
+        price,
+    }
+}
+
+fn salted(write: &Write, sizing: Sizing, mut draft: Draft) -> Result<Rewrite> {
+    require_literals(&write.by)?;
+    let (input, partitions) = (&write.input, sizing.partitions());
+    let row_hash = input.row_hash()?;
+    let mut loads = sizing.skew().map_or(vec![0; partitions], |skew| skew.work_without(sizing.counted()));
+    let (mut arms, mut all_pieces) = (String::new(), 0);
+    for (rank, (key, pieces)) in (1..).zip(sizing.hot.iter().zip(sizing.pieces())) {
+        // A value is written as one file for each of its pieces, so pieces are as large as a mean task. Of keys that
+        // were only named, the first is the largest.
+        let share = if key.counted.is_some() { PIECES_PER_PARTITION } else { PIECES_PER_PARTITION * rank };
+        let count = pieces.div_ceil(share).clamp(2, MAX_PIECES);
+        let key_hash = hash_of(&key.values, &sizing.case.shape.key_types).unwrap_or(hash::SEED);
+        let load = key.counted.as_ref().map_or(1, |key| key.work() / count);
+        let salts = (0..count).map(|_| salt_for_emptiest(&mut loads, key_hash, load)).join(", ");
+        let test = Expr::is_one_of(&write.by, [&key.values], draft.dialect);
+        arms += &format!("WHEN {test} THEN array({salts})[pmod({row_hash}, {count})] ");
+        all_pieces += count;
+    }
+    let piece = draft.names.fresh("piece");
+    let salt = Item::named(if arms.is_empty() { "0".into() } else { format!("CASE {arms}ELSE 0 END") }, &piece);
+    let by = write.by.iter().map(ToString::to_string).chain([piece]).collect();
+    let spread = Select::from(&input.name).adding([salt]).spread(Some(Spread::Repartition { partitions, by }));
+    let spread = draft.step(&format!("{}_salted", input.label), spread);
+    draft
+        .step("rebalanced", Select::from(&spread).items(input.columns.iter().map(|column| Item::column(&column.name))));
+
+    let (hot, files) = (counted(sizing.hot.len() as u64, "hot value"), counted(all_pieces, "file"));
+    Ok(Rewrite {
+        remedy: Remedy::Rebalance,
+        recipe: draft.recipe,
+        summary: format!("cut {hot} into {}", counted(all_pieces, "piece")),
+        cautions: vec![format!("{hot} will be written as up to {files}, and every other value as one")],
+        price: sizing.skew().map(|_| Price { task_rows: loads, extra_shuffle_bytes: 0 }),
+    })
+}
+
+/// A salt that sends a piece to the emptiest partition, which gets its load. Pieces as large as a task would pile up if
+/// they landed at random.
+fn salt_for_emptiest(loads: &mut [u64], key_hash: u32, load: u64) -> i32 {
+    const CANDIDATES: i32 = 1000;
+    let partitions = loads.len();
+    let landing = |salt: i32| hash::partition(hash::int(salt, key_hash), partitions);
+    let salt = (0..CANDIDATES).min_by_key(|salt| loads[landing(*salt)]).unwrap_or(0);
+    loads[landing(salt)] += load;
+    salt
+}

@@ -1,0 +1,160 @@
+//! Cut each hot key into pieces, and copy its partners to every piece.
+//!
+//! A row of the cut side goes to one piece, chosen by a hash of the row, and a partner goes to all of them, so each
+//! pair meets exactly once. A key that is hot on both sides is cut both ways, into a grid. Other keys have one piece,
+//! and NULL keys are cut without any copy, as they match nothing. Where the join type keeps unmatched rows of a copied
+//! side, the copies that stay unmatched are dropped and those rows are found apart.
+//!
+//! It declines when that needs a second reading of an input that may differ on it.
+
+use itertools::Itertools;
+use unskew_model::units::counted;
+use unskew_model::{JoinType, Side, Sides};
+
+use super::{Remedy, Rewrite};
+use crate::operator::Join;
+use crate::recipe::{Draft, Item, Select, Spread};
+use crate::{HotKey, HotSide, Price, Result, Sizing};
+
+/// How one key is cut.
+struct Grid<'a> {
+    key: &'a HotKey,
+    /// The pieces of each side.
+    cuts: Sides<u64>,
+    never_matches: bool,
+}
+
+/// A column that salting adds to one side.
+struct Salt {
+    value: String,
+    name: String,
+}
+
+impl<'a> Grid<'a> {
+    /// A cell reads about as many rows of one side as of the other.
+    fn new(key: &'a HotKey, cells: u64, never_matches: bool) -> Self {
+        let (large, small) = (key.larger_side(), key.larger_side().other());
+        let (balance, most) = match (&key.counted, key.side) {
+            (Some(key), _) => (key.rows[small] as f64 / key.rows[large].max(1) as f64, key.rows[small].max(1)),
+            (None, HotSide::Both) => (1.0, cells),
+            (None, _) => (0.0, 1),
+        };
+        let mut cuts = [cells; 2];
+        if never_matches {
+            cuts[small] = if balance * cells as f64 > 1.0 { cells } else { 1 };
+        } else {
+            cuts[small] = ((cells as f64 * balance).sqrt() as u64).clamp(1, most);
+            cuts[large] = cells.div_ceil(cuts[small]);
+        }
+        Self { key, cuts, never_matches }
+    }
+
+    fn all(sizing: Sizing<'a>) -> Vec<Self> {
+        let of_key =
+            |(key, cells): (&'a HotKey, u64)| Self::new(key, cells, sizing.case.shape.never_matches(&key.values));
+        sizing.hot.iter().zip(sizing.pieces()).map(of_key).collect()
+    }
+
+    fn cells(&self) -> u64 {
+        let [left, right] = self.cuts;
+        if self.never_matches { left.max(right) } else { left * right }
+    }
+
+    fn copies(&self, side: Side) -> u64 {
+        if self.never_matches { 1 } else { self.cuts[side.other()] }
+    }
+}
+
+pub(super) fn price(sizing: Sizing) -> Option<Price> {
+    let (skew, grids) = (sizing.skew()?, Grid::all(sizing));
+    let extra_rows = |side: Side| {
+        grids.iter().filter_map(|grid| Some(grid.key.counted.as_ref()?.rows[side] * (grid.copies(side) - 1))).sum()
+    };
+    Some(Price {
+        task_rows: sizing.work_in_pieces(skew, grids.iter().map(Grid::cells)),
+        extra_shuffle_bytes: Side::BOTH
+            .into_iter()
+            .map(|side| skew.inputs[side].shuffled_bytes(extra_rows(side)))
+            .sum(),
+    })
+}
+
+pub(super) fn rewrite(join: &Join, sizing: Sizing, mut draft: Draft) -> Result<Rewrite> {
+    join.require_testable_key()?;
+    let grids = Grid::all(sizing);
+    let mut salts: Sides<Vec<Salt>> = Default::default();
+    let mut condition = join.condition.operand().to_string();
+    for cut in Side::BOTH {
+        let Some(count) = piece_count(join, &grids, cut, cut, &draft) else { continue };
+        let [piece, copy] = ["piece", "copy"].map(|role| draft.names.fresh(&format!("{cut}_{role}")));
+        condition += &format!(" AND {piece} = {copy}");
+        salts[cut].push(Salt { value: format!("pmod({}, {count})", join.inputs[cut].row_hash()?), name: piece });
+        let copies = piece_count(join, &grids, cut, cut.other(), &draft);
+        let value = copies.map_or("0".into(), |count| format!("explode(sequence(0, {count} - 1))"));
+        salts[cut.other()].push(Salt { value, name: copy });
+    }
+    let salted = Side::BOTH.map(|side| salted_side(join, side, &salts[side], sizing, &mut draft));
+
+    let mut branches = vec![join.on(&salted, join.join_type, condition.clone())];
+    for side in Side::BOTH.into_iter().filter(|side| !join.join_type.may_replicate(*side)) {
+        let copied = grids.iter().filter(|grid| grid.copies(side) > 1).map(|grid| grid.key).collect_vec();
+        if copied.is_empty() {
+            continue;
+        }
+        join.read_twice()?;
+        let is_copied = join.has_key(side, &copied, &draft);
+        let dropped = match salts[side.other()].first() {
+            Some(partner) if !join.join_type.only_filters() => format!("{} IS NULL AND ({is_copied})", partner.name),
+            _ => is_copied.to_string(),
+        };
+        branches[0] = branches[0].clone().filter(format!("NOT ({dropped})"));
+        let rows = copied_rows(join, side, &copied, &mut draft);
+        let pairs = join.on(&salted, JoinType::Inner, condition.clone()).filter(is_copied);
+        branches.push(join.decided_apart(&mut draft, side, &rows, pairs)?);
+    }
+    draft.union("joined", branches);
+
+    let (keys, pieces) =
+        (counted(grids.len() as u64, "hot key"), counted(grids.iter().map(Grid::cells).sum(), "piece"));
+    Ok(Rewrite {
+        remedy: Remedy::Salt,
+        recipe: draft.recipe,
+        summary: format!("cut {keys} into {pieces}, and copy only the rows that match"),
+        cautions: vec!["rows that are identical in every hashed column stay in one piece".into()],
+        price: price(sizing),
+    })
+}
+
+/// The pieces that a row's key has on the `cut` side, as read from a row of `side`. `None` if it is always one.
+fn piece_count(join: &Join, grids: &[Grid], cut: Side, side: Side, draft: &Draft) -> Option<String> {
+    let arm = |grid: &Grid| {
+        let test = if grid.never_matches { join.has_null_key(side) } else { join.has_key(side, &[grid.key], draft) };
+        format!("WHEN {test} THEN {}", grid.cuts[cut])
+    };
+    let arms =
+        grids.iter().filter(|grid| grid.cuts[cut] > 1 && (side == cut || !grid.never_matches)).map(arm).join(" ");
+    (!arms.is_empty()).then(|| format!("CASE {arms} ELSE 1 END"))
+}
+
+fn salted_side(join: &Join, side: Side, salts: &[Salt], sizing: Sizing, draft: &mut Draft) -> String {
+    let (input, key) = (&join.inputs[side], join.key(side));
+    let by = key.iter().map(ToString::to_string).chain(salts.iter().map(|salt| salt.name.clone()));
+    // AQE merges partitions by the bytes that they read, which would put exploding pieces back together.
+    let is_pinned = sizing.explodes() && key.iter().all(|part| part.as_column().is_some());
+    let spread = is_pinned.then(|| Spread::Repartition { partitions: sizing.partitions(), by: by.collect() });
+    let items = salts.iter().map(|salt| Item::named(&salt.value, &salt.name));
+    draft.step(&format!("{}_salted", input.label), Select::from(&input.name).adding(items).spread(spread))
+}
+
+/// Each side's rows of the keys whose `side` is copied.
+fn copied_rows(join: &Join, side: Side, keys: &[&HotKey], draft: &mut Draft) -> Sides<String> {
+    Side::BOTH.map(|of| {
+        // With a predicate, the salted pairs tell what matched.
+        if of != side && join.predicate_columns.is_some() {
+            return String::new();
+        }
+        let (input, role) = (&join.inputs[of], if of == side { "partners" } else { "hot" });
+        let rows = Select::from(&input.name).filter(join.has_key(of, keys, draft));
+        draft.step(&format!("{}_{role}", input.label), rows)
+    })
+}

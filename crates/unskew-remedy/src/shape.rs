@@ -1,0 +1,88 @@
+//! What the decision needs to know of an operator, whether it came from SQL, a DataFrame or a log.
+
+use unskew_model::{DataType, JoinType, KeyValues, OperatorKind, Side, Sides};
+
+#[derive(Debug, Clone)]
+pub struct Shape {
+    pub kind: OperatorKind,
+    /// What to call each input in a sentence.
+    pub labels: Vec<String>,
+    pub key_types: Vec<DataType>,
+    pub partitions: usize,
+    pub join: Option<JoinShape>,
+    pub harmless: Option<Harmless>,
+    pub observed: Option<Observed>,
+}
+
+#[derive(Debug, Clone)]
+pub struct JoinShape {
+    /// The type that Spark runs, which a later filter may have narrowed.
+    pub join_type: JoinType,
+    /// For each column of the key.
+    pub null_safe: Vec<bool>,
+    pub hints: Sides<Option<JoinHint>>,
+    /// What keeps a side from coming straight from the join's own shuffle.
+    pub shape_fault: Option<(Side, String)>,
+    /// The later operator that relies on the join's partitioning.
+    pub relied_on_by: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum JoinHint {
+    Broadcast,
+    ShuffleHash,
+    Other,
+}
+
+/// Why a hot key does no harm.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum Harmless {
+    #[error("each map task sends one partial row for each key")]
+    PartialAggregate,
+    #[error("the filter on its rank lets each map task keep only its top rows for each key")]
+    GroupLimit,
+    #[error("the write has no shuffle of its own; --remedy rebalance adds an even one, for fewer files")]
+    NoShuffle,
+}
+
+/// What Spark itself showed, which goes before any prediction.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Observed {
+    /// A log has its slow task.
+    Stalled,
+    /// Its plan broadcasts one side.
+    Broadcast,
+}
+
+impl Shape {
+    pub fn new(kind: OperatorKind, labels: Vec<String>, key_types: Vec<DataType>, partitions: usize) -> Self {
+        Self { kind, labels, key_types, partitions, join: None, harmless: None, observed: None }
+    }
+
+    pub fn label(&self, side: Side) -> String {
+        self.labels[side as usize].clone()
+    }
+
+    pub fn never_matches(&self, values: &KeyValues) -> bool {
+        self.join.as_ref().is_some_and(|join| join.never_matches(values))
+    }
+}
+
+impl JoinShape {
+    pub fn new(join_type: JoinType, null_safe: Vec<bool>) -> Self {
+        Self { join_type, null_safe, hints: [None, None], shape_fault: None, relied_on_by: None }
+    }
+
+    /// Whether a key has a NULL that is compared with `=`.
+    pub fn never_matches(&self, values: &KeyValues) -> bool {
+        values.iter().zip(&self.null_safe).any(|(value, null_safe)| value.is_none() && !null_safe)
+    }
+
+    /// The rows that one key yields, before any other predicate.
+    pub fn output_rows(&self, values: &KeyValues, [left, right]: Sides<u64>) -> u64 {
+        match self.never_matches(values) {
+            true => self.join_type.output_rows(left, 0) + self.join_type.output_rows(0, right),
+            false => self.join_type.output_rows(left, right),
+        }
+    }
+}

@@ -1,0 +1,201 @@
+//! What is known of the keys that enter a shuffle, and which of them are hot.
+
+use itertools::Itertools;
+use unskew_model::key::{HotThreshold, MAX_HOT_KEYS, REWRITE_RATIO, hash_of, max_over_mean};
+use unskew_model::{KeyValues, Side, Sides, hash};
+
+use crate::Shape;
+
+/// What is known of an operator's inputs. Nothing is made up for what is not.
+#[derive(Debug, Clone)]
+pub enum Statistics {
+    /// Exactly, or from a sample.
+    Counted(Skew),
+    /// No key was counted. A planner or a log may still know each input's size.
+    Uncounted { bytes: Sides<Option<u64>> },
+}
+
+impl Statistics {
+    pub const UNKNOWN: Self = Self::Uncounted { bytes: [None, None] };
+
+    pub fn skew(&self) -> Option<&Skew> {
+        if let Self::Counted(skew) = self { Some(skew) } else { None }
+    }
+
+    /// What a broadcast of this side would hold.
+    pub fn bytes(&self, side: Side) -> Option<u64> {
+        match self {
+            Self::Counted(skew) => Some(skew.inputs[side].bytes_of(skew.inputs[side].rows())),
+            Self::Uncounted { bytes } => bytes[side],
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Key {
+    pub values: KeyValues,
+    /// The hash that places it in a partition.
+    pub hash: u32,
+    /// Its rows on each side. An operator with one input uses the left.
+    pub rows: Sides<u64>,
+    /// The rows that a join yields for it, before any other predicate.
+    pub output_rows: u64,
+}
+
+impl Key {
+    pub fn larger_side(&self) -> Side {
+        if self.rows[Side::Right] > self.rows[Side::Left] { Side::Right } else { Side::Left }
+    }
+
+    /// The rows that its task reads or produces, whichever is more.
+    pub fn work(&self) -> u64 {
+        self.output_rows.max(self.read_rows())
+    }
+
+    fn read_rows(&self) -> u64 {
+        self.rows.iter().sum()
+    }
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Input {
+    pub partition_rows: Vec<u64>,
+    /// The mean size of a row in memory, which is what a broadcast holds.
+    pub row_bytes: f64,
+    /// The mean size of a row in a compressed shuffle, which is what AQE judges.
+    pub shuffled_row_bytes: f64,
+    /// The size that Spark's planner would guess from file sizes, if it has any to go on.
+    pub planned_bytes: Option<u64>,
+    /// The share of this side's hottest key that each map task holds. Empty if unknown.
+    pub map_shares: Vec<f64>,
+}
+
+impl Input {
+    pub fn rows(&self) -> u64 {
+        self.partition_rows.iter().sum()
+    }
+
+    pub fn bytes_of(&self, rows: u64) -> u64 {
+        (rows as f64 * self.row_bytes) as u64
+    }
+
+    pub fn shuffled_bytes(&self, rows: u64) -> i64 {
+        (rows as f64 * self.shuffled_row_bytes) as i64
+    }
+
+    /// The most of the hottest key that one map task holds: all of it, for all we know, if none was measured.
+    pub fn largest_map_share(&self) -> f64 {
+        self.map_shares.iter().copied().reduce(f64::max).unwrap_or(1.0)
+    }
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Skew {
+    pub inputs: Sides<Input>,
+    /// The rows that a join yields in each partition. Empty for other operators.
+    pub output_rows: Vec<u64>,
+    /// The largest keys, by work.
+    pub keys: Vec<Key>,
+    /// How many times the measured rows these figures are. Zero counts as one.
+    pub scale: f64,
+}
+
+impl Skew {
+    /// From the largest keys alone, as a sample or a log gives them. The other rows are taken to be spread evenly.
+    pub fn from_top_keys(keys: Vec<(KeyValues, Sides<u64>)>, total_rows: Sides<u64>, shape: &Shape) -> Self {
+        let (join, partitions) = (shape.join.as_ref(), shape.partitions);
+        let key = |(values, rows): (KeyValues, Sides<u64>)| {
+            let output_rows = join.map_or(0, |join| join.output_rows(&values, rows));
+            Key { hash: hash_of(&values, &shape.key_types).unwrap_or(hash::SEED), values, rows, output_rows }
+        };
+        let keys = keys.into_iter().map(key).sorted_by_key(|key| std::cmp::Reverse(key.work())).collect_vec();
+        let rest = Side::BOTH.map(|side| total_rows[side].saturating_sub(keys.iter().map(|key| key.rows[side]).sum()));
+        let placed = |rest: u64, rows_of: &dyn Fn(&Key) -> u64| {
+            let (each, extra) = (rest / partitions as u64, (rest % partitions as u64) as usize);
+            let mut rows = (0..partitions).map(|partition| each + u64::from(partition < extra)).collect_vec();
+            keys.iter().for_each(|key| rows[hash::partition(key.hash, partitions)] += rows_of(key));
+            rows
+        };
+        let input =
+            |side: Side| Input { partition_rows: placed(rest[side], &|key| key.rows[side]), ..Input::default() };
+        let output_rows = join.map_or(Vec::new(), |_| placed(rest[0].max(rest[1]), &|key| key.output_rows));
+        Self { inputs: Side::BOTH.map(input), output_rows, keys, scale: 1.0 }
+    }
+
+    pub fn partitions(&self) -> usize {
+        self.inputs[0].partition_rows.len().max(1)
+    }
+
+    fn by_partition(&self, rows: impl Fn(&dyn Fn(&[u64]) -> u64) -> u64) -> Vec<u64> {
+        (0..self.partitions()).map(|at| rows(&|all| all.get(at).copied().unwrap_or(0))).collect()
+    }
+
+    pub fn read_rows(&self) -> Vec<u64> {
+        self.by_partition(|of| of(&self.inputs[0].partition_rows) + of(&self.inputs[1].partition_rows))
+    }
+
+    /// The rows that each partition reads or produces, whichever is more.
+    pub fn work(&self) -> Vec<u64> {
+        let read = self.read_rows();
+        self.by_partition(|of| of(&read).max(of(&self.output_rows)))
+    }
+
+    pub fn mean_work(&self) -> u64 {
+        (self.work().iter().sum::<u64>() / self.partitions() as u64).max(1)
+    }
+
+    /// The largest partition over the mean, read or produced.
+    pub fn ratio(&self) -> f64 {
+        max_over_mean(&self.read_rows()).max(max_over_mean(&self.work()))
+    }
+
+    /// Whether some key yields so many more rows than it reads that AQE, which sees only bytes read, is blind to it.
+    pub fn explodes(&self) -> bool {
+        let multiplies = |key: &Key| key.output_rows as f64 > REWRITE_RATIO * key.read_rows() as f64;
+        max_over_mean(&self.output_rows) > REWRITE_RATIO && self.keys.first().is_some_and(multiplies)
+    }
+
+    /// The keys that are hot by the rows that they read, or by their work.
+    pub fn hot_keys(&self) -> Vec<Key> {
+        let threshold = |rows: Vec<u64>, figure: fn(&Key) -> u64| {
+            HotThreshold::new(
+                rows.into_iter().fold(0, u64::saturating_add),
+                self.partitions(),
+                self.keys.iter().map(figure),
+            )
+        };
+        let (by_reading, by_work) = (threshold(self.read_rows(), Key::read_rows), threshold(self.work(), Key::work));
+        let is_hot = |key: &&Key| by_reading.is_hot(key.read_rows()) || by_work.is_hot(key.work());
+        self.keys.iter().filter(is_hot).take(MAX_HOT_KEYS).cloned().collect()
+    }
+
+    pub fn is_skewed(&self) -> bool {
+        self.ratio() > REWRITE_RATIO && !self.hot_keys().is_empty()
+    }
+
+    /// The work left in each partition once these keys are taken out.
+    pub fn work_without<'a>(&self, keys: impl IntoIterator<Item = &'a Key>) -> Vec<u64> {
+        let mut work = self.work();
+        for key in keys {
+            let rows = &mut work[hash::partition(key.hash, self.partitions())];
+            *rows = rows.saturating_sub(key.work());
+        }
+        work
+    }
+
+    /// As if each side had `factors` times its rows, under the same keys.
+    pub fn scale(&mut self, factors: [f64; 2]) {
+        let times = |rows: &mut u64, factor: f64| *rows = (*rows as f64 * factor).round() as u64;
+        for (input, factor) in self.inputs.iter_mut().zip(factors) {
+            input.partition_rows.iter_mut().chain(&mut input.planned_bytes).for_each(|rows| times(rows, factor));
+        }
+        // A sample cannot tell more rows under one key from more keys, so a join's fan-out is taken to stay as it is.
+        let output = factors[0].max(factors[1]);
+        self.scale = output;
+        self.output_rows.iter_mut().for_each(|rows| times(rows, output));
+        for key in &mut self.keys {
+            key.rows.iter_mut().zip(factors).for_each(|(rows, factor)| times(rows, factor));
+            times(&mut key.output_rows, output);
+        }
+    }
+}

@@ -1,0 +1,166 @@
+//! Finds a statement's shuffles in the order that they run, and has their keys counted.
+
+mod operators;
+mod placement;
+
+use std::fmt;
+
+use itertools::Itertools;
+use unskew_model::{Side, Sides, SparkConf};
+use unskew_remedy::{Cluster, Decline, Shape, Statistics};
+use unskew_sql::block::{Block, Site};
+use unskew_sql::expr::SubqueryForm;
+use unskew_sql::pushdown::pushed_down;
+use unskew_sql::{Bound, Dialect, Expr, NodeId, Op, Statement, quote};
+
+use crate::{Engine, Input, Measured, Result, or_declined};
+
+#[derive(Debug, Clone)]
+pub struct Analysis {
+    pub statement: Statement,
+    pub bound: Bound,
+    pub measured: Measured,
+    pub operators: Vec<Operator>,
+    pub skipped: Vec<Skipped>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Operator {
+    pub node: NodeId,
+    /// Such as `left outer join of orders and cities`.
+    pub title: String,
+    pub shape: Shape,
+    /// For each input, after Spark's implicit casts.
+    pub keys: Vec<Vec<Expr>>,
+    /// For a join, the two sides of each equality before those casts.
+    pub equalities: Vec<Sides<Expr>>,
+    pub statistics: Statistics,
+}
+
+/// A part of the statement that was not analysed.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Skipped {
+    pub subject: String,
+    pub reason: Decline,
+}
+
+impl Skipped {
+    pub fn query(reason: Decline) -> Self {
+        Self { subject: "the query".into(), reason }
+    }
+}
+
+impl fmt::Display for Skipped {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} was not analysed: {}", self.subject, self.reason)
+    }
+}
+
+impl Analysis {
+    /// Reads no data. It declines a text that we cannot parse as Spark would.
+    pub fn of(text: &str, dialect: Dialect, conf: &SparkConf, engine: &dyn Engine) -> Result<Self> {
+        let statement = unskew_sql::parse(text, &dialect)?;
+        let bound = unskew_sql::bind(&statement, engine, dialect)?;
+        let plan = pushed_down(&bound.plan);
+        let roots = match &bound.output {
+            Ok(output) => vec![(output.node, output.columns.iter().copied().collect())],
+            Err(_) => plan.ids().map(|node| (node, plan.made_by(node))).collect(),
+        };
+        let measured = Measured { demands: plan.demands(roots, |_| false), plan };
+        let mut analysis = Self { statement, bound, measured, operators: Vec::new(), skipped: Vec::new() };
+        if let Err(reason) = analysis.bound.output.clone() {
+            analysis.skipped.push(Skipped { subject: "a part of the query".into(), reason: reason.into() });
+        }
+        for node in analysis.measured.demands.keys().copied().collect_vec() {
+            let Some(title) = analysis.title(node) else { continue };
+            match or_declined(analysis.operator(node, &title, conf, engine))? {
+                Ok(operator) => analysis.operators.extend(operator),
+                Err(reason) => analysis.skipped.push(Skipped { subject: format!("the {title}"), reason }),
+            }
+        }
+        analysis.note_subquery_joins();
+        Ok(analysis)
+    }
+
+    /// Counts the keys of the operators that are `wanted`. One that cannot be counted is skipped.
+    pub fn count(&mut self, engine: &dyn Engine, cluster: &Cluster, wanted: impl Fn(&Operator) -> bool) -> Result<()> {
+        for operator in std::mem::take(&mut self.operators) {
+            let inputs = self.inputs(&operator);
+            let statistics = match wanted(&operator) {
+                true => engine.count(&operator.shape, &inputs).map(Statistics::Counted),
+                false => planned_sizes(&inputs, engine),
+            };
+            match or_declined(statistics)? {
+                Ok(statistics) => self.operators.push(Operator { statistics, ..operator }),
+                Err(reason) => self.skipped.push(Skipped { subject: format!("the {}", operator.title), reason }),
+            }
+        }
+        placement::trace(&self.measured.plan, &mut self.operators, &cluster.conf);
+        Ok(())
+    }
+
+    pub fn inputs<'a>(&'a self, operator: &'a Operator) -> Vec<Input<'a>> {
+        let needs = self.measured.plan.needs(operator.node, &self.measured.demands[&operator.node]);
+        let input = |((node, shuffled), key): ((NodeId, unskew_sql::demand::Columns), &'a Vec<Expr>)| Input {
+            rows: self.measured.rows(node),
+            key,
+            shuffled: shuffled.into_iter().collect(),
+        };
+        needs.inputs.into_iter().zip(&operator.keys).map(input).collect()
+    }
+
+    /// The `SELECT` that a join, an aggregate or a window is in.
+    pub(crate) fn block(&self, node: NodeId) -> Option<&Block> {
+        match self.bound.sites.get(&node)? {
+            Site::Join(site) => Some(&self.bound.blocks[site.block]),
+            Site::Select(block) => Some(&self.bound.blocks[*block]),
+            Site::Repartition(_) => None,
+        }
+    }
+
+    /// The key of one input for a report: with its tables, and with the casts that Spark adds.
+    pub fn key_text(&self, operator: &Operator, side: Side) -> Vec<String> {
+        let qualified = |part: &Expr| {
+            let source = self.block(operator.node)?.source(part.as_column()?)?;
+            Some(format!("{}.{part}", quote::name(source.qualifier.last()?)))
+        };
+        let print = |key: &Expr| match &key.op {
+            Op::Cast { to, is_try: true } if key.span == unskew_sql::Span::default() => {
+                key.operands[0].clone().cast(to, false).print_with(&qualified)
+            }
+            _ => key.print_with(&qualified),
+        };
+        operator.keys[side as usize].iter().map(print).collect()
+    }
+
+    fn note_subquery_joins(&mut self) {
+        let plan = &self.measured.plan;
+        let mut subqueries =
+            self.measured.demands.keys().flat_map(|node| plan[*node].expressions()).flat_map(Expr::subqueries);
+        if subqueries.any(|subquery| subquery.form != SubqueryForm::Scalar) {
+            let subject = "the join that Spark makes of IN or EXISTS".into();
+            self.skipped.push(Skipped { subject, reason: Decline::SubqueryJoin });
+        }
+    }
+}
+
+impl Operator {
+    /// For each part of an input's key, the names of the columns that it reads.
+    pub fn key_columns(&self, side: Side) -> Vec<String> {
+        fn paths(expression: &Expr) -> Vec<String> {
+            let below = expression.operands.iter().flat_map(paths);
+            match &expression.op {
+                Op::Column(_) => expression.column_name().into_iter().collect(),
+                Op::Field(name) => below.map(|parent| format!("{parent}.{name}")).collect(),
+                _ => below.collect(),
+            }
+        }
+        self.keys[side as usize].iter().map(|key| paths(key).into_iter().unique().join(", ")).collect()
+    }
+}
+
+/// Only a join's remedies depend on sizes.
+fn planned_sizes(inputs: &[Input], engine: &dyn Engine) -> Result<Statistics> {
+    let [left, right] = inputs else { return Ok(Statistics::UNKNOWN) };
+    Ok(Statistics::Uncounted { bytes: [engine.planned_bytes(left)?, engine.planned_bytes(right)?] })
+}

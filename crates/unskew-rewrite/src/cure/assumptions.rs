@@ -1,0 +1,45 @@
+//! A rewrite picks rows by literals of the types that we worked out. Where those types depend on the session, it
+//! carries a test that fails loudly under another one.
+
+use unskew_model::coercion::Coercion;
+use unskew_remedy::recipe::Select;
+use unskew_sql::{Expr, Op, quote};
+
+use super::{Curing, Pipeline};
+use crate::Backend;
+
+impl Curing<'_> {
+    /// Adds a step that tests the session, if the rewrite depends on it.
+    pub(super) fn guard(&mut self, pipeline: &mut Pipeline) {
+        // A frame is analysed at once, by the session whose settings we read.
+        if self.backend != Backend::Text {
+            return;
+        }
+        let coercion = self.analysis.bound.dialect.coercion;
+        let compares_otherwise = |other: Coercion| {
+            let mut equalities = self.operator.equalities.iter().map(|sides| sides.each_ref());
+            equalities.any(|sides| Expr::compared_type(sides, other) != Expr::compared_type(sides, coercion))
+        };
+        let has_try_cast =
+            self.operator.keys.iter().flatten().any(|key| matches!(key.op, Op::Cast { is_try: true, .. }));
+        let mut tests = Vec::new();
+        if self.analysis.bound.depends_on_mode || has_try_cast || compares_otherwise(coercion.with_other_mode()) {
+            let (common_type, mode) = if coercion.ansi { ("bigint", "on") } else { ("string", "off") };
+            tests.push(test(&format!("typeof(coalesce('1', 1)) = '{common_type}'"), &format!("ANSI mode {mode}")));
+        }
+        if compares_otherwise(coercion.with_other_release()) {
+            let (comparison, release) =
+                if coercion.is_spark_4() { (">=", "Spark 4 or later") } else { ("<", "Spark 3") };
+            tests.push(test(&format!("version() {comparison} '4'"), release));
+        }
+        if !tests.is_empty() {
+            let name = self.naming.taken.fresh("session_checked");
+            pipeline.push(name, Select::from(&pipeline.result).filter(tests.join(" AND ")));
+        }
+    }
+}
+
+fn test(condition: &str, assumption: &str) -> String {
+    let message = format!("this rewrite assumes {assumption}: run unskew fix again, with --spark-version and --conf");
+    format!("assert_true({condition}, {}) IS NULL", quote::string(&message))
+}

@@ -1,0 +1,146 @@
+//! The steps that stand in for a join.
+
+use itertools::Itertools;
+use unskew_model::{Column, Side, Sides};
+use unskew_remedy::operator::{self, JoinKey, Operator as Description, Relation};
+use unskew_remedy::recipe::{Item, Select};
+use unskew_remedy::remedies::broadcast;
+use unskew_remedy::{Decline, Remedy};
+use unskew_sql::block::{Block, JoinSite, Site};
+use unskew_sql::determinism::Nondeterminism;
+use unskew_sql::plan::Join;
+use unskew_sql::{ColumnId, Expr};
+
+use super::{Cure, Curing, Form, Pipeline, Rows};
+use crate::{Backend, Result, edit};
+
+impl Curing<'_> {
+    pub(super) fn join(&mut self, join: &Join) -> Result<Cure> {
+        let (node, bound) = (self.operator.node, &self.analysis.bound);
+        let Site::Join(site) = &bound.sites[&node] else { unreachable!("a join has a join's site") };
+        let block = &bound.blocks[site.block];
+        if self.remedy == Remedy::Broadcast && self.backend == Backend::Text {
+            let roles = broadcast::roles(self.sizing)?;
+            if edit::can_hint(block, site, &roles) {
+                return Ok(Cure {
+                    node,
+                    rewrite: broadcast::in_place(self.sizing)?,
+                    form: Form::Hints(roles),
+                    readings: vec![1, 1],
+                });
+            }
+        }
+        if site.is_enclosed {
+            return Err(Decline::Position("inside the parentheses of another join").into());
+        }
+
+        let (merged, output) = self.columns_read_later(join, site, block);
+        let rows = Side::BOTH.map(|side| self.side_rows(join, side, block.sources_in(site.sides[side].span), &output));
+        let mut pipeline = Pipeline::new(&rows[Side::Left].name, output);
+        self.guard(&mut pipeline);
+        let names = [pipeline.result.clone(), rows[Side::Right].name.clone()];
+        let description = self.describe_join(join, &rows, &names, &pipeline.columns)?;
+        let rewrite = self.recipe(&Description::Join(Box::new(description)))?;
+        pipeline.apply(&rewrite);
+        self.merge_keys(&merged, &mut pipeline);
+        let readings = names.iter().map(|name| rewrite.recipe.readings(name)).collect();
+        Ok(Cure { node, rewrite, form: Form::Join(rows, pipeline), readings })
+    }
+
+    /// The keys that it merges, and the columns of its sides, that the rest of the `SELECT` reads.
+    fn columns_read_later(
+        &self,
+        join: &Join,
+        site: &JoinSite,
+        block: &Block,
+    ) -> (Vec<(ColumnId, Sides<ColumnId>)>, Vec<ColumnId>) {
+        let read = edit::columns_read_outside(block, site.joined.span);
+        let merged = site.merged.iter().filter(|(key, _)| read.contains(key)).copied().collect_vec();
+        let of_sides = read.into_iter().filter(|column| self.plan()[*column].node < self.operator.node);
+        let mut output = of_sides.chain(merged.iter().flat_map(|(_, pair)| *pair)).sorted().dedup().collect_vec();
+        if output.is_empty() {
+            let mut compared = join.conditions.iter().flat_map(Expr::columns);
+            output.extend(compared.find(|column| self.plan().side_of(join, *column) == Side::Left));
+        }
+        (merged, output)
+    }
+
+    fn side_rows(
+        &mut self,
+        join: &Join,
+        side: Side,
+        sources: &[unskew_sql::block::Source],
+        output: &[ColumnId],
+    ) -> Rows {
+        let read = output.iter().copied().chain(join.conditions.iter().flat_map(Expr::columns));
+        let mut columns = read.filter(|column| self.plan().side_of(join, *column) == side).collect_vec();
+        let is_cut =
+            self.sizing.hot.iter().any(|key| key.larger_side() == side || key.side == unskew_remedy::HotSide::Both);
+        if self.remedy == Remedy::Salt && is_cut {
+            columns.extend(self.columns_to_hash(sources, &columns, &self.operator.keys[side as usize]));
+        }
+        self.rows(&self.operator.shape.label(side), join.inputs[side], columns)
+    }
+
+    fn describe_join(
+        &self,
+        join: &Join,
+        rows: &Sides<Rows>,
+        names: &Sides<String>,
+        output: &[ColumnId],
+    ) -> Result<operator::Join> {
+        let (plan, operator) = (self.plan(), self.operator);
+        let condition = Expr::all(join.conditions.iter().cloned());
+        let flat_condition = self.copied(&condition)?;
+        let compared =
+            |side: Side| condition.columns().filter(move |column| plan.side_of(join, *column) == side).unique();
+        let volatile = |expression: &Expr| {
+            let mut calls = expression.walk().filter_map(|part| Some((part.as_call()?, &part.data_type)));
+            calls.find_map(|(call, data_type)| Nondeterminism::of_function(&call.name, data_type))
+        };
+        let input = |side: Side| -> Result<Relation> {
+            let deciding = compared(side).map(|column| plan.read(column)).collect_vec();
+            let carried = rows[side].columns.iter().map(|column| plan.read(*column)).collect_vec();
+            let nondeterminism = match (self.remedy, volatile(&condition)) {
+                (Remedy::Broadcast, _) => None,
+                (_, None) => self.nondeterminism(join.inputs[side], &deciding, &carried)?,
+                (_, cause) => cause,
+            };
+            Ok(Relation {
+                nondeterminism,
+                ..self.relation(&names[side], operator.shape.label(side), &rows[side].columns)
+            })
+        };
+        let null_safe = operator.shape.join.iter().flat_map(|join| &join.null_safe);
+        let key = |(at, null_safe): (usize, &bool)| JoinKey {
+            sides: Side::BOTH.map(|side| self.naming.flattened(&operator.keys[side as usize][at])),
+            null_safe: *null_safe,
+        };
+        let column = |column: ColumnId| Column::new(self.naming.flat(column), plan[column].data_type.clone());
+        let has_predicate = operator.equalities.len() < join.conditions.len();
+        Ok(operator::Join {
+            inputs: [input(Side::Left)?, input(Side::Right)?],
+            join_type: join.join_type,
+            condition: flat_condition,
+            keys: null_safe.enumerate().map(key).collect(),
+            volatile_key: operator.equalities.iter().flatten().find_map(volatile),
+            predicate_columns: has_predicate.then(|| Side::BOTH.map(|side| compared(side).map(column).collect())),
+            output: output.iter().map(|own| (plan.side_of(join, *own), self.naming.flat(*own).to_owned())).collect(),
+        })
+    }
+
+    fn merge_keys(&mut self, merged: &[(ColumnId, Sides<ColumnId>)], pipeline: &mut Pipeline) {
+        if merged.is_empty() {
+            return;
+        }
+        let keys = merged.iter().map(|(key, _)| *key).collect_vec();
+        self.name_columns(&keys, "merged");
+        let item = |(key, [left, right]): &(ColumnId, Sides<ColumnId>)| {
+            let [key, left, right] = [key, left, right].map(|column| self.naming.flat(*column));
+            Item::named(format!("coalesce({left}, {right})"), key)
+        };
+        let select = Select::from(&pipeline.result).adding(merged.iter().map(item));
+        pipeline.push(self.naming.taken.fresh("keys_merged"), select);
+        pipeline.columns.extend(keys);
+    }
+}

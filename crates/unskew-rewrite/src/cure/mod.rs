@@ -1,0 +1,254 @@
+//! Turns an operator of the plan into steps that return its rows: a description for the recipe, then the recipe.
+//!
+//! Within the steps every column has a flat name, which no other column and no word of the statement has.
+
+mod assumptions;
+mod join;
+mod select;
+mod write;
+
+use std::collections::HashMap;
+
+use itertools::Itertools;
+use unskew_model::{Column, Sides};
+use unskew_remedy::operator::{Operator as Description, Relation};
+use unskew_remedy::recipe::{Select, Step};
+use unskew_remedy::remedies::broadcast::Roles;
+use unskew_remedy::{Decline, Remedy, Rewrite, Sizing, remedies};
+use unskew_sql::block::{Block, Source};
+use unskew_sql::determinism::Nondeterminism;
+use unskew_sql::functions::Determinism;
+use unskew_sql::plan::Operation;
+use unskew_sql::{ColumnId, Expr, Names, NodeId, Plan};
+
+use crate::{Analysis, Backend, Engine, Operator, Result};
+
+/// With fewer columns beside its key, most rows of a hot key may hash alike.
+const COLUMNS_TO_HASH: usize = 3;
+
+#[derive(Debug, Clone)]
+pub struct Cure {
+    pub node: NodeId,
+    pub rewrite: Rewrite,
+    pub form: Form,
+    /// How many times it reads each of the node's inputs.
+    pub readings: Vec<u64>,
+}
+
+#[derive(Debug, Clone)]
+pub enum Form {
+    /// A broadcast that needs only hints.
+    Hints(Roles),
+    /// In place of a join, from the rows of its two sides.
+    Join(Sides<Rows>, Pipeline),
+    /// In place of the `FROM` and `WHERE` of a `SELECT`. It includes the earlier cures of that `SELECT`.
+    Select(Rows, Pipeline),
+    /// Around a whole query.
+    Write(Rows, Pipeline),
+}
+
+/// Some of the user's rows, under a name.
+#[derive(Debug, Clone)]
+pub struct Rows {
+    pub name: String,
+    pub node: NodeId,
+    pub columns: Vec<ColumnId>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Pipeline {
+    pub steps: Vec<Step>,
+    /// The name of the last step, or of the rows if there is none.
+    pub result: String,
+    pub columns: Vec<ColumnId>,
+    pub remedies: Vec<Remedy>,
+}
+
+/// The names that a rewrite brings into a statement.
+#[derive(Debug, Clone)]
+pub struct Naming {
+    pub taken: Names,
+    flat: HashMap<ColumnId, String>,
+}
+
+pub(crate) struct Curing<'a> {
+    pub analysis: &'a Analysis,
+    pub engine: &'a dyn Engine,
+    pub backend: Backend,
+    pub naming: &'a mut Naming,
+    pub operator: &'a Operator,
+    pub remedy: Remedy,
+    pub sizing: Sizing<'a>,
+}
+
+impl Naming {
+    pub(crate) fn new(analysis: &Analysis) -> Self {
+        let plan = &analysis.bound.plan;
+        let columns = plan.column_ids().map(|column| &plan[column]).filter(|column| column.has_exact_name);
+        let taken = Names::avoiding(analysis.statement.words.iter().chain(columns.map(|column| &column.name)));
+        Self { taken, flat: HashMap::new() }
+    }
+
+    /// `prefix` is for a column that has no flat name yet.
+    pub fn give(&mut self, column: ColumnId, prefix: &str, plan: &Plan) -> String {
+        let wish = || format!("{prefix}_{}", plan[column].name.chars().take(40).collect::<String>());
+        self.flat.entry(column).or_insert_with(|| self.taken.fresh(&wish())).clone()
+    }
+
+    /// Of a column that a cure lists.
+    pub fn flat(&self, column: ColumnId) -> &str {
+        &self.flat[&column]
+    }
+
+    pub fn flattened(&self, expression: &Expr) -> Expr {
+        expression.renamed(|column| self.flat(column).to_owned())
+    }
+}
+
+impl Pipeline {
+    fn new(result: &str, columns: Vec<ColumnId>) -> Self {
+        Self { steps: Vec::new(), result: result.into(), columns, remedies: Vec::new() }
+    }
+
+    fn push(&mut self, name: String, select: Select) {
+        self.steps.push(Step { name: name.clone(), branches: vec![select] });
+        self.result = name;
+    }
+
+    fn apply(&mut self, rewrite: &Rewrite) {
+        self.steps.extend(rewrite.recipe.steps.iter().cloned());
+        self.result = rewrite.recipe.result().into();
+        self.remedies.push(rewrite.remedy);
+    }
+}
+
+impl<'a> Curing<'a> {
+    /// `earlier` is the last cure of the same `SELECT`.
+    pub fn cure(mut self, earlier: Option<&Cure>) -> Result<Cure> {
+        self.require_no_placement()?;
+        if let Some(block) = self.block().filter(|block| !block.is_complete) {
+            let unclear = block.obstacle.clone().map(Decline::from);
+            return Err(unclear.unwrap_or(Decline::Position("in a SELECT that we could read only in part")).into());
+        }
+        match &self.plan()[self.operator.node].operation {
+            Operation::Join(join) => self.join(join),
+            Operation::Aggregate(aggregate) => self.aggregate(aggregate),
+            Operation::Window(window) => self.window(window, earlier),
+            _ => self.write(),
+        }
+    }
+
+    fn plan(&self) -> &'a Plan {
+        &self.analysis.bound.plan
+    }
+
+    fn block(&self) -> Option<&'a Block> {
+        self.analysis.block(self.operator.node)
+    }
+
+    /// A new shuffle would leave `input_file_name()` empty.
+    fn require_no_placement(&self) -> Result<()> {
+        let plan = self.plan();
+        let later = plan.ids().filter(|node| *node >= self.operator.node).flat_map(|node| plan[node].expressions());
+        let mut calls = later.flat_map(Expr::walk).filter_map(Expr::as_call);
+        match calls.find(|call| call.function().is_some_and(|function| function.determinism == Determinism::Placement))
+        {
+            Some(call) => Err(Decline::Placement(call.name.clone()).into()),
+            None => Ok(()),
+        }
+    }
+
+    /// Gives the columns their flat names, after their table where they have one.
+    fn name_columns(&mut self, columns: &[ColumnId], otherwise: &str) {
+        for column in columns {
+            let source = self.block().and_then(|block| block.source(*column));
+            let prefix = source.map_or(otherwise, |source| source.qualifier.last().unwrap_or(&source.label));
+            self.naming.give(*column, prefix, &self.analysis.bound.plan);
+        }
+    }
+
+    fn rows(&mut self, label: &str, node: NodeId, columns: impl IntoIterator<Item = ColumnId>) -> Rows {
+        let columns = columns.into_iter().sorted().dedup().collect_vec();
+        self.name_columns(&columns, "merged");
+        Rows { name: self.naming.taken.fresh(&format!("{label}_rows")), node, columns }
+    }
+
+    /// Stored columns that nothing reads, for a hash to tell rows apart by.
+    fn columns_to_hash(&self, sources: &[Source], read: &[ColumnId], key: &[Expr]) -> Vec<ColumnId> {
+        let ([source], plan) = (sources, self.plan()) else { return Vec::new() };
+        let is_useful = |column: &ColumnId| {
+            plan[*column].data_type.is_hashable() && !key.iter().flat_map(Expr::columns).contains(column)
+        };
+        let is_stored =
+            |column: &ColumnId| matches!(plan[plan[plan[*column].origin].node].operation, Operation::Table { .. });
+        let has_own_name = |column: &ColumnId| {
+            source
+                .columns
+                .iter()
+                .filter(|other| unskew_model::same_name(&plan[**other].name, &plan[*column].name))
+                .count()
+                == 1
+        };
+        let missing = COLUMNS_TO_HASH.saturating_sub(read.iter().unique().filter(|column| is_useful(column)).count());
+        let unread = source.columns.iter().copied().filter(|column| !read.contains(column));
+        // A column that is short costs little to read.
+        let is_short = |column: &ColumnId| {
+            plan[*column].data_type.is_atomic() && plan[*column].data_type != unskew_model::DataType::Binary
+        };
+        unread.filter(is_useful).filter(is_short).filter(is_stored).filter(has_own_name).take(missing).collect()
+    }
+
+    fn relation(&self, name: &str, label: String, columns: &[ColumnId]) -> Relation {
+        let plan = self.plan();
+        let column = |column: &ColumnId| Column::new(self.naming.flat(*column), plan[*column].data_type.clone());
+        let stable_columns =
+            columns.iter().filter(|column| plan[**column].nondeterminism.is_none()).map(column).collect();
+        Relation {
+            name: name.into(),
+            label,
+            columns: columns.iter().map(column).collect(),
+            stable_columns,
+            nondeterminism: None,
+        }
+    }
+
+    /// What could differ between two readings of a node. The last bits of a sum matter only where they are `deciding`.
+    fn nondeterminism(&self, node: NodeId, deciding: &[Expr], carried: &[Expr]) -> Result<Option<Nondeterminism>> {
+        let plan = self.plan();
+        let of_carried = carried
+            .iter()
+            .filter_map(|value| plan.nondeterminism_of(value))
+            .filter(|cause| *cause != Nondeterminism::FloatSum);
+        let of_deciding = deciding.iter().filter_map(|value| plan.nondeterminism_of(value));
+        let seen =
+            Nondeterminism::worst(plan[node].nondeterminism.clone().into_iter().chain(of_deciding).chain(of_carried));
+        if seen.is_some() {
+            return Ok(seen);
+        }
+        let columns = deciding.iter().chain(carried).flat_map(Expr::columns).unique().map(|column| plan.read(column));
+        let hidden = self.engine.hidden_nondeterminism(&self.analysis.measured.rows(node), &columns.collect_vec())?;
+        let floats_decide = deciding
+            .iter()
+            .flat_map(Expr::walk)
+            .any(|part| part.data_type.contains(&unskew_model::DataType::is_floating));
+        Ok(Nondeterminism::worst(
+            hidden.into_iter().filter(|cause| floats_decide || *cause != Nondeterminism::FloatSum),
+        ))
+    }
+
+    /// The expression with flat names. It must mean the same when it is copied into a step.
+    fn copied(&self, expression: &Expr) -> Result<Expr> {
+        if expression.subqueries().next().is_some() {
+            return Err(Decline::Position("computed from a subquery, which we would have to copy").into());
+        }
+        if expression.walk().filter_map(Expr::as_call).any(|call| call.name == "arrays_zip") {
+            return Err(Decline::Unnamed("the fields of arrays_zip()".into()).into());
+        }
+        Ok(self.naming.flattened(expression))
+    }
+
+    fn recipe(&mut self, description: &Description) -> Result<Rewrite> {
+        let dialect = &self.analysis.bound.dialect;
+        Ok(remedies::rewrite(self.remedy, description, self.sizing, dialect, &self.naming.taken)?)
+    }
+}

@@ -1,0 +1,223 @@
+//! The steps that compute a `SELECT`'s aggregates and windows ahead of it.
+//!
+//! The `SELECT` then only picks up their results. It keeps its `GROUP BY`, over what is now one row for each group, so
+//! that its `HAVING` and its `ORDER BY` go on meaning what they did.
+
+use itertools::Itertools;
+use unskew_model::{Column, Side};
+use unskew_remedy::operator::{self, Call, Operator as Description, Relation};
+use unskew_remedy::recipe::{Item, Select};
+use unskew_remedy::remedies::window::ranges;
+use unskew_remedy::remedies::{aggregate, window};
+use unskew_remedy::{Decline, Rewrite};
+use unskew_sql::block::{Block, Obstacle};
+use unskew_sql::plan::{Aggregate, Computed, Operation, SortKey, Window};
+use unskew_sql::{ColumnId, Expr, NodeId, Unsupported};
+
+use super::{Cure, Curing, Form, Pipeline, Rows};
+use crate::engine::typed;
+use crate::{Backend, Reading, Result, edit};
+
+impl<'a> Curing<'a> {
+    fn select_block(&self) -> &'a Block {
+        self.block().expect("an aggregate or a window is in a SELECT")
+    }
+
+    fn label(&self) -> String {
+        self.operator.shape.label(Side::Left)
+    }
+
+    pub(super) fn aggregate(&mut self, aggregate: &Aggregate) -> Result<Cure> {
+        // A generator or a UDF among the items runs after the aggregate, wherever that is computed.
+        if let Some(obstacle @ (Obstacle::Unclear(_) | Obstacle::StructStar)) = &self.select_block().obstacle {
+            return Err(Decline::from(obstacle.clone()).into());
+        }
+        let (rows, mut pipeline) = self.rows_with_keys(aggregate)?;
+        let values = aggregate.calls.iter().flat_map(|call| &call.value.operands).cloned().collect_vec();
+        let nondeterminism = self.nondeterminism(aggregate.input, &self.operator.keys[0], &values)?;
+        let input = Relation { nondeterminism, ..self.relation(&pipeline.result, self.label(), &pipeline.columns) };
+        let key = |(key, typed): (&Computed, &Expr)| Column::new(self.naming.flat(key.column), typed.data_type.clone());
+        let keys = aggregate.keys.iter().zip(&self.operator.keys[0]).map(key).collect();
+        let calls =
+            aggregate.calls.iter().map(|call| self.call(aggregate.input, &call.value, call.column)).try_collect()?;
+        let mut description = operator::Aggregate { input, keys, calls, distinct_share: None };
+        aggregate::check(&description)?;
+        description.distinct_share = self.distinct_share(aggregate)?;
+        let rewrite = self.recipe(&Description::Aggregate(description))?;
+        pipeline.columns = aggregate.keys.iter().chain(&aggregate.calls).map(|computed| computed.column).collect();
+        Ok(self.finish(rows, pipeline, rewrite))
+    }
+
+    pub(super) fn window(&mut self, window: &Window, earlier: Option<&Cure>) -> Result<Cure> {
+        let block = self.select_block();
+        if let Some(obstacle) = &block.obstacle {
+            return Err(Decline::from(obstacle.clone()).into());
+        }
+        let (rows, mut pipeline) = self.window_input(window, earlier)?;
+        let outputs = window.calls.iter().map(|call| call.column).collect_vec();
+        self.name_columns(&outputs, "window");
+
+        let mut input = self.relation(&pipeline.result, self.label(), &pipeline.columns);
+        let mut deciding = window.keys().cloned().collect_vec();
+        if window.order_by.is_empty() {
+            let hashed = input.hashed_columns();
+            let is_hashed = |column: &&ColumnId| hashed.iter().any(|own| own.name == self.naming.flat(**column));
+            deciding.extend(pipeline.columns.iter().filter(is_hashed).map(|column| self.plan().read(*column)));
+        }
+        let mut values = window.calls.iter().flat_map(|own| &own.call.operands).cloned().collect_vec();
+        if self.backend != Backend::Text {
+            // A frame's plan does not tell us which of its columns vary.
+            values.extend(pipeline.columns.iter().map(|column| self.plan().read(*column)));
+        }
+        input.nondeterminism = self.nondeterminism(window.input, &deciding, &values)?;
+
+        let order = window.order_by.iter().map(|key| key.value.clone()).collect();
+        let order = typed(self.engine, &self.analysis.measured.rows(window.input), order)?;
+        let sort_key = |(value, key): (&Expr, &SortKey)| {
+            Ok::<_, crate::Error>(SortKey { value: self.copied(value)?, direction: key.direction })
+        };
+        let call = |own: &unskew_sql::plan::WindowCall| {
+            self.call(window.input, &own.call, own.column).map(|call| Call { frame: own.frame.clone(), ..call })
+        };
+        let mut description = operator::Window {
+            input,
+            partition_by: self.operator.keys[0].iter().map(|key| self.copied(key)).try_collect()?,
+            order_by: order.iter().zip(&window.order_by).map(sort_key).try_collect()?,
+            calls: window.calls.iter().map(call).try_collect()?,
+            order_sample: Vec::new(),
+        };
+        window::check(&description)?;
+        description.order_sample =
+            self.order_sample(window.input, &order[..ranges::usable(&description.order_by).len()])?;
+        let rewrite = self.recipe(&Description::Window(description))?;
+        pipeline.columns.extend(outputs);
+        Ok(self.finish(rows, pipeline, rewrite))
+    }
+
+    fn finish(&self, rows: Rows, mut pipeline: Pipeline, rewrite: Rewrite) -> Cure {
+        let readings = vec![rewrite.recipe.readings(&pipeline.result)];
+        pipeline.apply(&rewrite);
+        Cure { node: self.operator.node, rewrite, form: Form::Select(rows, pipeline), readings }
+    }
+
+    fn call(&self, input: NodeId, call: &Expr, output: ColumnId) -> Result<Call> {
+        let mut call = call.clone();
+        call.operands = typed(self.engine, &self.analysis.measured.rows(input), call.operands)?;
+        Ok(Call { call: self.copied(&call)?, frame: None, output: self.naming.flat(output).into() })
+    }
+
+    /// The rows that enter an aggregate, with a column for each of its keys.
+    fn rows_with_keys(&mut self, aggregate: &Aggregate) -> Result<(Rows, Pipeline)> {
+        let all = || aggregate.keys.iter().chain(&aggregate.calls);
+        if let Some(call) = aggregate.keys.iter().find(|key| key.value.is_volatile()) {
+            return Err(Unsupported::construct(format!("grouping by {}", call.value)).into());
+        }
+        let rows = self.select_rows(aggregate.input, all().flat_map(|computed| computed.value.columns()).collect());
+        let mut pipeline = Pipeline::new(&rows.name, rows.columns.clone());
+        self.guard(&mut pipeline);
+        self.name_columns(&all().map(|computed| computed.column).collect_vec(), "group");
+        let computed = aggregate.keys.iter().filter(|key| !key.passes_through()).collect_vec();
+        if !computed.is_empty() {
+            let items: Vec<Item> = computed.iter().map(|key| self.item(key)).try_collect()?;
+            let select = Select::from(&pipeline.result).adding(items);
+            pipeline.push(self.naming.taken.fresh(&format!("{}_keyed", self.label())), select);
+            pipeline.columns.extend(computed.iter().map(|key| key.column));
+        }
+        Ok((rows, pipeline))
+    }
+
+    fn item(&self, computed: &Computed) -> Result<Item> {
+        Ok(Item::named(self.copied(&computed.value)?, self.naming.flat(computed.column)))
+    }
+
+    fn select_rows(&mut self, node: NodeId, mut columns: Vec<ColumnId>) -> Rows {
+        if columns.is_empty() {
+            columns.extend(self.select_block().rows.visible.first());
+        }
+        self.rows(&self.label(), node, columns)
+    }
+
+    fn window_input(&mut self, window: &Window, earlier: Option<&Cure>) -> Result<(Rows, Pipeline)> {
+        let (block, plan) = (self.select_block(), self.plan());
+        let grouped = block.aggregate.map(|node| (node, &plan[node].operation));
+        let (rows, mut pipeline) = match (earlier, grouped) {
+            (Some(Cure { form: Form::Select(rows, pipeline), node, .. }), _) if Some(*node) != block.aggregate => {
+                return Ok((rows.clone(), pipeline.clone()));
+            }
+            (_, Some((_, Operation::Aggregate(aggregate))))
+                if aggregate.keys.is_empty() || aggregate.sets.is_some() =>
+            {
+                return Err(Decline::Position("over an aggregate that has no plain keys").into());
+            }
+            (Some(Cure { form: Form::Select(rows, pipeline), .. }), _) => (rows.clone(), pipeline.clone()),
+            (_, Some((_, Operation::Aggregate(aggregate)))) => self.plainly_grouped(aggregate)?,
+            _ => {
+                let mut columns = edit::columns_read_outside(block, block.rows.span).into_iter().collect_vec();
+                if window.order_by.is_empty() {
+                    columns.extend(self.columns_to_hash(&block.sources, &columns, &window.partition_by));
+                }
+                let rows = self.select_rows(window.input, columns);
+                let mut pipeline = Pipeline::new(&rows.name, rows.columns.clone());
+                self.guard(&mut pipeline);
+                (rows, pipeline)
+            }
+        };
+        if let Some(having) = block.aggregate.map(|node| self.having(node, window)).transpose()?.flatten() {
+            let select = Select::from(&pipeline.result).filter(having);
+            pipeline.push(self.naming.taken.fresh("kept_groups"), select);
+        }
+        Ok((rows, pipeline))
+    }
+
+    fn having(&self, aggregate: NodeId, window: &Window) -> Result<Option<Expr>> {
+        let plan = self.plan();
+        let below = std::iter::successors(Some(window.input), |node| plan[*node].operation.inputs().first().copied());
+        let filters =
+            below.take_while(|node| *node >= aggregate).flat_map(|node| &plan[node].filters).cloned().collect_vec();
+        (!filters.is_empty()).then(|| self.copied(&Expr::all(filters))).transpose()
+    }
+
+    fn plainly_grouped(&mut self, aggregate: &Aggregate) -> Result<(Rows, Pipeline)> {
+        let (rows, mut pipeline) = self.rows_with_keys(aggregate)?;
+        let keys = aggregate.keys.iter().map(|key| self.naming.flat(key.column).to_owned()).collect_vec();
+        let calls: Vec<Item> = aggregate.calls.iter().map(|call| self.item(call)).try_collect()?;
+        let select = Select::from(&pipeline.result).group_by(keys).items(calls);
+        pipeline.push(self.naming.taken.fresh(&format!("{}_grouped", self.label())), select);
+        pipeline.columns = aggregate.keys.iter().chain(&aggregate.calls).map(|computed| computed.column).collect();
+        Ok((rows, pipeline))
+    }
+
+    fn hot_rows(&self, node: NodeId) -> Reading<'a> {
+        let (key, hot) = (&self.operator.keys[0], self.sizing.hot.iter().map(|key| &key.values));
+        let filter = (!key.is_empty()).then(|| Expr::is_one_of(key, hot, &self.analysis.bound.dialect));
+        Reading { filter, ..self.analysis.measured.rows(node) }
+    }
+
+    /// Not counted where the keys were not, nor where the user insists on this remedy.
+    fn distinct_share(&self, aggregate: &Aggregate) -> Result<Option<f64>> {
+        let choice = self.sizing.case.choice;
+        if self.sizing.skew().is_none() || (choice.is_for_one_operator && choice.remedy.is_some()) {
+            return Ok(None);
+        }
+        let mut share: f64 = 0.0;
+        for value in aggregate.calls.iter().filter_map(|call| aggregate::folded_value(&call.value)).unique() {
+            let items = self.operator.keys[0].iter().chain([value]).cloned().collect_vec();
+            let repeats = self.engine.repeats(&self.hot_rows(aggregate.input), &items)?;
+            share = share.max(repeats.distinct_rows as f64 / repeats.rows.max(1) as f64);
+        }
+        Ok(Some(share))
+    }
+
+    fn order_sample(&self, node: NodeId, order: &[Expr]) -> Result<Vec<unskew_model::KeyValues>> {
+        if order.is_empty() {
+            return Ok(Vec::new());
+        }
+        let counts: Option<u64> = self.sizing.hot.iter().map(|key| Some(key.counted.as_ref()?.rows[Side::Left])).sum();
+        let rows = match (counts.filter(|rows| *rows > 0), self.sizing.skew()) {
+            (Some(rows), Some(skew)) => rows as f64 / skew.scale.max(1.0),
+            _ => self.engine.repeats(&self.hot_rows(node), &[Expr::integer(1)])?.rows as f64,
+        };
+        let fraction = (ranges::SAMPLE_ROWS as f64 / rows.max(1.0)).min(1.0);
+        self.engine.sample(&self.hot_rows(node), order, fraction, 4 * ranges::SAMPLE_ROWS)
+    }
+}

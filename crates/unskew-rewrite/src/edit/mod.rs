@@ -1,0 +1,214 @@
+//! Puts cures into a statement's text, changing as little of it as we can.
+//!
+//! A cure becomes a subquery in `FROM`, written around the user's own tables:
+//!
+//! ```text
+//! SELECT l.id, name FROM l JOIN r ON ..    SELECT l.id, name FROM (
+//!                                            WITH l_rows AS (SELECT l.id AS l_id, .. FROM l),
+//!                                              r_rows AS (SELECT .. FROM r),
+//!                                              ..
+//!                                            SELECT l_id AS id, r_name AS name FROM joined
+//!                                          ) AS l
+//! ```
+//!
+//! The subquery offers the same names as the tables did, so Spark resolves the other clauses as before.
+
+mod exposure;
+mod hints;
+mod results;
+mod spelling;
+mod text;
+mod write;
+
+use std::collections::BTreeSet;
+
+use itertools::Itertools;
+use unskew_model::Side;
+use unskew_remedy::Result;
+use unskew_sql::block::{self, AskedBy, Block, Site};
+use unskew_sql::{ColumnId, Names, NodeId, Span};
+
+use self::exposure::Exposure;
+use self::hints::Hints;
+pub use self::hints::can_hint;
+use self::text::{Edits, new_line};
+use crate::Analysis;
+use crate::cure::{Cure, Form, Naming, Pipeline, Rows};
+
+/// The columns that a block's text reads outside a span.
+pub fn columns_read_outside(block: &Block, span: Span) -> BTreeSet<ColumnId> {
+    let named =
+        block.references.iter().filter(|reference| !span.contains(reference.span)).map(|reference| reference.column);
+    named
+        .chain(
+            block.stars.iter().filter(|star| !span.contains(star.span)).flat_map(|star| star.columns.iter().copied()),
+        )
+        .collect()
+}
+
+/// Declines a cure that cannot be written into the text. One that passes alone passes among others too, since they
+/// only take away names that it would have to keep.
+pub fn check(analysis: &Analysis, naming: &Naming, cure: &Cure) -> Result<()> {
+    Editor::new(analysis, naming).edits(std::slice::from_ref(cure)).map(drop)
+}
+
+/// The cures are in the order of their nodes.
+pub fn apply(analysis: &Analysis, naming: &Naming, cures: &[Cure]) -> Result<String> {
+    Ok(Editor::new(analysis, naming).edits(cures)?.apply(&analysis.statement))
+}
+
+struct Editor<'a> {
+    analysis: &'a Analysis,
+    naming: &'a Naming,
+    /// For aliases.
+    taken: Names,
+    edits: Edits,
+}
+
+/// A subquery that takes the place of some of a block's tables.
+struct Replacement<'a> {
+    replaced: &'a block::Rows,
+    /// The text that stays, for each of the pipeline's inputs.
+    inputs: Vec<(&'a block::Rows, &'a Rows)>,
+    pipeline: &'a Pipeline,
+    /// The join, unless it stands for all the rows of the `SELECT`.
+    join: Option<NodeId>,
+}
+
+impl<'a> Editor<'a> {
+    fn new(analysis: &'a Analysis, naming: &'a Naming) -> Self {
+        Self { analysis, naming, taken: naming.taken.clone(), edits: Edits::default() }
+    }
+
+    fn edits(mut self, cures: &'a [Cure]) -> Result<Edits> {
+        let bound = &self.analysis.bound;
+        let block_of = |cure: &&Cure| match &bound.sites[&cure.node] {
+            Site::Join(site) => Some(site.block),
+            Site::Select(block) => Some(*block),
+            Site::Repartition(site) => {
+                if let AskedBy::Hint { block, .. } = site.asked_by {
+                    Some(block)
+                } else {
+                    None
+                }
+            }
+        };
+        let by_block = cures.iter().into_group_map_by(block_of);
+        // From the inside out, so that what is opened later goes around what was opened before.
+        for cure in cures {
+            if let Some(block) = block_of(&cure)
+                .filter(|block| by_block[&Some(*block)].last().is_some_and(|last| last.node == cure.node))
+            {
+                self.block(&bound.blocks[block], &by_block[&Some(block)])?;
+            }
+            self.write(cure)?;
+        }
+        Ok(self.edits)
+    }
+
+    fn block(&mut self, block: &'a Block, cures: &[&'a Cure]) -> Result<()> {
+        let last_select = cures.iter().rposition(|cure| matches!(cure.form, Form::Select(..)));
+        let replacement = |(at, cure): (usize, &&'a Cure)| match (&cure.form, &self.analysis.bound.sites[&cure.node]) {
+            (Form::Join(rows, pipeline), Site::Join(site)) => {
+                let inputs = Side::BOTH.map(|side| (&site.sides[side], &rows[side])).into();
+                Some(Replacement { replaced: &site.joined, inputs, pipeline, join: Some(cure.node) })
+            }
+            (Form::Select(rows, pipeline), _) if Some(at) == last_select => {
+                Some(Replacement { replaced: &block.rows, inputs: vec![(&block.rows, rows)], pipeline, join: None })
+            }
+            _ => None,
+        };
+        let replacements = cures.iter().enumerate().filter_map(replacement).collect_vec();
+        let hints = Hints::rearranged(self.analysis, block, cures, &replacements, &mut self.edits);
+        for (at, replacement) in replacements.iter().enumerate() {
+            // Each is inside the first input of the next.
+            let (inner, outer) = (at.checked_sub(1).map(|at| &replacements[at]), replacements.get(at + 1));
+            self.replace(block, replacement, inner, outer, &hints)?;
+        }
+        Ok(())
+    }
+
+    fn replace(
+        &mut self,
+        block: &Block,
+        replacement: &Replacement,
+        inner: Option<&Replacement>,
+        outer: Option<&Replacement>,
+        hints: &Hints,
+    ) -> Result<()> {
+        let (pipeline, span) = (replacement.pipeline, replacement.replaced.span);
+        let results = match replacement.join {
+            Some(_) => results::Picked::default(),
+            None => self.pick_up_results(block, pipeline)?,
+        };
+        let read_by_outer = outer
+            .iter()
+            .flat_map(|outer| &outer.inputs[0].1.columns)
+            .filter(|column| pipeline.columns.contains(column));
+        let exposure = Exposure {
+            block,
+            replaced: replacement.replaced,
+            columns: pipeline.columns.iter().copied().collect(),
+            within: outer.map(|outer| outer.inputs[0].0.span),
+            removed: results.spans,
+            flat: read_by_outer.copied().chain(results.columns).collect(),
+        };
+        let exposed = self.expose(&exposure)?;
+
+        let line = new_line(&self.analysis.statement.text, span.start);
+        let mut opening = format!("( {}{line}  WITH ", self.remark(pipeline));
+        let mut end = span.start;
+        for (written, rows) in &replacement.inputs {
+            let items = self.input_items(block, written, rows, inner)?;
+            opening += &format!("{} AS (SELECT {}{items} FROM ", rows.name, hints.inside(written.span));
+            match end == span.start {
+                true => self.edits.open(span.start, opening),
+                false => self.edits.replace(Span::new(end, written.span.start), opening),
+            }
+            (opening, end) = (format!("),{line}    "), written.span.end);
+        }
+        let closing = format!(
+            "){}{line}  SELECT {} FROM {}{line}) AS {}",
+            steps(pipeline, &line),
+            exposed.items,
+            pipeline.result,
+            exposed.alias
+        );
+        self.edits.replace(
+            Span::new(end, span.end),
+            closing + &exposed.joins.iter().map(|join| format!("{line}{join}")).join(""),
+        );
+        Ok(())
+    }
+
+    /// An inner subquery already has its columns under their flat names.
+    fn input_items(
+        &self,
+        block: &Block,
+        written: &block::Rows,
+        rows: &Rows,
+        inner: Option<&Replacement>,
+    ) -> Result<String> {
+        let flat: BTreeSet<&ColumnId> = inner.iter().flat_map(|inner| &inner.pipeline.columns).collect();
+        let speller = spelling::Speller::new(&self.analysis.bound, block, &written.visible);
+        let item = |column: &ColumnId| match flat.contains(column) {
+            true => Ok(self.naming.flat(*column).to_owned()),
+            false => speller.spell(*column).map(|name| format!("{name} AS {}", self.naming.flat(*column))),
+        };
+        rows.columns.iter().map(item).process_results(|mut items| items.join(", "))
+    }
+
+    fn remark(&self, pipeline: &Pipeline) -> String {
+        let coercion = self.analysis.bound.dialect.coercion;
+        let (remedies, mode) = (pipeline.remedies.iter().dedup().join(", "), if coercion.ansi { "on" } else { "off" });
+        format!("/* unskew: {remedies}, for Spark {} with ANSI mode {mode} */", coercion.version)
+    }
+}
+
+/// As further entries of a `WITH` clause.
+fn steps(pipeline: &Pipeline, line: &str) -> String {
+    let step = |step: &unskew_remedy::recipe::Step| {
+        format!(",{line}    {} AS ({})", step.name, step.branches.iter().join(&format!("{line}      UNION ALL ")))
+    };
+    pipeline.steps.iter().map(step).join("")
+}

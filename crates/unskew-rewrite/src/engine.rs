@@ -1,0 +1,96 @@
+//! What rewriting needs to know of the data.
+
+use std::collections::BTreeMap;
+
+use unskew_model::{DataType, KeyValues};
+use unskew_remedy::{Shape, Skew};
+use unskew_sql::demand::Columns;
+use unskew_sql::determinism::Nondeterminism;
+use unskew_sql::{Catalog, ColumnId, Expr, NodeId, Plan};
+
+use crate::Result;
+
+/// One engine serves one statement, so it may keep a node's rows by the node's id.
+pub trait Engine: Catalog {
+    /// The keys that enter an operator's shuffles.
+    fn count(&self, shape: &Shape, inputs: &[Input]) -> Result<Skew>;
+
+    /// Up to `limit` rows as text, drawn evenly from a `fraction` of all.
+    fn sample(&self, rows: &Reading, items: &[Expr], fraction: f64, limit: u64) -> Result<Vec<KeyValues>>;
+
+    fn repeats(&self, rows: &Reading, items: &[Expr]) -> Result<Repeats>;
+
+    /// An engine that is Spark knows better than we do.
+    fn types(&self, _rows: &Reading, items: &[Expr]) -> Result<Vec<DataType>> {
+        Ok(items.iter().map(|item| item.data_type.clone()).collect())
+    }
+
+    /// The planner's size for an input, without reading it.
+    fn planned_bytes(&self, _input: &Input) -> Result<Option<u64>> {
+        Ok(None)
+    }
+
+    /// What the tables hide, as a view can, that could make a second reading give other rows or other items.
+    fn hidden_nondeterminism(&self, _rows: &Reading, _items: &[Expr]) -> Result<Vec<Nondeterminism>> {
+        Ok(Vec::new())
+    }
+}
+
+/// A statement's plan as Spark runs it.
+#[derive(Debug, Clone, Default)]
+pub struct Measured {
+    /// With its filters pushed down.
+    pub plan: Plan,
+    /// The columns that the statement reads of each node. A node that it never reads is absent.
+    pub demands: BTreeMap<NodeId, Columns>,
+}
+
+/// The rows of a node that pass a condition.
+#[derive(Debug, Clone)]
+pub struct Reading<'a> {
+    pub of: &'a Measured,
+    pub node: NodeId,
+    pub filter: Option<Expr>,
+}
+
+/// One input of an operator.
+#[derive(Debug, Clone)]
+pub struct Input<'a> {
+    pub rows: Reading<'a>,
+    pub key: &'a [Expr],
+    pub shuffled: Vec<ColumnId>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Repeats {
+    pub rows: u64,
+    pub distinct_rows: u64,
+}
+
+impl Measured {
+    pub fn rows(&self, node: NodeId) -> Reading<'_> {
+        Reading { of: self, node, filter: None }
+    }
+}
+
+impl Reading<'_> {
+    /// The columns that its filter and these items read.
+    pub fn columns(&self, items: &[Expr]) -> Columns {
+        items.iter().chain(&self.filter).flat_map(Expr::columns).collect()
+    }
+}
+
+impl Input<'_> {
+    pub fn shuffled_values(&self) -> Vec<Expr> {
+        self.shuffled.iter().map(|column| self.rows.of.plan.read(*column)).collect()
+    }
+}
+
+/// The items, with the types that the engine gives them.
+pub(crate) fn typed(engine: &dyn Engine, rows: &Reading, mut items: Vec<Expr>) -> Result<Vec<Expr>> {
+    if !items.is_empty() {
+        let types = engine.types(rows, &items)?;
+        items.iter_mut().zip(types).for_each(|(item, data_type)| item.data_type = data_type);
+    }
+    Ok(items)
+}

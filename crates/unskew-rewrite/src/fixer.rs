@@ -1,0 +1,157 @@
+//! Carries out the decision about each operator of a statement.
+
+use std::collections::HashMap;
+
+use unskew_remedy::{Action, Candidate, Case, Choice, Cluster, Decision, Decline, Reason, Remedy, Rewrite, decide};
+use unskew_sql::NodeId;
+use unskew_sql::block::Site;
+use unskew_sql::plan::Operation;
+
+use crate::cure::{Cure, Curing, Form, Naming};
+use crate::{Analysis, Engine, Operator, Result, edit, or_declined};
+
+/// Spark writes out a step wherever it is read, so remedies that read twice multiply along a chain.
+const MAX_SCANS: u64 = 100;
+
+/// What the cures are for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Backend {
+    /// Edits to the statement.
+    Text,
+    /// DataFrame calls. Some sessions cannot pass a `REBALANCE` hint on.
+    Frames { may_hint: bool },
+}
+
+#[derive(Debug, Clone)]
+pub enum Outcome {
+    Rewritten(Rewrite),
+    /// It needs no remedy.
+    Left(Reason),
+    /// It needs one, and none applies.
+    Declined(Decline),
+}
+
+/// The statement with one remedy for one operator.
+#[derive(Debug, Clone)]
+pub struct Alternative {
+    pub remedy: Remedy,
+    pub outcome: unskew_remedy::Result<(Rewrite, String)>,
+}
+
+pub struct Fixer<'a> {
+    analysis: &'a Analysis,
+    engine: &'a dyn Engine,
+    cluster: &'a Cluster,
+    choice: &'a Choice,
+    backend: Backend,
+    pub naming: Naming,
+    /// In the order of their nodes.
+    pub cures: Vec<Cure>,
+}
+
+impl<'a> Fixer<'a> {
+    pub fn new(
+        analysis: &'a Analysis,
+        engine: &'a dyn Engine,
+        cluster: &'a Cluster,
+        choice: &'a Choice,
+        backend: Backend,
+    ) -> Self {
+        Self { analysis, engine, cluster, choice, backend, naming: Naming::new(analysis), cures: Vec::new() }
+    }
+
+    fn case(&self, operator: &'a Operator) -> Case<'a> {
+        Case { shape: &operator.shape, statistics: &operator.statistics, cluster: self.cluster, choice: self.choice }
+    }
+
+    pub fn decide(&self, operator: &'a Operator) -> Decision {
+        decide(self.case(operator))
+    }
+
+    /// Keeps the first candidate that applies. Operators must come in the analysis's order.
+    pub fn fix(&mut self, operator: &'a Operator, decision: &Decision) -> Result<Outcome> {
+        let candidates = match &decision.action {
+            Action::Leave(reason) => return Ok(Outcome::Left(reason.clone())),
+            Action::Cure(candidates) => candidates,
+        };
+        let mut declined = Vec::new();
+        for candidate in candidates {
+            let mut naming = self.naming.clone();
+            match or_declined(self.cure(operator, decision, candidate, &mut naming))? {
+                Ok(cure) => {
+                    let outcome = Outcome::Rewritten(cure.rewrite.clone());
+                    self.naming = naming;
+                    self.cures.push(cure);
+                    return Ok(outcome);
+                }
+                Err(reason) => declined.push((candidate.remedy, reason)),
+            }
+        }
+        Ok(Outcome::Declined(Decline::Each(declined)))
+    }
+
+    /// Every candidate, the best first. None is kept.
+    pub fn alternatives(&self, operator: &'a Operator, decision: &Decision) -> Result<Vec<Alternative>> {
+        let Action::Cure(candidates) = &decision.action else { return Ok(Vec::new()) };
+        let alternative = |candidate: &Candidate| {
+            let mut naming = self.naming.clone();
+            let written = self
+                .cure(operator, decision, candidate, &mut naming)
+                .and_then(|cure| Ok((cure.rewrite.clone(), edit::apply(self.analysis, &naming, &[cure])?)));
+            Ok(Alternative { remedy: candidate.remedy, outcome: or_declined(written)? })
+        };
+        candidates.iter().map(alternative).collect()
+    }
+
+    /// The statement with the cures that were kept, or `None` if there are none.
+    pub fn text(&self) -> Result<Option<String>> {
+        Ok((!self.cures.is_empty()).then(|| edit::apply(self.analysis, &self.naming, &self.cures)).transpose()?)
+    }
+
+    fn cure(
+        &self,
+        operator: &'a Operator,
+        decision: &Decision,
+        candidate: &Candidate,
+        naming: &mut Naming,
+    ) -> Result<Cure> {
+        candidate.price.clone()?;
+        let (analysis, engine, backend) = (self.analysis, self.engine, self.backend);
+        let sizing = self.case(operator).sizing(&decision.hot);
+        let curing = Curing { analysis, engine, backend, naming, operator, remedy: candidate.remedy, sizing };
+        let cure = curing.cure(self.earlier_in_select(operator.node))?;
+        if cure.readings.iter().any(|readings| *readings > 1) && self.scans(&cure) > MAX_SCANS {
+            return Err(Decline::TooManyScans(MAX_SCANS).into());
+        }
+        naming.taken.avoid(cure.rewrite.recipe.steps.iter().map(|step| &step.name));
+        if backend == Backend::Text {
+            edit::check(analysis, naming, &cure)?;
+        }
+        Ok(cure)
+    }
+
+    fn earlier_in_select(&self, node: NodeId) -> Option<&Cure> {
+        let block =
+            |node: NodeId| if let Site::Select(block) = self.analysis.bound.sites[&node] { Some(block) } else { None };
+        self.cures.last().filter(|cure| matches!(cure.form, Form::Select(..)) && block(cure.node) == block(node))
+    }
+
+    /// How many times the cured node reads a table.
+    fn scans(&self, new: &Cure) -> u64 {
+        let plan = &self.analysis.bound.plan;
+        let readings: HashMap<NodeId, &[u64]> =
+            self.cures.iter().chain([new]).map(|cure| (cure.node, &cure.readings[..])).collect();
+        let mut scans: Vec<u64> = Vec::new();
+        for node in plan.ids().take_while(|node| *node <= new.node) {
+            let times = readings.get(&node).copied().unwrap_or_default().iter().chain(std::iter::repeat(&1));
+            let below = plan[node]
+                .children()
+                .into_iter()
+                .zip(times)
+                .map(|(child, times)| scans[child.index()].saturating_mul(*times));
+            let own = u64::from(matches!(plan[node].operation, Operation::Table { .. }));
+            scans.push(below.fold(own, u64::saturating_add));
+        }
+        scans[new.node.index()]
+    }
+}

@@ -1,0 +1,184 @@
+//! Expressions, with their types.
+
+use itertools::Itertools;
+use unskew_model::{Column, DataType};
+
+use super::Binder;
+use crate::ast::{self, Identifier, Kind, SubqueryForm, WindowSpec};
+use crate::block::Field;
+use crate::error::unsupported;
+use crate::expr::{Over, Subquery};
+use crate::plan::Output;
+use crate::{ColumnId, Expr, Op, Result, functions, quote};
+
+/// A query inside another, and what it reads of the queries around it.
+pub struct Inner {
+    pub output: Output,
+    /// Of the query directly around it.
+    pub outer_columns: Vec<ColumnId>,
+    pub is_correlated: bool,
+}
+
+impl<'a> Binder<'a> {
+    pub(super) fn expression(&mut self, written: &'a ast::Expr) -> Result<Expr> {
+        let (op, operands) = match &written.kind {
+            Kind::Name(parts) => return self.name(parts, written.span),
+            Kind::Literal(value, data_type) => {
+                let mut literal = self.as_written(Op::Literal(value.clone()), Vec::new(), written);
+                literal.data_type = data_type.clone();
+                return Ok(literal);
+            }
+            Kind::Star(_) => return unsupported("a star in this place"),
+            Kind::Call(call) => return self.call(call, written),
+            Kind::Struct(aliases) => return self.structure(aliases, written),
+            Kind::Subquery(form, query) => return self.subquery(*form, query, written),
+            Kind::Apply(op) => (op.clone(), self.expressions(&written.operands)?),
+            Kind::Lambda(parameters) => {
+                let outer = self.level().parameters.len();
+                let names = parameters.iter().map(|parameter| self.dialect.folded(&parameter.name)).collect_vec();
+                self.level().parameters.extend(names);
+                let body = self.expressions(&written.operands)?;
+                self.level().parameters.truncate(outer);
+                (Op::unmodelled("a lambda"), body)
+            }
+        };
+        Ok(self.as_written(op, operands, written))
+    }
+
+    /// A star among them stands for its columns.
+    pub(super) fn expressions(&mut self, written: impl IntoIterator<Item = &'a ast::Expr>) -> Result<Vec<Expr>> {
+        let mut values = Vec::new();
+        for each in written {
+            match &each.kind {
+                Kind::Star(star) => values.extend(self.star(star, each.span)?),
+                _ => values.push(self.expression(each)?),
+            }
+        }
+        Ok(values)
+    }
+
+    fn as_written(&mut self, op: Op, operands: Vec<Expr>, written: &ast::Expr) -> Expr {
+        self.typed(Expr::written(op, operands, written.span, written.is_atom, self.text))
+    }
+
+    pub(super) fn typed(&mut self, mut expression: Expr) -> Expr {
+        let coercion = self.dialect.coercion;
+        expression.data_type = expression.inferred_type(coercion);
+        self.depends_on_mode |= expression.data_type != expression.inferred_type(coercion.with_other_mode());
+        expression
+    }
+
+    fn call(&mut self, call: &'a ast::Call, written: &'a ast::Expr) -> Result<Expr> {
+        let mut op = call.call.clone();
+        let (mut arguments, others) = written.operands.split_at(op.arguments);
+        if let ("count", false, [ast::Expr { kind: Kind::Star(star), .. }]) = (&*op.name, op.is_distinct, arguments)
+            && star.qualifier.is_empty()
+            && star.except.is_empty()
+        {
+            arguments = &[];
+        }
+        let was_in_call = self.level().is_in_call;
+        let is_scalar = op.function().is_none_or(|function| function.kind == functions::Kind::Scalar);
+        self.level().is_in_call |= !is_scalar || call.over.is_some();
+        let mut operands = self.expressions(arguments)?;
+        op.arguments = operands.len();
+        operands.extend(self.expressions(others)?);
+        if op.name == "arrays_zip" {
+            self.block().fields.extend(operands.iter().map(|operand| Field { span: operand.span, name: None }));
+        }
+        let span = if call.over.is_some() { call.span } else { written.span };
+        let mut value = self.typed(Expr::written(Op::Call(op), operands, span, true, self.text));
+        if let Some(over) = &call.over {
+            let spec = self.window_spec(over)?;
+            value = self.over(value, spec)?.at(written.span);
+        }
+        self.level().is_in_call = was_in_call;
+        Ok(value)
+    }
+
+    fn window_spec(&mut self, mut over: &'a ast::Over) -> Result<&'a WindowSpec> {
+        let (windows, dialect) = (self.level().windows.clone(), self.dialect);
+        // One name may stand for another, but not in a circle.
+        for _ in 0..=windows.len() {
+            match over {
+                ast::Over::Spec(spec) => return Ok(spec),
+                ast::Over::Named(name) => {
+                    match windows.iter().find(|(own, _)| dialect.same_name(&own.name, &name.name)) {
+                        Some((_, definition)) => over = definition,
+                        None => break,
+                    }
+                }
+            }
+        }
+        unsupported("a window that its own SELECT does not define")
+    }
+
+    fn over(&mut self, call: Expr, spec: &'a WindowSpec) -> Result<Expr> {
+        let mut operands = vec![call];
+        for key in spec.partition_by.iter().chain(spec.order_by.iter().map(|key| &key.value)) {
+            operands.push(self.expression(key)?);
+        }
+        let directions = spec.order_by.iter().map(|key| key.direction).collect();
+        let over = Over { partition_keys: spec.partition_by.len(), directions, frame: spec.frame.clone() };
+        let pieces = vec![" ".to_owned(); operands.len() + 1];
+        Ok(self.typed(Expr::made(Op::Window(Box::new(over)), pieces, operands, DataType::Unknown)))
+    }
+
+    /// It prints as `named_struct`, so that its fields keep their names when its columns get others.
+    fn structure(&mut self, aliases: &[Option<Identifier>], written: &'a ast::Expr) -> Result<Expr> {
+        let (mut fields, mut operands) = (Vec::new(), Vec::new());
+        for (operand, alias) in written.operands.iter().zip(aliases) {
+            for value in self.expressions([operand])? {
+                if value.as_column().is_some_and(|column| !self.plan[column].has_exact_name) {
+                    return unsupported("a struct of a column without a name");
+                }
+                let name = match (alias, &value.op, &value.operands[..]) {
+                    (Some(alias), ..) => alias.name.clone(),
+                    (_, Op::Field(name), _) => name.clone(),
+                    (_, Op::Subscript, [_, key]) if key.data_type == DataType::String => {
+                        return unsupported("a struct of a subscript without an alias");
+                    }
+                    _ => value.column_name().unwrap_or(format!("col{}", fields.len() + 1)),
+                };
+                if alias.is_none() && !matches!(operand.kind, Kind::Star(_)) {
+                    self.block().fields.push(Field { span: value.span, name: Some(name.clone()) });
+                }
+                fields.push(Column::new(name, value.data_type.clone()));
+                operands.push(value);
+            }
+        }
+        let mut pieces = fields.iter().map(|field| format!(", {}, ", quote::string(&field.name))).collect_vec();
+        pieces.push(")".into());
+        pieces[0] = format!("named_struct({}", pieces[0].trim_start_matches([',', ' ']));
+        Ok(Expr::made(Op::Struct, pieces, operands, DataType::Struct(fields)).at(written.span))
+    }
+
+    fn subquery(&mut self, form: SubqueryForm, query: &'a ast::Query, written: &'a ast::Expr) -> Result<Expr> {
+        let sought = self.expressions(&written.operands)?;
+        let Inner { output, outer_columns, is_correlated } = self.inner_query(query)?;
+        let (data_type, columns) = match (form, &output.columns[..]) {
+            (SubqueryForm::Exists, _) => (DataType::Boolean, Vec::new()),
+            (SubqueryForm::In { .. }, _) => (DataType::Boolean, output.columns),
+            (SubqueryForm::Scalar, [only]) => (self.plan[*only].data_type.clone(), output.columns),
+            (SubqueryForm::Scalar, _) => return unsupported("a subquery of several columns as one value"),
+        };
+        let op = Op::Subquery(Box::new(Subquery { form, root: output.node, columns, is_correlated }));
+        let mut value = self.as_written(op, sought, written);
+        value.operands.extend(outer_columns.into_iter().map(|column| self.plan.read(column)));
+        value.data_type = data_type;
+        Ok(value)
+    }
+
+    /// Binds a query that may read the columns of this one.
+    pub(super) fn inner_query(&mut self, query: &'a ast::Query) -> Result<Inner> {
+        let reads = |binder: &Self| binder.levels.iter().map(|level| level.read_from_inside.len()).sum::<usize>();
+        let (first_block, all_before, own_before) =
+            (self.blocks.len(), reads(self), self.level().read_from_inside.len());
+        let output = self.query(query);
+        // What follows a failure may read them too.
+        let is_correlated = reads(self) > all_before || output.is_err();
+        self.blocks[first_block..].iter_mut().for_each(|block| block.is_correlated |= is_correlated);
+        let outer_columns = self.level().read_from_inside[own_before..].iter().copied().unique().collect();
+        Ok(Inner { output: output?, outer_columns, is_correlated })
+    }
+}

@@ -1,0 +1,238 @@
+//! Chains of joins.
+
+use itertools::Itertools;
+use unskew_model::{JoinType, Side, Sides};
+
+use super::Binder;
+use super::from::Relation;
+use super::scope::Scope;
+use crate::ast::{self, Body, Constraint, Identifier, TableKind};
+use crate::block::{Form, JoinSite, Site};
+use crate::error::unsupported;
+use crate::expr::Comparison;
+use crate::functions::Kind;
+use crate::plan::{Computed, Join, Operation, Output};
+use crate::{ColumnId, Expr, NodeId, Op, Result, Span, Unsupported};
+
+impl<'a> Binder<'a> {
+    pub(super) fn chain(&mut self, chain: &'a ast::Chain) -> Result<Relation> {
+        let first = self.table(&chain.first)?;
+        chain.joins.iter().try_fold(first, |left, join| match join.is_lateral {
+            true => self.lateral_join(left, join),
+            false => self.join(left, join),
+        })
+    }
+
+    /// Runs `bind` with these columns in scope.
+    pub(super) fn seeing<T>(&mut self, scope: &mut Scope, bind: impl FnOnce(&mut Self) -> T) -> T {
+        std::mem::swap(&mut self.level().scope, scope);
+        let result = bind(self);
+        std::mem::swap(&mut self.level().scope, scope);
+        result
+    }
+
+    fn join(&mut self, left: Relation, written: &'a ast::Join) -> Result<Relation> {
+        let first_of_right = self.plan.nodes.len();
+        let right = self.table(&written.right)?;
+        self.mark_enclosed(first_of_right);
+        let (inputs, sides, join_type) = ([left.node, right.node], [left.rows(), right.rows()], written.join_type);
+        let pairs = self.using_pairs(written, [&left.scope, &right.scope])?;
+
+        let only_left = join_type.only_filters().then(|| left.scope.clone());
+        let mut scope = left.scope;
+        scope.extend(right.scope);
+        let conditions = match &written.constraint {
+            Constraint::On(on) => {
+                self.seeing(&mut scope, |binder| binder.expression(on))?.conjuncts().into_iter().cloned().collect()
+            }
+            _ => pairs.iter().map(|[a, b]| self.plan.read(*a).compare(Comparison::Equal, self.plan.read(*b))).collect(),
+        };
+        let join = self.plan.add(Operation::Join(Join { inputs, join_type, conditions }));
+        let mut joined = Relation { node: join, scope: only_left.unwrap_or(scope), span: left.span.to(written.span) };
+        let merged = self.apply_using(&mut joined, &pairs, join_type);
+        let site = JoinSite { block: self.level().block, sides, joined: joined.rows(), merged, is_enclosed: false };
+        self.sites.insert(join, Site::Join(site));
+        Ok(joined)
+    }
+
+    /// Marks the current block's joins from this node on.
+    pub(super) fn mark_enclosed(&mut self, first_node: usize) {
+        let block = self.level().block;
+        for node in (first_node..self.plan.nodes.len()).map(NodeId) {
+            if let Some(Site::Join(site)) = self.sites.get_mut(&node) {
+                site.is_enclosed |= site.block == block;
+            }
+        }
+    }
+
+    /// The columns that `USING` or `NATURAL` compares.
+    fn using_pairs(&mut self, join: &ast::Join, scopes: Sides<&Scope>) -> Result<Vec<Sides<ColumnId>>> {
+        let names = match &join.constraint {
+            Constraint::Using(names) => names.clone(),
+            Constraint::Natural => {
+                let [left, right] = scopes.map(|scope| scope.visible.iter().map(|column| &self.plan[*column]));
+                if left.clone().chain(right.clone()).any(|column| !column.has_exact_name) {
+                    return unsupported("NATURAL with a column that has no name");
+                }
+                // Some releases match these names by their exact case.
+                let shared = left.cartesian_product(right).filter(|(a, b)| self.dialect.same_name(&a.name, &b.name));
+                let span = Span::new(join.span.start, join.span.start + 1);
+                let names = shared.map(|(a, b)| (a.name == b.name).then(|| Identifier { name: a.name.clone(), span }));
+                names.collect::<Option<_>>().ok_or(Unsupported::construct("NATURAL with names that differ in case"))?
+            }
+            _ => Vec::new(),
+        };
+        let mut pairs = Vec::new();
+        for name in names {
+            let folded = self.dialect.folded(&name.name);
+            let found = scopes.map(|scope| scope.visible_named(&folded).collect_vec());
+            if let Some(side) = Side::BOTH.into_iter().find(|side| found[*side].is_empty()) {
+                let known = scopes[side].visible.iter().map(|column| &self.plan[*column]);
+                if known.clone().all(|column| column.has_exact_name) {
+                    return Err(crate::Error::unknown_column(&name.name, known.map(|column| &column.name)));
+                }
+            }
+            let pair = match found.each_ref().map(Vec::as_slice) {
+                [[left], [right]] if !pairs.contains(&[*left, *right]) => [*left, *right],
+                _ => return Err(Unsupported::UnclearName(name.name).into()),
+            };
+            for column in pair {
+                self.refer(self.levels.len() - 1, column, std::slice::from_ref(&name), Form::Using);
+            }
+            pairs.push(pair);
+        }
+        Ok(pairs)
+    }
+
+    /// Returns the keys that a full join merges.
+    fn apply_using(
+        &mut self,
+        joined: &mut Relation,
+        pairs: &[Sides<ColumnId>],
+        join_type: JoinType,
+    ) -> Vec<(ColumnId, Sides<ColumnId>)> {
+        if pairs.is_empty() {
+            return Vec::new();
+        }
+        let [left, right] = Side::BOTH.map(|side| pairs.iter().map(|pair| pair[side]).collect_vec());
+        let (keys, partners) = match join_type {
+            JoinType::Full => (self.merge_keys(joined, pairs), [left, right].concat()),
+            JoinType::Right => (right, left),
+            _ if join_type.only_filters() => (left, Vec::new()),
+            _ => (left, right),
+        };
+        joined.scope.lead_with(&keys, &partners, &self.plan, &self.dialect);
+        keys.into_iter().zip(pairs.iter().copied()).filter(|_| join_type == JoinType::Full).collect()
+    }
+
+    fn merge_keys(&mut self, joined: &mut Relation, pairs: &[Sides<ColumnId>]) -> Vec<ColumnId> {
+        let mut merge = |pair: &Sides<ColumnId>| {
+            let name = self.plan[pair[Side::Left]].name.clone();
+            let operands = pair.map(|column| self.plan.read(column));
+            let value = self.typed(Expr::call("coalesce", operands.into(), unskew_model::DataType::Unknown));
+            Computed { column: self.plan.new_column(&name, true, value.data_type.clone()), value }
+        };
+        let columns = pairs.iter().map(&mut merge).collect_vec();
+        let keys = columns.iter().map(|computed| computed.column).collect_vec();
+        joined.node = self.plan.add(Operation::Project { input: joined.node, columns });
+        joined.scope.extend(Scope::of(&keys, &self.plan, &self.dialect));
+        keys
+    }
+
+    /// `FROM a, b WHERE a.k = b.k` joins by `k`. The equality stays in `WHERE` too.
+    pub(super) fn adopt_equalities(&mut self, top: NodeId, filter: &Expr) {
+        let is_stable = |term: &&Expr| term.subqueries().next().is_none() && !term.is_volatile();
+        let mut terms =
+            filter.conjuncts().into_iter().filter(is_stable).filter(|term| term.as_equality().is_some()).collect_vec();
+        let (block, mut node) = (self.level().block, top);
+        let first = self.blocks[block].sources.first().and_then(|source| source.columns.first());
+        let first_table = first.map_or(top, |column| self.plan[*column].node);
+        while !terms.is_empty() && node > first_table {
+            let is_own = matches!(self.sites.get(&node), Some(Site::Join(site)) if site.block == block);
+            node = match &self.plan[node].operation {
+                Operation::Join(join) if is_own && !join.join_type.keeps_unmatched(Side::Right) => {
+                    let sides = |term: &Expr| {
+                        term.operands.iter().map(|operand| self.plan.only_side(join, operand)).collect_vec()
+                    };
+                    let relates_sides = |term: &&Expr| matches!(sides(term)[..], [Some(a), Some(b)] if a != b);
+                    let is_available = |term: &&Expr| term.columns().all(|column| self.plan[column].node < node);
+                    terms.retain(is_available);
+                    let adopted =
+                        terms.iter().copied().filter(relates_sides).filter(|_| join.join_type == JoinType::Inner);
+                    // Spark puts these first, which decides the order of the key's columns.
+                    let conditions = adopted.chain(&join.conditions).unique().cloned().collect();
+                    let join = Join { conditions, ..join.clone() };
+                    let left = join.inputs[Side::Left];
+                    self.plan.nodes[node.0].operation = Operation::Join(join);
+                    left
+                }
+                Operation::Generate { input, .. } => *input,
+                _ => return,
+            };
+        }
+    }
+
+    fn lateral_join(&mut self, mut left: Relation, join: &'a ast::Join) -> Result<Relation> {
+        let is_plain = join.join_type == JoinType::Inner && matches!(join.constraint, Constraint::None);
+        let input = left.node;
+        let output = self.seeing(&mut left.scope, |binder| match &join.right.kind {
+            TableKind::Subquery(query) if is_plain && let Some(items) = only_items(query) => {
+                binder.lateral_items(input, items)
+            }
+            TableKind::Subquery(query) => {
+                binder.inner_query(query).map(|inner| binder.unmodelled_lateral(input, inner.output))
+            }
+            TableKind::Function(call) => {
+                let generator = binder.expression(call)?;
+                let columns = binder.generated_columns(&generator, &vec![None; join.right.column_aliases.len()])?;
+                let output = Output { node: binder.generate(input, generator, false, &columns), columns };
+                Ok(if is_plain { output } else { binder.unmodelled_lateral(input, output) })
+            }
+            _ => unsupported("this form of LATERAL"),
+        })?;
+        let right = self.source(&join.right, output)?;
+        left.scope.extend(right.scope);
+        match &join.constraint {
+            Constraint::On(on) => drop(self.seeing(&mut left.scope, |binder| binder.expression(on))?),
+            Constraint::None => {}
+            _ => return unsupported("LATERAL with USING"),
+        }
+        Ok(Relation { node: right.node, scope: left.scope, span: left.span.to(join.span) })
+    }
+
+    fn unmodelled_lateral(&mut self, left: NodeId, right: Output) -> Output {
+        let reason = Unsupported::construct("a LATERAL join");
+        Output { node: self.plan.add(Operation::Unmodelled { inputs: vec![left, right.node], reason }), ..right }
+    }
+
+    /// `LATERAL (SELECT a AS b)` only adds columns.
+    fn lateral_items(&mut self, input: NodeId, items: &'a [ast::Item]) -> Result<Output> {
+        let mut computed = Vec::new();
+        for item in items {
+            let value = self.expression(&item.value)?;
+            let is_scalar = |part: &Expr| {
+                !matches!(part.op, Op::Window(_)) && part.as_call().is_none_or(|call| call.is(Kind::Scalar))
+            };
+            if !value.walk().all(is_scalar) {
+                return unsupported("this function in a LATERAL subquery");
+            }
+            computed.push(Computed { column: self.item_column(&value, item.aliases.first()), value });
+        }
+        let columns = computed.iter().map(|computed| computed.column).collect();
+        Ok(Output { node: self.plan.add(Operation::Project { input, columns: computed }), columns })
+    }
+}
+
+/// The select list of a query that has nothing else, and whose items do not read each other.
+fn only_items(query: &ast::Query) -> Option<&[ast::Item]> {
+    let Body::Select(select) = &query.body else { return None };
+    let last = select.items.last()?;
+    let end = last.aliases.last().map_or(last.value.span, |alias| alias.span).end;
+    let clauses = &query.clauses;
+    let has_clauses =
+        clauses.limit.is_some() || clauses.offset.is_some() || !query.with.is_empty() || select.span.end > end;
+    let is_name = |item: &ast::Item| matches!(item.value.kind, ast::Kind::Name(_));
+    let is_star = |item: &ast::Item| matches!(item.value.kind, ast::Kind::Star(_));
+    let is_simple = select.items.iter().all(is_name) || (select.items.len() == 1 && !is_star(last));
+    (is_simple && !has_clauses).then_some(&select.items)
+}

@@ -1,0 +1,59 @@
+//! The columns that a `FROM` clause offers, and the names under which it offers them.
+
+use std::collections::HashMap;
+
+use crate::{ColumnId, Dialect, Plan};
+
+#[derive(Debug, Clone, Default)]
+pub struct Scope {
+    /// What `*` gives.
+    pub visible: Vec<ColumnId>,
+    /// The keys that a `USING` dropped, which only a qualifier reaches.
+    pub hidden: Vec<ColumnId>,
+    /// By folded name.
+    by_name: HashMap<String, Vec<Entry>>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Entry {
+    pub column: ColumnId,
+    pub is_hidden: bool,
+}
+
+impl Scope {
+    pub fn of(columns: &[ColumnId], plan: &Plan, dialect: &Dialect) -> Self {
+        let mut scope = Self { visible: columns.to_vec(), ..Self::default() };
+        for &column in columns.iter().filter(|column| plan[**column].has_exact_name) {
+            let entry = Entry { column, is_hidden: false };
+            scope.by_name.entry(dialect.folded(&plan[column].name)).or_default().push(entry);
+        }
+        scope
+    }
+
+    pub fn extend(&mut self, right: Self) {
+        self.visible.extend(right.visible);
+        self.hidden.extend(right.hidden);
+        for (name, entries) in right.by_name {
+            self.by_name.entry(name).or_default().extend(entries);
+        }
+    }
+
+    pub fn named(&self, folded_name: &str) -> impl Iterator<Item = Entry> {
+        self.by_name.get(folded_name).into_iter().flatten().copied()
+    }
+
+    pub fn visible_named(&self, folded_name: &str) -> impl Iterator<Item = ColumnId> {
+        self.named(folded_name).filter(|entry| !entry.is_hidden).map(|entry| entry.column)
+    }
+
+    /// As `USING` does: the keys come first, and their partners are hidden.
+    pub fn lead_with(&mut self, keys: &[ColumnId], partners: &[ColumnId], plan: &Plan, dialect: &Dialect) {
+        self.visible.retain(|column| !keys.contains(column) && !partners.contains(column));
+        self.visible.splice(0..0, keys.iter().copied());
+        self.hidden.splice(0..0, partners.iter().copied());
+        for partner in partners {
+            let entries = self.by_name.get_mut(&dialect.folded(&plan[*partner].name)).into_iter().flatten();
+            entries.filter(|entry| entry.column == *partner).for_each(|entry| entry.is_hidden = true);
+        }
+    }
+}

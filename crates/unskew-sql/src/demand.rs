@@ -1,0 +1,117 @@
+//! Which columns each node must produce, for some columns to be read at the top.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use unskew_model::Side;
+
+use crate::plan::{Computed, Operation, SetOperator};
+use crate::{ColumnId, Expr, NodeId, Plan};
+
+pub type Columns = BTreeSet<ColumnId>;
+
+/// What one node does for its readers.
+pub struct Needs {
+    /// The columns that its readers, its filters and its own expressions read of it.
+    pub own: Columns,
+    /// What it reads of each input, in order.
+    pub inputs: Vec<(NodeId, Columns)>,
+    /// What it reads of each subquery.
+    pub subqueries: Vec<(NodeId, Columns)>,
+}
+
+impl Plan {
+    /// The columns that are read of every node at or below the roots. It looks no further where `is_leaf` holds.
+    pub fn demands(
+        &self,
+        roots: impl IntoIterator<Item = (NodeId, Columns)>,
+        is_leaf: impl Fn(NodeId) -> bool,
+    ) -> BTreeMap<NodeId, Columns> {
+        let (mut pending, mut demands) = (BTreeMap::<NodeId, Columns>::new(), BTreeMap::<NodeId, Columns>::new());
+        for (node, columns) in roots {
+            pending.entry(node).or_default().extend(columns);
+        }
+        // Readers come first, so a CTE is visited once however often it is read.
+        while let Some((node, columns)) = pending.pop_last() {
+            let wanted = demands.entry(node).or_default();
+            wanted.extend(columns);
+            if !is_leaf(node) {
+                let needs = self.needs(node, wanted);
+                for (child, columns) in needs.inputs.into_iter().chain(needs.subqueries) {
+                    pending.entry(child).or_default().extend(columns);
+                }
+            }
+        }
+        demands
+    }
+
+    pub fn needs(&self, id: NodeId, wanted: &Columns) -> Needs {
+        let node = &self[id];
+        let mut own = wanted.clone();
+        own.extend(node.filters.iter().flat_map(Expr::columns));
+        let mut evaluated = node.operation.deciding();
+        match &node.operation {
+            Operation::Cte { columns, .. } | Operation::Project { columns, .. } => {
+                for Computed { column, value } in columns.iter().rev() {
+                    if own.contains(column) {
+                        own.extend(value.columns().filter(|read| self[*read].node == id));
+                        evaluated.push(value);
+                    }
+                }
+            }
+            Operation::Aggregate(aggregate) => {
+                evaluated
+                    .extend(aggregate.calls.iter().filter(|call| own.contains(&call.column)).map(|call| &call.value));
+            }
+            Operation::Window(window) => {
+                let calls = window.calls.iter().filter(|call| own.contains(&call.column));
+                evaluated.extend(calls.flat_map(|call| window.keys().chain([&call.call])));
+            }
+            Operation::Distinct { columns, .. } => own.extend(columns),
+            Operation::Set(set) if set.operator != SetOperator::Union || !set.keeps_duplicates => {
+                own.extend(&set.columns)
+            }
+            Operation::Values { .. } | Operation::Sort { .. } | Operation::Repartition { .. } => {
+                evaluated = node.operation.expressions();
+            }
+            _ => {}
+        }
+
+        let read = own.iter().copied().chain(evaluated.iter().flat_map(|expression| expression.columns()));
+        let read = read.filter(|column| self[*column].node != id);
+        let inputs = match &node.operation {
+            Operation::Join(join) => {
+                let (left, right) = read.partition(|column| self.side_of(join, *column) == Side::Left);
+                join.inputs.into_iter().zip([left, right]).collect()
+            }
+            Operation::Set(set) => {
+                let positions = || (0..set.columns.len()).filter(|at| own.contains(&set.columns[*at]));
+                set.inputs.iter().map(|input| (input.node, positions().map(|at| input.columns[at]).collect())).collect()
+            }
+            Operation::Unmodelled { inputs, .. } => inputs.iter().map(|input| (*input, self.made_by(*input))).collect(),
+            other => {
+                let read: Columns = read.collect();
+                other.inputs().into_iter().map(|input| (input, read.clone())).collect()
+            }
+        };
+        let subqueries = evaluated.into_iter().chain(&node.filters).flat_map(Expr::subqueries);
+        let subqueries =
+            subqueries.map(|subquery| (subquery.root, subquery.columns.iter().copied().collect())).collect();
+        Needs { own, inputs, subqueries }
+    }
+
+    /// The columns that a node adds.
+    pub fn made_by(&self, node: NodeId) -> Columns {
+        let of = |columns: &[Computed]| columns.iter().map(|computed| computed.column).collect::<Columns>();
+        match &self[node].operation {
+            Operation::Table { columns, .. }
+            | Operation::Values { columns, .. }
+            | Operation::Generate { columns, .. } => columns.iter().copied().collect(),
+            Operation::Range { column, .. } => [*column].into(),
+            Operation::Cte { columns, .. } | Operation::Project { columns, .. } => of(columns),
+            Operation::Aggregate(aggregate) => &of(&aggregate.keys) | &of(&aggregate.calls),
+            Operation::Window(window) => window.calls.iter().map(|call| call.column).collect(),
+            Operation::Set(set) => set.columns.iter().copied().collect(),
+            _ => Columns::new(),
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! Whether a second reading of the same tables gives the same rows. A remedy that reads an input twice depends on it.
+//!
+//! Every column and every node of a plan has its answer from the moment that it is bound, worked out from its inputs'
+//! answers and from the table of functions.
+
+use unskew_model::DataType;
+
+use crate::functions::{self, Determinism};
+use crate::plan::{Frame, Operation, SetOperator};
+use crate::{Expr, Op, Plan, Unsupported};
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Nondeterminism {
+    #[error("{0}()")]
+    Function(String),
+    #[error("{0}(), which we do not know,")]
+    UnknownFunction(String),
+    #[error("{0}() over rows that tie")]
+    Ties(String),
+    /// Only the last bits vary. That is harmless, unless the value decides where a row goes.
+    #[error("a floating-point sum that decides a row's place")]
+    FloatSum,
+    /// As the user knows it, such as `LIMIT`.
+    #[error("{0}")]
+    Step(String),
+}
+
+impl Nondeterminism {
+    /// Of one call, whatever its arguments are. `name` is in lower case.
+    pub fn of_function(name: &str, result: &DataType) -> Option<Self> {
+        let Some(function) = functions::find(name) else { return Some(Self::UnknownFunction(name.into())) };
+        match function.determinism {
+            Determinism::Deterministic => None,
+            Determinism::FloatSum => (result.is_floating() || *result == DataType::Unknown).then_some(Self::FloatSum),
+            Determinism::Ties => Some(Self::Ties(name.into())),
+            Determinism::Random | Determinism::Placement | Determinism::RowOrder => Some(Self::Function(name.into())),
+        }
+    }
+
+    /// The first, unless that is a mere floating-point sum and there is worse.
+    pub fn worst(causes: impl IntoIterator<Item = Self>) -> Option<Self> {
+        causes.into_iter().min_by_key(|cause| *cause == Self::FloatSum)
+    }
+}
+
+impl Expr {
+    /// Whether it may give another value each time that it is evaluated, even for one row. Spark's optimiser moves no
+    /// such expression.
+    pub fn is_volatile(&self) -> bool {
+        self.calls_function(|determinism| matches!(determinism, Determinism::Random | Determinism::Placement))
+    }
+
+    pub fn calls_function(&self, test: impl Fn(Determinism) -> bool) -> bool {
+        self.walk().filter_map(|part| part.as_call()?.function()).any(|function| test(function.determinism))
+    }
+}
+
+impl Plan {
+    /// Why an expression's value may differ on a second reading.
+    pub fn nondeterminism_of(&self, expression: &Expr) -> Option<Nondeterminism> {
+        Nondeterminism::worst(expression.walk().filter_map(|part| match &part.op {
+            Op::Column(column) => self[*column].nondeterminism.clone(),
+            Op::Call(call) => Nondeterminism::of_function(&call.name, &part.data_type),
+            Op::Unmodelled(Unsupported::UnclearName(name)) => {
+                Some(Nondeterminism::Step(format!("the unclear name {name}")))
+            }
+            Op::Subquery(subquery) => {
+                let of_values = subquery.columns.iter().filter_map(|column| self[*column].nondeterminism.clone());
+                Nondeterminism::worst(self[subquery.root].nondeterminism.clone().into_iter().chain(of_values))
+            }
+            _ => None,
+        }))
+    }
+
+    pub(crate) fn nondeterminism_over<'a>(
+        &self,
+        call: &Expr,
+        frame: Option<&Frame>,
+        keys: impl Iterator<Item = &'a Expr>,
+    ) -> Option<Nondeterminism> {
+        let name = call.as_call().map_or("", |call| &call.name);
+        // A rank gives ties one value, whatever its frame.
+        let counts_rows = frame.is_some_and(|frame| frame.counts_rows && !frame.is_whole_partition())
+            && !call.is_call_of(functions::Kind::Window);
+        // A last bit in a key can move a row, which changes the results of other rows by any amount.
+        let of_keys = keys.filter_map(|key| self.nondeterminism_of(key)).map(|cause| match cause {
+            Nondeterminism::FloatSum => Nondeterminism::Step(cause.to_string()),
+            other => other,
+        });
+        let of_frame = counts_rows.then(|| Nondeterminism::Ties(name.into()));
+        Nondeterminism::worst(self.nondeterminism_of(call).into_iter().chain(of_frame).chain(of_keys))
+    }
+
+    pub(crate) fn nondeterminism_of_rows(&self, operation: &Operation) -> Option<Nondeterminism> {
+        let compared = match operation {
+            Operation::Limit { .. } => return Some(Nondeterminism::Step("LIMIT".into())),
+            Operation::Unmodelled { reason, .. } => {
+                return Some(Nondeterminism::Step(format!("a step that we do not know ({reason})")));
+            }
+            Operation::Distinct { columns, .. } => &columns[..],
+            Operation::Set(set) if set.operator != SetOperator::Union || !set.keeps_duplicates => &set.columns,
+            _ => &[],
+        };
+        let of_inputs = operation.inputs().into_iter().filter_map(|input| self[input].nondeterminism.clone());
+        let of_compared = compared.iter().filter_map(|column| self[*column].nondeterminism.clone());
+        let of_own = operation.deciding().into_iter().filter_map(|expression| self.nondeterminism_of(expression));
+        Nondeterminism::worst(of_inputs.chain(of_compared).chain(of_own))
+    }
+}

@@ -1,0 +1,70 @@
+//! Why a statement could not be read.
+
+use itertools::Itertools;
+
+use crate::span::Position;
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum Error {
+    #[error("the query does not parse: expected {expected}, but found {found} at {position}")]
+    Syntax { expected: String, found: String, position: Position },
+    #[error("the query does not parse: it is empty")]
+    Empty,
+    #[error(transparent)]
+    Limit(#[from] Limit),
+    #[error("{0} is not supported: Spark plans its join itself. Pass the query that feeds it instead")]
+    ChangesRows(&'static str),
+    #[error("this {0} has no SELECT to look at")]
+    NoQuery(String),
+    #[error("the query reads the table {0}; say where it is with --table {0}=PATH")]
+    UnknownTable(String),
+    #[error("there is no column {name}; the nearest are {}", nearest.join(", "))]
+    UnknownColumn { name: String, nearest: Vec<String> },
+    /// The catalog could not be asked.
+    #[error("{0}")]
+    Catalog(String),
+    #[error(transparent)]
+    Unsupported(#[from] Unsupported),
+}
+
+impl Error {
+    pub fn unknown_column<S: AsRef<str>>(name: &str, known: impl IntoIterator<Item = S>) -> Self {
+        let distance = |other: &String| strsim::damerau_levenshtein(&name.to_lowercase(), &other.to_lowercase());
+        let known = known.into_iter().map(|name| name.as_ref().to_owned()).unique();
+        Self::UnknownColumn { name: name.into(), nearest: known.sorted_by_cached_key(distance).take(5).collect() }
+    }
+}
+
+#[derive(Debug, Clone, Copy, thiserror::Error)]
+pub enum Limit {
+    #[error("the query is longer than the limit of 200,000 tokens")]
+    Tokens,
+    #[error("the query is nested deeper than the limit of 200 levels")]
+    Nesting,
+}
+
+/// Something that Spark may well accept, and that we do not model. It is never the user's mistake.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, thiserror::Error)]
+pub enum Unsupported {
+    #[error("we do not model {0}")]
+    Construct(String),
+    #[error("we cannot read SQL as Spark does under {0}")]
+    Setting(String),
+    #[error("we cannot tell for certain what {0} refers to; give it a name of its own, or say which table it is from")]
+    UnclearName(String),
+    /// Spark's own words.
+    #[error("{0}")]
+    Table(String),
+}
+
+impl Unsupported {
+    pub fn construct(what: impl Into<String>) -> Self {
+        Self::Construct(what.into())
+    }
+}
+
+pub(crate) fn unsupported<T>(construct: impl Into<String>) -> Result<T> {
+    Err(Unsupported::construct(construct).into())
+}

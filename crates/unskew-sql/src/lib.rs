@@ -1,0 +1,38 @@
+//! Spark SQL text in, a typed plan out.
+//!
+//! Internal to unskew. It knows nothing of skew, and does no I/O.
+//!
+//! ```text
+//! text ─► parse ─► Statement ─► bind ─► Plan    what the query computes: nodes, columns and typed expressions
+//!                                   └─► Blocks  where in the text each of those is written
+//! ```
+//!
+//! A query is never printed from its tree. Whoever changes one edits its text, at the places that the blocks give.
+
+mod assemble;
+mod ast;
+pub mod bind;
+pub mod block;
+pub mod demand;
+pub mod determinism;
+mod dialect;
+mod error;
+pub mod expr;
+pub mod functions;
+pub mod names;
+mod parse;
+pub mod plan;
+pub mod pushdown;
+pub mod quote;
+mod span;
+mod typing;
+
+pub use ast::{Statement, Target};
+pub use bind::{Bound, Catalog, bind};
+pub use dialect::Dialect;
+pub use error::{Error, Limit, Result, Unsupported};
+pub use expr::{Expr, Op};
+pub use names::Names;
+pub use parse::{check_expression, parse};
+pub use plan::{ColumnId, NodeId, Plan};
+pub use span::Span;

@@ -1,0 +1,149 @@
+//! Cuts a text into tokens, where Spark's own lexer would.
+
+use crate::error::unsupported;
+use crate::span::Position;
+use crate::{Dialect, Error, Limit, Result, Span};
+
+const MAX_TOKENS: usize = 200_000;
+/// The longest first. `>>` is two tokens, as it may close two types.
+const SYMBOLS: [&str; 15] =
+    ["/*+", "<=>", "<=", ">=", "<>", "!=", "!<", "!>", "==", "||", "|>", "->", "=>", "::", "<<"];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum TokenKind {
+    Word,
+    QuotedName,
+    String,
+    Number,
+    Symbol,
+    End,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Token {
+    pub kind: TokenKind,
+    pub span: Span,
+}
+
+#[derive(Default)]
+pub struct Lexed {
+    /// The last one is [`TokenKind::End`].
+    pub tokens: Vec<Token>,
+    pub comments: Vec<Span>,
+}
+
+pub fn lex(text: &str, dialect: &Dialect) -> Result<Lexed> {
+    let mut lexed = Lexed::default();
+    let (mut offset, mut is_in_hint) = (0, false);
+    loop {
+        let rest = text[offset..].trim_start();
+        let start = text.len() - rest.len();
+        let unclosed = |what: &str| Error::Syntax {
+            expected: format!("the end of {what}"),
+            found: "the end of the text after its start".into(),
+            position: Position::of(start, text),
+        };
+        if rest.starts_with("--") || (rest.starts_with("/*") && !rest.starts_with("/*+")) {
+            offset = start + comment_length(rest).ok_or_else(|| unclosed("a comment"))?;
+            lexed.comments.push(Span::new(start, offset));
+            continue;
+        }
+        if rest.starts_with("${") {
+            return unsupported("a ${variable} outside a string");
+        }
+        let (kind, length) = match is_in_hint && rest.starts_with("*/") {
+            true => (TokenKind::Symbol, 2),
+            false => token(rest, dialect).ok_or_else(|| unclosed("a quotation"))?,
+        };
+        offset = start + length;
+        is_in_hint = &rest[..length] == "/*+" || (is_in_hint && &rest[..length] != "*/");
+        lexed.tokens.push(Token { kind, span: Span::new(start, offset) });
+        if kind == TokenKind::End {
+            return Ok(lexed);
+        }
+        if lexed.tokens.len() > MAX_TOKENS {
+            return Err(Limit::Tokens.into());
+        }
+    }
+}
+
+/// The kind and length of the first token. `None` if it is a quotation that never ends.
+fn token(text: &str, dialect: &Dialect) -> Option<(TokenKind, usize)> {
+    Some(match text.as_bytes() {
+        [] => (TokenKind::End, 0),
+        [b'`', ..] => (TokenKind::QuotedName, quoted_name_length(text)?),
+        [b'"', ..] if dialect.has_double_quoted_names => (TokenKind::QuotedName, quoted_name_length(text)?),
+        [b'\'' | b'"', ..] => (TokenKind::String, string_length(text)?),
+        [b'r' | b'R', quote @ (b'\'' | b'"'), ..] => (TokenKind::String, text[2..].find(char::from(*quote))? + 3),
+        _ if let Some(length) = number_length(text) => (TokenKind::Number, length),
+        _ if text.starts_with(is_word_character) => {
+            (TokenKind::Word, text.find(|next| !is_word_character(next)).unwrap_or(text.len()))
+        }
+        _ => {
+            let symbol = SYMBOLS.iter().find(|symbol| text.starts_with(**symbol));
+            (TokenKind::Symbol, symbol.map_or(text.chars().next()?.len_utf8(), |symbol| symbol.len()))
+        }
+    })
+}
+
+pub fn is_word_character(character: char) -> bool {
+    character.is_alphanumeric() || character == '_' || !(character.is_ascii() || character.is_whitespace())
+}
+
+fn comment_length(text: &str) -> Option<usize> {
+    let bytes = text.as_bytes();
+    if text.starts_with("--") {
+        // A backslash carries a comment on to the next line.
+        let ends_line = |at: &usize| bytes[*at] == b'\r' || (bytes[*at] == b'\n' && bytes[at - 1] != b'\\');
+        return Some((2..bytes.len()).find(ends_line).unwrap_or(bytes.len()));
+    }
+    let (mut at, mut depth) = (2, 1);
+    while depth > 0 {
+        match bytes.get(at..)? {
+            [b'*', b'/', ..] => (at, depth) = (at + 2, depth - 1),
+            [b'/', b'*', next, ..] if *next != b'+' => (at, depth) = (at + 2, depth + 1),
+            _ => at += 1,
+        }
+    }
+    Some(at)
+}
+
+fn quoted_name_length(text: &str) -> Option<usize> {
+    let (bytes, mut at) = (text.as_bytes(), 1);
+    loop {
+        match *bytes.get(at)? == bytes[0] {
+            true if bytes.get(at + 1) == Some(&bytes[0]) => at += 2,
+            true => return Some(at + 1),
+            false => at += 1,
+        }
+    }
+}
+
+fn string_length(text: &str) -> Option<usize> {
+    let (bytes, mut at) = (text.as_bytes(), 1);
+    while *bytes.get(at)? != bytes[0] {
+        at += if bytes[at] == b'\\' { 2 } else { 1 };
+    }
+    Some(at + 1)
+}
+
+/// `None` for a name that starts with digits, such as `1st`.
+fn number_length(text: &str) -> Option<usize> {
+    let bytes = text.as_bytes();
+    let after_digits = |from: usize| from + bytes[from..].iter().take_while(|byte| byte.is_ascii_digit()).count();
+    let mut end = after_digits(0);
+    if bytes.get(end) == Some(&b'.') {
+        end = after_digits(end + 1);
+    }
+    if !bytes[..end].iter().any(u8::is_ascii_digit) {
+        return None;
+    }
+    if matches!(bytes.get(end), Some(b'e' | b'E')) {
+        let digits = end + 1 + usize::from(matches!(bytes.get(end + 1), Some(b'+' | b'-')));
+        if after_digits(digits) > digits {
+            end = after_digits(digits);
+        }
+    }
+    let suffix = text[end..].split(|next| !is_word_character(next)).next()?;
+    ["", "l", "s", "y", "d", "f", "bd"].contains(&&*suffix.to_ascii_lowercase()).then_some(end + suffix.len())
+}

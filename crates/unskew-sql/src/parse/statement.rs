@@ -1,0 +1,74 @@
+//! A statement as a query, and whatever writes its rows.
+
+use super::Parser;
+use super::lexer::TokenKind;
+use crate::ast::{Statement, Target};
+use crate::error::unsupported;
+use crate::{Dialect, Error, Result};
+
+pub fn parse(text: &str, dialect: &Dialect) -> Result<Statement> {
+    let mut parser = Parser::new(text, dialect)?;
+    if parser.peek(0).kind == TokenKind::End || parser.at(";") {
+        return Err(Error::Empty);
+    }
+    let outer_with = parser.with()?;
+    if let Some(verb) = parser.eat_any(&["MERGE", "UPDATE", "DELETE"]) {
+        return Err(Error::ChangesRows(verb));
+    }
+    let target = parser.is_any(0, &["INSERT", "CREATE", "REPLACE"]).then(|| parser.target()).transpose()?;
+    let mut query = parser.query()?;
+    query.with.splice(0..0, outer_with);
+    while parser.eat(";") {}
+    parser.expect_end()?;
+
+    let names = parser.tokens.iter().filter(|token| matches!(token.kind, TokenKind::Word | TokenKind::QuotedName));
+    let words = names.map(|token| parser.name_of(*token)).collect();
+    Ok(Statement { text: text.into(), target, query, words, comments: parser.comments })
+}
+
+impl Parser<'_> {
+    /// Passes over all that comes before the query, noting only how the table is partitioned.
+    fn target(&mut self) -> Result<Target> {
+        let verb = self.advance();
+        let is_insert = self.text_of(verb).eq_ignore_ascii_case("INSERT");
+        let mut target = Target { span: verb.span, partitioned_by: Vec::new(), is_by_position: is_insert };
+        let mut follows_as = false;
+        while !((is_insert || follows_as) && self.at_query_of_target()) {
+            follows_as = self.at("AS");
+            if self.peek(0).kind == TokenKind::End {
+                return Err(Error::NoQuery(self.text_of(verb).to_uppercase()));
+            } else if self.at("REPLACE WHERE") {
+                return unsupported("INSERT with REPLACE WHERE");
+            } else if self.eat_any(&["PARTITION", "PARTITIONED BY"]).is_some() {
+                target.partitioned_by = self.partition_columns();
+            } else if self.eat("BY NAME") {
+                target.is_by_position = false;
+            } else if self.at("(") {
+                self.skip_parentheses()?;
+            } else {
+                // `TABLE` and the parts of a name may be any word.
+                let _ = self.eat_any(&["INTO TABLE", "OVERWRITE TABLE", "INTO", "."]);
+                self.advance();
+            }
+        }
+        Ok(Target { span: self.since(verb.span.start), ..target })
+    }
+
+    fn at_query_of_target(&self) -> bool {
+        // These two are options of the target.
+        !self.at("WITH (") && !self.at("WITH SCHEMA EVOLUTION") && self.starts_query(0)
+    }
+
+    /// The bare names in `(a, b = 1)` or `(a, bucket(4, b))`.
+    fn partition_columns(&self) -> Vec<String> {
+        let mut columns = Vec::new();
+        let (mut ahead, end) = (1, if self.at("(") { self.closing(0) } else { 0 });
+        while ahead < end {
+            if self.is_identifier(ahead) && self.is_any(ahead - 1, &["(", ","]) && self.is_any(ahead + 1, &[",", ")"]) {
+                columns.push(self.name_of(self.peek(ahead)));
+            }
+            ahead = if self.is(ahead, "(") { self.closing(ahead) + 1 } else { ahead + 1 };
+        }
+        columns
+    }
+}

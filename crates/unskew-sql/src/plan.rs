@@ -1,0 +1,340 @@
+//! What a query computes, as a small tree of relational nodes.
+//!
+//! Every column has an id of its own, so no name is ever looked up twice. A node passes on all the columns of its
+//! inputs unless it says otherwise, and whoever reads it asks for those that it needs. So a plan is as large as its
+//! text, however many columns and joins it has.
+
+use std::ops::Index;
+
+use unskew_model::{DataType, JoinType, Side, Sides};
+
+use crate::determinism::Nondeterminism;
+use crate::expr::Direction;
+use crate::{Expr, Unsupported};
+
+/// A node's inputs have smaller ids than it has, and all of a left input's nodes smaller ones than a right input's.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct NodeId(pub(crate) usize);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ColumnId(pub(crate) usize);
+
+#[derive(Debug, Clone, Default)]
+pub struct Plan {
+    pub(crate) nodes: Vec<Node>,
+    pub(crate) columns: Vec<ColumnInfo>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Node {
+    pub operation: Operation,
+    /// Conditions that the operation's rows must then pass.
+    pub filters: Vec<Expr>,
+    /// Why a second reading may give other rows, whatever their values.
+    pub nondeterminism: Option<Nondeterminism>,
+}
+
+#[derive(Debug, Clone)]
+pub struct ColumnInfo {
+    pub name: String,
+    /// False if Spark makes the name up by a rule that we lack.
+    pub has_exact_name: bool,
+    pub data_type: DataType,
+    /// The node that makes it.
+    pub node: NodeId,
+    /// Why a second reading may give other values.
+    pub nondeterminism: Option<Nondeterminism>,
+    /// The column that this one only renames, however many times, or else itself.
+    pub origin: ColumnId,
+    /// The parts of its expression, once every computed column in that is written out.
+    pub inlined_size: u64,
+}
+
+#[derive(Debug, Clone)]
+pub enum Operation {
+    Table {
+        name: Vec<String>,
+        columns: Vec<ColumnId>,
+    },
+    /// `range(..)`, with its arguments.
+    Range {
+        arguments: Vec<Expr>,
+        column: ColumnId,
+    },
+    /// A `SELECT` without `FROM` reads one row of no columns.
+    Values {
+        rows: Vec<Vec<Expr>>,
+        columns: Vec<ColumnId>,
+    },
+    /// One use of a CTE. The definition is shared by all its uses.
+    Cte {
+        definition: NodeId,
+        columns: Vec<Computed>,
+    },
+    /// Adds columns. Each may read those before it.
+    Project {
+        input: NodeId,
+        columns: Vec<Computed>,
+    },
+    Join(Join),
+    Aggregate(Aggregate),
+    Window(Window),
+    Generate {
+        input: NodeId,
+        generator: Expr,
+        is_outer: bool,
+        columns: Vec<ColumnId>,
+    },
+    /// Keeps only these columns.
+    Distinct {
+        input: NodeId,
+        columns: Vec<ColumnId>,
+    },
+    Set(Set),
+    Sort {
+        input: NodeId,
+        keys: Vec<SortKey>,
+    },
+    Limit {
+        input: NodeId,
+        rows: Option<Expr>,
+        offset: Option<Expr>,
+    },
+    Repartition {
+        input: NodeId,
+        keys: Vec<Expr>,
+        partitions: Option<usize>,
+    },
+    /// Something whose columns we know, but not its rows.
+    Unmodelled {
+        inputs: Vec<NodeId>,
+        reason: Unsupported,
+    },
+}
+
+#[derive(Debug, Clone)]
+pub struct Computed {
+    pub column: ColumnId,
+    pub value: Expr,
+}
+
+#[derive(Debug, Clone)]
+pub struct Join {
+    pub inputs: Sides<NodeId>,
+    pub join_type: JoinType,
+    /// All of them must hold.
+    pub conditions: Vec<Expr>,
+}
+
+/// Keeps only its keys and its calls. A key that is a plain column keeps its id.
+#[derive(Debug, Clone)]
+pub struct Aggregate {
+    pub input: NodeId,
+    pub keys: Vec<Computed>,
+    pub calls: Vec<Computed>,
+    /// For `ROLLUP`, `CUBE` and `GROUPING SETS`: each set, as positions in `keys`.
+    pub sets: Option<Vec<Vec<usize>>>,
+}
+
+/// Calls that share a partitioning and an order.
+#[derive(Debug, Clone)]
+pub struct Window {
+    pub input: NodeId,
+    pub partition_by: Vec<Expr>,
+    pub order_by: Vec<SortKey>,
+    pub calls: Vec<WindowCall>,
+}
+
+#[derive(Debug, Clone)]
+pub struct WindowCall {
+    pub column: ColumnId,
+    pub call: Expr,
+    pub frame: Option<Frame>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct SortKey {
+    pub value: Expr,
+    pub direction: Direction,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Frame {
+    /// `ROWS`, rather than `RANGE`.
+    pub counts_rows: bool,
+    pub first: FrameBound,
+    pub last: FrameBound,
+    /// As written.
+    pub text: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum FrameBound {
+    Unbounded,
+    CurrentRow,
+    /// Negative for `PRECEDING`.
+    Offset(i64),
+    /// An offset that is no whole number.
+    Other,
+}
+
+#[derive(Debug, Clone)]
+pub struct Set {
+    pub operator: SetOperator,
+    pub keeps_duplicates: bool,
+    pub inputs: Vec<Output>,
+    pub columns: Vec<ColumnId>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum SetOperator {
+    Union,
+    Intersect,
+    Except,
+}
+
+/// Some columns of a node, in order: the result of a query.
+#[derive(Debug, Clone)]
+pub struct Output {
+    pub node: NodeId,
+    pub columns: Vec<ColumnId>,
+}
+
+impl Plan {
+    /// Inputs before the nodes that read them.
+    pub fn ids(&self) -> impl DoubleEndedIterator<Item = NodeId> + use<> {
+        (0..self.nodes.len()).map(NodeId)
+    }
+
+    pub fn column_ids(&self) -> impl Iterator<Item = ColumnId> + use<> {
+        (0..self.columns.len()).map(ColumnId)
+    }
+
+    /// An expression that reads a column.
+    pub fn read(&self, column: ColumnId) -> Expr {
+        Expr::column(column, &self[column].name, self[column].data_type.clone())
+    }
+
+    /// The side of a join that one of its columns comes from.
+    pub fn side_of(&self, join: &Join, column: ColumnId) -> Side {
+        if self[column].node <= join.inputs[Side::Left] { Side::Left } else { Side::Right }
+    }
+
+    /// The side that has all the columns of an expression. `None` if it reads both, or no column.
+    pub fn only_side(&self, join: &Join, expression: &Expr) -> Option<Side> {
+        let mut sides = expression.columns().map(|column| self.side_of(join, column));
+        sides.next().filter(|first| sides.all(|side| side == *first))
+    }
+}
+
+impl Index<NodeId> for Plan {
+    type Output = Node;
+
+    fn index(&self, node: NodeId) -> &Node {
+        &self.nodes[node.0]
+    }
+}
+
+impl Index<ColumnId> for Plan {
+    type Output = ColumnInfo;
+
+    fn index(&self, column: ColumnId) -> &ColumnInfo {
+        &self.columns[column.0]
+    }
+}
+
+impl NodeId {
+    pub fn index(self) -> usize {
+        self.0
+    }
+}
+
+impl ColumnId {
+    pub fn index(self) -> usize {
+        self.0
+    }
+
+    /// A name for it that no other column has, for an engine.
+    pub fn unique_name(self) -> String {
+        format!("_c{}", self.0)
+    }
+}
+
+impl Operation {
+    /// Without the subqueries of its expressions.
+    pub fn inputs(&self) -> Vec<NodeId> {
+        match self {
+            Self::Table { .. } | Self::Range { .. } | Self::Values { .. } => Vec::new(),
+            Self::Join(join) => join.inputs.into(),
+            Self::Set(set) => set.inputs.iter().map(|input| input.node).collect(),
+            Self::Unmodelled { inputs, .. } => inputs.clone(),
+            Self::Cte { definition: input, .. }
+            | Self::Project { input, .. }
+            | Self::Aggregate(Aggregate { input, .. })
+            | Self::Window(Window { input, .. })
+            | Self::Generate { input, .. }
+            | Self::Distinct { input, .. }
+            | Self::Sort { input, .. }
+            | Self::Limit { input, .. }
+            | Self::Repartition { input, .. } => vec![*input],
+        }
+    }
+
+    /// The expressions that decide which rows it returns.
+    pub fn deciding(&self) -> Vec<&Expr> {
+        match self {
+            Self::Join(join) => join.conditions.iter().collect(),
+            Self::Aggregate(aggregate) => aggregate.keys.iter().map(|key| &key.value).collect(),
+            Self::Generate { generator, .. } => vec![generator],
+            Self::Range { arguments, .. } => arguments.iter().collect(),
+            _ => Vec::new(),
+        }
+    }
+
+    /// All of its expressions.
+    pub fn expressions(&self) -> Vec<&Expr> {
+        let mut all = self.deciding();
+        match self {
+            Self::Values { rows, .. } => all.extend(rows.iter().flatten()),
+            Self::Cte { columns, .. }
+            | Self::Project { columns, .. }
+            | Self::Aggregate(Aggregate { calls: columns, .. }) => all.extend(columns.iter().map(|own| &own.value)),
+            Self::Window(window) => all.extend(window.keys().chain(window.calls.iter().map(|own| &own.call))),
+            Self::Sort { keys, .. } => all.extend(keys.iter().map(|key| &key.value)),
+            Self::Repartition { keys, .. } => all.extend(keys),
+            _ => {}
+        }
+        all
+    }
+}
+
+impl Node {
+    pub fn expressions(&self) -> impl Iterator<Item = &Expr> {
+        self.operation.expressions().into_iter().chain(&self.filters)
+    }
+
+    /// Its inputs, and the subqueries of its expressions.
+    pub fn children(&self) -> Vec<NodeId> {
+        let subqueries = self.expressions().flat_map(Expr::subqueries).map(|subquery| subquery.root);
+        self.operation.inputs().into_iter().chain(subqueries).collect()
+    }
+}
+
+impl Window {
+    /// What it partitions by, then what it sorts by.
+    pub fn keys(&self) -> impl Iterator<Item = &Expr> {
+        self.partition_by.iter().chain(self.order_by.iter().map(|key| &key.value))
+    }
+}
+
+impl Frame {
+    pub fn is_whole_partition(&self) -> bool {
+        self.first == FrameBound::Unbounded && self.last == FrameBound::Unbounded
+    }
+}
+
+impl std::fmt::Display for SortKey {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} {}", self.value, self.direction)
+    }
+}
