@@ -109,12 +109,8 @@ def digest(df):
     return columns(df), *totals.collect()[0]
 
 
-def largest_task(spark, action, measure="rows"):
-    """Calls `action()`, and returns the most rows that one task read from a shuffle or one of its operators produced.
-
-    Scans count as operators, so read a large input as many tasks (`spark.sql.files.minPartitionNum`).
-    With `measure="bytes"`, it returns the most bytes that one task read from a shuffle.
-    """
+def logged_events(spark, action):
+    """Calls `action()`. Returns the lines that open the session's event log, and those that the action added."""
     context = spark.sparkContext
     folder = Path(unquote(urlparse(context.getConf().get("spark.eventLog.dir")).path))
     (log,) = folder.glob(f"{context.applicationId}*")
@@ -126,8 +122,21 @@ def largest_task(spark, action, measure="rows"):
     listeners.waitUntilEmpty()  # The log is flushed at the end of each job.
 
     with log.open("rb") as events:
+        opening = []
+        while not opening or not opening[-1].startswith(b'{"Event":"SparkListenerApplicationStart"'):
+            opening.append(next(events))
         events.seek(start)
-        tasks = [json.loads(line) for line in events if line.startswith(b'{"Event":"SparkListenerTaskEnd"')]
+        return opening, list(events)
+
+
+def largest_task(spark, action, measure="rows"):
+    """Calls `action()`, and returns the most rows that one task read from a shuffle or one of its operators produced.
+
+    Scans count as operators, so read a large input as many tasks (`spark.sql.files.minPartitionNum`).
+    With `measure="bytes"`, it returns the most bytes that one task read from a shuffle.
+    """
+    _, events = logged_events(spark, action)
+    tasks = [json.loads(line) for line in events if line.startswith(b'{"Event":"SparkListenerTaskEnd"')]
     assert tasks, "the action ran no task"
     return max(map({"rows": _task_rows, "bytes": _task_bytes}[measure], tasks))
 

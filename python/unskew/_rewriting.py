@@ -50,7 +50,10 @@ class Rewriting:
         if program is None:
             return plain
         result = interpreter.build(program)
-        result = result.drop(*helpers) if helpers else result
+        if helpers:
+            # The result starts with the input's columns, under other names.
+            named = zip(interpreter.frames["input"].columns, result.columns)
+            result = result.drop(*(renamed for name, renamed in named if name in helpers))
         if _spark.types(result) != _spark.types(plain):
             raise DeclinedError("the rewrite would change the types of its columns")
         # A union takes its columns' names and identities from its first branch. Spark never runs that one.

@@ -29,9 +29,17 @@ def fix(tables):
     return run
 
 
+def assert_checked(case, tables):
+    """The check passes, unless both queries return no rows, which proves nothing."""
+    done = unskew(*case.arguments(tables), "--check", check=False)
+    case.assert_fired(done.stderr)
+    outcome = (1, "the query returns no rows") if "check FAILED" in done.stderr else (0, "check passed")
+    assert done.returncode == outcome[0] and outcome[1] in done.stderr, done.stderr
+
+
 @pytest.mark.parametrize("case", cases.load(), ids=str)
 def test_case_passes_check(tables, case):
-    case.assert_fired(unskew(*case.arguments(tables), "--check").stderr)
+    assert_checked(case, tables)
 
 
 def random_table(rng, rows):
@@ -89,7 +97,26 @@ def test_random_case_passes_check(tmp_path, seed):
     case = Case(f"seed {seed}", remedy, query, hot_keys=[json.dumps(key) for key in [*hot, ["99"] * len(keys)]])
 
     paths = {name: cases.write_table(table, tmp_path / name) for name, table in data.items()}
-    case.assert_fired(unskew(*case.arguments(paths), "--check").stderr)
+    assert_checked(case, paths)
+
+
+@pytest.mark.parametrize(
+    ("query", "reason"),
+    [
+        (f"{SKEWED_JOIN} WHERE v.spent > c.size + 1000", "returns no rows"),
+        (SKEWED_JOIN.replace("v.id, c.region", "my_udf(v.id) AS x"), "every column was left out"),
+        ("SELECT * FROM visits PIVOT (count(*) FOR city IN ('a'))", "no rewrite to compare"),
+    ],
+    ids=["no_rows", "only_a_udf", "not_analysed"],
+)
+def test_a_check_that_compares_nothing_fails(fix, query, reason):
+    done = fix(query, "--check", check=False)
+    assert done.returncode == 1 and "could compare nothing" in done.stderr and reason in done.stderr, done.stderr
+
+
+def test_a_check_says_what_it_left_out(fix):
+    done = fix(SKEWED_JOIN.replace("v.id", "my_udf(v.id) AS x"), "--check")
+    assert "check left out the values of x" in done.stderr and "cannot prove" in done.stderr
 
 
 def test_picks_the_least_invasive_remedy_that_fits(fix):
@@ -104,9 +131,23 @@ def test_a_salt_is_never_random(fix):
     assert "rand" not in salted.lower()
 
 
+def test_a_salt_reads_more_columns_where_rows_repeat_and_says_what_is_left(tmp_path):
+    constants = {name: [0] * 200 for name in ["a", "b", "c"]}
+    keys = pa.table({"k": [1] * 180 + list(range(2, 22)), **constants})
+
+    def salted(name, table):
+        paths = {"l": cases.write_table(table, tmp_path / name)}
+        paths["r"] = cases.write_table(pa.table({"k": range(30)}), tmp_path / f"{name}_keys")
+        return unskew(*Case(name, "salt", "SELECT k FROM l JOIN r USING (k)").arguments(paths))
+
+    unique = salted("unique", keys.append_column("serial", pa.array(range(200))))
+    assert "l.serial" in unique.stdout and "identical" not in unique.stderr
+    assert "about 99% of the hot rows are identical" in salted("alike", keys).stderr
+
+
 def test_reads_the_query_from_a_file(fix, tmp_path):
     (tmp_path / "query.sql").write_text(SKEWED_JOIN + ";\n")
-    assert fix(f"@{tmp_path / 'query.sql'}").stdout == fix(SKEWED_JOIN).stdout
+    assert fix(f"@{tmp_path / 'query.sql'}").stdout == fix(SKEWED_JOIN + ";").stdout
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ use unskew_sql::determinism::Nondeterminism;
 
 /// What looks like a call in a plan, but is Spark's own notation for something deterministic.
 const NOTATION: &str = "ansi_cast assertnotnull atleastnnonnulls bloom_filter_agg cachedrddbuilder cast checkoverflow \
-    checkoverflowinsum collationkey currentrow$ dynamicpruningexpression empty2null gettimestamp \
+    checkoverflowinsum collationkey currentrow$ dynamicpruningexpression empty2null existencejoin gettimestamp \
     hashedrelationbroadcastmode hashpartitioning invoke knownfloatingpointnormalized knownnotcontainsnull knownnotnull \
     knownnullable lambdafunction list makedecimal might_contain normalizenanandzero nullawarehashpartitioning \
     precisetimestampconversion promote_precision rangepartitioning replicaterows some specifiedwindowframe \

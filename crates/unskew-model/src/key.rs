@@ -68,7 +68,7 @@ pub const MAX_HOT_KEYS: usize = 64;
 /// The one definition of a hot key: alone, it would fill more than a mean partition.
 ///
 /// With 1,000,000 rows in 200 partitions, that is any key of over 5,000 rows. Where more than 64 keys are that large,
-/// only those three times the size of the 65th count, as cutting a few of many equals would gain nothing.
+/// a key must also be three times the size of the 65th, or fill five mean partitions.
 #[derive(Debug, Clone, Copy)]
 pub struct HotThreshold(u64);
 
@@ -79,7 +79,8 @@ impl HotThreshold {
         const TOO_FEW_ROWS: u64 = 7;
         let mean = total_rows / partitions.max(1) as u64;
         let crowd = itertools::sorted(largest).rev().nth(MAX_HOT_KEYS).filter(|rows| *rows > mean);
-        Self(crowd.map_or(mean, |rows| rows.saturating_mul(3)).max(TOO_FEW_ROWS))
+        let stalls_alone = (REWRITE_RATIO * mean as f64) as u64;
+        Self(crowd.map_or(mean, |rows| rows.saturating_mul(3).min(stalls_alone)).max(TOO_FEW_ROWS))
     }
 
     pub fn is_hot(self, rows: u64) -> bool {
@@ -107,7 +108,8 @@ mod tests {
         let few = HotThreshold::new(1_000_000, 200, [800_000, 5_001, 10]);
         assert!(few.is_hot(5_001) && !few.is_hot(5_000));
         let crowd = HotThreshold::new(1_000_000, 200, [10_000; 100]);
-        assert!(crowd.is_hot(30_001) && !crowd.is_hot(10_000));
+        assert!(crowd.is_hot(25_001) && !crowd.is_hot(10_000));
+        assert!(HotThreshold::new(1_000_000, 2_000, [10_000; 100]).is_hot(10_000));
         assert!(!HotThreshold::new(7, 200, [7]).is_hot(7));
     }
 }

@@ -252,7 +252,7 @@ impl<'a> Tracer<'a> {
             .join(", ");
         (
             format!(
-                "{} FROM {}{}{suffix}",
+                "{}\nFROM {}{}{suffix}",
                 if items.is_empty() { "1 AS one" } else { &items },
                 rows.reading.from,
                 filter(&rows.reading, " ")
@@ -307,7 +307,7 @@ impl<'a> Tracer<'a> {
         let both = [left.columns.clone(), right.columns].concat();
         tests.extend(parts.condition.map(|condition| translate(condition, &both)).transpose()?.map(|test| test.sql));
         let from = format!(
-            "{} {} JOIN {} ON {}",
+            "{}\n{} JOIN {}\nON {}",
             left.reading.from,
             parts.join_type.to_string().to_uppercase(),
             right.reading.from,

@@ -13,7 +13,7 @@ use unskew_sql::Expr;
 use unskew_sql::expr::{Call, Comparison, Pattern};
 
 use super::Translator;
-use super::expression::{arrow, null, only_if};
+use super::expression::{arrow, normalised, null, only_if};
 use crate::errors::lacks;
 use crate::kernels::{self, nested};
 
@@ -153,7 +153,7 @@ impl Translator<'_> {
             }
             ("greatest" | "least", [first, rest @ ..]) if returns.is_floating() && rest.len() < 4 => {
                 // Of -0.0 and 0.0, Spark keeps the first.
-                let key = |value: df::Expr| super::expression::normalised(value, returns);
+                let key = |value: df::Expr| normalised(value, returns);
                 rest.iter().try_fold(result(first)?, |best, next| {
                     let (best_key, next_key) = (key(best.clone())?, key(result(next)?)?);
                     let is_better = if name == "greatest" { next_key.gt(best_key) } else { next_key.lt(best_key) };
@@ -203,7 +203,9 @@ impl Translator<'_> {
                 self.library(name.trim_end_matches("ing"), vec![self.expression(value)?], returns)?
             }
             ("round", [value, places @ ..]) if value.data_type.is_numeric() => {
-                self.library("round", [vec![self.expression(value)?], self.all_as(places, &Int)?].concat(), returns)?
+                let arguments = [vec![self.expression(value)?], self.all_as(places, &Int)?].concat();
+                // Spark rounds through a decimal, which has no -0.0.
+                normalised(self.library("round", arguments, returns)?, returns)?
             }
             ("sqrt", [value]) => kernels::call("sqrt", Arrow::Float64, vec![double(value)?], |arrays| {
                 type Double = datafusion::arrow::datatypes::Float64Type;

@@ -5,12 +5,13 @@ use unskew_model::{Column, Side, Sides};
 use unskew_remedy::operator::{self, JoinKey, Operator as Description, Relation};
 use unskew_remedy::recipe::{Item, Select};
 use unskew_remedy::remedies::broadcast;
-use unskew_remedy::{Decline, Remedy};
-use unskew_sql::block::{Block, JoinSite, Site};
+use unskew_remedy::{Decline, HotSide, Remedy};
+use unskew_sql::block::{Block, JoinSite, Site, Source};
 use unskew_sql::determinism::Nondeterminism;
 use unskew_sql::plan::Join;
 use unskew_sql::{ColumnId, Expr};
 
+use super::hashed::{self, Salted};
 use super::{Cure, Curing, Form, Pipeline, Rows};
 use crate::{Backend, Result, edit};
 
@@ -35,12 +36,19 @@ impl Curing<'_> {
         }
 
         let (merged, output) = self.columns_read_later(join, site, block);
-        let rows = Side::BOTH.map(|side| self.side_rows(join, side, block.sources_in(site.sides[side].span), &output));
+        let [left, right] =
+            Side::BOTH.map(|side| self.side_columns(join, side, block.sources_in(site.sides[side].span), &output));
+        let sides = [left?, right?];
+        let rows = Side::BOTH
+            .map(|side| self.rows(&self.operator.shape.label(side), join.inputs[side], sides[side].columns.clone()));
         let mut pipeline = Pipeline::new(&rows[Side::Left].name, output);
         self.guard(&mut pipeline);
         let names = [pipeline.result.clone(), rows[Side::Right].name.clone()];
         let description = self.describe_join(join, &rows, &names, &pipeline.columns)?;
-        let rewrite = self.recipe(&Description::Join(Box::new(description)))?;
+        let mut rewrite = self.recipe(&Description::Join(Box::new(description)))?;
+        if let Some(share) = sides.iter().filter_map(|side| side.repeated_share).reduce(f64::max) {
+            rewrite.cautions = hashed::caution(share).into_iter().collect();
+        }
         pipeline.apply(&rewrite);
         self.merge_keys(&merged, &mut pipeline);
         let readings = names.iter().map(|name| rewrite.recipe.readings(name)).collect();
@@ -65,21 +73,14 @@ impl Curing<'_> {
         (merged, output)
     }
 
-    fn side_rows(
-        &mut self,
-        join: &Join,
-        side: Side,
-        sources: &[unskew_sql::block::Source],
-        output: &[ColumnId],
-    ) -> Rows {
+    fn side_columns(&self, join: &Join, side: Side, sources: &[Source], output: &[ColumnId]) -> Result<Salted> {
         let read = output.iter().copied().chain(join.conditions.iter().flat_map(Expr::columns));
-        let mut columns = read.filter(|column| self.plan().side_of(join, *column) == side).collect_vec();
-        let is_cut =
-            self.sizing.hot.iter().any(|key| key.larger_side() == side || key.side == unskew_remedy::HotSide::Both);
+        let columns = read.filter(|column| self.plan().side_of(join, *column) == side).collect_vec();
+        let is_cut = self.sizing.hot.iter().any(|key| key.larger_side() == side || key.side == HotSide::Both);
         if self.remedy == Remedy::Salt && is_cut {
-            columns.extend(self.columns_to_hash(sources, &columns, &self.operator.keys[side as usize]));
+            return self.salted(side, join.inputs[side], sources, &columns);
         }
-        self.rows(&self.operator.shape.label(side), join.inputs[side], columns)
+        Ok(Salted { columns, repeated_share: None })
     }
 
     fn describe_join(

@@ -3,6 +3,7 @@
 //! Within the steps every column has a flat name, which no other column and no word of the statement has.
 
 mod assumptions;
+mod hashed;
 mod join;
 mod select;
 mod write;
@@ -10,21 +11,18 @@ mod write;
 use std::collections::HashMap;
 
 use itertools::Itertools;
-use unskew_model::{Column, Sides};
+use unskew_model::{Column, Side, Sides};
 use unskew_remedy::operator::{Operator as Description, Relation};
 use unskew_remedy::recipe::{Select, Step};
 use unskew_remedy::remedies::broadcast::Roles;
 use unskew_remedy::{Decline, Remedy, Rewrite, Sizing, remedies};
-use unskew_sql::block::{Block, Source};
+use unskew_sql::block::Block;
 use unskew_sql::determinism::Nondeterminism;
 use unskew_sql::functions::Determinism;
 use unskew_sql::plan::Operation;
 use unskew_sql::{ColumnId, Expr, Names, NodeId, Plan};
 
-use crate::{Analysis, Backend, Engine, Operator, Result};
-
-/// With fewer columns beside its key, most rows of a hot key may hash alike.
-const COLUMNS_TO_HASH: usize = 3;
+use crate::{Analysis, Backend, Engine, Operator, Reading, Result};
 
 #[derive(Debug, Clone)]
 pub struct Cure {
@@ -173,29 +171,11 @@ impl<'a> Curing<'a> {
         Rows { name: self.naming.taken.fresh(&format!("{label}_rows")), node, columns }
     }
 
-    /// Stored columns that nothing reads, for a hash to tell rows apart by.
-    fn columns_to_hash(&self, sources: &[Source], read: &[ColumnId], key: &[Expr]) -> Vec<ColumnId> {
-        let ([source], plan) = (sources, self.plan()) else { return Vec::new() };
-        let is_useful = |column: &ColumnId| {
-            plan[*column].data_type.is_hashable() && !key.iter().flat_map(Expr::columns).contains(column)
-        };
-        let is_stored =
-            |column: &ColumnId| matches!(plan[plan[plan[*column].origin].node].operation, Operation::Table { .. });
-        let has_own_name = |column: &ColumnId| {
-            source
-                .columns
-                .iter()
-                .filter(|other| unskew_model::same_name(&plan[**other].name, &plan[*column].name))
-                .count()
-                == 1
-        };
-        let missing = COLUMNS_TO_HASH.saturating_sub(read.iter().unique().filter(|column| is_useful(column)).count());
-        let unread = source.columns.iter().copied().filter(|column| !read.contains(column));
-        // A column that is short costs little to read.
-        let is_short = |column: &ColumnId| {
-            plan[*column].data_type.is_atomic() && plan[*column].data_type != unskew_model::DataType::Binary
-        };
-        unread.filter(is_useful).filter(is_short).filter(is_stored).filter(has_own_name).take(missing).collect()
+    /// The rows of one of the operator's inputs that have a hot key.
+    fn hot_rows(&self, side: Side, node: NodeId) -> Reading<'a> {
+        let (key, hot) = (&self.operator.keys[side as usize], self.sizing.hot.iter().map(|key| &key.values));
+        let filter = (!key.is_empty()).then(|| Expr::is_one_of(key, hot, &self.analysis.bound.dialect));
+        Reading { filter, ..self.analysis.measured.rows(node) }
     }
 
     fn relation(&self, name: &str, label: String, columns: &[ColumnId]) -> Relation {

@@ -14,9 +14,10 @@ use unskew_sql::block::{Block, Obstacle};
 use unskew_sql::plan::{Aggregate, Computed, Operation, SortKey, Window};
 use unskew_sql::{ColumnId, Expr, NodeId, Unsupported};
 
+use super::hashed::FEW_COLUMNS;
 use super::{Cure, Curing, Form, Pipeline, Rows};
 use crate::engine::typed;
-use crate::{Backend, Reading, Result, edit};
+use crate::{Backend, Result, edit};
 
 impl<'a> Curing<'a> {
     fn select_block(&self) -> &'a Block {
@@ -154,7 +155,7 @@ impl<'a> Curing<'a> {
             _ => {
                 let mut columns = edit::columns_read_outside(block, block.rows.span).into_iter().collect_vec();
                 if window.order_by.is_empty() {
-                    columns.extend(self.columns_to_hash(&block.sources, &columns, &window.partition_by));
+                    columns.extend(self.columns_to_hash(&block.sources, &columns, &window.partition_by, FEW_COLUMNS));
                 }
                 let rows = self.select_rows(window.input, columns);
                 let mut pipeline = Pipeline::new(&rows.name, rows.columns.clone());
@@ -187,22 +188,15 @@ impl<'a> Curing<'a> {
         Ok((rows, pipeline))
     }
 
-    fn hot_rows(&self, node: NodeId) -> Reading<'a> {
-        let (key, hot) = (&self.operator.keys[0], self.sizing.hot.iter().map(|key| &key.values));
-        let filter = (!key.is_empty()).then(|| Expr::is_one_of(key, hot, &self.analysis.bound.dialect));
-        Reading { filter, ..self.analysis.measured.rows(node) }
-    }
-
     /// Not counted where the keys were not, nor where the user insists on this remedy.
     fn distinct_share(&self, aggregate: &Aggregate) -> Result<Option<f64>> {
-        let choice = self.sizing.case.choice;
-        if self.sizing.skew().is_none() || (choice.is_for_one_operator && choice.remedy.is_some()) {
+        if self.sizing.skew().is_none() || self.sizing.case.choice.remedy.is_some() {
             return Ok(None);
         }
         let mut share: f64 = 0.0;
         for value in aggregate.calls.iter().filter_map(|call| aggregate::folded_value(&call.value)).unique() {
             let items = self.operator.keys[0].iter().chain([value]).cloned().collect_vec();
-            let repeats = self.engine.repeats(&self.hot_rows(aggregate.input), &items)?;
+            let repeats = self.engine.repeats(&self.hot_rows(Side::Left, aggregate.input), &items)?;
             share = share.max(repeats.distinct_rows as f64 / repeats.rows.max(1) as f64);
         }
         Ok(Some(share))
@@ -215,9 +209,9 @@ impl<'a> Curing<'a> {
         let counts: Option<u64> = self.sizing.hot.iter().map(|key| Some(key.counted.as_ref()?.rows[Side::Left])).sum();
         let rows = match (counts.filter(|rows| *rows > 0), self.sizing.skew()) {
             (Some(rows), Some(skew)) => rows as f64 / skew.scale.max(1.0),
-            _ => self.engine.repeats(&self.hot_rows(node), &[Expr::integer(1)])?.rows as f64,
+            _ => self.engine.repeats(&self.hot_rows(Side::Left, node), &[Expr::integer(1)])?.rows as f64,
         };
         let fraction = (ranges::SAMPLE_ROWS as f64 / rows.max(1.0)).min(1.0);
-        self.engine.sample(&self.hot_rows(node), order, fraction, 4 * ranges::SAMPLE_ROWS)
+        self.engine.sample(&self.hot_rows(Side::Left, node), order, fraction, 4 * ranges::SAMPLE_ROWS)
     }
 }

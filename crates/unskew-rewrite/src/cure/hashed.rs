@@ -1,0 +1,86 @@
+//! A hot key's rows are dealt out by a hash of each row, so a cure may read columns that the query does not.
+
+use itertools::Itertools;
+use unskew_model::{DataType, Side, same_name};
+use unskew_sql::block::Source;
+use unskew_sql::plan::Operation;
+use unskew_sql::{ColumnId, Expr, NodeId};
+
+use super::Curing;
+use crate::{Backend, Result, or_declined};
+
+/// With fewer columns beside its key, most rows of a hot key may hash alike.
+pub(super) const FEW_COLUMNS: usize = 3;
+const MANY_COLUMNS: usize = 64;
+/// Up to this share of the hot rows may repeat another without harm.
+const HARMLESS_REPEATS: f64 = 0.05;
+
+/// The columns of one side of a salted join.
+pub(super) struct Salted {
+    pub columns: Vec<ColumnId>,
+    /// The share of its hot rows that repeat another in all those columns, if that was measured.
+    pub repeated_share: Option<f64>,
+}
+
+impl Curing<'_> {
+    /// Stored columns that nothing reads, to bring those beside the key up to the `wanted` number.
+    pub(super) fn columns_to_hash(
+        &self,
+        sources: &[Source],
+        read: &[ColumnId],
+        key: &[Expr],
+        wanted: usize,
+    ) -> Vec<ColumnId> {
+        let ([source], plan) = (sources, self.plan()) else { return Vec::new() };
+        let is_useful = |column: &ColumnId| {
+            plan[*column].data_type.is_hashable() && !key.iter().flat_map(Expr::columns).contains(column)
+        };
+        let is_stored =
+            |column: &ColumnId| matches!(plan[plan[plan[*column].origin].node].operation, Operation::Table { .. });
+        let has_own_name = |column: &ColumnId| {
+            source.columns.iter().filter(|other| same_name(&plan[**other].name, &plan[*column].name)).count() == 1
+        };
+        // A column that is short costs little to read.
+        let is_short =
+            |column: &ColumnId| plan[*column].data_type.is_atomic() && plan[*column].data_type != DataType::Binary;
+        let missing = wanted.saturating_sub(read.iter().unique().filter(|column| is_useful(column)).count());
+        let unread = source.columns.iter().copied().filter(|column| !read.contains(column));
+        unread.filter(is_useful).filter(is_short).filter(is_stored).filter(has_own_name).take(missing).collect()
+    }
+
+    /// Reads a few more columns, or many more if the hot rows still repeat.
+    pub(super) fn salted(&self, side: Side, node: NodeId, sources: &[Source], read: &[ColumnId]) -> Result<Salted> {
+        let with = |wanted: usize| {
+            let more = self.columns_to_hash(sources, read, &self.operator.keys[side as usize], wanted);
+            read.iter().copied().chain(more).unique().collect_vec()
+        };
+        let measured = |columns: Vec<ColumnId>| {
+            self.repeated_share(side, node, &columns).map(|repeated_share| Salted { columns, repeated_share })
+        };
+        let (few, many) = (measured(with(FEW_COLUMNS))?, with(MANY_COLUMNS));
+        match few.repeated_share {
+            Some(share) if share > HARMLESS_REPEATS && many.len() > few.columns.len() => measured(many),
+            _ => Ok(few),
+        }
+    }
+
+    /// A drop-in, or a query whose keys were not counted, starts no job for this.
+    fn repeated_share(&self, side: Side, node: NodeId, columns: &[ColumnId]) -> Result<Option<f64>> {
+        if self.backend != Backend::Text || self.sizing.skew().is_none() {
+            return Ok(None);
+        }
+        let values = columns.iter().map(|column| self.plan().read(*column));
+        let hashed = values.filter(|value| value.data_type.is_hashable()).take(MANY_COLUMNS).collect_vec();
+        let repeats = or_declined(self.engine.repeats(&self.hot_rows(side, node), &hashed))?.ok();
+        Ok(repeats
+            .map(|repeats| repeats.rows.saturating_sub(repeats.distinct_rows) as f64 / repeats.rows.max(1) as f64))
+    }
+}
+
+/// In place of the salt's general caution, once the rows are known.
+pub(super) fn caution(repeated_share: f64) -> Option<String> {
+    let percent = repeated_share * 100.0;
+    (repeated_share > HARMLESS_REPEATS).then(|| {
+        format!("about {percent:.0}% of the hot rows are identical, and identical rows cannot be spread by a salt")
+    })
+}

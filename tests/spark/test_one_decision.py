@@ -1,0 +1,113 @@
+"""On the same data, every front end finds the same hot keys and picks the same remedy."""
+
+import json
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import pytest
+
+import support
+import unskew
+from frames import logged
+from inputs import recorded
+from support import CORPUS, spark_conf
+
+WAREHOUSE = CORPUS / "warehouse"
+TABLES = ["orders", "city_info", "clickstream", "payments"]
+CONF = {"spark.sql.autoBroadcastJoinThreshold": "-1", "spark.sql.shuffle.partitions": "200"}
+
+
+@dataclass(frozen=True)
+class Job:
+    run: str | None  # A recorded run of it.
+    query: str
+    call: Callable
+    remedy: str | None
+    hot_keys: list
+
+
+JOBS = {
+    "full_join": Job(
+        "aqe_full_outer",
+        "SELECT * FROM orders FULL JOIN city_info USING (city)",
+        lambda table: unskew.join(table("orders"), table("city_info"), "city", "full"),
+        "isolate",
+        ["Москва", "СПб"],
+    ),
+    "window": Job(
+        "window_hot_key",
+        "SELECT *, row_number() OVER (PARTITION BY user_id ORDER BY event_ts) AS n FROM clickstream",
+        lambda table: unskew.window(table("clickstream"), "user_id", "event_ts", n="row_number()"),
+        "window",
+        ["bot_001", "guest", "unknown"],
+    ),
+    "repartition": Job(
+        "repartition_before_write",
+        "SELECT * FROM payments DISTRIBUTE BY country",
+        lambda table: unskew.rebalance(table("payments"), "country"),
+        "rebalance",
+        ["US"],
+    ),
+    "even_repartition": Job(
+        None,
+        "SELECT * FROM payments DISTRIBUTE BY payment_id",
+        lambda table: unskew.rebalance(table("payments"), "payment_id"),
+        None,
+        [],
+    ),
+}
+
+
+@pytest.fixture(scope="module")
+def session(spark):
+    for name in TABLES:
+        spark.read.parquet(str(WAREHOUSE / name)).createOrReplaceTempView(name)
+    yield spark
+    for name in TABLES:
+        spark.catalog.dropTempView(name)
+
+
+def chosen(messages):
+    found = re.search(r"rewrote the .*? with (\w+):", "\n".join(messages))
+    assert found or any(message.startswith("left the") for message in messages), messages
+    return found and found[1]
+
+
+def first_rewrite(remedies):
+    return next((remedy["name"] for remedy in remedies if remedy["code"] and not remedy["conf"]), None)
+
+
+def values(hot_keys):
+    return [key["values"][0] for key in hot_keys]
+
+
+@pytest.mark.parametrize("name", JOBS)
+def test_the_front_ends_agree(session, name):
+    job, remedies, keys = JOBS[name], {}, {}
+    conf = CONF | ({"spark.sql.shuffle.partitions": "24"} if "repartition" in name else {})
+    flags = [f"--table={table}={WAREHOUSE / table}" for table in TABLES]
+    flags += [f"--conf={key}={value}" for key, value in conf.items()]
+
+    if job.run:
+        mapping = f"--map-path=file:/warehouse={WAREHOUSE}"
+        report = json.loads(support.unskew("diagnose", recorded(job.run), mapping, "--format=json").stdout)
+        (finding,) = report["applications"][0]["findings"]
+        remedies["diagnose"], keys["diagnose"] = first_rewrite(finding["remedies"]), values(finding["hot_keys"])
+
+    (operator,) = json.loads(support.unskew("plan", job.query, *flags, "--format=json").stdout)["operators"]
+    remedies["plan"], keys["plan"] = first_rewrite(operator["remedies"]), values(operator["sides"][0]["hot_keys"])
+    remedies["fix"] = chosen(support.unskew("fix", job.query, *flags).stderr.splitlines())
+
+    with spark_conf(session, conf):
+        with logged() as messages:
+            unskew.sql(session, job.query)
+        remedies["sql"] = chosen(messages)
+        with logged() as messages:
+            job.call(session.table)
+        remedies["drop-in"] = chosen(messages)
+    offered = re.search(r"hot_keys=(\[.*?\])", messages[0])
+    keys["drop-in"] = json.loads(offered[1]) if offered else []
+
+    assert remedies == dict.fromkeys(remedies, job.remedy)
+    assert keys == dict.fromkeys(keys, job.hot_keys)
