@@ -134,3 +134,13 @@ SELECT count(DISTINCT *) AS n FROM l;
 -- name: negative_zero
 -- `run` must take -0.0 and 0.0 to be equal, in a filter and in a sort.
 SELECT id, rank() OVER (ORDER BY x) AS n FROM floats WHERE x = 0;
+
+-- name: one_column_twice_over_a_union
+-- Spark 4.3 rejects its own plan if the select list is moved into the branches of the rewrite's union.
+-- flags: --remedy=isolate --hot-key=1 --hot-key=[null]
+-- rewritten
+SELECT l.id AS id FROM l FULL JOIN r ON l.k = r.k ORDER BY l.id;
+
+-- name: nulls_inside_a_sorted_struct
+-- NULLS LAST is about the struct. A NULL field still sorts first.
+SELECT id FROM l ORDER BY struct(nullif(v, 3)) NULLS LAST, id LIMIT 5;

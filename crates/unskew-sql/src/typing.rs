@@ -153,12 +153,24 @@ fn result_of(call: &Call, arguments: &[Expr], coercion: Coercion) -> Option<Data
     })
 }
 
-/// For functions whose type depends on the value of an argument.
+/// For functions that have a rule of their own.
 fn special_result(call: &Call, arguments: &[Expr]) -> Option<DataType> {
     match (&*call.name, arguments) {
         ("named_struct", _) => {
             let field = |pair: &[Expr]| Some(Column::new(pair[0].as_literal()?, pair.get(1)?.data_type.clone()));
             arguments.chunks(2).map(field).collect::<Option<_>>().map(DataType::Struct)
+        }
+        ("map_keys", [Expr { data_type: DataType::Map(key, _), .. }]) => Some(DataType::Array(key.clone())),
+        ("map_values", [Expr { data_type: DataType::Map(_, value), .. }]) => Some(DataType::Array(value.clone())),
+        ("array_repeat", [value, _]) => Some(DataType::Array(Box::new(value.data_type.clone()))),
+        ("array_append", [list, value]) if element(&list.data_type)? == value.data_type => Some(list.data_type.clone()),
+        ("elt", [_, values @ ..]) if values.iter().any(|value| value.data_type == DataType::String) => {
+            Some(DataType::String)
+        }
+        ("regr_avgx" | "regr_avgy", [y, x])
+            if [y, x].iter().all(|own| own.data_type.is_integer() || own.data_type.is_floating()) =>
+        {
+            Some(DataType::Double)
         }
         ("extract" | "date_part" | "datepart", [field, moment]) if moment.data_type.is_temporal() => {
             let is_whole = !field.as_literal()?.to_lowercase().starts_with('s');

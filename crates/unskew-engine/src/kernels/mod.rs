@@ -1,8 +1,11 @@
 //! What Spark computes, where neither DataFusion nor its Spark library has it in the form we need.
 
 pub mod arithmetic;
+pub mod calendar;
 pub mod nested;
 mod percentile;
+pub mod sets;
+pub mod text;
 
 use std::fmt;
 use std::hash::{Hash, Hasher};

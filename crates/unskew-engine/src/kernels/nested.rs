@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
-    Array, ArrayRef, AsArray, BooleanArray, Int32Array, ListArray, StructArray, UInt32Array,
+    Array, ArrayRef, AsArray, BooleanArray, Int32Array, ListArray, StructArray, UInt32Array, make_comparator,
 };
-use datafusion::arrow::compute::{and_kleene, cast, is_null, nullif, or_kleene, take};
+use datafusion::arrow::compute::{SortOptions, and_kleene, cast, is_null, nullif, or_kleene, take};
 use datafusion::arrow::datatypes::{DataType as Arrow, Field, Fields, Int32Type, Int64Type};
 use unskew_data::{Error, Result};
 
@@ -36,6 +36,20 @@ pub fn element(lists: &ArrayRef, indexes: &ArrayRef, ansi: bool) -> Result<Array
     let positions: UInt32Array =
         indexes.as_primitive::<Int32Type>().iter().enumerate().map(position).collect::<Result<_>>()?;
     Ok(take(lists.values(), &positions, None)?)
+}
+
+/// NULL where the value is absent but the list has a NULL, which might have been it.
+pub fn contains(lists: &ArrayRef, values: &ArrayRef) -> Result<ArrayRef> {
+    let lists = lists.as_list::<i32>();
+    let values = cast(values, &lists.value_type())?;
+    let compare = make_comparator(lists.values(), &values, SortOptions::default())?;
+    let of_row = |row: usize| {
+        let mut elements = lists.value_offsets()[row] as usize..lists.value_offsets()[row + 1] as usize;
+        let is_found = elements.clone().any(|at| compare(at, row).is_eq());
+        let is_known = is_found || elements.all(|at| lists.values().is_valid(at));
+        (lists.is_valid(row) && values.is_valid(row) && is_known).then_some(is_found)
+    };
+    Ok(Arc::new((0..lists.len()).map(of_row).collect::<BooleanArray>()))
 }
 
 /// The same lists, with each element's position in place of its value.

@@ -167,6 +167,17 @@ impl Translator<'_> {
             ("std" | "stddev" | "stddev_samp", [term]) => of("stddev", vec![value(term, &Double)?])?,
             ("variance" | "var_samp", [term]) => of("var", vec![value(term, &Double)?])?,
             ("stddev_pop" | "var_pop", [term]) => of(name, vec![value(term, &Double)?])?,
+            (
+                "regr_avgx" | "regr_avgy" | "regr_intercept" | "regr_slope" | "regr_sxx" | "regr_sxy" | "regr_syy",
+                [y, x],
+            ) if *returns == Double => of(name, vec![value(y, &Double)?, value(x, &Double)?])?,
+            ("string_agg" | "listagg", [term, separator @ ..])
+                if term.data_type == DataType::String && !call.is_distinct =>
+            {
+                let separator =
+                    separator.first().map_or(Some(""), Expr::as_literal).map_or_else(|| lacks(expression), Ok)?;
+                of("string_agg", vec![as_it_is(term)?, lit(separator)])?
+            }
             ("covar_pop" | "covar_samp", [a, b]) => of(name, vec![value(a, &Double)?, value(b, &Double)?])?,
             ("median", [term]) if *returns == Double => of("percentile", vec![value(term, &Double)?, lit(0.5)])?,
             ("percentile", [term, rest @ ..]) if *returns != DataType::Unknown => {

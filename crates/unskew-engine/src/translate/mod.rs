@@ -94,6 +94,15 @@ fn adding(rows: Builder, items: Vec<df::Expr>) -> Result<Builder> {
     Ok(rows.project(columns.into_iter().chain(items))?)
 }
 
+/// Spark's `NULLS FIRST` or `LAST` is about the whole value, and DataFusion's about its fields and elements too.
+fn sorted(value: df::Expr, key: &SortKey) -> Result<df::SortExpr> {
+    let is_nested = matches!(key.value.data_type, DataType::Struct(_) | DataType::Array(_));
+    if is_nested && key.direction.nulls_first == key.direction.descending {
+        return lacks(format!("the order {key}"));
+    }
+    Ok(value.sort(!key.direction.descending, key.direction.nulls_first))
+}
+
 impl Translator<'_> {
     fn node(&self, id: NodeId) -> Result<Builder> {
         let wanted = &self.demands[&id] - &self.outer;
@@ -183,9 +192,7 @@ impl Translator<'_> {
     }
 
     fn sort_keys(&self, keys: &[SortKey]) -> Result<Vec<df::SortExpr>> {
-        keys.iter()
-            .map(|key| Ok(self.key(&key.value)?.sort(!key.direction.descending, key.direction.nulls_first)))
-            .collect()
+        keys.iter().map(|key| sorted(self.key(&key.value)?, key)).collect()
     }
 
     fn table(&self, id: NodeId, name: &[String], columns: &[ColumnId], own: &Columns) -> Result<Builder> {

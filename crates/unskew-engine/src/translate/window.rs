@@ -15,7 +15,7 @@ use unskew_sql::{Expr, NodeId};
 
 use super::aggregate::Part;
 use super::expression::arrow;
-use super::{Translator, adding};
+use super::{Translator, adding, sorted};
 use crate::errors::lacks;
 
 impl Translator<'_> {
@@ -31,9 +31,7 @@ impl Translator<'_> {
         let rows = adding(rows, keys.try_collect()?)?;
         let partition_by = (0..window.partition_by.len()).map(|at| ident(key_name(at))).collect_vec();
         let order_by = window.order_by.iter().zip(window.partition_by.len()..);
-        let order_by = order_by
-            .map(|(key, at)| ident(key_name(at)).sort(!key.direction.descending, key.direction.nulls_first))
-            .collect_vec();
+        let order_by: Vec<df::SortExpr> = order_by.map(|(key, at)| sorted(ident(key_name(at)), key)).try_collect()?;
 
         let (mut parts, mut items) = (Vec::new(), Vec::new());
         let part_name = |at: usize| format!("_n{}_part{at}", id.index());

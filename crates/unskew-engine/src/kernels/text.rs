@@ -1,0 +1,34 @@
+//! Text.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, AsArray, StringArray};
+use datafusion::arrow::compute::cast;
+use datafusion::arrow::datatypes::DataType as Arrow;
+use itertools::Itertools;
+use unskew_data::{Error, Result};
+
+/// To Spark, only a space ends a word.
+pub fn initcap(texts: &ArrayRef) -> Result<ArrayRef> {
+    let capitalised = |word: &str| {
+        let mut letters = word.chars();
+        let Some(first) = letters.next() else { return Ok(String::new()) };
+        // Releases differ on letters such as ß, whose capital is two letters, and ǆ, which has two capitals.
+        match first.to_uppercase().exactly_one() {
+            Ok(capital) if !('Ǆ'..='ǳ').contains(&first) => Ok(format!("{capital}{}", letters.as_str())),
+            _ => Err(Error::Declined(format!("the embedded engine cannot capitalise {first} as Spark does"))),
+        }
+    };
+    let of_text =
+        |text: &str| text.to_lowercase().split(' ').map(capitalised).process_results(|mut words| words.join(" "));
+    let texts = cast(texts, &Arrow::Utf8)?;
+    Ok(Arc::new(
+        texts.as_string::<i32>().iter().map(|text| text.map(of_text).transpose()).collect::<Result<StringArray>>()?,
+    ))
+}
+
+/// Spark breaks Base64 into lines of 76 characters.
+pub fn in_mime_lines(encoded: &ArrayRef) -> ArrayRef {
+    let broken = |text: &str| text.as_bytes().chunks(76).map(String::from_utf8_lossy).join("\r\n");
+    Arc::new(encoded.as_string::<i32>().iter().map(|text| text.map(broken)).collect::<StringArray>())
+}

@@ -1,0 +1,102 @@
+//! Functions of text and bytes.
+
+use datafusion::arrow::datatypes::DataType as Arrow;
+use datafusion::logical_expr::{self as df, lit};
+use unskew_data::Result;
+use unskew_model::DataType::{self, BigInt, Binary, String as Text};
+use unskew_sql::Expr;
+use unskew_sql::expr::Pattern;
+
+use super::Translator;
+use crate::kernels::{self, nested, text};
+
+fn is_text(value: &Expr) -> bool {
+    value.data_type == Text
+}
+
+/// A literal that is not empty.
+fn is_literal_text(value: &Expr) -> bool {
+    is_text(value) && value.as_literal().is_some_and(|text| !text.is_empty())
+}
+
+/// Whether a format has only `%s` for text and `%d` for whole numbers, each with any width.
+fn has_plain_fields(format: &Expr, values: &[Expr]) -> bool {
+    let Some(format) = format.as_literal().map(|format| format.replace("%%", "")) else { return false };
+    let fields = format.split('%').skip(1).map(|field| field.trim_start_matches(|c: char| c.is_ascii_digit()));
+    let fits = |(field, value): (&str, &Expr)| {
+        (field.starts_with('s') && is_text(value)) || (field.starts_with('d') && value.data_type.is_integer())
+    };
+    fields.clone().count() == values.len() && fields.zip(values).all(fits)
+}
+
+impl Translator<'_> {
+    pub(super) fn textual(&self, name: &str, arguments: &[Expr], returns: &DataType) -> Result<Option<df::Expr>> {
+        let are_values =
+            arguments.iter().all(|argument| argument.data_type.is_atomic() || argument.data_type == DataType::Void);
+        let as_they_are = || arguments.iter().map(|argument| self.expression(argument)).collect::<Result<Vec<_>>>();
+        Ok(Some(match (name, arguments) {
+            ("hash", [_, ..]) => kernels::call("hash", Arrow::Int32, as_they_are()?, nested::hash),
+            ("xxhash64", [_, ..]) if are_values => self.library(name, as_they_are()?, returns)?,
+            ("hex", [value]) if matches!(value.data_type, Text | Binary) => {
+                self.library(name, as_they_are()?, returns)?
+            }
+            ("hex", [value]) if value.data_type.is_integer() => {
+                self.library(name, self.all_as(arguments, &BigInt)?, returns)?
+            }
+            ("concat" | "concat_ws", [_, ..]) if *returns == Text && are_values => {
+                self.library(name, self.all_as(arguments, &Text)?, returns)?
+            }
+            ("replace", [_, sought, rest @ ..]) if is_literal_text(sought) => {
+                let arguments = self.all_as(arguments, &Text)?.into_iter().chain(rest.is_empty().then(|| lit("")));
+                self.library(name, arguments.collect(), returns)?
+            }
+            ("left" | "right", [value, length])
+                if value.data_type == Text && length.as_integer().is_some_and(|length| length >= 0) =>
+            {
+                self.library(name, as_they_are()?, returns)?
+            }
+            ("length" | "len" | "char_length" | "character_length" | "octet_length", [value])
+                if value.data_type == Binary =>
+            {
+                self.library("length", as_they_are()?, returns)?
+            }
+            // As in `trim(LEADING 'x' FROM value)`.
+            ("trim" | "ltrim" | "rtrim", [characters, value]) if is_text(value) && is_text(characters) => {
+                let name = if name == "trim" { "btrim" } else { name };
+                self.library(name, self.all_as([value, characters], &Text)?, returns)?
+            }
+            ("position" | "locate", [sought, value]) if is_text(value) && is_text(sought) => {
+                self.library("strpos", self.all_as([value, sought], &Text)?, returns)?
+            }
+            ("base64", [_]) => {
+                let encoded = self.library(name, self.all_as(arguments, &Binary)?, returns)?;
+                kernels::call("in lines", Arrow::Utf8, vec![encoded], |arrays| Ok(text::in_mime_lines(&arrays[0])))
+            }
+            ("initcap", [value]) if is_text(value) => {
+                kernels::call(name, Arrow::Utf8, self.all_as(arguments, &Text)?, |arrays| text::initcap(&arrays[0]))
+            }
+            ("split_part", [value, delimiter, part])
+                if is_literal_text(delimiter) && part.as_integer().is_some_and(|part| part != 0) =>
+            {
+                let arguments =
+                    vec![self.converted(value, &Text)?, self.expression(delimiter)?, self.converted(part, &BigInt)?];
+                self.library(name, arguments, returns)?
+            }
+            ("overlay", [value, replacement, numbers @ ..]) if is_text(value) && is_text(replacement) => {
+                let is_from = |number: &Expr, least: i64| number.as_integer().is_some_and(|own| own >= least);
+                if !numbers.iter().zip([1, 0]).all(|(number, least)| is_from(number, least)) {
+                    return Ok(None);
+                }
+                let arguments = [self.all_as([value, replacement], &Text)?, self.all_as(numbers, &BigInt)?];
+                self.library(name, arguments.concat(), returns)?
+            }
+            ("format_string" | "printf", [format, values @ ..]) if has_plain_fields(format, values) => {
+                self.library("format_string", as_they_are()?, returns)?
+            }
+            ("like", [value, wanted]) => self.matches(Pattern::Like, value, wanted)?,
+            ("ilike", [value, wanted]) => self.matches(Pattern::LikeInAnyCase, value, wanted)?,
+            ("rlike" | "regexp" | "regexp_like", [value, wanted]) => self.matches(Pattern::Regex, value, wanted)?,
+            _ => return Ok(None),
+        }))
+    }
+}

@@ -1,0 +1,121 @@
+"""The functions that `run` evaluates give Spark's values, with ANSI mode on and off."""
+
+import datetime as dt
+import itertools
+import math
+from decimal import Decimal
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from generated.comparing import Failure, difference, evaluate
+from support import SMALL_DATA, spark_conf, unskew
+
+MOMENTS = ["2024-02-29 23:59:59.999999", "1969-12-31 23:59:59.5", "2021-01-03", "2020-12-31 12:30:15"]
+# Round the two changes of Oslo's clocks.
+MOMENTS += [f"{day} 0{hour}:30" for day in ["2024-03-31", "2024-10-27"] for hour in [1, 2, 3]]
+TEXTS = ["", " a b  c ", "o'Neil-SMITH x_y", "Москва ёж", "a,b,,a", "🌆é", "xxaxx", "a", "79927398713", "ab " * 40]
+# The lengths are coprime or nearly so, so that the rows pair most values with most others.
+COLUMNS = {
+    "i": ([0, 1, -1, 2, 7, -33, 64, 1000, 12], pa.int32()),
+    "n": ([0, 1, -1, 3, 2**40, -(2**50) - 1, 30], pa.int64()),
+    "small": ([0, 1, 2, 3, 5, 7], pa.int32()),
+    "x": ([0.0, -0.0, 1.0, -1.0, 0.5, 2.5, -0.004, 1234.565, math.nan, math.inf, -7.25, 3.5], pa.float64()),
+    "y": ([1.0, 2.5, -3.0, 4.0], pa.float64()),
+    "d": (list(map(Decimal, ["0.00", "2.50", "-2.50", "-0.04", "999.99"])), pa.decimal128(5, 2)),
+    "s": (TEXTS, pa.string()),
+    "t": (["a", "", "x", "b ", "ё", "a,b"], pa.string()),
+    "b": ([b"", b"\xff\x00", b"abc"], pa.binary()),
+    "url": (["https://u@example.org:81/a%20b?q=1&r=2#top", "http://example.org"], pa.string()),
+    "day": ([dt.datetime.fromisoformat(text).date() for text in MOMENTS], pa.date32()),
+    "seen": ([dt.datetime.fromisoformat(text) for text in MOMENTS], pa.timestamp("us", "UTC")),
+    "xs": ([[], [1], [2, 1, 2], [None], [7, None, 0, None]], pa.list_(pa.int32())),
+    "ys": ([[], [2, 7], [None, 1], [3, 3]], pa.list_(pa.int32())),
+    "words": ([[], ["b", None, "a", ""], [None]], pa.list_(pa.string())),
+    "m": ([[], [("a", 1), ("b", None)]], pa.map_(pa.string(), pa.int32())),
+}
+
+
+def each(names, arguments):
+    return [f"{name}({arguments})" for name in names.split()]
+
+
+FAMILIES = {
+    "doubles": each("acos acosh asin atan atanh cbrt cos cosh cot csc degrees exp expm1 radians rint sec", "x")
+    + each("sin sinh tan tanh sqrt ln log10 log2 abs negative isnan round", "x")
+    + each("pow atan2 hypot nanvl greatest least log", "x, y")
+    + ["round(x, 2)", "round(x, -1)", "width_bucket(x, 0, 3, 4)", "width_bucket(y, 3, -1, small)"],
+    "exact_numbers": each("abs negative sign ceil floor round", "d")
+    + each("abs sign bin hex bit_count factorial", "i")
+    + each("shiftleft shiftright shiftrightunsigned", "i, small")
+    + each("shiftleft shiftright shiftrightunsigned", "n, i")
+    + ["round(d, 1)", "round(i, -1)", "pmod(i, 7)", "mod(n, -4)", "bit_count(n)", "bit_get(i, small)", "i & n", "i ^ 5"]
+    + ["ceil(y)", "floor(y)"],
+    "text": each("lower upper length octet_length bit_length trim ltrim rtrim reverse ascii initcap hex", "s")
+    + each("contains startswith endswith instr levenshtein concat btrim", "s, t")
+    + each("position locate find_in_set trim ltrim rtrim", "t, s")
+    + each("substr repeat lpad rpad", "s, small")
+    + ["substr(s, i, small)", "lpad(s, small, t)", "rpad(s, small, t)", "substring_index(s, t, i)", "left(s, 2)"]
+    + ["right(s, 2)", "translate(s, 'abё', 'x')", "replace(s, 'a', t)", "replace(s, 'a')", "concat_ws(t, s, i, d)"]
+    + ["split_part(s, ',', 2)", "split_part(s, ' ', -1)", "trim(LEADING 'x' FROM s)", "position('a' IN s)", "chr(i)"]
+    + ["overlay(s PLACING t FROM 2)", "overlay(s PLACING t FROM 3 FOR 0)", "format_string('%s: %03d%%', s, i)"]
+    + ["space(small)", "soundex(s)", "luhn_check(s)", "s LIKE '%a_'", "s ILIKE 'O%'", "s RLIKE '^\\\\w+$'"],
+    "encodings": each("crc32 sha1 base64 url_encode hash xxhash64", "s")
+    + each("length octet_length hex base64 crc32", "b")
+    + ["sha2(s, 256)", "url_decode(url)", "parse_url(url, 'HOST')", "parse_url(url, 'PATH')"]
+    + ["parse_url(url, 'QUERY', 'r')", "hash(i, n, x, d, day, seen, xs)", "xxhash64(i, n, y, d, day, seen)"],
+    "dates": each("year quarter month day dayofyear dayofweek weekofyear weekday last_day unix_date", "day")
+    + each("hour minute second unix_micros unix_millis unix_seconds to_date", "seen")
+    + each("date_add date_sub add_months", "day, i")
+    + [f"extract({field} FROM seen)" for field in ["year", "week", "doy", "dow", "dayofweek", "hour"]]
+    + ["datediff(day, DATE '2020-02-29')", "trunc(day, 'MM')", "date_trunc('WEEK', seen)", "next_day(day, 'TU')"]
+    + each("from_utc_timestamp to_utc_timestamp", "seen, 'Europe/Oslo'")
+    + ["make_date(2024, small + 1, 29)", "timestamp_seconds(i)", "seen + INTERVAL 1 MONTH"],
+    "collections": each("size array_size sort_array array_sort array_max array_min array_distinct array_compact", "xs")
+    + each("array_union array_intersect array_except", "xs, ys")
+    + each("size map_keys map_values", "m")
+    + ["array_contains(xs, i)", "array_append(xs, i)", "array_repeat(s, 2)", "array_join(words, '-')", "m['a']"]
+    + ["array_join(words, '-', '?')", "array_distinct(words)", "sequence(small, 3)", "slice(xs, 2, 2)"],
+}
+AGGREGATES = (
+    each("sum avg min max stddev var_pop median count", "y")
+    + each("sum avg", "d")
+    + each("bit_and bit_or bit_xor", "i")
+    + each("covar_pop covar_samp regr_avgx regr_avgy regr_count regr_intercept regr_slope regr_sxx regr_sxy", "y, i")
+    + ["regr_syy(y, i)", "count_if(i > 0)", "bool_and(i > -9)", "percentile(n, 0.3)", "count(DISTINCT x, t)"]
+)
+QUERIES = {name: "SELECT id, {} FROM awkward" for name in FAMILIES}
+QUERIES["aggregates"] = "SELECT if(id < 4, id, id % 3 + 4) AS id, {} FROM awkward GROUP BY 1"
+
+
+@pytest.fixture(scope="module")
+def table(spark, tmp_path_factory):
+    path, rows = tmp_path_factory.mktemp("awkward") / "awkward.parquet", 150
+    columns = {
+        name: pa.array(itertools.islice(itertools.cycle([*values, None]), rows), type)
+        for name, (values, type) in COLUMNS.items()
+    }
+    pq.write_table(pa.table({"id": range(rows), **columns}), path)
+    spark.read.parquet(str(path)).createOrReplaceTempView("awkward")
+    yield path
+    spark.catalog.dropTempView("awkward")
+
+
+@pytest.mark.parametrize("ansi", ["true", "false"])
+@pytest.mark.parametrize("family", QUERIES)
+def test_run_gives_sparks_values(spark, table, tmp_path, family, ansi):
+    calls, output = FAMILIES.get(family, AGGREGATES), tmp_path / "rows.parquet"
+    query = QUERIES[family].format(", ".join(f"{call} AS c{at}" for at, call in enumerate(calls)))
+    flags = [f"--table=awkward={table}", f"--spark-version={spark.version}", f"--conf=spark.sql.ansi.enabled={ansi}"]
+    unskew("run", query, *flags, "-o", output)
+    with spark_conf(spark, SMALL_DATA | {"spark.sql.ansi.enabled": ansi}):
+        expected, actual = evaluate(lambda: spark.sql(query)), evaluate(lambda: spark.read.parquet(str(output)))
+    assert not isinstance(expected, Failure), expected
+
+    def only(result, at):
+        return type(result)([result.columns[0], result.columns[at]], [(row[0], row[at]) for row in result.rows])
+
+    verdicts = {call: difference(only(expected, at), only(actual, at), False) for at, call in enumerate(calls, 1)}
+    differences = [f"{call}: {verdict.detail[:600]}" for call, verdict in verdicts.items() if verdict]
+    assert not differences, "\n".join(differences)
