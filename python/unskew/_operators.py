@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from . import _bridge, _spark
 from ._arguments import Keys, as_column, join_on, listed, order_column, order_sql, split_frame, with_keys
-from ._errors import DeclinedError, UsageError
+from ._errors import UsageError
 from ._programs import Interpreter
 from ._rewriting import Rewriting
 from ._spark import expr
