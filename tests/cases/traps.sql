@@ -144,3 +144,17 @@ SELECT l.id AS id FROM l FULL JOIN r ON l.k = r.k ORDER BY l.id;
 -- name: nulls_inside_a_sorted_struct
 -- NULLS LAST is about the struct. A NULL field still sorts first.
 SELECT id FROM l ORDER BY struct(nullif(v, 3)) NULLS LAST, id LIMIT 5;
+
+-- name: cte_in_and_around_a_correlated_subquery
+-- The outer column must not be asked of the CTE where the outer query reads it.
+-- flags: --remedy=salt
+-- rewritten
+WITH c AS (SELECT l.id, l.k, l.v FROM l JOIN l AS m ON l.id = m.id)
+SELECT a.id FROM c AS a JOIN r ON a.k = r.k WHERE a.v >= (SELECT avg(b.v) FROM c AS b WHERE b.k = a.k);
+
+-- name: join_in_exists_beside_a_join
+-- The outer join is counted after the filter, whose correlated term must stay above the inner join.
+-- flags: --remedy=salt
+-- rewritten
+SELECT l.id FROM l JOIN r ON l.k = r.k
+WHERE EXISTS (SELECT 1 FROM l AS a, r AS b WHERE a.id = l.id AND a.k = b.k AND b.v > 0);

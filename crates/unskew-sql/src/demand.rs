@@ -87,6 +87,10 @@ impl Plan {
                 let positions = || (0..set.columns.len()).filter(|at| own.contains(&set.columns[*at]));
                 set.inputs.iter().map(|input| (input.node, positions().map(|at| input.columns[at]).collect())).collect()
             }
+            // Any other column is an outer query's, which the definition's other readers do not have.
+            Operation::Cte { definition, .. } => {
+                vec![(*definition, evaluated.iter().flat_map(|value| value.columns()).collect())]
+            }
             Operation::Unmodelled { inputs, .. } => inputs.iter().map(|input| (*input, self.made_by(*input))).collect(),
             other => {
                 let read: Columns = read.collect();
