@@ -41,6 +41,10 @@ def or_terms(size: int) -> str:
     return f"SELECT l.id, r.v {JOIN} WHERE " + " OR ".join(f"l.id = {at}" for at in range(size))
 
 
+def in_list(size: int) -> str:
+    return f"SELECT l.id, r.v {JOIN} WHERE l.id IN ({', '.join(map(str, range(size)))})"
+
+
 def long_sum(size: int) -> str:
     return f"SELECT {' + '.join(['l.k'] * size)} AS total {JOIN}"
 
@@ -68,6 +72,8 @@ SHAPES = [
     Shape("LEFT JOINs in a chain", 10, joins),
     Shape("columns under `SELECT *`", 200, lambda _: f"SELECT * {JOIN}", left),
     Shape("OR terms", 100, or_terms),
+    Shape("values of an IN list", 2_000, in_list),
+    Shape("terms of a sum", 190, long_sum),
     Shape("terms of a sum", 9_000, long_sum),
     Shape("lateral aliases, each read twice", 16, lateral_aliases),
     Shape("CTEs, each read twice", 3, ctes),

@@ -115,7 +115,8 @@ SELECT id FROM r WHERE EXISTS (SELECT 1 FROM l JOIN r x ON x.k = l.k WHERE l.k =
 SELECT * EXCEPT (r.k, r.id, r.v) FROM l JOIN r ON l.k = r.k;
 
 -- name: exists_as_a_function
--- This `exists` takes a lambda, not a subquery.
+-- This `exists` takes a lambda, not a subquery. We cannot count past it, so the key is named.
+-- flags: --hot-key=1
 -- rewritten
 SELECT l.id FROM l JOIN r ON l.k = r.k WHERE exists(array(l.v), n -> n > 2);
 
@@ -158,3 +159,43 @@ SELECT a.id FROM c AS a JOIN r ON a.k = r.k WHERE a.v >= (SELECT avg(b.v) FROM c
 -- rewritten
 SELECT l.id FROM l JOIN r ON l.k = r.k
 WHERE EXISTS (SELECT 1 FROM l AS a, r AS b WHERE a.id = l.id AND a.k = b.k AND b.v > 0);
+
+-- name: struct_of_a_lambdas_parameter
+-- The field is named after the parameter, also where the call is copied into a step.
+-- flags: --remedy=aggregate
+-- rewritten
+SELECT k, median(v) AS m, max(to_json(transform(array(v), x -> struct(x, id)))) AS j FROM l GROUP BY k;
+
+-- name: join_in_parentheses_with_an_alias
+-- It has no SELECT of its own to take a hint.
+SELECT j.id FROM (l JOIN (SELECT k AS other FROM r) u ON k = other) j;
+
+-- name: cast_key_behind_a_filter
+-- Spark never casts the bad values, so the test for hot keys must not raise on them.
+-- flags: --remedy=isolate --conf=spark.sql.ansi.enabled=true
+-- rewritten
+SELECT t.id FROM texts t JOIN r ON CAST(coalesce(code, '1') AS INT) = r.k WHERE NOT code <=> '2.0';
+
+-- name: computed_key_behind_a_filter
+-- The same, where the cast is out of our reach.
+-- flags: --remedy=isolate --conf=spark.sql.ansi.enabled=true
+SELECT t.id FROM (SELECT *, CAST(coalesce(code, '1') AS INT) AS n FROM texts) t JOIN r ON n = r.k
+WHERE NOT code <=> '2.0';
+
+-- name: salt_beside_a_column_that_nothing_reads
+-- Spark never computes `n`, so the salt must not hash it.
+-- flags: --remedy=salt --hot-key=1 --conf=spark.sql.ansi.enabled=true
+-- rewritten
+SELECT v FROM (SELECT * FROM (SELECT id % 2 AS k, CAST(code AS INT) AS n FROM texts) t JOIN r USING (k));
+
+-- name: tumbling_window
+-- `window` is a column that no table lists.
+SELECT window.start, count(*) AS n FROM l GROUP BY window(timestamp_seconds(id), '10 seconds');
+
+-- name: keywords_as_aliases
+-- rewritten
+SELECT limit.id, offset.v FROM l limit JOIN r offset ON limit.k = offset.k;
+
+-- name: first_of_a_sorted_subquery
+-- `run` would drop the sort.
+SELECT k, first(id) AS id FROM (SELECT * FROM l ORDER BY id DESC) GROUP BY k;

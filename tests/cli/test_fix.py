@@ -204,6 +204,24 @@ def test_declines_by_name(fix, query, remedy, reason):
 
 
 @pytest.mark.parametrize(
+    ("query", "reason"),
+    [
+        (f"EXPLAIN {SKEWED_JOIN}", "starts with EXPLAIN"),
+        (f"SELECT {' + '.join(['id'] * 2010)} FROM visits", "2,000 operators"),
+        (SKEWED_JOIN.replace("= c.city", "= " + "nullif(" * 20 + "c.city" + ", 'x')" * 20), "limit of 10,000 parts"),
+    ],
+    ids=["explain", "long_sum", "nested_nullif"],
+)
+def test_a_valid_query_that_we_cannot_take_stays_as_it_is(fix, query, reason):
+    done = fix(query)
+    assert done.stdout.strip() == query and reason in done.stderr, done.stderr
+
+
+def test_a_table_may_be_created_without_as(fix):
+    assert "rewrote the" in fix(f"CREATE TABLE joined USING parquet {SKEWED_JOIN}").stderr
+
+
+@pytest.mark.parametrize(
     ("query", "message"),
     [
         ("MERGE INTO cities c USING visits v ON c.city = v.city WHEN MATCHED THEN DELETE", "MERGE is not supported"),

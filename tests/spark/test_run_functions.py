@@ -21,7 +21,10 @@ COLUMNS = {
     "i": ([0, 1, -1, 2, 7, -33, 64, 1000, 12], pa.int32()),
     "n": ([0, 1, -1, 3, 2**40, -(2**50) - 1, 30], pa.int64()),
     "small": ([0, 1, 2, 3, 5, 7], pa.int32()),
-    "x": ([0.0, -0.0, 1.0, -1.0, 0.5, 2.5, -0.004, 1234.565, math.nan, math.inf, -7.25, 3.5], pa.float64()),
+    "x": (
+        [0.0, -0.0, 1.0, -1.0, 0.5, 2.5, -0.004, 1234.565, math.nan, math.inf, -7.25, 1.005, 0.285, 5e-324],
+        pa.float64(),
+    ),
     "y": ([1.0, 2.5, -3.0, 4.0], pa.float64()),
     "d": (list(map(Decimal, ["0.00", "2.50", "-2.50", "-0.04", "999.99"])), pa.decimal128(5, 2)),
     "s": (TEXTS, pa.string()),
@@ -45,7 +48,14 @@ FAMILIES = {
     "doubles": each("acos acosh asin atan atanh cbrt cos cosh cot csc degrees exp expm1 radians rint sec", "x")
     + each("sin sinh tan tanh sqrt ln log10 log2 abs negative isnan round", "x")
     + each("pow atan2 hypot nanvl greatest least log", "x, y")
-    + ["round(x, 2)", "round(x, -1)", "width_bucket(x, 0, 3, 4)", "width_bucket(y, 3, -1, small)"],
+    + [
+        "round(x, 2)",
+        "round(float(x), 2)",
+        "round(x * 1e20, -19)",
+        "round(x, -1)",
+        "width_bucket(x, 0, 3, 4)",
+        "width_bucket(y, 3, -1, small)",
+    ],
     "exact_numbers": each("abs negative sign ceil floor round", "d")
     + each("abs sign bin hex bit_count factorial", "i")
     + each("shiftleft shiftright shiftrightunsigned", "i, small")

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use serde::Serialize;
 use unskew_remedy::{Choice, Cluster, Reason, Rewrite};
-use unskew_rewrite::{Analysis, Engine, Result};
+use unskew_rewrite::{Analysis, Engine, Need, Result};
 
 use crate::{Program, Spark};
 
@@ -26,7 +26,9 @@ pub struct Answer {
 impl Request<'_> {
     /// Samples only where the counts could change a decision.
     pub(crate) fn count(&self, analysis: &mut Analysis, engine: &dyn Engine) -> Result<()> {
-        analysis.count(engine, &self.cluster, |operator| self.choice.needs_counts(&operator.shape))
+        analysis.count(engine, &self.cluster, |operator| {
+            if self.choice.needs_counts(&operator.shape) { Need::Required } else { Need::None }
+        })
     }
 }
 

@@ -34,6 +34,8 @@ pub const PARALLELISM: &str = "spark.default.parallelism";
 pub const SPECULATION: &str = "spark.speculation";
 pub const TASK_CPUS: &str = "spark.task.cpus";
 pub const CASE_SENSITIVE: &str = "spark.sql.caseSensitive";
+pub const SIZE_OF_NULL: &str = "spark.sql.legacy.sizeOfNull";
+pub const LEGACY_STATISTICS: &str = "spark.sql.legacy.statisticalAggregate";
 pub const RAW_STRINGS: &str = "spark.sql.parser.escapedStringLiterals";
 pub const DOUBLE_QUOTED_NAMES: &str = "spark.sql.ansi.doubleQuotedIdentifiers";
 
@@ -76,7 +78,7 @@ enum Kind {
 }
 
 /// Name, kind, and the default in the newest release. An empty default means unset.
-const SETTINGS: [(&str, Kind, &str); 31] = [
+const SETTINGS: [(&str, Kind, &str); 33] = [
     (AQE, Kind::Flag, "true"),
     (SKEW_JOIN, Kind::Flag, "true"),
     (SKEW_FACTOR, Kind::Factor, "5"),
@@ -106,6 +108,8 @@ const SETTINGS: [(&str, Kind, &str); 31] = [
     (SPECULATION, Kind::Flag, "false"),
     (TASK_CPUS, Kind::Count, "1"),
     (CASE_SENSITIVE, Kind::Flag, "false"),
+    (SIZE_OF_NULL, Kind::Flag, "true"),
+    (LEGACY_STATISTICS, Kind::Flag, "false"),
     (RAW_STRINGS, Kind::Flag, "false"),
     (DOUBLE_QUOTED_NAMES, Kind::Flag, "false"),
 ];

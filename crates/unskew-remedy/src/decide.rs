@@ -74,6 +74,8 @@ pub struct Candidate {
 pub enum Reason {
     #[error("no key is hot: the largest partition is {} the mean", ratio(*.0))]
     NoHotKey(f64),
+    #[error("no key is hot enough to cut, though the largest partition is {} the mean", ratio(*.0))]
+    NoKeyToCut(f64),
     #[error("a hot key is harmless: {0}")]
     Harmless(Harmless),
     #[error("Spark broadcasts one side, so the key is not shuffled")]
@@ -138,6 +140,7 @@ impl<'a> Case<'a> {
             _ if has_stalled && (shape.key_types.is_empty() || !skew.hot_keys().is_empty()) => None,
             _ if prediction.stalls || (is_named && skew.is_skewed()) => None,
             _ if skew.is_skewed() => Some(Reason::SparkCopes(prediction.verdict.reason.clone())),
+            _ if skew.ratio() > REWRITE_RATIO => Some(Reason::NoKeyToCut(skew.ratio())),
             _ => Some(Reason::NoHotKey(skew.ratio())),
         }
     }

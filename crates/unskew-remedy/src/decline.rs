@@ -40,6 +40,11 @@ pub enum Decline {
     ReadTwice { input: String, cause: Nondeterminism },
     #[error("it would compute the key twice, and {0} may give another value each time")]
     ComputedTwice(Nondeterminism),
+    #[error(
+        "it would compute the key {0} for rows that a filter now drops first, where ANSI mode may raise an error; \
+        use try_cast or the like, or move the filter into the subquery"
+    )]
+    KeyMayRaise(String),
     #[error("the query would then scan its tables more than the limit of {0} times")]
     TooManyScans(u64),
     #[error("a later {0}() would no longer find the row's file")]

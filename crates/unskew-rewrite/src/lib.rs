@@ -12,7 +12,7 @@ mod edit;
 mod engine;
 mod fixer;
 
-pub use analyse::{Analysis, Operator, Skipped};
+pub use analyse::{Analysis, Need, Operator, Skipped};
 pub use engine::{Engine, Input, Measured, Reading, Repeats};
 pub use fixer::{Alternative, Backend, Fixer, Outcome};
 use unskew_remedy::Decline;

@@ -4,7 +4,7 @@ use unskew_data::{Error, Result, Watch};
 use unskew_engine::{Session, compare, from_rewrite};
 use unskew_model::units::{count, counted};
 use unskew_remedy::{Choice, Decision};
-use unskew_rewrite::{Analysis, Backend, Fixer, Operator, Outcome};
+use unskew_rewrite::{Analysis, Backend, Fixer, Need, Operator, Outcome};
 
 use crate::cli::Fix;
 use crate::output::{self, tell};
@@ -15,7 +15,8 @@ pub fn run(arguments: &Fix, watch: &Watch) -> Result<Status> {
     let text = arguments.sql.text()?;
     let session = arguments.sql.session(arguments.sql.resources.settings(watch), None)?;
     let (cluster, engine) = arguments.target.on(&session);
-    let analysis = match tables::analyse(&text, &engine, &cluster)? {
+    let need = if arguments.hot_keys.is_empty() { Need::Required } else { Need::Useful };
+    let analysis = match tables::analyse(&text, &engine, &cluster, need)? {
         Ok(analysis) => analysis,
         Err(skipped) => {
             output::print(None, text.trim_end())?;

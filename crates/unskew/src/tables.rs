@@ -8,7 +8,7 @@ use unskew_data::{Error, Result, Watch};
 use unskew_engine::{Embedded, Session, Settings, from_rewrite};
 use unskew_model::SparkConf;
 use unskew_remedy::Cluster;
-use unskew_rewrite::{Analysis, Skipped, or_declined};
+use unskew_rewrite::{Analysis, Need, Skipped, or_declined};
 use unskew_sql::Dialect;
 
 use crate::cli::{Resources, Sql, Target};
@@ -63,10 +63,15 @@ impl Target {
 }
 
 /// With every operator's keys counted. The inner error is for a statement that we cannot read as Spark would.
-pub fn analyse(text: &str, engine: &Embedded, cluster: &Cluster) -> Result<std::result::Result<Analysis, Skipped>> {
+pub fn analyse(
+    text: &str,
+    engine: &Embedded,
+    cluster: &Cluster,
+    need: Need,
+) -> Result<std::result::Result<Analysis, Skipped>> {
     let analysed = || {
         let mut analysis = Analysis::of(text, Dialect::of_queries(&cluster.conf)?, &cluster.conf, engine)?;
-        analysis.count(engine, cluster, |_| true).map(|()| analysis)
+        analysis.count(engine, cluster, |_| need).map(|()| analysis)
     };
     Ok(or_declined(analysed()).map_err(from_rewrite)?.map_err(Skipped::query))
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use chrono::NaiveDate;
 use datafusion::arrow::array::{ArrayRef, AsArray, Date32Array};
-use datafusion::arrow::datatypes::{Date32Type, Int32Type};
+use datafusion::arrow::datatypes::{Date32Type, Int32Type, TimestampMicrosecondType};
 use itertools::izip;
 use unskew_data::{Error, Result};
 
@@ -20,4 +20,13 @@ pub fn date(parts: &[ArrayRef], ansi: bool) -> Result<ArrayRef> {
         }
     };
     Ok(Arc::new(izip!(years, months, days).map(of_row).collect::<Result<Date32Array>>()?))
+}
+
+/// Our table of time zones has no daylight saving after 2099, where Java's goes on.
+pub fn before_2100(instants: &ArrayRef) -> Result<ArrayRef> {
+    const START_OF_2100: i64 = 4_102_444_800_000_000;
+    match instants.as_primitive::<TimestampMicrosecondType>().iter().flatten().all(|micros| micros < START_OF_2100) {
+        true => Ok(instants.clone()),
+        false => Err(Error::Declined("the embedded engine cannot move a time after 2099 between zones".into())),
+    }
 }

@@ -9,6 +9,7 @@ use itertools::Itertools;
 use unskew_data::spark::OnError;
 use unskew_data::{Error, Result};
 use unskew_model::DataType::{self, BigInt, Boolean, Decimal, Double};
+use unskew_model::conf;
 use unskew_sql::demand::Columns;
 use unskew_sql::plan::{Aggregate, Computed};
 use unskew_sql::{Expr, NodeId};
@@ -164,6 +165,11 @@ impl Translator<'_> {
             ("bit_and" | "bit_or" | "bit_xor", [term]) => of(name, vec![as_it_is(term)?])?,
             ("bool_and" | "every", [test]) => of("bool_and", vec![value(test, &Boolean)?])?,
             ("bool_or" | "any" | "some", [test]) => of("bool_or", vec![value(test, &Boolean)?])?,
+            ("std" | "stddev" | "stddev_samp" | "variance" | "var_samp" | "covar_samp", _)
+                if self.session.settings.conf.flag(conf::LEGACY_STATISTICS) =>
+            {
+                return lacks(format!("{name}() under {}", conf::LEGACY_STATISTICS));
+            }
             ("std" | "stddev" | "stddev_samp", [term]) => of("stddev", vec![value(term, &Double)?])?,
             ("variance" | "var_samp", [term]) => of("var", vec![value(term, &Double)?])?,
             ("stddev_pop" | "var_pop", [term]) => of(name, vec![value(term, &Double)?])?,

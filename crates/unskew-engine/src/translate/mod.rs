@@ -5,6 +5,7 @@
 mod aggregate;
 mod expression;
 mod function;
+mod limits;
 mod pattern;
 mod set;
 mod subquery;
@@ -21,16 +22,12 @@ use unskew_data::{Error, Result};
 use unskew_model::coercion::Coercion;
 use unskew_model::{DataType, JoinType};
 use unskew_sql::demand::Columns;
-use unskew_sql::determinism::Nondeterminism;
 use unskew_sql::plan::{Computed, Join, Operation, SortKey};
 use unskew_sql::{ColumnId, Expr, NodeId, Plan};
 
 use crate::errors::lacks;
 use crate::kept::Kept;
 use crate::{Session, kernels};
-
-/// DataFusion writes a filter's columns out as it moves it down, which doubles it at each alias that is read twice.
-const MAX_FILTER_GROWTH: u64 = 10_000;
 
 /// The items, as `c0`, `c1` and so on, of those rows of a node that pass a filter.
 pub fn translate(
@@ -45,25 +42,12 @@ pub fn translate(
     let subqueries = subqueries.map(|subquery| (subquery.root, subquery.columns.iter().copied().collect()));
     let roots = subqueries.chain([(node, items.iter().chain(filter).flat_map(Expr::columns).collect())]);
     let demands = plan.demands(roots, |node| kept.get(node).is_some());
-    require_one_reading_of_chance(plan, &demands)?;
+    limits::check(plan, &demands, items)?;
     let coercion = Coercion::of(&session.settings.conf);
     let translator = Translator { session, kept, plan, demands: &demands, coercion, outer: Columns::new() };
     let rows = translator.filtered(translator.node(node)?, filter)?;
     let item = |(at, item): (usize, &Expr)| Ok::<_, Error>(translator.expression(item)?.alias(format!("c{at}")));
     Ok(project(rows, items.iter().enumerate().map(item).try_collect()?, node)?.build()?)
-}
-
-/// Spark computes such a CTE once for all its readers, and we would compute it for each.
-fn require_one_reading_of_chance(plan: &Plan, demands: &BTreeMap<NodeId, Columns>) -> Result<()> {
-    let is_random =
-        |cause: &Nondeterminism| matches!(cause, Nondeterminism::Function(name) if name.starts_with("rand"));
-    for shared in demands.keys().flat_map(|node| plan[*node].operation.inputs()).duplicates() {
-        let of_columns = demands.get(&shared).into_iter().flatten().map(|column| &plan[*column].nondeterminism);
-        if of_columns.chain([&plan[shared].nondeterminism]).flatten().any(is_random) {
-            return lacks("a random CTE that is read twice");
-        }
-    }
-    Ok(())
 }
 
 #[derive(Clone)]
@@ -138,7 +122,8 @@ impl Translator<'_> {
     }
 
     fn condition(&self, condition: &Expr) -> Result<df::Expr> {
-        if self.plan.inlined_size(condition) > condition.walk().count() as u64 + MAX_FILTER_GROWTH {
+        // DataFusion writes a filter's columns out as it moves it down, which doubles it at each alias that is read twice.
+        if self.plan.inlined_size(condition) > condition.walk().count() as u64 + limits::MAX_GROWTH {
             return Err(Error::Declined(
                 "with its aliases written out, a condition has more than the limit of 10,000 parts".into(),
             ));

@@ -45,7 +45,7 @@ fn in_rust_syntax(java: &str) -> Option<String> {
                 rust.push(character);
             }
             _ if is_in_class => rust.push(character),
-            ('(', Some('?')) | ('*' | '+' | '?' | '}', Some('+')) | ('$', Some(_)) => return None,
+            ('(', Some('?')) | ('*' | '+' | '?' | '}', Some('+' | '{' | '*')) | ('$', Some(_)) => return None,
             ('$', None) => rust += &format!(r"(?:\r\n|[{LINE_ENDS}])?$"),
             ('.', _) => rust += &format!("[^{LINE_ENDS}]"),
             _ => rust.push(character),

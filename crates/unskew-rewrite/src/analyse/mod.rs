@@ -37,6 +37,16 @@ pub struct Operator {
     pub statistics: Statistics,
 }
 
+/// How much a decision needs an operator's keys counted.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Need {
+    /// If they cannot be counted, the operator is skipped.
+    Required,
+    /// The user has named the hot keys, and counts only size the remedy.
+    Useful,
+    None,
+}
+
 /// A part of the statement that was not analysed.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Skipped {
@@ -82,16 +92,16 @@ impl Analysis {
         Ok(analysis)
     }
 
-    /// Counts the keys of the operators that are `wanted`. One that cannot be counted is skipped.
-    pub fn count(&mut self, engine: &dyn Engine, cluster: &Cluster, wanted: impl Fn(&Operator) -> bool) -> Result<()> {
+    pub fn count(&mut self, engine: &dyn Engine, cluster: &Cluster, need: impl Fn(&Operator) -> Need) -> Result<()> {
         for operator in std::mem::take(&mut self.operators) {
-            let inputs = self.inputs(&operator);
-            let statistics = match wanted(&operator) {
-                true => engine.count(&operator.shape, &inputs).map(Statistics::Counted),
-                false => planned_sizes(&inputs, engine),
+            let (inputs, need) = (self.inputs(&operator), need(&operator));
+            let statistics = match need {
+                Need::Required | Need::Useful => engine.count(&operator.shape, &inputs).map(Statistics::Counted),
+                Need::None => planned_sizes(&inputs, engine),
             };
             match or_declined(statistics)? {
                 Ok(statistics) => self.operators.push(Operator { statistics, ..operator }),
+                Err(_) if need == Need::Useful => self.operators.push(operator),
                 Err(reason) => self.skipped.push(Skipped { subject: format!("the {}", operator.title), reason }),
             }
         }

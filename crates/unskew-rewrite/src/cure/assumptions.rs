@@ -20,8 +20,12 @@ impl Curing<'_> {
             let mut equalities = self.operator.equalities.iter().map(|sides| sides.each_ref());
             equalities.any(|sides| Expr::compared_type(sides, other) != Expr::compared_type(sides, coercion))
         };
-        let has_try_cast =
-            self.operator.keys.iter().flatten().any(|key| matches!(key.op, Op::Cast { is_try: true, .. }));
+        let has_try_cast = self
+            .operator
+            .keys
+            .iter()
+            .flatten()
+            .any(|key| matches!(key.op, Op::Cast { is_try: true, .. }) || self.without_raising_casts(key) != *key);
         let mut tests = Vec::new();
         if self.analysis.bound.depends_on_mode || has_try_cast || compares_otherwise(coercion.with_other_mode()) {
             let (common_type, mode) = if coercion.ansi { ("bigint", "on") } else { ("string", "off") };

@@ -3,7 +3,6 @@
 use itertools::Itertools;
 use unskew_model::{DataType, Side, same_name};
 use unskew_sql::block::Source;
-use unskew_sql::plan::Operation;
 use unskew_sql::{ColumnId, Expr, NodeId};
 
 use super::Curing;
@@ -35,8 +34,7 @@ impl Curing<'_> {
         let is_useful = |column: &ColumnId| {
             plan[*column].data_type.is_hashable() && !key.iter().flat_map(Expr::columns).contains(column)
         };
-        let is_stored =
-            |column: &ColumnId| matches!(plan[plan[plan[*column].origin].node].operation, Operation::Table { .. });
+        let is_stored = |column: &ColumnId| self.is_stored(*column);
         let has_own_name = |column: &ColumnId| {
             source.columns.iter().filter(|other| same_name(&plan[**other].name, &plan[*column].name)).count() == 1
         };

@@ -32,7 +32,14 @@ impl Curing<'_> {
             }
         }
         if site.is_enclosed {
-            return Err(Decline::Position("inside the parentheses of another join").into());
+            return Err(Decline::Position(
+                "inside parentheses with an alias, on the right of another join, or under PIVOT",
+            )
+            .into());
+        }
+
+        if self.remedy != Remedy::Broadcast {
+            self.require_safe_keys(join)?;
         }
 
         let (merged, output) = self.columns_read_later(join, site, block);
@@ -114,7 +121,8 @@ impl Curing<'_> {
         };
         let null_safe = operator.shape.join.iter().flat_map(|join| &join.null_safe);
         let key = |(at, null_safe): (usize, &bool)| JoinKey {
-            sides: Side::BOTH.map(|side| self.naming.flattened(&operator.keys[side as usize][at])),
+            sides: Side::BOTH
+                .map(|side| self.naming.flattened(&self.without_raising_casts(&operator.keys[side as usize][at]))),
             null_safe: *null_safe,
         };
         let column = |column: ColumnId| Column::new(self.naming.flat(column), plan[column].data_type.clone());

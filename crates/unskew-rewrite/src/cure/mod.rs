@@ -5,6 +5,7 @@
 mod assumptions;
 mod hashed;
 mod join;
+mod raising;
 mod select;
 mod write;
 
@@ -178,11 +179,21 @@ impl<'a> Curing<'a> {
         Reading { filter, ..self.analysis.measured.rows(node) }
     }
 
+    fn is_stored(&self, column: ColumnId) -> bool {
+        let plan = self.plan();
+        matches!(plan[plan[plan[column].origin].node].operation, Operation::Table { .. })
+    }
+
     fn relation(&self, name: &str, label: String, columns: &[ColumnId]) -> Relation {
         let plan = self.plan();
         let column = |column: &ColumnId| Column::new(self.naming.flat(*column), plan[*column].data_type.clone());
-        let stable_columns =
-            columns.iter().filter(|column| plan[**column].nondeterminism.is_none()).map(column).collect();
+        // A computed column that nothing reads is one that Spark never computes, and it might raise an error.
+        let measured = &self.analysis.measured;
+        let inputs = measured.plan.needs(self.operator.node, &measured.demands[&self.operator.node]).inputs;
+        let is_at_hand =
+            |column: &ColumnId| self.is_stored(*column) || inputs.iter().any(|(_, read)| read.contains(column));
+        let is_stable = |column: &&ColumnId| plan[**column].nondeterminism.is_none() && is_at_hand(column);
+        let stable_columns = columns.iter().filter(is_stable).map(column).collect();
         Relation {
             name: name.into(),
             label,

@@ -27,7 +27,8 @@ pub fn can_hint(block: &Block, site: &JoinSite, roles: &Roles) -> bool {
             && !block.references.iter().any(|reference| reference.form == ReferenceForm::FullyQualified)
             && !block.stars.iter().any(|star| star.is_fully_qualified)
     };
-    is_named(roles.small) && (roles.spread.is_none() || can_wrap())
+    // Joins in parentheses with an alias are a block without a `SELECT` to carry a hint.
+    block.keyword != Span::default() && is_named(roles.small) && (roles.spread.is_none() || can_wrap())
 }
 
 fn name_of(source: &Source) -> String {

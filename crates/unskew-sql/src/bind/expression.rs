@@ -134,6 +134,8 @@ impl<'a> Binder<'a> {
                 }
                 let name = match (alias, &value.op, &value.operands[..]) {
                     (Some(alias), ..) => alias.name.clone(),
+                    // A lambda's parameter, or a function without parentheses, is named as a column would be.
+                    _ if let Kind::Name(parts) = &operand.kind => parts[parts.len() - 1].name.clone(),
                     (_, Op::Field(name), _) => name.clone(),
                     (_, Op::Subscript, [_, key]) if key.data_type == DataType::String => {
                         return unsupported("a struct of a subscript without an alias");

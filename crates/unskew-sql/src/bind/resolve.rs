@@ -15,7 +15,8 @@ use crate::{ColumnId, Error, Expr, Op, Result, Span, Unsupported, quote};
 /// Spark calls these functions when no column has their name.
 const BARE_FUNCTIONS: [&str; 5] = ["current_date", "current_timestamp", "current_user", "session_user", "user"];
 /// Columns that a table or a query may have without listing them.
-const HIDDEN_COLUMNS: [&str; 4] = ["current_path", "current_time", "default", "grouping__id"];
+const HIDDEN_COLUMNS: [&str; 6] =
+    ["current_path", "current_time", "default", "grouping__id", "session_window", "window"];
 
 /// One query that is being bound.
 #[derive(Default)]

@@ -37,7 +37,8 @@ impl Parser<'_> {
 
     fn negation(&mut self) -> Result<Expr> {
         let start = self.start();
-        if self.eat_any(&["NOT", "!"]).is_some() {
+        let is_column = self.at("NOT") && self.is_any(1, &[",", ")", "."]);
+        if !is_column && self.eat_any(&["NOT", "!"]).is_some() {
             let operand = self.nested(Self::negation)?;
             return Ok(Expr::compound(Op::Not, vec![operand], self.since(start)));
         }

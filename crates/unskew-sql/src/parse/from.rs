@@ -159,6 +159,9 @@ impl Parser<'_> {
     /// Whether the next word starts a join or a clause.
     fn ends_table(&self) -> bool {
         let is_last = self.peek(1).kind == TokenKind::End || self.is_any(1, &[",", ")", ";", "ON", "WHERE", "USING"]);
+        let joins_next =
+            |(phrase, _): &(&str, JoinType)| phrase.split(' ').zip(1..).all(|(word, at)| self.is(at, word));
+        let is_last = is_last || JOINS.iter().any(joins_next);
         self.is_any(0, &JOIN_WORDS)
             || self.at_pivot()
             || self.at("ASOF JOIN")

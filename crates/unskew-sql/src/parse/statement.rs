@@ -6,10 +6,17 @@ use crate::ast::{Statement, Target};
 use crate::error::unsupported;
 use crate::{Dialect, Error, Result};
 
+/// Each may hold a query, or come before one.
+const OTHER_STATEMENTS: [&str; 10] =
+    ["ALTER", "BEGIN", "CACHE", "DECLARE", "DESC", "DESCRIBE", "EXECUTE", "EXPLAIN", "SET", "USE"];
+
 pub fn parse(text: &str, dialect: &Dialect) -> Result<Statement> {
     let mut parser = Parser::new(text, dialect)?;
     if parser.peek(0).kind == TokenKind::End || parser.at(";") {
         return Err(Error::Empty);
+    }
+    if let Some(verb) = parser.eat_any(&OTHER_STATEMENTS) {
+        return unsupported(format!("a statement that starts with {verb}"));
     }
     let outer_with = parser.with()?;
     if let Some(verb) = parser.eat_any(&["MERGE", "UPDATE", "DELETE"]) {
@@ -33,7 +40,7 @@ impl Parser<'_> {
         let is_insert = self.text_of(verb).eq_ignore_ascii_case("INSERT");
         let mut target = Target { span: verb.span, partitioned_by: Vec::new(), is_by_position: is_insert };
         let mut follows_as = false;
-        while !((is_insert || follows_as) && self.at_query_of_target()) {
+        while !((is_insert || follows_as || self.at("SELECT") || self.at("( SELECT")) && self.at_query_of_target()) {
             follows_as = self.at("AS");
             if self.peek(0).kind == TokenKind::End {
                 return Err(Error::NoQuery(self.text_of(verb).to_uppercase()));

@@ -10,7 +10,7 @@ use unskew_engine::{Embedded, Session, Settings, count, from_rewrite};
 use unskew_live::counts::Keys;
 use unskew_live::{Program, Remote, Spark};
 use unskew_remedy::{Action, Choice, Cluster, Observed};
-use unskew_rewrite::{Analysis, Backend, Engine, Fixer};
+use unskew_rewrite::{Analysis, Backend, Engine, Fixer, Need};
 use unskew_sql::Dialect;
 
 use crate::cli::Diagnose;
@@ -113,7 +113,7 @@ fn write_code(finding: &mut Finding, engine: &dyn Engine, cluster: &Cluster) -> 
     let last = analysis.bound.sites.keys().max().copied();
     analysis.operators.retain(|operator| Some(operator.node) == last && operator.shape.kind == finding.operator);
     analysis.operators.iter_mut().for_each(|operator| operator.shape.observed = Some(Observed::Stalled));
-    analysis.count(engine, cluster, |_| true).map_err(from_rewrite)?;
+    analysis.count(engine, cluster, |_| Need::Required).map_err(from_rewrite)?;
     let operator = analysis.operators.first().ok_or_else(|| Error::Declined(analysis.skipped.iter().join("; ")))?;
 
     let choice = Choice::default();

@@ -15,7 +15,7 @@ use unskew_model::units::over;
 use unskew_model::{KeyValues, Severity, Side, hash};
 use unskew_remedy::skew::Key;
 use unskew_remedy::{Choice, Cluster, Prediction, Price, Rewrite, Skew};
-use unskew_rewrite::{Analysis, Backend, Fixer, Operator};
+use unskew_rewrite::{Analysis, Backend, Fixer, Need, Operator};
 
 use crate::cli::Plan;
 use crate::report::secrets::Mask;
@@ -112,7 +112,7 @@ pub fn predict(arguments: &Plan, watch: &Watch) -> Result<Forecast> {
     let session =
         arguments.sql.session(arguments.sql.resources.settings(watch), arguments.reporting.output.as_deref())?;
     let (cluster, engine) = arguments.target.on(&session);
-    let analysis = match tables::analyse(&text, &engine, &cluster)? {
+    let analysis = match tables::analyse(&text, &engine, &cluster, Need::Required)? {
         Ok(analysis) => analysis,
         Err(skipped) => return Ok(Forecast { operators: Vec::new(), notes: vec![skipped.to_string()], scale }),
     };

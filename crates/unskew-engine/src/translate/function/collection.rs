@@ -4,6 +4,7 @@ use datafusion::arrow::datatypes::DataType as Arrow;
 use datafusion::logical_expr::{self as df, lit, when};
 use unskew_data::Result;
 use unskew_model::DataType::{self, Array as List, BigInt, Int, Map, String as Text};
+use unskew_model::conf;
 use unskew_sql::Expr;
 
 use super::Translator;
@@ -16,7 +17,9 @@ impl Translator<'_> {
         let element = |list: &Expr| if let List(element) = &list.data_type { Some((**element).clone()) } else { None };
         let is_sortable =
             |list: &Expr| element(list).is_some_and(|element| element.is_atomic() && !element.is_floating());
-        let of_null = || if self.coercion.ansi || name == "array_size" { null(&Int) } else { Ok(lit(-1)) };
+        let gives_null =
+            self.coercion.ansi || name == "array_size" || !self.session.settings.conf.flag(conf::SIZE_OF_NULL);
+        let of_null = || if gives_null { null(&Int) } else { Ok(lit(-1)) };
         Ok(Some(match (name, arguments, returns) {
             ("named_struct", ..) => self.structure(arguments.iter().skip(1).step_by(2), returns)?,
             ("array", [_, ..], List(of)) => self.library("make_array", self.all_as(arguments, of)?, returns)?,

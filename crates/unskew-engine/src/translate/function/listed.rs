@@ -66,7 +66,6 @@ const SAME: &[(&str, &str, &[DataType])] = &[
     ("weekday", "weekday", &[Date]),
     ("monthname", "monthname", &[Date]),
     ("next_day", "next_day", &[Date, Text]),
-    ("from_utc_timestamp", "from_utc_timestamp", &[Timestamp, Text]),
 ];
 
 impl Translator<'_> {

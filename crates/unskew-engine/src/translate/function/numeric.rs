@@ -5,7 +5,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::AsArray;
 use datafusion::arrow::compute::binary;
 use datafusion::arrow::datatypes::{DataType as Arrow, Float64Type};
-use datafusion::logical_expr::{self as df, lit, when};
+use datafusion::logical_expr::{self as df, when};
 use itertools::Itertools;
 use unskew_data::{Error, Result};
 use unskew_model::DataType::{self, BigInt, Boolean, Double, Int};
@@ -14,13 +14,13 @@ use unskew_sql::Expr;
 
 use super::Translator;
 use crate::kernels;
-use crate::translate::expression::{normalised, only_if};
+use crate::translate::expression::arrow;
 
 /// Each takes a double, and goes by the same name.
 const OF_A_DOUBLE: &str =
     "acos acosh asin atan atanh cbrt cos cosh cot csc degrees exp expm1 radians rint sec sin sinh tan tanh";
 
-fn of_double(name: &str, value: df::Expr, compute: fn(f64) -> f64) -> df::Expr {
+fn of_double(name: &str, value: df::Expr, compute: impl Fn(f64) -> f64 + Copy + Send + Sync + 'static) -> df::Expr {
     kernels::call(name, Arrow::Float64, vec![value], move |arrays| {
         Ok(Arc::new(arrays[0].as_primitive::<Float64Type>().unary::<_, Float64Type>(compute)))
     })
@@ -33,6 +33,21 @@ fn of_doubles(name: &str, pair: Vec<df::Expr>, compute: fn(f64, f64) -> f64) -> 
     })
 }
 
+/// Spark rounds the digits that it would print, so 1.005 goes up, though the nearest double is a little less.
+fn round_half_up(value: f64, places: i64) -> f64 {
+    let printed = format!("{:e}", value.abs());
+    let Some((mantissa, exponent)) = printed.split_once('e') else { return value };
+    let digits = mantissa.replace('.', "");
+    let dropped = digits.len() as i64 - 1 - exponent.parse::<i64>().unwrap_or(0) - places;
+    if dropped <= 0 {
+        return value + 0.0;
+    }
+    let unit = 10_u128.pow(dropped.min(20) as u32);
+    let kept = (digits.parse::<u128>().unwrap_or(0) + unit / 2) / unit;
+    // Adding 0.0 turns -0.0 into 0.0, as a decimal has no other zero.
+    format!("{kept}e{}", -places).parse::<f64>().map_or(value, |rounded| rounded.copysign(value) + 0.0)
+}
+
 fn java_pow(base: f64, exponent: f64) -> f64 {
     if base.abs() == 1.0 && !exponent.is_finite() { f64::NAN } else { base.powf(exponent) }
 }
@@ -42,11 +57,13 @@ impl Translator<'_> {
         let double = |value: &Expr| self.converted(value, &Double);
         let is_nan = |value: df::Expr| Ok::<_, Error>(self.library("isnan", vec![value], &Boolean)?.is_true());
         let logarithm = |name: &str, value: &Expr| {
-            self.library(
-                name,
-                vec![only_if(double(value)?.gt(lit(0.0)).or(is_nan(double(value)?)?), double(value)?)?],
-                &Double,
-            )
+            let positive = kernels::call("positive", Arrow::Float64, vec![double(value)?], |arrays| {
+                let values = arrays[0].as_primitive::<Float64Type>();
+                Ok(Arc::new(
+                    values.unary_opt::<_, Float64Type>(|value| (value > 0.0 || value.is_nan()).then_some(value)),
+                ))
+            });
+            self.library(name, vec![positive], &Double)
         };
         Ok(Some(match (name, arguments) {
             ("isnan", [value]) => is_nan(double(value)?)?,
@@ -67,10 +84,14 @@ impl Translator<'_> {
             ("ceil" | "ceiling" | "floor", [value]) if value.data_type.is_numeric() => {
                 self.library(name.trim_end_matches("ing"), vec![self.expression(value)?], returns)?
             }
+            ("round", [value, places @ ..]) if value.data_type.is_floating() => {
+                let Some(places) = places.first().map_or(Some(0), Expr::as_integer) else { return Ok(None) };
+                let rounded =
+                    of_double(&format!("round to {places}"), double(value)?, move |value| round_half_up(value, places));
+                df::cast(rounded, arrow(returns)?)
+            }
             ("round", [value, places @ ..]) if value.data_type.is_numeric() => {
-                let arguments = [vec![self.expression(value)?], self.all_as(places, &Int)?].concat();
-                // Spark rounds through a decimal, which has no -0.0.
-                normalised(self.library("round", arguments, returns)?, returns)?
+                self.library("round", [vec![self.expression(value)?], self.all_as(places, &Int)?].concat(), returns)?
             }
             ("sqrt", [value]) => of_double(name, double(value)?, f64::sqrt),
             ("pow" | "power", [_, _]) => of_doubles("pow", self.all_as(arguments, &Double)?, java_pow),

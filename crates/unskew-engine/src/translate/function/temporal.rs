@@ -53,6 +53,9 @@ impl Translator<'_> {
                 // Rounded down, also before 1970.
                 (micros.clone() - self.library("pmod", vec![micros, lit(unit)], &BigInt)?) / lit(unit)
             }
+            ("from_utc_timestamp", [value, zone]) => {
+                self.library(name, vec![self.with_known_zones(value)?, self.converted(zone, &Text)?], &Timestamp)?
+            }
             ("to_utc_timestamp", [value, zone]) => self.in_utc(value, zone)?,
             ("make_date", [_, _, _]) => {
                 let ansi = self.coercion.ansi;
@@ -74,11 +77,16 @@ impl Translator<'_> {
         }))
     }
 
+    fn with_known_zones(&self, value: &Expr) -> Result<df::Expr> {
+        self.require_utc([&Timestamp])?;
+        let instants = vec![self.converted(value, &Timestamp)?];
+        Ok(kernels::call("before 2100", arrow(&Timestamp)?, instants, |arrays| calendar::before_2100(&arrays[0])))
+    }
+
     /// A time that the clocks skipped, or showed twice, is read with the offset from before the change.
     fn in_utc(&self, value: &Expr, zone: &Expr) -> Result<df::Expr> {
         const DAY: i64 = 86_400_000_000;
-        self.require_utc([&Timestamp])?;
-        let (local, zone) = (df::cast(self.converted(value, &Timestamp)?, Arrow::Int64), self.converted(zone, &Text)?);
+        let (local, zone) = (df::cast(self.with_known_zones(value)?, Arrow::Int64), self.converted(zone, &Text)?);
         let offset_at = |instant: df::Expr| {
             let arguments = vec![df::cast(instant.clone(), arrow(&Timestamp)?), zone.clone()];
             Ok::<_, Error>(self.library("from_utc_timestamp", arguments, &BigInt)? - instant)

@@ -19,12 +19,18 @@ fn is_literal_text(value: &Expr) -> bool {
     is_text(value) && value.as_literal().is_some_and(|text| !text.is_empty())
 }
 
-/// Whether a format has only `%s` for text and `%d` for whole numbers, each with any width.
+/// Then it matters from which end the text is searched.
+fn may_overlap(delimiter: &Expr) -> bool {
+    delimiter.as_literal().is_some_and(|text| text.chars().count() > 1)
+}
+
+/// Whether a format has only `%s` for text, and `%d` with any width for whole numbers.
 fn has_plain_fields(format: &Expr, values: &[Expr]) -> bool {
     let Some(format) = format.as_literal().map(|format| format.replace("%%", "")) else { return false };
-    let fields = format.split('%').skip(1).map(|field| field.trim_start_matches(|c: char| c.is_ascii_digit()));
+    let fields = format.split('%').skip(1);
     let fits = |(field, value): (&str, &Expr)| {
-        (field.starts_with('s') && is_text(value)) || (field.starts_with('d') && value.data_type.is_integer())
+        (field.starts_with('s') && is_text(value))
+            || (field.trim_start_matches(|c: char| c.is_ascii_digit()).starts_with('d') && value.data_type.is_integer())
     };
     fields.clone().count() == values.len() && fields.zip(values).all(fits)
 }
@@ -76,7 +82,8 @@ impl Translator<'_> {
                 kernels::call(name, Arrow::Utf8, self.all_as(arguments, &Text)?, |arrays| text::initcap(&arrays[0]))
             }
             ("split_part", [value, delimiter, part])
-                if is_literal_text(delimiter) && part.as_integer().is_some_and(|part| part != 0) =>
+                if is_literal_text(delimiter)
+                    && part.as_integer().is_some_and(|part| part > 0 || (part < 0 && !may_overlap(delimiter))) =>
             {
                 let arguments =
                     vec![self.converted(value, &Text)?, self.expression(delimiter)?, self.converted(part, &BigInt)?];

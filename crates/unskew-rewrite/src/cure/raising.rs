@@ -1,0 +1,89 @@
+//! In ANSI mode a key can raise an error. Spark computes it only for rows that pass the filters which it pushes below
+//! the join, but a recipe's test for hot keys comes before those.
+
+use std::collections::HashSet;
+
+use unskew_model::coercion::Arithmetic;
+use unskew_model::{DataType, Side};
+use unskew_remedy::Decline;
+use unskew_sql::plan::{Join, Operation};
+use unskew_sql::{ColumnId, Expr, NodeId, Op, Plan};
+
+use super::Curing;
+use crate::Result;
+
+impl Curing<'_> {
+    /// The key, but with NULL where a cast would raise. Such a row is one that the query drops before the join.
+    pub(super) fn without_raising_casts(&self, key: &Expr) -> Expr {
+        let mut key = key.clone();
+        if self.analysis.bound.dialect.coercion.ansi {
+            key.replace(&mut |part| match (&part.op, &part.operands[..]) {
+                (Op::Cast { to, is_try: false }, [value]) if to.is_atomic() && may_raise(part) => {
+                    Some(self.without_raising_casts(value).cast(to, true))
+                }
+                _ => None,
+            });
+        }
+        key
+    }
+
+    pub(super) fn require_safe_keys(&self, join: &Join) -> Result<()> {
+        let (written, pushed) = (self.plan(), &self.analysis.measured.plan);
+        for side in Side::BOTH.into_iter().filter(|_| self.analysis.bound.dialect.coercion.ansi) {
+            let mut keys = self.operator.keys[side as usize].iter();
+            let Some(key) = keys.find(|key| raises_anywhere(&self.without_raising_casts(key), written)) else {
+                continue;
+            };
+            if filters_below(join.inputs[side], pushed) > filters_below(join.inputs[side], written) {
+                return Err(Decline::KeyMayRaise(key.to_string()).into());
+            }
+        }
+        Ok(())
+    }
+}
+
+/// For a bad value that a filter would be written to keep out. An overflow is not among those.
+fn may_raise(part: &Expr) -> bool {
+    let varies = |operand: &Expr| operand.columns().next().is_some();
+    let parses_text = part.operands.iter().any(|operand| operand.data_type == DataType::String && varies(operand))
+        && !matches!(part.data_type, DataType::String | DataType::Binary | DataType::Array(_) | DataType::Struct(_));
+    match (&part.op, &part.operands[..]) {
+        (Op::Cast { is_try, .. }, _) => parses_text && !is_try,
+        (Op::Arithmetic(Arithmetic::Divide | Arithmetic::IntegralDivide | Arithmetic::Remainder), [_, divisor]) => {
+            parses_text || varies(divisor)
+        }
+        (Op::Arithmetic(_), _) => parses_text,
+        (Op::Subscript, [list, _]) => matches!(list.data_type, DataType::Array(_)),
+        (Op::Call(call), _) => match &*call.name {
+            "element_at" | "elt" | "make_date" => true,
+            "hash" | "xxhash64" | "length" | "instr" => false,
+            name => parses_text && !name.starts_with("try_"),
+        },
+        _ => false,
+    }
+}
+
+/// Spark writes a computed column out in a filter that it pushes down, so its expression counts too.
+fn raises_anywhere(key: &Expr, plan: &Plan) -> bool {
+    let (mut pending, mut seen) = (vec![key], HashSet::<ColumnId>::new());
+    while let Some(expression) = pending.pop() {
+        if expression.walk().any(may_raise) {
+            return true;
+        }
+        for column in expression.columns().filter(|column| seen.insert(*column)) {
+            if let Operation::Project { columns, .. } | Operation::Cte { columns, .. } =
+                &plan[plan[column].node].operation
+            {
+                pending.extend(columns.iter().find(|computed| computed.column == column).map(|own| &own.value));
+            }
+        }
+    }
+    false
+}
+
+/// At and below a node, leaving out the tests for NULL that any join implies.
+fn filters_below(node: NodeId, plan: &Plan) -> usize {
+    let nodes = plan.demands([(node, Default::default())], |_| false).into_keys();
+    let terms = nodes.flat_map(|node| &plan[node].filters).flat_map(Expr::conjuncts);
+    terms.filter(|term| term.op != Op::IsNull { negated: true }).count()
+}
