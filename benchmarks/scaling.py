@@ -46,7 +46,7 @@ def in_list(size: int) -> str:
 
 
 def long_sum(size: int) -> str:
-    return f"SELECT {' + '.join(['l.k'] * size)} AS total {JOIN}"
+    return f"SELECT {' + '.join(['v0'] * size)} AS total {JOIN}"
 
 
 def lateral_aliases(size: int) -> str:

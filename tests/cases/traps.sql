@@ -199,3 +199,7 @@ SELECT limit.id, offset.v FROM l limit JOIN r offset ON limit.k = offset.k;
 -- name: first_of_a_sorted_subquery
 -- `run` would drop the sort.
 SELECT k, first(id) AS id FROM (SELECT * FROM l ORDER BY id DESC) GROUP BY k;
+
+-- name: null_safe_join_beside_a_plain_one
+-- The NULL codes must match in the first join, and not in the second.
+SELECT count(*) AS n FROM texts a JOIN texts b ON a.code <=> b.code, texts c WHERE c.code = b.code AND c.id = a.id;

@@ -207,7 +207,7 @@ def test_declines_by_name(fix, query, remedy, reason):
     ("query", "reason"),
     [
         (f"EXPLAIN {SKEWED_JOIN}", "starts with EXPLAIN"),
-        (f"SELECT {' + '.join(['id'] * 2010)} FROM visits", "2,000 operators"),
+        (f"{SKEWED_JOIN} WHERE {' + '.join(['id'] * 2010)} > 0", "2,000 operators"),
         (SKEWED_JOIN.replace("= c.city", "= " + "nullif(" * 20 + "c.city" + ", 'x')" * 20), "limit of 10,000 parts"),
     ],
     ids=["explain", "long_sum", "nested_nullif"],

@@ -53,13 +53,28 @@ class Harness:
             if "spark" in front_ends:
                 yield "spark", Verdict("skipped") if failed else self._again(case, expected)
             if "fix" in front_ends:
-                yield "fix", Verdict("skipped") if failed else self._fix(case, expected)
+                yield "fix", Verdict("skipped") if failed else self._unless_unstable(case, expected, self._fix)
             if "run" in front_ends:
-                yield "run", self._run(case, expected)
+                yield "run", self._unless_unstable(case, expected, self._run)
             if "drop-ins" in front_ends and case.call:
                 from . import drop_ins  # The other front ends work without the native module.
 
                 yield "drop-ins", drop_ins.check(self.spark, case, expected)
+
+    def _unless_unstable(self, case, expected, front_end):
+        """Parquet's filters tell 0.0 from -0.0, so Spark's rows for `x = 0` depend on whether it pushes that down.
+
+        Only where they do, a front end is held against the rows without pushdown.
+        """
+        verdict = front_end(case, expected)
+        if verdict.reason != "the rows differ":
+            return verdict
+        with spark_conf(self.spark, {"spark.sql.parquet.filterPushdown": "false"}):
+            unpushed = evaluate(lambda: self.spark.sql(case.sql))
+            if difference(expected, unpushed, case.ordered) is None:
+                return verdict
+            verdict = front_end(case, unpushed)
+        return replace(verdict, reason="without Parquet's pushdown") if verdict.outcome == "equal" else verdict
 
     def _use(self, backwards):
         if backwards not in self._frames:

@@ -394,9 +394,9 @@ def test_a_padded_key_is_not_split(spark):
     ],
     ids=["variable", "name"],
 )
-def test_double_quotes_that_are_not_plain_text_run_plain(spark, tables, item, settings):
+def test_double_quotes_that_are_not_plain_text_keep_their_meaning(spark, tables, item, settings):
     query = f"SELECT {item} AS said FROM visits FULL JOIN cities USING (city)"
-    with spark_conf(spark, settings), fires(), pytest.warns(unskew.NotRewrittenWarning, match="quotes"):
+    with spark_conf(spark, settings), fires("isolate"):
         same_rows(unskew.sql(spark, query), spark.sql(query))
 
 
@@ -404,6 +404,7 @@ def test_a_key_that_only_the_sample_fails_on_runs_plain(spark, tables):
     left = spark.range(100).selectExpr("id < 50 AS is_number", "IF(id < 50, string(id), 'text') AS code")
     right = spark.range(100)
     with spark_conf(spark, {"spark.sql.ansi.enabled": "true"}):
-        on = left.is_number & (left.code.cast("bigint") == right.id)
+        on = left.code.cast("bigint") + 1 == right.id
+        assert unskew.join(left, right, left.is_number & on).count() == 50
         with pytest.warns(unskew.NotRewrittenWarning, match="CAST_INVALID_INPUT"):
-            assert unskew.join(left, right, on).count() == 50
+            assert unskew.join(left, right, on).where("is_number").count() == 50

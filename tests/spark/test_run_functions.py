@@ -61,7 +61,7 @@ FAMILIES = {
     + each("shiftleft shiftright shiftrightunsigned", "i, small")
     + each("shiftleft shiftright shiftrightunsigned", "n, i")
     + ["round(d, 1)", "round(i, -1)", "pmod(i, 7)", "mod(n, -4)", "bit_count(n)", "bit_get(i, small)", "i & n", "i ^ 5"]
-    + ["ceil(y)", "floor(y)"],
+    + ["ceil(y)", "floor(y)", f"n NOT IN {tuple(range(-1, 99, 2))}", "i <=> small", "i IS DISTINCT FROM n"],
     "text": each("lower upper length octet_length bit_length trim ltrim rtrim reverse ascii initcap hex", "s")
     + each("contains startswith endswith instr levenshtein concat btrim", "s, t")
     + each("position locate find_in_set trim ltrim rtrim", "t, s")

@@ -7,17 +7,21 @@ mod percentile;
 pub mod sets;
 pub mod text;
 
+use std::collections::HashSet;
 use std::fmt;
-use std::hash::{Hash, Hasher};
+use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, make_array};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, make_array};
 use datafusion::arrow::datatypes::{DataType as Arrow, Float32Type, Float64Type};
+use datafusion::arrow::row::{RowConverter, SortField};
 use datafusion::common::ScalarValue;
 use datafusion::common::float_semantics::{has_float_leaf, normalize_floats};
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
+use foldhash::quality::FixedState;
+use itertools::Itertools;
 pub use percentile::Percentile;
 use unskew_data::Result;
 use unskew_data::spark::{self, OnError};
@@ -76,6 +80,23 @@ pub fn one_nan(array: &ArrayRef) -> Result<ArrayRef> {
 /// Values that Spark takes for equal, as -0.0 and 0.0, become the same bits.
 pub fn normalised(array: &ArrayRef) -> Result<ArrayRef> {
     Ok(normalize_floats(&one_nan(array)?))
+}
+
+/// Bytes that are equal when the values are. NULL has bytes too.
+pub fn as_bytes(array: &ArrayRef) -> Result<ArrayRef> {
+    let array = spark::canonical(array)?;
+    let rows = RowConverter::new(vec![SortField::new(array.data_type().clone())])?.convert_columns(&[array])?;
+    Ok(Arc::new(rows.try_into_binary()?))
+}
+
+/// `IN` with a list that has no NULL.
+pub fn is_among(value: Expr, listed: &ArrayRef) -> Result<Expr> {
+    let listed: HashSet<Vec<u8>> = as_bytes(listed)?.as_binary::<i32>().iter().flatten().map(Vec::from).collect();
+    let name = format!("in {:x}", FixedState::default().hash_one(listed.iter().sorted().collect_vec()));
+    Ok(call(name, Arrow::Boolean, vec![value], move |arrays| {
+        let found = BooleanArray::from_unary(as_bytes(&arrays[0])?.as_binary::<i32>(), |bytes| listed.contains(bytes));
+        Ok(Arc::new(BooleanArray::new(found.values().clone(), arrays[0].logical_nulls())))
+    }))
 }
 
 impl ScalarUDFImpl for Kernel {

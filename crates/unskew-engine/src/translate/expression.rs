@@ -59,6 +59,16 @@ pub fn connected(terms: Vec<df::Expr>, is_and: bool) -> df::Expr {
     terms.into_iter().tree_reduce(if is_and { df::and } else { df::or }).unwrap_or(lit(is_and))
 }
 
+/// The values of an `IN` list that is long enough to slow DataFusion's optimiser, if their text says all.
+fn long_list(values: &[Expr], common: &DataType) -> Option<StringArray> {
+    let is_exact = |value: &Expr| {
+        (value.data_type.is_integer() && common.is_integer())
+            || (value.data_type == *common && !common.is_floating() && *common != DataType::Binary)
+    };
+    let texts = values.iter().map(|value| value.as_literal().filter(|_| is_exact(value)).map(Some));
+    (values.len() > MAX_OPEN_TERMS).then(|| texts.collect()).flatten()
+}
+
 fn negated_if(negated: bool, condition: df::Expr) -> df::Expr {
     if negated { !condition } else { condition }
 }
@@ -170,7 +180,14 @@ impl Translator<'_> {
             Comparison::Greater => Operator::Gt,
             Comparison::GreaterOrEqual => Operator::GtEq,
         };
+        let may_join = [a, b].iter().all(|operand| operand.columns().next().is_some());
         let [a, b] = [a, b].map(|operand| normalised(self.converted(operand, &common)?, &common));
+        // DataFusion gives all of a join's keys one rule for NULL, even when it merges joins that had different ones.
+        if may_join && matches!(comparison, Comparison::NullSafeEqual | Comparison::Distinct) {
+            let never_null =
+                |value| kernels::call("as bytes", Arrow::Binary, vec![value], |arrays| kernels::as_bytes(&arrays[0]));
+            return Ok(negated_if(comparison == Comparison::Distinct, never_null(a?).eq(never_null(b?))));
+        }
         Ok(binary_expr(a?, operator, b?))
     }
 
@@ -178,6 +195,10 @@ impl Translator<'_> {
         let common =
             self.coercion.widest(operands.iter().map(|operand| &operand.data_type)).filter(DataType::is_atomic);
         let Some(common) = common.filter(|_| operands.len() > 1) else { return lacks("IN over these types") };
+        if let Some(texts) = long_list(&operands[1..], &common) {
+            let listed = spark::cast(&(Arc::new(texts) as ArrayRef), &arrow(&common)?, OnError::Fail)?;
+            return kernels::is_among(self.converted(&operands[0], &common)?, &listed);
+        }
         let mut values: Vec<df::Expr> =
             operands.iter().map(|operand| normalised(self.converted(operand, &common)?, &common)).try_collect()?;
         let sought = values.remove(0);
