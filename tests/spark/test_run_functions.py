@@ -129,3 +129,20 @@ def test_run_gives_sparks_values(spark, table, tmp_path, family, ansi):
     verdicts = {call: difference(only(expected, at), only(actual, at), False) for at, call in enumerate(calls, 1)}
     differences = [f"{call}: {verdict.detail[:600]}" for call, verdict in verdicts.items() if verdict]
     assert not differences, "\n".join(differences)
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT sum(n * 0 + 4000000000000000000) FROM awkward",
+        "SELECT sum(id * 0 - 4000000000000000000) FROM awkward",
+        "SELECT sum(id * 0 + 4000000000000000000) FROM awkward GROUP BY small",
+        "SELECT (id + 4611686018427387904) + 4611686018427387904 FROM awkward",
+        "SELECT (id * 0 - 4611686018427387904) - (id + 4611686018427387904) FROM awkward",
+    ],
+)
+def test_an_overflow_is_an_error_in_ansi_mode(spark, table, query):
+    with spark_conf(spark, SMALL_DATA | {"spark.sql.ansi.enabled": "true"}):
+        assert "OVERFLOW" in evaluate(lambda: spark.sql(query)).message
+    done = unskew("run", query, f"--table=awkward={table}", check=False)
+    assert done.returncode == 2 and "verflow" in done.stderr

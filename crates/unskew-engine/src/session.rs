@@ -23,7 +23,7 @@ use unskew_sql::{Bound, Catalog, ColumnId, Dialect, Statement};
 
 use crate::from_sql;
 use crate::kept::Kept;
-use crate::kernels::Percentile;
+use crate::kernels::{Percentile, total};
 use crate::translate::translate;
 
 /// A query with more is run in stages, whose rows are kept in memory.
@@ -105,6 +105,7 @@ impl Session {
             .build();
         datafusion_spark::register_all(&mut state)?;
         state.register_udaf(Arc::new(Percentile::default().into()))?;
+        state.register_udaf(Arc::new(total::function()))?;
         let context = SessionContext::new_with_state(if settings.skew_join { with_skew_join(state) } else { state });
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(settings.threads)

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, Decimal128Array, Float64Array};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, Decimal128Array, Float64Array, Int64Array};
 use datafusion::arrow::compute::kernels::{cmp, numeric};
 use datafusion::arrow::compute::{cast, nullif};
 use datafusion::arrow::datatypes::{DataType as Arrow, Decimal128Type, Float64Type, Int64Type, i256};
@@ -18,15 +18,21 @@ pub fn apply(operator: Arithmetic, [a, b]: [&ArrayRef; 2], result: &Arrow, ansi:
     let b = &if divides { without_zeros(a, b, ansi)? } else { b.clone() };
     Ok(match operator {
         _ if matches!(a.data_type(), Arrow::Decimal128(..)) => of_decimals(operator, a, b, result, ansi)?,
-        Arithmetic::Add if ansi => numeric::add(a, b)?,
+        Arithmetic::Add if ansi && !are_small([a, b]) => numeric::add(a, b)?,
         Arithmetic::Add => numeric::add_wrapping(a, b)?,
-        Arithmetic::Subtract if ansi => numeric::sub(a, b)?,
+        Arithmetic::Subtract if ansi && !are_small([a, b]) => numeric::sub(a, b)?,
         Arithmetic::Subtract => numeric::sub_wrapping(a, b)?,
         Arithmetic::Multiply if ansi => numeric::mul(a, b)?,
         Arithmetic::Multiply => numeric::mul_wrapping(a, b)?,
         Arithmetic::Divide | Arithmetic::IntegralDivide => numeric::div(a, b)?,
         Arithmetic::Remainder => numeric::rem(a, b)?,
     })
+}
+
+/// Whether two bigints are surely too small for their sum to overflow. This costs far less than a check of each sum.
+fn are_small(operands: [&ArrayRef; 2]) -> bool {
+    let bits = |numbers: &Int64Array| numbers.values().iter().fold(0, |bits, number| bits | (number ^ (number << 1)));
+    operands.iter().all(|operand| operand.as_primitive_opt::<Int64Type>().is_some_and(|numbers| bits(numbers) >= 0))
 }
 
 fn without_zeros(dividend: &ArrayRef, divisor: &ArrayRef, ansi: bool) -> Result<ArrayRef> {
@@ -117,11 +123,15 @@ pub fn average(sums: &ArrayRef, counts: &ArrayRef, result: &Arrow) -> Result<Arr
     Ok(cast(&means.null_if_overflow_precision(precision), result)?)
 }
 
+pub fn sum_overflow() -> Error {
+    Error::Query("a sum overflows, which is an error in ANSI mode".into())
+}
+
 /// A sum of decimals, which Arrow lets outgrow its precision.
 pub fn fitting(sums: &ArrayRef, precision: u8, on_error: OnError) -> Result<ArrayRef> {
     let fitting = sums.as_primitive::<Decimal128Type>().null_if_overflow_precision(precision);
     match on_error == OnError::Fail && fitting.null_count() > sums.null_count() {
-        true => Err(Error::Query("a sum overflows, which is an error in ANSI mode".into())),
+        true => Err(sum_overflow()),
         false => Ok(Arc::new(fitting.with_data_type(sums.data_type().clone()))),
     }
 }
@@ -132,7 +142,7 @@ pub fn unwrapped(sums: &ArrayRef, rough: &ArrayRef) -> Result<ArrayRef> {
     match pairs
         .any(|(sum, rough)| sum.zip(rough).is_some_and(|(sum, rough)| (sum as f64 - rough).abs() > i64::MAX as f64))
     {
-        true => Err(Error::Query("a sum overflows, which is an error in ANSI mode".into())),
+        true => Err(sum_overflow()),
         false => Ok(sums.clone()),
     }
 }

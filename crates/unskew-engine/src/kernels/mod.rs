@@ -6,6 +6,7 @@ pub mod nested;
 mod percentile;
 pub mod sets;
 pub mod text;
+pub mod total;
 
 use std::collections::HashSet;
 use std::fmt;

@@ -11,13 +11,14 @@ use unskew_data::{Error, Result};
 use unskew_model::DataType::{self, BigInt, Boolean, Decimal, Double};
 use unskew_model::conf;
 use unskew_sql::demand::Columns;
+use unskew_sql::expr::Call;
 use unskew_sql::plan::{Aggregate, Computed};
 use unskew_sql::{Expr, NodeId};
 
 use super::expression::{arrow, connected, normalised, null, only_if};
 use super::{Translator, project};
 use crate::errors::lacks;
-use crate::kernels::{self, arithmetic};
+use crate::kernels::{self, arithmetic, total};
 
 /// Each set reads the input again.
 const MAX_GROUPING_SETS: usize = 64;
@@ -95,6 +96,11 @@ impl Translator<'_> {
                 (Some("grouping_id"), _) => {
                     lit((0..aggregate.keys.len()).fold(0_i64, |bits, at| bits << 1 | i64::from(!is_in_set(at))))
                 }
+                (Some("sum"), [term])
+                    if keys.is_empty() && self.may_wrap(term) && value.as_call().is_some_and(Call::is_plain) =>
+                {
+                    emit(self.part(total::NAME, vec![self.expression(term)?])?)?
+                }
                 _ => self.aggregate_call(value, &mut emit)?,
             };
             items.push(result.alias(column.unique_name()));
@@ -103,6 +109,11 @@ impl Translator<'_> {
         let grouped = self.node(aggregate.input)?.aggregate(keys, parts)?;
         // Without rows, even the empty set has no group.
         project(if set.is_some() { grouped.filter(rows.gt(lit(0_i64)))? } else { grouped }, items, id)
+    }
+
+    /// Whether a sum of this term could overflow, where that must be an error.
+    fn may_wrap(&self, term: &Expr) -> bool {
+        self.coercion.ansi && term.data_type == BigInt
     }
 
     fn part(&self, name: &str, arguments: Vec<df::Expr>) -> Result<Part> {

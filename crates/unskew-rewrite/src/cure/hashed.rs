@@ -11,13 +11,14 @@ use crate::{Backend, Result, or_declined};
 /// With fewer columns beside its key, most rows of a hot key may hash alike.
 pub(super) const FEW_COLUMNS: usize = 3;
 const MANY_COLUMNS: usize = 64;
+const ROWS_TO_COMPARE: u64 = 2_000;
 /// Up to this share of the hot rows may repeat another without harm.
 const HARMLESS_REPEATS: f64 = 0.05;
 
 /// The columns of one side of a salted join.
 pub(super) struct Salted {
     pub columns: Vec<ColumnId>,
-    /// The share of its hot rows that repeat another in all those columns, if that was measured.
+    /// The share of its hot rows that repeat another in all those columns, if a sample was taken.
     pub repeated_share: Option<f64>,
 }
 
@@ -68,10 +69,9 @@ impl Curing<'_> {
             return Ok(None);
         }
         let values = columns.iter().map(|column| self.plan().read(*column));
-        let hashed = values.filter(|value| value.data_type.is_hashable()).take(MANY_COLUMNS).collect_vec();
-        let repeats = or_declined(self.engine.repeats(&self.hot_rows(side, node), &hashed))?.ok();
-        Ok(repeats
-            .map(|repeats| repeats.rows.saturating_sub(repeats.distinct_rows) as f64 / repeats.rows.max(1) as f64))
+        let hashed = values.filter(|value| value.data_type.is_atomic()).take(MANY_COLUMNS).collect_vec();
+        let sample = or_declined(self.engine.sample(&self.hot_rows(side, node), &hashed, 1.0, ROWS_TO_COMPARE))?.ok();
+        Ok(sample.map(|rows| (rows.len() - rows.iter().unique().count()) as f64 / rows.len().max(1) as f64))
     }
 }
 
