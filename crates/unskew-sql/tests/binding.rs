@@ -2,7 +2,7 @@
 
 use unskew_model::{Column, DataType, SparkConf};
 use unskew_sql::determinism::Nondeterminism;
-use unskew_sql::{Bound, Catalog, Dialect, Error, Limit, Result};
+use unskew_sql::{Bound, Catalog, ColumnId, Dialect, Error, Limit, Result};
 
 /// Every table has the same columns.
 struct Tables;
@@ -22,7 +22,7 @@ fn bind(text: &str) -> Result<Bound> {
 
 fn columns(text: &str) -> String {
     let Bound { plan, output, .. } = bind(text).unwrap();
-    let described = |column| format!("{} {}", plan[column].name, plan[column].data_type);
+    let described = |column: ColumnId| format!("{} {}", plan[column].name, plan[column].data_type);
     output.unwrap().columns.into_iter().map(described).collect::<Vec<_>>().join(", ")
 }
 

@@ -122,7 +122,7 @@ impl Translator<'_> {
     }
 
     fn condition(&self, condition: &Expr) -> Result<df::Expr> {
-        // DataFusion writes a filter's columns out as it moves it down, which doubles it at each alias that is read twice.
+        // DataFusion writes a filter's columns out as it moves it down, so each alias that is read twice doubles it.
         if self.plan.inlined_size(condition) > condition.walk().count() as u64 + limits::MAX_GROWTH {
             return Err(Error::Declined(
                 "with its aliases written out, a condition has more than the limit of 10,000 parts".into(),

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use itertools::Itertools;
+use unskew_model::Side;
 use unskew_remedy::remedies::broadcast::Roles;
 use unskew_sql::block::{AskedBy, Block, Form as ReferenceForm, JoinSite, Site, Source};
 use unskew_sql::{Span, quote};
@@ -20,7 +21,10 @@ pub struct Hints(HashMap<Option<Span>, Vec<String>>);
 
 /// Whether the sides that a broadcast touches are single tables that a hint can name.
 pub fn can_hint(block: &Block, site: &JoinSite, roles: &Roles) -> bool {
-    let is_named = |side: unskew_model::Side| matches!(block.sources_in(site.sides[side].span), [only] if own_qualifier(block, only).is_some());
+    let is_named = |side: Side| match block.sources_in(site.sides[side].span) {
+        [only] => own_qualifier(block, only).is_some(),
+        _ => false,
+    };
     // A table that is wrapped in a subquery answers only to the last part of its name.
     let can_wrap = || {
         is_named(roles.small.other())
