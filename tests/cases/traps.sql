@@ -203,3 +203,9 @@ SELECT k, first(id) AS id FROM (SELECT * FROM l ORDER BY id DESC) GROUP BY k;
 -- name: null_safe_join_beside_a_plain_one
 -- The NULL codes must match in the first join, and not in the second.
 SELECT count(*) AS n FROM texts a JOIN texts b ON a.code <=> b.code, texts c WHERE c.code = b.code AND c.id = a.id;
+
+-- name: correlated_subquery_over_a_union
+-- Spark 3.5 fails if it moves the subquery into the branches of the rewrite's union.
+-- flags: --remedy=isolate --hot-key=1
+-- rewritten
+SELECT l.id, (SELECT count(*) FROM r AS other WHERE other.k = l.v) AS n FROM l FULL JOIN r ON l.k = r.k;

@@ -140,7 +140,7 @@ class Harness:
             actual = evaluate(lambda: self.spark.read.parquet(str(output)))
         finally:
             output.unlink(missing_ok=True)
-        if isinstance(actual, Failure) and "COLUMN_ALREADY_EXISTS" in actual.message:
+        if isinstance(actual, Failure) and re.search("COLUMN_ALREADY_EXISTS|requested schema", actual.message):
             return Verdict("skipped")  # Spark can compute a struct with two fields of one name, but not read one.
         return difference(expected, actual, ordered, names=False) or Verdict("equal")
 

@@ -404,7 +404,8 @@ def test_a_key_that_only_the_sample_fails_on_runs_plain(spark, tables):
     left = spark.range(100).selectExpr("id < 50 AS is_number", "IF(id < 50, string(id), 'text') AS code")
     right = spark.range(100)
     with spark_conf(spark, {"spark.sql.ansi.enabled": "true"}):
-        on = left.code.cast("bigint") + 1 == right.id
-        assert unskew.join(left, right, left.is_number & on).count() == 50
+        number = left.code.cast("bigint")
+        # A key that is just a cast is sampled with try_cast.
+        assert unskew.join(left, right, left.is_number & (number == right.id)).count() == 50
         with pytest.warns(unskew.NotRewrittenWarning, match="CAST_INVALID_INPUT"):
-            assert unskew.join(left, right, on).where("is_number").count() == 50
+            assert unskew.join(left, right, F.abs(number) == right.id).where("is_number").count() == 50

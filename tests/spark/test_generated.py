@@ -29,7 +29,7 @@ def test_nothing_differs_from_spark(checked):
 
 @pytest.mark.parametrize(
     ("front_end", "outcome", "share"),
-    [("original", "rows", 0.75), ("fix", "equal", 0.3), ("run", "equal", 0.2), ("drop-ins", "equal", 0.4)],
+    [("original", "rows", 0.75), ("fix", "equal", 0.5), ("run", "equal", 0.5), ("drop-ins", "equal", 0.5)],
 )
 def test_a_fair_share_is_really_compared(checked, front_end, outcome, share):
     """Nothing would differ if Spark rejected every query, or if unskew declined them all."""

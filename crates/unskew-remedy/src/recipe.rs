@@ -8,7 +8,7 @@ use std::fmt;
 
 use itertools::Itertools;
 use serde::Serialize;
-use unskew_model::{JoinType, SparkVersion};
+use unskew_model::JoinType;
 use unskew_sql::{Dialect, Names, quote};
 
 #[derive(Debug, Clone, Default, Serialize)]
@@ -152,11 +152,11 @@ impl<'a> Draft<'a> {
 
     /// The result may have one more column than the branches.
     ///
-    /// From 4.1, Spark's optimiser rejects its own plan when it moves a select list into a union's branches, and that
-    /// list has one column twice under one name, as in `SELECT l.id AS id .. ORDER BY l.id`. A generator of one row
-    /// keeps the list above the union, and lets filters and column pruning through.
+    /// Spark's optimiser can fail when it moves the user's select list into a union's branches: 3.5 if the list has a
+    /// correlated subquery, and 4.3 if it has one column twice under one name, as in `SELECT l.id AS id .. ORDER BY
+    /// l.id`. A generator of one row keeps the list above the union, and lets filters and column pruning through.
     pub fn union(&mut self, wish: &str, branches: Vec<Select>) -> String {
-        if branches.len() == 1 || self.dialect.coercion.version < SparkVersion(4, 1) {
+        if branches.len() == 1 {
             return self.add(wish, branches);
         }
         let (all, once) = (self.add("branches", branches), Item::named("explode(array(1))", &self.names.fresh("once")));
