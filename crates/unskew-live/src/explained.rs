@@ -18,8 +18,13 @@ const LISTINGS: [&str; 6] = ["Input", "Left output", "Right output", "Location",
 
 pub fn is_broadcast_join(plan: &str) -> bool {
     let tree = plan.lines().skip(1).take_while(|line| !line.is_empty());
-    let mut kinds = tree.map(|line| NodeKind::of(line.trim_start_matches(|c: char| !c.is_ascii_alphabetic()), ""));
+    let mut kinds = tree.map(|line| NodeKind::of(node_name(line), ""));
     kinds.find(|kind| kind.is_join()).is_some_and(NodeKind::is_broadcast_join)
+}
+
+/// The name on a line of a plan's tree, after the branches that are drawn before it.
+fn node_name(line: &str) -> &str {
+    line.split(|c: char| !c.is_ascii_alphanumeric()).find(|word| word.starts_with(char::is_alphabetic)).unwrap_or("")
 }
 
 /// All that could make a second reading give other rows. The formatted plan is read, as it cuts no list short.
@@ -100,7 +105,8 @@ pub fn size(plan: &str) -> Option<u64> {
     let (number, rest) = optimized.split_once("sizeInBytes=")?.1.split_once(' ')?;
     let power = ["B", "KiB", "MiB", "GiB", "TiB"].iter().position(|unit| rest.starts_with(unit))?;
     let bytes = number.parse::<f64>().ok()? * 1024_f64.powi(power as i32);
-    (bytes < 1e15 && !optimized.contains("Join ")).then_some(bytes as u64)
+    let has_join = optimized.lines().any(|line| node_name(line).ends_with("Join"));
+    (bytes < 1e15 && !has_join).then_some(bytes as u64)
 }
 
 #[cfg(test)]
@@ -139,5 +145,7 @@ mod tests {
         assert_eq!(size("Range (0, 9), Statistics(sizeInBytes=1.5 KiB, rowCount=9)"), Some(1536));
         assert_eq!(size("LogicalRDD [a#1], Statistics(sizeInBytes=8.0 EiB)"), None);
         assert_eq!(size("Join Inner, Statistics(sizeInBytes=2.0 GiB)"), None);
+        assert_eq!(size("Project [a#1], Statistics(sizeInBytes=9.0 B)\n+- LateralJoin Inner"), None);
+        assert_eq!(size("Filter (a#1 = Join us), Statistics(sizeInBytes=9.0 B)"), Some(9));
     }
 }
