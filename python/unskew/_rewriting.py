@@ -49,6 +49,8 @@ class Rewriting:
         program = self.decide(interpreter, **operator)["program"]
         if program is None:
             return plain
+        if _spark.repeats_a_column(plain):
+            raise DeclinedError("one column is selected twice; drop the copy, or give it a name with alias()")
         result = interpreter.build(program)
         if helpers:
             # The result starts with the input's columns, under other names.

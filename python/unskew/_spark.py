@@ -64,6 +64,13 @@ def declared_types(df: DataFrame) -> list[str]:
     return [raw if raw.startswith("char(") else shown for raw, shown in zip(declared, types(df))]
 
 
+def repeats_a_column(df: DataFrame) -> bool:
+    """Whether one column is selected twice. A union takes such a copy out of `alias.*`, but keeps a mere namesake."""
+    if len(set(df.columns)) == len(df.columns):
+        return False
+    return df.alias("whole").union(df).select("whole.*").columns != df.columns
+
+
 def require_batch(*frames: DataFrame) -> None:
     for df in frames:
         if not hasattr(type(df), "isStreaming"):

@@ -114,6 +114,13 @@ class TestOnAnySession:
         with pytest.raises(Exception, match="is not true"):
             result.collect()
 
+    def test_a_star_keeps_a_column_selected_twice(self, tables):
+        left, right = tables["orders"].select("amount", "*").alias("l"), tables["offers"].alias("r")
+        on = F.col("l.city") == F.col("r.city")
+        with pytest.warns(unskew.NotRewrittenWarning, match="one column is selected twice"):
+            result = unskew.join(left, right, on, "full")
+        same_rows(result.select("l.*"), left.join(right, on, "full").select("l.*"))
+
     def test_a_random_input_is_not_read_twice(self, tables):
         random = tables["visits"].selectExpr("*", "rand() AS luck")
         with pytest.raises(unskew.DeclinedError, match="twice"):
@@ -222,6 +229,12 @@ def test_awkward_columns_pass_through_every_operator(tables):
         same_rows(OPERATORS["rebalance"](df, remedy="rebalance"), df)
         grouped = OPERATORS["aggregate"](df, remedy="aggregate")
         same_rows(grouped, df.groupBy("city").agg(F.median("spent").alias("middle")))
+
+
+@pytest.mark.parametrize(("operator", "remedy"), [("join", "salt"), ("window", "window"), ("rebalance", "rebalance")])
+def test_a_column_selected_twice_is_declined(tables, operator, remedy):
+    with pytest.raises(unskew.DeclinedError, match="one column is selected twice"):
+        OPERATORS[operator](tables["visits"].select("spent", "*"), remedy=remedy)
 
 
 def test_a_window_replaces_a_column_of_the_same_name(tables):
