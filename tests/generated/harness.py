@@ -20,6 +20,15 @@ OTHER_PLANS = {
     "spark.sql.autoBroadcastJoinThreshold": "10MB",
     "spark.sql.parquet.filterPushdown": "false",
 }
+# Optimisations that change Spark's own rows, and the settings that turn them off.
+WITHOUT_SPARKS_FAULTS = {
+    # Parquet's filters tell 0.0 from -0.0.
+    "without Parquet's pushdown": {"spark.sql.parquet.filterPushdown": "false"},
+    # A correlated subquery's join is put between a LIMIT and its ORDER BY, which then seems to be of no use.
+    "with the sort that Spark drops": {
+        "spark.sql.optimizer.excludedRules": "org.apache.spark.sql.catalyst.optimizer.EliminateSorts"
+    },
+}
 
 
 @contextmanager
@@ -62,19 +71,17 @@ class Harness:
                 yield "drop-ins", drop_ins.check(self.spark, case, expected)
 
     def _unless_unstable(self, case, expected, front_end):
-        """Parquet's filters tell 0.0 from -0.0, so Spark's rows for `x = 0` depend on whether it pushes that down.
-
-        Only where they do, a front end is held against the rows without pushdown.
-        """
+        """Only where one of Spark's faults changes its own rows, a front end is held against the rows without it."""
         verdict = front_end(case, expected)
         if verdict.reason != "the rows differ":
             return verdict
-        with spark_conf(self.spark, {"spark.sql.parquet.filterPushdown": "false"}):
-            unpushed = evaluate(lambda: self.spark.sql(case.sql))
-            if difference(expected, unpushed, case.ordered) is None:
-                return verdict
-            verdict = front_end(case, unpushed)
-        return replace(verdict, reason="without Parquet's pushdown") if verdict.outcome == "equal" else verdict
+        for reason, conf in WITHOUT_SPARKS_FAULTS.items():
+            with spark_conf(self.spark, conf):
+                corrected = evaluate(lambda: self.spark.sql(case.sql))
+                if difference(expected, corrected, case.ordered):
+                    verdict = front_end(case, corrected)
+                    return replace(verdict, reason=reason) if verdict.outcome == "equal" else verdict
+        return verdict
 
     def _use(self, backwards):
         if backwards not in self._frames:
