@@ -66,9 +66,10 @@ def declared_types(df: DataFrame) -> list[str]:
 
 def repeats_a_column(df: DataFrame) -> bool:
     """Whether one column is selected twice. A union takes such a copy out of `alias.*`, but keeps a mere namesake."""
-    if len(set(df.columns)) == len(df.columns):
+    names = df.columns
+    if len(set(names)) == len(names):
         return False
-    return df.alias("whole").union(df).select("whole.*").columns != df.columns
+    return df.alias("whole").union(df).select("whole.*").columns != names
 
 
 def require_batch(*frames: DataFrame) -> None:
