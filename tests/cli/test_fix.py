@@ -217,6 +217,16 @@ def test_a_valid_query_that_we_cannot_take_stays_as_it_is(fix, query, reason):
     assert done.stdout.strip() == query and reason in done.stderr, done.stderr
 
 
+def test_a_subquery_does_not_change_the_size_of_the_files_that_it_filters(fix):
+    def size(test):
+        query = f"""WITH known AS (SELECT id FROM visits)
+            SELECT v.id, c.* FROM visits v JOIN (SELECT * FROM cities WHERE length(city) {test}) c USING (city)"""
+        report = fix(query, "--conf=spark.sql.autoBroadcastJoinThreshold=10m").stderr
+        return re.search("by its files it holds about (.*), within", report)[1]
+
+    assert size("IN (SELECT id FROM known)") == size("> 0")
+
+
 def test_a_table_may_be_created_without_as(fix):
     assert "rewrote the" in fix(f"CREATE TABLE joined USING parquet {SKEWED_JOIN}").stderr
 

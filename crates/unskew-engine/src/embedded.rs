@@ -105,7 +105,7 @@ impl<'a> Embedded<'a> {
             let hottest = skew.keys.iter().max_by_key(|key| key.rows[side]);
             let hottest = hottest.filter(|key| key.rows[side] > 0 && hot.iter().any(|hot| hot.values == key.values));
             counted.map_shares = self.map_shares(plan, &table, width, hottest.map(|key| (key.hash, key.rows[side])))?;
-            counted.planned_bytes = Some(planned_bytes(&table, input));
+            counted.planned_bytes = planned_bytes(&table, input);
         }
         skew.scale([self.scale; 2]);
         Ok(skew)
@@ -222,16 +222,20 @@ impl<'a> Embedded<'a> {
 }
 
 /// Spark's planner scales the files' size by the share of a row that is read, and takes no account of filters.
-fn planned_bytes(table: &Table, input: &Input) -> u64 {
-    let (plan, fields) = (&input.rows.of.plan, table.schema.fields());
-    let width = |at: usize| fields[at].data_type().primitive_width().unwrap_or(20) as u64;
+fn planned_bytes(table: &Table, input: &Input) -> Option<u64> {
+    let plan = &input.rows.of.plan;
+    // A subquery in a filter reads tables too, so the scan is found along the inputs alone.
+    let lineage = std::iter::successors(Some(input.rows.node), |node| plan[*node].operation.inputs().first().copied());
+    let scan = lineage.last()?;
+    let Operation::Table { columns, .. } = &plan[scan].operation else { return None };
     let demands = plan.demands([(input.rows.node, input.shuffled.iter().copied().collect())], |_| false);
-    let of_table = |(node, read): (&unskew_sql::NodeId, &unskew_sql::demand::Columns)| match &plan[*node].operation {
-        Operation::Table { columns, .. } => {
-            Some(columns.iter().positions(|column| read.contains(column)).map(width).sum::<u64>())
+    let (mut read, mut all) = (0, 0);
+    for (column, field) in columns.iter().zip(table.schema.fields()) {
+        let width = field.data_type().primitive_width().unwrap_or(20) as u64;
+        all += width;
+        if demands[&scan].contains(column) {
+            read += width;
         }
-        _ => None,
-    };
-    let (read, all) = (demands.iter().find_map(of_table).unwrap_or(0), (0..fields.len()).map(width).sum::<u64>());
-    table.files().map(|file| file.size).sum::<u64>() * (8 + read) / (8 + all)
+    }
+    Some(table.files().map(|file| file.size).sum::<u64>() * (8 + read) / (8 + all))
 }
