@@ -44,6 +44,11 @@ def each(names, arguments):
     return [f"{name}({arguments})" for name in names.split()]
 
 
+# Every atomic type. Decimals are hashed otherwise past 18 digits, and arithmetic can set a NaN's sign.
+HASHED = ["i", "n", "s", "b", "day", "seen", "i > 0", "tinyint(small)", "smallint(i)", "NULL", "i, x, d, s, seen"]
+HASHED += ["x", "-x", "sqrt(x)", "float(x)", "-float(x)", "CAST(seen AS TIMESTAMP_NTZ)", "d"]
+HASHED += [f"CAST({column} AS DECIMAL({size}))" for column in "din" for size in ["18, 2", "19, 2", "38, 20"]]
+
 FAMILIES = {
     "doubles": each("acos acosh asin atan atanh cbrt cos cosh cot csc degrees exp expm1 radians rint sec", "x")
     + each("sin sinh tan tanh sqrt ln log10 log2 abs negative isnan round", "x")
@@ -71,10 +76,11 @@ FAMILIES = {
     + ["split_part(s, ',', 2)", "split_part(s, ' ', -1)", "trim(LEADING 'x' FROM s)", "position('a' IN s)", "chr(i)"]
     + ["overlay(s PLACING t FROM 2)", "overlay(s PLACING t FROM 3 FOR 0)", "format_string('%s: %03d%%', s, i)"]
     + ["space(small)", "soundex(s)", "luhn_check(s)", "s LIKE '%a_'", "s ILIKE 'O%'", "s RLIKE '^\\\\w+$'"],
-    "encodings": each("crc32 sha1 base64 url_encode hash xxhash64", "s")
+    "hashes": [call for value in HASHED for call in each("hash xxhash64", value)] + ["hash(i, xs, struct(d, s))"],
+    "encodings": each("crc32 sha1 base64 url_encode", "s")
     + each("length octet_length hex base64 crc32", "b")
     + ["sha2(s, 256)", "url_decode(url)", "parse_url(url, 'HOST')", "parse_url(url, 'PATH')"]
-    + ["parse_url(url, 'QUERY', 'r')", "hash(i, n, x, d, day, seen, xs)", "xxhash64(i, n, y, d, day, seen)"],
+    + ["parse_url(url, 'QUERY', 'r')"],
     "dates": each("year quarter month day dayofyear dayofweek weekofyear weekday last_day unix_date", "day")
     + each("hour minute second unix_micros unix_millis unix_seconds to_date", "seen")
     + each("date_add date_sub add_months", "day, i")

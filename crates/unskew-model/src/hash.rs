@@ -50,13 +50,20 @@ pub fn double(value: f64, seed: u32) -> u32 {
     long(if value.is_nan() { 0x7ff8 << 48 } else { (value + 0.0).to_bits() as i64 }, seed)
 }
 
-/// The declared precision decides: up to 18 digits hash as a bigint, more as Java's `BigInteger.toByteArray`.
+/// A decimal declared with up to this many digits hashes as a bigint, and a wider one as bytes.
+pub const MAX_LONG_DIGITS: u8 = 18;
+
 pub fn decimal(unscaled: i128, precision: u8, seed: u32) -> u32 {
-    if precision <= 18 {
+    if precision <= MAX_LONG_DIGITS {
         return long(unscaled as i64, seed);
     }
+    bytes(&unscaled.to_be_bytes()[redundant_bytes(unscaled)..], seed)
+}
+
+/// How many leading bytes only repeat the sign. Java's `BigInteger.toByteArray` leaves them out.
+pub fn redundant_bytes(unscaled: i128) -> usize {
     let sign_bits = if unscaled < 0 { unscaled.leading_ones() } else { unscaled.leading_zeros() };
-    bytes(&unscaled.to_be_bytes()[(sign_bits as usize - 1) / 8..], seed)
+    (sign_bits as usize - 1) / 8
 }
 
 #[inline]

@@ -2,6 +2,7 @@
 
 pub mod arithmetic;
 pub mod calendar;
+pub mod hashing;
 pub mod nested;
 mod percentile;
 pub mod sets;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
-    Array, ArrayRef, AsArray, BooleanArray, Int32Array, ListArray, StructArray, UInt32Array, make_comparator,
+    Array, ArrayRef, AsArray, BooleanArray, ListArray, StructArray, UInt32Array, make_comparator,
 };
 use datafusion::arrow::compute::{SortOptions, and_kleene, cast, is_null, nullif, or_kleene, take};
 use datafusion::arrow::datatypes::{DataType as Arrow, Field, Fields, Int32Type, Int64Type};
@@ -70,11 +70,6 @@ pub fn sequence(firsts: &ArrayRef, lasts: &ArrayRef) -> Result<ArrayRef> {
         (0..=(last - first).abs()).map(move |step| Some(first + step * (last - first).signum()))
     };
     Ok(Arc::new(ListArray::from_iter_primitive::<Int64Type, _, _>(ends().map(|ends| ends.map(numbers)))))
-}
-
-pub fn hash(values: &[ArrayRef]) -> Result<ArrayRef> {
-    let hashes = unskew_data::spark::hashes(values, values[0].len())?;
-    Ok(Arc::new(Int32Array::from_iter_values(hashes.into_iter().map(|hash| hash as i32))))
 }
 
 /// `AND` or `OR` of any number of terms.

@@ -15,7 +15,7 @@ use unskew_sql::expr::Call;
 use unskew_sql::plan::{Aggregate, Computed};
 use unskew_sql::{Expr, NodeId};
 
-use super::expression::{arrow, connected, normalised, null, only_if};
+use super::expression::{arrow, connected, normalised, null, only_if, with_one_nan};
 use super::{Translator, project};
 use crate::errors::lacks;
 use crate::kernels::{self, arithmetic, total};
@@ -166,12 +166,9 @@ impl Translator<'_> {
                     arithmetic::average(&arrays[0], &arrays[1], &returns)
                 })
             }
-            ("min" | "max", [term]) if returns.is_floating() => of(
-                name,
-                vec![kernels::call("one NaN", arrow(returns)?, vec![as_it_is(term)?], |arrays| {
-                    kernels::one_nan(&arrays[0])
-                })],
-            )?,
+            ("min" | "max", [term]) if returns.is_floating() => {
+                of(name, vec![with_one_nan(as_it_is(term)?, returns)?])?
+            }
             ("min" | "max", [term]) if returns.is_atomic() => of(name, vec![as_it_is(term)?])?,
             ("bit_and" | "bit_or" | "bit_xor", [term]) => of(name, vec![as_it_is(term)?])?,
             ("bool_and" | "every", [test]) => of("bool_and", vec![value(test, &Boolean)?])?,

@@ -51,6 +51,10 @@ pub fn normalised(value: df::Expr, data_type: &DataType) -> Result<df::Expr> {
     })
 }
 
+pub fn with_one_nan(value: df::Expr, data_type: &DataType) -> Result<df::Expr> {
+    Ok(kernels::call("one NaN", arrow(data_type)?, vec![value], |arrays| kernels::one_nan(&arrays[0])))
+}
+
 pub fn connected(terms: Vec<df::Expr>, is_and: bool) -> df::Expr {
     if terms.len() > MAX_OPEN_TERMS {
         let name = if is_and { "all" } else { "any" };

@@ -17,7 +17,7 @@ use unskew_sql::Expr;
 use unskew_sql::expr::{Call, Comparison};
 
 use super::Translator;
-use super::expression::{arrow, normalised, null};
+use super::expression::{arrow, normalised, null, with_one_nan};
 use crate::errors::lacks;
 use crate::kernels;
 

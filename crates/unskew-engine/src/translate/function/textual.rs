@@ -4,11 +4,12 @@ use datafusion::arrow::datatypes::DataType as Arrow;
 use datafusion::logical_expr::{self as df, lit};
 use unskew_data::Result;
 use unskew_model::DataType::{self, BigInt, Binary, String as Text};
+use unskew_model::hash::MAX_LONG_DIGITS;
 use unskew_sql::Expr;
 use unskew_sql::expr::Pattern;
 
-use super::Translator;
-use crate::kernels::{self, nested, text};
+use super::{Translator, with_one_nan};
+use crate::kernels::{self, hashing, text};
 
 fn is_text(value: &Expr) -> bool {
     value.data_type == Text
@@ -36,13 +37,28 @@ fn has_plain_fields(format: &Expr, values: &[Expr]) -> bool {
 }
 
 impl Translator<'_> {
+    /// The library hashes Arrow's bytes, which are not Spark's for a wide decimal or for a NaN with its sign set.
+    fn as_spark_hashes(&self, argument: &Expr) -> Result<df::Expr> {
+        let value = self.expression(argument)?;
+        Ok(match &argument.data_type {
+            DataType::Decimal(precision, _) if *precision > MAX_LONG_DIGITS => {
+                kernels::call("decimal bytes", Arrow::Binary, vec![value], hashing::decimal_bytes)
+            }
+            floating if floating.is_floating() => with_one_nan(value, floating)?,
+            _ => value,
+        })
+    }
+
     pub(super) fn textual(&self, name: &str, arguments: &[Expr], returns: &DataType) -> Result<Option<df::Expr>> {
         let are_values =
             arguments.iter().all(|argument| argument.data_type.is_atomic() || argument.data_type == DataType::Void);
         let as_they_are = || arguments.iter().map(|argument| self.expression(argument)).collect::<Result<Vec<_>>>();
         Ok(Some(match (name, arguments) {
-            ("hash", [_, ..]) => kernels::call("hash", Arrow::Int32, as_they_are()?, nested::hash),
-            ("xxhash64", [_, ..]) if are_values => self.library(name, as_they_are()?, returns)?,
+            ("hash", [_, ..]) => kernels::call("hash", Arrow::Int32, as_they_are()?, hashing::murmur3),
+            ("xxhash64", [_, ..]) if are_values => {
+                let hashed = arguments.iter().map(|argument| self.as_spark_hashes(argument));
+                self.library(name, hashed.collect::<Result<_>>()?, returns)?
+            }
             ("hex", [value]) if matches!(value.data_type, Text | Binary) => {
                 self.library(name, as_they_are()?, returns)?
             }
