@@ -97,6 +97,9 @@ FAMILIES = {
 AGGREGATES = (
     each("sum avg min max stddev var_pop median count", "y")
     + each("sum avg", "d")
+    # One of the two has a NaN with its sign set.
+    + each("min max median", "sqrt(y)")
+    + each("min max median", "-sqrt(y)")
     + each("bit_and bit_or bit_xor", "i")
     + each("covar_pop covar_samp regr_avgx regr_avgy regr_count regr_intercept regr_slope regr_sxx regr_sxy", "y, i")
     + ["regr_syy(y, i)", "count_if(i > 0)", "bool_and(i > -9)", "percentile(n, 0.3)", "count(DISTINCT x, t)"]

@@ -109,7 +109,8 @@ impl Accumulator for Values {
     }
 
     fn evaluate(&mut self) -> Result<ScalarValue> {
-        self.seen.sort_by(|a, b| a.0.total_cmp(&b.0));
+        // A NaN is above every number, whatever its sign.
+        self.seen.sort_by(|(a, _), (b, _)| a.is_nan().cmp(&b.is_nan()).then(a.total_cmp(b)));
         let total: f64 = self.seen.iter().map(|pair| pair.1).sum();
         let at_rank = |rank: f64| {
             let mut passed = 0.0;
