@@ -216,3 +216,29 @@ SELECT l.id, (SELECT count(*) FROM r AS other WHERE other.k = l.v) AS n FROM l F
 -- rewritten
 WITH known AS (SELECT v FROM l)
 SELECT t.b FROM (SELECT b FROM long_texts WHERE length(b) - 18 IN (SELECT v FROM known)) t JOIN long_texts u ON t.b = u.b;
+
+-- name: not_in_an_empty_subquery
+-- Spark must not see a literal NULL in place of the side that is absent: it would drop the row.
+-- flags: --remedy=salt --hot-key=1 --conf=spark.sql.ansi.enabled=false
+-- rewritten
+SELECT r.id FROM l FULL JOIN r ON l.k = r.k AND l.v > r.v WHERE l.v NOT IN (SELECT id FROM texts WHERE code = 'none');
+
+-- name: not_in_beside_inline_rows
+-- Spark can tell that the hot key has no partner, and would put that literal NULL there itself.
+-- flags: --remedy=isolate --hot-key=1 --conf=spark.sql.ansi.enabled=false
+SELECT l.id FROM l LEFT JOIN (VALUES (2, 20), (3, 30)) AS few(k, v) ON l.k = few.k
+WHERE few.v NOT IN (SELECT id FROM texts WHERE code = 'none');
+
+-- name: not_in_beside_inline_rows_of_a_cte
+-- Spark moves the filter through the CTE, the expression and the union.
+-- flags: --remedy=isolate --hot-key=1 --conf=spark.sql.ansi.enabled=false
+WITH joined AS (SELECT l.id, few.v + 1 AS n FROM l LEFT JOIN (VALUES (2, 20), (3, 30)) AS few(k, v) ON l.k = few.k)
+SELECT id FROM (SELECT * FROM joined UNION ALL SELECT id, v FROM r)
+WHERE NOT (n IN (SELECT id FROM texts WHERE code = 'none'));
+
+-- name: in_after_an_outer_join
+-- Neither test can tell NULL from false in a column that the join leaves empty.
+-- flags: --remedy=isolate --hot-key=1 --conf=spark.sql.ansi.enabled=false
+-- rewritten
+SELECT l.id FROM l LEFT JOIN r ON l.k = r.k
+WHERE r.v IN (SELECT v FROM r) AND l.v NOT IN (SELECT id FROM texts WHERE code = 'none');

@@ -140,6 +140,16 @@ def test_run_gives_the_rows_or_refuses(spark, tables, trap, expected, tmp_path):
 
 
 @pytest.mark.parametrize("remedy", ["isolate", "salt"])
+def test_the_drop_in_join_keeps_unmatched_rows_under_a_later_not_in(spark, tables, remedy):
+    left, right = spark.table("l"), spark.sql("SELECT nullif(k, 3) AS k, v AS w FROM r")
+    query = "SELECT * FROM {joined} WHERE v NOT IN (SELECT id FROM texts WHERE code = 'none')"
+    with spark_conf(spark, {"spark.sql.ansi.enabled": "false"}):
+        with fires(remedy):
+            result = unskew.join(left, right, "k", "full", remedy=remedy, hot_keys=[50, None])
+        same_rows(spark.sql(query, joined=result), spark.sql(query, joined=left.join(right, "k", "full")))
+
+
+@pytest.mark.parametrize("remedy", ["isolate", "salt"])
 def test_the_drop_in_join_keeps_a_hot_nan(spark, tables, remedy):
     floats, names = spark.table("floats"), spark.table("float_names")
     with fires(remedy):

@@ -45,6 +45,11 @@ pub enum Decline {
         use try_cast or the like, or move the filter into the subquery"
     )]
     KeyMayRaise(String),
+    #[error(
+        "{0} is NULL in a row without a partner, and Spark might then misjudge IN or NOT IN of an empty subquery; \
+        use EXISTS or NOT EXISTS"
+    )]
+    SoughtWhenAbsent(String),
     #[error("the query would then scan its tables more than the limit of {0} times")]
     TooManyScans(u64),
     #[error("a later {0}() would no longer find the row's file")]

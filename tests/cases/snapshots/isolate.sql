@@ -9,9 +9,10 @@ FROM ( /* unskew: isolate, for Spark 4.3 with ANSI mode on */
     cities_partners AS (SELECT * FROM cities_rows WHERE c_city <=> 'Москва' OR c_city <=> 'СПб'),
     visits_hot_spread AS (SELECT /*+ REPARTITION(16) */ * FROM visits_hot),
     cities_matched AS (SELECT DISTINCT v_city AS matched_value FROM visits_hot),
+    cities_alone AS (SELECT /*+ BROADCAST(cities_matched) */ *, explode(array(NULL)) AS absent FROM cities_partners LEFT ANTI JOIN cities_matched ON c_city = matched_value),
     branches AS (SELECT v_id, v_spent, c_region FROM visits_ordinary FULL OUTER JOIN cities_ordinary ON v_city = c_city
       UNION ALL SELECT /*+ BROADCAST(cities_partners) */ v_id, v_spent, c_region FROM visits_hot_spread LEFT OUTER JOIN cities_partners ON v_city = c_city
-      UNION ALL SELECT /*+ BROADCAST(cities_matched) */ NULL AS v_id, NULL AS v_spent, c_region FROM cities_partners LEFT ANTI JOIN cities_matched ON c_city = matched_value),
+      UNION ALL SELECT absent AS v_id, absent AS v_spent, c_region FROM cities_alone),
     joined AS (SELECT *, explode(array(1)) AS once FROM branches)
   SELECT * FROM joined
 ) AS balanced

@@ -35,16 +35,25 @@ impl Join {
     }
 
     pub(super) fn on(&self, [left, right]: &Sides<String>, join_type: JoinType, condition: String) -> Select {
-        Select::from(left).join(join_type, right, condition).items(self.output_from(&Side::BOTH))
+        Select::from(left)
+            .join(join_type, right, condition)
+            .items(self.output.iter().map(|(_, name)| Item::column(name)))
     }
 
-    /// The output, with NULL for the columns of a side that is absent.
-    pub(super) fn output_from(&self, present: &[Side]) -> Vec<Item> {
-        let item = |(side, name): &(Side, String)| match present.contains(side) {
-            true => Item::column(name),
-            false => Item::named("NULL", name),
-        };
-        self.output.iter().map(item).collect()
+    /// The output for `rows` of one side, with NULL for the other side's columns.
+    ///
+    /// The NULL comes from a generator, as Spark would put a literal into the filters that follow. Spark 3.5, and 4
+    /// without ANSI mode, then take `NULL NOT IN (subquery)` for NULL, though it is true of an empty subquery.
+    pub(super) fn without_partner(&self, draft: &mut Draft, side: Side, rows: Select) -> Select {
+        if self.output.iter().all(|(of, _)| *of == side) {
+            return rows.items(self.output.iter().map(|(_, name)| Item::column(name)));
+        }
+        let absent = draft.names.fresh("absent");
+        let rows = rows.adding([Item::named("explode(array(NULL))", &absent)]);
+        let item =
+            |(of, name): &(Side, String)| if *of == side { Item::column(name) } else { Item::named(&absent, name) };
+        Select::from(&draft.step(&format!("{}_alone", self.inputs[side].label), rows))
+            .items(self.output.iter().map(item))
     }
 
     pub(super) fn has_key(&self, side: Side, keys: &[&HotKey], draft: &Draft) -> Expr {
@@ -80,8 +89,9 @@ impl Join {
             .map(|(term, name)| format!("{} {} {name}", term.own, term.equals))
             .join(" AND ");
         let join_type = if self.join_type == JoinType::Semi { JoinType::Semi } else { JoinType::Anti };
-        let decided = Select::from(&rows[side]).join(join_type, &matched, on).items(self.output_from(&[side]));
-        Ok(if self.predicate_columns.is_none() { decided.broadcast(&matched) } else { decided })
+        let decided = Select::from(&rows[side]).join(join_type, &matched, on);
+        let decided = if self.predicate_columns.is_none() { decided.broadcast(&matched) } else { decided };
+        Ok(self.without_partner(draft, side, decided))
     }
 }
 

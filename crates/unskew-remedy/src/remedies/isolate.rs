@@ -88,7 +88,7 @@ pub(super) fn rewrite(join: &Join, sizing: Sizing, mut draft: Draft) -> Result<R
     for side in Side::BOTH.into_iter().filter(|side| classes.has_nulls() && join.join_type.keeps_unmatched(*side)) {
         let spread = spread(side, &classes.null[side]).filter(|_| !classes.null[side].is_empty());
         let rows = Select::from(&join.inputs[side].name).filter(join.has_null_key(side));
-        branches.push(rows.items(join.output_from(&[side])).spread(spread));
+        branches.push(join.without_partner(&mut draft, side, rows).spread(spread));
     }
     draft.union("joined", branches);
     let (recipe, summary) = (draft.recipe, classes.summary());

@@ -43,6 +43,9 @@ impl Curing<'_> {
         }
 
         let (merged, output) = self.columns_read_later(join, site, block);
+        if self.remedy == Remedy::Isolate {
+            self.require_no_search_for_absent(join, &output)?;
+        }
         let [left, right] =
             Side::BOTH.map(|side| self.side_columns(join, side, block.sources_in(site.sides[side].span), &output));
         let sides = [left?, right?];

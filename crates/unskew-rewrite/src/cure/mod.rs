@@ -2,6 +2,7 @@
 //!
 //! Within the steps every column has a flat name, which no other column and no word of the statement has.
 
+mod absent;
 mod assumptions;
 mod hashed;
 mod join;
