@@ -2,17 +2,14 @@
 //! its columns. Spark 3.5, and 4 without ANSI mode, then take `NULL IN (subquery)` for NULL, though it is false of an
 //! empty subquery.
 
-use std::collections::HashSet;
-
 use unskew_remedy::Decline;
+use unskew_sql::demand::Columns;
 use unskew_sql::expr::SubqueryForm;
 use unskew_sql::plan::{Computed, Join, Operation};
 use unskew_sql::{ColumnId, Expr, Op};
 
 use super::Curing;
 use crate::Result;
-
-type Columns = HashSet<ColumnId>;
 
 impl Curing<'_> {
     /// Fails if a later `IN (subquery)` looks for a value of a side that may be absent, where NULL and false differ.
