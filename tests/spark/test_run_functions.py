@@ -76,7 +76,8 @@ FAMILIES = {
     + ["split_part(s, ',', 2)", "split_part(s, ' ', -1)", "trim(LEADING 'x' FROM s)", "position('a' IN s)", "chr(i)"]
     + ["overlay(s PLACING t FROM 2)", "overlay(s PLACING t FROM 3 FOR 0)", "format_string('%s: %03d%%', s, i)"]
     + ["space(small)", "soundex(s)", "luhn_check(s)", "s LIKE '%a_'", "s ILIKE 'O%'", "s RLIKE '^\\\\w+$'"],
-    "hashes": [call for value in HASHED for call in each("hash xxhash64", value)] + ["hash(i, xs, struct(d, s))"],
+    "hashes": [call for value in HASHED for call in each("hash xxhash64", value)]
+    + ["hash(i, xs, struct(d, s))", "hash(i, n, x, d, day, seen, xs)", "xxhash64(i, n, y, d, day, seen)"],
     "encodings": each("crc32 sha1 base64 url_encode", "s")
     + each("length octet_length hex base64 crc32", "b")
     + ["sha2(s, 256)", "url_decode(url)", "parse_url(url, 'HOST')", "parse_url(url, 'PATH')"]
