@@ -155,6 +155,29 @@ CALLS = {
         "odd_facts", "`the ``key```", "`select`", keep="select", **{"the sum": "sum(`a.b`)"}
     ),
     "window-empty_input": window("no_orders", "city", "amount", keep="order_id", r="rank()"),
+    "window-fills_across_long_gaps": window(
+        "clicks",
+        "user_id",
+        ["minute", "id"],
+        filled="last(rare, true)",
+        earliest="first_value(rare) IGNORE NULLS",
+        third="nth_value(rare, 3) IGNORE NULLS",
+        far="nth_value(page, 90)",
+        head="first(page)",
+        own="last(page)",
+        before="lag(rare, 2) IGNORE NULLS",
+        after="lead(rare, 1, -1) IGNORE NULLS",
+    ),
+    "window-moving_ranges_with_ties": window(
+        "clicks",
+        "user_id",
+        "minute",
+        near="sum(bytes) OVER (RANGE BETWEEN 3 PRECEDING AND 2 FOLLOWING)",
+        n="count(*) OVER (ORDER BY seen DESC RANGE BETWEEN INTERVAL 2 SECONDS PRECEDING AND CURRENT ROW)",
+        high="max(page) OVER (ORDER BY score NULLS LAST RANGE BETWEEN 1 PRECEDING AND 1 FOLLOWING)",
+        low="min(id) OVER (ORDER BY price DESC RANGE BETWEEN 1000 FOLLOWING AND 200000 FOLLOWING)",
+    ),
+    "window-shares_with_ties": window("clicks", "user_id", "minute", p="percent_rank()", c="cume_dist()"),
     "large-pages": aggregate("events", "user_id", pages="sort_array(collect_set(page))"),
     "large-hot_partition": window("events", "user_id", ["page", "id"], n="row_number()"),
     "large-no_partition": window("events", None, "id", total="sum(user_id)"),
@@ -209,17 +232,18 @@ def rewritten(spark, tables, case):
 
     with fires(*[case.remedy] * case.rewrites):
         if case.join:
-            return _join(tables, case.join, options)
+            return _join(spark, case.join, options)
         if call := CALLS.get(case.name.removesuffix(f"-{case.remedy}")):
             return call(tables, **options)
         return unskew.sql(spark, case.query, **options)
 
 
-def _join(tables, join, options):
+def _join(spark, join, options):
     if "hot_keys" in options and all(key in HOT_SIDES for key in options["hot_keys"]):
         options["hot_side"] = [HOT_SIDES[key] for key in options["hot_keys"]]
     on = join.keys if join.using else F.expr(join.condition)
-    return unskew.join(tables[join.left].alias("l"), tables[join.right].alias("r"), on, join.how, **options)
+    left, right = (spark.sql(f"SELECT * FROM {side}") for side in (join.left, join.right))
+    return unskew.join(left.alias("l"), right.alias("r"), on, join.how, **options)
 
 
 def check(spark, tables, case):

@@ -27,7 +27,6 @@ Keys = Union[Key, Sequence[Key]]
 
 
 _ORDER = re.compile(r"(.*?)(?:\s+(ASC|DESC))?(?:\s+NULLS\s+(FIRST|LAST))?\s*", re.I | re.S)
-_FRAME = re.compile(r"(.*?)(?:\s+OVER\s*\(\s*((?:ROWS|RANGE)\b[^()]*|)\))?\s*", re.I | re.S)
 
 
 def listed(value: object) -> list[Any]:
@@ -76,12 +75,6 @@ def order_sql(df: DataFrame, order: Key) -> str:
         if df.orderBy(order_column(df, text)).sameSemantics(ordered):
             return text
     raise DeclinedError(f"we cannot read the order {order} for certain; pass it as SQL text")
-
-
-def split_frame(function: str) -> tuple[str, str]:
-    """A window function's call, and the frame that its own OVER clause gives."""
-    found = _FRAME.fullmatch(function)
-    return (found[1], found[2] or "") if found else (function, "")
 
 
 def join_on(interpreter: Interpreter, on: Keys | None, how: str) -> list[str] | str:

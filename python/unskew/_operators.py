@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from functools import cache, reduce
 from typing import TYPE_CHECKING
 
 from . import _bridge, _spark
-from ._arguments import Keys, as_column, join_on, listed, order_column, order_sql, split_frame, with_keys
-from ._errors import UsageError
+from ._arguments import Keys, as_column, join_on, listed, order_column, order_sql, with_keys
+from ._errors import DeclinedError, UsageError
 from ._programs import Interpreter
 from ._rewriting import Rewriting
 from ._spark import expr
@@ -81,35 +82,37 @@ def window(
 ) -> DataFrame:
     """`df.withColumns(...)` over one window, with a hot partition cut into ranges of its order.
 
-    Each function is SQL text, named by its keyword, and may end with a frame: `OVER (ROWS UNBOUNDED PRECEDING)`.
-    An order may be text too, such as "ts DESC". `remedy` is "auto" or "window"; `hot_keys` is as for `join`.
+    Each result is SQL text, named by its keyword. Its window functions need no OVER, but may have one with a frame or
+    with another order. It may read an earlier result by name. An order may be text too, such as "ts DESC". `remedy` is
+    "auto" or "window"; `hot_keys` is as for `join`.
 
     >>> unskew.window(clicks, partition_by="user_id", order_by="ts", n="row_number()", so_far="sum(bytes)")
+    >>> unskew.window(clicks, "user_id", "ts", gap="ts - lag(ts)", session="count(CASE WHEN gap > 1800 THEN 1 END)")
     """
     _spark.require_batch(df)
     _require_sql(functions, 'n="row_number()"')
     keyed, keys, helpers = with_keys(df, partition_by)
-    calls = {name: split_frame(text) for name, text in functions.items()}
 
-    def as_sql() -> dict[str, str]:
-        clauses = {"PARTITION BY": keys, "ORDER BY": [order_sql(df, order) for order in listed(order_by)]}
-        over = " ".join(f"{clause} {', '.join(items)}" for clause, items in clauses.items() if items)
-        return {name: f"{function} OVER ({over} {frame})" for name, (function, frame) in calls.items()}
+    @cache
+    def layers() -> list[list[list[str]]]:
+        order = [order_sql(df, order) for order in listed(order_by)]
+        call = {"columns": df.columns, "partition_by": keys, "order_by": order, "results": list(functions.items())}
+        found: list[list[list[str]]] = _bridge.call("window_layers", None, **call)
+        return found
 
     def plain() -> DataFrame:
         from pyspark.sql import Window
 
-        if any(frame for _, frame in calls.values()):
-            columns = {name: expr(text) for name, text in as_sql().items()}
-        else:
+        try:
+            columns = [{name: expr(text) for name, text in layer} for layer in layers()]
+        except DeclinedError:
             over = Window.partitionBy(*map(expr, keys)).orderBy(*(order_column(df, key) for key in listed(order_by)))
-            columns = {name: expr(function).over(over) for name, (function, _) in calls.items()}
-        return _analysed(keyed.withColumns(columns).drop(*helpers) if helpers else keyed.withColumns(columns))
+            columns = [{name: expr(text).over(over) for name, text in functions.items()}]
+        result = reduce(lambda rows, layer: rows.withColumns(layer), columns, keyed)
+        return _analysed(result.drop(*helpers) if helpers else result)
 
     call, untouched = Rewriting("window", remedy, hot_keys), plain()
-    return call.run(
-        lambda: call.in_place_of(untouched, _over(keyed), helpers, functions=list(as_sql().items())), untouched
-    )
+    return call.run(lambda: call.in_place_of(untouched, _over(keyed), helpers, layers=layers()), untouched)
 
 
 def rebalance(df: DataFrame, by: Keys, *, remedy: str = "auto", hot_keys: Iterable[object] | None = None) -> DataFrame:

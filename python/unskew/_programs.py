@@ -56,7 +56,8 @@ def _select(select: Json, known: dict[str, DataFrame]) -> DataFrame:
 
     df = read(select["from"])
     for join in select["joins"]:
-        df = df.join(read(join["right"]), expr(join["on"]), join["join_type"])
+        on = join["on"]
+        df = df.join(read(join["right"]), on if isinstance(on, list) else expr(on), join["join_type"])
     if select["filter"]:
         df = df.where(select["filter"])
 

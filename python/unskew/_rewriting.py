@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, TypeVar
+from weakref import WeakKeyDictionary
 
 from . import _bridge, _spark
 from ._arguments import hot_key_texts, listed
@@ -16,6 +17,9 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 T = TypeVar("T")
+
+# For each result that is still in use, a frame that can be sampled in its place (`unskew_live::StandIn`).
+_STAND_INS: WeakKeyDictionary[DataFrame, tuple[DataFrame, Json]] = WeakKeyDictionary()
 
 
 @dataclass
@@ -33,10 +37,12 @@ class Rewriting:
         choice = {
             "spark_version": interpreter.spark.version,
             "settings": _spark.settings(interpreter.spark, _bridge.call("settings")),
+            "cores": _spark.cores(interpreter.spark),
             "remedy": self.remedy,
             "hot_keys": hot_key_texts(self.hot_keys),
             "hot_sides": listed(self.hot_side),
             "max_broadcast": str(self.max_broadcast),
+            "stand_ins": _add_stand_ins(interpreter.frames),
         }
         decision: Json = _bridge.call("rewrite", interpreter, operator={"kind": self.kind, **operator}, choice=choice)
         self._decision = decision
@@ -46,20 +52,11 @@ class Rewriting:
         self, plain: DataFrame, interpreter: Interpreter, helpers: Sequence[str] = (), **operator: object
     ) -> DataFrame:
         """The rewritten operator without its `helpers` columns, or `plain` if it needs no rewrite."""
-        program = self.decide(interpreter, **operator)["program"]
-        if program is None:
-            return plain
-        if _spark.repeats_a_column(plain):
-            raise DeclinedError("one column is selected twice; drop the copy, or give it a name with alias()")
-        result = interpreter.build(program)
-        if helpers:
-            # The result starts with the input's columns, under other names.
-            named = zip(interpreter.frames["input"].columns, result.columns)
-            result = result.drop(*(renamed for name, renamed in named if name in helpers))
-        if _spark.types(result) != _spark.types(plain):
-            raise DeclinedError("the rewrite would change the types of its columns")
-        # A union takes its columns' names and identities from its first branch. Spark never runs that one.
-        return plain.limit(0).union(result)
+        decision = self.decide(interpreter, **operator)
+        result = _assembled(plain, interpreter, helpers, **decision["assembled"]) if decision["assembled"] else plain
+        if stand_in := decision["stand_in"]:
+            _STAND_INS[result] = interpreter.frames[stand_in["frame"]], stand_in
+        return result
 
     def run(self, attempt: Callable[[], T], plain: T) -> T:
         try:
@@ -74,3 +71,38 @@ class Rewriting:
         for warning in self._decision["warnings"]:
             warnings.warn(warning, NotRewrittenWarning, stacklevel=3)
         return result
+
+
+def _add_stand_ins(frames: dict[str, DataFrame]) -> Json:
+    """Adds to the frames those that can be sampled in their place, and describes them."""
+    described = {}
+    for name, df in list(frames.items()):
+        if df in _STAND_INS:
+            frames[f"{name} stand-in"], stand_in = _STAND_INS[df]
+            described[name] = {**stand_in, "frame": f"{name} stand-in"}
+    return described
+
+
+def _assembled(
+    plain: DataFrame,
+    interpreter: Interpreter,
+    helpers: Sequence[str],
+    program: Json,
+    is_in_place: bool,
+    results: list[list[str]],
+) -> DataFrame:
+    result = interpreter.build(program)
+    if is_in_place:
+        if results:
+            result = result.withColumns({name: _spark.expr(helper) for name, helper in results})
+        result = result.drop(*set(result.columns) - set(plain.columns))
+    elif _spark.repeats_a_column(plain):
+        raise DeclinedError("one column is selected twice; drop the copy, or give it a name with alias()")
+    elif helpers:
+        # The result starts with the input's columns, under other names.
+        named = zip(interpreter.frames["input"].columns, result.columns)
+        result = result.drop(*(renamed for name, renamed in named if name in helpers))
+    if _spark.types(result) != _spark.types(plain) or (is_in_place and result.columns != plain.columns):
+        raise DeclinedError("the rewrite would change its columns")
+    # A union takes its columns' names and identities from its first branch. Spark never runs that one.
+    return result if is_in_place else plain.limit(0).union(result)

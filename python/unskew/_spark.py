@@ -90,6 +90,17 @@ def settings(spark: SparkSession, names: Iterable[str]) -> dict[str, str]:
     return {name: value for name, value in found.items() if value is not None}
 
 
+def cores(spark: SparkSession) -> int | None:
+    """None where the session does not tell, or where their number follows the load."""
+    if _is_connect(spark) or spark.conf.get("spark.dynamicAllocation.enabled", "false") != "false":
+        return None
+    return spark.sparkContext.defaultParallelism
+
+
+def _is_connect(spark: SparkSession) -> bool:
+    return ".connect." in type(spark).__module__
+
+
 class _ThreadOutput(io.StringIO):
     """Keeps what this thread prints. Other threads' output goes where it did."""
 
@@ -119,7 +130,7 @@ def _hints_take_columns(spark: SparkSession) -> bool:
 
 def may_hint_rebalance(spark: SparkSession) -> bool:
     # Connect looks a view up when the query runs, by which time ours is gone.
-    return _hints_take_columns(spark) or ".connect." not in type(spark).__module__
+    return _hints_take_columns(spark) or not _is_connect(spark)
 
 
 def hint_rebalance(df: DataFrame, by: list[str]) -> DataFrame:

@@ -67,6 +67,10 @@ impl Engine for Embedded<'_> {
         Ok(sample)
     }
 
+    fn sort_keys(&self, rows: &Reading, order: &[Expr], all_rows: Option<u64>, wanted: u64) -> Answer<Vec<KeyValues>> {
+        unskew_rewrite::even_sample(self, rows, order, all_rows, wanted)
+    }
+
     fn repeats(&self, rows: &Reading, items: &[Expr]) -> Answer<Repeats> {
         let query = self.plan(rows, items).map(|plan| Query { names: vec![String::new(); items.len()], plan });
         let summary = query.and_then(|query| crate::count::exact(self.session, &query, 0, 1)).map_err(to_rewrite)?;

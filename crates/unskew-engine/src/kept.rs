@@ -8,7 +8,6 @@ use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use itertools::Itertools;
 use unskew_data::{Error, Result};
 use unskew_sql::demand::Columns;
-use unskew_sql::plan::Operation;
 use unskew_sql::{ColumnId, NodeId, Plan};
 
 use crate::Session;
@@ -33,17 +32,6 @@ pub struct Rows {
     pub refused: HashMap<ColumnId, Error>,
 }
 
-fn shuffles(operation: &Operation) -> bool {
-    matches!(
-        operation,
-        Operation::Join(_)
-            | Operation::Aggregate(_)
-            | Operation::Window(_)
-            | Operation::Distinct { .. }
-            | Operation::Set(_)
-    )
-}
-
 impl Kept {
     pub fn get(&self, node: NodeId) -> Option<&Rows> {
         self.nodes.get(&node)
@@ -63,7 +51,7 @@ impl Kept {
             .demands([(root, demands.get(&root).cloned().unwrap_or_default())], |node| self.nodes.contains_key(&node));
         let mut weights: HashMap<NodeId, u64> = HashMap::new();
         for node in below.into_keys().filter(|node| !self.nodes.contains_key(node)).collect_vec() {
-            let is_shuffle = shuffles(&plan[node].operation);
+            let is_shuffle = plan[node].operation.shuffles();
             let children = plan[node].children().into_iter().filter_map(|child| weights.get(&child));
             let weight = children.fold(u64::from(is_shuffle), |sum, weight| sum.saturating_add(*weight));
             let is_kept =

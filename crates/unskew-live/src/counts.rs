@@ -9,6 +9,7 @@ use unskew_remedy::recipe::{Item, Select};
 use unskew_rewrite::Result;
 use unskew_sql::{Dialect, Expr};
 
+use crate::sampling::Drawn;
 use crate::texts::Texts;
 use crate::{Program, Remote, sampling};
 
@@ -110,7 +111,7 @@ impl<'a> Keys<'a> {
         require_literals(&key)?;
         let ((program, read), dialect) = (self.read(), Dialect::standard(&SparkConf::default()));
         let shape = Shape::new(OperatorKind::Other, Vec::new(), self.types.clone(), partitions);
-        let proposed = sampling::top_keys(self.remote, program, &[read], &shape)?.keys;
+        let proposed = sampling::draw(self.remote, program, &[Drawn::whole(read)], &shape)?.skew(&shape).keys;
         let cases = proposed
             .iter()
             .enumerate()

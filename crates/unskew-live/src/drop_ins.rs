@@ -3,27 +3,17 @@
 //! A join reads the frames `left` and `right`, and `plain` is their untouched join. The others read the frame `input`.
 
 use itertools::Itertools;
-use serde::Deserialize;
 use unskew_model::units::ratio;
 use unskew_model::{JoinType, OperatorKind, Side, same_name};
-use unskew_remedy::recipe::{Item, Select, Step};
-use unskew_remedy::{Choice, Harmless, Observed, Reason, Remedy, python};
-use unskew_rewrite::cure::{Cure, Form, Naming};
-use unskew_rewrite::{Analysis, Backend, Error, Fixer, Outcome, Result};
-use unskew_sql::plan::Operation;
-use unskew_sql::{ColumnId, Dialect, Expr, Names, Unsupported, quote};
+use unskew_remedy::recipe::{On, Select};
+use unskew_remedy::{Choice, Decision, Harmless, Observed, Reason, Remedy, Rewrite, python};
+use unskew_rewrite::{Analysis, Backend, Error, Fixer, Operator, Outcome, Result};
+use unskew_sql::{Dialect, Names, Unsupported, quote};
 
+use crate::assembly::Assembly;
 use crate::query::leaving_errors_to_spark;
 use crate::request::{left, rewrote};
-use crate::{Answer, Program, Question, Remote, Request, explained};
-
-#[derive(Debug, Deserialize)]
-#[serde(untagged)]
-pub enum On {
-    Using(Vec<String>),
-    /// SQL that calls the sides `l` and `r`.
-    Condition(String),
-}
+use crate::{Answer, Layer, Program, Question, Remote, Request, StandIn, explained};
 
 struct Call<'a> {
     request: &'a Request<'a>,
@@ -33,6 +23,9 @@ struct Call<'a> {
     title: String,
     observed: Option<Observed>,
     may_hint: bool,
+    /// The names of a window's results, which are the query's last columns.
+    results: Vec<String>,
+    using: Option<&'a [String]>,
 }
 
 pub fn join_type(how: &str) -> Result<JoinType> {
@@ -40,6 +33,7 @@ pub fn join_type(how: &str) -> Result<JoinType> {
         .ok_or_else(|| Error::Usage(format!("how takes inner, left, right, full, semi or anti, not {how}")))
 }
 
+/// A condition calls the sides `l` and `r`.
 pub fn join(request: &Request, on: &On, how: &str) -> Result<Answer> {
     let join_type = join_type(how)?;
     let mut call = Call { title: format!("{join_type} join"), ..Call::new(request, OperatorKind::Join)? };
@@ -48,10 +42,13 @@ pub fn join(request: &Request, on: &On, how: &str) -> Result<Answer> {
         call.observed = Some(Observed::Broadcast);
     }
     let constraint = match on {
-        On::Using(names) => format!("USING ({})", names.iter().map(|name| quote::name(name)).join(", ")),
-        On::Condition(condition) => format!("ON {}", call.checked(condition)?),
+        On::Using(names) => {
+            call.using = Some(names);
+            on.clone()
+        }
+        On::Condition(condition) => On::Condition(call.checked(condition)?),
     };
-    call.answer(&format!("SELECT * FROM `left` AS l {join_type} JOIN `right` AS r {constraint}"), None)
+    call.answer(&format!("SELECT * FROM `left` AS l {join_type} JOIN `right` AS r {constraint}"))
 }
 
 /// Returns the keys, then the results, which are expressions over aggregate functions.
@@ -59,23 +56,20 @@ pub fn aggregate(request: &Request, by: &[String], results: &[String]) -> Result
     let call = Call::new(request, OperatorKind::Aggregate)?;
     let items: Vec<String> = by.iter().chain(results).map(|item| call.checked(item)).try_collect()?;
     let group_by = if by.is_empty() { String::new() } else { format!(" GROUP BY {}", (1..=by.len()).join(", ")) };
-    call.answer(&format!("SELECT {} FROM input{group_by}", items.join(", ")), None)
+    call.answer(&format!("SELECT {} FROM input{group_by}", items.join(", ")))
 }
 
-/// Each function has a name and an `OVER` clause. As in `withColumns`, it replaces a column of that name.
-pub fn window(request: &Request, functions: &[(String, String)]) -> Result<Answer> {
-    let call = Call::new(request, OperatorKind::Window)?;
-    let items: Vec<String> = functions.iter().map(|(_, function)| call.checked(function)).try_collect()?;
-    let columns = call.remote.frame_columns("input")?;
-    let replacing = |column: &str| functions.iter().position(|(name, _)| call.dialect.same_name(name, column));
-    let kept = columns
-        .iter()
-        .enumerate()
-        .map(|(at, column)| replacing(&column.name).map_or(at, |function| columns.len() + function));
-    let is_new =
-        |function: &usize| !columns.iter().any(|column| call.dialect.same_name(&functions[*function].0, &column.name));
-    let added = (0..functions.len()).filter(is_new).map(|function| columns.len() + function);
-    call.answer(&format!("SELECT *, {} FROM input", items.join(", ")), Some(kept.chain(added).collect()))
+pub fn window(request: &Request, layers: &[Layer]) -> Result<Answer> {
+    let mut call = Call::new(request, OperatorKind::Window)?;
+    let mut query = String::from("input");
+    for Layer(results) in layers {
+        let item =
+            |(name, sql): &(String, String)| call.checked(sql).map(|sql| format!("{sql} AS {}", quote::name(name)));
+        let items: Vec<String> = results.iter().map(item).try_collect()?;
+        query = format!("(SELECT *, {} FROM {query})", items.join(", "));
+        call.results.extend(results.iter().map(|(name, _)| name.clone()));
+    }
+    call.answer(&query[1..query.len() - 1])
 }
 
 /// `may_hint` is false where the session cannot pass a `REBALANCE` hint on.
@@ -93,10 +87,7 @@ pub fn rebalance(request: &Request, by: &[String], may_hint: bool) -> Result<Ans
             keys.push(name);
         }
     }
-    call.answer(
-        &format!("SELECT {items} FROM input DISTRIBUTE BY {}", keys.join(", ")),
-        Some((0..columns.len()).collect()),
-    )
+    call.answer(&format!("SELECT {items} FROM input DISTRIBUTE BY {}", keys.join(", ")))
 }
 
 impl<'a> Call<'a> {
@@ -105,8 +96,11 @@ impl<'a> Call<'a> {
             let fitting = Remedy::for_operator(kind).join(", ");
             return Err(Error::Usage(format!("{remedy} is no remedy for this call; use auto, {fitting}")));
         }
-        let (remote, dialect) = (Remote::of_frames(request.spark), Dialect::of_expressions(&request.cluster.conf)?);
-        Ok(Self { request, remote, dialect, kind, title: kind.to_string(), observed: None, may_hint: true })
+        let (mut remote, dialect) = (Remote::of_frames(request.spark), Dialect::of_expressions(&request.cluster.conf)?);
+        remote.stand_ins = Some(&request.stand_ins);
+        remote.may_leave = request.choice.remedy.is_none().then_some(&request.cluster);
+        let (title, results) = (kind.to_string(), Vec::new());
+        Ok(Self { request, remote, dialect, kind, title, observed: None, may_hint: true, results, using: None })
     }
 
     /// One expression, on a line of its own in case it ends in a comment.
@@ -115,50 +109,70 @@ impl<'a> Call<'a> {
         Ok(format!("{text}\n"))
     }
 
-    /// `picked` has the positions of the query's columns to return, unless that is all of them.
-    fn answer(&self, query: &str, picked: Option<Vec<usize>>) -> Result<Answer> {
+    fn answer(&self, query: &str) -> Result<Answer> {
         let only = |message: String| Answer { messages: vec![message], ..Answer::default() };
         let analysis = self.analysis(query)?;
-        let Some(operator) = analysis.operators.first() else {
-            return match (analysis.skipped.first(), self.observed) {
-                (_, Some(Observed::Broadcast)) => Ok(only(left(&self.title, &Reason::Broadcast))),
-                (Some(skipped), _) => Err(skipped.reason.clone().into()),
-                (None, _) if self.request.choice.remedy.is_some() => Err(unskew_remedy::Decline::AlreadyPartial.into()),
-                (None, _) => Ok(only(left(&self.title, &Reason::Harmless(Harmless::PartialAggregate)))),
-            };
+        let first = match (analysis.operators.first(), analysis.skipped.first(), self.observed) {
+            (Some(first), None, _) => first,
+            (_, _, Some(Observed::Broadcast)) => return Ok(only(left(&self.title, &Reason::Broadcast))),
+            (_, Some(skipped), _) => return Err(skipped.reason.clone().into()),
+            _ if self.kind == OperatorKind::Window => return Ok(Answer::default()),
+            _ if self.request.choice.remedy.is_some() => return Err(unskew_remedy::Decline::AlreadyPartial.into()),
+            _ => return Ok(only(left(&self.title, &Reason::Harmless(Harmless::PartialAggregate)))),
         };
-        let (choice, backend) = (
-            Choice { is_for_one_operator: true, ..self.request.choice.clone() },
-            Backend::Frames { may_hint: self.may_hint },
-        );
+        let choice = Choice { is_for_one_operator: true, ..self.request.choice.clone() };
+        let backend = Backend::Frames { may_hint: self.may_hint };
         let mut fixer = Fixer::new(&analysis, &self.remote, &self.request.cluster, &choice, backend);
-        let decision = fixer.decide(operator);
-        let mut message = match fixer.fix(operator, &decision)? {
-            Outcome::Declined(reason) => return Err(reason.into()),
-            Outcome::Left(reason @ Reason::SparkCopes(_)) => {
-                return Ok(only(
-                    left(&self.title, &reason) + ". If a later step on the same key stops that, name a remedy",
-                ));
-            }
-            Outcome::Left(reason) => return Ok(only(left(&self.title, &reason))),
-            Outcome::Rewritten(rewrite) => rewrote(&self.title, &rewrite),
-        };
-        let cure = &fixer.cures[0];
+        let of_input = |frame: &str| self.request.stand_ins.get(frame).cloned();
+        let mut answer =
+            Answer { stand_in: StandIn::of_result(&analysis, first, &self.results, of_input), ..Answer::default() };
+        for operator in &analysis.operators {
+            let decision = fixer.decide(operator);
+            answer.messages.push(match fixer.fix(operator, &decision)? {
+                Outcome::Declined(reason) => return Err(reason.into()),
+                Outcome::Left(reason) => self.left(operator, &reason),
+                Outcome::Rewritten(rewrite) => self.rewrote(operator, &decision, &rewrite),
+            });
+        }
+        answer.messages.dedup();
+        if !fixer.cures.is_empty() {
+            let assembly = Assembly::new(&analysis, &fixer.cures, fixer.naming.clone());
+            answer.assembled = Some(assembly.finish(&self.results, self.using)?);
+        }
+        Ok(answer)
+    }
+
+    fn left(&self, operator: &Operator, reason: &Reason) -> String {
+        let mut message = left(&self.title, reason);
+        if let Some(files) = operator.statistics.skew().and_then(|skew| skew.read_one_file_in) {
+            message += &format!(", going by one file in {files}");
+        }
+        if let Reason::SparkCopes(_) = reason {
+            message += ". If a later step on the same key stops that, name a remedy";
+        }
+        message
+    }
+
+    fn rewrote(&self, operator: &Operator, decision: &Decision, rewrite: &Rewrite) -> String {
+        let mut message = rewrote(&self.title, rewrite);
+        if self.request.choice.remedy.is_some_and(|named| named != rewrite.remedy) {
+            message += ". The named remedy reads its inputs several times, and the plan of one is already long";
+        }
         if let Some(skew) = operator.statistics.skew() {
-            let arguments = python::arguments(cure.rewrite.remedy, Some(&decision.hot));
             message += &format!(
-                ". Its largest partition was about {} the mean. To skip the sampling, pass {arguments}",
-                ratio(skew.ratio())
+                ". Its largest partition was about {} the mean. To skip the sampling, pass {}",
+                ratio(skew.ratio()),
+                python::arguments(rewrite.remedy, Some(&decision.hot))
             );
         }
-        Ok(Answer { program: Some(program(&analysis, cure, &mut fixer.naming, picked)?), ..only(message) })
+        message
     }
 
     fn analysis(&self, query: &str) -> Result<Analysis> {
         let mut analysis =
             leaving_errors_to_spark(Analysis::of(query, self.dialect, &self.request.cluster.conf, &self.remote))?;
-        if analysis.bound.sites.len() > 1 || analysis.operators.iter().any(|operator| operator.shape.kind != self.kind)
-        {
+        let has_several = analysis.bound.sites.len() > 1 && self.kind != OperatorKind::Window;
+        if has_several || analysis.operators.iter().any(|operator| operator.shape.kind != self.kind) {
             return Err(Unsupported::construct("more than one operator in a call").into());
         }
         for operator in &mut analysis.operators {
@@ -182,42 +196,4 @@ impl<'a> Call<'a> {
         }
         Ok(())
     }
-}
-
-/// The frames under their flat names, the cure's steps, and the query's own select list.
-fn program(analysis: &Analysis, cure: &Cure, naming: &mut Naming, picked: Option<Vec<usize>>) -> Result<Program> {
-    let (plan, output) = (&analysis.bound.plan, analysis.bound.output.clone()?);
-    let (inputs, pipeline) = match &cure.form {
-        Form::Join(rows, pipeline) => (&rows[..], pipeline),
-        Form::Select(rows, pipeline) | Form::Write(rows, pipeline) => (std::slice::from_ref(rows), pipeline),
-        Form::Hints(_) => unreachable!("only a text takes hints in place"),
-    };
-    for column in plan.column_ids() {
-        naming.give(column, "frame", plan);
-    }
-    let mut program = Program::default();
-    for rows in inputs {
-        let select = program.frame(plan, rows.node, &|column| naming.flat(column).to_owned())?;
-        let items = rows.columns.iter().map(|column| Item::column(naming.flat(*column)));
-        program.steps.push(Step { name: rows.name.clone(), branches: vec![select.items(items)] });
-    }
-    program.steps.extend(pipeline.steps.iter().cloned());
-
-    let values: Vec<Expr> = match &plan[output.node].operation {
-        Operation::Project { columns, .. } => columns.iter().map(|computed| computed.value.clone()).collect(),
-        _ => output.columns.iter().map(|column| plan.read(*column)).collect(),
-    };
-    let offered: std::collections::HashSet<&ColumnId> = pipeline.columns.iter().collect();
-    if values.len() != output.columns.len()
-        || !values.iter().flat_map(Expr::columns).all(|column| offered.contains(&column))
-    {
-        return Err(Unsupported::construct("a generator, or a result that reads another, in a call").into());
-    }
-    let picked = picked.unwrap_or_else(|| (0..values.len()).collect());
-    let items = picked
-        .iter()
-        .enumerate()
-        .map(|(at, value)| Item::named(naming.flattened(&values[*value]), &format!("result_{at}")));
-    program.step([Select::from(&pipeline.result).items(items)]);
-    Ok(program)
 }

@@ -2,6 +2,7 @@
 
 use unskew_model::DataType;
 use unskew_model::node::{NodeKind, Source};
+use unskew_remedy::Lineage;
 use unskew_sql::determinism::Nondeterminism;
 
 /// What looks like a call in a plan, but is Spark's own notation for something deterministic.
@@ -107,6 +108,28 @@ pub fn size(plan: &str) -> Option<u64> {
     let bytes = number.parse::<f64>().ok()? * 1024_f64.powi(power as i32);
     let has_join = optimized.lines().any(|line| node_name(line).ends_with("Join"));
     (bytes < 1e15 && !has_join).then_some(bytes as u64)
+}
+
+/// The kinds of the physical plan's nodes, with those below a cache.
+fn physical_nodes(plan: &str) -> impl Iterator<Item = NodeKind> {
+    let physical = plan.split_once("== Physical Plan ==").map_or("", |(_, physical)| physical);
+    physical.lines().map(|line| NodeKind::of(node_name(line), ""))
+}
+
+pub fn lineage(plan: &str) -> Lineage {
+    let is_operator = |kind: &NodeKind| kind.is_join() || *kind == NodeKind::ShuffleExchange;
+    Lineage {
+        scans: physical_nodes(plan).filter(|kind| kind.is_scan()).count().max(1) as u64,
+        operators: physical_nodes(plan).filter(is_operator).count() as u64,
+    }
+}
+
+/// The size of the files that a plan reads, if it only picks rows and columns of those.
+pub fn scanned_file_bytes(plan: &str) -> Option<u64> {
+    let (optimized, physical) = plan.split_once("== Physical Plan ==")?;
+    let is_narrow = |line: &str| matches!(node_name(line), "Project" | "Filter" | "ColumnarToRow" | "FileScan" | "");
+    let relation = optimized.lines().rfind(|line| line.contains("sizeInBytes="))?;
+    size(relation).filter(|_| physical.contains("FileScan") && physical.lines().all(is_narrow))
 }
 
 #[cfg(test)]

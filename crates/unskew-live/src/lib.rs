@@ -3,19 +3,25 @@
 //! Internal to unskew. The Python package only runs [`Program`]s and answers [`Question`]s. What to ask, and what to
 //! make of the answers, is decided here.
 
+mod assembly;
 pub mod counts;
 mod drop_ins;
 mod explained;
+mod layers;
 mod print;
 mod program;
 mod query;
 mod remote;
 mod request;
 mod sampling;
+mod stand_in;
+mod survey;
 mod texts;
 
-pub use drop_ins::{On, aggregate, join, join_type, rebalance, window};
+pub use drop_ins::{aggregate, join, join_type, rebalance, window};
+pub use layers::{Layer, WindowCall};
 pub use program::{Program, Question, Spark};
 pub use query::sql;
 pub use remote::Remote;
 pub use request::{Answer, Request};
+pub use stand_in::StandIn;

@@ -6,7 +6,7 @@ use itertools::Itertools;
 use unskew_rewrite::{Reading, Result};
 use unskew_sql::demand::Columns;
 use unskew_sql::expr::SubqueryForm;
-use unskew_sql::plan::{Aggregate, Computed, Operation, Set, SortKey, Window};
+use unskew_sql::plan::{Aggregate, Computed, Operation, Set, SortKey, Window, WindowCall};
 use unskew_sql::{ColumnId, Expr, NodeId, Op, Plan, quote};
 
 /// The items are called `c0`, `c1` and so on.
@@ -60,6 +60,24 @@ fn adding(items: impl IntoIterator<Item = String>, query: &str) -> String {
     select(["*".to_owned()].into_iter().chain(items), query)
 }
 
+fn order(keys: &[SortKey], text: &dyn Fn(&Expr) -> String) -> String {
+    // A constant sorts nothing, and a number would be taken for a position.
+    let key = |key: &SortKey| match key.value.as_integer() {
+        Some(_) => "true".into(),
+        None => format!("{} {}", text(&key.value), key.direction),
+    };
+    if keys.is_empty() { String::new() } else { format!(" ORDER BY {}", keys.iter().map(key).join(", ")) }
+}
+
+pub fn window_call(window: &Window, call: &WindowCall, text: &dyn Fn(&Expr) -> String) -> String {
+    let partition = match &window.partition_by[..] {
+        [] => String::new(),
+        keys => format!("PARTITION BY {}", keys.iter().map(text).join(", ")),
+    };
+    let frame = call.frame.as_ref().map_or("", |frame| &frame.text);
+    format!("{} OVER ({partition}{} {frame})", text(&call.call), order(&window.order_by, text))
+}
+
 impl Printer<'_> {
     fn expression(&self, expression: &Expr) -> String {
         expression.print_with(&|part| match &part.op {
@@ -96,18 +114,6 @@ impl Printer<'_> {
             [] => query,
             _ => format!("{} WHERE {}", adding([], &query), self.expression(&Expr::all(filters.iter().cloned()))),
         }
-    }
-
-    fn order(&self, keys: &[SortKey]) -> String {
-        // A constant sorts nothing, and a number would be taken for a position.
-        let key = |key: &SortKey| {
-            if key.value.as_integer().is_some() {
-                "true".into()
-            } else {
-                format!("{} {}", self.expression(&key.value), key.direction)
-            }
-        };
-        if keys.is_empty() { String::new() } else { format!(" ORDER BY {}", keys.iter().map(key).join(", ")) }
     }
 
     fn node(&self, id: NodeId) -> String {
@@ -164,7 +170,9 @@ impl Printer<'_> {
                 format!("SELECT DISTINCT {} FROM ({}) AS t", names(columns), self.node(*input))
             }
             Operation::Set(set) => self.set(set, &own),
-            Operation::Sort { input, keys } => adding([], &self.node(*input)) + &self.order(keys),
+            Operation::Sort { input, keys } => {
+                adding([], &self.node(*input)) + &order(keys, &|key| self.expression(key))
+            }
             Operation::Limit { input, rows, offset } => {
                 let clauses = [(" LIMIT", rows), (" OFFSET", offset)]
                     .map(|(word, count)| count.as_ref().map(|count| format!("{word} {count}")));
@@ -203,18 +211,8 @@ impl Printer<'_> {
     }
 
     fn window(&self, window: &Window, own: &Columns) -> String {
-        let partition = if window.partition_by.is_empty() {
-            String::new()
-        } else {
-            format!("PARTITION BY {}", self.expressions(&window.partition_by))
-        };
         let calls = window.calls.iter().filter(|call| own.contains(&call.column)).map(|call| {
-            let (order, frame) = (self.order(&window.order_by), call.frame.as_ref().map_or("", |frame| &frame.text));
-            format!(
-                "{} OVER ({partition}{order} {frame}) AS {}",
-                self.expression(&call.call),
-                call.column.unique_name()
-            )
+            format!("{} AS {}", window_call(window, call, &|part| self.expression(part)), call.column.unique_name())
         });
         adding(calls, &self.node(window.input))
     }

@@ -3,9 +3,14 @@
 use serde::Serialize;
 use unskew_model::KeyValues;
 use unskew_remedy::recipe::{Item, Select, Step};
-use unskew_rewrite::Result;
+use unskew_rewrite::{Reading, Result};
+use unskew_sql::demand::Columns;
 use unskew_sql::plan::Operation;
-use unskew_sql::{ColumnId, NodeId, Plan, Unsupported};
+use unskew_sql::{ColumnId, Expr, NodeId, Plan, Unsupported};
+
+use crate::print;
+
+type NameOf<'a> = &'a dyn Fn(ColumnId) -> String;
 
 /// Steps over the caller's frames and over SQL queries. The last step is the result.
 #[derive(Debug, Clone, Default, Serialize)]
@@ -65,20 +70,53 @@ impl Program {
         self.steps.last().map_or("", |step| &step.name)
     }
 
-    /// The rows of a node that only adds columns to a frame and filters it.
-    pub(crate) fn frame(&mut self, plan: &Plan, node: NodeId, name_of: &dyn Fn(ColumnId) -> String) -> Result<Select> {
-        let select = match &plan[node].operation {
-            Operation::Table { name, columns } => {
-                self.renames.push((name.concat(), columns.iter().map(|column| name_of(*column)).collect()));
-                Select::from(&name.concat())
+    /// Adds a step that returns the items as `c0`, `c1` and so on, of those rows of `select` that the reading wants.
+    pub(crate) fn items_of(
+        &mut self,
+        select: Select,
+        rows: &Reading,
+        items: &[Expr],
+        more: impl IntoIterator<Item = Item>,
+    ) -> String {
+        let flat = |expression: &Expr| expression.renamed(ColumnId::unique_name);
+        let named = items.iter().enumerate().map(|(at, item)| Item::named(flat(item), &format!("c{at}")));
+        let items = named.chain(items.is_empty().then(|| Item::named(1, "one"))).chain(more);
+        self.step([rows.filter.iter().map(flat).fold(select, Select::filter).items(items)])
+    }
+
+    /// Some columns of a node that only adds columns to a frame.
+    pub(crate) fn frame(&mut self, plan: &Plan, node: NodeId, columns: Columns, name_of: NameOf) -> Result<Select> {
+        self.over_frame(plan, node, columns, name_of, &mut |program, frame, stored, _| {
+            program.renames.push((frame.into(), stored.iter().map(|column| name_of(*column)).collect()));
+            Select::from(frame)
+        })
+    }
+
+    /// The same, where `table` reads the frame: from its name, all its columns, and those that are needed.
+    pub(crate) fn over_frame(
+        &mut self,
+        plan: &Plan,
+        node: NodeId,
+        columns: Columns,
+        name_of: NameOf,
+        table: &mut dyn FnMut(&mut Self, &str, &[ColumnId], &Columns) -> Select,
+    ) -> Result<Select> {
+        let mut needs = plan.needs(node, &columns);
+        let values: Vec<(ColumnId, String)> = match &plan[node].operation {
+            Operation::Table { name, columns } => return Ok(table(self, &name.concat(), columns, &needs.own)),
+            Operation::Project { columns, .. } => {
+                columns.iter().map(|own| (own.column, own.value.renamed(name_of).to_string())).collect()
             }
-            Operation::Project { input, columns } => {
-                let below = self.frame(plan, *input, name_of)?;
-                let items = columns.iter().map(|own| Item::named(own.value.renamed(name_of), &name_of(own.column)));
-                Select::from(&self.step([below.adding(items)]))
+            Operation::Window(window) => {
+                let text = |expression: &Expr| expression.renamed(name_of).to_string();
+                window.calls.iter().map(|call| (call.column, print::window_call(window, call, &text))).collect()
             }
             _ => return Err(Unsupported::construct("more than one operator in a call").into()),
         };
-        Ok(plan[node].filters.iter().map(|filter| filter.renamed(name_of)).fold(select, Select::filter))
+        let (input, columns) = needs.inputs.remove(0);
+        let below = self.over_frame(plan, input, columns, name_of, table)?;
+        let read = values.iter().filter(|(column, _)| needs.own.contains(column));
+        let items = read.map(|(column, value)| Item::named(value, &name_of(*column)));
+        Ok(Select::from(&self.step([below.adding(items)])))
     }
 }

@@ -1,46 +1,79 @@
 //! Answers the rewriter's questions about the data with Spark.
 
-use itertools::Itertools;
-use unskew_model::{Column, DataType, KeyValues, Side};
-use unskew_remedy::recipe::{Item, Select};
-use unskew_remedy::{Decline, Shape, Skew};
-use unskew_rewrite::{Engine, Error, Input, Reading, Repeats, Result};
-use unskew_sql::determinism::Nondeterminism;
-use unskew_sql::{Catalog, ColumnId, Expr, Unsupported, quote};
+use std::cell::RefCell;
+use std::collections::HashMap;
 
+use itertools::Itertools;
+use unskew_model::{Column, DataType, KeyValues};
+use unskew_remedy::recipe::{Item, Select};
+use unskew_remedy::{Cluster, Decline, Lineage, Shape, Skew};
+use unskew_rewrite::{Engine, Error, Input, Reading, Repeats, Result, or_declined};
+use unskew_sql::determinism::Nondeterminism;
+use unskew_sql::{Catalog, ColumnId, Expr, NodeId, Unsupported, quote};
+
+use crate::stand_in::StandIn;
 use crate::texts::Texts;
 use crate::{Program, Question, Spark, explained, print, sampling};
-
-/// Until a plan's sizes say less, a string or a collection is taken to be this long.
-const LONG_VALUE_BYTES: u64 = 1024;
-/// On the high side, so that we count on AQE only for a partition that is surely over its threshold.
-const SHUFFLE_COMPRESSION: f64 = 6.0;
 
 pub struct Remote<'a> {
     spark: &'a dyn Spark,
     /// Whether a table's name means one of the caller's frames, rather than a table of the session.
-    reads_frames: bool,
+    pub(crate) reads_frames: bool,
+    /// By the name of the frame that each stands in for.
+    pub(crate) stand_ins: Option<&'a HashMap<String, StandIn>>,
+    /// Set where a join may be left to this cluster's AQE, for which a smaller sample will do.
+    pub(crate) may_leave: Option<&'a Cluster>,
+    /// What [`Self::costed`] has found so far.
+    plans: RefCell<HashMap<NodeId, String>>,
 }
 
 impl<'a> Remote<'a> {
     pub fn new(spark: &'a dyn Spark) -> Self {
-        Self { spark, reads_frames: false }
+        Self { spark, reads_frames: false, stand_ins: None, may_leave: None, plans: RefCell::default() }
     }
 
     pub fn of_frames(spark: &'a dyn Spark) -> Self {
-        Self { spark, reads_frames: true }
+        Self { reads_frames: true, ..Self::new(spark) }
     }
 
     /// Adds a step that returns the items as `c0`, `c1` and so on, and returns its name.
-    fn add(&self, program: &mut Program, rows: &Reading, items: &[Expr]) -> Result<String> {
+    pub(crate) fn add(&self, program: &mut Program, rows: &Reading, items: &[Expr]) -> Result<String> {
         if !self.reads_frames {
             return Ok(program.query(print::query(rows, items)?));
         }
-        let flat = |expression: &Expr| expression.renamed(ColumnId::unique_name);
-        let select = program.frame(&rows.of.plan, rows.node, &ColumnId::unique_name)?;
-        let named = items.iter().enumerate().map(|(at, item)| Item::named(flat(item), &format!("c{at}")));
-        let items = named.chain(items.is_empty().then(|| Item::named(1, "one")));
-        Ok(program.step([rows.filter.iter().map(flat).fold(select, Select::filter).items(items)]))
+        let select = program.frame(&rows.of.plan, rows.node, rows.columns(items), &ColumnId::unique_name)?;
+        Ok(program.items_of(select, rows, items, []))
+    }
+
+    /// An input's plan, with its sizes.
+    pub(crate) fn costed(&self, input: &Input) -> Result<String> {
+        if let Some(known) = self.plans.borrow().get(&input.rows.node) {
+            return Ok(known.clone());
+        }
+        let plan = self.explain(Question::Cost, &self.program(&input.rows, &input.shuffled_values())?)?;
+        self.plans.borrow_mut().insert(input.rows.node, plan.clone());
+        Ok(plan)
+    }
+
+    pub(crate) fn lineage_of(&self, rows: &Reading, items: &[Expr]) -> Result<Lineage> {
+        Ok(explained::lineage(&self.explain(Question::Cost, &self.program(rows, items)?)?))
+    }
+
+    fn sampled_program(&self, rows: &Reading, items: &[Expr]) -> Result<Program> {
+        let mut program = Program::default();
+        self.add_for_sample(&mut program, rows, items).map(|_| program)
+    }
+
+    fn drawn(&self, rows: &Reading, items: &[Expr], fraction: f64, limit: u64) -> Result<Vec<KeyValues>> {
+        let texts = Texts(items.iter().map(|item| item.data_type.clone()).collect());
+        let mut program = self.sampled_program(rows, items)?;
+        let draw = Item::named(format!("rand({})", sampling::SEED), "draw");
+        let drawn = program.step([Select::from(program.result()).adding([draw])]);
+        // Without the order, a limit would keep the rows of the first tasks.
+        let kept =
+            program.step([Select::from(&drawn).filter(format!("draw < {fraction:e}")).limit(limit, Some("draw"))]);
+        let rows = self.collect(program, [Select::from(&kept).items(texts.items())])?;
+        Ok(rows.iter().map(|row| texts.read(row)).collect())
     }
 
     fn program(&self, rows: &Reading, items: &[Expr]) -> Result<Program> {
@@ -94,46 +127,28 @@ impl Catalog for Remote<'_> {
 
 impl Engine for Remote<'_> {
     fn count(&self, shape: &Shape, inputs: &[Input]) -> Result<Skew> {
-        unskew_remedy::operator::require_literals(inputs[0].key)?;
-        let mut program = Program::default();
-        let keys: Vec<String> =
-            inputs.iter().map(|input| self.add(&mut program, &input.rows, input.key)).try_collect()?;
-        let mut skew = sampling::top_keys(self, program, &keys, shape)?;
-        if skew.hot_keys().is_empty() {
-            return Ok(skew);
-        }
-        // Reading the other columns only to size them would cost more than the sample, so sizes come from the plan.
-        for (side, input) in Side::BOTH.into_iter().zip(inputs) {
-            let widths =
-                input.shuffled.iter().map(|column| input.rows.of.plan[*column].data_type.default_width()).collect_vec();
-            let usual = 8 + widths.iter().sum::<u64>();
-            let most = usual + LONG_VALUE_BYTES * widths.iter().filter(|width| **width > 24).count() as u64;
-            let counted = &mut skew.inputs[side];
-            counted.planned_bytes = self.planned_bytes(input)?;
-            counted.row_bytes =
-                counted.planned_bytes.map_or(most, |all| (all / counted.rows().max(1)).clamp(usual, most)) as f64;
-            counted.shuffled_row_bytes = usual as f64 / SHUFFLE_COMPRESSION;
-        }
-        Ok(skew)
+        self.survey(shape, inputs)
     }
 
     fn sample(&self, rows: &Reading, items: &[Expr], fraction: f64, limit: u64) -> Result<Vec<KeyValues>> {
-        let texts = Texts(items.iter().map(|item| item.data_type.clone()).collect());
-        let mut program = self.program(rows, items)?;
-        let drawn = program
-            .step([Select::from(program.result()).adding([Item::named(format!("rand({})", sampling::SEED), "draw")])]);
-        // Without the order, a limit would keep the rows of the first tasks.
-        let kept =
-            program.step([Select::from(&drawn).filter(format!("draw < {fraction:e}")).limit(limit, Some("draw"))]);
-        Ok(self
-            .collect(program, [Select::from(&kept).items(texts.items())])?
-            .iter()
-            .map(|row| texts.read(row))
-            .collect())
+        self.drawn(rows, items, fraction, limit)
+    }
+
+    fn sort_keys(&self, rows: &Reading, order: &[Expr], all_rows: Option<u64>, wanted: u64) -> Result<Vec<KeyValues>> {
+        // Of rows that were not counted, this many give a full sample of a key that is worth cutting.
+        const ONE_IN: u64 = 128;
+        let one_in = all_rows.map_or(ONE_IN, |rows| rows / wanted);
+        if let Some(picked) = self.picked_early(rows, &[], order, one_in)? {
+            let sample = or_declined(self.drawn(&picked, order, 1.0, wanted))?.unwrap_or_default();
+            if sample.iter().map(|row| &row[0]).unique().count() as u64 > wanted / 4 {
+                return Ok(sample);
+            }
+        }
+        unskew_rewrite::even_sample(self, rows, order, all_rows, wanted)
     }
 
     fn repeats(&self, rows: &Reading, items: &[Expr]) -> Result<Repeats> {
-        let program = self.program(rows, items)?;
+        let program = self.sampled_program(rows, items)?;
         let distinct =
             format!("approx_count_distinct(xxhash64({}))", (0..items.len()).map(|at| format!("c{at}")).join(", "));
         let counts = [Item::named("count(*)", "all_rows"), Item::named(distinct, "distinct_rows")];
@@ -148,7 +163,11 @@ impl Engine for Remote<'_> {
     }
 
     fn planned_bytes(&self, input: &Input) -> Result<Option<u64>> {
-        Ok(explained::size(&self.explain(Question::Cost, &self.program(&input.rows, &input.shuffled_values())?)?))
+        Ok(explained::size(&self.costed(input)?))
+    }
+
+    fn lineage(&self, input: &Input) -> Result<Option<Lineage>> {
+        Ok(Some(explained::lineage(&self.costed(input)?)))
     }
 
     fn hidden_nondeterminism(&self, rows: &Reading, items: &[Expr]) -> Result<Vec<Nondeterminism>> {

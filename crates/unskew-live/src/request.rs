@@ -1,26 +1,33 @@
 //! One call of a drop-in: what its caller has decided, and what it is told.
 
+use std::collections::HashMap;
+
 use itertools::Itertools;
 use serde::Serialize;
 use unskew_remedy::{Choice, Cluster, Reason, Rewrite};
 use unskew_rewrite::{Analysis, Engine, Need, Result};
 
-use crate::{Program, Spark};
+use crate::assembly::Assembled;
+use crate::{Spark, StandIn};
 
 pub struct Request<'a> {
     pub spark: &'a dyn Spark,
     pub cluster: Cluster,
     pub choice: Choice,
+    /// By the name of the frame that each stands in for.
+    pub stand_ins: HashMap<String, StandIn>,
 }
 
 /// With neither a program nor a statement, the plain call stands.
 #[derive(Debug, Default, Serialize)]
 pub struct Answer {
-    pub program: Option<Program>,
+    pub assembled: Option<Assembled>,
     pub statement: Option<String>,
     pub messages: Vec<String>,
     /// Skew that stays, and why.
     pub warnings: Vec<String>,
+    /// For the result, rewritten or not.
+    pub stand_in: Option<StandIn>,
 }
 
 impl Request<'_> {

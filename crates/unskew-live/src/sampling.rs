@@ -1,11 +1,11 @@
 //! Finds the largest keys of an operator's inputs with one seeded query.
 //!
 //! No fixed fraction suits both a thousand rows and a billion, and the size is not known beforehand. So each task keeps
-//! its first thousand rows, half of the next thousand, and so on down to one in a hundred. A kept row counts for as many
-//! as it stands for, which makes small tables exact and leaves every estimate unbiased.
+//! its first thousand rows, half of the next five hundred, and so on down to one in four hundred. A kept row counts for
+//! as many as it stands for, which makes small tables exact and leaves every estimate unbiased.
 
-use unskew_model::Side;
-use unskew_remedy::recipe::{Item, Select};
+use unskew_model::{KeyValues, Side, Sides};
+use unskew_remedy::recipe::{Item, Select, Spread};
 use unskew_remedy::{Shape, Skew};
 use unskew_rewrite::Result;
 
@@ -18,23 +18,54 @@ const KEYS: u64 = 100;
 const MIN_DRAWS: u64 = 8;
 /// `monotonically_increasing_id` keeps a row's position within its task in the low 33 bits.
 const POSITION: &str = "monotonically_increasing_id() & 8589934591";
-const WEIGHT: &str = "least(100, 1 + position div 1000)";
+const WEIGHT: &str = "greatest(1, least(400, position div 500))";
+/// The totals are kept apart for this many classes of [`Drawn::origin`].
+pub const ORIGINS: u64 = 16;
 
-/// `inputs` are steps of the program, which return each input's key as `c0`, `c1` and so on.
-pub fn top_keys(remote: &Remote, mut program: Program, inputs: &[String], shape: &Shape) -> Result<Skew> {
+/// One input of a sample.
+pub struct Drawn {
+    /// A step that returns the key as `c0`, `c1` and so on.
+    pub step: String,
+    /// The step has one in this many of the input's rows.
+    pub one_in: u64,
+    /// A number that tells apart the lots in which those rows were picked, such as their files.
+    pub origin: String,
+}
+
+pub struct Sample {
+    keys: Vec<(KeyValues, Sides<u64>)>,
+    totals: Sides<u64>,
+    /// The most rows that one task read.
+    task_rows: Sides<u64>,
+    /// In how many classes of origin each side has rows.
+    pub origins: Sides<u64>,
+}
+
+impl Drawn {
+    pub fn whole(step: String) -> Self {
+        Self { step, one_in: 1, origin: "0".into() }
+    }
+}
+
+pub fn draw(remote: &Remote, mut program: Program, inputs: &[Drawn], shape: &Shape) -> Result<Sample> {
     let texts = Texts(shape.key_types.clone());
     let columns = || (0..shape.key_types.len()).map(|at| format!("c{at}"));
     let mut branches = Vec::new();
-    for (side, read) in inputs.iter().enumerate() {
-        let numbered = program.step([Select::from(read).adding([Item::named(POSITION, "position")])]);
-        // Each drawn row also counts toward a total.
-        let added = [Item::named(side, "side"), Item::named("explode(array(true, false))", "is_total")];
-        branches.push(Select::from(&numbered).filter(format!("rand({SEED}) * {WEIGHT} < 1")).adding(added));
+    for (side, Drawn { step, origin, .. }) in inputs.iter().enumerate() {
+        let numbered = program.step([Select::from(step).adding([Item::named(POSITION, "position")])]);
+        // Each drawn row also counts toward a total, whose group is not negative.
+        let group = Item::named(format!("explode(array(-1, pmod({origin}, {ORIGINS})))"), "total");
+        let items = columns().chain(["position".into()]).map(|column| Item::column(&column));
+        let drawn = Select::from(&numbered).filter(format!("rand({SEED}) * {WEIGHT} < 1"));
+        branches.push(drawn.items(items.chain([Item::named(side, "side"), group])));
     }
     let drawn = program.step(branches);
-    let keys = columns().map(|column| Item::named(format!("if(is_total, NULL, {column})"), &column));
-    let keyed =
-        program.step([Select::from(&drawn).items(keys.chain(["is_total", "side", "position"].map(Item::column)))]);
+    let keys = columns().map(|column| Item::named(format!("if(total < 0, {column}, NULL)"), &column));
+    let by = || columns().chain(["total".into()]);
+    // A task writes a file for each partition, which costs more than its few rows do.
+    let spread = Spread::Repartition { partitions: shape.partitions.div_ceil(100), by: by().collect() };
+    let keyed = Select::from(&drawn).items(keys.chain(["total", "side", "position"].map(Item::column)));
+    let keyed = program.step([keyed.spread(Some(spread))]);
     let of_side = |side: usize| {
         [
             Item::named(format!("sum(if(side = {side}, {WEIGHT}, 0))"), &format!("rows{side}")),
@@ -42,31 +73,51 @@ pub fn top_keys(remote: &Remote, mut program: Program, inputs: &[String], shape:
             Item::named(format!("max(if(side = {side}, position, 0))"), &format!("last{side}")),
         ]
     };
-    let by_key = Select::from(&keyed).group_by(columns().chain(["is_total".into()]));
-    let counted = program.step([by_key.items((0..2).flat_map(of_side))]);
-    let work = "greatest(CAST(rows0 AS DOUBLE) * rows1, rows0 + rows1)";
-    let frequent = Select::from(&counted).filter(format!("is_total OR draws0 + draws1 >= {MIN_DRAWS}"));
-    let largest = program.step([frequent.limit(KEYS + 1, Some(&format!("if(is_total, double('inf'), {work})")))]);
+    let counted = program.step([Select::from(&keyed).group_by(by()).items((0..2).flat_map(of_side))]);
+    let work = "if(total < 0, greatest(CAST(rows0 AS DOUBLE) * rows1, rows0 + rows1), double('inf'))";
+    let frequent = Select::from(&counted).filter(format!("total >= 0 OR draws0 + draws1 >= {MIN_DRAWS}"));
+    let largest = program.step([frequent.limit(KEYS + ORIGINS, Some(work))]);
     let figures = ["rows0", "draws0", "last0", "rows1", "draws1", "last1"].map(Item::column);
-    let items = [Item::named("int(is_total)", "total")].into_iter().chain(figures).chain(texts.items());
+    let items = [Item::named("int(total >= 0)", "is_total")].into_iter().chain(figures).chain(texts.items());
 
-    let (mut keys, mut totals, mut task_rows) = (Vec::new(), [0; 2], [1; 2]);
+    let one_in = Side::BOTH.map(|side| inputs.get(side as usize).map_or(1, |input| input.one_in));
+    let mut sample = Sample { keys: Vec::new(), totals: [0; 2], task_rows: [1; 2], origins: [0; 2] };
     for row in remote.collect(program, [Select::from(&largest).items(items)])? {
         let [is_total, rows0, draws0, last0, rows1, draws1, last1] = Texts::numbers(&row).map(|number| number as u64);
-        if is_total == 1 {
-            (totals, task_rows) = ([rows0, rows1], [last0 + 1, last1 + 1]);
-        } else {
+        let (rows, draws, last) = ([rows0 * one_in[0], rows1 * one_in[1]], [draws0, draws1], [last0, last1]);
+        if is_total == 0 {
             // A lone partner that happened to be drawn is one row, not a hundred.
-            let rows = [(rows0, draws0), (rows1, draws1)].map(|(rows, draws)| if draws < 3 { draws } else { rows });
-            keys.push((texts.read(&row[7..]), rows));
+            let rows = Side::BOTH.map(|side| if draws[side] < 3 { draws[side] } else { rows[side] });
+            sample.keys.push((texts.read(&row[7..]), rows));
+            continue;
+        }
+        for side in Side::BOTH {
+            sample.totals[side] += rows[side];
+            sample.task_rows[side] = sample.task_rows[side].max(last[side] + 1);
+            sample.origins[side] += u64::from(draws[side] > 0);
         }
     }
-    let mut skew = Skew::from_top_keys(keys, totals, shape);
-    for side in Side::BOTH {
-        // No task holds more of the hottest key than the largest task has rows.
-        let hottest = skew.keys.iter().map(|key| key.rows[side]).max().unwrap_or(0);
-        let tasks = (hottest / task_rows[side]).clamp(1, 1 << 16) as usize;
-        skew.inputs[side].map_shares = vec![1.0 / tasks as f64; tasks];
+    Ok(sample)
+}
+
+impl Sample {
+    /// Adds rows whose key is all NULL.
+    pub fn add_nulls(&mut self, side: Side, rows: u64, width: usize) {
+        let key = vec![None; width];
+        let at = self.keys.iter().position(|(values, _)| *values == key).unwrap_or(self.keys.len());
+        self.keys.extend((at == self.keys.len()).then_some((key, [0, 0])));
+        self.keys[at].1[side] += rows;
+        self.totals[side] += rows;
     }
-    Ok(skew)
+
+    pub fn skew(&self, shape: &Shape) -> Skew {
+        let mut skew = Skew::from_top_keys(self.keys.clone(), self.totals, shape);
+        for side in Side::BOTH {
+            // No task holds more of the hottest key than the largest task has rows.
+            let hottest = skew.keys.iter().map(|key| key.rows[side]).max().unwrap_or(0);
+            let tasks = (hottest / self.task_rows[side]).clamp(1, 1 << 16) as usize;
+            skew.inputs[side].map_shares = vec![1.0 / tasks as f64; tasks];
+        }
+        skew
+    }
 }

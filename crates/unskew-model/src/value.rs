@@ -66,6 +66,34 @@ fn parse_decimal(text: &str, scale: u8) -> Option<i128> {
     (has_digits && fraction.len() <= scale).then(|| format!("{whole}{fraction:0<scale$}").parse().ok())?
 }
 
+/// The value that lies a distance above another: in days for a date, and in microseconds for a time. `None` past the
+/// end of the type or of four-digit years, and for a type that has no distances.
+pub fn shifted(text: &str, data_type: &DataType, distance: i64) -> Option<String> {
+    let has_four_digits = |text: &String| text.split('-').next().is_some_and(|year| year.len() == 4 && year != "0000");
+    let moved = match (Value::parse(text, data_type)?, data_type) {
+        (Value::Int(days), DataType::Date) => {
+            let day = NaiveDate::from_epoch_days(days.checked_add(distance.try_into().ok()?)?)?;
+            Some(day.to_string()).filter(has_four_digits)?
+        }
+        (Value::Long(time), _) if data_type.is_temporal() => {
+            Some(timestamp_text(time.checked_add(distance)?)).filter(has_four_digits)?
+        }
+        (Value::Int(number), _) if data_type.is_integer() => i64::from(number).checked_add(distance)?.to_string(),
+        (Value::Long(number), _) => number.checked_add(distance)?.to_string(),
+        (Value::Float(number), _) => float_text(number + distance as f32),
+        (Value::Double(number), _) => float_text(number + distance as f64),
+        (Value::Decimal { unscaled, .. }, &DataType::Decimal(_, scale)) => {
+            let unit = 10_i128.pow(scale.into());
+            let sum = unscaled.checked_add(unit.checked_mul(distance.into())?)?;
+            let (sign, width) = (if sum < 0 { "-" } else { "" }, usize::from(scale));
+            let fraction = if scale == 0 { String::new() } else { format!(".{:0width$}", sum.abs() % unit) };
+            format!("{sign}{}{fraction}", sum.abs() / unit)
+        }
+        _ => return None,
+    };
+    Value::parse(&moved, data_type).map(|_| moved)
+}
+
 /// A float as Java prints it: plain from 0.001 up to ten million, else like `1.5E10`.
 pub fn float_text<F: std::fmt::Debug + std::fmt::UpperExp + Into<f64> + Copy>(value: F) -> String {
     let wide: f64 = value.into();
@@ -100,6 +128,16 @@ mod tests {
             }
             _ => Value::parse(value.as_str().unwrap(), data_type).unwrap().hash(seed),
         }
+    }
+
+    #[test]
+    fn a_shift_stays_within_its_type() {
+        assert_eq!(shifted("0.25", &DataType::Decimal(3, 2), -1).as_deref(), Some("-0.75"));
+        assert_eq!(shifted("2024-03-01", &DataType::Date, -1).as_deref(), Some("2024-02-29"));
+        assert_eq!(shifted("9.25", &DataType::Decimal(3, 2), 1), None);
+        assert_eq!(shifted("120", &DataType::TinyInt, 8), None);
+        assert_eq!(shifted("9999-12-31", &DataType::Date, 1), None);
+        assert_eq!(shifted("0001-01-01 00:00:00", &DataType::Timestamp, -1), None);
     }
 
     #[test]

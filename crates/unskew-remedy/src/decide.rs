@@ -167,8 +167,13 @@ impl<'a> Case<'a> {
 
     /// The least invasive remedy that evens out the tasks comes first, or else the one that comes closest.
     fn ranked(self, hot: &'a [HotKey]) -> Vec<Candidate> {
-        let allowed =
-            Remedy::for_operator(self.shape.kind).filter(|own| self.choice.remedy.is_none_or(|named| named == *own));
+        let is_long = self.shape.lineage.iter().any(|input| input.is_long());
+        let named = match self.choice.remedy {
+            // Along a chain of calls, it would multiply the plan at each.
+            Some(Remedy::Isolate) if is_long && self.choice.is_for_one_operator => Some(Remedy::Salt),
+            named => named,
+        };
+        let allowed = Remedy::for_operator(self.shape.kind).filter(|own| named.is_none_or(|named| named == *own));
         let mut candidates =
             allowed.map(|remedy| Candidate { remedy, price: remedies::price(remedy, self.sizing(hot)) }).collect_vec();
         match self.statistics.skew() {
@@ -183,6 +188,9 @@ impl<'a> Case<'a> {
                 candidates.sort_by_key(|candidate| candidate.remedy == Remedy::Isolate);
             }
             None => {}
+        }
+        if self.shape.lineage.iter().any(|input| input.operators > 0) {
+            candidates.sort_by_key(|candidate| candidate.remedy == Remedy::Isolate);
         }
         candidates
     }

@@ -36,10 +36,15 @@ pub enum Decline {
     #[error("{0} has no column that can be hashed")]
     NothingToHash(String),
 
-    #[error("it would read {input} twice, and {cause} may give other rows each time")]
+    #[error(
+        "it would read {input} twice, and {cause} may give other rows each time; store those rows first, as \
+        localCheckpoint() does"
+    )]
     ReadTwice { input: String, cause: Nondeterminism },
     #[error("it would compute the key twice, and {0} may give another value each time")]
     ComputedTwice(Nondeterminism),
+    #[error("its condition has {0}, so rows that are alike may not match alike")]
+    VolatileCondition(Nondeterminism),
     #[error(
         "it would compute the key {0} for rows that a filter now drops first, where ANSI mode may raise an error; \
         use try_cast or the like, or move the filter into the subquery"

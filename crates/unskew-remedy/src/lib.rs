@@ -24,6 +24,6 @@ pub use decline::{Decline, Result};
 pub use hot::{HotKey, HotSide};
 pub use predict::{Broadcast, Cluster, Prediction};
 pub use remedies::{DEFAULT_MAX_BROADCAST, Remedy, Rewrite};
-pub use shape::{Harmless, JoinHint, JoinShape, Observed, Shape};
+pub use shape::{Harmless, JoinHint, JoinShape, Lineage, Observed, Shape};
 pub use sizing::{Price, Sizing};
 pub use skew::{Skew, Statistics};

@@ -7,6 +7,7 @@ use unskew_sql::determinism::Nondeterminism;
 use unskew_sql::plan::{Frame, SortKey};
 use unskew_sql::{Expr, Op, quote};
 
+use crate::remedies::window::Cut;
 use crate::{Decline, Result};
 
 /// More would hardly tell more rows apart, and each is written out in the query.
@@ -102,10 +103,14 @@ pub struct Join {
     pub keys: Vec<JoinKey>,
     /// Why a key may have another value each time that it is computed for one row.
     pub volatile_key: Option<Nondeterminism>,
+    /// The same for the whole condition, and one pair of rows.
+    pub volatile_condition: Option<Nondeterminism>,
     /// If the condition is more than its equalities: all the columns that it reads, of each side.
     pub predicate_columns: Option<Sides<Vec<Column>>>,
     /// The columns that the recipe must return.
     pub output: Vec<(Side, String)>,
+    /// Whether another shuffle costs less than another reading of the inputs.
+    pub prefers_one_pass: bool,
 }
 
 impl Join {
@@ -151,6 +156,18 @@ pub struct Window {
     pub calls: Vec<Call>,
     /// Sort keys of the hot keys' rows, from which the ranges are drawn.
     pub order_sample: Vec<KeyValues>,
+    /// The ranges that an earlier window has left the input in.
+    pub cut: Option<Cut>,
+    /// Set only if every call is a rank.
+    pub top: Option<Top>,
+}
+
+/// A later filter keeps only the rows up to some rank.
+#[derive(Debug, Clone, Copy)]
+pub struct Top {
+    /// The position of the rank among the window's calls.
+    pub call: usize,
+    pub rows: u64,
 }
 
 /// The shuffle ahead of a partitioned write. Returns the input's columns.

@@ -7,14 +7,18 @@ use std::collections::HashMap;
 use std::fmt;
 
 use itertools::Itertools;
-use serde::Serialize;
-use unskew_model::JoinType;
+use serde::{Deserialize, Serialize};
+use unskew_model::{JoinType, Sides};
 use unskew_sql::{Dialect, Names, quote};
 
-#[derive(Debug, Clone, Default, Serialize)]
+#[derive(Debug, Clone, Default)]
 pub struct Recipe {
     /// Each step reads the operator's inputs or earlier steps. The last one is the result.
     pub steps: Vec<Step>,
+    /// The names that were taken, with those of its own steps and columns.
+    pub names: Names,
+    /// The columns of the left and the right side that it adds to a join's key.
+    pub salts: Vec<Sides<String>>,
 }
 
 #[derive(Debug, Clone, Serialize)]
@@ -50,26 +54,40 @@ pub struct Limit {
 pub struct Join {
     pub join_type: JoinType,
     pub right: String,
-    pub on: String,
+    pub on: On,
 }
 
-/// An entry of a select list.
-#[derive(Debug, Clone, Serialize)]
-#[serde(transparent)]
-pub struct Item(String);
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum On {
+    /// Columns that both sides have. No recipe has those, but a drop-in's frames may.
+    Using(Vec<String>),
+    /// SQL, which holds for a pair of rows that match.
+    Condition(String),
+}
+
+/// An entry of a select list. Names are SQL text.
+#[derive(Debug, Clone)]
+pub enum Item {
+    All,
+    Column(String),
+    Named { expression: String, name: String },
+}
 
 impl Item {
     pub fn column(name: &str) -> Self {
-        Self(quote::name(name))
+        Self::Column(quote::name(name))
     }
 
     pub fn named(expression: impl fmt::Display, name: &str) -> Self {
         let (expression, name) = (expression.to_string(), quote::name(name));
-        Self(if expression == name { name } else { format!("{expression} AS {name}") })
+        if expression == name { Self::Column(name) } else { Self::Named { expression, name } }
     }
+}
 
-    pub fn all() -> Self {
-        Self("*".into())
+impl Serialize for Item {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
     }
 }
 
@@ -89,11 +107,11 @@ pub enum Spread {
 
 impl Select {
     pub fn from(step: &str) -> Self {
-        Self { from: step.into(), items: vec![Item::all()], ..Self::default() }
+        Self { from: step.into(), items: vec![Item::All], ..Self::default() }
     }
 
     pub fn join(mut self, join_type: JoinType, right: &str, on: impl Into<String>) -> Self {
-        self.joins.push(Join { join_type, right: right.into(), on: on.into() });
+        self.joins.push(Join { join_type, right: right.into(), on: On::Condition(on.into()) });
         self
     }
 
@@ -118,7 +136,7 @@ impl Select {
 
     /// Every column, and these too.
     pub fn adding(self, items: impl IntoIterator<Item = Item>) -> Self {
-        self.items(std::iter::once(Item::all()).chain(items))
+        self.items(std::iter::once(Item::All).chain(items))
     }
 
     pub fn distinct(self) -> Self {
@@ -191,7 +209,20 @@ impl Recipe {
 
 impl fmt::Display for Item {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
+        match self {
+            Self::All => f.write_str("*"),
+            Self::Column(name) => f.write_str(name),
+            Self::Named { expression, name } => write!(f, "{expression} AS {name}"),
+        }
+    }
+}
+
+impl fmt::Display for On {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Using(names) => write!(f, "USING ({})", names.iter().map(|name| quote::name(name)).join(", ")),
+            Self::Condition(condition) => write!(f, "ON {condition}"),
+        }
     }
 }
 
@@ -212,10 +243,10 @@ impl fmt::Display for Select {
         let hints = self.broadcast.iter().map(|step| format!("BROADCAST({step})")).chain(spread).join(", ");
         let hints = if hints.is_empty() { hints } else { format!("/*+ {hints} */ ") };
         let distinct = if self.distinct { "DISTINCT " } else { "" };
-        let items = self.group_by.iter().flatten().chain(self.items.iter().map(|item| &item.0)).join(", ");
+        let items = self.group_by.iter().flatten().cloned().chain(self.items.iter().map(Item::to_string)).join(", ");
         write!(f, "SELECT {hints}{distinct}{items} FROM {}", self.from)?;
         for join in &self.joins {
-            write!(f, " {} JOIN {} ON {}", join.join_type.to_string().to_uppercase(), join.right, join.on)?;
+            write!(f, " {} JOIN {} {}", join.join_type.to_string().to_uppercase(), join.right, join.on)?;
         }
         if let Some(filter) = &self.filter {
             write!(f, " WHERE {filter}")?;

@@ -12,6 +12,25 @@ pub struct Shape {
     pub join: Option<JoinShape>,
     pub harmless: Option<Harmless>,
     pub observed: Option<Observed>,
+    /// Of each input. Nothing but a scan, unless that was looked into.
+    pub lineage: Sides<Lineage>,
+}
+
+/// What Spark runs for each reading of an input.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Lineage {
+    pub scans: u64,
+    /// Joins, aggregates and the like.
+    pub operators: u64,
+}
+
+impl Lineage {
+    pub const SCAN: Self = Self { scans: 1, operators: 0 };
+
+    /// Spark writes an input's plan out wherever it is read, so along a chain of joins such readings multiply.
+    pub fn is_long(self) -> bool {
+        self.scans > 16
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -56,7 +75,16 @@ pub enum Observed {
 
 impl Shape {
     pub fn new(kind: OperatorKind, labels: Vec<String>, key_types: Vec<DataType>, partitions: usize) -> Self {
-        Self { kind, labels, key_types, partitions, join: None, harmless: None, observed: None }
+        Self {
+            kind,
+            labels,
+            key_types,
+            partitions,
+            join: None,
+            harmless: None,
+            observed: None,
+            lineage: [Lineage::SCAN; 2],
+        }
     }
 
     pub fn label(&self, side: Side) -> String {

@@ -1,5 +1,7 @@
 //! How finely a remedy cuts, and what its tasks then hold. Without counts, a hot key gets a piece for each partition.
 
+use std::ops::Range;
+
 use itertools::Itertools;
 use unskew_model::key::REWRITE_RATIO;
 use unskew_model::{Side, hash};
@@ -60,14 +62,12 @@ impl<'a> Sizing<'a> {
         self.skew().map_or(self.hot.iter().any(|key| key.side == HotSide::Both), Skew::explodes)
     }
 
-    /// The work of each partition when the hot keys are shuffled in so many pieces each.
-    pub(crate) fn work_in_pieces(&self, skew: &Skew, pieces: impl IntoIterator<Item = u64>) -> Vec<u64> {
+    /// The work of each partition when each hot key is shuffled in pieces with these numbers.
+    pub(crate) fn work_in_pieces(&self, skew: &Skew, pieces: impl IntoIterator<Item = Range<i32>>) -> Vec<u64> {
         let mut work = skew.work_without(self.counted());
-        for (key, count) in self.hot.iter().zip(pieces).filter_map(|(key, count)| Some((key.counted.as_ref()?, count)))
-        {
-            for piece in 0..count {
-                work[hash::partition(hash::int(piece as i32, key.hash), skew.partitions())] += key.work() / count;
-            }
+        for (key, pieces) in self.hot.iter().zip(pieces).filter_map(|(key, own)| Some((key.counted.as_ref()?, own))) {
+            let each = key.work() / pieces.len() as u64;
+            pieces.for_each(|piece| work[hash::partition(hash::int(piece, key.hash), skew.partitions())] += each);
         }
         work
     }

@@ -98,6 +98,8 @@ pub struct Skew {
     pub keys: Vec<Key>,
     /// How many times the measured rows these figures are. Zero counts as one.
     pub scale: f64,
+    /// Set if only some of the files were read.
+    pub read_one_file_in: Option<u64>,
 }
 
 impl Skew {
@@ -119,7 +121,7 @@ impl Skew {
         let input =
             |side: Side| Input { partition_rows: placed(rest[side], &|key| key.rows[side]), ..Input::default() };
         let output_rows = join.map_or(Vec::new(), |_| placed(rest[0].max(rest[1]), &|key| key.output_rows));
-        Self { inputs: Side::BOTH.map(input), output_rows, keys, scale: 1.0 }
+        Self { inputs: Side::BOTH.map(input), output_rows, keys, scale: 1.0, read_one_file_in: None }
     }
 
     pub fn partitions(&self) -> usize {
@@ -170,7 +172,16 @@ impl Skew {
     }
 
     pub fn is_skewed(&self) -> bool {
-        self.ratio() > REWRITE_RATIO && !self.hot_keys().is_empty()
+        let hot = self.hot_keys();
+        !hot.is_empty() && (self.ratio() > REWRITE_RATIO || self.is_dominated_by(&hot))
+    }
+
+    /// With few partitions, hot keys pull the mean up so far that none is five times as large. So a key with a fifth
+    /// of all the work is compared with what the other keys leave in a partition.
+    fn is_dominated_by(&self, hot: &[Key]) -> bool {
+        let (all, largest) = (self.work().iter().sum::<u64>(), hot.iter().map(Key::work).max().unwrap_or(0));
+        let usual = self.work_without(hot).iter().sum::<u64>() as f64 / self.partitions() as f64;
+        largest >= all / 5 && largest > 3 * self.mean_work() && largest as f64 > REWRITE_RATIO * usual
     }
 
     /// The work left in each partition once these keys are taken out.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use unskew_model::{DataType, KeyValues};
-use unskew_remedy::{Shape, Skew};
+use unskew_remedy::{Lineage, Shape, Skew};
 use unskew_sql::demand::Columns;
 use unskew_sql::determinism::Nondeterminism;
 use unskew_sql::{Catalog, ColumnId, Expr, NodeId, Plan};
@@ -18,6 +18,9 @@ pub trait Engine: Catalog {
     /// Up to `limit` rows as text, drawn evenly from a `fraction` of all.
     fn sample(&self, rows: &Reading, items: &[Expr], fraction: f64, limit: u64) -> Result<Vec<KeyValues>>;
 
+    /// About `wanted` of the rows' sort keys. `all_rows` is how many rows there are, if that is known.
+    fn sort_keys(&self, rows: &Reading, order: &[Expr], all_rows: Option<u64>, wanted: u64) -> Result<Vec<KeyValues>>;
+
     fn repeats(&self, rows: &Reading, items: &[Expr]) -> Result<Repeats>;
 
     /// An engine that is Spark knows better than we do.
@@ -27,6 +30,11 @@ pub trait Engine: Catalog {
 
     /// The planner's size for an input, without reading it.
     fn planned_bytes(&self, _input: &Input) -> Result<Option<u64>> {
+        Ok(None)
+    }
+
+    /// With what the tables hide, as a view can. `None` if they hide nothing.
+    fn lineage(&self, _input: &Input) -> Result<Option<Lineage>> {
         Ok(None)
     }
 
@@ -59,6 +67,8 @@ pub struct Input<'a> {
     pub rows: Reading<'a>,
     pub key: &'a [Expr],
     pub shuffled: Vec<ColumnId>,
+    /// A window's sort keys.
+    pub order: Vec<Expr>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -93,4 +103,17 @@ pub(crate) fn typed(engine: &dyn Engine, rows: &Reading, mut items: Vec<Expr>) -
         items.iter_mut().zip(types).for_each(|(item, data_type)| item.data_type = data_type);
     }
     Ok(items)
+}
+
+/// The plain way to answer [`Engine::sort_keys`].
+pub fn even_sample(
+    engine: &dyn Engine,
+    rows: &Reading,
+    items: &[Expr],
+    all_rows: Option<u64>,
+    wanted: u64,
+) -> Result<Vec<KeyValues>> {
+    let all_rows =
+        all_rows.map_or_else(|| engine.repeats(rows, &[Expr::integer(1)]).map(|counted| counted.rows), Ok)?;
+    engine.sample(rows, items, (wanted as f64 / all_rows.max(1) as f64).min(1.0), 4 * wanted)
 }

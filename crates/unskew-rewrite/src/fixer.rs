@@ -4,10 +4,9 @@ use std::collections::HashMap;
 
 use unskew_remedy::{Action, Candidate, Case, Choice, Cluster, Decision, Decline, Reason, Remedy, Rewrite, decide};
 use unskew_sql::NodeId;
-use unskew_sql::block::Site;
 use unskew_sql::plan::Operation;
 
-use crate::cure::{Cure, Curing, Form, Naming};
+use crate::cure::{Cure, Curing, Naming};
 use crate::{Analysis, Engine, Operator, Result, edit, or_declined};
 
 /// Spark writes out a step wherever it is read, so remedies that read twice multiply along a chain.
@@ -118,22 +117,16 @@ impl<'a> Fixer<'a> {
         candidate.price.clone()?;
         let (analysis, engine, backend) = (self.analysis, self.engine, self.backend);
         let sizing = self.case(operator).sizing(&decision.hot);
-        let curing = Curing { analysis, engine, backend, naming, operator, remedy: candidate.remedy, sizing };
-        let cure = curing.cure(self.earlier_in_select(operator.node))?;
+        let (remedy, earlier) = (candidate.remedy, &self.cures[..]);
+        let cure = Curing { analysis, engine, backend, naming, operator, remedy, sizing, earlier }.cure()?;
         if cure.readings.iter().any(|readings| *readings > 1) && self.scans(&cure) > MAX_SCANS {
             return Err(Decline::TooManyScans(MAX_SCANS).into());
         }
-        naming.taken.avoid(cure.rewrite.recipe.steps.iter().map(|step| &step.name));
+        naming.taken.extend(&cure.rewrite.recipe.names);
         if backend == Backend::Text {
             edit::check(analysis, naming, &cure)?;
         }
         Ok(cure)
-    }
-
-    fn earlier_in_select(&self, node: NodeId) -> Option<&Cure> {
-        let block =
-            |node: NodeId| if let Site::Select(block) = self.analysis.bound.sites[&node] { Some(block) } else { None };
-        self.cures.last().filter(|cure| matches!(cure.form, Form::Select(..)) && block(cure.node) == block(node))
     }
 
     /// How many times the cured node reads a table.

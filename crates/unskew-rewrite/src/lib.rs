@@ -13,7 +13,7 @@ mod engine;
 mod fixer;
 
 pub use analyse::{Analysis, Need, Operator, Skipped};
-pub use engine::{Engine, Input, Measured, Reading, Repeats};
+pub use engine::{Engine, Input, Measured, Reading, Repeats, even_sample};
 pub use fixer::{Alternative, Backend, Fixer, Outcome};
 use unskew_remedy::Decline;
 

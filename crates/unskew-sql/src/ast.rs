@@ -105,6 +105,7 @@ pub struct Select {
     pub hints_span: Option<Span>,
     pub is_distinct: bool,
     pub items: Vec<Item>,
+    pub items_end: usize,
     pub from: Option<Chain>,
     pub lateral_views: Vec<LateralView>,
     pub filter: Option<Expr>,
@@ -254,6 +255,8 @@ pub enum Over {
 
 #[derive(Debug, Clone, Default)]
 pub struct WindowSpec {
+    /// The offset of the first token in its parentheses.
+    pub start: usize,
     pub partition_by: Vec<Expr>,
     pub order_by: Vec<SortItem>,
     pub frame: Option<Frame>,

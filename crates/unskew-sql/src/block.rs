@@ -23,6 +23,10 @@ pub struct Block {
     /// Its aggregate's node, whose filters are the `HAVING`.
     pub aggregate: Option<NodeId>,
     pub items: Vec<Item>,
+    /// The offset after its last item and that item's alias.
+    pub items_end: usize,
+    /// The node that computes its items.
+    pub projection: Option<NodeId>,
     /// Every mention of a column of `sources`, those in subqueries too.
     pub references: Vec<Reference>,
     pub stars: Vec<Star>,

@@ -33,6 +33,6 @@ pub use dialect::Dialect;
 pub use error::{Error, Limit, Result, Unsupported};
 pub use expr::{Expr, Op};
 pub use names::Names;
-pub use parse::{check_expression, parse};
+pub use parse::{SharedWindow, check_expression, parse};
 pub use plan::{ColumnId, NodeId, Plan};
 pub use span::Span;

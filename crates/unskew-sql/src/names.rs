@@ -16,6 +16,10 @@ impl Names {
         self.0.extend(taken.into_iter().map(|name| name.as_ref().to_lowercase()));
     }
 
+    pub fn extend(&mut self, other: &Self) {
+        self.0.extend(other.0.iter().cloned());
+    }
+
     /// Takes the name as it is, if it is free. Spark ignores case, so this does too.
     pub fn claim(&mut self, name: &str) -> bool {
         self.0.insert(name.to_lowercase())

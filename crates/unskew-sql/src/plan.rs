@@ -9,7 +9,7 @@ use std::ops::Index;
 use unskew_model::{DataType, JoinType, Side, Sides};
 
 use crate::determinism::Nondeterminism;
-use crate::expr::Direction;
+use crate::expr::{Direction, Interval};
 use crate::{Expr, Unsupported};
 
 /// A node's inputs have smaller ids than it has, and all of a left input's nodes smaller ones than a right input's.
@@ -174,7 +174,9 @@ pub enum FrameBound {
     CurrentRow,
     /// Negative for `PRECEDING`.
     Offset(i64),
-    /// An offset that is no whole number.
+    /// Negative for `PRECEDING`.
+    Interval(Interval),
+    /// Any other distance, such as a fraction.
     Other,
 }
 
@@ -213,6 +215,11 @@ impl Plan {
     /// An expression that reads a column.
     pub fn read(&self, column: ColumnId) -> Expr {
         Expr::column(column, &self[column].name, self[column].data_type.clone())
+    }
+
+    /// In a form that stays equal however its columns are renamed.
+    pub fn canonical(&self, expression: &Expr) -> Expr {
+        expression.substituted(|column| Some(self.read(self[column].origin)))
     }
 
     /// The side of a join that one of its columns comes from.
@@ -278,6 +285,11 @@ impl Operation {
             | Self::Limit { input, .. }
             | Self::Repartition { input, .. } => vec![*input],
         }
+    }
+
+    /// Whether it brings rows together by their values, which takes a shuffle or a broadcast.
+    pub fn shuffles(&self) -> bool {
+        matches!(self, Self::Join(_) | Self::Aggregate(_) | Self::Window(_) | Self::Distinct { .. } | Self::Set(_))
     }
 
     /// The expressions that decide which rows it returns.

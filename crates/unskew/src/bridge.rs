@@ -1,6 +1,6 @@
 //! What the Python package calls. Requests and answers are JSON, so that the native module needs to know none of them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use clap::Parser;
 use itertools::Itertools;
@@ -8,10 +8,11 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 pub use unskew_data::{Error, Result, STACK_BYTES, Watch};
 use unskew_engine::from_rewrite;
-use unskew_live::{self as live, On, Program, Question, Remote};
+use unskew_live::{self as live, Layer, Program, Question, Remote, StandIn, WindowCall};
 use unskew_model::key::{WARNING_RATIO, max_over_mean};
 use unskew_model::units::{count, counted, over, parse_size, ratio};
 use unskew_model::{KeyValues, SparkConf, conf};
+use unskew_remedy::recipe::On;
 use unskew_remedy::{Cluster, Decline, HotSide};
 
 use crate::cli::{Arguments, Command, Format, Reporting};
@@ -66,6 +67,7 @@ enum Call {
     CheckJoinType {
         how: String,
     },
+    WindowLayers(WindowCall),
     Rewrite {
         operator: Operator,
         choice: Choice,
@@ -77,7 +79,7 @@ enum Call {
 enum Operator {
     Join { on: On, how: String },
     Aggregate { by: Vec<String>, results: Vec<String> },
-    Window { functions: Vec<(String, String)> },
+    Window { layers: Vec<Layer> },
     Rebalance { by: Vec<String>, may_hint: bool },
     Query { text: String },
 }
@@ -90,6 +92,8 @@ struct Choice {
     hot_keys: Option<Vec<KeyValues>>,
     hot_sides: Vec<HotSide>,
     max_broadcast: String,
+    cores: Option<usize>,
+    stand_ins: HashMap<String, StandIn>,
 }
 
 pub fn call(request: &str, ask: Ask, watch: &Watch) -> Result<String> {
@@ -102,6 +106,7 @@ pub fn call(request: &str, ask: Ask, watch: &Watch) -> Result<String> {
         Call::Report { arguments, on_spark } => run(arguments, on_spark.then_some(&spark), watch)?,
         Call::PartitionStats { label, partition_rows } => partition_stats(&label, &partition_rows),
         Call::CheckJoinType { how } => json!(live::join_type(&how).map_err(from_rewrite)?),
+        Call::WindowLayers(call) => json!(call.layers().map_err(from_rewrite)?),
         Call::Order { plan } => {
             let order = unskew_diagnose::trace::sort_order(&plan, &columns("input")?);
             order
@@ -124,6 +129,7 @@ fn rewrite(operator: &Operator, choice: Choice, spark: &Session) -> Result<live:
     choice.settings.iter().for_each(|(name, value)| drop(conf.set(name, value)));
     let max_broadcast = parse_size(&choice.max_broadcast).and_then(|size| size.try_into().ok());
     let not_a_size = || Error::Usage(format!("max_broadcast takes a size such as 64MB, not {}", choice.max_broadcast));
+    let (cluster, stand_ins) = (Cluster::new(conf, choice.cores), choice.stand_ins);
     let choice = unskew_remedy::Choice {
         remedy: (choice.remedy != "auto").then(|| choice.remedy.parse()).transpose().map_err(Error::Usage)?,
         is_for_one_operator: false,
@@ -131,11 +137,11 @@ fn rewrite(operator: &Operator, choice: Choice, spark: &Session) -> Result<live:
         hot_keys: choice.hot_keys,
         hot_sides: choice.hot_sides,
     };
-    let request = live::Request { spark, cluster: Cluster::new(conf, None), choice };
+    let request = live::Request { spark, cluster, choice, stand_ins };
     let answer = match operator {
         Operator::Join { on, how } => live::join(&request, on, how),
         Operator::Aggregate { by, results } => live::aggregate(&request, by, results),
-        Operator::Window { functions } => live::window(&request, functions),
+        Operator::Window { layers } => live::window(&request, layers),
         Operator::Rebalance { by, may_hint } => live::rebalance(&request, by, *may_hint),
         Operator::Query { text } => live::sql(&request, text),
     };

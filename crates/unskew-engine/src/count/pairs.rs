@@ -110,6 +110,7 @@ impl Counter {
             output_rows,
             keys,
             scale: 1.0,
+            read_one_file_in: None,
         }
     }
 }

@@ -5,8 +5,10 @@
 //! count. A set does not depend on repeats, and `percentile` takes the count as its frequency, so the results are the
 //! same. Other aggregates, sums and counts among them, run unchanged and are joined back by key.
 //!
-//! It declines `collect_list`, whose result is as large as its input, and an input that it would read twice and that
-//! may differ on the second reading.
+//! That reads the input once for each part. If it may differ on a second reading, its rows are shuffled by key and
+//! value instead, ahead of the untouched aggregate. Each value then comes from one map task, and so only once.
+//!
+//! It declines `collect_list`, whose result is as large as its input, and several values of such an input.
 
 use itertools::Itertools;
 use unskew_model::{DataType, JoinType, Side};
@@ -15,7 +17,7 @@ use unskew_sql::{Expr, quote};
 
 use super::{Remedy, Rewrite};
 use crate::operator::{Aggregate, Call};
-use crate::recipe::{Draft, Item, Select};
+use crate::recipe::{Draft, Item, Select, Spread};
 use crate::{Decline, Price, Result, Sizing};
 
 /// Some of the calls, computed by key.
@@ -38,8 +40,7 @@ pub fn folded_value(call: &Expr) -> Option<&Expr> {
 
 /// Fails if it has no form in two phases, before its values are counted.
 pub fn check(aggregate: &Aggregate) -> Result<()> {
-    let (light, heavy): (Vec<&Call>, Vec<&Call>) =
-        aggregate.calls.iter().partition(|own| payload(&own.call) == Payload::Partial);
+    let heavy = aggregate.calls.iter().filter(|own| payload(&own.call) != Payload::Partial).collect_vec();
     if heavy.iter().any(|own| payload(&own.call) == Payload::AllValues) {
         return Err(Decline::List);
     }
@@ -57,8 +58,10 @@ pub fn check(aggregate: &Aggregate) -> Result<()> {
     if let Some(key) = aggregate.keys.iter().find(|key| !key.data_type.is_hashable()) {
         return Err(Decline::KeyType { key: key.name.clone(), data_type: key.data_type.clone() });
     }
-    let is_one_part = light.is_empty() && heavy.iter().map(|own| folded_value(&own.call)).all_equal();
-    if is_one_part { Ok(()) } else { aggregate.input.read_twice() }
+    match heavy.iter().map(|own| folded_value(&own.call)).all_equal() {
+        true => Ok(()),
+        false => aggregate.input.read_twice(),
+    }
 }
 
 pub(super) fn rewrite(aggregate: &Aggregate, sizing: Sizing, mut draft: Draft) -> Result<Rewrite> {
@@ -69,30 +72,51 @@ pub(super) fn rewrite(aggregate: &Aggregate, sizing: Sizing, mut draft: Draft) -
     let keys = aggregate.keys.iter().map(|key| quote::name(&key.name)).collect_vec();
     let calls_of =
         |value: Option<&Expr>| aggregate.calls.iter().filter(|own| folded_value(&own.call) == value).collect_vec();
-    let mut parts = Vec::new();
-    if let calls @ [_, ..] = &calls_of(None)[..] {
-        let items = calls.iter().map(|own| Item::named(&own.call, &own.output));
-        parts.push(Part {
-            select: Select::from(&aggregate.input.name).group_by(keys.clone()).items(items),
-            calls: calls.to_vec(),
-        });
-    }
-    for value in aggregate.calls.iter().filter_map(|own| folded_value(&own.call)).unique() {
-        parts.push(in_two_phases(aggregate, &keys, value, calls_of(Some(value)), &mut draft));
-    }
+    let values = aggregate.calls.iter().filter_map(|own| folded_value(&own.call)).unique().collect_vec();
+    let parts = match (&calls_of(None)[..], &values[..]) {
+        ([_, ..], [value]) if aggregate.input.read_twice().is_err() => {
+            let rows = shuffled_by_value(aggregate, &keys, value, sizing, &mut draft)?;
+            vec![untouched(&rows, &keys, aggregate.calls.iter().collect())]
+        }
+        (light, _) => {
+            let light = (!light.is_empty()).then(|| untouched(&aggregate.input.name, &keys, light.to_vec()));
+            let heavy =
+                values.iter().map(|value| in_two_phases(aggregate, &keys, value, calls_of(Some(value)), &mut draft));
+            light.into_iter().chain(heavy).collect()
+        }
+    };
     let columns = aggregate.keys.iter().map(|key| &key.name).chain(aggregate.calls.iter().map(|call| &call.output));
     let result = joined_by_key(parts, &keys, &mut draft).items(columns.map(|name| Item::column(name)));
     draft.step("aggregated", result);
 
     let has_set = aggregate.calls.iter().any(|call| call.name() == "collect_set");
     let order = "collect_set promises no order of its elements, and this may give another";
+    let summary = "group by key and value first, so that each key's task sees each value once";
     Ok(Rewrite {
-        remedy: Remedy::Aggregate,
-        recipe: draft.recipe,
-        summary: "group by key and value first, so that each key's task sees each value once".into(),
         cautions: has_set.then(|| order.into()).into_iter().collect(),
         price: price(aggregate.distinct_share, sizing),
+        ..Rewrite::new(Remedy::Aggregate, draft, summary.into())
     })
+}
+
+fn untouched<'a>(rows: &str, keys: &[String], calls: Vec<&'a Call>) -> Part<'a> {
+    let items = calls.iter().map(|own| Item::named(&own.call, &own.output));
+    Part { select: Select::from(rows).group_by(keys.to_vec()).items(items), calls }
+}
+
+fn shuffled_by_value(
+    aggregate: &Aggregate,
+    keys: &[String],
+    value: &Expr,
+    sizing: Sizing,
+    draft: &mut Draft,
+) -> Result<String> {
+    let (input, place) = (&aggregate.input, draft.names.fresh("place"));
+    // NULL is often the commonest value, and no call keeps it.
+    let placed = Item::named(format!("IF({} IS NULL, {}, hash({value}))", value.operand(), input.row_hash()?), &place);
+    let spread = Spread::Repartition { partitions: sizing.partitions(), by: [keys, &[place]].concat() };
+    Ok(draft
+        .step(&format!("{}_by_value", input.label), Select::from(&input.name).adding([placed]).spread(Some(spread))))
 }
 
 fn in_two_phases<'a>(
@@ -151,7 +175,7 @@ fn price(distinct_share: Option<f64>, sizing: Sizing) -> Option<Price> {
     let pieces = sizing.hot.iter().zip(sizing.pieces()).map(|(key, pieces)| pieces.min(values(key).unwrap_or(pieces)));
     let input = &skew.inputs[Side::Left];
     Some(Price {
-        task_rows: sizing.work_in_pieces(skew, pieces),
+        task_rows: sizing.work_in_pieces(skew, pieces.map(|count| 0..count as i32)),
         extra_shuffle_bytes: input.shuffled_bytes((input.rows() as f64 * distinct_share.unwrap_or(0.0)) as u64),
     })
 }

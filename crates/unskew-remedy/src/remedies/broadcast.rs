@@ -66,6 +66,7 @@ pub fn in_place(sizing: Sizing) -> Result<Rewrite> {
         summary,
         cautions: Vec::new(),
         price: price(sizing)?,
+        cut: None,
     })
 }
 
@@ -77,5 +78,6 @@ pub(super) fn rewrite(join: &Join, sizing: Sizing, mut draft: Draft) -> Result<R
         steps[large] = draft.step(&wish, Select::from(&steps[large]).spread(spread));
     }
     draft.step("joined", join.of(&steps, join.join_type).broadcast(&steps[small]));
-    Ok(Rewrite { recipe: draft.recipe, ..in_place(sizing)? })
+    let Rewrite { summary, price, .. } = in_place(sizing)?;
+    Ok(Rewrite { price, ..Rewrite::new(Remedy::Broadcast, draft, summary) })
 }

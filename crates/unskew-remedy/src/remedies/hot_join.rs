@@ -65,6 +65,14 @@ impl Join {
         Expr::any(self.keys.iter().filter(|key| !key.null_safe).map(|key| key.sides[side].clone().null_test(false)))
     }
 
+    /// Rows of one side that agree on these match the same rows.
+    pub(super) fn deciding_values(&self, side: Side) -> Result<Vec<String>> {
+        match &self.predicate_columns {
+            None => Ok(self.keys.iter().map(|key| key.sides[side].to_string()).collect()),
+            Some(columns) => columns[side].iter().map(|column| Ok(Compared::column(column)?.own)).collect(),
+        }
+    }
+
     /// The rows of `rows[side]` that this join returns without a partner's columns: the unmatched ones, or for a semi
     /// join the matched ones. `rows` holds each side's rows of the same keys, and `pairs` is their inner join.
     pub(super) fn decided_apart(

@@ -91,8 +91,7 @@ pub(super) fn rewrite(join: &Join, sizing: Sizing, mut draft: Draft) -> Result<R
         branches.push(join.without_partner(&mut draft, side, rows).spread(spread));
     }
     draft.union("joined", branches);
-    let (recipe, summary) = (draft.recipe, classes.summary());
-    Ok(Rewrite { remedy: Remedy::Isolate, recipe, summary, cautions: Vec::new(), price: price(sizing)? })
+    Ok(Rewrite { price: price(sizing)?, ..Rewrite::new(Remedy::Isolate, draft, classes.summary()) })
 }
 
 /// Each side's rows of the keys that are hot on the `large` side.

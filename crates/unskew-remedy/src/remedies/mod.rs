@@ -4,6 +4,7 @@
 
 pub mod aggregate;
 pub mod broadcast;
+mod gather;
 mod hot_join;
 mod isolate;
 mod rebalance;
@@ -77,6 +78,15 @@ pub struct Rewrite {
     pub cautions: Vec<String>,
     /// `None` when nothing was counted.
     pub price: Option<Price>,
+    /// The ranges that a window leaves its rows in.
+    pub cut: Option<window::Cut>,
+}
+
+impl Rewrite {
+    fn new(remedy: Remedy, draft: Draft, summary: String) -> Self {
+        let recipe = Recipe { names: draft.names, ..draft.recipe };
+        Self { remedy, recipe, summary, cautions: Vec::new(), price: None, cut: None }
+    }
 }
 
 /// What the statistics alone tell of a remedy.

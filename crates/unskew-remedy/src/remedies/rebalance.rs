@@ -50,16 +50,10 @@ fn hinted(write: &Write, sizing: Sizing, mut draft: Draft) -> Rewrite {
         let task_rows = skew.work_without(sizing.counted()).into_iter().chain(sizing.counted().flat_map(pieces));
         Price { task_rows: task_rows.collect(), extra_shuffle_bytes: 0 }
     });
-    Rewrite {
-        remedy: Remedy::Rebalance,
-        recipe: draft.recipe,
-        summary: "let AQE cut the large partitions, with a REBALANCE hint".into(),
-        cautions: vec![format!(
-            "each value is written as one file for every {} of shuffled data",
-            bytes(advisory_size(sizing))
-        )],
-        price,
-    }
+    let files =
+        format!("each value is written as one file for every {} of shuffled data", bytes(advisory_size(sizing)));
+    let summary = "let AQE cut the large partitions, with a REBALANCE hint";
+    Rewrite { cautions: vec![files], price, ..Rewrite::new(Remedy::Rebalance, draft, summary.into()) }
 }
 
 fn salted(write: &Write, sizing: Sizing, mut draft: Draft) -> Result<Rewrite> {
@@ -90,11 +84,9 @@ fn salted(write: &Write, sizing: Sizing, mut draft: Draft) -> Result<Rewrite> {
 
     let (hot, files) = (counted(sizing.hot.len() as u64, "hot value"), counted(all_pieces, "file"));
     Ok(Rewrite {
-        remedy: Remedy::Rebalance,
-        recipe: draft.recipe,
-        summary: format!("cut {hot} into {}", counted(all_pieces, "piece")),
         cautions: vec![format!("{hot} will be written as up to {files}, and every other value as one")],
         price: sizing.skew().map(|_| Price { task_rows: loads, extra_shuffle_bytes: 0 }),
+        ..Rewrite::new(Remedy::Rebalance, draft, format!("cut {hot} into {}", counted(all_pieces, "piece")))
     })
 }
 

@@ -3,14 +3,16 @@
 //! A row of the cut side goes to one piece, chosen by a hash of the row, and a partner goes to all of them, so each
 //! pair meets exactly once. A key that is hot on both sides is cut both ways, into a grid. Other keys have one piece,
 //! and NULL keys are cut without any copy, as they match nothing. Where the join type keeps unmatched rows of a copied
-//! side, the copies that stay unmatched are dropped and those rows are found apart.
+//! side, no one piece can tell that a row is unmatched. Those rows are found apart, by a second reading of the inputs.
+//! Where that is unsafe or costly, [`gathered`] brings each row's copies together instead.
 //!
-//! It declines when that needs a second reading of an input that may differ on it.
+//! It declines a key that it cannot test, or whose value may change between the test and the join.
 
 use itertools::Itertools;
 use unskew_model::units::counted;
 use unskew_model::{JoinType, Side, Sides};
 
+use super::gather::{Undecided, gathered};
 use super::{Remedy, Rewrite};
 use crate::operator::Join;
 use crate::recipe::{Draft, Item, Select, Spread};
@@ -71,7 +73,7 @@ pub(super) fn price(sizing: Sizing) -> Option<Price> {
         grids.iter().filter_map(|grid| Some(grid.key.counted.as_ref()?.rows[side] * (grid.copies(side) - 1))).sum()
     };
     Some(Price {
-        task_rows: sizing.work_in_pieces(skew, grids.iter().map(Grid::cells)),
+        task_rows: sizing.work_in_pieces(skew, grids.iter().map(|grid| 0..grid.cells() as i32)),
         extra_shuffle_bytes: Side::BOTH
             .into_iter()
             .map(|side| skew.inputs[side].shuffled_bytes(extra_rows(side)))
@@ -83,33 +85,43 @@ pub(super) fn rewrite(join: &Join, sizing: Sizing, mut draft: Draft) -> Result<R
     join.require_testable_key()?;
     let grids = Grid::all(sizing);
     let mut salts: Sides<Vec<Salt>> = Default::default();
-    let mut condition = join.condition.operand().to_string();
+    let (mut condition, mut copy_numbers) = (join.condition.operand().to_string(), [None, None]);
     for cut in Side::BOTH {
         let Some(count) = piece_count(join, &grids, cut, cut, &draft) else { continue };
         let [piece, copy] = ["piece", "copy"].map(|role| draft.names.fresh(&format!("{cut}_{role}")));
         condition += &format!(" AND {piece} = {copy}");
+        draft.recipe.salts.push(Side::BOTH.map(|side| if side == cut { piece.clone() } else { copy.clone() }));
         salts[cut].push(Salt { value: format!("pmod({}, {count})", join.inputs[cut].row_hash()?), name: piece });
         let copies = piece_count(join, &grids, cut, cut.other(), &draft);
-        let value = copies.map_or("0".into(), |count| format!("explode(sequence(0, {count} - 1))"));
+        let value = copies.as_ref().map_or("0".into(), |count| format!("explode(sequence(0, {count} - 1))"));
+        copy_numbers[cut.other()] = copies.map(|count| (copy.clone(), count));
         salts[cut.other()].push(Salt { value, name: copy });
     }
     let salted = Side::BOTH.map(|side| salted_side(join, side, &salts[side], sizing, &mut draft));
 
-    let mut branches = vec![join.on(&salted, join.join_type, condition.clone())];
-    for side in Side::BOTH.into_iter().filter(|side| !join.join_type.may_replicate(*side)) {
-        let copied = grids.iter().filter(|grid| grid.copies(side) > 1).map(|grid| grid.key).collect_vec();
-        if copied.is_empty() {
-            continue;
-        }
-        join.read_twice()?;
-        let is_copied = join.has_key(side, &copied, &draft);
-        let dropped = match salts[side.other()].first() {
+    let undecided = |side: Side| {
+        let (number, count) = copy_numbers[side].clone().filter(|_| !join.join_type.may_replicate(side))?;
+        let is_copied = join.has_key(side, &copied_keys(&grids, side), &draft);
+        let condition = match salts[side.other()].first() {
             Some(partner) if !join.join_type.only_filters() => format!("{} IS NULL AND ({is_copied})", partner.name),
             _ => is_copied.to_string(),
         };
-        branches[0] = branches[0].clone().filter(format!("NOT ({dropped})"));
+        Some(Undecided { side, condition, number, count })
+    };
+    let undecided = Side::BOTH.into_iter().filter_map(undecided).collect_vec();
+    let mut branches = vec![join.on(&salted, join.join_type, condition.clone())];
+    let is_gathered = !undecided.is_empty() && (join.prefers_one_pass || join.read_twice().is_err());
+    if is_gathered {
+        let sides = Side::BOTH.into_iter().filter(|side| *side == Side::Left || !join.join_type.only_filters());
+        let names = |side: Side| salts[side].iter().map(|salt| salt.name.clone());
+        let place = sides.flat_map(|side| join.key(side).into_iter().map(|part| part.to_string()).chain(names(side)));
+        branches[0] = gathered(join, branches[0].clone(), &undecided, &place.collect_vec(), &mut draft)?;
+    }
+    for Undecided { side, condition: is_undecided, .. } in undecided.into_iter().filter(|_| !is_gathered) {
+        let copied = copied_keys(&grids, side);
+        branches[0] = branches[0].clone().filter(format!("NOT ({is_undecided})"));
         let rows = copied_rows(join, side, &copied, &mut draft);
-        let pairs = join.on(&salted, JoinType::Inner, condition.clone()).filter(is_copied);
+        let pairs = join.on(&salted, JoinType::Inner, condition.clone()).filter(join.has_key(side, &copied, &draft));
         branches.push(join.decided_apart(&mut draft, side, &rows, pairs)?);
     }
     draft.union("joined", branches);
@@ -117,12 +129,14 @@ pub(super) fn rewrite(join: &Join, sizing: Sizing, mut draft: Draft) -> Result<R
     let (keys, pieces) =
         (counted(grids.len() as u64, "hot key"), counted(grids.iter().map(Grid::cells).sum(), "piece"));
     Ok(Rewrite {
-        remedy: Remedy::Salt,
-        recipe: draft.recipe,
-        summary: format!("cut {keys} into {pieces}, and copy only the rows that match"),
         cautions: vec!["rows that are identical in every hashed column stay in one piece".into()],
         price: price(sizing),
+        ..Rewrite::new(Remedy::Salt, draft, format!("cut {keys} into {pieces}, and copy only the rows that match"))
     })
+}
+
+fn copied_keys<'a>(grids: &[Grid<'a>], side: Side) -> Vec<&'a HotKey> {
+    grids.iter().filter(|grid| grid.copies(side) > 1).map(|grid| grid.key).collect()
 }
 
 /// The pieces that a row's key has on the `cut` side, as read from a row of `side`. `None` if it is always one.

@@ -1,8 +1,10 @@
 //! Finds a statement's shuffles in the order that they run, and has their keys counted.
 
+mod lineage;
 mod operators;
 mod placement;
 
+use std::collections::HashSet;
 use std::fmt;
 
 use itertools::Itertools;
@@ -10,8 +12,9 @@ use unskew_model::{Side, Sides, SparkConf};
 use unskew_remedy::{Cluster, Decline, Shape, Statistics};
 use unskew_sql::block::{Block, Site};
 use unskew_sql::expr::SubqueryForm;
+use unskew_sql::plan::{Operation, Window};
 use unskew_sql::pushdown::pushed_down;
-use unskew_sql::{Bound, Dialect, Expr, NodeId, Op, Statement, quote};
+use unskew_sql::{Bound, ColumnId, Dialect, Expr, NodeId, Op, Statement, quote};
 
 use crate::{Engine, Input, Measured, Result, or_declined};
 
@@ -93,20 +96,64 @@ impl Analysis {
     }
 
     pub fn count(&mut self, engine: &dyn Engine, cluster: &Cluster, need: impl Fn(&Operator) -> Need) -> Result<()> {
-        for operator in std::mem::take(&mut self.operators) {
-            let (inputs, need) = (self.inputs(&operator), need(&operator));
-            let statistics = match need {
-                Need::Required | Need::Useful => engine.count(&operator.shape, &inputs).map(Statistics::Counted),
-                Need::None => planned_sizes(&inputs, engine),
+        let lineages = lineage::of_nodes(&self.measured.plan);
+        for mut operator in std::mem::take(&mut self.operators) {
+            let need = need(&operator);
+            let statistics = match (need, self.counted_alike(&operator)) {
+                (Need::None, _) => planned_sizes(&self.inputs(&operator), engine),
+                (_, Some(earlier)) => Ok(earlier.statistics.clone()),
+                _ => engine.count(&operator.shape, &self.inputs(&operator)).map(Statistics::Counted),
             };
             match or_declined(statistics)? {
-                Ok(statistics) => self.operators.push(Operator { statistics, ..operator }),
-                Err(_) if need == Need::Useful => self.operators.push(operator),
-                Err(reason) => self.skipped.push(Skipped { subject: format!("the {}", operator.title), reason }),
+                Ok(statistics) => operator.statistics = statistics,
+                Err(_) if need == Need::Useful => {}
+                Err(reason) => {
+                    self.skipped.push(Skipped { subject: format!("the {}", operator.title), reason });
+                    continue;
+                }
             }
+            operator.shape.lineage = self.lineage(&operator, &lineages, engine)?;
+            self.operators.push(operator);
         }
         placement::trace(&self.measured.plan, &mut self.operators, &cluster.conf);
         Ok(())
+    }
+
+    /// An earlier window over the same rows, by the same key.
+    fn counted_alike(&self, operator: &Operator) -> Option<&Operator> {
+        let plan = &self.measured.plan;
+        let Operation::Window(window) = &plan[operator.node].operation else { return None };
+        let keeps_rows = |node: &NodeId| {
+            let adds_columns = matches!(
+                plan[*node].operation,
+                Operation::Window(_) | Operation::Project { .. } | Operation::Cte { .. }
+            );
+            adds_columns && plan[*node].filters.is_empty()
+        };
+        let below = std::iter::successors(Some(window.input), |node| plan[*node].operation.inputs().first().copied());
+        let is_alike =
+            |node: &NodeId| matches!(&plan[*node].operation, Operation::Window(own) if self.have_one_key(own, window));
+        let earlier = below.take_while(keeps_rows).find(is_alike)?;
+        self.operators.iter().find(|own| own.node == earlier && own.statistics.skew().is_some())
+    }
+
+    pub(crate) fn have_one_key(&self, a: &Window, b: &Window) -> bool {
+        let key =
+            |window: &Window| window.partition_by.iter().map(|part| self.bound.plan.canonical(part)).collect_vec();
+        key(a) == key(b)
+    }
+
+    /// The columns of tables that no name picks out, as a frame may have two of one name.
+    pub fn unnamable_columns(&self) -> HashSet<ColumnId> {
+        let plan = &self.bound.plan;
+        let of_table = |node: NodeId| {
+            let Operation::Table { columns, .. } = &plan[node].operation else { return Vec::new() };
+            let by_name =
+                columns.iter().copied().into_group_map_by(|column| self.bound.dialect.folded(&plan[*column].name));
+            let unclear = by_name.into_iter().filter(|(name, columns)| columns.len() > 1 || name.contains("${"));
+            unclear.flat_map(|(_, columns)| columns).collect()
+        };
+        plan.ids().flat_map(of_table).collect()
     }
 
     pub fn inputs<'a>(&'a self, operator: &'a Operator) -> Vec<Input<'a>> {
@@ -115,6 +162,10 @@ impl Analysis {
             rows: self.measured.rows(node),
             key,
             shuffled: shuffled.into_iter().collect(),
+            order: match &self.measured.plan[operator.node].operation {
+                Operation::Window(window) => window.order_by.iter().map(|key| key.value.clone()).collect(),
+                _ => Vec::new(),
+            },
         };
         needs.inputs.into_iter().zip(&operator.keys).map(input).collect()
     }

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use unskew_model::conf::{BYPASS_PARTIAL_AGGREGATION, WINDOW_GROUP_LIMIT};
 use unskew_model::{OperatorKind, Side, Sides, SparkConf, SparkVersion};
-use unskew_remedy::operator::JoinKey;
+use unskew_remedy::operator::{JoinKey, Top};
 use unskew_remedy::remedies::aggregate::payload;
 use unskew_remedy::{Decline, Harmless, JoinHint, JoinShape, Shape, Statistics};
 use unskew_sql::block::{AskedBy, Block, JoinSite, Site, Source};
@@ -154,23 +154,31 @@ impl Analysis {
         is_partial.then_some(Harmless::PartialAggregate)
     }
 
-    /// A filter such as `rank <= 10` lets Spark trim each map task's rows before the shuffle.
-    fn group_limit(&self, node: NodeId, window: &Window, conf: &SparkConf) -> Option<Harmless> {
-        let limits = |filter: &Expr| {
-            let (rank, limit) = match (&filter.op, &filter.operands[..]) {
-                (Op::Compare(Comparison::Equal | Comparison::Less | Comparison::LessOrEqual), [rank, limit]) => {
-                    (rank, limit)
+    /// A filter such as `rank <= 10` on a window that only ranks.
+    pub(crate) fn top(&self, node: NodeId, window: &Window) -> Option<Top> {
+        let limit = |filter: &Expr| {
+            let (rank, limit, less) = match (&filter.op, &filter.operands[..]) {
+                (Op::Compare(Comparison::Equal | Comparison::LessOrEqual), [rank, limit])
+                | (Op::Compare(Comparison::GreaterOrEqual), [limit, rank])
+                | (Op::Between { negated: false }, [rank, _, limit]) => (rank, limit, 0),
+                (Op::Compare(Comparison::Less), [rank, limit]) | (Op::Compare(Comparison::Greater), [limit, rank]) => {
+                    (rank, limit, 1)
                 }
-                _ => return false,
+                _ => return None,
             };
-            window.calls.iter().any(|call| rank.as_column() == Some(call.column))
-                && limit.as_integer().is_some_and(|limit| limit as f64 <= conf.factor(WINDOW_GROUP_LIMIT))
+            let call = window.calls.iter().position(|call| rank.as_column() == Some(call.column))?;
+            Some(Top { call, rows: limit.as_integer()?.saturating_sub(less).max(0) as u64 })
         };
         let mut names = window.calls.iter().filter_map(|own| own.call.as_call()).map(|call| &*call.name);
         let all_rank = names.all(|name| matches!(name, "row_number" | "rank" | "dense_rank"));
-        let is_limited =
-            conf.version >= SparkVersion(3, 5) && all_rank && self.measured.plan[node].filters.iter().any(limits);
-        is_limited.then_some(Harmless::GroupLimit)
+        self.measured.plan[node].filters.iter().filter(|_| all_rank).filter_map(limit).min_by_key(|top| top.rows)
+    }
+
+    /// Up to a limit, Spark trims each map task's rows before the shuffle.
+    fn group_limit(&self, node: NodeId, window: &Window, conf: &SparkConf) -> Option<Harmless> {
+        let is_trimmed = |top: &Top| top.rows as f64 <= conf.factor(WINDOW_GROUP_LIMIT);
+        let top = self.top(node, window).filter(|_| conf.version >= SparkVersion(3, 5));
+        top.filter(is_trimmed).map(|_| Harmless::GroupLimit)
     }
 }
 

@@ -16,9 +16,8 @@ struct Placement {
     operator: usize,
 }
 
-/// In a form that stays equal however its columns are renamed.
 fn canonical<'a>(key: impl IntoIterator<Item = &'a Expr>, plan: &Plan) -> HashSet<Expr> {
-    key.into_iter().map(|part| part.substituted(|column| Some(plan.read(plan[column].origin)))).collect()
+    key.into_iter().map(|part| plan.canonical(part)).collect()
 }
 
 pub fn trace(plan: &Plan, operators: &mut [Operator], conf: &SparkConf) {

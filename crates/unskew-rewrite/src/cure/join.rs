@@ -136,9 +136,18 @@ impl Curing<'_> {
             condition: flat_condition,
             keys: null_safe.enumerate().map(key).collect(),
             volatile_key: operator.equalities.iter().flatten().find_map(volatile),
+            volatile_condition: volatile(&condition),
+            prefers_one_pass: self.prefers_one_pass(join),
             predicate_columns: has_predicate.then(|| Side::BOTH.map(|side| compared(side).map(column).collect())),
             output: output.iter().map(|own| (plan.side_of(join, *own), self.naming.flat(*own).to_owned())).collect(),
         })
+    }
+
+    /// Gathering copies keeps Spark from pushing later filters below the join, which may cost more than it saves.
+    fn prefers_one_pass(&self, join: &Join) -> bool {
+        let lineage = self.operator.shape.lineage;
+        let is_filtered = join.inputs.iter().any(|input| self.gains_filters(*input));
+        lineage.iter().any(|input| input.operators > 0 && (!is_filtered || input.is_long()))
     }
 
     fn merge_keys(&mut self, merged: &[(ColumnId, Sides<ColumnId>)], pipeline: &mut Pipeline) {

@@ -4,13 +4,14 @@
 
 mod absent;
 mod assumptions;
+mod handover;
 mod hashed;
 mod join;
 mod raising;
 mod select;
 mod write;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use itertools::Itertools;
 use unskew_model::{Column, Side, Sides};
@@ -24,6 +25,7 @@ use unskew_sql::functions::Determinism;
 use unskew_sql::plan::Operation;
 use unskew_sql::{ColumnId, Expr, Names, NodeId, Plan};
 
+pub use self::handover::Handover;
 use crate::{Analysis, Backend, Engine, Operator, Reading, Result};
 
 #[derive(Debug, Clone)]
@@ -53,6 +55,8 @@ pub struct Rows {
     pub name: String,
     pub node: NodeId,
     pub columns: Vec<ColumnId>,
+    /// For the column with their ranges, if they have one.
+    pub handover: Option<Handover>,
 }
 
 #[derive(Debug, Clone)]
@@ -79,6 +83,8 @@ pub(crate) struct Curing<'a> {
     pub operator: &'a Operator,
     pub remedy: Remedy,
     pub sizing: Sizing<'a>,
+    /// The cures that were kept so far.
+    pub earlier: &'a [Cure],
 }
 
 impl Naming {
@@ -123,8 +129,7 @@ impl Pipeline {
 }
 
 impl<'a> Curing<'a> {
-    /// `earlier` is the last cure of the same `SELECT`.
-    pub fn cure(mut self, earlier: Option<&Cure>) -> Result<Cure> {
+    pub fn cure(mut self) -> Result<Cure> {
         self.require_no_placement()?;
         if let Some(block) = self.block().filter(|block| !block.is_complete) {
             let unclear = block.obstacle.clone().map(Decline::from);
@@ -133,7 +138,7 @@ impl<'a> Curing<'a> {
         match &self.plan()[self.operator.node].operation {
             Operation::Join(join) => self.join(join),
             Operation::Aggregate(aggregate) => self.aggregate(aggregate),
-            Operation::Window(window) => self.window(window, earlier),
+            Operation::Window(window) => self.window(window),
             _ => self.write(),
         }
     }
@@ -170,7 +175,7 @@ impl<'a> Curing<'a> {
     fn rows(&mut self, label: &str, node: NodeId, columns: impl IntoIterator<Item = ColumnId>) -> Rows {
         let columns = columns.into_iter().sorted().dedup().collect_vec();
         self.name_columns(&columns, "merged");
-        Rows { name: self.naming.taken.fresh(&format!("{label}_rows")), node, columns }
+        Rows { name: self.naming.taken.fresh(&format!("{label}_rows")), node, columns, handover: None }
     }
 
     /// The rows of one of the operator's inputs that have a hot key.
@@ -193,7 +198,10 @@ impl<'a> Curing<'a> {
         let inputs = measured.plan.needs(self.operator.node, &measured.demands[&self.operator.node]).inputs;
         let is_at_hand =
             |column: &ColumnId| self.is_stored(*column) || inputs.iter().any(|(_, read)| read.contains(column));
-        let is_stable = |column: &&ColumnId| plan[**column].nondeterminism.is_none() && is_at_hand(column);
+        let unnamable = if self.backend == Backend::Text { HashSet::new() } else { self.analysis.unnamable_columns() };
+        let is_stable = |column: &&ColumnId| {
+            plan[**column].nondeterminism.is_none() && is_at_hand(column) && !unnamable.contains(&plan[**column].origin)
+        };
         let stable_columns = columns.iter().filter(is_stable).map(column).collect();
         Relation {
             name: name.into(),

@@ -28,17 +28,22 @@ impl Curing<'_> {
     }
 
     pub(super) fn require_safe_keys(&self, join: &Join) -> Result<()> {
-        let (written, pushed) = (self.plan(), &self.analysis.measured.plan);
+        let written = self.plan();
         for side in Side::BOTH.into_iter().filter(|_| self.analysis.bound.dialect.coercion.ansi) {
             let mut keys = self.operator.keys[side as usize].iter();
             let Some(key) = keys.find(|key| raises_anywhere(&self.without_raising_casts(key), written)) else {
                 continue;
             };
-            if filters_below(join.inputs[side], pushed) > filters_below(join.inputs[side], written) {
+            if self.gains_filters(join.inputs[side]) {
                 return Err(Decline::KeyMayRaise(key.to_string()).into());
             }
         }
         Ok(())
+    }
+
+    /// Whether Spark pushes filters that are written later down to a node.
+    pub(super) fn gains_filters(&self, node: NodeId) -> bool {
+        filters_below(node, &self.analysis.measured.plan) > filters_below(node, self.plan())
     }
 }
 

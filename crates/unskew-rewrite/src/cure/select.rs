@@ -9,7 +9,7 @@ use unskew_remedy::operator::{self, Call, Operator as Description, Relation};
 use unskew_remedy::recipe::{Item, Select};
 use unskew_remedy::remedies::window::ranges;
 use unskew_remedy::remedies::{aggregate, window};
-use unskew_remedy::{Decline, Rewrite};
+use unskew_remedy::{Decline, Rewrite, Skew};
 use unskew_sql::block::{Block, Obstacle};
 use unskew_sql::plan::{Aggregate, Computed, Operation, SortKey, Window};
 use unskew_sql::{ColumnId, Expr, NodeId, Unsupported};
@@ -17,11 +17,18 @@ use unskew_sql::{ColumnId, Expr, NodeId, Unsupported};
 use super::hashed::FEW_COLUMNS;
 use super::{Cure, Curing, Form, Pipeline, Rows};
 use crate::engine::typed;
-use crate::{Backend, Result, edit};
+use crate::{Result, edit};
 
 impl<'a> Curing<'a> {
     fn select_block(&self) -> &'a Block {
         self.block().expect("an aggregate or a window is in a SELECT")
+    }
+
+    /// The last cure of the same `SELECT`.
+    pub(super) fn earlier_in_select(&self) -> Option<&'a Cure> {
+        let is_own =
+            |cure: &&Cure| self.analysis.block(cure.node).is_some_and(|own| std::ptr::eq(own, self.select_block()));
+        self.earlier.last().filter(|cure| matches!(cure.form, Form::Select(..))).filter(is_own)
     }
 
     fn label(&self) -> String {
@@ -49,28 +56,15 @@ impl<'a> Curing<'a> {
         Ok(self.finish(rows, pipeline, rewrite))
     }
 
-    pub(super) fn window(&mut self, window: &Window, earlier: Option<&Cure>) -> Result<Cure> {
+    pub(super) fn window(&mut self, window: &Window) -> Result<Cure> {
         let block = self.select_block();
         if let Some(obstacle) = &block.obstacle {
             return Err(Decline::from(obstacle.clone()).into());
         }
-        let (rows, mut pipeline) = self.window_input(window, earlier)?;
+        let (mut rows, mut pipeline) = self.window_input(window, self.earlier_in_select())?;
         let outputs = window.calls.iter().map(|call| call.column).collect_vec();
         self.name_columns(&outputs, "window");
-
-        let mut input = self.relation(&pipeline.result, self.label(), &pipeline.columns);
-        let mut deciding = window.keys().cloned().collect_vec();
-        if window.order_by.is_empty() {
-            let hashed = input.hashed_columns();
-            let is_hashed = |column: &&ColumnId| hashed.iter().any(|own| own.name == self.naming.flat(**column));
-            deciding.extend(pipeline.columns.iter().filter(is_hashed).map(|column| self.plan().read(*column)));
-        }
-        let mut values = window.calls.iter().flat_map(|own| &own.call.operands).cloned().collect_vec();
-        if self.backend != Backend::Text {
-            // A frame's plan does not tell us which of its columns vary.
-            values.extend(pipeline.columns.iter().map(|column| self.plan().read(*column)));
-        }
-        input.nondeterminism = self.nondeterminism(window.input, &deciding, &values)?;
+        let (cut, handover) = self.shared_cut(window).unzip();
 
         let order = window.order_by.iter().map(|key| key.value.clone()).collect();
         let order = typed(self.engine, &self.analysis.measured.rows(window.input), order)?;
@@ -81,15 +75,21 @@ impl<'a> Curing<'a> {
             self.call(window.input, &own.call, own.column).map(|call| Call { frame: own.frame.clone(), ..call })
         };
         let mut description = operator::Window {
-            input,
+            input: self.relation(&pipeline.result, self.label(), &pipeline.columns),
             partition_by: self.operator.keys[0].iter().map(|key| self.copied(key)).try_collect()?,
             order_by: order.iter().zip(&window.order_by).map(sort_key).try_collect()?,
             calls: window.calls.iter().map(call).try_collect()?,
             order_sample: Vec::new(),
+            cut,
+            top: self.analysis.top(self.operator.node, window),
         };
-        window::check(&description)?;
-        description.order_sample =
-            self.order_sample(window.input, &order[..ranges::usable(&description.order_by).len()])?;
+        if window::check(&mut description, self.sizing)?.sample {
+            description.order_sample =
+                self.order_sample(window.input, &order[..ranges::usable(&description.order_by).len()])?;
+        }
+        if description.cut.is_some() {
+            rows.handover = handover.flatten().or(rows.handover);
+        }
         let rewrite = self.recipe(&Description::Window(description))?;
         pipeline.columns.extend(outputs);
         Ok(self.finish(rows, pipeline, rewrite))
@@ -154,7 +154,7 @@ impl<'a> Curing<'a> {
             (_, Some((_, Operation::Aggregate(aggregate)))) => self.plainly_grouped(aggregate)?,
             _ => {
                 let mut columns = edit::columns_read_outside(block, block.rows.span).into_iter().collect_vec();
-                if window.order_by.is_empty() {
+                if window.order_by.is_empty() || self.analysis.top(self.operator.node, window).is_some() {
                     columns.extend(self.columns_to_hash(&block.sources, &columns, &window.partition_by, FEW_COLUMNS));
                 }
                 let rows = self.select_rows(window.input, columns);
@@ -207,11 +207,8 @@ impl<'a> Curing<'a> {
             return Ok(Vec::new());
         }
         let counts: Option<u64> = self.sizing.hot.iter().map(|key| Some(key.counted.as_ref()?.rows[Side::Left])).sum();
-        let rows = match (counts.filter(|rows| *rows > 0), self.sizing.skew()) {
-            (Some(rows), Some(skew)) => rows as f64 / skew.scale.max(1.0),
-            _ => self.engine.repeats(&self.hot_rows(Side::Left, node), &[Expr::integer(1)])?.rows as f64,
-        };
-        let fraction = (ranges::SAMPLE_ROWS as f64 / rows.max(1.0)).min(1.0);
-        self.engine.sample(&self.hot_rows(Side::Left, node), order, fraction, 4 * ranges::SAMPLE_ROWS)
+        let unscaled = |(rows, skew): (u64, &Skew)| (rows as f64 / skew.scale.max(1.0)) as u64;
+        let rows = counts.filter(|rows| *rows > 0).zip(self.sizing.skew()).map(unscaled);
+        self.engine.sort_keys(&self.hot_rows(Side::Left, node), order, rows, ranges::SAMPLE_ROWS)
     }
 }

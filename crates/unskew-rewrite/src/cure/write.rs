@@ -26,8 +26,8 @@ impl Curing<'_> {
 
         let label = self.operator.shape.label(Side::Left);
         self.name_columns(columns, &label);
-        let rows =
-            Rows { name: self.naming.taken.fresh("result_rows"), node: site.output.node, columns: columns.clone() };
+        let name = self.naming.taken.fresh("result_rows");
+        let rows = Rows { name, node: site.output.node, columns: columns.clone(), handover: None };
         let mut pipeline = Pipeline::new(&rows.name, columns.clone());
         let rewrite = self.recipe(&Description::Write(Write {
             input: self.relation(&rows.name, label, columns),

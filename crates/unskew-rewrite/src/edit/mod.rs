@@ -33,7 +33,7 @@ use self::hints::Hints;
 pub use self::hints::can_hint;
 use self::text::{Edits, new_line};
 use crate::Analysis;
-use crate::cure::{Cure, Form, Naming, Pipeline, Rows};
+use crate::cure::{Cure, Form, Handover, Naming, Pipeline, Rows};
 
 /// The columns that a block's text reads outside a span.
 pub fn columns_read_outside(block: &Block, span: Span) -> BTreeSet<ColumnId> {
@@ -63,6 +63,7 @@ struct Editor<'a> {
     /// For aliases.
     taken: Names,
     edits: Edits,
+    handovers: Vec<&'a Handover>,
 }
 
 /// A subquery that takes the place of some of a block's tables.
@@ -77,7 +78,7 @@ struct Replacement<'a> {
 
 impl<'a> Editor<'a> {
     fn new(analysis: &'a Analysis, naming: &'a Naming) -> Self {
-        Self { analysis, naming, taken: naming.taken.clone(), edits: Edits::default() }
+        Self { analysis, naming, taken: naming.taken.clone(), edits: Edits::default(), handovers: Vec::new() }
     }
 
     fn edits(mut self, cures: &'a [Cure]) -> Result<Edits> {
@@ -93,6 +94,9 @@ impl<'a> Editor<'a> {
                 }
             }
         };
+        let handover =
+            |cure: &'a Cure| if let Form::Select(rows, _) = &cure.form { rows.handover.as_ref() } else { None };
+        self.handovers = cures.iter().filter_map(handover).unique_by(|handover| handover.from).collect();
         let by_block = cures.iter().into_group_map_by(block_of);
         // From the inside out, so that what is opened later goes around what was opened before.
         for cure in cures {
@@ -102,6 +106,11 @@ impl<'a> Editor<'a> {
                 self.block(&bound.blocks[block], &by_block[&Some(block)])?;
             }
             self.write(cure)?;
+        }
+        for Handover { names, blocks, .. } in self.handovers {
+            for (block, (old, new)) in blocks.iter().zip(names.iter().tuple_windows()) {
+                self.edits.close(bound.blocks[*block].items_end, format!(", {old} AS {new}"));
+            }
         }
         Ok(self.edits)
     }
@@ -153,7 +162,11 @@ impl<'a> Editor<'a> {
             removed: results.spans,
             flat: read_by_outer.copied().chain(results.columns).collect(),
         };
-        let exposed = self.expose(&exposure)?;
+        let mut exposed = self.expose(&exposure)?;
+        let is_own = |handover: &&&Handover| std::ptr::eq(&self.analysis.bound.blocks[handover.blocks[0]], block);
+        if let Some(handover) = self.handovers.iter().find(is_own).filter(|_| outer.is_none() && exposed.items != "*") {
+            exposed.items += &format!(", {}", handover.names[0]);
+        }
 
         let line = new_line(&self.analysis.statement.text, span.start);
         let mut opening = format!("( {}{line}  WITH ", self.remark(pipeline));
@@ -195,7 +208,8 @@ impl<'a> Editor<'a> {
             true => Ok(self.naming.flat(*column).to_owned()),
             false => speller.spell(*column).map(|name| format!("{name} AS {}", self.naming.flat(*column))),
         };
-        rows.columns.iter().map(item).process_results(|mut items| items.join(", "))
+        let range = rows.handover.iter().filter_map(|handover| handover.names.last().cloned());
+        rows.columns.iter().map(item).process_results(|items| items.chain(range).join(", "))
     }
 
     fn remark(&self, pipeline: &Pipeline) -> String {

@@ -41,6 +41,7 @@ impl<'a> Binder<'a> {
     pub(super) fn select(&mut self, select: &'a ast::Select, query: Option<&'a ast::Query>) -> Result<Output> {
         let block = self.block();
         (block.keyword, block.hints_span) = (select.keyword, select.hints_span);
+        block.items_end = select.items_end;
         block.hints = select.hints.iter().map(hint).collect();
         self.level().windows =
             select.windows.iter().chain(query.iter().flat_map(|query| &query.clauses.windows)).collect();
@@ -67,6 +68,7 @@ impl<'a> Binder<'a> {
         let computed = computed.map(|item| Computed { column: item.columns[0], value: item.value }).collect_vec();
         ordering.read_outputs(&computed, &self.plan);
         node = self.plan.add(Operation::Project { input: node, columns: computed });
+        self.block().projection = Some(node);
         node = qualify.map_or(node, |condition| self.plan.filter(node, &condition));
         if select.is_distinct {
             ordering.require_only(&columns)?;

@@ -171,6 +171,14 @@ impl Comparison {
 }
 
 impl Interval {
+    pub(crate) fn times(self, factor: i32) -> Option<Self> {
+        match self {
+            Self::Months(months) => months.checked_mul(factor).map(Self::Months),
+            Self::Days(days) => days.checked_mul(factor).map(Self::Days),
+            Self::Microseconds(span) => span.checked_mul(factor.into()).map(Self::Microseconds),
+        }
+    }
+
     pub(crate) fn of(count: i32, unit: &str) -> Option<Self> {
         let seconds = |each: i64| Self::Microseconds(i64::from(count) * each * 1_000_000);
         Some(match unit.to_lowercase().trim_end_matches('s') {

@@ -136,7 +136,7 @@ impl Parser<'_> {
             self.advance();
             return Ok(Over::Named(name));
         }
-        let mut spec = WindowSpec::default();
+        let mut spec = WindowSpec { start: self.start(), ..WindowSpec::default() };
         if self.eat_any(&["PARTITION BY", "DISTRIBUTE BY", "CLUSTER BY"]).is_some() {
             spec.partition_by = self.list(Self::expression)?;
         }
@@ -163,11 +163,15 @@ impl Parser<'_> {
         if self.eat("CURRENT ROW") {
             return Ok(FrameBound::CurrentRow);
         }
-        let distance = self.value()?.integer();
+        let distance = self.value()?;
         let Some(direction) = self.eat_any(&["PRECEDING", "FOLLOWING"]) else {
             return self.expected("PRECEDING or FOLLOWING");
         };
-        let offset = if direction == "PRECEDING" { distance.and_then(i64::checked_neg) } else { distance };
-        Ok(offset.map_or(FrameBound::Other, FrameBound::Offset))
+        let sign = if direction == "PRECEDING" { -1 } else { 1 };
+        let bound = match distance.kind {
+            Kind::Apply(Op::Interval(interval)) => interval.times(sign).map(FrameBound::Interval),
+            _ => distance.integer().and_then(|offset| offset.checked_mul(sign.into())).map(FrameBound::Offset),
+        };
+        Ok(bound.unwrap_or(FrameBound::Other))
     }
 }

@@ -11,11 +11,13 @@ mod from;
 mod group_by;
 mod lexer;
 mod literal;
+mod over;
 mod primary;
 mod query;
 mod statement;
 
 pub(crate) use lexer::is_word_character;
+pub use over::SharedWindow;
 pub use statement::parse;
 
 use self::lexer::{Token, TokenKind};

@@ -154,6 +154,7 @@ impl Parser<'_> {
             select.is_distinct = self.eat_any(&["DISTINCT", "ALL"]) == Some("DISTINCT");
         }
         select.items = self.list(Self::item)?;
+        select.items_end = self.since(select.keyword.start).end;
 
         let has_from = self.eat("FROM");
         let rows_start = self.start();

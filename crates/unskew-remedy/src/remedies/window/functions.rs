@@ -1,168 +1,186 @@
-//! The window functions that can be computed in ranges, and how each is put together again.
+//! The window functions that can be computed in ranges, and the rows that each needs of the other ranges.
 
 use unskew_model::DataType;
 use unskew_sql::Expr;
-use unskew_sql::plan::{self, FrameBound};
-use unskew_sql::quote::cast;
+use unskew_sql::functions::Kind;
 
-use super::Value;
-use super::carry::{Carry, Frame};
+use super::frames::{Extent, MAX_OFFSET, Part, rows_up_to};
+use super::relay::{Order, Relay};
+use super::totals::{Rank, Total};
+use super::visits::{End, Toward, Visit};
+use super::{SortColumn, Value};
 use crate::operator::Call;
 use crate::{Decline, Result};
 
-/// Each range hands this many rows to its neighbour by broadcast.
-const MAX_OFFSET: i64 = 10_000;
+/// Gives the column that holds an argument.
+type Columns<'a> = &'a mut dyn FnMut(&Expr) -> Value;
 
 pub(super) enum Function {
-    RowNumber,
-    Rank,
-    DenseRank,
-    /// `lead`, or `lag` with a negative offset.
-    Shift {
-        value: Value,
-        offset: i64,
-        default: Option<String>,
-    },
-    Count(Option<Value>, Frame),
-    Sum(Value, Frame),
-    Avg(Value, Frame),
-    Min(Value, Frame),
-    Max(Value, Frame),
+    Rank(Rank),
+    Total(Total, Part),
+    Visited(Visited),
+}
+
+/// A call that Spark runs as it is, over a range and its visitors.
+pub(super) struct Visited {
+    call: String,
+    /// Empty for the default.
+    frame: String,
+    order: Order,
+    visits: Vec<Visit>,
+    /// The arguments that are columns.
+    pub values: Vec<Value>,
+    depends_on_ties: bool,
+}
+
+/// The row of its frame that `first`, `last` or `nth_value` returns.
+struct Pick {
+    end: End,
+    nth: i64,
+    not_null: Option<String>,
 }
 
 impl Function {
-    /// `column` gives the column that holds an argument.
-    pub fn of(call: &Call, is_ordered: bool, column: &mut dyn FnMut(&Expr) -> Value) -> Result<Self> {
-        let name = call.name();
-        if !call.is_plain() {
-            return Err(Decline::NoRanges(format!("{name} with DISTINCT, FILTER or IGNORE NULLS")));
-        }
-        let frame = || frame(call.frame.as_ref(), is_ordered);
-        let adds_exactly = |value: &Expr| match value.data_type {
-            // Past 38 digits Spark's `+` drops digits that its `sum` keeps.
-            DataType::Decimal(precision, scale) => precision <= 27 && scale <= 12 || scale <= 6 && name == "sum",
-            ref other => other.is_numeric() || *other == DataType::String,
+    pub fn of(call: &Call, order: &[SortColumn], column: Columns) -> Result<Self> {
+        let (name, arguments) = (call.name(), call.call.arguments());
+        let Some(written) = call.call.as_call().filter(|own| !own.is_distinct && !own.has_other_syntax) else {
+            return Err(Decline::NoRanges(format!("{name} in this form")));
         };
-        Ok(match (name, call.call.arguments()) {
-            ("row_number", []) if is_ordered => Self::RowNumber,
-            ("rank", []) if is_ordered => Self::Rank,
-            ("dense_rank", []) if is_ordered => Self::DenseRank,
-            ("lag" | "lead", [value, rest @ ..]) if is_ordered && rest.len() <= 2 && value.data_type.is_hashable() => {
-                let offset = rest.first().map_or(Some(1), Expr::as_integer);
-                let offset = offset.filter(|offset| (-MAX_OFFSET..=MAX_OFFSET).contains(offset));
-                let offset = offset.ok_or_else(|| Decline::Offset(name.into()))?;
-                let default = rest.get(1).map(ToString::to_string);
-                Self::Shift { value: column(value), offset: if name == "lag" { -offset } else { offset }, default }
+        let extent = || Extent::of(call.frame.as_ref(), order.first().map(|key| &key.value.data_type));
+        if let Some(rank) = Rank::of(name, arguments).filter(|_| !order.is_empty()) {
+            return Ok(Self::Rank(rank));
+        }
+        let visited = match (name, arguments) {
+            ("lag" | "lead", [_, rest @ ..]) if !order.is_empty() => {
+                let offset = offset(name, rest.first())?;
+                let mut visited = Visited::new(&call.call, column);
+                let not_null = visited.skipped_when_null(written.ignores_nulls);
+                visited.visits.extend(Visit::to_look(if name == "lag" { -offset } else { offset }, not_null));
+                visited
             }
-            ("count", []) => Self::Count(None, frame()?),
-            ("count", [value]) => Self::Count(Some(column(value)), frame()?),
-            ("sum", [value]) if adds_exactly(value) => Self::Sum(column(value), frame()?),
-            ("avg" | "mean", [value]) if adds_exactly(value) => Self::Avg(column(value), frame()?),
-            ("min", [value]) if value.data_type.is_hashable() => Self::Min(column(value), frame()?),
-            ("max", [value]) if value.data_type.is_hashable() => Self::Max(column(value), frame()?),
-            (_, [value, ..]) => return Err(Decline::NoRanges(format!("{name} over {}", value.data_type))),
+            ("first" | "first_value" | "last" | "last_value" | "nth_value", [_, ..]) if !written.has_filter => {
+                Visited::picking(&call.call, &extent()?, column)?
+            }
+            _ if written.is(Kind::Aggregate) => match extent()? {
+                bounded @ Extent { first: Some(_), last: Some(_), .. } => Visited {
+                    depends_on_ties: bounded.splits_ties(),
+                    ..Visited::new(&call.call, column).over(&bounded)
+                },
+                unbounded => {
+                    let part = unbounded.part();
+                    let part = part.ok_or_else(|| Decline::NoRanges(format!("{name} over {}", unbounded.text)))?;
+                    return Ok(Self::Total(Total::of(call, column)?, part));
+                }
+            },
             _ => return Err(Decline::NoRanges(name.into())),
-        })
+        };
+        Ok(Self::Visited(visited))
+    }
+
+    /// Totals travel with each range's last row.
+    pub fn visits(&self) -> Vec<Visit> {
+        let sides: &[Toward] = match self {
+            Self::Visited(visited) => return visited.visits.clone(),
+            Self::Rank(rank) if rank.needs_all_rows() => &[Toward::Earlier, Toward::Later],
+            Self::Total(_, Part::Whole) => &[Toward::Earlier, Toward::Later],
+            Self::Total(_, part) if part.is_mirrored() => &[Toward::Earlier],
+            _ => &[Toward::Later],
+        };
+        sides.iter().map(|toward| Visit::Rows { end: End::Last, count: 1, not_null: None, toward: *toward }).collect()
     }
 
     pub fn adds_floats(&self) -> bool {
-        matches!(self, Self::Sum(value, _) | Self::Avg(value, _) if sum_type(&value.data_type) == DataType::Double)
+        matches!(self, Self::Total(total, _) if total.adds_floats())
     }
 
     pub fn depends_on_ties(&self) -> bool {
         match self {
-            Self::RowNumber | Self::Shift { .. } => true,
-            Self::Rank | Self::DenseRank => false,
-            Self::Count(_, frame)
-            | Self::Sum(_, frame)
-            | Self::Avg(_, frame)
-            | Self::Min(_, frame)
-            | Self::Max(_, frame) => *frame == Frame::Rows,
+            Self::Rank(rank) => matches!(rank, Rank::RowNumber | Rank::Tile(_)),
+            Self::Total(_, part) => !matches!(part, Part::UpToPeers | Part::Whole | Part::FromPeers),
+            Self::Visited(visited) => visited.depends_on_ties,
         }
     }
 
-    /// The function's result, from the columns that it asks `carry` for.
-    pub fn across_ranges(&self, carry: &mut Carry) -> String {
-        let ranked =
-            |local: String, earlier: String| cast(&format!("{local} + coalesce({earlier}, 0)"), &DataType::Int);
+    /// The function's result, from the columns that it asks `relay` for.
+    pub fn across_ranges(&self, relay: &mut Relay) -> String {
         match self {
-            Self::RowNumber => ranked(carry.row_number(), carry.earlier_rows()),
-            Self::Rank => ranked(carry.local("rank", "", Frame::Range), carry.earlier_rows()),
-            Self::DenseRank => ranked(carry.local("dense_rank", "", Frame::Range), carry.earlier_peer_groups()),
-            Self::Shift { value, offset, default } => carry.shifted(&value.name, *offset, default.as_deref()),
-            Self::Count(value, frame) => count(carry, value.as_ref().map_or("*", |value| &value.name), *frame),
-            Self::Sum(value, frame) => sum(carry, &value.name, &sum_type(&value.data_type), *frame),
-            Self::Avg(value, frame) => average(carry, value, *frame),
-            Self::Min(value, frame) => extreme(carry, ["min", "least"], value, *frame),
-            Self::Max(value, frame) => extreme(carry, ["max", "greatest"], value, *frame),
+            Self::Rank(rank) => rank.across_ranges(relay),
+            Self::Total(total, part) => total.across_ranges(relay, *part),
+            Self::Visited(visited) => relay.with_visitors(&visited.call, visited.order, &visited.frame),
         }
     }
 }
 
-fn frame(frame: Option<&plan::Frame>, is_ordered: bool) -> Result<Frame> {
-    let Some(frame) = frame else { return Ok(if is_ordered { Frame::Range } else { Frame::Whole }) };
-    match (frame.first, frame.last) {
-        _ if frame.is_whole_partition() => Ok(Frame::Whole),
-        (FrameBound::Unbounded, FrameBound::CurrentRow) if is_ordered && frame.counts_rows => Ok(Frame::Rows),
-        (FrameBound::Unbounded, FrameBound::CurrentRow) if is_ordered => Ok(Frame::Range),
-        _ => Err(Decline::NoRanges(format!("the frame {}", frame.text))),
-    }
+fn offset(function: &str, written: Option<&Expr>) -> Result<i64> {
+    let offset = written.map_or(Some(1), Expr::as_integer).filter(|rows| (-MAX_OFFSET..=MAX_OFFSET).contains(rows));
+    offset.ok_or_else(|| Decline::Offset(function.into()))
 }
 
-fn sum_type(value: &DataType) -> DataType {
-    match value {
-        DataType::Decimal(precision, scale) => DataType::Decimal((precision + 10).min(38), *scale),
-        _ if value.is_integer() => DataType::BigInt,
-        _ => DataType::Double,
-    }
-}
-
-fn count(carry: &mut Carry, value: &str, frame: Frame) -> String {
-    let (local, carried) = carry.aggregate("count", value, frame);
-    if frame == Frame::Whole {
-        format!("coalesce({carried}, {local})")
-    } else {
-        format!("({local} + coalesce({carried}, 0))")
-    }
-}
-
-/// A sum of no values is NULL, not zero.
-fn sum(carry: &mut Carry, value: &str, result: &DataType, frame: Frame) -> String {
-    let (local, carried) = carry.aggregate("sum", value, frame);
-    let carried = if matches!(result, DataType::Decimal(..)) { cast(&carried, result) } else { carried };
-    match (frame, result) {
-        (Frame::Whole, _) => format!("coalesce({carried}, {local})"),
-        (_, DataType::Decimal(..)) => {
-            format!("coalesce({}, {local}, {carried})", cast(&format!("{local} + {carried}"), result))
+impl Visited {
+    fn new(call: &Expr, column: Columns) -> Self {
+        let (mut call, mut values) = (call.clone(), Vec::new());
+        for (at, operand) in call.operands.iter_mut().enumerate() {
+            // Spark wants a constant for an offset or a fraction.
+            if at == 0 || operand.columns().next().is_some() || operand.is_volatile() {
+                let value = column(operand);
+                *operand = value.read();
+                values.push(value);
+            }
         }
-        _ => format!("coalesce({local} + {carried}, {local}, {carried})"),
+        let (frame, visits) = Default::default();
+        Self { call: call.to_string(), frame, order: Order::Total, visits, values, depends_on_ties: true }
+    }
+
+    fn over(self, extent: &Extent) -> Self {
+        let (order, frame) = match extent.part() {
+            Some(Part::Whole) => (Order::Total, super::relay::WHOLE.into()),
+            _ => (if extent.counts_rows { Order::Total } else { Order::Written }, extent.text.clone()),
+        };
+        Self { order, frame, visits: Visit::for_bounded_ends(extent), ..self }
+    }
+
+    fn skipped_when_null(&self, ignores_nulls: bool) -> Option<String> {
+        self.values.first().filter(|_| ignores_nulls).map(|value| value.name.clone())
+    }
+
+    fn picking(call: &Expr, extent: &Extent, column: Columns) -> Result<Self> {
+        let mut visited = Self::new(call, column).over(extent);
+        let pick = Pick::of(call, &visited)?;
+        if extent.first.is_some() && extent.last.is_some() {
+            return Ok(visited);
+        }
+        if !extent.counts_rows && extent.part().is_none() {
+            return Err(Decline::NoRanges(format!("the frame {}", extent.text)));
+        }
+        // A frame that stops short of the row leaves out as many of the nearest rows.
+        let gap = extent.first.or(extent.last).map_or(0, i64::abs);
+        let nearest_first = [(extent.first, Toward::Later, End::Last), (extent.last, Toward::Earlier, End::First)];
+        for (_, toward, nearest) in nearest_first.into_iter().filter(|(end, ..)| end.is_none()) {
+            let count = (pick.nth + if pick.end == nearest { gap } else { 0 }) as u64;
+            visited.visits.push(Visit::Rows { end: pick.end, count, not_null: pick.not_null.clone(), toward });
+        }
+        if let (true, Some(first), 1) = (extent.counts_rows, extent.first, pick.nth) {
+            let opposite = if pick.end == End::First { "last" } else { "first" };
+            visited.call = format!("{opposite}({}, {})", visited.values[0].name, pick.not_null.is_some());
+            (visited.order, visited.frame) = (Order::TotalReversed, rows_up_to(-first));
+        }
+        Ok(visited)
     }
 }
 
-fn extreme(carry: &mut Carry, [aggregate, of_two]: [&str; 2], value: &Value, frame: Frame) -> String {
-    let (local, carried) = carry.aggregate(aggregate, &value.name, frame);
-    format!("{of_two}({local}, {carried})")
-}
-
-fn average(carry: &mut Carry, value: &Value, frame: Frame) -> String {
-    let DataType::Decimal(precision, scale) = value.data_type else {
-        let value = cast(&value.name, &DataType::Double);
-        return format!(
-            "{} / nullif({}, 0)",
-            sum(carry, &value, &DataType::Double, frame),
-            count(carry, &value, frame)
-        );
-    };
-    let total = sum(carry, &value.name, &sum_type(&value.data_type), frame);
-    let rows = format!("nullif({}, 0)", count(carry, &value.name, frame));
-    let result = DataType::Decimal(precision + 4, scale + 4);
-    if precision + 4 <= 15 {
-        // Spark's optimiser averages a short decimal as a double, by its unscaled value. Doing the same rounds the same.
-        let unit = 10_u64.pow(scale.into());
-        return cast(&format!("{} / {rows} / {unit}", cast(&format!("{total} * {unit}"), &DataType::Double)), &result);
+impl Pick {
+    fn of(call: &Expr, visited: &Visited) -> Result<Self> {
+        let (name, mut ignores_nulls) = call.as_call().map_or(("", false), |own| (&*own.name, own.ignores_nulls));
+        let nth = match (name, call.arguments()) {
+            ("nth_value", [_, nth]) => offset(name, Some(nth))?.max(1),
+            (_, [_]) => 1,
+            (_, [_, flag]) if flag.data_type == DataType::Boolean && flag.as_literal().is_some() => {
+                ignores_nulls |= flag.as_literal() == Some("true");
+                1
+            }
+            _ => return Err(Decline::NoRanges(format!("{name} in this form"))),
+        };
+        let end = if name.starts_with("last") { End::Last } else { End::First };
+        Ok(Self { end, nth, not_null: visited.skipped_when_null(ignores_nulls) })
     }
-    // Dividing the whole sum would round twice. The whole part divides exactly, and the rest has digits to spare.
-    let rest = cast(&format!("{total} % {rows}"), &DataType::Decimal(12 + scale, scale));
-    let whole = cast(&format!("({total} - {rest}) / {rows}"), &result);
-    cast(&format!("{whole} + {}", cast(&format!("{rest} / {rows}"), &result)), &result)
 }

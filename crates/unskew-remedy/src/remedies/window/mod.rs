@@ -1,18 +1,25 @@
-//! Cut a giant window partition into ordered ranges, compute each apart, and carry the state across.
+//! Cut a giant window partition into ordered ranges, and compute each in a task of its own.
 //!
 //! ```text
-//! hot key:  | range 0 | range 1 | range 2 |      row_number = rows of earlier ranges + row_number within the range
+//! hot key:     | range 0 | range 1 | range 2 |
+//! 1st shuffle    each range numbers its rows, and adds up its totals
+//! 2nd shuffle    a few rows of each also visit the other ranges: its last, say, for a lag or for its totals
 //! ```
 //!
 //! A row's range depends only on its sort key and never falls as that key rises, whatever the boundaries are. So ties
-//! share a range, and every row of an earlier range sorts before every row of a later one. A small summary of each
-//! range is then all that the later ones need. Other keys stay whole, in one range with nothing carried.
+//! share a range, and every row of an earlier range sorts before every row of a later one. Each function names the
+//! rows that it needs of other ranges; with those in their places, it has all that its frame holds or adds up to.
+//! Other keys stay whole, in one range that has no visitors.
 //!
-//! It declines other functions and frames by name, and an input that may differ on its second reading.
+//! It reads its input once, so that input may be left to chance. It declines other functions and frames by name.
 
-mod carry;
+mod frames;
 mod functions;
 pub mod ranges;
+mod relay;
+mod top;
+mod totals;
+mod visits;
 
 use itertools::Itertools;
 use unskew_model::units::counted;
@@ -20,14 +27,18 @@ use unskew_model::{DataType, Side};
 use unskew_sql::Expr;
 use unskew_sql::expr::Direction;
 
-use self::carry::Carry;
+pub use self::frames::mirror_advice;
 use self::functions::Function;
+pub use self::ranges::Cut;
+use self::ranges::Ranges;
+use self::relay::Relay;
+use self::visits::Visit;
 use super::{Remedy, Rewrite};
 use crate::operator::{Window, require_literals};
-use crate::recipe::{Draft, Item, Select, Spread};
+use crate::recipe::{Draft, Item, Select};
 use crate::{Price, Result, Sizing};
 
-/// A column of the input, or one that is computed ahead of the window. Hints and `GROUP BY` take only columns.
+/// A column of the input, or one that is computed ahead of the window. Hints take only columns.
 #[derive(Debug, Clone)]
 struct Value {
     name: String,
@@ -40,67 +51,108 @@ struct SortColumn {
     direction: Direction,
 }
 
-/// Fails if some call has no form in ranges, before any data is sampled for them.
-pub fn check(window: &Window) -> Result<()> {
-    require_literals(&window.partition_by)?;
-    window.input.read_twice()?;
-    let mut as_written = |value: &Expr| Value { name: value.to_string(), data_type: value.data_type.clone() };
-    window.calls.iter().try_for_each(|call| Function::of(call, !window.order_by.is_empty(), &mut as_written).map(drop))
+/// A window whose keys and arguments are all columns, so that each is computed once.
+struct Prepared {
+    keys: Vec<Value>,
+    order: Vec<SortColumn>,
+    functions: Vec<Function>,
+    computed: Vec<Item>,
+}
+
+impl Value {
+    fn read(&self) -> Expr {
+        Expr::outside(&self.name, self.data_type.clone())
+    }
+}
+
+impl Prepared {
+    fn of(window: &Window, fresh_name: &mut dyn FnMut() -> String) -> Result<Self> {
+        require_literals(&window.partition_by)?;
+        let mut computed = Vec::new();
+        let mut column = |value: &Expr| {
+            let name = value.column_name().unwrap_or_else(&mut *fresh_name);
+            computed.extend(value.as_column().is_none().then(|| Item::named(value, &name)));
+            Value { name, data_type: value.data_type.clone() }
+        };
+        let keys = window.partition_by.iter().map(&mut column).collect();
+        let order =
+            window.order_by.iter().map(|key| SortColumn { value: column(&key.value), direction: key.direction });
+        let order = order.collect_vec();
+        let functions = window.calls.iter().map(|call| Function::of(call, &order, &mut column)).try_collect()?;
+        Ok(Self { keys, order, functions, computed })
+    }
+
+    fn visits(&self) -> Vec<Visit> {
+        self.functions.iter().flat_map(Function::visits).unique().collect()
+    }
+
+    fn key_names(&self) -> Vec<String> {
+        self.keys.iter().map(|key| key.name.clone()).unique().collect()
+    }
+
+    /// `part` for the rows of the hot keys, and [`ranges::UNCUT`] for the others.
+    fn of_hot_rows(&self, part: String, sizing: Sizing, draft: &Draft) -> String {
+        if self.keys.is_empty() {
+            return part;
+        }
+        let key = self.keys.iter().map(Value::read).collect_vec();
+        let is_hot = Expr::is_one_of(&key, sizing.hot.iter().map(|key| &key.values), draft.dialect);
+        format!("CASE WHEN {is_hot} THEN {part} ELSE {} END", ranges::UNCUT)
+    }
+}
+
+/// What a window's recipe needs, which is known before any data is sampled.
+pub struct Needs {
+    /// Whether it reads [`Window::order_sample`].
+    pub sample: bool,
+}
+
+/// Fails if some call has no form in ranges. Drops a cut that does not suit the calls.
+pub fn check(window: &mut Window, sizing: Sizing) -> Result<Needs> {
+    let visits = Prepared::of(window, &mut String::new)?.visits();
+    window.cut = window.cut.take().filter(|cut| cut.suits(&visits, sizing));
+    Ok(Needs { sample: window.cut.is_none() && top::pieces(window, sizing).is_none() })
 }
 
 pub(super) fn rewrite(window: &Window, sizing: Sizing, mut draft: Draft) -> Result<Rewrite> {
-    check(window)?;
-    let (input, partitions) = (&window.input, sizing.partitions());
-    let mut computed = Vec::new();
-    let mut column = |value: &Expr| {
-        let name = value.column_name().unwrap_or_else(|| draft.names.fresh("computed"));
-        computed.extend(value.as_column().is_none().then(|| Item::named(value, &name)));
-        Value { name, data_type: value.data_type.clone() }
-    };
-    let keys = window.partition_by.iter().map(|key| column(key).name).unique().collect_vec();
-    let order = window
-        .order_by
-        .iter()
-        .map(|key| SortColumn { value: column(&key.value), direction: key.direction })
-        .collect_vec();
-    let functions: Vec<_> =
-        window.calls.iter().map(|call| Function::of(call, !order.is_empty(), &mut column)).try_collect()?;
-    let rows = match computed.is_empty() {
-        true => input.name.clone(),
-        false => draft.step(&format!("{}_computed", input.label), Select::from(&input.name).adding(computed)),
-    };
+    let (input, prepared) = (&window.input, Prepared::of(window, &mut || draft.names.fresh("computed"))?);
+    let mut rows = input.name.clone();
+    if !prepared.computed.is_empty() {
+        rows = draft.step(&format!("{}_computed", input.label), Select::from(&rows).adding(prepared.computed.clone()));
+    }
+    if let Some((top, pieces)) = window.top.zip(top::pieces(window, sizing)) {
+        return top::rewrite(window, &prepared, (top, pieces), &rows, sizing, draft);
+    }
 
-    let wanted = partitions.clamp(16, ranges::MAX_RANGES);
-    let ranges = match order.is_empty() {
-        true => ranges::Numbering { sql: format!("pmod({}, {wanted})", input.row_hash()?), count: wanted },
-        false => ranges::numbering(&order, &window.order_sample, wanted, draft.dialect)?,
+    let ranges = match &window.cut {
+        Some(cut) => Ranges::shared(cut),
+        None => {
+            let ranges = Ranges::new(window, &prepared, sizing, &mut draft)?;
+            let range = prepared.of_hot_rows(ranges.numbering(input, draft.dialect)?, sizing, &draft);
+            let ranged = Select::from(&rows).adding([Item::named(range, &ranges.cut.column)]);
+            rows = draft.step(&format!("{}_ranged", input.label), ranged);
+            ranges
+        }
     };
-    let (is_hot, range_of) =
-        match Expr::is_one_of(&window.partition_by, sizing.hot.iter().map(|key| &key.values), draft.dialect) {
-            _ if keys.is_empty() => (Expr::boolean(true), ranges.sql),
-            is_hot => (is_hot.clone(), format!("CASE WHEN {is_hot} THEN {} ELSE -1 END", ranges.sql)),
-        };
-    let range = draft.names.fresh("range_id");
-    let ranged =
-        draft.step(&format!("{}_ranged", input.label), Select::from(&rows).adding([Item::named(range_of, &range)]));
-    // A fixed count, or AQE would merge the ranges again by their bytes, though a window's cost is in its rows.
-    let spread = Spread::Repartition { partitions, by: keys.iter().chain([&range]).cloned().collect() };
-    let placed = draft.step(&format!("{}_placed", input.label), Select::from(&ranged).spread(Some(spread)));
-
-    let mut carry = Carry::new(&mut draft, keys, range, &order, &functions);
-    let results = functions.iter().map(|function| function.across_ranges(&mut carry)).collect_vec();
-    let joined = carry.join(&placed, Select::from(&ranged).filter(is_hot));
-    let inputs = input.columns.iter().map(|column| Item::column(&column.name));
+    let mut relay = Relay::new(&mut draft, &prepared, &ranges, sizing.partitions());
+    let results = prepared.functions.iter().map(|function| function.across_ranges(&mut relay)).collect_vec();
+    let (own_rows, cut, shuffles) = relay.steps(&rows, window.cut.is_some());
+    let inputs = input.columns.iter().map(|column| &column.name).chain([&cut.column]).map(|name| Item::column(name));
     let outputs = results.iter().zip(&window.calls).map(|(result, call)| Item::named(result, &call.output));
-    draft.step("windowed", joined.items(inputs.chain(outputs)));
+    draft.step("windowed", own_rows.items(inputs.chain(outputs)));
 
-    let count = counted(ranges.count as u64, "ordered range");
+    let summary = match window.cut {
+        Some(_) => "keep the ranges of the earlier window, and send each what it needs of the others".into(),
+        None => format!(
+            "cut the hot rows into {}, and send each what it needs of the others",
+            counted(cut.count as u64, "ordered range")
+        ),
+    };
     Ok(Rewrite {
-        remedy: Remedy::Window,
-        recipe: draft.recipe,
-        summary: format!("cut the hot rows into {count}, and carry each range's totals to the next"),
-        cautions: cautions(&functions),
-        price: price(ranges.count, sizing),
+        cautions: cautions(&prepared.functions),
+        price: price(&cut, shuffles, sizing),
+        cut: Some(cut),
+        ..Rewrite::new(Remedy::Window, draft, summary)
     })
 }
 
@@ -112,11 +164,11 @@ fn cautions(functions: &[Function]) -> Vec<String> {
     floats.into_iter().chain(ties).map(String::from).collect()
 }
 
-fn price(ranges: usize, sizing: Sizing) -> Option<Price> {
+fn price(cut: &Cut, shuffles: u64, sizing: Sizing) -> Option<Price> {
     let skew = sizing.skew()?;
     let input = &skew.inputs[Side::Left];
     Some(Price {
-        task_rows: sizing.work_in_pieces(skew, std::iter::repeat(ranges as u64)),
-        extra_shuffle_bytes: input.shuffled_bytes((ranges * sizing.hot.len() * input.map_shares.len()) as u64),
+        task_rows: sizing.work_in_pieces(skew, std::iter::repeat(cut.ids())),
+        extra_shuffle_bytes: input.shuffled_bytes(input.rows()) * (shuffles as i64 - 1),
     })
 }

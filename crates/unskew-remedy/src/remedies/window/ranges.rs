@@ -1,42 +1,154 @@
-//! Numbers the ranges of a sort order, with boundaries from a sample.
-//!
-//! The boundaries are literals. Computing them inside the query would be wrong: an approximate percentile can differ
-//! between the two readings of the input.
+//! The ranges of a sort order, with boundaries from a sample. They are literals, so the input is read only once.
 
 use std::cmp::Ordering;
+use std::ops::Range;
 
 use itertools::Itertools;
-use unskew_model::KeyValues;
-use unskew_model::value::Value;
+use unskew_model::key::hash_of;
+use unskew_model::value::{Value, shifted};
+use unskew_model::{KeyValues, hash};
 use unskew_sql::plan::SortKey;
 use unskew_sql::{Dialect, Expr};
 
-use super::SortColumn;
-use crate::{Decline, Result};
+use super::visits::{Toward, Visit};
+use super::{Prepared, SortColumn};
+use crate::operator::{Relation, Window};
+use crate::recipe::Draft;
+use crate::{Decline, Result, Sizing};
 
 /// Enough for a task a fiftieth of the original, and few enough for Spark to compile the `CASE`.
 pub const MAX_RANGES: usize = 128;
 /// About 60 rows for each range, which makes their sizes good to a quarter.
 pub const SAMPLE_ROWS: u64 = 8_000;
+/// The range of the keys that are not hot.
+pub(super) const UNCUT: i32 = -1;
 
 /// The leading sort keys that can be written as literals.
 pub fn usable(order: &[SortKey]) -> &[SortKey] {
     &order[..order.iter().take_while(|key| key.value.data_type.is_atomic()).count()]
 }
 
-pub(super) struct Numbering {
-    /// An expression for a row's range.
-    pub sql: String,
+/// Rows that are in their ranges. A later window on the same key and order can start from them.
+#[derive(Debug, Clone)]
+pub struct Cut {
+    /// It holds each row's range.
+    pub column: String,
+    first_id: i32,
     pub count: usize,
+    /// How many sort keys the boundaries read. With none, rows are dealt out by their hash.
+    pub sort_keys: usize,
 }
 
-pub(super) fn numbering(
-    order: &[SortColumn],
-    sample: &[KeyValues],
-    wanted: usize,
-    dialect: &Dialect,
-) -> Result<Numbering> {
-    let order = &order[..order.iter().take_while(|key| key.value.data_type.is_atomic()).count()];
+pub(super) struct Ranges {
+    pub cut: Cut,
+    order: Vec<SortColumn>,
+    /// The first sort keys of each range but the first.
+    boundaries: Vec<KeyValues>,
+}
+
+impl Cut {
+    pub fn renamed(&self, column: &str) -> Self {
+        Self { column: column.into(), ..self.clone() }
+    }
+
+    pub(super) fn ids(&self) -> Range<i32> {
+        self.first_id..self.first_id + self.count as i32
+    }
+
+    /// A `RANGE` frame needs boundaries that are far enough apart, and a long `ROWS` frame few enough of them.
+    pub(super) fn suits(&self, visits: &[Visit], sizing: Sizing) -> bool {
+        visits.iter().all(|visit| visit.distance().is_none()) && self.count <= wanted(visits, sizing)
+    }
+}
+
+/// The hottest key's rows. Small tables are taken for a sample.
+pub(super) fn rows_to_plan_for(sizing: Sizing) -> u64 {
+    sizing.counted().map(|key| key.work()).max().unwrap_or(0).max(1_000_000)
+}
+
+/// Every range may get visitors from all the others, and they are to be fewer than a quarter of its own rows.
+fn wanted(visits: &[Visit], sizing: Sizing) -> usize {
+    let visitors = visits.iter().map(Visit::rows).sum::<u64>().max(1);
+    let most = (rows_to_plan_for(sizing) / (4 * visitors)).isqrt() as usize;
+    (2 * sizing.partitions()).clamp(16, MAX_RANGES).min(most).max(4)
+}
+
+/// Ranges land in partitions by the hash of their ids. These ids pile up the fewest of the hottest key's.
+fn first_id(count: usize, sizing: Sizing) -> i32 {
+    const CANDIDATES: i32 = 800;
+    let key = sizing.hot.first().and_then(|key| hash_of(&key.values, &sizing.case.shape.key_types));
+    let landing = |id: i32| hash::partition(hash::int(id, key.unwrap_or(hash::SEED)), sizing.partitions());
+    let pile = |first: &i32| (*first..*first + count as i32).map(landing).counts().into_values().max();
+    (0..CANDIDATES).min_by_key(pile).unwrap_or(0)
+}
+
+impl Ranges {
+    pub fn shared(cut: &Cut) -> Self {
+        Self { cut: cut.clone(), order: Vec::new(), boundaries: Vec::new() }
+    }
+
+    pub fn new(window: &Window, prepared: &Prepared, sizing: Sizing, draft: &mut Draft) -> Result<Self> {
+        let (order, visits) = (prepared.order[..usable(&window.order_by).len()].to_vec(), prepared.visits());
+        let (mut count, mut found) = (wanted(&visits, sizing), Vec::new());
+        if !prepared.order.is_empty() {
+            found = boundaries(&order, &window.order_sample, count)?;
+            if let Some(distance) = visits.iter().filter_map(Visit::distance).max() {
+                found = further_apart_than(distance.saturating_mul(2), found, &order[0]);
+            }
+            count = found.len() + 1;
+        }
+        let sort_keys = found.iter().map(Vec::len).max().unwrap_or(order.len());
+        let cut = Cut { column: draft.names.fresh("range_id"), first_id: first_id(count, sizing), count, sort_keys };
+        Ok(Self { cut, order, boundaries: found })
+    }
+
+    /// An expression for a row's range.
+    pub fn numbering(&self, input: &Relation, dialect: &Dialect) -> Result<String> {
+        if self.order.is_empty() {
+            return Ok(format!("{} + pmod({}, {})", self.cut.first_id, input.row_hash()?, self.cut.count));
+        }
+        let tests = self.boundaries.iter().map(|boundary| sorts_before(&self.order, boundary, dialect));
+        Ok(search(&tests.collect_vec(), self.cut.first_id as usize))
+    }
+
+    /// An expression for the furthest range on one side that has a sort key within this distance of the row's.
+    pub fn furthest_within(&self, distance: i64, toward: Toward, dialect: &Dialect) -> String {
+        let SortColumn { value, direction } = &self.order[0];
+        let is_upward = (toward == Toward::Earlier) != direction.descending;
+        let less = if direction.descending { ">" } else { "<" };
+        // Whether the furthest range lies before a boundary. Past the type's end, every row is within the distance.
+        let is_before = |boundary: &KeyValues| {
+            let Some(text) = &boundary[0] else { return (!direction.nulls_first).to_string() };
+            let moved = shifted(text, &value.data_type, if is_upward { distance } else { -distance });
+            match (moved.and_then(|moved| Expr::literal(&moved, &value.data_type, dialect)), toward) {
+                (Some(moved), Toward::Earlier) => format!("{} {less}= {moved}", value.name),
+                (Some(moved), Toward::Later) => format!("{} {less} {moved}", value.name),
+                (None, _) => (toward == Toward::Earlier).to_string(),
+            }
+        };
+        let furthest = search(&self.boundaries.iter().map(is_before).collect_vec(), self.cut.first_id as usize);
+        format!("IF({} IS NULL, {}, {furthest})", value.name, self.cut.column)
+    }
+}
+
+/// Spark computes a frame for each visitor too, so a range must be wider than the frame.
+fn further_apart_than(distance: i64, boundaries: Vec<KeyValues>, key: &SortColumn) -> Vec<KeyValues> {
+    let (data_type, mut kept) = (&key.value.data_type, Vec::<KeyValues>::new());
+    for boundary in boundaries {
+        let is_near = |earlier: &KeyValues| {
+            let distance = if key.direction.descending { -distance } else { distance };
+            let reach = Value::parse(&shifted(earlier[0].as_ref()?, data_type, distance)?, data_type)?;
+            let own = Value::parse(boundary[0].as_ref()?, data_type)?;
+            Some(if key.direction.descending { own > reach } else { own < reach })
+        };
+        if kept.last().and_then(is_near) != Some(true) {
+            kept.push(boundary);
+        }
+    }
+    kept
+}
+
+fn boundaries(order: &[SortColumn], sample: &[KeyValues], wanted: usize) -> Result<Vec<KeyValues>> {
     if order.is_empty() {
         return Err(Decline::OrderType);
     }
@@ -55,11 +167,10 @@ pub(super) fn numbering(
         let tied = rows[at].0.iter().zip(earlier).take_while(|(a, b)| a == b).count();
         &rows[at].1[..order.len().min(tied + 1)]
     });
-    let tests = boundaries.dedup().map(|boundary| sorts_before(order, boundary, dialect)).collect_vec();
     if rows.len() > wanted && rows.first().map(|row| &row.0) == rows.last().map(|row| &row.0) {
         return Err(Decline::AllTie);
     }
-    Ok(Numbering { sql: search(&tests, 0), count: tests.len() + 1 })
+    Ok(boundaries.dedup().map(<[_]>::to_vec).collect())
 }
 
 fn compare(order: &[SortColumn], a: &[Option<Value>], b: &[Option<Value>]) -> Ordering {

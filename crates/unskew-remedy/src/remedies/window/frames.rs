@@ -1,0 +1,152 @@
+//! A window's frame, as what it covers of the ranges.
+
+use unskew_model::DataType;
+use unskew_model::value::Value;
+use unskew_sql::expr::Interval;
+use unskew_sql::plan::{Frame, FrameBound};
+
+use crate::{Decline, Result};
+
+/// A range sends this many rows to each of the others, at most.
+pub const MAX_OFFSET: i64 = 10_000;
+
+const HOUR: i64 = 3_600_000_000;
+const DAY: i64 = 24 * HOUR;
+
+/// A frame with its default filled in. An end is its distance from the row, or `None` if it is unbounded.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Extent {
+    pub counts_rows: bool,
+    /// Negative for `PRECEDING`. For `RANGE`, in the sort key's own unit: days for a date, microseconds for a time.
+    pub first: Option<i64>,
+    pub last: Option<i64>,
+    /// How much further than those a `RANGE` may look, as a day or a month has no fixed length.
+    pub slack: i64,
+    pub text: String,
+}
+
+/// A frame that holds every row of some ranges, and none of the others but the row's own.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Part {
+    UpToRow,
+    UpToPeers,
+    BeforeRow,
+    Whole,
+    FromRow,
+    FromPeers,
+    AfterRow,
+}
+
+impl Extent {
+    /// `key` is the type of the first sort key, if the window has an order.
+    pub fn of(frame: Option<&Frame>, key: Option<&DataType>) -> Result<Self> {
+        let Some(frame) = frame else {
+            return Ok(Self { counts_rows: false, first: None, last: key.map(|_| 0), slack: 0, text: String::new() });
+        };
+        let unknown = || Decline::NoRanges(format!("the frame {}", frame.text));
+        let mut slack = 0;
+        let mut end = |bound: FrameBound| match (bound, key) {
+            (FrameBound::Unbounded, _) => Ok(None),
+            (FrameBound::CurrentRow, Some(_)) => Ok(Some(0)),
+            (FrameBound::Offset(rows), Some(_)) if frame.counts_rows => match rows.abs() <= MAX_OFFSET {
+                true => Ok(Some(rows)),
+                false => Err(Decline::Offset(format!("the frame {}", frame.text))),
+            },
+            (bound, Some(key)) if !frame.counts_rows => {
+                let (distance, doubt) = distance(bound, key).ok_or_else(unknown)?;
+                slack = doubt.max(slack);
+                Ok(Some(distance))
+            }
+            _ => Err(unknown()),
+        };
+        let (first, last) = (end(frame.first)?, end(frame.last)?);
+        Ok(Self { counts_rows: frame.counts_rows, first, last, slack, text: frame.text.clone() })
+    }
+
+    pub fn part(&self) -> Option<Part> {
+        Some(match (self.counts_rows, self.first, self.last) {
+            (_, None, None) => Part::Whole,
+            (true, None, Some(0)) => Part::UpToRow,
+            (true, None, Some(-1)) => Part::BeforeRow,
+            (true, Some(0), None) => Part::FromRow,
+            (true, Some(1), None) => Part::AfterRow,
+            (false, None, Some(0)) => Part::UpToPeers,
+            (false, Some(0), None) => Part::FromPeers,
+            _ => return None,
+        })
+    }
+
+    /// Whether the order of rows that tie decides which are in the frame.
+    pub fn splits_ties(&self) -> bool {
+        self.counts_rows && self.part() != Some(Part::Whole)
+    }
+}
+
+impl Part {
+    /// Spark computes such a frame anew for each row, so we run it over the reversed order.
+    pub fn is_mirrored(self) -> bool {
+        matches!(self, Self::FromRow | Self::FromPeers | Self::AfterRow)
+    }
+}
+
+/// A `RANGE` frame's end in the unit of its sort key, and how much further it may lie.
+fn distance(bound: FrameBound, key: &DataType) -> Option<(i64, i64)> {
+    let is_time = key.is_temporal() && *key != DataType::Date;
+    Some(match bound {
+        FrameBound::Offset(days) if *key == DataType::Date => (i32::try_from(days).ok()?.into(), 0),
+        // Spark casts the distance to the key's type, which may wrap it.
+        FrameBound::Offset(number) if key.is_numeric() => {
+            Value::parse(&number.checked_abs()?.to_string(), key).map(|_| (number, 0))?
+        }
+        FrameBound::Interval(Interval::Months(months)) if *key == DataType::Date => (i64::from(months) * 31, 0),
+        FrameBound::Interval(Interval::Days(days)) if *key == DataType::Date => (days.into(), 0),
+        FrameBound::Interval(Interval::Months(months)) if is_time => {
+            (i64::from(months).checked_mul(31 * DAY)?, 2 * DAY)
+        }
+        FrameBound::Interval(Interval::Days(days)) if is_time => (i64::from(days).checked_mul(DAY)?, 3 * HOUR),
+        FrameBound::Interval(Interval::Microseconds(span)) if is_time => {
+            (span, if span.abs() < DAY { 0 } else { 3 * HOUR })
+        }
+        _ => return None,
+    })
+}
+
+/// A frame of rows that starts at the partition's first and ends this far from the row.
+pub fn rows_up_to(last: i64) -> String {
+    format!("ROWS BETWEEN UNBOUNDED PRECEDING AND {}", end(last))
+}
+
+fn end(offset: i64) -> String {
+    match offset {
+        0 => "CURRENT ROW".into(),
+        ..0 => format!("{} PRECEDING", offset.unsigned_abs()),
+        _ => format!("{offset} FOLLOWING"),
+    }
+}
+
+/// What to write in place of a frame to `UNBOUNDED FOLLOWING`, for which Spark reads the rest of the partition again
+/// at each row.
+pub fn mirror_advice(function: &str, frame: &Frame) -> Option<String> {
+    let last = match (frame.first, frame.last) {
+        (FrameBound::CurrentRow, FrameBound::Unbounded) => end(0),
+        (FrameBound::Offset(offset), FrameBound::Unbounded) => end(offset.saturating_neg()),
+        (FrameBound::Interval(_) | FrameBound::Other, FrameBound::Unbounded) => {
+            "the same distance the other way".into()
+        }
+        _ => return None,
+    };
+    let change = match function {
+        "first" | "first_value" => ", with last() in its place",
+        "last" | "last_value" => ", with first() in its place",
+        "collect_list" | "array_agg" => ", inside reverse()",
+        // The nth row from the start has no counterpart from the end.
+        "nth_value" => return None,
+        _ => "",
+    };
+    let unit = if frame.counts_rows { "ROWS" } else { "RANGE" };
+    Some(format!(
+        "{function}() over {} takes time with the square of a key's rows. Its mirror image is linear: reverse ORDER BY, \
+        NULLS FIRST or LAST too, and write {unit} BETWEEN UNBOUNDED PRECEDING AND {last}{change}",
+        frame.text
+    ))
+}

@@ -1,0 +1,223 @@
+//! The two stages of a window in ranges: what a range computes alone, and what it computes with its visitors.
+
+use itertools::Itertools;
+use unskew_sql::expr::Direction;
+
+use super::frames::{Part, rows_up_to};
+use super::functions::Function;
+use super::ranges::{Cut, Ranges, UNCUT};
+use super::visits::{End, Toward, Visit};
+use super::{Prepared, SortColumn};
+use crate::recipe::{Draft, Item, Select, Spread};
+
+pub const WHOLE: &str = "ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING";
+
+/// In this order, each needs no new sort after the one before, but where it is the first to be reversed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Order {
+    /// With ties broken, and the same way in every range that sees them.
+    Total,
+    Written,
+    TotalReversed,
+    WrittenReversed,
+}
+
+/// A window function, with the column that is to hold it.
+struct Windowed {
+    call: String,
+    order: Order,
+    frame: String,
+    name: String,
+}
+
+pub(super) struct Relay<'a, 'b> {
+    draft: &'a mut Draft<'b>,
+    window: &'a Prepared,
+    ranges: &'a Ranges,
+    partitions: usize,
+    /// The column with the range that a row is sent to: its own, or one that it visits.
+    host: String,
+    local: Vec<Windowed>,
+    with_visitors: Vec<Windowed>,
+}
+
+/// Asking twice for one function gives the same column.
+fn column(
+    known: &mut Vec<Windowed>,
+    draft: &mut Draft,
+    role: &str,
+    (call, order, frame): (&str, Order, &str),
+) -> String {
+    if let Some(same) = known.iter().find(|own| own.call == call && own.order == order && own.frame == frame) {
+        return same.name.clone();
+    }
+    let name = draft.names.fresh(&format!("{role}_{}", call.split('(').next().unwrap_or(call)));
+    known.push(Windowed { call: call.into(), order, frame: frame.into(), name: name.clone() });
+    name
+}
+
+impl<'a, 'b> Relay<'a, 'b> {
+    pub fn new(draft: &'a mut Draft<'b>, window: &'a Prepared, ranges: &'a Ranges, partitions: usize) -> Self {
+        let host = draft.names.fresh("host_range");
+        Self { draft, window, ranges, partitions, host, local: Vec::new(), with_visitors: Vec::new() }
+    }
+
+    /// A function of a range's own rows.
+    pub fn local(&mut self, call: &str, order: Order, frame: &str) -> String {
+        let role = if frame == WHOLE { "range" } else { "local" };
+        column(&mut self.local, self.draft, role, (call, order, frame))
+    }
+
+    /// A function of a range's rows and its visitors.
+    pub fn with_visitors(&mut self, call: &str, order: Order, frame: &str) -> String {
+        column(&mut self.with_visitors, self.draft, "relayed", (call, order, frame))
+    }
+
+    /// A row's place in its range, from 1.
+    pub fn position(&mut self) -> String {
+        self.local("row_number()", Order::Total, "")
+    }
+
+    pub fn size(&mut self) -> String {
+        self.local("count(*)", Order::Total, WHOLE)
+    }
+
+    /// An aggregate of a column at the last row of each range that a frame holds whole. NULL if it holds none.
+    pub fn carried(&mut self, function: &str, total: &str, part: Part) -> String {
+        let mut is_counted = format!("{} = {}", self.position(), self.size());
+        if part != Part::Whole {
+            let side = if part.is_mirrored() { ">" } else { "<" };
+            is_counted += &format!(" AND {} {side} {}", self.ranges.cut.column, self.host);
+        }
+        self.with_visitors(&format!("{function}(CASE WHEN {is_counted} THEN {total} END)"), Order::Total, WHOLE)
+    }
+
+    /// The aggregate over the frame's rows in the row's own range, and over the ranges that it holds whole.
+    pub fn aggregate(&mut self, function: &str, arguments: &str, part: Part) -> (String, String) {
+        let (order, frame) = match part {
+            Part::UpToRow => (Order::Total, rows_up_to(0)),
+            Part::BeforeRow => (Order::Total, rows_up_to(-1)),
+            Part::UpToPeers => (Order::Written, String::new()),
+            Part::Whole => (Order::Total, WHOLE.into()),
+            Part::FromRow => (Order::TotalReversed, rows_up_to(0)),
+            Part::AfterRow => (Order::TotalReversed, rows_up_to(-1)),
+            Part::FromPeers => (Order::WrittenReversed, String::new()),
+        };
+        let call = format!("{function}({arguments})");
+        let (local, total) = (self.local(&call, order, &frame), self.local(&call, Order::Total, WHOLE));
+        (local, self.carried(if function == "count" { "sum" } else { function }, &total, part))
+    }
+
+    /// Returns each range's own rows with every column that was asked for, their cut, and the number of shuffles.
+    pub fn steps(mut self, rows: &str, is_placed: bool) -> (Select, Cut, u64) {
+        let [first, last] = [Toward::Earlier, Toward::Later].map(|toward| self.furthest_host(toward));
+        let (mut rows, range, host) = (rows.to_owned(), self.ranges.cut.column.clone(), self.host.clone());
+        let mut order = self.written_order();
+        let (has_local, mut shuffles) = (!self.local.is_empty(), 1);
+        if has_local {
+            if !is_placed {
+                rows = self.draft.step("placed", Select::from(&rows).spread(Some(self.spread(&range))));
+                shuffles += 1;
+            }
+            order.push((self.position(), ASCENDING));
+            rows = self.within_ranges(&rows, &order);
+        }
+        let hosts = Item::named(format!("explode(sequence({first}, {last}))"), &host);
+        rows = self.draft.step("sent", Select::from(&rows).adding([hosts]).spread(Some(self.spread(&host))));
+        for (_, functions) in &self.with_visitors.iter().sorted_by_key(|own| own.order).chunk_by(|own| own.order) {
+            let items = functions.map(|function| self.item(function, &host, &order)).collect_vec();
+            rows = self.draft.step("with_visitors", Select::from(&rows).adding(items));
+        }
+        let own_rows = Select::from(&rows).filter(format!("{range} = {host}"));
+        (own_rows, self.ranges.cut.renamed(&host), shuffles)
+    }
+
+    /// A fixed count, or AQE would merge the ranges again by their bytes, though a window's cost is in its rows.
+    fn spread(&self, range: &str) -> Spread {
+        let by = self.window.key_names().into_iter().chain([range.into()]).collect();
+        Spread::Repartition { partitions: self.partitions, by }
+    }
+
+    /// Without an order of its own, a window takes its rows range by range.
+    fn written_order(&self) -> Vec<(String, Direction)> {
+        let written = self.window.order.iter().map(|SortColumn { value, direction }| (value.name.clone(), *direction));
+        let by_range = self.window.order.is_empty().then(|| (self.ranges.cut.column.clone(), ASCENDING));
+        written.chain(by_range).unique_by(|(name, _)| name.clone()).collect()
+    }
+
+    /// `positioned` is the written order and then the position, which only a later step can sort by.
+    fn within_ranges(&mut self, placed: &str, positioned: &[(String, Direction)]) -> String {
+        // With ties broken by the values that visitors carry, a retried task sends the same ones.
+        let carried = self.window.functions.iter().flat_map(|function| match function {
+            Function::Visited(visited) => &visited.values[..],
+            _ => &[],
+        });
+        let ties = carried.filter(|value| value.data_type.is_atomic()).map(|value| (value.name.clone(), ASCENDING));
+        let by_values = self.written_order().into_iter().chain(ties).unique_by(|(name, _)| name.clone()).collect_vec();
+        let mut rows = placed.to_owned();
+        for (order, functions) in &self.local.iter().sorted_by_key(|own| own.order).chunk_by(|own| own.order) {
+            let total = if order == Order::Total { &by_values } else { positioned };
+            let items = functions.map(|function| self.item(function, &self.ranges.cut.column, total)).collect_vec();
+            rows = self.draft.step("within_ranges", Select::from(&rows).adding(items));
+        }
+        rows
+    }
+
+    fn item(
+        &self,
+        Windowed { call, order, frame, name }: &Windowed,
+        range: &str,
+        total: &[(String, Direction)],
+    ) -> Item {
+        let is_reversed = matches!(order, Order::TotalReversed | Order::WrittenReversed);
+        let is_total = matches!(order, Order::Total | Order::TotalReversed);
+        let key = |(name, direction): &(String, Direction)| {
+            let (descending, nulls_first) = (direction.descending != is_reversed, direction.nulls_first != is_reversed);
+            match (Direction { descending, nulls_first }) {
+                ASCENDING => name.clone(),
+                direction => format!("{name} {direction}"),
+            }
+        };
+        let keys = if is_total { total.to_vec() } else { self.written_order() };
+        let partition = self.window.key_names().into_iter().chain([range.into()]).join(", ");
+        let window = format!("PARTITION BY {partition} ORDER BY {} {frame}", keys.iter().map(key).join(", "));
+        Item::named(format!("{call} OVER ({})", window.trim_end()), name)
+    }
+
+    /// An expression for the furthest range on one side that a row is sent to.
+    fn furthest_host(&mut self, toward: Toward) -> String {
+        let (ranges, visits) = (self.ranges, self.window.visits().into_iter().filter(|own| own.toward() == toward));
+        let visits = visits.collect_vec();
+        let (range, ids) = (&ranges.cut.column, ranges.cut.ids());
+        let at_an_end = visits.iter().filter_map(|visit| self.is_at_its_end(visit)).join(" OR ");
+        let within = visits.iter().filter_map(Visit::distance).max();
+        let within = within.map(|distance| ranges.furthest_within(distance, toward, self.draft.dialect));
+        let outermost = if toward == Toward::Earlier { ids.start } else { ids.end - 1 };
+        match (at_an_end.is_empty(), within) {
+            (true, None) => range.clone(),
+            (true, Some(within)) => format!("IF({range} = {UNCUT}, {range}, {within})"),
+            (false, within) => format!(
+                "CASE WHEN {range} = {UNCUT} THEN {range} WHEN {at_an_end} THEN {outermost} ELSE {} END",
+                within.as_ref().unwrap_or(range)
+            ),
+        }
+    }
+
+    fn is_at_its_end(&mut self, visit: &Visit) -> Option<String> {
+        let Visit::Rows { end, count, not_null, .. } = visit else { return None };
+        let (place, counted) = match not_null {
+            None => (self.position(), "count(*)".into()),
+            Some(value) => {
+                let counted = format!("count({value})");
+                (self.local(&counted, Order::Total, &rows_up_to(0)), counted)
+            }
+        };
+        let is_near = match end {
+            End::First => format!("{place} <= {count}"),
+            End::Last => format!("{place} > {} - {count}", self.local(&counted, Order::Total, WHOLE)),
+        };
+        Some(not_null.as_ref().map_or(is_near.clone(), |value| format!("{value} IS NOT NULL AND {is_near}")))
+    }
+}
+
+const ASCENDING: Direction = Direction { descending: false, nulls_first: true };

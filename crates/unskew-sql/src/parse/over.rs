@@ -1,0 +1,62 @@
+//! Gives the window functions in an expression the `PARTITION BY` and `ORDER BY` that its caller has set aside.
+
+use crate::ast::{Expr, Kind, Over};
+use crate::functions;
+use crate::{Dialect, Result};
+
+/// The clauses, each with its keywords, or empty.
+pub struct SharedWindow {
+    pub partition_by: String,
+    pub order_by: String,
+}
+
+pub struct Completed {
+    pub text: String,
+    /// The first part of each name that it reads.
+    pub names: Vec<String>,
+}
+
+impl SharedWindow {
+    /// `id - lag(id)` becomes `id - lag(id) OVER (PARTITION BY .. ORDER BY ..)`. A call keeps any frame or order that
+    /// its own `OVER` gives.
+    pub fn complete(&self, text: &str, dialect: &Dialect) -> Result<Completed> {
+        let root = super::expression(text, dialect)?;
+        let (mut pending, mut names, mut insertions) = (vec![&root], Vec::new(), Vec::new());
+        while let Some(part) = pending.pop() {
+            pending.extend(&part.operands);
+            match &part.kind {
+                Kind::Name(parts) => names.push(parts[0].name.clone()),
+                _ => insertions.extend(self.insertion(part)),
+            }
+        }
+        // A call alone that we do not know may be a user's aggregate.
+        if let (Kind::Call(call), []) = (&root.kind, &insertions[..])
+            && call.over.is_none()
+            && call.call.function().is_none()
+        {
+            insertions.push((call.span.end, self.over()));
+        }
+        insertions.sort();
+        let mut text = text.to_owned();
+        insertions.into_iter().rev().for_each(|(offset, clauses)| text.insert_str(offset, &clauses));
+        Ok(Completed { text, names })
+    }
+
+    fn over(&self) -> String {
+        format!(" OVER ({} {})", self.partition_by, self.order_by)
+    }
+
+    fn insertion(&self, part: &Expr) -> Option<(usize, String)> {
+        let Kind::Call(call) = &part.kind else { return None };
+        match &call.over {
+            None if call.call.is(functions::Kind::Window) || call.call.is(functions::Kind::Aggregate) => {
+                Some((call.span.end, self.over()))
+            }
+            Some(Over::Spec(spec)) if spec.partition_by.is_empty() => {
+                let order = if spec.order_by.is_empty() { &*self.order_by } else { "" };
+                Some((spec.start, format!("{} {order} ", self.partition_by)))
+            }
+            _ => None,
+        }
+    }
+}
