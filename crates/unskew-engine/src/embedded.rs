@@ -4,13 +4,10 @@ use std::cell::RefCell;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use datafusion::arrow::compute::concat_batches;
-use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::datasource::provider_as_source;
-use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, TableScan};
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use itertools::Itertools;
 use unskew_data::spark::{self, RowSize};
 use unskew_data::table::Table;
-use unskew_data::table::provider::Provider;
 use unskew_data::{Error, Result};
 use unskew_model::{Column, KeyValues, Side, scan};
 use unskew_remedy::{Shape, Skew};
@@ -18,7 +15,8 @@ use unskew_rewrite::{Engine, Input, Reading, Repeats};
 use unskew_sql::plan::Operation;
 use unskew_sql::{Catalog, Expr};
 
-use crate::count::{Counter, each_key, scanned_table};
+use crate::buckets;
+use crate::count::{Counter, each_key, over_part, scanned_table};
 use crate::errors::to_rewrite;
 use crate::kept::Kept;
 use crate::translate::translate;
@@ -85,20 +83,30 @@ impl<'a> Embedded<'a> {
 
     fn plan(&self, rows: &Reading, items: &[Expr]) -> Result<LogicalPlan> {
         let (plan, kept) = (&rows.of.plan, &mut self.kept.borrow_mut());
-        kept.prepare(self.session, plan, rows.node, &rows.of.demands, SHUFFLES_AT_ONCE)?;
-        translate(self.session, kept, plan, rows.node, rows.filter.as_ref(), items)
+        let Some(altered) = rows.of.altered else {
+            kept.prepare(self.session, plan, rows.node, &rows.of.demands, SHUFFLES_AT_ONCE)?;
+            return translate(self.session, kept, plan, rows.node, rows.filter.as_ref(), items);
+        };
+        for input in plan[altered].operation.inputs() {
+            kept.prepare(self.session, plan, input, &rows.of.demands, SHUFFLES_AT_ONCE)?;
+        }
+        translate(self.session, &kept.without(altered), plan, rows.node, rows.filter.as_ref(), items)
     }
 
     fn skew(&self, shape: &Shape, inputs: &[Input]) -> Result<Skew> {
         let plans: Vec<LogicalPlan> = inputs.iter().map(|input| self.plan(&input.rows, input.key)).try_collect()?;
         let width = shape.key_types.len();
         let shared = Arc::new(Mutex::new(Counter::new(shape, self.session.settings.memory_limit / 64)));
-        for (plan, side) in plans.iter().zip(Side::BOTH).rev() {
-            let counter = shared.clone();
-            let add = move |keys: &[_], rows: &[u64]| {
+        for ((plan, input), side) in plans.iter().zip(inputs).zip(Side::BOTH).rev() {
+            let (counter, is_folded) = (shared.clone(), input.is_folded);
+            let add = Arc::new(move |keys: &[_], rows: &[u64]| {
+                let rows = if is_folded { &vec![1; rows.len()] } else { rows };
                 counter.lock().unwrap_or_else(PoisonError::into_inner).add(side, keys, rows)
-            };
-            each_key(self.session, plan, width, Arc::new(add))?;
+            });
+            each_key(self.session, plan, width, add.clone())?;
+            for key in input.copies {
+                each_key(self.session, &self.plan(&input.rows, key)?, width, add.clone())?;
+            }
         }
         let mut skew = shared.lock().unwrap_or_else(PoisonError::into_inner).finish();
         let hot = skew.hot_keys();
@@ -110,6 +118,7 @@ impl<'a> Embedded<'a> {
             let hottest = hottest.filter(|key| key.rows[side] > 0 && hot.iter().any(|hot| hot.values == key.values));
             counted.map_shares = self.map_shares(plan, &table, width, hottest.map(|key| (key.hash, key.rows[side])))?;
             counted.planned_bytes = planned_bytes(&table, input);
+            counted.is_placed = shape.join.is_some() && buckets::holds(self.session, plan, &table, width)?;
         }
         skew.scale([self.scale; 2]);
         Ok(skew)
@@ -197,18 +206,11 @@ impl<'a> Embedded<'a> {
     }
 
     fn rows_of_key(&self, plan: &LogicalPlan, part: Table, width: usize, key: u32) -> Result<u64> {
-        let source = provider_as_source(Provider::new(part));
-        let narrowed = plan.clone().transform(|node| match node {
-            LogicalPlan::TableScan(scan) => {
-                Ok(Transformed::yes(LogicalPlan::TableScan(TableScan { source: source.clone(), ..scan })))
-            }
-            other => Ok(Transformed::no(other)),
-        })?;
         let found = Arc::new(std::sync::atomic::AtomicU64::new(0));
         let total = found.clone();
         each_key(
             self.session,
-            &narrowed.data,
+            &over_part(plan, part)?,
             width,
             Arc::new(move |keys, rows| {
                 let of_key = spark::hashes(keys, rows.len())?

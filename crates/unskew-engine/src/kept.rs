@@ -18,7 +18,7 @@ const MAX_SHUFFLES: u64 = 500;
 /// The share of the memory limit that kept rows may take.
 const MEMORY_SHARE: usize = 8;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Kept {
     nodes: HashMap<NodeId, Rows>,
     bytes: usize,
@@ -26,6 +26,7 @@ pub struct Kept {
     is_full: bool,
 }
 
+#[derive(Clone)]
 pub struct Rows {
     pub plan: LogicalPlan,
     /// Why some columns are missing.
@@ -35,6 +36,12 @@ pub struct Rows {
 impl Kept {
     pub fn get(&self, node: NodeId) -> Option<&Rows> {
         self.nodes.get(&node)
+    }
+
+    pub fn without(&self, node: NodeId) -> Self {
+        let mut others = self.clone();
+        others.nodes.remove(&node);
+        others
     }
 
     /// Keeps enough of the nodes up to `root` that no query has many more than `most` shuffles to run.

@@ -3,6 +3,7 @@
 //! Internal to unskew. Where we cannot be sure of Spark's result, it declines. Its functions block, and must not be
 //! called from async code.
 
+mod buckets;
 mod compare;
 pub mod count;
 mod embedded;

@@ -38,7 +38,7 @@ fn parts(cure: &Cure) -> (&[Rows], &Pipeline) {
     match &cure.form {
         Form::Join(rows, pipeline) => (&rows[..], pipeline),
         Form::Select(rows, pipeline) | Form::Write(rows, pipeline) => (std::slice::from_ref(rows), pipeline),
-        Form::Hints(_) => unreachable!("only a text takes hints in place"),
+        Form::Hints(_) | Form::Changes(_) => unreachable!("only a text is changed where it stands"),
     }
 }
 

@@ -176,7 +176,9 @@ impl<'a> Call<'a> {
             return Err(Unsupported::construct("more than one operator in a call").into());
         }
         for operator in &mut analysis.operators {
-            self.check_hot_keys(operator.shape.key_types.len())?;
+            if operator.shape.harmless.is_none() {
+                self.check_hot_keys(operator.shape.key_types.len())?;
+            }
             operator.shape.observed = self.observed;
             operator.shape.labels = match self.kind {
                 OperatorKind::Join => Side::BOTH.map(|side| format!("the {side} side")).into(),

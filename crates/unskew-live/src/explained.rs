@@ -124,6 +124,18 @@ pub fn lineage(plan: &str) -> Lineage {
     }
 }
 
+/// A plain scan is placed by nothing.
+pub fn may_be_placed(plan: &str) -> bool {
+    plan.contains("Bucketed") || lineage(plan) != Lineage::SCAN
+}
+
+/// Whether the two phases of the aggregate at the top of a plan have no shuffle between them.
+pub fn groups_in_place(plan: &str) -> bool {
+    let mut nodes =
+        physical_nodes(plan).filter(|kind| !kind.is_wrapper()).skip_while(|kind| *kind != NodeKind::Aggregate);
+    nodes.nth(1).is_some_and(|below| below != NodeKind::ShuffleExchange)
+}
+
 /// The size of the files that a plan reads, if it only picks rows and columns of those.
 pub fn scanned_file_bytes(plan: &str) -> Option<u64> {
     let (optimized, physical) = plan.split_once("== Physical Plan ==")?;

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use itertools::Itertools;
 use serde::Serialize;
+use unskew_model::OperatorKind;
 use unskew_remedy::{Choice, Cluster, Reason, Rewrite};
 use unskew_rewrite::{Analysis, Engine, Need, Result};
 
@@ -34,7 +35,11 @@ impl Request<'_> {
     /// Samples only where the counts could change a decision.
     pub(crate) fn count(&self, analysis: &mut Analysis, engine: &dyn Engine) -> Result<()> {
         analysis.count(engine, &self.cluster, |operator| {
-            if self.choice.needs_counts(&operator.shape) { Need::Required } else { Need::None }
+            // Sampling the sort of a whole query would run all of it.
+            let is_too_costly = operator.shape.kind == OperatorKind::Sort
+                && operator.shape.lineage[0].operators > 0
+                && self.choice.remedy.is_none();
+            if self.choice.needs_counts(&operator.shape) && !is_too_costly { Need::Required } else { Need::None }
         })
     }
 }

@@ -16,7 +16,7 @@ use unskew_sql::{ColumnId, Expr, quote};
 
 use crate::sampling::{self, Drawn, ORIGINS, Sample};
 use crate::stand_in::{StandIn, table_of};
-use crate::{Program, Remote, explained};
+use crate::{Program, Question, Remote, explained};
 
 const ONE_FILE_IN: u64 = 6;
 /// Below this, reading every file takes about as long.
@@ -61,11 +61,18 @@ impl Remote<'_> {
 
     fn all_rows(&self, shape: &Shape, inputs: &[Input], may_stand_in: bool) -> Result<Sample> {
         let mut program = Program::default();
-        let mut step = |input: &Input| match may_stand_in {
-            true => self.add_for_sample(&mut program, &input.rows, input.key),
-            false => self.add(&mut program, &input.rows, input.key),
+        let mut step = |input: &Input| {
+            let of_key = |key: &[Expr]| match may_stand_in {
+                true => self.add_for_sample(&mut program, &input.rows, key),
+                false => self.add(&mut program, &input.rows, key),
+            };
+            let keys = [input.key].into_iter().chain(input.copies.iter().map(Vec::as_slice));
+            let copies: Vec<String> = keys.map(of_key).try_collect()?;
+            let rows = program.step(copies.iter().map(|step| Select::from(step)));
+            let rows = if input.is_folded { program.step([Select::from(&rows).distinct()]) } else { rows };
+            Ok::<_, unskew_rewrite::Error>(Drawn::whole(rows))
         };
-        let drawn: Vec<Drawn> = inputs.iter().map(|input| step(input).map(Drawn::whole)).try_collect()?;
+        let drawn: Vec<Drawn> = inputs.iter().map(&mut step).try_collect()?;
         sampling::draw(self, program, &drawn, shape)
     }
 
@@ -143,9 +150,22 @@ impl Remote<'_> {
             counted.planned_bytes = self.planned_bytes(input)?;
             counted.row_bytes =
                 counted.planned_bytes.map_or(most, |all| (all / counted.rows().max(1)).clamp(usual, most)) as f64;
+            counted.is_placed = shape.join.is_some() && self.is_placed(input)?;
             counted.shuffled_row_bytes = usual as f64 / SHUFFLE_COMPRESSION;
         }
         Ok(skew)
+    }
+
+    /// Whether Spark would group an input by the key without a shuffle, as it does a table with buckets by it.
+    fn is_placed(&self, input: &Input) -> Result<bool> {
+        if !explained::may_be_placed(&self.costed(input)?) {
+            return Ok(false);
+        }
+        let mut program = Program::default();
+        let keys = self.add(&mut program, &input.rows, input.key)?;
+        let by_key = Select::from(&keys).group_by((0..input.key.len()).map(|at| format!("c{at}")));
+        program.step([by_key.items([Item::named("count(*)", "all_rows")])]);
+        Ok(explained::groups_in_place(&self.explain(Question::Cost, &program)?))
     }
 
     /// The stand-in of the frame below some rows, if it has all the columns that the items need.

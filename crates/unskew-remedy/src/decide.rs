@@ -171,6 +171,7 @@ impl<'a> Case<'a> {
         let named = match self.choice.remedy {
             // Along a chain of calls, it would multiply the plan at each.
             Some(Remedy::Isolate) if is_long && self.choice.is_for_one_operator => Some(Remedy::Salt),
+            None if self.shape.join.as_ref().is_some_and(|join| join.is_of_subquery) => Some(Remedy::Salt),
             named => named,
         };
         let allowed = Remedy::for_operator(self.shape.kind).filter(|own| named.is_none_or(|named| named == *own));

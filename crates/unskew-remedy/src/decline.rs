@@ -25,8 +25,12 @@ pub enum Decline {
 
     #[error("the join has no equality between its sides, so it shuffles by no key")]
     NoEquality,
-    #[error("write it as a LEFT SEMI or LEFT ANTI JOIN")]
-    SubqueryJoin,
+    #[error("{0}; write it as a join")]
+    SubqueryJoin(&'static str),
+    #[error("its SELECT has another rewrite, of a join or a subquery; run fix again on the result")]
+    OneAtATime,
+    #[error("it would only move the slow task to the {0}, which has the same key and no remedy")]
+    MovesStraggler(String),
     #[error("we have not checked how Spark compares {0} with {1}")]
     Comparison(DataType, DataType),
     #[error("the key {key} has the type {data_type}, which we cannot match")]

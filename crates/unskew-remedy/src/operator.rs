@@ -33,9 +33,17 @@ pub struct Relation {
     pub stable_columns: Vec<Column>,
     /// What could make a second reading give other rows.
     pub nondeterminism: Option<Nondeterminism>,
+    /// Whether its columns' names are SQL already, such as `orders.id`.
+    pub has_spelled_names: bool,
 }
 
 impl Relation {
+    /// Rows that are only hashed, where they stand in the text.
+    pub fn to_hash(label: String, stable_columns: Vec<Column>) -> Self {
+        let (name, columns) = Default::default();
+        Self { name, label, columns, stable_columns, nondeterminism: None, has_spelled_names: true }
+    }
+
     pub(crate) fn read_twice(&self) -> Result<()> {
         self.nondeterminism.clone().map_or(Ok(()), |cause| Err(Decline::ReadTwice { input: self.label.clone(), cause }))
     }
@@ -50,9 +58,13 @@ impl Relation {
         columns
     }
 
+    fn spelling(&self, column: &Column) -> String {
+        if self.has_spelled_names { column.name.clone() } else { quote::name(&column.name) }
+    }
+
     /// Unlike `rand()`, it sends a row to the same place when its task is retried.
     pub(crate) fn row_hash(&self) -> Result<String> {
-        match self.hashed_columns().iter().map(|column| quote::name(&column.name)).join(", ") {
+        match self.hashed_columns().iter().map(|column| self.spelling(column)).join(", ") {
             none if none.is_empty() => Err(Decline::NothingToHash(self.label.clone())),
             columns => Ok(format!("hash({columns})")),
         }

@@ -87,11 +87,15 @@ impl JoinShape {
         let input = &skew.inputs[side];
         let hot = input.partition_rows.iter().position_max().unwrap_or(0);
         let written = input.partition_rows.iter().map(|rows| input.shuffled_bytes(*rows) as u64).collect_vec();
+        let placed = Side::BOTH.into_iter().find(|side| skew.inputs[*side].is_placed);
         JoinFacts {
             join_type: self.join_type,
             hot_side: side,
             is_hash_join: self.hints.contains(&Some(JoinHint::ShuffleHash)),
-            shape_fault: self.shape_fault.clone(),
+            shape_fault: self
+                .shape_fault
+                .clone()
+                .or(placed.map(|side| (side, "is bucketed or partitioned on the key already".into()))),
             relied_on_by: self.relied_on_by.clone(),
             partitions: skew.partitions(),
             hot_bytes: written[hot],

@@ -44,6 +44,8 @@ pub struct JoinShape {
     pub shape_fault: Option<(Side, String)>,
     /// The later operator that relies on the join's partitioning.
     pub relied_on_by: Option<String>,
+    /// Spark makes it of a subquery, which only a salt can stay in.
+    pub is_of_subquery: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -98,7 +100,7 @@ impl Shape {
 
 impl JoinShape {
     pub fn new(join_type: JoinType, null_safe: Vec<bool>) -> Self {
-        Self { join_type, null_safe, hints: [None, None], shape_fault: None, relied_on_by: None }
+        Self { join_type, null_safe, hints: [None, None], shape_fault: None, relied_on_by: None, is_of_subquery: false }
     }
 
     /// Whether a key has a NULL that is compared with `=`.

@@ -66,8 +66,7 @@ impl<'a> Sizing<'a> {
     pub(crate) fn work_in_pieces(&self, skew: &Skew, pieces: impl IntoIterator<Item = Range<i32>>) -> Vec<u64> {
         let mut work = skew.work_without(self.counted());
         for (key, pieces) in self.hot.iter().zip(pieces).filter_map(|(key, own)| Some((key.counted.as_ref()?, own))) {
-            let each = key.work() / pieces.len() as u64;
-            pieces.for_each(|piece| work[hash::partition(hash::int(piece, key.hash), skew.partitions())] += each);
+            land(&mut work, key.hash, key.work(), pieces);
         }
         work
     }
@@ -94,4 +93,10 @@ impl<'a> Sizing<'a> {
         let task_rows = input.map_shares.iter().map(|share| (work as f64 * share) as u64).collect_vec();
         Price { task_rows, extra_shuffle_bytes: -input.shuffled_bytes(rows) }
     }
+}
+
+/// Adds a key's rows to the partitions where its pieces land.
+pub(crate) fn land(partitions: &mut [u64], key_hash: u32, rows: u64, pieces: Range<i32>) {
+    let (each, count) = (rows / pieces.len() as u64, partitions.len());
+    pieces.for_each(|piece| partitions[hash::partition(hash::int(piece, key_hash), count)] += each);
 }

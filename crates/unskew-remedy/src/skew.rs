@@ -22,6 +22,18 @@ impl Statistics {
         if let Self::Counted(skew) = self { Some(skew) } else { None }
     }
 
+    /// Makes the counts of a sort's keys those of its shuffle, which evens out all but equal values. Returns whether
+    /// that is skewed.
+    pub fn sort_into_ranges(&mut self) -> bool {
+        let Self::Counted(skew) = self else { return false };
+        let (hot, partitions) = (skew.hot_keys(), skew.partitions());
+        let others = skew.work_without(&hot).iter().sum::<u64>();
+        let mut rows = vec![others / partitions as u64; partitions];
+        hot.iter().for_each(|key| rows[hash::partition(key.hash, partitions)] += key.work());
+        skew.inputs[Side::Left].partition_rows = rows;
+        skew.is_skewed()
+    }
+
     /// What a broadcast of this side would hold.
     pub fn bytes(&self, side: Side) -> Option<u64> {
         match self {
@@ -68,6 +80,8 @@ pub struct Input {
     pub planned_bytes: Option<u64>,
     /// The share of this side's hottest key that each map task holds. Empty if unknown.
     pub map_shares: Vec<f64>,
+    /// Its rows are placed by the key already, as a bucketed table's are, so Spark does not shuffle them.
+    pub is_placed: bool,
 }
 
 impl Input {

@@ -51,6 +51,8 @@ pub struct Measured {
     pub plan: Plan,
     /// The columns that the statement reads of each node. A node that it never reads is absent.
     pub demands: BTreeMap<NodeId, Columns>,
+    /// A node that lacks some of its filters here, so that rows which were kept of it do not hold.
+    pub altered: Option<NodeId>,
 }
 
 /// The rows of a node that pass a condition.
@@ -69,6 +71,10 @@ pub struct Input<'a> {
     pub shuffled: Vec<ColumnId>,
     /// A window's sort keys.
     pub order: Vec<Expr>,
+    /// Further keys under which Spark shuffles each row too, as it does for `ROLLUP`.
+    pub copies: &'a [Vec<Expr>],
+    /// An aggregate leaves one row of each key before the shuffle.
+    pub is_folded: bool,
 }
 
 #[derive(Debug, Clone, Copy)]

@@ -49,6 +49,8 @@ pub struct Query {
     pub body: Body,
     pub body_span: Span,
     pub clauses: Clauses,
+    /// Without any parentheses around it.
+    pub span: Span,
 }
 
 #[derive(Debug, Clone)]
@@ -75,6 +77,8 @@ pub enum Body {
 #[derive(Debug, Clone, Default)]
 pub struct Clauses {
     pub order_by: Vec<SortItem>,
+    /// The offset after its last key, and that key's direction.
+    pub order_by_end: usize,
     pub distribute_by: Option<DistributeBy>,
     pub sort_by: Vec<SortItem>,
     pub windows: Vec<(Identifier, Over)>,

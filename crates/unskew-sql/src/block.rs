@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use unskew_model::Sides;
 
 use crate::plan::Output;
-use crate::{ColumnId, NodeId, Span, Unsupported};
+use crate::{ColumnId, Expr, NodeId, Span, Unsupported};
 
 /// One `SELECT`, with the `ORDER BY` that sees its inputs.
 #[derive(Debug, Clone, Default)]
@@ -20,6 +20,10 @@ pub struct Block {
     pub source_of: HashMap<ColumnId, usize>,
     /// From the first table to the end of `WHERE`.
     pub rows: Rows,
+    /// Its `WHERE`.
+    pub filter: Option<Expr>,
+    /// Set if Spark joins its first tables in another order than they are written in.
+    pub join_order: Option<JoinOrder>,
     /// Its aggregate's node, whose filters are the `HAVING`.
     pub aggregate: Option<NodeId>,
     pub items: Vec<Item>,
@@ -47,6 +51,16 @@ pub struct Rows {
     pub span: Span,
     /// The columns that `*` gives and that need no qualifier.
     pub visible: Vec<ColumnId>,
+}
+
+#[derive(Debug, Clone)]
+pub struct JoinOrder {
+    /// Positions among the block's sources.
+    pub sources: Vec<usize>,
+    /// The `ON` conditions of their joins.
+    pub conditions: Vec<Span>,
+    /// From the first of those tables to the end of the last join.
+    pub span: Span,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -161,6 +175,25 @@ pub enum Site {
     /// An aggregate or a window, with its block's position.
     Select(usize),
     Repartition(RepartitionSite),
+    /// The join that Spark makes of a subquery in an expression, under the subquery's top node.
+    Subquery(SubquerySite),
+    /// The `ORDER BY` of the whole statement.
+    Sort(SortSite),
+}
+
+#[derive(Debug, Clone)]
+pub struct SubquerySite {
+    /// The block whose expression it is in.
+    pub block: usize,
+    /// The blocks of the subquery itself.
+    pub inner: std::ops::Range<usize>,
+}
+
+#[derive(Debug, Clone)]
+pub struct SortSite {
+    /// The offset after its last key.
+    pub end: usize,
+    pub output: Output,
 }
 
 #[derive(Debug, Clone)]

@@ -13,6 +13,7 @@ mod assemble;
 mod ast;
 pub mod bind;
 pub mod block;
+pub mod correlation;
 pub mod demand;
 pub mod determinism;
 mod dialect;

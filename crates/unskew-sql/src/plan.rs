@@ -212,6 +212,13 @@ impl Plan {
         (0..self.columns.len()).map(ColumnId)
     }
 
+    /// The same plan, with other filters on one node.
+    pub fn with_filters(&self, node: NodeId, filters: Vec<Expr>) -> Self {
+        let mut plan = self.clone();
+        plan.nodes[node.0].filters = filters;
+        plan
+    }
+
     /// An expression that reads a column.
     pub fn read(&self, column: ColumnId) -> Expr {
         Expr::column(column, &self[column].name, self[column].data_type.clone())

@@ -3,11 +3,12 @@
 //! It follows `EliminateOuterJoin`, `PushDownPredicates` and `InferFiltersFromConstraints`. The result serves only to
 //! count rows: no rewrite rests on it.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use itertools::Itertools;
 use unskew_model::{JoinType, Side, Sides};
 
+use crate::correlation::Correlation;
 use crate::expr::Comparison;
 use crate::plan::{Computed, Join, Operation, SetOperator};
 use crate::{ColumnId, Expr, NodeId, Op, Plan};
@@ -19,18 +20,15 @@ const MAX_GROWTH: u64 = 1_000;
 pub fn pushed_down(original: &Plan) -> Plan {
     let mut plan = original.clone();
     let readers = original.ids().flat_map(|id| original[id].children()).counts();
-    let subqueries = original.ids().flat_map(|id| original[id].expressions()).flat_map(Expr::subqueries);
-    let mut correlated: HashSet<NodeId> = subqueries.filter(|own| own.is_correlated).map(|own| own.root).collect();
+    let correlation = Correlation::of(original);
     for id in original.ids().rev() {
-        // Spark turns a condition on an outer query's columns into a join, so it must stay on top.
-        if correlated.contains(&id) {
-            if !matches!(original[id].operation, Operation::Cte { .. }) {
-                correlated.extend(original[id].operation.inputs());
-            }
+        if correlation.is_correlated_below_filters(original, id) {
             continue;
         }
+        // Spark turns a condition on an outer query's columns into a join, so that stays on top.
+        let stays = |filter: &Expr| filter.is_volatile() || correlation.reads_outer(original, id, filter);
         let filters = std::mem::take(&mut plan.nodes[id.0].filters).into_iter().unique();
-        let (fixed, movable): (Vec<Expr>, Vec<Expr>) = filters.partition(Expr::is_volatile);
+        let (fixed, movable): (Vec<Expr>, Vec<Expr>) = filters.partition(stays);
         let mut moved = Moved { kept: fixed, below: Vec::new() };
         match &original[id].operation {
             Operation::Join(join) => {

@@ -6,11 +6,11 @@ use datafusion::arrow::array::{ArrayRef, AsArray, BooleanArray, UInt64Array};
 use datafusion::arrow::buffer::NullBuffer;
 use datafusion::arrow::compute::{cast, filter};
 use datafusion::arrow::datatypes::{DataType, Int64Type, UInt64Type};
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::datasource::source_as_provider;
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::datasource::{provider_as_source, source_as_provider};
 use datafusion::functions_aggregate::count::count_all;
 use datafusion::logical_expr::utils::split_conjunction;
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableScan};
 use itertools::Itertools;
 
 use unskew_data::table::Table;
@@ -51,7 +51,7 @@ pub fn scanned_table(plan: &LogicalPlan) -> Option<Table> {
     let mut table = None;
     let walk = plan.apply(|node| {
         Ok(match node {
-            LogicalPlan::Projection(_) | LogicalPlan::Filter(_) => TreeNodeRecursion::Continue,
+            LogicalPlan::Projection(_) | LogicalPlan::Filter(_) | LogicalPlan::Unnest(_) => TreeNodeRecursion::Continue,
             LogicalPlan::TableScan(scan) => {
                 table =
                     source_as_provider(&scan.source)?.downcast_ref::<Provider>().map(|provider| provider.table.clone());
@@ -61,6 +61,18 @@ pub fn scanned_table(plan: &LogicalPlan) -> Option<Table> {
         })
     });
     walk.ok().and(table)
+}
+
+/// The same plan over a part of its [`scanned_table`].
+pub fn over_part(plan: &LogicalPlan, part: Table) -> Result<LogicalPlan> {
+    let source = provider_as_source(Provider::new(part));
+    let narrowed = plan.clone().transform(|node| match node {
+        LogicalPlan::TableScan(scan) => {
+            Ok(Transformed::yes(LogicalPlan::TableScan(TableScan { source: source.clone(), ..scan })))
+        }
+        other => Ok(Transformed::no(other)),
+    })?;
+    Ok(narrowed.data)
 }
 
 /// A key that is plain columns of a table, perhaps widened, and perhaps without their NULLs.

@@ -6,6 +6,6 @@ mod pairs;
 mod summary;
 
 pub use approx::approximate;
-pub(crate) use exact::{each_key, scanned_table};
+pub(crate) use exact::{each_key, over_part, scanned_table};
 pub(crate) use pairs::Counter;
 pub use summary::exact;

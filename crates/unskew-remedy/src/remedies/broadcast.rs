@@ -7,7 +7,7 @@ use unskew_model::{JoinType, Side};
 
 use super::{Remedy, Rewrite};
 use crate::operator::Join;
-use crate::recipe::{Draft, Recipe, Select, Spread};
+use crate::recipe::{Draft, Select, Spread};
 use crate::{Decline, Price, Result, Sizing};
 
 /// What is to be done to each side.
@@ -60,14 +60,7 @@ pub fn in_place(sizing: Sizing) -> Result<Rewrite> {
     if spread.is_some() {
         summary += &format!(", and deal {} out evenly, as its scan may have few tasks", shape.label(small.other()));
     }
-    Ok(Rewrite {
-        remedy: Remedy::Broadcast,
-        recipe: Recipe::default(),
-        summary,
-        cautions: Vec::new(),
-        price: price(sizing)?,
-        cut: None,
-    })
+    Ok(Rewrite::in_place(Remedy::Broadcast, summary, price(sizing)?))
 }
 
 pub(super) fn rewrite(join: &Join, sizing: Sizing, mut draft: Draft) -> Result<Rewrite> {

@@ -9,6 +9,8 @@ mod hot_join;
 mod isolate;
 mod rebalance;
 mod salt;
+pub mod subquery;
+pub mod tiebreak;
 pub mod window;
 
 use std::fmt;
@@ -31,12 +33,13 @@ pub enum Remedy {
     Aggregate,
     Window,
     Rebalance,
+    Tiebreak,
 }
 
 impl Remedy {
     /// From the least invasive to the most.
-    pub const ALL: [Self; 6] =
-        [Self::Broadcast, Self::Isolate, Self::Salt, Self::Aggregate, Self::Window, Self::Rebalance];
+    pub const ALL: [Self; 7] =
+        [Self::Broadcast, Self::Isolate, Self::Salt, Self::Aggregate, Self::Window, Self::Rebalance, Self::Tiebreak];
 
     pub fn operator(self) -> OperatorKind {
         match self {
@@ -44,6 +47,7 @@ impl Remedy {
             Self::Aggregate => OperatorKind::Aggregate,
             Self::Window => OperatorKind::Window,
             Self::Rebalance => OperatorKind::Repartition,
+            Self::Tiebreak => OperatorKind::Sort,
         }
     }
 
@@ -64,7 +68,7 @@ impl std::str::FromStr for Remedy {
     fn from_str(text: &str) -> std::result::Result<Self, String> {
         let found = Self::ALL.into_iter().find(|remedy| remedy.to_string() == text);
         found.ok_or_else(|| {
-            format!("'{text}' is no remedy; use broadcast, isolate, salt, aggregate, window or rebalance")
+            format!("'{text}' is no remedy; use broadcast, isolate, salt, aggregate, window, rebalance or tiebreak")
         })
     }
 }
@@ -83,9 +87,14 @@ pub struct Rewrite {
 }
 
 impl Rewrite {
+    /// For a cure that needs no steps.
+    fn in_place(remedy: Remedy, summary: String, price: Option<Price>) -> Self {
+        Self { remedy, recipe: Recipe::default(), summary, cautions: Vec::new(), price, cut: None }
+    }
+
     fn new(remedy: Remedy, draft: Draft, summary: String) -> Self {
         let recipe = Recipe { names: draft.names, ..draft.recipe };
-        Self { remedy, recipe, summary, cautions: Vec::new(), price: None, cut: None }
+        Self { recipe, ..Self::in_place(remedy, summary, None) }
     }
 }
 
@@ -95,7 +104,7 @@ pub(crate) fn price(remedy: Remedy, sizing: Sizing) -> Result<Option<Price>> {
         Remedy::Broadcast => broadcast::price(sizing),
         Remedy::Isolate => isolate::price(sizing),
         Remedy::Salt => Ok(salt::price(sizing)),
-        Remedy::Aggregate | Remedy::Window | Remedy::Rebalance => Ok(None),
+        Remedy::Aggregate | Remedy::Window | Remedy::Rebalance | Remedy::Tiebreak => Ok(None),
     }
 }
 

@@ -27,13 +27,18 @@ pub fn of_nodes(plan: &Plan) -> Vec<Lineage> {
 }
 
 impl Analysis {
+    pub(super) fn seen_lineage(&self, operator: &Operator, of_nodes: &[Lineage]) -> Sides<Lineage> {
+        let inputs = self.inputs(operator);
+        [0, 1].map(|side| inputs.get(side).map_or(Lineage::SCAN, |input| of_nodes[input.rows.node.index()]))
+    }
+
     /// A session is asked what its views and frames hide, but only for a join that may need a cure.
-    pub(super) fn lineage(&self, operator: &Operator, seen: &[Lineage], engine: &dyn Engine) -> Result<Sides<Lineage>> {
-        let matters = operator.shape.join.is_some() && operator.statistics.skew().is_none_or(|skew| skew.is_skewed());
-        let mut lineages = [Lineage::SCAN; 2];
-        for (input, lineage) in self.inputs(operator).iter().zip(&mut lineages) {
-            let known = if matters { or_declined(engine.lineage(input))?.ok().flatten() } else { None };
-            *lineage = known.unwrap_or(seen[input.rows.node.index()]);
+    pub(super) fn lineage(&self, operator: &Operator, engine: &dyn Engine) -> Result<Sides<Lineage>> {
+        let mut lineages = operator.shape.lineage;
+        if operator.shape.join.is_some() && operator.statistics.skew().is_none_or(|skew| skew.is_skewed()) {
+            for (input, lineage) in self.inputs(operator).iter().zip(&mut lineages) {
+                *lineage = or_declined(engine.lineage(input))?.ok().flatten().unwrap_or(*lineage);
+            }
         }
         Ok(lineages)
     }

@@ -1,21 +1,25 @@
 //! Finds a statement's shuffles in the order that they run, and has their keys counted.
 
+mod grouping;
+mod join_order;
 mod lineage;
 mod operators;
 mod placement;
+pub(crate) mod subqueries;
 
 use std::collections::HashSet;
 use std::fmt;
 
 use itertools::Itertools;
-use unskew_model::{Side, Sides, SparkConf};
+use unskew_model::{OperatorKind, Side, Sides, SparkConf};
 use unskew_remedy::{Cluster, Decline, Shape, Statistics};
 use unskew_sql::block::{Block, Site};
-use unskew_sql::expr::SubqueryForm;
+use unskew_sql::correlation::Correlation;
 use unskew_sql::plan::{Operation, Window};
 use unskew_sql::pushdown::pushed_down;
 use unskew_sql::{Bound, ColumnId, Dialect, Expr, NodeId, Op, Statement, quote};
 
+use self::subqueries::SubqueryJoin;
 use crate::{Engine, Input, Measured, Result, or_declined};
 
 #[derive(Debug, Clone)]
@@ -23,6 +27,7 @@ pub struct Analysis {
     pub statement: Statement,
     pub bound: Bound,
     pub measured: Measured,
+    pub(crate) correlation: Correlation,
     pub operators: Vec<Operator>,
     pub skipped: Vec<Skipped>,
 }
@@ -38,6 +43,11 @@ pub struct Operator {
     /// For a join, the two sides of each equality before those casts.
     pub equalities: Vec<Sides<Expr>>,
     pub statistics: Statistics,
+    /// See [`Input::copies`].
+    pub(crate) copies: Vec<Vec<Expr>>,
+    pub(crate) subquery: Option<SubqueryJoin>,
+    /// The window or aggregate that runs in this join's tasks, as it has the same key.
+    pub follower: Option<NodeId>,
 }
 
 /// How much a decision needs an operator's keys counted.
@@ -72,33 +82,44 @@ impl fmt::Display for Skipped {
 impl Analysis {
     /// Reads no data. It declines a text that we cannot parse as Spark would.
     pub fn of(text: &str, dialect: Dialect, conf: &SparkConf, engine: &dyn Engine) -> Result<Self> {
-        let statement = unskew_sql::parse(text, &dialect)?;
-        let bound = unskew_sql::bind(&statement, engine, dialect)?;
+        let (statement, bound) = join_order::bind_in_sparks_order(text, dialect, engine)?;
         let plan = pushed_down(&bound.plan);
         let roots = match &bound.output {
             Ok(output) => vec![(output.node, output.columns.iter().copied().collect())],
             Err(_) => plan.ids().map(|node| (node, plan.made_by(node))).collect(),
         };
-        let measured = Measured { demands: plan.demands(roots, |_| false), plan };
-        let mut analysis = Self { statement, bound, measured, operators: Vec::new(), skipped: Vec::new() };
+        let (mut demands, correlation) = (plan.demands(roots, |_| false), Correlation::of(&bound.plan));
+        for (node, columns) in &mut demands {
+            columns.retain(|column| !correlation.is_outer(&plan, *node, *column));
+        }
+        let (measured, operators, skipped) = (Measured { plan, demands, altered: None }, Vec::new(), Vec::new());
+        let mut analysis = Self { statement, bound, measured, correlation, operators, skipped };
+        let mut subqueries = analysis.subquery_uses();
         if let Err(reason) = analysis.bound.output.clone() {
             analysis.skipped.push(Skipped { subject: "a part of the query".into(), reason: reason.into() });
         }
         for node in analysis.measured.demands.keys().copied().collect_vec() {
             let Some(title) = analysis.title(node) else { continue };
-            match or_declined(analysis.operator(node, &title, conf, engine))? {
+            let operator = match subqueries.remove(&node) {
+                Some(used) => analysis.subquery_join(used, &title, conf, engine),
+                None => analysis.operator(node, &title, conf, engine),
+            };
+            match or_declined(operator)? {
                 Ok(operator) => analysis.operators.extend(operator),
                 Err(reason) => analysis.skipped.push(Skipped { subject: format!("the {title}"), reason }),
             }
         }
-        analysis.note_subquery_joins();
         Ok(analysis)
     }
 
     pub fn count(&mut self, engine: &dyn Engine, cluster: &Cluster, need: impl Fn(&Operator) -> Need) -> Result<()> {
-        let lineages = lineage::of_nodes(&self.measured.plan);
+        let lineages = lineage::of_nodes(&self.bound.plan);
         for mut operator in std::mem::take(&mut self.operators) {
-            let need = need(&operator);
+            operator.shape.lineage = self.seen_lineage(&operator, &lineages);
+            let (need, is_sort) = (need(&operator), operator.shape.kind == OperatorKind::Sort);
+            if is_sort && self.yields_too_many_rows() {
+                continue;
+            }
             let statistics = match (need, self.counted_alike(&operator)) {
                 (Need::None, _) => planned_sizes(&self.inputs(&operator), engine),
                 (_, Some(earlier)) => Ok(earlier.statistics.clone()),
@@ -106,17 +127,29 @@ impl Analysis {
             };
             match or_declined(statistics)? {
                 Ok(statistics) => operator.statistics = statistics,
-                Err(_) if need == Need::Useful => {}
+                Err(_) if need == Need::Useful || is_sort => {}
                 Err(reason) => {
                     self.skipped.push(Skipped { subject: format!("the {}", operator.title), reason });
                     continue;
                 }
             }
-            operator.shape.lineage = self.lineage(&operator, &lineages, engine)?;
+            // Most queries end in a sort, and it is worth a word only if it stalls.
+            if is_sort && !operator.statistics.sort_into_ranges() {
+                continue;
+            }
+            operator.shape.lineage = self.lineage(&operator, engine)?;
             self.operators.push(operator);
         }
         placement::trace(&self.measured.plan, &mut self.operators, &cluster.conf);
         Ok(())
+    }
+
+    /// A sort's keys are counted in the query's whole result.
+    fn yields_too_many_rows(&self) -> bool {
+        const MAX_ROWS: f64 = 1e8;
+        let mut counted = self.operators.iter().filter_map(|operator| operator.statistics.skew());
+        counted
+            .any(|skew| skew.output_rows.iter().map(|rows| *rows as f64).sum::<f64>() / skew.scale.max(1.0) > MAX_ROWS)
     }
 
     /// An earlier window over the same rows, by the same key.
@@ -157,6 +190,9 @@ impl Analysis {
     }
 
     pub fn inputs<'a>(&'a self, operator: &'a Operator) -> Vec<Input<'a>> {
+        if let Some(subquery) = &operator.subquery {
+            return subquery.inputs(&operator.keys);
+        }
         let needs = self.measured.plan.needs(operator.node, &self.measured.demands[&operator.node]);
         let input = |((node, shuffled), key): ((NodeId, unskew_sql::demand::Columns), &'a Vec<Expr>)| Input {
             rows: self.measured.rows(node),
@@ -166,16 +202,19 @@ impl Analysis {
                 Operation::Window(window) => window.order_by.iter().map(|key| key.value.clone()).collect(),
                 _ => Vec::new(),
             },
+            copies: &operator.copies,
+            is_folded: false,
         };
         needs.inputs.into_iter().zip(&operator.keys).map(input).collect()
     }
 
-    /// The `SELECT` that a join, an aggregate or a window is in.
+    /// The `SELECT` that a join, an aggregate, a window or a subquery is in.
     pub(crate) fn block(&self, node: NodeId) -> Option<&Block> {
         match self.bound.sites.get(&node)? {
             Site::Join(site) => Some(&self.bound.blocks[site.block]),
             Site::Select(block) => Some(&self.bound.blocks[*block]),
-            Site::Repartition(_) => None,
+            Site::Subquery(site) => Some(&self.bound.blocks[site.block]),
+            Site::Repartition(_) | Site::Sort(_) => None,
         }
     }
 
@@ -192,16 +231,6 @@ impl Analysis {
             _ => key.print_with(&qualified),
         };
         operator.keys[side as usize].iter().map(print).collect()
-    }
-
-    fn note_subquery_joins(&mut self) {
-        let plan = &self.measured.plan;
-        let mut subqueries =
-            self.measured.demands.keys().flat_map(|node| plan[*node].expressions()).flat_map(Expr::subqueries);
-        if subqueries.any(|subquery| subquery.form != SubqueryForm::Scalar) {
-            let subject = "the join that Spark makes of IN or EXISTS".into();
-            self.skipped.push(Skipped { subject, reason: Decline::SubqueryJoin });
-        }
     }
 }
 

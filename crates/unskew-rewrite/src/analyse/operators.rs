@@ -6,15 +6,16 @@ use unskew_model::{OperatorKind, Side, Sides, SparkConf, SparkVersion};
 use unskew_remedy::operator::{JoinKey, Top};
 use unskew_remedy::remedies::aggregate::payload;
 use unskew_remedy::{Decline, Harmless, JoinHint, JoinShape, Shape, Statistics};
-use unskew_sql::block::{AskedBy, Block, JoinSite, Site, Source};
+use unskew_sql::block::{AskedBy, Block, Site, Source};
 use unskew_sql::expr::Comparison;
 use unskew_sql::functions::Payload;
 use unskew_sql::plan::{Aggregate, Join, Operation, Window};
-use unskew_sql::{Expr, NodeId, Op, Unsupported};
+use unskew_sql::{Expr, NodeId, Op};
 
+use super::grouping::shuffle_keys;
 use super::{Analysis, Operator};
 use crate::engine::typed;
-use crate::{Engine, Result};
+use crate::{Engine, Reading, Result};
 
 /// A label names no more tables than this.
 const MAX_LABELS: usize = 4;
@@ -29,10 +30,17 @@ fn label(sources: &[Source], separator: &str) -> String {
 }
 
 impl Analysis {
-    fn labels(&self, node: NodeId) -> Vec<String> {
+    pub(super) fn labels(&self, node: NodeId) -> Vec<String> {
         match (&self.bound.sites[&node], self.block(node)) {
             (Site::Join(site), Some(block)) => {
                 site.sides.iter().map(|side| label(block.sources_in(side.span), " + ")).collect()
+            }
+            (Site::Subquery(site), Some(block)) => {
+                let inner = self.bound.blocks[site.inner.clone()].iter().find(|own| !own.sources.is_empty());
+                vec![
+                    label(&block.sources, " + "),
+                    inner.map_or("a subquery".into(), |inner| label(&inner.sources, " + ")),
+                ]
             }
             (_, Some(block)) => vec![label(&block.sources, ", ")],
             (_, None) => vec!["result".into()],
@@ -41,10 +49,12 @@ impl Analysis {
 
     /// `None` for a node that shuffles by no key of the user's.
     pub(super) fn title(&self, node: NodeId) -> Option<String> {
-        self.bound.sites.get(&node)?;
+        let is_subquery = matches!(self.bound.sites.get(&node)?, Site::Subquery(_));
         let labels = self.labels(node);
         Some(match &self.measured.plan[node].operation {
             _ if labels[0].is_empty() => return None,
+            _ if is_subquery => format!("join of {} and its subquery on {}", labels[0], labels[1]),
+            Operation::Sort { .. } => "sort of the result".into(),
             Operation::Join(join) => format!("{} join of {} and {}", join.join_type, labels[0], labels[1]),
             Operation::Aggregate(_) => format!("aggregate over {}", labels[0]),
             Operation::Window(_) => format!("window over {}", labels[0]),
@@ -60,23 +70,36 @@ impl Analysis {
         conf: &SparkConf,
         engine: &dyn Engine,
     ) -> Result<Option<Operator>> {
-        if self.is_correlated(node) {
-            return Err(Decline::Position("inside a correlated subquery").into());
-        }
         let mut shape = Shape::new(OperatorKind::Join, self.labels(node), Vec::new(), conf.shuffle_partitions());
+        let mut copies = Vec::new();
         let (input, key) = match (&self.measured.plan[node].operation, &self.bound.sites[&node]) {
+            (_, Site::Subquery(_)) => return Ok(None),
+            // A cross join shuffles by no key.
+            (Operation::Join(join), _) if join.conditions.is_empty() && self.measured.plan[node].filters.is_empty() => {
+                return Ok(None);
+            }
             (Operation::Join(join), Site::Join(site)) => {
-                return self.join(node, join, site, title, shape, engine).map(Some);
+                self.require_own_rows(node)?;
+                let equalities = join.conditions.iter().filter_map(|term| self.equality(join, term)).collect_vec();
+                let block = &self.bound.blocks[site.block];
+                let hints = site.sides.each_ref().map(|side| join_hint(block, block.sources_in(side.span)));
+                shape.join = Some(JoinShape { hints, ..JoinShape::new(join.join_type, Vec::new()) });
+                let rows = join.inputs.map(|input| self.measured.rows(input));
+                return self.join(Operator::new(node, title, shape, Vec::new()), equalities, &rows, engine).map(Some);
+            }
+            (Operation::Sort { input, keys }, _) => {
+                shape.kind = OperatorKind::Sort;
+                (*input, keys.iter().map(|key| key.value.clone()).collect())
             }
             (Operation::Aggregate(aggregate), _) => {
                 (shape.kind, shape.harmless) = (OperatorKind::Aggregate, self.partial_aggregate(node, aggregate, conf));
-                if aggregate.sets.is_some() {
-                    return Err(Unsupported::construct("the keys of ROLLUP, CUBE or GROUPING SETS").into());
+                let calls =
+                    aggregate.calls.iter().filter(|call| self.is_read(node, call.column)).map(|call| &call.value);
+                copies = shuffle_keys(aggregate, &calls.collect_vec(), shape.harmless.is_some(), &self.bound.dialect)?;
+                match copies.remove(0) {
+                    key if key.is_empty() && shape.harmless.is_some() => return Ok(None),
+                    key => (aggregate.input, key),
                 }
-                if aggregate.keys.is_empty() && shape.harmless.is_some() {
-                    return Ok(None);
-                }
-                (aggregate.input, aggregate.keys.iter().map(|key| key.value.clone()).collect())
             }
             (Operation::Window(window), _) if window.calls.iter().any(|call| self.is_read(node, call.column)) => {
                 (shape.kind, shape.harmless) = (OperatorKind::Window, self.group_limit(node, window, conf));
@@ -89,18 +112,15 @@ impl Analysis {
             }
             _ => return Ok(None),
         };
+        self.require_own_rows(node)?;
         let key = typed(engine, &self.measured.rows(input), key)?;
-        Ok(Some(Operator::new(node, title, shape, vec![key])))
+        Ok(Some(Operator { copies, ..Operator::new(node, title, shape, vec![key]) }))
     }
 
-    fn is_correlated(&self, node: NodeId) -> bool {
-        match &self.bound.sites[&node] {
-            Site::Repartition(site) => {
-                let inside =
-                    self.bound.blocks.iter().filter(|block| block.keyword.end > 0 && site.body.contains(block.keyword));
-                inside.min_by_key(|block| block.keyword).is_some_and(|block| block.is_correlated)
-            }
-            _ => self.block(node).is_some_and(|block| block.is_correlated),
+    fn require_own_rows(&self, node: NodeId) -> Result<()> {
+        match self.correlation.is_correlated_below_filters(&self.measured.plan, node) {
+            true => Err(Decline::Position("computed anew for each row of an outer query").into()),
+            false => Ok(()),
         }
     }
 
@@ -109,42 +129,34 @@ impl Analysis {
         self.measured.demands[&node].contains(&column) || filters.iter().flat_map(Expr::columns).contains(&column)
     }
 
-    fn join(
+    fn equality(&self, join: &Join, term: &Expr) -> Option<Equality> {
+        Equality::of(term, |operand| self.measured.plan.only_side(join, operand))
+    }
+
+    /// Gives a join its keys.
+    pub(super) fn join(
         &self,
-        node: NodeId,
-        join: &Join,
-        site: &JoinSite,
-        title: &str,
-        mut shape: Shape,
+        mut operator: Operator,
+        equalities: Vec<Equality>,
+        rows: &Sides<Reading>,
         engine: &dyn Engine,
     ) -> Result<Operator> {
-        let plan = &self.measured.plan;
-        let equality = |condition: &Expr| {
-            let ([a, b], null_safe) = condition.as_equality()?;
-            match (plan.only_side(join, a)?, plan.only_side(join, b)?) {
-                (Side::Left, Side::Right) => Some(((a.clone(), b.clone()), null_safe)),
-                (Side::Right, Side::Left) => Some(((b.clone(), a.clone()), null_safe)),
-                _ => None,
-            }
-        };
-        let ((left, right), null_safe): ((Vec<Expr>, Vec<Expr>), Vec<bool>) =
-            join.conditions.iter().filter_map(equality).unzip();
-        if null_safe.is_empty() {
+        if equalities.is_empty() {
             return Err(Decline::NoEquality.into());
         }
-        let left = typed(engine, &self.measured.rows(join.inputs[Side::Left]), left)?;
-        let right = typed(engine, &self.measured.rows(join.inputs[Side::Right]), right)?;
-        let equalities: Vec<Sides<Expr>> = left.into_iter().zip(right).map(Into::into).collect();
-        let cast = |(sides, null_safe): (&Sides<Expr>, &bool)| {
-            JoinKey::new(sides.clone(), *null_safe, self.bound.dialect.coercion)
+        let of_side =
+            |side: Side| typed(engine, &rows[side], equalities.iter().map(|own| own.sides[side].clone()).collect());
+        operator.equalities = of_side(Side::Left)?.into_iter().zip(of_side(Side::Right)?).map(Into::into).collect();
+        let cast = |(sides, equality): (&Sides<Expr>, &Equality)| {
+            JoinKey::new(sides.clone(), equality.null_safe, self.bound.dialect.coercion)
         };
-        let keys: Vec<JoinKey> = equalities.iter().zip(&null_safe).map(cast).try_collect()?;
-
-        let block = &self.bound.blocks[site.block];
-        let hints = site.sides.each_ref().map(|side| join_hint(block, block.sources_in(side.span)));
-        shape.join = Some(JoinShape { hints, ..JoinShape::new(join.join_type, null_safe) });
-        let keys = Side::BOTH.map(|side| keys.iter().map(|key| key.sides[side].clone()).collect());
-        Ok(Operator { equalities, ..Operator::new(node, title, shape, keys.into()) })
+        let keys: Vec<JoinKey> = operator.equalities.iter().zip(&equalities).map(cast).try_collect()?;
+        operator.keys = Side::BOTH.map(|side| keys.iter().map(|key| key.sides[side].clone()).collect()).into();
+        operator.shape.key_types = keys.iter().map(|key| key.sides[Side::Left].data_type.clone()).collect();
+        if let Some(join) = &mut operator.shape.join {
+            join.null_safe = keys.iter().map(|key| key.null_safe).collect();
+        }
+        Ok(operator)
     }
 
     fn partial_aggregate(&self, node: NodeId, aggregate: &Aggregate, conf: &SparkConf) -> Option<Harmless> {
@@ -182,10 +194,37 @@ impl Analysis {
     }
 }
 
+/// One of a join's equalities, before Spark's casts.
+pub(super) struct Equality {
+    pub sides: Sides<Expr>,
+    pub null_safe: bool,
+}
+
+impl Equality {
+    pub fn of(term: &Expr, side_of: impl Fn(&Expr) -> Option<Side>) -> Option<Self> {
+        let ([a, b], null_safe) = term.as_equality()?;
+        match (side_of(a)?, side_of(b)?) {
+            (Side::Left, Side::Right) => Some(Self { sides: [a.clone(), b.clone()], null_safe }),
+            (Side::Right, Side::Left) => Some(Self { sides: [b.clone(), a.clone()], null_safe }),
+            _ => None,
+        }
+    }
+}
+
 impl Operator {
-    fn new(node: NodeId, title: &str, shape: Shape, keys: Vec<Vec<Expr>>) -> Self {
-        let shape = Shape { key_types: keys[0].iter().map(|key| key.data_type.clone()).collect(), ..shape };
-        Self { node, title: title.into(), shape, keys, equalities: Vec::new(), statistics: Statistics::UNKNOWN }
+    pub(super) fn new(node: NodeId, title: &str, shape: Shape, keys: Vec<Vec<Expr>>) -> Self {
+        let key_types = keys.iter().take(1).flatten().map(|key| key.data_type.clone()).collect();
+        Self {
+            node,
+            title: title.into(),
+            shape: Shape { key_types, ..shape },
+            keys,
+            equalities: Vec::new(),
+            statistics: Statistics::UNKNOWN,
+            copies: Vec::new(),
+            subquery: None,
+            follower: None,
+        }
     }
 }
 

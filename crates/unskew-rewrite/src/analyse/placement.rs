@@ -21,14 +21,22 @@ fn canonical<'a>(key: impl IntoIterator<Item = &'a Expr>, plan: &Plan) -> HashSe
 }
 
 pub fn trace(plan: &Plan, operators: &mut [Operator], conf: &SparkConf) {
-    let positions: HashMap<NodeId, usize> = operators.iter().enumerate().map(|(at, own)| (own.node, at)).collect();
+    let positions: HashMap<NodeId, usize> = operators
+        .iter()
+        .enumerate()
+        .filter(|(_, own)| own.subquery.is_none())
+        .map(|(at, own)| (own.node, at))
+        .collect();
     let mut placed: Vec<Vec<Placement>> = Vec::new();
     for node in plan.ids() {
         let of = |input: NodeId| placed[input.index()].clone();
         let here = match (&plan[node].operation, positions.get(&node)) {
             (Operation::Join(join), Some(at)) => join_placement(operators, *at, join.inputs.map(of), plan, conf),
             (Operation::Window(window), Some(at)) => grouping_placement(operators, *at, of(window.input), plan),
-            (Operation::Aggregate(aggregate), Some(at)) => {
+            // Spark's copies of a row have new columns, by which nothing is placed.
+            (Operation::Aggregate(aggregate), Some(at))
+                if operators[*at].copies.is_empty() && aggregate.sets.is_none() =>
+            {
                 let mut here = grouping_placement(operators, *at, of(aggregate.input), plan);
                 let keys = aggregate.keys.iter().map(|key| plan.read(key.column)).collect::<Vec<_>>();
                 here.extend(
@@ -94,5 +102,9 @@ fn grouping_placement(operators: &mut [Operator], at: usize, input: Vec<Placemen
     };
     let reader = format!("the {} on the same key", operators[at].shape.kind);
     relied_on(&mut operators[earlier.operator], reader);
+    if operators[at].shape.harmless.is_none() && operators[earlier.operator].shape.join.is_some() {
+        let follower = operators[at].node;
+        operators[earlier.operator].follower.get_or_insert(follower);
+    }
     input
 }

@@ -31,6 +31,10 @@ impl Curing<'_> {
                 });
             }
         }
+        // A subquery's cure may read columns that this one would leave out.
+        if self.earlier_in_block().any(|cure| matches!(cure.form, Form::Changes(_))) {
+            return Err(Decline::OneAtATime.into());
+        }
         if site.is_enclosed {
             return Err(Decline::Position(
                 "inside parentheses with an alias, on the right of another join, or under PIVOT",

@@ -9,6 +9,8 @@ mod hashed;
 mod join;
 mod raising;
 mod select;
+mod sort;
+mod subquery;
 mod write;
 
 use std::collections::{HashMap, HashSet};
@@ -19,13 +21,14 @@ use unskew_remedy::operator::{Operator as Description, Relation};
 use unskew_remedy::recipe::{Select, Step};
 use unskew_remedy::remedies::broadcast::Roles;
 use unskew_remedy::{Decline, Remedy, Rewrite, Sizing, remedies};
-use unskew_sql::block::Block;
+use unskew_sql::block::{Block, Site};
 use unskew_sql::determinism::Nondeterminism;
 use unskew_sql::functions::Determinism;
 use unskew_sql::plan::Operation;
 use unskew_sql::{ColumnId, Expr, Names, NodeId, Plan};
 
 pub use self::handover::Handover;
+use crate::edit::Change;
 use crate::{Analysis, Backend, Engine, Operator, Reading, Result};
 
 #[derive(Debug, Clone)]
@@ -47,6 +50,8 @@ pub enum Form {
     Select(Rows, Pipeline),
     /// Around a whole query.
     Write(Rows, Pipeline),
+    /// Small changes to the text, for a subquery or a sort.
+    Changes(Vec<Change>),
 }
 
 /// Some of the user's rows, under a name.
@@ -135,7 +140,14 @@ impl<'a> Curing<'a> {
             let unclear = block.obstacle.clone().map(Decline::from);
             return Err(unclear.unwrap_or(Decline::Position("in a SELECT that we could read only in part")).into());
         }
+        if let Some(subquery) = &self.operator.subquery {
+            return self.subquery(subquery);
+        }
+        if self.is_in_correlated_subquery() {
+            return Err(Decline::Position("inside a correlated subquery").into());
+        }
         match &self.plan()[self.operator.node].operation {
+            Operation::Sort { keys, .. } => self.sort(keys),
             Operation::Join(join) => self.join(join),
             Operation::Aggregate(aggregate) => self.aggregate(aggregate),
             Operation::Window(window) => self.window(window),
@@ -149,6 +161,24 @@ impl<'a> Curing<'a> {
 
     fn block(&self) -> Option<&'a Block> {
         self.analysis.block(self.operator.node)
+    }
+
+    fn is_in_correlated_subquery(&self) -> bool {
+        let bound = &self.analysis.bound;
+        match &bound.sites[&self.operator.node] {
+            Site::Repartition(site) => {
+                let inside =
+                    bound.blocks.iter().filter(|block| block.keyword.end > 0 && site.body.contains(block.keyword));
+                inside.min_by_key(|block| block.keyword).is_some_and(|block| block.is_correlated)
+            }
+            _ => self.block().is_some_and(|block| block.is_correlated),
+        }
+    }
+
+    /// The cures that were kept of the operator's own `SELECT`.
+    fn earlier_in_block(&self) -> impl DoubleEndedIterator<Item = &'a Cure> + use<'a> {
+        let (analysis, own) = (self.analysis, self.block().map(std::ptr::from_ref));
+        self.earlier.iter().filter(move |cure| analysis.block(cure.node).map(std::ptr::from_ref) == own)
     }
 
     /// A new shuffle would leave `input_file_name()` empty.
@@ -209,6 +239,7 @@ impl<'a> Curing<'a> {
             columns: columns.iter().map(column).collect(),
             stable_columns,
             nondeterminism: None,
+            has_spelled_names: false,
         }
     }
 

@@ -26,9 +26,7 @@ impl<'a> Curing<'a> {
 
     /// The last cure of the same `SELECT`.
     pub(super) fn earlier_in_select(&self) -> Option<&'a Cure> {
-        let is_own =
-            |cure: &&Cure| self.analysis.block(cure.node).is_some_and(|own| std::ptr::eq(own, self.select_block()));
-        self.earlier.last().filter(|cure| matches!(cure.form, Form::Select(..))).filter(is_own)
+        self.earlier_in_block().rfind(|cure| matches!(cure.form, Form::Select(..)))
     }
 
     fn label(&self) -> String {
@@ -39,6 +37,9 @@ impl<'a> Curing<'a> {
         // A generator or a UDF among the items runs after the aggregate, wherever that is computed.
         if let Some(obstacle @ (Obstacle::Unclear(_) | Obstacle::StructStar)) = &self.select_block().obstacle {
             return Err(Decline::from(obstacle.clone()).into());
+        }
+        if aggregate.sets.is_some() {
+            return Err(Decline::NoTwoPhases("ROLLUP, CUBE or GROUPING SETS".into()).into());
         }
         let (rows, mut pipeline) = self.rows_with_keys(aggregate)?;
         let values = aggregate.calls.iter().flat_map(|call| &call.value.operands).cloned().collect_vec();

@@ -31,7 +31,9 @@ use unskew_sql::{ColumnId, Names, NodeId, Span};
 use self::exposure::Exposure;
 use self::hints::Hints;
 pub use self::hints::can_hint;
-use self::text::{Edits, new_line};
+pub use self::spelling::{Speller, own_name, own_qualifier};
+use self::text::new_line;
+pub use self::text::{Change, Edits};
 use crate::Analysis;
 use crate::cure::{Cure, Form, Handover, Naming, Pipeline, Rows};
 
@@ -86,6 +88,7 @@ impl<'a> Editor<'a> {
         let block_of = |cure: &&Cure| match &bound.sites[&cure.node] {
             Site::Join(site) => Some(site.block),
             Site::Select(block) => Some(*block),
+            Site::Subquery(_) | Site::Sort(_) => None,
             Site::Repartition(site) => {
                 if let AskedBy::Hint { block, .. } = site.asked_by {
                     Some(block)
@@ -106,6 +109,9 @@ impl<'a> Editor<'a> {
                 self.block(&bound.blocks[block], &by_block[&Some(block)])?;
             }
             self.write(cure)?;
+            if let Form::Changes(changes) = &cure.form {
+                changes.iter().for_each(|change| self.edits.make(change));
+            }
         }
         for Handover { names, blocks, .. } in self.handovers {
             for (block, (old, new)) in blocks.iter().zip(names.iter().tuple_windows()) {

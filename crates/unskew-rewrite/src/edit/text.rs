@@ -13,7 +13,23 @@ struct Edit {
     order: isize,
 }
 
+/// One of [`Edits`]' three calls.
+#[derive(Debug, Clone)]
+pub enum Change {
+    Replace(Span, String),
+    Open(usize, String),
+    Close(usize, String),
+}
+
 impl Edits {
+    pub fn make(&mut self, change: &Change) {
+        match change {
+            Change::Replace(span, text) => self.replace(*span, text),
+            Change::Open(offset, text) => self.open(*offset, text),
+            Change::Close(offset, text) => self.close(*offset, text),
+        }
+    }
+
     /// A change inside another change's span is dropped.
     pub fn replace(&mut self, span: Span, text: impl Into<String>) {
         self.0.push(Edit { span, text: text.into(), order: self.0.len() as isize });
@@ -29,17 +45,21 @@ impl Edits {
         self.replace(Span::at(offset), text);
     }
 
-    pub fn apply(mut self, statement: &Statement) -> String {
+    pub fn apply(self, statement: &Statement) -> String {
+        self.apply_to(&statement.text, &statement.comments)
+    }
+
+    pub fn apply_to(mut self, original: &str, comments: &[Span]) -> String {
         let is_insertion = |edit: &Edit| edit.span.start == edit.span.end;
         self.0.sort_by_key(|edit| (edit.span.start, !is_insertion(edit), std::cmp::Reverse(edit.span.end), edit.order));
-        let (original, mut text, mut copied) = (&statement.text, String::new(), 0);
+        let (mut text, mut copied) = (String::new(), 0);
         for edit in self.0 {
             if edit.span.start < copied {
                 continue;
             }
             append(&mut text, &original[copied..edit.span.start]);
-            let first = statement.comments.partition_point(|comment| comment.start < edit.span.start);
-            for comment in statement.comments[first..].iter().take_while(|comment| edit.span.contains(**comment)) {
+            let first = comments.partition_point(|comment| comment.start < edit.span.start);
+            for comment in comments[first..].iter().take_while(|comment| edit.span.contains(**comment)) {
                 let comment = comment.of(original);
                 text += &format!(" {comment}{}", if comment.starts_with("--") { "\n" } else { " " });
             }

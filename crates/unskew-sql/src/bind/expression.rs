@@ -5,7 +5,7 @@ use unskew_model::{Column, DataType};
 
 use super::Binder;
 use crate::ast::{self, Identifier, Kind, SubqueryForm, WindowSpec};
-use crate::block::Field;
+use crate::block::{Field, Site, SubquerySite};
 use crate::error::unsupported;
 use crate::expr::{Over, Subquery};
 use crate::plan::Output;
@@ -157,14 +157,19 @@ impl<'a> Binder<'a> {
 
     fn subquery(&mut self, form: SubqueryForm, query: &'a ast::Query, written: &'a ast::Expr) -> Result<Expr> {
         let sought = self.expressions(&written.operands)?;
+        let first_block = self.blocks.len();
         let Inner { output, outer_columns, is_correlated } = self.inner_query(query)?;
+        if is_correlated || form == (SubqueryForm::In { negated: false }) {
+            let site = SubquerySite { block: self.level().block, inner: first_block..self.blocks.len() };
+            self.sites.insert(output.node, Site::Subquery(site));
+        }
         let (data_type, columns) = match (form, &output.columns[..]) {
             (SubqueryForm::Exists, _) => (DataType::Boolean, Vec::new()),
             (SubqueryForm::In { .. }, _) => (DataType::Boolean, output.columns),
             (SubqueryForm::Scalar, [only]) => (self.plan[*only].data_type.clone(), output.columns),
             (SubqueryForm::Scalar, _) => return unsupported("a subquery of several columns as one value"),
         };
-        let op = Op::Subquery(Box::new(Subquery { form, root: output.node, columns, is_correlated }));
+        let op = Op::Subquery(Box::new(Subquery { form, root: output.node, columns, is_correlated, span: query.span }));
         let mut value = self.as_written(op, sought, written);
         value.operands.extend(outer_columns.into_iter().map(|column| self.plan.read(column)));
         value.data_type = data_type;

@@ -12,7 +12,7 @@ use crate::error::unsupported;
 use crate::expr::Comparison;
 use crate::functions::Kind;
 use crate::plan::{Computed, Join, Operation, Output};
-use crate::{ColumnId, Expr, NodeId, Op, Result, Span, Unsupported};
+use crate::{ColumnId, Expr, NodeId, Op, Plan, Result, Span, Unsupported};
 
 impl<'a> Binder<'a> {
     pub(super) fn chain(&mut self, chain: &'a ast::Chain) -> Result<Relation> {
@@ -43,7 +43,7 @@ impl<'a> Binder<'a> {
         scope.extend(right.scope);
         let conditions = match &written.constraint {
             Constraint::On(on) => {
-                self.seeing(&mut scope, |binder| binder.expression(on))?.conjuncts().into_iter().cloned().collect()
+                self.seeing(&mut scope, |binder| binder.expression(on))?.implied_terms().into_iter().cloned().collect()
             }
             _ => pairs.iter().map(|[a, b]| self.plan.read(*a).compare(Comparison::Equal, self.plan.read(*b))).collect(),
         };
@@ -140,14 +140,18 @@ impl<'a> Binder<'a> {
     }
 
     /// `FROM a, b WHERE a.k = b.k` joins by `k`. The equality stays in `WHERE` too.
-    pub(super) fn adopt_equalities(&mut self, top: NodeId, filter: &Expr) {
-        let is_stable = |term: &&Expr| term.subqueries().next().is_none() && !term.is_volatile();
-        let mut terms =
-            filter.conjuncts().into_iter().filter(is_stable).filter(|term| term.as_equality().is_some()).collect_vec();
+    /// So does one in the `ON` of a later inner join.
+    pub(super) fn adopt_equalities(&mut self, top: NodeId, filter: Option<&Expr>) {
         let (block, mut node) = (self.level().block, top);
         let first = self.blocks[block].sources.first().and_then(|source| source.columns.first());
         let first_table = first.map_or(top, |column| self.plan[*column].node);
-        while !terms.is_empty() && node > first_table {
+        let may_move = |term: &&Expr, plan: &Plan| {
+            let is_own = term.columns().all(|column| plan[column].node >= first_table);
+            is_own && term.as_equality().is_some() && term.subqueries().next().is_none() && !term.is_volatile()
+        };
+        let in_where = filter.into_iter().flat_map(Expr::implied_terms);
+        let mut terms = in_where.filter(|term| may_move(term, &self.plan)).cloned().collect_vec();
+        while node > first_table {
             let is_own = matches!(self.sites.get(&node), Some(Site::Join(site)) if site.block == block);
             node = match &self.plan[node].operation {
                 Operation::Join(join) if is_own && !join.join_type.keeps_unmatched(Side::Right) => {
@@ -155,12 +159,14 @@ impl<'a> Binder<'a> {
                         term.operands.iter().map(|operand| self.plan.only_side(join, operand)).collect_vec()
                     };
                     let relates_sides = |term: &&Expr| matches!(sides(term)[..], [Some(a), Some(b)] if a != b);
-                    let is_available = |term: &&Expr| term.columns().all(|column| self.plan[column].node < node);
-                    terms.retain(is_available);
-                    let adopted =
-                        terms.iter().copied().filter(relates_sides).filter(|_| join.join_type == JoinType::Inner);
+                    terms.retain(|term| term.columns().all(|column| self.plan[column].node < node));
+                    let is_inner = join.join_type == JoinType::Inner;
                     // Spark puts these first, which decides the order of the key's columns.
+                    let adopted = terms.iter().filter(relates_sides).filter(|_| is_inner);
                     let conditions = adopted.chain(&join.conditions).unique().cloned().collect();
+                    let of_left =
+                        join.conditions.iter().filter(|term| self.plan.only_side(join, term) == Some(Side::Left));
+                    terms.extend(of_left.filter(|term| is_inner && may_move(term, &self.plan)).cloned());
                     let join = Join { conditions, ..join.clone() };
                     let left = join.inputs[Side::Left];
                     self.plan.nodes[node.0].operation = Operation::Join(join);

@@ -9,6 +9,7 @@ mod expression;
 mod from;
 mod generators;
 mod grouping;
+mod join_order;
 mod joins;
 mod naming;
 mod query;

@@ -6,7 +6,7 @@ use unskew_model::DataType;
 use super::resolve::Clause;
 use super::{Binder, tolerated};
 use crate::ast::{self, Body, Identifier, Statement};
-use crate::block::{AskedBy, RepartitionSite, Site};
+use crate::block::{AskedBy, RepartitionSite, Site, SortSite};
 use crate::error::unsupported;
 use crate::plan::{Computed, Operation, Output, Set, SetOperator};
 use crate::{Result, Unsupported};
@@ -20,6 +20,15 @@ pub struct Cte {
 impl<'a> Binder<'a> {
     pub(super) fn statement(&mut self, statement: &'a Statement) -> Result<Output> {
         let output = self.query(&statement.query)?;
+        let clauses = &statement.query.clauses;
+        let is_by_all =
+            matches!(&clauses.order_by[..], [only] if only.value.span.of(self.text).eq_ignore_ascii_case("all"));
+        if matches!(self.plan[output.node].operation, Operation::Sort { .. })
+            && !clauses.order_by.is_empty()
+            && !is_by_all
+        {
+            self.sites.insert(output.node, Site::Sort(SortSite { end: clauses.order_by_end, output: output.clone() }));
+        }
         let Some(target) = &statement.target else { return Ok(output) };
         let mut is_repartitioned = false;
         for site in self.sites.values_mut() {

@@ -88,10 +88,11 @@ impl<'a> Binder<'a> {
         rows.span = select.rows_span;
         self.block().rows = rows.rows();
         self.level().scope = rows.scope;
-        let Some(filter) = &select.filter else { return Ok(rows.node) };
-        let filter = self.expression(filter)?;
-        self.adopt_equalities(rows.node, &filter);
-        Ok(self.plan.filter(rows.node, &filter))
+        let filter = select.filter.as_ref().map(|filter| self.expression(filter)).transpose()?;
+        self.block().join_order = select.from.as_ref().and_then(|chain| self.join_order(chain, filter.as_ref()));
+        self.block().filter = filter.clone();
+        self.adopt_equalities(rows.node, filter.as_ref());
+        Ok(filter.map_or(rows.node, |filter| self.plan.filter(rows.node, &filter)))
     }
 
     fn condition(&mut self, clause: Clause, written: Option<&'a ast::Expr>) -> Result<Option<Expr>> {

@@ -28,6 +28,16 @@ impl Expr {
         Self::made(Op::unmodelled("a column outside the plan"), vec![quote::name(name)], Vec::new(), data_type)
     }
 
+    /// The user's own text for an expression. It can only be printed, and only where that text means the same.
+    pub fn verbatim(&self, statement: &str) -> Self {
+        let (op, text) = (Op::unmodelled("text that was copied"), self.span.of(statement).to_owned());
+        Self { is_atom: self.is_atom, ..Self::made(op, vec![text], Vec::new(), self.data_type.clone()) }
+    }
+
+    pub fn null(data_type: &DataType) -> Self {
+        Self::made(Op::Literal(None), vec!["NULL".into()], Vec::new(), DataType::Void).cast(data_type, false)
+    }
+
     pub fn boolean(value: bool) -> Self {
         Self::made(Op::Literal(Some(value.to_string())), vec![value.to_string()], Vec::new(), DataType::Boolean)
     }

@@ -103,6 +103,21 @@ impl Expr {
         if self.op == Op::And { self.operands.iter().flat_map(Self::conjuncts).collect() } else { vec![self] }
     }
 
+    /// The equalities that every branch of an `OR` has, which Spark's optimiser takes out of it.
+    pub fn shared_equalities(&self) -> Vec<&Self> {
+        let (Op::Or, [first, rest @ ..]) = (&self.op, &self.operands[..]) else { return Vec::new() };
+        let is_same = |a: &Self, b: &Self| a.op == b.op && (a == b || a.operands.iter().eq(b.operands.iter().rev()));
+        let is_shared =
+            |term: &&Self| rest.iter().all(|branch| branch.implied_terms().iter().any(|own| is_same(term, own)));
+        let equalities = first.implied_terms().into_iter().filter(|term| term.as_equality().is_some());
+        equalities.filter(|term| !term.is_volatile() && term.subqueries().next().is_none()).filter(is_shared).collect()
+    }
+
+    /// Its conjuncts, each after its [`Self::shared_equalities`].
+    pub fn implied_terms(&self) -> Vec<&Self> {
+        self.conjuncts().into_iter().flat_map(|term| term.shared_equalities().into_iter().chain([term])).collect()
+    }
+
     /// The two sides of an equality, and whether it is null-safe.
     pub fn as_equality(&self) -> Option<([&Self; 2], bool)> {
         match (&self.op, &self.operands[..]) {

@@ -6,7 +6,7 @@ use unskew_model::coercion::Arithmetic;
 pub use crate::ast::SubqueryForm;
 use crate::functions::{self, Function, Kind};
 use crate::plan::Frame;
-use crate::{ColumnId, NodeId, Unsupported};
+use crate::{ColumnId, NodeId, Span, Unsupported};
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Op {
@@ -117,6 +117,8 @@ pub struct Subquery {
     pub root: NodeId,
     pub columns: Vec<ColumnId>,
     pub is_correlated: bool,
+    /// Without its parentheses.
+    pub span: Span,
 }
 
 impl Op {

@@ -53,7 +53,7 @@ impl Parser<'_> {
 
     pub(super) fn query(&mut self) -> Result<Query> {
         self.nested(|parser| {
-            let with = parser.with()?;
+            let (first, with) = (parser.start(), parser.with()?);
             let start = parser.start();
             let body = parser.set_operations()?;
             let body_span = parser.since(start);
@@ -61,7 +61,7 @@ impl Parser<'_> {
             if parser.is_any(0, &["|>", "|"]) {
                 return unsupported("the pipe syntax");
             }
-            Ok(Query { with, body, body_span, clauses })
+            Ok(Query { with, body, body_span, clauses, span: parser.since(first) })
         })
     }
 
@@ -210,6 +210,7 @@ impl Parser<'_> {
         let mut clauses = Clauses::default();
         if self.eat("ORDER BY") {
             clauses.order_by = self.list(Self::sort_item)?;
+            clauses.order_by_end = self.since(0).end;
         }
         let start = self.start();
         if let Some(clause) = self.eat_any(&["CLUSTER BY", "DISTRIBUTE BY"]) {

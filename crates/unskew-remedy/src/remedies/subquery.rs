@@ -1,0 +1,69 @@
+//! Salt the join that Spark makes of `EXISTS` or `IN`, where the subquery stands.
+//!
+//! ```text
+//! EXISTS (SELECT 1 FROM r WHERE r.k = l.k)
+//! EXISTS (SELECT 1 FROM (SELECT DISTINCT k FROM r) LATERAL VIEW explode(<copies>) AS copy
+//!         WHERE k = l.k AND copy = <piece of l's row>)
+//! ```
+//!
+//! A row of the outer query finds a partner in its piece if it has one at all, since every piece has a copy of each.
+//! And it makes no difference how many it finds, so a key that is hot in the subquery only loses its repeats. The
+//! expression keeps its value, so it may stand under `OR` or `NOT`, and nothing is read twice.
+
+use itertools::Itertools;
+use unskew_model::units::counted;
+use unskew_model::{Side, Sides};
+use unskew_sql::{Dialect, Expr};
+
+use super::{Remedy, Rewrite};
+use crate::operator::{Relation, require_literals};
+use crate::{HotSide, Price, Result, Sizing};
+
+pub struct Salts {
+    /// An expression for an outer row's piece, and a generator of the pieces that an inner row is copied to.
+    pub pieces: Option<Sides<String>>,
+    pub drops_repeats: bool,
+    pub rewrite: Rewrite,
+}
+
+/// `outer` has the columns to hash, as the subquery's place in the text names them.
+pub fn salts(keys: &Sides<Vec<Expr>>, outer: &Relation, sizing: Sizing, dialect: &Dialect) -> Result<Salts> {
+    require_literals(&keys[Side::Left])?;
+    let cut = sizing.hot.iter().zip(sizing.pieces()).filter(|(key, _)| key.side != HotSide::Right).collect_vec();
+    let count = |side: Side| {
+        let arm = |(key, pieces): &(&crate::HotKey, u64)| {
+            let is_copied = side == Side::Left || !sizing.case.shape.never_matches(&key.values);
+            let pieces = if is_copied { *pieces } else { 1 };
+            format!("WHEN {} THEN {pieces}", Expr::is_one_of(&keys[side], [&key.values], dialect))
+        };
+        format!("CASE {} ELSE 1 END", cut.iter().map(arm).join(" "))
+    };
+    let pieces = match cut.is_empty() {
+        true => None,
+        false => Some([
+            format!("pmod({}, {})", outer.row_hash()?, count(Side::Left)),
+            format!("explode(sequence(0, {} - 1))", count(Side::Right)),
+        ]),
+    };
+    let drops_repeats = sizing.hot.iter().any(|key| key.side != HotSide::Left);
+    let steps = [
+        drops_repeats.then(|| "drop the subquery's repeats".to_owned()),
+        pieces.is_some().then(|| {
+            let all = cut.iter().map(|(_, pieces)| pieces).sum();
+            format!("cut {} into {}", counted(cut.len() as u64, "hot key"), counted(all, "piece"))
+        }),
+    ];
+    let summary = steps.into_iter().flatten().join(", and ");
+    Ok(Salts { pieces, drops_repeats, rewrite: Rewrite::in_place(Remedy::Salt, summary, price(sizing)) })
+}
+
+fn price(sizing: Sizing) -> Option<Price> {
+    let skew = sizing.skew()?;
+    let mut task_rows = skew.work_without(sizing.counted());
+    for (key, pieces) in sizing.hot.iter().zip(sizing.pieces()) {
+        let Some(counted) = &key.counted else { continue };
+        let pieces = if key.side == HotSide::Right { 1 } else { pieces };
+        crate::sizing::land(&mut task_rows, counted.hash, counted.rows[Side::Left], 0..pieces as i32);
+    }
+    Some(Price { task_rows, extra_shuffle_bytes: 0 })
+}

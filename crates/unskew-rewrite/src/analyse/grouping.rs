@@ -1,0 +1,62 @@
+//! The keys by which Spark really shuffles an aggregate's rows.
+
+use itertools::Itertools;
+use unskew_model::DataType;
+use unskew_sql::plan::Aggregate;
+use unskew_sql::{Dialect, Expr, Unsupported};
+
+/// Each takes a pass over the input.
+const MAX_KEYS: usize = 64;
+
+/// One key for each copy that Spark makes of a row. `calls` has those of the aggregate's that are read.
+///
+/// ```text
+/// ROLLUP(a, b)                           (a, b, 0)  (a, NULL, 1)  (NULL, NULL, 3)
+/// count(DISTINCT x) by a                 (a, x)
+/// count(DISTINCT x), count(DISTINCT y)   (x, NULL, 1)  (NULL, y, 2)
+/// ```
+pub fn shuffle_keys(
+    aggregate: &Aggregate,
+    calls: &[&Expr],
+    is_partial: bool,
+    dialect: &Dialect,
+) -> Result<Vec<Vec<Expr>>, Unsupported> {
+    let keys = aggregate.keys.iter().map(|key| key.value.clone()).collect_vec();
+    let number =
+        |number: u64, of: &DataType| Expr::literal(&number.to_string(), of, dialect).map(|own| own.cast(of, false));
+    let of_set = |set: &Vec<usize>| {
+        let absent = (0..keys.len()).fold(0_u64, |bits, at| bits.wrapping_mul(2) | u64::from(!set.contains(&at)));
+        only(&keys, |at| set.contains(&at)).chain(number(absent, &DataType::BigInt)).collect_vec()
+    };
+    let groups = aggregate.sets.as_ref().map_or(vec![keys.clone()], |sets| sets.iter().map(of_set).collect());
+    // Sets and lists go on to the second shuffle, which is by the group alone.
+    let distinct = if is_partial { distinct_values(calls) } else { vec![Vec::new()] };
+    if groups.len() * distinct.len() > MAX_KEYS {
+        return Err(Unsupported::construct("the keys of more than 64 grouping sets"));
+    }
+    Ok(groups.iter().cartesian_product(&distinct).map(|(group, values)| [&group[..], values].concat()).collect())
+}
+
+fn only(values: &[Expr], is_kept: impl Fn(usize) -> bool) -> impl Iterator<Item = Expr> {
+    values
+        .iter()
+        .enumerate()
+        .map(move |(at, value)| if is_kept(at) { value.clone() } else { Expr::null(&value.data_type) })
+}
+
+/// What `DISTINCT` adds to the key of each copy.
+fn distinct_values(calls: &[&Expr]) -> Vec<Vec<Expr>> {
+    // Repeats change nothing for these, so Spark drops their `DISTINCT`.
+    let is_distinct =
+        |call: &&&Expr| call.as_call().is_some_and(|own| own.is_distinct && !matches!(&*own.name, "min" | "max"));
+    let (distinct, regular): (Vec<&&Expr>, Vec<&&Expr>) = calls.iter().partition(is_distinct);
+    let groups = distinct.iter().map(|call| call.arguments()).unique().collect_vec();
+    let values = groups.iter().copied().flatten().unique().cloned().collect_vec();
+    if groups.len() <= 1 {
+        return vec![values];
+    }
+    let numbered = (1..).zip(groups).chain((!regular.is_empty()).then_some((0, &[][..])));
+    numbered
+        .map(|(id, group)| only(&values, |at| group.contains(&values[at])).chain([Expr::integer(id)]).collect())
+        .collect()
+}

@@ -1,0 +1,37 @@
+//! The key that is added to a statement's `ORDER BY`.
+
+use itertools::Itertools;
+use unskew_model::{Column, Side};
+use unskew_remedy::operator::Relation;
+use unskew_remedy::remedies::tiebreak;
+use unskew_sql::ColumnId;
+use unskew_sql::block::Site;
+use unskew_sql::plan::SortKey;
+
+use super::{Cure, Curing, Form};
+use crate::Result;
+use crate::edit::{Change, own_name};
+
+impl Curing<'_> {
+    pub(super) fn sort(&self, keys: &[SortKey]) -> Result<Cure> {
+        let (node, bound, plan) = (self.operator.node, &self.analysis.bound, self.plan());
+        let Site::Sort(site) = &bound.sites[&node] else { unreachable!("a sort has a sort's site") };
+        let names = site.output.columns.iter().counts_by(|column| bound.dialect.folded(&plan[*column].name));
+        let hashed = |column: &ColumnId| {
+            let is_key = keys.iter().any(|key| key.value.as_column() == Some(*column));
+            let is_clear = names[&bound.dialect.folded(&plan[*column].name)] == 1;
+            let name =
+                own_name(bound, *column).ok().filter(|_| is_clear && !is_key && plan[*column].nondeterminism.is_none());
+            Some(Column::new(name?, plan[*column].data_type.clone()))
+        };
+        let others = site.output.columns.iter().filter_map(hashed).collect();
+        let (key, rewrite) =
+            tiebreak::rewrite(&Relation::to_hash(self.operator.shape.label(Side::Left), others), self.sizing)?;
+        Ok(Cure {
+            node,
+            rewrite,
+            form: Form::Changes(vec![Change::Close(site.end, format!(", {key}"))]),
+            readings: vec![1],
+        })
+    }
+}

@@ -1,0 +1,207 @@
+//! The changes that salt `EXISTS` or `IN` where it stands.
+
+use itertools::Itertools;
+use unskew_model::{Column, DataType, Side, Sides};
+use unskew_remedy::operator::Relation;
+use unskew_remedy::remedies::subquery::{self, Salts};
+use unskew_remedy::{Decline, Remedy};
+use unskew_sql::block::{Block, Site};
+use unskew_sql::expr::{Subquery, SubqueryForm};
+use unskew_sql::plan::Operation;
+use unskew_sql::{ColumnId, Expr, Op, Span};
+
+use super::hashed::FEW_COLUMNS;
+use super::{Cure, Curing, Form};
+use crate::Result;
+use crate::analyse::subqueries::SubqueryJoin;
+use crate::edit::{Change, Speller};
+
+fn declined<T>(reason: &'static str) -> Result<T> {
+    Err(Decline::SubqueryJoin(reason).into())
+}
+
+/// Spark tells equal values apart, or the other way round, when it groups others.
+fn groups_exactly(data_type: &DataType) -> bool {
+    data_type.is_hashable() && !data_type.contains(&DataType::is_floating)
+}
+
+impl<'a> Curing<'a> {
+    pub(super) fn subquery(&mut self, join: &SubqueryJoin) -> Result<Cure> {
+        let (node, Some(block)) = (self.operator.node, self.block()) else { unreachable!("a subquery is in a block") };
+        let mut in_where = block.filter.iter().flat_map(Expr::walk);
+        let found = in_where.find_map(|part| match &part.op {
+            Op::Subquery(subquery) if subquery.root == node => Some((part, subquery)),
+            _ => None,
+        });
+        let (changes, rewrite) = match found {
+            _ if self.remedy != Remedy::Salt => return declined("only salt applies to a subquery"),
+            None => return declined("it is not in a WHERE clause"),
+            _ if block.is_correlated => return Err(Decline::Position("inside a correlated subquery").into()),
+            _ if self.earlier_in_block().any(|cure| matches!(cure.form, Form::Join(..))) => {
+                return Err(Decline::OneAtATime.into());
+            }
+            Some((_, subquery)) if subquery.form == SubqueryForm::Exists => self.exists(block, join)?,
+            Some((written, subquery))
+                if subquery.form == (SubqueryForm::In { negated: false }) && join.is_condition =>
+            {
+                self.within(block, written, subquery)?
+            }
+            Some(_) => return declined("it is a value, or IN where NULL and false differ"),
+        };
+        Ok(Cure { node, rewrite, form: Form::Changes(changes), readings: Vec::new() })
+    }
+
+    /// `outer` has the outer query's side of each equality as it is written, and `inner` the subquery's.
+    fn salts(&self, block: &Block, [outer, inner]: Sides<Vec<Expr>>) -> Result<Salts> {
+        let (bound, plan) = (&self.analysis.bound, self.plan());
+        let is_alike =
+            |[a, b]: &Sides<Expr>| a.data_type == b.data_type || (a.data_type.is_integer() && b.data_type.is_integer());
+        if bound.depends_on_mode || !self.operator.equalities.iter().all(is_alike) {
+            return declined("its keys are compared in a type that depends on the session");
+        }
+        let is_fixed = |key: &Expr| {
+            let mut calls = key.walk().filter_map(Expr::as_call);
+            !key.is_volatile() && key.subqueries().next().is_none() && calls.all(|call| call.function().is_some())
+        };
+        if !self.operator.equalities.iter().flatten().all(is_fixed) {
+            return declined("its key may have another value each time that it is computed");
+        }
+        // Of a narrower number, a literal that does not fit matches no row.
+        let typed = |(key, of): (Expr, &DataType)| if key.data_type == *of { key } else { key.cast(of, false) };
+        let keys =
+            [outer, inner].map(|key| key.into_iter().zip(&self.operator.shape.key_types).map(typed).collect_vec());
+
+        let speller = Speller::new(bound, block, &block.rows.visible);
+        let hashed = |column: ColumnId| Some(Column::new(speller.spell(column).ok()?, plan[column].data_type.clone()));
+        let columns = self.columns_beside_key(block).into_iter().filter_map(hashed).collect();
+        let outer = Relation::to_hash(self.operator.shape.label(Side::Left), columns);
+        Ok(subquery::salts(&keys, &outer, self.sizing, &bound.dialect)?)
+    }
+
+    /// Stored columns of the key's own tables. Those of another would hold the subquery back until that is joined.
+    fn columns_beside_key(&self, block: &Block) -> Vec<ColumnId> {
+        let plan = self.plan();
+        let written = block
+            .filter
+            .iter()
+            .flat_map(Expr::walk)
+            .filter(|part| matches!(&part.op, Op::Subquery(subquery) if subquery.root == self.operator.node));
+        let key = written.flat_map(Expr::columns).collect_vec();
+        let sources = key.iter().filter_map(|column| block.source(*column)).unique_by(|source| source.span);
+        let is_read = |column: &ColumnId| block.references.iter().any(|reference| reference.column == *column);
+        let is_useful = |column: &ColumnId| {
+            let is_at_hand = self.is_stored(*column) || is_read(column);
+            is_at_hand
+                && plan[*column].nondeterminism.is_none()
+                && plan[*column].data_type.is_atomic()
+                && !key.contains(column)
+        };
+        let mut columns = sources.flat_map(|source| source.columns.iter().copied()).filter(is_useful).collect_vec();
+        columns.sort_by_key(|column| !is_read(column));
+        columns.truncate(2 * FEW_COLUMNS);
+        columns
+    }
+
+    /// `x IN (query)` becomes `(x, piece) IN (SELECT value, copy FROM (query))`.
+    fn within(
+        &mut self,
+        block: &Block,
+        written: &Expr,
+        subquery: &Subquery,
+    ) -> Result<(Vec<Change>, unskew_remedy::Rewrite)> {
+        let (text, plan, sought) = (&self.analysis.statement.text, self.plan(), &written.operands[0]);
+        let values = if subquery.columns.len() > 1 { &sought.operands[..] } else { std::slice::from_ref(sought) };
+        if subquery.is_correlated
+            || values.len() != subquery.columns.len()
+            || values.iter().any(|own| own.op == Op::Struct)
+        {
+            return declined("it is IN with a correlated subquery, or over structs");
+        }
+        let names = subquery.columns.iter().map(|_| self.naming.taken.fresh("listed")).collect_vec();
+        let inner = names
+            .iter()
+            .zip(&subquery.columns)
+            .map(|(name, column)| Expr::outside(name, plan[*column].data_type.clone()));
+        let outer = values.iter().map(|value| value.verbatim(text)).collect_vec();
+        let salts = self.salts(block, [outer.clone(), inner.collect()])?;
+        let is_exact = subquery.columns.iter().all(|column| groups_exactly(&plan[*column].data_type));
+        let distinct = if salts.drops_repeats && is_exact { "DISTINCT " } else { "" };
+
+        let ([rows, kept], names) =
+            (["listed_rows", "kept_rows"].map(|wish| self.naming.taken.fresh(wish)), names.join(", "));
+        let mut changes = Vec::new();
+        let mut items = names.clone();
+        if let Some([piece, copies]) = &salts.pieces {
+            changes.push(Change::Replace(sought.span, format!("({}, {piece})", outer.iter().join(", "))));
+            items += &format!(", {copies}");
+        }
+        changes.push(Change::Open(subquery.span.start, format!("SELECT {items} FROM (SELECT {distinct}* FROM (")));
+        changes.push(Change::Close(subquery.span.end, format!(") AS {rows}({names})) AS {kept}")));
+        Ok((changes, salts.rewrite))
+    }
+
+    /// The subquery's tables and own conditions go into a subquery of their own, and its correlation stays outside.
+    fn exists(&mut self, block: &Block, join: &SubqueryJoin) -> Result<(Vec<Change>, unskew_remedy::Rewrite)> {
+        let (analysis, plan, text) = (self.analysis, self.plan(), &self.analysis.statement.text);
+        let inner = self.plain_select(join).ok_or(Decline::SubqueryJoin("its subquery is more than a plain SELECT"))?;
+        let is_outer = |column: ColumnId| analysis.correlation.is_outer(plan, join.inner, column);
+        let terms = inner.filter.iter().flat_map(Expr::conjuncts);
+        let correlated = terms.filter(|term| analysis.correlation.reads_outer(plan, join.inner, term)).collect_vec();
+        if correlated.iter().any(|term| term.is_volatile() || term.walk().any(names_its_operands)) {
+            return declined("its correlation has what we cannot copy");
+        }
+        let columns =
+            correlated.iter().flat_map(|term| term.columns()).filter(|own| !is_outer(*own)).unique().collect_vec();
+        let speller = Speller::new(&analysis.bound, inner, &inner.rows.visible);
+        let mut item = |column: &ColumnId| {
+            Ok::<_, Decline>(format!("{} AS {}", speller.spell(*column)?, self.naming.give(*column, "inner", plan)))
+        };
+        let items: Vec<String> = columns.iter().map(&mut item).try_collect()?;
+        let moved = |expression: &Expr| {
+            let mut moved = expression.clone();
+            moved.replace(&mut |part| {
+                let column = part.as_column()?;
+                Some(if is_outer(column) { part.verbatim(text) } else { self.naming.flattened(part) })
+            });
+            moved
+        };
+        let keys = Side::BOTH.map(|side| self.operator.equalities.iter().map(|sides| moved(&sides[side])).collect());
+        let mut condition = Expr::all(correlated.iter().map(|term| moved(term))).into_operand().to_string();
+        let salts = self.salts(block, keys)?;
+
+        let is_exact = columns.iter().all(|column| groups_exactly(&plan[*column].data_type));
+        let distinct = if salts.drops_repeats && is_exact { "DISTINCT " } else { "" };
+        let mut rows = self.naming.taken.fresh("partners");
+        if let Some([piece, copies]) = &salts.pieces {
+            let [view, copy] = ["copies", "copy"].map(|wish| self.naming.taken.fresh(wish));
+            rows += &format!(" LATERAL VIEW {copies} {view} AS {copy}");
+            condition += &format!(" AND {copy} = {piece}");
+        }
+        let list = Span::new(inner.keyword.end, inner.items_end);
+        let mut changes = vec![
+            Change::Replace(list, format!(" 1 FROM (SELECT {distinct}{}", items.join(", "))),
+            Change::Close(inner.rows.span.end, format!(") AS {rows} WHERE {condition}")),
+        ];
+        changes.extend(correlated.iter().map(|term| Change::Replace(term.span, "true".into())));
+        Ok((changes, salts.rewrite))
+    }
+
+    /// The subquery's block, if it only picks rows by its `WHERE`.
+    fn plain_select(&self, join: &SubqueryJoin) -> Option<&'a Block> {
+        let (bound, root) = (&self.analysis.bound, self.operator.node);
+        let Site::Subquery(site) = &bound.sites[&root] else { return None };
+        let inner = bound.blocks[site.inner.clone()].iter().find(|block| block.projection == Some(root))?;
+        let is_over_rows =
+            matches!(bound.plan[root].operation, Operation::Project { input, .. } if input == join.inner);
+        let is_plain =
+            inner.is_complete && inner.hints.is_empty() && inner.aggregate.is_none() && inner.obstacle.is_none();
+        let reads_later = inner.references.iter().any(|reference| reference.span.start >= inner.rows.span.end);
+        (is_over_rows && is_plain && !reads_later).then_some(inner)
+    }
+}
+
+/// Its text would mean something else with other names for its columns, or holds a subquery that reads them.
+fn names_its_operands(part: &Expr) -> bool {
+    matches!(part.op, Op::Subquery(_) | Op::Unmodelled(_))
+        || part.as_call().is_some_and(|call| call.name == "arrays_zip")
+}
