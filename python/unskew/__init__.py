@@ -1,7 +1,7 @@
 """Finds, explains and fixes data skew in Apache Spark jobs.
 
 `diagnose` names the hot key in an event log, and `profile` measures one in a table. `join`, `aggregate`, `window`,
-`rebalance` and `sql` stand in for PySpark's calls, and return the same rows without the straggler.
+`rebalance`, `sort` and `sql` stand in for PySpark's calls, and return the same rows without the straggler.
 """
 
 from . import _native
@@ -14,7 +14,7 @@ from ._errors import (
     UnskewError,
     UsageError,
 )
-from ._operators import aggregate, join, rebalance, sql, window
+from ._operators import aggregate, join, rebalance, sort, sql, window
 from ._reports import Diagnosis, PartitionStats, Profile, Record, diagnose, partition_stats, profile
 
 __version__: str = _native.VERSION
@@ -37,6 +37,7 @@ __all__ = [
     "partition_stats",
     "profile",
     "rebalance",
+    "sort",
     "sql",
     "window",
 ]

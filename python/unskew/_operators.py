@@ -131,6 +131,26 @@ def rebalance(df: DataFrame, by: Keys, *, remedy: str = "auto", hot_keys: Iterab
     return call.run(lambda: call.in_place_of(plain, _over(keyed), helpers, by=keys, may_hint=may_hint), plain)
 
 
+def sort(df: DataFrame, by: Keys, *, remedy: str = "auto") -> DataFrame:
+    """`df.orderBy(by)`, but many rows with equal values go to several tasks.
+
+    An order may be text, such as "ts DESC". `remedy` is "auto" or "break_ties".
+
+    >>> unskew.sort(orders, by="country").write.parquet(path)
+    """
+    _spark.require_batch(df)
+    if not listed(by):
+        raise UsageError("by needs at least one column")
+    keys = [order_column(df, key) for key in listed(by)]
+    call, plain = Rewriting("sort", remedy, None), _analysed(df.orderBy(*keys))
+
+    def with_ties_broken() -> DataFrame:
+        added = call.decide(_over(df), by=[order_sql(df, key) for key in listed(by)])["sort_key"]
+        return df.orderBy(*keys, expr(added)) if added else plain
+
+    return call.run(with_ties_broken, plain)
+
+
 def sql(
     spark: SparkSession,
     query: str,

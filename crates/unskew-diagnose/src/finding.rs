@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::Serialize;
 use unskew_model::OperatorKind;
-use unskew_model::aqe::Aqe;
+use unskew_model::aqe::{Aqe, Verdict};
 use unskew_model::{KeyValues, Severity};
 use unskew_remedy::Remedy;
 use unskew_remedy::python::DropIn;
 
-use crate::{Confirmation, Evidence, PlanLine};
+use crate::{Confirmation, Evidence, PlanLine, Quote};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -50,6 +50,8 @@ pub struct Finding {
     /// The operator alone, over its traced inputs. The code of a remedy returns the same rows.
     pub operator_query: Option<String>,
     pub remedies: Vec<Advice>,
+    /// The price of doing nothing, to compare with those of the remedies.
+    pub as_written: Option<Quote>,
     #[serde(skip)]
     pub evidence: Option<Evidence>,
     /// The operator as a call of the Python package.
@@ -79,6 +81,8 @@ pub struct Advice {
     pub code: Option<String>,
     /// One line of PySpark. Its frames stand for the operator's inputs.
     pub python: Option<String>,
+    /// Null where the rows of the tasks are not known.
+    pub price: Option<Quote>,
 }
 
 impl Advice {
@@ -90,6 +94,7 @@ impl Advice {
             conf: BTreeMap::new(),
             code: None,
             python: None,
+            price: None,
         }
     }
 
@@ -102,17 +107,20 @@ impl Advice {
         self
     }
 
-    /// The settings that make AQE split a join, if any can.
-    pub fn from_verdict(verdict: &unskew_model::aqe::Verdict) -> Option<Self> {
-        let mut description = String::from("let AQE split the partition");
-        if verdict.settings.keys().any(|name| !name.starts_with("spark.sql.")) {
-            description += "; spark.shuffle settings take effect only when the application starts";
+    /// The settings that make AQE split a join, if there are any.
+    pub fn of_settings(settings: &BTreeMap<String, String>) -> Option<Self> {
+        let description = [&["let AQE split the partition"], &Verdict::cautions(settings)[..]].concat().join("; ");
+        (!settings.is_empty()).then(|| Self { conf: settings.clone(), ..Self::new("aqe_settings", description) })
+    }
+}
+
+/// Settings hold for a whole session, so every finding that offers some offers the same ones.
+pub(crate) fn merge_settings(findings: &mut [Finding]) {
+    let merged = Verdict::merged_settings(findings.iter().flat_map(|own| &own.remedies).map(|advice| &advice.conf));
+    for advice in findings.iter_mut().flat_map(|own| &mut own.remedies).filter(|advice| advice.name == "aqe_settings") {
+        if let Some(same) = Advice::of_settings(&merged) {
+            *advice = Advice { price: advice.price.take(), ..same };
         }
-        if verdict.settings.contains_key(unskew_model::conf::FORCE_SKEW_JOIN) {
-            description += "; this adds a shuffle, which is as skewed if it feeds a window or collect_list";
-        }
-        (!verdict.settings.is_empty())
-            .then(|| Self { conf: verdict.settings.clone(), ..Self::new("aqe_settings", description) })
     }
 }
 

@@ -72,6 +72,7 @@ pub fn verdict(view: &View, join: PlanNode, exchange: PlanNode, maps: Option<&St
             .above_in_stage()
             .find_map(|node| node.consumer_kind())
             .map(|kind| format!("the {kind} above it")),
+        has_follower: false,
         partitions,
         hot_bytes,
         believed_bytes: exchange.reader().and_then(|reader| {
@@ -99,7 +100,7 @@ pub fn verdict(view: &View, join: PlanNode, exchange: PlanNode, maps: Option<&St
 }
 
 pub fn advice(view: &View, join: PlanNode, verdict: &Verdict) -> Vec<Advice> {
-    let mut advice = Vec::from_iter(Advice::from_verdict(verdict));
+    let mut advice = Vec::from_iter(Advice::of_settings(&verdict.settings));
     let (broadcast, rewrites): (Vec<Advice>, _) =
         rewrites(view, join).into_iter().partition(|own| own.remedy == Some(Remedy::Broadcast));
     advice.extend(broadcast);

@@ -10,6 +10,7 @@ mod join;
 mod notes;
 mod place;
 mod plan;
+mod quote;
 mod schedule;
 mod stage;
 pub mod trace;
@@ -17,6 +18,7 @@ pub mod trace;
 pub use confirm::{Confirmation, Evidence};
 pub use finding::{Advice, Cause, Finding, HotKey, Note};
 pub use place::{Place, Places, PlanLine};
+pub use quote::{Baseline, Quote};
 use unskew_eventlog::Application;
 
 /// The findings, those that cost the most time first, and the notes.
@@ -30,5 +32,6 @@ pub fn diagnose(application: &Application, map_path: &dyn Fn(&str) -> String) ->
     // A stage that ran twice is reported for its worse attempt.
     let mut seen = std::collections::HashSet::new();
     findings.retain(|finding| seen.insert(finding.stage_id));
+    finding::merge_settings(&mut findings);
     (findings, notes::collect(&stages))
 }

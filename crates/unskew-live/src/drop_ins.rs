@@ -90,6 +90,11 @@ pub fn rebalance(request: &Request, by: &[String], may_hint: bool) -> Result<Ans
     call.answer(&format!("SELECT {items} FROM input DISTRIBUTE BY {}", keys.join(", ")))
 }
 
+/// Each key has its direction.
+pub fn sort(request: &Request, by: &[String]) -> Result<Answer> {
+    Call::new(request, OperatorKind::Sort)?.answer(&format!("SELECT * FROM input ORDER BY {}", by.join("\n, ")))
+}
+
 impl<'a> Call<'a> {
     fn new(request: &'a Request, kind: OperatorKind) -> Result<Self> {
         if let Some(remedy) = request.choice.remedy.filter(|remedy| remedy.operator() != kind) {
@@ -135,7 +140,9 @@ impl<'a> Call<'a> {
             });
         }
         answer.messages.dedup();
-        if !fixer.cures.is_empty() {
+        answer.messages.extend(analysis.advice());
+        answer.sort_key = fixer.cures.first().and_then(|cure| cure.rewrite.recipe.sort_key.clone());
+        if !fixer.cures.is_empty() && answer.sort_key.is_none() {
             let assembly = Assembly::new(&analysis, &fixer.cures, fixer.naming.clone());
             answer.assembled = Some(assembly.finish(&self.results, self.using)?);
         }
@@ -159,11 +166,9 @@ impl<'a> Call<'a> {
             message += ". The named remedy reads its inputs several times, and the plan of one is already long";
         }
         if let Some(skew) = operator.statistics.skew() {
-            message += &format!(
-                ". Its largest partition was about {} the mean. To skip the sampling, pass {}",
-                ratio(skew.ratio()),
-                python::arguments(rewrite.remedy, Some(&decision.hot))
-            );
+            message += &format!(". Its largest partition was about {} the mean", ratio(skew.ratio()));
+            let hot = (self.kind != OperatorKind::Sort).then_some(&decision.hot[..]);
+            message += &format!(". To skip the sampling, pass {}", python::arguments(rewrite.remedy, hot));
         }
         message
     }
@@ -171,6 +176,7 @@ impl<'a> Call<'a> {
     fn analysis(&self, query: &str) -> Result<Analysis> {
         let mut analysis =
             leaving_errors_to_spark(Analysis::of(query, self.dialect, &self.request.cluster.conf, &self.remote))?;
+        analysis.keeps_sorts = true;
         let has_several = analysis.bound.sites.len() > 1 && self.kind != OperatorKind::Window;
         if has_several || analysis.operators.iter().any(|operator| operator.shape.kind != self.kind) {
             return Err(Unsupported::construct("more than one operator in a call").into());

@@ -18,7 +18,7 @@ mod stand_in;
 mod survey;
 mod texts;
 
-pub use drop_ins::{aggregate, join, join_type, rebalance, window};
+pub use drop_ins::{aggregate, join, join_type, rebalance, sort, window};
 pub use layers::{Layer, WindowCall};
 pub use program::{Program, Question, Spark};
 pub use query::sql;

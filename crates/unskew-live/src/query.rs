@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use unskew_model::Column;
 use unskew_remedy::Decline;
-use unskew_rewrite::{Analysis, Backend, Error, Fixer, Outcome, Result};
+use unskew_rewrite::{Analysis, Backend, Error, Fixed, Fixer, Outcome, Result};
 use unskew_sql::{Dialect, Statement, Unsupported};
 
 use crate::request::{left, rewrote};
@@ -26,8 +26,9 @@ pub fn sql(request: &Request, text: &str) -> Result<Answer> {
     let mut fixer = Fixer::new(&analysis, &engine, &request.cluster, &request.choice, Backend::Text);
     let mut answer =
         Answer { warnings: analysis.skipped.iter().map(ToString::to_string).collect(), ..Answer::default() };
-    for operator in &analysis.operators {
-        match fixer.fix(operator, &fixer.decide(operator))? {
+    answer.messages.extend(analysis.advice());
+    for Fixed { operator, outcome, .. } in fixer.fix_all()? {
+        match outcome {
             Outcome::Left(reason) => answer.messages.push(left(&operator.title, &reason)),
             Outcome::Rewritten(rewrite) => answer.messages.push(rewrote(&operator.title, &rewrite)),
             Outcome::Declined(reason) if request.choice.remedy.is_some() => return Err(reason.into()),

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use itertools::Itertools;
 use serde::Serialize;
 use unskew_model::OperatorKind;
-use unskew_remedy::{Choice, Cluster, Reason, Rewrite};
+use unskew_remedy::{Choice, Cluster, Reason, Remedy, Rewrite};
 use unskew_rewrite::{Analysis, Engine, Need, Result};
 
 use crate::assembly::Assembled;
@@ -24,6 +24,8 @@ pub struct Request<'a> {
 pub struct Answer {
     pub assembled: Option<Assembled>,
     pub statement: Option<String>,
+    /// For a sort, one more key.
+    pub sort_key: Option<String>,
     pub messages: Vec<String>,
     /// Skew that stays, and why.
     pub warnings: Vec<String>,
@@ -34,12 +36,18 @@ pub struct Answer {
 impl Request<'_> {
     /// Samples only where the counts could change a decision.
     pub(crate) fn count(&self, analysis: &mut Analysis, engine: &dyn Engine) -> Result<()> {
+        let analysis_keeps_sorts = analysis.keeps_sorts;
         analysis.count(engine, &self.cluster, |operator| {
             // Sampling the sort of a whole query would run all of it.
             let is_too_costly = operator.shape.kind == OperatorKind::Sort
                 && operator.shape.lineage[0].operators > 0
                 && self.choice.remedy.is_none();
-            if self.choice.needs_counts(&operator.shape) && !is_too_costly { Need::Required } else { Need::None }
+            let is_asked_for = analysis_keeps_sorts && self.choice.remedy == Some(Remedy::BreakTies);
+            if self.choice.needs_counts(&operator.shape) && !is_too_costly && !is_asked_for {
+                Need::Required
+            } else {
+                Need::None
+            }
         })
     }
 }

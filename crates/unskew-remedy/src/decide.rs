@@ -4,14 +4,20 @@
 
 use itertools::Itertools;
 use unskew_model::key::REWRITE_RATIO;
-use unskew_model::units::ratio;
+use unskew_model::units::{counted, duration, ratio};
 use unskew_model::value::Value;
 use unskew_model::{KeyValues, OperatorKind, Side};
 
+use crate::price::Pace;
 use crate::remedies::{self, DEFAULT_MAX_BROADCAST};
 use crate::{
     Cluster, Harmless, HotKey, HotSide, Observed, Prediction, Price, Remedy, Result, Shape, Sizing, Statistics,
 };
+
+/// Estimates are rough, so a smaller loss than this, or than a third of the time as written, may be none.
+const CLEAR_LOSS_MS: u64 = 2_000;
+/// Times the work of the cheapest remedy.
+const DEARER: f64 = 1.5;
 
 /// What the user has already decided.
 #[derive(Debug, Clone)]
@@ -25,6 +31,8 @@ pub struct Choice {
     /// None, one for all keys, or one for each.
     pub hot_sides: Vec<HotSide>,
     pub max_broadcast: u64,
+    /// The data and the cores are the real ones, so a cure that would clearly lose time is not applied.
+    pub weighs_prices: bool,
 }
 
 impl Default for Choice {
@@ -35,6 +43,7 @@ impl Default for Choice {
             hot_keys: None,
             hot_sides: Vec::new(),
             max_broadcast: DEFAULT_MAX_BROADCAST,
+            weighs_prices: false,
         }
     }
 }
@@ -65,7 +74,7 @@ pub enum Action {
 #[derive(Debug, Clone)]
 pub struct Candidate {
     pub remedy: Remedy,
-    /// `None` where it is only known once the recipe is written, or nothing was counted.
+    /// `None` where nothing was counted. The recipe may know better.
     pub price: Result<Option<Price>>,
 }
 
@@ -83,6 +92,17 @@ pub enum Reason {
     /// The reason of a prediction's verdict.
     #[error("{0}")]
     SparkCopes(String),
+    #[error("its largest task, of {}, is trivial beside the rest of the query", counted(*.0, "row"))]
+    Trivial(u64),
+    #[error("the window on the same key gets a shuffle of its own, and then {0}")]
+    WithFollower(String),
+    #[error(
+        "on {}, a cure would take about {} longer than its slow task does; name a remedy to apply it all the same",
+        counted(*cores as u64, "core"), duration(*loss_ms)
+    )]
+    CheaperThanCure { cores: usize, loss_ms: u64 },
+    #[error("a cure would add a shuffle to a query that has none; name a remedy to apply it all the same")]
+    NoShuffle,
     #[error("{0} is no remedy for it")]
     OtherRemedy(Remedy),
     #[error("none of the given hot keys fits its key, and nothing was counted")]
@@ -110,6 +130,7 @@ pub fn decide(case: Case) -> Decision {
     let skew = case.statistics.skew();
     let prediction = skew.map(|skew| case.shape.predict(skew, case.cluster));
     let given = case.given_keys();
+    let is_left_to_us = case.choice.remedy.is_none() && given.is_empty() && case.shape.observed.is_none();
     let reason =
         case.choice.settled(case.shape).or_else(|| case.reason_to_leave(!given.is_empty(), prediction.as_ref()));
     let hot = match skew {
@@ -117,6 +138,12 @@ pub fn decide(case: Case) -> Decision {
         _ => given,
     };
     let action = reason.map_or_else(|| Action::Cure(case.ranked(&hot)), Action::Leave);
+    let action = match (action, &prediction) {
+        (Action::Cure(candidates), Some(prediction)) if is_left_to_us => {
+            case.reason_to_spare(&hot, prediction, &candidates).map_or(Action::Cure(candidates), Action::Leave)
+        }
+        (action, _) => action,
+    };
     Decision { prediction, hot, action }
 }
 
@@ -145,6 +172,31 @@ impl<'a> Case<'a> {
         }
     }
 
+    /// Whether Spark is expected to broadcast a side without being asked.
+    pub fn is_broadcast_anyway(&self) -> bool {
+        let join = self.shape.join.as_ref().zip(self.statistics.skew());
+        self.shape.observed.is_none()
+            && join.is_some_and(|(join, skew)| join.broadcast(skew, &self.cluster.conf).is_some())
+    }
+
+    /// Why an operator that stalls is still better left as it is.
+    fn reason_to_spare(self, hot: &'a [HotKey], prediction: &Prediction, candidates: &[Candidate]) -> Option<Reason> {
+        let skew = self.statistics.skew()?;
+        let largest = skew.work().into_iter().max()?;
+        if largest < self.shape.trivial_rows {
+            return Some(Reason::Trivial(largest));
+        }
+        if self.shape.follower() == Some(OperatorKind::Window) {
+            let alone = self.shape.without_follower().predict(skew, self.cluster);
+            return (!alone.stalls).then_some(Reason::WithFollower(alone.verdict.reason));
+        }
+        let (cores, best) = (self.cluster.cores, candidates.iter().find_map(|own| own.price.as_ref().ok()?.as_ref())?);
+        let as_written = self.sizing(hot).as_predicted(prediction).filter(|_| self.choice.weighs_prices)?;
+        let [before, after] = [&as_written, best].map(|price| price.time(cores, Pace::MODEL).wall_ms);
+        let loss_ms = after.saturating_sub(before);
+        (loss_ms > CLEAR_LOSS_MS.max(before / 3)).then_some(Reason::CheaperThanCure { cores, loss_ms })
+    }
+
     fn given_keys(&self) -> Vec<HotKey> {
         let (types, choice) = (&self.shape.key_types, self.choice);
         // A type that we cannot match is for the recipe to decline, by name.
@@ -165,34 +217,46 @@ impl<'a> Case<'a> {
         given.filter(|(_, values)| fits(values)).unique_by(|(_, values)| *values).map(key).collect()
     }
 
-    /// The least invasive remedy that evens out the tasks comes first, or else the one that comes closest.
+    /// The least invasive remedy that evens out the tasks comes first, unless another does so for much less work. If
+    /// none does, the one that comes closest.
     fn ranked(self, hot: &'a [HotKey]) -> Vec<Candidate> {
-        let is_long = self.shape.lineage.iter().any(|input| input.is_long());
-        let named = match self.choice.remedy {
-            // Along a chain of calls, it would multiply the plan at each.
-            Some(Remedy::Isolate) if is_long && self.choice.is_for_one_operator => Some(Remedy::Salt),
-            None if self.shape.join.as_ref().is_some_and(|join| join.is_of_subquery) => Some(Remedy::Salt),
-            named => named,
-        };
-        let allowed = Remedy::for_operator(self.shape.kind).filter(|own| named.is_none_or(|named| named == *own));
+        let only = self.only_remedy();
+        let allowed = Remedy::for_operator(self.shape.kind).filter(|own| only.is_none_or(|only| only == *own));
+        // A follower is priced with its own cure.
+        let shape = self.shape.without_follower();
+        let sizing = Case { shape: &shape, ..self }.sizing(hot);
         let mut candidates =
-            allowed.map(|remedy| Candidate { remedy, price: remedies::price(remedy, self.sizing(hot)) }).collect_vec();
-        match self.statistics.skew() {
-            Some(skew) => {
-                let even_enough = (REWRITE_RATIO * skew.mean_work() as f64) as u64;
-                let largest =
-                    |candidate: &Candidate| candidate.price.iter().flatten().map(Price::largest_task_rows).max();
-                candidates.sort_by_key(|candidate| largest(candidate).unwrap_or(0).max(even_enough));
-            }
+            allowed.map(|remedy| Candidate { remedy, price: remedies::price(remedy, sizing) }).collect_vec();
+        let Some(skew) = self.statistics.skew() else {
             // The partners of a key that is hot on both sides may be too many to broadcast.
-            None if hot.iter().any(|key| key.side == HotSide::Both) => {
+            if hot.iter().any(|key| key.side == HotSide::Both) || shape.has_costly_input() {
                 candidates.sort_by_key(|candidate| candidate.remedy == Remedy::Isolate);
             }
-            None => {}
-        }
-        if self.shape.lineage.iter().any(|input| input.operators > 0) {
-            candidates.sort_by_key(|candidate| candidate.remedy == Remedy::Isolate);
-        }
+            return candidates;
+        };
+        let even_enough = (REWRITE_RATIO.min(skew.partitions() as f64 / 4.0) * skew.mean_work() as f64) as u64;
+        let prices = || candidates.iter().filter_map(|candidate| candidate.price.as_ref().ok()?.as_ref());
+        let least_work =
+            prices().filter(|price| price.largest_piece_rows <= even_enough).map(Price::row_work).reduce(f64::min);
+        candidates.sort_by_cached_key(|candidate| match &candidate.price {
+            Ok(Some(price)) => {
+                let is_dear = least_work.is_some_and(|least| price.row_work() > DEARER * least);
+                // Along a chain of joins, further readings would multiply the plan.
+                let multiplies = candidate.remedy == Remedy::Isolate && shape.has_costly_input();
+                (price.largest_piece_rows.max(even_enough), multiplies, is_dear)
+            }
+            _ => (0, false, false),
+        });
         candidates
+    }
+
+    fn only_remedy(&self) -> Option<Remedy> {
+        let is_long = self.shape.lineage.iter().any(|input| input.is_long());
+        match self.choice.remedy {
+            Some(Remedy::Isolate) if is_long && self.choice.is_for_one_operator => Some(Remedy::Salt),
+            None if self.is_broadcast_anyway() => Some(Remedy::Broadcast),
+            None if self.shape.is_of_subquery() => Some(Remedy::Salt),
+            named => named,
+        }
     }
 }

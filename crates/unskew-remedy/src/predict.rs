@@ -97,6 +97,7 @@ impl JoinShape {
                 .clone()
                 .or(placed.map(|side| (side, "is bucketed or partitioned on the key already".into()))),
             relied_on_by: self.relied_on_by.clone(),
+            has_follower: self.follower.is_some(),
             partitions: skew.partitions(),
             hot_bytes: written[hot],
             believed_bytes: Some(believed[hot]),

@@ -19,6 +19,8 @@ pub struct Recipe {
     pub names: Names,
     /// The columns of the left and the right side that it adds to a join's key.
     pub salts: Vec<Sides<String>>,
+    /// What it adds to a sort's keys.
+    pub sort_key: Option<String>,
 }
 
 #[derive(Debug, Clone, Serialize)]

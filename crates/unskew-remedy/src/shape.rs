@@ -2,6 +2,8 @@
 
 use unskew_model::{DataType, JoinType, KeyValues, OperatorKind, Side, Sides};
 
+use crate::price::Work;
+
 #[derive(Debug, Clone)]
 pub struct Shape {
     pub kind: OperatorKind,
@@ -14,6 +16,8 @@ pub struct Shape {
     pub observed: Option<Observed>,
     /// Of each input. Nothing but a scan, unless that was looked into.
     pub lineage: Sides<Lineage>,
+    /// Beside the other operators of its query, a task with fewer rows than this is trivial.
+    pub trivial_rows: u64,
 }
 
 /// What Spark runs for each reading of an input.
@@ -44,6 +48,8 @@ pub struct JoinShape {
     pub shape_fault: Option<(Side, String)>,
     /// The later operator that relies on the join's partitioning.
     pub relied_on_by: Option<String>,
+    /// That operator's kind, if the hot key stalls it too. The two are then one problem.
+    pub follower: Option<OperatorKind>,
     /// Spark makes it of a subquery, which only a salt can stay in.
     pub is_of_subquery: bool,
 }
@@ -86,7 +92,39 @@ impl Shape {
             harmless: None,
             observed: None,
             lineage: [Lineage::SCAN; 2],
+            trivial_rows: 0,
         }
+    }
+
+    /// What its tasks do to each row.
+    pub(crate) fn work(&self) -> Vec<Work> {
+        let of_kind = |kind: OperatorKind| match kind {
+            OperatorKind::Join => vec![Work::Merge],
+            OperatorKind::Window => vec![Work::Sort, Work::Window],
+            OperatorKind::Aggregate => vec![Work::Group],
+            OperatorKind::Sort => vec![Work::Sort],
+            _ => vec![Work::Output],
+        };
+        [Some(self.kind), self.follower()].into_iter().flatten().flat_map(of_kind).collect()
+    }
+
+    pub(crate) fn is_of_subquery(&self) -> bool {
+        self.join.as_ref().is_some_and(|join| join.is_of_subquery)
+    }
+
+    /// Whether a second reading of an input would run a join or the like again.
+    pub(crate) fn has_costly_input(&self) -> bool {
+        self.lineage.iter().any(|input| input.operators > 0)
+    }
+
+    pub fn follower(&self) -> Option<OperatorKind> {
+        self.join.as_ref()?.follower
+    }
+
+    /// The join once its follower has a shuffle of its own.
+    pub fn without_follower(&self) -> Self {
+        let join = self.join.clone().map(|join| JoinShape { relied_on_by: None, follower: None, ..join });
+        Self { join, ..self.clone() }
     }
 
     pub fn label(&self, side: Side) -> String {
@@ -100,7 +138,15 @@ impl Shape {
 
 impl JoinShape {
     pub fn new(join_type: JoinType, null_safe: Vec<bool>) -> Self {
-        Self { join_type, null_safe, hints: [None, None], shape_fault: None, relied_on_by: None, is_of_subquery: false }
+        Self {
+            join_type,
+            null_safe,
+            hints: [None, None],
+            shape_fault: None,
+            relied_on_by: None,
+            follower: None,
+            is_of_subquery: false,
+        }
     }
 
     /// Whether a key has a NULL that is compared with `=`.

@@ -1,17 +1,21 @@
 //! How finely a remedy cuts, and what its tasks then hold. Without counts, a hot key gets a piece for each partition.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use itertools::Itertools;
 use unskew_model::key::REWRITE_RATIO;
-use unskew_model::{Side, hash};
+use unskew_model::{Side, Sides, aqe, hash};
 
+use crate::price::{Stage, Work};
 use crate::recipe::Spread;
 use crate::skew::Key;
-use crate::{Case, HotKey, HotSide, Skew};
+use crate::{Case, HotKey, HotSide, Prediction, Price, Skew};
 
 /// Pieces land in partitions at random, so each is a fraction of a partition.
 pub const PIECES_PER_PARTITION: u64 = 4;
+/// More would not change a price.
+const MAX_MAP_TASKS: usize = 10_000;
 
 #[derive(Clone, Copy)]
 pub struct Sizing<'a> {
@@ -19,18 +23,43 @@ pub struct Sizing<'a> {
     pub hot: &'a [HotKey],
 }
 
-/// Estimated from the counts.
-#[derive(Debug, Clone)]
-pub struct Price {
-    /// The rows of each task afterwards, before AQE coalesces any.
-    pub task_rows: Vec<u64>,
-    /// Negative when it shuffles less than the original.
-    pub extra_shuffle_bytes: i64,
+/// The rows of each partition of a shuffle.
+pub(crate) struct Partitions {
+    pub read: Sides<Vec<u64>>,
+    /// Read or produced, whichever is more.
+    pub work: Vec<u64>,
 }
 
-impl Price {
-    pub fn largest_task_rows(&self) -> u64 {
-        self.task_rows.iter().copied().max().unwrap_or(0)
+impl Partitions {
+    pub fn without<'a>(skew: &Skew, keys: impl Iterator<Item = &'a Key> + Clone) -> Self {
+        let read = Side::BOTH.map(|side| {
+            let mut rows = skew.inputs[side].partition_rows.clone();
+            rows.resize(skew.partitions(), 0);
+            for key in keys.clone() {
+                let own = &mut rows[hash::partition(key.hash, skew.partitions())];
+                *own = own.saturating_sub(key.rows[side]);
+            }
+            rows
+        });
+        Self { read, work: skew.work_without(keys) }
+    }
+
+    /// Adds a key's rows where its pieces land. `read` counts every copy.
+    pub fn land(&mut self, key_hash: u32, pieces: Range<i32>, read: Sides<u64>, work: u64) {
+        let count = pieces.len() as u64;
+        for piece in pieces {
+            let at = hash::partition(hash::int(piece, key_hash), self.work.len());
+            Side::BOTH.into_iter().for_each(|side| self.read[side][at] += read[side] / count);
+            self.work[at] += work / count;
+        }
+    }
+
+    pub fn largest(&self) -> u64 {
+        self.work.iter().copied().max().unwrap_or(0)
+    }
+
+    pub fn rows(&self) -> Sides<u64> {
+        self.read.each_ref().map(|rows| rows.iter().sum())
     }
 }
 
@@ -43,7 +72,7 @@ impl<'a> Sizing<'a> {
         self.case.shape.partitions
     }
 
-    pub(crate) fn counted(&self) -> impl Iterator<Item = &'a Key> + use<'a> {
+    pub(crate) fn counted(&self) -> impl Iterator<Item = &'a Key> + Clone + use<'a> {
         self.hot.iter().filter_map(|key| key.counted.as_ref())
     }
 
@@ -62,13 +91,46 @@ impl<'a> Sizing<'a> {
         self.skew().map_or(self.hot.iter().any(|key| key.side == HotSide::Both), Skew::explodes)
     }
 
-    /// The work of each partition when each hot key is shuffled in pieces with these numbers.
-    pub(crate) fn work_in_pieces(&self, skew: &Skew, pieces: impl IntoIterator<Item = Range<i32>>) -> Vec<u64> {
-        let mut work = skew.work_without(self.counted());
+    /// The partitions when each hot key is shuffled in pieces with these numbers.
+    pub(crate) fn in_pieces(&self, skew: &Skew, pieces: impl IntoIterator<Item = Range<i32>>) -> Partitions {
+        let mut partitions = Partitions::without(skew, self.counted());
         for (key, pieces) in self.hot.iter().zip(pieces).filter_map(|(key, own)| Some((key.counted.as_ref()?, own))) {
-            land(&mut work, key.hash, key.work(), pieces);
+            partitions.land(key.hash, pieces, key.rows, key.work());
         }
-        work
+        partitions
+    }
+
+    /// The work of each task, once AQE has merged neighbouring partitions by their bytes.
+    pub(crate) fn merged(&self, skew: &Skew, partitions: &Partitions) -> Vec<u64> {
+        let bytes =
+            |at: usize| Side::BOTH.map(|side| skew.inputs[side].shuffled_bytes(partitions.read[side][at]) as u64);
+        let sizes = (0..partitions.work.len()).map(|at| bytes(at).iter().sum()).collect_vec();
+        let tasks = aqe::unsplit_tasks(&sizes, &self.case.cluster.conf, self.case.cluster.cores);
+        tasks.into_iter().map(|task| partitions.work[task.partitions].iter().sum()).collect()
+    }
+
+    /// One reading of a side, which shuffles so many of its rows.
+    pub(crate) fn reading(&self, skew: &Skew, side: Side, shuffled: u64) -> Stage {
+        let (input, lineage) = (&skew.inputs[side], self.case.shape.lineage[side]);
+        let tasks = input.map_shares.len().max(self.case.cluster.cores).min(MAX_MAP_TASKS);
+        let work = match shuffled {
+            0 => vec![Work::Skim(lineage)],
+            _ => vec![Work::Scan(lineage), Work::Shuffle(shuffled as f64 / input.rows().max(1) as f64)],
+        };
+        Stage::new(vec![input.rows() / tasks as u64; tasks], work)
+    }
+
+    /// One reading of each side, which shuffles all of it, and then the operator in these tasks.
+    pub(crate) fn one_pass(&self, skew: &Skew, task_rows: Vec<u64>, largest_piece_rows: u64) -> Price {
+        let sides = Side::BOTH.into_iter().filter(|side| skew.inputs[*side].rows() > 0);
+        let stages = sides.map(|side| self.reading(skew, side, skew.inputs[side].rows()));
+        let stages = stages.chain([Stage::new(task_rows.clone(), self.case.shape.work())]).collect();
+        Price { task_rows, largest_piece_rows, extra_shuffle_bytes: 0, stages }
+    }
+
+    /// The same, where AQE merges the partitions.
+    pub(crate) fn one_merged_pass(&self, skew: &Skew, partitions: &Partitions) -> Price {
+        self.one_pass(skew, self.merged(skew, partitions), partitions.largest())
     }
 
     /// Work that skips the shuffle keeps the tasks of its scan. Unless those are known to be enough, it is dealt out.
@@ -78,25 +140,51 @@ impl<'a> Sizing<'a> {
             let even_enough = REWRITE_RATIO.min(partitions as f64 / 4.0) * skew.mean_work() as f64;
             work as f64 * skew.inputs[side].largest_map_share() <= even_enough
         };
-        (!self.skew().is_some_and(is_even)).then(|| Spread::Repartition { partitions, by: Vec::new() })
+        (!self.skew().is_some_and(is_even) && !self.case.is_broadcast_anyway())
+            .then(|| Spread::Repartition { partitions, by: Vec::new() })
     }
 
-    /// The tasks of such work, and the bytes of its `rows` that then stay off the shuffle.
+    /// The price of such work: a reading of its side, and a look into a broadcast table for each row.
     pub(crate) fn streamed(&self, skew: &Skew, side: Side, work: u64, rows: u64) -> Price {
-        let input = &skew.inputs[side];
-        if self.spread(side, work).is_some() {
-            return Price {
-                task_rows: vec![work / self.partitions() as u64; self.partitions()],
-                extra_shuffle_bytes: 0,
-            };
+        let (input, partitions) = (&skew.inputs[side], self.partitions());
+        let (task_rows, shuffled, probing) = match self.spread(side, work) {
+            // Spark sorts the rows that it deals out, so that a retried task deals them alike.
+            Some(_) => (vec![work / partitions as u64; partitions], rows, vec![Work::Resort, Work::Probe]),
+            None => {
+                (input.map_shares.iter().map(|share| (work as f64 * share) as u64).collect_vec(), 0, vec![Work::Probe])
+            }
+        };
+        let mut reading = self.reading(skew, side, shuffled);
+        reading.work[0] = Work::Scan(self.case.shape.lineage[side]);
+        Price {
+            largest_piece_rows: task_rows.iter().copied().max().unwrap_or(0),
+            extra_shuffle_bytes: -input.shuffled_bytes(rows - shuffled),
+            stages: vec![reading, Stage::new(task_rows.clone(), probing)],
+            task_rows,
         }
-        let task_rows = input.map_shares.iter().map(|share| (work as f64 * share) as u64).collect_vec();
-        Price { task_rows, extra_shuffle_bytes: -input.shuffled_bytes(rows) }
     }
-}
 
-/// Adds a key's rows to the partitions where its pieces land.
-pub(crate) fn land(partitions: &mut [u64], key_hash: u32, rows: u64, pieces: Range<i32>) {
-    let (each, count) = (rows / pieces.len() as u64, partitions.len());
-    pieces.for_each(|piece| partitions[hash::partition(hash::int(piece, key_hash), count)] += each);
+    /// What it costs as written, with the tasks that a prediction gives.
+    pub fn as_predicted(&self, prediction: &Prediction) -> Option<Price> {
+        let largest = prediction.task_rows.iter().copied().max().unwrap_or(0);
+        Some(self.one_pass(self.skew()?, prediction.task_rows.clone(), largest))
+    }
+
+    /// What it costs once settings make AQE split it. Each piece reads the hot key's partners.
+    pub fn with_settings(&self, settings: &BTreeMap<String, String>) -> Option<Price> {
+        let (skew, mut cluster) = (self.skew()?, self.case.cluster.clone());
+        settings.iter().for_each(|(name, value)| drop(cluster.conf.set(name, value)));
+        let after = self.case.shape.predict(skew, &cluster);
+        let partners =
+            |key: &Key| skew.inputs[key.larger_side().other()].shuffled_bytes(key.rows[key.larger_side().other()]);
+        let extra_shuffle_bytes = self.counted().map(partners).sum::<i64>() * after.split_tasks as i64;
+        Some(Price { extra_shuffle_bytes, ..self.as_predicted(&after)? })
+    }
+
+    /// One query that reads the operator's keys.
+    pub fn sampling(&self) -> Option<Price> {
+        let skew = self.skew()?;
+        let sides = Side::BOTH.into_iter().filter(|side| skew.inputs[*side].rows() > 0);
+        Some(Price { stages: sides.map(|side| self.reading(skew, side, 0)).collect(), ..Price::default() })
+    }
 }

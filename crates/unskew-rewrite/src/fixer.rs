@@ -2,7 +2,9 @@
 
 use std::collections::HashMap;
 
-use unskew_remedy::{Action, Candidate, Case, Choice, Cluster, Decision, Decline, Reason, Remedy, Rewrite, decide};
+use unskew_remedy::{
+    Action, Candidate, Case, Choice, Cluster, Decision, Decline, Harmless, Reason, Remedy, Rewrite, decide,
+};
 use unskew_sql::NodeId;
 use unskew_sql::plan::Operation;
 
@@ -37,6 +39,14 @@ pub struct Alternative {
     pub outcome: unskew_remedy::Result<(Rewrite, String)>,
 }
 
+/// What became of one operator.
+pub struct Fixed<'a> {
+    pub operator: &'a Operator,
+    pub decision: Decision,
+    pub outcome: Outcome,
+}
+
+#[derive(Clone)]
 pub struct Fixer<'a> {
     analysis: &'a Analysis,
     engine: &'a dyn Engine,
@@ -59,12 +69,78 @@ impl<'a> Fixer<'a> {
         Self { analysis, engine, cluster, choice, backend, naming: Naming::new(analysis), cures: Vec::new() }
     }
 
-    fn case(&self, operator: &'a Operator) -> Case<'a> {
+    pub fn case(&self, operator: &'a Operator) -> Case<'a> {
         Case { shape: &operator.shape, statistics: &operator.statistics, cluster: self.cluster, choice: self.choice }
     }
 
     pub fn decide(&self, operator: &'a Operator) -> Decision {
         decide(self.case(operator))
+    }
+
+    /// Decides about each operator, and keeps the cures.
+    pub fn fix_all(&mut self) -> Result<Vec<Fixed<'a>>> {
+        self.fix_each(&self.analysis.operators)
+    }
+
+    fn fix_each(&mut self, operators: impl IntoIterator<Item = &'a Operator>) -> Result<Vec<Fixed<'a>>> {
+        let is_left_to_us = self.choice.remedy.is_none() && self.choice.hot_keys.is_none();
+        let mut all: Vec<Fixed> = Vec::new();
+        for operator in operators {
+            let decision = self.decide(operator);
+            let outcome = match &decision.action {
+                Action::Cure(_) if is_left_to_us && self.would_add_first_shuffle(operator) => {
+                    Outcome::Left(Reason::NoShuffle)
+                }
+                _ => self.fix(operator, &decision)?,
+            };
+            let is_stuck = is_left_to_us && !matches!(outcome, Outcome::Rewritten(_));
+            for join in all.iter_mut().filter(|join| is_stuck && join.operator.follower == Some(operator.node)) {
+                if let Outcome::Rewritten(_) | Outcome::Left(Reason::WithFollower(_)) = join.outcome {
+                    self.cures.retain(|cure| cure.node != join.operator.node);
+                    join.outcome = Outcome::Declined(Decline::MovesStraggler(operator.title.clone()));
+                }
+            }
+            all.push(Fixed { operator, decision, outcome });
+        }
+        Ok(all)
+    }
+
+    /// A text is often fixed on a sample, and its author may have bucketed its tables just to avoid a shuffle.
+    fn would_add_first_shuffle(&self, operator: &'a Operator) -> bool {
+        let is_placed =
+            |own: &Operator| own.statistics.skew().is_some_and(|skew| skew.inputs.iter().all(|input| input.is_placed));
+        let is_unshuffled = |own: &'a Operator| {
+            is_placed(own) || self.case(own).is_broadcast_anyway() || own.shape.harmless == Some(Harmless::NoShuffle)
+        };
+        !self.choice.weighs_prices
+            && self.backend == Backend::Text
+            && is_placed(operator)
+            && self.analysis.operators.iter().all(is_unshuffled)
+    }
+
+    /// The one cure of a join and of the operator that follows it on the same key.
+    fn joint_cure(&self, join: &'a Operator, follower: &'a Operator) -> Result<Alternative> {
+        let mut both = self.clone();
+        let fixed = both.fix_each([join, follower])?;
+        let remedy = Remedy::for_operator(follower.shape.kind).next().unwrap_or(Remedy::Window);
+        let (first, mut rewrite) = match (&fixed[0].outcome, fixed[1].outcome.clone()) {
+            (first, Outcome::Rewritten(rewrite)) => (first, rewrite),
+            _ => return Ok(Alternative { remedy, outcome: Err(Decline::MovesStraggler(follower.title.clone())) }),
+        };
+        let alone = join.shape.without_follower();
+        let (step, price) = match first {
+            Outcome::Rewritten(own) => (own.summary.clone(), own.price.clone()),
+            _ => {
+                let (case, skew) = (Case { shape: &alone, ..self.case(join) }, join.statistics.skew());
+                let prediction = skew.map(|skew| alone.predict(skew, self.cluster));
+                let step = prediction.as_ref().map_or("leave the join".into(), |own| own.verdict.reason.clone());
+                (step, prediction.and_then(|prediction| case.sizing(&[]).as_predicted(&prediction)))
+            }
+        };
+        rewrite.summary =
+            format!("one cure for the join and the {}: {step}; then {}", follower.shape.kind, rewrite.summary);
+        rewrite.price = price.zip(rewrite.price).map(|(first, second)| first.then(second));
+        Ok(Alternative { remedy, outcome: Ok((rewrite, both.text()?.unwrap_or_default())) })
     }
 
     /// Keeps the first candidate that applies. Operators must come in the analysis's order.
@@ -91,6 +167,11 @@ impl<'a> Fixer<'a> {
 
     /// Every candidate, the best first. None is kept.
     pub fn alternatives(&self, operator: &'a Operator, decision: &Decision) -> Result<Vec<Alternative>> {
+        let follower = self.analysis.operators.iter().find(|own| Some(own.node) == operator.follower);
+        if let (Some(follower), Action::Cure(_) | Action::Leave(Reason::WithFollower(_))) = (follower, &decision.action)
+        {
+            return Ok(vec![self.joint_cure(operator, follower)?]);
+        }
         let Action::Cure(candidates) = &decision.action else { return Ok(Vec::new()) };
         let alternative = |candidate: &Candidate| {
             let mut naming = self.naming.clone();
@@ -116,7 +197,8 @@ impl<'a> Fixer<'a> {
     ) -> Result<Cure> {
         candidate.price.clone()?;
         let (analysis, engine, backend) = (self.analysis, self.engine, self.backend);
-        let sizing = self.case(operator).sizing(&decision.hot);
+        let shape = operator.shape.without_follower();
+        let sizing = Case { shape: &shape, ..self.case(operator) }.sizing(&decision.hot);
         let (remedy, earlier) = (candidate.remedy, &self.cures[..]);
         let cure = Curing { analysis, engine, backend, naming, operator, remedy, sizing, earlier }.cure()?;
         if cure.readings.iter().any(|readings| *readings > 1) && self.scans(&cure) > MAX_SCANS {

@@ -14,7 +14,7 @@ mod fixer;
 
 pub use analyse::{Analysis, Need, Operator, Skipped};
 pub use engine::{Engine, Input, Measured, Reading, Repeats, even_sample};
-pub use fixer::{Alternative, Backend, Fixer, Outcome};
+pub use fixer::{Alternative, Backend, Fixed, Fixer, Outcome};
 use unskew_remedy::Decline;
 
 #[derive(Debug, Clone, thiserror::Error)]

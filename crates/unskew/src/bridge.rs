@@ -81,6 +81,7 @@ enum Operator {
     Aggregate { by: Vec<String>, results: Vec<String> },
     Window { layers: Vec<Layer> },
     Rebalance { by: Vec<String>, may_hint: bool },
+    Sort { by: Vec<String> },
     Query { text: String },
 }
 
@@ -133,6 +134,7 @@ fn rewrite(operator: &Operator, choice: Choice, spark: &Session) -> Result<live:
     let choice = unskew_remedy::Choice {
         remedy: (choice.remedy != "auto").then(|| choice.remedy.parse()).transpose().map_err(Error::Usage)?,
         is_for_one_operator: false,
+        weighs_prices: choice.cores.is_some(),
         max_broadcast: max_broadcast.ok_or_else(not_a_size)?,
         hot_keys: choice.hot_keys,
         hot_sides: choice.hot_sides,
@@ -143,6 +145,7 @@ fn rewrite(operator: &Operator, choice: Choice, spark: &Session) -> Result<live:
         Operator::Aggregate { by, results } => live::aggregate(&request, by, results),
         Operator::Window { layers } => live::window(&request, layers),
         Operator::Rebalance { by, may_hint } => live::rebalance(&request, by, *may_hint),
+        Operator::Sort { by } => live::sort(&request, by),
         Operator::Query { text } => live::sql(&request, text),
     };
     answer.map_err(from_rewrite)

@@ -210,7 +210,7 @@ pub struct Fix {
     pub sql: Sql,
     #[command(flatten)]
     pub target: Target,
-    /// Use only this one: broadcast, isolate, salt, aggregate, window, rebalance or tiebreak
+    /// Use only this one: broadcast, isolate, salt, aggregate, window, rebalance or break_ties
     #[arg(long, value_name = "NAME")]
     pub remedy: Option<Remedy>,
     /// Take this key as hot instead of the measured ones: its text, or a JSON array such as '["17", null]'

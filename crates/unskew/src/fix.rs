@@ -1,10 +1,13 @@
 //! `unskew fix`: one runnable statement on stdout, and the reasons on stderr.
 
+use std::collections::BTreeMap;
+
 use unskew_data::{Error, Result, Watch};
 use unskew_engine::{Session, compare, from_rewrite};
+use unskew_model::aqe::Verdict;
 use unskew_model::units::{count, counted};
-use unskew_remedy::{Choice, Decision};
-use unskew_rewrite::{Analysis, Backend, Fixer, Need, Operator, Outcome};
+use unskew_remedy::Choice;
+use unskew_rewrite::{Analysis, Backend, Fixed, Fixer, Need, Outcome};
 
 use crate::cli::Fix;
 use crate::output::{self, tell};
@@ -31,15 +34,13 @@ pub fn run(arguments: &Fix, watch: &Watch) -> Result<Status> {
         ..Choice::default()
     };
     let mut fixer = Fixer::new(&analysis, &engine, &cluster, &choice, Backend::Text);
-    let mut outcomes = Vec::new();
-    for operator in &analysis.operators {
-        let decision = fixer.decide(operator);
-        outcomes.push((operator, fixer.fix(operator, &decision).map_err(from_rewrite)?, decision));
-    }
+    let outcomes = fixer.fix_all().map_err(from_rewrite)?;
     let fixed = fixer.text().map_err(from_rewrite)?;
     output::print(None, fixed.as_deref().unwrap_or(text.trim_end()))?;
 
-    outcomes.iter().for_each(|(operator, outcome, decision)| explain(operator, outcome, decision));
+    outcomes.iter().for_each(explain);
+    offer_settings(&crate::plan::settings_for(outcomes.iter().map(|fixed| &fixed.decision)));
+    analysis.advice().into_iter().for_each(|advice| tell(format!("note: {advice}")));
     analysis.skipped.iter().for_each(|skipped| tell(skipped.to_string()));
     let Some(fixed) = fixed else {
         let is_unanalysed = analysis.operators.is_empty() && !analysis.skipped.is_empty();
@@ -63,7 +64,7 @@ fn unchanged(arguments: &Fix, blind: Option<&str>) -> Status {
     if arguments.check && blind.is_some() { nothing_proved("there was no rewrite to compare") } else { Status::Done }
 }
 
-fn explain(operator: &Operator, outcome: &Outcome, decision: &Decision) {
+fn explain(Fixed { operator, outcome, .. }: &Fixed) {
     let title = &operator.title;
     match outcome {
         Outcome::Left(reason) => tell(format!("left the {title} as it is: {reason}")),
@@ -78,10 +79,13 @@ fn explain(operator: &Operator, outcome: &Outcome, decision: &Decision) {
             rewrite.cautions.iter().for_each(|caution| tell(format!("  note: {caution}")));
         }
     }
-    if let Some(prediction) = decision.prediction.as_ref().filter(|prediction| !prediction.verdict.settings.is_empty())
-    {
-        tell("  AQE would split the original with these settings instead:");
-        prediction.verdict.settings.iter().for_each(|(name, value)| tell(format!("    {name}={value}")));
+}
+
+fn offer_settings(settings: &BTreeMap<String, String>) {
+    if !settings.is_empty() {
+        tell("AQE would split the original with these settings instead:");
+        settings.iter().for_each(|(name, value)| tell(format!("    {name}={value}")));
+        Verdict::cautions(settings).iter().for_each(|caution| tell(format!("  note: {caution}")));
     }
 }
 

@@ -128,6 +128,7 @@ impl<'a> Case<'a> {
             key_query: None,
             operator_query: None,
             remedies: Vec::new(),
+            as_written: None,
             evidence: None,
             python_call: None,
             plan: Vec::new(),

@@ -49,6 +49,8 @@ pub struct JoinFacts {
     pub shape_fault: Option<(Side, String)>,
     /// The later operator that relies on the join's partitioning.
     pub relied_on_by: Option<String>,
+    /// That operator needs all of a key's rows in one task, as a window does.
+    pub has_follower: bool,
     pub partitions: usize,
     pub hot_bytes: u64,
     /// The hot partition's size as AQE saw it, where that is known.
@@ -69,6 +71,36 @@ pub struct Verdict {
 impl Verdict {
     pub fn plain(aqe: Aqe, reason: impl Into<String>) -> Self {
         Self { aqe, reason: reason.into(), settings: BTreeMap::new() }
+    }
+
+    /// One set that serves several joins of a session: of two sizes or factors, the smaller.
+    pub fn merged_settings<'a>(
+        all: impl IntoIterator<Item = &'a BTreeMap<String, String>>,
+    ) -> BTreeMap<String, String> {
+        let mut merged = BTreeMap::<String, String>::new();
+        for (name, value) in all.into_iter().flatten() {
+            if merged.get(name).is_none_or(|known| units::parse_size(value) < units::parse_size(known)) {
+                merged.insert(name.clone(), value.clone());
+            }
+        }
+        merged
+    }
+
+    /// What to know before pasting settings.
+    pub fn cautions(settings: &BTreeMap<String, String>) -> Vec<&'static str> {
+        // A quarter of Spark's own size for a task.
+        const SMALL: i64 = 16 << 20;
+        let sizes = [conf::ADVISORY_SIZE, conf::SKEW_THRESHOLD, conf::ACCURATE_BLOCK];
+        let is_small =
+            |name: &&str| settings.get(*name).and_then(|size| units::parse_size(size)).is_some_and(|size| size < SMALL);
+        let small = "sizes this small suit only this much data, so if it is a sample, do not use them on the whole";
+        let at_start = "spark.shuffle settings take effect only when the application starts";
+        let cautions = [
+            Some("the settings affect every later query of the session"),
+            sizes.iter().any(is_small).then_some(small),
+            settings.keys().any(|name| !name.starts_with("spark.sql.")).then_some(at_start),
+        ];
+        cautions.into_iter().flatten().collect()
     }
 
     pub fn blind_to_explosion() -> Self {
@@ -207,6 +239,9 @@ impl JoinFacts {
         let can_force = conf.version >= SparkVersion(3, 3);
         let operator = self.relied_on_by.as_ref().filter(|_| !(can_force && conf.flag(conf::FORCE_SKEW_JOIN)))?;
         let reason = format!("{operator} relies on the join's partitioning, so a split would need a new shuffle");
+        if self.has_follower {
+            return obstacle(Aqe::ExtraShuffle, reason + ", which would be just as skewed", None);
+        }
         obstacle(Aqe::ExtraShuffle, reason, can_force.then(|| vec![(conf::FORCE_SKEW_JOIN, "true".into())]))
     }
 
@@ -243,6 +278,7 @@ mod tests {
             is_hash_join: false,
             shape_fault: None,
             relied_on_by: None,
+            has_follower: false,
             partitions: 200,
             hot_bytes: 8 << 30,
             believed_bytes: None,
@@ -262,6 +298,14 @@ mod tests {
         assert!(!verdict.settings.contains_key(conf::SKEW_JOIN), "it is on already");
         verdict.settings.iter().for_each(|(name, value)| conf.set(name, value).unwrap());
         assert!(facts.verdict(&conf).is_none());
+    }
+
+    #[test]
+    fn settings_merge_to_the_smaller_size() {
+        let settings = |size: &str| BTreeMap::from([(conf::ADVISORY_SIZE.to_owned(), size.to_owned())]);
+        let merged = Verdict::merged_settings([&settings("32m"), &settings("900k"), &settings("1m")]);
+        assert_eq!(merged, settings("900k"));
+        assert_eq!([Verdict::cautions(&merged).len(), Verdict::cautions(&settings("32m")).len()], [2, 1]);
     }
 
     #[test]

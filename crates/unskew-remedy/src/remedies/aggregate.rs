@@ -17,6 +17,7 @@ use unskew_sql::{Expr, quote};
 
 use super::{Remedy, Rewrite};
 use crate::operator::{Aggregate, Call};
+use crate::price::{Stage, Work};
 use crate::recipe::{Draft, Item, Select, Spread};
 use crate::{Decline, Price, Result, Sizing};
 
@@ -169,13 +170,13 @@ fn joined_by_key(parts: Vec<Part>, keys: &[String], draft: &mut Draft) -> Select
     joined.unwrap_or_default()
 }
 
-fn price(distinct_share: Option<f64>, sizing: Sizing) -> Option<Price> {
-    let skew = sizing.skew()?;
+pub(super) fn price(distinct_share: Option<f64>, sizing: Sizing) -> Option<Price> {
+    let (skew, share) = (sizing.skew()?, distinct_share.unwrap_or(0.0));
     let values = |key: &crate::HotKey| Some(1 + (key.counted.as_ref()?.work() as f64 * distinct_share?) as u64);
     let pieces = sizing.hot.iter().zip(sizing.pieces()).map(|(key, pieces)| pieces.min(values(key).unwrap_or(pieces)));
+    let mut price = sizing.one_merged_pass(skew, &sizing.in_pieces(skew, pieces.map(|count| 0..count as i32)));
+    let second_phase = skew.work().into_iter().map(|rows| (rows as f64 * share) as u64).collect();
+    price.stages.push(Stage::new(second_phase, [Work::Shuffle(1.0), Work::Group]));
     let input = &skew.inputs[Side::Left];
-    Some(Price {
-        task_rows: sizing.work_in_pieces(skew, pieces.map(|count| 0..count as i32)),
-        extra_shuffle_bytes: input.shuffled_bytes((input.rows() as f64 * distinct_share.unwrap_or(0.0)) as u64),
-    })
+    Some(Price { extra_shuffle_bytes: input.shuffled_bytes((input.rows() as f64 * share) as u64), ..price })
 }

@@ -48,6 +48,7 @@ pub(super) fn price(sizing: Sizing) -> Result<Option<Price>> {
     Ok(sizing.skew().map(|skew| {
         let (large, work) = (small.other(), skew.work().iter().sum());
         let mut price = sizing.streamed(skew, large, work, skew.inputs[large].rows());
+        price.stages.insert(0, sizing.reading(skew, small, 0));
         price.extra_shuffle_bytes -= skew.inputs[small].shuffled_bytes(skew.inputs[small].rows());
         price
     }))

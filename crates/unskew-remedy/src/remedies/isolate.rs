@@ -14,6 +14,7 @@ use super::{Remedy, Rewrite};
 use crate::hot::total;
 use crate::operator::Join;
 use crate::recipe::{Draft, Select, Spread};
+use crate::sizing::Partitions;
 use crate::skew::Key;
 use crate::{Decline, HotKey, Price, Result, Sizing};
 
@@ -49,7 +50,13 @@ impl<'a> Classes<'a> {
 pub(super) fn price(sizing: Sizing) -> Result<Option<Price>> {
     let (Some(skew), shape) = (sizing.skew(), sizing.case.shape) else { return Ok(None) };
     let (classes, guard) = (Classes::of(sizing), sizing.case.choice.max_broadcast);
-    let mut price = Price { task_rows: skew.work_without(sizing.counted()), extra_shuffle_bytes: 0 };
+    let ordinary = Partitions::without(skew, sizing.counted());
+    let mut price = sizing.one_merged_pass(skew, &ordinary);
+    price.stages.splice(
+        ..price.stages.len() - 1,
+        Side::BOTH.map(|side| sizing.reading(skew, side, ordinary.rows()[side].max(1))),
+    );
+    let join_type = shape.join.as_ref().map_or(JoinType::Full, |join| join.join_type);
     for large in Side::BOTH {
         let small = large.other();
         let size = skew.inputs[small].bytes_of(total(classes.matching[large].iter().copied(), |key| key.rows[small]));
@@ -61,7 +68,13 @@ pub(super) fn price(sizing: Sizing) -> Result<Option<Price>> {
                 .map(|figure| total(class.iter().copied(), figure));
             let streamed = sizing.streamed(skew, large, work, rows);
             price.task_rows.extend(streamed.task_rows);
+            price.largest_piece_rows = price.largest_piece_rows.max(streamed.largest_piece_rows);
             price.extra_shuffle_bytes += streamed.extra_shuffle_bytes;
+            price.stages.extend(streamed.stages);
+        }
+        if !classes.matching[large].is_empty() {
+            let apart = if join_type.may_replicate(small) { &[][..] } else { &Side::BOTH };
+            price.stages.extend([small].iter().chain(apart).map(|side| sizing.reading(skew, *side, 0)));
         }
     }
     Ok(Some(price))

@@ -3,6 +3,7 @@
 //! Every remedy returns the operator's rows for any list of hot keys, so a stale list costs only speed.
 
 pub mod aggregate;
+pub mod break_ties;
 pub mod broadcast;
 mod gather;
 mod hot_join;
@@ -10,7 +11,6 @@ mod isolate;
 mod rebalance;
 mod salt;
 pub mod subquery;
-pub mod tiebreak;
 pub mod window;
 
 use std::fmt;
@@ -33,13 +33,13 @@ pub enum Remedy {
     Aggregate,
     Window,
     Rebalance,
-    Tiebreak,
+    BreakTies,
 }
 
 impl Remedy {
     /// From the least invasive to the most.
     pub const ALL: [Self; 7] =
-        [Self::Broadcast, Self::Isolate, Self::Salt, Self::Aggregate, Self::Window, Self::Rebalance, Self::Tiebreak];
+        [Self::Broadcast, Self::Isolate, Self::Salt, Self::Aggregate, Self::Window, Self::Rebalance, Self::BreakTies];
 
     pub fn operator(self) -> OperatorKind {
         match self {
@@ -47,7 +47,7 @@ impl Remedy {
             Self::Aggregate => OperatorKind::Aggregate,
             Self::Window => OperatorKind::Window,
             Self::Rebalance => OperatorKind::Repartition,
-            Self::Tiebreak => OperatorKind::Sort,
+            Self::BreakTies => OperatorKind::Sort,
         }
     }
 
@@ -58,7 +58,10 @@ impl Remedy {
 
 impl fmt::Display for Remedy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&format!("{self:?}").to_lowercase())
+        match self {
+            Self::BreakTies => f.write_str("break_ties"),
+            _ => f.write_str(&format!("{self:?}").to_lowercase()),
+        }
     }
 }
 
@@ -68,7 +71,7 @@ impl std::str::FromStr for Remedy {
     fn from_str(text: &str) -> std::result::Result<Self, String> {
         let found = Self::ALL.into_iter().find(|remedy| remedy.to_string() == text);
         found.ok_or_else(|| {
-            format!("'{text}' is no remedy; use broadcast, isolate, salt, aggregate, window, rebalance or tiebreak")
+            format!("'{text}' is no remedy; use broadcast, isolate, salt, aggregate, window, rebalance or break_ties")
         })
     }
 }
@@ -103,8 +106,12 @@ pub(crate) fn price(remedy: Remedy, sizing: Sizing) -> Result<Option<Price>> {
     match remedy {
         Remedy::Broadcast => broadcast::price(sizing),
         Remedy::Isolate => isolate::price(sizing),
-        Remedy::Salt => Ok(salt::price(sizing)),
-        Remedy::Aggregate | Remedy::Window | Remedy::Rebalance | Remedy::Tiebreak => Ok(None),
+        Remedy::Salt if sizing.case.shape.is_of_subquery() => Ok(subquery::price(sizing)),
+        Remedy::Salt => Ok(salt::price(sizing, sizing.case.shape.has_costly_input())),
+        Remedy::Aggregate => Ok(aggregate::price(None, sizing)),
+        Remedy::Window => Ok(window::usual_price(1, sizing)),
+        Remedy::Rebalance => Ok(rebalance::price(sizing)),
+        Remedy::BreakTies => Ok(break_ties::price(sizing)),
     }
 }
 

@@ -14,7 +14,7 @@ use unskew_sql::Expr;
 use super::{Remedy, Rewrite};
 use crate::operator::{Write, require_literals};
 use crate::recipe::{Draft, Item, Select, Spread};
-use crate::sizing::PIECES_PER_PARTITION;
+use crate::sizing::{PIECES_PER_PARTITION, Partitions};
 use crate::skew::Key;
 use crate::{Price, Result, Sizing, Skew};
 
@@ -41,15 +41,23 @@ fn cut_by_aqe(key: &Key, skew: &Skew, sizing: Sizing) -> u64 {
     (input.shuffled_bytes(key.work()) as u64 / advisory_size(sizing)).clamp(1, map_tasks.max(1))
 }
 
+fn hinted_price(sizing: Sizing) -> Option<Price> {
+    let skew = sizing.skew()?;
+    let (others, cuts) = (Partitions::without(skew, sizing.counted()), |key| cut_by_aqe(key, skew, sizing));
+    let pieces = sizing.counted().flat_map(|key| vec![key.work() / cuts(key); cuts(key) as usize]).collect_vec();
+    let largest = pieces.iter().copied().fold(others.largest(), u64::max);
+    Some(sizing.one_pass(skew, [sizing.merged(skew, &others), pieces].concat(), largest))
+}
+
+/// Before the recipe is written, its pieces are taken to fill the partitions evenly.
+pub(super) fn price(sizing: Sizing) -> Option<Price> {
+    sizing.skew().map(|skew| sizing.one_pass(skew, vec![skew.mean_work(); skew.partitions()], skew.mean_work()))
+}
+
 fn hinted(write: &Write, sizing: Sizing, mut draft: Draft) -> Rewrite {
     let by = write.by.iter().map(ToString::to_string).collect();
     draft.step("rebalanced", Select::from(&write.input.name).spread(Some(Spread::Rebalance { by })));
-    let price = sizing.skew().map(|skew| {
-        let pieces =
-            |key: &Key| vec![key.work() / cut_by_aqe(key, skew, sizing); cut_by_aqe(key, skew, sizing) as usize];
-        let task_rows = skew.work_without(sizing.counted()).into_iter().chain(sizing.counted().flat_map(pieces));
-        Price { task_rows: task_rows.collect(), extra_shuffle_bytes: 0 }
-    });
+    let price = hinted_price(sizing);
     let files =
         format!("each value is written as one file for every {} of shuffled data", bytes(advisory_size(sizing)));
     let summary = "let AQE cut the large partitions, with a REBALANCE hint";
@@ -82,10 +90,11 @@ fn salted(write: &Write, sizing: Sizing, mut draft: Draft) -> Result<Rewrite> {
     draft
         .step("rebalanced", Select::from(&spread).items(input.columns.iter().map(|column| Item::column(&column.name))));
 
+    let largest = loads.iter().copied().max().unwrap_or(0);
     let (hot, files) = (counted(sizing.hot.len() as u64, "hot value"), counted(all_pieces, "file"));
     Ok(Rewrite {
         cautions: vec![format!("{hot} will be written as up to {files}, and every other value as one")],
-        price: sizing.skew().map(|_| Price { task_rows: loads, extra_shuffle_bytes: 0 }),
+        price: sizing.skew().map(|skew| sizing.one_pass(skew, loads, largest)),
         ..Rewrite::new(Remedy::Rebalance, draft, format!("cut {hot} into {}", counted(all_pieces, "piece")))
     })
 }

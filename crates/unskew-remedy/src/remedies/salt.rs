@@ -15,7 +15,9 @@ use unskew_model::{JoinType, Side, Sides};
 use super::gather::{Undecided, gathered};
 use super::{Remedy, Rewrite};
 use crate::operator::Join;
+use crate::price::{Stage, Work};
 use crate::recipe::{Draft, Item, Select, Spread};
+use crate::sizing::Partitions;
 use crate::{HotKey, HotSide, Price, Result, Sizing};
 
 /// How one key is cut.
@@ -67,18 +69,33 @@ impl<'a> Grid<'a> {
     }
 }
 
-pub(super) fn price(sizing: Sizing) -> Option<Price> {
+/// `is_gathered` says how the copied rows that matched nothing are found, where the join keeps those.
+pub(super) fn price(sizing: Sizing, is_gathered: bool) -> Option<Price> {
     let (skew, grids) = (sizing.skew()?, Grid::all(sizing));
-    let extra_rows = |side: Side| {
-        grids.iter().filter_map(|grid| Some(grid.key.counted.as_ref()?.rows[side] * (grid.copies(side) - 1))).sum()
+    let mut partitions = Partitions::without(skew, sizing.counted());
+    for (grid, key) in grids.iter().filter_map(|grid| Some((grid, grid.key.counted.as_ref()?))) {
+        let read = Side::BOTH.map(|side| key.rows[side] * grid.copies(side));
+        partitions.land(key.hash, 0..grid.cells() as i32, read, key.work().max(read.iter().sum()));
+    }
+    let mut price = match sizing.explodes() {
+        true => sizing.one_pass(skew, partitions.work.clone(), partitions.largest()),
+        false => sizing.one_merged_pass(skew, &partitions),
     };
-    Some(Price {
-        task_rows: sizing.work_in_pieces(skew, grids.iter().map(|grid| 0..grid.cells() as i32)),
-        extra_shuffle_bytes: Side::BOTH
-            .into_iter()
-            .map(|side| skew.inputs[side].shuffled_bytes(extra_rows(side)))
-            .sum(),
-    })
+    let shuffled = Side::BOTH.map(|side| skew.inputs[side].shuffled_bytes(partitions.rows()[side]));
+    let written = skew.inputs.each_ref().map(|input| input.shuffled_bytes(input.rows()));
+    price.extra_shuffle_bytes = shuffled.iter().sum::<i64>() - written.iter().sum::<i64>();
+
+    let join_type = sizing.case.shape.join.as_ref()?.join_type;
+    let is_undecided = |side: &Side| !join_type.may_replicate(*side) && !copied_keys(&grids, *side).is_empty();
+    match Side::BOTH.into_iter().filter(is_undecided).count() {
+        0 => {}
+        _ if is_gathered => {
+            price.stages.push(Stage::new(price.task_rows.clone(), [Work::Shuffle(1.0), Work::Merge, Work::Window]));
+            price.extra_shuffle_bytes += shuffled.iter().sum::<i64>();
+        }
+        sides => price.stages.extend(Side::BOTH.repeat(sides).into_iter().map(|side| sizing.reading(skew, side, 0))),
+    }
+    Some(price)
 }
 
 pub(super) fn rewrite(join: &Join, sizing: Sizing, mut draft: Draft) -> Result<Rewrite> {
@@ -130,7 +147,7 @@ pub(super) fn rewrite(join: &Join, sizing: Sizing, mut draft: Draft) -> Result<R
         (counted(grids.len() as u64, "hot key"), counted(grids.iter().map(Grid::cells).sum(), "piece"));
     Ok(Rewrite {
         cautions: vec!["rows that are identical in every hashed column stay in one piece".into()],
-        price: price(sizing),
+        price: price(sizing, is_gathered),
         ..Rewrite::new(Remedy::Salt, draft, format!("cut {keys} into {pieces}, and copy only the rows that match"))
     })
 }

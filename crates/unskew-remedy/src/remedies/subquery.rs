@@ -17,6 +17,7 @@ use unskew_sql::{Dialect, Expr};
 
 use super::{Remedy, Rewrite};
 use crate::operator::{Relation, require_literals};
+use crate::sizing::Partitions;
 use crate::{HotSide, Price, Result, Sizing};
 
 pub struct Salts {
@@ -57,13 +58,13 @@ pub fn salts(keys: &Sides<Vec<Expr>>, outer: &Relation, sizing: Sizing, dialect:
     Ok(Salts { pieces, drops_repeats, rewrite: Rewrite::in_place(Remedy::Salt, summary, price(sizing)) })
 }
 
-fn price(sizing: Sizing) -> Option<Price> {
+pub(super) fn price(sizing: Sizing) -> Option<Price> {
     let skew = sizing.skew()?;
-    let mut task_rows = skew.work_without(sizing.counted());
+    let mut partitions = Partitions::without(skew, sizing.counted());
     for (key, pieces) in sizing.hot.iter().zip(sizing.pieces()) {
         let Some(counted) = &key.counted else { continue };
-        let pieces = if key.side == HotSide::Right { 1 } else { pieces };
-        crate::sizing::land(&mut task_rows, counted.hash, counted.rows[Side::Left], 0..pieces as i32);
+        let (pieces, rows) = (if key.side == HotSide::Right { 1 } else { pieces }, counted.rows[Side::Left]);
+        partitions.land(counted.hash, 0..pieces as i32, [rows, pieces], rows + pieces);
     }
-    Some(Price { task_rows, extra_shuffle_bytes: 0 })
+    Some(sizing.one_merged_pass(skew, &partitions))
 }

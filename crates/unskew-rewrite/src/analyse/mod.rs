@@ -3,6 +3,7 @@
 mod grouping;
 mod join_order;
 mod lineage;
+mod neighbours;
 mod operators;
 mod placement;
 pub(crate) mod subqueries;
@@ -12,10 +13,11 @@ use std::fmt;
 
 use itertools::Itertools;
 use unskew_model::{OperatorKind, Side, Sides, SparkConf};
+use unskew_remedy::remedies::window::mirror_advice;
 use unskew_remedy::{Cluster, Decline, Shape, Statistics};
 use unskew_sql::block::{Block, Site};
 use unskew_sql::correlation::Correlation;
-use unskew_sql::plan::{Operation, Window};
+use unskew_sql::plan::{Operation, Window, WindowCall};
 use unskew_sql::pushdown::pushed_down;
 use unskew_sql::{Bound, ColumnId, Dialect, Expr, NodeId, Op, Statement, quote};
 
@@ -30,6 +32,8 @@ pub struct Analysis {
     pub(crate) correlation: Correlation,
     pub operators: Vec<Operator>,
     pub skipped: Vec<Skipped>,
+    /// Whether a sort stays among the operators when it is not skewed.
+    pub keeps_sorts: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -93,7 +97,7 @@ impl Analysis {
             columns.retain(|column| !correlation.is_outer(&plan, *node, *column));
         }
         let (measured, operators, skipped) = (Measured { plan, demands, altered: None }, Vec::new(), Vec::new());
-        let mut analysis = Self { statement, bound, measured, correlation, operators, skipped };
+        let mut analysis = Self { statement, bound, measured, correlation, operators, skipped, keeps_sorts: false };
         let mut subqueries = analysis.subquery_uses();
         if let Err(reason) = analysis.bound.output.clone() {
             analysis.skipped.push(Skipped { subject: "a part of the query".into(), reason: reason.into() });
@@ -134,14 +138,25 @@ impl Analysis {
                 }
             }
             // Most queries end in a sort, and it is worth a word only if it stalls.
-            if is_sort && !operator.statistics.sort_into_ranges() {
+            if is_sort && !operator.statistics.sort_into_ranges() && !self.keeps_sorts {
                 continue;
             }
             operator.shape.lineage = self.lineage(&operator, engine)?;
             self.operators.push(operator);
         }
         placement::trace(&self.measured.plan, &mut self.operators, &cluster.conf);
+        neighbours::compare(&mut self.operators, cluster);
         Ok(())
+    }
+
+    /// What the user could write otherwise, whatever the keys are.
+    pub fn advice(&self) -> Vec<String> {
+        let of_node = |node: &NodeId| match &self.measured.plan[*node].operation {
+            Operation::Window(window) => &window.calls[..],
+            _ => &[],
+        };
+        let mirrored = |own: &WindowCall| mirror_advice(&own.call.as_call()?.name, own.frame.as_ref()?);
+        self.measured.demands.keys().flat_map(of_node).filter_map(mirrored).unique().collect()
     }
 
     /// A sort's keys are counted in the query's whole result.

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use unskew_model::{Column, Side};
 use unskew_remedy::operator::Relation;
-use unskew_remedy::remedies::tiebreak;
+use unskew_remedy::remedies::break_ties;
 use unskew_sql::ColumnId;
 use unskew_sql::block::Site;
 use unskew_sql::plan::SortKey;
@@ -25,13 +25,9 @@ impl Curing<'_> {
             Some(Column::new(name?, plan[*column].data_type.clone()))
         };
         let others = site.output.columns.iter().filter_map(hashed).collect();
-        let (key, rewrite) =
-            tiebreak::rewrite(&Relation::to_hash(self.operator.shape.label(Side::Left), others), self.sizing)?;
-        Ok(Cure {
-            node,
-            rewrite,
-            form: Form::Changes(vec![Change::Close(site.end, format!(", {key}"))]),
-            readings: vec![1],
-        })
+        let rewrite =
+            break_ties::rewrite(&Relation::to_hash(self.operator.shape.label(Side::Left), others), self.sizing)?;
+        let added = rewrite.recipe.sort_key.iter().map(|key| Change::Close(site.end, format!(", {key}"))).collect();
+        Ok(Cure { node, rewrite, form: Form::Changes(added), readings: vec![1] })
     }
 }

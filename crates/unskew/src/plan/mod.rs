@@ -2,19 +2,21 @@
 
 mod view;
 
+use std::collections::BTreeMap;
+
 use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::Serialize;
 use unskew_data::{Result, Watch};
-use unskew_diagnose::{Advice, HotKey};
+use unskew_diagnose::{Advice, Baseline, HotKey, Quote};
 use unskew_engine::from_rewrite;
 use unskew_model::OperatorKind;
-use unskew_model::aqe::Aqe;
+use unskew_model::aqe::{Aqe, Verdict};
 use unskew_model::key::HotThreshold;
 use unskew_model::units::over;
 use unskew_model::{KeyValues, Severity, Side, hash};
 use unskew_remedy::skew::Key;
-use unskew_remedy::{Choice, Cluster, Prediction, Price, Rewrite, Skew};
+use unskew_remedy::{Action, Choice, Decision, Prediction, Price, Reason, Rewrite, Skew};
 use unskew_rewrite::{Analysis, Backend, Fixer, Need, Operator};
 
 use crate::cli::Plan;
@@ -25,7 +27,7 @@ use crate::tables;
 #[derive(Serialize, JsonSchema)]
 pub struct Forecast {
     operators: Vec<OperatorReport>,
-    /// What was not analysed, and why.
+    /// What was not analysed and why, and what would run faster if it were written otherwise.
     notes: Vec<String>,
     scale: f64,
 }
@@ -46,6 +48,8 @@ struct OperatorReport {
     sides: Vec<SideReport>,
     /// For a join, the rows that each hot key yields before any other predicate.
     output: Vec<KeyOutput>,
+    /// The price of doing nothing.
+    as_written: Quote,
     remedies: Vec<RemedyReport>,
     declined: Vec<String>,
 }
@@ -118,41 +122,51 @@ pub fn predict(arguments: &Plan, watch: &Watch) -> Result<Forecast> {
     };
     let choice = Choice { max_broadcast: arguments.target.max_broadcast, ..Choice::default() };
     let fixer = Fixer::new(&analysis, &engine, &cluster, &choice, Backend::Text);
+    let decisions = analysis.operators.iter().map(|operator| (operator, fixer.decide(operator))).collect_vec();
+    let settings = settings_for(decisions.iter().map(|(_, decision)| decision));
     let mut operators = Vec::new();
-    for operator in &analysis.operators {
-        let decision = fixer.decide(operator);
+    for (operator, decision) in &decisions {
         let Some((skew, prediction)) = operator.statistics.skew().zip(decision.prediction.as_ref()) else { continue };
-        let mut report = OperatorReport::new(&analysis, operator, skew, prediction);
-        report.remedies.extend(by_settings(operator, skew, prediction, &cluster));
-        for alternative in fixer.alternatives(operator, &decision).map_err(from_rewrite)? {
+        let sizing = fixer.case(operator).sizing(&decision.hot);
+        let Some(baseline) = Baseline::of(sizing, None) else { continue };
+        let mut report = OperatorReport::new(&analysis, operator, skew, prediction, baseline.doing_nothing());
+        if let Action::Leave(reason @ Reason::Trivial(_)) = &decision.action {
+            (report.severity, report.aqe_reason) = (None, format!("{}; but {reason}", report.aqe_reason));
+        }
+        if offers_settings(decision) {
+            let priced = Advice::of_settings(&settings).zip(sizing.with_settings(&settings));
+            report.remedies.extend(priced.map(|(advice, price)| RemedyReport::new(advice, price, &baseline)));
+        }
+        for alternative in fixer.alternatives(operator, decision).map_err(from_rewrite)? {
             match alternative.outcome {
-                Ok((rewrite, code)) => report
-                    .remedies
-                    .extend(rewrite.price.clone().map(|price| RemedyReport::new(advice(&rewrite, code), price))),
+                Ok((rewrite, code)) => {
+                    let priced = |price| RemedyReport::new(advice(&rewrite, code), price, &baseline);
+                    report.remedies.extend(rewrite.price.clone().map(priced));
+                }
                 Err(reason) => report.declined.push(format!("{}: {reason}", alternative.remedy)),
             }
         }
         operators.push(report);
     }
-    Ok(Forecast { operators, notes: analysis.skipped.iter().map(ToString::to_string).collect(), scale })
+    let notes = analysis.skipped.iter().map(ToString::to_string).chain(analysis.advice()).collect();
+    Ok(Forecast { operators, notes, scale })
 }
 
-/// The settings that make AQE split the join, and what it would then do.
-fn by_settings(operator: &Operator, skew: &Skew, prediction: &Prediction, cluster: &Cluster) -> Option<RemedyReport> {
-    let (advice, mut cured) =
-        (Advice::from_verdict(&prediction.verdict).filter(|_| prediction.stalls)?, cluster.clone());
-    advice.conf.iter().for_each(|(name, value)| drop(cured.conf.set(name, value)));
-    let after = operator.shape.predict(skew, &cured);
-    let partners =
-        |key: &Key| skew.inputs[key.larger_side().other()].shuffled_bytes(key.rows[key.larger_side().other()]);
-    let extra_shuffle_bytes = skew.hot_keys().iter().map(partners).sum::<i64>() * after.split_tasks as i64;
-    Some(RemedyReport::new(advice, Price { task_rows: after.task_rows, extra_shuffle_bytes }))
+fn offers_settings(decision: &Decision) -> bool {
+    let has_settings = decision.prediction.as_ref().is_some_and(|own| own.stalls && !own.verdict.settings.is_empty());
+    has_settings && !matches!(decision.action, Action::Leave(Reason::Trivial(_)))
+}
+
+/// One set that makes AQE split all the joins that some settings would.
+pub fn settings_for<'a>(decisions: impl Iterator<Item = &'a Decision>) -> BTreeMap<String, String> {
+    let predictions = decisions.filter(|decision| offers_settings(decision)).flat_map(|decision| &decision.prediction);
+    Verdict::merged_settings(predictions.map(|prediction| &prediction.verdict.settings))
 }
 
 impl RemedyReport {
-    fn new(advice: Advice, price: Price) -> Self {
+    fn new(advice: Advice, price: Price, baseline: &Baseline) -> Self {
         Self {
-            advice,
+            advice: Advice { price: Some(baseline.quote(&price, 0)), ..advice },
             largest_task_rows: price.largest_task_rows(),
             extra_shuffle_bytes: price.extra_shuffle_bytes,
             task_rows: price.task_rows,
@@ -161,7 +175,7 @@ impl RemedyReport {
 }
 
 impl OperatorReport {
-    fn new(analysis: &Analysis, operator: &Operator, skew: &Skew, prediction: &Prediction) -> Self {
+    fn new(analysis: &Analysis, operator: &Operator, skew: &Skew, prediction: &Prediction, as_written: Quote) -> Self {
         let hot = skew.hot_keys();
         let side = |side: Side| {
             let (input, key) = (&skew.inputs[side], analysis.key_text(operator, side));
@@ -190,6 +204,7 @@ impl OperatorReport {
             task_rows: prediction.task_rows.clone(),
             sides: Side::BOTH.into_iter().take(operator.keys.len()).map(side).collect(),
             output: hot.iter().filter(|_| operator.shape.kind == OperatorKind::Join).map(output).collect(),
+            as_written,
             remedies: Vec::new(),
             declined: Vec::new(),
         }

@@ -3,11 +3,11 @@
 use itertools::Itertools;
 use unskew_model::OperatorKind;
 use unskew_model::key::{describe, max_over_mean};
-use unskew_model::units::{bytes, count, counted, over, ratio};
+use unskew_model::units::{bytes, count, counted, duration, over, ratio};
 
 use super::{Forecast, OperatorReport, SideReport};
 use crate::report::chart::Chart;
-use crate::report::{self, Block, bar, row};
+use crate::report::{self, Block, row};
 
 pub fn blocks(forecast: &Forecast) -> Vec<Block> {
     let stalling = forecast.operators.iter().filter(|operator| operator.severity.is_some()).count();
@@ -93,13 +93,15 @@ fn before_and_after(operator: &OperatorReport) -> Vec<Block> {
     let after = operator
         .remedies
         .iter()
-        .map(|remedy| (&*remedy.advice.name, &remedy.task_rows, signed(remedy.extra_shuffle_bytes)));
-    let cases = [("as written", &operator.task_rows, String::new())].into_iter().chain(after).collect_vec();
-    let header =
-        row(["estimated", "tasks", "largest task's rows", "extra shuffle", "the 16 largest tasks, and the largest"]);
-    let lines = cases.iter().map(|(name, tasks, extra)| {
-        let picture = format!("{} {}", draw(tasks, ceiling), bar(over(largest(tasks), ceiling)));
-        row([name, &count(tasks.len() as u64), &count(largest(tasks)), extra, &picture])
+        .filter_map(|own| Some((&*own.advice.name, &own.task_rows, own.advice.price.as_ref()?)));
+    let cases = [("as written", &operator.task_rows, &operator.as_written)].into_iter().chain(after).collect_vec();
+    let wall = format!("on {}", counted(operator.as_written.cores as u64, "core"));
+    let titles = ["estimated", "tasks", "largest task's rows", "its time", "total work", &wall, "extra shuffle"];
+    let header = titles.into_iter().chain(["the 16 largest tasks"]).map(String::from).collect();
+    let lines = cases.iter().map(|(name, tasks, price)| {
+        let [longest, work, wall] = [price.longest_task_ms, price.total_work_ms, price.wall_ms].map(duration);
+        let (sizes, extra) = ([tasks.len() as u64, largest(tasks)].map(count), signed(price.extra_shuffle_bytes));
+        row([name, &sizes[0], &sizes[1], &longest, &work, &wall, &extra, &draw(tasks, ceiling)])
     });
     let charts = cases.iter().take(2).map(|(name, tasks, _)| {
         let title = format!("Rows in each task: {name} (estimated)");

@@ -10,7 +10,7 @@ use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::Serialize;
 use unskew_data::{Error, Result};
-use unskew_diagnose::{Advice, PlanLine};
+use unskew_diagnose::{Advice, PlanLine, Quote};
 use unskew_model::key::describe;
 use unskew_model::{KeyValues, Severity};
 
@@ -145,6 +145,9 @@ pub fn remedies<'a>(advice: impl IntoIterator<Item = &'a Advice>) -> Vec<Block> 
     for (at, advice) in advice.into_iter().enumerate() {
         let title = format!("{}. {}: {}", at + 1, advice.name, advice.description);
         blocks.push(Block::Field(if at == 0 { "Fix" } else { "" }, title));
+        let priced =
+            |price: &Quote| Block::Field("", format!("   It {} (estimated): {}.", price.verdict(), price.figures()));
+        blocks.extend(advice.price.as_ref().map(priced));
         let setting = |(name, value): (&String, &String)| {
             if name.starts_with("spark.sql.") {
                 format!("SET {name}={value};")

@@ -21,6 +21,8 @@ mod top;
 mod totals;
 mod visits;
 
+use std::ops::Range;
+
 use itertools::Itertools;
 use unskew_model::units::counted;
 use unskew_model::{DataType, Side};
@@ -35,8 +37,9 @@ use self::relay::Relay;
 use self::visits::Visit;
 use super::{Remedy, Rewrite};
 use crate::operator::{Window, require_literals};
+use crate::price::{Stage, Work};
 use crate::recipe::{Draft, Item, Select};
-use crate::{Price, Result, Sizing};
+use crate::{Lineage, Price, Result, Sizing};
 
 /// A column of the input, or one that is computed ahead of the window. Hints take only columns.
 #[derive(Debug, Clone)]
@@ -136,7 +139,7 @@ pub(super) fn rewrite(window: &Window, sizing: Sizing, mut draft: Draft) -> Resu
     };
     let mut relay = Relay::new(&mut draft, &prepared, &ranges, sizing.partitions());
     let results = prepared.functions.iter().map(|function| function.across_ranges(&mut relay)).collect_vec();
-    let (own_rows, cut, shuffles) = relay.steps(&rows, window.cut.is_some());
+    let (own_rows, cut, rounds) = relay.steps(&rows, window.cut.is_some());
     let inputs = input.columns.iter().map(|column| &column.name).chain([&cut.column]).map(|name| Item::column(name));
     let outputs = results.iter().zip(&window.calls).map(|(result, call)| Item::named(result, &call.output));
     draft.step("windowed", own_rows.items(inputs.chain(outputs)));
@@ -150,7 +153,7 @@ pub(super) fn rewrite(window: &Window, sizing: Sizing, mut draft: Draft) -> Resu
     };
     Ok(Rewrite {
         cautions: cautions(&prepared.functions),
-        price: price(&cut, shuffles, sizing),
+        price: price(cut.ids(), rounds, sizing),
         cut: Some(cut),
         ..Rewrite::new(Remedy::Window, draft, summary)
     })
@@ -164,11 +167,37 @@ fn cautions(functions: &[Function]) -> Vec<String> {
     floats.into_iter().chain(ties).map(String::from).collect()
 }
 
-fn price(cut: &Cut, shuffles: u64, sizing: Sizing) -> Option<Price> {
+/// Before the recipe is written: of windows in so many layers, each of which reads the one before.
+pub fn usual_price(layers: usize, sizing: Sizing) -> Option<Price> {
+    let (ids, later) = (ranges::usual_ids(sizing), Rounds { is_placed: true, has_local: true });
+    let first = price(ids.clone(), Rounds { is_placed: false, ..later }, sizing)?;
+    (1..layers).try_fold(first, |so_far, _| Some(so_far.then(price(ids.clone(), later, sizing)?)))
+}
+
+/// The shuffles that a window in ranges needs.
+#[derive(Clone, Copy)]
+struct Rounds {
+    /// An earlier window has left the rows in their ranges.
+    is_placed: bool,
+    /// The ranges compute something before their visitors come.
+    has_local: bool,
+}
+
+fn price(ids: Range<i32>, Rounds { is_placed, has_local }: Rounds, sizing: Sizing) -> Option<Price> {
     let skew = sizing.skew()?;
-    let input = &skew.inputs[Side::Left];
-    Some(Price {
-        task_rows: sizing.work_in_pieces(skew, std::iter::repeat(cut.ids())),
-        extra_shuffle_bytes: input.shuffled_bytes(input.rows()) * (shuffles as i64 - 1),
-    })
+    let (partitions, input) = (sizing.in_pieces(skew, std::iter::repeat(ids)), &skew.inputs[Side::Left]);
+    let mut price = sizing.one_pass(skew, partitions.work.clone(), partitions.largest());
+    let local = [Work::Window, Work::Shuffle(1.0)];
+    let with_visitors = Stage::new(partitions.work, [Work::Resort, Work::Window]);
+    if is_placed {
+        // Its first stage runs in the earlier window's tasks.
+        price.stages = vec![Stage::new(Vec::new(), [Work::Skim(Lineage::SCAN), Work::Window].into_iter().chain(local))];
+    } else if let Some(last) = price.stages.last_mut().filter(|_| has_local) {
+        last.work.extend(local);
+    }
+    if is_placed || has_local {
+        price.stages.push(with_visitors);
+        price.extra_shuffle_bytes = input.shuffled_bytes(input.rows());
+    }
+    Some(price)
 }

@@ -14,7 +14,7 @@ use super::visits::{Toward, Visit};
 use super::{Prepared, SortColumn};
 use crate::operator::{Relation, Window};
 use crate::recipe::Draft;
-use crate::{Decline, Result, Sizing};
+use crate::{Decline, HotKey, Result, Sizing};
 
 /// Enough for a task a fiftieth of the original, and few enough for Spark to compile the `CASE`.
 pub const MAX_RANGES: usize = 128;
@@ -76,10 +76,18 @@ fn wanted(visits: &[Visit], sizing: Sizing) -> usize {
 /// Ranges land in partitions by the hash of their ids. These ids pile up the fewest of the hottest key's.
 fn first_id(count: usize, sizing: Sizing) -> i32 {
     const CANDIDATES: i32 = 800;
-    let key = sizing.hot.first().and_then(|key| hash_of(&key.values, &sizing.case.shape.key_types));
+    let hash =
+        |key: &HotKey| key.counted.as_ref().map(|key| key.hash).or(hash_of(&key.values, &sizing.case.shape.key_types));
+    let key = sizing.hot.first().and_then(hash);
     let landing = |id: i32| hash::partition(hash::int(id, key.unwrap_or(hash::SEED)), sizing.partitions());
     let pile = |first: &i32| (*first..*first + count as i32).map(landing).counts().into_values().max();
     (0..CANDIDATES).min_by_key(pile).unwrap_or(0)
+}
+
+pub(super) fn usual_ids(sizing: Sizing) -> Range<i32> {
+    let count = wanted(&[], sizing);
+    let first = first_id(count, sizing);
+    first..first + count as i32
 }
 
 impl Ranges {

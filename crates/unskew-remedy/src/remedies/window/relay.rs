@@ -7,7 +7,7 @@ use super::frames::{Part, rows_up_to};
 use super::functions::Function;
 use super::ranges::{Cut, Ranges, UNCUT};
 use super::visits::{End, Toward, Visit};
-use super::{Prepared, SortColumn};
+use super::{Prepared, Rounds, SortColumn};
 use crate::recipe::{Draft, Item, Select, Spread};
 
 pub const WHOLE: &str = "ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING";
@@ -108,16 +108,15 @@ impl<'a, 'b> Relay<'a, 'b> {
         (local, self.carried(if function == "count" { "sum" } else { function }, &total, part))
     }
 
-    /// Returns each range's own rows with every column that was asked for, their cut, and the number of shuffles.
-    pub fn steps(mut self, rows: &str, is_placed: bool) -> (Select, Cut, u64) {
+    /// Returns each range's own rows with every column that was asked for, their cut, and its shuffles.
+    pub fn steps(mut self, rows: &str, is_placed: bool) -> (Select, Cut, Rounds) {
         let [first, last] = [Toward::Earlier, Toward::Later].map(|toward| self.furthest_host(toward));
         let (mut rows, range, host) = (rows.to_owned(), self.ranges.cut.column.clone(), self.host.clone());
         let mut order = self.written_order();
-        let (has_local, mut shuffles) = (!self.local.is_empty(), 1);
+        let has_local = !self.local.is_empty();
         if has_local {
             if !is_placed {
                 rows = self.draft.step("placed", Select::from(&rows).spread(Some(self.spread(&range))));
-                shuffles += 1;
             }
             order.push((self.position(), ASCENDING));
             rows = self.within_ranges(&rows, &order);
@@ -129,7 +128,7 @@ impl<'a, 'b> Relay<'a, 'b> {
             rows = self.draft.step("with_visitors", Select::from(&rows).adding(items));
         }
         let own_rows = Select::from(&rows).filter(format!("{range} = {host}"));
-        (own_rows, self.ranges.cut.renamed(&host), shuffles)
+        (own_rows, self.ranges.cut.renamed(&host), Rounds { is_placed, has_local })
     }
 
     /// A fixed count, or AQE would merge the ranges again by their bytes, though a window's cost is in its rows.

@@ -5,12 +5,15 @@
 //! The window then runs as written. Its ranks past the limit are too low, but still past the limit.
 
 use itertools::Itertools;
+use unskew_model::Side;
 use unskew_model::units::{count, counted};
 
 use super::ranges::{MAX_RANGES, rows_to_plan_for};
 use super::{Prepared, cautions};
 use crate::operator::{Top, Window};
+use crate::price::{Stage, Work};
 use crate::recipe::{Draft, Item, Select, Spread};
+use crate::sizing::Partitions;
 use crate::{Price, Remedy, Result, Rewrite, Sizing};
 
 /// With fewer, ranges leave smaller tasks.
@@ -50,17 +53,26 @@ pub(super) fn rewrite(
     draft
         .step("windowed", Select::from(&ranked).filter(format!("{rank} <= {}", top.rows)).items(inputs.chain(outputs)));
 
-    let price = sizing.skew().map(|skew| {
-        let mut task_rows = sizing.work_in_pieces(skew, std::iter::repeat(0..pieces as i32));
-        let kept = sizing.counted().map(|key| key.work().min(pieces * top.rows)).collect_vec();
-        let shuffled_again = skew.work_without(sizing.counted()).into_iter().chain(kept.clone()).sum();
-        task_rows.extend(kept);
-        Price { task_rows, extra_shuffle_bytes: skew.inputs[0].shuffled_bytes(shuffled_again) }
-    });
+    let price = price(top, pieces, sizing);
     let summary = format!(
         "deal the hot rows into {}, and keep the top {} of each ahead of the shuffle by key",
         counted(pieces, "piece"),
         count(top.rows)
     );
     Ok(Rewrite { cautions: cautions(&prepared.functions), price, ..Rewrite::new(Remedy::Window, draft, summary) })
+}
+
+fn price(top: Top, pieces: u64, sizing: Sizing) -> Option<Price> {
+    let skew = sizing.skew()?;
+    let dealt = sizing.in_pieces(skew, std::iter::repeat(0..pieces as i32));
+    let mut kept = Partitions::without(skew, sizing.counted());
+    for key in sizing.counted() {
+        let rows = key.work().min(pieces * top.rows);
+        kept.land(key.hash, 0..1, [rows, 0], rows);
+    }
+    let mut price = sizing.one_pass(skew, dealt.work.clone(), dealt.largest().max(kept.largest()));
+    let by_key = sizing.merged(skew, &kept);
+    price.task_rows.extend(&by_key);
+    price.stages.push(Stage::new(by_key, [Work::Shuffle(1.0), Work::Sort, Work::Window]));
+    Some(Price { extra_shuffle_bytes: skew.inputs[Side::Left].shuffled_bytes(kept.rows()[Side::Left]), ..price })
 }

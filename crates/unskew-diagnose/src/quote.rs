@@ -1,0 +1,124 @@
+//! A candidate's price as a report gives it, beside that of doing nothing.
+
+use schemars::JsonSchema;
+use serde::Serialize;
+use unskew_model::units::{bytes, count, counted, duration};
+use unskew_remedy::price::{Pace, Time};
+use unskew_remedy::{Price, Sizing};
+
+/// Every figure is estimated, for the operator and the stages that feed it.
+#[derive(Debug, Clone, Serialize, JsonSchema)]
+pub struct Quote {
+    pub cores: usize,
+    pub largest_task_rows: u64,
+    pub longest_task_ms: u64,
+    /// Of all tasks together, the sampling's too.
+    pub total_work_ms: u64,
+    pub extra_shuffle_bytes: i64,
+    /// The queries that a drop-in runs first, which the wall time includes.
+    pub sampling_ms: u64,
+    pub wall_ms: u64,
+    /// On `cores`. Negative for a loss.
+    pub saving_ms: i64,
+    /// For a loss, about the fewest cores on which it would gain. Null if there are none.
+    pub gains_from_cores: Option<usize>,
+}
+
+/// The times of the tasks that ran an operator as written.
+#[derive(Debug, Clone, Default)]
+pub struct Measured {
+    /// Those of the stages that wrote its shuffles.
+    pub writing_ms: Vec<u64>,
+    /// In the order that they started.
+    pub operator_ms: Vec<u64>,
+}
+
+/// What candidates are compared with.
+pub struct Baseline<'a> {
+    pub as_written: Price,
+    /// One query that reads the keys.
+    pub sampling: Price,
+    pub measured: Option<&'a Measured>,
+    pub cores: usize,
+}
+
+impl<'a> Baseline<'a> {
+    /// `None` where nothing was counted.
+    pub fn of(sizing: Sizing, measured: Option<&'a Measured>) -> Option<Self> {
+        let (shape, cluster) = (sizing.case.shape, sizing.case.cluster);
+        let as_written = sizing.as_predicted(&shape.predict(sizing.skew()?, cluster))?;
+        Some(Self { as_written, sampling: sizing.sampling()?, measured, cores: cluster.cores })
+    }
+
+    fn pace(&self) -> Pace {
+        let of_log = |own: &Measured| {
+            Pace::measured(&self.as_written, own.operator_ms.iter().sum(), own.writing_ms.iter().sum())
+        };
+        self.measured.map_or(Pace::MODEL, of_log)
+    }
+
+    fn time(&self, cores: usize) -> Time {
+        match self.measured {
+            Some(own) => Time::of([own.writing_ms.clone(), own.operator_ms.clone()], cores),
+            None => self.as_written.time(cores, Pace::MODEL),
+        }
+    }
+
+    pub fn doing_nothing(&self) -> Quote {
+        self.of_times(&self.as_written, self.time(self.cores), Time::default())
+    }
+
+    /// Of a candidate that first runs so many sampling queries.
+    pub fn quote(&self, price: &Price, samples: usize) -> Quote {
+        let sampling = Price { stages: vec![self.sampling.stages.clone(); samples].concat(), ..Price::default() };
+        let times = |cores: usize| [price, &sampling].map(|own| own.time(cores, self.pace()));
+        let gains =
+            |cores: &usize| times(*cores).iter().map(|own| own.wall_ms).sum::<u64>() < self.time(*cores).wall_ms;
+        let [time, sampling] = times(self.cores);
+        let quote = self.of_times(price, time, sampling);
+        let mut more_cores = (1..=8).map(|doublings| self.cores << doublings).filter(|_| quote.saving_ms <= 0);
+        Quote { gains_from_cores: more_cores.find(gains), ..quote }
+    }
+
+    fn of_times(&self, price: &Price, time: Time, sampling: Time) -> Quote {
+        let wall_ms = time.wall_ms + sampling.wall_ms;
+        Quote {
+            cores: self.cores,
+            largest_task_rows: price.largest_task_rows(),
+            longest_task_ms: time.longest_task_ms,
+            total_work_ms: time.work_ms + sampling.work_ms,
+            extra_shuffle_bytes: price.extra_shuffle_bytes,
+            sampling_ms: sampling.wall_ms,
+            wall_ms,
+            saving_ms: self.time(self.cores).wall_ms as i64 - wall_ms as i64,
+            gains_from_cores: None,
+        }
+    }
+}
+
+impl Quote {
+    /// Such as `saves 3.0 s on 8 cores`.
+    pub fn verdict(&self) -> String {
+        let (change, cores) = (duration(self.saving_ms.unsigned_abs()), counted(self.cores as u64, "core"));
+        match self.gains_from_cores {
+            // The estimate is not good enough to tell the sign of a small change.
+            _ if self.saving_ms.unsigned_abs() < self.wall_ms / 8 => format!("takes about as long on {cores}"),
+            _ if self.saving_ms > 0 => format!("saves {change} on {cores}"),
+            Some(more) => format!("loses {change} on {cores}, and gains from {} on", count(more as u64)),
+            None => format!("loses {change} on {cores}, and more would not help at this size"),
+        }
+    }
+
+    pub fn figures(&self) -> String {
+        let mut figures =
+            format!("longest task {}, total work {}", duration(self.longest_task_ms), duration(self.total_work_ms));
+        if self.extra_shuffle_bytes != 0 {
+            let direction = if self.extra_shuffle_bytes > 0 { "more" } else { "less" };
+            figures += &format!(", {} {direction} shuffled", bytes(self.extra_shuffle_bytes.unsigned_abs()));
+        }
+        if self.sampling_ms > 0 {
+            figures += &format!(", sampling {}", duration(self.sampling_ms));
+        }
+        figures
+    }
+}

@@ -1,0 +1,203 @@
+//! What an operator costs, as written or with a remedy: its stages, their tasks, and the time that those take.
+//!
+//! The times for a row were measured on Spark 4.3, with narrow rows, by `benchmarks/spark_remedies.py`. They compare
+//! one candidate with another. Only a log says how fast the user's own job is, and gives a [`Pace`].
+
+use unskew_model::replay;
+
+use crate::Lineage;
+
+/// To start a task, and to plan and compile a stage.
+const TASK_MS: f64 = 8.0;
+const STAGE_MS: u64 = 100;
+
+/// Something that a task does to each of its rows.
+#[derive(Debug, Clone, Copy)]
+pub enum Work {
+    Scan(Lineage),
+    /// Only for its key, or for the few rows that a filter on the key keeps.
+    Skim(Lineage),
+    /// Of this share of the rows.
+    Shuffle(f64),
+    /// Both the sort and the merge of a sort-merge join.
+    Merge,
+    /// A look into a broadcast table.
+    Probe,
+    /// By several columns, which is what a window needs.
+    Sort,
+    /// The same, of rows that are in order already.
+    Resort,
+    Window,
+    Group,
+    Output,
+}
+
+#[derive(Debug, Clone)]
+pub struct Stage {
+    pub task_rows: Vec<u64>,
+    pub work: Vec<Work>,
+}
+
+/// Estimated from the counts.
+#[derive(Debug, Clone, Default)]
+pub struct Price {
+    /// The rows of each task that runs the operator, once AQE has merged the small ones.
+    pub task_rows: Vec<u64>,
+    /// The rows of the largest task before that, which is how evenly it cuts.
+    pub largest_piece_rows: u64,
+    /// Negative when it shuffles less than the original.
+    pub extra_shuffle_bytes: i64,
+    /// One after another, from the scans on.
+    pub stages: Vec<Stage>,
+}
+
+/// How many times as long as the model's a job's work takes.
+#[derive(Debug, Clone, Copy)]
+pub struct Pace {
+    /// For all that comes before the operator's shuffle.
+    scanning: f64,
+    other: f64,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Time {
+    pub longest_task_ms: u64,
+    /// Of all tasks together.
+    pub work_ms: u64,
+    pub wall_ms: u64,
+}
+
+impl Work {
+    /// For one row of a task with so many.
+    fn nanoseconds(self, rows: u64) -> f64 {
+        let depth = (rows.max(2) as f64).log2();
+        let earlier = |lineage: Lineage| 900.0 * lineage.operators.min(100) as f64;
+        match self {
+            Self::Scan(lineage) => 150.0 + earlier(lineage),
+            Self::Skim(lineage) => 90.0 + earlier(lineage),
+            Self::Shuffle(share) => 400.0 * share,
+            Self::Merge => 25.0 * depth,
+            Self::Probe => 80.0,
+            // A large sort misses the processor's caches at most of its comparisons.
+            Self::Sort => 100.0 + 0.25 * depth.powi(3),
+            Self::Resort => 330.0,
+            Self::Window => 240.0,
+            Self::Group => 500.0,
+            Self::Output => 600.0,
+        }
+    }
+
+    fn is_scanning(self) -> bool {
+        matches!(self, Self::Scan(_) | Self::Skim(_))
+    }
+}
+
+impl Stage {
+    pub fn new(task_rows: Vec<u64>, work: impl IntoIterator<Item = Work>) -> Self {
+        Self { task_rows, work: work.into_iter().collect() }
+    }
+
+    /// Without the start of each task.
+    fn task_ms(&self, pace: Pace) -> impl Iterator<Item = f64> {
+        let of_work = move |work: &Work, rows: u64| {
+            work.nanoseconds(rows) * if work.is_scanning() { pace.scanning } else { pace.other }
+        };
+        self.task_rows
+            .iter()
+            .map(move |rows| *rows as f64 * self.work.iter().map(|own| of_work(own, *rows)).sum::<f64>() / 1e6)
+    }
+}
+
+impl Time {
+    /// Of stages that run one after another.
+    pub fn of(stages: impl IntoIterator<Item = Vec<u64>>, cores: usize) -> Self {
+        let stage = |(at, task_ms): (usize, Vec<u64>)| replay::Stage {
+            after: at.checked_sub(1).into_iter().collect(),
+            delay_ms: STAGE_MS,
+            task_ms,
+        };
+        let stages: Vec<replay::Stage> = stages.into_iter().enumerate().map(stage).collect();
+        let tasks = || stages.iter().flat_map(|stage| &stage.task_ms).copied();
+        Self {
+            longest_task_ms: tasks().max().unwrap_or(0),
+            work_ms: tasks().sum(),
+            wall_ms: replay::makespan(&stages, cores),
+        }
+    }
+}
+
+impl Pace {
+    pub const MODEL: Self = Self { scanning: 1.0, other: 1.0 };
+
+    /// From the time that the tasks of an operator took as written, and those that wrote its shuffles.
+    pub fn measured(as_written: &Price, operator_ms: u64, writing_ms: u64) -> Self {
+        let Some((operator, writing)) = as_written.stages.split_last() else { return Self::MODEL };
+        let modelled =
+            |stages: &[Stage], pace| stages.iter().flat_map(|stage| stage.task_ms(pace)).sum::<f64>().max(1.0);
+        let starts = |stages: &[Stage]| TASK_MS * stages.iter().map(|stage| stage.task_rows.len() as f64).sum::<f64>();
+        let net = |measured: u64, stages: &[Stage]| (measured as f64 - starts(stages)).max(measured as f64 / 4.0);
+        let operator = std::slice::from_ref(operator);
+        let other = net(operator_ms, operator) / modelled(operator, Self::MODEL);
+        if writing_ms == 0 {
+            return Self { scanning: other, other };
+        }
+        // Whatever the shuffle does not explain is the scan's.
+        let shuffling = modelled(writing, Self { scanning: 0.0, other });
+        let scanning = (net(writing_ms, writing) - shuffling).max(net(writing_ms, writing) / 4.0);
+        Self { scanning: scanning / modelled(writing, Self { scanning: 1.0, other: 0.0 }), other }
+    }
+}
+
+impl Price {
+    pub fn largest_task_rows(&self) -> u64 {
+        self.task_rows.iter().copied().max().unwrap_or(0)
+    }
+
+    pub fn time(&self, cores: usize, pace: Pace) -> Time {
+        Time::of(self.stages.iter().map(|stage| stage.task_ms(pace).map(|ms| (ms + TASK_MS) as u64).collect()), cores)
+    }
+
+    /// Without what it takes to start tasks, so that a sample compares as the whole table does.
+    pub(crate) fn row_work(&self) -> f64 {
+        self.stages.iter().flat_map(|stage| stage.task_ms(Pace::MODEL)).sum()
+    }
+
+    /// This operator's, and then that of one which reads its result.
+    pub fn then(mut self, later: Self) -> Self {
+        let is_scan = |stage: &Stage| stage.work.iter().any(|work| work.is_scanning());
+        let (scans, own): (Vec<Stage>, Vec<Stage>) = later.stages.into_iter().partition(is_scan);
+        let ahead = scans.into_iter().flat_map(|stage| stage.work).filter(|work| !work.is_scanning());
+        if let Some(last) = self.stages.last_mut() {
+            last.work.extend(ahead);
+        }
+        self.stages.extend(own);
+        self.task_rows.extend(later.task_rows);
+        self.largest_piece_rows = self.largest_piece_rows.max(later.largest_piece_rows);
+        self.extra_shuffle_bytes += later.extra_shuffle_bytes;
+        self
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn price(task_rows: Vec<u64>) -> Price {
+        let scan = Stage::new(vec![125_000; 64], [Work::Scan(Lineage::SCAN), Work::Shuffle(1.0)]);
+        Price { stages: vec![scan, Stage::new(task_rows, [Work::Sort])], ..Price::default() }
+    }
+
+    #[test]
+    fn a_measured_pace_gives_back_the_measured_work() {
+        let as_written = price(vec![8_000_000]);
+        let time = as_written.time(2, Pace::measured(&as_written, 50_000, 20_000));
+        assert!(time.work_ms.abs_diff(70_000) < 100 && time.longest_task_ms.abs_diff(50_000) < 10, "{time:?}");
+    }
+
+    #[test]
+    fn even_tasks_save_more_on_more_cores() {
+        let (skewed, even) = (price(vec![8_000_000]), price(vec![125_000; 64]));
+        let saving = |cores| skewed.time(cores, Pace::MODEL).wall_ms - even.time(cores, Pace::MODEL).wall_ms;
+        assert!(saving(1) < saving(2) && saving(2) < saving(64));
+    }
+}

@@ -1,0 +1,24 @@
+//! Add a hash of the row to a sort's keys, so that Spark can cut a run of equal values between tasks.
+//!
+//! The rows stay in the order that was asked for, as the hash only orders those that tie. It declines where no other
+//! column can be hashed.
+
+use super::{Remedy, Rewrite};
+use crate::operator::Relation;
+use crate::sizing::Partitions;
+use crate::{Price, Result, Sizing};
+
+/// `others` has the columns that are not sorted by.
+pub fn rewrite(others: &Relation, sizing: Sizing) -> Result<Rewrite> {
+    let summary = "sort by a hash of the row last, so that equal values can be cut apart";
+    let cautions = vec!["rows that are identical in every hashed column stay in one task".into()];
+    let (key, mut rewrite) = (others.row_hash()?, Rewrite::in_place(Remedy::BreakTies, summary.into(), price(sizing)));
+    rewrite.recipe.sort_key = Some(key);
+    Ok(Rewrite { cautions, ..rewrite })
+}
+
+pub(super) fn price(sizing: Sizing) -> Option<Price> {
+    let skew = sizing.skew()?;
+    let even = vec![skew.mean_work(); skew.partitions()];
+    Some(sizing.one_merged_pass(skew, &Partitions { read: [even.clone(), vec![0; even.len()]], work: even }))
+}

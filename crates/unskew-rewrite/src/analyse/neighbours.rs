@@ -1,0 +1,34 @@
+//! What the other operators of a query mean for each: whether it is trivial beside them, or shares a problem with one.
+
+use itertools::Itertools;
+use unskew_model::key::REWRITE_RATIO;
+use unskew_remedy::{Cluster, Skew};
+
+use super::Operator;
+
+/// However skewed, a task of fewer rows takes no time.
+const FEW_ROWS: u64 = 1_000;
+
+pub fn compare(operators: &mut [Operator], cluster: &Cluster) {
+    let dwarfed = operators.iter().map(|operator| operator.statistics.skew().map_or(0, dwarfed_by)).collect_vec();
+    let two_largest = dwarfed.iter().copied().enumerate().k_largest_by_key(2, |(_, rows)| *rows).collect_vec();
+    for at in 0..operators.len() {
+        let of_others = two_largest.iter().find(|(other, _)| *other != at);
+        operators[at].shape.trivial_rows = of_others.map_or(0, |(_, rows)| *rows);
+
+        let follower = operators[at].follower.and_then(|node| operators.iter().find(|own| own.node == node));
+        let stalls =
+            |own: &&Operator| own.statistics.skew().is_some_and(|skew| own.shape.predict(skew, cluster).stalls);
+        let follower = follower.filter(stalls).map(|follower| (follower.node, follower.shape.kind));
+        operators[at].follower = follower.map(|(node, _)| node);
+        operators[at].shape.join.iter_mut().for_each(|join| join.follower = follower.map(|(_, kind)| kind));
+    }
+}
+
+/// The rows below which another operator's task is trivial beside this one: it would be no straggler here.
+fn dwarfed_by(skew: &Skew) -> u64 {
+    let (all, largest) = (skew.work().iter().sum::<u64>(), skew.work().into_iter().max().unwrap_or(0));
+    // With few partitions, five times the mean is much of the whole.
+    let straggler = ((REWRITE_RATIO * skew.mean_work() as f64) as u64).min(all / 40);
+    straggler.max(largest / 100).max(FEW_ROWS.min(all / 4))
+}
