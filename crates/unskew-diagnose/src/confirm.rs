@@ -6,13 +6,14 @@ use serde::Serialize;
 use unskew_eventlog::Metric;
 use unskew_model::key::{HotThreshold, PLACEHOLDERS, describe, hash_of};
 use unskew_model::units::count;
-use unskew_model::{KeyCount, hash};
+use unskew_model::{KeyCount, OperatorKind, hash};
 use unskew_remedy::Cluster;
 
+use crate::chain::Chain;
 use crate::plan::{Partitioning, PlanNode};
 use crate::stage::{Load, View};
 use crate::trace::{KeyQuery, Tracer};
-use crate::{Cause, Finding, HotKey};
+use crate::{Cause, Finding, HotKey, Measured, estimate};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -34,6 +35,9 @@ pub struct Evidence {
     pub query: KeyQuery,
     pub cluster: Cluster,
     pub partitions: usize,
+    /// The operators that [`Finding::operator_query`] ends in.
+    pub cured_together: Vec<OperatorKind>,
+    pub measured: Measured,
     /// Known only if the task read one whole hash partition, whose hash we can compute.
     slow_partition: Option<usize>,
     shuffled_rows: u64,
@@ -45,19 +49,19 @@ impl Evidence {
     pub(crate) fn attach(
         finding: &mut Finding,
         view: &View,
-        exchange: PlanNode,
-        consumer: Option<PlanNode>,
+        chain: &Chain,
         load: &Load,
         map_path: &dyn Fn(&str) -> String,
     ) {
+        let (exchange, consumer) = (chain.exchange, chain.nodes.first().copied());
         let (shuffle, mut tracer) = (exchange.shuffle(), Tracer::new(exchange.plan, map_path));
-        finding.python_call = tracer.python_call(exchange, consumer).ok();
+        finding.python_call = Tracer::new(exchange.plan, map_path).python_calls(chain).ok();
         let mut query = match tracer.key_query(exchange, consumer) {
             Ok(query) => query,
             Err(stop) => return finding.key_remarks.push(format!("the key cannot be traced past {stop}")),
         };
         finding.key_query = (!query.keys.is_empty()).then(|| query.sql());
-        finding.operator_query = tracer.operator_query(exchange, consumer).ok();
+        finding.operator_query = tracer.operator_query(chain).ok();
         query.tables = tracer.tables;
         let is_hashed = shuffle.partitioning == Partitioning::Hash && !shuffle.is_null_safe;
         let slow_partition = (is_hashed && exchange.reader().is_none())
@@ -88,6 +92,8 @@ impl Evidence {
             query,
             cluster: view.cluster(),
             partitions: shuffle.partitions,
+            cured_together: chain.cured_together().iter().filter_map(PlanNode::consumer_kind).collect(),
+            measured: estimate::measured(view),
             slow_partition,
             shuffled_rows,
             task_rows,

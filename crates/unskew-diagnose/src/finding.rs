@@ -8,8 +8,9 @@ use unskew_model::OperatorKind;
 use unskew_model::aqe::{Aqe, Verdict};
 use unskew_model::{KeyValues, Severity};
 use unskew_remedy::Remedy;
-use unskew_remedy::python::DropIn;
+use unskew_remedy::python::DropIns;
 
+use crate::estimate::Prices;
 use crate::{Confirmation, Evidence, PlanLine, Quote};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
@@ -56,7 +57,12 @@ pub struct Finding {
     pub evidence: Option<Evidence>,
     /// The operator as a call of the Python package.
     #[serde(skip)]
-    pub python_call: Option<DropIn>,
+    pub python_call: Option<DropIns>,
+    #[serde(skip)]
+    pub(crate) prices: Option<Prices>,
+    /// What goes after the remedies, whatever the cause is.
+    #[serde(skip)]
+    pub(crate) window_advice: Vec<Advice>,
     #[serde(skip)]
     pub plan: Vec<PlanLine>,
 }
@@ -79,10 +85,21 @@ pub struct Advice {
     pub conf: BTreeMap<String, String>,
     /// Spark SQL.
     pub code: Option<String>,
-    /// One line of PySpark. Its frames stand for the operator's inputs.
+    /// PySpark. Its frames stand for the operator's inputs. It is one line, unless it replaces several of the job's.
     pub python: Option<String>,
     /// Null where the rows of the tasks are not known.
     pub price: Option<Quote>,
+}
+
+impl Finding {
+    /// The price of a remedy's Python, from the rows and times in the log.
+    pub fn quote(&self, remedy: Remedy, has_hot_keys: bool) -> Option<Quote> {
+        self.prices.as_ref()?.quote(remedy, self.samples(has_hot_keys))
+    }
+
+    pub fn samples(&self, has_hot_keys: bool) -> usize {
+        self.python_call.as_ref().map_or(0, |calls| calls.samples(has_hot_keys))
+    }
 }
 
 impl Advice {

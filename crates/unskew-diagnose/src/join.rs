@@ -1,16 +1,18 @@
 //! What AQE did with a skewed join, from the facts that a log gives.
 
 use unskew_eventlog::{Metric, Stage};
-use unskew_model::OperatorKind;
 use unskew_model::aqe::{Aqe, JoinFacts, Verdict};
 use unskew_model::node::{JoinStrategy, NodeKind};
 use unskew_model::quantile::median;
 use unskew_model::units::{bytes, counted};
-use unskew_model::{JoinType, Side, conf};
+use unskew_model::{Side, conf};
+use unskew_remedy::Remedy;
 use unskew_remedy::remedies::broadcast;
-use unskew_remedy::{Action, Case, Choice, JoinShape, Observed, Remedy, Shape, Statistics, decide};
+use unskew_sql::functions::Payload;
 
 use crate::Advice;
+use crate::chain::Chain;
+use crate::estimate::Estimate;
 use crate::plan::PlanNode;
 use crate::stage::{Amount, Load, View};
 
@@ -72,7 +74,7 @@ pub fn verdict(view: &View, join: PlanNode, exchange: PlanNode, maps: Option<&St
             .above_in_stage()
             .find_map(|node| node.consumer_kind())
             .map(|kind| format!("the {kind} above it")),
-        has_follower: false,
+        has_follower: Chain::of(exchange).follower().is_some(),
         partitions,
         hot_bytes,
         believed_bytes: exchange.reader().and_then(|reader| {
@@ -99,53 +101,56 @@ pub fn verdict(view: &View, join: PlanNode, exchange: PlanNode, maps: Option<&St
     facts.verdict(&view.conf).unwrap_or(Verdict::plain(Aqe::Unknown, unknown))
 }
 
-pub fn advice(view: &View, join: PlanNode, verdict: &Verdict) -> Vec<Advice> {
-    let mut advice = Vec::from_iter(Advice::of_settings(&verdict.settings));
-    let (broadcast, rewrites): (Vec<Advice>, _) =
-        rewrites(view, join).into_iter().partition(|own| own.remedy == Some(Remedy::Broadcast));
-    advice.extend(broadcast);
-    if matches!(verdict.aqe, Aqe::SingleMapper | Aqe::PlanShape) {
+/// What can be pasted comes first.
+pub fn advice(estimate: &Estimate, chain: &Chain, verdict: &Verdict) -> Vec<Advice> {
+    if let Some(follower) = chain.follower() {
+        return vec![with_follower(follower)];
+    }
+    let applicable = estimate.candidates.iter().filter(|candidate| candidate.price.is_ok());
+    let rewrites = applicable.filter_map(|candidate| describe(estimate, candidate.remedy));
+    let repartition = matches!(verdict.aqe, Aqe::SingleMapper | Aqe::PlanShape).then(|| {
         let side = if verdict.aqe == Aqe::SingleMapper { "the side with the hot key" } else { "that side" };
-        advice.push(Advice::new(
+        Advice::new(
             "repartition",
             format!("put a repartition(n), with no columns, on {side} just before the join, so that AQE can split"),
-        ));
-    }
-    advice.extend(rewrites);
-    advice
+        )
+    });
+    Advice::of_settings(&verdict.settings).into_iter().chain(rewrites).chain(repartition).collect()
 }
 
-/// The decision, from what the log alone shows: that the join stalled, and the size of each side.
-fn rewrites(view: &View, join: PlanNode) -> Vec<Advice> {
-    let size = |side: Side| {
-        let mut own_nodes = join.inputs().nth(side as usize)?.descent().take_while(|node| !node.kind.is_join());
-        Some(view.written(own_nodes.find(PlanNode::is_exchange)?, Metric::DataSize)).filter(|size| *size > 0)
+/// A cure for the join alone would only move the straggler.
+fn with_follower(follower: PlanNode) -> Advice {
+    let both = |later: &str, cure: &str| {
+        format!("one cure for the join and the {later} on its key: cut the hot keys into pieces, and then {cure}")
     };
-    let (statistics, cluster) = (Statistics::Uncounted { bytes: Side::BOTH.map(size) }, view.cluster());
-    let labels = Side::BOTH.map(|side| format!("the {side} side")).into();
-    let shape = Shape {
-        join: Some(JoinShape::new(join.join().map_or(JoinType::Full, |join| join.join_type), Vec::new())),
-        observed: Some(Observed::Stalled),
-        ..Shape::new(OperatorKind::Join, labels, Vec::new(), view.conf.shuffle_partitions())
+    match follower.kind {
+        NodeKind::Window => Advice::of(Remedy::Window, both("window", "into ordered ranges")),
+        NodeKind::Aggregate if !follower.payloads().contains(&Payload::AllValues) => {
+            Advice::of(Remedy::Aggregate, both("aggregate", "aggregate by key and value first"))
+        }
+        _ => Advice::new(
+            "cap_or_chunk",
+            format!(
+                "the {} after the join needs all of a key's rows in one task, so no cure for the join helps; \
+                cap those rows, or add a chunk number to its key",
+                follower.name
+            ),
+        ),
+    }
+}
+
+fn describe(estimate: &Estimate, remedy: Remedy) -> Option<Advice> {
+    let description = match remedy {
+        Remedy::Broadcast => {
+            let small = broadcast::roles(estimate.case().sizing(&[])).ok()?.small;
+            format!(
+                "broadcast {}, which holds {}",
+                estimate.shape.label(small),
+                bytes(estimate.statistics.bytes(small)?)
+            )
+        }
+        Remedy::Isolate => "join the hot keys apart, by broadcasting their partners, and union the rest".into(),
+        _ => "cut the hot keys into pieces, and copy their partners to each".into(),
     };
-    let case = Case { shape: &shape, statistics: &statistics, cluster: &cluster, choice: &Choice::default() };
-    let Action::Cure(candidates) = decide(case).action else { return Vec::new() };
-    let describe = |remedy: Remedy| {
-        Some(Advice::of(
-            remedy,
-            match remedy {
-                Remedy::Broadcast => {
-                    let small = broadcast::roles(case.sizing(&[])).ok()?.small;
-                    format!("broadcast {}, which holds {}", shape.label(small), bytes(statistics.bytes(small)?))
-                }
-                Remedy::Isolate => "join the hot keys apart, by broadcasting their partners, and union the rest".into(),
-                _ => "cut the hot keys into pieces, and copy their partners to each".into(),
-            },
-        ))
-    };
-    candidates
-        .iter()
-        .filter(|candidate| candidate.price.is_ok())
-        .filter_map(|candidate| describe(candidate.remedy))
-        .collect()
+    Some(Advice::of(remedy, description))
 }

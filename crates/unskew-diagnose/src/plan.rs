@@ -138,16 +138,19 @@ impl<'a> PlanNode<'a> {
         std::iter::successors(Some(self), |node| node.inputs().next())
     }
 
+    /// This node and all below it.
+    pub fn subtree(self) -> impl Iterator<Item = Self> {
+        let mut pending = vec![self];
+        std::iter::from_fn(move || pending.pop().inspect(|node| pending.extend(node.inputs())))
+    }
+
     /// The last step of the path of each table that is read at or below this node.
     pub fn tables(self) -> BTreeSet<String> {
-        let (mut pending, mut tables) = (vec![self], BTreeSet::new());
-        while let Some(node) = pending.pop() {
-            let path = node.metadata.get("Location").and_then(|location| list(location).first().copied());
-            let steps = path.iter().flat_map(|path| path.split('?').take(1)).flat_map(|path| path.rsplit('/'));
-            tables.extend(steps.filter(|step| !step.is_empty() && !step.contains('=')).take(1).map(String::from));
-            pending.extend(node.inputs());
-        }
-        tables
+        let table = |node: Self| {
+            let path = *list(node.node().metadata.get("Location")?).first()?;
+            path.split('?').next()?.rsplit('/').find(|step| !step.is_empty() && !step.contains('='))
+        };
+        self.subtree().filter_map(table).map(String::from).collect()
     }
 
     /// The operator that needs this exchange, and its node if it has one.

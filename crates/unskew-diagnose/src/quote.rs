@@ -34,17 +34,18 @@ pub struct Measured {
 }
 
 /// What candidates are compared with.
-pub struct Baseline<'a> {
+#[derive(Debug, Clone)]
+pub struct Baseline {
     pub as_written: Price,
     /// One query that reads the keys.
     pub sampling: Price,
-    pub measured: Option<&'a Measured>,
+    pub measured: Option<Measured>,
     pub cores: usize,
 }
 
-impl<'a> Baseline<'a> {
+impl Baseline {
     /// `None` where nothing was counted.
-    pub fn of(sizing: Sizing, measured: Option<&'a Measured>) -> Option<Self> {
+    pub fn of(sizing: Sizing, measured: Option<Measured>) -> Option<Self> {
         let (shape, cluster) = (sizing.case.shape, sizing.case.cluster);
         let as_written = sizing.as_predicted(&shape.predict(sizing.skew()?, cluster))?;
         Some(Self { as_written, sampling: sizing.sampling()?, measured, cores: cluster.cores })
@@ -54,11 +55,11 @@ impl<'a> Baseline<'a> {
         let of_log = |own: &Measured| {
             Pace::measured(&self.as_written, own.operator_ms.iter().sum(), own.writing_ms.iter().sum())
         };
-        self.measured.map_or(Pace::MODEL, of_log)
+        self.measured.as_ref().map_or(Pace::MODEL, of_log)
     }
 
     fn time(&self, cores: usize) -> Time {
-        match self.measured {
+        match &self.measured {
             Some(own) => Time::of([own.writing_ms.clone(), own.operator_ms.clone()], cores),
             None => self.as_written.time(cores, Pace::MODEL),
         }

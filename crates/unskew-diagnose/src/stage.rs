@@ -251,8 +251,12 @@ impl<'a> View<'a> {
         Cluster::new(self.conf.clone(), Some(if slots == 0 { seen as usize } else { slots }))
     }
 
+    pub fn writer_of(&self, exchange: PlanNode) -> Option<&'a Stage> {
+        self.inputs.iter().find(|(known, _)| known.metrics == exchange.metrics)?.1
+    }
+
     pub fn written(&self, exchange: PlanNode, metric: Metric) -> u64 {
-        let maps = self.inputs.iter().find(|(known, _)| known.metrics == exchange.metrics).and_then(|(_, maps)| *maps);
+        let maps = self.writer_of(exchange);
         maps.iter().flat_map(|maps| maps.successes()).map(|task| task.update(exchange.metric(metric))).sum()
     }
 

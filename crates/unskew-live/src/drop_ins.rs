@@ -167,8 +167,8 @@ impl<'a> Call<'a> {
         }
         if let Some(skew) = operator.statistics.skew() {
             message += &format!(". Its largest partition was about {} the mean", ratio(skew.ratio()));
-            let hot = (self.kind != OperatorKind::Sort).then_some(&decision.hot[..]);
-            message += &format!(". To skip the sampling, pass {}", python::arguments(rewrite.remedy, hot));
+            message +=
+                &format!(". To skip the sampling, pass {}", python::arguments(rewrite.remedy, Some(&decision.hot)));
         }
         message
     }

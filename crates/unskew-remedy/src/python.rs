@@ -42,15 +42,65 @@ fn key(values: &KeyValues) -> String {
 /// A call of one of the package's drop-ins.
 #[derive(Debug, Clone)]
 pub struct DropIn {
-    pub function: &'static str,
+    pub kind: OperatorKind,
     /// As Python source.
     pub arguments: Vec<String>,
+    /// The argument that is just the result of the call before.
+    pub previous: Option<usize>,
+    /// Whether the first call's hot keys are its own too.
+    pub shares_key: bool,
+    /// Results that only other results need.
+    pub helpers: Vec<String>,
 }
 
+/// The calls for operators that run in one task, in their order.
+#[derive(Debug, Clone)]
+pub struct DropIns(pub Vec<DropIn>);
+
 impl DropIn {
-    /// With hot keys, the call samples nothing.
+    pub fn new(kind: OperatorKind, arguments: Vec<String>) -> Self {
+        Self { kind, arguments, previous: None, shares_key: true, helpers: Vec::new() }
+    }
+
+    fn source(&self, previous: Option<String>, remedy: Remedy, hot: Option<&[HotKey]>) -> String {
+        let mut own = self.arguments.clone();
+        if let Some((at, previous)) = self.previous.zip(previous) {
+            own[at] = previous;
+        }
+        let function = if self.kind == OperatorKind::Repartition { "rebalance".into() } else { self.kind.to_string() };
+        let choice = arguments(remedy, hot.filter(|_| self.shares_key));
+        let call = format!("unskew.{function}({}, {choice})", own.join(", "));
+        match &self.helpers[..] {
+            [] => call,
+            helpers => format!("{call}.drop({})", helpers.iter().map(|name| string(name)).join(", ")),
+        }
+    }
+}
+
+impl DropIns {
+    /// One line, unless the job has other steps between the calls. `remedy` is for the first call of its kind.
     pub fn using(&self, remedy: Remedy, hot: Option<&[HotKey]>) -> String {
-        format!("unskew.{}({}, {})", self.function, self.arguments.join(", "), arguments(remedy, hot))
+        let mut lines: Vec<String> = Vec::new();
+        for (at, call) in self.0.iter().enumerate() {
+            let own = match call.kind {
+                // It reads its inputs once, so it suits any.
+                OperatorKind::Join if at > 0 || remedy.operator() != call.kind => Remedy::Salt,
+                OperatorKind::Join => remedy,
+                kind => Remedy::for_operator(kind).next().unwrap_or(remedy),
+            };
+            let previous = call.previous.and_then(|_| lines.pop());
+            lines.push(call.source(previous, own, hot));
+        }
+        lines.join("\n")
+    }
+
+    /// How many queries the calls run to look at the data. A window samples its order even when it knows its keys.
+    pub fn samples(&self, has_hot_keys: bool) -> usize {
+        let of_call = |call: &DropIn| {
+            let knows_keys = has_hot_keys && call.shares_key && call.kind != OperatorKind::Sort;
+            usize::from(!knows_keys) + usize::from(call.kind == OperatorKind::Window)
+        };
+        self.0.iter().map(of_call).sum()
     }
 }
 
@@ -62,6 +112,7 @@ pub fn arguments(remedy: Remedy, hot: Option<&[HotKey]>) -> String {
         HotSide::Both => "both".into(),
     };
     let mut arguments = vec![format!("remedy=\"{remedy}\"")];
+    let hot = hot.filter(|_| remedy != Remedy::BreakTies);
     arguments.extend(hot.map(|hot| format!("hot_keys=[{}]", hot.iter().map(|hot| key(&hot.values)).join(", "))));
     let sides = hot.into_iter().flatten().map(side).collect_vec();
     if remedy.operator() == OperatorKind::Join && !sides.is_empty() {

@@ -166,8 +166,13 @@ impl<'a> Sizing<'a> {
 
     /// What it costs as written, with the tasks that a prediction gives.
     pub fn as_predicted(&self, prediction: &Prediction) -> Option<Price> {
-        let largest = prediction.task_rows.iter().copied().max().unwrap_or(0);
-        Some(self.one_pass(self.skew()?, prediction.task_rows.clone(), largest))
+        self.in_tasks(prediction.task_rows.clone())
+    }
+
+    /// The same, with the rows of each task given.
+    pub fn in_tasks(&self, task_rows: Vec<u64>) -> Option<Price> {
+        let largest = task_rows.iter().copied().max().unwrap_or(0);
+        Some(self.one_pass(self.skew()?, task_rows, largest))
     }
 
     /// What it costs once settings make AQE split it. Each piece reads the hot key's partners.

@@ -2,8 +2,10 @@
 
 use std::collections::HashMap;
 
+use itertools::Itertools;
+use unskew_model::OperatorKind;
 use unskew_remedy::{
-    Action, Candidate, Case, Choice, Cluster, Decision, Decline, Harmless, Reason, Remedy, Rewrite, decide,
+    Action, Candidate, Case, Choice, Cluster, Decision, Decline, Harmless, Price, Reason, Remedy, Rewrite, decide,
 };
 use unskew_sql::NodeId;
 use unskew_sql::plan::Operation;
@@ -118,29 +120,47 @@ impl<'a> Fixer<'a> {
             && self.analysis.operators.iter().all(is_unshuffled)
     }
 
-    /// The one cure of a join and of the operator that follows it on the same key.
-    fn joint_cure(&self, join: &'a Operator, follower: &'a Operator) -> Result<Alternative> {
-        let mut both = self.clone();
-        let fixed = both.fix_each([join, follower])?;
-        let remedy = Remedy::for_operator(follower.shape.kind).next().unwrap_or(Remedy::Window);
-        let (first, mut rewrite) = match (&fixed[0].outcome, fixed[1].outcome.clone()) {
-            (first, Outcome::Rewritten(rewrite)) => (first, rewrite),
-            _ => return Ok(Alternative { remedy, outcome: Err(Decline::MovesStraggler(follower.title.clone())) }),
+    /// The one cure of operators that follow one another on a key, such as a join and a window. It is not kept.
+    pub fn joint_cure(&self, operators: &[&'a Operator]) -> Result<Alternative> {
+        let mut together = self.clone();
+        let fixed = together.fix_each(operators.iter().copied())?;
+        let (last, earlier) = (&fixed[fixed.len() - 1], &fixed[..fixed.len() - 1]);
+        let remedy = Remedy::for_operator(last.operator.shape.kind).next().unwrap_or(Remedy::Window);
+        let Outcome::Rewritten(mut rewrite) = last.outcome.clone() else {
+            let reason = match (&last.outcome, earlier[0].operator.shape.kind) {
+                (Outcome::Declined(reason), OperatorKind::Window) => reason.clone(),
+                _ => Decline::MovesStraggler(last.operator.title.clone()),
+            };
+            return Ok(Alternative { remedy, outcome: Err(reason) });
         };
+        let (mut steps, mut prices) = (Vec::new(), Vec::new());
+        for Fixed { operator, outcome, .. } in &fixed {
+            let (step, price) = match outcome {
+                Outcome::Rewritten(own) => {
+                    rewrite.cautions = own.cautions.iter().chain(&rewrite.cautions).unique().cloned().collect();
+                    (own.summary.clone(), own.price.clone())
+                }
+                Outcome::Declined(reason) => return Ok(Alternative { remedy, outcome: Err(reason.clone()) }),
+                Outcome::Left(_) => self.left_to_spark(operator),
+            };
+            steps.push(step);
+            prices.push(price);
+        }
+        let kinds = operators.iter().map(|operator| operator.shape.kind).dedup_with_count();
+        let kinds = kinds.map(|(times, kind)| format!("the {kind}{}", if times > 1 { "s" } else { "" })).join(" and ");
+        rewrite.summary = format!("one cure for {kinds}: {}", steps.iter().dedup().join("; then "));
+        rewrite.price = prices.into_iter().reduce(|first, second| Some(first?.then(second?))).flatten();
+        Ok(Alternative { remedy, outcome: Ok((rewrite, together.text()?.unwrap_or_default())) })
+    }
+
+    /// What Spark does with a join once its follower has a shuffle of its own, and the price of that.
+    fn left_to_spark(&self, join: &'a Operator) -> (String, Option<Price>) {
         let alone = join.shape.without_follower();
-        let (step, price) = match first {
-            Outcome::Rewritten(own) => (own.summary.clone(), own.price.clone()),
-            _ => {
-                let (case, skew) = (Case { shape: &alone, ..self.case(join) }, join.statistics.skew());
-                let prediction = skew.map(|skew| alone.predict(skew, self.cluster));
-                let step = prediction.as_ref().map_or("leave the join".into(), |own| own.verdict.reason.clone());
-                (step, prediction.and_then(|prediction| case.sizing(&[]).as_predicted(&prediction)))
-            }
+        let Some(prediction) = join.statistics.skew().map(|skew| alone.predict(skew, self.cluster)) else {
+            return (format!("leave the {}", alone.kind), None);
         };
-        rewrite.summary =
-            format!("one cure for the join and the {}: {step}; then {}", follower.shape.kind, rewrite.summary);
-        rewrite.price = price.zip(rewrite.price).map(|(first, second)| first.then(second));
-        Ok(Alternative { remedy, outcome: Ok((rewrite, both.text()?.unwrap_or_default())) })
+        let price = Case { shape: &alone, ..self.case(join) }.sizing(&[]).as_predicted(&prediction);
+        (prediction.verdict.reason, price)
     }
 
     /// Keeps the first candidate that applies. Operators must come in the analysis's order.
@@ -170,7 +190,7 @@ impl<'a> Fixer<'a> {
         let follower = self.analysis.operators.iter().find(|own| Some(own.node) == operator.follower);
         if let (Some(follower), Action::Cure(_) | Action::Leave(Reason::WithFollower(_))) = (follower, &decision.action)
         {
-            return Ok(vec![self.joint_cure(operator, follower)?]);
+            return Ok(vec![self.joint_cure(&[operator, follower])?]);
         }
         let Action::Cure(candidates) = &decision.action else { return Ok(Vec::new()) };
         let alternative = |candidate: &Candidate| {

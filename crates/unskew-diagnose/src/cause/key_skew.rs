@@ -7,9 +7,11 @@ use unskew_model::units::{bytes, count, duration};
 use unskew_model::{Severity, SparkVersion, conf};
 use unskew_remedy::Decline;
 use unskew_remedy::Remedy;
-use unskew_sql::functions::{self, Payload};
+use unskew_sql::functions::Payload;
 
 use super::{Case, SEVERAL_SECONDS_MS};
+use crate::chain::Chain;
+use crate::estimate::Estimate;
 use crate::plan::{Partitioning, PlanNode};
 use crate::stage::Load;
 use crate::{Advice, Cause, Finding, join};
@@ -59,12 +61,9 @@ fn describe(case: &Case, load: &Load) -> Finding {
     let mut finding = case.finding(Cause::KeySkew, load, explanation);
     let Some((exchange, maps)) = view.hot_input(load) else { return of_rdd(case, finding) };
     let consumer = case.attribute(&mut finding, exchange, load);
-    let has_list = || {
-        consumer.iter().flat_map(PlanNode::functions).any(|call| {
-            functions::find(call.split('(').next().unwrap_or_default())
-                .is_some_and(|own| own.payload == Payload::AllValues)
-        })
-    };
+    let has_list = || consumer.is_some_and(|node| node.payloads().contains(&Payload::AllValues));
+    let chain = Chain::of(exchange);
+    let estimate = Estimate::of(view, &chain, finding.operator_query.is_some());
     finding.remedies = match (finding.operator, consumer) {
         (OperatorKind::Join, Some(node)) => {
             let verdict = join::verdict(view, node, exchange, maps, load);
@@ -73,13 +72,7 @@ fn describe(case: &Case, load: &Load) -> Finding {
                 finding.severity = Severity::Low;
                 return finding;
             }
-            let has_window = node.above_in_stage().any(|above| above.kind == NodeKind::Window);
-            let also = "a window on the same key runs in this task too, and no remedy for the join spreads it; \
-                rewrite it as well, with unskew.window or unskew fix";
-            join::advice(view, node, &verdict)
-                .into_iter()
-                .chain(has_window.then(|| Advice::new("also_window", also)))
-                .collect()
+            join::advice(&estimate, &chain, &verdict)
         }
         (OperatorKind::Window, _) => {
             vec![Advice::of(Remedy::Window, "cut the hot key's rows into ordered ranges, and carry the totals across")]
@@ -88,10 +81,9 @@ fn describe(case: &Case, load: &Load) -> Finding {
         (OperatorKind::Aggregate, _) => {
             vec![Advice::of(Remedy::Aggregate, "aggregate in two phases: first by key and value, then by key")]
         }
-        (OperatorKind::Sort, _) => vec![Advice::new(
-            "break_ties",
-            "add a column with many values to the sort, so that equal values can be cut apart",
-        )],
+        (OperatorKind::Sort, _) => {
+            vec![Advice::of(Remedy::BreakTies, "sort by a hash of the row last, so that equal values can be cut apart")]
+        }
         _ if view.conf.adaptive() && view.conf.version >= SparkVersion(3, 2) => vec![Advice::of(
             Remedy::Rebalance,
             "use the REBALANCE hint instead of repartition, so that AQE may cut large partitions",
@@ -104,6 +96,7 @@ fn describe(case: &Case, load: &Load) -> Finding {
             ),
         )],
     };
+    estimate.price(&mut finding, view, &chain);
     finding
 }
 

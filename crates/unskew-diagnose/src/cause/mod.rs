@@ -15,9 +15,10 @@ use unskew_model::aqe::Aqe;
 use unskew_model::quantile::median;
 use unskew_model::units::{duration, over};
 
+use crate::chain::Chain;
 use crate::plan::{PlanNode, key_name};
 use crate::stage::{Amount, Load, View};
-use crate::{Cause, Confirmation, Evidence, Finding, place, schedule};
+use crate::{Cause, Confirmation, Evidence, Finding, place, schedule, trace};
 
 /// Less time than this beyond the peers' median is noise, whatever the ratio.
 const NOISE_MS: u64 = 1_000;
@@ -45,9 +46,13 @@ pub fn examine(view: &View, map_path: &dyn Fn(&str) -> String) -> Option<Finding
         slow_task::find,
     ];
     let mut finding = causes.iter().find_map(|find| find(&case))?;
-    for advice in &mut finding.remedies {
-        advice.python = finding.python_call.as_ref().zip(advice.remedy).map(|(call, remedy)| call.using(remedy, None));
+    let mut remedies = std::mem::take(&mut finding.remedies);
+    for (remedy, advice) in remedies.iter_mut().filter_map(|advice| Some((advice.remedy?, advice))) {
+        advice.python = finding.python_call.as_ref().map(|calls| calls.using(remedy, None));
+        advice.price = finding.quote(remedy, false);
     }
+    finding.remedies = remedies;
+    finding.remedies.append(&mut finding.window_advice);
     Some(finding)
 }
 
@@ -131,6 +136,8 @@ impl<'a> Case<'a> {
             as_written: None,
             evidence: None,
             python_call: None,
+            prices: None,
+            window_advice: Vec::new(),
             plan: Vec::new(),
         }
     }
@@ -149,7 +156,9 @@ impl<'a> Case<'a> {
             None => finding.operator.to_string(),
         };
         finding.key_columns = shuffle.keys.iter().map(|key| key_name(key)).collect();
-        Evidence::attach(finding, self.view, exchange, consumer, load, self.map_path);
+        let chain = Chain::of(exchange);
+        Evidence::attach(finding, self.view, &chain, load, self.map_path);
+        finding.window_advice = trace::window_advice(&chain);
         consumer
     }
 }

@@ -5,6 +5,8 @@ use unskew_model::units::count;
 use unskew_remedy::Remedy;
 
 use super::{Case, MANY_ROWS, SEVERAL_SECONDS_MS};
+use crate::chain::Chain;
+use crate::estimate::Estimate;
 use crate::plan::Partitioning;
 use crate::{Advice, Cause, Finding};
 
@@ -47,5 +49,8 @@ pub fn find(case: &Case) -> Option<Finding> {
             "keep several partitions for the work, and reduce to one only at the end, if at all",
         ),
     });
+    if let Some(chain) = exchange.map(Chain::of).filter(|_| finding.operator == OperatorKind::Window) {
+        Estimate::of(case.view, &chain, true).price(&mut finding, case.view, &chain);
+    }
     Some(finding)
 }

@@ -47,7 +47,12 @@ fn is_repeatable(name: &str) -> bool {
 }
 
 pub fn translate(text: &str, columns: &[Column]) -> Traced<Value> {
-    Translator { columns, depth: 0 }.expression(text, None)
+    translate_as(text, columns, None)
+}
+
+/// A bare literal takes the expected type.
+pub fn translate_as(text: &str, columns: &[Column], expected: Option<&DataType>) -> Traced<Value> {
+    Translator { columns, depth: 0 }.expression(text, expected)
 }
 
 #[derive(Clone, Copy)]

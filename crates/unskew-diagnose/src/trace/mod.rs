@@ -6,16 +6,19 @@ mod expression;
 mod live;
 mod operator;
 mod python;
+mod python_window;
 mod scan;
+mod window;
 
 use itertools::Itertools;
 pub use live::{join_condition, sort_order};
 pub use scan::TableRef;
-use unskew_eventlog::Plan;
+use unskew_eventlog::{NodeId, Plan};
 use unskew_model::DataType;
 use unskew_model::node::{JoinStrategy, NodeKind};
 use unskew_sql::Names;
 use unskew_sql::quote;
+pub(crate) use window::advice as window_advice;
 
 use self::expression::{Value, translate};
 use crate::plan::{PlanNode, attribute, enclosed, key_name, list, plain_keys, readable, split};
@@ -92,6 +95,8 @@ pub(crate) struct Tracer<'a> {
     aliases: Names,
     pub tables: Vec<TableRef>,
     is_upper_bound: bool,
+    /// The windows that are to be cured. The results of any other are not worth computing again.
+    own_windows: Vec<NodeId>,
 }
 
 impl<'a> Tracer<'a> {
@@ -102,6 +107,7 @@ impl<'a> Tracer<'a> {
             aliases: Names::default(),
             tables: Vec::new(),
             is_upper_bound: false,
+            own_windows: Vec::new(),
         }
     }
 
@@ -188,6 +194,10 @@ impl<'a> Tracer<'a> {
                     (column.name, column.id) = (name.into(), id);
                 }
                 Ok(rows)
+            }
+            NodeKind::Window if self.own_windows.contains(&node.id) => {
+                let rows = self.window(node)?;
+                Ok(self.subquery("windowed", Self::select(&rows, ""), rows.columns))
             }
             NodeKind::EvalPython | NodeKind::Window => {
                 let (mut rows, lists) = (self.rows(input()?)?, split(node.arguments(), ", "));

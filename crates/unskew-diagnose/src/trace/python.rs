@@ -1,108 +1,154 @@
-//! The skewed operator as a call of the Python package.
+//! The skewed operators as calls of the Python package.
 
 use itertools::Itertools;
 use unskew_model::node::NodeKind;
-use unskew_model::{JoinType, Side};
-use unskew_remedy::python::{DropIn, is_identifier, string, strings};
+use unskew_model::{JoinType, OperatorKind, Side};
+use unskew_remedy::python::{DropIn, DropIns, is_identifier, string, strings};
 use unskew_sql::Names;
 use unskew_sql::quote;
 
 use super::expression::{Value, translate};
-use super::operator::WindowCall;
+use super::python_window::{WindowDraft, computed};
+use super::window::sort_key;
 use super::{Column, Traced, Tracer};
+use crate::chain::Chain;
 use crate::plan::{PlanNode, attribute, key_name, list, plain_keys, split};
 
-/// The plainly named attributes in plan text, each as a column of that name.
-fn columns_in(text: &str) -> Vec<Column> {
-    let words = text.split(|c: char| !c.is_alphanumeric() && c != '_' && c != '#').filter_map(attribute);
-    let column = |(name, id): (&str, u64)| Column {
-        id,
-        name: name.into(),
-        value: Ok(Value { sql: quote::name(name), data_type: None }),
-    };
-    words.filter(|(name, _)| !name.is_empty()).map(column).collect()
+/// The plainly named attributes in plan text.
+pub(super) fn attributes_in(text: &str) -> impl Iterator<Item = (&str, u64)> {
+    let words = text.split(|c: char| !c.is_alphanumeric() && c != '_' && c != '#');
+    words.filter_map(attribute).filter(|(name, _)| !name.is_empty())
 }
 
 /// A variable named after the table that a node reads, if it reads just one.
 fn frame(node: PlanNode, fallback: &str) -> String {
-    let name = node
-        .tables()
-        .into_iter()
-        .exactly_one()
-        .ok()
-        .map(|table| table.replace(|c: char| !c.is_ascii_alphanumeric(), "_"));
-    name.filter(|name| is_identifier(name)).unwrap_or(fallback.into())
+    let Ok(table) = node.tables().into_iter().exactly_one() else { return fallback.into() };
+    // After a dedup or the like, the bare name would stand for other rows.
+    let prefix = if node.subtree().any(|below| below.consumer_kind().is_some()) { "prepared_" } else { "" };
+    let name = format!("{prefix}{}", table.replace(|c: char| !c.is_ascii_alphanumeric(), "_"));
+    Some(name).filter(|name| is_identifier(name)).unwrap_or(fallback.into())
 }
 
 /// Named expressions as keyword arguments.
-fn keywords(named: impl IntoIterator<Item = (String, String)>) -> Vec<String> {
-    let mut taken = Names::avoiding(["df", "by", "partition_by", "order_by", "remedy", "hot_keys"]);
-    let keyword = |(name, sql): (String, String)| {
-        let name =
-            if is_identifier(&name) && taken.claim(&name) { name } else { taken.fresh(&format!("{name}_value")) };
-        format!("{name}={}", string(&sql))
+pub(super) struct Keywords {
+    taken: Names,
+    pub arguments: Vec<String>,
+}
+
+impl Default for Keywords {
+    fn default() -> Self {
+        let taken = Names::avoiding(["df", "by", "partition_by", "order_by", "remedy", "hot_keys"]);
+        Self { taken, arguments: Vec::new() }
+    }
+}
+
+impl Keywords {
+    /// Returns the keyword.
+    pub fn add(&mut self, name: &str, sql: &str) -> String {
+        let is_free = is_identifier(name) && self.taken.claim(name);
+        let keyword = if is_free { name.into() } else { self.taken.fresh(&format!("{name}_value")) };
+        self.arguments.push(format!("{keyword}={}", string(sql)));
+        keyword
+    }
+}
+
+/// The nodes between two in a stage that do anything.
+fn between<'a>(lower: PlanNode<'a>, upper: PlanNode<'a>) -> Vec<PlanNode<'a>> {
+    lower.ancestors().take_while(|node| node.id != upper.id).filter(|node| !node.kind.is_wrapper()).collect()
+}
+
+/// The projection that comes next among these nodes, if one does.
+fn next_project<'a>(mut nodes: impl Iterator<Item = PlanNode<'a>>) -> Option<PlanNode<'a>> {
+    let is_passed = |node: &PlanNode| {
+        node.kind.is_wrapper() || node.is_exchange() || matches!(node.kind, NodeKind::WindowGroupLimit { .. })
     };
-    named.into_iter().map(keyword).collect()
+    nodes.find(|node| !is_passed(node)).filter(|node| node.kind == NodeKind::Project)
 }
 
 impl Tracer<'_> {
-    pub fn python_call(&self, exchange: PlanNode, consumer: Option<PlanNode>) -> Traced<DropIn> {
-        let input = frame(exchange, "df");
-        let by = || {
-            exchange
-                .shuffle()
-                .keys
-                .iter()
-                .map(|key| translate(key, &columns_in(key)).map(|key| key.sql))
-                .collect::<Traced<Vec<_>>>()
-        };
-        match consumer {
-            Some(node) if node.kind.is_shuffle_join() => join(node).ok_or_else(|| node.name.clone()),
-            Some(node) if node.is_aggregate() => {
-                let keys = list(&node.text);
-                let results = self.described(node, "Results", |lists| {
-                    lists("Keys") == keys && lists("Functions") == node.functions()
-                });
-                let result = |item: &String| {
-                    let parts = split(item, " AS ");
-                    let name = attribute(parts[parts.len() - 1]).map_or("result", |(name, _)| name);
-                    translate(parts[0], &columns_in(item)).map(|value| (name.to_owned(), value.sql))
-                };
-                let results: Vec<_> = results
-                    .ok_or("an aggregate")?
-                    .iter()
-                    .filter(|item| item.contains('('))
-                    .map(result)
-                    .try_collect()?;
-                Ok(DropIn {
-                    function: "aggregate",
-                    arguments: [vec![input, format!("by={}", strings(&by()?))], keywords(results)].concat(),
-                })
-            }
-            Some(node) if node.kind == NodeKind::Window => {
-                let columns = columns_in(&node.text);
-                let calls: Vec<_> =
-                    list(&node.text).into_iter().map(|item| WindowCall::read(item, &columns)).try_collect()?;
-                let first = calls.first().ok_or("a window")?;
-                let order =
-                    first.order.iter().map(|key| key.trim_end_matches(" ASC NULLS FIRST").to_owned()).collect_vec();
-                let clauses = [("partition_by", &first.partition), ("order_by", &order)]
-                    .into_iter()
-                    .filter(|(_, keys)| !keys.is_empty());
-                let function = |call: &WindowCall| match call.frame {
-                    "" => (call.name.clone(), call.call.clone()),
-                    frame => (call.name.clone(), format!("{} OVER ({frame})", call.call)),
-                };
-                let clauses = clauses.map(|(name, keys)| format!("{name}={}", strings(keys))).collect();
-                Ok(DropIn {
-                    function: "window",
-                    arguments: [vec![input], clauses, keywords(calls.iter().map(function))].concat(),
-                })
-            }
-            Some(node) => Err(node.name.clone()),
-            None => Ok(DropIn { function: "rebalance", arguments: vec![input, format!("by={}", strings(&by()?))] }),
+    pub fn python_calls(&mut self, chain: &Chain) -> Traced<DropIns> {
+        let (exchange, columns) = (chain.exchange, self.named_columns(chain));
+        let keys = exchange.shuffle().keys;
+        if chain.nodes.is_empty() {
+            let kind = exchange.reading_operator().0;
+            let key = |key: &&str| match kind {
+                OperatorKind::Sort => sort_key(key, &columns),
+                _ => translate(key, &columns).map(|key| key.sql),
+            };
+            let by: Vec<String> = keys.iter().map(key).try_collect()?;
+            return Ok(DropIns(vec![DropIn::new(kind, vec![frame(exchange, "df"), format!("by={}", strings(&by))])]));
         }
+        let (mut calls, mut nodes, mut last) = (Vec::new(), chain.nodes.iter().copied().peekable(), None::<PlanNode>);
+        while let Some(first) = nodes.next() {
+            let (mut end, input) = (first, if last.is_none() { frame(exchange, "df") } else { "df".into() });
+            let mut call = match first.kind {
+                NodeKind::Window => {
+                    let mut draft = WindowDraft::new(columns.clone(), next_project(first.descent().skip(1)))?;
+                    draft.add(first)?;
+                    let only_computes = |from, to| between(from, to).iter().all(|node| node.kind == NodeKind::Project);
+                    while let Some(next) =
+                        nodes.next_if(|next| next.kind == NodeKind::Window && only_computes(end, *next))
+                    {
+                        between(end, next).into_iter().chain([next]).try_for_each(|node| draft.add(node))?;
+                        end = next;
+                    }
+                    draft.finish(next_project(end.above_in_stage()), input)?
+                }
+                NodeKind::Aggregate => self.aggregate_call(first, input, &columns)?,
+                _ => join(first).ok_or_else(|| first.name.clone())?,
+            };
+            if let Some(last) = last {
+                link(&mut call, last, first, keys.len());
+            }
+            calls.push(call);
+            last = Some(end);
+        }
+        Ok(DropIns(calls))
     }
+
+    /// The attributes that the stage mentions, each as a column of its name, with its type if a scan gives that.
+    fn named_columns(&mut self, chain: &Chain) -> Vec<Column> {
+        let top = chain.nodes.last().unwrap_or(&chain.exchange);
+        let scans = top.subtree().filter(|node| node.kind.is_scan());
+        let stored = scans.filter_map(|scan| self.scan(scan).ok()).flat_map(|rows| rows.columns).collect_vec();
+        let column = |(name, id): (&str, u64)| {
+            let data_type = stored.iter().find(|own| own.id == id).and_then(|own| own.value.clone().ok()?.data_type);
+            Column { id, name: name.into(), value: Ok(Value { sql: quote::name(name), data_type }) }
+        };
+        let below = next_project(chain.exchange.descent());
+        let nodes = below.into_iter().chain([chain.exchange]).chain(chain.exchange.above_in_stage());
+        nodes.flat_map(|node| attributes_in(&node.node().text)).unique().map(column).collect()
+    }
+
+    fn aggregate_call(&self, node: PlanNode, input: String, columns: &[Column]) -> Traced<DropIn> {
+        let keys = list(&node.text);
+        let by: Vec<String> = keys.iter().map(|key| translate(key, columns).map(|key| key.sql)).try_collect()?;
+        let results =
+            self.described(node, "Results", |lists| lists("Keys") == keys && lists("Functions") == node.functions());
+        let mut keywords = Keywords::default();
+        for item in results.ok_or("an aggregate")?.iter().filter(|item| item.contains('(')) {
+            let parts = split(item, " AS ");
+            let name = attribute(parts[parts.len() - 1]).map_or("result", |(name, _)| name);
+            keywords.add(name, &translate(parts[0], columns)?.sql);
+        }
+        let arguments = [input, format!("by={}", strings(&by))].into_iter().chain(keywords.arguments);
+        Ok(DropIn::new(OperatorKind::Aggregate, arguments.collect()))
+    }
+}
+
+/// Makes a call read the one before, if the job does nothing to the rows in between.
+fn link(call: &mut DropIn, earlier: PlanNode, node: PlanNode, key_width: usize) {
+    let is_idle = |step: &PlanNode| match step.kind {
+        NodeKind::Project => computed(step).iter().all(|(_, name, _)| name.starts_with("_w")),
+        _ => step.is_partial_aggregate(),
+    };
+    let is_join = call.kind == OperatorKind::Join;
+    // A join's condition may name its frames.
+    let is_by_name = !is_join || call.arguments[2].starts_with("on=\"") || call.arguments[2].starts_with("on=[\"");
+    let input = node.inputs().position(|input| input.subtree().any(|below| below.id == earlier.id));
+    call.previous = input.filter(|_| is_by_name && between(earlier, node).iter().all(is_idle));
+    // A later join's key may be hot on its other side too, and the parts of a key may come in another order.
+    call.shares_key = !is_join && key_width == 1;
 }
 
 fn join(node: PlanNode) -> Option<DropIn> {
@@ -133,8 +179,8 @@ fn join(node: PlanNode) -> Option<DropIn> {
     };
     let how = Some(parts.join_type).filter(|how| *how != JoinType::Subquery)?;
     let [left, right] = frames;
-    Some(DropIn {
-        function: "join",
-        arguments: vec![left, right, format!("on={on}"), format!("how=\"{how:?}\"").to_lowercase()],
-    })
+    Some(DropIn::new(
+        OperatorKind::Join,
+        vec![left, right, format!("on={on}"), format!("how=\"{how:?}\"").to_lowercase()],
+    ))
 }

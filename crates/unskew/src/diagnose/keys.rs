@@ -1,18 +1,16 @@
-//! Runs a finding's key query, on the embedded engine or on Spark, and turns its remedies into code.
+//! Runs a finding's key query, on the embedded engine or on Spark.
 
 use itertools::Itertools;
 use unskew_data::location::is_remote;
 use unskew_data::table::{Options, Table};
 use unskew_data::{Error, Result, Watch};
 use unskew_diagnose::trace::TableRef;
-use unskew_diagnose::{Advice, Evidence, Finding};
+use unskew_diagnose::{Evidence, Finding};
 use unskew_engine::{Embedded, Session, Settings, count, from_rewrite};
 use unskew_live::counts::Keys;
 use unskew_live::{Program, Remote, Spark};
-use unskew_remedy::{Action, Choice, Cluster, Observed};
-use unskew_rewrite::{Analysis, Backend, Engine, Fixer, Need};
-use unskew_sql::Dialect;
 
+use super::code::write_code;
 use crate::cli::Diagnose;
 
 const KEYS_TO_COUNT: usize = 100;
@@ -61,7 +59,7 @@ fn on_spark(finding: &mut Finding, evidence: &Evidence, spark: &dyn Spark) -> Re
             .map_err(from_rewrite)?;
         finding.set_counts(&summary.top, &summary.partition_rows(evidence.partitions));
     }
-    Ok(write_code(finding, &remote, &evidence.cluster))
+    Ok(write_code(finding, &remote, evidence))
 }
 
 /// As [`on_spark`].
@@ -84,7 +82,7 @@ fn embedded(finding: &mut Finding, evidence: &Evidence, arguments: &Diagnose, wa
         finding.set_counts(&summary.top, &summary.partition_rows(evidence.partitions));
     }
     let engine = Embedded::new(&session, evidence.cluster.cores, 1.0);
-    Ok(missing.map_or_else(|| write_code(finding, &engine, &evidence.cluster), Err))
+    Ok(missing.map_or_else(|| write_code(finding, &engine, evidence), Err))
 }
 
 fn open(scans: &[&TableRef], arguments: &Diagnose, watch: &Watch) -> Result<Table> {
@@ -99,42 +97,4 @@ fn open(scans: &[&TableRef], arguments: &Diagnose, watch: &Watch) -> Result<Tabl
     let options =
         Options { no_header, column_types, raw_files: path.contains('='), watch: watch.clone(), ..Options::default() };
     Table::open(std::slice::from_ref(path), &options)
-}
-
-/// Replaces the remedies that were only described by those that apply, each with its code.
-fn write_code(finding: &mut Finding, engine: &dyn Engine, cluster: &Cluster) -> Result<()> {
-    let is_rewrite = |advice: &Advice| advice.remedy.is_some();
-    let Some(text) = finding.operator_query.as_ref().filter(|_| finding.remedies.iter().any(is_rewrite)) else {
-        return Ok(());
-    };
-    let mut analysis =
-        Analysis::of(text, Dialect::standard(&cluster.conf), &cluster.conf, engine).map_err(from_rewrite)?;
-    // The query ends in the operator that stalled. Those below it are as they were.
-    let last = analysis.bound.sites.keys().max().copied();
-    analysis.operators.retain(|operator| Some(operator.node) == last && operator.shape.kind == finding.operator);
-    analysis.operators.iter_mut().for_each(|operator| operator.shape.observed = Some(Observed::Stalled));
-    analysis.count(engine, cluster, |_| Need::Required).map_err(from_rewrite)?;
-    let operator = analysis.operators.first().ok_or_else(|| Error::Declined(analysis.skipped.iter().join("; ")))?;
-
-    let choice = Choice::default();
-    let fixer = Fixer::new(&analysis, engine, cluster, &choice, Backend::Text);
-    let decision = fixer.decide(operator);
-    if let Action::Leave(_) = decision.action {
-        return Err(Error::Declined("no key is hot in the tables as they are now".into()));
-    }
-    let (mut rewrites, mut declined) = (Vec::new(), Vec::new());
-    for alternative in fixer.alternatives(operator, &decision).map_err(from_rewrite)? {
-        match alternative.outcome {
-            Ok((rewrite, code)) => {
-                let python = finding.python_call.as_ref().map(|call| call.using(rewrite.remedy, Some(&decision.hot)));
-                rewrites.push(Advice { python, ..crate::plan::advice(&rewrite, code) });
-            }
-            Err(reason) => {
-                declined.push(Advice::new("declined", format!("{} does not apply: {reason}", alternative.remedy)))
-            }
-        }
-    }
-    finding.remedies.retain(|advice| !is_rewrite(advice));
-    finding.remedies.extend(if rewrites.is_empty() { declined } else { rewrites });
-    Ok(())
 }

@@ -1,6 +1,7 @@
 //! `unskew diagnose`: from event logs to findings.
 
 mod baseline;
+mod code;
 mod fleet;
 mod history;
 mod keys;

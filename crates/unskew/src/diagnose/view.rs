@@ -196,6 +196,8 @@ fn of_finding(finding: &Finding, run: &Run) -> Vec<Block> {
         ]);
     }
     blocks.extend(finding.aqe_reason.clone().map(|reason| Block::Field("AQE", reason)));
+    let as_written = finding.as_written.as_ref().filter(|_| !finding.remedies.is_empty());
+    blocks.extend(as_written.map(|own| Block::Field("As it is", own.figures())));
     blocks.extend(report::remedies(&finding.remedies));
     blocks.extend((drawn.is_some() && !finding.plan.is_empty()).then(|| Block::Plan(finding.plan.clone())));
     blocks

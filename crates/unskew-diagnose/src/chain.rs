@@ -1,0 +1,72 @@
+//! The operators that one hot key stalls together: those that share a shuffle, and so a task.
+
+use itertools::Itertools;
+use unskew_model::OperatorKind;
+use unskew_model::node::NodeKind;
+use unskew_sql::functions::{self, Payload};
+
+use crate::plan::{PlanNode, list, split};
+
+/// It starts with the operator that reads the shuffle, and is empty if none needs it.
+#[derive(Clone)]
+pub struct Chain<'a> {
+    pub exchange: PlanNode<'a>,
+    pub nodes: Vec<PlanNode<'a>>,
+}
+
+impl<'a> Chain<'a> {
+    /// It ends before the first operator that a shuffle of its own would leave unharmed.
+    pub fn of(exchange: PlanNode<'a>) -> Self {
+        let (width, mut nodes) = (exchange.shuffle().keys.len(), Vec::<PlanNode>::new());
+        for node in exchange.above_in_stage() {
+            let stalls = match node.kind {
+                NodeKind::WindowGroupLimit { .. } if !nodes.is_empty() => false,
+                _ if node.consumer_kind().is_none() => continue,
+                _ if nodes.is_empty() => true,
+                NodeKind::Window => node.partition_by().len() == width,
+                NodeKind::Aggregate => list(&node.text).len() == width && !node.payloads().is_empty(),
+                _ => true,
+            };
+            if !stalls || nodes.last().is_some_and(|last| last.consumer_kind() == Some(OperatorKind::Aggregate)) {
+                break;
+            }
+            nodes.push(node);
+        }
+        Self { exchange, nodes }
+    }
+
+    /// The first operator after a join that needs all of a key's rows in one task.
+    pub fn follower(&self) -> Option<PlanNode<'a>> {
+        self.nodes.first().filter(|first| first.kind.is_join())?;
+        self.nodes.iter().copied().find(|node| !node.kind.is_join())
+    }
+
+    /// The operators that one piece of SQL cures: a join with its follower, and the windows that come next.
+    pub fn cured_together(&self) -> &[PlanNode<'a>] {
+        let joins = self.nodes.iter().take_while(|node| node.kind.is_join()).count();
+        let windows = self.nodes[joins..].iter().take_while(|node| node.kind == NodeKind::Window).count();
+        match self.follower() {
+            Some(_) => &self.nodes[..joins + windows.max(1)],
+            None if joins == 0 && windows > 0 => &self.nodes[..windows],
+            None => &self.nodes[..self.nodes.len().min(1)],
+        }
+    }
+
+    pub fn windows(&self) -> impl Iterator<Item = PlanNode<'a>> {
+        self.nodes.iter().copied().filter(|node| node.kind == NodeKind::Window)
+    }
+}
+
+impl<'a> PlanNode<'a> {
+    /// Of a window. Spark leaves out the lists that are empty.
+    pub fn partition_by(&self) -> Vec<&'a str> {
+        let keys = split(self.arguments(), ", ").get(1).map_or(Vec::new(), |keys| list(keys));
+        keys.into_iter().filter(|key| !key.contains(" NULLS ")).collect_vec()
+    }
+
+    /// Of those of an aggregate's functions that send more than one row for a key.
+    pub fn payloads(&self) -> Vec<Payload> {
+        let payload = |call: &str| Some(functions::find(call.split('(').next()?)?.payload);
+        self.functions().into_iter().filter_map(payload).filter(|payload| *payload != Payload::Partial).collect()
+    }
+}

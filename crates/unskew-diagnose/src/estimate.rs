@@ -1,0 +1,192 @@
+//! The facts for a decision and its prices, from a log alone.
+//!
+//! A log names no key, but a task that read far more than its share holds one. So each such task stands for a hot key.
+
+use itertools::Itertools;
+use unskew_eventlog::{Metric, Stage};
+use unskew_model::node::NodeKind;
+use unskew_model::{DataType, JoinType, OperatorKind, Side, Sides};
+use unskew_remedy::remedies::window;
+use unskew_remedy::{
+    Action, Candidate, Case, Choice, Cluster, HotKey, JoinShape, Lineage, Observed, Price, Remedy, Shape, Skew,
+    Statistics, decide,
+};
+
+use crate::chain::Chain;
+use crate::plan::PlanNode;
+use crate::stage::{Load, View};
+use crate::{Baseline, Finding, Measured, Quote};
+
+/// Times the rows of the median task.
+const STANDS_OUT: u64 = 3;
+
+pub(crate) struct Estimate {
+    pub shape: Shape,
+    pub statistics: Statistics,
+    cluster: Cluster,
+    choice: Choice,
+    /// The best first.
+    pub candidates: Vec<Candidate>,
+    hot: Vec<HotKey>,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Prices {
+    pub baseline: Baseline,
+    of_remedies: Vec<(Remedy, Price)>,
+}
+
+impl Prices {
+    pub fn quote(&self, remedy: Remedy, samples: usize) -> Option<Quote> {
+        let (_, price) = self.of_remedies.iter().find(|(own, _)| *own == remedy)?;
+        Some(self.baseline.quote(price, samples))
+    }
+}
+
+impl Estimate {
+    /// `is_repeatable` says that a second reading of the inputs is known to give the same rows.
+    pub fn of(view: &View, chain: &Chain, is_repeatable: bool) -> Self {
+        let (kind, operator) = chain.exchange.reading_operator();
+        let join = operator.filter(|node| node.kind.is_join());
+        let inputs: Sides<Option<PlanNode>> = match join {
+            Some(join) => Side::BOTH.map(|side| join.inputs().nth(side as usize)),
+            None => [Some(chain.exchange), None],
+        };
+        let exchanges =
+            inputs.map(|input| input?.descent().take_while(|node| !node.kind.is_join()).find(PlanNode::is_exchange));
+        let partitions = match chain.exchange.shuffle().partitions {
+            1 => view.conf.shuffle_partitions(),
+            several => several,
+        };
+        let labels = Side::BOTH.map(|side| format!("the {side} side")).into();
+        let shape = Shape {
+            join: join.map(|node| JoinShape {
+                follower: chain.follower().and_then(|node| node.consumer_kind()),
+                ..JoinShape::new(node.join().map_or(JoinType::Full, |join| join.join_type), Vec::new())
+            }),
+            observed: Some(Observed::Stalled),
+            lineage: inputs.map(|input| input.map_or(Lineage::SCAN, |input| lineage(input, is_repeatable))),
+            ..Shape::new(kind, labels, Vec::new(), partitions)
+        };
+        let size =
+            |exchange: Option<PlanNode>| Some(view.written(exchange?, Metric::DataSize)).filter(|size| *size > 0);
+        let counted = skew(view, &shape, exchanges, join).filter(|skew| !skew.hot_keys().is_empty());
+        let statistics = counted.map_or(Statistics::Uncounted { bytes: exchanges.map(size) }, Statistics::Counted);
+        let (cluster, choice) = (view.cluster(), Choice::default());
+        let decision = decide(Case { shape: &shape, statistics: &statistics, cluster: &cluster, choice: &choice });
+        let candidates = if let Action::Cure(candidates) = decision.action { candidates } else { Vec::new() };
+        Self { shape, statistics, cluster, choice, candidates, hot: decision.hot }
+    }
+
+    pub fn case(&self) -> Case<'_> {
+        Case { shape: &self.shape, statistics: &self.statistics, cluster: &self.cluster, choice: &self.choice }
+    }
+
+    /// Gives the finding the prices of doing nothing, of its settings and of its remedies.
+    pub fn price(&self, finding: &mut Finding, view: &View, chain: &Chain) {
+        let Some(prices) = self.prices(view, chain) else { return };
+        for advice in finding.remedies.iter_mut().filter(|advice| !advice.conf.is_empty()) {
+            let price = self.case().sizing(&self.hot).with_settings(&advice.conf);
+            advice.price = price.map(|price| prices.baseline.quote(&price, 0));
+        }
+        (finding.as_written, finding.prices) = (Some(prices.baseline.doing_nothing()), Some(prices));
+    }
+
+    fn prices(&self, view: &View, chain: &Chain) -> Option<Prices> {
+        let sizing = self.case().sizing(&self.hot);
+        let baseline = Baseline {
+            as_written: sizing.in_tasks(view.loads.iter().map(|load| load.shuffled.records).collect())?,
+            sampling: sizing.sampling()?,
+            measured: Some(measured(view)),
+            cores: self.cluster.cores,
+        };
+        let priced = |candidate: &Candidate| Some((candidate.remedy, candidate.price.clone().ok()??));
+        let mut of_remedies = self.candidates.iter().filter_map(priced).collect_vec();
+        let layers = chain.windows().count();
+        match (self.shape.kind, self.shape.follower()) {
+            (OperatorKind::Window, _) => of_remedies = vec![(Remedy::Window, window::usual_price(layers, sizing)?)],
+            (_, Some(OperatorKind::Window)) => {
+                let (_, salted) = of_remedies.into_iter().find(|(remedy, _)| *remedy == Remedy::Salt)?;
+                of_remedies = vec![(Remedy::Window, salted.then(self.windows_over_join(layers)?))];
+            }
+            (_, Some(_)) => of_remedies.clear(),
+            _ => {}
+        }
+        Some(Prices { baseline, of_remedies })
+    }
+
+    fn windows_over_join(&self, layers: usize) -> Option<Price> {
+        let joined = self.statistics.skew()?;
+        let shape = Shape::new(OperatorKind::Window, Vec::new(), vec![DataType::Int], self.shape.partitions);
+        let keys = joined.keys.iter().map(|key| (key.values.clone(), [key.output_rows, 0])).collect();
+        let mut skew = Skew::from_top_keys(keys, [joined.output_rows.iter().sum(), 0], &shape);
+        skew.inputs[Side::Left].shuffled_row_bytes = joined.inputs.iter().map(|input| input.shuffled_row_bytes).sum();
+        let hot = skew.hot_keys().iter().map(HotKey::counted).collect_vec();
+        window::usual_price(
+            layers,
+            Case { shape: &shape, statistics: &Statistics::Counted(skew), ..self.case() }.sizing(&hot),
+        )
+    }
+}
+
+pub(crate) fn measured(view: &View) -> Measured {
+    let times = |stage: &Stage| {
+        let by_start = stage.successes().sorted_by_key(|task| task.launch_ms);
+        by_start.map(|task| task.finish_ms.saturating_sub(task.launch_ms)).collect_vec()
+    };
+    let unfinished = view.loads.iter().filter(|load| !load.finished()).map(|load| load.ms);
+    Measured {
+        writing_ms: view.inputs.iter().filter_map(|(_, maps)| *maps).flat_map(times).collect(),
+        operator_ms: unfinished.chain(times(view.stage)).collect(),
+    }
+}
+
+fn lineage(input: PlanNode, is_repeatable: bool) -> Lineage {
+    let mut lineage = Lineage { scans: 0, operators: 0 };
+    for node in input.subtree() {
+        lineage.scans += u64::from(node.kind.is_scan());
+        lineage.operators += u64::from(node.consumer_kind().is_some() || node.kind == NodeKind::Limit);
+    }
+    // What cannot be read twice is treated as what should not be.
+    Lineage { operators: lineage.operators.max(u64::from(!is_repeatable)), ..lineage }
+}
+
+/// `None` where the records that were shuffled are not the operator's rows, or some task did not finish.
+fn skew(view: &View, shape: &Shape, exchanges: Sides<Option<PlanNode>>, join: Option<PlanNode>) -> Option<Skew> {
+    let written = |side: Side, metric: Metric| exchanges[side].map_or(0, |exchange| view.written(exchange, metric));
+    let total = Side::BOTH.map(|side| written(side, Metric::RecordsWritten));
+    let is_whole = total[Side::Left] > 0 && (join.is_none() || total[Side::Right] > 0);
+    if shape.kind == OperatorKind::Aggregate || !is_whole || view.loads.iter().any(|load| !load.finished()) {
+        return None;
+    }
+    let usual = unskew_model::quantile::median(view.loads.iter().map(|load| load.shuffled.records));
+    let stands_out = |load: &&Load| load.shuffled.records > STANDS_OUT * usual || view.loads.len() == 1;
+    let hot_loads =
+        view.loads.iter().filter(stands_out).k_largest_by_key(100, |load| load.shuffled.records).collect_vec();
+    let read = |side: Side, load: &Load| exchanges[side].map_or(0, |exchange| view.read_of(exchange, load).records);
+    let in_each_partition = Side::BOTH.map(|side| {
+        let rest = total[side].saturating_sub(hot_loads.iter().map(|load| read(side, load)).sum());
+        rest / shape.partitions.saturating_sub(hot_loads.len()).max(1) as u64
+    });
+    let key = |(at, load): (usize, &&Load)| {
+        let mut rows = Side::BOTH.map(|side| read(side, load).saturating_sub(in_each_partition[side]));
+        let fewer = if rows[Side::Left] < rows[Side::Right] { Side::Left } else { Side::Right };
+        // A few partners are lost in the noise of the other keys, but show in what the join yields.
+        if let Some(join) = join.filter(|_| rows[fewer] <= STANDS_OUT * in_each_partition[fewer]) {
+            rows[fewer] = (load.task.update(join.metric(Metric::OutputRows)) / rows[fewer.other()].max(1)).max(1);
+        }
+        (vec![Some(at.to_string())], rows)
+    };
+    let with_numbered_keys = Shape { key_types: vec![DataType::Int], ..shape.clone() };
+    let mut skew = Skew::from_top_keys(hot_loads.iter().enumerate().map(key).collect(), total, &with_numbered_keys);
+    for side in Side::BOTH {
+        let (input, rows) = (&mut skew.inputs[side], total[side].max(1) as f64);
+        input.row_bytes = written(side, Metric::DataSize) as f64 / rows;
+        input.shuffled_row_bytes = written(side, Metric::BytesWritten) as f64 / rows;
+        let maps = exchanges[side].and_then(|exchange| view.writer_of(exchange));
+        let records =
+            maps.iter().flat_map(|maps| maps.successes()).map(|task| task.metric(|m| m.shuffle_write_records));
+        input.map_shares = records.map(|records| records as f64 / rows).collect();
+    }
+    Some(skew)
+}

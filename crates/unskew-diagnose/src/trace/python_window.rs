@@ -1,0 +1,135 @@
+//! Windows that follow one another in a task, as one call of `unskew.window`.
+
+use std::collections::HashSet;
+
+use itertools::Itertools;
+use unskew_model::OperatorKind;
+use unskew_model::node::NodeKind;
+use unskew_remedy::python::{DropIn, strings};
+
+use super::expression::{Value, translate};
+use super::python::{Keywords, attributes_in};
+use super::window::WindowCall;
+use super::{Column, Traced};
+use crate::plan::{PlanNode, attribute, list, split};
+
+pub(super) struct WindowDraft {
+    columns: Vec<Column>,
+    /// Spark's own columns, such as `_we0`, whose SQL holds a window function.
+    unnamed: HashSet<u64>,
+    keywords: Keywords,
+    helpers: Vec<String>,
+    /// Of the first function.
+    clauses: Option<[Vec<String>; 2]>,
+}
+
+/// Spark names the parts that it takes out of an expression `_w0` or `_we0`.
+fn is_internal(name: &str) -> bool {
+    name.strip_prefix("_w").is_some_and(|rest| rest.trim_start_matches('e').parse::<u32>().is_ok())
+}
+
+impl WindowDraft {
+    /// `columns` are those of the frame, and `below` is the projection that may have computed parts of the window.
+    pub fn new(columns: Vec<Column>, below: Option<PlanNode>) -> Traced<Self> {
+        let (unnamed, helpers) = Default::default();
+        let mut draft = Self { columns, unnamed, keywords: Keywords::default(), helpers, clauses: None };
+        for (text, name, id) in below.iter().flat_map(computed).filter(|(_, name, _)| is_internal(name)) {
+            draft.define(name, id, translate(text, &draft.columns)?);
+        }
+        Ok(draft)
+    }
+
+    /// A window, or a projection between two.
+    pub fn add(&mut self, node: PlanNode) -> Traced<()> {
+        if node.kind != NodeKind::Window {
+            return computed(&node).into_iter().try_for_each(|item| self.add_expression(item));
+        }
+        // One window function cannot hold another.
+        attributes_in(&node.text).for_each(|(name, id)| self.name_helper(name, id));
+        for item in list(&node.text) {
+            let call = WindowCall::read(item, &self.columns)?;
+            let [partition, order] = self.clauses.get_or_insert([call.partition.clone(), call.order.clone()]);
+            let sql = match () {
+                _ if call.partition.iter().sorted().ne(partition.iter().sorted()) => return Err("another key".into()),
+                _ if call.order == *order && call.frame.is_empty() => call.call.clone(),
+                _ if call.order == *order => call.over(&[]),
+                _ if call.order.is_empty() => call.over(&[]).replace("OVER ()", WHOLE),
+                _ => call.over(&[("ORDER BY", &call.order)]),
+            };
+            self.add_result(&call.name, call.id, Value { sql, data_type: call.data_type });
+        }
+        Ok(())
+    }
+
+    /// Of the projection after the last window, only what completes a result.
+    pub fn finish(mut self, above: Option<PlanNode>, frame: String) -> Traced<DropIn> {
+        for item in above.iter().flat_map(computed) {
+            if self.reads_unnamed(item.0) {
+                self.add_expression(item)?;
+            }
+        }
+        // A filter may read a result that has no name.
+        let unread = above.is_none().then(|| self.columns.iter().map(|own| (own.name.clone(), own.id)).collect_vec());
+        let helpers = self.helpers.clone();
+        unread.into_iter().flatten().for_each(|(name, id)| self.name_helper(&name, id));
+        let clauses = ["partition_by", "order_by"].into_iter().zip(self.clauses.ok_or("a window")?);
+        let clauses =
+            clauses.filter(|(_, keys)| !keys.is_empty()).map(|(name, keys)| format!("{name}={}", strings(&keys)));
+        let arguments = [frame].into_iter().chain(clauses).chain(self.keywords.arguments).collect();
+        Ok(DropIn { helpers, ..DropIn::new(OperatorKind::Window, arguments) })
+    }
+
+    fn add_expression(&mut self, (text, name, id): (&str, &str, u64)) -> Traced<()> {
+        let value = translate(text, &self.columns)?;
+        match is_internal(name) && !self.reads_unnamed(text) {
+            true => self.define(name, id, value),
+            false => self.add_result(name, id, value),
+        }
+        Ok(())
+    }
+
+    fn add_result(&mut self, name: &str, id: u64, value: Value) {
+        if is_internal(name) {
+            self.unnamed.insert(id);
+            return self.define(name, id, value);
+        }
+        let keyword = self.keywords.add(name, &value.sql);
+        // In a call, the name of one of the frame's columns means that column, and not a result that replaces it.
+        let replaces = self.columns.iter().any(|column| column.name.eq_ignore_ascii_case(name) && column.id != id);
+        self.define(name, id, Value { sql: keyword, ..value });
+        if let Some(column) = self.columns.last_mut().filter(|_| replaces) {
+            column.value = Err(format!("a window that reads the replaced column {name}"));
+        }
+    }
+
+    fn name_helper(&mut self, name: &str, id: u64) {
+        let found = self.columns.iter().find(|column| column.id == id).and_then(|column| column.value.clone().ok());
+        if let Some(value) = found.filter(|_| self.unnamed.remove(&id)) {
+            let function = value.sql.split(['(', ' ']).find(|word| !word.is_empty()).unwrap_or_default().to_lowercase();
+            let keyword = self.keywords.add(&format!("{function}_result"), &value.sql);
+            self.helpers.push(keyword.clone());
+            self.define(name, id, Value { sql: keyword, ..value });
+        }
+    }
+
+    fn reads_unnamed(&self, text: &str) -> bool {
+        attributes_in(text).any(|(_, id)| self.unnamed.contains(&id))
+    }
+
+    fn define(&mut self, name: &str, id: u64, value: Value) {
+        self.columns.retain(|column| column.id != id);
+        self.columns.push(Column { id, name: name.into(), value: Ok(value) });
+    }
+}
+
+/// A function without an order, in a call that has one.
+const WHOLE: &str = "OVER (ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING)";
+
+/// The expressions of a projection, each with its name and id.
+pub(super) fn computed<'a>(project: &PlanNode<'a>) -> Vec<(&'a str, &'a str, u64)> {
+    let item = |item: &'a str| {
+        let (text, output) = split(item, " AS ").into_iter().collect_tuple()?;
+        attribute(output).map(|(name, id)| (text, name, id))
+    };
+    list(&project.node().text).into_iter().filter_map(item).collect()
+}

@@ -1,0 +1,182 @@
+//! One function of a logged `Window` node, in pieces of SQL.
+
+use itertools::Itertools;
+use unskew_model::DataType;
+use unskew_remedy::remedies::window::mirror_advice;
+use unskew_sql::plan::{Frame, FrameBound};
+
+use super::expression::{Value, translate, translate_as};
+use super::{Column, Traced};
+use crate::Advice;
+use crate::chain::Chain;
+use crate::plan::{attribute, enclosed, key_name, list, split};
+
+const DIRECTIONS: [&str; 4] = [" ASC NULLS FIRST", " ASC NULLS LAST", " DESC NULLS FIRST", " DESC NULLS LAST"];
+
+pub(super) struct WindowCall {
+    pub name: String,
+    pub id: u64,
+    pub call: String,
+    pub data_type: Option<DataType>,
+    /// Empty for the function's default.
+    pub frame: String,
+    pub partition: Vec<String>,
+    pub order: Vec<String>,
+}
+
+/// The parts of an item, as they are logged.
+struct Logged<'a> {
+    function: &'a str,
+    call: &'a str,
+    keys: Vec<&'a str>,
+    frame: Frame,
+    output: (&'a str, u64),
+}
+
+impl<'a> Logged<'a> {
+    fn of(item: &'a str) -> Option<Self> {
+        let (call, rest) = item.split_once(" windowspecdefinition")?;
+        let mut keys = split(enclosed(rest, '(')?, ", ");
+        let [unit, first, last] = split(enclosed(keys.pop()?, '(')?, ", ")[..] else { return None };
+        let (counts_rows, (first, from), (last, to)) = (unit == "RowFrame", bound(first)?, bound(last)?);
+        let text = format!("{} BETWEEN {from} AND {to}", if counts_rows { "ROWS" } else { "RANGE" });
+        let (frame, output) = (Frame { counts_rows, first, last, text }, attribute(rest.rsplit(" AS ").next()?)?);
+        Some(Self { function: call.split('(').next()?, call, keys, frame, output })
+    }
+}
+
+/// One end of a frame, and its SQL.
+fn bound(text: &str) -> Option<(FrameBound, String)> {
+    let side = |is_before: bool| if is_before { "PRECEDING" } else { "FOLLOWING" };
+    Some(match text {
+        "unboundedpreceding$()" => (FrameBound::Unbounded, "UNBOUNDED PRECEDING".into()),
+        "unboundedfollowing$()" => (FrameBound::Unbounded, "UNBOUNDED FOLLOWING".into()),
+        "currentrow$()" => (FrameBound::CurrentRow, "CURRENT ROW".into()),
+        _ if let Ok(offset) = text.parse::<i64>() => {
+            (FrameBound::Offset(offset), format!("{} {}", offset.unsigned_abs(), side(offset < 0)))
+        }
+        _ if let Some((amount, unit)) = text.strip_prefix("INTERVAL '")?.split_once("' ")
+            && amount.chars().all(|c| c.is_ascii_digit() || "-:. ".contains(c))
+            && unit.chars().all(|c| c.is_ascii_uppercase() || c == ' ') =>
+        {
+            let distance = amount.trim_start_matches('-');
+            (FrameBound::Other, format!("INTERVAL '{distance}' {unit} {}", side(distance != amount)))
+        }
+        _ => return None,
+    })
+}
+
+/// With its direction, unless that is the default.
+pub(super) fn sort_key(entry: &str, columns: &[Column]) -> Traced<String> {
+    let found = DIRECTIONS.iter().find_map(|direction| Some((entry.strip_suffix(direction)?, *direction)));
+    let (key, direction) = found.ok_or("a sort key without a direction")?;
+    Ok(translate(key, columns)?.sql + direction.trim_start_matches(DIRECTIONS[0]))
+}
+
+impl WindowCall {
+    pub fn read(item: &str, columns: &[Column]) -> Traced<Self> {
+        let unreadable = || format!("the window {}", key_name(item));
+        let Logged { function, call, keys, frame, output: (name, id) } = Logged::of(item).ok_or_else(unreadable)?;
+        let arguments = split(enclosed(call, '(').unwrap_or_default(), ", ");
+        let nulls = |ignores: &str| if ignores == "true" { " IGNORE NULLS" } else { "" };
+        let untyped = |sql: String| Value { sql, data_type: None };
+        let of_value = |value: &str, print: &dyn Fn(&Value) -> Traced<String>| {
+            translate(value, columns).and_then(|value| Ok(Value { sql: print(&value)?, ..value }))
+        };
+        let (call, takes_frame) = match (function, &arguments[..]) {
+            ("row_number" | "rank" | "dense_rank" | "percent_rank" | "cume_dist", _) => {
+                (untyped(format!("{function}()")), false)
+            }
+            ("ntile", [tiles]) if tiles.parse::<u32>().is_ok() => (untyped(format!("ntile({tiles})")), false),
+            // Releases differ in the sign of the logged offset, but not in that of the frame.
+            ("lag" | "lead", [value, _, default]) if let FrameBound::Offset(offset) = frame.first => {
+                let offset = if function == "lag" { offset.saturating_neg() } else { offset };
+                let print = |value: &Value| match translate_as(default, columns, value.data_type.as_ref())?.sql {
+                    default if default == "NULL" => Ok(format!("{function}({}, {offset})", value.sql)),
+                    default => Ok(format!("{function}({}, {offset}, {default})", value.sql)),
+                };
+                (of_value(value, &print)?, false)
+            }
+            ("first" | "last" | "first_value" | "last_value", [value, ignores]) => {
+                (of_value(value, &|value| Ok(format!("{function}({}){}", value.sql, nulls(ignores))))?, true)
+            }
+            ("nth_value", [value, nth, ignores]) if nth.parse::<u32>().is_ok() => {
+                (of_value(value, &|value| Ok(format!("nth_value({}, {nth}){}", value.sql, nulls(ignores))))?, true)
+            }
+            _ => (translate(call, columns)?, true),
+        };
+        let (order, partition): (Vec<&str>, _) =
+            keys.into_iter().partition(|key| DIRECTIONS.iter().any(|direction| key.ends_with(direction)));
+        let is_default = match (frame.first, frame.last) {
+            (FrameBound::Unbounded, FrameBound::CurrentRow) => !frame.counts_rows,
+            (FrameBound::Unbounded, FrameBound::Unbounded) => order.is_empty(),
+            _ => false,
+        };
+        Ok(Self {
+            name: name.into(),
+            id,
+            call: call.sql,
+            data_type: call.data_type,
+            frame: if takes_frame && !is_default { frame.text } else { String::new() },
+            partition: partition.into_iter().map(|key| translate(key, columns).map(|key| key.sql)).try_collect()?,
+            order: order.into_iter().map(|key| sort_key(key, columns)).try_collect()?,
+        })
+    }
+
+    pub fn sql(&self) -> String {
+        self.over(&[("PARTITION BY", &self.partition), ("ORDER BY", &self.order)])
+    }
+
+    /// With these clauses, and its frame.
+    pub fn over(&self, clauses: &[(&str, &Vec<String>)]) -> String {
+        let written = clauses.iter().filter(|(_, keys)| !keys.is_empty());
+        let written = written.map(|(title, keys)| format!("{title} {}", keys.join(", ")));
+        format!("{} OVER ({})", self.call, written.chain([self.frame.clone()]).join(" ").trim_end())
+    }
+}
+
+/// What the user should know of the windows in a slow task, beside their remedy.
+pub fn advice(chain: &Chain) -> Vec<Advice> {
+    let calls = chain.windows().flat_map(|node| list(&node.node().text)).filter_map(Logged::of).collect_vec();
+    let mirrored = calls.iter().filter_map(|own| mirror_advice(own.function, &own.frame)).unique();
+    let offset = calls.iter().find(|own| matches!(own.function, "lag" | "lead")).map(|own| {
+        let hidden = "a log does not show IGNORE NULLS on it, so if your job has that, add it to the code above";
+        Advice::new("check_nulls", format!("check {}(): {hidden}", own.function))
+    });
+    mirrored.map(|text| Advice::new("mirror_frame", text)).chain(offset).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn sql(call: &str, frame: &str) -> String {
+        let column = |(id, name): (u64, &str)| Column {
+            id,
+            name: name.into(),
+            value: Ok(Value { sql: name.into(), data_type: Some(DataType::Int) }),
+        };
+        let item =
+            format!("{call} windowspecdefinition(k#1, t#2 DESC NULLS LAST, specifiedwindowframe({frame})) AS r#9");
+        let call = WindowCall::read(&item, &[(1, "k"), (2, "t"), (3, "v")].map(column)).unwrap();
+        call.sql().replace("PARTITION BY k ORDER BY t DESC NULLS LAST", "w")
+    }
+
+    #[test]
+    fn logged_calls_become_the_sql_that_made_them() {
+        let so_far = "RowFrame, unboundedpreceding$(), currentrow$()";
+        assert_eq!(sql("ntile(4)", so_far), "ntile(4) OVER (w)");
+        assert_eq!(sql("percent_rank(t#2)", so_far), "percent_rank() OVER (w)");
+        assert_eq!(sql("lag(v#3, -2, 0)", "RowFrame, -2, -2"), "lag(v, 2, 0) OVER (w)");
+        assert_eq!(sql("lag(v#3, 1, null)", "RowFrame, 1, 1"), "lag(v, -1) OVER (w)");
+        assert_eq!(
+            sql("last(v#3, true)", so_far),
+            "last(v) IGNORE NULLS OVER (w ROWS BETWEEN UNBOUNDED PRECEDING AND CURRENT ROW)"
+        );
+        assert_eq!(sql("sum(v#3)", "RowFrame, -3, 2"), "sum(v) OVER (w ROWS BETWEEN 3 PRECEDING AND 2 FOLLOWING)");
+        assert_eq!(
+            sql("max(v#3)", "RangeFrame, INTERVAL '-7' DAY, currentrow$()"),
+            "max(v) OVER (w RANGE BETWEEN INTERVAL '7' DAY PRECEDING AND CURRENT ROW)"
+        );
+    }
+}

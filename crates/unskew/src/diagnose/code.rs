@@ -1,0 +1,70 @@
+//! Turns a finding's remedies into code, once its tables are in reach.
+
+use itertools::Itertools;
+use unskew_data::{Error, Result};
+use unskew_diagnose::{Advice, Baseline, Evidence, Finding};
+use unskew_engine::from_rewrite;
+use unskew_model::OperatorKind;
+use unskew_remedy::{Action, Choice, Observed};
+use unskew_rewrite::{Analysis, Backend, Engine, Fixer, Need};
+use unskew_sql::Dialect;
+
+/// Replaces the remedies that were only described by those that apply, each with its code.
+pub fn write_code(finding: &mut Finding, engine: &dyn Engine, evidence: &Evidence) -> Result<()> {
+    let is_rewrite = |advice: &Advice| advice.remedy.is_some();
+    let Some((text, place)) = finding.operator_query.as_ref().zip(finding.remedies.iter().position(is_rewrite)) else {
+        return Ok(());
+    };
+    let cluster = &evidence.cluster;
+    let mut analysis =
+        Analysis::of(text, Dialect::standard(&cluster.conf), &cluster.conf, engine).map_err(from_rewrite)?;
+    keep_stalled(&mut analysis, finding.operator, &evidence.cured_together);
+    analysis.count(engine, cluster, |_| Need::Required).map_err(from_rewrite)?;
+    let no_key = || Error::Declined("no key is hot in the tables as they are now".into());
+    let skipped = Some(analysis.skipped.iter().join("; ")).filter(|reasons| !reasons.is_empty());
+    let operator = analysis.operators.first().ok_or_else(|| skipped.map_or_else(no_key, Error::Declined))?;
+
+    let choice = Choice::default();
+    let fixer = Fixer::new(&analysis, engine, cluster, &choice, Backend::Text);
+    let decision = fixer.decide(operator);
+    let alternatives = match decision.action {
+        Action::Leave(unskew_remedy::Reason::WithFollower(_)) | Action::Cure(_) if analysis.operators.len() > 1 => {
+            fixer.joint_cure(&analysis.operators.iter().collect_vec()).map(|joint| vec![joint])
+        }
+        Action::Cure(_) => fixer.alternatives(operator, &decision),
+        Action::Leave(_) => return Err(no_key()),
+    };
+    let baseline = Baseline::of(fixer.case(operator).sizing(&decision.hot), Some(evidence.measured.clone()));
+    let (mut rewrites, mut declined) = (Vec::new(), Vec::new());
+    for alternative in alternatives.map_err(from_rewrite)? {
+        match alternative.outcome {
+            Ok((rewrite, code)) => {
+                let python = finding.python_call.as_ref().map(|calls| calls.using(rewrite.remedy, Some(&decision.hot)));
+                let of_counts = || Some(baseline.as_ref()?.quote(rewrite.price.as_ref()?, finding.samples(true)));
+                let price = finding.quote(rewrite.remedy, true).or_else(of_counts);
+                rewrites.push(Advice { python, price, ..crate::plan::advice(&rewrite, code) });
+            }
+            Err(reason) => {
+                declined.push(Advice::new("declined", format!("{} does not apply: {reason}", alternative.remedy)))
+            }
+        }
+    }
+    finding.as_written = finding.as_written.take().or(baseline.map(|own| own.doing_nothing()));
+    finding.remedies.retain(|advice| !is_rewrite(advice));
+    finding.remedies.splice(place..place, if rewrites.is_empty() { declined } else { rewrites });
+    Ok(())
+}
+
+/// The query ends in the operators that stalled, and each reads the one before. Those below them are as they were.
+fn keep_stalled(analysis: &mut Analysis, kind: OperatorKind, together: &[OperatorKind]) {
+    let last = analysis.bound.sites.keys().max().copied();
+    let mut kinds = if together.is_empty() { vec![kind] } else { together.to_vec() };
+    let mut kept = Vec::new();
+    for operator in analysis.operators.iter().rev().filter(|_| analysis.operators.last().map(|own| own.node) == last) {
+        if kinds.pop_if(|kind| *kind == operator.shape.kind).is_some() {
+            kept.push(operator.node);
+        }
+    }
+    analysis.operators.retain(|operator| kinds.is_empty() && kept.contains(&operator.node));
+    analysis.operators.iter_mut().for_each(|operator| operator.shape.observed = Some(Observed::Stalled));
+}
