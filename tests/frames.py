@@ -2,6 +2,7 @@
 
 import logging
 import re
+import uuid
 from contextlib import contextmanager
 
 from pyspark.sql import functions as F
@@ -220,6 +221,24 @@ def fires(*remedies):
         yield messages
     used = [found[1] for message in messages if (found := re.match(r"rewrote the .*? with (\w+):", message, re.S))]
     assert len(used) == len(remedies) and all(map(re.fullmatch, remedies, used)), messages
+
+
+@contextmanager
+def jobs(spark):
+    """Collects the ids of the jobs that the block starts. It needs a classic session."""
+    context, group, started = spark.sparkContext, str(uuid.uuid4()), []
+    context.setLocalProperty("spark.jobGroup.id", group)
+    try:
+        yield started
+    finally:
+        context.setLocalProperty("spark.jobGroup.id", None)
+    context._jsc.sc().listenerBus().waitUntilEmpty()
+    started += context.statusTracker().getJobIdsForGroup(group)
+
+
+def leaves(df):
+    """How many times the optimised plan reads a source. It needs a classic session."""
+    return df._jdf.queryExecution().optimizedPlan().collectLeaves().size()
 
 
 def rewritten(spark, tables, case):

@@ -2,7 +2,6 @@
 
 import datetime as dt
 import re
-import uuid
 from contextlib import contextmanager
 from decimal import Decimal
 
@@ -10,10 +9,11 @@ import pytest
 from pyspark.sql import Window
 from pyspark.sql import functions as F
 
+import cases
 import frames
 import unskew
-from frames import fires
-from support import columns, same_rows, spark_conf
+from frames import fires, jobs, leaves
+from support import columns, digest, same_multiset, same_rows, spark_conf
 
 pytestmark = pytest.mark.filterwarnings("error::unskew.NotRewrittenWarning")
 
@@ -27,6 +27,7 @@ OPERATORS = {
     "aggregate": lambda df, **options: unskew.aggregate(df, "city", middle="median(spent)", **options),
     "window": lambda df, **options: unskew.window(df, "city", "id", n="rank()", **options),
     "rebalance": lambda df, **options: unskew.rebalance(df, "city", **options),
+    "sort": lambda df, **options: unskew.sort(df, "city", **options),
 }
 
 
@@ -38,14 +39,9 @@ def tables(spark, tmp_path_factory):
 
 @contextmanager
 def no_job(spark):
-    context, group = spark.sparkContext, str(uuid.uuid4())
-    context.setLocalProperty("spark.jobGroup.id", group)
-    try:
+    with jobs(spark) as started:
         yield
-    finally:
-        context.setLocalProperty("spark.jobGroup.id", None)
-    context._jsc.sc().listenerBus().waitUntilEmpty()
-    assert context.statusTracker().getJobIdsForGroup(group) == []
+    assert started == []
 
 
 class TestOnAnySession:
@@ -117,9 +113,9 @@ class TestOnAnySession:
     def test_a_star_keeps_a_column_selected_twice(self, tables):
         left, right = tables["orders"].select("amount", "*").alias("l"), tables["offers"].alias("r")
         on = F.col("l.city") == F.col("r.city")
-        with pytest.warns(unskew.NotRewrittenWarning, match="one column is selected twice"):
-            result = unskew.join(left, right, on, "full")
-        same_rows(result.select("l.*"), left.join(right, on, "full").select("l.*"))
+        with fires("salt"):
+            result = unskew.join(left, right, on, "left", **SALT)
+        same_rows(result.select("l.*"), left.join(right, on, "left").select("l.*"))
 
     def test_a_random_input_is_not_read_twice(self, tables):
         random = tables["visits"].selectExpr("*", "rand() AS luck")
@@ -231,10 +227,30 @@ def test_awkward_columns_pass_through_every_operator(tables):
         same_rows(grouped, df.groupBy("city").agg(F.median("spent").alias("middle")))
 
 
-@pytest.mark.parametrize(("operator", "remedy"), [("join", "salt"), ("window", "window"), ("rebalance", "rebalance")])
-def test_a_column_selected_twice_is_declined(tables, operator, remedy):
+def test_a_column_selected_twice_passes_through_what_works_in_place(tables):
+    df, cities = tables["visits"].select("spent", "*"), tables["cities"]
+    ranked = df.select("*", F.rank().over(Window.partitionBy("city").orderBy("id")).alias("n"))
+    with fires("salt", "window", "rebalance"):
+        same_rows(unskew.join(df, cities, "city", "left", **SALT), df.join(cities, "city", "left"))
+        same_rows(OPERATORS["window"](df, remedy="window"), ranked)
+        same_rows(OPERATORS["rebalance"](df, remedy="rebalance", hot_keys=["Москва"]), df)
+
+
+def test_isolate_declines_a_column_selected_twice(tables):
     with pytest.raises(unskew.DeclinedError, match="one column is selected twice"):
-        OPERATORS[operator](tables["visits"].select("spent", "*"), remedy=remedy)
+        unskew.join(tables["visits"].select("spent", "*"), tables["cities"], "city", "full", **ISOLATE)
+
+
+def test_auto_cures_a_full_join_with_a_column_selected_twice(tables):
+    df, cities = tables["visits"].select("spent", "*"), tables["cities"]
+    with fires("salt"):
+        same_rows(unskew.join(df, cities, "city", "full"), df.join(cities, "city", "full"))
+
+
+def test_ntile_is_rewritten(spark, tables):
+    with fires("window"):
+        result = unskew.window(tables["visits"], "city", "id", n="ntile(3)")
+    same_rows(result, spark.sql("SELECT *, ntile(3) OVER (PARTITION BY city ORDER BY id) AS n FROM visits"))
 
 
 def test_a_window_replaces_a_column_of_the_same_name(tables):
@@ -302,10 +318,10 @@ def test_the_size_guard_forbids_a_broadcast(tables):
     ("call", "plain", "remedy", "reason"),
     [
         (
-            lambda df, **options: unskew.window(df, "city", "id", n="ntile(3)", **options).select("city", "n"),
-            "SELECT city, ntile(3) OVER (PARTITION BY city ORDER BY id) AS n FROM visits",
+            lambda df, **options: unskew.window(df, "city", "id", n="size(collect_set(spent))", **options),
+            "SELECT *, size(collect_set(spent) OVER (PARTITION BY city ORDER BY id)) AS n FROM visits",
             "window",
-            "ntile",
+            "collect_set",
         ),
         (
             lambda df, **options: unskew.aggregate(df, "city", ids="sort_array(collect_list(id))", **options),
@@ -314,7 +330,7 @@ def test_the_size_guard_forbids_a_broadcast(tables):
             "collect_list",
         ),
     ],
-    ids=["ntile", "collect_list"],
+    ids=["running_set", "collect_list"],
 )
 def test_what_cannot_be_rewritten_warns_or_raises(spark, tables, call, plain, remedy, reason):
     with fires(), pytest.warns(unskew.NotRewrittenWarning, match=reason) as warned:
@@ -336,20 +352,43 @@ def test_what_cannot_be_rewritten_warns_or_raises(spark, tables, call, plain, re
     ],
     ids=["rand", "increasing_id", "uuid", "udf", "limit"],
 )
-def test_an_unstable_input_declines_what_reads_it_twice(tables, unstable):
+def test_an_unstable_input_declines_only_what_reads_it_twice(tables, unstable):
     df = unstable(tables["visits"])
-    with pytest.raises(unskew.DeclinedError, match="twice"):
+    with pytest.raises(unskew.DeclinedError, match=r"twice.*localCheckpoint"):
         unskew.join(df, tables["cities"], "city", "left", **ISOLATE)
-    with pytest.raises(unskew.DeclinedError, match="twice"):
-        unskew.window(df, "city", "id", n="rank()", remedy="window", hot_keys=["Москва"])
+    with fires("salt", "window"):
+        joined = unskew.join(df, tables["cities"], "city", "left", **SALT)
+        ranked = unskew.window(df, "city", "id", place="rank()", remedy="window", hot_keys=["Москва"])
+    assert [leaves(joined), leaves(ranked)] == [2, 1]
 
 
-def test_auto_keeps_each_row_of_a_random_input_once(tables):
+def test_a_window_numbers_each_row_of_a_random_input_once(tables):
     random = tables["visits"].selectExpr("id", "IF(rand() < 0.9, 'Москва', 'town 11') AS city")
-    with frames.logged() as messages, pytest.warns(unskew.NotRewrittenWarning, match="twice"):
-        result = unskew.window(random, "city", "id", n="rank()")
-    assert not any(message.startswith("rewrote") for message in messages)
-    same_rows(result.select("id"), tables["visits"].select("id"))
+    with fires("window"):
+        rows = unskew.window(random, "city", "id", n="row_number()").collect()
+    same_multiset([(row.id,) for row in rows], tables["visits"].select("id").collect())
+    for city in ("Москва", "town 11"):
+        numbers = [n for _, n in sorted((row.id, row.n) for row in rows if row.city == city)]
+        assert numbers == list(range(1, len(numbers) + 1))
+
+
+def test_auto_joins_each_row_of_a_random_input_once(tables):
+    random = tables["visits"].selectExpr("id", "IF(rand() < 0.9, 'Москва', 'Atlantis') AS city")
+    with fires("salt"):
+        result = unskew.join(random, tables["cities"], "city", "full")
+    same_rows(result.where("id IS NOT NULL").select("id"), tables["visits"].select("id"))
+
+
+def test_auto_finds_two_keys_that_share_all_the_rows(spark):
+    """On 16 partitions, neither is far above the other, nor many times the mean."""
+    left = spark.range(0, 40_000, 1, 4).selectExpr("id", "IF(id % 20 < 11, 'most', 'rest') AS k")
+    right = spark.sql("SELECT * FROM VALUES ('most', 1), ('rest', 2), ('none', 3), (NULL, 4) AS t(k, v)")
+    with spark_conf(spark, cases.CONF), fires(ANY_JOIN, "window") as messages:
+        joined, ranked = unskew.join(left, right, "k", "full"), unskew.window(left, "k", "id", n="rank()")
+    for found in re.findall(r"hot_keys=\[.*?\]", "\n".join(messages)) or [""]:
+        assert "most" in found and "rest" in found, messages
+    assert digest(joined) == digest(left.join(right, "k", "full"))
+    assert digest(ranked) == digest(left.selectExpr("*", "rank() OVER (PARTITION BY k ORDER BY id) AS n"))
 
 
 def test_sql_that_cannot_be_analysed_runs_plain(spark, tables):

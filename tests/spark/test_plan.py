@@ -2,10 +2,11 @@
 
 import json
 from collections import defaultdict
+from contextlib import contextmanager
 
 import pytest
 
-from support import CORPUS, SMALL_DATA, spark_conf, unskew
+from support import CORPUS, ROOT, SMALL_DATA, logged_events, spark_conf, unskew
 
 NO_BROADCAST = {"spark.sql.autoBroadcastJoinThreshold": "-1"}
 
@@ -82,6 +83,12 @@ SHUFFLES = {
     ),
     "window": ("SELECT id, rank() OVER (PARTITION BY city, visitor ORDER BY id) FROM visits WHERE id % 3 > 0", {}),
 }
+# Each copy of a row has a key of its own, so Spark's partial aggregate merges none, and the shuffle holds them all.
+DISTINCTS = {
+    "one": "SELECT visitor, count(DISTINCT id) FROM visits GROUP BY visitor",
+    "no_group": "SELECT count(DISTINCT id, city) FROM visits",
+}
+GROUPINGS = ["ROLLUP(city, visitor)", "CUBE(city, status)", "GROUPING SETS ((visitor), (status, visitor), ())"]
 
 SCALED = NO_BROADCAST | {
     "spark.sql.files.minPartitionNum": "8",
@@ -193,3 +200,56 @@ def test_the_verdict_is_what_aqe_does(spark, warehouse, case):
         assert outcome(spark, query) == {"handled": "split", "broadcast": "broadcast"}.get(verdict, "whole")
     operators = predict(spark, query, warehouse, SCALED | settings)
     assert [operator["aqe"] for operator in operators if operator["operator"] == "join"] == [verdict]
+
+
+UNMERGED = {"spark.sql.adaptive.enabled": "false", "spark.sql.shuffle.partitions": "13"}
+
+
+@pytest.mark.parametrize("case", DISTINCTS)
+def test_count_distinct_is_shuffled_by_its_values_too(spark, small_tables, case):
+    with spark_conf(spark, SMALL_DATA | UNMERGED):
+        *_, first_shuffle = shuffled_rows(spark, DISTINCTS[case])
+    (operator,) = predict(spark, DISTINCTS[case], small_tables, UNMERGED)
+    assert operator["sides"][0]["partition_rows"] == first_shuffle
+    assert operator["severity"] is None
+
+
+def test_each_distinct_shuffles_its_own_copy_of_a_row(spark, small_tables):
+    """Spark orders the copies' columns by chance, so only the sizes can be compared."""
+    query = "SELECT city, count(DISTINCT id), count(DISTINCT id * 2, visitor) FROM visits GROUP BY city"
+    with spark_conf(spark, SMALL_DATA | UNMERGED):
+        *_, first_shuffle = shuffled_rows(spark, query)
+    (operator,) = predict(spark, query, small_tables, UNMERGED)
+    predicted = operator["sides"][0]["partition_rows"]
+    assert sum(predicted) == sum(first_shuffle)
+    assert max(predicted) == pytest.approx(max(first_shuffle), rel=0.2)
+
+
+@pytest.mark.parametrize("grouping", GROUPINGS)
+def test_grouping_sets_land_in_sparks_partitions(spark, small_tables, grouping):
+    query = f"SELECT count(*) AS n, collect_list(id) AS ids FROM visits GROUP BY {grouping}"
+    with spark_conf(spark, SMALL_DATA | UNMERGED):
+        groups = spark.sql(query).selectExpr("spark_partition_id() AS task", "n").collect()
+    (operator,) = predict(spark, query, small_tables, UNMERGED)
+    expected = [sum(n for task, n in groups if task == at) for at in range(13)]
+    assert operator["sides"][0]["partition_rows"] == expected
+
+
+def test_the_tasks_after_isolate_are_within_twice_sparks(spark):
+    tables = {name: ROOT / "examples" / "cities" / "warehouse" / name for name in ("orders", "city_info")}
+    settings = {"spark.sql.shuffle.partitions": "200"}
+    (operator,) = predict(spark, "SELECT * FROM orders FULL JOIN city_info USING (city)", tables, settings)
+    (isolate,) = (remedy for remedy in operator["remedies"] if remedy["name"] == "isolate")
+
+    with contextmanager(views)(spark, tables), spark_conf(spark, settings):
+        _, events = logged_events(spark, spark.sql(isolate["code"]).write.format("noop").mode("overwrite").save)
+    ends = [json.loads(line) for line in events if line.startswith(b'{"Event":"SparkListenerTaskEnd"')]
+    last = max(end["Stage ID"] for end in ends)
+    rows = [
+        end["Task Metrics"]["Shuffle Read Metrics"]["Total Records Read"] for end in ends if end["Stage ID"] == last
+    ]
+
+    print(f"predicted {len(isolate['task_rows'])} tasks of up to {isolate['largest_task_rows']:,} rows")
+    print(f"Spark ran {len(rows)} of up to {max(rows):,}")
+    assert 0.5 <= len(isolate["task_rows"]) / len(rows) <= 2
+    assert 0.5 <= isolate["largest_task_rows"] / max(rows) <= 2
