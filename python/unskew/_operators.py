@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from functools import cache, reduce
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from . import _bridge, _spark
 from ._arguments import Keys, as_column, join_on, listed, order_column, order_sql, with_keys
@@ -154,12 +154,13 @@ def sort(df: DataFrame, by: Keys, *, remedy: str = "auto") -> DataFrame:
 def sql(
     spark: SparkSession,
     query: str,
+    args: dict[str, Any] | list[Any] | None = None,
     *,
     remedy: str = "auto",
     hot_keys: Iterable[object] | None = None,
     max_broadcast: str | int = "64MB",
 ) -> DataFrame:
-    """`spark.sql(query)`, with each skewed join, aggregate, window and partitioned write rewritten.
+    """`spark.sql(query, args)`, with each skewed join, aggregate, window and partitioned write rewritten.
 
     The keywords are as for `join`, and `remedy` may name any remedy.
 
@@ -167,11 +168,23 @@ def sql(
     """
     call = Rewriting("query", remedy, hot_keys, max_broadcast=max_broadcast)
 
-    def statement() -> str:
-        return call.decide(Interpreter(spark), text=query)["statement"] or query
+    def statement() -> str | None:
+        frames = {"parameters": _values_of(spark, args)} if args else {}
+        parameters = {"names": list(args) if isinstance(args, dict) else None} if args else None
+        fixed: str | None = call.decide(Interpreter(spark, frames), text=query, parameters=parameters)["statement"]
+        return fixed
 
     # An INSERT runs at once. Should it fail, it may have written rows, so the plain query is never tried after it.
-    return spark.sql(call.run(statement, query))
+    fixed = call.run(statement, None)
+    # A rewrite has the values in its query, but its target may still name one.
+    return spark.sql(fixed or query, None if fixed and not isinstance(args, dict) else args)
+
+
+def _values_of(spark: SparkSession, args: dict[str, Any] | list[Any]) -> DataFrame:
+    """One row, in the types that Spark gives the parameters."""
+    values = list(args.values()) if isinstance(args, dict) else list(args)
+    items = ", ".join(f":p{at} AS c{at}" for at in range(len(values)))
+    return spark.sql(f"SELECT {items}", {f"p{at}": value for at, value in enumerate(values)})
 
 
 def _over(df: DataFrame) -> Interpreter:

@@ -234,11 +234,10 @@ def test_a_table_may_be_created_without_as(fix):
 @pytest.mark.parametrize(
     ("query", "message"),
     [
-        ("MERGE INTO cities c USING visits v ON c.city = v.city WHEN MATCHED THEN DELETE", "MERGE is not supported"),
         ("SELECT id\nFROM visits WHERE id = = 1", r"(?i)line:? 2, column:? 24"),
         ("SELECT * FROM visits JOIN towns USING (city)", "--table towns="),
     ],
-    ids=["merge", "syntax", "unknown_table"],
+    ids=["syntax", "unknown_table"],
 )
 def test_bad_query_is_a_usage_error(fix, query, message):
     done = fix(query, check=False)

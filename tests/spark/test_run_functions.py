@@ -16,6 +16,20 @@ MOMENTS = ["2024-02-29 23:59:59.999999", "1969-12-31 23:59:59.5", "2021-01-03", 
 # Round the two changes of Oslo's clocks.
 MOMENTS += [f"{day} 0{hour}:30" for day in ["2024-03-31", "2024-10-27"] for hour in [1, 2, 3]]
 TEXTS = ["", " a b  c ", "o'Neil-SMITH x_y", "Москва ёж", "a,b,,a", "🌆é", "xxaxx", "a", "79927398713", "ab " * 40]
+DOCUMENTS = [
+    '{"a": 1, "b": {"c": [10, null, {"d": "x y"}], "e": 1.50}, "f g": true}',
+    '{"a": null, "a": "second", "b": [], "f g": -0}',
+    '{"a": "ё\\n\\u00e9\\"", "b": {"e": 1e3, "c": "text"}} and more',
+    '{"a": 123456789012345678901234567890, "b": {"c": [[1.0E-4], [], "\\t"]}, "b": {"e": 2}}',
+    '{"a": 1, "b": ',
+    '{"a": 01}',
+    '[{"a": 1}, "x", 2.50]',
+    ' {"A": 1, "b": "{}"}',
+    "it's no JSON",
+    "7",
+    "",
+    "{}",
+]
 # The lengths are coprime or nearly so, so that the rows pair most values with most others.
 COLUMNS = {
     "i": ([0, 1, -1, 2, 7, -33, 64, 1000, 12], pa.int32()),
@@ -30,6 +44,7 @@ COLUMNS = {
     "s": (TEXTS, pa.string()),
     "t": (["a", "", "x", "b ", "ё", "a,b"], pa.string()),
     "b": ([b"", b"\xff\x00", b"abc"], pa.binary()),
+    "json": (DOCUMENTS, pa.string()),
     "url": (["https://u@example.org:81/a%20b?q=1&r=2#top", "http://example.org"], pa.string()),
     "day": ([dt.datetime.fromisoformat(text).date() for text in MOMENTS], pa.date32()),
     "seen": ([dt.datetime.fromisoformat(text) for text in MOMENTS], pa.timestamp("us", "UTC")),
@@ -76,6 +91,29 @@ FAMILIES = {
     + ["split_part(s, ',', 2)", "split_part(s, ' ', -1)", "trim(LEADING 'x' FROM s)", "position('a' IN s)", "chr(i)"]
     + ["overlay(s PLACING t FROM 2)", "overlay(s PLACING t FROM 3 FOR 0)", "format_string('%s: %03d%%', s, i)"]
     + ["space(small)", "soundex(s)", "luhn_check(s)", "s LIKE '%a_'", "s ILIKE 'O%'", "s RLIKE '^\\\\w+$'"],
+    "patterns": [f"regexp_extract(s, r'{pattern}')" for pattern in [r"(\w+)", r"(x)?a", r"^(.*?)\s", r"(\D\S)$"]]
+    + [f"regexp_extract(url, r'(?:https?)://([^/:]+)(:\\d+)?', {group})" for group in range(3)]
+    + [f"regexp_replace(s, r'{pattern}', '-')" for pattern in [r"\s+", r"[^a-z0-9]", "^.", "a|ab", "a$", r"\W"]]
+    + ["regexp_replace(t, 'a*', '-')", r"regexp_replace(s, '(a)(b)?', r'$2$10\$')", "regexp_replace(t, '', 'x')"],
+    "json": [f'get_json_object(json, "${path}")' for path in [".a", ".b", ".b.c", ".b.c[0]", ".b.c[1]", ".b.c[2].d"]]
+    + [f'get_json_object(json, "${path}")' for path in [".b.e", "['f g']", "[0].a", "[1]", "[2]", "[9]", ".b.c[0][0]"]],
+    "formats": [f'date_format(seen, "{pattern}")' for pattern in ["yyyy-MM-dd'T'HH:mm:ss.SSS", "yy M d H m s", "Q%"]]
+    + [f'date_format(seen, "{pattern}")' for pattern in ["E EEEE MMM MMMM", "hh h a", "D/DDD", "SSSSSS", "yyyyMMdd"]]
+    + ["date_format(day, 'yyyy-MM')", "date_format(string(day), 'd.M.y')"],
+    "windows": [
+        f"{function}({value}{offset}) IGNORE NULLS OVER (PARTITION BY small % 2 ORDER BY id)"
+        for function, offset in [("lag", ""), ("lead", ""), ("lag", ", 3, -5"), ("lead", ", 2, -5"), ("lag", ", -2")]
+        for value in ["i", "if(id % 23 < 2, id, NULL)"]
+    ]
+    + [f"{function}(if(i > 9, id, NULL), 0) IGNORE NULLS OVER (ORDER BY id)" for function in ["lag", "lead"]]
+    + [
+        f"nth_value(if(i > 9, id, NULL), 2) IGNORE NULLS OVER (ORDER BY id {frame})"
+        for frame in ["", "ROWS BETWEEN 12 PRECEDING AND 3 FOLLOWING"]
+    ]
+    + [
+        f"sum(i) OVER (ORDER BY {key} RANGE BETWEEN {distance} PRECEDING AND {distance} FOLLOWING)"
+        for key, distance in [("seen", "INTERVAL 1 HOUR"), ("seen DESC", "INTERVAL 3 DAYS"), ("day", "3")]
+    ],
     "hashes": [call for value in HASHED for call in each("hash xxhash64", value)]
     + ["hash(i, xs, struct(d, s))", "hash(i, n, x, d, day, seen, xs)", "xxhash64(i, n, y, d, day, seen)"],
     "encodings": each("crc32 sha1 base64 url_encode", "s")

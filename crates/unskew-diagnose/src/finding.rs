@@ -129,15 +129,13 @@ impl Advice {
         let description = [&["let AQE split the partition"], &Verdict::cautions(settings)[..]].concat().join("; ");
         (!settings.is_empty()).then(|| Self { conf: settings.clone(), ..Self::new("aqe_settings", description) })
     }
-}
 
-/// Settings hold for a whole session, so every finding that offers some offers the same ones.
-pub(crate) fn merge_settings(findings: &mut [Finding]) {
-    let merged = Verdict::merged_settings(findings.iter().flat_map(|own| &own.remedies).map(|advice| &advice.conf));
-    for advice in findings.iter_mut().flat_map(|own| &mut own.remedies).filter(|advice| advice.name == "aqe_settings") {
-        if let Some(same) = Advice::of_settings(&merged) {
-            *advice = Advice { price: advice.price.take(), ..same };
-        }
+    /// Settings hold for a whole session, so all the advice that offers some must offer the same ones.
+    pub fn merge_settings(mut all: Vec<&mut Self>) {
+        all.retain(|advice| advice.name == "aqe_settings");
+        let merged = Verdict::merged_settings(all.iter().map(|advice| &advice.conf));
+        let Some(same) = Self::of_settings(&merged) else { return };
+        all.into_iter().for_each(|advice| *advice = Self { price: advice.price.take(), ..same.clone() });
     }
 }
 

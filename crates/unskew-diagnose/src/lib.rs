@@ -34,6 +34,6 @@ pub fn diagnose(application: &Application, map_path: &dyn Fn(&str) -> String) ->
     // A stage that ran twice is reported for its worse attempt.
     let mut seen = std::collections::HashSet::new();
     findings.retain(|finding| seen.insert(finding.stage_id));
-    finding::merge_settings(&mut findings);
+    Advice::merge_settings(findings.iter_mut().flat_map(|finding| &mut finding.remedies).collect());
     (findings, notes::collect(&stages))
 }

@@ -61,7 +61,7 @@ impl Engine for Embedded<'_> {
             next = next.saturating_sub(batch.num_rows());
             Ok((sample.len() as u64) < limit)
         };
-        self.plan(rows, items).and_then(|plan| self.session.run(&plan, take)).map_err(to_rewrite)?;
+        self.plan(rows, items).and_then(|plan| self.session.run_repeatably(&plan, take)).map_err(to_rewrite)?;
         Ok(sample)
     }
 
@@ -129,10 +129,13 @@ impl<'a> Embedded<'a> {
         let values = all.iter().step_by(all.len().div_ceil(WIDTH_SAMPLE_COLUMNS).max(1)).cloned().collect_vec();
         let mut batches = Vec::new();
         let read = self.plan(&input.rows, &values).and_then(|plan| {
-            self.session.run(&LogicalPlanBuilder::from(plan).limit(0, Some(WIDTH_SAMPLE_ROWS))?.build()?, |batch| {
-                batches.push(batch);
-                Ok::<_, Error>(true)
-            })
+            self.session.run_repeatably(
+                &LogicalPlanBuilder::from(plan).limit(0, Some(WIDTH_SAMPLE_ROWS))?.build()?,
+                |batch| {
+                    batches.push(batch);
+                    Ok::<_, Error>(true)
+                },
+            )
         });
         match (read, batches.first()) {
             (Ok(_), Some(first)) => {

@@ -120,12 +120,19 @@ impl Session {
         })
     }
 
+    /// The same tables, under other settings of Spark's.
+    pub fn with_conf(&self, conf: &SparkConf) -> Result<Self> {
+        let mut session = Self::new(Settings { conf: conf.clone(), ..self.settings.clone() })?;
+        session.tables.clone_from(&self.tables);
+        Ok(session)
+    }
+
     /// `name` may have parts, joined by dots.
     pub fn register(&mut self, name: &str, table: Table) {
         self.tables.insert(name.to_lowercase(), table);
     }
 
-    pub(crate) fn table(&self, name: &[String]) -> unskew_sql::Result<&Table> {
+    pub fn table(&self, name: &[String]) -> unskew_sql::Result<&Table> {
         self.tables.get(&name.join(".").to_lowercase()).ok_or_else(|| unskew_sql::Error::UnknownTable(name.join(".")))
     }
 
@@ -191,10 +198,30 @@ impl Session {
     pub(crate) fn run<E: From<Error>>(
         &self,
         plan: &LogicalPlan,
+        take: impl FnMut(RecordBatch) -> std::result::Result<bool, E>,
+    ) -> std::result::Result<Vec<JoinReport>, E> {
+        self.run_in_partitions(plan, self.settings.threads, take)
+    }
+
+    /// On one thread, so that a sample of the batches is the same each time.
+    pub(crate) fn run_repeatably(
+        &self,
+        plan: &LogicalPlan,
+        take: impl FnMut(RecordBatch) -> Result<bool>,
+    ) -> Result<()> {
+        self.run_in_partitions(plan, 1, take).map(drop)
+    }
+
+    fn run_in_partitions<E: From<Error>>(
+        &self,
+        plan: &LogicalPlan,
+        partitions: usize,
         mut take: impl FnMut(RecordBatch) -> std::result::Result<bool, E>,
     ) -> std::result::Result<Vec<JoinReport>, E> {
+        let mut state = self.context.state();
+        state.config_mut().options_mut().execution.target_partitions = partitions;
         self.runtime.block_on(async {
-            let plan = self.context.state().create_physical_plan(plan).await.map_err(Error::from)?;
+            let plan = state.create_physical_plan(plan).await.map_err(Error::from)?;
             let mut batches = execute_stream(plan.clone(), self.context.task_ctx()).map_err(Error::from)?;
             while let Some(batch) = self.unless_cancelled(batches.try_next()).await?.map_err(Error::from)?
                 && take(batch)?

@@ -191,7 +191,13 @@ impl<'a> Call<'a> {
                 _ => vec!["the frame".into()],
             };
         }
-        self.request.count(&mut analysis, &self.remote).map(|()| analysis)
+        self.request.count(&mut analysis, &self.remote)?;
+        // Only a recipe of one pass can carry columns that no name picks out, and a costly input gets such a recipe.
+        if !analysis.unnamable_columns().is_empty() {
+            let inputs = analysis.operators.iter_mut().flat_map(|operator| &mut operator.shape.lineage);
+            inputs.for_each(|input| input.operators = input.operators.max(1));
+        }
+        Ok(analysis)
     }
 
     fn check_hot_keys(&self, width: usize) -> Result<()> {

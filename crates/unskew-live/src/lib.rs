@@ -8,6 +8,7 @@ pub mod counts;
 mod drop_ins;
 mod explained;
 mod layers;
+mod parameters;
 mod print;
 mod program;
 mod query;
@@ -20,6 +21,7 @@ mod texts;
 
 pub use drop_ins::{aggregate, join, join_type, rebalance, sort, window};
 pub use layers::{Layer, WindowCall};
+pub use parameters::Parameters;
 pub use program::{Program, Question, Spark};
 pub use query::sql;
 pub use remote::Remote;

@@ -7,7 +7,7 @@ use unskew_rewrite::{Analysis, Backend, Error, Fixed, Fixer, Outcome, Result};
 use unskew_sql::{Dialect, Statement, Unsupported};
 
 use crate::request::{left, rewrote};
-use crate::{Answer, Program, Remote, Request};
+use crate::{Answer, Parameters, Program, Remote, Request};
 
 /// Whatever is wrong with the text is for Spark to say, when it runs the plain call.
 pub fn leaving_errors_to_spark<T>(result: Result<T>) -> Result<T> {
@@ -17,10 +17,12 @@ pub fn leaving_errors_to_spark<T>(result: Result<T>) -> Result<T> {
     })
 }
 
-pub fn sql(request: &Request, text: &str) -> Result<Answer> {
+pub fn sql(request: &Request, text: &str, parameters: Option<&Parameters>) -> Result<Answer> {
     let (engine, conf) = (Remote::new(request.spark), &request.cluster.conf);
     let dialect = Dialect::of_queries(conf)?;
-    let mut analysis = leaving_errors_to_spark(Analysis::of(text, dialect, conf, &engine))?;
+    let filled = parameters.map_or(Ok(text.into()), |own| own.put_into(text, &dialect, &engine));
+    let mut analysis =
+        leaving_errors_to_spark(Analysis::of(&leaving_errors_to_spark(filled)?, dialect, conf, &engine))?;
     request.count(&mut analysis, &engine)?;
 
     let mut fixer = Fixer::new(&analysis, &engine, &request.cluster, &request.choice, Backend::Text);

@@ -6,7 +6,7 @@ use unskew_model::key::REWRITE_RATIO;
 use unskew_model::units::{bytes, counted};
 use unskew_model::{OperatorKind, Side, Sides, SparkConf, conf, hash};
 
-use crate::{JoinHint, JoinShape, Shape, Skew};
+use crate::{Harmless, JoinHint, JoinShape, Shape, Skew};
 
 /// An estimate of bytes within this factor of a threshold could fall on either side of it.
 const CLOSE: f64 = 1.5;
@@ -175,7 +175,8 @@ impl Shape {
     fn predict_one_input(&self, skew: &Skew, cluster: &Cluster) -> Prediction {
         if let Some(harmless) = self.harmless {
             let reason = crate::Reason::Harmless(harmless).to_string();
-            return Prediction::unsplit(Verdict::plain(Aqe::NotApplicable, reason), skew.work(), false);
+            let task_rows = if harmless == Harmless::PartialAggregate { skew.partial_rows() } else { skew.work() };
+            return Prediction::unsplit(Verdict::plain(Aqe::NotApplicable, reason), task_rows, false);
         }
         let task_rows = if self.kind == OperatorKind::Repartition {
             skew.work()
@@ -199,6 +200,14 @@ impl Skew {
             sides.extend(self.keys.first().map(|key| key.larger_side()));
         }
         sides
+    }
+
+    /// The rows of each partition, when a map task sends one row for each of the largest keys.
+    fn partial_rows(&self) -> Vec<u64> {
+        let (mut rows, maps) = (self.work_without(&self.keys), self.inputs[Side::Left].map_shares.len());
+        let maps = if maps == 0 { self.partitions() } else { maps } as u64;
+        self.keys.iter().for_each(|key| rows[hash::partition(key.hash, self.partitions())] += key.work().min(maps));
+        rows
     }
 
     /// The sizes that AQE will believe. The hottest key comes from the map tasks that hold it, and all else evenly.

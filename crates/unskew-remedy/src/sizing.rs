@@ -138,7 +138,8 @@ impl<'a> Sizing<'a> {
         let partitions = self.partitions();
         let is_even = |skew: &Skew| {
             let even_enough = REWRITE_RATIO.min(partitions as f64 / 4.0) * skew.mean_work() as f64;
-            work as f64 * skew.inputs[side].largest_map_share() <= even_enough
+            // Spark may read a bucket as one task.
+            !skew.inputs[side].is_placed && work as f64 * skew.inputs[side].largest_map_share() <= even_enough
         };
         (!self.skew().is_some_and(is_even) && !self.case.is_broadcast_anyway())
             .then(|| Spread::Repartition { partitions, by: Vec::new() })

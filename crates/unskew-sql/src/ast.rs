@@ -8,6 +8,8 @@ use unskew_model::{DataType, JoinType};
 #[derive(Debug, Clone)]
 pub struct Statement {
     pub text: String,
+    /// Those that are defined ahead of it in the text. They are read, and never rewritten.
+    pub(crate) views: Vec<View>,
     /// What an `INSERT` or a `CREATE` writes to.
     pub target: Option<Target>,
     pub(crate) query: Query,
@@ -15,6 +17,17 @@ pub struct Statement {
     pub words: Vec<String>,
     /// In the order of the text, and without the hints.
     pub comments: Vec<Span>,
+    /// The names in its `FROM` clauses, by their parts. Some may be those of CTEs.
+    pub tables: Vec<Vec<String>>,
+    /// Each `:name` and `?` of the query, in the order of the text.
+    pub parameters: Vec<Span>,
+}
+
+#[derive(Debug, Clone)]
+pub struct View {
+    pub name: Vec<String>,
+    pub columns: Vec<Identifier>,
+    pub query: Query,
 }
 
 #[derive(Debug, Clone)]

@@ -43,6 +43,8 @@ pub enum Limit {
     Tokens,
     #[error("the query is nested deeper than the limit of 200 levels")]
     Nesting,
+    #[error("the script is longer than the limit of 1,000 statements")]
+    Statements,
 }
 
 /// Something that Spark may well accept, and that we do not model. It is never the user's mistake.
@@ -54,6 +56,8 @@ pub enum Unsupported {
     Setting(String),
     #[error("we cannot tell for certain what {0} refers to; give it a name of its own, or say which table it is from")]
     UnclearName(String),
+    #[error("${{{0}}} has no value; give it with --var {0}=VALUE")]
+    Variable(String),
     /// Spark's own words.
     #[error("{0}")]
     Table(String),

@@ -25,8 +25,10 @@ mod parse;
 pub mod plan;
 pub mod pushdown;
 pub mod quote;
+pub mod script;
 mod span;
 mod typing;
+pub mod variables;
 
 pub use ast::{Statement, Target};
 pub use bind::{Bound, Catalog, bind};

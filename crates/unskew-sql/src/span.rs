@@ -46,6 +46,12 @@ impl Position {
         let line_start = before.rfind('\n').map_or(0, |at| at + 1);
         Self { line: before.matches('\n').count() + 1, column: before[line_start..].chars().count() + 1 }
     }
+
+    /// The same place in a longer text, where this one's starts at `start`.
+    pub fn after(self, start: Self) -> Self {
+        let column = if self.line == 1 { start.column + self.column - 1 } else { self.column };
+        Self { line: start.line + self.line - 1, column }
+    }
 }
 
 impl fmt::Display for Position {

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 pub use unskew_data::{Error, Result, STACK_BYTES, Watch};
 use unskew_engine::from_rewrite;
-use unskew_live::{self as live, Layer, Program, Question, Remote, StandIn, WindowCall};
+use unskew_live::{self as live, Layer, Parameters, Program, Question, Remote, StandIn, WindowCall};
 use unskew_model::key::{WARNING_RATIO, max_over_mean};
 use unskew_model::units::{count, counted, over, parse_size, ratio};
 use unskew_model::{KeyValues, SparkConf, conf};
@@ -82,7 +82,7 @@ enum Operator {
     Window { layers: Vec<Layer> },
     Rebalance { by: Vec<String>, may_hint: bool },
     Sort { by: Vec<String> },
-    Query { text: String },
+    Query { text: String, parameters: Option<Parameters> },
 }
 
 #[derive(Deserialize)]
@@ -146,7 +146,7 @@ fn rewrite(operator: &Operator, choice: Choice, spark: &Session) -> Result<live:
         Operator::Window { layers } => live::window(&request, layers),
         Operator::Rebalance { by, may_hint } => live::rebalance(&request, by, *may_hint),
         Operator::Sort { by } => live::sort(&request, by),
-        Operator::Query { text } => live::sql(&request, text),
+        Operator::Query { text, parameters } => live::sql(&request, text, parameters.as_ref()),
     };
     answer.map_err(from_rewrite)
 }

@@ -171,6 +171,9 @@ pub struct Sql {
     /// Where a table of the query is
     #[arg(long = "table", value_name = "NAME=PATH", value_parser = pair)]
     pub tables: Vec<(String, String)>,
+    /// The value of ${NAME} in the query
+    #[arg(long = "var", value_name = "NAME=VALUE", value_parser = pair)]
+    pub variables: Vec<(String, String)>,
     /// A Spark setting; those that we do not model are passed over
     #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
     pub conf: Vec<(String, String)>,

@@ -1,84 +1,127 @@
-//! `unskew fix`: one runnable statement on stdout, and the reasons on stderr.
+//! `unskew fix`: the script with its skewed statements rewritten on stdout, and the reasons on stderr.
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use unskew_data::{Error, Result, Watch};
-use unskew_engine::{Session, compare, from_rewrite};
+use unskew_engine::{Session, compare, from_rewrite, from_sql};
 use unskew_model::aqe::Verdict;
 use unskew_model::units::{count, counted};
-use unskew_remedy::Choice;
+use unskew_remedy::{Choice, Price};
 use unskew_rewrite::{Analysis, Backend, Fixed, Fixer, Need, Outcome};
+use unskew_sql::Span;
 
 use crate::cli::Fix;
 use crate::output::{self, tell};
+use crate::script::{Analysed, Script, State};
 use crate::status::Status;
-use crate::tables;
+
+/// What the statements so far have come to.
+#[derive(Default)]
+struct Progress {
+    rewrites: Vec<(Span, String)>,
+    settings: Vec<BTreeMap<String, String>>,
+    has_analysed: bool,
+    has_failed_check: bool,
+}
 
 pub fn run(arguments: &Fix, watch: &Watch) -> Result<Status> {
-    let text = arguments.sql.text()?;
-    let session = arguments.sql.session(arguments.sql.resources.settings(watch), None)?;
-    let (cluster, engine) = arguments.target.on(&session);
+    let script = Script::read(&arguments.sql, None, watch)?;
     let need = if arguments.hot_keys.is_empty() { Need::Required } else { Need::Useful };
-    let analysis = match tables::analyse(&text, &engine, &cluster, need)? {
-        Ok(analysis) => analysis,
-        Err(skipped) => {
-            output::print(None, text.trim_end())?;
-            tell(skipped.to_string());
-            return Ok(unchanged(arguments, Some("we could analyse none of it")));
+    let mut progress = Progress::default();
+    script.each(&arguments.target, need, |statement| {
+        match &statement.state {
+            State::Setting => tell(statement.placed("it is a setting, which the later statements are analysed under")),
+            State::Unanalysed(note) => tell(statement.placed(note)),
+            State::Analysed(own) => {
+                statement.place.iter().for_each(|place| tell(format!("{place}:")));
+                let fixed = progress.fix(own, arguments)?;
+                progress.rewrites.extend(fixed.map(|text| (statement.span, text)));
+            }
         }
-    };
-    let choice = Choice {
-        remedy: arguments.remedy,
-        hot_keys: Some(arguments.hot_keys.clone()).filter(|keys| !keys.is_empty()),
-        max_broadcast: arguments.target.max_broadcast,
-        ..Choice::default()
-    };
-    let mut fixer = Fixer::new(&analysis, &engine, &cluster, &choice, Backend::Text);
-    let outcomes = fixer.fix_all().map_err(from_rewrite)?;
-    let fixed = fixer.text().map_err(from_rewrite)?;
-    output::print(None, fixed.as_deref().unwrap_or(text.trim_end()))?;
+        Ok(())
+    })?;
 
-    outcomes.iter().for_each(explain);
-    offer_settings(&crate::plan::settings_for(outcomes.iter().map(|fixed| &fixed.decision)));
-    analysis.advice().into_iter().for_each(|advice| tell(format!("note: {advice}")));
-    analysis.skipped.iter().for_each(|skipped| tell(skipped.to_string()));
-    let Some(fixed) = fixed else {
-        let is_unanalysed = analysis.operators.is_empty() && !analysis.skipped.is_empty();
-        if analysis.operators.is_empty() && !is_unanalysed {
+    let mut text = script.text.clone();
+    progress.rewrites.iter().rev().for_each(|(span, fixed)| text.replace_range(span.start..span.end, fixed));
+    output::print(None, text.trim_end())?;
+    offer_settings(&Verdict::merged_settings(progress.settings.iter()));
+    if progress.rewrites.is_empty() {
+        tell(format!(
+            "the query is unchanged{}",
+            if progress.has_analysed { "" } else { ": we could analyse none of it" }
+        ));
+    }
+    Ok(match () {
+        _ if arguments.check && !progress.has_analysed => nothing_proved("there was no rewrite to compare"),
+        _ if progress.has_failed_check => Status::GateTripped,
+        _ => Status::Done,
+    })
+}
+
+impl Progress {
+    /// Returns the statement, if it was rewritten.
+    fn fix(&mut self, own: &Analysed, arguments: &Fix) -> Result<Option<String>> {
+        let Analysed { query, session, engine, cluster, analysis } = *own;
+        let choice = Choice {
+            remedy: arguments.remedy,
+            hot_keys: Some(arguments.hot_keys.clone()).filter(|keys| !keys.is_empty()),
+            max_broadcast: arguments.target.max_broadcast,
+            ..Choice::default()
+        };
+        let mut fixer = Fixer::new(analysis, engine, cluster, &choice, Backend::Text);
+        let outcomes = fixer.fix_all().map_err(from_rewrite)?;
+        outcomes.iter().for_each(|fixed| explain(fixed, cluster.cores));
+        analysis.advice().into_iter().for_each(|advice| tell(format!("note: {advice}")));
+        analysis.skipped.iter().for_each(|skipped| tell(skipped.to_string()));
+        if analysis.operators.is_empty() && analysis.skipped.is_empty() {
             tell("the query has no join, aggregate or window that shuffles by a key");
         }
-        return Ok(unchanged(arguments, is_unanalysed.then_some("we could analyse none of it")));
-    };
-    let coercion = analysis.bound.dialect.coercion;
-    let mode = if coercion.ansi { "on" } else { "off" };
-    tell(format!(
-        "the rewrite assumes Spark {} with ANSI mode {mode}; for another, use --spark-version and --conf",
-        coercion.version
-    ));
-    if arguments.check { check(&session, &analysis, &fixed) } else { Ok(Status::Done) }
+        self.settings.push(crate::plan::settings_for(outcomes.iter().map(|fixed| &fixed.decision)));
+        self.has_analysed |= !analysis.operators.is_empty() || analysis.skipped.is_empty();
+
+        let Some(fixed) = fixer.text().map_err(from_rewrite)? else { return Ok(None) };
+        let coercion = analysis.bound.dialect.coercion;
+        let mode = if coercion.ansi { "on" } else { "off" };
+        tell(format!(
+            "the rewrite assumes Spark {} with ANSI mode {mode}; for another, use --spark-version and --conf",
+            coercion.version
+        ));
+        let (statement, filled_in) = query.as_in_script(&fixed).map_err(from_sql)?;
+        if !filled_in.is_empty() {
+            let names = filled_in.iter().map(|name| format!("${{{name}}}")).join(", ");
+            tell(format!(
+                "note: the rewrite has {names} filled in, as it may depend on that; fix it again for other values"
+            ));
+        }
+        self.has_failed_check |= arguments.check && matches!(check(session, analysis, &fixed)?, Status::GateTripped);
+        Ok(Some(statement))
+    }
 }
 
-/// `blind` says why we do not know that it needs no change.
-fn unchanged(arguments: &Fix, blind: Option<&str>) -> Status {
-    tell(format!("the query is unchanged{}", blind.map_or(String::new(), |reason| format!(": {reason}"))));
-    if arguments.check && blind.is_some() { nothing_proved("there was no rewrite to compare") } else { Status::Done }
-}
-
-fn explain(Fixed { operator, outcome, .. }: &Fixed) {
+fn explain(Fixed { operator, decision, outcome }: &Fixed, cores: usize) {
     let title = &operator.title;
     match outcome {
         Outcome::Left(reason) => tell(format!("left the {title} as it is: {reason}")),
         Outcome::Declined(reasons) => tell(format!("could not rewrite the {title}: {reasons}")),
         Outcome::Rewritten(rewrite) => {
             tell(format!("rewrote the {title} with {}: {}", rewrite.remedy, rewrite.summary));
-            if let Some((skew, price)) = operator.statistics.skew().zip(rewrite.price.as_ref()) {
-                let (before, after) =
-                    (count(skew.work().into_iter().max().unwrap_or(0)), count(price.largest_task_rows()));
-                tell(format!("  largest task: {before} rows before, about {after} after (estimated)"));
+            let before = decision.prediction.iter().flat_map(|prediction| &prediction.task_rows).max();
+            if let Some((before, price)) = before.zip(rewrite.price.as_ref()) {
+                tell(format!("  largest task: {} rows before, {}", count(*before), after(price, cores)));
             }
             rewrite.cautions.iter().for_each(|caution| tell(format!("  note: {caution}")));
         }
     }
+}
+
+fn after(price: &Price, cores: usize) -> String {
+    let (piece, task) = (price.largest_piece_rows, price.largest_task_rows());
+    if task <= 2 * piece {
+        return format!("about {} after (estimated)", count(task));
+    }
+    let cores = counted(cores as u64, "core");
+    format!("about {} after, which AQE merges to {} on {cores} (estimated)", count(piece), count(task))
 }
 
 fn offer_settings(settings: &BTreeMap<String, String>) {

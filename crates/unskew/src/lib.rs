@@ -16,6 +16,7 @@ mod process;
 mod profile;
 mod report;
 mod run;
+mod script;
 mod status;
 mod tables;
 

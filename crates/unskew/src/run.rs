@@ -15,6 +15,7 @@ use unskew_data::{Error, Result, Watch, spark};
 use unskew_datafusion::JoinReport;
 use unskew_engine::{Query, Session, Settings};
 use unskew_model::units::{bytes, count, counted};
+use unskew_sql::Dialect;
 
 use crate::cli::{RowFormat, Run};
 use crate::output::{self, tell, write_error};
@@ -25,7 +26,7 @@ use crate::status::Status;
 const PAGE_ROWS: usize = 10_000;
 
 pub fn run(arguments: &Run, watch: &Watch) -> Result<Status> {
-    let (text, target) = (arguments.sql.text()?, arguments.output.as_deref());
+    let (text, target) = (arguments.sql.variables().fill(&arguments.sql.text()?), arguments.output.as_deref());
     // `None` is Parquet.
     let format =
         match target.map(|path| path.extension().unwrap_or_default().to_string_lossy().to_lowercase()).as_deref() {
@@ -40,7 +41,11 @@ pub fn run(arguments: &Run, watch: &Watch) -> Result<Status> {
         shared_table: arguments.shared_table,
         ..arguments.sql.resources.settings(watch)
     };
-    let session = arguments.sql.session(settings, target)?;
+    let mut session = arguments.sql.session(settings, target)?;
+    let tables = unskew_sql::parse(&text, &Dialect::standard(&session.settings.conf)).map(|own| own.tables);
+    if let Some((_, error)) = arguments.sql.find_tables(&mut session, &tables.unwrap_or_default(), target)?.pop() {
+        return Err(error);
+    }
     let (statement, bound) = session.bind(&text)?;
     if statement.target.is_some() {
         return Err(Error::Usage("run takes only a query; to keep its rows, use -o FILE".into()));

@@ -1,15 +1,15 @@
-//! From a command's flags to a session with its tables, and to an analysis of its query.
+//! From a command's flags to a session with its tables.
 
 use std::path::Path;
 
+use itertools::Itertools;
 use unskew_data::location::Location;
 use unskew_data::table::{Options, Table};
 use unskew_data::{Error, Result, Watch};
-use unskew_engine::{Embedded, Session, Settings, from_rewrite};
+use unskew_engine::{Embedded, Session, Settings, from_sql};
 use unskew_model::SparkConf;
 use unskew_remedy::Cluster;
-use unskew_rewrite::{Analysis, Need, Skipped, or_declined};
-use unskew_sql::Dialect;
+use unskew_sql::variables::Variables;
 
 use crate::cli::{Resources, Sql, Target};
 use crate::output;
@@ -52,6 +52,60 @@ impl Sql {
         }
         Ok(session)
     }
+
+    /// As in Spark, a setting is a variable too.
+    pub fn variables(&self) -> Variables {
+        let mut variables = Variables::default();
+        self.conf.iter().chain(&self.variables).for_each(|(name, value)| variables.set(name, value));
+        variables
+    }
+
+    /// Gives the session the tables that a query names by a path, or by more or fewer parts than `--table` has.
+    /// Returns the paths that could not be read.
+    pub fn find_tables(
+        &self,
+        session: &mut Session,
+        names: &[Vec<String>],
+        target: Option<&Path>,
+    ) -> Result<Vec<(Vec<String>, Error)>> {
+        let mut missing = Vec::new();
+        let folded = |name: &str| name.to_lowercase().split('.').map(String::from).collect_vec();
+        let is_alike = |a: &[String], b: &[String]| a.ends_with(b) || b.ends_with(a);
+        for name in names {
+            let (parts, watch) = (folded(&name.join(".")), session.settings.watch.clone());
+            let table = match &name[..] {
+                _ if session.table(name).is_ok() => continue,
+                [_, path] if is_path_format(&parts[0]) && path.contains(['/', '\\', '.']) => {
+                    // Spark reads such a CSV file as strings, and its header as a row.
+                    let options =
+                        Options { no_header: true, raw_files: parts[0] != "delta", watch, ..Options::default() };
+                    match Table::open(std::slice::from_ref(path), &options) {
+                        Ok(table) => {
+                            output::protect(target, table.files().map(|file| &file.location)).map(|()| table)?
+                        }
+                        Err(error @ Error::File { .. }) => {
+                            missing.push((name.clone(), error));
+                            continue;
+                        }
+                        Err(error) => return Err(error),
+                    }
+                }
+                _ => {
+                    let alike =
+                        self.tables.iter().map(|(given, _)| folded(given)).filter(|given| is_alike(given, &parts));
+                    let Ok(given) = alike.exactly_one() else { continue };
+                    // One flag cannot stand for both prod.orders and staging.orders.
+                    let mut others = names.iter().map(|other| folded(&other.join(".")));
+                    if others.any(|other| is_alike(&other, &given) && !is_alike(&other, &parts)) {
+                        continue;
+                    }
+                    session.table(&given).map_err(from_sql)?.clone()
+                }
+            };
+            session.register(&name.join("."), table);
+        }
+        Ok(missing)
+    }
 }
 
 impl Target {
@@ -62,16 +116,6 @@ impl Target {
     }
 }
 
-/// With every operator's keys counted. The inner error is for a statement that we cannot read as Spark would.
-pub fn analyse(
-    text: &str,
-    engine: &Embedded,
-    cluster: &Cluster,
-    need: Need,
-) -> Result<std::result::Result<Analysis, Skipped>> {
-    let analysed = || {
-        let mut analysis = Analysis::of(text, Dialect::of_queries(&cluster.conf)?, &cluster.conf, engine)?;
-        analysis.count(engine, cluster, |_| need).map(|()| analysis)
-    };
-    Ok(or_declined(analysed()).map_err(from_rewrite)?.map_err(Skipped::query))
+fn is_path_format(name: &str) -> bool {
+    matches!(name, "parquet" | "delta" | "json" | "csv")
 }

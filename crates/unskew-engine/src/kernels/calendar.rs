@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use chrono::NaiveDate;
-use datafusion::arrow::array::{ArrayRef, AsArray, Date32Array};
+use chrono::{DateTime, Datelike, NaiveDate};
+use datafusion::arrow::array::{ArrayRef, AsArray, Date32Array, StringArray};
 use datafusion::arrow::datatypes::{Date32Type, Int32Type, TimestampMicrosecondType};
-use itertools::izip;
+use itertools::{Itertools, izip};
 use unskew_data::{Error, Result};
 
 /// From years, months and days. A day that does not exist gives NULL, or in ANSI mode an error.
@@ -29,4 +29,36 @@ pub fn before_2100(instants: &ArrayRef) -> Result<ArrayRef> {
         true => Ok(instants.clone()),
         false => Err(Error::Declined("the embedded engine cannot move a time after 2099 between zones".into())),
     }
+}
+
+/// A pattern of Java's as one of `strftime`, if it has only fields that mean the same in both.
+pub fn strftime_pattern(java: &str) -> Option<String> {
+    const FIELDS: &str = "yyyy=%Y yy=%y y=%Y MMMM=%B MMM=%b MM=%m M=%-m dd=%d d=%-d DDD=%j D=%-j EEEE=%A EEE=%a EE=%a E=%a \
+        HH=%H H=%-H hh=%I h=%-I mm=%M m=%-M ss=%S s=%-S SSS=%3f SSSSSS=%6f a=%p Q=%q q=%q";
+    let mut pattern = String::new();
+    for (at, part) in java.split('\'').enumerate() {
+        if at % 2 == 1 {
+            pattern += &Some(part).filter(|text| !text.is_empty())?.replace('%', "%%");
+            continue;
+        }
+        for (times, letter) in part.chars().dedup_with_count() {
+            let run = letter.to_string().repeat(times);
+            pattern += &match letter.is_ascii_alphabetic() || "[]{}#".contains(letter) {
+                true => FIELDS.split_whitespace().find_map(|field| field.strip_prefix(&run)?.strip_prefix('='))?.into(),
+                false => run.replace('%', "%%"),
+            };
+        }
+    }
+    Some(pattern).filter(|_| java.matches('\'').count() % 2 == 0 && !java.contains("''"))
+}
+
+/// Of times in UTC.
+pub fn formatted(instants: &ArrayRef, pattern: &str) -> Result<ArrayRef> {
+    let text = |micros: i64| match DateTime::from_timestamp_micros(micros) {
+        // Settings choose the calendar of earlier years, and later ones get a sign.
+        Some(time) if (1583..=9999).contains(&time.year()) => Ok(time.format(pattern).to_string()),
+        _ => Err(Error::Declined("the embedded engine formats only the years from 1583 to 9999".into())),
+    };
+    let texts = instants.as_primitive::<TimestampMicrosecondType>().iter().map(|micros| micros.map(text).transpose());
+    Ok(Arc::new(texts.collect::<Result<StringArray>>()?))
 }

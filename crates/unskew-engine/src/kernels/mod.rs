@@ -3,8 +3,10 @@
 pub mod arithmetic;
 pub mod calendar;
 pub mod hashing;
+pub mod json;
 pub mod nested;
 mod percentile;
+pub mod regexp;
 pub mod sets;
 pub mod text;
 pub mod total;
@@ -14,7 +16,8 @@ use std::fmt;
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, make_array};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, BinaryArray, BooleanArray, make_array};
+use datafusion::arrow::buffer::NullBuffer;
 use datafusion::arrow::datatypes::{DataType as Arrow, Float32Type, Float64Type};
 use datafusion::arrow::row::{RowConverter, SortField};
 use datafusion::common::ScalarValue;
@@ -89,6 +92,15 @@ pub fn as_bytes(array: &ArrayRef) -> Result<ArrayRef> {
     let array = spark::canonical(array)?;
     let rows = RowConverter::new(vec![SortField::new(array.data_type().clone())])?.convert_columns(&[array])?;
     Ok(Arc::new(rows.try_into_binary()?))
+}
+
+/// One value for several, which is NULL if any of them is.
+pub fn together(arrays: &[ArrayRef]) -> Result<ArrayRef> {
+    let arrays: Vec<ArrayRef> = arrays.iter().map(spark::canonical).try_collect()?;
+    let fields = arrays.iter().map(|array| SortField::new(array.data_type().clone())).collect();
+    let (offsets, bytes, _) = RowConverter::new(fields)?.convert_columns(&arrays)?.try_into_binary()?.into_parts();
+    let nulls = arrays.iter().fold(None, |all, array| NullBuffer::union(all.as_ref(), array.logical_nulls().as_ref()));
+    Ok(Arc::new(BinaryArray::new(offsets, bytes, nulls)))
 }
 
 /// `IN` with a list that has no NULL.

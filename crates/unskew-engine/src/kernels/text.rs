@@ -8,6 +8,13 @@ use datafusion::arrow::datatypes::DataType as Arrow;
 use itertools::Itertools;
 use unskew_data::{Error, Result};
 
+/// A function of each text that is not NULL.
+pub fn each(texts: &ArrayRef, function: impl Fn(&str) -> Result<Option<String>>) -> Result<ArrayRef> {
+    let texts = cast(texts, &Arrow::Utf8)?;
+    let results = texts.as_string::<i32>().iter().map(|text| text.map_or(Ok(None), &function));
+    Ok(Arc::new(results.collect::<Result<StringArray>>()?))
+}
+
 /// To Spark, only a space ends a word.
 pub fn initcap(texts: &ArrayRef) -> Result<ArrayRef> {
     let capitalised = |word: &str| {
@@ -19,12 +26,9 @@ pub fn initcap(texts: &ArrayRef) -> Result<ArrayRef> {
             _ => Err(Error::Declined(format!("the embedded engine cannot capitalise {first} as Spark does"))),
         }
     };
-    let of_text =
-        |text: &str| text.to_lowercase().split(' ').map(capitalised).process_results(|mut words| words.join(" "));
-    let texts = cast(texts, &Arrow::Utf8)?;
-    Ok(Arc::new(
-        texts.as_string::<i32>().iter().map(|text| text.map(of_text).transpose()).collect::<Result<StringArray>>()?,
-    ))
+    each(texts, |text| {
+        text.to_lowercase().split(' ').map(capitalised).process_results(|mut words| Some(words.join(" ")))
+    })
 }
 
 /// Spark breaks Base64 into lines of 76 characters.

@@ -1,5 +1,6 @@
-//! `LIKE` and `RLIKE`.
+//! `LIKE`, and the functions that take a regular expression.
 
+use datafusion::arrow::datatypes::DataType as Arrow;
 use datafusion::logical_expr::{self as df, lit};
 use unskew_data::Result;
 use unskew_model::DataType;
@@ -8,6 +9,8 @@ use unskew_sql::expr::Pattern;
 
 use super::Translator;
 use crate::errors::lacks;
+use crate::kernels::regexp::Matcher;
+use crate::kernels::{self, text};
 
 impl Translator<'_> {
     pub(super) fn matches(&self, pattern: Pattern, value: &Expr, wanted: &Expr) -> Result<df::Expr> {
@@ -22,6 +25,44 @@ impl Translator<'_> {
             },
         }
     }
+
+    pub(super) fn extracted(&self, value: &Expr, wanted: &Expr, group: &[Expr]) -> Result<df::Expr> {
+        let matcher = matcher(wanted)?;
+        let group = group.first().map_or(Some(1), Expr::as_integer).and_then(|group| usize::try_from(group).ok());
+        let Some(group) = group.filter(|group| *group < matcher.regex.captures_len()) else {
+            return lacks("regexp_extract() of this group");
+        };
+        Ok(kernels::call(
+            format!("group {group} of {wanted}"),
+            Arrow::Utf8,
+            vec![self.expression(value)?],
+            move |arrays| text::each(&arrays[0], |text| matcher.extract(text, group).map(Some)),
+        ))
+    }
+
+    pub(super) fn replaced(&self, value: &Expr, wanted: &Expr, replacement: &Expr) -> Result<df::Expr> {
+        let matcher = matcher(wanted)?;
+        let text = replacement.as_literal().filter(|_| replacement.data_type == DataType::String);
+        let Some(template) = text.and_then(|text| matcher.template(text)) else {
+            return lacks(format!("the replacement {replacement}"));
+        };
+        Ok(kernels::call(
+            format!("{replacement} for {wanted}"),
+            Arrow::Utf8,
+            vec![self.expression(value)?],
+            move |arrays| text::each(&arrays[0], |text| matcher.replace(text, &template).map(Some)),
+        ))
+    }
+}
+
+/// Where a repeated group can match nothing, Java and Rust differ in what is matched, so no such group is taken.
+fn matcher(wanted: &Expr) -> Result<Matcher> {
+    let repeats_group = |java: &&str| [")*", ")+", "){"].iter().any(|repeat| java.contains(repeat));
+    let rust = wanted.as_literal().filter(|java| !repeats_group(java)).and_then(in_rust_syntax);
+    match rust.as_ref().and_then(|rust| regex::Regex::new(rust).ok()) {
+        Some(regex) => Ok(Matcher { ends_in_anchor: regex.as_str().ends_with(")?$"), regex }),
+        None => lacks(format!("the regular expression {wanted}")),
+    }
 }
 
 /// A regular expression of Java's, if it uses only what we can say in Rust's syntax.
@@ -35,6 +76,10 @@ fn in_rust_syntax(java: &str) -> Option<String> {
                 'd' => rust += "[0-9]",
                 'w' => rust += "[a-zA-Z0-9_]",
                 's' => rust += r"[ \t\n\x0B\f\r]",
+                'D' => rust += "[^0-9]",
+                'W' => rust += "[^a-zA-Z0-9_]",
+                'S' => rust += r"[^ \t\n\x0B\f\r]",
+                control @ ('t' | 'n' | 'r') => rust.extend(['\\', control]),
                 other if other.is_ascii_punctuation() && !matches!(other, '<' | '>') => rust.extend(['\\', other]),
                 _ => return None,
             },
@@ -45,6 +90,7 @@ fn in_rust_syntax(java: &str) -> Option<String> {
                 rust.push(character);
             }
             _ if is_in_class => rust.push(character),
+            ('(', Some('?')) if characters.clone().nth(1) == Some(':') => rust.push(character),
             ('(', Some('?')) | ('*' | '+' | '?' | '}', Some('+' | '{' | '*')) | ('$', Some(_)) => return None,
             ('$', None) => rust += &format!(r"(?:\r\n|[{LINE_ENDS}])?$"),
             ('.', _) => rust += &format!("[^{LINE_ENDS}]"),

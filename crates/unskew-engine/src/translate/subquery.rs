@@ -2,16 +2,18 @@
 
 use std::sync::Arc;
 
+use datafusion::arrow::datatypes::DataType as Arrow;
 use datafusion::logical_expr::{self as df, LogicalPlan};
 use itertools::Itertools;
 use unskew_data::Result;
 use unskew_model::DataType;
 use unskew_sql::expr::{Subquery, SubqueryForm};
-use unskew_sql::{Expr, Op};
+use unskew_sql::{ColumnId, Expr, Op};
 
 use super::Translator;
 use super::expression::{connected, normalised};
 use crate::errors::lacks;
+use crate::kernels;
 
 impl Translator<'_> {
     /// A whole condition, for which NULL is as good as false.
@@ -36,10 +38,12 @@ impl Translator<'_> {
 
     pub(super) fn subquery(&self, subquery: &Subquery, expression: &Expr, is_condition: bool) -> Result<df::Expr> {
         match subquery.form {
-            SubqueryForm::Exists => Ok(df::exists(self.rows_of(subquery, expression, None)?)),
-            SubqueryForm::Scalar => {
-                Ok(df::scalar_subquery(self.rows_of(subquery, expression, Some(&expression.data_type))?))
-            }
+            SubqueryForm::Exists => Ok(df::exists(self.rows_of(subquery, expression, &[])?)),
+            SubqueryForm::Scalar => Ok(df::scalar_subquery(self.rows_of(
+                subquery,
+                expression,
+                std::slice::from_ref(&expression.data_type),
+            )?)),
             // Elsewhere DataFusion gives false where Spark gives NULL.
             SubqueryForm::In { negated: false } if is_condition => {
                 self.sought(subquery, expression).map(|(value, rows)| df::in_subquery(value, rows))
@@ -50,6 +54,9 @@ impl Translator<'_> {
 
     /// True if the subquery has no rows, or if neither side has a NULL and nothing matches.
     fn not_in(&self, subquery: &Subquery, expression: &Expr) -> Result<df::Expr> {
+        if subquery.columns.len() > 1 {
+            return lacks("NOT IN with several columns");
+        }
         let (value, rows) = self.sought(subquery, expression)?;
         let column = df::Expr::Column(rows.schema().columns().remove(0));
         let where_ = |condition: df::Expr| {
@@ -63,30 +70,40 @@ impl Translator<'_> {
 
     /// The value to look for and the rows to look in, in one type.
     fn sought(&self, subquery: &Subquery, expression: &Expr) -> Result<(df::Expr, Arc<LogicalPlan>)> {
-        let (value, [column]) = (&expression.operands[0], &subquery.columns[..]) else {
-            return lacks("IN with several columns");
-        };
-        let Some(common) =
+        let value = &expression.operands[0];
+        let values = if subquery.columns.len() > 1 { &value.operands[..] } else { std::slice::from_ref(value) };
+        let common = |(value, column): (&Expr, &ColumnId)| {
             self.coercion.wider(&value.data_type, &self.plan[*column].data_type).filter(DataType::is_atomic)
-        else {
-            return lacks("IN over these types");
         };
-        Ok((normalised(self.converted(value, &common)?, &common)?, self.rows_of(subquery, expression, Some(&common))?))
+        let types = values.iter().zip(&subquery.columns).map(common).collect::<Option<Vec<_>>>();
+        let is_listed =
+            subquery.columns.len() == 1 || (value.op == Op::Struct && values.len() == subquery.columns.len());
+        let Some(types) = types.filter(|_| is_listed) else { return lacks("IN over these types") };
+        Ok((self.as_one_key(values, &types)?, self.rows_of(subquery, expression, &types)?))
     }
 
-    fn rows_of(
-        &self,
-        subquery: &Subquery,
-        expression: &Expr,
-        data_type: Option<&DataType>,
-    ) -> Result<Arc<LogicalPlan>> {
+    fn as_one_key(&self, values: &[Expr], types: &[DataType]) -> Result<df::Expr> {
+        let key = |(value, to): (&Expr, &DataType)| normalised(self.converted(value, to)?, to);
+        let mut keys: Vec<df::Expr> = values.iter().zip(types).map(key).try_collect()?;
+        Ok(if keys.len() == 1 {
+            keys.remove(0)
+        } else {
+            kernels::call("together", Arrow::Binary, keys, kernels::together)
+        })
+    }
+
+    /// With its columns in these types, if there are any.
+    fn rows_of(&self, subquery: &Subquery, expression: &Expr, types: &[DataType]) -> Result<Arc<LogicalPlan>> {
         let is_in = matches!(subquery.form, SubqueryForm::In { .. });
         let outer = expression.operands[usize::from(is_in)..].iter().filter_map(Expr::as_column);
         let inner = Translator { outer: outer.collect(), ..self.clone() };
         let rows = inner.node(subquery.root)?;
-        let Some(data_type) = data_type else { return Ok(Arc::new(rows.build()?)) };
-        let value = inner.converted(&self.plan.read(subquery.columns[0]), data_type)?;
-        let value = if is_in { normalised(value, data_type)? } else { value };
+        let values = subquery.columns.iter().map(|column| self.plan.read(*column)).collect_vec();
+        let value = match types {
+            [] => return Ok(Arc::new(rows.build()?)),
+            _ if is_in => inner.as_one_key(&values, types)?,
+            _ => inner.converted(&values[0], &types[0])?,
+        };
         Ok(Arc::new(rows.project([value.alias(format!("_n{}_value", subquery.root.index()))])?.build()?))
     }
 }

@@ -1,5 +1,6 @@
 //! Window functions.
 
+use datafusion::arrow::datatypes::DataType as Arrow;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::expr::{NullTreatment, WindowFunction};
 use datafusion::logical_expr::{
@@ -9,6 +10,7 @@ use itertools::Itertools;
 use unskew_data::{Error, Result};
 use unskew_model::DataType;
 use unskew_sql::demand::Columns;
+use unskew_sql::expr::Interval;
 use unskew_sql::functions::Kind;
 use unskew_sql::plan::{Frame, FrameBound, Window, WindowCall};
 use unskew_sql::{Expr, NodeId};
@@ -27,7 +29,13 @@ impl Translator<'_> {
         }
         // Keys are computed first, as DataFusion takes a constant among them for no key at all.
         let key_name = |at: usize| format!("_n{}_key{at}", id.index());
-        let keys = window.keys().enumerate().map(|(at, key)| Ok::<_, Error>(self.key(key)?.alias(key_name(at))));
+        let key = |(at, key): (usize, &Expr)| {
+            // As a number, a time takes the distances of a frame.
+            let value =
+                if key.data_type.is_temporal() { df::cast(self.key(key)?, Arrow::Int64) } else { self.key(key)? };
+            Ok::<_, Error>(value.alias(key_name(at)))
+        };
+        let keys = window.keys().enumerate().map(key);
         let rows = adding(rows, keys.try_collect()?)?;
         let partition_by = (0..window.partition_by.len()).map(|at| ident(key_name(at))).collect_vec();
         let order_by = window.order_by.iter().zip(window.partition_by.len()..);
@@ -36,6 +44,13 @@ impl Translator<'_> {
         let (mut parts, mut items) = (Vec::new(), Vec::new());
         let part_name = |at: usize| format!("_n{}_part{at}", id.index());
         for call in calls {
+            if call
+                .frame
+                .as_ref()
+                .is_some_and(|own| [own.first, own.last].iter().any(|end| matches!(end, FrameBound::Interval(_))))
+            {
+                self.require_utc(window.order_by.iter().map(|key| &key.value.data_type))?;
+            }
             let window_frame = frame(call.frame.as_ref(), window)?;
             let mut over = |mut function: WindowFunction| {
                 function.params.partition_by.clone_from(&partition_by);
@@ -81,7 +96,7 @@ impl Translator<'_> {
         let number =
             |argument: &Expr| argument.as_integer().map_or_else(|| lacks(expression), |number| Ok(lit(number)));
         let arguments = match (&*call.name, expression.arguments()) {
-            _ if !call.is_plain() => return lacks(expression),
+            _ if !(call.is_plain() || call.ignores_nulls) => return lacks(expression),
             ("row_number" | "rank" | "dense_rank" | "percent_rank" | "cume_dist", []) => Vec::new(),
             ("ntile", [buckets]) => vec![number(buckets)?],
             ("lag" | "lead", [value]) => vec![self.expression(value)?],
@@ -91,29 +106,39 @@ impl Translator<'_> {
             }
             _ => return lacks(expression),
         };
-        Ok(df::cast(
-            over(WindowFunction::new(self.session.window(&call.name)?, arguments)),
-            arrow(&expression.data_type)?,
-        ))
+        let mut function = WindowFunction::new(self.session.window(&call.name)?, arguments);
+        function.params.null_treatment = call.ignores_nulls.then_some(NullTreatment::IgnoreNulls);
+        Ok(df::cast(over(function), arrow(&expression.data_type)?))
     }
 }
 
 fn frame(frame: Option<&Frame>, window: &Window) -> Result<WindowFrame> {
     let Some(frame) = frame else { return Ok(WindowFrame::new((!window.order_by.is_empty()).then_some(false))) };
-    let is_by_number = matches!(&window.order_by[..], [key] if key.value.data_type.is_integer());
+    const DAY: i64 = 86_400_000_000;
+    let in_units = |bound: FrameBound| match (bound, &window.order_by.first()?.value.data_type) {
+        (FrameBound::Offset(offset), key) if key.is_integer() || *key == DataType::Date => Some(offset),
+        (FrameBound::Interval(Interval::Days(days)), DataType::Date) => Some(days.into()),
+        (_, key) if !key.is_temporal() || *key == DataType::Date => None,
+        (FrameBound::Interval(Interval::Days(days)), _) => i64::from(days).checked_mul(DAY),
+        (FrameBound::Interval(Interval::Microseconds(span)), _) => Some(span),
+        _ => None,
+    };
     let distance = |rows: u64| {
         if frame.counts_rows { ScalarValue::UInt64(Some(rows)) } else { ScalarValue::from(rows.to_string()) }
     };
-    let bound = |bound: FrameBound, unbounded: fn(ScalarValue) -> WindowFrameBound| match bound {
-        FrameBound::Unbounded => Ok(unbounded(ScalarValue::UInt64(None))),
-        FrameBound::CurrentRow => Ok(WindowFrameBound::CurrentRow),
-        FrameBound::Offset(offset @ ..0) if frame.counts_rows || is_by_number => {
-            Ok(WindowFrameBound::Preceding(distance(offset.unsigned_abs())))
+    let bound = |bound: FrameBound, unbounded: fn(ScalarValue) -> WindowFrameBound| {
+        let offset = if let (FrameBound::Offset(rows), true) = (bound, frame.counts_rows) {
+            Some(rows)
+        } else {
+            in_units(bound)
+        };
+        match (bound, offset) {
+            (FrameBound::Unbounded, _) => Ok(unbounded(ScalarValue::UInt64(None))),
+            (FrameBound::CurrentRow, _) => Ok(WindowFrameBound::CurrentRow),
+            (_, Some(offset @ ..0)) => Ok(WindowFrameBound::Preceding(distance(offset.unsigned_abs()))),
+            (_, Some(offset)) => Ok(WindowFrameBound::Following(distance(offset.unsigned_abs()))),
+            _ => lacks(format!("the frame {}", frame.text)),
         }
-        FrameBound::Offset(offset) if frame.counts_rows || is_by_number => {
-            Ok(WindowFrameBound::Following(distance(offset.unsigned_abs())))
-        }
-        _ => lacks(format!("the frame {}", frame.text)),
     };
     let units =
         if frame.counts_rows || frame.is_whole_partition() { WindowFrameUnits::Rows } else { WindowFrameUnits::Range };

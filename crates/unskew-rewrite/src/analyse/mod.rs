@@ -260,7 +260,13 @@ impl Operator {
                 _ => below.collect(),
             }
         }
-        self.keys[side as usize].iter().map(|key| paths(key).into_iter().unique().join(", ")).collect()
+        let copies = || std::iter::once(&self.keys[side as usize]).chain(&self.copies);
+        let name = |at: usize| match copies().flat_map(|key| paths(&key[at])).unique().join(", ") {
+            // It tells the copies of a row apart.
+            none if none.is_empty() && !self.copies.is_empty() => "grouping_id".into(),
+            names => names,
+        };
+        (0..self.keys[side as usize].len()).map(name).collect()
     }
 }
 

@@ -195,7 +195,7 @@ impl Analysis {
 }
 
 /// One of a join's equalities, before Spark's casts.
-pub(super) struct Equality {
+pub(crate) struct Equality {
     pub sides: Sides<Expr>,
     pub null_safe: bool,
 }

@@ -169,7 +169,7 @@ impl Analysis {
     }
 
     /// What `IN` compares, unless the subquery computes that only after its correlation.
-    fn sought(&self, expression: &Expr, subquery: &Subquery, inner: NodeId) -> Vec<Equality> {
+    pub(crate) fn sought(&self, expression: &Expr, subquery: &Subquery, inner: NodeId) -> Vec<Equality> {
         let (plan, value) = (&self.measured.plan, &expression.operands[0]);
         let values = if subquery.columns.len() > 1 { &value.operands[..] } else { std::slice::from_ref(value) };
         let at_inner = |column| match &plan[subquery.root].operation {

@@ -6,7 +6,7 @@ use unskew_remedy::operator::Relation;
 use unskew_remedy::remedies::subquery::{self, Salts};
 use unskew_remedy::{Decline, Remedy};
 use unskew_sql::block::{Block, Site};
-use unskew_sql::expr::{Subquery, SubqueryForm};
+use unskew_sql::expr::{Comparison, Subquery, SubqueryForm};
 use unskew_sql::plan::Operation;
 use unskew_sql::{ColumnId, Expr, Op, Span};
 
@@ -40,11 +40,14 @@ impl<'a> Curing<'a> {
             _ if self.earlier_in_block().any(|cure| matches!(cure.form, Form::Join(..))) => {
                 return Err(Decline::OneAtATime.into());
             }
-            Some((_, subquery)) if subquery.form == SubqueryForm::Exists => self.exists(block, join)?,
+            Some((_, subquery)) if subquery.form == SubqueryForm::Exists => self.exists(block, join, Vec::new())?,
             Some((written, subquery))
                 if subquery.form == (SubqueryForm::In { negated: false }) && join.is_condition =>
             {
-                self.within(block, written, subquery)?
+                match subquery.is_correlated {
+                    true => self.correlated_in(block, join, written, subquery)?,
+                    false => self.within(block, written, subquery)?,
+                }
             }
             Some(_) => return declined("it is a value, or IN where NULL and false differ"),
         };
@@ -111,11 +114,8 @@ impl<'a> Curing<'a> {
     ) -> Result<(Vec<Change>, unskew_remedy::Rewrite)> {
         let (text, plan, sought) = (&self.analysis.statement.text, self.plan(), &written.operands[0]);
         let values = if subquery.columns.len() > 1 { &sought.operands[..] } else { std::slice::from_ref(sought) };
-        if subquery.is_correlated
-            || values.len() != subquery.columns.len()
-            || values.iter().any(|own| own.op == Op::Struct)
-        {
-            return declined("it is IN with a correlated subquery, or over structs");
+        if values.len() != subquery.columns.len() || values.iter().any(|own| own.op == Op::Struct) {
+            return declined("it is IN over structs");
         }
         let names = subquery.columns.iter().map(|_| self.naming.taken.fresh("listed")).collect_vec();
         let inner = names
@@ -140,13 +140,39 @@ impl<'a> Curing<'a> {
         Ok((changes, salts.rewrite))
     }
 
-    /// The subquery's tables and own conditions go into a subquery of their own, and its correlation stays outside.
-    fn exists(&mut self, block: &Block, join: &SubqueryJoin) -> Result<(Vec<Change>, unskew_remedy::Rewrite)> {
+    /// Where NULL and false are alike, `x IN (SELECT y ..)` is `EXISTS (SELECT .. AND x = y)`.
+    fn correlated_in(
+        &mut self,
+        block: &Block,
+        join: &SubqueryJoin,
+        written: &Expr,
+        subquery: &Subquery,
+    ) -> Result<(Vec<Change>, unskew_remedy::Rewrite)> {
+        let sought = self.analysis.sought(written, subquery, join.inner);
+        if sought.len() != subquery.columns.len() {
+            return declined("it is IN over values that its subquery computes from the outer query");
+        }
+        let equal = |[outer, inner]: Sides<Expr>| outer.compare(Comparison::Equal, inner);
+        let (mut changes, rewrite) =
+            self.exists(block, join, sought.into_iter().map(|own| equal(own.sides)).collect())?;
+        changes.push(Change::Replace(Span::new(written.span.start, subquery.span.start), "EXISTS (".into()));
+        Ok((changes, rewrite))
+    }
+
+    /// The subquery's tables and own conditions go into a subquery of their own. Its correlation stays outside, with
+    /// the `further` conditions.
+    fn exists(
+        &mut self,
+        block: &Block,
+        join: &SubqueryJoin,
+        further: Vec<Expr>,
+    ) -> Result<(Vec<Change>, unskew_remedy::Rewrite)> {
         let (analysis, plan, text) = (self.analysis, self.plan(), &self.analysis.statement.text);
         let inner = self.plain_select(join).ok_or(Decline::SubqueryJoin("its subquery is more than a plain SELECT"))?;
         let is_outer = |column: ColumnId| analysis.correlation.is_outer(plan, join.inner, column);
         let terms = inner.filter.iter().flat_map(Expr::conjuncts);
-        let correlated = terms.filter(|term| analysis.correlation.reads_outer(plan, join.inner, term)).collect_vec();
+        let written = terms.filter(|term| analysis.correlation.reads_outer(plan, join.inner, term)).collect_vec();
+        let correlated = written.iter().copied().chain(&further).collect_vec();
         if correlated.iter().any(|term| term.is_volatile() || term.walk().any(names_its_operands)) {
             return declined("its correlation has what we cannot copy");
         }
@@ -182,7 +208,7 @@ impl<'a> Curing<'a> {
             Change::Replace(list, format!(" 1 FROM (SELECT {distinct}{}", items.join(", "))),
             Change::Close(inner.rows.span.end, format!(") AS {rows} WHERE {condition}")),
         ];
-        changes.extend(correlated.iter().map(|term| Change::Replace(term.span, "true".into())));
+        changes.extend(written.iter().map(|term| Change::Replace(term.span, "true".into())));
         Ok((changes, salts.rewrite))
     }
 

@@ -95,8 +95,8 @@ impl<'a> Binder<'a> {
     }
 
     fn named_table(&mut self, parts: &[Identifier]) -> Result<Output> {
-        let folded = self.dialect.folded(&parts[0].name);
-        if let Some(cte) = self.ctes.iter().rev().find(|cte| parts.len() == 1 && cte.name == folded) {
+        let folded = parts.iter().map(|part| self.dialect.folded(&part.name)).collect_vec();
+        if let Some(cte) = self.ctes.iter().rev().find(|cte| cte.name == folded) {
             let definition = cte.output.clone()?;
             let computed = definition.columns.iter().map(|column| self.plan.copy_of(*column)).collect_vec();
             let columns = computed.iter().map(|computed| computed.column).collect();

@@ -12,13 +12,21 @@ use crate::plan::{Computed, Operation, Output, Set, SetOperator};
 use crate::{Result, Unsupported};
 
 pub struct Cte {
-    pub name: String,
+    /// Only a view's has several parts.
+    pub name: Vec<String>,
     /// A definition that we cannot bind fails only what reads it.
     pub output: std::result::Result<Output, Unsupported>,
 }
 
 impl<'a> Binder<'a> {
     pub(super) fn statement(&mut self, statement: &'a Statement) -> Result<Output> {
+        for view in &statement.views {
+            let output = self.query(&view.query).and_then(|output| self.renamed(output, &view.columns));
+            let name = view.name.iter().map(|part| self.dialect.folded(part)).collect();
+            self.ctes.push(Cte { name, output: tolerated(output)? });
+        }
+        // The operators of a view belong to the statement that defines it.
+        self.sites.clear();
         let output = self.query(&statement.query)?;
         let clauses = &statement.query.clauses;
         let is_by_all =
@@ -55,7 +63,7 @@ impl<'a> Binder<'a> {
         let outer_ctes = self.ctes.len();
         for cte in &query.with {
             let output = self.query(&cte.query).and_then(|output| self.renamed(output, &cte.columns));
-            self.ctes.push(Cte { name: self.dialect.folded(&cte.name.name), output: tolerated(output)? });
+            self.ctes.push(Cte { name: vec![self.dialect.folded(&cte.name.name)], output: tolerated(output)? });
         }
         let output = match &query.body {
             Body::Select(select) => self.in_level(|binder| binder.select(select, Some(query))),

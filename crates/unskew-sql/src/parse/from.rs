@@ -148,6 +148,7 @@ impl Parser<'_> {
             self.expression()?;
             return unsupported("time travel");
         }
+        self.tables.push(name.iter().map(|part| part.name.clone()).collect());
         Ok(TableKind::Named(name))
     }
 

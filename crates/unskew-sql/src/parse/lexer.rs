@@ -16,6 +16,7 @@ pub enum TokenKind {
     String,
     Number,
     Symbol,
+    Comment,
     End,
 }
 
@@ -34,37 +35,42 @@ pub struct Lexed {
 
 pub fn lex(text: &str, dialect: &Dialect) -> Result<Lexed> {
     let mut lexed = Lexed::default();
+    for token in scan(text, dialect) {
+        match token? {
+            Token { kind: TokenKind::Comment, span } => lexed.comments.push(span),
+            Token { span, .. } if text[span.start..].starts_with("${") => {
+                return unsupported("a ${variable} outside a string");
+            }
+            _ if lexed.tokens.len() >= MAX_TOKENS => return Err(Limit::Tokens.into()),
+            token => lexed.tokens.push(token),
+        }
+    }
+    lexed.tokens.push(Token { kind: TokenKind::End, span: Span::at(text.len()) });
+    Ok(lexed)
+}
+
+/// Tokens and comments, up to the end of the text or the first error.
+pub fn scan(text: &str, dialect: &Dialect) -> impl Iterator<Item = Result<Token>> {
     let (mut offset, mut is_in_hint) = (0, false);
-    loop {
-        let rest = text[offset..].trim_start();
+    std::iter::from_fn(move || {
+        let rest = Some(text[offset..].trim_start()).filter(|rest| !rest.is_empty())?;
         let start = text.len() - rest.len();
+        let found = match () {
+            _ if rest.starts_with("--") || (rest.starts_with("/*") && !rest.starts_with("/*+")) => {
+                comment_length(rest).map(|length| (TokenKind::Comment, length)).ok_or("a comment")
+            }
+            _ if is_in_hint && rest.starts_with("*/") => Ok((TokenKind::Symbol, 2)),
+            _ => token(rest, dialect).ok_or("a quotation"),
+        };
+        offset = found.map_or(text.len(), |(_, length)| start + length);
+        is_in_hint = &text[start..offset] == "/*+" || (is_in_hint && &text[start..offset] != "*/");
         let unclosed = |what: &str| Error::Syntax {
             expected: format!("the end of {what}"),
             found: "the end of the text after its start".into(),
             position: Position::of(start, text),
         };
-        if rest.starts_with("--") || (rest.starts_with("/*") && !rest.starts_with("/*+")) {
-            offset = start + comment_length(rest).ok_or_else(|| unclosed("a comment"))?;
-            lexed.comments.push(Span::new(start, offset));
-            continue;
-        }
-        if rest.starts_with("${") {
-            return unsupported("a ${variable} outside a string");
-        }
-        let (kind, length) = match is_in_hint && rest.starts_with("*/") {
-            true => (TokenKind::Symbol, 2),
-            false => token(rest, dialect).ok_or_else(|| unclosed("a quotation"))?,
-        };
-        offset = start + length;
-        is_in_hint = &rest[..length] == "/*+" || (is_in_hint && &rest[..length] != "*/");
-        lexed.tokens.push(Token { kind, span: Span::new(start, offset) });
-        if kind == TokenKind::End {
-            return Ok(lexed);
-        }
-        if lexed.tokens.len() > MAX_TOKENS {
-            return Err(Limit::Tokens.into());
-        }
-    }
+        Some(found.map(|(kind, _)| Token { kind, span: Span::new(start, offset) }).map_err(unclosed))
+    })
 }
 
 /// The kind and length of the first token. `None` if it is a quotation that never ends.

@@ -11,16 +11,18 @@ mod from;
 mod group_by;
 mod lexer;
 mod literal;
+mod meaning;
 mod over;
 mod primary;
 mod query;
 mod statement;
 
 pub(crate) use lexer::is_word_character;
+pub(crate) use lexer::{Token, TokenKind, scan};
+pub(crate) use meaning::Meaning;
 pub use over::SharedWindow;
 pub use statement::parse;
 
-use self::lexer::{Token, TokenKind};
 use crate::ast::{Expr, Identifier};
 use crate::span::Position;
 use crate::{Dialect, Error, Limit, Result, Span};
@@ -45,6 +47,8 @@ struct Parser<'a> {
     dialect: &'a Dialect,
     tokens: Vec<Token>,
     comments: Vec<Span>,
+    tables: Vec<Vec<String>>,
+    parameters: Vec<Span>,
     /// The next token's position.
     next: usize,
     depth: usize,
@@ -53,7 +57,7 @@ struct Parser<'a> {
 impl<'a> Parser<'a> {
     fn new(text: &'a str, dialect: &'a Dialect) -> Result<Self> {
         let lexer::Lexed { tokens, comments } = lexer::lex(text, dialect)?;
-        Ok(Self { text, dialect, tokens, comments, next: 0, depth: 0 })
+        Ok(Self { text, dialect, tokens, comments, tables: Vec::new(), parameters: Vec::new(), next: 0, depth: 0 })
     }
 
     fn peek(&self, ahead: usize) -> Token {

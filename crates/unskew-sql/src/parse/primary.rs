@@ -36,6 +36,7 @@ impl Parser<'_> {
         } else if self.at("CASE") && !self.is_any(1, &[",", ")", ".", "=", "AS", "FROM", "IS"]) {
             self.case()?
         } else if self.eat("?") || (self.eat(":") && self.identifier().is_ok()) {
+            self.parameters.push(self.since(start));
             (Kind::Apply(Op::unmodelled("a parameter")), Vec::new())
         } else if self.at("*") {
             (self.star(Vec::new())?, Vec::new())

@@ -1,39 +1,57 @@
 //! A statement as a query, and whatever writes its rows.
 
+use itertools::Itertools;
+
 use super::Parser;
 use super::lexer::TokenKind;
-use crate::ast::{Statement, Target};
+use crate::ast::{Query, Statement, Target, View};
 use crate::error::unsupported;
 use crate::{Dialect, Error, Result};
 
 /// Each may hold a query, or come before one.
-const OTHER_STATEMENTS: [&str; 10] =
-    ["ALTER", "BEGIN", "CACHE", "DECLARE", "DESC", "DESCRIBE", "EXECUTE", "EXPLAIN", "SET", "USE"];
+const OTHER_STATEMENTS: &str = "ADD ALTER ANALYZE BEGIN CALL CLEAR COMMENT COPY DECLARE DESC DESCRIBE DROP EXECUTE \
+    EXPLAIN GRANT LOAD MSCK OPTIMIZE REFRESH REPAIR RESET RESTORE REVOKE SET SHOW TRUNCATE UNCACHE USE VACUUM";
 
+/// One statement. The definitions of the views that it reads may come first, each ended by a semicolon.
 pub fn parse(text: &str, dialect: &Dialect) -> Result<Statement> {
-    let mut parser = Parser::new(text, dialect)?;
-    if parser.peek(0).kind == TokenKind::End || parser.at(";") {
-        return Err(Error::Empty);
-    }
-    if let Some(verb) = parser.eat_any(&OTHER_STATEMENTS) {
-        return unsupported(format!("a statement that starts with {verb}"));
-    }
-    let outer_with = parser.with()?;
-    if let Some(verb) = parser.eat_any(&["MERGE", "UPDATE", "DELETE"]) {
-        return Err(Error::ChangesRows(verb));
-    }
-    let target = parser.is_any(0, &["INSERT", "CREATE", "REPLACE"]).then(|| parser.target()).transpose()?;
-    let mut query = parser.query()?;
-    query.with.splice(0..0, outer_with);
-    while parser.eat(";") {}
+    let (mut parser, mut views) = (Parser::new(text, dialect)?, Vec::new());
+    let (target, query) = loop {
+        let defined = parser.defined_name();
+        let (target, query) = parser.statement()?;
+        let is_ended = parser.at(";");
+        while parser.eat(";") {}
+        match defined.filter(|_| is_ended && parser.peek(0).kind != TokenKind::End) {
+            Some((name, columns)) => views.push(View { name, columns, query }),
+            None => break (target, query),
+        }
+    };
     parser.expect_end()?;
 
     let names = parser.tokens.iter().filter(|token| matches!(token.kind, TokenKind::Word | TokenKind::QuotedName));
     let words = names.map(|token| parser.name_of(*token)).collect();
-    Ok(Statement { text: text.into(), target, query, words, comments: parser.comments })
+    let Parser { comments, tables, parameters, .. } = parser;
+    let parameters = parameters.into_iter().sorted().dedup().collect();
+    Ok(Statement { text: text.into(), views, target, query, words, comments, tables, parameters })
 }
 
 impl Parser<'_> {
+    fn statement(&mut self) -> Result<(Option<Target>, Query)> {
+        if self.peek(0).kind == TokenKind::End || self.at(";") {
+            return Err(Error::Empty);
+        }
+        if let Some(verb) = OTHER_STATEMENTS.split_whitespace().find(|verb| self.at(verb)) {
+            return unsupported(format!("a statement that starts with {verb}"));
+        }
+        let outer_with = self.with()?;
+        if let Some(verb) = self.eat_any(&["MERGE", "UPDATE", "DELETE"]) {
+            return Err(Error::ChangesRows(verb));
+        }
+        let target = self.is_any(0, &["INSERT", "CREATE", "REPLACE", "CACHE"]).then(|| self.target()).transpose()?;
+        let mut query = self.query()?;
+        query.with.splice(0..0, outer_with);
+        Ok((target, query))
+    }
+
     /// Passes over all that comes before the query, noting only how the table is partitioned.
     fn target(&mut self) -> Result<Target> {
         let verb = self.advance();
@@ -42,7 +60,7 @@ impl Parser<'_> {
         let mut follows_as = false;
         while !((is_insert || follows_as || self.at("SELECT") || self.at("( SELECT")) && self.at_query_of_target()) {
             follows_as = self.at("AS");
-            if self.peek(0).kind == TokenKind::End {
+            if self.peek(0).kind == TokenKind::End || self.at(";") {
                 return Err(Error::NoQuery(self.text_of(verb).to_uppercase()));
             } else if self.at("REPLACE WHERE") {
                 return unsupported("INSERT with REPLACE WHERE");

@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use unskew_data::{Result, Watch};
 use unskew_diagnose::{Advice, Baseline, HotKey, Quote};
-use unskew_engine::from_rewrite;
+use unskew_engine::{from_rewrite, from_sql};
 use unskew_model::OperatorKind;
 use unskew_model::aqe::{Aqe, Verdict};
 use unskew_model::key::HotThreshold;
@@ -22,7 +22,7 @@ use unskew_rewrite::{Analysis, Backend, Fixer, Need, Operator};
 use crate::cli::Plan;
 use crate::report::secrets::Mask;
 use crate::report::{Block, Report};
-use crate::tables;
+use crate::script::{Analysed, Script, State};
 
 #[derive(Serialize, JsonSchema)]
 pub struct Forecast {
@@ -34,6 +34,8 @@ pub struct Forecast {
 
 #[derive(Serialize, JsonSchema)]
 struct OperatorReport {
+    /// Which statement of the script it is in, from 1.
+    statement: usize,
     operator: OperatorKind,
     description: String,
     key_columns: Vec<String>,
@@ -112,16 +114,36 @@ pub fn advice(rewrite: &Rewrite, code: String) -> Advice {
 }
 
 pub fn predict(arguments: &Plan, watch: &Watch) -> Result<Forecast> {
-    let (text, scale) = (arguments.sql.text()?, arguments.target.scale);
-    let session =
-        arguments.sql.session(arguments.sql.resources.settings(watch), arguments.reporting.output.as_deref())?;
-    let (cluster, engine) = arguments.target.on(&session);
-    let analysis = match tables::analyse(&text, &engine, &cluster, Need::Required)? {
-        Ok(analysis) => analysis,
-        Err(skipped) => return Ok(Forecast { operators: Vec::new(), notes: vec![skipped.to_string()], scale }),
-    };
+    let script = Script::read(&arguments.sql, arguments.reporting.output.as_deref(), watch)?;
+    let mut forecast = Forecast { operators: Vec::new(), notes: Vec::new(), scale: arguments.target.scale };
     let choice = Choice { max_broadcast: arguments.target.max_broadcast, ..Choice::default() };
-    let fixer = Fixer::new(&analysis, &engine, &cluster, &choice, Backend::Text);
+    script.each(&arguments.target, Need::Required, |statement| {
+        let notes = match &statement.state {
+            State::Setting => Vec::new(),
+            State::Unanalysed(note) => vec![note.clone()],
+            State::Analysed(own) => {
+                let placed = |own: OperatorReport| OperatorReport {
+                    statement: statement.number,
+                    description: statement.placed(own.description),
+                    ..own
+                };
+                forecast.operators.extend(operators(own, &choice)?.into_iter().map(placed));
+                own.analysis.skipped.iter().map(ToString::to_string).chain(own.analysis.advice()).collect()
+            }
+        };
+        forecast.notes.extend(notes.iter().map(|note| statement.placed(note)));
+        Ok(())
+    })?;
+    let remedies = forecast.operators.iter_mut().flat_map(|operator| &mut operator.remedies);
+    Advice::merge_settings(remedies.map(|remedy| &mut remedy.advice).collect());
+    Ok(forecast)
+}
+
+fn operators(
+    Analysed { query, engine, cluster, analysis, .. }: &Analysed,
+    choice: &Choice,
+) -> Result<Vec<OperatorReport>> {
+    let fixer = Fixer::new(analysis, *engine, cluster, choice, Backend::Text);
     let decisions = analysis.operators.iter().map(|operator| (operator, fixer.decide(operator))).collect_vec();
     let settings = settings_for(decisions.iter().map(|(_, decision)| decision));
     let mut operators = Vec::new();
@@ -129,7 +151,7 @@ pub fn predict(arguments: &Plan, watch: &Watch) -> Result<Forecast> {
         let Some((skew, prediction)) = operator.statistics.skew().zip(decision.prediction.as_ref()) else { continue };
         let sizing = fixer.case(operator).sizing(&decision.hot);
         let Some(baseline) = Baseline::of(sizing, None) else { continue };
-        let mut report = OperatorReport::new(&analysis, operator, skew, prediction, baseline.doing_nothing());
+        let mut report = OperatorReport::new(analysis, operator, skew, prediction, baseline.doing_nothing());
         if let Action::Leave(reason @ Reason::Trivial(_)) = &decision.action {
             (report.severity, report.aqe_reason) = (None, format!("{}; but {reason}", report.aqe_reason));
         }
@@ -140,6 +162,7 @@ pub fn predict(arguments: &Plan, watch: &Watch) -> Result<Forecast> {
         for alternative in fixer.alternatives(operator, decision).map_err(from_rewrite)? {
             match alternative.outcome {
                 Ok((rewrite, code)) => {
+                    let (code, _) = query.as_in_script(&code).map_err(from_sql)?;
                     let priced = |price| RemedyReport::new(advice(&rewrite, code), price, &baseline);
                     report.remedies.extend(rewrite.price.clone().map(priced));
                 }
@@ -148,8 +171,7 @@ pub fn predict(arguments: &Plan, watch: &Watch) -> Result<Forecast> {
         }
         operators.push(report);
     }
-    let notes = analysis.skipped.iter().map(ToString::to_string).chain(analysis.advice()).collect();
-    Ok(Forecast { operators, notes, scale })
+    Ok(operators)
 }
 
 fn offers_settings(decision: &Decision) -> bool {
@@ -193,6 +215,7 @@ impl OperatorReport {
         };
         let output = |key: &Key| KeyOutput { values: key.values.clone(), input_rows: key.rows, rows: key.output_rows };
         Self {
+            statement: 1,
             operator: operator.shape.kind,
             description: operator.title.clone(),
             key_columns: operator.key_columns(skew.keys.first().map_or(Side::Left, Key::larger_side)),

@@ -53,6 +53,15 @@ impl Translator<'_> {
                 // Rounded down, also before 1970.
                 (micros.clone() - self.library("pmod", vec![micros, lit(unit)], &BigInt)?) / lit(unit)
             }
+            ("date_format", [value, pattern])
+                if let Some(pattern) = pattern.as_literal().and_then(calendar::strftime_pattern) =>
+            {
+                self.require_utc([&Timestamp])?;
+                let instants = vec![self.converted(value, &Timestamp)?];
+                kernels::call(format!("format as {pattern}"), Arrow::Utf8, instants, move |arrays| {
+                    calendar::formatted(&arrays[0], &pattern)
+                })
+            }
             ("from_utc_timestamp", [value, zone]) => {
                 self.library(name, vec![self.with_known_zones(value)?, self.converted(zone, &Text)?], &Timestamp)?
             }

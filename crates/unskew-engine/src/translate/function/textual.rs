@@ -9,7 +9,7 @@ use unskew_sql::Expr;
 use unskew_sql::expr::Pattern;
 
 use super::{Translator, with_one_nan};
-use crate::kernels::{self, hashing, text};
+use crate::kernels::{self, hashing, json, text};
 
 fn is_text(value: &Expr) -> bool {
     value.data_type == Text
@@ -115,6 +115,20 @@ impl Translator<'_> {
             }
             ("format_string" | "printf", [format, values @ ..]) if has_plain_fields(format, values) => {
                 self.library("format_string", as_they_are()?, returns)?
+            }
+            ("regexp_extract", [value, wanted, group @ ..]) if is_text(value) => {
+                self.extracted(value, wanted, group)?
+            }
+            ("regexp_replace", [value, wanted, replacement]) if is_text(value) => {
+                self.replaced(value, wanted, replacement)?
+            }
+            ("get_json_object", [value, path])
+                if is_text(value)
+                    && let Some(steps) = path.as_literal().and_then(json::path) =>
+            {
+                kernels::call(format!("json {steps:?}"), Arrow::Utf8, vec![self.expression(value)?], move |arrays| {
+                    text::each(&arrays[0], |json| json::get(json, &steps))
+                })
             }
             ("like", [value, wanted]) => self.matches(Pattern::Like, value, wanted)?,
             ("ilike", [value, wanted]) => self.matches(Pattern::LikeInAnyCase, value, wanted)?,

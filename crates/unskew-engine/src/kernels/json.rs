@@ -1,0 +1,109 @@
+//! `get_json_object`, for paths without wildcards.
+
+use std::fmt;
+
+use itertools::Itertools;
+use serde::de::{Deserializer, MapAccess, Visitor};
+use serde_json::value::RawValue;
+use unskew_data::Result;
+use unskew_model::value::float_text;
+
+use crate::errors::lacks;
+
+const MAX_DEPTH: usize = 100;
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Step {
+    Field(String),
+    Index(usize),
+}
+
+/// Such as `$.user['first name'][0]`.
+pub fn path(text: &str) -> Option<Vec<Step>> {
+    let (mut rest, mut steps) = (text.strip_prefix('$')?, Vec::new());
+    while !rest.is_empty() {
+        let step;
+        (step, rest) = match rest.strip_prefix('.') {
+            Some(name) => name.split_at(name.find(['.', '[']).unwrap_or(name.len())),
+            None if let Some(quoted) = rest.strip_prefix("['") => quoted.split_once("']")?,
+            None => {
+                let (index, after) = rest.strip_prefix('[')?.split_once(']')?;
+                steps.push(Step::Index(index.parse().ok().filter(|_| !index.starts_with('+'))?));
+                rest = after;
+                continue;
+            }
+        };
+        // Spark has rules of its own for these.
+        let is_plain = !step.is_empty() && !step.contains(['*', '?', '\'']) && step.trim() == step;
+        steps.push(Step::Field(is_plain.then(|| step.to_owned())?));
+    }
+    Some(steps).filter(|steps| (1..MAX_DEPTH).contains(&steps.len()))
+}
+
+pub fn get(json: &str, path: &[Step]) -> Result<Option<String>> {
+    // Spark reads no further than the first value.
+    let value = match serde_json::Deserializer::from_str(json).into_iter::<&RawValue>().next() {
+        Some(Ok(value)) => value,
+        _ if json.trim_start().starts_with(['{', '[']) && json.contains(|own: char| own == '\'' || own < ' ') => {
+            return lacks("get_json_object() on JSON with single quotes or control characters");
+        }
+        _ => return Ok(None),
+    };
+    let Some(found) = find(value, path) else { return Ok(None) };
+    let text = if found.get().starts_with('"') { serde_json::from_str(found.get()).ok() } else { printed(found, 0) };
+    text.map_or_else(|| lacks("get_json_object() on such a value"), |text| Ok(Some(text)))
+}
+
+/// Of the fields of one name, the first that has the rest of the path counts. A field that is null is no match.
+fn find<'a>(value: &'a RawValue, path: &[Step]) -> Option<&'a RawValue> {
+    match path {
+        [] => Some(value),
+        [Step::Index(at), rest @ ..] => find(elements(value)?.get(*at)?, rest),
+        [Step::Field(name), rest @ ..] => {
+            let mut named = fields(value)?.into_iter().filter(|(own, value)| own == name && value.get() != "null");
+            named.find_map(|(_, value)| find(value, rest))
+        }
+    }
+}
+
+/// Without spaces, and with numbers as Java prints them. `None` where releases escape a character differently.
+fn printed(value: &RawValue, depth: usize) -> Option<String> {
+    let quoted = |text: String| {
+        let is_plain = text.chars().all(|own| own.len_utf16() == 1 && (own >= ' ' || "\n\r\t".contains(own)));
+        serde_json::to_string(&text).ok().filter(|_| is_plain)
+    };
+    let (text, inner) = (value.get(), |value| printed(value, depth + 1));
+    Some(match text.as_bytes().first().filter(|_| depth < MAX_DEPTH)? {
+        b'"' => quoted(serde_json::from_str(text).ok()?)?,
+        b'[' => format!("[{}]", elements(value)?.into_iter().map(inner).collect::<Option<Vec<_>>>()?.join(",")),
+        b'{' => {
+            let field = |(name, value)| Some(format!("{}:{}", quoted(name)?, inner(value)?));
+            format!("{{{}}}", fields(value)?.into_iter().map(field).collect::<Option<Vec<_>>>()?.iter().join(","))
+        }
+        b't' | b'f' | b'n' => text.into(),
+        _ if text.contains(['.', 'e', 'E']) => float_text(text.parse::<f64>().ok().filter(|own| own.is_finite())?),
+        _ if text == "-0" => "0".into(),
+        _ => text.into(),
+    })
+}
+
+fn elements(value: &RawValue) -> Option<Vec<&RawValue>> {
+    serde_json::from_str(value.get()).ok()
+}
+
+/// In their order, with repeats.
+fn fields(value: &RawValue) -> Option<Vec<(String, &RawValue)>> {
+    struct Fields;
+    impl<'a> Visitor<'a> for Fields {
+        type Value = Vec<(String, &'a RawValue)>;
+
+        fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+            f.write_str("an object")
+        }
+
+        fn visit_map<M: MapAccess<'a>>(self, mut map: M) -> std::result::Result<Self::Value, M::Error> {
+            std::iter::from_fn(|| map.next_entry().transpose()).collect()
+        }
+    }
+    serde_json::Deserializer::from_str(value.get()).deserialize_map(Fields).ok()
+}

@@ -1,0 +1,68 @@
+//! The text that a regular expression matches, as Java finds it.
+
+use regex::Regex;
+use unskew_data::Result;
+
+use crate::errors::lacks;
+
+#[derive(Clone)]
+pub struct Matcher {
+    pub regex: Regex,
+    /// Java's `$` matches ahead of a last line break, which ours would take in.
+    pub ends_in_anchor: bool,
+}
+
+impl Matcher {
+    fn require_same_matches(&self, text: &str) -> Result<()> {
+        match self.ends_in_anchor && text.ends_with(['\n', '\r', '\u{85}', '\u{2028}', '\u{2029}']) {
+            true => lacks("$ on a text that ends in a line break"),
+            false => Ok(()),
+        }
+    }
+
+    /// Empty if nothing matches.
+    pub fn extract(&self, text: &str, group: usize) -> Result<String> {
+        self.require_same_matches(text)?;
+        Ok(self.regex.captures(text).and_then(|found| found.get(group)).map_or("", |found| found.as_str()).into())
+    }
+
+    /// Unlike Rust, Java takes an empty match right after another match.
+    pub fn replace(&self, text: &str, template: &str) -> Result<String> {
+        self.require_same_matches(text)?;
+        let (mut replaced, mut copied, mut from) = (String::new(), 0, 0);
+        while let Some(found) = (from <= text.len()).then(|| self.regex.captures_at(text, from)).flatten() {
+            let whole = found.get_match();
+            replaced += &text[copied..whole.start()];
+            found.expand(template, &mut replaced);
+            (copied, from) = (whole.end(), whole.end());
+            match text[from..].chars().next().filter(|_| whole.is_empty()) {
+                // Java would step into the middle of it.
+                Some(next) if next.len_utf16() > 1 => return lacks("an empty match ahead of an emoji"),
+                next => from += next.map_or(usize::from(whole.is_empty()), char::len_utf8),
+            }
+        }
+        Ok(replaced + &text[copied..])
+    }
+
+    /// A replacement of Java's in Rust's syntax. `None` if Java would reject it.
+    pub fn template(&self, java: &str) -> Option<String> {
+        let (mut template, mut characters) = (String::new(), java.chars().peekable());
+        while let Some(character) = characters.next() {
+            match character {
+                '$' => {
+                    let with_digit = |group: usize, digit: char| {
+                        Some(group * 10 + digit.to_digit(10)? as usize).filter(|own| *own < self.regex.captures_len())
+                    };
+                    let mut group = with_digit(0, characters.next()?)?;
+                    while let Some(longer) = characters.peek().and_then(|digit| with_digit(group, *digit)) {
+                        (group, _) = (longer, characters.next());
+                    }
+                    template += &format!("${{{group}}}");
+                }
+                '\\' => template += &characters.next()?.to_string().replace('$', "$$"),
+                _ => template.push(character),
+            }
+        }
+        Some(template)
+    }
+}

@@ -1,0 +1,114 @@
+//! What a statement of a script means for those after it. Only its first words are read.
+
+use unskew_model::conf;
+
+use super::{Parser, TokenKind};
+use crate::ast::Identifier;
+use crate::{Dialect, quote};
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Meaning {
+    Sets {
+        name: String,
+        value: String,
+    },
+    /// One setting, or all.
+    Resets(Option<String>),
+    /// A view or a table, by a query.
+    Defines(Vec<String>),
+    /// The same, by a path. It has a query that reads that.
+    Locates(Vec<String>, String),
+    /// Its columns change.
+    Alters(Vec<String>),
+    Drops(Vec<String>),
+    Nothing,
+}
+
+impl Meaning {
+    pub fn of(text: &str, dialect: &Dialect) -> Self {
+        // The start of a statement counts even if a variable further on has no value.
+        let start = text.split("${").next().unwrap_or(text);
+        let parser = Parser::new(text, dialect).or_else(|_| Parser::new(start.trim_end_matches(['\'', '"']), dialect));
+        parser.ok().and_then(|mut parser| parser.meaning(start.len() == text.len())).unwrap_or(Self::Nothing)
+    }
+}
+
+impl Parser<'_> {
+    fn meaning(&mut self, is_whole: bool) -> Option<Meaning> {
+        let rest = |parser: &Self| parser.text[parser.peek(0).span.start..].trim().to_owned();
+        if self.eat("SET TIME ZONE") {
+            return Some(Meaning::Sets { name: conf::TIME_ZONE.into(), value: rest(self).replace(['\'', '"'], "") });
+        }
+        if self.eat("SET") && !self.is_any(0, &["VAR", "VARIABLE"]) {
+            let rest = rest(self);
+            let (name, value) = rest.split_once('=').filter(|_| is_whole)?;
+            return Some(Meaning::Sets { name: quote::unquoted(name.trim()), value: quote::unquoted(value.trim()) });
+        }
+        if self.eat("RESET") {
+            return Some(Meaning::Resets(Some(quote::unquoted(&rest(self))).filter(|name| !name.is_empty())));
+        }
+        if self.eat_any(&["DROP VIEW", "DROP TABLE"]).is_some() {
+            self.eat("IF EXISTS");
+            return self.name_parts().map(Meaning::Drops);
+        }
+        if self.eat_any(&["ALTER VIEW", "ALTER TABLE"]).is_some() {
+            let name = self.name_parts()?;
+            return self
+                .is_any(0, &["AS", "RENAME", "ADD", "DROP", "ALTER", "CHANGE", "REPLACE"])
+                .then_some(Meaning::Alters(name))
+                .filter(|_| !self.is_any(1, &["PARTITION", "IF", "CONSTRAINT"]));
+        }
+        let name = self.name_to_define()?;
+        let has_query =
+            (0..self.tokens.len() - self.next).any(|ahead| self.is_any(ahead, &["SELECT", "VALUES", "TABLE"]));
+        if has_query || !is_whole {
+            Some(Meaning::Defines(name))
+        } else {
+            Some(Meaning::Locates(name, self.located()?))
+        }
+    }
+
+    /// Of the view or table that the next statement defines, with the names that it gives the columns. It reads nothing.
+    pub(super) fn defined_name(&mut self) -> Option<(Vec<String>, Vec<Identifier>)> {
+        let start = self.next;
+        let defined = self.name_to_define().map(|name| (name, self.column_names()));
+        self.next = start;
+        defined
+    }
+
+    fn name_to_define(&mut self) -> Option<Vec<String>> {
+        self.eat_any(&["CREATE OR REPLACE", "CREATE", "REPLACE", "CACHE LAZY", "CACHE"])?;
+        let schema = self.eat("GLOBAL").then(|| "global_temp".to_owned());
+        self.eat_any(&["TEMPORARY", "TEMP", "EXTERNAL", "MATERIALIZED"]);
+        self.eat_any(&["VIEW", "TABLE"])?;
+        self.eat("IF NOT EXISTS");
+        Some(schema.into_iter().chain(self.name_parts()?).collect())
+    }
+
+    fn name_parts(&mut self) -> Option<Vec<String>> {
+        Some(self.path().ok()?.into_iter().map(|part| part.name).collect())
+    }
+
+    /// The first word of each entry of a list, if one comes next.
+    fn column_names(&self) -> Vec<Identifier> {
+        let end = if self.at("(") && !self.starts_query(1) { self.closing(0) } else { 0 };
+        let (mut ahead, mut names) = (1, Vec::new());
+        while ahead < end {
+            if self.is_any(ahead - 1, &["(", ","]) {
+                names.push(Identifier { name: self.name_of(self.peek(ahead)), span: self.peek(ahead).span });
+            }
+            ahead = if self.is(ahead, "(") { self.closing(ahead) + 1 } else { ahead + 1 };
+        }
+        names
+    }
+
+    /// `USING parquet` with a `LOCATION` or a `path` option, as a query. Other formats have options that matter.
+    fn located(&mut self) -> Option<String> {
+        let format = self.eat_any(&["USING parquet", "USING delta"])?.trim_start_matches("USING ");
+        self.eat_any(&["LOCATION", "OPTIONS ( path =", "OPTIONS ( path"])?;
+        let path =
+            Some(self.peek(0)).filter(|token| token.kind == TokenKind::String).map(|token| self.text_of(token))?;
+        let path = quote::unescaped(path.strip_prefix(['\'', '"'])?.strip_suffix(['\'', '"'])?);
+        Some(format!("SELECT * FROM {format}.`{}`", path.replace('`', "``")))
+    }
+}

@@ -1,0 +1,167 @@
+//! `${name}`, which Spark replaces before it reads a statement.
+
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
+use unskew_model::DataType;
+use unskew_model::value::Value;
+
+use crate::parse::{TokenKind, is_word_character, scan};
+use crate::{Dialect, Span};
+
+/// Spark looks all these up among the session's settings.
+const PREFIXES: [&str; 4] = ["hivevar:", "hiveconf:", "spark:", "sparkconf:"];
+
+#[derive(Debug, Clone, Default)]
+pub struct Variables(BTreeMap<String, String>);
+
+/// One `${name}` that has a value.
+struct Use<'a> {
+    name: &'a str,
+    written: Span,
+    filled: Span,
+}
+
+fn bare(name: &str) -> &str {
+    PREFIXES.iter().find_map(|prefix| name.strip_prefix(prefix)).unwrap_or(name)
+}
+
+/// Each `${name}`, with its span.
+fn mentions(text: &str) -> impl Iterator<Item = (&str, Span)> {
+    text.match_indices("${").filter_map(|(start, _)| {
+        let rest = &text[start + 2..];
+        let name = &rest[..rest.find(|next: char| next.is_whitespace() || "{}".contains(next))?];
+        rest[name.len()..].starts_with('}').then(|| (bare(name), Span::new(start, start + name.len() + 3)))
+    })
+}
+
+impl Variables {
+    pub fn set(&mut self, name: &str, value: &str) {
+        self.0.insert(bare(name).into(), value.into());
+    }
+
+    pub(crate) fn first_in(text: &str) -> Option<&str> {
+        mentions(text).next().map(|(name, _)| name)
+    }
+
+    /// A variable without a value stays as it is.
+    pub fn fill(&self, text: &str) -> String {
+        self.filled(text).0
+    }
+
+    fn filled<'a>(&self, text: &'a str) -> (String, Vec<Use<'a>>) {
+        let (mut filled, mut uses, mut copied) = (String::new(), Vec::new(), 0);
+        for (name, written, value) in mentions(text).filter_map(|(name, span)| Some((name, span, self.0.get(name)?))) {
+            filled += &text[copied..written.start];
+            uses.push(Use { name, written, filled: Span::new(filled.len(), filled.len() + value.len()) });
+            filled += value;
+            copied = written.end;
+        }
+        (filled + &text[copied..], uses)
+    }
+}
+
+/// Where a text has another one as whole words.
+fn places(text: &str, sought: &str) -> Vec<usize> {
+    let stands_alone = |at: &usize| {
+        let joins_before = text[..*at].ends_with(is_word_character) && sought.starts_with(is_word_character);
+        !(joins_before
+            || (text[at + sought.len()..].starts_with(is_word_character) && sought.ends_with(is_word_character)))
+    };
+    text.match_indices(sought).map(|(at, _)| at).filter(stands_alone).collect()
+}
+
+/// Puts variables back into the rewrite of a statement, and returns the names of those that must stay filled in.
+///
+/// A rewrite may depend on a value, as on a frame's size. So only strings and the names of tables get theirs back, and
+/// only if the rewrite has made no copy of them.
+pub(crate) fn restored(fixed: &str, written: &str, variables: &Variables, dialect: &Dialect) -> (String, Vec<String>) {
+    let (filled, uses) = variables.filled(written);
+    let tokens = scan(&filled, dialect).flatten().collect_vec();
+    // The tokens that a value lies in.
+    let around = |own: &Use| {
+        let first = tokens.partition_point(|token| token.span.end <= own.filled.start);
+        let last = tokens.partition_point(|token| token.span.start < own.filled.end).checked_sub(1)?;
+        (first <= last).then_some((first, last))
+    };
+    let groups = uses.iter().into_group_map_by(|own| around(own));
+    let (mut by_text, mut kept) = (BTreeMap::<&str, Vec<_>>::new(), Vec::new());
+    for (range, own) in &groups {
+        let Some((first, last)) = *range else {
+            kept.extend(own.iter().map(|own| own.name));
+            continue;
+        };
+        let span = tokens[first].span.to(tokens[last].span);
+        let before = filled[span.start..].get(..own[0].filled.start.saturating_sub(span.start)).unwrap_or_default();
+        let after = filled.get(own[own.len() - 1].filled.end..span.end).unwrap_or_default();
+        let as_written = format!("{before}{}{after}", own[0].written.to(own[own.len() - 1].written).of(written));
+        let previous = first.checked_sub(1).map_or("", |at| tokens[at].span.of(&filled));
+        let is_free = match tokens[first].kind {
+            TokenKind::Comment => true,
+            TokenKind::String => first == last && is_plain_string(previous, span.of(&filled)),
+            _ => is_table_name(previous, span.of(&filled), &filled[span.end..]),
+        };
+        by_text.entry(span.of(&filled)).or_default().push((as_written, is_free, own));
+    }
+    let mut replacements = Vec::new();
+    for (text, own) in by_text {
+        let content = text.trim_matches(['\'', '"', '`']).to_lowercase();
+        let [before, after] = [&*filled, fixed].map(|whole| places(&whole.to_lowercase(), &content).len());
+        let found = places(fixed, text);
+        match own.iter().map(|(as_written, is_free, _)| (as_written, *is_free)).all_equal_value() {
+            Ok((as_written, true)) if before == after && found.len() == own.len() => {
+                replacements.extend(found.into_iter().map(|at| (at, text.len(), as_written.clone())));
+            }
+            _ => kept.extend(own.iter().flat_map(|(_, _, uses)| uses.iter().map(|own| own.name))),
+        }
+    }
+    let mut restored = fixed.to_owned();
+    let apart = replacements.into_iter().sorted().rev().dedup_by(|later, earlier| earlier.0 + earlier.1 > later.0);
+    apart.for_each(|(at, length, as_written)| restored.replace_range(at..at + length, &as_written));
+    (restored, kept.into_iter().sorted().dedup().map(String::from).collect())
+}
+
+/// Whether a copy of it would be spelled the same.
+fn is_plain_string(previous: &str, quoted: &str) -> bool {
+    let inside = quoted.trim_matches(['\'', '"']);
+    match &*previous.to_uppercase() {
+        "INTERVAL" | "X" => false,
+        "DATE" | "TIMESTAMP" | "TIMESTAMP_NTZ" | "TIMESTAMP_LTZ" => {
+            matches!(inside.len(), 10 | 19)
+                && Value::parse(&inside[..inside.floor_char_boundary(10)], &DataType::Date).is_some()
+        }
+        _ => !inside.contains(['\\', '\'', '"']),
+    }
+}
+
+fn is_table_name(previous: &str, name: &str, rest: &str) -> bool {
+    let follows_keyword =
+        ["FROM", "JOIN", "TABLE", "VIEW", "INTO", "OVERWRITE", "."].contains(&&*previous.to_uppercase());
+    let is_name = name.starts_with('`') || name.chars().all(|own| is_word_character(own) || own == '.');
+    is_name && (follows_keyword || rest.starts_with('.'))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn after_rewrite(written: &str, rewrite: impl Fn(&str) -> String) -> (String, Vec<String>) {
+        let mut variables = Variables::default();
+        [("day", "2026-01-31"), ("db", "prod"), ("n", "3")].iter().for_each(|(name, value)| variables.set(name, value));
+        let dialect = Dialect::standard(&Default::default());
+        restored(&rewrite(&variables.fill(written)), written, &variables, &dialect)
+    }
+
+    #[test]
+    fn strings_and_tables_get_their_variables_back() {
+        let written = "SELECT 'prod' FROM ${db}x.t WHERE day = DATE '${hivevar:day}' AND path = '/${db}/${day}'";
+        assert_eq!(after_rewrite(written, |filled| format!("({filled})")), (format!("({written})"), Vec::new()));
+    }
+
+    #[test]
+    fn a_value_that_a_rewrite_may_depend_on_stays_filled_in() {
+        let written = "SELECT lag(x, ${n}), INTERVAL '${n}' DAY FROM t WHERE day = \"${day}\"";
+        let (fixed, kept) = after_rewrite(written, |filled| format!("{filled} AND copy = '2026-01-31'"));
+        assert_eq!((fixed.contains("${"), kept), (false, vec!["day".into(), "n".into()]));
+    }
+}

@@ -1,0 +1,126 @@
+//! Analyses each statement of a script in turn, for `plan` and `fix`.
+
+use std::path::Path;
+
+use itertools::Itertools;
+use unskew_data::{Error, Result, Watch};
+use unskew_engine::{Embedded, Session, from_rewrite, from_sql};
+use unskew_remedy::Cluster;
+use unskew_rewrite::{Analysis, Need, Skipped, or_declined};
+use unskew_sql::script::{self, Content, Part, Query};
+use unskew_sql::{Dialect, Span};
+
+use crate::cli::{Sql, Target};
+
+pub struct Script {
+    pub text: String,
+    parts: Vec<Part>,
+    session: Session,
+    /// Why each path that the script names could not be read.
+    missing: Vec<(Vec<String>, Error)>,
+}
+
+pub struct Statement<'a> {
+    /// From 1.
+    pub number: usize,
+    /// Such as `statement 2, at line 7`. `None` for the only one.
+    pub place: Option<String>,
+    pub span: Span,
+    pub state: State<'a>,
+}
+
+pub enum State<'a> {
+    Analysed(Analysed<'a>),
+    Setting,
+    /// With a note that says why.
+    Unanalysed(String),
+}
+
+/// With every operator's keys counted.
+pub struct Analysed<'a> {
+    pub query: &'a Query,
+    pub session: &'a Session,
+    pub engine: &'a Embedded<'a>,
+    pub cluster: &'a Cluster,
+    pub analysis: &'a Analysis,
+}
+
+impl Script {
+    /// `output` is the file that the command will write.
+    pub fn read(sql: &Sql, output: Option<&Path>, watch: &Watch) -> Result<Self> {
+        let (text, mut session) = (sql.text()?, sql.session(sql.resources.settings(watch), output)?);
+        let is_stored = |name: &[String]| session.table(name).is_ok();
+        let parts = script::read(&text, &session.settings.conf, sql.variables(), &is_stored).map_err(from_sql)?;
+        let queries =
+            parts.iter().filter_map(|part| if let Content::Query(query) = &part.content { Some(query) } else { None });
+        let tables = queries.flat_map(|query| &query.tables).unique().cloned().collect_vec();
+        // A script may read what it has just written, so a path that is not there fails only its readers.
+        let missing = sql.find_tables(&mut session, &tables, output)?;
+        Ok(Self { text, parts, session, missing })
+    }
+
+    /// A mistake in one statement is a note on it, unless no other could be analysed.
+    pub fn each(&self, target: &Target, need: Need, mut visit: impl FnMut(Statement) -> Result<()>) -> Result<()> {
+        let (mut mistake, mut has_analysed, mut with_settings) = (None, false, None::<Session>);
+        for (at, part) in self.parts.iter().enumerate() {
+            let place = (self.parts.len() > 1).then(|| format!("statement {}, at line {}", at + 1, part.line));
+            let mut visit = |state| visit(Statement { number: at + 1, place: place.clone(), span: part.span, state });
+            if at > 0
+                && matches!(
+                    (&self.parts[at - 1].content, &part.content),
+                    (Content::Setting, Content::Query(_) | Content::Unread(_))
+                )
+            {
+                with_settings = Some(self.session.with_conf(&part.conf)?);
+            }
+            let session = with_settings.as_ref().unwrap_or(&self.session);
+            let (cluster, engine) = target.on(session);
+            let analysed = match &part.content {
+                Content::Setting => Ok(None),
+                Content::Query(query)
+                    if let Some((_, error)) = self.missing.iter().find(|own| query.tables.contains(&own.0)) =>
+                {
+                    Err(unskew_sql::Error::Catalog(error.to_string()).into())
+                }
+                Content::Query(query) => analyse(&query.text, &engine, &cluster, need).map(|own| Some((query, own))),
+                Content::Unread(error) => Err(error.clone().into()),
+            };
+            match or_declined(analysed) {
+                Ok(Ok(None)) => visit(State::Setting)?,
+                Ok(Ok(Some((query, analysis)))) => {
+                    has_analysed = true;
+                    visit(State::Analysed(Analysed {
+                        query,
+                        session,
+                        engine: &engine,
+                        cluster: &cluster,
+                        analysis: &analysis,
+                    }))?;
+                }
+                Ok(Err(reason)) => visit(State::Unanalysed(Skipped::query(reason).to_string()))?,
+                Err(unskew_rewrite::Error::Sql(error)) if self.parts.len() > 1 || !is_mistake(&error) => {
+                    visit(State::Unanalysed(format!("the query was not analysed: {error}")))?;
+                    mistake = mistake.or(Some(error).filter(is_mistake));
+                }
+                Err(error) => return Err(from_rewrite(error)),
+            }
+        }
+        mistake.filter(|_| !has_analysed).map_or(Ok(()), |error| Err(from_sql(error)))
+    }
+}
+
+fn is_mistake(error: &unskew_sql::Error) -> bool {
+    !matches!(error, unskew_sql::Error::ChangesRows(_) | unskew_sql::Error::NoQuery(_))
+}
+
+fn analyse(text: &str, engine: &Embedded, cluster: &Cluster, need: Need) -> unskew_rewrite::Result<Analysis> {
+    let mut analysis = Analysis::of(text, Dialect::of_queries(&cluster.conf)?, &cluster.conf, engine)?;
+    analysis.count(engine, cluster, |_| need).map(|()| analysis)
+}
+
+impl Statement<'_> {
+    /// A sentence about it, which says which it is if there are several.
+    pub fn placed(&self, sentence: impl std::fmt::Display) -> String {
+        self.place.as_ref().map_or(sentence.to_string(), |place| format!("{place}: {sentence}"))
+    }
+}
