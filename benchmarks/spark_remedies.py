@@ -2,18 +2,20 @@
 """Run plain Spark, with AQE on, against unskew's drop-in calls, in one session on every core.
 
 Needs unskew, PySpark and Java. Each query runs once to compare its rows, which also warms the JVM, and is then timed
-into Spark's `noop` sink. Task times come from the event log, and unskew's figures include its sampling.
+into Spark's `noop` sink. Task times come from the event log, and unskew's figures include its sampling. The last table
+compares the prices that `plan` and `diagnose` give with what happened.
 """
 
 import argparse
 import json
+import logging
 import os
+import re
+import subprocess
 import sys
 import tempfile
-import time
-from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
@@ -21,6 +23,7 @@ from pyspark.sql import DataFrame, SparkSession
 
 import harness
 import unskew
+from spark_runs import Run, Timer
 
 FILES = 64
 SETTINGS = {
@@ -39,37 +42,38 @@ SETTINGS = {
     "spark.sql.files.openCostInBytes": "64k",
     "spark.sql.shuffle.partitions": "64",
 }
-JOIN_SPEED_UP, JOIN_CPU, WINDOW_SPEED_UP, HEALTHY_WALL, ESTIMATE_ERROR = 5.0, 1.3, 20.0, 1.1, 0.25
-# A tenth is within the noise of one run.
-HEALTHY_RUNS = 3
+JOIN_SPEED_UP, PLAIN_WINDOW_SPEED_UP, WINDOW_SPEED_UP, JOINT_SPEED_UP = 5.0, 20.0, 15.0, 10.0
+MAX_CPU, MAX_AUTO_WALL = 1.3, 1.1
+TASK_ERROR, SAVING_ERROR, SAVING_TO_JUDGE = 2.0, 0.35, 2.0
+IN_ORDER = "PARTITION BY user_id ORDER BY ts"
 
 
 @dataclass(frozen=True)
 class Case:
     title: str
-    plain: Callable[[], DataFrame]
+    plain: str
     fixed: Callable[[], DataFrame]
     speed_up: float | None = None
     max_cpu: float | None = None
     max_wall: float | None = None
 
 
-@dataclass
-class Run:
-    """One timed query. All times are in seconds."""
+@dataclass(frozen=True)
+class Result:
+    case: Case
+    plain: list[Run]
+    fixed: list[Run]
+    # The last one that the drop-ins chose, if they chose any.
+    remedy: str | None
 
-    wall: float
-    sampling: float
-    cpu: float = 0.0
-    stages: dict[int, list[float]] = field(default_factory=dict)
 
-    @property
-    def slowest_stage(self) -> list[float]:
-        return max(self.stages.values(), key=max)
+class Messages(logging.Handler):
+    """What the drop-ins say that they did."""
 
-    @property
-    def longest(self) -> float:
-        return max(self.slowest_stage)
+    text = ""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.text += record.getMessage() + "\n"
 
 
 def scaled_sizes(rows: int) -> dict[str, str]:
@@ -82,7 +86,7 @@ def scaled_sizes(rows: int) -> dict[str, str]:
     }
 
 
-def provide(spark: SparkSession, data: Path, rows: int) -> tuple[DataFrame, DataFrame]:
+def provide(spark: SparkSession, data: Path, rows: int) -> dict[str, Path]:
     """Events whose `hot` is 80% one user, `missing` 80% NULL and `even` uniform; and a fifth as many users."""
     user, is_hot = f"pmod(xxhash64(id), {rows // 5})", "pmod(hash(id), 10) < 8"
     queries = {
@@ -92,40 +96,62 @@ def provide(spark: SparkSession, data: Path, rows: int) -> tuple[DataFrame, Data
             FROM range(0, {rows}, 1, {FILES})""",
         "users": f"SELECT id AS user_id, md5(string(id)) AS name FROM range(0, {rows // 5}, 1, {FILES // 4})",
     }
-    paths = [data / f"spark_{name}_{rows}" for name in queries]
-    for path, query in zip(paths, queries.values(), strict=True):
+    paths = {name: data / f"spark_{name}_{rows}" for name in queries}
+    for name, path in paths.items():
         if not path.exists():
             with harness.creating(path) as partial:
-                spark.sql(query).write.mode("overwrite").parquet(str(partial))
-    return spark.read.parquet(str(paths[0])), spark.read.parquet(str(paths[1]))
+                spark.sql(queries[name]).write.mode("overwrite").parquet(str(partial))
+        spark.read.parquet(str(path)).createOrReplaceTempView(name)
+    return paths
 
 
-def cases(all_events: DataFrame, users: DataFrame) -> dict[str, Case]:
-    def events(key: str) -> DataFrame:
-        return all_events.selectExpr("id", f"{key} AS user_id", "ts", "amount")
+def cases(spark: SparkSession) -> dict[str, Case]:
+    def events(key: str) -> str:
+        # Shifted, so that the gap between two times cannot overflow.
+        return f"(SELECT id, {key} AS user_id, ts DIV 4 AS ts, amount FROM events)"
 
-    def join(title: str, left: DataFrame, right: DataFrame, how: str, **targets: float) -> Case:
-        return Case(
-            title, lambda: left.join(right, "user_id", how), lambda: unskew.join(left, right, "user_id", how), **targets
-        )
+    def frame(table: str) -> DataFrame:
+        return spark.sql(f"SELECT * FROM {table}")
 
-    def window(title: str, function: str) -> Case:
-        return Case(
-            title,
-            lambda: events("hot").selectExpr("*", f"{function} OVER (PARTITION BY user_id ORDER BY ts) AS value"),
-            lambda: unskew.window(events("hot"), "user_id", "ts", value=function),
-            speed_up=WINDOW_SPEED_UP,
-        )
+    def join(title: str, left: str, right: str, how: str, **targets: float) -> Case:
+        plain = f"SELECT * FROM {left} l {how} JOIN {right} r USING (user_id)"
+        return Case(title, plain, lambda: unskew.join(frame(left), frame(right), "user_id", how), **targets)
 
-    targets = {"speed_up": JOIN_SPEED_UP, "max_cpu": JOIN_CPU}
+    def window(title: str, function: str, rows: str = "", **targets: float) -> Case:
+        plain = f"SELECT *, {function} OVER ({IN_ORDER} {rows}) AS value FROM {hot}"
+        result = f"{function} OVER ({rows})" if rows else function
+        return Case(title, plain, lambda: unskew.window(frame(hot), "user_id", "ts", value=result), **targets)
+
+    hot, is_new = events("hot"), "CASE WHEN gap > 1000000000000 THEN 1 ELSE 0 END"
+    of_join = {"speed_up": JOIN_SPEED_UP, "max_cpu": MAX_CPU}
+    of_window = {"speed_up": WINDOW_SPEED_UP, "max_cpu": MAX_CPU}
+    gaps = f"SELECT *, ts - lag(ts) OVER ({IN_ORDER}) AS gap FROM {hot}"
     return {
-        "control": join("Control: inner join, which AQE splits", events("hot"), users, "inner"),
-        "full": join("Full outer join, hot key", events("hot"), users, "full", **targets),
-        "nulls": join("Full outer join, NULL keys", events("missing"), users, "full", **targets),
-        "left": join("Left join, hot key on the right", users, events("hot"), "left", **targets),
-        "row_number": window("`row_number`", "row_number()"),
-        "running_sum": window("Running sum", "sum(amount)"),
-        "healthy": join("Healthy join", events("even"), users, "inner", max_wall=HEALTHY_WALL),
+        "healthy": join("Healthy join", events("even"), "users", "inner", max_wall=MAX_AUTO_WALL),
+        "split": join("Inner join, which AQE splits", hot, "users", "inner", max_wall=MAX_AUTO_WALL),
+        "full": join("Full outer join, hot key", hot, "users", "full", **of_join),
+        "nulls": join("Full outer join, NULL keys", events("missing"), "users", "full", **of_join),
+        "left": join("Left join, hot key on the right", "users", hot, "left", **of_join),
+        "row_number": window("`row_number`", "row_number()", speed_up=PLAIN_WINDOW_SPEED_UP),
+        "running_sum": window("Running sum", "sum(amount)", speed_up=PLAIN_WINDOW_SPEED_UP),
+        "fill": window("Forward fill", "last(IF(amount < 50, amount, NULL), true)", **of_window),
+        "moving_sum": window("Moving sum", "sum(amount)", "ROWS BETWEEN 6 PRECEDING AND CURRENT ROW", **of_window),
+        "ntile": window("`ntile`", "ntile(100)", **of_window),
+        "sessions": Case(
+            "Sessionising",
+            f"SELECT *, sum({is_new}) OVER ({IN_ORDER}) AS session FROM ({gaps})",
+            lambda: unskew.window(frame(hot), "user_id", "ts", gap="ts - lag(ts)", session=f"sum({is_new})"),
+            **of_window,
+        ),
+        "join_window": Case(
+            "Join, then a running sum",
+            f"SELECT *, sum(amount) OVER ({IN_ORDER}) AS value FROM {hot} l JOIN users r USING (user_id)",
+            lambda: unskew.window(
+                unskew.join(frame(hot), frame("users"), "user_id"), "user_id", "ts", value="sum(amount)"
+            ),
+            speed_up=JOINT_SPEED_UP,
+            max_cpu=MAX_CPU,
+        ),
     }
 
 
@@ -134,104 +160,93 @@ def digest(df: DataFrame) -> object:
     return df.dtypes, df.selectExpr("count(*)", f"sum(shiftright(xxhash64({values}), 28))").collect()
 
 
-class Timer:
-    """Times queries, each as a job group of its own, so that the log can tell their tasks apart."""
-
-    def __init__(self, spark: SparkSession) -> None:
-        self.context = spark.sparkContext
-        self.groups: dict[str, Run] = {}
-
-    def time(self, build: Callable[[], DataFrame]) -> Run:
-        group = f"run {len(self.groups)}"
-        self.context.setJobGroup(group, group)
-        start = time.perf_counter()
-        df = build()
-        built = time.perf_counter()
-        df.write.format("noop").mode("overwrite").save()
-        self.groups[group] = Run(wall=time.perf_counter() - start, sampling=built - start)
-        self.context.setJobGroup("untimed", "untimed")
-        return self.groups[group]
-
-    def add_tasks(self, log: Path) -> None:
-        owners: dict[int, Run] = {}
-        with log.open("rb") as lines:
-            for event in map(json.loads, lines):
-                if event["Event"] == "SparkListenerStageSubmitted":
-                    if run := self.groups.get(event["Properties"].get("spark.jobGroup.id")):
-                        owners[event["Stage Info"]["Stage ID"]] = run
-                elif event["Event"] == "SparkListenerTaskEnd" and (run := owners.get(event["Stage ID"])):
-                    metrics = event["Task Metrics"]
-                    run.cpu += (metrics["Executor CPU Time"] + metrics["Executor Deserialize CPU Time"]) / 1e9
-                    run.stages.setdefault(event["Stage ID"], []).append(metrics["Executor Run Time"] / 1e3)
-
-
 def split_by_aqe(df: DataFrame) -> bool:
     return "skew=true" in df._jdf.queryExecution().executedPlan().finalPhysicalPlan().toString()
 
 
-def measure(timer: Timer, case: Case, runs: int) -> tuple[list[Run], list[Run]]:
+def measure(spark: SparkSession, timer: Timer, case: Case, runs: int) -> Result:
     print(f"running: {case.title}", file=sys.stderr)
-    harness.require_equal(case.title, digest(case.fixed()), digest(case.plain()))
-    pairs = [(timer.time(case.plain), timer.time(case.fixed)) for _ in range(runs)]
-    return [plain for plain, _ in pairs], [fixed for _, fixed in pairs]
+    log, messages = logging.getLogger("unskew"), Messages()
+    log.setLevel(logging.INFO)
+    log.handlers, log.propagate = [messages], False
+    harness.require_equal(case.title, digest(case.fixed()), digest(spark.sql(case.plain)))
+    remedies = re.findall(r"^rewrote the .* with (\w+):", messages.text, re.MULTILINE)
+    pairs = [(timer.time(lambda: spark.sql(case.plain)), timer.time(case.fixed)) for _ in range(runs)]
+    return Result(
+        case, [plain for plain, _ in pairs], [fixed for _, fixed in pairs], remedies[-1] if remedies else None
+    )
 
 
-def middle(runs: list[Run]) -> Run:
-    return sorted(runs, key=lambda run: run.wall)[len(runs) // 2]
+def middle(result: Result, figure: Callable[[Run], float]) -> tuple[float, float]:
+    return median(map(figure, result.plain)), median(map(figure, result.fixed))
 
 
-def print_times(results: list[tuple[Case, Run, Run]]) -> None:
+def print_times(results: list[Result]) -> None:
     def pair(before: float, after: float) -> str:
         return f"{before:.2f} s → {after:.2f} s"
 
-    harness.print_header(
-        "Plain → unskew", "Longest task", "Shorter", "Over its stage's median", "CPU", "Wall", "Sampling", "Target"
-    )
-    for case, plain, fixed in results:
-        shorter, cpu, wall = plain.longest / fixed.longest, fixed.cpu / plain.cpu, fixed.wall / plain.wall
+    harness.print_header("Plain → unskew", "Remedy", "Longest task", "CPU", "Wall", "Sampling", "Target")
+    for result in results:
+        case, longest = result.case, middle(result, lambda run: run.longest)
+        cpu, wall = middle(result, lambda run: run.cpu), middle(result, lambda run: run.wall)
+        shorter, more_cpu, more_wall = longest[0] / longest[1], cpu[1] / cpu[0], wall[1] / wall[0]
         targets = [f"task shorter by {harness.at_least(shorter, case.speed_up)}"] if case.speed_up else []
-        targets += [f"CPU {harness.at_most(cpu, case.max_cpu)}"] if case.max_cpu else []
-        targets += [f"wall {harness.at_most(wall, case.max_wall)}"] if case.max_wall else []
+        targets += [f"CPU {harness.at_most(more_cpu, case.max_cpu)}"] if case.max_cpu else []
+        targets += [f"wall {harness.at_most(more_wall, case.max_wall)}"] if case.max_wall else []
         harness.print_row(
             case.title,
-            pair(plain.longest, fixed.longest),
-            f"{shorter:.1f}x",
-            " → ".join(f"{run.longest / max(median(run.slowest_stage), 0.001):.1f}x" for run in (plain, fixed)),
-            f"{pair(plain.cpu, fixed.cpu)} ({cpu:.2f}x)",
-            f"{pair(plain.wall, fixed.wall)} ({wall:.2f}x)",
-            f"{fixed.sampling:.2f} s",
+            result.remedy or "none",
+            f"{pair(*longest)} ({shorter:.1f}x)",
+            f"{pair(*cpu)} ({more_cpu:.2f}x)",
+            f"{pair(*wall)} ({more_wall:.2f}x)",
+            f"{middle(result, lambda run: run.sampling)[1]:.2f} s",
             "; ".join(targets),
         )
 
 
-def print_estimates(results: list[tuple[Case, Run, Run]], log: Path) -> None:
-    lost: dict[int, float] = defaultdict(float)
-    for finding in unskew.diagnose(log, keys=False).applications[0].findings:
-        lost[finding.stage_id] += (finding.time_lost_ms or 0) / 1e3
+def planned_rows(result: Result, plan: list[str]) -> int:
+    """The largest task that `plan` predicts for what the drop-ins did."""
+    output = subprocess.run([*plan, result.case.plain], capture_output=True, encoding="utf-8", check=True).stdout
+    operator = json.loads(output)["operators"][0]
+    prices = [remedy["price"] for remedy in operator["remedies"] if remedy["name"] == result.remedy]
+    return int((prices[0] if result.remedy else operator["as_written"])["largest_task_rows"])
 
-    harness.print_header("Case", "Time lost, by `diagnose`", "Real saving", "Sampling left out", "Apart", "Goal")
-    for case, plain, fixed in results:
-        if case.speed_up:
-            estimate, saving = sum(lost[stage] for stage in plain.stages), plain.wall - fixed.wall
-            apart = abs(estimate - saving)
-            harness.print_row(
-                case.title,
-                f"{estimate:.2f} s",
-                f"{saving:.2f} s",
-                f"{saving + fixed.sampling:.2f} s",
-                f"{apart:.2f} s" + (f" ({apart / saving:.0%} of the saving)" if saving > 0 else ""),
-                harness.verdict(apart <= ESTIMATE_ERROR * saving, f"within {ESTIMATE_ERROR:.0%}"),
-            )
+
+def print_prices(results: list[Result], plan: list[str], log: Path) -> None:
+    findings = unskew.diagnose(log, keys=False).applications[0].findings
+    harness.print_header("Case", "Largest task's rows: `plan`, Spark", "Apart", "Saving: `diagnose`, real", "Apart")
+    for result in results:
+        planned, real = planned_rows(result, plan), middle(result, lambda run: run.largest_rows)[1]
+        apart = max(planned / real, real / planned)
+        cells = [result.case.title, f"{planned:,}, {real:,.0f}", harness.at_most(apart, TASK_ERROR)]
+        offers = (
+            advice
+            for own in findings
+            if any(own.stage_id in run.stages for run in result.plain)
+            for advice in own.remedies
+        )
+        promises = [advice.price.saving_ms / 1e3 for advice in offers if advice.name == result.remedy and advice.price]
+        before, after = middle(result, lambda run: run.wall)
+        if not promises:
+            harness.print_row(*cells, "no price" if result.remedy else "", "")
+            continue
+        promised, saved = median(promises), before - after
+        if saved > SAVING_TO_JUDGE:
+            error = abs(promised - saved) / saved
+            verdict = harness.verdict(error <= SAVING_ERROR, f"{error:.0%}, at most {SAVING_ERROR:.0%}")
+        else:
+            verdict = harness.verdict(saved >= 0 or promised <= 0, "no loss is shown as a gain")
+        harness.print_row(*cells, f"{promised:.1f} s, {saved:.1f} s", verdict)
 
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--data", type=Path, default=harness.ROOT / "target/bench", help="where tables are cached")
     parser.add_argument("--rows", type=int, default=10_000_000, help="rows of the skewed table (default: 10000000)")
-    parser.add_argument("--runs", type=int, default=1, help="report the run of median wall time (default: 1)")
-    parser.add_argument(
-        "--only", nargs="+", metavar="CASE", help="control full nulls left row_number running_sum healthy"
-    )
+    parser.add_argument("--runs", type=int, default=3, help="report the medians of so many runs (default: 3)")
+    parser.add_argument("--only", nargs="+", metavar="CASE", help="such as healthy, full, fill or join_window")
+    parser.add_argument("--binary", type=Path, default=harness.ROOT / "target/release/unskew", help="for `plan`")
+    parser.add_argument("--keep-log", type=Path, metavar="FOLDER", help="an empty folder for the event log")
     parser.add_argument("--prepare", action="store_true", help="only make the data")
     options = parser.parse_args()
     if options.runs < 1 or options.rows < 100_000:
@@ -242,27 +257,35 @@ def parse_options() -> argparse.Namespace:
 def main() -> None:
     options = parse_options()
     os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
-    with tempfile.TemporaryDirectory() as logs:
-        settings = SETTINGS | scaled_sizes(options.rows) | {"spark.eventLog.dir": Path(logs).as_uri()}
+    with tempfile.TemporaryDirectory() as scratch:
+        logs = options.keep_log or scratch
+        settings = SETTINGS | scaled_sizes(options.rows) | {"spark.eventLog.dir": Path(logs).resolve().as_uri()}
         with SparkSession.builder.master("local[*]").config(map={**settings}).getOrCreate() as spark:
-            known = cases(*provide(spark, options.data.resolve(), options.rows))
+            tables, known = provide(spark, options.data.resolve(), options.rows), cases(spark)
             if options.prepare:
                 return
-            names = options.only or list(known)
+            names, cores = options.only or list(known), spark.sparkContext.defaultParallelism
             harness.require_equal("unknown cases", set(names) - set(known), set())
-            if "control" in names:
-                harness.require_equal("AQE splits the control", split_by_aqe(known["control"].plain()), True)
-            print(f"Spark {spark.version}, {spark.sparkContext.defaultParallelism} cores, {options.rows:,} rows")
+            if "split" in names:
+                harness.require_equal("AQE splits the join", split_by_aqe(spark.sql(known["split"].plain)), True)
+            print(f"Spark {spark.version}, {cores} cores, {options.rows:,} rows")
+            plan = [
+                str(options.binary),
+                "plan",
+                "--format=json",
+                f"--cores={cores}",
+                f"--spark-version={spark.version}",
+            ]
+            plan += [f"--table={name}={path}" for name, path in tables.items()]
+            plan += [f"--conf={name}={value}" for name, value in settings.items()]
 
-            timer, results = Timer(spark), []
-            for case in (known[name] for name in names):
-                plain, fixed = measure(timer, case, max(options.runs, HEALTHY_RUNS if case.max_wall else 1))
-                results.append((case, middle(plain), middle(fixed)))
+            timer = Timer(spark)
+            results = [measure(spark, timer, known[name], options.runs) for name in names]
 
         (log,) = Path(logs).glob("[!.]*")
         timer.add_tasks(log)
         print_times(results)
-        print_estimates(results, log)
+        print_prices(results, plan, log)
 
 
 if __name__ == "__main__":

@@ -1,10 +1,10 @@
 """Calls of the drop-ins, each beside its plain PySpark. Both are source text, so that a failure can be pasted."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from . import keys, options, sources, tables, windows
+from . import clauses, inputs, keys, options, other_queries, sources, tables, window_functions, windows
 from .expressions import Expressions
-from .scope import Stuck, spelled
+from .scope import Column, Name, Relation, Stuck, identifier, spelled
 
 
 @dataclass(frozen=True)
@@ -12,14 +12,16 @@ class Call:
     inputs: dict  # The SQL of each DataFrame, by its variable.
     plain: str
     drop_in: str
+    result: Relation | None = None  # If another call may take it.
+    ordered: tuple = ()  # The positions of its sort keys.
 
     def __str__(self):
-        inputs = [f"{name} = spark.sql({sql!r})" for name, sql in self.inputs.items()]
-        return "\n".join([*inputs, f"expected = {self.plain}", f"actual = {self.drop_in}"])
+        frames = [f"{name} = spark.sql({sql!r})" for name, sql in self.inputs.items()]
+        return "\n".join([*frames, f"expected = {self.plain}", f"actual = {self.drop_in}"])
 
 
 def call(draft):
-    return draft.weighted({_join: 5, _aggregate: 2, _window: 3, _rebalance: 1})(draft)
+    return draft.weighted({join: 5, aggregate: 2, window: 3, _rebalance: 1, sort: 0.5})(draft)
 
 
 def sql_call(draft, sql, chosen):
@@ -45,6 +47,10 @@ def _options(draft, remedies, relation, names):
     return options.choose(draft, remedies, draft.keys[0] if names else None, hot_keys=0.7)
 
 
+def keywords_for(draft, remedies, relation, names):
+    return _keywords(draft, _options(draft, remedies, relation, names))
+
+
 def _alone_or_listed(draft, arguments):
     return arguments[0] if len(arguments) == 1 and draft.chance(0.6) else f"[{', '.join(arguments)}]"
 
@@ -58,15 +64,15 @@ def _by(draft, grouping):
     return _alone_or_listed(draft, by)
 
 
-def _join(draft):
-    large_first = draft.chance(0.75)
-    left, right = _input(draft, large_first), _input(draft, not large_first or draft.chance(0.15))
+def join(draft, left=None, in_or=False):
+    large_first = left is not None or draft.chance(0.75)
+    left, right = left or _input(draft, large_first), _input(draft, not large_first or draft.chance(0.15))
     left, right = left.called(left.sql, "l"), right.called(right.sql, "r")
     how = draft.weighted(sources.JOIN_WEIGHTS)
     result, frames, then = sources.combined(left, right, how), ("left.alias('l')", "right.alias('r')"), ""
     common = sources.common_keys(left, right)
 
-    if common and draft.chance(0.45):
+    if common and not in_or and draft.chance(0.45):
         using = draft.sample(common, min(len(common), draft.choice([1, 1, 2])))
         key = spelled(draft, [a for a, _ in using], left.names())
         on, frames = _alone_or_listed(draft, [repr(a.name) for a, _ in using]), ("left", "right")
@@ -74,8 +80,10 @@ def _join(draft):
         pairs = keys.pairs(draft, *([name for name in side.names() if name.qualified] for side in (left, right)))
         key = [a for a, _ in pairs]
         terms = [_equality(draft, a, b) for a, b in pairs]
+        names = sources.combined(left, right, "inner").names()
+        if in_or:
+            terms[0] = f"F.expr({keys.in_every_branch(draft, keys.equality(draft, *pairs[0]), names)!r})"
         if draft.chance(0.3):
-            names = sources.combined(left, right, "inner").names()
             terms.append(f"F.expr({Expressions(draft, names).condition()!r})")
         on = " & ".join(terms) if draft.chance(0.7) else f"[{', '.join(terms)}]"
         if draft.chance(0.3):
@@ -103,40 +111,56 @@ def _equality(draft, a, b):
     )
 
 
-def _aggregate(draft):
-    df = _input(draft)
-    grouping = keys.grouping(draft, df.names(), draft.weighted({0: 1, 1: 6, 2: 3}))
+def aggregate(draft, df=None, grouping=None):
+    df = df or _input(draft)
+    grouping = grouping or keys.grouping(draft, df.names(), draft.weighted({0: 1, 1: 6, 2: 3}))
     expressions = Expressions(draft, df.names())
     calls = [expressions.aggregate(holistic=at == 0 or draft.chance(0.3))[0] for at in range(draft.randint(1, 3))]
     named = dict(zip(draft.column_names(len(calls), df.heads()), calls, strict=True))
     by, plain = _by(draft, grouping), ", ".join(f"F.expr({sql!r}).alias({name!r})" for name, sql in named.items())
-    keywords = _keywords(draft, _options(draft, ["aggregate"], df, [name for _, name in grouping]))
+    keywords = keywords_for(draft, ["aggregate"], df, [name for _, name in grouping])
     return Call({"df": df.sql}, f"df.groupBy({by}).agg({plain})", f"unskew.aggregate(df, {by}{keywords}, **{named!r})")
 
 
-def _window(draft):
-    df = _input(draft)
+def window(draft, df=None, form=None, partition=None, stacked=False):
+    """The first function has the given `form`. If `stacked`, each of the others reads an earlier one."""
+    may_replace, df = df is None, df or _input(draft)
     names = df.names()
-    window = windows.window(draft, df, names, spelled(draft, df.identity, names))
-    functions = [windows.function(draft, names, window) for _ in range(draft.randint(1, 3))]
+    shared = windows.window(draft, df, names, spelled(draft, df.identity, names), partition=partition)
+    count = draft.randint(1 + stacked, 3)
     # A lone result may replace a column.
-    labels = draft.column_names(len(functions), df.heads() if functions[1:] else [])
-    plain, named = [], {}
-    for label, (sql, frame, _) in zip(labels, functions, strict=True):
-        plain.append(f"{label!r}: F.expr({f'{sql} OVER ({window.sql(frame)})'!r})")
-        named[label] = f"{sql} OVER ({frame})" if frame else sql
+    labels = draft.column_names(count, [] if may_replace and count == 1 else df.heads())
+    plain, named, results = "df", {}, []
+    for label in labels:
+        own = shared.varied(draft) if results else shared
+        if results and (stacked or draft.chance(0.15)):
+            sql, frame, type = window_functions.reading(draft, results, own)
+        else:
+            sql, frame, type = window_functions.function(draft, names, own, None if results else form)
+        plain += f".withColumn({label!r}, F.expr({f'{sql} OVER ({own.sql(frame)})'!r}))"
+        over = frame if own is shared else replace(own, partition=[]).sql(frame)
+        named[label] = f"{sql} OVER ({over})" if over else sql
+        results.append(Name(identifier(label), Column(label, type)))
 
-    partition = _by(draft, window.partition) if window.partition else None
-    order = _alone_or_listed(draft, [_sort(draft, names, *term) for term in window.order]) if window.order else None
-    keywords = _keywords(draft, _options(draft, ["window"], df, [name for _, name in window.partition]))
-    return Call(
-        {"df": df.sql},
-        f"df.withColumns({{{', '.join(plain)}}})",
-        f"unskew.window(df, {partition}, {order}{keywords}, **{named!r})",
-    )
+    by = _by(draft, shared.partition) if shared.partition else None
+    order = _alone_or_listed(draft, [_sort_key(draft, names, *term) for term in shared.order]) if shared.order else None
+    keywords = keywords_for(draft, ["window"], df, [name for _, name in shared.partition])
+    result = replace(df, columns=df.columns + tuple(name.column for name in results))
+    return Call({"df": df.sql}, plain, f"unskew.window(df, {by}, {order}{keywords}, **{named!r})", result)
 
 
-def _sort(draft, names, sql, direction):
+def sort(draft, df=None):
+    df = df or inputs.any_query(draft)
+    chosen = other_queries.sort_keys(draft, df)
+    terms = [(name.sql, draft.choice(windows.DIRECTIONS)) for name in chosen]
+    plain = ", ".join(_sort_key(draft, [], *term) for term in terms)
+    by = _alone_or_listed(draft, [_sort_key(draft, df.names(), *term) for term in terms])
+    remedy = ", remedy='break_ties'" * draft.chance(0.6)
+    ordered = clauses.positions(df, [name.column for name in chosen])
+    return Call({"df": df.sql}, f"df.orderBy({plain})", f"unskew.sort(df, {by}{remedy})", ordered=ordered)
+
+
+def _sort_key(draft, names, sql, direction):
     if any(name.sql == sql for name in names) and draft.chance(0.7):
         return repr(sql + direction)
     methods = {" DESC": ".desc()", " NULLS LAST": ".asc_nulls_last()", " DESC NULLS FIRST": ".desc_nulls_first()"}
@@ -149,6 +173,6 @@ def _rebalance(draft):
     if not grouping:
         raise Stuck
     by = _by(draft, grouping)
-    keywords = _keywords(draft, _options(draft, ["rebalance"], df, [name for _, name in grouping]))
+    keywords = keywords_for(draft, ["rebalance"], df, [name for _, name in grouping])
     plain = f"df.repartition({'*' * by.startswith('[')}{by})"
     return Call({"df": df.sql}, plain, f"unskew.rebalance(df, {by}{keywords})")

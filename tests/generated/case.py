@@ -5,7 +5,7 @@ import re
 import shlex
 from dataclasses import dataclass
 
-from . import calls, options, queries, spelling
+from . import calls, kinds, options, queries, spelling
 
 # What in a query gives each remedy something to do.
 OCCASIONS = {
@@ -13,6 +13,8 @@ OCCASIONS = {
     r"\b(median|percentile|collect_set)\(": ["aggregate"] * 3,
     r"\bOVER\b": ["window"] * 3,
     r"\b(DISTRIBUTE|CLUSTER|REPARTITION)\b": ["rebalance"] * 3,
+    r"\b(EXISTS|IN) \(SELECT\b": ["salt"] * 2,
+    r"\bORDER BY [^()]*$": ["break_ties"],
 }
 
 
@@ -20,11 +22,13 @@ OCCASIONS = {
 class Case:
     seed: int
     sql: str
-    ordered: bool  # Whether the order of the rows is part of the result.
+    ordered: bool | tuple  # Whether the order of the rows is part of the result, or that of which columns.
     comments: list
     ansi: bool
     options: options.Options
     call: calls.Call | None  # For the drop-ins. One without inputs is `unskew.sql` on the same query.
+    kind: kinds.Kind | None = None
+    own_conf: tuple = ()
 
     @property
     def conf(self):
@@ -34,7 +38,7 @@ class Case:
             "spark.sql.autoBroadcastJoinThreshold": "-1",
             "spark.sql.session.timeZone": "UTC",
             "spark.sql.shuffle.partitions": "8",
-        }
+        } | dict(self.own_conf)
 
     @property
     def compiled(self):
@@ -51,15 +55,33 @@ class Case:
 
     @property
     def heading(self):
-        return f"seed {self.seed}, ANSI {'on' if self.ansi else 'off'}{', compiled' * self.compiled}"
+        kind = f" ({self.kind.name})" if self.kind else ""
+        conf = "".join(f", {key}={value}" for key, value in self.own_conf)
+        return f"seed {self.seed}{kind}, ANSI {'on' if self.ansi else 'off'}{', compiled' * self.compiled}{conf}"
 
     def __str__(self):
-        lines = [f"-- {self.heading}{', ordered' * self.ordered}; fix {shlex.join(self.fix_flags)}", self.sql]
+        lines = [f"-- {self.heading}{', ordered' * bool(self.ordered)}; fix {shlex.join(self.fix_flags)}", self.sql]
         return "\n".join(lines + ([str(self.call)] if self.call else []))
 
 
 def generate(seed):
-    draft = queries.Draft(seed)
+    draft, kind = queries.Draft(seed), kinds.of_seed(seed)
+    return _around(kind, draft, seed) if kind else _mixed(draft, seed)
+
+
+def _around(kind, draft, seed):
+    query = draft.attempt(kind.statement, 1)
+    sql, comments = spelling.respell(draft, query.sql)
+    key, conf = draft.keys[-1] if draft.keys else None, tuple(draft.conf.items())
+    chosen = options.choose(draft, kind.remedies, key, hot_keys=0.5)
+    if kind.call and draft.chance(0.8):
+        call = draft.attempt(kind.call, 0)
+    else:
+        call = calls.sql_call(draft, sql, options.choose(draft, kind.remedies, key, hot_keys=0.7))
+    return Case(seed, sql, query.ordered, comments, draft.ansi, chosen, call, kind, conf)
+
+
+def _mixed(draft, seed):
     query = draft.attempt(queries.statement, draft.weighted({1: 3, 2: 4, 3: 3, 4: 1.5, 6: 0.3}))
     sql, comments = spelling.respell(draft, query.sql)
     remedies = [name for pattern, names in OCCASIONS.items() if re.search(pattern, query.sql) for name in names]

@@ -7,6 +7,8 @@ from .expressions import Expressions
 from .scope import SCALARS, SORTABLE, Type, identifier, of_types, spelled, unshadowed
 from .windows import DIRECTIONS
 
+SUBQUERIES = {"IN": 4, "NOT IN": 2, "EXISTS": 4, "NOT EXISTS": 1.5, "scalar": 2}
+
 
 def where(draft, source, more=()):
     terms = [*source.conditions, *more]
@@ -14,7 +16,7 @@ def where(draft, source, more=()):
     if draft.chance(0.3):
         terms.append(expressions.condition())
     if draft.depth < 3 and draft.chance(0.14):
-        predicate = _subquery_predicate(draft, source)
+        predicate = subquery_predicate(draft, source, draft.weighted(SUBQUERIES))
         terms.append(f"({predicate} OR {expressions.condition()})" if draft.chance(0.35) else predicate)
     if not draft.plain and draft.chance(0.02):
         terms.append("length(uuid()) = 36")  # Not deterministic, for all that Spark or unskew can tell.
@@ -32,16 +34,23 @@ def _correlation(pairs):
     return [f"{inside.sql} = {outside.sql}" for outside, inside in pairs]
 
 
-def _subquery_predicate(draft, outer):
-    kind = draft.weighted({"IN": 4, "NOT IN": 2, "EXISTS": 4, "NOT EXISTS": 1.5, "scalar": 2})
+def _inequality(draft, outer, inner):
+    """A correlation that is no key of the join, if both sides have an integer."""
+    sides = [of_types(names, [Type.INT]) for names in (inner.names(), unshadowed(outer.names(), inner.heads()))]
+    return [draft.choice([" < ", " <> "]).join(draft.choice(side).sql for side in sides)] if all(sides) else []
+
+
+def subquery_predicate(draft, outer, kind):
     if kind == "scalar":
         return f"coalesce({scalar_subquery(draft, outer)}, 0) <> {Expressions(draft, outer.names()).of(Type.INT, 0)}"
     with draft.nested():
         inner, pairs = _inner(draft, outer)
+        draft.note_key(outer, [outside.column for outside, _ in pairs])
         # So that some rows of the outer query have no partner.
         terms = [Expressions(draft, inner.names()).fill("{INT} % 2 = 0 | {INT} > 3")] * kind.startswith("NOT")
         if kind.endswith("EXISTS"):
             terms += _correlation(pairs) if kind != "EXISTS" or draft.chance(0.9) else []
+            terms += _inequality(draft, outer, inner) if draft.chance(0.25) else []
             return f"{kind} (SELECT {draft.choice(['1', '*'])} FROM {inner.sql}{where(draft, inner, terms)})"
         if pairs[1:] and draft.chance(0.6):
             terms += _correlation([pairs.pop()])
@@ -109,4 +118,9 @@ def _order(draft, query, top, tiebreak):
     sql = f"{query.sql} ORDER BY {', '.join(term + draft.choice(DIRECTIONS) for term in terms)}"
     if total and draft.chance(0.4 if top else 0.9):
         sql += f" LIMIT {draft.choice([5, 20, 35])}{' OFFSET 1' if draft.chance(0.1) else ''}"
-    return replace(query, sql=sql, ordered=total)
+    return replace(query, sql=sql, ordered=total or positions(query, first))
+
+
+def positions(query, sort_keys):
+    """Of the sort keys whose values come in one sequence, however the ties are broken."""
+    return tuple(query.columns.index(column) for column in sort_keys if column.type in SORTABLE)

@@ -26,6 +26,7 @@ class Verdict:
     outcome: str
     reason: str = ""  # One line, to be counted.
     detail: str = ""
+    messages: str = ""  # What unskew said of each operator.
 
 
 def evaluate(make):
@@ -56,7 +57,10 @@ def _strict(value):
 
 
 def difference(expected, actual, ordered, names=True):
-    """The Verdict if `actual`, a Result or a Failure, is not as `expected`."""
+    """The Verdict if `actual`, a Result or a Failure, is not as `expected`.
+
+    `ordered` is whether the order of the rows counts, or the positions of the columns whose order does.
+    """
     if isinstance(actual, Failure):
         return Verdict("different", "Spark raises" if actual.at_run_time else "Spark rejects it", actual.message)
     for part, what in [(0, "names"), (1, "types")][0 if names else 1 :]:
@@ -66,9 +70,13 @@ def difference(expected, actual, ordered, names=True):
     if problem := _unequal(expected.rows, actual.rows):
         return Verdict("different", "the rows differ", problem)
     for at, (a, b) in enumerate(zip(expected.rows, actual.rows, strict=True)):
-        if ordered and _unequal([a], [b]):
+        if ordered and _unequal([_sort_key(a, ordered)], [_sort_key(b, ordered)]):
             return Verdict("different", "the order differs", f"at row {at}, expected {a}\nbut got {b}")
     return None
+
+
+def _sort_key(row, ordered):
+    return row if ordered is True else tuple(row[at] for at in ordered)
 
 
 def _unequal(expected, actual):

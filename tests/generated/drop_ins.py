@@ -2,6 +2,7 @@
 
 import datetime
 import math
+import re
 import traceback
 import warnings
 from dataclasses import replace
@@ -36,15 +37,23 @@ def check(spark, case, expected):
         try:
             actual = evaluate(lambda: eval(call.drop_in, names))
         except unskew.DeclinedError as error:
-            return Verdict("declined", str(error))
+            return _declined(str(error))
         except KeyboardInterrupt:
             raise
         except BaseException as error:  # A panic in the native module is not an Exception.
             return Verdict("different", f"it raises {type(error).__name__}", traceback.format_exc(limit=-3))
 
-    if verdict := difference(expected, actual, case.ordered and not call.inputs):
+    if verdict := difference(expected, actual, call.ordered if call.inputs else case.ordered):
         return replace(verdict, detail="\n".join([*messages, verdict.detail]))
-    if any("rewrote the" in message for message in messages):
-        return Verdict("equal")
     declines = [str(each.message) for each in caught if issubclass(each.category, unskew.NotRewrittenWarning)]
-    return Verdict("declined", declines[0]) if declines else Verdict("unchanged")
+    said = "\n".join(messages + declines)
+    if "rewrote the" in said:
+        return Verdict("equal", messages=said)
+    return _declined(declines[0]) if declines else Verdict("unchanged", messages=said)
+
+
+def _declined(reason):
+    """Spark took the plain call, so one of its error classes means that unskew wrote something wrong."""
+    if re.search(r"not rewritten: \[[A-Z_.]{5,}\]", reason):
+        return Verdict("different", "Spark rejects what it wrote", reason)
+    return Verdict("declined", reason)

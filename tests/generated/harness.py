@@ -121,10 +121,10 @@ class Harness:
             verdict = Verdict("different", "the text changed without a rewrite")
         else:
             declined = re.search(r".*(could not rewrite|not analysed).*", done.stderr)
-            return Verdict("declined", declined[0]) if declined else Verdict("unchanged")
+            return Verdict("declined", declined[0]) if declined else Verdict("unchanged", messages=done.stderr)
         if verdict:
             return replace(verdict, detail=f"-- rewrite\n{done.stdout}{done.stderr}{verdict.detail}")
-        return Verdict("equal")
+        return Verdict("equal", messages=done.stderr)
 
     def _run(self, case, expected):
         sql, ordered, failed = case.sql, case.ordered, isinstance(expected, Failure)

@@ -35,7 +35,10 @@ class Items:
         if self.draft.chance((0.7 if self.top else 0.95) if clashes else 0.15):
             self.passed[name.column] = self.aliased(name.sql, name.type, name.column.role)
         else:
-            self._add(name.sql, [name.column])
+            self.unchanged(name)
+
+    def unchanged(self, name):
+        self._add(name.sql, [name.column])
 
     def some_columns(self, names, most):
         """For an outer query, these include keys to join on, and often what tells the rows apart."""

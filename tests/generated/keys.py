@@ -1,6 +1,6 @@
 """The keys of joins, groups and partitions."""
 
-from .expressions import forms
+from .expressions import Expressions, forms
 from .scope import SCALARS, Role, Stuck, Type, of_types
 
 # Spark compares any two types of a family, by casting.
@@ -45,6 +45,21 @@ def equality(draft, a, b):
     if draft.chance(0.25):
         sides.reverse()
     return draft.weighted({" = ": 16, " <=> ": 4, " == ": 1, " IS NOT DISTINCT FROM ": 1}).join(sides)
+
+
+def in_every_branch(draft, equality, names):
+    """An OR from which Spark takes the equality out."""
+    tests = [Expressions(draft, names).fill("{INT} % 2 = 0 | {INT} > 2 | {INT} = 1 | {TEXT} < 'b'") for _ in range(3)]
+    branches = [" AND ".join(draft.sample([equality, test], 2)) for test in tests[: draft.choice([2, 2, 3])]]
+    return f"({' OR '.join(map(draft.choice(['{}', '({})']).format, branches))})"
+
+
+def grouping_sets(draft, terms):
+    every = ", ".join(terms)
+    sets = [f"({every})", f"({terms[0]})", *draft.choice([[], ["()"], [f"({terms[-1]})"]])]
+    return draft.choice(
+        [f"ROLLUP({every})", f"{every} WITH ROLLUP", f"CUBE({every})", f"GROUPING SETS ({', '.join(sets)})"]
+    )
 
 
 def grouping(draft, names, count):

@@ -29,6 +29,7 @@ class Draft(random.Random):
             self.budget, self.depth = budget, 0
             self.visible = {table.name: table.relation(self.ansi) for table in tables.TABLES}
             self.ctes, self.unread = [], []
+            self.conf = {}  # Settings without which the statement would miss its cure.
             self.keys = []  # Of each operator: its hot entry of `tables.KEYS`, and the types of its key.
             try:
                 return make(self)

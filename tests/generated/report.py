@@ -4,6 +4,9 @@ import re
 import shlex
 from collections import Counter, defaultdict
 
+from .kinds import KINDS
+
+REWRITERS = ["fix", "drop-ins"]
 OUTCOMES = {
     "original": ["rows", "empty", "rejected", "raised"],
     "spark": ["equal", "skipped", "different"],
@@ -24,11 +27,30 @@ class Tally:
     def __init__(self):
         self.counts = defaultdict(Counter)
         self.reasons = defaultdict(lambda: defaultdict(list))  # The seeds, by front end and outcome, then by reason.
+        self.tried, self.rewritten = Counter(), Counter()  # By the kind's name and the front end.
+        self.missed = defaultdict(Counter)  # Why a kind was not rewritten.
 
     def add(self, case, front_end, verdict):
         self.counts[front_end][verdict.outcome] += 1
         if verdict.reason:
             self.reasons[front_end, verdict.outcome][_general(verdict.reason)].append(case.seed)
+        if case.kind and front_end in REWRITERS and verdict.outcome != "skipped":
+            self._add_to_kind(case.kind, front_end, verdict)
+
+    def _add_to_kind(self, kind, front_end, verdict):
+        self.tried[kind.name, front_end] += 1
+        if verdict.outcome == "equal" and kind.is_shown_by(verdict.messages):
+            self.rewritten[kind.name, front_end] += 1
+        elif verdict.outcome != "different":
+            self.missed[kind.name][_general(verdict.reason or _why_not(verdict.messages))] += 1
+
+    def _by_kind(self):
+        lines = [f"{'rewritten and equal':24}" + "".join(f"{name:>10}" for name in REWRITERS)]
+        for name in (kind.name for kind in KINDS):
+            shares = [f"{self.rewritten[name, each]}/{self.tried[name, each]}" for each in REWRITERS]
+            lines.append(f"{name:24}" + "".join(f"{share:>10}" for share in shares))
+            lines += [f"{count:6}  {reason}" for reason, count in self.missed[name].most_common(2)]
+        return lines
 
     @property
     def differences(self):
@@ -40,12 +62,18 @@ class Tally:
             lines.append(f"{front_end}, {outcome}:")
             for reason, seeds in sorted(reasons.items(), key=lambda each: -len(each[1]))[:10]:
                 lines.append(f"{len(seeds):6}  {reason}  (seeds {','.join(map(str, seeds[:4]))})")
-        lines.append("")
+        lines += ["", *self._by_kind(), ""] if self.tried else [""]
         for front_end, outcomes in OUTCOMES.items():
             if counts := self.counts.get(front_end):
                 cells = "".join(f"{counts[outcome]:6} {outcome:10}" for outcome in outcomes)
                 lines.append(f"{front_end:9}{cells}".rstrip())
         return "\n".join(lines)
+
+
+def _why_not(messages):
+    declined = re.search(r".*(could not rewrite|not analysed|not rewritten).*", messages)
+    left = re.findall(r"as it is: (.*)", messages)
+    return declined[0] if declined else left[-1] if left else "another cure, or none"
 
 
 def _general(reason):

@@ -78,7 +78,7 @@ class Relation:
     identity: tuple = ()  # Columns that together tell all its rows apart, if any are known.
     hidden: tuple = ()  # Keys of USING joins that only a qualified name reaches.
     conditions: tuple = ()  # Of comma joins, for the WHERE to come.
-    ordered: bool = False
+    ordered: bool | tuple = False  # True if its order is total, or else the positions of its sort keys.
 
     def names(self):
         """Every way to write a column that is not ambiguous."""

@@ -14,7 +14,7 @@ def select(draft, top):
     return shape(draft, top)
 
 
-def _finish(draft, items, identity, rest="", distinct=False):
+def finish(draft, items, identity, rest="", distinct=False):
     source = items.source
     hint = clauses.hint(draft, source, items.relation("", ()))
     sql = f"SELECT {hint}{'DISTINCT ' * distinct}{items} FROM {source.sql}{clauses.where(draft, source)}{rest}"
@@ -67,7 +67,7 @@ def _rows(draft, top):
     if not draft.ansi and draft.chance(0.05):
         items.computed(Expressions(draft, names).fill(RISKY), Type.OPAQUE)
     distinct = all(column.type in COMPARABLE for column in items.columns) and draft.chance(0.1)
-    return _finish(draft, items, identity, distinct=distinct), [] if distinct else spelled(draft, identity, names)
+    return finish(draft, items, identity, distinct=distinct), [] if distinct else spelled(draft, identity, names)
 
 
 def risky(draft):
@@ -76,7 +76,7 @@ def risky(draft):
     items = Items(draft, source, top=True)
     items.some_columns(source.names(), 2)
     items.computed(Expressions(draft, source.names()).fill(RISKY), Type.OPAQUE)
-    return _finish(draft, items, ())
+    return finish(draft, items, ())
 
 
 def by_chance(draft):
@@ -89,7 +89,7 @@ def by_chance(draft):
     items.aliased("drawn", Type.OPAQUE, alias="again")
     kept.some_columns(kept.source.names(), 2)
     kept.aliased("drawn = again", Type.BOOL)
-    return kept.relation(f"SELECT {kept} FROM ({_finish(draft, items, ()).sql})", ())
+    return kept.relation(f"SELECT {kept} FROM ({finish(draft, items, ()).sql})", ())
 
 
 def with_types(draft, types):
@@ -104,7 +104,7 @@ def with_types(draft, types):
             items.column(draft.choice(columns))
         else:
             items.aliased(Expressions(draft, names).of(type), type)
-    return _finish(draft, items, ())
+    return finish(draft, items, ())
 
 
 def _windows(draft, top):
@@ -117,7 +117,7 @@ def _windows(draft, top):
         shown = draft.sample(scalars, min(len(scalars), 3))
         for name in shown:
             items.column(name)
-        return _finish(draft, items, (), windows.add_to(items, shown, shown, alone=True)), []
+        return finish(draft, items, (), windows.add_to(items, shown, shown, alone=True)), []
 
     _some_items(draft, items, names)
     if draft.chance(0.1):
@@ -126,7 +126,7 @@ def _windows(draft, top):
     definitions = windows.add_to(items, names, tiebreak)
     if tiebreak and draft.chance(0.1):
         _lateral_alias(draft, items)
-    return _finish(draft, items, identity, definitions), tiebreak
+    return finish(draft, items, identity, definitions), tiebreak
 
 
 def _groups(draft, top):
@@ -165,9 +165,8 @@ def _groups(draft, top):
 
     rest = ""
     if terms:
-        keys_sql = ", ".join(terms)
-        rollup = draft.choice([f"ROLLUP({keys_sql})", f"{keys_sql} WITH ROLLUP", f"CUBE({keys_sql})"])
-        rest = " GROUP BY " + {"all": "ALL", "rollup": rollup}.get(style, keys_sql)
+        rollup = keys.grouping_sets(draft, terms)
+        rest = " GROUP BY " + {"all": "ALL", "rollup": rollup}.get(style, ", ".join(terms))
     if draft.chance(0.22):
         rest += f" HAVING {Expressions(draft, grouped[len(grouping) :] + items.aliases, plain=True).condition()}"
     elif terms and style in ("expressions", "ordinals") and draft.chance(0.25) and draft.spend(1):
@@ -175,7 +174,7 @@ def _groups(draft, top):
     elif style == "expressions" and draft.chance(0.1):
         _lateral_alias(draft, items)
 
-    query = _finish(draft, items, identity, rest)
+    query = finish(draft, items, identity, rest)
     if all(name.column.role is Role.KEY for _, name in grouping):
         query = replace(query, rows=min(query.rows, 12), hot=())
     return query, []

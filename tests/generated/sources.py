@@ -23,20 +23,20 @@ def source(draft, joins):
     """A whole FROM clause, with up to that many joins."""
     joins = draft.spend(joins)
     relation = _chain(draft, joins, [], outermost=True)
-    return _lateral_view(draft, relation) if not draft.plain and draft.chance(0.12) else relation
+    return lateral_view(draft, relation) if not draft.plain and draft.chance(0.12) else relation
 
 
 def _chain(draft, joins, taken, outermost=False):
     large_first = not joins or draft.chance(0.8)
-    left = _primary(draft, taken, large_first)
+    left = primary(draft, taken, large_first)
     while joins:
         joins -= 1
         if joins and draft.chance(0.25):
             joins -= 1
             right = _parenthesised(_chain(draft, 1, taken))
         else:
-            right = _primary(draft, taken, large=not left.hot or draft.chance(0.15))
-        left = _join(draft, left, right, commas=outermost)
+            right = primary(draft, taken, large=not left.hot or draft.chance(0.15))
+        left = join(draft, left, right, commas=outermost)
         if not left.conditions and draft.chance(0.15 if joins else 0.02):
             left = _parenthesised(left)
     return left
@@ -46,7 +46,7 @@ def _parenthesised(relation):
     return replace(relation, sql=f"({relation.sql})")
 
 
-def _primary(draft, taken, large):
+def primary(draft, taken, large):
     """A table, a CTE or a derived table, under a name that is not yet `taken`."""
     name = None
     if draft.unread:
@@ -69,7 +69,7 @@ def _primary(draft, taken, large):
     return relation.called(sql, alias)
 
 
-def _join(draft, left, right, commas):
+def join(draft, left, right, commas):
     how = draft.weighted(JOIN_WEIGHTS)
     words, both = draft.choice(JOINS[how]), combined(left, right, "inner")
     result, common = combined(left, right, how), common_keys(left, right)
@@ -93,6 +93,8 @@ def _join(draft, left, right, commas):
     pairs = keys.pairs(draft, *sides)
     draft.note_key(result, [a.column for a, _ in pairs])
     terms = [keys.equality(draft, a, b) for a, b in pairs]
+    if draft.chance(0.05):
+        terms[0] = keys.in_every_branch(draft, terms[0], names)
     if draft.chance(0.3):
         terms.insert(draft.randrange(len(terms) + 1), Expressions(draft, names).condition())
     if comma:
@@ -155,7 +157,7 @@ def generator(draft, names, outer=False):
     return f"{function}{'_outer' if outer else ''}({argument})", types
 
 
-def _lateral_view(draft, relation):
+def lateral_view(draft, relation):
     call, types = generator(draft, relation.names())
     alias = draft.fresh(TABLE_ALIASES[:8], relation.heads())
     names = draft.column_names(len(types), relation.heads())

@@ -39,11 +39,15 @@ KEYS = [
     _key(10, "Bern", 10.0, "10.00", "2024-01-01"),
 ]
 
+HOURS = [-696, -695, 0, 0, 1 / 3600, 0.5, 1.5, 23, 23.5, 24, 24.5, 25, 47, 48, 743, 744]
 PAYLOADS = {
     Type.INT: [0, 1, 1, 2, 3, 3, 5, -2, None],
     Type.EXACT: [0.0, 0.25, 1.5, 1.5, -2.75, 8.0, None],
     Type.DECIMAL: [Decimal("0.10"), Decimal("19.99"), Decimal("-7.35"), Decimal("3.00"), None],
     Type.TEXT: ["home", "home", "Cart", "a,b", "", "é", None],
+    # Around a leap day, and around the night when New York's clocks go forward.
+    Type.DATE: [dt.date(2024, 1, 29) + dt.timedelta(days) for days in (0, 1, 2, 2, 5, 9, 30, 31, 32, 60, 397)] + [None],
+    Type.TIME: [dt.datetime(2024, 3, 9, 7) + dt.timedelta(hours=hours) for hours in HOURS] + [None],
     Type.BOOL: [True, True, False, None],
     Type.ARRAY: [[1, 2], [3], [2, None, 2], [0], [], None],
     Type.STRUCT: [{"a": 1, "b": "x"}, {"a": 2, "b": None}, {"a": None, "b": "y"}, None],
@@ -159,6 +163,12 @@ LARGE = [
         "events",
         _skewed(3, 40),
         [serial(), K, CITY, DAY, V, payload("w", Type.EXACT, odd=(math.nan,) * 2), payload("fee", Type.DECIMAL), TAGS],
+    ),
+    Table(
+        "readings",
+        _skewed(4, 64) + [6] * 10,
+        [serial(), K, CITY, V, payload("rare", Type.INT, odd=(None,) * 80), payload("taken", Type.TIME)]
+        + [payload("due", Type.DATE), payload("w", Type.EXACT, odd=(math.nan,))],
     ),
     Table("copies", [0] * 13 + [1, 3, 9], [K, CITY, V]),
 ]

@@ -1,20 +1,13 @@
-"""Window functions whose values do not depend on how Spark orders tied rows."""
+"""Windows, and the select lists that use them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from . import keys
 from .expressions import Expressions
 from .scope import COMPARABLE, SCALARS, Type, of_types
+from .window_functions import function
 
 DIRECTIONS = ["", "", "", " DESC", " DESC", " ASC", " NULLS LAST", " DESC NULLS FIRST"]
-RUNNING_ROWS = ["ROWS BETWEEN UNBOUNDED PRECEDING AND CURRENT ROW", "ROWS UNBOUNDED PRECEDING"]
-# Tied rows are all inside these frames, or all outside.
-PEER_FRAMES = [
-    *[""] * 4,
-    "RANGE BETWEEN UNBOUNDED PRECEDING AND CURRENT ROW",
-    "ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING",
-]
-OTHER_ROWS = ["ROWS BETWEEN 2 PRECEDING AND 1 FOLLOWING", "ROWS BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING"]
 
 
 @dataclass(frozen=True)
@@ -22,16 +15,32 @@ class Window:
     partition: list  # As `keys.grouping` gives them.
     order: list  # Pairs of SQL and a direction.
     total: bool
+    measure: Type | None = None  # The type of its only sort key, along which a RANGE may reach.
 
     def sql(self, frame=""):
         partition = self.partition and "PARTITION BY " + ", ".join(sql for sql, _ in self.partition)
         order = self.order and "ORDER BY " + ", ".join(map("".join, self.order))
         return " ".join(filter(None, [partition, order, frame]))
 
+    def may_rename(self, name):
+        """Whether `renamed` would find every use of the name."""
+        return all(sql == name or name not in sql for sql, _ in self.partition + self.order)
 
-def window(draft, source, names, tiebreak, total=False):
+    def renamed(self, names):
+        partition, order = ([(names.get(sql, sql), x) for sql, x in terms] for terms in (self.partition, self.order))
+        return replace(self, partition=partition, order=order)
+
+    def varied(self, draft):
+        """Mostly the same window, or else one with the same key and another order."""
+        if not self.order or draft.chance(0.75):
+            return self
+        order = [(sql, draft.choice(DIRECTIONS)) for sql, _ in self.order]
+        return replace(self, order=order) if draft.chance(0.7) else Window(self.partition, order[:1], False)
+
+
+def window(draft, source, names, tiebreak, total=False, partition=None):
     """`tiebreak` is the names that make an order total, if there are any."""
-    partition = keys.grouping(draft, names, draft.weighted({0: 2, 1: 7, 2: 1}))
+    partition = partition or keys.grouping(draft, names, draft.weighted({0: 2, 1: 7, 2: 1}))
     draft.note_key(source, [name.column for _, name in partition])
     if not total and draft.chance(0.15):
         return Window(partition, [], False)
@@ -44,53 +53,8 @@ def window(draft, source, names, tiebreak, total=False):
         order[:1] = [Expressions(draft, names, plain=True).fill("{INT} % 3 | coalesce({INT}, 0) | length({TEXT})")]
     total = bool(tiebreak) and (total or draft.chance(0.65))
     order += [name.sql for name in tiebreak if total and name.sql not in order]
-    return Window(partition, [(sql, draft.choice(DIRECTIONS)) for sql in order], total)
-
-
-def function(draft, names, window):
-    """A call that suits the window, its frame, and its type."""
-    expressions = Expressions(draft, names, plain=True)
-    kinds = {_aggregate: 8} | ({_rank: 5} if window.order else {})
-    kinds |= {_number: 6, _shift: 6, _uncovered: 1.5} if window.total else {}
-    return draft.weighted(kinds)(draft, expressions, window)
-
-
-def _number(draft, expressions, window):
-    return "row_number()", "", Type.INT
-
-
-def _rank(draft, expressions, window):
-    if draft.chance(0.06):
-        return draft.choice(["percent_rank()", "cume_dist()"]), "", Type.OPAQUE
-    return draft.choice(["rank()", "dense_rank()"]), "", Type.INT
-
-
-def _shift(draft, expressions, window):
-    type = expressions.some_type([*COMPARABLE, Type.MAP])
-    arguments = [expressions.of(type, draft.chance(0.2))]
-    if draft.chance(0.5):
-        arguments.append(draft.choice(["1", "2", "3", "0", "-1", "30"]))
-        if type in SCALARS and draft.chance(0.5):
-            arguments.append(expressions.of(type, 0) if draft.chance(0.2) else expressions.literal(type))
-    return f"{draft.choice(['lag', 'lead'])}({', '.join(arguments)})", "", type
-
-
-def _aggregate(draft, expressions, window):
-    frame = draft.choice(PEER_FRAMES + RUNNING_ROWS * 2 * window.total) if window.order else ""
-    name = draft.choice(["sum", "sum", "count", "min", "max", "avg"])
-    if name == "count":
-        return expressions.fill("count(*) | count({ANY})"), frame, Type.INT
-    type = expressions.some_type(SCALARS if name in ("min", "max") else [Type.INT, Type.EXACT, Type.DECIMAL])
-    call = f"{name}({expressions.of(type, draft.chance(0.25))})"
-    return call, frame, Type.OPAQUE if name == "avg" else type
-
-
-def _uncovered(draft, expressions, window):
-    """What the `window` remedy does not cover."""
-    if draft.chance(0.4):
-        return expressions.fill("sum({INT}) | max({INT})"), draft.choice(OTHER_ROWS), Type.INT
-    calls = "ntile(3) | first_value({INT}) | last({INT}, true) | lag({INT}) IGNORE NULLS | nth_value({INT}, 2)"
-    return expressions.fill(calls), "", Type.INT
+    measure = next((name.type for name in varied if [name.sql] == order), None)
+    return Window(partition, [(sql, draft.choice(DIRECTIONS)) for sql in order], total, measure)
 
 
 def add_to(items, names, tiebreak, alone=False):

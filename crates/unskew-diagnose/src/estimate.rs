@@ -74,7 +74,8 @@ impl Estimate {
         let statistics = counted.map_or(Statistics::Uncounted { bytes: exchanges.map(size) }, Statistics::Counted);
         let (cluster, choice) = (view.cluster(), Choice::default());
         let decision = decide(Case { shape: &shape, statistics: &statistics, cluster: &cluster, choice: &choice });
-        let candidates = if let Action::Cure(candidates) = decision.action { candidates } else { Vec::new() };
+        let mut candidates = if let Action::Cure(candidates) = decision.action { candidates } else { Vec::new() };
+        candidates.retain(|candidate| is_repeatable || candidate.remedy != Remedy::Isolate);
         Self { shape, statistics, cluster, choice, candidates, hot: decision.hot }
     }
 
@@ -136,7 +137,7 @@ pub(crate) fn measured(view: &View) -> Measured {
     };
     let unfinished = view.loads.iter().filter(|load| !load.finished()).map(|load| load.ms);
     Measured {
-        writing_ms: view.inputs.iter().filter_map(|(_, maps)| *maps).flat_map(times).collect(),
+        writing_ms: view.inputs.iter().filter_map(|(_, maps)| *maps).flat_map(times).sum(),
         operator_ms: unfinished.chain(times(view.stage)).collect(),
     }
 }

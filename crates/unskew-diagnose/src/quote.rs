@@ -27,8 +27,8 @@ pub struct Quote {
 /// The times of the tasks that ran an operator as written.
 #[derive(Debug, Clone, Default)]
 pub struct Measured {
-    /// Those of the stages that wrote its shuffles.
-    pub writing_ms: Vec<u64>,
+    /// Of all the tasks that wrote its shuffles.
+    pub writing_ms: u64,
     /// In the order that they started.
     pub operator_ms: Vec<u64>,
 }
@@ -52,15 +52,13 @@ impl Baseline {
     }
 
     fn pace(&self) -> Pace {
-        let of_log = |own: &Measured| {
-            Pace::measured(&self.as_written, own.operator_ms.iter().sum(), own.writing_ms.iter().sum())
-        };
+        let of_log = |own: &Measured| Pace::measured(&self.as_written, own.operator_ms.iter().sum(), own.writing_ms);
         self.measured.as_ref().map_or(Pace::MODEL, of_log)
     }
 
     fn time(&self, cores: usize) -> Time {
         match &self.measured {
-            Some(own) => Time::of([own.writing_ms.clone(), own.operator_ms.clone()], cores),
+            Some(own) => self.as_written.time_with(own.operator_ms.clone(), cores, self.pace()),
             None => self.as_written.time(cores, Pace::MODEL),
         }
     }

@@ -25,6 +25,8 @@ pub enum Decline {
 
     #[error("the join has no equality between its sides, so it shuffles by no key")]
     NoEquality,
+    #[error("only salt applies to a subquery")]
+    OnlySalt,
     #[error("{0}; write it as a join")]
     SubqueryJoin(&'static str),
     #[error("its SELECT has another rewrite, of a join or a subquery; run fix again on the result")]

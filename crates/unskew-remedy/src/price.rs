@@ -61,6 +61,7 @@ pub struct Pace {
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Time {
+    /// Of the operator's own, which leaves out the scans.
     pub longest_task_ms: u64,
     /// Of all tasks together.
     pub work_ms: u64,
@@ -97,6 +98,14 @@ impl Stage {
         Self { task_rows, work: work.into_iter().collect() }
     }
 
+    fn is_scan(&self) -> bool {
+        self.work.iter().any(|work| work.is_scanning())
+    }
+
+    fn whole_task_ms(&self, pace: Pace) -> Vec<u64> {
+        self.task_ms(pace).map(|ms| (ms + TASK_MS) as u64).collect()
+    }
+
     /// Without the start of each task.
     fn task_ms(&self, pace: Pace) -> impl Iterator<Item = f64> {
         let of_work = move |work: &Work, rows: u64| {
@@ -105,24 +114,6 @@ impl Stage {
         self.task_rows
             .iter()
             .map(move |rows| *rows as f64 * self.work.iter().map(|own| of_work(own, *rows)).sum::<f64>() / 1e6)
-    }
-}
-
-impl Time {
-    /// Of stages that run one after another.
-    pub fn of(stages: impl IntoIterator<Item = Vec<u64>>, cores: usize) -> Self {
-        let stage = |(at, task_ms): (usize, Vec<u64>)| replay::Stage {
-            after: at.checked_sub(1).into_iter().collect(),
-            delay_ms: STAGE_MS,
-            task_ms,
-        };
-        let stages: Vec<replay::Stage> = stages.into_iter().enumerate().map(stage).collect();
-        let tasks = || stages.iter().flat_map(|stage| &stage.task_ms).copied();
-        Self {
-            longest_task_ms: tasks().max().unwrap_or(0),
-            work_ms: tasks().sum(),
-            wall_ms: replay::makespan(&stages, cores),
-        }
     }
 }
 
@@ -154,7 +145,23 @@ impl Price {
     }
 
     pub fn time(&self, cores: usize, pace: Pace) -> Time {
-        Time::of(self.stages.iter().map(|stage| stage.task_ms(pace).map(|ms| (ms + TASK_MS) as u64).collect()), cores)
+        self.time_with(self.stages.last().map_or(Vec::new(), |last| last.whole_task_ms(pace)), cores, pace)
+    }
+
+    /// With the times of the last stage's tasks given.
+    pub fn time_with(&self, last_ms: Vec<u64>, cores: usize, pace: Pace) -> Time {
+        let earlier = self.stages.split_last().map_or(&[][..], |(_, earlier)| earlier);
+        let own = earlier.iter().filter(|stage| !stage.is_scan()).flat_map(|stage| stage.whole_task_ms(pace));
+        let longest_task_ms = own.chain(last_ms.iter().copied()).max().unwrap_or(0);
+        let stage = |(at, task_ms): (usize, Vec<u64>)| replay::Stage {
+            after: at.checked_sub(1).into_iter().collect(),
+            delay_ms: STAGE_MS,
+            task_ms,
+        };
+        let task_ms = earlier.iter().map(|stage| stage.whole_task_ms(pace)).chain([last_ms]);
+        let stages: Vec<replay::Stage> = task_ms.enumerate().map(stage).collect();
+        let work_ms = stages.iter().flat_map(|stage| &stage.task_ms).sum();
+        Time { longest_task_ms, work_ms, wall_ms: replay::makespan(&stages, cores) }
     }
 
     /// Without what it takes to start tasks, so that a sample compares as the whole table does.
@@ -164,8 +171,7 @@ impl Price {
 
     /// This operator's, and then that of one which reads its result.
     pub fn then(mut self, later: Self) -> Self {
-        let is_scan = |stage: &Stage| stage.work.iter().any(|work| work.is_scanning());
-        let (scans, own): (Vec<Stage>, Vec<Stage>) = later.stages.into_iter().partition(is_scan);
+        let (scans, own): (Vec<Stage>, Vec<Stage>) = later.stages.into_iter().partition(Stage::is_scan);
         let ahead = scans.into_iter().flat_map(|stage| stage.work).filter(|work| !work.is_scanning());
         if let Some(last) = self.stages.last_mut() {
             last.work.extend(ahead);

@@ -8,7 +8,7 @@ use unskew_engine::{Session, compare, from_rewrite, from_sql};
 use unskew_model::aqe::Verdict;
 use unskew_model::units::{count, counted};
 use unskew_remedy::{Choice, Price};
-use unskew_rewrite::{Analysis, Backend, Fixed, Fixer, Need, Outcome};
+use unskew_rewrite::{Analysis, Backend, Fixed, Fixer, Outcome};
 use unskew_sql::Span;
 
 use crate::cli::Fix;
@@ -27,15 +27,20 @@ struct Progress {
 
 pub fn run(arguments: &Fix, watch: &Watch) -> Result<Status> {
     let script = Script::read(&arguments.sql, None, watch)?;
-    let need = if arguments.hot_keys.is_empty() { Need::Required } else { Need::Useful };
+    let choice = Choice {
+        remedy: arguments.remedy,
+        hot_keys: Some(arguments.hot_keys.clone()).filter(|keys| !keys.is_empty()),
+        max_broadcast: arguments.target.max_broadcast,
+        ..Choice::default()
+    };
     let mut progress = Progress::default();
-    script.each(&arguments.target, need, |statement| {
+    script.each(&arguments.target, &choice, |statement| {
         match &statement.state {
             State::Setting => tell(statement.placed("it is a setting, which the later statements are analysed under")),
             State::Unanalysed(note) => tell(statement.placed(note)),
             State::Analysed(own) => {
                 statement.place.iter().for_each(|place| tell(format!("{place}:")));
-                let fixed = progress.fix(own, arguments)?;
+                let fixed = progress.fix(own, &choice, arguments.check)?;
                 progress.rewrites.extend(fixed.map(|text| (statement.span, text)));
             }
         }
@@ -61,15 +66,9 @@ pub fn run(arguments: &Fix, watch: &Watch) -> Result<Status> {
 
 impl Progress {
     /// Returns the statement, if it was rewritten.
-    fn fix(&mut self, own: &Analysed, arguments: &Fix) -> Result<Option<String>> {
+    fn fix(&mut self, own: &Analysed, choice: &Choice, is_checked: bool) -> Result<Option<String>> {
         let Analysed { query, session, engine, cluster, analysis } = *own;
-        let choice = Choice {
-            remedy: arguments.remedy,
-            hot_keys: Some(arguments.hot_keys.clone()).filter(|keys| !keys.is_empty()),
-            max_broadcast: arguments.target.max_broadcast,
-            ..Choice::default()
-        };
-        let mut fixer = Fixer::new(analysis, engine, cluster, &choice, Backend::Text);
+        let mut fixer = Fixer::new(analysis, engine, cluster, choice, Backend::Text);
         let outcomes = fixer.fix_all().map_err(from_rewrite)?;
         outcomes.iter().for_each(|fixed| explain(fixed, cluster.cores));
         analysis.advice().into_iter().for_each(|advice| tell(format!("note: {advice}")));
@@ -94,7 +93,7 @@ impl Progress {
                 "note: the rewrite has {names} filled in, as it may depend on that; fix it again for other values"
             ));
         }
-        self.has_failed_check |= arguments.check && matches!(check(session, analysis, &fixed)?, Status::GateTripped);
+        self.has_failed_check |= is_checked && matches!(check(session, analysis, &fixed)?, Status::GateTripped);
         Ok(Some(statement))
     }
 }

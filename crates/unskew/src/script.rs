@@ -5,7 +5,7 @@ use std::path::Path;
 use itertools::Itertools;
 use unskew_data::{Error, Result, Watch};
 use unskew_engine::{Embedded, Session, from_rewrite, from_sql};
-use unskew_remedy::Cluster;
+use unskew_remedy::{Choice, Cluster, Remedy};
 use unskew_rewrite::{Analysis, Need, Skipped, or_declined};
 use unskew_sql::script::{self, Content, Part, Query};
 use unskew_sql::{Dialect, Span};
@@ -60,7 +60,7 @@ impl Script {
     }
 
     /// A mistake in one statement is a note on it, unless no other could be analysed.
-    pub fn each(&self, target: &Target, need: Need, mut visit: impl FnMut(Statement) -> Result<()>) -> Result<()> {
+    pub fn each(&self, target: &Target, choice: &Choice, mut visit: impl FnMut(Statement) -> Result<()>) -> Result<()> {
         let (mut mistake, mut has_analysed, mut with_settings) = (None, false, None::<Session>);
         for (at, part) in self.parts.iter().enumerate() {
             let place = (self.parts.len() > 1).then(|| format!("statement {}, at line {}", at + 1, part.line));
@@ -82,7 +82,7 @@ impl Script {
                 {
                     Err(unskew_sql::Error::Catalog(error.to_string()).into())
                 }
-                Content::Query(query) => analyse(&query.text, &engine, &cluster, need).map(|own| Some((query, own))),
+                Content::Query(query) => analyse(&query.text, &engine, &cluster, choice).map(|own| Some((query, own))),
                 Content::Unread(error) => Err(error.clone().into()),
             };
             match or_declined(analysed) {
@@ -113,8 +113,10 @@ fn is_mistake(error: &unskew_sql::Error) -> bool {
     !matches!(error, unskew_sql::Error::ChangesRows(_) | unskew_sql::Error::NoQuery(_))
 }
 
-fn analyse(text: &str, engine: &Embedded, cluster: &Cluster, need: Need) -> unskew_rewrite::Result<Analysis> {
+fn analyse(text: &str, engine: &Embedded, cluster: &Cluster, choice: &Choice) -> unskew_rewrite::Result<Analysis> {
     let mut analysis = Analysis::of(text, Dialect::of_queries(&cluster.conf)?, &cluster.conf, engine)?;
+    analysis.keeps_sorts = choice.remedy == Some(Remedy::BreakTies);
+    let need = if choice.hot_keys.is_none() { Need::Required } else { Need::Useful };
     analysis.count(engine, cluster, |_| need).map(|()| analysis)
 }
 

@@ -224,14 +224,22 @@ impl Translator<'_> {
 
     fn generate(&self, rows: Builder, generator: &Expr, is_outer: bool, columns: &[ColumnId]) -> Result<Builder> {
         let name = generator.as_call().map_or("", |call| call.name.trim_end_matches("_outer"));
-        let ("explode" | "posexplode" | "inline", [list @ Expr { data_type: DataType::Array(element), .. }]) =
-            (name, generator.arguments())
-        else {
-            return lacks(format!("this call of {name}()"));
+        let last = columns[columns.len() - 1];
+        let (values, element, keys) = match (name, generator.arguments()) {
+            ("explode" | "posexplode" | "inline", [list @ Expr { data_type: DataType::Array(element), .. }]) => {
+                (self.expression(list)?, element, None)
+            }
+            ("explode" | "posexplode", [map @ Expr { data_type: DataType::Map(key, value), .. }]) => {
+                let part = |name: &str, of: &DataType| {
+                    self.expression(&Expr::call(name, vec![map.clone()], DataType::Array(Box::new(of.clone()))))
+                };
+                (part("map_values", value)?, value, Some(part("map_keys", key)?))
+            }
+            _ => return lacks(format!("this call of {name}()")),
         };
-        let (last, values) = (columns[columns.len() - 1], self.expression(list)?);
         let elements = if name == "inline" { format!("{}_struct", last.unique_name()) } else { last.unique_name() };
         let mut lists = vec![(elements.clone(), values.clone())];
+        lists.extend(keys.map(|keys| (columns[columns.len() - 2].unique_name(), keys)));
         if name == "posexplode" {
             let returns = kernels::nested::list_of(datafusion::arrow::datatypes::DataType::Int32);
             lists.push((

@@ -18,7 +18,7 @@ use unskew_sql::{Dialect, Expr};
 use super::{Remedy, Rewrite};
 use crate::operator::{Relation, require_literals};
 use crate::sizing::Partitions;
-use crate::{HotSide, Price, Result, Sizing};
+use crate::{HotKey, HotSide, Price, Result, Sizing};
 
 pub struct Salts {
     /// An expression for an outer row's piece, and a generator of the pieces that an inner row is copied to.
@@ -32,12 +32,14 @@ pub fn salts(keys: &Sides<Vec<Expr>>, outer: &Relation, sizing: Sizing, dialect:
     require_literals(&keys[Side::Left])?;
     let cut = sizing.hot.iter().zip(sizing.pieces()).filter(|(key, _)| key.side != HotSide::Right).collect_vec();
     let count = |side: Side| {
-        let arm = |(key, pieces): &(&crate::HotKey, u64)| {
-            let is_copied = side == Side::Left || !sizing.case.shape.never_matches(&key.values);
-            let pieces = if is_copied { *pieces } else { 1 };
+        let is_cut = |key: &HotKey| side == Side::Left || !sizing.case.shape.never_matches(&key.values);
+        let arm = |(key, pieces): &(&HotKey, u64)| {
             format!("WHEN {} THEN {pieces}", Expr::is_one_of(&keys[side], [&key.values], dialect))
         };
-        format!("CASE {} ELSE 1 END", cut.iter().map(arm).join(" "))
+        match cut.iter().filter(|(key, _)| is_cut(key)).map(arm).join(" ") {
+            arms if arms.is_empty() => "1".into(),
+            arms => format!("CASE {arms} ELSE 1 END"),
+        }
     };
     let pieces = match cut.is_empty() {
         true => None,

@@ -131,7 +131,7 @@ impl Analysis {
             };
             match or_declined(statistics)? {
                 Ok(statistics) => operator.statistics = statistics,
-                Err(_) if need == Need::Useful || is_sort => {}
+                Err(_) if need == Need::Useful || (is_sort && !self.keeps_sorts) => {}
                 Err(reason) => {
                     self.skipped.push(Skipped { subject: format!("the {}", operator.title), reason });
                     continue;

@@ -34,7 +34,7 @@ impl<'a> Curing<'a> {
             _ => None,
         });
         let (changes, rewrite) = match found {
-            _ if self.remedy != Remedy::Salt => return declined("only salt applies to a subquery"),
+            _ if self.remedy != Remedy::Salt => return Err(Decline::OnlySalt.into()),
             None => return declined("it is not in a WHERE clause"),
             _ if block.is_correlated => return Err(Decline::Position("inside a correlated subquery").into()),
             _ if self.earlier_in_block().any(|cure| matches!(cure.form, Form::Join(..))) => {

@@ -17,7 +17,7 @@ use unskew_model::units::over;
 use unskew_model::{KeyValues, Severity, Side, hash};
 use unskew_remedy::skew::Key;
 use unskew_remedy::{Action, Choice, Decision, Prediction, Price, Reason, Rewrite, Skew};
-use unskew_rewrite::{Analysis, Backend, Fixer, Need, Operator};
+use unskew_rewrite::{Analysis, Backend, Fixer, Operator};
 
 use crate::cli::Plan;
 use crate::report::secrets::Mask;
@@ -117,7 +117,7 @@ pub fn predict(arguments: &Plan, watch: &Watch) -> Result<Forecast> {
     let script = Script::read(&arguments.sql, arguments.reporting.output.as_deref(), watch)?;
     let mut forecast = Forecast { operators: Vec::new(), notes: Vec::new(), scale: arguments.target.scale };
     let choice = Choice { max_broadcast: arguments.target.max_broadcast, ..Choice::default() };
-    script.each(&arguments.target, Need::Required, |statement| {
+    script.each(&arguments.target, &choice, |statement| {
         let notes = match &statement.state {
             State::Setting => Vec::new(),
             State::Unanalysed(note) => vec![note.clone()],

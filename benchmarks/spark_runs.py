@@ -1,0 +1,65 @@
+"""Times Spark queries, and reads their tasks from the event log."""
+
+import json
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pyspark.sql import DataFrame, SparkSession
+
+
+@dataclass
+class Run:
+    """One timed query. All times are in seconds."""
+
+    wall: float
+    sampling: float
+    cpu: float = 0.0
+    longest: float = 0.0
+    # The most rows that a task read, but for the sampling's.
+    largest_rows: int = 0
+    stages: set[int] = field(default_factory=set)
+
+
+class Timer:
+    """Times queries, each as a job group of its own, so that the log can tell their tasks apart."""
+
+    def __init__(self, spark: SparkSession) -> None:
+        self.context = spark.sparkContext
+        self.groups: dict[str, Run] = {}
+
+    def time(self, build: Callable[[], DataFrame]) -> Run:
+        group = f"run {len(self.groups)}"
+        self.context.setJobGroup(group, "sampling")
+        start = time.perf_counter()
+        df = build()
+        built = time.perf_counter()
+        self.context.setJobGroup(group, "query")
+        df.write.format("noop").mode("overwrite").save()
+        self.groups[group] = Run(wall=time.perf_counter() - start, sampling=built - start)
+        self.context.setJobGroup("untimed", "untimed")
+        return self.groups[group]
+
+    def add_tasks(self, log: Path) -> None:
+        owners: dict[int, tuple[Run, bool]] = {}
+        with log.open("rb") as lines:
+            for event in map(json.loads, lines):
+                if event["Event"] == "SparkListenerStageSubmitted":
+                    job = event["Properties"]
+                    if run := self.groups.get(job.get("spark.jobGroup.id")):
+                        owners[event["Stage Info"]["Stage ID"]] = run, job["spark.job.description"] == "sampling"
+                elif event["Event"] == "SparkListenerTaskEnd" and event["Stage ID"] in owners:
+                    (run, is_sampling), metrics = owners[event["Stage ID"]], event["Task Metrics"]
+                    run.stages.add(event["Stage ID"])
+                    run.cpu += cpu_seconds(metrics)
+                    run.longest = max(run.longest, metrics["Executor Run Time"] / 1e3)
+                    read = (
+                        metrics["Shuffle Read Metrics"]["Total Records Read"],
+                        metrics["Input Metrics"]["Records Read"],
+                    )
+                    run.largest_rows = max(run.largest_rows, 0 if is_sampling else max(read))
+
+
+def cpu_seconds(metrics: dict[str, int]) -> float:
+    return (metrics["Executor CPU Time"] + metrics["Executor Deserialize CPU Time"]) / 1e9
