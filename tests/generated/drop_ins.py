@@ -53,7 +53,7 @@ def check(spark, case, expected):
 
 
 def _declined(reason):
-    """Spark took the plain call, so one of its error classes means that unskew wrote something wrong."""
-    if re.search(r"not rewritten: \[[A-Z_.]{5,}\]", reason):
+    """Spark took the plain call, so an error of analysis means that unskew wrote something wrong."""
+    if re.search(r"\[(DATATYPE_MISMATCH|UNRESOLVED_|AMBIGUOUS_|PARSE_SYNTAX)", reason):
         return Verdict("different", "Spark rejects what it wrote", reason)
     return Verdict("declined", reason)
