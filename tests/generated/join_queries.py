@@ -19,7 +19,8 @@ def with_subquery(draft, forms, under_or=False):
     # What another query leaves of a table is often too even to need a cure.
     plain = draft.chance(0.6)
     source = inputs.derived(inputs.whole_table(draft), "kept") if plain else sources.source(draft, draft.chance(0.2))
-    with draft.nested():
+    # Deep enough that the subquery reads only tables. The mixed cases nest further.
+    with draft.nested(), draft.nested():
         predicate = clauses.subquery_predicate(draft, source, draft.choice(forms))
     if under_or:
         other = Expressions(draft, source.names()).fill("{INT} % 3 = 0 | {INT} > 2 | ({SCALAR}) IS NULL")
