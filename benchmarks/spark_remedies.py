@@ -49,6 +49,12 @@ IN_ORDER = "PARTITION BY user_id ORDER BY ts"
 
 
 @dataclass(frozen=True)
+class Table:
+    sql: str
+    frame: DataFrame
+
+
+@dataclass(frozen=True)
 class Case:
     title: str
     plain: str
@@ -105,33 +111,38 @@ def provide(spark: SparkSession, data: Path, rows: int) -> dict[str, Path]:
     return paths
 
 
-def cases(spark: SparkSession) -> dict[str, Case]:
-    def events(key: str) -> str:
-        # Shifted, so that the gap between two times cannot overflow.
-        return f"(SELECT id, {key} AS user_id, ts DIV 4 AS ts, amount FROM events)"
+def cases(spark: SparkSession, paths: dict[str, Path]) -> dict[str, Case]:
+    def events(key: str) -> Table:
+        # Divided, so that the gap between two times cannot overflow.
+        return table("events", "id", f"{key} AS user_id", "ts DIV 4 AS ts", "amount")
 
-    def frame(table: str) -> DataFrame:
-        return spark.sql(f"SELECT * FROM {table}")
+    def table(name: str, *items: str) -> Table:
+        return Table(
+            f"(SELECT {', '.join(items)} FROM {name})", spark.read.parquet(str(paths[name])).selectExpr(*items)
+        )
 
-    def join(title: str, left: str, right: str, how: str, **targets: float) -> Case:
-        plain = f"SELECT * FROM {left} l {how} JOIN {right} r USING (user_id)"
-        return Case(title, plain, lambda: unskew.join(frame(left), frame(right), "user_id", how), **targets)
+    def join(title: str, left: Table, right: Table, how: str, **targets: float) -> Case:
+        plain = f"SELECT * FROM {left.sql} l {how} JOIN {right.sql} r USING (user_id)"
+        return Case(title, plain, lambda: unskew.join(left.frame, right.frame, "user_id", how), **targets)
 
     def window(title: str, function: str, rows: str = "", **targets: float) -> Case:
-        plain = f"SELECT *, {function} OVER ({IN_ORDER} {rows}) AS value FROM {hot}"
+        plain = f"SELECT *, {function} OVER ({IN_ORDER} {rows}) AS value FROM {hot.sql}"
         result = f"{function} OVER ({rows})" if rows else function
-        return Case(title, plain, lambda: unskew.window(frame(hot), "user_id", "ts", value=result), **targets)
+        return Case(title, plain, lambda: unskew.window(hot.frame, "user_id", "ts", value=result), **targets)
 
-    hot, is_new = events("hot"), "CASE WHEN gap > 1000000000000 THEN 1 ELSE 0 END"
+    hot, users = events("hot"), table("users", "*")
+    is_new = "CASE WHEN gap > 1000000000000 THEN 1 ELSE 0 END"
+    viewed = Table(events("even").sql, spark.sql(f"SELECT * FROM {events('even').sql}"))
     of_join = {"speed_up": JOIN_SPEED_UP, "max_cpu": MAX_CPU}
     of_window = {"speed_up": WINDOW_SPEED_UP, "max_cpu": MAX_CPU}
-    gaps = f"SELECT *, ts - lag(ts) OVER ({IN_ORDER}) AS gap FROM {hot}"
+    gaps = f"SELECT *, ts - lag(ts) OVER ({IN_ORDER}) AS gap FROM {hot.sql}"
     return {
-        "healthy": join("Healthy join", events("even"), "users", "inner", max_wall=MAX_AUTO_WALL),
-        "split": join("Inner join, which AQE splits", hot, "users", "inner", max_wall=MAX_AUTO_WALL),
-        "full": join("Full outer join, hot key", hot, "users", "full", **of_join),
-        "nulls": join("Full outer join, NULL keys", events("missing"), "users", "full", **of_join),
-        "left": join("Left join, hot key on the right", "users", hot, "left", **of_join),
+        "healthy": join("Healthy join", events("even"), users, "inner", max_wall=MAX_AUTO_WALL),
+        "view": join("The same, through a view", viewed, users, "inner", max_wall=MAX_AUTO_WALL),
+        "split": join("Inner join, which AQE splits", hot, users, "inner", max_wall=MAX_AUTO_WALL),
+        "full": join("Full outer join, hot key", hot, users, "full", **of_join),
+        "nulls": join("Full outer join, NULL keys", events("missing"), users, "full", **of_join),
+        "left": join("Left join, hot key on the right", users, hot, "left", **of_join),
         "row_number": window("`row_number`", "row_number()", speed_up=PLAIN_WINDOW_SPEED_UP),
         "running_sum": window("Running sum", "sum(amount)", speed_up=PLAIN_WINDOW_SPEED_UP),
         "fill": window("Forward fill", "last(IF(amount < 50, amount, NULL), true)", **of_window),
@@ -140,15 +151,13 @@ def cases(spark: SparkSession) -> dict[str, Case]:
         "sessions": Case(
             "Sessionising",
             f"SELECT *, sum({is_new}) OVER ({IN_ORDER}) AS session FROM ({gaps})",
-            lambda: unskew.window(frame(hot), "user_id", "ts", gap="ts - lag(ts)", session=f"sum({is_new})"),
+            lambda: unskew.window(hot.frame, "user_id", "ts", gap="ts - lag(ts)", session=f"sum({is_new})"),
             **of_window,
         ),
         "join_window": Case(
             "Join, then a running sum",
-            f"SELECT *, sum(amount) OVER ({IN_ORDER}) AS value FROM {hot} l JOIN users r USING (user_id)",
-            lambda: unskew.window(
-                unskew.join(frame(hot), frame("users"), "user_id"), "user_id", "ts", value="sum(amount)"
-            ),
+            f"SELECT *, sum(amount) OVER ({IN_ORDER}) AS value FROM {hot.sql} l JOIN users r USING (user_id)",
+            lambda: unskew.window(unskew.join(hot.frame, users.frame, "user_id"), "user_id", "ts", value="sum(amount)"),
             speed_up=JOINT_SPEED_UP,
             max_cpu=MAX_CPU,
         ),
@@ -261,7 +270,8 @@ def main() -> None:
         logs = options.keep_log or scratch
         settings = SETTINGS | scaled_sizes(options.rows) | {"spark.eventLog.dir": Path(logs).resolve().as_uri()}
         with SparkSession.builder.master("local[*]").config(map={**settings}).getOrCreate() as spark:
-            tables, known = provide(spark, options.data.resolve(), options.rows), cases(spark)
+            tables = provide(spark, options.data.resolve(), options.rows)
+            known = cases(spark, tables)
             if options.prepare:
                 return
             names, cores = options.only or list(known), spark.sparkContext.defaultParallelism

@@ -34,6 +34,7 @@ class Interpreter:
             known[step["name"]] = reduce(lambda rows, more: rows.union(more), branches)
         return known[program["steps"][-1]["name"]]
 
+    @_spark.quiet_errors()
     def answer(self, question: str, program: Json) -> Json:
         try:
             df = self.build(program)

@@ -7,13 +7,13 @@ import re
 import sys
 import threading
 import uuid
-from contextlib import redirect_stdout, suppress
+from contextlib import contextmanager, redirect_stdout, suppress
 from typing import TYPE_CHECKING
 
 from ._errors import StreamingError, UsageError
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Iterable, Iterator
 
     from pyspark.sql import Column, DataFrame, SparkSession
 
@@ -116,6 +116,27 @@ def explain(df: DataFrame, mode: str) -> str:
     with _explaining, redirect_stdout(_ThreadOutput()) as printed:
         df.explain(mode=mode)
     return printed.getvalue()
+
+
+@contextmanager
+def quiet_errors() -> Iterator[None]:
+    """PySpark 4 logs a failed analysis with its whole stack, even one that we expect and handle."""
+    loggers, thread = [], threading.get_ident()
+    with suppress(ImportError):
+        from pyspark.logger import PySparkLogger
+
+        loggers = [PySparkLogger.getLogger(f"{kind}QueryContextLogger") for kind in ("SQL", "DataFrame")]
+
+    def is_of_another_thread(_: object) -> bool:
+        return threading.get_ident() != thread
+
+    for logger in loggers:
+        logger.addFilter(is_of_another_thread)
+    try:
+        yield
+    finally:
+        for logger in loggers:
+            logger.removeFilter(is_of_another_thread)
 
 
 def analysed_plan(df: DataFrame) -> str:

@@ -169,19 +169,14 @@ def test_healthy_query_is_unchanged(fix, query, reason):
     [
         ("SELECT user_id, collect_list(page) FROM clicks GROUP BY user_id", "aggregate", "collect_list .* Cap the"),
         (
-            "SELECT sum(id) OVER (PARTITION BY site ORDER BY id ROWS BETWEEN 2 PRECEDING AND CURRENT ROW) FROM clicks",
+            "SELECT sum(id) OVER (ORDER BY id ROWS BETWEEN UNBOUNDED PRECEDING AND 2 FOLLOWING) AS n FROM clicks",
             "window",
-            "ROWS BETWEEN 2 PRECEDING AND CURRENT ROW",
+            "no form in ranges of sum over ROWS BETWEEN UNBOUNDED PRECEDING AND 2 FOLLOWING",
         ),
-        ("SELECT ntile(4) OVER (PARTITION BY user_id ORDER BY id) FROM clicks", "window", "declines.*ntile"),
+        ("SELECT stddev(id) OVER (PARTITION BY user_id ORDER BY id) AS n FROM clicks", "window", "declines.*stddev"),
         (
             "SELECT * FROM (SELECT city, rand() AS r FROM visits) v JOIN cities USING (city)",
             "isolate",
-            "declines.*rand",
-        ),
-        (
-            "SELECT rank() OVER (PARTITION BY user_id ORDER BY r) FROM (SELECT user_id, rand() AS r FROM clicks) c",
-            "window",
             "declines.*rand",
         ),
         ("SELECT * FROM visits FULL JOIN cities USING (city)", "broadcast", "neither side"),
@@ -189,10 +184,9 @@ def test_healthy_query_is_unchanged(fix, query, reason):
     ],
     ids=[
         "collect_list",
-        "sliding_frame",
-        "ntile",
+        "half_open_frame",
+        "running_deviation",
         "random_join_input",
-        "random_window_input",
         "full_broadcast",
         "unnamed",
     ],

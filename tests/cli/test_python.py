@@ -26,7 +26,8 @@ join(left, right, on, how='inner', *, remedy='auto', hot_keys=None, hot_side=Non
 partition_stats(df, label)
 profile(df_or_path, key, *, where=None, sample=None, approx=False, top=10, partitions=None, seed=42, mask_keys=False)
 rebalance(df, by, *, remedy='auto', hot_keys=None)
-sql(spark, query, *, remedy='auto', hot_keys=None, max_broadcast='64MB')
+sort(df, by, *, remedy='auto')
+sql(spark, query, args=None, *, remedy='auto', hot_keys=None, max_broadcast='64MB')
 window(df, partition_by=None, order_by=None, *, remedy='auto', hot_keys=None, **functions)
 """
 PARENTS = {

@@ -36,6 +36,7 @@ INSERT OVERWRITE TABLE by_user PARTITION (user_id)
 SELECT id, page, user_id FROM clicks  -- All sites.
 DISTRIBUTE BY user_id
 """,
+    "break_ties": "SELECT id, page, user_id FROM clicks ORDER BY user_id DESC  -- Newest users first.",
 }
 
 
@@ -48,8 +49,7 @@ def tables(tmp_path_factory):
 def test_the_sql_is_as_recorded(tables, remedy):
     case, snapshot = cases.Case(remedy, remedy, QUERIES[remedy].strip()), FOLDER / f"{remedy}.sql"
     command, query, *flags = case.arguments(tables)
-    # One thread reads the rows in order, so a window's ranges come from the same sample each time.
-    done = unskew(command, *flags, "--threads=1", "--", query)
+    done = unskew(command, *flags, "--", query)
     case.assert_fired(done.stderr)
     if os.environ.get("UPDATE_SNAPSHOTS"):
         snapshot.write_text(done.stdout, "utf-8")

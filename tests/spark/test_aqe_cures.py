@@ -61,8 +61,14 @@ def test_the_printed_settings_make_aqe_split(in_own_jvm, tmp_path, reason):
     assert "skew=true" in in_own_jvm(jobs.final_plan, query, settings | remedy["conf"])
 
 
-def test_a_window_in_the_joins_task_is_pointed_out(in_own_jvm, tmp_path):
-    query = f"SELECT *, rank() OVER (PARTITION BY k ORDER BY a) FROM ({JOIN})"
+def test_a_window_in_the_joins_task_shares_its_cure(in_own_jvm, tmp_path):
+    query = f"SELECT *, rank() OVER (PARTITION BY k ORDER BY a) AS n FROM ({JOIN})"
     in_own_jvm(jobs.write_log, query, SCALED, tmp_path)
     (application,) = json.loads(unskew("diagnose", tmp_path, "--no-keys", "--format", "json").stdout)["applications"]
-    assert "also_window" in [remedy["name"] for remedy in application["findings"][0]["remedies"]]
+    (remedy,) = application["findings"][0]["remedies"]
+    assert (remedy["name"], remedy["conf"]) == ("window", {})
+    # The job computes a column between the two, so each has a line of its own.
+    assert remedy["python"].splitlines() == [
+        'unskew.join(left, right, on="k", how="inner", remedy="salt")',
+        'unskew.window(df, partition_by="k", order_by="a", n="rank()", remedy="window")',
+    ]

@@ -2,6 +2,7 @@
 
 import datetime as dt
 import re
+import warnings
 from contextlib import contextmanager
 from decimal import Decimal
 
@@ -389,6 +390,45 @@ def test_auto_finds_two_keys_that_share_all_the_rows(spark):
         assert "most" in found and "rest" in found, messages
     assert digest(joined) == digest(left.join(right, "k", "full"))
     assert digest(ranked) == digest(left.selectExpr("*", "rank() OVER (PARTITION BY k ORDER BY id) AS n"))
+
+
+@pytest.mark.parametrize("is_named", [True, False])
+def test_sql_takes_args_as_spark_does(spark, tables, is_named):
+    values = [5, 2**40, -1.5, "it's ${x}\\", Decimal("1.50"), dt.date(2024, 2, 29), dt.datetime(2024, 1, 2, 3), None]
+    markers = [f":v{at}" if is_named else "?" for at in range(len(values))]
+    args = {f"v{at}": value for at, value in enumerate(values)} if is_named else values
+    items = ", ".join(f"{marker} AS c{at}" for at, marker in enumerate(markers[:-1]))
+    query = f"SELECT v.id, region, {items} FROM visits v FULL JOIN cities USING (city) WHERE NOT v.id <=> {markers[-1]}"
+    with spark_conf(spark, cases.CONF), fires(ANY_JOIN):
+        result = unskew.sql(spark, query, args)
+    same_rows(result, spark.sql(query, args))
+
+
+def test_sql_counts_keys_behind_an_in_of_several_columns(spark, tables):
+    query = """SELECT id, rank() OVER (PARTITION BY city ORDER BY id) AS n FROM visits
+        WHERE (id, city) IN (SELECT id + 1, city FROM visits)"""
+    with spark_conf(spark, cases.CONF), fires("window"):
+        result = unskew.sql(spark, query, remedy="window")
+    same_rows(result, spark.sql(query))
+
+
+def test_a_view_of_large_files_is_sampled_without_noise(spark, tmp_path, capfd):
+    """A view hides which file a row is from, so the reading of a few files fails and gives way to a full one."""
+    spark.range(0, 3_000_000, 1, 24).selectExpr("id", *(f"xxhash64(id, {n}) AS c{n}" for n in range(3))).write.parquet(
+        str(tmp_path / "large")
+    )
+    large, small = spark.read.parquet(str(tmp_path / "large")), spark.range(100)
+    with spark_conf(spark, cases.CONF), fires() as messages:
+        unskew.join(large, small, "id")
+        unskew.join(spark.sql("SELECT * FROM (SELECT * FROM {large})", large=large), small, "id")
+    assert ["one file in 6" in message for message in messages][1:] == [False]
+    assert "_metadata" not in capfd.readouterr().err
+
+
+def test_sql_keeps_the_name_of_a_bare_parameter(spark, tables):
+    query = "SELECT :x, v.id + :x FROM visits v FULL JOIN cities USING (city)"
+    with spark_conf(spark, cases.CONF), warnings.catch_warnings(action="ignore"):
+        same_rows(unskew.sql(spark, query, {"x": 7}), spark.sql(query, {"x": 7}))
 
 
 def test_sql_that_cannot_be_analysed_runs_plain(spark, tables):

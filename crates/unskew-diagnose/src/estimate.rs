@@ -19,6 +19,8 @@ use crate::{Baseline, Finding, Measured, Quote};
 
 /// Times the rows of the median task.
 const STANDS_OUT: u64 = 3;
+/// A partition may have this many more than the mean by chance.
+const FEW_ROWS: u64 = 100;
 
 pub(crate) struct Estimate {
     pub shape: Shape,
@@ -173,7 +175,7 @@ fn skew(view: &View, shape: &Shape, exchanges: Sides<Option<PlanNode>>, join: Op
         let mut rows = Side::BOTH.map(|side| read(side, load).saturating_sub(in_each_partition[side]));
         let fewer = if rows[Side::Left] < rows[Side::Right] { Side::Left } else { Side::Right };
         // A few partners are lost in the noise of the other keys, but show in what the join yields.
-        if let Some(join) = join.filter(|_| rows[fewer] <= STANDS_OUT * in_each_partition[fewer]) {
+        if let Some(join) = join.filter(|_| rows[fewer] <= STANDS_OUT * in_each_partition[fewer].max(FEW_ROWS)) {
             rows[fewer] = (load.task.update(join.metric(Metric::OutputRows)) / rows[fewer.other()].max(1)).max(1);
         }
         (vec![Some(at.to_string())], rows)

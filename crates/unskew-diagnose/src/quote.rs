@@ -52,7 +52,7 @@ impl Baseline {
     }
 
     fn pace(&self) -> Pace {
-        let of_log = |own: &Measured| Pace::measured(&self.as_written, own.operator_ms.iter().sum(), own.writing_ms);
+        let of_log = |own: &Measured| Pace::measured(&self.as_written, &own.operator_ms, own.writing_ms);
         self.measured.as_ref().map_or(Pace::MODEL, of_log)
     }
 

@@ -89,11 +89,11 @@ impl Printer<'_> {
                     SubqueryForm::Scalar => format!("({query})"),
                     SubqueryForm::Exists => format!("EXISTS ({query})"),
                     SubqueryForm::In { negated } => {
-                        format!(
-                            "(({}) {}IN ({query}))",
-                            self.expression(&part.operands[0]),
-                            if negated { "NOT " } else { "" }
-                        )
+                        // As a struct, several values would count as one.
+                        let is_listed = subquery.columns.len() > 1 && part.operands[0].op == Op::Struct;
+                        let values = if is_listed { &part.operands[0].operands[..] } else { &part.operands[..1] };
+                        let values = values.iter().map(|value| self.expression(value)).join(", ");
+                        format!("(({values}) {}IN ({query}))", if negated { "NOT " } else { "" })
                     }
                 })
             }

@@ -237,14 +237,18 @@ impl Skew {
     }
 
     fn rows_of(&self, tasks: &[Task], sizes: &Sides<Vec<u64>>) -> Vec<u64> {
-        let work = self.work();
         let rows = |task: &Task| {
             let share = |side: Side| {
                 task.maps[side]
                     .as_ref()
                     .map_or(1.0, |_| task.bytes[side] as f64 / sizes[side][task.partitions.start].max(1) as f64)
             };
-            (work[task.partitions.clone()].iter().sum::<u64>() as f64 * share(Side::Left) * share(Side::Right)) as u64
+            let of_task =
+                |rows: &[u64]| rows.get(task.partitions.clone()).unwrap_or_default().iter().sum::<u64>() as f64;
+            // A piece of one side reads all of the other.
+            let read: f64 =
+                Side::BOTH.map(|side| of_task(&self.inputs[side].partition_rows) * share(side)).iter().sum();
+            read.max(of_task(&self.output_rows) * share(Side::Left) * share(Side::Right)) as u64
         };
         tasks.iter().map(rows).collect()
     }

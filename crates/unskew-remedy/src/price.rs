@@ -3,6 +3,7 @@
 //! The times for a row were measured on Spark 4.3, with narrow rows, by `benchmarks/spark_remedies.py`. They compare
 //! one candidate with another. Only a log says how fast the user's own job is, and gives a [`Pace`].
 
+use unskew_model::quantile::median;
 use unskew_model::replay;
 
 use crate::Lineage;
@@ -10,6 +11,8 @@ use crate::Lineage;
 /// To start a task, and to plan and compile a stage.
 const TASK_MS: f64 = 8.0;
 const STAGE_MS: u64 = 100;
+/// A large sort is bound by memory, so on the same machine it can be this much slower than a scan suggests.
+const SORTS_VARY: f64 = 1.5;
 
 /// Something that a task does to each of its rows.
 #[derive(Debug, Clone, Copy)]
@@ -51,12 +54,15 @@ pub struct Price {
     pub stages: Vec<Stage>,
 }
 
-/// How many times as long as the model's a job's work takes.
+/// How a job's work compares with the model's.
 #[derive(Debug, Clone, Copy)]
 pub struct Pace {
-    /// For all that comes before the operator's shuffle.
+    /// How many times as long it takes, for all that comes before the operator's shuffle.
     scanning: f64,
     other: f64,
+    task_start_ms: f64,
+    /// What the job does with the operator's rows in the same tasks, all together. No remedy changes it.
+    later_ms: f64,
 }
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -103,7 +109,7 @@ impl Stage {
     }
 
     fn whole_task_ms(&self, pace: Pace) -> Vec<u64> {
-        self.task_ms(pace).map(|ms| (ms + TASK_MS) as u64).collect()
+        self.task_ms(pace).map(|ms| (ms + pace.task_start_ms) as u64).collect()
     }
 
     /// Without the start of each task.
@@ -118,25 +124,35 @@ impl Stage {
 }
 
 impl Pace {
-    pub const MODEL: Self = Self { scanning: 1.0, other: 1.0 };
+    pub const MODEL: Self = Self { scanning: 1.0, other: 1.0, task_start_ms: TASK_MS, later_ms: 0.0 };
 
-    /// From the time that the tasks of an operator took as written, and those that wrote its shuffles.
-    pub fn measured(as_written: &Price, operator_ms: u64, writing_ms: u64) -> Self {
+    /// From the times that the tasks of an operator took as written, and all those that wrote its shuffles.
+    pub fn measured(as_written: &Price, operator_ms: &[u64], writing_ms: u64) -> Self {
         let Some((operator, writing)) = as_written.stages.split_last() else { return Self::MODEL };
-        let modelled =
-            |stages: &[Stage], pace| stages.iter().flat_map(|stage| stage.task_ms(pace)).sum::<f64>().max(1.0);
-        let starts = |stages: &[Stage]| TASK_MS * stages.iter().map(|stage| stage.task_rows.len() as f64).sum::<f64>();
-        let net = |measured: u64, stages: &[Stage]| (measured as f64 - starts(stages)).max(measured as f64 / 4.0);
+        let task_start_ms = task_start_ms(&operator.task_rows, operator_ms);
+        let modelled = |stages: &[Stage], scanning: f64, other: f64| {
+            stages.iter().flat_map(|stage| stage.task_ms(Self { scanning, other, ..Self::MODEL })).sum::<f64>().max(1.0)
+        };
+        let net = |measured: u64, stages: &[Stage]| {
+            let tasks = stages.iter().map(|stage| stage.task_rows.len()).sum::<usize>();
+            (measured as f64 - task_start_ms * tasks as f64).max(measured as f64 / 4.0)
+        };
         let operator = std::slice::from_ref(operator);
-        let other = net(operator_ms, operator) / modelled(operator, Self::MODEL);
-        if writing_ms == 0 {
-            return Self { scanning: other, other };
-        }
-        // Whatever the shuffle does not explain is the scan's.
-        let shuffling = modelled(writing, Self { scanning: 0.0, other });
-        let scanning = (net(writing_ms, writing) - shuffling).max(net(writing_ms, writing) / 4.0);
-        Self { scanning: scanning / modelled(writing, Self { scanning: 1.0, other: 0.0 }), other }
+        let (own_ms, own_model) = (net(operator_ms.iter().sum(), operator), modelled(operator, 1.0, 1.0));
+        let writing_ms = if writing_ms == 0 { modelled(writing, 1.0, 1.0) } else { net(writing_ms, writing) };
+        // The job's own steps make either stage slower, so the faster one shows the machine.
+        let other = (own_ms / own_model).min(SORTS_VARY * writing_ms / modelled(writing, 1.0, 1.0));
+        let scanning_ms = (writing_ms - modelled(writing, 0.0, other)).max(writing_ms / 8.0);
+        let later_ms = own_ms - other * own_model;
+        Self { scanning: scanning_ms / modelled(writing, 1.0, 0.0), other, task_start_ms, later_ms }
     }
+}
+
+/// What the median task took beyond its rows, at the largest task's rate.
+fn task_start_ms(task_rows: &[u64], task_ms: &[u64]) -> f64 {
+    let [rows, ms] = [task_rows, task_ms].map(|all| (median(all.iter().copied()) as f64, all.iter().copied().max()));
+    let of_each_row = ms.1.unwrap_or(0) as f64 / rows.1.unwrap_or(0).max(1) as f64;
+    (ms.0 - rows.0 * of_each_row).clamp(TASK_MS, 10.0 * TASK_MS)
 }
 
 impl Price {
@@ -145,7 +161,10 @@ impl Price {
     }
 
     pub fn time(&self, cores: usize, pace: Pace) -> Time {
-        self.time_with(self.stages.last().map_or(Vec::new(), |last| last.whole_task_ms(pace)), cores, pace)
+        let Some(last) = self.stages.last() else { return Time::default() };
+        let rows = last.task_rows.iter().sum::<u64>().max(1) as f64;
+        let with_later = |(ms, own): (u64, &u64)| ms + (pace.later_ms * *own as f64 / rows) as u64;
+        self.time_with(last.whole_task_ms(pace).into_iter().zip(&last.task_rows).map(with_later).collect(), cores, pace)
     }
 
     /// With the times of the last stage's tasks given.
@@ -196,8 +215,16 @@ mod tests {
     #[test]
     fn a_measured_pace_gives_back_the_measured_work() {
         let as_written = price(vec![8_000_000]);
-        let time = as_written.time(2, Pace::measured(&as_written, 50_000, 20_000));
+        let time = as_written.time(2, Pace::measured(&as_written, &[50_000], 20_000));
         assert!(time.work_ms.abs_diff(70_000) < 100 && time.longest_task_ms.abs_diff(50_000) < 10, "{time:?}");
+    }
+
+    #[test]
+    fn the_jobs_own_work_is_paid_once_whatever_the_remedy_adds() {
+        let (as_written, mut shuffled_twice) = (price(vec![8_000_000]), price(vec![125_000; 64]));
+        shuffled_twice.stages.insert(1, Stage::new(vec![125_000; 64], [Work::Shuffle(1.0)]));
+        let work = |ms| shuffled_twice.time(2, Pace::measured(&as_written, &[ms], 5_000)).work_ms;
+        assert!((work(900_000) - work(100_000)).abs_diff(800_000) < 100);
     }
 
     #[test]

@@ -123,12 +123,24 @@ impl Translator<'_> {
 
     fn condition(&self, condition: &Expr) -> Result<df::Expr> {
         // DataFusion writes a filter's columns out as it moves it down, so each alias that is read twice doubles it.
-        if self.plan.inlined_size(condition) > condition.walk().count() as u64 + limits::MAX_GROWTH {
+        let may_move = !condition.columns().all(|column| self.is_straight_from_window(column));
+        if may_move && self.plan.inlined_size(condition) > condition.walk().count() as u64 + limits::MAX_GROWTH {
             return Err(Error::Declined(
                 "with its aliases written out, a condition has more than the limit of 10,000 parts".into(),
             ));
         }
         self.whole_condition(condition)
+    }
+
+    /// No filter gets below one of our windows, as their keys are columns of their own.
+    fn is_straight_from_window(&self, column: ColumnId) -> bool {
+        let below = |node: &NodeId| match &self.plan[*node].operation {
+            Operation::Project { input, .. } | Operation::Cte { definition: input, .. } => Some(*input),
+            _ => None,
+        };
+        let source = std::iter::successors(Some(self.plan[column].node), below).last();
+        let made_by = self.plan[self.plan[column].origin].node;
+        source.is_some_and(|node| matches!(self.plan[node].operation, Operation::Window(_)) && made_by <= node)
     }
 
     /// `own` has the columns that are read of it.

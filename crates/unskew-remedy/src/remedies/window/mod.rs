@@ -131,8 +131,9 @@ pub(super) fn rewrite(window: &Window, sizing: Sizing, mut draft: Draft) -> Resu
         Some(cut) => Ranges::shared(cut),
         None => {
             let ranges = Ranges::new(window, &prepared, sizing, &mut draft)?;
-            let range = prepared.of_hot_rows(ranges.numbering(input, draft.dialect)?, sizing, &draft);
-            let ranged = Select::from(&rows).adding([Item::named(range, &ranges.cut.column)]);
+            let (searched, range) = ranges.numbering(&rows, input, &mut draft)?;
+            let range = prepared.of_hot_rows(range, sizing, &draft);
+            let ranged = Select::from(&searched).adding([Item::named(range, &ranges.cut.column)]);
             rows = draft.step(&format!("{}_ranged", input.label), ranged);
             ranges
         }

@@ -13,7 +13,7 @@ use unskew_sql::{Dialect, Expr};
 use super::visits::{Toward, Visit};
 use super::{Prepared, SortColumn};
 use crate::operator::{Relation, Window};
-use crate::recipe::Draft;
+use crate::recipe::{Draft, Item, Select};
 use crate::{Decline, HotKey, Result, Sizing};
 
 /// Enough for a task a fiftieth of the original, and few enough for Spark to compile the `CASE`.
@@ -110,13 +110,38 @@ impl Ranges {
         Ok(Self { cut, order, boundaries: found })
     }
 
-    /// An expression for a row's range.
-    pub fn numbering(&self, input: &Relation, dialect: &Dialect) -> Result<String> {
+    /// Returns a step with the rows, and an expression over it for a row's range.
+    ///
+    /// It is a binary search in an array. A `CASE` over all the boundaries makes a method that is too long for the JVM
+    /// to compile, and takes three times as long as the scan.
+    pub fn numbering(&self, rows: &str, input: &Relation, draft: &mut Draft) -> Result<(String, String)> {
+        let (first_id, count) = (self.cut.first_id, self.boundaries.len());
         if self.order.is_empty() {
-            return Ok(format!("{} + pmod({}, {})", self.cut.first_id, input.row_hash()?, self.cut.count));
+            return Ok((rows.into(), format!("{first_id} + pmod({}, {})", input.row_hash()?, self.cut.count)));
         }
-        let tests = self.boundaries.iter().map(|boundary| sorts_before(&self.order, boundary, dialect));
-        Ok(search(&tests.collect_vec(), self.cut.first_id as usize))
+        if count == 0 {
+            return Ok((rows.into(), first_id.to_string()));
+        }
+        let keys = &self.order[..self.cut.sort_keys];
+        let arrays = keys.iter().map(|_| draft.names.fresh("boundaries")).collect_vec();
+        let array = |(at, (key, name)): (usize, (&SortColumn, &String))| {
+            let data_type = &key.value.data_type;
+            let literal = |boundary: &KeyValues| {
+                let value = boundary[at].as_ref().and_then(|text| Expr::literal(text, data_type, draft.dialect));
+                value.unwrap_or_else(|| Expr::null(data_type))
+            };
+            Item::named(format!("array({})", self.boundaries.iter().map(literal).join(", ")), name)
+        };
+        let arrays_added = Select::from(rows).adding(keys.iter().zip(&arrays).enumerate().map(array).collect_vec());
+        let (mut rows, mut passed) = (draft.step("with_boundaries", arrays_added), "0".to_owned());
+        for stride in (0..=count.ilog2()).rev().map(|power| 1 << power) {
+            let at = format!("least({passed} + {}, {})", stride - 1, count - 1);
+            let boundary = arrays.iter().map(|array| format!("{array}[{at}]")).collect_vec();
+            let next = format!("{passed} + IF({}, 0, {stride})", sorts_before(keys, &boundary));
+            passed = draft.names.fresh("passed");
+            rows = draft.step("searched", Select::from(&rows).adding([Item::named(next, &passed)]));
+        }
+        Ok((rows, format!("{first_id} + least({passed}, {count})")))
     }
 
     /// An expression for the furthest range on one side that has a sort key within this distance of the row's.
@@ -169,12 +194,14 @@ fn boundaries(order: &[SortColumn], sample: &[KeyValues], wanted: usize) -> Resu
     };
     let mut rows = sample.iter().filter_map(|row| Some((parse(row)?, row))).collect_vec();
     rows.sort_by(|a, b| compare(order, &a.0, &b.0));
-    let boundaries = (1..wanted).map(|range| range * rows.len() / wanted).filter(|at| *at > 0).map(|at| {
-        // Later sort keys are needed only where the earlier ones tie over much of a range.
+    let places = (1..wanted).map(|range| range * rows.len() / wanted).filter(|at| *at > 0);
+    // Later sort keys are needed only if the earlier ones tie over much of a range.
+    let tied = |at: usize| {
         let earlier = &rows[at.saturating_sub(rows.len() / wanted / 2 + 1)].0;
-        let tied = rows[at].0.iter().zip(earlier).take_while(|(a, b)| a == b).count();
-        &rows[at].1[..order.len().min(tied + 1)]
-    });
+        rows[at].0.iter().zip(earlier).take_while(|(a, b)| a == b).count()
+    };
+    let width = order.len().min(places.clone().map(tied).max().unwrap_or(0) + 1);
+    let boundaries = places.map(|at| &rows[at].1[..width]);
     if rows.len() > wanted && rows.first().map(|row| &row.0) == rows.last().map(|row| &row.0) {
         return Err(Decline::AllTie);
     }
@@ -195,20 +222,14 @@ fn compare(order: &[SortColumn], a: &[Option<Value>], b: &[Option<Value>]) -> Or
 }
 
 /// True for the rows that sort before a boundary, and false or NULL for the others.
-fn sorts_before(order: &[SortColumn], boundary: &[Option<String>], dialect: &Dialect) -> String {
-    let (key, column) = (&order[0], &order[0].value.name);
-    let literal = boundary[0].as_ref().and_then(|text| Expr::literal(text, &key.value.data_type, dialect));
+fn sorts_before(order: &[SortColumn], boundary: &[String]) -> String {
+    let (key, column, value) = (&order[0], &order[0].value.name, &boundary[0]);
     let less = if key.direction.descending { ">" } else { "<" };
-    let (before, tied) = match (literal, key.direction.nulls_first) {
-        (Some(value), true) => (format!("{column} {less} {value} OR {column} IS NULL"), format!("{column} = {value}")),
-        (Some(value), false) => (format!("{column} {less} {value}"), format!("{column} = {value}")),
-        (None, true) => ("false".into(), format!("{column} IS NULL")),
-        (None, false) => (format!("{column} IS NOT NULL"), format!("{column} IS NULL")),
-    };
-    if boundary.len() == 1 {
-        before
-    } else {
-        format!("{before} OR ({tied} AND ({}))", sorts_before(&order[1..], &boundary[1..], dialect))
+    let (null, other) = if key.direction.nulls_first { (column, value) } else { (value, column) };
+    let before = format!("{column} {less} {value} OR ({null} IS NULL AND {other} IS NOT NULL)");
+    match &order[1..] {
+        [] => before,
+        later => format!("{before} OR ({column} <=> {value} AND ({}))", sorts_before(later, &boundary[1..])),
     }
 }
 

@@ -1,0 +1,146 @@
+"""`plan` and `fix` take a script as people write it."""
+
+import json
+
+import pytest
+
+import cases
+from support import unskew
+
+NO_BROADCAST = "SET spark.sql.autoBroadcastJoinThreshold=-1;\nSET spark.sql.shuffle.partitions = 16;\n"
+JOIN = "SELECT v.id, c.region FROM {visits} v FULL JOIN {cities} c ON v.city = c.city"
+PLAIN_JOIN = JOIN.format(visits="visits", cities="cities")
+
+
+@pytest.fixture(scope="module")
+def tables(tmp_path_factory):
+    return cases.write_tables(tmp_path_factory.mktemp("tables"))
+
+
+@pytest.fixture
+def run(tables):
+    def command(name, script, *flags, check=True):
+        return unskew(
+            name, *(f"--table={own}={tables[own]}" for own in ["visits", "cities"]), *flags, "--", script, check=check
+        )
+
+    return command
+
+
+def plan(run, script, *flags):
+    return json.loads(run("plan", script, "--format=json", *flags).stdout)
+
+
+def test_only_the_skewed_statement_changes(run):
+    before = (
+        "-- Daily; don't touch.\r\nUSE shop;\n/* a; b */ DROP TABLE IF EXISTS t;;\nCREATE TABLE t USING parquet AS "
+    )
+    after = " -- the join\n;\nMERGE INTO a USING b ON a.id = b.id WHEN MATCHED THEN DELETE;\nSELECT ';' AS x;\n-- end"
+    done = run("fix", before + PLAIN_JOIN + after, "--check")
+    printed = done.stdout.replace("-- Daily; don't touch.\n", "-- Daily; don't touch.\r\n")
+    assert printed.startswith(before) and printed.rstrip().endswith(after) and "/* unskew: " in printed
+    assert "statement 1, at line 2: the query was not analysed" in done.stderr
+    assert "statement 4, at line 6: the query was not analysed: MERGE" in done.stderr
+    assert done.stderr.count("check passed") == 1
+
+
+def test_a_merge_alone_passes_through(run):
+    merge = "MERGE INTO cities c USING visits v ON c.city = v.city WHEN MATCHED THEN DELETE"
+    done = run("fix", merge)
+    assert done.stdout.strip() == merge and "MERGE is not supported" in done.stderr
+    assert run("fix", merge, "--check", check=False).returncode == 1
+
+
+def test_settings_hold_until_they_are_reset(run):
+    inner = PLAIN_JOIN.replace("FULL ", "") + ";\n"
+    operators = plan(run, inner + NO_BROADCAST + inner + "RESET;\n" + inner)["operators"]
+    seen = [(own["statement"], own["aqe"] == "broadcast", len(own["sides"][0]["partition_rows"])) for own in operators]
+    assert seen == [(1, True, 200), (4, False, 16), (6, True, 200)]
+
+
+@pytest.mark.parametrize(
+    ("definition", "name"),
+    [
+        ("CREATE OR REPLACE TEMP VIEW v AS", "v"),
+        ("create global temporary view v (id COMMENT 'key', city) as", "global_temp.v"),
+        ("CACHE TABLE v", "V"),
+        ("CREATE TABLE shop.v USING delta AS", "shop.v"),
+        ("CREATE TEMP VIEW v AS SELECT 1 AS id; CREATE OR REPLACE TEMP VIEW v AS", "v"),
+        ("CREATE TEMP VIEW visits AS", "visits"),
+    ],
+)
+def test_a_later_statement_reads_what_an_earlier_one_defines(run, definition, name):
+    script = f"{definition} SELECT id, city FROM visits WHERE id < 500;\n" + JOIN.format(visits=name, cities="cities")
+    inline = JOIN.format(visits="(SELECT id, city FROM visits WHERE id < 500)", cities="cities")
+    by_name, written_out = (plan(run, text)["operators"][0]["sides"][0]["partition_rows"] for text in (script, inline))
+    assert by_name == written_out
+    done = run("fix", NO_BROADCAST + script, "--check")
+    assert "check passed" in done.stderr and done.stdout.count("id < 500") == 1
+
+
+def test_a_view_is_rewritten_where_it_is_defined(run):
+    script = (
+        f"CREATE TEMP VIEW joined AS {PLAIN_JOIN};\nCREATE TEMP VIEW ids AS SELECT id FROM joined;\nSELECT * FROM ids"
+    )
+    first, rest = run("fix", script).stdout.split(";\n", 1)
+    assert "/* unskew: " in first and rest.strip() == script.split(";\n", 1)[1]
+
+
+def test_chance_in_a_view_is_seen(run):
+    script = "CREATE TEMP VIEW v AS SELECT * FROM visits WHERE rand() < 0.9;" + JOIN.format(visits="v", cities="cities")
+    assert "rand" in run("fix", script, "--remedy=isolate").stderr.partition("could not rewrite")[2]
+
+
+@pytest.mark.parametrize(
+    "earlier",
+    [
+        "CREATE TEMP VIEW visits AS SELECT * FROM t PIVOT (sum(a) FOR b IN (1)) x = 1",
+        "ALTER TABLE visits ADD COLUMN x INT",
+    ],
+)
+def test_a_table_whose_columns_may_have_changed_is_not_trusted(run, earlier):
+    done = run("fix", f"SELECT 1; {earlier}; {PLAIN_JOIN}")
+    assert "unskew:" not in done.stdout and "it reads visits, whose" in done.stderr
+
+
+def test_a_rewrite_keeps_its_variables(run):
+    query = JOIN.format(visits="${db}.visits", cities="cities") + " WHERE coalesce(c.region, '') <> '${hivevar:skip}'"
+    done = run("fix", "SET skip=nowhere;\n" + query, "--var=db=shop", "--check")
+    assert "/* unskew: " in done.stdout and "${db}.visits" in done.stdout and "'${hivevar:skip}'" in done.stdout
+
+
+def test_a_value_that_shapes_the_rewrite_is_filled_in_with_a_note(run):
+    done = run(
+        "fix", "SELECT id, lag(id, ${n}) OVER (PARTITION BY city ORDER BY id) AS earlier FROM visits", "--var=n=3"
+    )
+    assert "/* unskew: " in done.stdout and "${" not in done.stdout and "has ${n} filled in" in done.stderr
+
+
+def test_a_variable_without_a_value_is_named(run):
+    query = JOIN.format(visits="${db}.visits", cities="cities")
+    done = run("fix", query)
+    assert done.stdout.strip() == query and "--var db=VALUE" in done.stderr
+
+
+def test_names_may_have_more_parts_than_their_flags(run):
+    assert plan(run, JOIN.format(visits="`main`.`shop`.`visits`", cities="shop.cities"))["operators"]
+    done = run("plan", JOIN.format(visits="prod.visits", cities="staging.visits"), check=False)
+    assert done.returncode == 2 and "--table prod.visits=" in done.stderr
+
+
+def test_tables_by_path_need_no_flag(tables):
+    view = f"CREATE TEMPORARY VIEW cities USING parquet OPTIONS (path '{tables['cities']}');"
+    script = view + JOIN.format(visits=f"parquet.`{tables['visits']}`", cities="cities")
+    assert "check passed" in unskew("fix", script, "--check").stderr
+    done = unskew("fix", "SELECT * FROM parquet.`/no/such/folder`", check=False)
+    assert done.returncode == 2 and "/no/such/folder" in done.stderr
+
+
+def test_a_mistake_is_placed_in_the_file_and_stops_nothing_else(run):
+    done = run("fix", f"{PLAIN_JOIN};\n\n  SELECT id FROM visits WHERE id = = 1; SELECT * FROM towns")
+    assert "/* unskew: " in done.stdout and "line 3, column 36" in done.stderr and "--table towns=" in done.stderr
+
+
+def test_a_script_past_the_limit_is_refused(run):
+    done = run("plan", "SELECT 1;" * 1001, check=False)
+    assert done.returncode == 2 and "1,000 statements" in done.stderr

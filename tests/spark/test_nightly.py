@@ -1,0 +1,57 @@
+"""The first advice for each straggler of examples/nightly.py runs as printed, and cures it."""
+
+import json
+import re
+import subprocess
+import sys
+
+import pytest
+
+from support import ROOT, unskew
+
+pyspark = pytest.importorskip("pyspark")
+pytestmark = pytest.mark.skipif(pyspark.__version__.startswith("3."), reason="slow, so it runs on one version of Spark")
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("nightly")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def printed(folder):
+    command = [sys.executable, ROOT / "examples" / "nightly.py", folder]
+    done = subprocess.run(command, capture_output=True, encoding="utf-8", cwd=folder, timeout=900)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def application(log):
+    return json.loads(unskew("diagnose", log, "--format", "json").stdout)["applications"][0]
+
+
+def largest_read(log):
+    return max(stage["summary"]["shuffle_read_records"]["max"] for stage in application(log)["stages"])
+
+
+def test_each_first_advice_is_applied_as_the_command_prints_it(folder, printed):
+    findings = [own for own in application(folder / "before")["findings"] if own["cause"] == "key_skew"]
+    first = {own["key_columns"][0]: own["remedies"][0] for own in findings}
+    assert {key: advice["name"] for key, advice in first.items()} == {
+        "campaign_id": "salt",
+        "user_id": "window",
+        "country": "rebalance",
+    }
+    assert first["user_id"]["python"].startswith("unskew.window(unskew.join(left, users, ")
+    assert re.findall("^Applying: (.*)", printed, re.MULTILINE) == [advice["python"] for advice in first.values()]
+
+
+def test_the_rows_are_the_same(printed):
+    before, after = re.findall(r"^(?:before|after): +Row\(rows=(\d+), checksum=(\d+)\)", printed, re.MULTILINE)
+    assert before == after
+    assert int(before[0]) > 2_000_000
+
+
+def test_the_stragglers_are_gone(folder):
+    assert [own for own in application(folder / "after")["findings"] if own["cause"] == "key_skew"] == []
+    assert largest_read(folder / "after") * 8 < largest_read(folder / "before")
