@@ -125,7 +125,7 @@ def cases(spark: SparkSession, paths: dict[str, Path]) -> dict[str, Case]:
         plain = f"SELECT * FROM {left.sql} l {how} JOIN {right.sql} r USING (user_id)"
         return Case(title, plain, lambda: unskew.join(left.frame, right.frame, "user_id", how), **targets)
 
-    def window(title: str, function: str, rows: str = "", **targets: float) -> Case:
+    def window(title: str, function: str, targets: dict[str, float], rows: str = "") -> Case:
         plain = f"SELECT *, {function} OVER ({IN_ORDER} {rows}) AS value FROM {hot.sql}"
         result = f"{function} OVER ({rows})" if rows else function
         return Case(title, plain, lambda: unskew.window(hot.frame, "user_id", "ts", value=result), **targets)
@@ -143,11 +143,11 @@ def cases(spark: SparkSession, paths: dict[str, Path]) -> dict[str, Case]:
         "full": join("Full outer join, hot key", hot, users, "full", **of_join),
         "nulls": join("Full outer join, NULL keys", events("missing"), users, "full", **of_join),
         "left": join("Left join, hot key on the right", users, hot, "left", **of_join),
-        "row_number": window("`row_number`", "row_number()", speed_up=PLAIN_WINDOW_SPEED_UP),
-        "running_sum": window("Running sum", "sum(amount)", speed_up=PLAIN_WINDOW_SPEED_UP),
-        "fill": window("Forward fill", "last(IF(amount < 50, amount, NULL), true)", **of_window),
-        "moving_sum": window("Moving sum", "sum(amount)", "ROWS BETWEEN 6 PRECEDING AND CURRENT ROW", **of_window),
-        "ntile": window("`ntile`", "ntile(100)", **of_window),
+        "row_number": window("`row_number`", "row_number()", {"speed_up": PLAIN_WINDOW_SPEED_UP}),
+        "running_sum": window("Running sum", "sum(amount)", {"speed_up": PLAIN_WINDOW_SPEED_UP}),
+        "fill": window("Forward fill", "last(IF(amount < 50, amount, NULL), true)", of_window),
+        "moving_sum": window("Moving sum", "sum(amount)", of_window, "ROWS BETWEEN 6 PRECEDING AND CURRENT ROW"),
+        "ntile": window("`ntile`", "ntile(100)", of_window),
         "sessions": Case(
             "Sessionising",
             f"SELECT *, sum({is_new}) OVER ({IN_ORDER}) AS session FROM ({gaps})",

@@ -171,7 +171,9 @@ def sql(
     def statement() -> str | None:
         frames = {"parameters": _values_of(spark, args)} if args else {}
         parameters = {"names": list(args) if isinstance(args, dict) else None} if args else None
-        fixed: str | None = call.decide(Interpreter(spark, frames), text=query, parameters=parameters)["statement"]
+        fixed: str | None = call.decide(Interpreter(spark, frames, args=args), text=query, parameters=parameters)[
+            "statement"
+        ]
         return fixed
 
     # An INSERT runs at once. Should it fail, it may have written rows, so the plain query is never tried after it.

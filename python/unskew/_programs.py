@@ -21,13 +21,14 @@ class Interpreter:
     frames: dict[str, DataFrame] = field(default_factory=dict)
     # Whether any failure answers a question with its reason, instead of ending the call.
     tolerates_all: bool = False
+    args: dict[str, Any] | list[Any] | None = None
 
     def build(self, program: Json) -> DataFrame:
         known = dict(self.frames)
         for name, columns in program["renames"]:
             known[name] = known[name].toDF(*columns)
         for name, query in program["queries"]:
-            known[name] = self.spark.sql(query)
+            known[name] = self.spark.sql(query, self.args if program["takes_args"] else None)
             _spark.require_batch(known[name])
         for step in program["steps"]:
             branches = (_select(branch, known) for branch in step["branches"])

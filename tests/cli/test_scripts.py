@@ -91,16 +91,44 @@ def test_chance_in_a_view_is_seen(run):
     assert "rand" in run("fix", script, "--remedy=isolate").stderr.partition("could not rewrite")[2]
 
 
-@pytest.mark.parametrize(
-    "earlier",
-    [
-        "CREATE TEMP VIEW visits AS SELECT * FROM t PIVOT (sum(a) FOR b IN (1)) x = 1",
-        "ALTER TABLE visits ADD COLUMN x INT",
-    ],
-)
-def test_a_table_whose_columns_may_have_changed_is_not_trusted(run, earlier):
-    done = run("fix", f"SELECT 1; {earlier}; {PLAIN_JOIN}")
-    assert "unskew:" not in done.stdout and "it reads visits, whose" in done.stderr
+FEW, MORE = "SELECT id, city FROM visits", "SELECT id, city, spent FROM visits"
+DOUBTS = {
+    "unreadable": "CREATE TEMP VIEW x AS SELECT * FROM t PIVOT (sum(a) FOR b IN (1)) x = 1",
+    "altered": "ALTER TABLE x ADD COLUMN y INT",
+    "altered_by_a_longer_name": f"CREATE TABLE x AS {FEW}; ALTER TABLE default.x ADD COLUMNS (y INT)",
+    "partitioned": f"CREATE TABLE x USING parquet PARTITIONED BY (city) AS {MORE}",
+    "input_replaced": f"CREATE TEMP VIEW a AS {MORE}; CREATE TABLE x AS TABLE a; CREATE OR REPLACE TEMP VIEW a AS {FEW}",
+    "hidden_by_a_view": f"CREATE TEMP VIEW x AS {MORE}; CREATE TABLE x AS {FEW}",
+    "not_created_again": f"CREATE TABLE x AS {MORE}; CREATE TABLE IF NOT EXISTS x AS {FEW}",
+    "in_another_schema": f"USE a; CREATE TABLE x AS {MORE}; USE b",
+    "made_of_itself": f"CREATE TABLE x AS {MORE}; CREATE OR REPLACE TABLE x AS SELECT *, 1 AS y FROM x",
+    "filled_later": f"CREATE TABLE x AS {MORE} WHERE false; INSERT INTO x {MORE}",
+}
+
+
+@pytest.mark.parametrize("doubt", DOUBTS)
+def test_a_table_that_may_have_changed_is_not_trusted(run, tables, doubt):
+    reader = "SELECT * FROM x FULL JOIN cities USING (city)"
+    done = run("fix", f"SELECT 1; {DOUBTS[doubt]}; {reader}", f"--table=x={tables['visits']}")
+    assert done.stdout.rstrip().endswith(f"; {reader}") and "it reads x, wh" in done.stderr
+
+
+def test_a_replaced_table_has_the_columns_of_its_query(run):
+    script = "CREATE OR REPLACE TABLE visits AS SELECT *, 1 AS extra FROM visits; SELECT * FROM visits FULL JOIN cities USING (city)"
+    assert "visits.extra" in run("fix", script).stdout
+
+
+def test_a_variable_that_gives_a_view_its_columns_is_named(run):
+    script = (
+        "CREATE TEMP VIEW x AS SELECT ${columns} FROM visits ${rest}; SELECT * FROM x FULL JOIN cities USING (city)"
+    )
+    done = run("fix", script, "--var=columns=id, city", "--var=rest=-- nothing")
+    assert "/* unskew: " in done.stdout and "given value of ${columns}" in done.stderr
+
+
+def test_a_variable_is_gone_after_reset(run):
+    query = JOIN.format(visits="${name}", cities="cities")
+    assert "--var name=VALUE" in run("fix", f"SET name=visits; RESET name; {query}").stderr
 
 
 def test_a_rewrite_keeps_its_variables(run):
@@ -113,7 +141,7 @@ def test_a_value_that_shapes_the_rewrite_is_filled_in_with_a_note(run):
     done = run(
         "fix", "SELECT id, lag(id, ${n}) OVER (PARTITION BY city ORDER BY id) AS earlier FROM visits", "--var=n=3"
     )
-    assert "/* unskew: " in done.stdout and "${" not in done.stdout and "has ${n} filled in" in done.stderr
+    assert "/* unskew: " in done.stdout and "${" not in done.stdout and "given value of ${n}" in done.stderr
 
 
 def test_a_variable_without_a_value_is_named(run):

@@ -426,9 +426,9 @@ def test_a_view_of_large_files_is_sampled_without_noise(spark, tmp_path, capfd):
 
 
 def test_sql_keeps_the_name_of_a_bare_parameter(spark, tables):
-    query = "SELECT :x, v.id + :x FROM visits v FULL JOIN cities USING (city)"
+    query, args = "SELECT :x, v.id + :x, :y FROM visits v FULL JOIN cities USING (city)", {"x": 7, "y": 1.5}
     with spark_conf(spark, cases.CONF), warnings.catch_warnings(action="ignore"):
-        same_rows(unskew.sql(spark, query, {"x": 7}), spark.sql(query, {"x": 7}))
+        same_rows(unskew.sql(spark, query, args), spark.sql(query, args))
 
 
 def test_sql_that_cannot_be_analysed_runs_plain(spark, tables):

@@ -79,3 +79,11 @@ def test_halves_the_largest_task(spark, tables, untouched, case):
     print(f"largest task of {case}: {before:,} {case.halves} before, {after:,} after")
     assert actual == expected
     assert after <= before / 2
+
+
+def test_a_long_chain_of_windows_stays_within_the_analysers_passes(spark, tables):
+    items = ", ".join(f"sum(bytes) OVER (PARTITION BY user_id ORDER BY id + {n}) AS c{n}" for n in range(6))
+    query = f"SELECT id, {items} FROM clicks"
+    done = unskew("fix", query, f"--table=clicks={tables['clicks']}", f"--spark-version={spark.version}")
+    assert "rewrote the window" in done.stderr and "spark.sql.analyzer.maxIterations" in done.stderr
+    assert columns(spark.sql(done.stdout)) == columns(spark.sql(query))

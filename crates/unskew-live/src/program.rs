@@ -11,6 +11,8 @@ use unskew_sql::{ColumnId, Expr, NodeId, Plan, Unsupported};
 use crate::print;
 
 type NameOf<'a> = &'a dyn Fn(ColumnId) -> String;
+/// Reads a frame, given its name, all its columns, and those that are needed.
+type ReadFrame<'a> = &'a mut dyn FnMut(&mut Program, &str, &[ColumnId], &Columns) -> Select;
 
 /// Steps over the caller's frames and over SQL queries. The last step is the result.
 #[derive(Debug, Clone, Default, Serialize)]
@@ -19,6 +21,8 @@ pub struct Program {
     pub renames: Vec<(String, Vec<String>)>,
     /// Each with the name that steps read it by.
     pub queries: Vec<(String, String)>,
+    /// Whether the queries have the caller's parameters in them.
+    pub takes_args: bool,
     pub steps: Vec<Step>,
 }
 
@@ -99,7 +103,7 @@ impl Program {
         node: NodeId,
         columns: Columns,
         name_of: NameOf,
-        table: &mut dyn FnMut(&mut Self, &str, &[ColumnId], &Columns) -> Select,
+        table: ReadFrame,
     ) -> Result<Select> {
         let mut needs = plan.needs(node, &columns);
         let values: Vec<(ColumnId, String)> = match &plan[node].operation {

@@ -43,7 +43,9 @@ pub fn sql(request: &Request, text: &str, parameters: Option<&Parameters>) -> Re
     match (&answer.statement, analysis.skipped.first()) {
         (Some(fixed), _) => {
             let fixed = leaving_errors_to_spark(unskew_sql::parse(fixed, &dialect).map_err(Error::from))?;
-            confirm_columns(&engine, &analysis.statement, &fixed)?;
+            // Spark may name a column after a parameter otherwise than after our literal for it.
+            let original = parameters.map(|_| unskew_sql::parse(text, &dialect)).transpose()?;
+            confirm_columns(&engine, original.as_ref().unwrap_or(&analysis.statement), &fixed)?;
         }
         (None, Some(skipped)) if request.choice.remedy.is_some() => return Err(skipped.reason.clone().into()),
         (None, _) => {}
@@ -58,9 +60,9 @@ fn confirm_columns(engine: &Remote, original: &Statement, fixed: &Statement) -> 
         let described = |Column { name, data_type }: Column| {
             if is_by_position { data_type.to_string() } else { format!("{name} {data_type}") }
         };
-        Ok::<_, Error>(
-            engine.described(&Program::of_query(statement.query_text()))?.into_iter().map(described).collect_vec(),
-        )
+        let program =
+            Program { takes_args: !statement.parameters.is_empty(), ..Program::of_query(statement.query_text()) };
+        Ok::<_, Error>(engine.described(&program)?.into_iter().map(described).collect_vec())
     };
     let (before, after) = (columns(original)?, columns(fixed)?);
     match before == after {

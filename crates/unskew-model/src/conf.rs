@@ -22,6 +22,7 @@ pub const SHUFFLE_PARTITIONS: &str = "spark.sql.shuffle.partitions";
 pub const SPREAD_NULL_KEYS: &str = "spark.sql.shuffle.spreadNullJoinKeys.enabled";
 pub const BYPASS_PARTIAL_AGGREGATION: &str = "spark.sql.execution.bypassPartialAggregation";
 pub const ANSI: &str = "spark.sql.ansi.enabled";
+pub const ANALYZER_PASSES: &str = "spark.sql.analyzer.maxIterations";
 pub const TIME_ZONE: &str = "spark.sql.session.timeZone";
 pub const AVERAGING_PARTITIONS: &str = "spark.shuffle.minNumPartitionsToHighlyCompress";
 pub const ACCURATE_BLOCK: &str = "spark.shuffle.accurateBlockThreshold";
@@ -78,7 +79,7 @@ enum Kind {
 }
 
 /// Name, kind, and the default in the newest release. An empty default means unset.
-const SETTINGS: [(&str, Kind, &str); 33] = [
+const SETTINGS: [(&str, Kind, &str); 34] = [
     (AQE, Kind::Flag, "true"),
     (SKEW_JOIN, Kind::Flag, "true"),
     (SKEW_FACTOR, Kind::Factor, "5"),
@@ -97,6 +98,7 @@ const SETTINGS: [(&str, Kind, &str); 33] = [
     (BYPASS_PARTIAL_AGGREGATION, Kind::Flag, "false"),
     (ANSI, Kind::Flag, "true"),
     (TIME_ZONE, Kind::Text, ""),
+    (ANALYZER_PASSES, Kind::Count, "100"),
     (AVERAGING_PARTITIONS, Kind::Count, "2000"),
     (ACCURATE_BLOCK, Kind::Size, "100m"),
     (ACCURATE_BLOCK_FACTOR, Kind::Factor, "-1"),

@@ -63,6 +63,11 @@ pub enum Decline {
     SoughtWhenAbsent(String),
     #[error("the query would then scan its tables more than the limit of {0} times")]
     TooManyScans(u64),
+    #[error(
+        "after the rewrites below it, Spark's analyser might run out of its {0} passes; raise \
+        spark.sql.analyzer.maxIterations, here and in the job, or split the query"
+    )]
+    TooDeep(u64),
     #[error("a later {0}() would no longer find the row's file")]
     Placement(String),
 

@@ -3,6 +3,7 @@
 //! The times for a row were measured on Spark 4.3, with narrow rows, by `benchmarks/spark_remedies.py`. They compare
 //! one candidate with another. Only a log says how fast the user's own job is, and gives a [`Pace`].
 
+use itertools::Itertools;
 use unskew_model::quantile::median;
 use unskew_model::replay;
 
@@ -161,25 +162,32 @@ impl Price {
     }
 
     pub fn time(&self, cores: usize, pace: Pace) -> Time {
-        let Some(last) = self.stages.last() else { return Time::default() };
-        let rows = last.task_rows.iter().sum::<u64>().max(1) as f64;
-        let with_later = |(ms, own): (u64, &u64)| ms + (pace.later_ms * *own as f64 / rows) as u64;
-        self.time_with(last.whole_task_ms(pace).into_iter().zip(&last.task_rows).map(with_later).collect(), cores, pace)
+        let rows = |stage: &Stage| if stage.is_scan() { 0 } else { stage.task_rows.iter().sum::<u64>() };
+        let mut task_ms = self.stages.iter().map(|stage| stage.whole_task_ms(pace)).collect_vec();
+        // The job's later work goes where most of the rows come out.
+        if let Some((stage, task_ms)) = self.stages.iter().zip(&mut task_ms).max_by_key(|(stage, _)| rows(stage)) {
+            let of_each_row = pace.later_ms / rows(stage).max(1) as f64;
+            task_ms.iter_mut().zip(&stage.task_rows).for_each(|(ms, rows)| *ms += (of_each_row * *rows as f64) as u64);
+        }
+        self.replayed(task_ms, cores)
     }
 
     /// With the times of the last stage's tasks given.
     pub fn time_with(&self, last_ms: Vec<u64>, cores: usize, pace: Pace) -> Time {
-        let earlier = self.stages.split_last().map_or(&[][..], |(_, earlier)| earlier);
-        let own = earlier.iter().filter(|stage| !stage.is_scan()).flat_map(|stage| stage.whole_task_ms(pace));
-        let longest_task_ms = own.chain(last_ms.iter().copied()).max().unwrap_or(0);
+        let earlier = self.stages.iter().dropping_back(1).map(|stage| stage.whole_task_ms(pace));
+        self.replayed(earlier.chain([last_ms]).collect(), cores)
+    }
+
+    fn replayed(&self, task_ms: Vec<Vec<u64>>, cores: usize) -> Time {
+        let own = self.stages.iter().zip(&task_ms).filter(|(stage, _)| !stage.is_scan());
+        let longest_task_ms = own.flat_map(|(_, task_ms)| task_ms).copied().max().unwrap_or(0);
+        let work_ms = task_ms.iter().flatten().sum();
         let stage = |(at, task_ms): (usize, Vec<u64>)| replay::Stage {
             after: at.checked_sub(1).into_iter().collect(),
             delay_ms: STAGE_MS,
             task_ms,
         };
-        let task_ms = earlier.iter().map(|stage| stage.whole_task_ms(pace)).chain([last_ms]);
-        let stages: Vec<replay::Stage> = task_ms.enumerate().map(stage).collect();
-        let work_ms = stages.iter().flat_map(|stage| &stage.task_ms).sum();
+        let stages = task_ms.into_iter().enumerate().map(stage).collect_vec();
         Time { longest_task_ms, work_ms, wall_ms: replay::makespan(&stages, cores) }
     }
 

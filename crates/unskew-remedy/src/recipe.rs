@@ -190,20 +190,33 @@ impl<'a> Draft<'a> {
     }
 }
 
+impl Step {
+    fn inputs(&self) -> impl Iterator<Item = &str> {
+        let joined = self.branches.iter().flat_map(|branch| &branch.joins).map(|join| &*join.right);
+        self.branches.iter().map(|branch| &*branch.from).chain(joined)
+    }
+}
+
 impl Recipe {
     pub fn result(&self) -> &str {
         self.steps.last().map_or("", |step| &step.name)
+    }
+
+    /// The longest chain of steps, each of which reads the one before.
+    pub fn depth(&self) -> u64 {
+        let mut depths: HashMap<&str, u64> = HashMap::new();
+        for step in &self.steps {
+            let deepest = step.inputs().filter_map(|name| depths.get(name)).max();
+            depths.insert(&step.name, 1 + deepest.unwrap_or(&0));
+        }
+        depths.get(self.result()).copied().unwrap_or(0)
     }
 
     /// How many times Spark reads an input, as it writes out every step where it is used.
     pub fn readings(&self, input: &str) -> u64 {
         let mut readings = HashMap::from([(input, 1)]);
         for step in &self.steps {
-            let read = step
-                .branches
-                .iter()
-                .flat_map(|branch| branch.joins.iter().map(|join| &join.right).chain([&branch.from]));
-            readings.insert(&step.name, read.filter_map(|name| readings.get(name.as_str())).sum());
+            readings.insert(&step.name, step.inputs().filter_map(|name| readings.get(name)).sum());
         }
         readings.get(self.result()).copied().unwrap_or(1)
     }

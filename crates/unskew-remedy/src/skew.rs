@@ -8,6 +8,7 @@ use crate::Shape;
 
 /// What is known of an operator's inputs. Nothing is made up for what is not.
 #[derive(Debug, Clone)]
+#[expect(clippy::large_enum_variant, reason = "there is one for each operator, and most are counted")]
 pub enum Statistics {
     /// Exactly, or from a sample.
     Counted(Skew),

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use itertools::Itertools;
-use unskew_model::OperatorKind;
+use unskew_model::{OperatorKind, conf};
 use unskew_remedy::{
     Action, Candidate, Case, Choice, Cluster, Decision, Decline, Harmless, Price, Reason, Remedy, Rewrite, decide,
 };
@@ -15,6 +15,8 @@ use crate::{Analysis, Engine, Operator, Result, edit, or_declined};
 
 /// Spark writes out a step wherever it is read, so remedies that read twice multiply along a chain.
 const MAX_SCANS: u64 = 100;
+/// For the user's own subqueries.
+const PASSES_TO_SPARE: u64 = 12;
 
 /// What the cures are for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -26,6 +28,7 @@ pub enum Backend {
 }
 
 #[derive(Debug, Clone)]
+#[expect(clippy::large_enum_variant, reason = "there is one for each operator")]
 pub enum Outcome {
     Rewritten(Rewrite),
     /// It needs no remedy.
@@ -226,9 +229,26 @@ impl<'a> Fixer<'a> {
         }
         naming.taken.extend(&cure.rewrite.recipe.names);
         if backend == Backend::Text {
+            let limit = self.cluster.conf.number(conf::ANALYZER_PASSES);
+            if cure.rewrite.recipe.depth() > 0 && self.analyzer_passes(&cure) + PASSES_TO_SPARE > limit {
+                return Err(Decline::TooDeep(limit).into());
+            }
             edit::check(analysis, naming, &cure)?;
         }
         Ok(cure)
+    }
+
+    /// About how many passes Spark takes to resolve the cures up to this one, as it resolves a text from the inside out.
+    fn analyzer_passes(&self, new: &Cure) -> u64 {
+        let plan = &self.analysis.bound.plan;
+        let depths: HashMap<NodeId, u64> =
+            self.cures.iter().chain([new]).map(|cure| (cure.node, cure.rewrite.recipe.depth())).collect();
+        let mut passes: Vec<u64> = Vec::new();
+        for node in plan.ids().take_while(|node| *node <= new.node) {
+            let own = depths.get(&node).filter(|depth| **depth > 0).map_or(0, |depth| 2 * depth + 6);
+            passes.push(own + plan[node].children().into_iter().map(|child| passes[child.index()]).max().unwrap_or(0));
+        }
+        passes[new.node.index()]
     }
 
     /// How many times the cured node reads a table.

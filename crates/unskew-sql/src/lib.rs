@@ -14,6 +14,7 @@ mod ast;
 pub mod bind;
 pub mod block;
 pub mod correlation;
+mod definitions;
 pub mod demand;
 pub mod determinism;
 mod dialect;

@@ -1,11 +1,10 @@
 //! A file of SQL as its statements, each with what the earlier ones have set and defined.
 
-use std::collections::HashSet;
-
 use itertools::Itertools;
 use unskew_model::SparkConf;
 
-use crate::parse::{Meaning, Token, TokenKind, scan};
+use crate::definitions::{Defining, Definitions};
+use crate::parse::{Definition, Meaning, Source, Token, TokenKind, scan};
 use crate::span::Position;
 use crate::variables::{Variables, restored};
 use crate::{Dialect, Error, Limit, Result, Span, Unsupported, parse, quote};
@@ -34,13 +33,9 @@ pub struct Query {
     pub tables: Vec<Vec<String>>,
     written: String,
     variables: Variables,
+    /// Those that may decide the columns of its views.
+    of_views: Vec<String>,
     dialect: Dialect,
-}
-
-struct Definition {
-    name: Vec<String>,
-    /// The error says why its columns are not known.
-    statement: std::result::Result<(String, Vec<Vec<String>>), String>,
 }
 
 /// What the statements so far have done to the session.
@@ -48,8 +43,8 @@ struct State<'a> {
     first_conf: &'a SparkConf,
     /// In the order of the script.
     settings: Vec<(String, String)>,
-    variables: Variables,
-    definitions: Vec<Definition>,
+    first_variables: Variables,
+    definitions: Definitions,
 }
 
 /// The spans of the statements. A compound statement takes the rest of the text.
@@ -73,26 +68,25 @@ fn split(text: &str, dialect: &Dialect) -> Result<Vec<Span>> {
     if spans.is_empty() { Err(Error::Empty) } else { Ok(spans) }
 }
 
-/// `is_stored` says whether a table's files are known. They then go before a query that creates it.
-pub fn read(
-    text: &str,
-    conf: &SparkConf,
-    variables: Variables,
-    is_stored: &dyn Fn(&[String]) -> bool,
-) -> Result<Vec<Part>> {
-    let mut state = State { first_conf: conf, settings: Vec::new(), variables, definitions: Vec::new() };
+pub fn read(text: &str, conf: &SparkConf, variables: Variables) -> Result<Vec<Part>> {
+    let mut state = State {
+        first_conf: conf,
+        settings: Vec::new(),
+        first_variables: variables,
+        definitions: Definitions::default(),
+    };
     let lenient = Dialect::of_expressions(conf).unwrap_or(Dialect::standard(conf));
     let (mut line, mut counted_to, mut parts) = (1, 0, Vec::new());
     for span in split(text, &lenient)? {
         line += text[counted_to..span.start].matches('\n').count();
         counted_to = span.start;
-        let (conf, filled) = (state.conf(), state.variables.fill(span.of(text)));
+        let (conf, filled) = (state.conf(), state.variables().fill(span.of(text)));
         let meaning = Meaning::of(&filled, &lenient);
         let content = match meaning {
             Meaning::Sets { .. } | Meaning::Resets(_) => Content::Setting,
             _ => state.query(span.of(text), &filled, &conf).map_or_else(Content::Unread, Content::Query),
         };
-        state.apply(meaning, filled, &content, is_stored);
+        state.apply(meaning, filled, &content);
         let content = match content {
             Content::Unread(Error::Syntax { expected, found, position }) => {
                 let position = position.after(Position::of(span.start, text));
@@ -103,10 +97,6 @@ pub fn read(
         parts.push(Part { span, line, conf, content });
     }
     Ok(parts)
-}
-
-fn is_same(a: &[String], b: &[String]) -> bool {
-    a.len() == b.len() && a.iter().zip(b).all(|(a, b)| unskew_model::same_name(a, b))
 }
 
 impl State<'_> {
@@ -123,69 +113,73 @@ impl State<'_> {
             Some(name) if matches!(error, Error::Unsupported(_)) => Unsupported::Variable(name.into()).into(),
             _ => error,
         })?;
-        let (mut text, mut tables, mut seen) = (String::new(), alone.tables.clone(), HashSet::new());
-        self.add_views(&alone.tables, &mut seen, &mut text, &mut tables)?;
-        text += filled;
-        Ok(Query { text, tables, written: written.into(), variables: self.variables.clone(), dialect })
+        let Defining { text, tables, variables: of_views } = self.definitions.needed_by(&alone.tables)?;
+        Ok(Query {
+            text: text + filled,
+            tables,
+            written: written.into(),
+            variables: self.variables(),
+            of_views,
+            dialect,
+        })
     }
 
-    /// Each view comes after those that it reads.
-    fn add_views(
-        &self,
-        read: &[Vec<String>],
-        seen: &mut HashSet<usize>,
-        text: &mut String,
-        tables: &mut Vec<Vec<String>>,
-    ) -> Result<()> {
-        for (at, Definition { name, statement }) in self.definitions.iter().enumerate() {
-            if read.iter().any(|table| is_same(table, name)) && seen.insert(at) {
-                let unknown = |reason| Unsupported::Table(format!("it reads {}, {reason}", name.join(".")));
-                let (definition, own) = statement.as_ref().map_err(unknown)?;
-                self.add_views(own, seen, text, tables)?;
-                *text += &format!("{definition};\n");
-                tables.extend(own.iter().cloned());
+    fn variables(&self) -> Variables {
+        let mut variables = self.first_variables.clone();
+        self.settings.iter().for_each(|(name, value)| variables.set(name, value));
+        variables
+    }
+
+    fn apply(&mut self, meaning: Meaning, filled: String, content: &Content) {
+        match meaning {
+            Meaning::Sets { name, value } => self.settings.push((name, value)),
+            Meaning::Resets(one) => self.settings.retain(|(name, _)| one.as_ref().is_some_and(|one| one != name)),
+            // Its files, if they are given, are all that there is to know of it.
+            Meaning::Defines(Definition { source: Source::Unknown, name, .. }) if !self.definitions.has(&name) => {}
+            Meaning::Defines(definition) => {
+                let statement = self.defining(&definition, filled, content);
+                self.definitions.define(&definition, statement);
             }
+            Meaning::Alters(name) => self.definitions.doubt(&name, "whose columns the script changes"),
+            Meaning::Writes(name) if self.definitions.has(&name) => {
+                self.definitions.doubt(&name, "whose rows the script changes")
+            }
+            Meaning::Drops(name) => self.definitions.drop(&name),
+            Meaning::ChangesSchema => self.definitions.doubt_stored(),
+            Meaning::Writes(_) | Meaning::Nothing => {}
         }
-        Ok(())
     }
 
-    fn apply(&mut self, meaning: Meaning, filled: String, content: &Content, is_stored: &dyn Fn(&[String]) -> bool) {
-        let is_view = filled.split_whitespace().take(6).any(|word| word.eq_ignore_ascii_case("VIEW"));
-        let with_tables = |text: String| {
-            let dialect = Dialect::standard(self.first_conf);
-            let tables = parse(&text, &dialect).map(|own| own.tables).unwrap_or_default();
-            Ok((text, tables))
+    fn defining(
+        &self,
+        definition: &Definition,
+        filled: String,
+        content: &Content,
+    ) -> std::result::Result<Defining, &'static str> {
+        let (text, variables, dialect) = match (&definition.source, content) {
+            (Source::Path(query), _) => {
+                let name = definition.name.iter().map(|part| quote::name(part)).join(".");
+                (format!("CREATE VIEW {name} AS {query}"), Vec::new(), Dialect::standard(self.first_conf))
+            }
+            (Source::Query, Content::Query(own)) => {
+                let (_, kept) = restored(&filled, &own.written, &own.variables, &own.dialect);
+                (filled, kept, own.dialect)
+            }
+            (Source::PartitionedQuery, _) => return Err("whose partitioning may reorder its columns"),
+            _ => return Err("whose definition was not analysed"),
         };
-        let (name, statement) = match (meaning, content) {
-            (Meaning::Sets { name, value }, _) => {
-                self.variables.set(&name, &value);
-                return self.settings.push((name, value));
-            }
-            (Meaning::Resets(one), _) => {
-                return self.settings.retain(|(name, _)| one.as_ref().is_some_and(|one| one != name));
-            }
-            (Meaning::Nothing, _) => return,
-            (Meaning::Defines(name) | Meaning::Locates(name, _), _) if is_stored(&name) && !is_view => (name, None),
-            (Meaning::Drops(name), _) => (name, None),
-            (Meaning::Alters(name), _) => (name, Some(Err("whose columns the script changes".into()))),
-            (Meaning::Locates(name, _), _) if is_stored(&name) => (name, None),
-            (Meaning::Locates(name, query), _) => {
-                let text = format!("CREATE VIEW {} AS {query}", name.iter().map(|part| quote::name(part)).join("."));
-                (name, Some(with_tables(text)))
-            }
-            (Meaning::Defines(name), Content::Query(_)) => (name, Some(with_tables(filled))),
-            (Meaning::Defines(name), _) => (name, Some(Err("whose definition was not analysed".into()))),
-        };
-        self.definitions.retain(|own| !is_same(&own.name, &name));
-        self.definitions.extend(statement.map(|statement| Definition { name, statement }));
+        let tables = parse(&text, &dialect).map(|own| own.tables).unwrap_or_default();
+        Ok(Defining { text, tables, variables })
     }
 }
 
 impl Query {
-    /// Takes a rewrite of [`Self::text`]. Returns the statement for the script, and the variables that stay filled in.
+    /// Takes a rewrite of [`Self::text`]. Returns the statement for the script, and the variables whose values it
+    /// depends on.
     pub fn as_in_script(&self, fixed: &str) -> Result<(String, Vec<String>)> {
         let ends = scan(fixed, &self.dialect).filter_ok(|token| token.span.of(fixed) == ";");
         let start = ends.last().transpose()?.map_or(0, |token| token.span.end);
-        Ok(restored(fixed[start..].trim_start(), &self.written, &self.variables, &self.dialect))
+        let (statement, kept) = restored(fixed[start..].trim_start(), &self.written, &self.variables, &self.dialect);
+        Ok((statement, kept.into_iter().chain(self.of_views.clone()).unique().collect()))
     }
 }

@@ -12,6 +12,9 @@ use crate::{Dialect, Span};
 /// Spark looks all these up among the session's settings.
 const PREFIXES: [&str; 4] = ["hivevar:", "hiveconf:", "spark:", "sparkconf:"];
 
+const AHEAD_OF_VALUES: &str =
+    "= == <> != < <= > >= <=> || ( , SELECT BETWEEN AND LIKE ILIKE RLIKE WHEN THEN ELSE LOCATION";
+
 #[derive(Debug, Clone, Default)]
 pub struct Variables(BTreeMap<String, String>);
 
@@ -125,12 +128,12 @@ pub(crate) fn restored(fixed: &str, written: &str, variables: &Variables, dialec
 fn is_plain_string(previous: &str, quoted: &str) -> bool {
     let inside = quoted.trim_matches(['\'', '"']);
     match &*previous.to_uppercase() {
-        "INTERVAL" | "X" => false,
         "DATE" | "TIMESTAMP" | "TIMESTAMP_NTZ" | "TIMESTAMP_LTZ" => {
             matches!(inside.len(), 10 | 19)
                 && Value::parse(&inside[..inside.floor_char_boundary(10)], &DataType::Date).is_some()
         }
-        _ => !inside.contains(['\\', '\'', '"']),
+        // Elsewhere it may be the amount of an interval.
+        word => AHEAD_OF_VALUES.split(' ').contains(&word) && !inside.contains(['\\', '\'', '"']),
     }
 }
 
@@ -160,7 +163,7 @@ mod tests {
 
     #[test]
     fn a_value_that_a_rewrite_may_depend_on_stays_filled_in() {
-        let written = "SELECT lag(x, ${n}), INTERVAL '${n}' DAY FROM t WHERE day = \"${day}\"";
+        let written = "SELECT lag(x, ${n}), INTERVAL +'${n}' DAY FROM t WHERE day = \"${day}\"";
         let (fixed, kept) = after_rewrite(written, |filled| format!("{filled} AND copy = '2026-01-31'"));
         assert_eq!((fixed.contains("${"), kept), (false, vec!["day".into(), "n".into()]));
     }

@@ -90,7 +90,7 @@ impl Progress {
         if !filled_in.is_empty() {
             let names = filled_in.iter().map(|name| format!("${{{name}}}")).join(", ");
             tell(format!(
-                "note: the rewrite has {names} filled in, as it may depend on that; fix it again for other values"
+                "note: the rewrite holds only for the given value of {names}; fix the script again for another"
             ));
         }
         self.has_failed_check |= is_checked && matches!(check(session, analysis, &fixed)?, Status::GateTripped);

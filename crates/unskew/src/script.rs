@@ -49,8 +49,7 @@ impl Script {
     /// `output` is the file that the command will write.
     pub fn read(sql: &Sql, output: Option<&Path>, watch: &Watch) -> Result<Self> {
         let (text, mut session) = (sql.text()?, sql.session(sql.resources.settings(watch), output)?);
-        let is_stored = |name: &[String]| session.table(name).is_ok();
-        let parts = script::read(&text, &session.settings.conf, sql.variables(), &is_stored).map_err(from_sql)?;
+        let parts = script::read(&text, &session.settings.conf, sql.variables()).map_err(from_sql)?;
         let queries =
             parts.iter().filter_map(|part| if let Content::Query(query) = &part.content { Some(query) } else { None });
         let tables = queries.flat_map(|query| &query.tables).unique().cloned().collect_vec();

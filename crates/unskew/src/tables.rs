@@ -29,7 +29,9 @@ impl Resources {
 
 impl Sql {
     pub fn text(&self) -> Result<String> {
-        let Some(path) = self.query.strip_prefix('@') else { return Ok(self.query.clone()) };
+        let Some(path) = self.query.strip_prefix('@') else {
+            return Ok(self.query.trim_start_matches('\u{feff}').into());
+        };
         let text = std::fs::read_to_string(path)
             .map_err(|error| Error::file(path, format!("{error}; give a file of SQL in UTF-8")))?;
         Ok(text.trim_start_matches('\u{feff}').into())

@@ -49,7 +49,7 @@ pub fn strftime_pattern(java: &str) -> Option<String> {
             };
         }
     }
-    Some(pattern).filter(|_| java.matches('\'').count() % 2 == 0 && !java.contains("''"))
+    Some(pattern).filter(|_| java.matches('\'').count().is_multiple_of(2) && !java.contains("''"))
 }
 
 /// Of times in UTC.

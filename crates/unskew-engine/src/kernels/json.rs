@@ -49,9 +49,26 @@ pub fn get(json: &str, path: &[Step]) -> Result<Option<String>> {
         }
         _ => return Ok(None),
     };
+    if is_read_otherwise(value.get()) {
+        return lacks("get_json_object() on JSON with surrogates, or past Spark's limits of 1,000 digits or levels");
+    }
     let Some(found) = find(value, path) else { return Ok(None) };
     let text = if found.get().starts_with('"') { serde_json::from_str(found.get()).ok() } else { printed(found, 0) };
     text.map_or_else(|| lacks("get_json_object() on such a value"), |text| Ok(Some(text)))
+}
+
+/// Spark takes half of a surrogate pair, and its releases differ in their limits.
+fn is_read_otherwise(json: &str) -> bool {
+    const LIMIT: usize = 1_000;
+    let step = |byte: u8| i32::from(b"[{".contains(&byte)) - i32::from(b"]}".contains(&byte));
+    let mut depths = json.bytes().scan(0, |depth, byte| {
+        *depth += step(byte);
+        Some(*depth)
+    });
+    let has_long_number = || json.split(|own: char| !own.is_ascii_digit()).any(|digits| digits.len() >= LIMIT);
+    let is_large = json.len() >= LIMIT && (depths.any(|depth| depth >= LIMIT as i32) || has_long_number());
+    let has_surrogate = json.contains("\\ud") || json.contains("\\uD");
+    is_large || (has_surrogate && serde_json::from_str::<serde_json::Value>(json).is_err())
 }
 
 /// Of the fields of one name, the first that has the rest of the path counts. A field that is null is no match.

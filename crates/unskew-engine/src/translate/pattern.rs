@@ -84,7 +84,13 @@ fn in_rust_syntax(java: &str) -> Option<String> {
                 _ => return None,
             },
             ('[', _) | ('&', Some('&')) | ('-', Some('-')) | ('~', Some('~')) if is_in_class => return None,
-            ('[', Some(']')) => return None,
+            ('[', Some(']')) | ('{', Some(' ')) => return None,
+            ('[', Some('^')) | ('?', Some('?')) if characters.clone().nth(1).is_some_and(|own| "]?".contains(own)) => {
+                return None;
+            }
+            ('-', Some('\\')) if is_in_class && characters.clone().nth(1).is_some_and(char::is_alphabetic) => {
+                return None;
+            }
             ('[' | ']', _) => {
                 is_in_class = character == '[';
                 rust.push(character);
@@ -107,7 +113,7 @@ mod tests {
     #[test]
     fn only_a_pattern_that_means_the_same_is_taken() {
         assert_eq!(in_rust_syntax(r"^a[.\d]+\.").as_deref(), Some(r"^a[.[0-9]]+\."));
-        for java in [r"(a)\1", "(?=a)", "a*+", r"\bword", "[a&&b]"] {
+        for java in [r"(a)\1", "(?=a)", "a*+", r"\bword", "[a&&b]", "[^].]", "a???", r"[+-\d]"] {
             assert_eq!(in_rust_syntax(java), None, "{java}");
         }
     }

@@ -148,8 +148,12 @@ impl Parser<'_> {
             self.expression()?;
             return unsupported("time travel");
         }
+        Ok(self.named_table(name))
+    }
+
+    pub(super) fn named_table(&mut self, name: Vec<Identifier>) -> TableKind {
         self.tables.push(name.iter().map(|part| part.name.clone()).collect());
-        Ok(TableKind::Named(name))
+        TableKind::Named(name)
     }
 
     fn table_alias(&mut self) -> Result<Option<Identifier>> {

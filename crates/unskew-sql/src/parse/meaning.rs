@@ -14,14 +14,33 @@ pub enum Meaning {
     },
     /// One setting, or all.
     Resets(Option<String>),
-    /// A view or a table, by a query.
-    Defines(Vec<String>),
-    /// The same, by a path. It has a query that reads that.
-    Locates(Vec<String>, String),
+    Defines(Definition),
     /// Its columns change.
     Alters(Vec<String>),
+    /// Its rows change.
+    Writes(Vec<String>),
+    /// Names may mean other tables from here on.
+    ChangesSchema,
     Drops(Vec<String>),
     Nothing,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Definition {
+    pub name: Vec<String>,
+    pub is_temporary: bool,
+    pub replaces: bool,
+    pub source: Source,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Source {
+    Query,
+    /// The table has its partition columns last, wherever the query has them.
+    PartitionedQuery,
+    /// With a query that reads the path.
+    Path(String),
+    Unknown,
 }
 
 impl Meaning {
@@ -39,7 +58,8 @@ impl Parser<'_> {
         if self.eat("SET TIME ZONE") {
             return Some(Meaning::Sets { name: conf::TIME_ZONE.into(), value: rest(self).replace(['\'', '"'], "") });
         }
-        if self.eat("SET") && !self.is_any(0, &["VAR", "VARIABLE"]) {
+        if self.at("SET") && !self.is_any(1, &["VAR", "VARIABLE", "CATALOG"]) {
+            self.advance();
             let rest = rest(self);
             let (name, value) = rest.split_once('=').filter(|_| is_whole)?;
             return Some(Meaning::Sets { name: quote::unquoted(name.trim()), value: quote::unquoted(value.trim()) });
@@ -58,14 +78,31 @@ impl Parser<'_> {
                 .then_some(Meaning::Alters(name))
                 .filter(|_| !self.is_any(1, &["PARTITION", "IF", "CONSTRAINT"]));
         }
-        let name = self.name_to_define()?;
-        let has_query =
-            (0..self.tokens.len() - self.next).any(|ahead| self.is_any(ahead, &["SELECT", "VALUES", "TABLE"]));
-        if has_query || !is_whole {
-            Some(Meaning::Defines(name))
-        } else {
-            Some(Meaning::Locates(name, self.located()?))
+        if self.eat_any(&["USE", "SET CATALOG"]).is_some() {
+            return Some(Meaning::ChangesSchema);
         }
+        let has = |parser: &Self, word: &str| (0..parser.tokens.len()).any(|ahead| parser.is(ahead, word));
+        let (start, replaces) = (self.next, self.at("CREATE OR REPLACE") || self.at("REPLACE"));
+        let Some(name) = self.name_to_define() else { return self.written().map(Meaning::Writes) };
+        let is_temporary = self.tokens[start..self.next].iter().any(|token| {
+            ["TEMP", "TEMPORARY", "CACHE"].iter().any(|word| self.text_of(*token).eq_ignore_ascii_case(word))
+        });
+        let source = match !is_whole || ["SELECT", "VALUES", "TABLE"].iter().any(|word| has(self, word)) {
+            true if has(self, "PARTITIONED") => Source::PartitionedQuery,
+            true => Source::Query,
+            false => self.located().map_or(Source::Unknown, Source::Path),
+        };
+        Some(Meaning::Defines(Definition { name, is_temporary, replaces, source }))
+    }
+
+    /// The table that a statement changes the rows of. A `WITH` may come first.
+    fn written(&mut self) -> Option<Vec<String>> {
+        const VERBS: [&str; 6] = ["INSERT INTO", "INSERT OVERWRITE", "MERGE INTO", "DELETE FROM", "UPDATE", "TRUNCATE"];
+        while self.eat_any(&VERBS).is_none() {
+            (self.advance().kind != TokenKind::End).then_some(())?;
+        }
+        self.eat("TABLE");
+        self.name_parts()
     }
 
     /// Of the view or table that the next statement defines, with the names that it gives the columns. It reads nothing.

@@ -19,7 +19,7 @@ mod statement;
 
 pub(crate) use lexer::is_word_character;
 pub(crate) use lexer::{Token, TokenKind, scan};
-pub(crate) use meaning::Meaning;
+pub(crate) use meaning::{Definition, Meaning, Source};
 pub use over::SharedWindow;
 pub use statement::parse;
 

@@ -2,9 +2,7 @@
 
 use super::Parser;
 use super::lexer::TokenKind;
-use crate::ast::{
-    Body, Clauses, Cte, DistributeBy, Hint, Identifier, Item, Over, Query, Select, SortItem, Table, TableKind,
-};
+use crate::ast::{Body, Clauses, Cte, DistributeBy, Hint, Identifier, Item, Over, Query, Select, SortItem, Table};
 use crate::error::unsupported;
 use crate::expr::Direction;
 use crate::plan::SetOperator;
@@ -126,7 +124,8 @@ impl Parser<'_> {
         } else if self.at("VALUES") {
             Ok(Body::Table(Box::new(self.table()?)))
         } else if self.eat("TABLE") {
-            let kind = TableKind::Named(self.path()?);
+            let name = self.path()?;
+            let kind = self.named_table(name);
             Ok(Body::Table(Box::new(Table::new(kind, self.since(start)))))
         } else if self.at("FROM") {
             unsupported("a query that starts with FROM")

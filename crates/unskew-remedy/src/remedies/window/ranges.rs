@@ -112,8 +112,8 @@ impl Ranges {
 
     /// Returns a step with the rows, and an expression over it for a row's range.
     ///
-    /// It is a binary search in an array. A `CASE` over all the boundaries makes a method that is too long for the JVM
-    /// to compile, and takes three times as long as the scan.
+    /// It finds a group of boundaries, and then the place in that group, in an array. One `CASE` over all of them makes
+    /// a method that is too long for the JVM to compile, and each further step uses up passes of Spark's analyser.
     pub fn numbering(&self, rows: &str, input: &Relation, draft: &mut Draft) -> Result<(String, String)> {
         let (first_id, count) = (self.cut.first_id, self.boundaries.len());
         if self.order.is_empty() {
@@ -122,26 +122,28 @@ impl Ranges {
         if count == 0 {
             return Ok((rows.into(), first_id.to_string()));
         }
-        let keys = &self.order[..self.cut.sort_keys];
-        let arrays = keys.iter().map(|_| draft.names.fresh("boundaries")).collect_vec();
-        let array = |(at, (key, name)): (usize, (&SortColumn, &String))| {
-            let data_type = &key.value.data_type;
-            let literal = |boundary: &KeyValues| {
-                let value = boundary[at].as_ref().and_then(|text| Expr::literal(text, data_type, draft.dialect));
-                value.unwrap_or_else(|| Expr::null(data_type))
-            };
-            Item::named(format!("array({})", self.boundaries.iter().map(literal).join(", ")), name)
+        let (keys, group_size) = (&self.order[..self.cut.sort_keys], count.isqrt() + 1);
+        let literal = |(text, key): (&Option<String>, &SortColumn)| {
+            let value = text.as_ref().and_then(|text| Expr::literal(text, &key.value.data_type, draft.dialect));
+            value.unwrap_or_else(|| Expr::null(&key.value.data_type)).to_string()
         };
-        let arrays_added = Select::from(rows).adding(keys.iter().zip(&arrays).enumerate().map(array).collect_vec());
-        let (mut rows, mut passed) = (draft.step("with_boundaries", arrays_added), "0".to_owned());
-        for stride in (0..=count.ilog2()).rev().map(|power| 1 << power) {
-            let at = format!("least({passed} + {}, {})", stride - 1, count - 1);
-            let boundary = arrays.iter().map(|array| format!("{array}[{at}]")).collect_vec();
-            let next = format!("{passed} + IF({}, 0, {stride})", sorts_before(keys, &boundary));
-            passed = draft.names.fresh("passed");
-            rows = draft.step("searched", Select::from(&rows).adding([Item::named(next, &passed)]));
-        }
-        Ok((rows, format!("{first_id} + least({passed}, {count})")))
+        let literals = self.boundaries.iter().map(|own| own.iter().zip(keys).map(literal).collect_vec()).collect_vec();
+        let (group, arrays) =
+            (draft.names.fresh("passed"), keys.iter().map(|_| draft.names.fresh("boundaries")).collect_vec());
+
+        let last_of_groups = literals.iter().skip(group_size - 1).step_by(group_size);
+        let passed = count_passed(last_of_groups.map(|boundary| sorts_before(keys, boundary)), group_size);
+        let array = |(at, name): (usize, &String)| {
+            Item::named(format!("array({})", literals.iter().map(|boundary| &boundary[at]).join(", ")), name)
+        };
+        let items = arrays.iter().enumerate().map(array).chain([Item::named(passed, &group)]);
+        let rows = draft.step("with_boundaries", Select::from(rows).adding(items));
+
+        // The last group may be short, so it repeats its last boundary.
+        let in_group =
+            |at: usize| arrays.iter().map(|own| format!("{own}[least({group} + {at}, {})]", count - 1)).collect_vec();
+        let passed = count_passed((0..group_size - 1).map(|at| sorts_before(keys, &in_group(at))), 1);
+        Ok((rows, format!("{first_id} + least({group} + {passed}, {count})")))
     }
 
     /// An expression for the furthest range on one side that has a sort key within this distance of the row's.
@@ -231,6 +233,12 @@ fn sorts_before(order: &[SortColumn], boundary: &[String]) -> String {
         [] => before,
         later => format!("{before} OR ({column} <=> {value} AND ({}))", sorts_before(later, &boundary[1..])),
     }
+}
+
+/// How many of some ordered tests fail before one holds, times `each`.
+fn count_passed(tests: impl Iterator<Item = String>, each: usize) -> String {
+    let arms = tests.enumerate().map(|(at, test)| format!("WHEN {test} THEN {}", at * each)).collect_vec();
+    if arms.is_empty() { "0".into() } else { format!("CASE {} ELSE {} END", arms.join(" "), arms.len() * each) }
 }
 
 /// Nested `CASE`s, so that a row is compared with about a dozen boundaries rather than all of them.

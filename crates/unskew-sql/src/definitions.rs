@@ -1,0 +1,108 @@
+//! The views and tables that a script has defined so far.
+//!
+//! A rewrite writes `*` out, so it must know a table's columns for certain. We do not model Spark's catalog: wherever
+//! the script does more with a name than define it once, or replace it plainly, its readers are not analysed.
+
+use unskew_model::same_name;
+
+use crate::parse::Definition;
+use crate::{Result, Unsupported};
+
+/// A statement that defines a name by a query.
+#[derive(Clone, Default)]
+pub struct Defining {
+    pub text: String,
+    pub tables: Vec<Vec<String>>,
+    /// The variables that may decide its columns.
+    pub variables: Vec<String>,
+}
+
+struct Entry {
+    name: Vec<String>,
+    is_temporary: bool,
+    /// The error ends a sentence about the name.
+    statement: std::result::Result<Defining, &'static str>,
+}
+
+/// Each reads only those before it.
+#[derive(Default)]
+pub struct Definitions(Vec<Entry>);
+
+const DOUBTFUL: &str = "whose meaning the script may have changed";
+
+fn is_same(a: &[String], b: &[String]) -> bool {
+    a.len() == b.len() && a.iter().zip(b).all(|(a, b)| same_name(a, b))
+}
+
+impl Entry {
+    /// With another qualifier, a name may still be that of a stored table.
+    fn may_be(&self, name: &[String]) -> bool {
+        let is_alike = self.name.last().zip(name.last()).is_some_and(|(a, b)| same_name(a, b));
+        is_same(&self.name, name)
+            || (is_alike && !self.is_temporary && (self.name.ends_with(name) || name.ends_with(&self.name)))
+    }
+}
+
+impl Definitions {
+    pub fn define(&mut self, definition: &Definition, statement: std::result::Result<Defining, &'static str>) {
+        let Definition { name, is_temporary, replaces, .. } = definition;
+        let reads_itself = statement.as_ref().is_ok_and(|own| own.tables.iter().any(|table| is_same(table, name)));
+        let is_replaced =
+            |own: &Entry| *replaces && !reads_itself && is_same(&own.name, name) && own.is_temporary == *is_temporary;
+        let is_plain = self.0.iter().filter(|own| own.may_be(name)).all(is_replaced);
+        self.doubt_readers_of(name);
+        self.0.retain(|own| !is_same(&own.name, name));
+        let statement = if is_plain { statement } else { Err(DOUBTFUL) };
+        self.0.push(Entry { name: name.clone(), is_temporary: *is_temporary && is_plain, statement });
+    }
+
+    pub fn has(&self, name: &[String]) -> bool {
+        self.0.iter().any(|own| own.may_be(name))
+    }
+
+    /// From here on, nothing is known of the name.
+    pub fn doubt(&mut self, name: &[String], reason: &'static str) {
+        self.doubt_readers_of(name);
+        self.0.push(Entry { name: name.into(), is_temporary: false, statement: Err(reason) });
+    }
+
+    pub fn drop(&mut self, name: &[String]) {
+        self.doubt_readers_of(name);
+        self.0
+            .retain(|own| !is_same(&own.name, name) || own.statement.as_ref().is_err_and(|reason| *reason == DOUBTFUL));
+        self.0.iter_mut().filter(|own| own.may_be(name)).for_each(|own| own.statement = Err(DOUBTFUL));
+    }
+
+    pub fn doubt_stored(&mut self) {
+        self.0.iter_mut().filter(|own| !own.is_temporary).for_each(|own| own.statement = Err(DOUBTFUL));
+    }
+
+    /// A table keeps the columns that it was made with, and a view its names for them.
+    fn doubt_readers_of(&mut self, name: &[String]) {
+        let is_alike = |table: &Vec<String>| table.last().zip(name.last()).is_some_and(|(a, b)| same_name(a, b));
+        for entry in &mut self.0 {
+            if entry.statement.as_ref().is_ok_and(|own| own.tables.iter().any(is_alike)) {
+                entry.statement = Err("whose own input the script has changed since");
+            }
+        }
+    }
+
+    /// All the definitions that some tables need, as one text in which each ends with a semicolon.
+    pub fn needed_by(&self, tables: &[Vec<String>]) -> Result<Defining> {
+        let mut all = Defining { tables: tables.into(), ..Defining::default() };
+        for entry in self.0.iter().rev() {
+            let Some(read) = all.tables.iter().find(|table| entry.may_be(table)) else { continue };
+            let is_exact = all.tables.iter().all(|table| !entry.may_be(table) || is_same(table, &entry.name));
+            let statement = entry.statement.as_ref().map_err(|reason| *reason);
+            let statement =
+                statement.and_then(|own| if is_exact { Ok(own) } else { Err("which the script spells in two ways") });
+            let own =
+                statement.map_err(|reason| Unsupported::Table(format!("it reads {}, {reason}", read.join("."))))?;
+            // A comment may end its last line.
+            all.text.insert_str(0, &format!("{}\n;\n", own.text));
+            all.tables.extend(own.tables.iter().cloned());
+            all.variables.extend(own.variables.iter().cloned());
+        }
+        Ok(all)
+    }
+}
