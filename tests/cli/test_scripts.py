@@ -97,7 +97,7 @@ DOUBTS = {
     "altered": "ALTER TABLE x ADD COLUMN y INT",
     "altered_by_a_longer_name": f"CREATE TABLE x AS {FEW}; ALTER TABLE default.x ADD COLUMNS (y INT)",
     "partitioned": f"CREATE TABLE x USING parquet PARTITIONED BY (city) AS {MORE}",
-    "input_replaced": f"CREATE TEMP VIEW a AS {MORE}; CREATE TABLE x AS TABLE a; CREATE OR REPLACE TEMP VIEW a AS {FEW}",
+    "new_input": f"CREATE TEMP VIEW a AS {MORE}; CREATE TABLE x AS TABLE a; CREATE OR REPLACE TEMP VIEW a AS {FEW}",
     "hidden_by_a_view": f"CREATE TEMP VIEW x AS {MORE}; CREATE TABLE x AS {FEW}",
     "not_created_again": f"CREATE TABLE x AS {MORE}; CREATE TABLE IF NOT EXISTS x AS {FEW}",
     "in_another_schema": f"USE a; CREATE TABLE x AS {MORE}; USE b",
@@ -114,7 +114,8 @@ def test_a_table_that_may_have_changed_is_not_trusted(run, tables, doubt):
 
 
 def test_a_replaced_table_has_the_columns_of_its_query(run):
-    script = "CREATE OR REPLACE TABLE visits AS SELECT *, 1 AS extra FROM visits; SELECT * FROM visits FULL JOIN cities USING (city)"
+    script = "CREATE OR REPLACE TABLE visits AS SELECT *, 1 AS extra FROM visits;"
+    script += "SELECT * FROM visits FULL JOIN cities USING (city)"
     assert "visits.extra" in run("fix", script).stdout
 
 
