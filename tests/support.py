@@ -5,6 +5,7 @@ import math
 import os
 import shlex
 import subprocess
+import sys
 from collections import Counter
 from contextlib import contextmanager
 from pathlib import Path
@@ -32,6 +33,14 @@ def unskew(*args, check=True):
     if check and done.returncode != 0:
         raise AssertionError(f"exit status {done.returncode} from {shlex.join(command)}\n{done.stderr}")
     return done
+
+
+def run_example(name, folder, timeout):
+    """Runs a script of `examples` in a folder, which it is also given, and returns what it printed."""
+    command = [sys.executable, ROOT / "examples" / name, folder]
+    done = subprocess.run(command, capture_output=True, encoding="utf-8", cwd=folder, timeout=timeout)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
 
 
 @contextmanager

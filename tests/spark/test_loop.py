@@ -2,12 +2,10 @@
 
 import json
 import re
-import subprocess
-import sys
 
 import pytest
 
-from support import ROOT, unskew
+from support import run_example, unskew
 
 pyspark = pytest.importorskip("pyspark")
 pytestmark = pytest.mark.skipif(pyspark.__version__.startswith("3."), reason="slow, so it runs on one version of Spark")
@@ -20,10 +18,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module", autouse=True)
 def printed(folder):
-    command = [sys.executable, ROOT / "examples" / "close_the_loop.py", folder]
-    done = subprocess.run(command, capture_output=True, encoding="utf-8", cwd=folder, timeout=600)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
+    return run_example("close_the_loop.py", folder, timeout=600)
 
 
 def diagnose(*arguments):
