@@ -123,16 +123,19 @@ impl Ranges {
             return Ok((rows.into(), first_id.to_string()));
         }
         let (keys, group_size) = (&self.order[..self.cut.sort_keys], count.isqrt() + 1);
-        let literal = |(text, key): (&Option<String>, &SortColumn)| {
+        let mut has_null = false;
+        let mut literal = |(text, key): (&Option<String>, &SortColumn)| {
             let value = text.as_ref().and_then(|text| Expr::literal(text, &key.value.data_type, draft.dialect));
+            has_null |= value.is_none();
             value.unwrap_or_else(|| Expr::null(&key.value.data_type)).to_string()
         };
-        let literals = self.boundaries.iter().map(|own| own.iter().zip(keys).map(literal).collect_vec()).collect_vec();
+        let literals = self.boundaries.iter().map(|own| own.iter().zip(keys).map(&mut literal).collect_vec());
+        let literals = literals.collect_vec();
         let (group, arrays) =
             (draft.names.fresh("passed"), keys.iter().map(|_| draft.names.fresh("boundaries")).collect_vec());
 
         let last_of_groups = literals.iter().skip(group_size - 1).step_by(group_size);
-        let passed = count_passed(last_of_groups.map(|boundary| sorts_before(keys, boundary)), group_size);
+        let passed = count_passed(last_of_groups.map(|boundary| sorts_before(keys, boundary, has_null)), group_size);
         let array = |(at, name): (usize, &String)| {
             Item::named(format!("array({})", literals.iter().map(|boundary| &boundary[at]).join(", ")), name)
         };
@@ -142,41 +145,43 @@ impl Ranges {
         // The last group may be short, so it repeats its last boundary.
         let in_group =
             |at: usize| arrays.iter().map(|own| format!("{own}[least({group} + {at}, {})]", count - 1)).collect_vec();
-        let passed = count_passed((0..group_size - 1).map(|at| sorts_before(keys, &in_group(at))), 1);
+        let passed = count_passed((0..group_size - 1).map(|at| sorts_before(keys, &in_group(at), has_null)), 1);
         Ok((rows, format!("{first_id} + least({group} + {passed}, {count})")))
     }
 
-    /// An expression for the furthest range on one side that has a sort key within this distance of the row's.
+    /// An expression for the furthest range on one side that has a sort key within this distance of the row's. Ranges
+    /// are wider than the distance, so that is its own or the next.
     pub fn furthest_within(&self, distance: i64, toward: Toward, dialect: &Dialect) -> String {
-        let SortColumn { value, direction } = &self.order[0];
+        let (SortColumn { value, direction }, ids) = (&self.order[0], self.cut.ids());
         let is_upward = (toward == Toward::Earlier) != direction.descending;
-        let less = if direction.descending { ">" } else { "<" };
-        // Whether the furthest range lies before a boundary. Past the type's end, every row is within the distance.
-        let is_before = |boundary: &KeyValues| {
-            let Some(text) = &boundary[0] else { return (!direction.nulls_first).to_string() };
-            let moved = shifted(text, &value.data_type, if is_upward { distance } else { -distance });
-            match (moved.and_then(|moved| Expr::literal(&moved, &value.data_type, dialect)), toward) {
-                (Some(moved), Toward::Earlier) => format!("{} {less}= {moved}", value.name),
-                (Some(moved), Toward::Later) => format!("{} {less} {moved}", value.name),
-                (None, _) => (toward == Toward::Earlier).to_string(),
-            }
+        // NULL past the type's end, where every row is within the distance.
+        let moved = |boundary: &KeyValues| {
+            let moved = shifted(boundary[0].as_ref()?, &value.data_type, if is_upward { distance } else { -distance })?;
+            Expr::literal(&moved, &value.data_type, dialect)
         };
-        let furthest = search(&self.boundaries.iter().map(is_before).collect_vec(), self.cut.first_id as usize);
-        format!("IF({} IS NULL, {}, {furthest})", value.name, self.cut.column)
+        let (range, mut limits) = (&self.cut.column, self.boundaries.iter().map(moved).collect_vec());
+        let (outermost, neighbour) = match toward {
+            Toward::Earlier => (0, format!("greatest({range} - 1, {})", ids.start)),
+            Toward::Later => (limits.len(), format!("least({range} + 1, {})", ids.end - 1)),
+        };
+        limits.insert(outermost, None);
+        let limits = limits.into_iter().map(|limit| limit.unwrap_or_else(|| Expr::null(&value.data_type))).join(", ");
+        let (key, beyond) = (&value.name, if is_upward { ">" } else { "<" });
+        format!("IF({key} IS NULL OR {key} {beyond} array({limits})[{range} - {}], {range}, {neighbour})", ids.start)
     }
 }
 
-/// Spark computes a frame for each visitor too, so a range must be wider than the frame.
+/// Keeps only boundaries that are known to be so far apart, which a NULL is not.
 fn further_apart_than(distance: i64, boundaries: Vec<KeyValues>, key: &SortColumn) -> Vec<KeyValues> {
     let (data_type, mut kept) = (&key.value.data_type, Vec::<KeyValues>::new());
-    for boundary in boundaries {
-        let is_near = |earlier: &KeyValues| {
+    for boundary in boundaries.into_iter().filter(|boundary| boundary[0].is_some()) {
+        let is_far = |earlier: &KeyValues| {
             let distance = if key.direction.descending { -distance } else { distance };
             let reach = Value::parse(&shifted(earlier[0].as_ref()?, data_type, distance)?, data_type)?;
             let own = Value::parse(boundary[0].as_ref()?, data_type)?;
-            Some(if key.direction.descending { own > reach } else { own < reach })
+            Some(if key.direction.descending { own < reach } else { own > reach })
         };
-        if kept.last().and_then(is_near) != Some(true) {
+        if kept.last().is_none_or(|earlier| is_far(earlier) == Some(true)) {
             kept.push(boundary);
         }
     }
@@ -224,14 +229,20 @@ fn compare(order: &[SortColumn], a: &[Option<Value>], b: &[Option<Value>]) -> Or
 }
 
 /// True for the rows that sort before a boundary, and false or NULL for the others.
-fn sorts_before(order: &[SortColumn], boundary: &[String]) -> String {
+fn sorts_before(order: &[SortColumn], boundary: &[String], may_be_null: bool) -> String {
     let (key, column, value) = (&order[0], &order[0].value.name, &boundary[0]);
-    let less = if key.direction.descending { ">" } else { "<" };
-    let (null, other) = if key.direction.nulls_first { (column, value) } else { (value, column) };
-    let before = format!("{column} {less} {value} OR ({null} IS NULL AND {other} IS NOT NULL)");
+    let less = format!("{column} {} {value}", if key.direction.descending { ">" } else { "<" });
+    let before = match (key.direction.nulls_first, may_be_null) {
+        (true, true) => format!("{less} OR ({column} IS NULL AND {value} IS NOT NULL)"),
+        (true, false) => format!("{less} OR {column} IS NULL"),
+        (false, true) => format!("{less} OR ({value} IS NULL AND {column} IS NOT NULL)"),
+        (false, false) => less,
+    };
     match &order[1..] {
         [] => before,
-        later => format!("{before} OR ({column} <=> {value} AND ({}))", sorts_before(later, &boundary[1..])),
+        later => {
+            format!("{before} OR ({column} <=> {value} AND ({}))", sorts_before(later, &boundary[1..], may_be_null))
+        }
     }
 }
 
@@ -239,23 +250,4 @@ fn sorts_before(order: &[SortColumn], boundary: &[String]) -> String {
 fn count_passed(tests: impl Iterator<Item = String>, each: usize) -> String {
     let arms = tests.enumerate().map(|(at, test)| format!("WHEN {test} THEN {}", at * each)).collect_vec();
     if arms.is_empty() { "0".into() } else { format!("CASE {} ELSE {} END", arms.join(" "), arms.len() * each) }
-}
-
-/// Nested `CASE`s, so that a row is compared with about a dozen boundaries rather than all of them.
-fn search(tests: &[String], first: usize) -> String {
-    const ARMS: usize = 12;
-    if tests.is_empty() {
-        return first.to_string();
-    }
-    let step = (tests.len() + 1).div_ceil(ARMS);
-    let groups = tests.len() / step;
-    let arm = |group: usize| {
-        let (start, last) = (group * step, (group + 1) * step - 1);
-        format!("WHEN {} THEN {}", tests[last], search(&tests[start..last], first + start))
-    };
-    format!(
-        "CASE {} ELSE {} END",
-        (0..groups).map(arm).join(" "),
-        search(&tests[groups * step..], first + groups * step)
-    )
 }
