@@ -56,30 +56,31 @@ impl Baseline {
         self.measured.as_ref().map_or(Pace::MODEL, of_log)
     }
 
-    fn time(&self, cores: usize) -> Time {
+    fn time(&self, cores: usize, pace: Pace) -> Time {
         match &self.measured {
-            Some(own) => self.as_written.time_with(own.operator_ms.clone(), cores, self.pace()),
-            None => self.as_written.time(cores, Pace::MODEL),
+            Some(own) => self.as_written.time_with(own.operator_ms.clone(), cores, pace),
+            None => self.as_written.time(cores, pace),
         }
     }
 
     pub fn doing_nothing(&self) -> Quote {
-        self.of_times(&self.as_written, self.time(self.cores), Time::default())
+        let time = self.time(self.cores, self.pace());
+        self.of_times(&self.as_written, [time, Time::default()], time)
     }
 
     /// Of a candidate that first runs so many sampling queries.
     pub fn quote(&self, price: &Price, samples: usize) -> Quote {
         let sampling = Price { stages: vec![self.sampling.stages.clone(); samples].concat(), ..Price::default() };
-        let times = |cores: usize| [price, &sampling].map(|own| own.time(cores, self.pace()));
+        let pace = self.pace();
+        let times = |cores: usize| [price, &sampling].map(|own| own.time(cores, pace));
         let gains =
-            |cores: &usize| times(*cores).iter().map(|own| own.wall_ms).sum::<u64>() < self.time(*cores).wall_ms;
-        let [time, sampling] = times(self.cores);
-        let quote = self.of_times(price, time, sampling);
+            |cores: &usize| times(*cores).iter().map(|own| own.wall_ms).sum::<u64>() < self.time(*cores, pace).wall_ms;
+        let quote = self.of_times(price, times(self.cores), self.time(self.cores, pace));
         let mut more_cores = (1..=8).map(|doublings| self.cores << doublings).filter(|_| quote.saving_ms <= 0);
         Quote { gains_from_cores: more_cores.find(gains), ..quote }
     }
 
-    fn of_times(&self, price: &Price, time: Time, sampling: Time) -> Quote {
+    fn of_times(&self, price: &Price, [time, sampling]: [Time; 2], as_written: Time) -> Quote {
         let wall_ms = time.wall_ms + sampling.wall_ms;
         Quote {
             cores: self.cores,
@@ -89,7 +90,7 @@ impl Baseline {
             extra_shuffle_bytes: price.extra_shuffle_bytes,
             sampling_ms: sampling.wall_ms,
             wall_ms,
-            saving_ms: self.time(self.cores).wall_ms as i64 - wall_ms as i64,
+            saving_ms: as_written.wall_ms as i64 - wall_ms as i64,
             gains_from_cores: None,
         }
     }

@@ -34,12 +34,15 @@ fn is_same(a: &[String], b: &[String]) -> bool {
     a.len() == b.len() && a.iter().zip(b).all(|(a, b)| same_name(a, b))
 }
 
+fn ends_alike(a: &[String], b: &[String]) -> bool {
+    a.last().zip(b.last()).is_some_and(|(a, b)| same_name(a, b))
+}
+
 impl Entry {
     /// With another qualifier, a name may still be that of a stored table.
     fn may_be(&self, name: &[String]) -> bool {
-        let is_alike = self.name.last().zip(name.last()).is_some_and(|(a, b)| same_name(a, b));
-        is_same(&self.name, name)
-            || (is_alike && !self.is_temporary && (self.name.ends_with(name) || name.ends_with(&self.name)))
+        let shares_its_end = self.name.iter().rev().zip(name.iter().rev()).all(|(a, b)| same_name(a, b));
+        is_same(&self.name, name) || (shares_its_end && !self.is_temporary)
     }
 }
 
@@ -79,9 +82,8 @@ impl Definitions {
 
     /// A table keeps the columns that it was made with, and a view its names for them.
     fn doubt_readers_of(&mut self, name: &[String]) {
-        let is_alike = |table: &Vec<String>| table.last().zip(name.last()).is_some_and(|(a, b)| same_name(a, b));
         for entry in &mut self.0 {
-            if entry.statement.as_ref().is_ok_and(|own| own.tables.iter().any(is_alike)) {
+            if entry.statement.as_ref().is_ok_and(|own| own.tables.iter().any(|table| ends_alike(table, name))) {
                 entry.statement = Err("whose own input the script has changed since");
             }
         }

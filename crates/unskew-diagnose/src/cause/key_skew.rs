@@ -1,5 +1,7 @@
 //! A hot key: one task reads far more of a shuffle than its peers.
 
+use std::cell::LazyCell;
+
 use unskew_model::OperatorKind;
 use unskew_model::aqe::Aqe;
 use unskew_model::node::NodeKind;
@@ -63,7 +65,8 @@ fn describe(case: &Case, load: &Load) -> Finding {
     let consumer = case.attribute(&mut finding, exchange, load);
     let has_list = || consumer.is_some_and(|node| node.payloads().contains(&Payload::AllValues));
     let chain = Chain::of(exchange);
-    let estimate = Estimate::of(view, &chain, finding.operator_query.is_some());
+    let is_repeatable = finding.operator_query.is_some();
+    let estimate = LazyCell::new(|| Estimate::of(view, &chain, is_repeatable));
     finding.remedies = match (finding.operator, consumer) {
         (OperatorKind::Join, Some(node)) => {
             let verdict = join::verdict(view, node, exchange, maps, load);
