@@ -7,8 +7,7 @@ from support import MANY_TASKS, SMALL_DATA, columns, digest, largest_task, same_
 
 CASES = cases.load()
 
-# These do not change the rows, and AQE would plan a rewrite again after each of its many stages.
-FEW_JOBS = {"spark.sql.shuffle.partitions": "3", "spark.sql.adaptive.enabled": "false"}
+FEW_TASKS = {"spark.sql.shuffle.partitions": "3"}
 
 
 @pytest.fixture(scope="module")
@@ -50,8 +49,7 @@ def result(spark, case, statement):
 @pytest.mark.parametrize("case", [case for case in CASES if not case.halves], ids=str)
 def test_same_rows(spark, tables, untouched, case):
     fixed = rewritten(spark, tables, case)
-    # The REBALANCE hint needs AQE.
-    with spark_conf(spark, SMALL_DATA | case.conf | ({} if case.remedy == "rebalance" else FEW_JOBS)):
+    with spark_conf(spark, SMALL_DATA | case.conf | ({} if case.remedy == "rebalance" else FEW_TASKS)):
         if case.query not in untouched:
             untouched[case.query] = result(spark, case, case.query)
         expected_columns, expected_rows = untouched[case.query]
