@@ -77,6 +77,8 @@ def _select(select: Json, known: dict[str, DataFrame]) -> DataFrame:
         df = _spark.hint_rebalance(df, spread["by"])
     elif spread:
         df = df.repartition(spread["partitions"], *map(expr, spread["by"]))
+    if sort := select["sort_by"]:
+        df = df.sortWithinPartitions(expr(sort["column"]), ascending=not sort["descending"])
     if limit := select["limit"]:
         df = (df.orderBy(expr(limit["largest"]).desc()) if limit["largest"] else df).limit(limit["rows"])
     return df

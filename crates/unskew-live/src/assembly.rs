@@ -107,7 +107,8 @@ impl<'a> Assembly<'a> {
             _ => return Err(Unsupported::construct("a generator, or several operators, in a call").into()),
         };
         let namable = values.iter().filter(|(column, _)| !self.unnamable.contains(&plan[*column].origin));
-        let items = namable.map(|(column, value)| Item::named(value, self.naming.flat(*column))).collect_vec();
+        let items = namable.map(|(column, value)| Item::named(value, self.naming.flat(*column)));
+        let items = items.filter(|item| matches!(item, Item::Named { .. })).collect_vec();
         Ok(self.program.step([Select::from(&below).adding(items)]))
     }
 

@@ -128,6 +128,9 @@ impl<'a> Call<'a> {
         let choice = Choice { is_for_one_operator: true, ..self.request.choice.clone() };
         let backend = Backend::Frames { may_hint: self.may_hint };
         let mut fixer = Fixer::new(&analysis, &self.remote, &self.request.cluster, &choice, backend);
+        if self.kind == OperatorKind::Window {
+            fixer.naming.keep_own_names(&analysis);
+        }
         let of_input = |frame: &str| self.request.stand_ins.get(frame).cloned();
         let mut answer =
             Answer { stand_in: StandIn::of_result(&analysis, first, &self.results, of_input), ..Answer::default() };

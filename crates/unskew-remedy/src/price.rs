@@ -31,6 +31,8 @@ pub enum Work {
     Sort,
     /// The same, of rows that are in order already.
     Resort,
+    /// By one number.
+    RadixSort,
     Window,
     Group,
     Output,
@@ -89,6 +91,7 @@ impl Work {
             // A large sort misses the processor's caches at most of its comparisons.
             Self::Sort => 100.0 + 0.25 * depth.powi(3),
             Self::Resort => 330.0,
+            Self::RadixSort => 150.0,
             Self::Window => 240.0,
             Self::Group => 500.0,
             Self::Output => 600.0,

@@ -42,7 +42,15 @@ pub struct Select {
     pub items: Vec<Item>,
     pub distinct: bool,
     pub spread: Option<Spread>,
+    pub sort_by: Option<SortBy>,
     pub limit: Option<Limit>,
+}
+
+/// A sort within each partition, by one column.
+#[derive(Debug, Clone, Serialize)]
+pub struct SortBy {
+    pub column: String,
+    pub descending: bool,
 }
 
 #[derive(Debug, Clone, Serialize)]
@@ -147,6 +155,10 @@ impl Select {
 
     pub fn spread(self, spread: Option<Spread>) -> Self {
         Self { spread, ..self }
+    }
+
+    pub fn sort_by(self, sort_by: Option<SortBy>) -> Self {
+        Self { sort_by, ..self }
     }
 
     pub fn limit(self, rows: u64, largest: Option<&str>) -> Self {
@@ -268,6 +280,9 @@ impl fmt::Display for Select {
         }
         if let Some(keys) = self.group_by.as_ref().filter(|keys| !keys.is_empty()) {
             write!(f, " GROUP BY {}", keys.join(", "))?;
+        }
+        if let Some(SortBy { column, descending }) = &self.sort_by {
+            write!(f, " SORT BY {column}{}", if *descending { " DESC" } else { "" })?;
         }
         match &self.limit {
             Some(Limit { rows, largest: Some(order) }) => write!(f, " ORDER BY {order} DESC LIMIT {rows}"),

@@ -25,7 +25,7 @@ use unskew_sql::block::{Block, Site};
 use unskew_sql::determinism::Nondeterminism;
 use unskew_sql::functions::Determinism;
 use unskew_sql::plan::Operation;
-use unskew_sql::{ColumnId, Expr, Names, NodeId, Plan};
+use unskew_sql::{ColumnId, Expr, Names, NodeId, Plan, quote};
 
 pub use self::handover::Handover;
 use crate::edit::Change;
@@ -98,6 +98,18 @@ impl Naming {
         let columns = plan.column_ids().map(|column| &plan[column]).filter(|column| column.has_exact_name);
         let taken = Names::avoiding(analysis.statement.words.iter().chain(columns.map(|column| &column.name)));
         Self { taken, flat: HashMap::new() }
+    }
+
+    /// Lets the columns of the only table keep their names where they can, so that no copy of one is shuffled too.
+    pub fn keep_own_names(&mut self, analysis: &Analysis) {
+        let (plan, unnamable) = (&analysis.bound.plan, analysis.unnamable_columns());
+        for column in plan.column_ids() {
+            let (name, origin) = (&plan[column].name, plan[column].origin);
+            let is_stored = matches!(plan[plan[origin].node].operation, Operation::Table { .. });
+            if is_stored && plan[origin].name == *name && !unnamable.contains(&origin) && quote::name(name) == *name {
+                self.flat.insert(column, name.clone());
+            }
+        }
     }
 
     /// `prefix` is for a column that has no flat name yet.

@@ -170,7 +170,7 @@ fn cautions(functions: &[Function]) -> Vec<String> {
 
 /// Before the recipe is written: of windows in so many layers, each of which reads the one before.
 pub fn usual_price(layers: usize, sizing: Sizing) -> Option<Price> {
-    let (ids, later) = (ranges::usual_ids(sizing), Rounds { is_placed: true, has_local: true });
+    let (ids, later) = (ranges::usual_ids(sizing), Rounds { is_placed: true, has_local: true, is_presorted: true });
     let first = price(ids.clone(), Rounds { is_placed: false, ..later }, sizing)?;
     (1..layers).try_fold(first, |so_far, _| Some(so_far.then(price(ids.clone(), later, sizing)?)))
 }
@@ -182,12 +182,17 @@ struct Rounds {
     is_placed: bool,
     /// The ranges compute something before their visitors come.
     has_local: bool,
+    /// A radix sort comes before the window's own.
+    is_presorted: bool,
 }
 
-fn price(ids: Range<i32>, Rounds { is_placed, has_local }: Rounds, sizing: Sizing) -> Option<Price> {
+fn price(ids: Range<i32>, Rounds { is_placed, has_local, is_presorted }: Rounds, sizing: Sizing) -> Option<Price> {
     let skew = sizing.skew()?;
     let (partitions, input) = (sizing.in_pieces(skew, std::iter::repeat(ids)), &skew.inputs[Side::Left]);
     let mut price = sizing.one_pass(skew, partitions.work.clone(), partitions.largest());
+    if let Some(last) = price.stages.last_mut().filter(|_| is_presorted) {
+        last.work = vec![Work::RadixSort, Work::Resort, Work::Window];
+    }
     let local = [Work::Window, Work::Shuffle(1.0)];
     let with_visitors = Stage::new(partitions.work, [Work::Resort, Work::Window]);
     if is_placed {

@@ -1,6 +1,7 @@
 //! The two stages of a window in ranges: what a range computes alone, and what it computes with its visitors.
 
 use itertools::Itertools;
+use unskew_model::DataType;
 use unskew_sql::expr::Direction;
 
 use super::frames::{Part, rows_up_to};
@@ -8,7 +9,7 @@ use super::functions::Function;
 use super::ranges::{Cut, Ranges, UNCUT};
 use super::visits::{End, Toward, Visit};
 use super::{Prepared, Rounds, SortColumn};
-use crate::recipe::{Draft, Item, Select, Spread};
+use crate::recipe::{Draft, Item, Select, SortBy, Spread};
 
 pub const WHOLE: &str = "ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING";
 
@@ -114,21 +115,33 @@ impl<'a, 'b> Relay<'a, 'b> {
         let (mut rows, range, host) = (rows.to_owned(), self.ranges.cut.column.clone(), self.host.clone());
         let mut order = self.written_order();
         let has_local = !self.local.is_empty();
+        let mut presort = self.presort().filter(|_| !is_placed);
+        let rounds = Rounds { is_placed, has_local, is_presorted: presort.is_some() };
         if has_local {
             if !is_placed {
-                rows = self.draft.step("placed", Select::from(&rows).spread(Some(self.spread(&range))));
+                let placed = Select::from(&rows).spread(Some(self.spread(&range))).sort_by(presort.take());
+                rows = self.draft.step("placed", placed);
             }
             order.push((self.position(), ASCENDING));
             rows = self.within_ranges(&rows, &order);
         }
         let hosts = Item::named(format!("explode(sequence({first}, {last}))"), &host);
-        rows = self.draft.step("sent", Select::from(&rows).adding([hosts]).spread(Some(self.spread(&host))));
+        let sent = Select::from(&rows).adding([hosts]).spread(Some(self.spread(&host))).sort_by(presort);
+        rows = self.draft.step("sent", sent);
         for (_, functions) in &self.with_visitors.iter().sorted_by_key(|own| own.order).chunk_by(|own| own.order) {
             let items = functions.map(|function| self.item(function, &host, &order)).collect_vec();
             rows = self.draft.step("with_visitors", Select::from(&rows).adding(items));
         }
         let own_rows = Select::from(&rows).filter(format!("{range} = {host}"));
-        (own_rows, self.ranges.cut.renamed(&host), Rounds { is_placed, has_local })
+        (own_rows, self.ranges.cut.renamed(&host), rounds)
+    }
+
+    /// Spark sorts by one number with a radix sort. A window's own sort starts with the key, which ties in every hot
+    /// row, so it compares whole rows. It finds them nearly in order after this one, and both take half its time.
+    fn presort(&self) -> Option<SortBy> {
+        let SortColumn { value, direction } = self.window.order.first()?;
+        let sort_by = SortBy { column: value.name.clone(), descending: direction.descending };
+        (self.ranges.cut.sort_keys == 1 && has_radix_sort(&value.data_type)).then_some(sort_by)
     }
 
     /// A fixed count, or AQE would merge the ranges again by their bytes, though a window's cost is in its rows.
@@ -220,3 +233,10 @@ impl<'a, 'b> Relay<'a, 'b> {
 }
 
 const ASCENDING: Direction = Direction { descending: false, nulls_first: true };
+
+fn has_radix_sort(data_type: &DataType) -> bool {
+    match data_type {
+        DataType::Decimal(precision, _) => *precision <= 18,
+        other => other.is_numeric() || other.is_temporal(),
+    }
+}
