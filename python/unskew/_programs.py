@@ -75,6 +75,8 @@ def _select(select: Json, known: dict[str, DataFrame]) -> DataFrame:
 
     if (spread := select["spread"]) and spread["kind"] == "rebalance":
         df = _spark.hint_rebalance(df, spread["by"])
+    elif spread and spread["kind"] == "coalesce":
+        df = df.coalesce(spread["partitions"])
     elif spread:
         df = df.repartition(spread["partitions"], *map(expr, spread["by"]))
     if sort := select["sort_by"]:

@@ -103,6 +103,7 @@ impl<'a> Call<'a> {
         }
         let (mut remote, dialect) = (Remote::of_frames(request.spark), Dialect::of_expressions(&request.cluster.conf)?);
         remote.stand_ins = Some(&request.stand_ins);
+        remote.cores = request.choice.weighs_prices.then_some(request.cluster.cores);
         remote.may_leave = request.choice.remedy.is_none().then_some(&request.cluster);
         let (title, results) = (kind.to_string(), Vec::new());
         Ok(Self { request, remote, dialect, kind, title, observed: None, may_hint: true, results, using: None })

@@ -23,13 +23,14 @@ pub struct Remote<'a> {
     pub(crate) stand_ins: Option<&'a HashMap<String, StandIn>>,
     /// Set where a join may be left to this cluster's AQE, for which a smaller sample will do.
     pub(crate) may_leave: Option<&'a Cluster>,
+    pub(crate) cores: Option<usize>,
     /// What [`Self::costed`] has found so far.
     plans: RefCell<HashMap<NodeId, String>>,
 }
 
 impl<'a> Remote<'a> {
     pub fn new(spark: &'a dyn Spark) -> Self {
-        Self { spark, reads_frames: false, stand_ins: None, may_leave: None, plans: RefCell::default() }
+        Self { spark, reads_frames: false, stand_ins: None, may_leave: None, cores: None, plans: RefCell::default() }
     }
 
     pub fn of_frames(spark: &'a dyn Spark) -> Self {

@@ -30,6 +30,8 @@ pub struct Drawn {
     pub one_in: u64,
     /// A number that tells apart the lots in which those rows were picked, such as their files.
     pub origin: String,
+    /// Where it is known to be small, the most tasks that are worth starting.
+    pub tasks: Option<usize>,
 }
 
 pub struct Sample {
@@ -43,7 +45,7 @@ pub struct Sample {
 
 impl Drawn {
     pub fn whole(step: String) -> Self {
-        Self { step, one_in: 1, origin: "0".into() }
+        Self { step, one_in: 1, origin: "0".into(), tasks: None }
     }
 }
 
@@ -51,13 +53,14 @@ pub fn draw(remote: &Remote, mut program: Program, inputs: &[Drawn], shape: &Sha
     let texts = Texts(shape.key_types.clone());
     let columns = || (0..shape.key_types.len()).map(|at| format!("c{at}"));
     let mut branches = Vec::new();
-    for (side, Drawn { step, origin, .. }) in inputs.iter().enumerate() {
+    for (side, Drawn { step, origin, tasks, .. }) in inputs.iter().enumerate() {
         let numbered = program.step([Select::from(step).adding([Item::named(POSITION, "position")])]);
         // Each drawn row also counts toward a total, whose group is not negative.
         let group = Item::named(format!("explode(array(-1, pmod({origin}, {ORIGINS})))"), "total");
         let items = columns().chain(["position".into()]).map(|column| Item::column(&column));
         let drawn = Select::from(&numbered).filter(format!("rand({SEED}) * {WEIGHT} < 1"));
-        branches.push(drawn.items(items.chain([Item::named(side, "side"), group])));
+        let fewer_tasks = tasks.map(|partitions| Spread::Coalesce { partitions });
+        branches.push(drawn.items(items.chain([Item::named(side, "side"), group])).spread(fewer_tasks));
     }
     let drawn = program.step(branches);
     let keys = columns().map(|column| Item::named(format!("if(total < 0, {column}, NULL)"), &column));

@@ -23,6 +23,8 @@ const ONE_FILE_IN: u64 = 6;
 const MANY_BYTES: u64 = 64 << 20;
 /// With fewer, the files that were read say little about the size of the rest.
 const ENOUGH_FILES: u64 = 3;
+/// Of files whose key alone is read. With less, a task takes longer to start than to run.
+const BYTES_FOR_A_TASK: u64 = 64 << 20;
 const ONE_ROW_IN: u64 = 32;
 /// Until a plan's sizes say less, a string or a collection is taken to be this long.
 const LONG_VALUE_BYTES: u64 = 1024;
@@ -70,10 +72,17 @@ impl Remote<'_> {
             let copies: Vec<String> = keys.map(of_key).try_collect()?;
             let rows = program.step(copies.iter().map(|step| Select::from(step)));
             let rows = if input.is_folded { program.step([Select::from(&rows).distinct()]) } else { rows };
-            Ok::<_, unskew_rewrite::Error>(Drawn::whole(rows))
+            Ok::<_, unskew_rewrite::Error>(Drawn { tasks: self.tasks_to_read(input, 1)?, ..Drawn::whole(rows) })
         };
         let drawn: Vec<Drawn> = inputs.iter().map(&mut step).try_collect()?;
         sampling::draw(self, program, &drawn, shape)
+    }
+
+    /// `None` unless the input is a plain scan, and the session's cores are known.
+    fn tasks_to_read(&self, input: &Input, one_file_in: u64) -> Result<Option<usize>> {
+        let Some(cores) = self.cores.filter(|_| !input.is_folded) else { return Ok(None) };
+        let bytes = explained::scanned_file_bytes(&self.costed(input)?);
+        Ok(bytes.map(|bytes| cores.max((bytes / one_file_in / BYTES_FOR_A_TASK) as usize)))
     }
 
     fn add_padded_rows(&self, sample: &mut Sample, shape: &Shape, inputs: &[Input]) {
@@ -98,10 +107,11 @@ impl Remote<'_> {
         }
         let (mut program, mut drawn) = (Program::default(), Vec::new());
         for (input, bytes) in inputs.iter().zip(bytes) {
-            drawn.push(match bytes {
+            let own = match bytes {
                 Some(_) => of_some_files(&mut program, input)?,
                 None => Drawn::whole(self.add_for_sample(&mut program, &input.rows, input.key)?),
-            });
+            };
+            drawn.push(Drawn { tasks: self.tasks_to_read(input, own.one_in)?, ..own });
         }
         let mut sample = sampling::draw(self, program, &drawn, shape)?;
         self.add_padded_rows(&mut sample, shape, inputs);
@@ -118,7 +128,7 @@ impl Remote<'_> {
         let Some(rows) = self.picked_early(&input.rows, input.key, &input.order, ONE_ROW_IN)? else { return Ok(None) };
         let (mut program, items) = (Program::default(), [input.key, &input.order[..1]].concat());
         let origin = format!("hash(c{})", input.key.len());
-        let drawn = Drawn { step: self.add(&mut program, &rows, &items)?, one_in: ONE_ROW_IN, origin };
+        let drawn = Drawn { step: self.add(&mut program, &rows, &items)?, one_in: ONE_ROW_IN, origin, tasks: None };
         let sample = sampling::draw(self, program, &[drawn], shape)?;
         let skew = self.sized(&sample, shape, std::slice::from_ref(input))?;
         Ok((sample.origins[Side::Left] == ORIGINS && skew.is_skewed()).then_some(skew))
@@ -213,5 +223,6 @@ fn of_some_files(program: &mut Program, Input { rows, key, .. }: &Input) -> Resu
         step: program.items_of(select, rows, key, [Item::column("file")]),
         one_in: ONE_FILE_IN,
         origin: "file".into(),
+        tasks: None,
     })
 }

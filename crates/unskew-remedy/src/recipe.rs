@@ -101,7 +101,7 @@ impl Serialize for Item {
     }
 }
 
-/// A shuffle of a step's result. `by` holds column names as SQL text.
+/// New partitions for a step's result. `by` holds column names as SQL text.
 #[derive(Debug, Clone, Serialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Spread {
@@ -112,6 +112,10 @@ pub enum Spread {
     },
     Rebalance {
         by: Vec<String>,
+    },
+    /// Fewer tasks, with no shuffle.
+    Coalesce {
+        partitions: usize,
     },
 }
 
@@ -259,6 +263,7 @@ impl fmt::Display for Spread {
         match self {
             Self::Repartition { partitions, by } if by.is_empty() => write!(f, "REPARTITION({partitions})"),
             Self::Repartition { partitions, by } => write!(f, "REPARTITION({partitions}, {})", by.join(", ")),
+            Self::Coalesce { partitions } => write!(f, "COALESCE({partitions})"),
             Self::Rebalance { by } => write!(f, "REBALANCE({})", by.join(", ")),
         }
     }
