@@ -168,8 +168,9 @@ impl Price {
         let rows = |stage: &Stage| if stage.is_scan() { 0 } else { stage.task_rows.iter().sum::<u64>() };
         let mut task_ms = self.stages.iter().map(|stage| stage.whole_task_ms(pace)).collect_vec();
         // The job's later work goes where most of the rows come out.
-        if let Some((stage, task_ms)) = self.stages.iter().zip(&mut task_ms).max_by_key(|(stage, _)| rows(stage)) {
-            let of_each_row = pace.later_ms / rows(stage).max(1) as f64;
+        let with_rows = self.stages.iter().zip(&mut task_ms).filter(|(stage, _)| rows(stage) > 0);
+        if let Some((stage, task_ms)) = with_rows.max_by_key(|(stage, _)| rows(stage)) {
+            let of_each_row = pace.later_ms / rows(stage) as f64;
             task_ms.iter_mut().zip(&stage.task_rows).for_each(|(ms, rows)| *ms += (of_each_row * *rows as f64) as u64);
         }
         self.replayed(task_ms, cores)
@@ -236,6 +237,14 @@ mod tests {
         shuffled_twice.stages.insert(1, Stage::new(vec![125_000; 64], [Work::Shuffle(1.0)]));
         let work = |ms| shuffled_twice.time(2, Pace::measured(&as_written, &[ms], 5_000)).work_ms;
         assert!((work(900_000) - work(100_000)).abs_diff(800_000) < 100);
+    }
+
+    #[test]
+    fn a_sampling_query_does_none_of_the_jobs_own_work() {
+        let sampling =
+            Price { stages: vec![Stage::new(vec![125_000; 64], [Work::Skim(Lineage::SCAN)])], ..Price::default() };
+        let work = |ms| sampling.time(2, Pace::measured(&price(vec![8_000_000]), &[ms], 5_000)).work_ms;
+        assert!(work(900_000) == work(100_000) && work(900_000) < 5_000);
     }
 
     #[test]
