@@ -315,6 +315,15 @@ def test_the_size_guard_forbids_a_broadcast(tables):
         unskew.join(tables["visits"], tables["cities"], "city", remedy="broadcast", max_broadcast="1b")
 
 
+@pytest.mark.parametrize("side", ["left", "right"])
+@pytest.mark.parametrize("hot_keys", [None, ["Moscow"]])
+def test_a_hint_vouches_for_the_side_to_broadcast(tables, side, hot_keys, capsys):
+    frames = {"left": tables["visits"], "right": tables["cities"]}
+    frames[side] = frames[side].hint("broadcast")
+    unskew.join(*frames.values(), "city", remedy="broadcast", hot_keys=hot_keys, max_broadcast="1b").explain()
+    assert f"Build{side.title()}" in capsys.readouterr().out
+
+
 @pytest.mark.parametrize(
     ("call", "plain", "remedy", "reason"),
     [

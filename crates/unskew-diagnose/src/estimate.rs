@@ -6,7 +6,7 @@ use itertools::Itertools;
 use unskew_eventlog::{Metric, Stage};
 use unskew_model::node::NodeKind;
 use unskew_model::{DataType, JoinType, OperatorKind, Side, Sides};
-use unskew_remedy::remedies::window;
+use unskew_remedy::remedies::{broadcast, window};
 use unskew_remedy::{
     Action, Candidate, Case, Choice, Cluster, HotKey, JoinShape, Lineage, Observed, Price, Remedy, Shape, Skew,
     Statistics, decide,
@@ -85,6 +85,12 @@ impl Estimate {
         Case { shape: &self.shape, statistics: &self.statistics, cluster: &self.cluster, choice: &self.choice }
     }
 
+    /// The side of a join that may be broadcast.
+    pub fn small_side(&self) -> Option<Side> {
+        self.candidates.iter().find(|own| own.remedy == Remedy::Broadcast && own.price.is_ok())?;
+        broadcast::roles(self.case().sizing(&self.hot)).ok().map(|roles| roles.small)
+    }
+
     /// Gives the finding the prices of doing nothing, of its settings and of its remedies.
     pub fn price(&self, finding: &mut Finding, view: &View, chain: &Chain) {
         let Some(prices) = self.prices(view, chain) else { return };
@@ -109,8 +115,9 @@ impl Estimate {
         match (self.shape.kind, self.shape.follower()) {
             (OperatorKind::Window, _) => of_remedies = vec![(Remedy::Window, window::usual_price(layers, sizing)?)],
             (_, Some(OperatorKind::Window)) => {
-                let (_, salted) = of_remedies.into_iter().find(|(remedy, _)| *remedy == Remedy::Salt)?;
-                of_remedies = vec![(Remedy::Window, salted.then(self.windows_over_join(layers)?))];
+                let of_join = Remedy::ahead_of_follower(self.small_side());
+                let (_, joining) = of_remedies.into_iter().find(|(remedy, _)| *remedy == of_join)?;
+                of_remedies = vec![(Remedy::Window, joining.then(self.windows_over_join(layers)?))];
             }
             (_, Some(_)) => of_remedies.clear(),
             _ => {}

@@ -7,7 +7,6 @@ use unskew_model::quantile::median;
 use unskew_model::units::{bytes, counted};
 use unskew_model::{Side, conf};
 use unskew_remedy::Remedy;
-use unskew_remedy::remedies::broadcast;
 use unskew_sql::functions::Payload;
 
 use crate::Advice;
@@ -104,7 +103,7 @@ pub fn verdict(view: &View, join: PlanNode, exchange: PlanNode, maps: Option<&St
 /// What can be pasted comes first.
 pub fn advice(estimate: &Estimate, chain: &Chain, verdict: &Verdict) -> Vec<Advice> {
     if let Some(follower) = chain.follower() {
-        return vec![with_follower(follower)];
+        return vec![with_follower(follower, estimate)];
     }
     let applicable = estimate.candidates.iter().filter(|candidate| candidate.price.is_ok());
     let rewrites = applicable.filter_map(|candidate| describe(estimate, candidate.remedy));
@@ -119,12 +118,13 @@ pub fn advice(estimate: &Estimate, chain: &Chain, verdict: &Verdict) -> Vec<Advi
 }
 
 /// A cure for the join alone would only move the straggler.
-fn with_follower(follower: PlanNode) -> Advice {
-    let both = |later: &str, cure: &str| {
-        format!("one cure for the join and the {later} on its key: cut the hot keys into pieces, and then {cure}")
-    };
+fn with_follower(follower: PlanNode, estimate: &Estimate) -> Advice {
+    let of_join =
+        describe(estimate, Remedy::Broadcast).map_or("cut the hot keys into pieces".into(), |own| own.description);
+    let both =
+        |later: &str, cure: &str| format!("one cure for the join and the {later} on its key: {of_join}; then {cure}");
     match follower.kind {
-        NodeKind::Window => Advice::of(Remedy::Window, both("window", "into ordered ranges")),
+        NodeKind::Window => Advice::of(Remedy::Window, both("window", "cut each hot key into ordered ranges")),
         NodeKind::Aggregate if !follower.payloads().contains(&Payload::AllValues) => {
             Advice::of(Remedy::Aggregate, both("aggregate", "aggregate by key and value first"))
         }
@@ -142,7 +142,7 @@ fn with_follower(follower: PlanNode) -> Advice {
 fn describe(estimate: &Estimate, remedy: Remedy) -> Option<Advice> {
     let description = match remedy {
         Remedy::Broadcast => {
-            let small = broadcast::roles(estimate.case().sizing(&[])).ok()?.small;
+            let small = estimate.small_side()?;
             format!(
                 "broadcast {}, which holds {}",
                 estimate.shape.label(small),

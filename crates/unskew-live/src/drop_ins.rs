@@ -22,6 +22,7 @@ struct Call<'a> {
     kind: OperatorKind,
     title: String,
     observed: Option<Observed>,
+    small_side: Option<Side>,
     may_hint: bool,
     /// The names of a window's results, which are the query's last columns.
     results: Vec<String>,
@@ -37,9 +38,11 @@ pub fn join_type(how: &str) -> Result<JoinType> {
 pub fn join(request: &Request, on: &On, how: &str) -> Result<Answer> {
     let join_type = join_type(how)?;
     let mut call = Call { title: format!("{join_type} join"), ..Call::new(request, OperatorKind::Join)? };
-    let plain = || call.remote.explain(Question::Formatted, &Program::of(Select::from("plain")));
-    if request.choice.remedy.is_none() && explained::is_broadcast_join(&plain()?) {
-        call.observed = Some(Observed::Broadcast);
+    let plain = |mode: Question| call.remote.explain(mode, &Program::of(Select::from("plain")));
+    match request.choice.remedy {
+        None if explained::is_broadcast_join(&plain(Question::Formatted)?) => call.observed = Some(Observed::Broadcast),
+        Some(Remedy::Broadcast) => call.small_side = explained::hinted_side(&plain(Question::Cost)?),
+        _ => {}
     }
     let constraint = match on {
         On::Using(names) => {
@@ -106,7 +109,18 @@ impl<'a> Call<'a> {
         remote.cores = request.choice.weighs_prices.then_some(request.cluster.cores);
         remote.may_leave = request.choice.remedy.is_none().then_some(&request.cluster);
         let (title, results) = (kind.to_string(), Vec::new());
-        Ok(Self { request, remote, dialect, kind, title, observed: None, may_hint: true, results, using: None })
+        Ok(Self {
+            request,
+            remote,
+            dialect,
+            kind,
+            title,
+            observed: None,
+            small_side: None,
+            may_hint: true,
+            results,
+            using: None,
+        })
     }
 
     /// One expression, on a line of its own in case it ends in a comment.
@@ -126,7 +140,7 @@ impl<'a> Call<'a> {
             _ if self.request.choice.remedy.is_some() => return Err(unskew_remedy::Decline::AlreadyPartial.into()),
             _ => return Ok(only(left(&self.title, &Reason::Harmless(Harmless::PartialAggregate)))),
         };
-        let choice = Choice { is_for_one_operator: true, ..self.request.choice.clone() };
+        let choice = Choice { is_for_one_operator: true, small_side: self.small_side, ..self.request.choice.clone() };
         let backend = Backend::Frames { may_hint: self.may_hint };
         let mut fixer = Fixer::new(&analysis, &self.remote, &self.request.cluster, &choice, backend);
         if self.kind == OperatorKind::Window {

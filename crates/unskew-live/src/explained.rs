@@ -1,6 +1,7 @@
 //! What the text of `explain` says about a frame or a view, which is all that PySpark's public API shows of one.
 
 use unskew_model::DataType;
+use unskew_model::Side;
 use unskew_model::node::{NodeKind, Source};
 use unskew_remedy::Lineage;
 use unskew_sql::determinism::Nondeterminism;
@@ -21,6 +22,12 @@ pub fn is_broadcast_join(plan: &str) -> bool {
     let tree = plan.lines().skip(1).take_while(|line| !line.is_empty());
     let mut kinds = tree.map(|line| NodeKind::of(node_name(line), ""));
     kinds.find(|kind| kind.is_join()).is_some_and(NodeKind::is_broadcast_join)
+}
+
+/// The side of a costed plan's last join that has a broadcast hint.
+pub fn hinted_side(plan: &str) -> Option<Side> {
+    let join = plan.lines().find(|line| node_name(line) == "Join")?;
+    [Side::Right, Side::Left].into_iter().find(|side| join.contains(&format!("{side}Hint=(strategy=broadcast)")))
 }
 
 /// The name on a line of a plan's tree, after the branches that are drawn before it.

@@ -31,6 +31,8 @@ pub struct Choice {
     /// None, one for all keys, or one for each.
     pub hot_sides: Vec<HotSide>,
     pub max_broadcast: u64,
+    /// The side of the one join to broadcast, whatever its size is estimated to be.
+    pub small_side: Option<Side>,
     /// The data and the cores are the real ones, so a cure that would clearly lose time is not applied.
     pub weighs_prices: bool,
 }
@@ -43,6 +45,7 @@ impl Default for Choice {
             hot_keys: None,
             hot_sides: Vec::new(),
             max_broadcast: DEFAULT_MAX_BROADCAST,
+            small_side: None,
             weighs_prices: false,
         }
     }

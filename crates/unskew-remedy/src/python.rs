@@ -1,7 +1,7 @@
 //! Values as Python source, for the calls that we hand to PySpark users.
 
 use itertools::Itertools;
-use unskew_model::{KeyValues, OperatorKind};
+use unskew_model::{KeyValues, OperatorKind, Side};
 
 use crate::{HotKey, HotSide, Remedy};
 
@@ -51,6 +51,8 @@ pub struct DropIn {
     pub shares_key: bool,
     /// Results that only other results need.
     pub helpers: Vec<String>,
+    /// Of a join, a side that was small enough to broadcast when the job ran.
+    pub small_side: Option<Side>,
 }
 
 /// The calls for operators that run in one task, in their order.
@@ -59,13 +61,17 @@ pub struct DropIns(pub Vec<DropIn>);
 
 impl DropIn {
     pub fn new(kind: OperatorKind, arguments: Vec<String>) -> Self {
-        Self { kind, arguments, previous: None, shares_key: true, helpers: Vec::new() }
+        Self { kind, arguments, previous: None, shares_key: true, helpers: Vec::new(), small_side: None }
     }
 
     fn source(&self, previous: Option<String>, remedy: Remedy, hot: Option<&[HotKey]>) -> String {
         let mut own = self.arguments.clone();
         if let Some((at, previous)) = self.previous.zip(previous) {
             own[at] = previous;
+        }
+        // The drop-in has only Spark's estimate of its size, which may be that of the whole table before a filter.
+        if let Some(side) = self.small_side.filter(|_| remedy == Remedy::Broadcast) {
+            own[side as usize] += r#".hint("broadcast")"#;
         }
         let function = if self.kind == OperatorKind::Repartition { "rebalance".into() } else { self.kind.to_string() };
         let choice = arguments(remedy, hot.filter(|_| self.shares_key));
@@ -83,9 +89,8 @@ impl DropIns {
         let mut lines: Vec<String> = Vec::new();
         for (at, call) in self.0.iter().enumerate() {
             let own = match call.kind {
-                // It reads its inputs once, so it suits any.
-                OperatorKind::Join if at > 0 || remedy.operator() != call.kind => Remedy::Salt,
-                OperatorKind::Join => remedy,
+                OperatorKind::Join if at == 0 && remedy.operator() == call.kind => remedy,
+                OperatorKind::Join => Remedy::ahead_of_follower(call.small_side),
                 kind => Remedy::for_operator(kind).next().unwrap_or(remedy),
             };
             let previous = call.previous.and_then(|_| lines.pop());

@@ -134,6 +134,7 @@ fn rewrite(operator: &Operator, choice: Choice, spark: &Session) -> Result<live:
     let choice = unskew_remedy::Choice {
         remedy: (choice.remedy != "auto").then(|| choice.remedy.parse()).transpose().map_err(Error::Usage)?,
         is_for_one_operator: false,
+        small_side: None,
         weighs_prices: choice.cores.is_some(),
         max_broadcast: max_broadcast.ok_or_else(not_a_size)?,
         hot_keys: choice.hot_keys,

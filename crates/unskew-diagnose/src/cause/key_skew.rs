@@ -75,6 +75,9 @@ fn describe(case: &Case, load: &Load) -> Finding {
                 finding.severity = Severity::Low;
                 return finding;
             }
+            if let Some(call) = finding.python_call.as_mut().and_then(|calls| calls.0.first_mut()) {
+                call.small_side = estimate.small_side();
+            }
             join::advice(&estimate, &chain, &verdict)
         }
         (OperatorKind::Window, _) => {

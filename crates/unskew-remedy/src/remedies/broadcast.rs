@@ -8,7 +8,7 @@ use unskew_model::{JoinType, Side};
 use super::{Remedy, Rewrite};
 use crate::operator::Join;
 use crate::recipe::{Draft, Select, Spread};
-use crate::{Decline, Price, Result, Sizing};
+use crate::{Case, Decline, Price, Result, Sizing};
 
 /// What is to be done to each side.
 #[derive(Debug, Clone)]
@@ -22,8 +22,18 @@ pub fn roles(sizing: Sizing) -> Result<Roles> {
     let (shape, choice, statistics) = (sizing.case.shape, sizing.case.choice, sizing.case.statistics);
     let join_type = shape.join.as_ref().map_or(JoinType::Full, |join| join.join_type);
     let allowed = [Side::Right, Side::Left].into_iter().filter(|side| join_type.may_replicate(*side));
-    let small = allowed.min_by_key(|side| statistics.bytes(*side).unwrap_or(u64::MAX));
+    let is_named = |side: Side| choice.small_side == Some(side);
+    let small = allowed.min_by_key(|side| (!is_named(*side), statistics.bytes(*side).unwrap_or(u64::MAX)));
     let small = small.ok_or(Decline::NoSideToBroadcast(join_type))?;
+    if !is_named(small) {
+        require_small(small, join_type, sizing)?;
+    }
+    let work = sizing.skew().map_or(0, |skew| skew.work().iter().sum());
+    Ok(Roles { small, spread: sizing.spread(small.other(), work) })
+}
+
+fn require_small(small: Side, join_type: JoinType, sizing: Sizing) -> Result<()> {
+    let Case { shape, choice, statistics, .. } = sizing.case;
     let (label, guard) = (shape.label(small), choice.max_broadcast);
     match statistics.bytes(small) {
         Some(size) if size > guard => return Err(Decline::SideTooLarge { label, size, guard }),
@@ -39,8 +49,7 @@ pub fn roles(sizing: Sizing) -> Result<Roles> {
     if is_large {
         return Err(Decline::OnlyHotSide { join_type, label });
     }
-    let work = sizing.skew().map_or(0, |skew| skew.work().iter().sum());
-    Ok(Roles { small, spread: sizing.spread(small.other(), work) })
+    Ok(())
 }
 
 pub(super) fn price(sizing: Sizing) -> Result<Option<Price>> {

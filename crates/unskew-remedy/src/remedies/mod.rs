@@ -15,7 +15,7 @@ pub mod window;
 
 use std::fmt;
 
-use unskew_model::OperatorKind;
+use unskew_model::{OperatorKind, Side};
 use unskew_sql::{Dialect, Names};
 
 use crate::operator::Operator;
@@ -37,6 +37,11 @@ pub enum Remedy {
 }
 
 impl Remedy {
+    /// For a join whose follower gets a shuffle of its own. Both read their inputs once, so they suit any.
+    pub fn ahead_of_follower(small_side: Option<Side>) -> Self {
+        if small_side.is_some() { Self::Broadcast } else { Self::Salt }
+    }
+
     /// From the least invasive to the most.
     pub const ALL: [Self; 7] =
         [Self::Broadcast, Self::Isolate, Self::Salt, Self::Aggregate, Self::Window, Self::Rebalance, Self::BreakTies];
