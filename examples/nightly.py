@@ -15,16 +15,15 @@ from pyspark.sql import DataFrame, Row, SparkSession
 
 import unskew
 
-ROWS = 2_000_000
 TABLES = {
     # A tenth of the events arrive twice. Most are a crawler's, most have no campaign, and most are from one country.
-    "events": f"""
+    "events": """
         SELECT event_id, id AS received,
                IF(pmod(hash(event_id, 1), 10) < 8, 0, pmod(xxhash64(event_id), 50000)) AS user_id,
                IF(pmod(hash(event_id, 2), 10) < 8, 0, pmod(xxhash64(event_id, 3), 20000)) AS campaign_id,
                IF(pmod(hash(event_id, 4), 10) < 9, 0, pmod(hash(event_id, 5), 12)) AS country,
-               pmod(event_id * 7919, {ROWS * 4 + 9}) * 500 AS ts, sha2(string(event_id), 256) AS page
-        FROM (SELECT id, id % {ROWS} AS event_id FROM range(0, {ROWS * 11 // 10}, 1, 16))""",
+               pmod(event_id * 7919, {rows} * 4 + 9) * 500 AS ts, sha2(string(event_id), 256) AS page
+        FROM (SELECT id, id % {rows} AS event_id FROM range(0, {rows} * 11 DIV 10, 1, 16))""",
     "campaigns": "SELECT id AS campaign_id, concat('campaign ', id) AS campaign FROM range(0, 25000, 1, 2)",
     "users": "SELECT id AS user_id, id % 7 AS segment FROM range(0, 50000, 1, 2)",
 }
@@ -91,10 +90,10 @@ def session(settings: dict[str, str]) -> SparkSession:
     return SparkSession.builder.master("local[2]").config(map={**SETTINGS, **settings}).getOrCreate()
 
 
-def write_tables(folder: Path) -> None:
+def write_tables(folder: Path, rows: int = 2_000_000) -> None:
     with session({}) as spark:
         for table, query in TABLES.items():
-            spark.sql(query).write.parquet(str(folder / table))
+            spark.sql(query.format(rows=rows)).write.parquet(str(folder / table))
 
 
 def with_first_advice(job: Job, log: Path) -> Job:
