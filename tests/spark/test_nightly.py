@@ -37,8 +37,13 @@ def test_each_first_advice_is_applied_as_the_command_prints_it(folder, printed):
         "user_id": "window",
         "country": "rebalance",
     }
-    assert first["user_id"]["python"].startswith("unskew.window(unskew.join(left, users, ")
+    assert first["user_id"]["python"].startswith('unskew.window(unskew.join(left, users.hint("broadcast"), ')
     assert re.findall("^Applying: (.*)", printed, re.MULTILINE) == [advice["python"] for advice in first.values()]
+
+
+def test_no_price_is_out_of_all_proportion(folder):
+    findings = [own for own in application(folder / "before")["findings"] if own["cause"] == "key_skew"]
+    assert all(own["remedies"][0]["price"]["wall_ms"] < 10 * own["as_written"]["wall_ms"] for own in findings)
 
 
 def test_the_rows_are_the_same(printed):

@@ -8,12 +8,13 @@ use unskew_model::key::{HotThreshold, PLACEHOLDERS, describe, hash_of};
 use unskew_model::units::count;
 use unskew_model::{KeyCount, OperatorKind, hash};
 use unskew_remedy::Cluster;
+use unskew_remedy::price::Measured;
 
 use crate::chain::Chain;
 use crate::plan::{Partitioning, PlanNode};
 use crate::stage::{Load, View};
 use crate::trace::{KeyQuery, Tracer};
-use crate::{Cause, Finding, HotKey, Measured, estimate};
+use crate::{Cause, Finding, HotKey, estimate};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]

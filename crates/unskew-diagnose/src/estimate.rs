@@ -6,6 +6,7 @@ use itertools::Itertools;
 use unskew_eventlog::{Metric, Stage};
 use unskew_model::node::NodeKind;
 use unskew_model::{DataType, JoinType, OperatorKind, Side, Sides};
+use unskew_remedy::price::{Measured, Work};
 use unskew_remedy::remedies::{broadcast, window};
 use unskew_remedy::{
     Action, Candidate, Case, Choice, Cluster, HotKey, JoinShape, Lineage, Observed, Price, Remedy, Shape, Skew,
@@ -15,7 +16,7 @@ use unskew_remedy::{
 use crate::chain::Chain;
 use crate::plan::PlanNode;
 use crate::stage::{Load, View};
-use crate::{Baseline, Finding, Measured, Quote};
+use crate::{Baseline, Finding, Quote};
 
 /// Times the rows of the median task.
 const STANDS_OUT: u64 = 3;
@@ -103,15 +104,17 @@ impl Estimate {
 
     fn prices(&self, view: &View, chain: &Chain) -> Option<Prices> {
         let sizing = self.case().sizing(&self.hot);
+        let layers = chain.windows().count();
+        let mut as_written = sizing.in_tasks(view.loads.iter().map(|load| load.shuffled.records).collect())?;
+        as_written.stages.last_mut()?.work.extend((1..layers).map(|_| Work::Window));
         let baseline = Baseline {
-            as_written: sizing.in_tasks(view.loads.iter().map(|load| load.shuffled.records).collect())?,
+            as_written,
             sampling: sizing.sampling()?,
             measured: Some(measured(view)),
             cores: self.cluster.cores,
         };
         let priced = |candidate: &Candidate| Some((candidate.remedy, candidate.price.clone().ok()??));
         let mut of_remedies = self.candidates.iter().filter_map(priced).collect_vec();
-        let layers = chain.windows().count();
         match (self.shape.kind, self.shape.follower()) {
             (OperatorKind::Window, _) => of_remedies = vec![(Remedy::Window, window::usual_price(layers, sizing)?)],
             (_, Some(OperatorKind::Window)) => {
@@ -145,7 +148,11 @@ pub(crate) fn measured(view: &View) -> Measured {
         by_start.map(|task| task.finish_ms.saturating_sub(task.launch_ms)).collect_vec()
     };
     let unfinished = view.loads.iter().filter(|load| !load.finished()).map(|load| load.ms);
+    let row_bytes = |exchange: PlanNode| {
+        view.written(exchange, Metric::DataSize) as f64 / view.written(exchange, Metric::RecordsWritten).max(1) as f64
+    };
     Measured {
+        row_bytes: view.inputs.iter().map(|(exchange, _)| row_bytes(*exchange)).sum(),
         writing_ms: view.inputs.iter().filter_map(|(_, maps)| *maps).flat_map(times).sum(),
         operator_ms: unfinished.chain(times(view.stage)).collect(),
     }

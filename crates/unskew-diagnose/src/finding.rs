@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use unskew_model::OperatorKind;
 use unskew_model::aqe::{Aqe, Verdict};
-use unskew_model::{KeyValues, Severity};
+use unskew_model::{KeyValues, Severity, conf};
 use unskew_remedy::Remedy;
 use unskew_remedy::python::DropIns;
 
@@ -126,7 +126,11 @@ impl Advice {
 
     /// The settings that make AQE split a join, if there are any.
     pub fn of_settings(settings: &BTreeMap<String, String>) -> Option<Self> {
-        let description = [&["let AQE split the partition"], &Verdict::cautions(settings)[..]].concat().join("; ");
+        let effect = match settings.contains_key(conf::AQE) {
+            true => "let AQE split the partition, and merge the small ones",
+            false => "let AQE split the partition",
+        };
+        let description = [&[effect], &Verdict::cautions(settings)[..]].concat().join("; ");
         (!settings.is_empty()).then(|| Self { conf: settings.clone(), ..Self::new("aqe_settings", description) })
     }
 

@@ -20,7 +20,7 @@ pub mod trace;
 pub use confirm::{Confirmation, Evidence};
 pub use finding::{Advice, Cause, Finding, HotKey, Note};
 pub use place::{Place, Places, PlanLine};
-pub use quote::{Baseline, Measured, Quote};
+pub use quote::{Baseline, Quote};
 use unskew_eventlog::Application;
 
 /// The findings, those that cost the most time first, and the notes.

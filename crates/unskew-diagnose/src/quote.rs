@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 use unskew_model::units::{bytes, count, counted, duration};
-use unskew_remedy::price::{Pace, Time};
+use unskew_remedy::price::{Measured, Pace, SAMPLING_QUERY_MS, Time};
 use unskew_remedy::{Price, Sizing};
 
 /// Every figure is estimated, for the operator and the stages that feed it.
@@ -22,15 +22,6 @@ pub struct Quote {
     pub saving_ms: i64,
     /// For a loss, about the fewest cores on which it would gain. Null if there are none.
     pub gains_from_cores: Option<usize>,
-}
-
-/// The times of the tasks that ran an operator as written.
-#[derive(Debug, Clone, Default)]
-pub struct Measured {
-    /// Of all the tasks that wrote its shuffles.
-    pub writing_ms: u64,
-    /// In the order that they started.
-    pub operator_ms: Vec<u64>,
 }
 
 /// What candidates are compared with.
@@ -52,8 +43,7 @@ impl Baseline {
     }
 
     fn pace(&self) -> Pace {
-        let of_log = |own: &Measured| Pace::measured(&self.as_written, &own.operator_ms, own.writing_ms);
-        self.measured.as_ref().map_or(Pace::MODEL, of_log)
+        self.measured.as_ref().map_or(Pace::MODEL, |own| Pace::measured(&self.as_written, own))
     }
 
     fn time(&self, cores: usize, pace: Pace) -> Time {
@@ -72,7 +62,10 @@ impl Baseline {
     pub fn quote(&self, price: &Price, samples: usize) -> Quote {
         let sampling = Price { stages: vec![self.sampling.stages.clone(); samples].concat(), ..Price::default() };
         let pace = self.pace();
-        let times = |cores: usize| [price, &sampling].map(|own| own.time(cores, pace));
+        let times = |cores: usize| {
+            let [own, sampling] = [price, &sampling].map(|own| own.time(cores, pace));
+            [own, Time { wall_ms: sampling.wall_ms + samples as u64 * SAMPLING_QUERY_MS, ..sampling }]
+        };
         let gains =
             |cores: &usize| times(*cores).iter().map(|own| own.wall_ms).sum::<u64>() < self.time(*cores, pace).wall_ms;
         let quote = self.of_times(price, times(self.cores), self.time(self.cores, pace));

@@ -12,6 +12,11 @@ use crate::Lineage;
 /// To start a task, and to plan and compile a stage.
 const TASK_MS: f64 = 8.0;
 const STAGE_MS: u64 = 100;
+/// For the driver to build and plan a sampling query, and its share of the rewrite that follows.
+pub const SAMPLING_QUERY_MS: u64 = 400;
+/// What a task does to a row takes as long as copying this many bytes of it would.
+const ROW_OVERHEAD_BYTES: f64 = 400.0;
+const NARROW_ROW_BYTES: f64 = 40.0;
 /// A large sort is bound by memory, so on the same machine it can be this much slower than a scan suggests.
 const SORTS_VARY: f64 = 1.5;
 
@@ -25,6 +30,8 @@ pub enum Work {
     Shuffle(f64),
     /// Both the sort and the merge of a sort-merge join.
     Merge,
+    /// To find a row's range, and to write to many partitions where a hot key went to one.
+    Place,
     /// A look into a broadcast table.
     Probe,
     /// By several columns, which is what a window needs.
@@ -57,12 +64,28 @@ pub struct Price {
     pub stages: Vec<Stage>,
 }
 
+/// What a log shows of an operator as written.
+#[derive(Debug, Clone, Default)]
+pub struct Measured {
+    /// Of all the tasks that wrote its shuffles.
+    pub writing_ms: u64,
+    /// Of its own tasks, in the order that they started.
+    pub operator_ms: Vec<u64>,
+    /// Of a row of each input together.
+    pub row_bytes: f64,
+}
+
 /// How a job's work compares with the model's.
 #[derive(Debug, Clone, Copy)]
 pub struct Pace {
     /// How many times as long it takes, for all that comes before the operator's shuffle.
     scanning: f64,
+    /// For the rest of those tasks.
+    writing: f64,
+    /// For later stages.
     other: f64,
+    /// Times as long again, for the work of later stages that copies rows.
+    width: f64,
     task_start_ms: f64,
     /// What the job does with the operator's rows in the same tasks, all together. No remedy changes it.
     later_ms: f64,
@@ -87,11 +110,12 @@ impl Work {
             Self::Skim(lineage) => 90.0 + earlier(lineage),
             Self::Shuffle(share) => 400.0 * share,
             Self::Merge => 25.0 * depth,
-            Self::Probe => 80.0,
+            Self::Place => 150.0,
+            Self::Probe => 200.0,
             // A large sort misses the processor's caches at most of its comparisons.
-            Self::Sort => 100.0 + 0.25 * depth.powi(3),
-            Self::Resort => 330.0,
-            Self::RadixSort => 150.0,
+            Self::Sort => 100.0 + 0.22 * depth.powi(3),
+            Self::Resort => 380.0,
+            Self::RadixSort => 300.0,
             Self::Window => 240.0,
             Self::Group => 500.0,
             Self::Output => 600.0,
@@ -118,8 +142,15 @@ impl Stage {
 
     /// Without the start of each task.
     fn task_ms(&self, pace: Pace) -> impl Iterator<Item = f64> {
+        let is_scan = self.is_scan();
         let of_work = move |work: &Work, rows: u64| {
-            work.nanoseconds(rows) * if work.is_scanning() { pace.scanning } else { pace.other }
+            let times = match work {
+                _ if work.is_scanning() => pace.scanning,
+                _ if is_scan => pace.writing,
+                Work::Sort | Work::Place | Work::Group => pace.other,
+                _ => pace.other * pace.width,
+            };
+            work.nanoseconds(rows) * times
         };
         self.task_rows
             .iter()
@@ -128,35 +159,40 @@ impl Stage {
 }
 
 impl Pace {
-    pub const MODEL: Self = Self { scanning: 1.0, other: 1.0, task_start_ms: TASK_MS, later_ms: 0.0 };
+    pub const MODEL: Self =
+        Self { scanning: 1.0, writing: 1.0, other: 1.0, width: 1.0, task_start_ms: TASK_MS, later_ms: 0.0 };
 
-    /// From the times that the tasks of an operator took as written, and all those that wrote its shuffles.
-    pub fn measured(as_written: &Price, operator_ms: &[u64], writing_ms: u64) -> Self {
-        let Some((operator, writing)) = as_written.stages.split_last() else { return Self::MODEL };
-        let task_start_ms = task_start_ms(&operator.task_rows, operator_ms);
-        let modelled = |stages: &[Stage], scanning: f64, other: f64| {
-            stages.iter().flat_map(|stage| stage.task_ms(Self { scanning, other, ..Self::MODEL })).sum::<f64>().max(1.0)
+    pub fn measured(as_written: &Price, measured: &Measured) -> Self {
+        let Some((operator, maps)) = as_written.stages.split_last() else { return Self::MODEL };
+        let task_start_ms = task_start_ms(&operator.task_rows, &measured.operator_ms);
+        let row_bytes = measured.row_bytes.max(NARROW_ROW_BYTES);
+        let width = (ROW_OVERHEAD_BYTES + row_bytes) / (ROW_OVERHEAD_BYTES + NARROW_ROW_BYTES);
+        let modelled = |stages: &[Stage], scanning: f64, writing: f64| {
+            let pace = Self { scanning, writing, width, ..Self::MODEL };
+            stages.iter().flat_map(|stage| stage.task_ms(pace)).sum::<f64>().max(1.0)
         };
         let net = |measured: u64, stages: &[Stage]| {
             let tasks = stages.iter().map(|stage| stage.task_rows.len()).sum::<usize>();
             (measured as f64 - task_start_ms * tasks as f64).max(measured as f64 / 4.0)
         };
         let operator = std::slice::from_ref(operator);
-        let (own_ms, own_model) = (net(operator_ms.iter().sum(), operator), modelled(operator, 1.0, 1.0));
-        let writing_ms = if writing_ms == 0 { modelled(writing, 1.0, 1.0) } else { net(writing_ms, writing) };
+        let (own_ms, own_model) = (net(measured.operator_ms.iter().sum(), operator), modelled(operator, 1.0, 1.0));
+        let maps_model = modelled(maps, 1.0, 1.0);
+        let maps_ms = if measured.writing_ms == 0 { maps_model } else { net(measured.writing_ms, maps) };
         // The job's own steps make either stage slower, so the faster one shows the machine.
-        let other = (own_ms / own_model).min(SORTS_VARY * writing_ms / modelled(writing, 1.0, 1.0));
-        let scanning_ms = (writing_ms - modelled(writing, 0.0, other)).max(writing_ms / 8.0);
-        let later_ms = own_ms - other * own_model;
-        Self { scanning: scanning_ms / modelled(writing, 1.0, 0.0), other, task_start_ms, later_ms }
+        let other = (own_ms / own_model).min(SORTS_VARY * maps_ms / maps_model);
+        let writing = (other * width).min(maps_ms / maps_model);
+        let scanning = (maps_ms - modelled(maps, 0.0, writing)).max(0.0) / modelled(maps, 1.0, 0.0);
+        Self { scanning, writing, other, width, task_start_ms, later_ms: own_ms - other * own_model }
     }
 }
 
-/// What the median task took beyond its rows, at the largest task's rate.
+/// What the median task took beyond its rows, at the largest task's rate. That tells only if it had next to none.
 fn task_start_ms(task_rows: &[u64], task_ms: &[u64]) -> f64 {
-    let [rows, ms] = [task_rows, task_ms].map(|all| (median(all.iter().copied()) as f64, all.iter().copied().max()));
-    let of_each_row = ms.1.unwrap_or(0) as f64 / rows.1.unwrap_or(0).max(1) as f64;
-    (ms.0 - rows.0 * of_each_row).clamp(TASK_MS, 10.0 * TASK_MS)
+    let largest = |all: &[u64]| all.iter().copied().max().unwrap_or(0) as f64;
+    let [usual_rows, usual_ms] = [task_rows, task_ms].map(|all| median(all.iter().copied()) as f64);
+    let for_rows = usual_rows * largest(task_ms) / largest(task_rows).max(1.0);
+    if for_rows > usual_ms / 4.0 { TASK_MS } else { (usual_ms - for_rows).clamp(TASK_MS, 10.0 * TASK_MS) }
 }
 
 impl Price {
@@ -224,10 +260,31 @@ mod tests {
         Price { stages: vec![scan, Stage::new(task_rows, [Work::Sort])], ..Price::default() }
     }
 
+    fn pace(as_written: &Price, operator_ms: u64, writing_ms: u64) -> Pace {
+        Pace::measured(as_written, &Measured { writing_ms, operator_ms: vec![operator_ms], row_bytes: 40.0 })
+    }
+
+    #[test]
+    fn only_tasks_with_few_rows_show_what_a_start_takes() {
+        assert_eq!(task_start_ms(&[1_000, 1_000, 2_000_000], &[50, 50, 2_000]), 49.0);
+        assert_eq!(task_start_ms(&[300_000, 300_000, 8_000_000], &[250, 250, 4_000]), TASK_MS);
+    }
+
+    #[test]
+    fn a_further_shuffle_costs_more_for_wide_rows() {
+        let (as_written, mut shuffled_twice) = (price(vec![8_000_000]), price(vec![125_000; 64]));
+        shuffled_twice.stages.push(Stage::new(vec![125_000; 64], [Work::Shuffle(1.0)]));
+        let work = |row_bytes| {
+            let measured = Measured { writing_ms: 5_000, operator_ms: vec![25_000], row_bytes };
+            shuffled_twice.time(2, Pace::measured(&as_written, &measured)).work_ms
+        };
+        assert!(work(2_000.0) > work(40.0) + 10_000);
+    }
+
     #[test]
     fn a_measured_pace_gives_back_the_measured_work() {
         let as_written = price(vec![8_000_000]);
-        let time = as_written.time(2, Pace::measured(&as_written, &[50_000], 20_000));
+        let time = as_written.time(2, pace(&as_written, 50_000, 20_000));
         assert!(time.work_ms.abs_diff(70_000) < 100 && time.longest_task_ms.abs_diff(50_000) < 10, "{time:?}");
     }
 
@@ -235,7 +292,7 @@ mod tests {
     fn the_jobs_own_work_is_paid_once_whatever_the_remedy_adds() {
         let (as_written, mut shuffled_twice) = (price(vec![8_000_000]), price(vec![125_000; 64]));
         shuffled_twice.stages.insert(1, Stage::new(vec![125_000; 64], [Work::Shuffle(1.0)]));
-        let work = |ms| shuffled_twice.time(2, Pace::measured(&as_written, &[ms], 5_000)).work_ms;
+        let work = |ms| shuffled_twice.time(2, pace(&as_written, ms, 5_000)).work_ms;
         assert!((work(900_000) - work(100_000)).abs_diff(800_000) < 100);
     }
 
@@ -243,7 +300,7 @@ mod tests {
     fn a_sampling_query_does_none_of_the_jobs_own_work() {
         let sampling =
             Price { stages: vec![Stage::new(vec![125_000; 64], [Work::Skim(Lineage::SCAN)])], ..Price::default() };
-        let work = |ms| sampling.time(2, Pace::measured(&price(vec![8_000_000]), &[ms], 5_000)).work_ms;
+        let work = |ms| sampling.time(2, pace(&price(vec![8_000_000]), ms, 5_000)).work_ms;
         assert!(work(900_000) == work(100_000) && work(900_000) < 5_000);
     }
 

@@ -193,6 +193,7 @@ fn price(ids: Range<i32>, Rounds { is_placed, has_local, is_presorted }: Rounds,
     if let Some(last) = price.stages.last_mut().filter(|_| is_presorted) {
         last.work = vec![Work::RadixSort, Work::Resort, Work::Window];
     }
+    price.stages[0].work.push(Work::Place);
     let local = [Work::Window, Work::Shuffle(1.0)];
     let with_visitors = Stage::new(partitions.work, [Work::Resort, Work::Window]);
     if is_placed {
