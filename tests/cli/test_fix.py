@@ -125,6 +125,12 @@ def test_picks_the_least_invasive_remedy_that_fits(fix):
     assert "with salt:" in fix(SKEWED_JOIN, "--max-broadcast", "1").stderr
 
 
+def test_a_frame_too_wide_to_cut_is_declined(fix):
+    query = "SELECT sum(bytes) OVER (PARTITION BY user_id ORDER BY id RANGE {} PRECEDING) AS near FROM clicks"
+    assert "rewrote the window" in fix(query.format(5)).stderr
+    assert "spans so much of the hot rows" in fix(query.format(100_000_000)).stderr
+
+
 def test_a_salt_is_never_random(fix):
     salted = fix(SKEWED_JOIN, "--remedy", "salt").stdout
     assert "hash(" in salted or "hash64(" in salted

@@ -254,6 +254,16 @@ def test_ntile_is_rewritten(spark, tables):
     same_rows(result, spark.sql("SELECT *, ntile(3) OVER (PARTITION BY city ORDER BY id) AS n FROM visits"))
 
 
+@pytest.mark.parametrize(("month", "order"), [(1, "seen"), (3, "seen DESC")])
+def test_a_frame_of_a_month_at_the_ends_of_months(spark, month, order):
+    day, hour = "IF(id % 3 = 0, 28, 28 + pmod(xxhash64(id), 4))", "pmod(xxhash64(id, 1), 24)"
+    seen = f"make_timestamp(1995 + id DIV 150, IF(id % 3 = 0, 2, {month}), {day}, {hour}, id % 60, 0) AS seen"
+    df, frame = spark.range(3000).selectExpr("id", seen), "RANGE BETWEEN CURRENT ROW AND INTERVAL 1 MONTH FOLLOWING"
+    with spark_conf(spark, {"spark.sql.shuffle.partitions": "16"}):
+        fixed = unskew.window(df, None, order, n=f"count(*) OVER ({frame})", remedy="window")
+        same_rows(df.selectExpr("*", f"count(*) OVER (ORDER BY {order} {frame}) AS n"), fixed)
+
+
 def test_a_window_replaces_a_column_of_the_same_name(tables):
     visits = tables["visits"]
     with fires("window"):

@@ -105,6 +105,10 @@ pub enum Decline {
     OrderType,
     #[error("the hot rows all tie in ORDER BY, and ties cannot be cut apart; add a column that tells them apart")]
     AllTie,
+    #[error(
+        "the RANGE frame spans so much of the hot rows that ranges would only repeat its work; narrow it, or aggregate by a coarser time first"
+    )]
+    WideFrame,
 
     #[error("rewriting would change the name that Spark gives to {0}; give it an alias")]
     Unnamed(String),

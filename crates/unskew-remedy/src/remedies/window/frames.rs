@@ -100,8 +100,9 @@ fn distance(bound: FrameBound, key: &DataType) -> Option<(i64, i64)> {
         }
         FrameBound::Interval(Interval::Months(months)) if *key == DataType::Date => (i64::from(months) * 31, 0),
         FrameBound::Interval(Interval::Days(days)) if *key == DataType::Date => (days.into(), 0),
+        // The last four days of a month may all land on one, out of order. Spark then keeps the furthest end so far.
         FrameBound::Interval(Interval::Months(months)) if is_time => {
-            (i64::from(months).checked_mul(31 * DAY)?, 2 * DAY)
+            (i64::from(months).checked_mul(31 * DAY)?, 5 * DAY)
         }
         FrameBound::Interval(Interval::Days(days)) if is_time => (i64::from(days).checked_mul(DAY)?, 3 * HOUR),
         FrameBound::Interval(Interval::Microseconds(span)) if is_time => {

@@ -18,6 +18,8 @@ use crate::{Decline, HotKey, Result, Sizing};
 
 /// Enough for a task a fiftieth of the original, and few enough for Spark to compile the `CASE`.
 pub const MAX_RANGES: usize = 128;
+/// With their visitors, fewer ranges would not halve the longest task.
+const FEWEST_RANGES: usize = 4;
 /// About 60 rows for each range, which makes their sizes good to a quarter.
 pub const SAMPLE_ROWS: u64 = 8_000;
 /// The range of the keys that are not hot.
@@ -70,7 +72,7 @@ pub(super) fn rows_to_plan_for(sizing: Sizing) -> u64 {
 fn wanted(visits: &[Visit], sizing: Sizing) -> usize {
     let visitors = visits.iter().map(Visit::rows).sum::<u64>().max(1);
     let most = (rows_to_plan_for(sizing) / (4 * visitors)).isqrt() as usize;
-    (2 * sizing.partitions()).clamp(16, MAX_RANGES).min(most).max(4)
+    (2 * sizing.partitions()).clamp(16, MAX_RANGES).min(most).max(FEWEST_RANGES)
 }
 
 /// Ranges land in partitions by the hash of their ids. These ids pile up the fewest of the hottest key's.
@@ -102,6 +104,9 @@ impl Ranges {
             found = boundaries(&order, &window.order_sample, count)?;
             if let Some(distance) = visits.iter().filter_map(Visit::distance).max() {
                 found = further_apart_than(distance.saturating_mul(2), found, &order[0]);
+                if found.len() + 1 < FEWEST_RANGES && sizing.case.choice.remedy.is_none() {
+                    return Err(Decline::WideFrame);
+                }
             }
             count = found.len() + 1;
         }
@@ -171,10 +176,11 @@ impl Ranges {
     }
 }
 
-/// Keeps only boundaries that are known to be so far apart, which a NULL is not.
+/// Keeps only boundaries that are known to be so far from each other and from the type's ends.
 fn further_apart_than(distance: i64, boundaries: Vec<KeyValues>, key: &SortColumn) -> Vec<KeyValues> {
     let (data_type, mut kept) = (&key.value.data_type, Vec::<KeyValues>::new());
-    for boundary in boundaries.into_iter().filter(|boundary| boundary[0].is_some()) {
+    let has_room = |text: &String| [distance, -distance].iter().all(|own| shifted(text, data_type, *own).is_some());
+    for boundary in boundaries.into_iter().filter(|boundary| boundary[0].as_ref().is_some_and(has_room)) {
         let is_far = |earlier: &KeyValues| {
             let distance = if key.direction.descending { -distance } else { distance };
             let reach = Value::parse(&shifted(earlier[0].as_ref()?, data_type, distance)?, data_type)?;
