@@ -4,6 +4,8 @@ import json
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from support import unskew
@@ -72,3 +74,17 @@ def test_a_window_in_the_joins_task_shares_its_cure(in_own_jvm, tmp_path):
         'unskew.join(left, right, on="k", how="inner", remedy="salt")',
         'unskew.window(df, partition_by="k", order_by="a", n="rank()", remedy="window")',
     ]
+
+
+@pytest.mark.parametrize(("where", "frame"), [("true", "events"), ("a % 100 <> 1", "prepared_events")])
+def test_a_window_that_only_spark_can_sample_keeps_its_line(in_own_jvm, tmp_path, where, frame):
+    rows, log, table = range(200_000), tmp_path / "log", tmp_path / "events"
+    for folder in (log, table):
+        folder.mkdir()
+    columns = {"k": [7 if at % 11 else at for at in rows], "a": rows, "seen": pa.array(rows, pa.timestamp("ms", "UTC"))}
+    pq.write_table(pa.table(columns), table / "part.parquet")
+    counted = "count(*) OVER (PARTITION BY k ORDER BY CAST(seen AS BIGINT))"
+    windowed = f"SELECT k, a, {counted} AS n FROM parquet.`{table}` WHERE {where}"
+    in_own_jvm(jobs.write_log, f"SELECT *, {WORK} AS work FROM ({windowed})", SCALED, log)
+    (application,) = json.loads(unskew("diagnose", log, "--format", "json").stdout)["applications"]
+    assert application["findings"][0]["remedies"][0]["python"].startswith(f"unskew.window({frame}, ")

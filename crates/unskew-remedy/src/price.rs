@@ -111,7 +111,7 @@ impl Work {
             Self::Shuffle(share) => 400.0 * share,
             Self::Merge => 25.0 * depth,
             Self::Place => 150.0,
-            Self::Probe => 200.0,
+            Self::Probe => 130.0,
             // A large sort misses the processor's caches at most of its comparisons.
             Self::Sort => 100.0 + 0.22 * depth.powi(3),
             Self::Resort => 380.0,

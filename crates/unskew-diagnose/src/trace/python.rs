@@ -23,10 +23,28 @@ pub(super) fn attributes_in(text: &str) -> impl Iterator<Item = (&str, u64)> {
 /// A variable named after the table that a node reads, if it reads just one.
 fn frame(node: PlanNode, fallback: &str) -> String {
     let Ok(table) = node.tables().into_iter().exactly_one() else { return fallback.into() };
-    // After a dedup or the like, the bare name would stand for other rows.
-    let prefix = if node.subtree().any(|below| below.consumer_kind().is_some()) { "prepared_" } else { "" };
+    let prefix = if node.subtree().any(changes_rows) { "prepared_" } else { "" };
     let name = format!("{prefix}{}", table.replace(|c: char| !c.is_ascii_alphanumeric(), "_"));
     Some(name).filter(|name| is_identifier(name)).unwrap_or(fallback.into())
+}
+
+/// After such a node, a table's bare name would stand for other rows.
+fn changes_rows(node: PlanNode) -> bool {
+    // Spark adds these itself, for a join's keys.
+    let only_drops_nulls = |filter: &str| {
+        filter
+            .split(" AND ")
+            .all(|part| part.trim_start_matches('(').starts_with("isnotnull(") && !part.contains(" OR "))
+    };
+    match node.kind {
+        NodeKind::Filter => !only_drops_nulls(node.arguments()),
+        NodeKind::Scan(_) => {
+            let pruning = node.metadata.get("PartitionFilters").map_or(Vec::new(), |filters| list(filters));
+            !pruning.into_iter().all(only_drops_nulls)
+        }
+        NodeKind::Union | NodeKind::Expand | NodeKind::Limit | NodeKind::Sample | NodeKind::UserFunction(_) => true,
+        kind => kind.is_join() || node.consumer_kind().is_some(),
+    }
 }
 
 /// Named expressions as keyword arguments.
@@ -80,7 +98,8 @@ impl Tracer<'_> {
         }
         let (mut calls, mut nodes, mut last) = (Vec::new(), chain.nodes.iter().copied().peekable(), None::<PlanNode>);
         while let Some(first) = nodes.next() {
-            let (mut end, input) = (first, if last.is_none() { frame(exchange, "df") } else { "df".into() });
+            let reads_shuffle = last.is_none() && !between(exchange, first).into_iter().any(changes_rows);
+            let (mut end, input) = (first, if reads_shuffle { frame(exchange, "df") } else { "df".into() });
             let mut call = match first.kind {
                 NodeKind::Window => {
                     let mut draft = WindowDraft::new(columns.clone(), next_project(first.descent().skip(1)))?;

@@ -5,7 +5,7 @@ use unskew_data::{Error, Result};
 use unskew_diagnose::{Advice, Baseline, Evidence, Finding};
 use unskew_engine::from_rewrite;
 use unskew_model::OperatorKind;
-use unskew_remedy::{Action, Choice, Observed};
+use unskew_remedy::{Action, Choice, Decline, Observed};
 use unskew_rewrite::{Analysis, Backend, Engine, Fixer, Need};
 use unskew_sql::Dialect;
 
@@ -43,6 +43,12 @@ pub fn write_code(finding: &mut Finding, engine: &dyn Engine, evidence: &Evidenc
                 let of_counts = || Some(baseline.as_ref()?.quote(rewrite.price.as_ref()?, finding.samples(true)));
                 let price = finding.quote(rewrite.remedy, true).or_else(of_counts);
                 rewrites.push(Advice { python, price, ..crate::plan::advice(&rewrite, code) });
+            }
+            // Only the SQL is out of our reach. The drop-in asks Spark itself.
+            Err(Decline::Engine(reason)) if finding.python_call.is_some() => {
+                let described = finding.remedies.iter().find(|advice| advice.remedy == Some(alternative.remedy));
+                rewrites.extend(described.cloned());
+                finding.key_remarks.push(format!("there is no SQL for {}: {reason}", alternative.remedy));
             }
             Err(reason) => {
                 declined.push(Advice::new("declined", format!("{} does not apply: {reason}", alternative.remedy)))
