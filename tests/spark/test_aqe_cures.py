@@ -71,7 +71,7 @@ def test_a_window_in_the_joins_task_shares_its_cure(in_own_jvm, tmp_path):
     assert (remedy["name"], remedy["conf"]) == ("window", {})
     # The job computes a column between the two, so each has a line of its own.
     assert remedy["python"].splitlines() == [
-        'unskew.join(left, right, on="k", how="inner", remedy="salt")',
+        'unskew.join(left, right.hint("broadcast"), on="k", how="inner", remedy="broadcast")',
         'unskew.window(df, partition_by="k", order_by="a", n="rank()", remedy="window")',
     ]
 
