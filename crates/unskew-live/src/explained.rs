@@ -1,8 +1,7 @@
 //! What the text of `explain` says about a frame or a view, which is all that PySpark's public API shows of one.
 
-use unskew_model::DataType;
-use unskew_model::Side;
 use unskew_model::node::{NodeKind, Source};
+use unskew_model::{DataType, Side};
 use unskew_remedy::Lineage;
 use unskew_sql::determinism::Nondeterminism;
 

@@ -137,7 +137,7 @@ impl<'a, 'b> Relay<'a, 'b> {
     }
 
     /// Spark sorts by one number with a radix sort. A window's own sort starts with the key, which ties in every hot
-    /// row, so it compares whole rows. It finds them nearly in order after this one, and both take half its time.
+    /// row, so it compares whole rows. It finds them nearly in order after this one, and both together take less.
     fn presort(&self) -> Option<SortBy> {
         let SortColumn { value, direction } = self.window.order.first()?;
         let sort_by = SortBy { column: value.name.clone(), descending: direction.descending };
