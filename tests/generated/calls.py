@@ -132,9 +132,10 @@ def window(draft, df=None, form=None, partition=None, stacked=False):
     labels = draft.column_names(count, [] if may_replace and count == 1 else df.heads())
     plain, named, results = "df", {}, []
     for label in labels:
-        own = shared.varied(draft) if results else shared
+        sessions = form is window_functions.looking_back and len(results) == 1
+        own = shared.varied(draft) if results and not sessions else shared
         if results and (stacked or draft.chance(0.15)):
-            sql, frame, type = window_functions.reading(draft, results, own)
+            sql, frame, type = window_functions.of_layer(draft, names, results, own, sessions)
         else:
             sql, frame, type = window_functions.function(draft, names, own, None if results else form)
         plain += f".withColumn({label!r}, F.expr({f'{sql} OVER ({own.sql(frame)})'!r}))"

@@ -45,8 +45,8 @@ def _of_follower(name, statement, evidence, step):
     return Kind(name, statement, [], evidence, partial(chains.chain, steps=[chains.join, step]))
 
 
-def _stacked_call(draft):
-    return calls.window(draft, inputs.any_query(draft), stacked=True)
+def _stacked_call(draft, form=None):
+    return calls.window(draft, inputs.any_query(draft), form, stacked=True)
 
 
 def _or_call(draft):
@@ -62,6 +62,13 @@ KINDS = [
     _of_function("UNBOUNDED FOLLOWING", functions.to_the_end),
     _of_function("tiles and shares", functions.share),
     Kind("stacked windows", window_queries.stacked, ["window"], WINDOW, _stacked_call),
+    Kind(
+        "sessions",
+        partial(window_queries.stacked, sessions=True),
+        ["window"],
+        "the shuffles of the earlier window",
+        partial(_stacked_call, form=functions.looking_back),
+    ),
     Kind("top rows", window_queries.top_rows, ["window"], "keep the top"),
     _of_subquery("IN", ["IN"]),
     _of_subquery("EXISTS", ["EXISTS", "NOT EXISTS"]),
@@ -72,6 +79,7 @@ KINDS = [
     _of_follower("join, then aggregate", join_queries.then_aggregate, AGGREGATE, chains.aggregate),
     Kind("chain", join_queries.chained, JOIN_REMEDIES, f"{ANY}.*{ANY}", chains.any_chain),
     _of_input("input by chance", inputs.by_chance),
+    Kind("kept side by chance", join_queries.keeping_side_by_chance, ["salt"], "with salt:"),
     _of_input("exploded input", inputs.exploded),
     Kind("tied sort", other_queries.tied_sort, ["break_ties"], "with break_ties", calls.sort),
     # Spark spreads most of these by itself, so the rewrite is often of a join below.

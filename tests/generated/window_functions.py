@@ -6,6 +6,7 @@ from .scope import COMPARABLE, SCALARS, Stuck, Type, of_types
 
 # True of so few rows that the gaps between them are longer than a range.
 SELDOM = "{INT} % 17 = 3 | {INT} = 5 | {INT} IN (2, 31) | {INT} > 36 | {INT} < 2"
+NEAR_ENDS = ["CURRENT ROW", "1 PRECEDING"]
 
 
 def function(draft, names, window, form=None):
@@ -13,6 +14,7 @@ def function(draft, names, window, form=None):
     suitable = {aggregate: 8}
     suitable |= {rank: 5, share: 1, to_the_end: 1} if window.order else {}
     suitable |= {number: 6, shift: 4, defaulted: 2, ignoring_nulls: 3, pick: 1, moving_rows: 2} if window.total else {}
+    suitable |= {looking_back: 1} if window.total else {}
     suitable |= {moving_range: 6} if window.measure in frames.NUMERIC else {}
     suitable |= {moving_interval: 12} if window.measure in frames.TEMPORAL else {}
     if form and form not in suitable:
@@ -32,6 +34,13 @@ def reading(draft, results, window):
     return call, frame, type
 
 
+def of_layer(draft, names, earlier, window, sessions):
+    """`earlier` has the results of the layer below, if there is one."""
+    if not earlier:
+        return function(draft, names, window, looking_back if sessions else None)
+    return running_total(draft, earlier, names) if sessions else reading(draft, earlier, window)
+
+
 def number(draft, expressions, window):
     return "row_number()", "", Type.INT
 
@@ -44,6 +53,29 @@ def share(draft, expressions, window):
     if window.total and draft.chance(0.6):
         return f"ntile({draft.choice([1, 2, 3, 7, 16, 1000])})", "", Type.INT
     return draft.choice(["percent_rank()", "cume_dist()"]), "", Type.OPAQUE
+
+
+def looking_back(draft, expressions, window):
+    """A function of a fixed number of earlier rows."""
+    type, rows = expressions.some_type(SCALARS), draft.choice([1, 1, 1, 2, 3, 30])
+    if draft.chance(0.25):
+        return _aggregate_over(draft, expressions, f"ROWS BETWEEN {rows} PRECEDING AND {draft.choice(NEAR_ENDS)}")
+    default = f", {_default(draft, expressions, type)}" if draft.chance(0.3) else ""
+    return f"lag({expressions.of(type, draft.chance(0.2))}, {rows}{default})", "", type
+
+
+def running_total(draft, results, names):
+    """Of earlier results, and perhaps of other columns too."""
+    if not (results := of_types(results, SCALARS)):
+        raise Stuck
+    result, expressions = (
+        draft.choice(results),
+        Expressions(draft, [*results * 3, *of_types(names, SCALARS)], plain=True),
+    )
+    is_new = f"{result.sql} IS NULL OR {result.sql} > {expressions.of(result.type, 0)}"
+    calls = [f"count({result.sql})", f"sum(IF({is_new}, 1, 0))", expressions.fill("sum({INT}) | count({SCALAR})")]
+    call, type = draft.choice([*((call, Type.INT) for call in calls), (f"max({result.sql})", result.type)])
+    return call, draft.choice(["", "", *frames.RUNNING_ROWS]), type
 
 
 def _offset(draft):

@@ -29,19 +29,22 @@ def over(draft, source, form=None, partition=None):
     return selects.finish(draft, items, ())
 
 
-def stacked(draft):
-    """Windows on one key, each in a SELECT of its own, and each reading the result of the one before."""
+def stacked(draft, sessions=False):
+    """Windows on one key, each in a SELECT of its own, and each reading the result of the one before.
+
+    With `sessions`, the first looks back and the second is a running total.
+    """
     query = inputs.any_query(draft)
-    window = windows.window(draft, query, query.names(), spelled(draft, query.identity, query.names()))
+    window = windows.window(draft, query, query.names(), spelled(draft, query.identity, query.names()), sessions)
     ctes, results, as_ctes = [], [], draft.chance(0.5)
     for at in range(draft.choice([2, 2, 3])):
         source = query.called(f"layer{at}" if as_ctes else f"({query.sql})", None)
         ctes.append(f"layer{at} AS ({query.sql})")
-        query, window, results = _layer(draft, source, window, results)
+        query, window, results = _layer(draft, source, window, results, sessions and at < 2)
     return replace(query, sql=f"WITH {', '.join(ctes)} {query.sql}") if as_ctes else query
 
 
-def _layer(draft, source, window, earlier):
+def _layer(draft, source, window, earlier, sessions):
     """The query, the window in its names, and its results."""
     items, names, renamed = Items(draft, source, top=False), source.names(), {}
     for name in names:
@@ -51,8 +54,8 @@ def _layer(draft, source, window, earlier):
             items.unchanged(name)
     results = []
     for _ in range(draft.choice([1, 1, 2])):
-        own = window.varied(draft)
-        call, frame, type = functions.reading(draft, earlier, own) if earlier else functions.function(draft, names, own)
+        own = window if sessions else window.varied(draft)
+        call, frame, type = functions.of_layer(draft, names, earlier, own, sessions)
         column = items.aliased(f"{call} OVER ({own.sql(frame)})", type)
         results.append(Name(identifier(column.name), column))
     return selects.finish(draft, items, ()), window.renamed(renamed), results

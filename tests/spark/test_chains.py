@@ -1,5 +1,7 @@
 """Drop-ins that read one another's results: the plan and the jobs grow with the calls, and do not multiply."""
 
+from contextlib import contextmanager
+
 import pytest
 from pyspark.sql import Window
 from pyspark.sql import functions as F
@@ -80,3 +82,61 @@ def test_calls_after_a_dedup_are_rewritten(tables):
     plain = unique.join(cities, "city", "full")
     same_rows(result, plain.selectExpr("*", "rank() OVER (PARTITION BY city ORDER BY spent) AS place"))
     same_rows(middles, unique.groupBy("city").agg(F.median("spent").alias("middle")))
+
+
+def shuffles(df):
+    return df._jdf.queryExecution().executedPlan().toString().count("Exchange hash")
+
+
+def test_a_running_total_of_a_lag_needs_no_shuffle_of_its_own(tables):
+    results = {"gap": "id - lag(id)", "session": "sum(int(gap > 2))"}
+    with fires("window", "window", "window"):
+        sessions = unskew.window(tables["clicks"], "user_id", "id", **results)
+        gaps = unskew.window(tables["clicks"], "user_id", "id", gap=results["gap"])
+    assert shuffles(sessions) == shuffles(gaps) == 2
+    over = "OVER (PARTITION BY user_id ORDER BY id)"
+    plain = tables["clicks"].selectExpr("*", f"id - lag(id) {over} AS gap")
+    same_rows(sessions, plain.selectExpr("*", f"sum(int(gap > 2)) {over} AS session"))
+
+
+@contextmanager
+def cached(df):
+    try:
+        yield df.cache()
+    finally:
+        df.unpersist()
+
+
+@pytest.mark.parametrize("later", ["true", "id > 5", "size > 0", "city = 'Atlantis'", "id IS NULL"])
+def test_a_cached_dedup_is_not_shuffled_twice(tables, later):
+    """Atlantis has no visits, which is no contradiction, wherever Spark moves a later filter."""
+    numbered = tables["visits"].selectExpr("*", "row_number() OVER (PARTITION BY id ORDER BY spent) AS copy")
+    cities = tables["cities"].selectExpr("IF(size = 9, 'Atlantis', city) AS city", "size")
+    with cached(numbered.where("copy = 1").drop("copy")) as unique:
+        with fires("salt"):
+            joined = unskew.join(unique, cities, "city", "full", remedy="salt", **HOT)
+        assert "witness" in joined._jdf.queryExecution().analyzed().toString()
+        same_rows(joined.where(later), unique.join(cities, "city", "full").where(later))
+
+
+def test_chance_above_a_cache_is_read_once(tables):
+    with cached(tables["visits"].limit(9000)) as visits, fires("salt"):
+        joined = unskew.join(visits.where("rand() < 0.9"), tables["cities"], "city", "full", remedy="salt", **HOT)
+        assert leaves(joined) == 2
+
+
+@pytest.mark.parametrize("first", ["Москва", "Bern"])
+def test_a_lost_cache_that_comes_back_with_other_rows_is_an_error(spark, tables, tmp_path, first):
+    def changing(_):
+        try:
+            (tmp_path / "read").mkdir()
+            return first
+        except FileExistsError:
+            return "Bern" if first == "Москва" else "Москва"
+
+    city = F.udf(changing, "string", useArrow=False).asNondeterministic()
+    one_row = spark.range(0, 1, 1, 1).select(city("id").alias("city"))
+    with cached(one_row.selectExpr("city", "explode(sequence(1, 200)) AS id")) as visits, fires("salt"):
+        joined = unskew.join(visits, tables["cities"], "city", "full", remedy="salt", **HOT)
+    with pytest.raises(Exception, match="two readings of one side of a salted join gave different rows"):
+        joined.collect()

@@ -7,6 +7,7 @@ use unskew_eventlog::{Metric, Stage};
 use unskew_model::node::NodeKind;
 use unskew_model::{DataType, JoinType, OperatorKind, Side, Sides};
 use unskew_remedy::price::{Measured, Work};
+use unskew_remedy::remedies::window::Layers;
 use unskew_remedy::remedies::{broadcast, window};
 use unskew_remedy::{
     Action, Candidate, Case, Choice, Cluster, HotKey, JoinShape, Lineage, Observed, Price, Remedy, Shape, Skew,
@@ -14,7 +15,7 @@ use unskew_remedy::{
 };
 
 use crate::chain::Chain;
-use crate::plan::PlanNode;
+use crate::plan::{PlanNode, list, split};
 use crate::stage::{Load, View};
 use crate::{Baseline, Finding, Quote};
 
@@ -104,9 +105,9 @@ impl Estimate {
 
     fn prices(&self, view: &View, chain: &Chain) -> Option<Prices> {
         let sizing = self.case().sizing(&self.hot);
-        let layers = chain.windows().count();
+        let layers = layers(chain);
         let mut as_written = sizing.in_tasks(view.loads.iter().map(|load| load.shuffled.records).collect())?;
-        as_written.stages.last_mut()?.work.extend((1..layers).map(|_| Work::Window));
+        as_written.stages.last_mut()?.work.extend((1..layers.count).map(|_| Work::Window));
         let baseline = Baseline {
             as_written,
             sampling: sizing.sampling()?,
@@ -128,7 +129,7 @@ impl Estimate {
         Some(Prices { baseline, of_remedies })
     }
 
-    fn windows_over_join(&self, layers: usize) -> Option<Price> {
+    fn windows_over_join(&self, layers: Layers) -> Option<Price> {
         let joined = self.statistics.skew()?;
         let shape = Shape::new(OperatorKind::Window, Vec::new(), vec![DataType::Int], self.shape.partitions);
         let keys = joined.keys.iter().map(|key| (key.values.clone(), [key.output_rows, 0])).collect();
@@ -140,6 +141,17 @@ impl Estimate {
             Case { shape: &shape, statistics: &Statistics::Counted(skew), ..self.case() }.sizing(&hot),
         )
     }
+}
+
+fn layers(chain: &Chain) -> Layers {
+    let only_calls = |window: PlanNode, names: &[&str]| {
+        let calls = split(window.arguments(), ", ").first().map_or(Vec::new(), |calls| list(calls));
+        calls.iter().all(|call| call.split_once('(').is_some_and(|(name, _)| names.contains(&name)))
+    };
+    let starts_with_pair = chain.windows().next_tuple().is_some_and(|(first, second)| {
+        only_calls(first, &["lag"]) && only_calls(second, &["sum", "count", "avg", "min", "max"])
+    });
+    Layers { count: chain.windows().count(), starts_with_pair }
 }
 
 pub(crate) fn measured(view: &View) -> Measured {
@@ -159,7 +171,9 @@ pub(crate) fn measured(view: &View) -> Measured {
 }
 
 fn lineage(input: PlanNode, is_repeatable: bool) -> Lineage {
-    let mut lineage = Lineage { scans: 0, operators: 0 };
+    let below_shuffle = input.descent().skip_while(|node| !node.is_exchange()).skip(1);
+    let is_cached = NodeKind::picks_from_cache(below_shuffle.map(|node| node.kind));
+    let mut lineage = Lineage { scans: 0, operators: 0, is_cached };
     for node in input.subtree() {
         lineage.scans += u64::from(node.kind.is_scan());
         lineage.operators += u64::from(node.consumer_kind().is_some() || node.kind == NodeKind::Limit);

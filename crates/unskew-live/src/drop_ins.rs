@@ -213,7 +213,7 @@ impl<'a> Call<'a> {
         // Only a recipe of one pass can carry columns that no name picks out, and a costly input gets such a recipe.
         if !analysis.unnamable_columns().is_empty() {
             let inputs = analysis.operators.iter_mut().flat_map(|operator| &mut operator.shape.lineage);
-            inputs.for_each(|input| input.operators = input.operators.max(1));
+            inputs.for_each(|input| (input.operators, input.is_cached) = (input.operators.max(1), false));
         }
         Ok(analysis)
     }

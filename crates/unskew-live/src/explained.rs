@@ -40,22 +40,37 @@ pub fn nondeterminism(plan: &str) -> Vec<Nondeterminism> {
     if plan.trim_end().ends_with("more characters") || !plan.lines().any(|line| title(line).is_some()) {
         return vec![Nondeterminism::Step("a plan that Spark shows only in part".into())];
     }
-    let mut causes = Vec::new();
+    let (mut causes, cached, mut is_cached) = (Vec::new(), cached_nodes(plan), false);
     // Subqueries and cached plans are in the numbered entries only.
     for line in plan.lines().skip_while(|line| title(line).is_none()) {
-        match title(line) {
-            Some(name) => causes.extend(of_node(name)),
-            None if LISTINGS.iter().any(|listing| line.starts_with(listing)) => {}
-            None => causes.extend(of_calls(line).chain(of_frames(line))),
-        }
+        let found = match title(line) {
+            Some((number, name)) => {
+                is_cached = cached.contains(&number);
+                of_node(name).into_iter().collect()
+            }
+            None if LISTINGS.iter().any(|listing| line.starts_with(listing)) => Vec::new(),
+            None => of_calls(line).chain(of_frames(line)).collect(),
+        };
+        causes.extend(found.into_iter().map(|cause| if is_cached { cause.below_cache() } else { cause }));
     }
     causes
 }
 
-/// The node's name, if the line starts an entry such as `(3) Filter [codegen id : 1]`.
-fn title(line: &str) -> Option<&str> {
+/// The numbers of the nodes that fill a cache, if the formatted plan only picks rows and columns of that.
+fn cached_nodes(plan: &str) -> Vec<u32> {
+    let tree = || plan.lines().skip(1).take_while(|line| !line.is_empty());
+    let kind = |line: &str| NodeKind::of(node_name(line), "");
+    if !NodeKind::picks_from_cache(tree().map(kind)) {
+        return Vec::new();
+    }
+    let number = |line: &str| line.split_once(" (")?.1.split_once(')')?.0.parse().ok();
+    tree().skip_while(|line| kind(line) != NodeKind::CachedRelation).filter_map(number).collect()
+}
+
+/// The node's number and name, if the line starts an entry such as `(3) Filter [codegen id : 1]`.
+fn title(line: &str) -> Option<(u32, &str)> {
     let (number, name) = line.strip_prefix('(')?.split_once(") ")?;
-    number.parse::<u32>().is_ok().then_some(name)
+    Some((number.parse().ok()?, name))
 }
 
 fn of_node(name: &str) -> Option<Nondeterminism> {
@@ -127,6 +142,7 @@ pub fn lineage(plan: &str) -> Lineage {
     Lineage {
         scans: physical_nodes(plan).filter(|kind| kind.is_scan()).count().max(1) as u64,
         operators: physical_nodes(plan).filter(is_operator).count() as u64,
+        is_cached: NodeKind::picks_from_cache(physical_nodes(plan).skip(1)),
     }
 }
 
@@ -179,6 +195,15 @@ mod tests {
         );
         assert_eq!(causes("(1) Project\nOutp... 912 more characters"), ["a plan that Spark shows only in part"]);
         assert_eq!(causes("(1) Project\nOutput [1]: [brand(a#1) AS b#2]"), ["brand(), which we do not know,"]);
+    }
+
+    #[test]
+    fn tells_chance_below_a_cache_from_chance_above_it() {
+        let plan = "== Physical Plan ==\nProject (4)\n+- InMemoryTableScan (1)\n   +- InMemoryRelation (2)\n      \
+            +- * Sample (3)\n\n\n(1) InMemoryTableScan\n(2) InMemoryRelation\n(3) Sample\n(4) Project\nOutput [1]: [uuid()]";
+        let (below, above) = (Nondeterminism::Step("sample()".into()), Nondeterminism::Function("uuid".into()));
+        assert_eq!(nondeterminism(plan), [below.clone().below_cache(), above.clone()]);
+        assert_eq!(nondeterminism(&plan.replace("Project (4)", "Union (4)")), [below, above]);
     }
 
     #[test]

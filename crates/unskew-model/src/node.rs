@@ -180,6 +180,11 @@ impl NodeKind {
         matches!(self, Join(JoinStrategy::BroadcastHash { .. } | JoinStrategy::BroadcastNestedLoop))
     }
 
+    /// Whether nodes, from the top down, only pick rows and columns of a cache.
+    pub fn picks_from_cache(mut nodes: impl Iterator<Item = Self>) -> bool {
+        nodes.find(|kind| !matches!(kind, Wrapper | Project | Filter)) == Some(CachedScan)
+    }
+
     pub fn is_scan(self) -> bool {
         matches!(self, Scan(_) | CachedScan)
     }

@@ -123,6 +123,8 @@ pub struct Join {
     pub output: Vec<(Side, String)>,
     /// Whether another shuffle costs less than another reading of the inputs.
     pub prefers_one_pass: bool,
+    /// Whether each input alone costs little to read again.
+    pub is_cheap: Sides<bool>,
 }
 
 impl Join {
@@ -172,6 +174,11 @@ pub struct Window {
     pub cut: Option<Cut>,
     /// Set only if every call is a rank.
     pub top: Option<Top>,
+    /// The calls of the next window on the same key and order, which may read the results of `calls`. Computing them
+    /// here spares that window a shuffle.
+    pub later_calls: Vec<Call>,
+    /// The input's columns that hold the results of `calls` already, as those were an earlier window's later calls.
+    pub ready: Vec<String>,
 }
 
 /// A later filter keeps only the rows up to some rank.

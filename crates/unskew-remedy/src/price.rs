@@ -104,7 +104,7 @@ impl Work {
     /// For one row of a task with so many.
     fn nanoseconds(self, rows: u64) -> f64 {
         let depth = (rows.max(2) as f64).log2();
-        let earlier = |lineage: Lineage| 900.0 * lineage.operators.min(100) as f64;
+        let earlier = |lineage: Lineage| 900.0 * lineage.operators_run().min(100) as f64;
         match self {
             Self::Scan(lineage) => 150.0 + earlier(lineage),
             Self::Skim(lineage) => 90.0 + earlier(lineage),

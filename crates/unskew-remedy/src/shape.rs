@@ -26,10 +26,20 @@ pub struct Lineage {
     pub scans: u64,
     /// Joins, aggregates and the like.
     pub operators: u64,
+    /// It only picks rows and columns of a cache, so its operators run again only if that is lost.
+    pub is_cached: bool,
 }
 
 impl Lineage {
-    pub const SCAN: Self = Self { scans: 1, operators: 0 };
+    pub const SCAN: Self = Self { scans: 1, operators: 0, is_cached: false };
+
+    pub(crate) fn operators_run(self) -> u64 {
+        if self.is_cached { 0 } else { self.operators }
+    }
+
+    pub fn is_cheap(self) -> bool {
+        self.operators_run() == 0 && !self.is_long()
+    }
 
     /// Spark writes an input's plan out wherever it is read, so along a chain of joins such readings multiply.
     pub fn is_long(self) -> bool {

@@ -120,6 +120,13 @@ impl<'a> Sizing<'a> {
         Stage::new(vec![input.rows() / tasks as u64; tasks], work)
     }
 
+    /// The same, of all its columns even if it shuffles nothing.
+    pub(crate) fn whole_reading(&self, skew: &Skew, side: Side, shuffled: u64) -> Stage {
+        let mut reading = self.reading(skew, side, shuffled);
+        reading.work[0] = Work::Scan(self.case.shape.lineage[side]);
+        reading
+    }
+
     /// One reading of each side, which shuffles all of it, and then the operator in these tasks.
     pub(crate) fn one_pass(&self, skew: &Skew, task_rows: Vec<u64>, largest_piece_rows: u64) -> Price {
         let sides = Side::BOTH.into_iter().filter(|side| skew.inputs[*side].rows() > 0);
@@ -155,12 +162,10 @@ impl<'a> Sizing<'a> {
                 (input.map_shares.iter().map(|share| (work as f64 * share) as u64).collect_vec(), 0, vec![Work::Probe])
             }
         };
-        let mut reading = self.reading(skew, side, shuffled);
-        reading.work[0] = Work::Scan(self.case.shape.lineage[side]);
         Price {
             largest_piece_rows: task_rows.iter().copied().max().unwrap_or(0),
             extra_shuffle_bytes: -input.shuffled_bytes(rows - shuffled),
-            stages: vec![reading, Stage::new(task_rows.clone(), probing)],
+            stages: vec![self.whole_reading(skew, side, shuffled), Stage::new(task_rows.clone(), probing)],
             task_rows,
         }
     }

@@ -175,7 +175,7 @@ impl<'a> Fixer<'a> {
         let mut declined = Vec::new();
         for candidate in candidates {
             let mut naming = self.naming.clone();
-            match or_declined(self.cure(operator, decision, candidate, &mut naming))? {
+            match or_declined(self.cure(operator, decision, candidate, &mut naming, true))? {
                 Ok(cure) => {
                     let outcome = Outcome::Rewritten(cure.rewrite.clone());
                     self.naming = naming;
@@ -199,7 +199,7 @@ impl<'a> Fixer<'a> {
         let alternative = |candidate: &Candidate| {
             let mut naming = self.naming.clone();
             let written = self
-                .cure(operator, decision, candidate, &mut naming)
+                .cure(operator, decision, candidate, &mut naming, false)
                 .and_then(|cure| Ok((cure.rewrite.clone(), edit::apply(self.analysis, &naming, &[cure])?)));
             Ok(Alternative { remedy: candidate.remedy, outcome: or_declined(written)? })
         };
@@ -217,13 +217,15 @@ impl<'a> Fixer<'a> {
         decision: &Decision,
         candidate: &Candidate,
         naming: &mut Naming,
+        is_one_of_all: bool,
     ) -> Result<Cure> {
         candidate.price.clone()?;
         let (analysis, engine, backend) = (self.analysis, self.engine, self.backend);
         let shape = operator.shape.without_follower();
         let sizing = Case { shape: &shape, ..self.case(operator) }.sizing(&decision.hot);
         let (remedy, earlier) = (candidate.remedy, &self.cures[..]);
-        let cure = Curing { analysis, engine, backend, naming, operator, remedy, sizing, earlier }.cure()?;
+        let cure =
+            Curing { analysis, engine, backend, naming, operator, remedy, sizing, earlier, is_one_of_all }.cure()?;
         if cure.readings.iter().any(|readings| *readings > 1) && self.scans(&cure) > MAX_SCANS {
             return Err(Decline::TooManyScans(MAX_SCANS).into());
         }

@@ -23,6 +23,9 @@ pub enum Nondeterminism {
     /// As the user knows it, such as `LIMIT`.
     #[error("{0}")]
     Step(String),
+    /// It runs again only where the cache above it is lost.
+    #[error("{0} below a cache that can be lost")]
+    BelowCache(Box<Self>),
 }
 
 impl Nondeterminism {
@@ -37,9 +40,13 @@ impl Nondeterminism {
         }
     }
 
-    /// The first, unless that is a mere floating-point sum and there is worse.
+    pub fn below_cache(self) -> Self {
+        if self == Self::FloatSum { self } else { Self::BelowCache(Box::new(self)) }
+    }
+
+    /// The first, unless that is below a cache or a mere floating-point sum, and there is worse.
     pub fn worst(causes: impl IntoIterator<Item = Self>) -> Option<Self> {
-        causes.into_iter().min_by_key(|cause| *cause == Self::FloatSum)
+        causes.into_iter().min_by_key(|cause| (matches!(cause, Self::BelowCache(_)), *cause == Self::FloatSum))
     }
 }
 

@@ -12,6 +12,7 @@ mod rebalance;
 mod salt;
 pub mod subquery;
 pub mod window;
+mod witness;
 
 use std::fmt;
 
@@ -112,9 +113,9 @@ pub(crate) fn price(remedy: Remedy, sizing: Sizing) -> Result<Option<Price>> {
         Remedy::Broadcast => broadcast::price(sizing),
         Remedy::Isolate => isolate::price(sizing),
         Remedy::Salt if sizing.case.shape.is_of_subquery() => Ok(subquery::price(sizing)),
-        Remedy::Salt => Ok(salt::price(sizing, sizing.case.shape.has_costly_input())),
+        Remedy::Salt => Ok(salt::usual_price(sizing)),
         Remedy::Aggregate => Ok(aggregate::price(None, sizing)),
-        Remedy::Window => Ok(window::usual_price(1, sizing)),
+        Remedy::Window => Ok(window::usual_price(window::Layers::ONE, sizing)),
         Remedy::Rebalance => Ok(rebalance::price(sizing)),
         Remedy::BreakTies => Ok(break_ties::price(sizing)),
     }

@@ -4,7 +4,7 @@
 //! pair meets exactly once. A key that is hot on both sides is cut both ways, into a grid. Other keys have one piece,
 //! and NULL keys are cut without any copy, as they match nothing. Where the join type keeps unmatched rows of a copied
 //! side, no one piece can tell that a row is unmatched. Those rows are found apart, by a second reading of the inputs.
-//! Where that is unsafe or costly, [`gathered`] brings each row's copies together instead.
+//! Where that is unsafe or costly, a [`Witness`] decides, or else [`gathered`] brings each row's copies together.
 //!
 //! It declines a key that it cannot test, or whose value may change between the test and the join.
 
@@ -13,6 +13,7 @@ use unskew_model::units::counted;
 use unskew_model::{JoinType, Side, Sides};
 
 use super::gather::{Undecided, gathered};
+use super::witness::Witness;
 use super::{Remedy, Rewrite};
 use crate::operator::Join;
 use crate::price::{Stage, Work};
@@ -29,9 +30,18 @@ struct Grid<'a> {
 }
 
 /// A column that salting adds to one side.
-struct Salt {
-    value: String,
-    name: String,
+#[derive(Clone)]
+pub(super) struct Salt {
+    pub value: String,
+    pub name: String,
+}
+
+/// How the copied rows that matched nothing are found, where the join keeps those.
+#[derive(Clone, Copy)]
+enum Unmatched {
+    Apart,
+    Witnessed,
+    Gathered,
 }
 
 impl<'a> Grid<'a> {
@@ -69,8 +79,24 @@ impl<'a> Grid<'a> {
     }
 }
 
-/// `is_gathered` says how the copied rows that matched nothing are found, where the join keeps those.
-pub(super) fn price(sizing: Sizing, is_gathered: bool) -> Option<Price> {
+/// Before the recipe is written.
+pub(super) fn usual_price(sizing: Sizing) -> Option<Price> {
+    let shape = sizing.case.shape;
+    let is_outer = shape.join.as_ref().is_some_and(|join| !join.join_type.only_filters());
+    let unmatched = match undecided_sides(sizing, &Grid::all(sizing))[..] {
+        _ if !shape.has_costly_input() => Unmatched::Apart,
+        [side] if is_outer && shape.lineage[side.other()].is_cheap() => Unmatched::Witnessed,
+        _ => Unmatched::Gathered,
+    };
+    price(sizing, unmatched)
+}
+
+fn undecided_sides(sizing: Sizing, grids: &[Grid]) -> Vec<Side> {
+    let is_kept = |side: Side| sizing.case.shape.join.as_ref().is_some_and(|join| !join.join_type.may_replicate(side));
+    Side::BOTH.into_iter().filter(|side| is_kept(*side) && !copied_keys(grids, *side).is_empty()).collect()
+}
+
+fn price(sizing: Sizing, unmatched: Unmatched) -> Option<Price> {
     let (skew, grids) = (sizing.skew()?, Grid::all(sizing));
     let mut partitions = Partitions::without(skew, sizing.counted());
     for (grid, key) in grids.iter().filter_map(|grid| Some((grid, grid.key.counted.as_ref()?))) {
@@ -85,15 +111,17 @@ pub(super) fn price(sizing: Sizing, is_gathered: bool) -> Option<Price> {
     let written = skew.inputs.each_ref().map(|input| input.shuffled_bytes(input.rows()));
     price.extra_shuffle_bytes = shuffled.iter().sum::<i64>() - written.iter().sum::<i64>();
 
-    let join_type = sizing.case.shape.join.as_ref()?.join_type;
-    let is_undecided = |side: &Side| !join_type.may_replicate(*side) && !copied_keys(&grids, *side).is_empty();
-    match Side::BOTH.into_iter().filter(is_undecided).count() {
-        0 => {}
-        _ if is_gathered => {
+    let sides = undecided_sides(sizing, &grids);
+    match unmatched {
+        _ if sides.is_empty() => {}
+        Unmatched::Apart => {
+            price.stages.extend(Side::BOTH.repeat(sides.len()).into_iter().map(|side| sizing.reading(skew, side, 0)));
+        }
+        Unmatched::Witnessed => price.stages.insert(0, sizing.whole_reading(skew, sides[0].other(), 0)),
+        Unmatched::Gathered => {
             price.stages.push(Stage::new(price.task_rows.clone(), [Work::Shuffle(1.0), Work::Merge, Work::Window]));
             price.extra_shuffle_bytes += shuffled.iter().sum::<i64>();
         }
-        sides => price.stages.extend(Side::BOTH.repeat(sides).into_iter().map(|side| sizing.reading(skew, side, 0))),
     }
     Some(price)
 }
@@ -103,12 +131,14 @@ pub(super) fn rewrite(join: &Join, sizing: Sizing, mut draft: Draft) -> Result<R
     let grids = Grid::all(sizing);
     let mut salts: Sides<Vec<Salt>> = Default::default();
     let (mut condition, mut copy_numbers) = (join.condition.operand().to_string(), [None, None]);
+    let mut pieces: Sides<Option<Salt>> = Default::default();
     for cut in Side::BOTH {
         let Some(count) = piece_count(join, &grids, cut, cut, &draft) else { continue };
         let [piece, copy] = ["piece", "copy"].map(|role| draft.names.fresh(&format!("{cut}_{role}")));
         condition += &format!(" AND {piece} = {copy}");
         draft.recipe.salts.push(Side::BOTH.map(|side| if side == cut { piece.clone() } else { copy.clone() }));
-        salts[cut].push(Salt { value: format!("pmod({}, {count})", join.inputs[cut].row_hash()?), name: piece });
+        pieces[cut] = Some(Salt { value: format!("pmod({}, {count})", join.inputs[cut].row_hash()?), name: piece });
+        salts[cut].extend(pieces[cut].clone());
         let copies = piece_count(join, &grids, cut, cut.other(), &draft);
         let value = copies.as_ref().map_or("0".into(), |count| format!("explode(sequence(0, {count} - 1))"));
         copy_numbers[cut.other()] = copies.map(|count| (copy.clone(), count));
@@ -126,30 +156,51 @@ pub(super) fn rewrite(join: &Join, sizing: Sizing, mut draft: Draft) -> Result<R
         Some(Undecided { side, condition, number, count })
     };
     let undecided = Side::BOTH.into_iter().filter_map(undecided).collect_vec();
-    let mut branches = vec![join.on(&salted, join.join_type, condition.clone())];
-    let is_gathered = !undecided.is_empty() && (join.prefers_one_pass || join.read_twice().is_err());
-    if is_gathered {
+    let witness = undecided.iter().exactly_one().ok().and_then(|undecided| {
+        let (keys, piece) = (copied_keys(&grids, undecided.side), pieces[undecided.side.other()].as_ref()?);
+        Some(Witness { join, undecided, keys, piece }).filter(|witness| witness.suits(draft.dialect))
+    });
+    let (unmatched, branches) = if undecided.is_empty() || (!join.prefers_one_pass && join.read_twice().is_ok()) {
+        (Unmatched::Apart, with_unmatched_apart(join, &grids, &salted, &condition, &undecided, &mut draft)?)
+    } else if let Some(witness) = witness {
+        (Unmatched::Witnessed, vec![witness.joined(salted, condition, &mut draft)])
+    } else {
         let sides = Side::BOTH.into_iter().filter(|side| *side == Side::Left || !join.join_type.only_filters());
         let names = |side: Side| salts[side].iter().map(|salt| salt.name.clone());
         let place = sides.flat_map(|side| join.key(side).into_iter().map(|part| part.to_string()).chain(names(side)));
-        branches[0] = gathered(join, branches[0].clone(), &undecided, &place.collect_vec(), &mut draft)?;
-    }
-    for Undecided { side, condition: is_undecided, .. } in undecided.into_iter().filter(|_| !is_gathered) {
-        let copied = copied_keys(&grids, side);
-        branches[0] = branches[0].clone().filter(format!("NOT ({is_undecided})"));
-        let rows = copied_rows(join, side, &copied, &mut draft);
-        let pairs = join.on(&salted, JoinType::Inner, condition.clone()).filter(join.has_key(side, &copied, &draft));
-        branches.push(join.decided_apart(&mut draft, side, &rows, pairs)?);
-    }
+        let joined = join.on(&salted, join.join_type, condition);
+        (Unmatched::Gathered, vec![gathered(join, joined, &undecided, &place.collect_vec(), &mut draft)?])
+    };
     draft.union("joined", branches);
 
     let (keys, pieces) =
         (counted(grids.len() as u64, "hot key"), counted(grids.iter().map(Grid::cells).sum(), "piece"));
     Ok(Rewrite {
         cautions: vec!["rows that are identical in every hashed column stay in one piece".into()],
-        price: price(sizing, is_gathered),
+        price: price(sizing, unmatched),
         ..Rewrite::new(Remedy::Salt, draft, format!("cut {keys} into {pieces}, and copy only the rows that match"))
     })
+}
+
+/// The branches of a union: the salted join without its undecided copies, and then the rows that stand for those.
+fn with_unmatched_apart(
+    join: &Join,
+    grids: &[Grid],
+    salted: &Sides<String>,
+    condition: &str,
+    undecided: &[Undecided],
+    draft: &mut Draft,
+) -> Result<Vec<Select>> {
+    let joined = |join_type: JoinType| join.on(salted, join_type, condition.into());
+    let mut branches = vec![joined(join.join_type)];
+    for Undecided { side, condition: is_undecided, .. } in undecided {
+        let copied = copied_keys(grids, *side);
+        branches[0] = branches[0].clone().filter(format!("NOT ({is_undecided})"));
+        let rows = copied_rows(join, *side, &copied, draft);
+        let pairs = joined(JoinType::Inner).filter(join.has_key(*side, &copied, draft));
+        branches.push(join.decided_apart(draft, *side, &rows, pairs)?);
+    }
+    Ok(branches)
 }
 
 fn copied_keys<'a>(grids: &[Grid<'a>], side: Side) -> Vec<&'a HotKey> {

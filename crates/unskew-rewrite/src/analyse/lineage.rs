@@ -16,10 +16,12 @@ pub fn of_nodes(plan: &Plan) -> Vec<Lineage> {
         let own = Lineage {
             scans: matches!(operation, Operation::Table { .. }).into(),
             operators: operation.shuffles().into(),
+            is_cached: false,
         };
         let sum = |all: Lineage, child: Lineage| Lineage {
             scans: all.scans.saturating_add(child.scans),
             operators: all.operators.saturating_add(child.operators),
+            ..all
         };
         lineages.push(plan[node].children().into_iter().map(|child| lineages[child.index()]).fold(own, sum));
     }

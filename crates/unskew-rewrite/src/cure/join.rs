@@ -5,7 +5,7 @@ use unskew_model::{Column, Side, Sides};
 use unskew_remedy::operator::{self, JoinKey, Operator as Description, Relation};
 use unskew_remedy::recipe::{Item, Select};
 use unskew_remedy::remedies::broadcast;
-use unskew_remedy::{Decline, HotSide, Remedy};
+use unskew_remedy::{Decline, HotSide, Lineage, Remedy};
 use unskew_sql::block::{Block, JoinSite, Site, Source};
 use unskew_sql::determinism::Nondeterminism;
 use unskew_sql::plan::Join;
@@ -142,6 +142,7 @@ impl Curing<'_> {
             volatile_key: operator.equalities.iter().flatten().find_map(volatile),
             volatile_condition: volatile(&condition),
             prefers_one_pass: self.prefers_one_pass(join),
+            is_cheap: operator.shape.lineage.map(Lineage::is_cheap),
             predicate_columns: has_predicate.then(|| Side::BOTH.map(|side| compared(side).map(column).collect())),
             output: output.iter().map(|own| (plan.side_of(join, *own), self.naming.flat(*own).to_owned())).collect(),
         })

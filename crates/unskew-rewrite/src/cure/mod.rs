@@ -7,6 +7,7 @@ mod assumptions;
 mod handover;
 mod hashed;
 mod join;
+mod later;
 mod raising;
 mod select;
 mod sort;
@@ -60,7 +61,7 @@ pub struct Rows {
     pub name: String,
     pub node: NodeId,
     pub columns: Vec<ColumnId>,
-    /// For the column with their ranges, if they have one.
+    /// For the columns that an earlier window has left them.
     pub handover: Option<Handover>,
 }
 
@@ -71,6 +72,8 @@ pub struct Pipeline {
     pub result: String,
     pub columns: Vec<ColumnId>,
     pub remedies: Vec<Remedy>,
+    /// The results of a later `SELECT`'s window that it has computed too, each with its name here.
+    pub later_results: Vec<(ColumnId, String)>,
 }
 
 /// The names that a rewrite brings into a statement.
@@ -90,6 +93,8 @@ pub(crate) struct Curing<'a> {
     pub sizing: Sizing<'a>,
     /// The cures that were kept so far.
     pub earlier: &'a [Cure],
+    /// Whether the later operators will be cured too.
+    pub is_one_of_all: bool,
 }
 
 impl Naming {
@@ -130,7 +135,7 @@ impl Naming {
 
 impl Pipeline {
     fn new(result: &str, columns: Vec<ColumnId>) -> Self {
-        Self { steps: Vec::new(), result: result.into(), columns, remedies: Vec::new() }
+        Self { steps: Vec::new(), result: result.into(), columns, remedies: Vec::new(), later_results: Vec::new() }
     }
 
     fn push(&mut self, name: String, select: Select) {

@@ -14,6 +14,7 @@ use unskew_sql::block::{Block, Obstacle};
 use unskew_sql::plan::{Aggregate, Computed, Operation, SortKey, Window};
 use unskew_sql::{ColumnId, Expr, NodeId, Unsupported};
 
+use super::handover::Shared;
 use super::hashed::FEW_COLUMNS;
 use super::{Cure, Curing, Form, Pipeline, Rows};
 use crate::engine::typed;
@@ -65,7 +66,10 @@ impl<'a> Curing<'a> {
         let (mut rows, mut pipeline) = self.window_input(window, self.earlier_in_select())?;
         let outputs = window.calls.iter().map(|call| call.column).collect_vec();
         self.name_columns(&outputs, "window");
-        let (cut, handover) = self.shared_cut(window).unzip();
+        let Shared { cut, ready, handover } = self.shared_with_earlier(window).unwrap_or_default();
+        let at_hand = [&pipeline.columns[..], &outputs].concat();
+        let later = if ready.is_empty() { self.later_calls(window, &at_hand)? } else { Vec::new() };
+        let (later_columns, later_calls): (Vec<ColumnId>, _) = later.into_iter().unzip();
 
         let order = window.order_by.iter().map(|key| key.value.clone()).collect();
         let order = typed(self.engine, &self.analysis.measured.rows(window.input), order)?;
@@ -83,14 +87,18 @@ impl<'a> Curing<'a> {
             order_sample: Vec::new(),
             cut,
             top: self.analysis.top(self.operator.node, window),
+            later_calls,
+            ready,
         };
         if window::check(&mut description, self.sizing)?.sample {
             description.order_sample =
                 self.order_sample(window.input, &order[..ranges::usable(&description.order_by).len()])?;
         }
         if description.cut.is_some() {
-            rows.handover = handover.flatten().or(rows.handover);
+            rows.handover = handover.or(rows.handover);
         }
+        let names = description.later_calls.iter().map(|call| call.output.clone());
+        pipeline.later_results = later_columns.into_iter().zip(names).collect();
         let rewrite = self.recipe(&Description::Window(description))?;
         pipeline.columns.extend(outputs);
         Ok(self.finish(rows, pipeline, rewrite))

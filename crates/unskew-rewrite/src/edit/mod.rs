@@ -113,9 +113,13 @@ impl<'a> Editor<'a> {
                 changes.iter().for_each(|change| self.edits.make(change));
             }
         }
-        for Handover { names, blocks, .. } in self.handovers {
-            for (block, (old, new)) in blocks.iter().zip(names.iter().tuple_windows()) {
-                self.edits.close(bound.blocks[*block].items_end, format!(", {old} AS {new}"));
+        for Handover { columns, blocks, .. } in self.handovers {
+            for (block, (old, new)) in columns.iter().flat_map(|names| blocks.iter().zip(names.iter().tuple_windows()))
+            {
+                let block = &bound.blocks[*block];
+                // Each group has one row.
+                let value = if block.aggregate.is_some() { format!("first({old})") } else { old.clone() };
+                self.edits.close(block.items_end, format!(", {value} AS {new}"));
             }
         }
         Ok(self.edits)
@@ -171,7 +175,7 @@ impl<'a> Editor<'a> {
         let mut exposed = self.expose(&exposure)?;
         let is_own = |handover: &&&Handover| std::ptr::eq(&self.analysis.bound.blocks[handover.blocks[0]], block);
         if let Some(handover) = self.handovers.iter().find(is_own).filter(|_| outer.is_none() && exposed.items != "*") {
-            exposed.items += &format!(", {}", handover.names[0]);
+            exposed.items.extend(handover.columns.iter().map(|names| format!(", {}", names[0])));
         }
 
         let line = new_line(&self.analysis.statement.text, span.start);
@@ -214,8 +218,9 @@ impl<'a> Editor<'a> {
             true => Ok(self.naming.flat(*column).to_owned()),
             false => speller.spell(*column).map(|name| format!("{name} AS {}", self.naming.flat(*column))),
         };
-        let range = rows.handover.iter().filter_map(|handover| handover.names.last().cloned());
-        rows.columns.iter().map(item).process_results(|items| items.chain(range).join(", "))
+        let handed =
+            rows.handover.iter().flat_map(|handover| &handover.columns).filter_map(|names| names.last().cloned());
+        rows.columns.iter().map(item).process_results(|items| items.chain(handed).join(", "))
     }
 
     fn remark(&self, pipeline: &Pipeline) -> String {

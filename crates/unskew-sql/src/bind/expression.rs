@@ -39,7 +39,7 @@ impl<'a> Binder<'a> {
                 self.level().parameters.extend(names);
                 let body = self.expressions(&written.operands)?;
                 self.level().parameters.truncate(outer);
-                (Op::unmodelled("a lambda"), body)
+                (Op::lambda(), body)
             }
         };
         Ok(self.as_written(op, operands, written))

@@ -120,7 +120,7 @@ impl<'a> Binder<'a> {
     pub(super) fn name(&mut self, parts: &[Identifier], span: Span) -> Result<Expr> {
         let (first, depth) = (self.dialect.folded(&parts[0].name), self.levels.len() - 1);
         if self.levels[depth].parameters.contains(&first) {
-            return Ok(Expr::written(Op::unmodelled("a lambda"), Vec::new(), span, true, self.text));
+            return Ok(Expr::written(Op::lambda(), Vec::new(), span, true, self.text));
         }
         let input = self.candidates(&self.levels[depth], parts);
         match (self.meaning(&first, input.as_ref()), input) {

@@ -126,6 +126,11 @@ impl Op {
         Self::Call(Call::new(name, arguments))
     }
 
+    /// A lambda, or one of its parameters.
+    pub fn lambda() -> Self {
+        Self::unmodelled("a lambda")
+    }
+
     pub fn unmodelled(construct: impl Into<String>) -> Self {
         Self::Unmodelled(Unsupported::construct(construct))
     }

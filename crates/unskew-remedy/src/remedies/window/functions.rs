@@ -5,7 +5,8 @@ use unskew_sql::Expr;
 use unskew_sql::functions::Kind;
 
 use super::frames::{Extent, MAX_OFFSET, Part, rows_up_to};
-use super::relay::{Order, Relay};
+use super::later::OfResults;
+use super::relay::{Argument, Order, Relay};
 use super::totals::{Rank, Total};
 use super::visits::{End, Toward, Visit};
 use super::{SortColumn, Value};
@@ -17,20 +18,25 @@ type Columns<'a> = &'a mut dyn FnMut(&Expr) -> Value;
 
 pub(super) enum Function {
     Rank(Rank),
-    Total(Total, Part),
+    /// Without a value, it counts rows.
+    Total(Total, Option<Value>, Part),
     Visited(Visited),
+    OfResults(OfResults),
 }
 
 /// A call that Spark runs as it is, over a range and its visitors.
+#[derive(Clone)]
 pub(super) struct Visited {
-    call: String,
+    pub call: String,
     /// Empty for the default.
-    frame: String,
+    pub frame: String,
     order: Order,
     visits: Vec<Visit>,
     /// The arguments that are columns.
     pub values: Vec<Value>,
     depends_on_ties: bool,
+    /// Set if it reads no later row, and at most this many earlier ones.
+    pub rows_back: Option<u64>,
 }
 
 /// The row of its frame that `first`, `last` or `nth_value` returns.
@@ -52,10 +58,11 @@ impl Function {
         }
         let visited = match (name, arguments) {
             ("lag" | "lead", [_, rest @ ..]) if !order.is_empty() => {
-                let offset = offset(name, rest.first())?;
+                let ahead = offset(name, rest.first())? * if name == "lag" { -1 } else { 1 };
                 let mut visited = Visited::new(&call.call, column);
                 let not_null = visited.skipped_when_null(written.ignores_nulls);
-                visited.visits.extend(Visit::to_look(if name == "lag" { -offset } else { offset }, not_null));
+                visited.rows_back = (ahead <= 0 && not_null.is_none()).then_some(ahead.unsigned_abs());
+                visited.visits.extend(Visit::to_look(ahead, not_null));
                 visited
             }
             ("first" | "first_value" | "last" | "last_value" | "nth_value", [_, ..]) if !written.has_filter => {
@@ -69,7 +76,7 @@ impl Function {
                 unbounded => {
                     let part = unbounded.part();
                     let part = part.ok_or_else(|| Decline::NoRanges(format!("{name} over {}", unbounded.text)))?;
-                    return Ok(Self::Total(Total::of(call, column)?, part));
+                    return Ok(Self::Total(Total::of(call)?, arguments.first().map(column), part));
                 }
             },
             _ => return Err(Decline::NoRanges(name.into())),
@@ -77,26 +84,37 @@ impl Function {
         Ok(Self::Visited(visited))
     }
 
-    /// Totals travel with each range's last row.
     pub fn visits(&self) -> Vec<Visit> {
         let sides: &[Toward] = match self {
             Self::Visited(visited) => return visited.visits.clone(),
+            Self::OfResults(later) => return later.visits(),
             Self::Rank(rank) if rank.needs_all_rows() => &[Toward::Earlier, Toward::Later],
-            Self::Total(_, Part::Whole) => &[Toward::Earlier, Toward::Later],
-            Self::Total(_, part) if part.is_mirrored() => &[Toward::Earlier],
+            Self::Total(.., Part::Whole) => &[Toward::Earlier, Toward::Later],
+            Self::Total(.., part) if part.is_mirrored() => &[Toward::Earlier],
             _ => &[Toward::Later],
         };
-        sides.iter().map(|toward| Visit::Rows { end: End::Last, count: 1, not_null: None, toward: *toward }).collect()
+        sides.iter().map(|toward| Visit::of_totals(*toward)).collect()
+    }
+
+    /// The columns whose order among tied rows decides what other ranges are sent.
+    pub fn tie_breakers(&self) -> &[Value] {
+        match self {
+            Self::Visited(visited) => &visited.values,
+            Self::OfResults(later) => &later.values,
+            Self::Rank(_) | Self::Total(..) => &[],
+        }
     }
 
     pub fn adds_floats(&self) -> bool {
-        matches!(self, Self::Total(total, _) if total.adds_floats())
+        matches!(self, Self::Total(total, ..) | Self::OfResults(OfResults { total, .. }) if total.adds_floats())
     }
 
     pub fn depends_on_ties(&self) -> bool {
         match self {
             Self::Rank(rank) => matches!(rank, Rank::RowNumber | Rank::Tile(_)),
-            Self::Total(_, part) => !matches!(part, Part::UpToPeers | Part::Whole | Part::FromPeers),
+            Self::Total(.., part) | Self::OfResults(OfResults { part, .. }) => {
+                !matches!(part, Part::UpToPeers | Part::Whole | Part::FromPeers)
+            }
             Self::Visited(visited) => visited.depends_on_ties,
         }
     }
@@ -105,7 +123,11 @@ impl Function {
     pub fn across_ranges(&self, relay: &mut Relay) -> String {
         match self {
             Self::Rank(rank) => rank.across_ranges(relay),
-            Self::Total(total, part) => total.across_ranges(relay, *part),
+            Self::Total(total, value, part) => {
+                let argument = value.as_ref().map_or_else(Argument::rows, |value| Argument::Stored(value.name.clone()));
+                total.across_ranges(relay, &argument, *part)
+            }
+            Self::OfResults(later) => later.across_ranges(relay),
             Self::Visited(visited) => relay.with_visitors(&visited.call, visited.order, &visited.frame),
         }
     }
@@ -128,7 +150,15 @@ impl Visited {
             }
         }
         let (frame, visits) = Default::default();
-        Self { call: call.to_string(), frame, order: Order::Total, visits, values, depends_on_ties: true }
+        Self {
+            call: call.to_string(),
+            frame,
+            order: Order::Total,
+            visits,
+            values,
+            depends_on_ties: true,
+            rows_back: None,
+        }
     }
 
     fn over(self, extent: &Extent) -> Self {
@@ -136,7 +166,11 @@ impl Visited {
             Some(Part::Whole) => (Order::Total, super::relay::WHOLE.into()),
             _ => (if extent.counts_rows { Order::Total } else { Order::Written }, extent.text.clone()),
         };
-        Self { order, frame, visits: Visit::for_bounded_ends(extent), ..self }
+        let rows_back = match (extent.counts_rows, extent.first, extent.last) {
+            (true, Some(first @ ..=0), Some(last @ ..=0)) => Some(first.min(last).unsigned_abs()),
+            _ => None,
+        };
+        Self { order, frame, visits: Visit::for_bounded_ends(extent), rows_back, ..self }
     }
 
     fn skipped_when_null(&self, ignores_nulls: bool) -> Option<String> {

@@ -15,31 +15,34 @@
 
 mod frames;
 mod functions;
+mod later;
+mod price;
 pub mod ranges;
 mod relay;
 mod top;
 mod totals;
 mod visits;
 
-use std::ops::Range;
-
 use itertools::Itertools;
+use unskew_model::DataType;
 use unskew_model::units::counted;
-use unskew_model::{DataType, Side};
 use unskew_sql::Expr;
 use unskew_sql::expr::Direction;
 
+use self::frames::Extent;
 pub use self::frames::mirror_advice;
 use self::functions::Function;
+use self::later::OfResults;
+pub use self::price::{Layers, usual_price};
+use self::price::{Rounds, price};
 pub use self::ranges::Cut;
 use self::ranges::Ranges;
 use self::relay::Relay;
 use self::visits::Visit;
 use super::{Remedy, Rewrite};
-use crate::operator::{Window, require_literals};
-use crate::price::{Stage, Work};
+use crate::operator::{Call, Window, require_literals};
 use crate::recipe::{Draft, Item, Select};
-use crate::{Lineage, Price, Result, Sizing};
+use crate::{Decline, Price, Result, Sizing};
 
 /// A column of the input, or one that is computed ahead of the window. Hints take only columns.
 #[derive(Debug, Clone)]
@@ -81,7 +84,18 @@ impl Prepared {
         let order =
             window.order_by.iter().map(|key| SortColumn { value: column(&key.value), direction: key.direction });
         let order = order.collect_vec();
-        let functions = window.calls.iter().map(|call| Function::of(call, &order, &mut column)).try_collect()?;
+        let mut functions: Vec<Function> =
+            window.calls.iter().map(|call| Function::of(call, &order, &mut column)).try_collect()?;
+        let results = window.calls.iter().map(|call| &*call.output).zip(&functions).collect();
+        let later = |call: &Call| {
+            if !later::reads_results(call, &results) {
+                return Function::of(call, &order, &mut column);
+            }
+            let extent = Extent::of(call.frame.as_ref(), order.first().map(|key| &key.value.data_type))?;
+            OfResults::of(call, &extent, &results).map(Function::OfResults).ok_or(Decline::NoRanges(call.name().into()))
+        };
+        let later: Vec<Function> = window.later_calls.iter().map(later).try_collect()?;
+        functions.extend(later);
         Ok(Self { keys, order, functions, computed })
     }
 
@@ -110,14 +124,26 @@ pub struct Needs {
     pub sample: bool,
 }
 
-/// Fails if some call has no form in ranges. Drops a cut that does not suit the calls.
+/// Fails if some call has no form in ranges. Drops a cut that does not suit the calls, and later calls that need
+/// ranges or shuffles of their own.
 pub fn check(window: &mut Window, sizing: Sizing) -> Result<Needs> {
-    let visits = Prepared::of(window, &mut String::new)?.visits();
+    if !window.ready.is_empty() {
+        return Ok(Needs { sample: false });
+    }
+    let with_later_calls = Prepared::of(window, &mut String::new).map(|prepared| prepared.visits());
+    let later_calls = std::mem::take(&mut window.later_calls);
+    let mut visits = Prepared::of(window, &mut String::new)?.visits();
+    if let Some(all) = with_later_calls.ok().filter(|all| ranges::need_no_other_cut(all, &visits, sizing)) {
+        (window.later_calls, visits) = (later_calls, all);
+    }
     window.cut = window.cut.take().filter(|cut| cut.suits(&visits, sizing));
     Ok(Needs { sample: window.cut.is_none() && top::pieces(window, sizing).is_none() })
 }
 
 pub(super) fn rewrite(window: &Window, sizing: Sizing, mut draft: Draft) -> Result<Rewrite> {
+    if let Some(cut) = window.cut.as_ref().filter(|_| !window.ready.is_empty()) {
+        return Ok(picking_up(window, cut, sizing, draft));
+    }
     let (input, prepared) = (&window.input, Prepared::of(window, &mut || draft.names.fresh("computed"))?);
     let mut rows = input.name.clone();
     if !prepared.computed.is_empty() {
@@ -141,9 +167,7 @@ pub(super) fn rewrite(window: &Window, sizing: Sizing, mut draft: Draft) -> Resu
     let mut relay = Relay::new(&mut draft, &prepared, &ranges, sizing.partitions());
     let results = prepared.functions.iter().map(|function| function.across_ranges(&mut relay)).collect_vec();
     let (own_rows, cut, rounds) = relay.steps(&rows, window.cut.is_some());
-    let inputs = input.columns.iter().map(|column| &column.name).chain([&cut.column]).map(|name| Item::column(name));
-    let outputs = results.iter().zip(&window.calls).map(|(result, call)| Item::named(result, &call.output));
-    draft.step("windowed", own_rows.items(inputs.chain(outputs)));
+    draft.step("windowed", own_rows.items(returned(window, &cut, &results)));
 
     let summary = match window.cut {
         Some(_) => "keep the ranges of the earlier window, and send each what it needs of the others".into(),
@@ -160,51 +184,29 @@ pub(super) fn rewrite(window: &Window, sizing: Sizing, mut draft: Draft) -> Resu
     })
 }
 
+/// An earlier window has done the work.
+fn picking_up(window: &Window, cut: &Cut, sizing: Sizing, mut draft: Draft) -> Rewrite {
+    draft.step("picked_up", Select::from(&window.input.name).items(returned(window, cut, &window.ready)));
+    let price = price(cut.ids(), Rounds::USUAL, sizing);
+    Rewrite {
+        price: price.map(|price| Price { stages: Vec::new(), extra_shuffle_bytes: 0, ..price }),
+        cut: Some(cut.clone()),
+        ..Rewrite::new(Remedy::Window, draft, "compute it in the ranges and the shuffles of the earlier window".into())
+    }
+}
+
+/// `results` has an expression for each call, and then for each later call.
+fn returned(window: &Window, cut: &Cut, results: &[String]) -> Vec<Item> {
+    let inputs = window.input.columns.iter().map(|column| &column.name).chain([&cut.column]);
+    let calls = window.calls.iter().chain(&window.later_calls);
+    let outputs = results.iter().zip(calls).map(|(result, call)| Item::named(result, &call.output));
+    inputs.map(|name| Item::column(name)).chain(outputs).collect()
+}
+
 fn cautions(functions: &[Function]) -> Vec<String> {
     let floats = "floating-point values are added in another order, so the last digits may differ";
     let ties = "rows that tie in ORDER BY may be taken in another order, as in any two runs of Spark";
     let floats = functions.iter().any(Function::adds_floats).then_some(floats);
     let ties = functions.iter().any(Function::depends_on_ties).then_some(ties);
     floats.into_iter().chain(ties).map(String::from).collect()
-}
-
-/// Before the recipe is written: of windows in so many layers, each of which reads the one before.
-pub fn usual_price(layers: usize, sizing: Sizing) -> Option<Price> {
-    let (ids, later) = (ranges::usual_ids(sizing), Rounds { is_placed: true, has_local: true, is_presorted: true });
-    let first = price(ids.clone(), Rounds { is_placed: false, ..later }, sizing)?;
-    (1..layers).try_fold(first, |so_far, _| Some(so_far.then(price(ids.clone(), later, sizing)?)))
-}
-
-/// The shuffles that a window in ranges needs.
-#[derive(Clone, Copy)]
-struct Rounds {
-    /// An earlier window has left the rows in their ranges.
-    is_placed: bool,
-    /// The ranges compute something before their visitors come.
-    has_local: bool,
-    /// A radix sort comes before the window's own.
-    is_presorted: bool,
-}
-
-fn price(ids: Range<i32>, Rounds { is_placed, has_local, is_presorted }: Rounds, sizing: Sizing) -> Option<Price> {
-    let skew = sizing.skew()?;
-    let (partitions, input) = (sizing.in_pieces(skew, std::iter::repeat(ids)), &skew.inputs[Side::Left]);
-    let mut price = sizing.one_pass(skew, partitions.work.clone(), partitions.largest());
-    if let Some(last) = price.stages.last_mut().filter(|_| is_presorted) {
-        last.work = vec![Work::RadixSort, Work::Resort, Work::Window];
-    }
-    price.stages[0].work.push(Work::Place);
-    let local = [Work::Window, Work::Shuffle(1.0)];
-    let with_visitors = Stage::new(partitions.work, [Work::Resort, Work::Window]);
-    if is_placed {
-        // Its first stage runs in the earlier window's tasks.
-        price.stages = vec![Stage::new(Vec::new(), [Work::Skim(Lineage::SCAN), Work::Window].into_iter().chain(local))];
-    } else if let Some(last) = price.stages.last_mut().filter(|_| has_local) {
-        last.work.extend(local);
-    }
-    if is_placed || has_local {
-        price.stages.push(with_visitors);
-        price.extra_shuffle_bytes = input.shuffled_bytes(input.rows());
-    }
-    Some(price)
 }

@@ -75,6 +75,12 @@ fn wanted(visits: &[Visit], sizing: Sizing) -> usize {
     (2 * sizing.partitions()).clamp(16, MAX_RANGES).min(most).max(FEWEST_RANGES)
 }
 
+/// Whether more visits leave the ranges about as they would be. A `RANGE` frame moves their boundaries.
+pub(super) fn need_no_other_cut(more: &[Visit], visits: &[Visit], sizing: Sizing) -> bool {
+    let furthest = |visits: &[Visit]| visits.iter().filter_map(Visit::distance).max();
+    furthest(more) == furthest(visits) && 2 * wanted(more, sizing) > wanted(visits, sizing)
+}
+
 /// Ranges land in partitions by the hash of their ids. These ids pile up the fewest of the hottest key's.
 fn first_id(count: usize, sizing: Sizing) -> i32 {
     const CANDIDATES: i32 = 800;

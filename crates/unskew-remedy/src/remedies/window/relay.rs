@@ -3,6 +3,7 @@
 use itertools::Itertools;
 use unskew_model::DataType;
 use unskew_sql::expr::Direction;
+use unskew_sql::quote::cast;
 
 use super::frames::{Part, rows_up_to};
 use super::functions::Function;
@@ -14,7 +15,7 @@ use crate::recipe::{Draft, Item, Select, SortBy, Spread};
 pub const WHOLE: &str = "ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING";
 
 /// In this order, each needs no new sort after the one before, but where it is the first to be reversed.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Order {
     /// With ties broken, and the same way in every range that sees them.
     Total,
@@ -23,13 +24,29 @@ pub enum Order {
     WrittenReversed,
 }
 
-/// A window function, with the column that is to hold it.
+/// What an aggregate adds up, as SQL.
+pub enum Argument {
+    Stored(String),
+    /// It reads other functions' results. Each row counts in only one of the two.
+    OfResults {
+        /// For the total that a range sends to the others.
+        carried: String,
+        /// For a range's rows and its visitors.
+        at_host: String,
+    },
+}
+
+#[derive(PartialEq, Eq)]
 struct Windowed {
     call: String,
     order: Order,
     frame: String,
-    name: String,
+    /// It needs a step after that of the functions which it reads.
+    reads_results: bool,
 }
+
+/// Window functions, each with the column that is to hold it.
+type Columns = Vec<(Windowed, String)>;
 
 pub(super) struct Relay<'a, 'b> {
     draft: &'a mut Draft<'b>,
@@ -38,23 +55,50 @@ pub(super) struct Relay<'a, 'b> {
     partitions: usize,
     /// The column with the range that a row is sent to: its own, or one that it visits.
     host: String,
-    local: Vec<Windowed>,
-    with_visitors: Vec<Windowed>,
+    local: Columns,
+    with_visitors: Columns,
 }
 
-/// Asking twice for one function gives the same column.
-fn column(
-    known: &mut Vec<Windowed>,
-    draft: &mut Draft,
-    role: &str,
-    (call, order, frame): (&str, Order, &str),
-) -> String {
-    if let Some(same) = known.iter().find(|own| own.call == call && own.order == order && own.frame == frame) {
-        return same.name.clone();
+impl Argument {
+    /// For `count(*)`.
+    pub fn rows() -> Self {
+        Self::Stored("*".into())
     }
-    let name = draft.names.fresh(&format!("{role}_{}", call.split('(').next().unwrap_or(call)));
-    known.push(Windowed { call: call.into(), order, frame: frame.into(), name: name.clone() });
-    name
+
+    pub fn cast(&self, to: &DataType) -> Self {
+        match self {
+            Self::Stored(value) => Self::Stored(cast(value, to)),
+            Self::OfResults { carried, at_host } => {
+                Self::OfResults { carried: cast(carried, to), at_host: cast(at_host, to) }
+            }
+        }
+    }
+}
+
+impl Windowed {
+    fn new(call: &str, order: Order, frame: &str) -> Self {
+        Self { call: call.into(), order, frame: frame.into(), reads_results: false }
+    }
+
+    fn of_results(call: &str, order: Order, frame: &str) -> Self {
+        Self { reads_results: true, ..Self::new(call, order, frame) }
+    }
+
+    /// Asking twice for one function gives the same column.
+    fn column(self, known: &mut Columns, draft: &mut Draft, role: &str) -> String {
+        if let Some((_, name)) = known.iter().find(|(own, _)| *own == self) {
+            return name.clone();
+        }
+        let name = draft.names.fresh(&format!("{role}_{}", self.call.split('(').next().unwrap_or(&self.call)));
+        known.push((self, name.clone()));
+        name
+    }
+}
+
+/// The functions of each step, in the order of the steps.
+fn in_steps(columns: &Columns) -> Vec<Vec<&(Windowed, String)>> {
+    let by_step = columns.iter().into_group_map_by(|(function, _)| (function.order, function.reads_results));
+    by_step.into_iter().sorted_by_key(|(step, _)| *step).map(|(_, functions)| functions).collect()
 }
 
 impl<'a, 'b> Relay<'a, 'b> {
@@ -66,12 +110,17 @@ impl<'a, 'b> Relay<'a, 'b> {
     /// A function of a range's own rows.
     pub fn local(&mut self, call: &str, order: Order, frame: &str) -> String {
         let role = if frame == WHOLE { "range" } else { "local" };
-        column(&mut self.local, self.draft, role, (call, order, frame))
+        Windowed::new(call, order, frame).column(&mut self.local, self.draft, role)
     }
 
     /// A function of a range's rows and its visitors.
     pub fn with_visitors(&mut self, call: &str, order: Order, frame: &str) -> String {
-        column(&mut self.with_visitors, self.draft, "relayed", (call, order, frame))
+        Windowed::new(call, order, frame).column(&mut self.with_visitors, self.draft, "relayed")
+    }
+
+    /// The columns with a row's own range, and with the one that it is sent to.
+    pub fn range_and_host(&self) -> (&str, &str) {
+        (&self.ranges.cut.column, &self.host)
     }
 
     /// A row's place in its range, from 1.
@@ -94,7 +143,7 @@ impl<'a, 'b> Relay<'a, 'b> {
     }
 
     /// The aggregate over the frame's rows in the row's own range, and over the ranges that it holds whole.
-    pub fn aggregate(&mut self, function: &str, arguments: &str, part: Part) -> (String, String) {
+    pub fn aggregate(&mut self, function: &str, argument: &Argument, part: Part) -> (String, String) {
         let (order, frame) = match part {
             Part::UpToRow => (Order::Total, rows_up_to(0)),
             Part::BeforeRow => (Order::Total, rows_up_to(-1)),
@@ -104,8 +153,20 @@ impl<'a, 'b> Relay<'a, 'b> {
             Part::AfterRow => (Order::TotalReversed, rows_up_to(-1)),
             Part::FromPeers => (Order::WrittenReversed, String::new()),
         };
-        let call = format!("{function}({arguments})");
-        let (local, total) = (self.local(&call, order, &frame), self.local(&call, Order::Total, WHOLE));
+        let call = |value: &String| format!("{function}({value})");
+        let (local, total) = match argument {
+            Argument::Stored(value) => {
+                (self.local(&call(value), order, &frame), self.local(&call(value), Order::Total, WHOLE))
+            }
+            Argument::OfResults { carried, at_host } => (
+                Windowed::of_results(&call(at_host), order, &frame).column(
+                    &mut self.with_visitors,
+                    self.draft,
+                    "running",
+                ),
+                Windowed::of_results(&call(carried), Order::Total, WHOLE).column(&mut self.local, self.draft, "range"),
+            ),
+        };
         (local, self.carried(if function == "count" { "sum" } else { function }, &total, part))
     }
 
@@ -116,7 +177,8 @@ impl<'a, 'b> Relay<'a, 'b> {
         let mut order = self.written_order();
         let has_local = !self.local.is_empty();
         let mut presort = self.presort().filter(|_| !is_placed);
-        let rounds = Rounds { is_placed, has_local, is_presorted: presort.is_some() };
+        let reads_results = self.local.iter().any(|(function, _)| function.reads_results);
+        let rounds = Rounds { is_placed, has_local, is_presorted: presort.is_some(), reads_results };
         if has_local {
             if !is_placed {
                 let placed = Select::from(&rows).spread(Some(self.spread(&range))).sort_by(presort.take());
@@ -128,8 +190,8 @@ impl<'a, 'b> Relay<'a, 'b> {
         let hosts = Item::named(format!("explode(sequence({first}, {last}))"), &host);
         let sent = Select::from(&rows).adding([hosts]).spread(Some(self.spread(&host))).sort_by(presort);
         rows = self.draft.step("sent", sent);
-        for (_, functions) in &self.with_visitors.iter().sorted_by_key(|own| own.order).chunk_by(|own| own.order) {
-            let items = functions.map(|function| self.item(function, &host, &order)).collect_vec();
+        for functions in in_steps(&self.with_visitors) {
+            let items = functions.iter().map(|function| self.item(function, &host, &order)).collect_vec();
             rows = self.draft.step("with_visitors", Select::from(&rows).adding(items));
         }
         let own_rows = Select::from(&rows).filter(format!("{range} = {host}"));
@@ -160,16 +222,14 @@ impl<'a, 'b> Relay<'a, 'b> {
     /// `positioned` is the written order and then the position, which only a later step can sort by.
     fn within_ranges(&mut self, placed: &str, positioned: &[(String, Direction)]) -> String {
         // With ties broken by the values that visitors carry, a retried task sends the same ones.
-        let carried = self.window.functions.iter().flat_map(|function| match function {
-            Function::Visited(visited) => &visited.values[..],
-            _ => &[],
-        });
+        let carried = self.window.functions.iter().flat_map(Function::tie_breakers);
         let ties = carried.filter(|value| value.data_type.is_atomic()).map(|value| (value.name.clone(), ASCENDING));
         let by_values = self.written_order().into_iter().chain(ties).unique_by(|(name, _)| name.clone()).collect_vec();
         let mut rows = placed.to_owned();
-        for (order, functions) in &self.local.iter().sorted_by_key(|own| own.order).chunk_by(|own| own.order) {
-            let total = if order == Order::Total { &by_values } else { positioned };
-            let items = functions.map(|function| self.item(function, &self.ranges.cut.column, total)).collect_vec();
+        for functions in in_steps(&self.local) {
+            let total = if functions[0].0.order == Order::Total { &by_values } else { positioned };
+            let items =
+                functions.iter().map(|function| self.item(function, &self.ranges.cut.column, total)).collect_vec();
             rows = self.draft.step("within_ranges", Select::from(&rows).adding(items));
         }
         rows
@@ -177,7 +237,7 @@ impl<'a, 'b> Relay<'a, 'b> {
 
     fn item(
         &self,
-        Windowed { call, order, frame, name }: &Windowed,
+        (Windowed { call, order, frame, .. }, name): &(Windowed, String),
         range: &str,
         total: &[(String, Direction)],
     ) -> Item {

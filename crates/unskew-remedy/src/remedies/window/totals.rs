@@ -4,9 +4,8 @@ use unskew_model::DataType;
 use unskew_sql::Expr;
 use unskew_sql::quote::cast;
 
-use super::Value;
 use super::frames::Part;
-use super::relay::{Order, Relay};
+use super::relay::{Argument, Order, Relay};
 use crate::operator::Call;
 use crate::{Decline, Result};
 
@@ -21,12 +20,13 @@ pub(super) enum Rank {
     Tile(i64),
 }
 
+/// With the type of its argument, where that matters.
 pub(super) enum Total {
-    Count(Option<Value>),
-    Sum(Value),
-    Avg(Value),
-    Min(Value),
-    Max(Value),
+    Count,
+    Sum(DataType),
+    Avg(DataType),
+    Min,
+    Max,
 }
 
 impl Rank {
@@ -57,11 +57,13 @@ impl Rank {
                 format!("{local} + coalesce({}, 0)", relay.carried("sum", &local, Part::UpToRow))
             }
             Self::Percent => {
-                let (rank, rows) = (double(&format!("{} - 1", rank(relay))), count(relay, "*", Part::Whole));
+                let (rank, rows) =
+                    (double(&format!("{} - 1", rank(relay))), count(relay, &Argument::rows(), Part::Whole));
                 return format!("CASE WHEN {rows} > 1 THEN {rank} / {} ELSE 0D END", double(&format!("{rows} - 1")));
             }
             Self::Cumulative => {
-                let [so_far, rows] = [Part::UpToPeers, Part::Whole].map(|part| double(&count(relay, "*", part)));
+                let [so_far, rows] =
+                    [Part::UpToPeers, Part::Whole].map(|part| double(&count(relay, &Argument::rows(), part)));
                 return format!("{so_far} / {rows}");
             }
             Self::Tile(buckets) => tile(relay, buckets),
@@ -87,14 +89,14 @@ fn rank(relay: &mut Relay) -> String {
 
 /// The rows that are left over go to the first buckets, one each. So 11 rows in 4 buckets are 3, 3, 3 and 2.
 fn tile(relay: &mut Relay, buckets: i64) -> String {
-    let (before, rows) = (format!("({} - 1)", row_number(relay)), count(relay, "*", Part::Whole));
+    let (before, rows) = (format!("({} - 1)", row_number(relay)), count(relay, &Argument::rows(), Part::Whole));
     let (size, larger) = (format!("({rows} div {buckets})"), format!("({rows} % {buckets})"));
     let in_larger = format!("{before} < {larger} * ({size} + 1)");
     format!("1 + IF({in_larger}, {before} div ({size} + 1), ({before} - {larger}) div greatest({size}, 1))")
 }
 
 impl Total {
-    pub fn of(call: &Call, column: &mut dyn FnMut(&Expr) -> Value) -> Result<Self> {
+    pub fn of(call: &Call) -> Result<Self> {
         let name = call.name();
         let adds_exactly = |value: &Expr| match value.data_type {
             // Past 38 digits Spark's `+` drops digits that its `sum` keeps.
@@ -103,28 +105,27 @@ impl Total {
         };
         Ok(match (name, call.call.arguments()) {
             _ if !call.is_plain() => return Err(Decline::NoRanges(format!("{name} in this form"))),
-            ("count", []) => Self::Count(None),
-            ("count", [value]) => Self::Count(Some(column(value))),
-            ("sum", [value]) if adds_exactly(value) => Self::Sum(column(value)),
-            ("avg" | "mean", [value]) if adds_exactly(value) => Self::Avg(column(value)),
-            ("min", [value]) if value.data_type.is_hashable() => Self::Min(column(value)),
-            ("max", [value]) if value.data_type.is_hashable() => Self::Max(column(value)),
+            ("count", [] | [_]) => Self::Count,
+            ("sum", [value]) if adds_exactly(value) => Self::Sum(value.data_type.clone()),
+            ("avg" | "mean", [value]) if adds_exactly(value) => Self::Avg(value.data_type.clone()),
+            ("min", [value]) if value.data_type.is_hashable() => Self::Min,
+            ("max", [value]) if value.data_type.is_hashable() => Self::Max,
             (_, [value, ..]) => return Err(Decline::NoRanges(format!("{name} over {}", value.data_type))),
             _ => return Err(Decline::NoRanges(name.into())),
         })
     }
 
     pub fn adds_floats(&self) -> bool {
-        matches!(self, Self::Sum(value) | Self::Avg(value) if sum_type(&value.data_type) == DataType::Double)
+        matches!(self, Self::Sum(of) | Self::Avg(of) if sum_type(of) == DataType::Double)
     }
 
-    pub fn across_ranges(&self, relay: &mut Relay, part: Part) -> String {
+    pub fn across_ranges(&self, relay: &mut Relay, value: &Argument, part: Part) -> String {
         match self {
-            Self::Count(value) => count(relay, value.as_ref().map_or("*", |value| &value.name), part),
-            Self::Sum(value) => sum(relay, &value.name, &sum_type(&value.data_type), part),
-            Self::Avg(value) => average(relay, value, part),
-            Self::Min(value) => extreme(relay, ["min", "least"], value, part),
-            Self::Max(value) => extreme(relay, ["max", "greatest"], value, part),
+            Self::Count => count(relay, value, part),
+            Self::Sum(data_type) => sum(relay, value, &sum_type(data_type), part),
+            Self::Avg(data_type) => average(relay, value, data_type, part),
+            Self::Min => extreme(relay, ["min", "least"], value, part),
+            Self::Max => extreme(relay, ["max", "greatest"], value, part),
         }
     }
 }
@@ -137,13 +138,13 @@ fn sum_type(value: &DataType) -> DataType {
     }
 }
 
-fn count(relay: &mut Relay, value: &str, part: Part) -> String {
+fn count(relay: &mut Relay, value: &Argument, part: Part) -> String {
     let (local, carried) = relay.aggregate("count", value, part);
     if part == Part::Whole { carried } else { format!("({local} + coalesce({carried}, 0))") }
 }
 
 /// A sum of no values is NULL, not zero.
-fn sum(relay: &mut Relay, value: &str, result: &DataType, part: Part) -> String {
+fn sum(relay: &mut Relay, value: &Argument, result: &DataType, part: Part) -> String {
     let (local, carried) = relay.aggregate("sum", value, part);
     let carried = if matches!(result, DataType::Decimal(..)) { cast(&carried, result) } else { carried };
     match (part, result) {
@@ -155,18 +156,18 @@ fn sum(relay: &mut Relay, value: &str, result: &DataType, part: Part) -> String 
     }
 }
 
-fn extreme(relay: &mut Relay, [aggregate, of_two]: [&str; 2], value: &Value, part: Part) -> String {
-    let (local, carried) = relay.aggregate(aggregate, &value.name, part);
+fn extreme(relay: &mut Relay, [aggregate, of_two]: [&str; 2], value: &Argument, part: Part) -> String {
+    let (local, carried) = relay.aggregate(aggregate, value, part);
     format!("{of_two}({local}, {carried})")
 }
 
-fn average(relay: &mut Relay, value: &Value, part: Part) -> String {
-    let DataType::Decimal(precision, scale) = value.data_type else {
-        let value = cast(&value.name, &DataType::Double);
+fn average(relay: &mut Relay, value: &Argument, data_type: &DataType, part: Part) -> String {
+    let DataType::Decimal(precision, scale) = *data_type else {
+        let value = value.cast(&DataType::Double);
         return format!("{} / nullif({}, 0)", sum(relay, &value, &DataType::Double, part), count(relay, &value, part));
     };
-    let total = sum(relay, &value.name, &sum_type(&value.data_type), part);
-    let rows = format!("nullif({}, 0)", count(relay, &value.name, part));
+    let total = sum(relay, value, &sum_type(data_type), part);
+    let rows = format!("nullif({}, 0)", count(relay, value, part));
     let result = DataType::Decimal(precision + 4, scale + 4);
     if precision + 4 <= 15 {
         // Spark's optimiser averages a short decimal as a double, by its unscaled value. Doing the same rounds the same.

@@ -35,6 +35,11 @@ impl Visit {
         (offset != 0).then(|| Self::Rows { end, count: offset.unsigned_abs(), not_null, toward })
     }
 
+    /// Totals travel with each range's last row.
+    pub fn of_totals(toward: Toward) -> Self {
+        Self::Rows { end: End::Last, count: 1, not_null: None, toward }
+    }
+
     /// For the ends of a frame that lie a fixed way from the row.
     pub fn for_bounded_ends(extent: &Extent) -> Vec<Self> {
         let ends = || extent.first.into_iter().chain(extent.last).chain([0]);

@@ -1,0 +1,79 @@
+//! Decides the fate of a salted outer join's copied rows by a second reading of the other side alone, with no shuffle.
+//!
+//! That reading names a witness for each hot key that it has: a piece with some of the key's rows.
+//!
+//! ```text
+//! a witness      the copy in that piece matches, so the row did     every unmatched copy goes
+//! no witness     no copy matches                                    copy 0 stays
+//! ```
+//!
+//! The join sees whether that holds, and raises an error if not. So two readings that differ give no wrong row.
+
+use itertools::Itertools;
+use unskew_model::{JoinType, Sides, SparkVersion};
+use unskew_sql::determinism::Nondeterminism;
+use unskew_sql::{Dialect, Expr};
+
+use super::gather::Undecided;
+use super::salt::Salt;
+use crate::HotKey;
+use crate::operator::Join;
+use crate::recipe::{Draft, Item, Select};
+
+const CHANGED: &str = "'unskew: two readings of one side of a salted join gave different rows, as when its cache is \
+    lost. Run the query again, or checkpoint that side.'";
+
+pub(super) struct Witness<'a> {
+    pub join: &'a Join,
+    pub undecided: &'a Undecided,
+    /// The keys whose rows are copied.
+    pub keys: Vec<&'a HotKey>,
+    /// What cuts the other side.
+    pub piece: &'a Salt,
+}
+
+impl Witness<'_> {
+    /// An input that differs at each reading would raise the error too often.
+    pub fn suits(&self, dialect: &Dialect) -> bool {
+        let (join, other) = (self.join, self.undecided.side.other());
+        let is_steady = matches!(join.inputs[other].nondeterminism, None | Some(Nondeterminism::BelowCache(_)));
+        // Earlier versions copy a generator's argument into a filter.
+        let keeps_generators = dialect.coercion.version >= SparkVersion(3, 3);
+        let only_keys_decide = join.predicate_columns.is_none() && !join.join_type.only_filters();
+        join.is_cheap[other] && is_steady && only_keys_decide && keeps_generators
+    }
+
+    /// The join of the salted sides, with one copy of each row that deserves it.
+    pub fn joined(&self, mut salted: Sides<String>, condition: String, draft: &mut Draft) -> Select {
+        let Undecided { side, condition: is_undecided, number, .. } = self.undecided;
+        let (join, piece, witness) = (self.join, &self.piece.name, draft.names.fresh("witness"));
+        salted[*side] = self.beside_copies(&salted[*side], &witness, draft);
+
+        let is_copy = format!("{number} IS NOT NULL AND ({})", join.has_key(*side, &self.keys, draft));
+        let is_contradicted = format!("{is_copy} AND IF({piece} IS NULL, {number} = {witness}, {witness} IS NULL)");
+        let stays = format!("NOT ({is_undecided}) OR ({witness} IS NULL AND {number} = 0)");
+        // Spark might move a filter to rows that the error is not meant for. It leaves a generator where it is.
+        let once = format!("CASE WHEN {is_contradicted} THEN raise_error({CHANGED}) WHEN {stays} THEN array(1) END");
+        let once = Item::named(format!("explode({once})"), &draft.names.fresh("once"));
+        let judged = draft.step("judged", join.on(&salted, join.join_type, condition).adding([once]));
+        Select::from(&judged).items(join.output.iter().map(|(_, name)| Item::column(name)))
+    }
+
+    /// Returns a step with the copies, and their key's witness in the column of that name.
+    fn beside_copies(&self, copies: &str, witness: &str, draft: &mut Draft) -> String {
+        let (join, side) = (self.join, self.undecided.side);
+        let (other, piece) = (&join.inputs[side.other()], &self.piece.name);
+        let names = join.keys.iter().map(|_| draft.names.fresh("witnessed_value")).collect_vec();
+        let key = join.key(side.other()).into_iter().zip(&names).map(|(part, name)| Item::named(part, name));
+        let hot_rows = Select::from(&other.name).filter(join.has_key(side.other(), &self.keys, draft));
+        let pieces = hot_rows.items(key.chain([Item::named(&self.piece.value, piece)]));
+        let pieces = draft.step(&format!("{}_pieces", other.label), pieces);
+        let first = Item::named(format!("min({piece})"), witness);
+        let witnesses = draft.step("witnesses", Select::from(&pieces).group_by(names.clone()).items([first]));
+
+        let is_same = |(part, name): (Expr, &String)| format!("{} <=> {name}", part.operand());
+        let on = join.key(side).into_iter().zip(&names).map(is_same).join(" AND ");
+        let witnessed = Select::from(copies).join(JoinType::Left, &witnesses, on).broadcast(&witnesses);
+        draft.step(&format!("{}_witnessed", join.inputs[side].label), witnessed)
+    }
+}
