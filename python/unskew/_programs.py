@@ -54,6 +54,8 @@ class Interpreter:
 
 def _select(select: Json, known: dict[str, DataFrame]) -> DataFrame:
     def read(name: str) -> DataFrame:
+        if name == select["shuffle_hash"]:
+            return known[name].hint("shuffle_hash")
         return known[name].hint("broadcast") if name in select["broadcast"] else known[name]
 
     df = read(select["from"])

@@ -166,6 +166,12 @@ pub fn scanned_file_bytes(plan: &str) -> Option<u64> {
     size(relation).filter(|_| physical.contains("FileScan") && physical.lines().all(is_narrow))
 }
 
+/// The same, or the size of the cache that it only picks from.
+pub fn stored_bytes(plan: &str) -> Option<u64> {
+    let cache = plan.lines().find(|line| node_name(line) == "InMemoryRelation").filter(|_| lineage(plan).is_cached);
+    cache.map_or_else(|| scanned_file_bytes(plan), size)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use itertools::Itertools;
 use unskew_model::{Column, DataType, KeyValues};
-use unskew_remedy::recipe::{Item, Select};
+use unskew_remedy::recipe::{Item, Select, Spread};
 use unskew_remedy::{Cluster, Decline, Lineage, Shape, Skew};
 use unskew_rewrite::{Engine, Error, Input, Reading, Repeats, Result, or_declined};
 use unskew_sql::determinism::Nondeterminism;
@@ -60,7 +60,7 @@ impl<'a> Remote<'a> {
         Ok(explained::lineage(&self.explain(Question::Cost, &self.program(rows, items)?)?))
     }
 
-    fn sampled_program(&self, rows: &Reading, items: &[Expr]) -> Result<Program> {
+    pub(crate) fn sampled_program(&self, rows: &Reading, items: &[Expr]) -> Result<Program> {
         let mut program = Program::default();
         self.add_for_sample(&mut program, rows, items).map(|_| program)
     }
@@ -69,7 +69,10 @@ impl<'a> Remote<'a> {
         let texts = Texts(items.iter().map(|item| item.data_type.clone()).collect());
         let mut program = self.sampled_program(rows, items)?;
         let draw = Item::named(format!("rand({})", sampling::SEED), "draw");
-        let drawn = program.step([Select::from(program.result()).adding([draw])]);
+        let plan = self.cores.map(|_| self.explain(Question::Cost, &program)).transpose()?;
+        let fewer_tasks =
+            plan.and_then(|plan| self.tasks_for(&plan, 1)).map(|partitions| Spread::Coalesce { partitions });
+        let drawn = program.step([Select::from(program.result()).adding([draw]).spread(fewer_tasks)]);
         // Without the order, a limit would keep the rows of the first tasks.
         let kept =
             program.step([Select::from(&drawn).filter(format!("draw < {fraction:e}")).limit(limit, Some("draw"))]);

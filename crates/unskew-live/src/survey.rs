@@ -72,17 +72,30 @@ impl Remote<'_> {
             let copies: Vec<String> = keys.map(of_key).try_collect()?;
             let rows = program.step(copies.iter().map(|step| Select::from(step)));
             let rows = if input.is_folded { program.step([Select::from(&rows).distinct()]) } else { rows };
-            Ok::<_, unskew_rewrite::Error>(Drawn { tasks: self.tasks_to_read(input, 1)?, ..Drawn::whole(rows) })
+            Ok::<_, unskew_rewrite::Error>(Drawn {
+                tasks: self.tasks_to_read(input, may_stand_in, 1)?,
+                ..Drawn::whole(rows)
+            })
         };
         let drawn: Vec<Drawn> = inputs.iter().map(&mut step).try_collect()?;
         sampling::draw(self, program, &drawn, shape)
     }
 
-    /// `None` unless the input is a plain scan, and the session's cores are known.
-    fn tasks_to_read(&self, input: &Input, one_file_in: u64) -> Result<Option<usize>> {
-        let Some(cores) = self.cores.filter(|_| !input.is_folded) else { return Ok(None) };
-        let bytes = explained::scanned_file_bytes(&self.costed(input)?);
-        Ok(bytes.map(|bytes| cores.max((bytes / one_file_in / BYTES_FOR_A_TASK) as usize)))
+    /// `None` unless what is sampled is a plain scan or a cache, and the session's cores are known.
+    fn tasks_to_read(&self, input: &Input, may_stand_in: bool, one_file_in: u64) -> Result<Option<usize>> {
+        if self.cores.is_none() || input.is_folded {
+            return Ok(None);
+        }
+        let plan = match self.stand_in(&input.rows, input.key).filter(|_| may_stand_in) {
+            Some(_) => self.explain(Question::Cost, &self.sampled_program(&input.rows, input.key)?)?,
+            None => self.costed(input)?,
+        };
+        Ok(self.tasks_for(&plan, one_file_in))
+    }
+
+    /// The same, from a costed plan.
+    pub(crate) fn tasks_for(&self, plan: &str, one_file_in: u64) -> Option<usize> {
+        Some(self.cores?.max((explained::stored_bytes(plan)? / one_file_in / BYTES_FOR_A_TASK) as usize))
     }
 
     fn add_padded_rows(&self, sample: &mut Sample, shape: &Shape, inputs: &[Input]) {
@@ -111,7 +124,7 @@ impl Remote<'_> {
                 Some(_) => of_some_files(&mut program, input)?,
                 None => Drawn::whole(self.add_for_sample(&mut program, &input.rows, input.key)?),
             };
-            drawn.push(Drawn { tasks: self.tasks_to_read(input, own.one_in)?, ..own });
+            drawn.push(Drawn { tasks: self.tasks_to_read(input, true, own.one_in)?, ..own });
         }
         let mut sample = sampling::draw(self, program, &drawn, shape)?;
         self.add_padded_rows(&mut sample, shape, inputs);

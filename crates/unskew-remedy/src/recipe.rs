@@ -36,6 +36,8 @@ pub struct Select {
     pub from: String,
     pub joins: Vec<Join>,
     pub broadcast: Vec<String>,
+    /// The step that each task makes a hash table of, so that it sorts neither side.
+    pub shuffle_hash: Option<String>,
     pub filter: Option<String>,
     /// When set, `items` are aggregates and the result starts with these columns.
     pub group_by: Option<Vec<String>>,
@@ -272,7 +274,9 @@ impl fmt::Display for Spread {
 impl fmt::Display for Select {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let spread = self.spread.iter().map(ToString::to_string);
-        let hints = self.broadcast.iter().map(|step| format!("BROADCAST({step})")).chain(spread).join(", ");
+        let hashed = self.shuffle_hash.iter().map(|step| format!("SHUFFLE_HASH({step})"));
+        let hints =
+            self.broadcast.iter().map(|step| format!("BROADCAST({step})")).chain(hashed).chain(spread).join(", ");
         let hints = if hints.is_empty() { hints } else { format!("/*+ {hints} */ ") };
         let distinct = if self.distinct { "DISTINCT " } else { "" };
         let items = self.group_by.iter().flatten().cloned().chain(self.items.iter().map(Item::to_string)).join(", ");

@@ -10,7 +10,7 @@
 
 use itertools::Itertools;
 use unskew_model::units::counted;
-use unskew_model::{JoinType, Side, Sides};
+use unskew_model::{JoinType, Side, Sides, SparkVersion};
 
 use super::gather::{Undecided, gathered};
 use super::witness::Witness;
@@ -19,7 +19,7 @@ use crate::operator::Join;
 use crate::price::{Stage, Work};
 use crate::recipe::{Draft, Item, Select, Spread};
 use crate::sizing::Partitions;
-use crate::{HotKey, HotSide, Price, Result, Sizing};
+use crate::{Case, HotKey, HotSide, Price, Result, Sizing};
 
 /// How one key is cut.
 struct Grid<'a> {
@@ -36,12 +36,27 @@ pub(super) struct Salt {
     pub name: String,
 }
 
+/// How the salted sides are joined.
+pub(super) struct Pairing<'a> {
+    join: &'a Join,
+    condition: String,
+    /// The side that is looked up in a hash table, where that is safe.
+    hashed: Option<Side>,
+}
+
 /// How the copied rows that matched nothing are found, where the join keeps those.
 #[derive(Clone, Copy)]
 enum Unmatched {
     Apart,
     Witnessed,
     Gathered,
+}
+
+impl Pairing<'_> {
+    pub fn of(&self, salted: &Sides<String>) -> Select {
+        let joined = self.join.on(salted, self.join.join_type, self.condition.clone());
+        Select { shuffle_hash: self.hashed.map(|side| salted[side].clone()), ..joined }
+    }
 }
 
 impl<'a> Grid<'a> {
@@ -160,16 +175,16 @@ pub(super) fn rewrite(join: &Join, sizing: Sizing, mut draft: Draft) -> Result<R
         let (keys, piece) = (copied_keys(&grids, undecided.side), pieces[undecided.side.other()].as_ref()?);
         Some(Witness { join, undecided, keys, piece }).filter(|witness| witness.suits(draft.dialect))
     });
+    let pairing = Pairing { join, condition, hashed: side_to_hash(join, &grids, sizing) };
     let (unmatched, branches) = if undecided.is_empty() || (!join.prefers_one_pass && join.read_twice().is_ok()) {
-        (Unmatched::Apart, with_unmatched_apart(join, &grids, &salted, &condition, &undecided, &mut draft)?)
+        (Unmatched::Apart, with_unmatched_apart(&pairing, &grids, &salted, &undecided, &mut draft)?)
     } else if let Some(witness) = witness {
-        (Unmatched::Witnessed, vec![witness.joined(salted, condition, &mut draft)])
+        (Unmatched::Witnessed, vec![witness.joined(salted, &pairing, &mut draft)])
     } else {
         let sides = Side::BOTH.into_iter().filter(|side| *side == Side::Left || !join.join_type.only_filters());
         let names = |side: Side| salts[side].iter().map(|salt| salt.name.clone());
         let place = sides.flat_map(|side| join.key(side).into_iter().map(|part| part.to_string()).chain(names(side)));
-        let joined = join.on(&salted, join.join_type, condition);
-        (Unmatched::Gathered, vec![gathered(join, joined, &undecided, &place.collect_vec(), &mut draft)?])
+        (Unmatched::Gathered, vec![gathered(join, pairing.of(&salted), &undecided, &place.collect_vec(), &mut draft)?])
     };
     draft.union("joined", branches);
 
@@ -182,22 +197,37 @@ pub(super) fn rewrite(join: &Join, sizing: Sizing, mut draft: Draft) -> Result<R
     })
 }
 
+/// A full join cannot broadcast, but a side that is small enough for that fits each task's hash table too.
+fn side_to_hash(join: &Join, grids: &[Grid], sizing: Sizing) -> Option<Side> {
+    let Case { shape, statistics, choice, cluster } = sizing.case;
+    let is_full = shape
+        .join
+        .as_ref()
+        .is_some_and(|join| join.join_type == JoinType::Full && join.hints.iter().all(Option::is_none));
+    // A later filter may narrow it to a left join, whose hashed form can get a predicate wrong in Spark 3.5.
+    let is_safe = join.predicate_columns.is_none() && cluster.conf.version >= SparkVersion(3, 5);
+    let is_small = |side: &Side| {
+        grids.iter().all(|grid| grid.cuts[*side] == 1)
+            && statistics.bytes(*side).is_some_and(|size| size <= choice.max_broadcast)
+    };
+    Side::BOTH.into_iter().find(is_small).filter(|_| is_full && is_safe)
+}
+
 /// The branches of a union: the salted join without its undecided copies, and then the rows that stand for those.
 fn with_unmatched_apart(
-    join: &Join,
+    pairing: &Pairing,
     grids: &[Grid],
     salted: &Sides<String>,
-    condition: &str,
     undecided: &[Undecided],
     draft: &mut Draft,
 ) -> Result<Vec<Select>> {
-    let joined = |join_type: JoinType| join.on(salted, join_type, condition.into());
-    let mut branches = vec![joined(join.join_type)];
+    let (join, mut branches) = (pairing.join, vec![pairing.of(salted)]);
     for Undecided { side, condition: is_undecided, .. } in undecided {
         let copied = copied_keys(grids, *side);
         branches[0] = branches[0].clone().filter(format!("NOT ({is_undecided})"));
         let rows = copied_rows(join, *side, &copied, draft);
-        let pairs = joined(JoinType::Inner).filter(join.has_key(*side, &copied, draft));
+        let pairs = join.on(salted, JoinType::Inner, pairing.condition.clone());
+        let pairs = pairs.filter(join.has_key(*side, &copied, draft));
         branches.push(join.decided_apart(draft, *side, &rows, pairs)?);
     }
     Ok(branches)

@@ -15,11 +15,13 @@ use unskew_sql::determinism::Nondeterminism;
 use unskew_sql::{Dialect, Expr};
 
 use super::gather::Undecided;
-use super::salt::Salt;
+use super::salt::{Pairing, Salt};
 use crate::HotKey;
 use crate::operator::Join;
 use crate::recipe::{Draft, Item, Select};
 
+/// With these, the witness is seldom a piece of few rows.
+const ENOUGH_ROWS: u64 = 1_000;
 const CHANGED: &str = "'unskew: two readings of one side of a salted join gave different rows, as when its cache is \
     lost. Run the query again, or checkpoint that side.'";
 
@@ -44,7 +46,7 @@ impl Witness<'_> {
     }
 
     /// The join of the salted sides, with one copy of each row that deserves it.
-    pub fn joined(&self, mut salted: Sides<String>, condition: String, draft: &mut Draft) -> Select {
+    pub fn joined(&self, mut salted: Sides<String>, pairing: &Pairing, draft: &mut Draft) -> Select {
         let Undecided { side, condition: is_undecided, number, .. } = self.undecided;
         let (join, piece, witness) = (self.join, &self.piece.name, draft.names.fresh("witness"));
         salted[*side] = self.beside_copies(&salted[*side], &witness, draft);
@@ -55,7 +57,7 @@ impl Witness<'_> {
         // Spark might move a filter to rows that the error is not meant for. It leaves a generator where it is.
         let once = format!("CASE WHEN {is_contradicted} THEN raise_error({CHANGED}) WHEN {stays} THEN array(1) END");
         let once = Item::named(format!("explode({once})"), &draft.names.fresh("once"));
-        let judged = draft.step("judged", join.on(&salted, join.join_type, condition).adding([once]));
+        let judged = draft.step("judged", pairing.of(&salted).adding([once]));
         Select::from(&judged).items(join.output.iter().map(|(_, name)| Item::column(name)))
     }
 
@@ -66,7 +68,11 @@ impl Witness<'_> {
         let names = join.keys.iter().map(|_| draft.names.fresh("witnessed_value")).collect_vec();
         let key = join.key(side.other()).into_iter().zip(&names).map(|(part, name)| Item::named(part, name));
         let hot_rows = Select::from(&other.name).filter(join.has_key(side.other(), &self.keys, draft));
-        let pieces = hot_rows.items(key.chain([Item::named(&self.piece.value, piece)]));
+        let mut pieces = hot_rows.items(key.chain([Item::named(&self.piece.value, piece)]));
+        // Any row will do, but the first rows of several keys might all be of one.
+        if self.keys.len() == 1 {
+            pieces = pieces.limit(ENOUGH_ROWS, None);
+        }
         let pieces = draft.step(&format!("{}_pieces", other.label), pieces);
         let first = Item::named(format!("min({piece})"), witness);
         let witnesses = draft.step("witnesses", Select::from(&pieces).group_by(names.clone()).items([first]));

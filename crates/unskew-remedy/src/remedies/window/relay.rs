@@ -134,12 +134,17 @@ impl<'a, 'b> Relay<'a, 'b> {
 
     /// An aggregate of a column at the last row of each range that a frame holds whole. NULL if it holds none.
     pub fn carried(&mut self, function: &str, total: &str, part: Part) -> String {
+        let call = self.over_totals(function, total, part);
+        self.with_visitors(&call, Order::Total, WHOLE)
+    }
+
+    fn over_totals(&mut self, function: &str, total: &str, part: Part) -> String {
         let mut is_counted = format!("{} = {}", self.position(), self.size());
         if part != Part::Whole {
             let side = if part.is_mirrored() { ">" } else { "<" };
             is_counted += &format!(" AND {} {side} {}", self.ranges.cut.column, self.host);
         }
-        self.with_visitors(&format!("{function}(CASE WHEN {is_counted} THEN {total} END)"), Order::Total, WHOLE)
+        format!("{function}(CASE WHEN {is_counted} THEN {total} END)")
     }
 
     /// The aggregate over the frame's rows in the row's own range, and over the ranges that it holds whole.
@@ -154,20 +159,22 @@ impl<'a, 'b> Relay<'a, 'b> {
             Part::FromPeers => (Order::WrittenReversed, String::new()),
         };
         let call = |value: &String| format!("{function}({value})");
-        let (local, total) = match argument {
+        let of_totals = if function == "count" { "sum" } else { function };
+        match argument {
             Argument::Stored(value) => {
-                (self.local(&call(value), order, &frame), self.local(&call(value), Order::Total, WHOLE))
+                let (local, total) =
+                    (self.local(&call(value), order, &frame), self.local(&call(value), Order::Total, WHOLE));
+                (local, self.carried(of_totals, &total, part))
             }
-            Argument::OfResults { carried, at_host } => (
-                Windowed::of_results(&call(at_host), order, &frame).column(
-                    &mut self.with_visitors,
-                    self.draft,
-                    "running",
-                ),
-                Windowed::of_results(&call(carried), Order::Total, WHOLE).column(&mut self.local, self.draft, "range"),
-            ),
-        };
-        (local, self.carried(if function == "count" { "sum" } else { function }, &total, part))
+            Argument::OfResults { carried, at_host } => {
+                let total = Windowed::of_results(&call(carried), Order::Total, WHOLE);
+                let total = total.column(&mut self.local, self.draft, "range");
+                // The earlier ranges' totals come ahead of all its own rows, so one pass over this frame adds up both.
+                let calls = [call(at_host), self.over_totals(of_totals, &total, part)];
+                let running = calls.map(|call| Windowed::of_results(&call, order, &frame));
+                running.map(|own| own.column(&mut self.with_visitors, self.draft, "running")).into()
+            }
+        }
     }
 
     /// Returns each range's own rows with every column that was asked for, their cut, and its shuffles.
