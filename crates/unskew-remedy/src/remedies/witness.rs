@@ -52,11 +52,12 @@ impl Witness<'_> {
         salted[*side] = self.beside_copies(&salted[*side], &witness, draft);
 
         let is_copy = format!("{number} IS NOT NULL AND ({})", join.has_key(*side, &self.keys, draft));
-        let is_contradicted = format!("{is_copy} AND IF({piece} IS NULL, {number} = {witness}, {witness} IS NULL)");
+        let is_contradicted = format!("{is_copy} AND IF({piece} IS NULL, {number} <=> {witness}, {witness} IS NULL)");
         let stays = format!("NOT ({is_undecided}) OR ({witness} IS NULL AND {number} = 0)");
+        let is_checked = format!("assert_true(NOT ({is_contradicted}), {CHANGED}) IS NULL");
         // Spark might move a filter to rows that the error is not meant for. It leaves a generator where it is.
-        let once = format!("CASE WHEN {is_contradicted} THEN raise_error({CHANGED}) WHEN {stays} THEN array(1) END");
-        let once = Item::named(format!("explode({once})"), &draft.names.fresh("once"));
+        let once = format!("explode(CASE WHEN {is_checked} AND ({stays}) THEN array(1) END)");
+        let once = Item::named(once, &draft.names.fresh("once"));
         let judged = draft.step("judged", pairing.of(&salted).adding([once]));
         Select::from(&judged).items(join.output.iter().map(|(_, name)| Item::column(name)))
     }
