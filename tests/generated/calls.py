@@ -64,11 +64,12 @@ def _by(draft, grouping):
     return _alone_or_listed(draft, by)
 
 
-def join(draft, left=None, in_or=False):
+def join(draft, left=None, in_or=False, cached=False):
+    """With `cached`, it is a salted join that keeps the unmatched partners of a cached frame."""
     large_first = left is not None or draft.chance(0.75)
     left, right = left or _input(draft, large_first), _input(draft, not large_first or draft.chance(0.15))
     left, right = left.called(left.sql, "l"), right.called(right.sql, "r")
-    how = draft.weighted(sources.JOIN_WEIGHTS)
+    how = draft.choice(["full", "right"]) if cached else draft.weighted(sources.JOIN_WEIGHTS)
     result, frames, then = sources.combined(left, right, how), ("left.alias('l')", "right.alias('r')"), ""
     common = sources.common_keys(left, right)
 
@@ -92,10 +93,12 @@ def join(draft, left=None, in_or=False):
     how = draft.choice(
         [how, {"inner": "inner", "full": "outer", "semi": "leftsemi", "anti": "left_anti"}.get(how, how)]
     )
-    chosen = _options(draft, options.JOIN_REMEDIES, result, key)
+    chosen = _options(draft, ["salt"] if cached else options.JOIN_REMEDIES, result, key)
     keywords = _keywords(draft, chosen)
     if chosen.hot_keys and draft.chance(0.6):
         keywords += f", hot_side={draft.choice(['left', 'right', 'both'])!r}"
+    if cached:
+        frames = (frames[0].replace("left", "left.cache()"), frames[1])
     return Call(
         {"left": left.sql, "right": right.sql},
         f"{frames[0]}.join({frames[1]}, {on}, {how!r}){then}",

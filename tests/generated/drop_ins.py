@@ -21,6 +21,13 @@ GLOBALS = {"unskew": unskew, "F": F, "datetime": datetime, "Decimal": Decimal, "
 
 def check(spark, case, expected):
     """`expected` is the result of the case's query."""
+    try:
+        return _check(spark, case, expected)
+    finally:
+        spark.catalog.clearCache()
+
+
+def _check(spark, case, expected):
     call, names = case.call, GLOBALS | {"spark": spark}
 
     def plain():

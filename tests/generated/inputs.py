@@ -33,7 +33,7 @@ def any_query(draft):
 
 def by_chance(draft):
     """Rows that seem to be left to chance, but are the same in every run."""
-    return draft.weighted({_dedup_in_order: 3, _dedup_of_ties: 3, all_kept: 2})(draft, _table(draft))
+    return draft.weighted({_dedup_in_order: 3, _dedup_of_ties: 3, _all_kept: 2})(draft, _table(draft))
 
 
 def _pairs(table):
@@ -61,7 +61,7 @@ def _dedup_of_ties(draft, table):
     return Relation(f"SELECT {shared}, pair FROM ({numbered}) WHERE copy = 1", columns, table.rows, table.hot, identity)
 
 
-def all_kept(draft, table):
+def _all_kept(draft, table):
     return table.called(f"SELECT * FROM {table.sql} {draft.choice(KEEP_ALL)}", None)
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from . import clauses, inputs, keys, selects, sources, tables, window_queries
+from . import clauses, inputs, keys, selects, sources, window_queries
 from .expressions import Expressions
 from .items import Items
 from .scope import Stuck
@@ -94,18 +94,6 @@ def chained(draft):
     if not source.hot:
         raise Stuck
     return _rows(draft, source)
-
-
-def keeping_side_by_chance(draft):
-    """An outer join that keeps the partners' unmatched rows, and may read those only once."""
-    small = draft.visible[draft.choice(tables.SMALL).name]
-    kept = inputs.derived(inputs.all_kept(draft, small), "kept")
-    large, is_large_first = sources.primary(draft, ["kept"], large=True), draft.chance(0.7)
-    condition, _ = _equality(draft, large, kept)
-    left, right = (large, kept) if is_large_first else (kept, large)
-    how = draft.choice(["full", "right" if is_large_first else "left"])
-    sql = f"{left.sql} {draft.choice(sources.JOINS[how])} {right.sql} ON {condition}"
-    return _rows(draft, replace(sources.combined(left, right, how), sql=sql))
 
 
 def join_or_window_over(draft, make_input):

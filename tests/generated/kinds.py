@@ -49,6 +49,10 @@ def _stacked_call(draft, form=None):
     return calls.window(draft, inputs.any_query(draft), form, stacked=True)
 
 
+def _cached_call(draft):
+    return calls.join(draft, inputs.by_chance(draft), cached=True)
+
+
 def _or_call(draft):
     return calls.join(draft, in_or=True)
 
@@ -79,7 +83,7 @@ KINDS = [
     _of_follower("join, then aggregate", join_queries.then_aggregate, AGGREGATE, chains.aggregate),
     Kind("chain", join_queries.chained, JOIN_REMEDIES, f"{ANY}.*{ANY}", chains.any_chain),
     _of_input("input by chance", inputs.by_chance),
-    Kind("kept side by chance", join_queries.keeping_side_by_chance, ["salt"], "with salt:"),
+    Kind("cached input", partial(join_queries.join_or_window_over, make_input=inputs.by_chance), [], ANY, _cached_call),
     _of_input("exploded input", inputs.exploded),
     Kind("tied sort", other_queries.tied_sort, ["break_ties"], "with break_ties", calls.sort),
     # Spark spreads most of these by itself, so the rewrite is often of a join below.

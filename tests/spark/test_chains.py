@@ -127,6 +127,8 @@ def test_chance_above_a_cache_is_read_once(tables):
 
 @pytest.mark.parametrize("first", ["Москва", "Bern"])
 def test_a_lost_cache_that_comes_back_with_other_rows_is_an_error(spark, tables, tmp_path, first):
+    """The later filter would drop the matched rows, which may be all that shows the change."""
+
     def changing(_):
         try:
             (tmp_path / "read").mkdir()
@@ -139,4 +141,25 @@ def test_a_lost_cache_that_comes_back_with_other_rows_is_an_error(spark, tables,
     with cached(one_row.selectExpr("city", "explode(sequence(1, 200)) AS id")) as visits, fires("salt"):
         joined = unskew.join(visits, tables["cities"], "city", "full", remedy="salt", **HOT)
     with pytest.raises(Exception, match="two readings of one side of a salted join gave different rows"):
-        joined.collect()
+        joined.where("id IS NULL").collect()
+
+
+@pytest.mark.parametrize(("mode", "remedy"), [("DROPMALFORMED", "salt"), ("PERMISSIVE", "isolate")])
+def test_a_record_is_malformed_by_all_the_columns_that_the_join_reads(spark, tables, tmp_path, mode, remedy):
+    """A reading of the key alone would find nothing wrong with these."""
+    (tmp_path / "prices.csv").write_text("".join(f"{at},Москва,N/A\n" for at in range(50)), "utf-8")
+    schema = "id INT, city STRING, price DOUBLE" + (", _corrupt_record STRING" if mode == "PERMISSIVE" else "")
+    prices = spark.read.csv(str(tmp_path / "prices.csv"), schema, mode=mode)
+    prices = prices.where("_corrupt_record IS NOT NULL") if mode == "PERMISSIVE" else prices
+    with fires("salt"):
+        joined = unskew.join(prices, tables["cities"], "city", "full", remedy=remedy, **HOT)
+    same_rows(joined, prices.join(tables["cities"], "city", "full"))
+
+
+def test_a_collation_between_two_windows_keeps_its_rank(spark, tables):
+    if spark.version < "4":
+        pytest.skip("Spark 3 has no collations")
+    results = {"before": "collate(lag(page), 'UTF8_LCASE')", "n": "sum(int(before = '/ярус' COLLATE UTF8_BINARY))"}
+    with fires("window", "window"):
+        counted = unskew.window(tables["clicks"], "user_id", "id", **results)
+    assert counted.agg(F.max("n")).first()[0] == 0

@@ -173,7 +173,7 @@ pub(crate) fn measured(view: &View) -> Measured {
 fn lineage(input: PlanNode, is_repeatable: bool) -> Lineage {
     let below_shuffle = input.descent().skip_while(|node| !node.is_exchange()).skip(1);
     let is_cached = NodeKind::picks_from_cache(below_shuffle.map(|node| node.kind));
-    let mut lineage = Lineage { scans: 0, operators: 0, is_cached };
+    let mut lineage = Lineage { scans: 0, is_cached, ..Lineage::SCAN };
     for node in input.subtree() {
         lineage.scans += u64::from(node.kind.is_scan());
         lineage.operators += u64::from(node.consumer_kind().is_some() || node.kind == NodeKind::Limit);

@@ -181,7 +181,7 @@ impl<'a> Call<'a> {
     fn rewrote(&self, operator: &Operator, decision: &Decision, rewrite: &Rewrite) -> String {
         let mut message = rewrote(&self.title, rewrite);
         if self.request.choice.remedy.is_some_and(|named| named != rewrite.remedy) {
-            message += ". The named remedy reads its inputs several times, and the plan of one is already long";
+            message += ". The named remedy reads its inputs several times, and one of them has a long plan, or is parsed from text";
         }
         if let Some(skew) = operator.statistics.skew() {
             message += &format!(". Its largest partition was about {} the mean", ratio(skew.ratio()));

@@ -134,21 +134,28 @@ pub fn size(plan: &str) -> Option<u64> {
 /// The kinds of the physical plan's nodes, with those below a cache.
 fn physical_nodes(plan: &str) -> impl Iterator<Item = NodeKind> {
     let physical = plan.split_once("== Physical Plan ==").map_or("", |(_, physical)| physical);
-    physical.lines().map(|line| NodeKind::of(node_name(line), ""))
+    let kind = |line: &str| match NodeKind::of(node_name(line), "") {
+        // The next word is its format.
+        NodeKind::Scan(_) => NodeKind::of(&line[line.find(node_name(line)).unwrap_or(0)..], ""),
+        other => other,
+    };
+    physical.lines().map(kind)
 }
 
 pub fn lineage(plan: &str) -> Lineage {
     let is_operator = |kind: &NodeKind| kind.is_join() || *kind == NodeKind::ShuffleExchange;
+    let is_cached = NodeKind::picks_from_cache(physical_nodes(plan).skip(1));
     Lineage {
         scans: physical_nodes(plan).filter(|kind| kind.is_scan()).count().max(1) as u64,
         operators: physical_nodes(plan).filter(is_operator).count() as u64,
-        is_cached: NodeKind::picks_from_cache(physical_nodes(plan).skip(1)),
+        is_cached,
+        parses_text: !is_cached && physical_nodes(plan).any(|kind| kind == NodeKind::Scan(Source::TextFiles)),
     }
 }
 
 /// A plain scan is placed by nothing.
 pub fn may_be_placed(plan: &str) -> bool {
-    plan.contains("Bucketed") || lineage(plan) != Lineage::SCAN
+    plan.contains("Bucketed") || !lineage(plan).is_one_scan()
 }
 
 /// Whether the two phases of the aggregate at the top of a plan have no shuffle between them.

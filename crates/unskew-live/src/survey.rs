@@ -9,7 +9,7 @@
 use itertools::Itertools;
 use unskew_model::{DataType, Side, conf};
 use unskew_remedy::recipe::{Item, Select};
-use unskew_remedy::{Cluster, Lineage, Shape, Skew};
+use unskew_remedy::{Cluster, Shape, Skew};
 use unskew_rewrite::{Engine, Input, Reading, Result, or_declined};
 use unskew_sql::plan::Operation;
 use unskew_sql::{ColumnId, Expr, quote};
@@ -156,7 +156,7 @@ impl Remote<'_> {
         one_in: u64,
     ) -> Result<Option<Reading<'a>>> {
         let items = [key, order].concat();
-        let is_costly = || Ok::<_, unskew_rewrite::Error>(self.lineage_of(rows, &items)? != Lineage::SCAN);
+        let is_costly = || Ok::<_, unskew_rewrite::Error>(!self.lineage_of(rows, &items)?.is_one_scan());
         let is_worth_it = one_in > 1 && self.stand_in(rows, &items).is_none() && is_costly()?;
         Ok(picked_by_hash(rows, order, one_in).filter(|_| is_worth_it))
     }

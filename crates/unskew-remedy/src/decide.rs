@@ -223,7 +223,7 @@ impl<'a> Case<'a> {
     /// The least invasive remedy that evens out the tasks comes first, unless another does so for much less work. If
     /// none does, the one that comes closest.
     fn ranked(self, hot: &'a [HotKey]) -> Vec<Candidate> {
-        let only = self.only_remedy();
+        let only = self.only_remedy(hot);
         let allowed = Remedy::for_operator(self.shape.kind).filter(|own| only.is_none_or(|only| only == *own));
         // A follower is priced with its own cure.
         let shape = self.shape.without_follower();
@@ -253,10 +253,16 @@ impl<'a> Case<'a> {
         candidates
     }
 
-    fn only_remedy(&self) -> Option<Remedy> {
+    fn only_remedy(&self, hot: &[HotKey]) -> Option<Remedy> {
         let is_long = self.shape.lineage.iter().any(|input| input.is_long());
+        // To find the partners that matched nothing, `isolate` reads the hot side's key alone.
+        let parses_key_alone = |key: &HotKey| {
+            let (side, join) = (key.larger_side(), self.shape.join.as_ref());
+            self.shape.lineage[side].parses_text && join.is_some_and(|join| !join.join_type.may_replicate(side.other()))
+        };
         match self.choice.remedy {
             Some(Remedy::Isolate) if is_long && self.choice.is_for_one_operator => Some(Remedy::Salt),
+            Some(Remedy::Isolate) if hot.iter().any(parses_key_alone) => Some(Remedy::Salt),
             None if self.is_broadcast_anyway() => Some(Remedy::Broadcast),
             None if self.shape.is_of_subquery() => Some(Remedy::Salt),
             named => named,

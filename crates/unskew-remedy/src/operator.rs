@@ -123,7 +123,7 @@ pub struct Join {
     pub output: Vec<(Side, String)>,
     /// Whether another shuffle costs less than another reading of the inputs.
     pub prefers_one_pass: bool,
-    /// Whether each input alone costs little to read again.
+    /// Whether each input is a cache, and so costs little to read again.
     pub is_cheap: Sides<bool>,
 }
 

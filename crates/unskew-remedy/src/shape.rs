@@ -28,17 +28,24 @@ pub struct Lineage {
     pub operators: u64,
     /// It only picks rows and columns of a cache, so its operators run again only if that is lost.
     pub is_cached: bool,
+    /// It reads CSV or JSON. Which records are malformed depends on the columns that a reading asks for.
+    pub parses_text: bool,
 }
 
 impl Lineage {
-    pub const SCAN: Self = Self { scans: 1, operators: 0, is_cached: false };
+    pub const SCAN: Self = Self { scans: 1, operators: 0, is_cached: false, parses_text: false };
+
+    pub fn is_one_scan(self) -> bool {
+        self.scans == 1 && self.operators == 0
+    }
 
     pub(crate) fn operators_run(self) -> u64 {
         if self.is_cached { 0 } else { self.operators }
     }
 
+    /// Whether a second reading costs little, whatever its operators.
     pub fn is_cheap(self) -> bool {
-        self.operators_run() == 0 && !self.is_long()
+        self.is_cached && !self.is_long()
     }
 
     /// Spark writes an input's plan out wherever it is read, so along a chain of joins such readings multiply.
@@ -122,9 +129,9 @@ impl Shape {
         self.join.as_ref().is_some_and(|join| join.is_of_subquery)
     }
 
-    /// Whether a second reading of an input would run a join or the like again.
+    /// Whether a second reading of an input would run a join, a parser or the like again.
     pub(crate) fn has_costly_input(&self) -> bool {
-        self.lineage.iter().any(|input| input.operators > 0)
+        self.lineage.iter().any(|input| input.operators > 0 || input.parses_text)
     }
 
     pub fn follower(&self) -> Option<OperatorKind> {

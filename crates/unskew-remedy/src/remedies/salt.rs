@@ -173,7 +173,7 @@ pub(super) fn rewrite(join: &Join, sizing: Sizing, mut draft: Draft) -> Result<R
     let undecided = Side::BOTH.into_iter().filter_map(undecided).collect_vec();
     let witness = undecided.iter().exactly_one().ok().and_then(|undecided| {
         let (keys, piece) = (copied_keys(&grids, undecided.side), pieces[undecided.side.other()].as_ref()?);
-        Some(Witness { join, undecided, keys, piece }).filter(|witness| witness.suits(draft.dialect))
+        Some(Witness { join, undecided, keys, piece }).filter(Witness::suits)
     });
     let pairing = Pairing { join, condition, hashed: side_to_hash(join, &grids, sizing) };
     let (unmatched, branches) = if undecided.is_empty() || (!join.prefers_one_pass && join.read_twice().is_ok()) {

@@ -1,6 +1,7 @@
-//! Decides the fate of a salted outer join's copied rows by a second reading of the other side alone, with no shuffle.
+//! Decides the fate of a salted outer join's copied rows by a second reading of the other side's cache, with no shuffle.
 //!
-//! That reading names a witness for each hot key that it has: a piece with some of the key's rows.
+//! A cache that is lost may come back with other rows, so that reading is checked. It names a witness for each hot
+//! key that it has: a piece with some of the key's rows.
 //!
 //! ```text
 //! a witness      the copy in that piece matches, so the row did     every unmatched copy goes
@@ -10,9 +11,9 @@
 //! The join sees whether that holds, and raises an error if not. So two readings that differ give no wrong row.
 
 use itertools::Itertools;
-use unskew_model::{JoinType, Sides, SparkVersion};
+use unskew_model::{JoinType, Sides};
+use unskew_sql::Expr;
 use unskew_sql::determinism::Nondeterminism;
-use unskew_sql::{Dialect, Expr};
 
 use super::gather::Undecided;
 use super::salt::{Pairing, Salt};
@@ -35,14 +36,12 @@ pub(super) struct Witness<'a> {
 }
 
 impl Witness<'_> {
-    /// An input that differs at each reading would raise the error too often.
-    pub fn suits(&self, dialect: &Dialect) -> bool {
+    /// Without a cache, readings would differ too often.
+    pub fn suits(&self) -> bool {
         let (join, other) = (self.join, self.undecided.side.other());
-        let is_steady = matches!(join.inputs[other].nondeterminism, None | Some(Nondeterminism::BelowCache(_)));
-        // Earlier versions copy a generator's argument into a filter.
-        let keeps_generators = dialect.coercion.version >= SparkVersion(3, 3);
+        let is_cached = matches!(join.inputs[other].nondeterminism, Some(Nondeterminism::BelowCache(_)));
         let only_keys_decide = join.predicate_columns.is_none() && !join.join_type.only_filters();
-        join.is_cheap[other] && is_steady && only_keys_decide && keeps_generators
+        is_cached && join.is_cheap[other] && only_keys_decide
     }
 
     /// The join of the salted sides, with one copy of each row that deserves it.
@@ -55,11 +54,9 @@ impl Witness<'_> {
         let is_contradicted = format!("{is_copy} AND IF({piece} IS NULL, {number} <=> {witness}, {witness} IS NULL)");
         let stays = format!("NOT ({is_undecided}) OR ({witness} IS NULL AND {number} = 0)");
         let is_checked = format!("assert_true(NOT ({is_contradicted}), {CHANGED}) IS NULL");
-        // Spark might move a filter to rows that the error is not meant for. It leaves a generator where it is.
-        let once = format!("explode(CASE WHEN {is_checked} AND ({stays}) THEN array(1) END)");
-        let once = Item::named(once, &draft.names.fresh("once"));
-        let judged = draft.step("judged", pairing.of(&salted).adding([once]));
-        Select::from(&judged).items(join.output.iter().map(|(_, name)| Item::column(name)))
+        // The check must see the join's rows and no others. Spark moves no filter that is not deterministic, nor any
+        // other filter past it.
+        pairing.of(&salted).filter(format!("({is_checked} AND ({stays})) = (spark_partition_id() >= 0)"))
     }
 
     /// Returns a step with the copies, and their key's witness in the column of that name.

@@ -16,7 +16,7 @@ pub fn of_nodes(plan: &Plan) -> Vec<Lineage> {
         let own = Lineage {
             scans: matches!(operation, Operation::Table { .. }).into(),
             operators: operation.shuffles().into(),
-            is_cached: false,
+            ..Lineage::SCAN
         };
         let sum = |all: Lineage, child: Lineage| Lineage {
             scans: all.scans.saturating_add(child.scans),

@@ -152,7 +152,8 @@ impl Curing<'_> {
     fn prefers_one_pass(&self, join: &Join) -> bool {
         let lineage = self.operator.shape.lineage;
         let is_filtered = join.inputs.iter().any(|input| self.gains_filters(*input));
-        lineage.iter().any(|input| input.operators > 0 && (!is_filtered || input.is_long()))
+        let is_costly = |input: &Lineage| input.operators > 0 && !input.is_cheap() && (!is_filtered || input.is_long());
+        lineage.iter().any(|input| input.parses_text || is_costly(input))
     }
 
     fn merge_keys(&mut self, merged: &[(ColumnId, Sides<ColumnId>)], pipeline: &mut Pipeline) {

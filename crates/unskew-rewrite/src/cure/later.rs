@@ -83,7 +83,7 @@ impl<'a> Curing<'a> {
                 return None;
             }
             // A lambda's parameter could hide a column of the definition.
-            if written.walk().any(|part| part.op == Op::lambda()) {
+            if written.walk().any(|part| part.op == Op::lambda()) || definition.walk().any(sets_collation) {
                 return None;
             }
             written = written.substituted(|own| (own == column).then(|| definition.clone()));
@@ -94,4 +94,9 @@ impl<'a> Curing<'a> {
         written.data_type = value.data_type.clone();
         Some(written).filter(|written| !is_left_to_chance(written))
     }
+}
+
+/// Spark ranks such a collation above a column's.
+fn sets_collation(part: &Expr) -> bool {
+    part.op == Op::unmodelled("COLLATE") || part.as_call().is_some_and(|call| call.name == "collate")
 }
