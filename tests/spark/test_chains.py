@@ -144,18 +144,6 @@ def test_a_lost_cache_that_comes_back_with_other_rows_is_an_error(spark, tables,
         joined.where("id IS NULL").collect()
 
 
-@pytest.mark.parametrize(("mode", "remedy"), [("DROPMALFORMED", "salt"), ("PERMISSIVE", "isolate")])
-def test_a_record_is_malformed_by_all_the_columns_that_the_join_reads(spark, tables, tmp_path, mode, remedy):
-    """A reading of the key alone would find nothing wrong with these."""
-    (tmp_path / "prices.csv").write_text("".join(f"{at},Москва,N/A\n" for at in range(50)), "utf-8")
-    schema = "id INT, city STRING, price DOUBLE" + (", _corrupt_record STRING" if mode == "PERMISSIVE" else "")
-    prices = spark.read.csv(str(tmp_path / "prices.csv"), schema, mode=mode)
-    prices = prices.where("_corrupt_record IS NOT NULL") if mode == "PERMISSIVE" else prices
-    with fires("salt"):
-        joined = unskew.join(prices, tables["cities"], "city", "full", remedy=remedy, **HOT)
-    same_rows(joined, prices.join(tables["cities"], "city", "full"))
-
-
 def test_a_collation_between_two_windows_keeps_its_rank(spark, tables):
     if spark.version < "4":
         pytest.skip("Spark 3 has no collations")

@@ -149,7 +149,8 @@ pub fn lineage(plan: &str) -> Lineage {
         scans: physical_nodes(plan).filter(|kind| kind.is_scan()).count().max(1) as u64,
         operators: physical_nodes(plan).filter(is_operator).count() as u64,
         is_cached,
-        parses_text: !is_cached && physical_nodes(plan).any(|kind| kind == NodeKind::Scan(Source::TextFiles)),
+        // Below a cache too, as that may be gone when the query runs.
+        parses_text: physical_nodes(plan).any(|kind| kind == NodeKind::Scan(Source::TextFiles)),
     }
 }
 

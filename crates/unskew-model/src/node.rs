@@ -45,7 +45,7 @@ pub enum NodeKind {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Source {
-    /// CSV, JSON or plain text.
+    /// CSV, JSON, XML or plain text.
     TextFiles,
     Database,
     Other,
@@ -199,7 +199,7 @@ impl Source {
     fn of(detail: &str) -> Self {
         let format = detail.split(' ').next().unwrap_or_default().to_lowercase();
         match &*format {
-            "csv" | "json" | "text" => Self::TextFiles,
+            "csv" | "json" | "xml" | "text" => Self::TextFiles,
             _ if format.contains("jdbc") => Self::Database,
             _ => Self::Other,
         }

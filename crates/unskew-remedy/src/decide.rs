@@ -224,7 +224,9 @@ impl<'a> Case<'a> {
     /// none does, the one that comes closest.
     fn ranked(self, hot: &'a [HotKey]) -> Vec<Candidate> {
         let only = self.only_remedy(hot);
-        let allowed = Remedy::for_operator(self.shape.kind).filter(|own| only.is_none_or(|only| only == *own));
+        let allowed = Remedy::for_operator(self.shape.kind)
+            .filter(|own| only.is_none_or(|only| only == *own))
+            .filter(|own| *own != Remedy::Isolate || !self.isolate_parses_fewer_columns(hot));
         // A follower is priced with its own cure.
         let shape = self.shape.without_follower();
         let sizing = Case { shape: &shape, ..self }.sizing(hot);
@@ -255,17 +257,24 @@ impl<'a> Case<'a> {
 
     fn only_remedy(&self, hot: &[HotKey]) -> Option<Remedy> {
         let is_long = self.shape.lineage.iter().any(|input| input.is_long());
-        // To find the partners that matched nothing, `isolate` reads the hot side's key alone.
-        let parses_key_alone = |key: &HotKey| {
-            let (side, join) = (key.larger_side(), self.shape.join.as_ref());
-            self.shape.lineage[side].parses_text && join.is_some_and(|join| !join.join_type.may_replicate(side.other()))
-        };
         match self.choice.remedy {
             Some(Remedy::Isolate) if is_long && self.choice.is_for_one_operator => Some(Remedy::Salt),
-            Some(Remedy::Isolate) if hot.iter().any(parses_key_alone) => Some(Remedy::Salt),
+            Some(Remedy::Isolate) if self.isolate_parses_fewer_columns(hot) => Some(Remedy::Salt),
             None if self.is_broadcast_anyway() => Some(Remedy::Broadcast),
             None if self.shape.is_of_subquery() => Some(Remedy::Salt),
             named => named,
         }
+    }
+
+    /// To decide the fate of partners that the join keeps, `isolate` reads only what the condition does: of the hot
+    /// side, and under a predicate of theirs too. In text, other records may then be malformed.
+    fn isolate_parses_fewer_columns(&self, hot: &[HotKey]) -> bool {
+        let (Some(join), lineage) = (&self.shape.join, self.shape.lineage) else { return false };
+        let mut hot_sides =
+            hot.iter().map(HotKey::larger_side).filter(|side| !join.join_type.may_replicate(side.other()));
+        hot_sides.any(|side| {
+            (lineage[side].parses_text && !join.join_type.only_filters())
+                || (lineage[side.other()].parses_text && join.has_predicate)
+        })
     }
 }

@@ -28,7 +28,7 @@ pub struct Lineage {
     pub operators: u64,
     /// It only picks rows and columns of a cache, so its operators run again only if that is lost.
     pub is_cached: bool,
-    /// It reads CSV or JSON. Which records are malformed depends on the columns that a reading asks for.
+    /// It reads CSV, JSON or XML. Which records are malformed depends on the columns that a reading asks for.
     pub parses_text: bool,
 }
 
@@ -60,6 +60,8 @@ pub struct JoinShape {
     pub join_type: JoinType,
     /// For each column of the key.
     pub null_safe: Vec<bool>,
+    /// Its condition is more than the equalities of its key.
+    pub has_predicate: bool,
     pub hints: Sides<Option<JoinHint>>,
     /// What keeps a side from coming straight from the join's own shuffle.
     pub shape_fault: Option<(Side, String)>,
@@ -129,9 +131,9 @@ impl Shape {
         self.join.as_ref().is_some_and(|join| join.is_of_subquery)
     }
 
-    /// Whether a second reading of an input would run a join, a parser or the like again.
+    /// Whether a second reading of an input would run a join or the like again.
     pub(crate) fn has_costly_input(&self) -> bool {
-        self.lineage.iter().any(|input| input.operators > 0 || input.parses_text)
+        self.lineage.iter().any(|input| input.operators > 0)
     }
 
     pub fn follower(&self) -> Option<OperatorKind> {
@@ -158,6 +160,7 @@ impl JoinShape {
         Self {
             join_type,
             null_safe,
+            has_predicate: false,
             hints: [None, None],
             shape_fault: None,
             relied_on_by: None,

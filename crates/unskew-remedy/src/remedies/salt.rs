@@ -98,8 +98,9 @@ impl<'a> Grid<'a> {
 pub(super) fn usual_price(sizing: Sizing) -> Option<Price> {
     let shape = sizing.case.shape;
     let is_outer = shape.join.as_ref().is_some_and(|join| !join.join_type.only_filters());
+    let parses_text = shape.lineage.iter().any(|input| input.parses_text);
     let unmatched = match undecided_sides(sizing, &Grid::all(sizing))[..] {
-        _ if !shape.has_costly_input() => Unmatched::Apart,
+        _ if !shape.has_costly_input() && !parses_text => Unmatched::Apart,
         [side] if is_outer && shape.lineage[side.other()].is_cheap() => Unmatched::Witnessed,
         _ => Unmatched::Gathered,
     };

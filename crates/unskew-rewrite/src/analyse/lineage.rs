@@ -1,6 +1,6 @@
 //! What a second reading of an operator's input would run again.
 
-use unskew_model::Sides;
+use unskew_model::{OperatorKind, Sides};
 use unskew_remedy::Lineage;
 use unskew_sql::Plan;
 use unskew_sql::plan::Operation;
@@ -34,12 +34,15 @@ impl Analysis {
         [0, 1].map(|side| inputs.get(side).map_or(Lineage::SCAN, |input| of_nodes[input.rows.node.index()]))
     }
 
-    /// A session is asked what its views and frames hide, but only for a join that may need a cure.
+    /// A session is asked what its views and frames hide, but only for a join or a window that may need a cure.
     pub(super) fn lineage(&self, operator: &Operator, engine: &dyn Engine) -> Result<Sides<Lineage>> {
         let mut lineages = operator.shape.lineage;
-        if operator.shape.join.is_some() && operator.statistics.skew().is_none_or(|skew| skew.is_skewed()) {
+        let (is_join, is_window) = (operator.shape.join.is_some(), operator.shape.kind == OperatorKind::Window);
+        if (is_join || is_window) && operator.statistics.skew().is_none_or(|skew| skew.is_skewed()) {
             for (input, lineage) in self.inputs(operator).iter().zip(&mut lineages) {
-                *lineage = or_declined(engine.lineage(input))?.ok().flatten().unwrap_or(*lineage);
+                let whole = or_declined(engine.lineage(input))?.ok().flatten().unwrap_or(*lineage);
+                // A window is read once, whatever lies below it.
+                *lineage = if is_join { whole } else { Lineage { parses_text: whole.parses_text, ..*lineage } };
             }
         }
         Ok(lineages)

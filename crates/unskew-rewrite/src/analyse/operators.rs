@@ -83,7 +83,9 @@ impl Analysis {
                 let equalities = join.conditions.iter().filter_map(|term| self.equality(join, term)).collect_vec();
                 let block = &self.bound.blocks[site.block];
                 let hints = site.sides.each_ref().map(|side| join_hint(block, block.sources_in(side.span)));
-                shape.join = Some(JoinShape { hints, ..JoinShape::new(join.join_type, Vec::new()) });
+                let has_predicate = matches!(&self.bound.plan[node].operation,
+                    Operation::Join(written) if equalities.len() < written.conditions.len());
+                shape.join = Some(JoinShape { hints, has_predicate, ..JoinShape::new(join.join_type, Vec::new()) });
                 let rows = join.inputs.map(|input| self.measured.rows(input));
                 return self.join(Operator::new(node, title, shape, Vec::new()), equalities, &rows, engine).map(Some);
             }

@@ -26,6 +26,7 @@ impl Curing<'_> {
     /// Stored columns that nothing reads, to bring those beside the key up to the `wanted` number.
     pub(super) fn columns_to_hash(
         &self,
+        side: Side,
         sources: &[Source],
         read: &[ColumnId],
         key: &[Expr],
@@ -35,7 +36,7 @@ impl Curing<'_> {
         let is_useful = |column: &ColumnId| {
             plan[*column].data_type.is_hashable() && !key.iter().flat_map(Expr::columns).contains(column)
         };
-        let is_stored = |column: &ColumnId| self.is_stored(*column);
+        let is_free = |column: &ColumnId| self.is_free_to_read(side, *column);
         let has_own_name = |column: &ColumnId| {
             source.columns.iter().filter(|other| same_name(&plan[**other].name, &plan[*column].name)).count() == 1
         };
@@ -44,13 +45,13 @@ impl Curing<'_> {
             |column: &ColumnId| plan[*column].data_type.is_atomic() && plan[*column].data_type != DataType::Binary;
         let missing = wanted.saturating_sub(read.iter().unique().filter(|column| is_useful(column)).count());
         let unread = source.columns.iter().copied().filter(|column| !read.contains(column));
-        unread.filter(is_useful).filter(is_short).filter(is_stored).filter(has_own_name).take(missing).collect()
+        unread.filter(is_useful).filter(is_short).filter(is_free).filter(has_own_name).take(missing).collect()
     }
 
     /// Reads a few more columns, or many more if the hot rows still repeat.
     pub(super) fn salted(&self, side: Side, node: NodeId, sources: &[Source], read: &[ColumnId]) -> Result<Salted> {
         let with = |wanted: usize| {
-            let more = self.columns_to_hash(sources, read, &self.operator.keys[side as usize], wanted);
+            let more = self.columns_to_hash(side, sources, read, &self.operator.keys[side as usize], wanted);
             read.iter().copied().chain(more).unique().collect_vec()
         };
         let measured = |columns: Vec<ColumnId>| {

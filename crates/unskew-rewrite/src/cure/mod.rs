@@ -237,14 +237,20 @@ impl<'a> Curing<'a> {
         matches!(plan[plan[plan[column].origin].node].operation, Operation::Table { .. })
     }
 
-    fn relation(&self, name: &str, label: String, columns: &[ColumnId]) -> Relation {
+    /// Whether a cure may read the column of this input though the query does not. In text, it could be malformed.
+    fn is_free_to_read(&self, side: Side, column: ColumnId) -> bool {
+        self.is_stored(column) && !self.operator.shape.lineage[side].parses_text
+    }
+
+    fn relation(&self, side: Side, name: &str, label: String, columns: &[ColumnId]) -> Relation {
         let plan = self.plan();
         let column = |column: &ColumnId| Column::new(self.naming.flat(*column), plan[*column].data_type.clone());
         // A computed column that nothing reads is one that Spark never computes, and it might raise an error.
         let measured = &self.analysis.measured;
         let inputs = measured.plan.needs(self.operator.node, &measured.demands[&self.operator.node]).inputs;
-        let is_at_hand =
-            |column: &ColumnId| self.is_stored(*column) || inputs.iter().any(|(_, read)| read.contains(column));
+        let is_at_hand = |column: &ColumnId| {
+            self.is_free_to_read(side, *column) || inputs.iter().any(|(_, read)| read.contains(column))
+        };
         let unnamable = if self.backend == Backend::Text { HashSet::new() } else { self.analysis.unnamable_columns() };
         let is_stable = |column: &&ColumnId| {
             plan[**column].nondeterminism.is_none() && is_at_hand(column) && !unnamable.contains(&plan[**column].origin)

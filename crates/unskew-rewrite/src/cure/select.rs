@@ -45,7 +45,8 @@ impl<'a> Curing<'a> {
         let (rows, mut pipeline) = self.rows_with_keys(aggregate)?;
         let values = aggregate.calls.iter().flat_map(|call| &call.value.operands).cloned().collect_vec();
         let nondeterminism = self.nondeterminism(aggregate.input, &self.operator.keys[0], &values)?;
-        let input = Relation { nondeterminism, ..self.relation(&pipeline.result, self.label(), &pipeline.columns) };
+        let input =
+            Relation { nondeterminism, ..self.relation(Side::Left, &pipeline.result, self.label(), &pipeline.columns) };
         let key = |(key, typed): (&Computed, &Expr)| Column::new(self.naming.flat(key.column), typed.data_type.clone());
         let keys = aggregate.keys.iter().zip(&self.operator.keys[0]).map(key).collect();
         let calls =
@@ -80,7 +81,7 @@ impl<'a> Curing<'a> {
             self.call(window.input, &own.call, own.column).map(|call| Call { frame: own.frame.clone(), ..call })
         };
         let mut description = operator::Window {
-            input: self.relation(&pipeline.result, self.label(), &pipeline.columns),
+            input: self.relation(Side::Left, &pipeline.result, self.label(), &pipeline.columns),
             partition_by: self.operator.keys[0].iter().map(|key| self.copied(key)).try_collect()?,
             order_by: order.iter().zip(&window.order_by).map(sort_key).try_collect()?,
             calls: window.calls.iter().map(call).try_collect()?,
@@ -164,7 +165,13 @@ impl<'a> Curing<'a> {
             _ => {
                 let mut columns = edit::columns_read_outside(block, block.rows.span).into_iter().collect_vec();
                 if window.order_by.is_empty() || self.analysis.top(self.operator.node, window).is_some() {
-                    columns.extend(self.columns_to_hash(&block.sources, &columns, &window.partition_by, FEW_COLUMNS));
+                    columns.extend(self.columns_to_hash(
+                        Side::Left,
+                        &block.sources,
+                        &columns,
+                        &window.partition_by,
+                        FEW_COLUMNS,
+                    ));
                 }
                 let rows = self.select_rows(window.input, columns);
                 let mut pipeline = Pipeline::new(&rows.name, rows.columns.clone());

@@ -93,7 +93,7 @@ impl<'a> Curing<'a> {
         let sources = key.iter().filter_map(|column| block.source(*column)).unique_by(|source| source.span);
         let is_read = |column: &ColumnId| block.references.iter().any(|reference| reference.column == *column);
         let is_useful = |column: &ColumnId| {
-            let is_at_hand = self.is_stored(*column) || is_read(column);
+            let is_at_hand = self.is_free_to_read(Side::Left, *column) || is_read(column);
             is_at_hand
                 && plan[*column].nondeterminism.is_none()
                 && plan[*column].data_type.is_atomic()
