@@ -110,12 +110,14 @@ impl Remote<'_> {
     fn some_files(&self, shape: &Shape, inputs: &[Input], cluster: &Cluster) -> Result<Option<Skew>> {
         let has_aqe = cluster.conf.adaptive() && cluster.conf.flag(conf::SKEW_JOIN);
         let Some(join) = shape.join.as_ref().filter(|_| has_aqe && self.reads_frames) else { return Ok(None) };
-        let mut bytes = [None, None];
-        for (side, input) in Side::BOTH.into_iter().zip(inputs).filter(|(side, _)| join.join_type.may_split(*side)) {
-            bytes[side] = explained::scanned_file_bytes(&self.costed(input)?);
+        let mut stored = [None, None];
+        for (side, input) in Side::BOTH.into_iter().zip(inputs) {
+            stored[side] = explained::scanned_file_bytes(&self.costed(input)?);
         }
+        let bytes = Side::BOTH.map(|side| stored[side].filter(|_| join.join_type.may_split(side)));
         let larger = if bytes[Side::Right] > bytes[Side::Left] { Side::Right } else { Side::Left };
-        if bytes[larger] < Some(MANY_BYTES) {
+        // Where most is read in any case, a second sample would cost more than the first can save.
+        if bytes[larger] < Some(MANY_BYTES).max(stored[larger.other()]) {
             return Ok(None);
         }
         let (mut program, mut drawn) = (Program::default(), Vec::new());
