@@ -30,7 +30,7 @@ pub enum Work {
     Shuffle(f64),
     /// Both the sort and the merge of a sort-merge join.
     Merge,
-    /// To find a row's range, and to write to many partitions where a hot key went to one.
+    /// To find a row's range or piece, and to write to many partitions where a hot key went to one.
     Place,
     /// A look into a broadcast table.
     Probe,

@@ -52,10 +52,10 @@ pub(super) fn price(sizing: Sizing) -> Result<Option<Price>> {
     let (classes, guard) = (Classes::of(sizing), sizing.case.choice.max_broadcast);
     let ordinary = Partitions::without(skew, sizing.counted());
     let mut price = sizing.one_merged_pass(skew, &ordinary);
-    price.stages.splice(
-        ..price.stages.len() - 1,
-        Side::BOTH.map(|side| sizing.reading(skew, side, ordinary.rows()[side].max(1))),
-    );
+    // A hot key's rows go to one file, which is cheap. Keeping one out of the shuffle saves half of what a row costs.
+    let as_if_shuffled = |side: Side| ordinary.rows()[side].midpoint(skew.inputs[side].rows()).max(1);
+    let readings = Side::BOTH.map(|side| sizing.reading(skew, side, as_if_shuffled(side)));
+    price.stages.splice(..price.stages.len() - 1, readings);
     let join_type = shape.join.as_ref().map_or(JoinType::Full, |join| join.join_type);
     for large in Side::BOTH {
         let small = large.other();

@@ -123,6 +123,10 @@ fn price(sizing: Sizing, unmatched: Unmatched) -> Option<Price> {
         true => sizing.one_pass(skew, partitions.work.clone(), partitions.largest()),
         false => sizing.one_merged_pass(skew, &partitions),
     };
+    let sides_read = Side::BOTH.into_iter().filter(|side| skew.inputs[*side].rows() > 0);
+    for (side, reading) in sides_read.zip(&mut price.stages) {
+        reading.work.extend(grids.iter().any(|grid| grid.cuts[side] > 1).then_some(Work::Place));
+    }
     let shuffled = Side::BOTH.map(|side| skew.inputs[side].shuffled_bytes(partitions.rows()[side]));
     let written = skew.inputs.each_ref().map(|input| input.shuffled_bytes(input.rows()));
     price.extra_shuffle_bytes = shuffled.iter().sum::<i64>() - written.iter().sum::<i64>();
