@@ -444,6 +444,17 @@ def test_a_view_of_large_files_is_sampled_without_noise(spark, tmp_path, capfd):
     assert "_metadata" not in capfd.readouterr().err
 
 
+def test_a_join_whose_larger_side_is_read_whole_reads_all_files(spark, tmp_path):
+    def table(rows):
+        hashes = (f"xxhash64(id, {n}) AS c{rows}_{n}" for n in range(3))
+        spark.range(0, rows, 1, 48).selectExpr("id", *hashes).write.parquet(str(tmp_path / str(rows)))
+        return spark.read.parquet(str(tmp_path / str(rows)))
+
+    with spark_conf(spark, cases.CONF), fires() as messages:
+        unskew.join(table(3_000_000), table(3_500_000), "id", "left")
+    assert ["one file in" in message for message in messages] == [False]
+
+
 def test_sql_keeps_the_name_of_a_bare_parameter(spark, tables):
     query, args = "SELECT :x, v.id + :x, :y FROM visits v FULL JOIN cities USING (city)", {"x": 7, "y": 1.5}
     with spark_conf(spark, cases.CONF), warnings.catch_warnings(action="ignore"):
