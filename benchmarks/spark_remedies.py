@@ -244,7 +244,7 @@ def print_prices(results: list[Result], plan: list[str], log: Path) -> None:
             harness.print_row(*cells, "no price" if result.remedy else "", "")
             continue
         promised, saved = median(promises), before - after
-        if saved > SAVING_TO_JUDGE:
+        if saved > 0 and max(promised, saved) > SAVING_TO_JUDGE:
             error = abs(promised - saved) / saved
             verdict = harness.verdict(error <= SAVING_ERROR, f"{error:.0%}, at most {SAVING_ERROR:.0%}")
         else:
