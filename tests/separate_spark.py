@@ -4,6 +4,8 @@ import os
 
 from pyspark.sql import SparkSession
 
+import unskew
+
 BASE = {
     "spark.driver.host": "127.0.0.1",
     "spark.driver.bindAddress": "127.0.0.1",
@@ -34,6 +36,16 @@ def final_plan(query, settings):
         return plan.finalPhysicalPlan().toString()
 
 
+def logging_session(settings, folder):
+    return session(settings | {"spark.eventLog.enabled": "true", "spark.eventLog.dir": folder.as_uri()})
+
+
 def write_log(query, settings, folder):
-    with session(settings | {"spark.eventLog.enabled": "true", "spark.eventLog.dir": folder.as_uri()}) as spark:
+    with logging_session(settings, folder) as spark:
         spark.sql(query).write.format("noop").mode("overwrite").save()
+
+
+def write_log_of_python(line, tables, settings, folder):
+    with logging_session(settings, folder) as spark:
+        frames = {table.name: spark.read.parquet(str(table)) for table in tables}
+        eval(line, frames | {"unskew": unskew}).write.format("noop").mode("overwrite").save()

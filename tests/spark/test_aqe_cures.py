@@ -76,6 +76,45 @@ def test_a_window_in_the_joins_task_shares_its_cure(in_own_jvm, tmp_path):
     ]
 
 
+def write_events_and_users(folder, files):
+    """Nine events in ten are of user 7. The users that have no events make that side too large to broadcast."""
+    events, users, ids = folder / "events", folder / "users", range(-20_000, 20_000)
+    for table in (events, users):
+        table.mkdir()
+    for file in range(files):
+        rows = range(200_000 * file // files, 200_000 * (file + 1) // files)
+        columns = {"k": [7 if at % 10 else at // 10 for at in rows], "a": [at * 7919 % 200_003 for at in rows]}
+        pq.write_table(pa.table(columns), events / f"{file}.parquet")
+    pq.write_table(pa.table({"k": ids, "bio": ["x" * 6_000 * (at < 0) for at in ids]}), users / "0.parquet")
+    return events, users
+
+
+@pytest.mark.parametrize(("files", "is_left_to_aqe"), [(16, True), (1, False)])
+def test_a_join_is_left_to_aqe_if_only_its_window_held_it(in_own_jvm, tmp_path, files, is_left_to_aqe):
+    """AQE cuts only between map tasks, so events in one file still need a salt."""
+    events, users = tables = write_events_and_users(tmp_path, files)
+    before, after = tmp_path / "before", tmp_path / "after"
+    for log in (before, after):
+        log.mkdir()
+    settings = SCALED | {"spark.sql.files.minPartitionNum": "16"}
+    joined = f"parquet.`{events}` JOIN parquet.`{users}` USING (k)"
+    windowed = f"SELECT *, rank() OVER (PARTITION BY k ORDER BY a) AS n FROM {joined}"
+    in_own_jvm(jobs.write_log, f"SELECT *, {WORK} AS work FROM ({windowed})", settings, before)
+
+    def application(log, *flags):
+        return json.loads(unskew("diagnose", log, *flags, "--format", "json").stdout)["applications"][0]
+
+    for flags in (["--no-keys"], []):
+        (remedy,) = application(before, *flags)["findings"][0]["remedies"]
+        assert ("leave the join for AQE to split" in remedy["description"]) == is_left_to_aqe, remedy
+        assert ('remedy="salt"' in remedy["python"]) != is_left_to_aqe, remedy
+    assert remedy["code"].count("/* unskew:") == (1 if is_left_to_aqe else 2)
+
+    in_own_jvm(jobs.write_log_of_python, remedy["python"], tables, settings, after)
+    stages = application(after, "--no-keys")["stages"]
+    assert max(stage["summary"]["shuffle_read_records"]["max"] for stage in stages) < 90_000
+
+
 @pytest.mark.parametrize(("where", "frame"), [("true", "events"), ("a % 100 <> 1", "prepared_events")])
 def test_a_window_that_only_spark_can_sample_keeps_its_line(in_own_jvm, tmp_path, where, frame):
     rows, log, table = range(200_000), tmp_path / "log", tmp_path / "events"

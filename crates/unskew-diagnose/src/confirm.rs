@@ -7,8 +7,8 @@ use unskew_eventlog::Metric;
 use unskew_model::key::{HotThreshold, PLACEHOLDERS, describe, hash_of};
 use unskew_model::units::count;
 use unskew_model::{KeyCount, OperatorKind, hash};
-use unskew_remedy::Cluster;
 use unskew_remedy::price::Measured;
+use unskew_remedy::{Cluster, Observed};
 
 use crate::chain::Chain;
 use crate::plan::{Partitioning, PlanNode};
@@ -38,6 +38,8 @@ pub struct Evidence {
     pub partitions: usize,
     /// The operators that [`Finding::operator_query`] ends in.
     pub cured_together: Vec<OperatorKind>,
+    /// Of the first of them.
+    pub observed: Observed,
     pub measured: Measured,
     /// Known only if the task read one whole hash partition, whose hash we can compute.
     slow_partition: Option<usize>,
@@ -94,6 +96,7 @@ impl Evidence {
             cluster: view.cluster(),
             partitions: shuffle.partitions,
             cured_together: chain.cured_together().iter().filter_map(PlanNode::consumer_kind).collect(),
+            observed: Observed::Stalled,
             measured: estimate::measured(view),
             slow_partition,
             shuffled_rows,

@@ -4,6 +4,7 @@
 
 use itertools::Itertools;
 use unskew_eventlog::{Metric, Stage};
+use unskew_model::aqe::Aqe;
 use unskew_model::node::NodeKind;
 use unskew_model::{DataType, JoinType, OperatorKind, Side, Sides};
 use unskew_remedy::price::{Measured, Work};
@@ -93,9 +94,16 @@ impl Estimate {
         broadcast::roles(self.case().sizing(&self.hot)).ok().map(|roles| roles.small)
     }
 
+    /// The price of a join that needs no cure, as AQE splits it once the window after it has a shuffle of its own.
+    pub fn left_to_aqe(&self, chain: &Chain, aqe: Aqe) -> Option<Price> {
+        let has_window_next = chain.nodes.get(1).is_some_and(|node| node.kind == NodeKind::Window);
+        let is_held_by_window = aqe == Aqe::ExtraShuffle && has_window_next && self.small_side().is_none();
+        is_held_by_window.then(|| self.case().sizing(&self.hot).surely_split())?
+    }
+
     /// Gives the finding the prices of doing nothing, of its settings and of its remedies.
     pub fn price(&self, finding: &mut Finding, view: &View, chain: &Chain) {
-        let Some(prices) = self.prices(view, chain) else { return };
+        let Some(prices) = self.prices(view, chain, finding.aqe) else { return };
         for advice in finding.remedies.iter_mut().filter(|advice| !advice.conf.is_empty()) {
             let price = self.case().sizing(&self.hot).with_settings(&advice.conf);
             advice.price = price.map(|price| prices.baseline.quote(&price, 0));
@@ -103,7 +111,7 @@ impl Estimate {
         (finding.as_written, finding.prices) = (Some(prices.baseline.doing_nothing()), Some(prices));
     }
 
-    fn prices(&self, view: &View, chain: &Chain) -> Option<Prices> {
+    fn prices(&self, view: &View, chain: &Chain, aqe: Aqe) -> Option<Prices> {
         let sizing = self.case().sizing(&self.hot);
         let layers = layers(chain);
         let mut as_written = sizing.in_tasks(view.loads.iter().map(|load| load.shuffled.records).collect())?;
@@ -120,7 +128,8 @@ impl Estimate {
             (OperatorKind::Window, _) => of_remedies = vec![(Remedy::Window, window::usual_price(layers, sizing)?)],
             (_, Some(OperatorKind::Window)) => {
                 let of_join = Remedy::ahead_of_follower(self.small_side());
-                let (_, joining) = of_remedies.into_iter().find(|(remedy, _)| *remedy == of_join)?;
+                let cured = of_remedies.into_iter().find(|(remedy, _)| *remedy == of_join).map(|(_, price)| price);
+                let joining = self.left_to_aqe(chain, aqe).or(cured)?;
                 of_remedies = vec![(Remedy::Window, joining.then(self.windows_over_join(layers)?))];
             }
             (_, Some(_)) => of_remedies.clear(),

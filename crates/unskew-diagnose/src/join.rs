@@ -101,9 +101,9 @@ pub fn verdict(view: &View, join: PlanNode, exchange: PlanNode, maps: Option<&St
 }
 
 /// What can be pasted comes first.
-pub fn advice(estimate: &Estimate, chain: &Chain, verdict: &Verdict) -> Vec<Advice> {
+pub fn advice(estimate: &Estimate, chain: &Chain, verdict: &Verdict, is_left_to_aqe: bool) -> Vec<Advice> {
     if let Some(follower) = chain.follower() {
-        return vec![with_follower(follower, estimate)];
+        return vec![with_follower(follower, estimate, is_left_to_aqe)];
     }
     let applicable = estimate.candidates.iter().filter(|candidate| candidate.price.is_ok());
     let rewrites = applicable.filter_map(|candidate| describe(estimate, candidate.remedy));
@@ -118,9 +118,12 @@ pub fn advice(estimate: &Estimate, chain: &Chain, verdict: &Verdict) -> Vec<Advi
 }
 
 /// A cure for the join alone would only move the straggler.
-fn with_follower(follower: PlanNode, estimate: &Estimate) -> Advice {
-    let of_join =
-        describe(estimate, Remedy::Broadcast).map_or("cut the hot keys into pieces".into(), |own| own.description);
+fn with_follower(follower: PlanNode, estimate: &Estimate, is_left_to_aqe: bool) -> Advice {
+    let of_join = match describe(estimate, Remedy::Broadcast) {
+        Some(broadcast) => broadcast.description,
+        None if is_left_to_aqe => "leave the join for AQE to split".into(),
+        None => "cut the hot keys into pieces".into(),
+    };
     let both =
         |later: &str, cure: &str| format!("one cure for the join and the {later} on its key: {of_join}; then {cure}");
     match follower.kind {

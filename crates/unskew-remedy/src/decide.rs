@@ -123,6 +123,7 @@ impl Choice {
         match (self.remedy, shape.observed) {
             (Some(remedy), _) => (remedy.operator() != shape.kind).then_some(Reason::OtherRemedy(remedy)),
             (None, Some(Observed::Broadcast)) => Some(Reason::Broadcast),
+            (None, Some(Observed::HeldByWindow)) => Some(Reason::WithFollower("AQE splits the join".into())),
             (None, Some(Observed::Stalled)) => None,
             (None, None) => shape.harmless.map(Reason::Harmless),
         }

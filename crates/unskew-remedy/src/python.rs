@@ -53,6 +53,8 @@ pub struct DropIn {
     pub helpers: Vec<String>,
     /// Of a join, a side that was small enough to broadcast when the job ran.
     pub small_side: Option<Side>,
+    /// Of a join that AQE will split. It names no remedy, so the drop-in cures it only if the data says otherwise.
+    pub is_left_to_aqe: bool,
 }
 
 /// The calls for operators that run in one task, in their order.
@@ -61,7 +63,8 @@ pub struct DropIns(pub Vec<DropIn>);
 
 impl DropIn {
     pub fn new(kind: OperatorKind, arguments: Vec<String>) -> Self {
-        Self { kind, arguments, previous: None, shares_key: true, helpers: Vec::new(), small_side: None }
+        let helpers = Vec::new();
+        Self { kind, arguments, previous: None, shares_key: true, helpers, small_side: None, is_left_to_aqe: false }
     }
 
     fn source(&self, previous: Option<String>, remedy: Remedy, hot: Option<&[HotKey]>) -> String {
@@ -74,8 +77,10 @@ impl DropIn {
             own[side as usize] += r#".hint("broadcast")"#;
         }
         let function = if self.kind == OperatorKind::Repartition { "rebalance".into() } else { self.kind.to_string() };
-        let choice = arguments(remedy, hot.filter(|_| self.shares_key));
-        let call = format!("unskew.{function}({}, {choice})", own.join(", "));
+        if !self.is_left_to_aqe {
+            own.push(arguments(remedy, hot.filter(|_| self.shares_key)));
+        }
+        let call = format!("unskew.{function}({})", own.join(", "));
         match &self.helpers[..] {
             [] => call,
             helpers => format!("{call}.drop({})", helpers.iter().map(|name| string(name)).join(", ")),
@@ -102,7 +107,7 @@ impl DropIns {
     /// How many queries the calls run to look at the data. A window samples its order even when it knows its keys.
     pub fn samples(&self, has_hot_keys: bool) -> usize {
         let of_call = |call: &DropIn| {
-            let knows_keys = has_hot_keys && call.shares_key && call.kind != OperatorKind::Sort;
+            let knows_keys = has_hot_keys && call.shares_key && call.kind != OperatorKind::Sort && !call.is_left_to_aqe;
             usize::from(!knows_keys) + usize::from(call.kind == OperatorKind::Window)
         };
         self.0.iter().map(of_call).sum()

@@ -96,6 +96,8 @@ pub enum Harmless {
 pub enum Observed {
     /// A log has its slow task.
     Stalled,
+    /// In a log, only the window that follows kept AQE from splitting it.
+    HeldByWindow,
     /// Its plan broadcasts one side.
     Broadcast,
 }

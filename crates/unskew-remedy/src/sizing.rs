@@ -142,14 +142,16 @@ impl<'a> Sizing<'a> {
 
     /// Work that skips the shuffle keeps the tasks of its scan. Unless those are known to be enough, it is dealt out.
     pub(crate) fn spread(&self, side: Side, work: u64) -> Option<Spread> {
-        let partitions = self.partitions();
-        let is_even = |skew: &Skew| {
-            let even_enough = REWRITE_RATIO.min(partitions as f64 / 4.0) * skew.mean_work() as f64;
-            // Spark may read a bucket as one task.
-            !skew.inputs[side].is_placed && work as f64 * skew.inputs[side].largest_map_share() <= even_enough
-        };
-        (!self.skew().is_some_and(is_even) && !self.case.is_broadcast_anyway())
-            .then(|| Spread::Repartition { partitions, by: Vec::new() })
+        let is_even = self.skew().is_some_and(|skew| self.has_even_maps(skew, side, work));
+        (!is_even && !self.case.is_broadcast_anyway())
+            .then(|| Spread::Repartition { partitions: self.partitions(), by: Vec::new() })
+    }
+
+    /// Whether no map task of a side would stand out with its share of this work.
+    fn has_even_maps(&self, skew: &Skew, side: Side, work: u64) -> bool {
+        let even_enough = REWRITE_RATIO.min(self.partitions() as f64 / 4.0) * skew.mean_work() as f64;
+        // Spark may read a bucket as one task.
+        !skew.inputs[side].is_placed && work as f64 * skew.inputs[side].largest_map_share() <= even_enough
     }
 
     /// The price of such work: a reading of its side, and a look into a broadcast table for each row.
@@ -179,6 +181,17 @@ impl<'a> Sizing<'a> {
     pub fn in_tasks(&self, task_rows: Vec<u64>) -> Option<Price> {
         let largest = task_rows.iter().copied().max().unwrap_or(0);
         Some(self.one_pass(self.skew()?, task_rows, largest))
+    }
+
+    /// What a join costs if AQE splits it well, however few map tasks hold its hot keys. AQE cuts only between those.
+    pub fn surely_split(&self) -> Option<Price> {
+        let (skew, shape) = (self.skew()?, self.case.shape.without_follower());
+        let prediction = shape.predict(skew, self.case.cluster);
+        let has_small_maps =
+            |key: &Key| self.has_even_maps(skew, key.larger_side(), skew.inputs[key.larger_side()].rows());
+        let is_split = prediction.split_tasks > 0 && !prediction.stalls && !skew.explodes();
+        let alone = Case { shape: &shape, ..self.case }.sizing(self.hot);
+        alone.as_predicted(&prediction).filter(|_| is_split && self.counted().all(has_small_maps))
     }
 
     /// What it costs once settings make AQE split it. Each piece reads the hot key's partners.

@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use itertools::Itertools;
 use unskew_model::{OperatorKind, conf};
 use unskew_remedy::{
-    Action, Candidate, Case, Choice, Cluster, Decision, Decline, Harmless, Price, Reason, Remedy, Rewrite, decide,
+    Action, Candidate, Case, Choice, Cluster, Decision, Decline, Harmless, Observed, Price, Reason, Remedy, Rewrite,
+    decide,
 };
 use unskew_sql::NodeId;
 use unskew_sql::plan::Operation;
@@ -163,7 +164,9 @@ impl<'a> Fixer<'a> {
             return (format!("leave the {}", alone.kind), None);
         };
         let price = Case { shape: &alone, ..self.case(join) }.sizing(&[]).as_predicted(&prediction);
-        (prediction.verdict.reason, price)
+        // The log goes before the prediction.
+        let is_split = join.shape.observed == Some(Observed::HeldByWindow);
+        (if is_split { "leave the join for AQE to split".into() } else { prediction.verdict.reason }, price)
     }
 
     /// Keeps the first candidate that applies. Operators must come in the analysis's order.

@@ -7,8 +7,7 @@ use unskew_model::aqe::Aqe;
 use unskew_model::node::NodeKind;
 use unskew_model::units::{bytes, count, duration};
 use unskew_model::{Severity, SparkVersion, conf};
-use unskew_remedy::Decline;
-use unskew_remedy::Remedy;
+use unskew_remedy::{Decline, Observed, Remedy};
 use unskew_sql::functions::Payload;
 
 use super::{Case, SEVERAL_SECONDS_MS};
@@ -75,10 +74,15 @@ fn describe(case: &Case, load: &Load) -> Finding {
                 finding.severity = Severity::Low;
                 return finding;
             }
+            let is_left_to_aqe = estimate.left_to_aqe(&chain, verdict.aqe).is_some();
             if let Some(call) = finding.python_call.as_mut().and_then(|calls| calls.0.first_mut()) {
                 call.small_side = estimate.small_side();
+                call.is_left_to_aqe = is_left_to_aqe;
             }
-            join::advice(&estimate, &chain, &verdict)
+            if let Some(evidence) = finding.evidence.as_mut().filter(|_| is_left_to_aqe) {
+                evidence.observed = Observed::HeldByWindow;
+            }
+            join::advice(&estimate, &chain, &verdict, is_left_to_aqe)
         }
         (OperatorKind::Window, _) => {
             vec![Advice::of(Remedy::Window, "cut the hot key's rows into ordered ranges, and carry the totals across")]

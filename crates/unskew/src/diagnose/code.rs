@@ -18,7 +18,7 @@ pub fn write_code(finding: &mut Finding, engine: &dyn Engine, evidence: &Evidenc
     let cluster = &evidence.cluster;
     let mut analysis =
         Analysis::of(text, Dialect::standard(&cluster.conf), &cluster.conf, engine).map_err(from_rewrite)?;
-    keep_stalled(&mut analysis, finding.operator, &evidence.cured_together);
+    keep_stalled(&mut analysis, finding.operator, evidence);
     analysis.count(engine, cluster, |_| Need::Required).map_err(from_rewrite)?;
     let no_key = || Error::Declined("no key is hot in the tables as they are now".into());
     let skipped = Some(analysis.skipped.iter().join("; ")).filter(|reasons| !reasons.is_empty());
@@ -62,7 +62,8 @@ pub fn write_code(finding: &mut Finding, engine: &dyn Engine, evidence: &Evidenc
 }
 
 /// The query ends in the operators that stalled, and each reads the one before. Those below them are as they were.
-fn keep_stalled(analysis: &mut Analysis, kind: OperatorKind, together: &[OperatorKind]) {
+fn keep_stalled(analysis: &mut Analysis, kind: OperatorKind, evidence: &Evidence) {
+    let together = &evidence.cured_together;
     let last = analysis.bound.sites.keys().max().copied();
     let mut kinds = if together.is_empty() { vec![kind] } else { together.to_vec() };
     let mut kept = Vec::new();
@@ -72,5 +73,7 @@ fn keep_stalled(analysis: &mut Analysis, kind: OperatorKind, together: &[Operato
         }
     }
     analysis.operators.retain(|operator| kinds.is_empty() && kept.contains(&operator.node));
-    analysis.operators.iter_mut().for_each(|operator| operator.shape.observed = Some(Observed::Stalled));
+    for (at, operator) in analysis.operators.iter_mut().enumerate() {
+        operator.shape.observed = Some(if at == 0 { evidence.observed } else { Observed::Stalled });
+    }
 }
