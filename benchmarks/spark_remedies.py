@@ -130,14 +130,6 @@ def cases(spark: SparkSession, paths: dict[str, Path]) -> dict[str, Case]:
         result = f"{function} OVER ({rows})" if rows else function
         return Case(title, plain, lambda: unskew.window(hot.frame, "user_id", "ts", value=result), **targets)
 
-    def join_then_window(title: str, of_join: str, of_window: str) -> Case:
-        def fixed() -> DataFrame:
-            joined = unskew.join(hot.frame, users.frame, "user_id", remedy=of_join)
-            return unskew.window(joined, "user_id", "ts", value="sum(amount)", remedy=of_window)
-
-        plain = f"SELECT *, sum(amount) OVER ({IN_ORDER}) AS value FROM {hot.sql} l JOIN users r USING (user_id)"
-        return Case(title, plain, fixed, speed_up=JOINT_SPEED_UP, max_cpu=MAX_CPU)
-
     hot, users = events("hot"), table("users", "*")
     is_new = "CASE WHEN gap > 1000000000000 THEN 1 ELSE 0 END"
     viewed = Table(events("even").sql, spark.sql(f"SELECT * FROM {events('even').sql}"))
@@ -162,9 +154,13 @@ def cases(spark: SparkSession, paths: dict[str, Path]) -> dict[str, Case]:
             lambda: unskew.window(hot.frame, "user_id", "ts", gap="ts - lag(ts)", session=f"sum({is_new})"),
             **of_window,
         ),
-        "join_window": join_then_window("Join, then a running sum", "auto", "auto"),
-        # `auto` leaves this join to AQE, where the advice that `diagnose` prices has a salt.
-        "advised": join_then_window("The same, as `diagnose` prints it", "salt", "window"),
+        "join_window": Case(
+            "Join, then a running sum",
+            f"SELECT *, sum(amount) OVER ({IN_ORDER}) AS value FROM {hot.sql} l JOIN users r USING (user_id)",
+            lambda: unskew.window(unskew.join(hot.frame, users.frame, "user_id"), "user_id", "ts", value="sum(amount)"),
+            speed_up=JOINT_SPEED_UP,
+            max_cpu=MAX_CPU,
+        ),
     }
 
 
