@@ -240,7 +240,7 @@ impl<'a> Case<'a> {
             }
             return candidates;
         };
-        let even_enough = (REWRITE_RATIO.min(skew.partitions() as f64 / 4.0) * skew.mean_work() as f64) as u64;
+        let even_enough = skew.even_enough() as u64;
         let prices = || candidates.iter().filter_map(|candidate| candidate.price.as_ref().ok()?.as_ref());
         let least_work =
             prices().filter(|price| price.largest_piece_rows <= even_enough).map(Price::row_work).reduce(f64::min);

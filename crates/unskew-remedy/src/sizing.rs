@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use itertools::Itertools;
-use unskew_model::key::REWRITE_RATIO;
 use unskew_model::{Side, Sides, aqe, hash};
 
 use crate::price::{Stage, Work};
@@ -149,9 +148,8 @@ impl<'a> Sizing<'a> {
 
     /// Whether no map task of a side would stand out with its share of this work.
     fn has_even_maps(&self, skew: &Skew, side: Side, work: u64) -> bool {
-        let even_enough = REWRITE_RATIO.min(self.partitions() as f64 / 4.0) * skew.mean_work() as f64;
         // Spark may read a bucket as one task.
-        !skew.inputs[side].is_placed && work as f64 * skew.inputs[side].largest_map_share() <= even_enough
+        !skew.inputs[side].is_placed && work as f64 * skew.inputs[side].largest_map_share() <= skew.even_enough()
     }
 
     /// The price of such work: a reading of its side, and a look into a broadcast table for each row.
@@ -183,7 +181,7 @@ impl<'a> Sizing<'a> {
         Some(self.one_pass(self.skew()?, task_rows, largest))
     }
 
-    /// What a join costs if AQE splits it well, however few map tasks hold its hot keys. AQE cuts only between those.
+    /// What a join costs once AQE splits it. `None` unless its map tasks are small, as AQE cuts only between those.
     pub fn surely_split(&self) -> Option<Price> {
         let (skew, shape) = (self.skew()?, self.case.shape.without_follower());
         let prediction = shape.predict(skew, self.case.cluster);

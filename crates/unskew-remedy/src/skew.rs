@@ -161,6 +161,11 @@ impl Skew {
         (self.work().iter().sum::<u64>() / self.partitions() as u64).max(1)
     }
 
+    /// The most work that a task may have without standing out.
+    pub(crate) fn even_enough(&self) -> f64 {
+        REWRITE_RATIO.min(self.partitions() as f64 / 4.0) * self.mean_work() as f64
+    }
+
     /// The largest partition over the mean, read or produced.
     pub fn ratio(&self) -> f64 {
         max_over_mean(&self.read_rows()).max(max_over_mean(&self.work()))
