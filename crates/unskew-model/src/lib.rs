@@ -10,6 +10,7 @@ pub mod join;
 pub mod key;
 pub mod node;
 pub mod operator;
+pub mod plugin;
 pub mod quantile;
 pub mod replay;
 pub mod scan;

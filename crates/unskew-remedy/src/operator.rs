@@ -17,6 +17,7 @@ const MAX_HASHED_COLUMNS: usize = 64;
 pub enum Operator {
     Join(Box<Join>),
     Aggregate(Aggregate),
+    Partials(Partials),
     Window(Window),
     Write(Write),
 }
@@ -44,7 +45,7 @@ impl Relation {
         Self { name, label, columns, stable_columns, nondeterminism: None, has_spelled_names: true }
     }
 
-    pub(crate) fn read_twice(&self) -> Result<()> {
+    pub fn read_twice(&self) -> Result<()> {
         self.nondeterminism.clone().map_or(Ok(()), |cause| Err(Decline::ReadTwice { input: self.label.clone(), cause }))
     }
 
@@ -159,6 +160,17 @@ pub struct Aggregate {
     pub calls: Vec<Call>,
     /// The share of the hot keys' rows that is left once repeats are folded, if it was counted.
     pub distinct_share: Option<f64>,
+}
+
+/// The second half of an aggregate whose shuffle has run. Returns the key columns, then the calls' columns.
+#[derive(Debug, Clone)]
+pub struct Partials {
+    /// For each call that ships its values: an aggregate of that call alone, over the values that the map tasks sent.
+    pub unpacked: Vec<Aggregate>,
+    /// The column of those inputs that says how many times a map task saw the value.
+    pub repeats: String,
+    /// The keys, and the results of the other calls.
+    pub finished: Option<Relation>,
 }
 
 /// Calls that share a partitioning and an order. Returns the input's columns, then the calls' columns.

@@ -264,6 +264,11 @@ impl NodeId {
 }
 
 impl ColumnId {
+    /// For a column of a plan that is not ours, such as Spark's own.
+    pub fn numbered(index: usize) -> Self {
+        Self(index)
+    }
+
     pub fn index(self) -> usize {
         self.0
     }

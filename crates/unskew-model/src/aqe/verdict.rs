@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::SkewRule;
 use crate::conf::{self, SparkConf, SparkVersion};
@@ -13,7 +13,7 @@ use crate::units::{self, bytes, over, size_setting};
 use crate::{JoinType, Side};
 
 /// What adaptive query execution does with an operator's skew.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Aqe {
     /// It spreads the hot key over several tasks.

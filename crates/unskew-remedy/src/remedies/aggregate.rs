@@ -16,15 +16,15 @@ use unskew_sql::functions::Payload;
 use unskew_sql::{Expr, quote};
 
 use super::{Remedy, Rewrite};
-use crate::operator::{Aggregate, Call};
+use crate::operator::{Aggregate, Call, Partials};
 use crate::price::{Stage, Work};
 use crate::recipe::{Draft, Item, Select, Spread};
 use crate::{Decline, Price, Result, Sizing};
 
 /// Some of the calls, computed by key.
-struct Part<'a> {
+struct Part {
     select: Select,
-    calls: Vec<&'a Call>,
+    results: Vec<String>,
 }
 
 /// What a call's shuffle carries for one key.
@@ -65,12 +65,17 @@ pub fn check(aggregate: &Aggregate) -> Result<()> {
     }
 }
 
-pub(super) fn rewrite(aggregate: &Aggregate, sizing: Sizing, mut draft: Draft) -> Result<Rewrite> {
+/// Fails unless a first phase is possible, and would shrink the values.
+fn key_names(aggregate: &Aggregate) -> Result<Vec<String>> {
     check(aggregate)?;
     if aggregate.distinct_share.is_some_and(|share| share > 0.5) {
         return Err(Decline::FewRepeats);
     }
-    let keys = aggregate.keys.iter().map(|key| quote::name(&key.name)).collect_vec();
+    Ok(aggregate.keys.iter().map(|key| quote::name(&key.name)).collect())
+}
+
+pub(super) fn rewrite(aggregate: &Aggregate, sizing: Sizing, mut draft: Draft) -> Result<Rewrite> {
+    let keys = key_names(aggregate)?;
     let calls_of =
         |value: Option<&Expr>| aggregate.calls.iter().filter(|own| folded_value(&own.call) == value).collect_vec();
     let values = aggregate.calls.iter().filter_map(|own| folded_value(&own.call)).unique().collect_vec();
@@ -81,28 +86,56 @@ pub(super) fn rewrite(aggregate: &Aggregate, sizing: Sizing, mut draft: Draft) -
         }
         (light, _) => {
             let light = (!light.is_empty()).then(|| untouched(&aggregate.input.name, &keys, light.to_vec()));
-            let heavy =
-                values.iter().map(|value| in_two_phases(aggregate, &keys, value, calls_of(Some(value)), &mut draft));
+            let heavy = values
+                .iter()
+                .map(|value| in_two_phases(aggregate, &keys, value, None, calls_of(Some(value)), &mut draft));
             light.into_iter().chain(heavy).collect()
         }
     };
     let columns = aggregate.keys.iter().map(|key| &key.name).chain(aggregate.calls.iter().map(|call| &call.output));
     let result = joined_by_key(parts, &keys, &mut draft).items(columns.map(|name| Item::column(name)));
     draft.step("aggregated", result);
-
-    let has_set = aggregate.calls.iter().any(|call| call.name() == "collect_set");
-    let order = "collect_set promises no order of its elements, and this may give another";
-    let summary = "group by key and value first, so that each key's task sees each value once";
-    Ok(Rewrite {
-        cautions: has_set.then(|| order.into()).into_iter().collect(),
-        price: price(aggregate.distinct_share, sizing),
-        ..Rewrite::new(Remedy::Aggregate, draft, summary.into())
-    })
+    Ok(summed_up(std::slice::from_ref(aggregate), sizing, draft))
 }
 
-fn untouched<'a>(rows: &str, keys: &[String], calls: Vec<&'a Call>) -> Part<'a> {
+pub(super) fn of_partials(partials: &Partials, sizing: Sizing, mut draft: Draft) -> Result<Rewrite> {
+    let (mut keys, mut parts) = (Vec::new(), Vec::new());
+    for aggregate in &partials.unpacked {
+        keys = key_names(aggregate)?;
+        let (value, calls) = (&aggregate.calls[0].call.operands[0], aggregate.calls.iter().collect());
+        parts.push(in_two_phases(aggregate, &keys, value, Some(&partials.repeats), calls, &mut draft));
+    }
+    if parts.is_empty() {
+        return Err(Decline::AlreadyPartial);
+    }
+    parts.extend(partials.finished.iter().map(|finished| {
+        let names = finished.columns.iter().map(|column| column.name.clone());
+        Part { select: Select::from(&finished.name), results: names.filter(|name| !keys.contains(name)).collect() }
+    }));
+    let columns = keys.iter().chain(parts.iter().flat_map(|part| &part.results)).cloned().collect_vec();
+    let result = joined_by_key(parts, &keys, &mut draft).items(columns.iter().map(|name| Item::column(name)));
+    draft.step("aggregated", result);
+    Ok(summed_up(&partials.unpacked, sizing, draft))
+}
+
+fn summed_up(aggregates: &[Aggregate], sizing: Sizing, draft: Draft) -> Rewrite {
+    let has_set = aggregates.iter().flat_map(|own| &own.calls).any(|call| call.name() == "collect_set");
+    let order = "collect_set promises no order of its elements, and this may give another";
+    let summary = "group by key and value first, so that each key's task sees each value once";
+    Rewrite {
+        cautions: has_set.then(|| order.into()).into_iter().collect(),
+        price: price(aggregates[0].distinct_share, sizing),
+        ..Rewrite::new(Remedy::Aggregate, draft, summary.into())
+    }
+}
+
+fn results(calls: &[&Call]) -> Vec<String> {
+    calls.iter().map(|call| call.output.clone()).collect()
+}
+
+fn untouched(rows: &str, keys: &[String], calls: Vec<&Call>) -> Part {
     let items = calls.iter().map(|own| Item::named(&own.call, &own.output));
-    Part { select: Select::from(rows).group_by(keys.to_vec()).items(items), calls }
+    Part { select: Select::from(rows).group_by(keys.to_vec()).items(items), results: results(&calls) }
 }
 
 fn shuffled_by_value(
@@ -120,18 +153,22 @@ fn shuffled_by_value(
         .step(&format!("{}_by_value", input.label), Select::from(&input.name).adding([placed]).spread(Some(spread))))
 }
 
-fn in_two_phases<'a>(
+/// `weight` is the column that says how many rows each of the input's stands for.
+fn in_two_phases(
     aggregate: &Aggregate,
     keys: &[String],
     value: &Expr,
-    calls: Vec<&'a Call>,
+    weight: Option<&str>,
+    calls: Vec<&Call>,
     draft: &mut Draft,
-) -> Part<'a> {
+) -> Part {
     let input = &aggregate.input;
     let [grouped, repeats] = ["folded_value", "repeats"].map(|wish| draft.names.fresh(wish));
     let items = aggregate.keys.iter().map(|key| Item::column(&key.name)).chain([Item::named(value, &grouped)]);
+    let items = items.chain(weight.map(Item::column));
     let rows = draft.step(&format!("{}_values", input.label), Select::from(&input.name).items(items));
-    let (mut column, mut items) = (grouped.clone(), vec![Item::named("count(*)", &repeats)]);
+    let count = weight.map_or("count(*)".into(), |weight| format!("sum({weight})"));
+    let (mut column, mut items) = (grouped.clone(), vec![Item::named(count, &repeats)]);
     if value.data_type.is_floating() {
         // As a key, -0.0 comes back as 0.0.
         column = draft.names.fresh("signed_value");
@@ -149,19 +186,19 @@ fn in_two_phases<'a>(
     };
     // Always true. Without a use for the count, Spark's optimiser removes the first phase as redundant.
     let folded = Select::from(&folded).filter(format!("{repeats} > 0"));
-    Part { select: folded.group_by(keys.to_vec()).items(calls.iter().map(second_phase)), calls }
+    Part { select: folded.group_by(keys.to_vec()).items(calls.iter().map(second_phase)), results: results(&calls) }
 }
 
 fn joined_by_key(parts: Vec<Part>, keys: &[String], draft: &mut Draft) -> Select {
     let mut joined: Option<Select> = None;
-    for Part { select, calls } in parts {
+    for Part { select, results } in parts {
         let part = draft.step("part", select);
         let Some(earlier) = joined else {
             joined = Some(Select::from(&part));
             continue;
         };
         let renamed = keys.iter().map(|key| (key, draft.names.fresh("part_key"))).collect_vec();
-        let results = calls.iter().map(|call| Item::column(&call.output));
+        let results = results.iter().map(|name| Item::column(name));
         let items = renamed.iter().map(|(key, name)| Item::named(key, name)).chain(results);
         let part = draft.step("part_renamed", Select::from(&part).items(items));
         let on = renamed.iter().map(|(key, name)| format!("{key} <=> {name}")).join(" AND ");

@@ -97,7 +97,7 @@ pub struct Rewrite {
 
 impl Rewrite {
     /// For a cure that needs no steps.
-    fn in_place(remedy: Remedy, summary: String, price: Option<Price>) -> Self {
+    pub fn in_place(remedy: Remedy, summary: String, price: Option<Price>) -> Self {
         Self { remedy, recipe: Recipe::default(), summary, cautions: Vec::new(), price, cut: None }
     }
 
@@ -135,6 +135,7 @@ pub fn rewrite(
         (Operator::Join(join), Remedy::Isolate) => isolate::rewrite(join, sizing, draft),
         (Operator::Join(join), _) => salt::rewrite(join, sizing, draft),
         (Operator::Aggregate(aggregate), _) => aggregate::rewrite(aggregate, sizing, draft),
+        (Operator::Partials(partials), _) => aggregate::of_partials(partials, sizing, draft),
         (Operator::Window(window), _) => window::rewrite(window, sizing, draft),
         (Operator::Write(write), _) => rebalance::rewrite(write, sizing, draft),
     }

@@ -63,6 +63,15 @@ impl Expr {
         Self::made(Op::function(name, arguments.len()), pieces, arguments, data_type)
     }
 
+    /// The same call, with `IGNORE NULLS`.
+    pub fn ignoring_nulls(mut self) -> Self {
+        if let (Op::Call(call), Some(end)) = (&mut self.op, self.pieces.last_mut()) {
+            call.ignores_nulls = true;
+            end.push_str(" IGNORE NULLS");
+        }
+        self
+    }
+
     pub fn cast(self, to: &DataType, is_try: bool) -> Self {
         let opening = if is_try { "TRY_CAST(" } else { "CAST(" };
         let pieces = vec![opening.into(), format!(" AS {})", to.to_string().to_uppercase())];

@@ -1,0 +1,79 @@
+//! What the plug-in says of one skewed shuffle. It writes this to the event log, and `diagnose` reads it back.
+//!
+//! Users keep their logs, so this is a stored format. A field may be added with a default. Any other change needs a
+//! new [`VERSION`], and the old ones must still be read.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::aqe::Aqe;
+use crate::{KeyValues, OperatorKind};
+
+/// The name under which Spark logs it.
+pub const EVENT: &str = "unskew.spark.HotKeysEvent";
+pub const VERSION: u32 = 1;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Report {
+    pub shuffle_id: u32,
+    /// The accumulator that counts the rows written, by which a logged plan knows the shuffle.
+    pub rows_metric: u64,
+    pub operator: OperatorKind,
+    pub key_columns: Vec<String>,
+    /// The largest first. All figures are estimates, from a sample.
+    pub keys: Vec<Key>,
+    pub share_of: Measure,
+    pub is_masked: bool,
+    pub aqe: Aqe,
+    pub aqe_reason: String,
+    pub outcome: Outcome,
+    /// The names of the remedies that were applied, or would have been.
+    pub remedies: Vec<String>,
+    /// What was done, or why nothing was.
+    pub summary: String,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Key {
+    pub values: KeyValues,
+    pub rows: u64,
+    pub share: f64,
+    pub partition: usize,
+}
+
+/// What makes the keys hot.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Measure {
+    /// The shuffle's rows.
+    Rows,
+    /// The shuffle's bytes.
+    Bytes,
+    /// The pairs of rows that a join makes.
+    Pairs,
+}
+
+/// What the plug-in did about a skewed shuffle.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    /// It changed the plan.
+    Cured,
+    /// It was only observing.
+    WouldCure,
+    /// Spark spreads the key by itself.
+    LeftToSpark,
+    /// It has no safe cure.
+    Declined,
+}
+
+impl Measure {
+    /// As in `70% of the rows`.
+    pub fn noun(self) -> &'static str {
+        match self {
+            Self::Rows => "the rows",
+            Self::Bytes => "the bytes",
+            Self::Pairs => "the join's pairs",
+        }
+    }
+}

@@ -1,0 +1,27 @@
+//! The one function that the JVM calls. An error or a panic comes back to it as an exception.
+
+use std::sync::Once;
+
+use jni::EnvUnowned;
+use jni::errors::ThrowRuntimeExAndDefault;
+use jni::objects::{JObject, JString};
+
+#[derive(Debug, thiserror::Error)]
+enum Error {
+    #[error(transparent)]
+    Jni(#[from] jni::errors::Error),
+    #[error("the request is malformed: {0}")]
+    Request(#[from] serde_json::Error),
+}
+
+#[jni::jni_mangle("org.apache.spark.sql.unskew.NativeLibrary")]
+pub fn call<'jvm>(mut env: EnvUnowned<'jvm>, _library: JObject<'jvm>, request: JString<'jvm>) -> JString<'jvm> {
+    // The driver logs the exception once. The usual message on stderr would be a second warning, and might quote a key.
+    static QUIET: Once = Once::new();
+    QUIET.call_once(|| std::panic::set_hook(Box::new(|_| {})));
+    let answered = env.with_env(|env| -> Result<_, Error> {
+        let answer = crate::answer(&request.try_to_string(env)?)?;
+        Ok(JString::from_str(env, answer.to_string())?)
+    });
+    answered.resolve::<ThrowRuntimeExAndDefault>()
+}

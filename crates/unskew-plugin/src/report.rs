@@ -1,0 +1,143 @@
+//! Names the hot keys. Their values are users' data, so they are masked or cut here, before anything is printed.
+
+use itertools::Itertools;
+use unskew_model::aqe::Verdict;
+use unskew_model::key::describe;
+use unskew_model::plugin::{Key, Measure, Outcome, Report};
+use unskew_model::units::percent;
+use unskew_model::{KeyValues, OperatorKind};
+
+use crate::region::Region;
+use crate::session::Session;
+use crate::shuffle::{SampledKey, Shuffle};
+use crate::survey::{Source, Survey};
+
+const MAX_KEYS: usize = 10;
+const KEYS_IN_A_LINE: usize = 3;
+const MAX_CHARACTERS: usize = 100;
+/// A key with less of a skewed partition than this is not what fills it.
+const LEAST_SHARE_OF_PARTITION: f64 = 0.05;
+
+/// The worst of a region's skew.
+pub struct Subject<'a> {
+    pub shuffle: usize,
+    /// The first node that it stalls. `None` where the rows only pass through.
+    pub operator: Option<usize>,
+    measure: Measure,
+    /// Each with its share, the largest first.
+    keys: Vec<(&'a SampledKey, f64)>,
+}
+
+impl<'a> Subject<'a> {
+    pub fn of(region: &'a Region, survey: &Survey) -> Self {
+        let loads = survey.worst();
+        let fills = |load: f64, partition: usize| {
+            let all = loads.partitions[partition];
+            all > loads.limit && load >= LEAST_SHARE_OF_PARTITION * all as f64
+        };
+        let mut subject = match &loads.of {
+            Source::Shuffle(at) => {
+                let shuffle = &region.shuffles[*at];
+                let hot = shuffle.keys().filter(|key| fills(shuffle.key_load(key) as f64, key.partition)).collect_vec();
+                let is_wide =
+                    hot.iter().max_by_key(|key| shuffle.key_load(key)).is_some_and(|key| shuffle.is_wide(key));
+                let share = |key: &SampledKey| match is_wide {
+                    true => key.bytes as f64 / shuffle.bytes.max(1) as f64,
+                    false => key.rows as f64 / shuffle.rows.max(1) as f64,
+                };
+                Self {
+                    shuffle: *at,
+                    operator: region.operators_from(region.reading(*at)).next(),
+                    measure: if is_wide { Measure::Bytes } else { Measure::Rows },
+                    keys: hot.into_iter().map(|key| (key, share(key))).collect(),
+                }
+            }
+            Source::Pairs { join, keys, total } => {
+                let hot =
+                    keys.iter().filter(|key| fills(key.pairs as f64 * crate::shuffle::MIN_ROW_LOAD, key.partition));
+                let hot = hot.sorted_by_key(|key| std::cmp::Reverse(key.pairs)).collect_vec();
+                let sampled =
+                    |shuffle: &'a Shuffle, values: &KeyValues| shuffle.keys().find(|key| key.values == *values);
+                let is_below = |at: &usize| region.operators_from(region.reading(*at)).contains(join);
+                let rows = |at: &usize| {
+                    hot.first().and_then(|key| sampled(&region.shuffles[*at], &key.values)).map(|key| key.rows)
+                };
+                let shuffle = (0..region.shuffles.len()).filter(is_below).rev().max_by_key(rows).unwrap_or(0);
+                let keys = hot.iter().filter_map(|key| {
+                    let mut shuffles = [&region.shuffles[shuffle]].into_iter().chain(&region.shuffles);
+                    Some((shuffles.find_map(|own| sampled(own, &key.values))?, key.pairs as f64 / *total as f64))
+                });
+                Self { shuffle, operator: Some(*join), measure: Measure::Pairs, keys: keys.collect() }
+            }
+        };
+        subject.keys.sort_by(|a, b| b.1.total_cmp(&a.1));
+        subject
+    }
+
+    pub fn report(
+        &self,
+        region: &Region,
+        session: &Session,
+        verdict: Verdict,
+        outcome: Outcome,
+        remedies: Vec<String>,
+        summary: String,
+    ) -> Report {
+        let shuffle = &region.shuffles[self.shuffle];
+        let key = |(rank, (key, share)): (usize, &(&SampledKey, f64))| {
+            let shown = |text: &String| if session.masks_keys { format!("key_{}", rank + 1) } else { shortened(text) };
+            let values = key.shown.iter().map(|value| value.as_ref().map(shown)).collect();
+            // Three digits are more than a sample knows.
+            Key { values, rows: key.rows, share: (share.min(1.0) * 1e3).round() / 1e3, partition: key.partition }
+        };
+        let passes_on = if outcome == Outcome::LeftToSpark && verdict.aqe == unskew_model::aqe::Aqe::Broadcast {
+            OperatorKind::Join
+        } else {
+            OperatorKind::Repartition
+        };
+        Report {
+            shuffle_id: shuffle.id,
+            rows_metric: shuffle.rows_metric,
+            operator: self.operator.and_then(|node| region.nodes[node].kind()).unwrap_or(passes_on),
+            key_columns: shuffle.key_names.iter().map(|name| shortened(name)).collect(),
+            keys: self
+                .keys
+                .iter()
+                .take(MAX_KEYS)
+                .enumerate()
+                .filter(|_| !shuffle.key_names.is_empty())
+                .map(key)
+                .collect(),
+            share_of: self.measure,
+            is_masked: session.masks_keys,
+            aqe: verdict.aqe,
+            aqe_reason: verdict.reason,
+            outcome,
+            remedies,
+            summary,
+        }
+    }
+}
+
+fn shortened(text: &str) -> String {
+    text.char_indices().nth(MAX_CHARACTERS).map_or(text.into(), |(end, _)| format!("{}…", &text[..end]))
+}
+
+pub fn line(report: &Report) -> String {
+    let share = |key: &Key| format!("{} has about {}", describe(&key.values), percent(key.share));
+    let subject = format!("unskew: the {} of shuffle {}", report.operator, report.shuffle_id);
+    let finding = match (report.key_columns.join(", "), report.keys.iter().take(KEYS_IN_A_LINE).map(share).join(", ")) {
+        (columns, _) if columns.is_empty() => format!("{subject} has all its rows in one partition"),
+        (columns, keys) if keys.is_empty() => format!("{subject} is skewed on {columns}, but no one key stands out"),
+        (columns, keys) => format!("{subject} is skewed on {columns}: {keys} of {}", report.share_of.noun()),
+    };
+    let outcome = match report.outcome {
+        Outcome::Cured => "Cured",
+        Outcome::WouldCure => "With spark.unskew.mode=fix it would be cured",
+        Outcome::LeftToSpark => "Left to Spark",
+        Outcome::Declined => "Not cured",
+    };
+    // A key must not start a line of its own in the log, nor drive a terminal.
+    let escaped = |own: char| if own.is_control() { own.escape_default().to_string() } else { own.to_string() };
+    format!("{finding}. {outcome}: {}.", report.summary).chars().map(escaped).collect()
+}

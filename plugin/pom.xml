@@ -1,0 +1,91 @@
+<?xml version="1.0" encoding="UTF-8"?>
+<!-- scripts/build-plugin runs this with the profile of one Spark line, after it has built the native library. -->
+<project xmlns="http://maven.apache.org/POM/4.0.0">
+  <modelVersion>4.0.0</modelVersion>
+
+  <groupId>unskew</groupId>
+  <artifactId>unskew-spark</artifactId>
+  <version>0.1.0</version>
+  <description>Names the hot keys of a Spark job, and cures the skew that adaptive execution leaves</description>
+
+  <properties>
+    <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
+    <!-- One folder for each Spark line, beside Cargo's. -->
+    <unskew.output>${project.basedir}/../target/plugin</unskew.output>
+    <spark.line>4.3</spark.line>
+    <spark.version>4.3.0</spark.version>
+    <scala.line>2.13</scala.line>
+    <scala.version>2.13.18</scala.version>
+  </properties>
+
+  <dependencies>
+    <dependency>
+      <groupId>org.apache.spark</groupId>
+      <artifactId>spark-sql_${scala.line}</artifactId>
+      <version>${spark.version}</version>
+      <scope>provided</scope>
+    </dependency>
+  </dependencies>
+
+  <build>
+    <directory>${unskew.output}/${spark.line}</directory>
+    <finalName>unskew-spark-${spark.line}</finalName>
+    <sourceDirectory>src/main/scala</sourceDirectory>
+    <resources>
+      <resource>
+        <directory>src/main/resources</directory>
+        <filtering>true</filtering>
+      </resource>
+      <resource>
+        <directory>${unskew.output}/native</directory>
+        <targetPath>unskew/native</targetPath>
+      </resource>
+    </resources>
+    <plugins>
+      <plugin>
+        <groupId>net.alchim31.maven</groupId>
+        <artifactId>scala-maven-plugin</artifactId>
+        <version>4.9.2</version>
+        <executions>
+          <execution>
+            <goals>
+              <goal>compile</goal>
+            </goals>
+          </execution>
+        </executions>
+        <configuration>
+          <recompileMode>all</recompileMode>
+          <scalaVersion>${scala.version}</scalaVersion>
+          <args>
+            <arg>-feature</arg>
+            <arg>-unchecked</arg>
+            <arg>-Ywarn-unused:imports,privates,locals</arg>
+            <arg>-Xfatal-warnings</arg>
+          </args>
+        </configuration>
+      </plugin>
+    </plugins>
+  </build>
+
+  <profiles>
+    <profile>
+      <id>spark-4.3</id>
+    </profile>
+    <profile>
+      <id>spark-4.1</id>
+      <properties>
+        <spark.line>4.1</spark.line>
+        <spark.version>4.1.4</spark.version>
+      </properties>
+    </profile>
+    <profile>
+      <id>spark-3.5</id>
+      <properties>
+        <spark.line>3.5</spark.line>
+        <spark.version>3.5.10</spark.version>
+        <scala.line>2.12</scala.line>
+        <scala.version>2.12.18</scala.version>
+      </properties>
+    </profile>
+  </profiles>
+</project>

@@ -1,0 +1,128 @@
+package org.apache.spark.sql.unskew.region
+
+import org.apache.spark.{MapOutputTrackerMaster, SparkEnv}
+import org.apache.spark.rdd.DeterministicLevel
+import org.apache.spark.sql.catalyst.InternalRow
+import org.apache.spark.sql.catalyst.expressions._
+import org.apache.spark.sql.catalyst.plans.physical.{HashPartitioning, SinglePartition}
+import org.apache.spark.sql.catalyst.util.toPrettySQL
+import org.apache.spark.sql.execution.adaptive.ShuffleQueryStageExec
+import org.apache.spark.sql.execution.exchange._
+import org.apache.spark.sql.execution.metric.SQLShuffleWriteMetricsReporter.SHUFFLE_RECORDS_WRITTEN
+import org.apache.spark.sql.internal.SQLConf
+import org.apache.spark.sql.types._
+import org.apache.spark.sql.unskew.{Facts, Settings}
+import org.apache.spark.sql.unskew.sample.{KeyTally, SampleExec}
+
+/** A shuffle that has run, with its sample. */
+final class FinishedShuffle private (val stage: ShuffleQueryStageExec, exchange: ShuffleExchangeExec, node: SampleExec) {
+  import FinishedShuffle._
+
+  private val summary = node.sample.summary
+  private val keyTypes = node.key.map(_.dataType)
+  private val id = exchange.shuffleDependency.shuffleId
+
+  def partitionBytes: Array[Long] = stage.mapStats.get.bytesByPartitionId
+  def isByUser: Boolean = exchange.shuffleOrigin != ENSURE_REQUIREMENTS
+
+  /** The compressed bytes that each map task wrote to a partition. Zero for one that is lost just now. */
+  def blocks(partition: Int): Seq[Long] = {
+    val tracker = SparkEnv.get.mapOutputTracker.asInstanceOf[MapOutputTrackerMaster]
+    tracker.shuffleStatuses(id).withMapStatuses(_.map(Option(_).fold(0L)(_.getSizeForBlock(partition))).toVector)
+  }
+
+  /** As `shuffle.rs` takes them. */
+  lazy val facts: Facts = Map(
+    "id" -> id,
+    "rows_metric" -> exchange.metrics(SHUFFLE_RECORDS_WRITTEN).id,
+    "origin" -> (exchange.shuffleOrigin match {
+      case ENSURE_REQUIREMENTS         => "required"
+      case REPARTITION_BY_COL          => "repartition"
+      case REBALANCE_PARTITIONS_BY_COL => "rebalance"
+      case _                           => "repartition_by_number"
+    }),
+    "key_names" -> userKey.map(_.name),
+    "partition_bytes" -> partitionBytes,
+    "rows" -> summary.rows,
+    "bytes" -> summary.bytes,
+    "largest_row_bytes" -> summary.largestRowBytes,
+    "rows_per_hit" -> summary.rowsPerHit,
+    "pairs" -> summary.pairs,
+    "keys" -> summary.keys.map(keyFacts),
+    "is_indeterminate" -> (exchange.shuffleDependency.rdd.outputDeterministicLevel == DeterministicLevel.INDETERMINATE)
+  )
+
+  /** The leading sort keys that were sampled, in an even draw of these partitions' rows. */
+  def orderSample(order: Seq[Expression], partitions: Set[Int]): Seq[Seq[Option[String]]] = {
+    val sampled = node.orderColumns.map(stage.output)
+    val positions = order.map(key => sampled.indexWhere(_.semanticEquals(key))).takeWhile(_ >= 0)
+    val rows = summary.keys.filter(key => partitions(partitionOf(key.key))).flatMap(_.orders)
+    val step = rows.map(_._2).sum / math.min(rows.size, MaxOrderRows).max(1)
+    val passed = rows.scanLeft(0.0)(_ + _._2).map(weight => (weight / step + 0.5).toInt)
+    val drawn = rows.zip(passed.zip(passed.drop(1))).flatMap { case ((row, _), (from, to)) => Seq.fill(to - from)(row) }
+    if (positions.isEmpty) Nil else drawn.map(row => positions.map(at => text(row, at, sampled(at).dataType)))
+  }
+
+  private def keyFacts(key: KeyTally): Facts = {
+    val values = keyTypes.indices.map(at => text(key.key, at, keyTypes(at)))
+    val shown = userKey.map { part =>
+      val isNull = part.nullFlag.exists(key.key.getBoolean)
+      values(part.position).filterNot(_ => isNull).map(Settings.redacted(SQLConf.get, part.name, _))
+    }
+    Map(
+      "values" -> values,
+      "shown" -> shown,
+      "partition" -> partitionOf(key.key),
+      "hits" -> key.hits,
+      "rows" -> summary.rowsOf(key),
+      "bytes" -> summary.bytesOf(key),
+      "has_large_rows" -> (2 * key.largeBytes > summary.bytesOf(key))
+    )
+  }
+
+  private lazy val partitionOf: InternalRow => Int = exchange.outputPartitioning match {
+    case hash: HashPartitioning =>
+      val columns = keyTypes.indices.map(at => BoundReference(at, keyTypes(at), nullable = true))
+      val partition = hash.copy(expressions = columns).partitionIdExpression
+      key => partition.eval(key).asInstanceOf[Int]
+    case SinglePartition => _ => 0
+    case _               => key => exchange.shuffleDependency.partitioner.getPartition(key)
+  }
+
+  /** For `a <=> b`, Spark shuffles by `coalesce(a, 0)` and `isnull(a)`. */
+  private lazy val userKey: Seq[KeyPart] = {
+    val parts = node.key.map(_.transformUp {
+      case KnownFloatingPointNormalized(inner) => inner.children.headOption.getOrElse(inner)
+    })
+    val all = parts.zipWithIndex.map {
+      case (Coalesce(Seq(value, _: Literal)), at) if parts.contains(IsNull(value)) =>
+        KeyPart(nameOf(value), at, Some(parts.indexOf(IsNull(value))))
+      case (part, at) => KeyPart(nameOf(part), at, None)
+    }
+    all.filterNot(part => all.exists(_.nullFlag.contains(part.position)))
+  }
+}
+
+object FinishedShuffle {
+  private val MaxOrderRows = 8000
+
+  private final case class KeyPart(name: String, position: Int, nullFlag: Option[Int])
+
+  /** `None` unless it has finished, and was sampled. */
+  def of(stage: ShuffleQueryStageExec): Option[FinishedShuffle] = stage.shuffle match {
+    case exchange: ShuffleExchangeExec if stage.isMaterialized && stage.mapStats.nonEmpty =>
+      Some(exchange.child).collect { case node: SampleExec => new FinishedShuffle(stage, exchange, node) }
+    case _ => None
+  }
+
+  private def nameOf(key: Expression): String =
+    org.apache.spark.util.Utils.redact(SQLConf.get.stringRedactionPattern, toPrettySQL(key))
+
+  /** In the form that `unskew-model/src/value.rs` reads. */
+  private def text(row: InternalRow, position: Int, dataType: DataType): Option[String] =
+    Option(row.get(position, dataType)).map {
+      case bytes: Array[Byte] => Hex.hex(bytes).toString.toLowerCase(java.util.Locale.ROOT)
+      case number: Decimal    => number.toJavaBigDecimal.toPlainString
+      case value              => Cast(Literal(value, dataType), StringType, Some("UTC")).eval().toString
+    }
+}

@@ -1,0 +1,110 @@
+package org.apache.spark.sql.unskew.sample
+
+import scala.collection.mutable
+
+import org.apache.spark.sql.catalyst.expressions.UnsafeRow
+import org.apache.spark.util.AccumulatorV2
+
+/** One key's part of a shuffle's sample. Each of `orders` comes with the rows that it stands for. */
+final class KeyTally(val key: UnsafeRow) {
+  var hits = 0L
+  var sampledRows = 0.0
+  var sampledBytes = 0.0
+  var squaredWeights = 0.0
+  var largeRows = 0L
+  var largeBytes = 0L
+  val orders: mutable.Buffer[(UnsafeRow, Double)] = mutable.ArrayBuffer.empty
+}
+
+/** A finished shuffle's sample. `scale` makes up for the tasks that took none. */
+final case class SampleSummary(
+    rows: Long,
+    bytes: Long,
+    largestRowBytes: Int,
+    rowsPerHit: Double,
+    pairs: Double,
+    scale: Double,
+    keys: Seq[KeyTally]
+) {
+  def rowsOf(key: KeyTally): Long = math.round(key.sampledRows * scale) + key.largeRows
+  def bytesOf(key: KeyTally): Long = math.round(key.sampledBytes * scale) + key.largeBytes
+}
+
+/** Brings the samples of a shuffle's map tasks to the driver. It has no name and no value, so no log shows it. */
+final class ShuffleSample extends AccumulatorV2[TaskSample, Unit] {
+  import ShuffleSample._
+
+  /** On an executor. */
+  private var ofTask: Option[TaskSample] = None
+  @transient private lazy val merged = new Merged()
+
+  override def isZero: Boolean = ofTask.isEmpty
+  override def reset(): Unit = ofTask = None
+  override def add(sample: TaskSample): Unit = ofTask = Some(sample)
+  override def value: Unit = ()
+
+  override def copy(): ShuffleSample = {
+    val twin = new ShuffleSample()
+    twin.ofTask = ofTask
+    twin
+  }
+
+  override def merge(other: AccumulatorV2[TaskSample, Unit]): Unit =
+    other.asInstanceOf[ShuffleSample].ofTask.foreach(merged.add)
+
+  /** Only once the shuffle has finished. */
+  def summary: SampleSummary = merged.summary
+}
+
+object ShuffleSample {
+  private val MaxKeys = 256
+  private val MaxKeyBytes = 8L << 20
+  private val BytesPerTally = 128
+
+  private final class Merged {
+    private val tasks = mutable.BitSet.empty
+    private var tallies = mutable.HashMap.empty[UnsafeRow, KeyTally]
+    private var room = MaxKeyBytes
+    private var rows = 0L
+    private var rowsOfSamplingTasks = 0L
+    private var bytes = 0L
+    private var largestRowBytes = 0
+    private var largestWeight = 1.0
+
+    /** A task may run again, and a sort runs each one twice. */
+    def add(sample: TaskSample): Unit = synchronized {
+      if (tasks.add(sample.task)) {
+        rows += sample.rows
+        bytes += sample.bytes
+        largestRowBytes = largestRowBytes.max(sample.largestRowBytes)
+        largestWeight = largestWeight.max(sample.weight)
+        if (sample.weight > 0) rowsOfSamplingTasks += sample.rows
+        for (key <- sample.keys if room > 0 || tallies.contains(key.key)) count(key, sample.weight)
+      }
+    }
+
+    private def count(key: TaskKey, weight: Double): Unit = {
+      val tally = tallies.getOrElseUpdate(key.key, new KeyTally(key.key))
+      if (tally.hits + tally.largeRows == 0) room -= key.key.getSizeInBytes + BytesPerTally
+      tally.hits += key.hits
+      tally.sampledRows += key.hits * weight
+      tally.sampledBytes += key.hitBytes * weight
+      tally.squaredWeights += key.hits * weight * weight
+      tally.largeRows += key.largeRows
+      tally.largeBytes += key.largeBytes
+      tally.orders ++= key.orders.map(_ -> weight)
+    }
+
+    /** It keeps the largest keys, and frees the rest. */
+    lazy val summary: SampleSummary = synchronized {
+      val scale = if (rowsOfSamplingTasks == 0) 1.0 else rows.toDouble / rowsOfSamplingTasks
+      val pairs = tallies.valuesIterator.map(own => own.sampledRows * own.sampledRows - own.squaredWeights).sum
+      val all = SampleSummary(rows, bytes, largestRowBytes, largestWeight * scale, rows + pairs * scale * scale, scale, Nil)
+      def share(key: KeyTally) = (all.rowsOf(key).toDouble / rows.max(1)).max(all.bytesOf(key).toDouble / bytes.max(1))
+      val repeated = tallies.valuesIterator.filter(own => own.hits > 1 || own.largeRows > 0).toVector
+      tallies = mutable.HashMap.empty
+      room = 0
+      all.copy(keys = repeated.sortWith(share(_) > share(_)).take(MaxKeys))
+    }
+  }
+}
