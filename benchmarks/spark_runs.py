@@ -9,6 +9,15 @@ from pathlib import Path
 from pyspark.sql import DataFrame, SparkSession
 
 
+@dataclass(frozen=True)
+class Task:
+    """Its times are in seconds."""
+
+    launched: float
+    finished: float
+    run_time: float
+
+
 @dataclass
 class Run:
     """One timed query. All times are in seconds."""
@@ -19,7 +28,7 @@ class Run:
     longest: float = 0.0
     # The most rows that a task read, but for the sampling's.
     largest_rows: int = 0
-    stages: set[int] = field(default_factory=set)
+    stages: dict[int, list[Task]] = field(default_factory=dict)
 
 
 class Timer:
@@ -51,9 +60,11 @@ class Timer:
                         owners[event["Stage Info"]["Stage ID"]] = run, job["spark.job.description"] == "sampling"
                 elif event["Event"] == "SparkListenerTaskEnd" and event["Stage ID"] in owners:
                     (run, is_sampling), metrics = owners[event["Stage ID"]], event["Task Metrics"]
-                    run.stages.add(event["Stage ID"])
+                    info = event["Task Info"]
+                    task = Task(info["Launch Time"] / 1e3, info["Finish Time"] / 1e3, metrics["Executor Run Time"] / 1e3)
+                    run.stages.setdefault(event["Stage ID"], []).append(task)
                     run.cpu += cpu_seconds(metrics)
-                    run.longest = max(run.longest, metrics["Executor Run Time"] / 1e3)
+                    run.longest = max(run.longest, task.run_time)
                     read = (
                         metrics["Shuffle Read Metrics"]["Total Records Read"],
                         metrics["Input Metrics"]["Records Read"],

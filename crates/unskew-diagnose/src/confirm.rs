@@ -28,6 +28,8 @@ pub enum Confirmation {
     Unconfirmed,
     /// The data differs from what the job read.
     Mismatch,
+    /// The plug-in sampled the shuffle itself, so the keys are certain and their figures are estimates.
+    Sampled,
 }
 
 /// What is needed to count a shuffle's keys, and what the log says the result must be.
@@ -151,8 +153,7 @@ impl Finding {
             (is_exact && evidence.shuffled_rows > 0).then_some("the record counts agree"),
         ];
         let agreed = agreed.into_iter().flatten().join(", and ");
-        let remark;
-        (self.confirmation, remark) = match () {
+        let (confirmation, remark) = match () {
             _ if !faults.is_empty() => (
                 Confirmation::Mismatch,
                 format!("NOT confirmed, so the data may have changed since the run: {}", faults.join("; ")),
@@ -165,6 +166,11 @@ impl Finding {
             }
             _ => (Confirmation::Confirmed, format!("confirmed: {agreed}")),
         };
+        // The plug-in saw the rows that the job shuffled, which only exact counts of the same rows improve on.
+        if self.confirmation == Confirmation::Sampled && confirmation != Confirmation::Confirmed {
+            return;
+        }
+        self.confirmation = confirmation;
         self.key_remarks =
             [hot.is_empty().then(|| "no single key stands out".into()), Some(remark)].into_iter().flatten().collect();
         self.hot_keys = hot

@@ -6,12 +6,13 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use unskew_model::OperatorKind;
 use unskew_model::aqe::{Aqe, Verdict};
+use unskew_model::plugin::Outcome;
 use unskew_model::{KeyValues, Severity, conf};
 use unskew_remedy::Remedy;
 use unskew_remedy::python::DropIns;
 
 use crate::estimate::Prices;
-use crate::{Confirmation, Evidence, PlanLine, Quote};
+use crate::{Confirmation, Evidence, PlanLine, PluginNote, Quote};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -46,6 +47,8 @@ pub struct Finding {
     pub confirmation: Confirmation,
     /// How far the hot keys can be trusted, or why there are none.
     pub key_remarks: Vec<String>,
+    /// Null unless the plug-in reported this shuffle.
+    pub plugin: Option<PluginNote>,
     /// Spark SQL that counts the keys entering the skewed shuffle.
     pub key_query: Option<String>,
     /// The operator alone, over its traced inputs. The code of a remedy returns the same rows.
@@ -92,6 +95,12 @@ pub struct Advice {
 }
 
 impl Finding {
+    /// Whether it only says that AQE or the plug-in has dealt with a hot key.
+    pub fn is_reassurance(&self) -> bool {
+        let is_spread = |note: &PluginNote| matches!(note.outcome, Outcome::Cured | Outcome::LeftToSpark);
+        self.severity == Severity::Low && (self.aqe == Aqe::Handled || self.plugin.as_ref().is_some_and(is_spread))
+    }
+
     /// The price of a remedy's Python, from the rows and times in the log.
     pub fn quote(&self, remedy: Remedy, has_hot_keys: bool) -> Option<Quote> {
         self.prices.as_ref()?.quote(remedy, self.samples(has_hot_keys))

@@ -12,6 +12,7 @@ mod join;
 mod notes;
 mod place;
 mod plan;
+mod plugin;
 mod quote;
 mod schedule;
 mod stage;
@@ -20,6 +21,7 @@ pub mod trace;
 pub use confirm::{Confirmation, Evidence};
 pub use finding::{Advice, Cause, Finding, HotKey, Note};
 pub use place::{Place, Places, PlanLine};
+pub use plugin::PluginNote;
 pub use quote::{Baseline, Quote};
 use unskew_eventlog::Application;
 
@@ -34,6 +36,7 @@ pub fn diagnose(application: &Application, map_path: &dyn Fn(&str) -> String) ->
     // A stage that ran twice is reported for its worse attempt.
     let mut seen = std::collections::HashSet::new();
     findings.retain(|finding| seen.insert(finding.stage_id));
+    plugin::add_reports(&mut findings, &stages, &application.plugin_reports);
     Advice::merge_settings(findings.iter_mut().flat_map(|finding| &mut finding.remedies).collect());
     (findings, notes::collect(&stages))
 }

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use unskew_model::plugin::Report;
+
 use crate::Plan;
 
 /// Only the settings that unskew models, so that no credential is ever held.
@@ -27,6 +29,10 @@ pub struct Application {
     /// Keyed by stage id and attempt. Stages that were listed but never ran are here too, without tasks.
     pub stages: BTreeMap<(u32, u32), Stage>,
     pub executions: BTreeMap<u64, Execution>,
+    /// Whether `spark.plugins` names ours.
+    pub has_plugin: bool,
+    /// What that said of the skewed shuffles, in order.
+    pub plugin_reports: Vec<Report>,
     pub warnings: Vec<String>,
 }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use serde::Deserialize;
+use unskew_model::plugin;
 use unskew_model::units::counted;
 
 use crate::events::*;
@@ -42,8 +43,12 @@ impl Builder {
             }
             "SparkListenerJobStart" => self.start_job(serde_json::from_slice(line)?),
             "SparkListenerEnvironmentUpdate" => {
-                self.application.settings = self.settings(&serde_json::from_slice::<Environment>(line)?.properties);
+                let properties = serde_json::from_slice::<Environment>(line)?.properties;
+                self.application.settings = self.settings(&properties);
+                self.application.has_plugin =
+                    property(&properties, "spark.plugins").is_some_and(|classes| classes.contains(plugin::CLASS));
             }
+            plugin::EVENT => self.add_plugin_report(serde_json::from_slice(line)?)?,
             "SparkListenerSQLExecutionStart" | "SparkListenerSQLAdaptiveExecutionUpdate" => {
                 let mut json = serde_json::Deserializer::from_slice(line);
                 json.disable_recursion_limit();
@@ -58,6 +63,16 @@ impl Builder {
             | "SparkListenerExecutorAdded"
             | "SparkListenerExecutorRemoved") => self.lifecycle(name, serde_json::from_slice(line)?),
             _ => {}
+        }
+        Ok(())
+    }
+
+    fn add_plugin_report(&mut self, event: PluginEvent) -> serde_json::Result<()> {
+        let newer = "a newer plug-in wrote events that this unskew cannot read; upgrade it to see their hot keys";
+        if event.version <= plugin::VERSION {
+            self.application.plugin_reports.push(serde_json::from_str(event.report.get())?);
+        } else if !self.application.warnings.iter().any(|warning| warning == newer) {
+            self.application.warnings.push(newer.into());
         }
         Ok(())
     }

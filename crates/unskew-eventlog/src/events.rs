@@ -222,3 +222,11 @@ pub struct DriverUpdates {
     pub execution_id: u64,
     pub accum_updates: Vec<(u64, Amount)>,
 }
+
+/// Our plug-in's. What its report holds depends on its version.
+#[derive(Deserialize)]
+pub struct PluginEvent<'a> {
+    pub version: u32,
+    #[serde(borrow)]
+    pub report: &'a serde_json::value::RawValue,
+}

@@ -83,6 +83,8 @@ const BROADCAST_HASH: NodeKind = Join(JoinStrategy::BroadcastHash { is_null_awar
 #[rustfmt::skip]
 const SPARK: &[(NodeKind, &str)] = &[
     (Wrapper, "WholeStageCodegen InputAdapter AdaptiveSparkPlan ColumnarToRow RowToColumnar Sort CollectMetrics"),
+    // Our plug-in's. UnskewSlice is not one: it reads only a part of its shuffle.
+    (Wrapper, "UnskewSample UnskewCut UnskewRest"),
     (ShuffleStage, "ShuffleQueryStage"),
     (Wrapper, "BroadcastQueryStage ResultQueryStage TableCacheQueryStage"),
     (Project, "Project"),

@@ -7,7 +7,15 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::aqe::Aqe;
-use crate::{KeyValues, OperatorKind};
+use crate::{KeyValues, OperatorKind, SparkVersion};
+
+/// For `spark.plugins`.
+pub const CLASS: &str = "unskew.spark.UnskewPlugin";
+/// Each has a JAR of its own.
+pub const SPARK_LINES: [SparkVersion; 3] = [SparkVersion(3, 5), SparkVersion(4, 1), SparkVersion(4, 3)];
+/// The bytes that a row counts for, however well it compresses. At AQE's default threshold of 256 MiB, a partition is
+/// then skewed from 17 million rows on.
+pub const MIN_ROW_LOAD: f64 = 16.0;
 
 /// The name under which Spark logs it.
 pub const EVENT: &str = "unskew.spark.HotKeysEvent";
@@ -75,5 +83,18 @@ impl Measure {
             Self::Bytes => "the bytes",
             Self::Pairs => "the join's pairs",
         }
+    }
+}
+
+impl Outcome {
+    /// `summary` is a [`Report`]'s.
+    pub fn with(self, summary: &str) -> String {
+        let verb = match self {
+            Self::Cured => "cured",
+            Self::WouldCure => "spark.unskew.mode=fix would cure it",
+            Self::LeftToSpark => "left to Spark",
+            Self::Declined => "not cured",
+        };
+        format!("{verb}: {summary}")
     }
 }

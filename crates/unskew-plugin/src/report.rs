@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use unskew_model::aqe::Verdict;
 use unskew_model::key::describe;
-use unskew_model::plugin::{Key, Measure, Outcome, Report};
+use unskew_model::plugin::{Key, MIN_ROW_LOAD, Measure, Outcome, Report};
 use unskew_model::units::percent;
 use unskew_model::{KeyValues, OperatorKind};
 
@@ -53,8 +53,7 @@ impl<'a> Subject<'a> {
                 }
             }
             Source::Pairs { join, keys, total } => {
-                let hot =
-                    keys.iter().filter(|key| fills(key.pairs as f64 * crate::shuffle::MIN_ROW_LOAD, key.partition));
+                let hot = keys.iter().filter(|key| fills(key.pairs as f64 * MIN_ROW_LOAD, key.partition));
                 let hot = hot.sorted_by_key(|key| std::cmp::Reverse(key.pairs)).collect_vec();
                 let sampled =
                     |shuffle: &'a Shuffle, values: &KeyValues| shuffle.keys().find(|key| key.values == *values);
@@ -131,13 +130,7 @@ pub fn line(report: &Report) -> String {
         (columns, keys) if keys.is_empty() => format!("{subject} is skewed on {columns}, but no one key stands out"),
         (columns, keys) => format!("{subject} is skewed on {columns}: {keys} of {}", report.share_of.noun()),
     };
-    let outcome = match report.outcome {
-        Outcome::Cured => "Cured",
-        Outcome::WouldCure => "With spark.unskew.mode=fix it would be cured",
-        Outcome::LeftToSpark => "Left to Spark",
-        Outcome::Declined => "Not cured",
-    };
     // A key must not start a line of its own in the log, nor drive a terminal.
     let escaped = |own: char| if own.is_control() { own.escape_default().to_string() } else { own.to_string() };
-    format!("{finding}. {outcome}: {}.", report.summary).chars().map(escaped).collect()
+    format!("{finding}; {}", report.outcome.with(&report.summary)).chars().map(escaped).collect()
 }

@@ -7,9 +7,9 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use unskew_model::KeyValues;
+use unskew_model::key::MAX_HOT_KEYS;
+use unskew_model::plugin::MIN_ROW_LOAD;
 
-/// At AQE's default threshold of 256 MiB, a partition is then skewed from 17 million rows on.
-pub const MIN_ROW_LOAD: f64 = 16.0;
 /// With fewer hits in the sample, a key's size is mostly chance.
 const ENOUGH_HITS: u64 = 8;
 /// A key that should have this many hits falls short of [`ENOUGH_HITS`] less than once in a thousand times.
@@ -96,7 +96,7 @@ impl Shuffle {
 
     /// Whether the list was cut short of keys with enough hits.
     fn is_crowded(&self) -> bool {
-        self.keys.len() > unskew_model::key::MAX_HOT_KEYS && self.keys().count() == self.keys.len()
+        self.keys.len() > MAX_HOT_KEYS && self.keys().count() == self.keys.len()
     }
 
     pub fn row_load(&self) -> f64 {

@@ -3,11 +3,12 @@
 use itertools::Itertools;
 use unskew_model::Side;
 use unskew_model::key::{MAX_HOT_KEYS, REWRITE_RATIO};
+use unskew_model::plugin::MIN_ROW_LOAD;
 
 use crate::flow::{self, Flow, Pairing};
 use crate::region::{Operator, Region};
 use crate::session::Session;
-use crate::shuffle::{MIN_ROW_LOAD, Shuffle};
+use crate::shuffle::Shuffle;
 
 pub struct Survey {
     pub flows: Vec<Flow>,

@@ -18,7 +18,7 @@ use unskew_model::units::{duration, over};
 use crate::chain::Chain;
 use crate::plan::{PlanNode, key_name};
 use crate::stage::{Amount, Load, View};
-use crate::{Cause, Confirmation, Evidence, Finding, place, schedule, trace};
+use crate::{Cause, Confirmation, Evidence, Finding, place, plugin, schedule, trace};
 
 /// Less time than this beyond the peers' median is noise, whatever the ratio.
 const NOISE_MS: u64 = 1_000;
@@ -53,7 +53,15 @@ pub fn examine(view: &View, map_path: &dyn Fn(&str) -> String) -> Option<Finding
     }
     finding.remedies = remedies;
     finding.remedies.append(&mut finding.window_advice);
+    finding.remedies.extend(plugin::advice(&finding, view));
     Some(finding)
+}
+
+/// For a stage in which no task stands out. It is about the task that read the most.
+pub fn without_straggler(view: &View, cause: Cause, explanation: String) -> Option<Finding> {
+    let case = Case { view, busy: view.busy(), map_path: &str::to_owned };
+    let load = case.busy.iter().max_by_key(|load| load.shuffled.bytes)?;
+    Some(Finding { severity: Severity::Low, time_lost_ms: 0, ..case.finding(cause, load, explanation) })
 }
 
 impl<'a> Case<'a> {
@@ -130,6 +138,7 @@ impl<'a> Case<'a> {
             hot_keys: Vec::new(),
             confirmation: Confirmation::NotCounted,
             key_remarks: Vec::new(),
+            plugin: None,
             key_query: None,
             operator_query: None,
             remedies: Vec::new(),

@@ -11,6 +11,7 @@ use std::collections::HashMap;
 
 use itertools::Itertools;
 use serde::Serialize;
+use unskew_model::plugin::MIN_ROW_LOAD;
 use unskew_model::units::counted;
 use unskew_model::{DataType, KeyValues, OperatorKind, Side, Sides};
 use unskew_remedy::operator::{self, Relation, Write};
@@ -65,6 +66,8 @@ pub enum Refusal {
     UncountedRepeats,
     #[error("the map tasks took no sample of the window's order")]
     NoOrderSample,
+    #[error("its rows compress so well that the sizes do not show which of the sort's ranges holds them")]
+    UnknownRange,
     #[error("over {MAX_NODES} operators share this key")]
     TooLong,
 }
@@ -246,7 +249,7 @@ impl Curing<'_> {
         for (own, input) in skew.inputs.iter_mut().zip(inputs) {
             let shuffle = self.cut.survey.flows[*input].bounded_by.map(|at| &self.cut.region.shuffles[at]);
             own.row_bytes = shuffle.map_or(1.0, |shuffle| shuffle.bytes as f64 / shuffle.rows.max(1) as f64);
-            own.shuffled_row_bytes = shuffle.map_or(crate::shuffle::MIN_ROW_LOAD, |shuffle| shuffle.row_load());
+            own.shuffled_row_bytes = shuffle.map_or(MIN_ROW_LOAD, |shuffle| shuffle.row_load());
             own.map_shares = self.shares.get(*input).cloned().unwrap_or_default();
         }
         let choice = Choice { max_broadcast: self.cut.session.max_broadcast, ..Choice::default() };
@@ -278,6 +281,19 @@ impl Curing<'_> {
     /// Returns the rows with one more column, to be sorted by last.
     fn sort(&mut self, node: &Node, keys: &[SortKey]) -> Result<Vec<Step>, Refusal> {
         let (input, key) = (node.inputs[0], keys.iter().map(|key| key.value.clone()).collect_vec());
+        let sizes = &self.cut.region.shuffles[0].partition_bytes;
+        let usual =
+            sizes.iter().filter(|size| **size > 0).sorted().nth(self.cut.region.shuffles[0].filled_partitions() / 2);
+        if sizes.len() > 2
+            && self
+                .cut
+                .survey
+                .skewed
+                .iter()
+                .all(|at| usual.is_some_and(|usual| sizes[*at] < 2 * usual && sizes[*at] != *usual))
+        {
+            return Err(Refusal::UnknownRange);
+        }
         let facts = self.facts_of_one(OperatorKind::Sort, input, &key);
         let (hot, _) = facts.decide(self).ok_or(Refusal::NoHotKey)?;
         let mut others = self.relation(input);

@@ -10,7 +10,6 @@ use unskew_diagnose::{Finding, Place, Places};
 use unskew_eventlog::{Application, Stage};
 use unskew_model::OperatorKind;
 use unskew_model::Severity;
-use unskew_model::aqe::Aqe;
 
 use super::Run;
 
@@ -113,7 +112,7 @@ impl Shape {
 struct Side<'a> {
     log: &'a str,
     shape: &'a Shape,
-    /// The worst finding of each place. A split that worked is none.
+    /// The worst finding of each place. A split or a cure that worked is none.
     problems: Vec<(&'a Place, &'a Finding)>,
 }
 
@@ -127,8 +126,7 @@ impl<'a> Side<'a> {
                 "--baseline compares one application with one, but {logs} are on the same side; name a single log"
             )));
         };
-        let unsolved =
-            run.findings.iter().filter(|finding| finding.aqe != Aqe::Handled || finding.severity > Severity::Low);
+        let unsolved = run.findings.iter().filter(|finding| !finding.is_reassurance());
         let mut side = Self { log: &run.log, shape, problems: Vec::new() };
         for finding in unsolved.sorted_by_key(|finding| std::cmp::Reverse((finding.severity, finding.slowest_task_ms)))
         {

@@ -5,7 +5,7 @@ use unskew_data::location::is_remote;
 use unskew_data::table::{Options, Table};
 use unskew_data::{Error, Result, Watch};
 use unskew_diagnose::trace::TableRef;
-use unskew_diagnose::{Evidence, Finding};
+use unskew_diagnose::{Confirmation, Evidence, Finding};
 use unskew_engine::{Embedded, Session, Settings, count, from_rewrite};
 use unskew_live::counts::Keys;
 use unskew_live::{Program, Remote, Spark};
@@ -38,6 +38,7 @@ pub fn name(finding: &mut Finding, arguments: &Diagnose, spark: Option<&(dyn Spa
     };
     let remark = match counted {
         Ok(Ok(())) => None,
+        Err(error) if finding.confirmation == Confirmation::Sampled => Some(format!("no SQL is offered: {error}")),
         Ok(Err(error)) => Some(format!("no code is offered: {error}")),
         Err(error) if spark.is_some() => Some(format!("not counted: {error}. If the table has moved, pass map_path")),
         Err(error @ Error::File { .. }) => {

@@ -115,7 +115,8 @@ impl Report for Diagnosis {
                 finding.remedies.iter_mut().for_each(|advice| mask.advice(advice));
                 let sql = [&mut finding.key_query, &mut finding.operator_query].into_iter().flatten();
                 sql.chain([&mut finding.source]).chain(&mut finding.key_columns).for_each(|text| mask.text(text));
-                let prose = finding.key_remarks.iter_mut().chain([&mut finding.explanation]);
+                let summary = finding.plugin.iter_mut().map(|note| &mut note.summary);
+                let prose = finding.key_remarks.iter_mut().chain([&mut finding.explanation]).chain(summary);
                 prose.for_each(|text| mask.prose(text));
             }
         }

@@ -4,6 +4,7 @@ use itertools::Itertools;
 use unskew_diagnose::{Cause, Confirmation, Finding};
 use unskew_model::aqe::Aqe;
 use unskew_model::key::describe;
+use unskew_model::plugin::Outcome;
 use unskew_model::quantile::Quantiles;
 use unskew_model::units::{bytes, count, counted, duration, percent, ratio};
 
@@ -144,7 +145,11 @@ fn of_run(run: &Run) -> Vec<Block> {
 }
 
 fn of_finding(finding: &Finding, run: &Run) -> Vec<Block> {
+    let is_cured = finding.is_reassurance() && finding.plugin.as_ref().is_some_and(|own| own.outcome == Outcome::Cured);
     let cause = match finding.cause {
+        Cause::KeySkew if is_cured => "a hot key, which the plug-in cured",
+        Cause::JoinExplosion if is_cured => "a join that multiplies rows, which the plug-in cured",
+        Cause::SinglePartition if is_cured => "a single partition, which the plug-in cured",
         Cause::KeySkew if finding.aqe == Aqe::Handled => "a hot key, which AQE split",
         Cause::KeySkew => "a hot key",
         Cause::JoinExplosion => "a join that multiplies rows",
@@ -177,10 +182,14 @@ fn of_finding(finding: &Finding, run: &Run) -> Vec<Block> {
         blocks.push(Block::Chart(Chart::TimeAgainstData(tasks.clone())));
     }
     blocks.push(Block::Field("Source", finding.source.clone()));
-    let at_most = if finding.confirmation == Confirmation::UpperBound { "at most " } else { "" };
+    let qualifier = match finding.confirmation {
+        Confirmation::UpperBound => "at most ",
+        Confirmation::Sampled => "about ",
+        _ => "",
+    };
     let keys = finding.hot_keys.iter().map(|key| {
         format!(
-            "{} = {}   {at_most}{} rows, {}",
+            "{} = {}   {qualifier}{} rows, {}",
             finding.key_columns.join(", "),
             describe(&key.values),
             count(key.rows),
@@ -196,6 +205,7 @@ fn of_finding(finding: &Finding, run: &Run) -> Vec<Block> {
         ]);
     }
     blocks.extend(finding.aqe_reason.clone().map(|reason| Block::Field("AQE", reason)));
+    blocks.extend(finding.plugin.as_ref().map(|note| Block::Field("Plug-in", note.outcome.with(&note.summary))));
     let as_written = finding.as_written.as_ref().filter(|_| !finding.remedies.is_empty());
     blocks.extend(as_written.map(|own| Block::Field("As it is", own.figures())));
     blocks.extend(report::remedies(&finding.remedies));

@@ -48,7 +48,7 @@ final class FinishedShuffle private (val stage: ShuffleQueryStageExec, exchange:
     "largest_row_bytes" -> summary.largestRowBytes,
     "rows_per_hit" -> summary.rowsPerHit,
     "pairs" -> summary.pairs,
-    "keys" -> summary.keys.map(keyFacts),
+    "keys" -> placedKeys.map { case (key, partition) => keyFacts(key, partition) },
     "is_indeterminate" -> (exchange.shuffleDependency.rdd.outputDeterministicLevel == DeterministicLevel.INDETERMINATE)
   )
 
@@ -56,14 +56,14 @@ final class FinishedShuffle private (val stage: ShuffleQueryStageExec, exchange:
   def orderSample(order: Seq[Expression], partitions: Set[Int]): Seq[Seq[Option[String]]] = {
     val sampled = node.orderColumns.map(stage.output)
     val positions = order.map(key => sampled.indexWhere(_.semanticEquals(key))).takeWhile(_ >= 0)
-    val rows = summary.keys.filter(key => partitions(partitionOf(key.key))).flatMap(_.orders)
+    val rows = placedKeys.collect { case (key, partition) if partitions(partition) => key.orders }.flatten
     val step = rows.map(_._2).sum / math.min(rows.size, MaxOrderRows).max(1)
     val passed = rows.scanLeft(0.0)(_ + _._2).map(weight => (weight / step + 0.5).toInt)
     val drawn = rows.zip(passed.zip(passed.drop(1))).flatMap { case ((row, _), (from, to)) => Seq.fill(to - from)(row) }
     if (positions.isEmpty) Nil else drawn.map(row => positions.map(at => text(row, at, sampled(at).dataType)))
   }
 
-  private def keyFacts(key: KeyTally): Facts = {
+  private def keyFacts(key: KeyTally, partition: Int): Facts = {
     val values = keyTypes.indices.map(at => text(key.key, at, keyTypes(at)))
     val shown = userKey.map { part =>
       val isNull = part.nullFlag.exists(key.key.getBoolean)
@@ -72,7 +72,7 @@ final class FinishedShuffle private (val stage: ShuffleQueryStageExec, exchange:
     Map(
       "values" -> values,
       "shown" -> shown,
-      "partition" -> partitionOf(key.key),
+      "partition" -> partition,
       "hits" -> key.hits,
       "rows" -> summary.rowsOf(key),
       "bytes" -> summary.bytesOf(key),
@@ -80,13 +80,17 @@ final class FinishedShuffle private (val stage: ShuffleQueryStageExec, exchange:
     )
   }
 
-  private lazy val partitionOf: InternalRow => Int = exchange.outputPartitioning match {
+  /** The sampled keys, each with its partition. */
+  private lazy val placedKeys: Seq[(KeyTally, Int)] = exchange.outputPartitioning match {
     case hash: HashPartitioning =>
       val columns = keyTypes.indices.map(at => BoundReference(at, keyTypes(at), nullable = true))
       val partition = hash.copy(expressions = columns).partitionIdExpression
-      key => partition.eval(key).asInstanceOf[Int]
-    case SinglePartition => _ => 0
-    case _               => key => exchange.shuffleDependency.partitioner.getPartition(key)
+      summary.keys.map(key => key -> partition.eval(key.key).asInstanceOf[Int])
+    case SinglePartition => summary.keys.map(_ -> 0)
+    // Spark does not keep the bounds of a sort's ranges. It makes them equally large, but where one value outgrows them.
+    case ranges =>
+      val outgrowing = summary.keys.filter(summary.rowsOf(_) > OutgrowsRange * summary.rows / ranges.numPartitions.max(8))
+      outgrowing.zip(partitionBytes.indices.sortBy(-partitionBytes(_)))
   }
 
   /** For `a <=> b`, Spark shuffles by `coalesce(a, 0)` and `isnull(a)`. */
@@ -105,6 +109,7 @@ final class FinishedShuffle private (val stage: ShuffleQueryStageExec, exchange:
 
 object FinishedShuffle {
   private val MaxOrderRows = 8000
+  private val OutgrowsRange = 3
 
   private final case class KeyPart(name: String, position: Int, nullFlag: Option[Int])
 

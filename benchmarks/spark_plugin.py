@@ -1,0 +1,168 @@
+#!/usr/bin/env python3
+"""Run the same queries on two Sparks, one with the plug-in and one without, in turns and with AQE on.
+
+Needs unskew, PySpark, Java and the plug-in's JAR. The queries are the plain ones of spark_remedies.py. Each runs once to
+compare its rows, which also warms the JVM, and is then timed into Spark's `noop` sink. Task times come from the event
+logs. The last column replays those tasks on 64 cores: it is no measurement of a cluster.
+"""
+
+import argparse
+import heapq
+import os
+import sys
+import tempfile
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+from statistics import median
+
+import pyspark
+from pyspark.sql import SparkSession
+
+import harness
+import spark_remedies
+from spark_runs import Run, Timer
+
+SHORTER, MAX_CPU, MAX_HEALTHY_CPU = 10.0, 1.2, 1.03
+MAX_JOIN_WALL, MAX_WINDOW_WALL = 1.05, 0.7
+LONG_TASK, MAX_OVER_MEDIAN = 1.0, 3.0
+REPLAY_CORES = 64
+HEALTHY, JOINS = ["healthy", "split"], ["full", "nulls", "left"]
+WINDOWS = ["row_number", "running_sum", "fill", "moving_sum", "ntile", "sessions", "join_window"]
+
+
+class Worker:
+    """One Spark. It lives in a process of its own, as a process can start only one JVM."""
+
+    only: "Worker"
+
+    def __init__(self, settings: dict[str, str], logs: Path, data: Path, rows: int) -> None:
+        logs.mkdir(parents=True)
+        settings = settings | {"spark.eventLog.dir": logs.as_uri()}
+        self.spark = SparkSession.builder.master("local[*]").config(map={**settings}).getOrCreate()
+        self.cases = spark_remedies.cases(self.spark, spark_remedies.provide(self.spark, data, rows))
+        self.logs, self.timer = logs, Timer(self.spark)
+        self.runs: dict[str, list[Run]] = {}
+        Worker.only = self
+
+
+def digest(name: str) -> object:
+    worker = Worker.only
+    return spark_remedies.digest(worker.spark.sql(worker.cases[name].plain))
+
+
+def time_once(name: str) -> None:
+    worker = Worker.only
+    worker.runs.setdefault(name, []).append(worker.timer.time(lambda: worker.spark.sql(worker.cases[name].plain)))
+
+
+def finish() -> dict[str, tuple[str, list[Run]]]:
+    """Each case's title and runs."""
+    worker = Worker.only
+    worker.spark.stop()
+    (log,) = worker.logs.glob("[!.]*")
+    worker.timer.add_tasks(log)
+    return {name: (worker.cases[name].title, runs) for name, runs in worker.runs.items()}
+
+
+def over_median(run: Run) -> float:
+    """Of the task that stands out the most in its stage, among those of over a second."""
+    stages = [[task.run_time for task in tasks] for tasks in run.stages.values()]
+    return max((max(times) / max(median(times), 1e-3) for times in stages if max(times) > LONG_TASK), default=0)
+
+
+def replayed(run: Run) -> float:
+    """The wall time on more cores. A stage waits for those that had ended when it began, and then for the driver."""
+    spans = [(min(own.launched for own in tasks), max(own.finished for own in tasks), tasks) for tasks in run.stages.values()]
+    spans.sort(key=lambda span: span[0])
+    free_at, ends = [0.0] * REPLAY_CORES, []
+    for at, (start, _, tasks) in enumerate(spans):
+        before = [earlier for earlier in range(at) if spans[earlier][1] <= start]
+        # A stage that only queued behind another for a core would not have waited.
+        is_queued = any(spans[earlier][1] > start for earlier in range(at))
+        delay = 0.0 if is_queued else start - max((spans[earlier][1] for earlier in before), default=start)
+        ready = end = max((ends[earlier] for earlier in before), default=0.0) + delay
+        for task in sorted(tasks, key=lambda task: task.launched):
+            finished = max(heapq.heappop(free_at), ready) + task.finished - task.launched
+            heapq.heappush(free_at, finished)
+            end = max(end, finished)
+        ends.append(end)
+    on_driver = run.wall - (max(span[1] for span in spans) - spans[0][0])
+    return max(ends) + on_driver
+
+
+def print_case(name: str, title: str, plain: list[Run], cured: list[Run]) -> None:
+    def middle(figure: Callable[[Run], float]) -> tuple[float, float]:
+        return median(map(figure, plain)), median(map(figure, cured))
+
+    def cell(before: float, after: float, ratio: str) -> str:
+        return f"{before:.2f} s → {after:.2f} s ({ratio})"
+
+    longest, cpu, wall = middle(lambda run: run.longest), middle(lambda run: run.cpu), middle(lambda run: run.wall)
+    shorter, more_cpu, more_wall = longest[0] / longest[1], cpu[1] / cpu[0], wall[1] / wall[0]
+    replay, uneven = middle(replayed), middle(over_median)[1]
+    if name in HEALTHY:
+        targets = [f"CPU {harness.at_most(more_cpu, MAX_HEALTHY_CPU)}"]
+    else:
+        targets = [
+            f"task shorter by {harness.at_least(shorter, SHORTER)}",
+            f"over the median {harness.at_most(uneven, MAX_OVER_MEDIAN)}" if uneven else "no task over a second",
+            f"CPU {harness.at_most(more_cpu, MAX_CPU)}",
+            f"wall {harness.at_most(more_wall, MAX_JOIN_WALL if name in JOINS else MAX_WINDOW_WALL)}",
+        ]
+    harness.print_row(
+        title,
+        cell(*longest, f"{shorter:.1f}x"),
+        cell(*cpu, f"{more_cpu:.2f}x"),
+        cell(*wall, f"{more_wall:.2f}x"),
+        cell(*replay, f"{replay[0] / replay[1]:.1f}x"),
+        "; ".join(targets),
+    )
+
+
+def parse_options() -> argparse.Namespace:
+    line = ".".join(pyspark.__version__.split(".")[:2])
+    jar = harness.ROOT / f"target/plugin/{line}/unskew-spark-{line}.jar"
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--jar", type=Path, default=jar, help="as scripts/build-plugin prints it")
+    parser.add_argument("--data", type=Path, default=harness.ROOT / "target/bench", help="where tables are cached")
+    parser.add_argument("--rows", type=int, default=10_000_000, help="rows of the skewed table (default: 10000000)")
+    parser.add_argument("--runs", type=int, default=3, help="report the medians of so many runs (default: 3)")
+    parser.add_argument("--only", nargs="+", choices=HEALTHY + JOINS + WINDOWS, metavar="CASE", help="such as full or fill")
+    parser.add_argument("--keep-logs", type=Path, metavar="FOLDER", help="an empty folder for the event logs")
+    options = parser.parse_args()
+    if options.runs < 1 or options.rows < 100_000:
+        parser.error("--runs must be at least 1, and --rows at least 100000")
+    if not options.jar.is_file():
+        parser.error(f"{options.jar} is missing; run scripts/build-plugin {line}")
+    return options
+
+
+def main() -> None:
+    options = parse_options()
+    os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
+    settings = spark_remedies.SETTINGS | spark_remedies.scaled_sizes(options.rows)
+    # A heap that is still growing makes either Spark's tasks slow at random.
+    settings["spark.driver.extraJavaOptions"] = f"-Xms{settings['spark.driver.memory']} -XX:+AlwaysPreTouch"
+    plugin = {"spark.driver.extraClassPath": str(options.jar.resolve()), "spark.plugins": "unskew.spark.UnskewPlugin"}
+    with tempfile.TemporaryDirectory() as scratch:
+        logs = Path(options.keep_logs or scratch).resolve()
+        sparks = [
+            ProcessPoolExecutor(1, get_context("spawn"), Worker, (own, logs / name, options.data.resolve(), options.rows))
+            for name, own in [("plain", settings), ("plugin", settings | plugin)]
+        ]
+        for name in options.only or HEALTHY + JOINS + WINDOWS:
+            print(f"running: {name}", file=sys.stderr)
+            harness.require_equal(name, *(spark.submit(digest, name).result() for spark in sparks))
+            for spark in sparks * options.runs:
+                spark.submit(time_once, name).result()
+        plain, cured = (spark.submit(finish).result() for spark in sparks)
+    print(f"Spark {pyspark.__version__}, {os.cpu_count()} cores, {options.rows:,} rows")
+    harness.print_header("Without → with", "Longest task", "CPU", "Wall", f"Replayed on {REPLAY_CORES} cores", "Target")
+    for name, (title, runs) in plain.items():
+        print_case(name, title, runs, cured[name][1])
+
+
+if __name__ == "__main__":
+    main()

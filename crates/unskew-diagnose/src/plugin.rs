@@ -1,0 +1,137 @@
+//! The plug-in in a diagnosis: what it said of a shuffle, or the advice to turn it on.
+
+use std::collections::HashMap;
+
+use itertools::Itertools;
+use schemars::JsonSchema;
+use serde::Serialize;
+use unskew_eventlog::Metric;
+use unskew_model::aqe::Aqe;
+use unskew_model::plugin::{self, MIN_ROW_LOAD, Measure, Outcome, Report};
+use unskew_model::{OperatorKind, conf};
+
+use crate::plan::PlanNode;
+use crate::stage::{Load, View};
+use crate::{Advice, Cause, Confirmation, Finding, HotKey, cause};
+
+/// What the plug-in did about the shuffle.
+#[derive(Debug, Clone, Serialize, JsonSchema)]
+pub struct PluginNote {
+    pub outcome: Outcome,
+    /// Those that it applied, or would have.
+    pub remedies: Vec<String>,
+    /// What it did, or why it did nothing.
+    pub summary: String,
+    /// What the shares of sampled keys are shares of.
+    pub share_of: Measure,
+    /// It hid the keys' values, under `spark.unskew.maskKeys`.
+    pub is_masked: bool,
+}
+
+/// A report joins the finding of a stage that reads its shuffle. Without one, it becomes a finding of low severity.
+pub fn add_reports(findings: &mut Vec<Finding>, stages: &[View], reports: &[Report]) {
+    if reports.is_empty() {
+        return;
+    }
+    let rows_metrics =
+        |view: &View| view.inputs.iter().filter_map(|(own, _)| own.metric(Metric::RecordsWritten)).collect_vec();
+    let readers =
+        stages.iter().flat_map(|view| rows_metrics(view).into_iter().map(move |id| (id, view))).into_group_map();
+    let mut of_stages: HashMap<u32, usize> = findings.iter().enumerate().map(|(at, own)| (own.stage_id, at)).collect();
+    // A broadcast leaves the key's rows where they are, so nothing is skewed.
+    for report in reports.iter().filter(|report| report.aqe != Aqe::Broadcast) {
+        let readers = readers.get(&report.rows_metric).map_or(&[][..], Vec::as_slice);
+        let is_open = |at: &usize| findings[*at].plugin.is_none() && findings[*at].cause != Cause::SlowTask;
+        let stalled = readers.iter().filter_map(|view| of_stages.get(&view.stage.id).copied()).filter(is_open).min();
+        let at = stalled.or_else(|| {
+            let without_finding =
+                readers.iter().max_by_key(|view| (!of_stages.contains_key(&view.stage.id), view.stage.id));
+            findings.push(own_finding(report, without_finding?)?);
+            of_stages.entry(findings[findings.len() - 1].stage_id).or_insert(findings.len() - 1);
+            Some(findings.len() - 1)
+        });
+        at.into_iter().for_each(|at| add_report(&mut findings[at], report));
+    }
+}
+
+fn own_finding(report: &Report, view: &View) -> Option<Finding> {
+    let cause = match report.share_of {
+        Measure::Pairs => Cause::JoinExplosion,
+        _ if report.key_columns.is_empty() => Cause::SinglePartition,
+        _ => Cause::KeySkew,
+    };
+    let explanation =
+        format!("The plug-in found shuffle {} skewed. No task of this stage stands out for it.", report.shuffle_id);
+    let finding = cause::without_straggler(view, cause, explanation)?;
+    Some(Finding { operator_name: report.operator.to_string(), ..finding })
+}
+
+fn add_report(finding: &mut Finding, report: &Report) {
+    (finding.operator, finding.key_columns) = (report.operator, report.key_columns.clone());
+    if finding.aqe_reason.is_none() || report.outcome == Outcome::Cured {
+        (finding.aqe, finding.aqe_reason) = (report.aqe, Some(report.aqe_reason.clone()));
+    }
+    // The plan in the log is then a recipe's, and no longer the user's.
+    if report.outcome == Outcome::Cured {
+        (finding.remedies, finding.as_written, finding.evidence) = (Vec::new(), None, None);
+        (finding.key_query, finding.operator_query) = (None, None);
+    }
+    if report.outcome == Outcome::WouldCure {
+        finding
+            .remedies
+            .insert(0, Advice::new("plugin", "let the plug-in cure it").setting("spark.unskew.mode", "fix"));
+    }
+    if !report.keys.is_empty() {
+        let key = |key: &plugin::Key| HotKey {
+            values: key.values.clone(),
+            rows: key.rows,
+            share: key.share,
+            partition: Some(key.partition),
+        };
+        let masked = if report.is_masked { ". The plug-in masked their values" } else { "" };
+        let remark = format!(
+            "estimated from the plug-in's sample of the shuffle, as shares of {}{masked}",
+            report.share_of.noun()
+        );
+        (finding.hot_keys, finding.key_remarks) = (report.keys.iter().map(key).collect(), vec![remark]);
+        finding.confirmation = Confirmation::Sampled;
+    }
+    finding.plugin = Some(PluginNote {
+        outcome: report.outcome,
+        remedies: report.remedies.clone(),
+        summary: report.summary.clone(),
+        share_of: report.share_of,
+        is_masked: report.is_masked,
+    });
+}
+
+/// Only where it would run, would call the partition skewed, and has a remedy for the operator.
+pub fn advice(finding: &Finding, view: &View) -> Option<Advice> {
+    let runs_here = plugin::SPARK_LINES.contains(&view.conf.version) && view.conf.adaptive();
+    let can_cut = finding.remedies.iter().any(|advice| advice.remedy.is_some())
+        && !view.inputs.is_empty()
+        && view.inputs.iter().all(|(exchange, _)| is_cuttable(*exchange, finding.operator));
+    let load = |own: &Load| {
+        let produced = view.running.iter().filter(|node| node.kind.is_shuffle_join());
+        let produced = produced.map(|join| own.task.update(join.metric(Metric::OutputRows))).max().unwrap_or(0);
+        own.shuffled.bytes.max((own.shuffled.records.max(produced) as f64 * MIN_ROW_LOAD) as u64)
+    };
+    let is_large = view.loads.iter().map(load).max()? > view.conf.number(conf::SKEW_THRESHOLD);
+    let is_of_shuffle = matches!(finding.cause, Cause::KeySkew | Cause::JoinExplosion | Cause::SinglePartition)
+        && !finding.plan.is_empty()
+        && view.loads.iter().all(|own| own.scanned.records == 0);
+    let description = format!(
+        "change no code, and turn on the Spark plug-in, with unskew-spark-{}.jar. It names the key, and cures it or says why not",
+        view.conf.version
+    );
+    let would_help = runs_here && can_cut && is_large && is_of_shuffle && !view.index.application.has_plugin;
+    would_help.then(|| Advice::new("plugin", description).setting("spark.plugins", plugin::CLASS))
+}
+
+fn is_cuttable(exchange: PlanNode, operator: OperatorKind) -> bool {
+    // Its text has the table's partition columns, as a list, right after `ifPartitionNotExists`.
+    let writes_folders =
+        |node: PlanNode| node.name.contains("InsertIntoHadoopFsRelation") && node.text.contains("false, [");
+    let is_sparks_own = exchange.name == "Exchange";
+    is_sparks_own && (operator != OperatorKind::Repartition || exchange.above_in_stage().any(writes_folders))
+}
