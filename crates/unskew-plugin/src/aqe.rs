@@ -4,13 +4,11 @@ use unskew_model::aqe::{self, Aqe, JoinFacts, SkewRule, Verdict};
 use unskew_model::units::counted;
 use unskew_model::{JoinType, OperatorKind, Side, conf};
 
+use crate::cut::EVEN_SHARE;
 use crate::region::{Join, Operator, Region};
 use crate::session::Session;
 use crate::shuffle::{Origin, Shuffle};
 use crate::survey::{Source, Survey};
-
-/// Pieces this even are left alone, however large: the map tasks that wrote them were no smaller.
-const EVEN_SHARE: f64 = 0.25;
 
 pub struct Judgement {
     pub verdict: Verdict,

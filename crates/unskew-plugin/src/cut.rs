@@ -19,6 +19,8 @@ use crate::survey::Survey;
 /// A cure costs a pass over the rows, which a task that is only a few times shorter would not repay.
 const FEWEST_PIECES: u64 = 16;
 const MAX_PIECES: u64 = 10_000;
+/// Pieces with no more of a partition than this are even enough, however large: the map tasks were no smaller.
+pub const EVEN_SHARE: f64 = 0.25;
 
 /// The rows that some map tasks wrote to one partition.
 #[derive(Debug, Clone, Serialize)]

@@ -124,8 +124,10 @@ pub struct Join {
     pub output: Vec<(Side, String)>,
     /// Whether another shuffle costs less than another reading of the inputs.
     pub prefers_one_pass: bool,
-    /// Whether each input is a cache, and so costs little to read again.
+    /// Whether each input is a cache or a finished shuffle, and so costs little to read again.
     pub is_cheap: Sides<bool>,
+    /// Whether Spark optimises the recipe by itself, and not as part of the user's query.
+    pub stands_alone: bool,
 }
 
 impl Join {
@@ -191,6 +193,8 @@ pub struct Window {
     pub later_calls: Vec<Call>,
     /// The input's columns that hold the results of `calls` already, as those were an earlier window's later calls.
     pub ready: Vec<String>,
+    /// Whether a second reading of the input costs far less than a shuffle of it, as that of a finished shuffle does.
+    pub is_cheap: bool,
 }
 
 /// A later filter keeps only the rows up to some rank.

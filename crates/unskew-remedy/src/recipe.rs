@@ -201,7 +201,7 @@ impl<'a> Draft<'a> {
         self.step(wish, Select::from(&all).adding([once]))
     }
 
-    fn add(&mut self, wish: &str, branches: Vec<Select>) -> String {
+    pub fn add(&mut self, wish: &str, branches: Vec<Select>) -> String {
         let name = self.names.fresh(wish);
         self.recipe.steps.push(Step { name: name.clone(), branches });
         name

@@ -163,7 +163,8 @@ impl Curing<'_> {
             volatile_condition: None,
             predicate_columns,
             output,
-            is_cheap: [false; 2],
+            is_cheap: inputs.map(|input| self.is_cheap[input]),
+            stands_alone: true,
         }))
     }
 }

@@ -24,8 +24,8 @@ use unskew_remedy::{
 use unskew_sql::determinism::Nondeterminism;
 use unskew_sql::{Dialect, Names};
 
-use crate::cut::Cut;
-use crate::region::{Node, Operator};
+use crate::cut::{Cut, EVEN_SHARE};
+use crate::region::{self, Node, Operator};
 use crate::value::{SortKey, Value};
 
 /// A longer chain of operators on one key would make a plan that is slow to analyse.
@@ -98,6 +98,8 @@ struct Curing<'a> {
     partitions: usize,
     /// For each node so far, how its rows are shared among tasks.
     shares: Vec<Vec<f64>>,
+    /// For each node so far, whether even tasks read it without a new shuffle or a costly step.
+    is_cheap: Vec<bool>,
     windows: HashMap<usize, window::Done>,
     rewrites: Vec<Rewrite>,
 }
@@ -120,6 +122,7 @@ pub fn cure(cut: &Cut) -> Result<Cured, Refusal> {
         names: Names::default(),
         partitions: cut.recipe_partitions(),
         shares: Vec::new(),
+        is_cheap: Vec::new(),
         windows: HashMap::new(),
         rewrites: Vec::new(),
     };
@@ -171,6 +174,15 @@ impl Curing<'_> {
             Operator::Other { name, .. } if node.inputs.is_empty() => return Err(Refusal::Unshuffled(name.clone())),
             Operator::Other { name, .. } => return Err(Refusal::NoRemedy(name.clone())),
         };
+        let only_broadcasts = |steps: &[Step]| steps.len() == 1 && !steps[0].branches[0].broadcast.is_empty();
+        self.is_cheap.push(match &node.operator {
+            Operator::Read { shuffle } => self.cut.shares(*shuffle).iter().all(|share| *share <= EVEN_SHARE),
+            Operator::Step(region::Step::Project | region::Step::Filter) => self.is_cheap[node.inputs[0]],
+            Operator::Join(_) if steps.as_deref().is_some_and(only_broadcasts) => {
+                node.inputs.iter().any(|input| self.is_cheap[*input] && self.is_hot(*input))
+            }
+            _ => false,
+        });
         self.shares.push(match &node.operator {
             Operator::Read { shuffle } => self.cut.shares(*shuffle),
             Operator::Step(_) => self.shares[node.inputs[0]].clone(),

@@ -46,6 +46,7 @@ impl Curing<'_> {
             top: window.top.map(|top| Top { call: top.call, rows: top.rows }),
             later_calls: self.later_calls(at, window).filter(|_| !has_results).unwrap_or_default(),
             ready: window.calls.iter().filter(|_| has_results).map(|call| call.output.name()).collect(),
+            is_cheap: self.is_cheap[input],
         };
         let sampled = window.order_sample.first().map_or(0, Vec::len);
         if window::check(&mut description, sizing)?.sample && sampled < ranges::usable(&description.order_by).len() {

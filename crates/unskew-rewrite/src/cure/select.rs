@@ -90,6 +90,7 @@ impl<'a> Curing<'a> {
             top: self.analysis.top(self.operator.node, window),
             later_calls,
             ready,
+            is_cheap: false,
         };
         if window::check(&mut description, self.sizing)?.sample {
             description.order_sample =

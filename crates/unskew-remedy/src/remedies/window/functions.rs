@@ -105,6 +105,11 @@ impl Function {
         }
     }
 
+    /// Whether an aggregate of each range is all that it needs of the others.
+    pub fn needs_only_totals(&self) -> bool {
+        matches!(self, Self::Total(..)) || matches!(self, Self::Rank(rank) if !matches!(rank, Rank::Dense))
+    }
+
     pub fn adds_floats(&self) -> bool {
         matches!(self, Self::Total(total, ..) | Self::OfResults(OfResults { total, .. }) if total.adds_floats())
     }

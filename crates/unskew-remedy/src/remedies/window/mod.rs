@@ -11,7 +11,8 @@
 //! rows that it needs of other ranges; with those in their places, it has all that its frame holds or adds up to.
 //! Other keys stay whole, in one range that has no visitors.
 //!
-//! It reads its input once, so that input may be left to chance. It declines other functions and frames by name.
+//! It reads its input once, so that input may be left to chance. Where a second reading is cheap and safe, totals come
+//! from that instead, which saves one shuffle ([`table`]) or both ([`whole`]). It declines other functions and frames by name.
 
 mod frames;
 mod functions;
@@ -19,9 +20,11 @@ mod later;
 mod price;
 pub mod ranges;
 mod relay;
+mod table;
 mod top;
 mod totals;
 mod visits;
+mod whole;
 
 use itertools::Itertools;
 use unskew_model::DataType;
@@ -38,6 +41,7 @@ use self::price::{Rounds, price};
 pub use self::ranges::Cut;
 use self::ranges::Ranges;
 use self::relay::Relay;
+use self::table::Table;
 use self::visits::Visit;
 use super::{Remedy, Rewrite};
 use crate::operator::{Call, Window, require_literals};
@@ -112,10 +116,25 @@ impl Prepared {
         if self.keys.is_empty() {
             return part;
         }
-        let key = self.keys.iter().map(Value::read).collect_vec();
-        let is_hot = Expr::is_one_of(&key, sizing.hot.iter().map(|key| &key.values), draft.dialect);
-        format!("CASE WHEN {is_hot} THEN {part} ELSE {} END", ranges::UNCUT)
+        format!("CASE WHEN {} THEN {part} ELSE {} END", self.is_hot(sizing, draft), ranges::UNCUT)
     }
+
+    fn is_hot(&self, sizing: Sizing, draft: &Draft) -> Expr {
+        is_hot(&self.keys.iter().map(Value::read).collect_vec(), sizing, draft)
+    }
+}
+
+/// Without a key, all rows are.
+fn is_hot(key: &[Expr], sizing: Sizing, draft: &Draft) -> Expr {
+    match key {
+        [] => Expr::boolean(true),
+        _ => Expr::is_one_of(key, sizing.hot.iter().map(|key| &key.values), draft.dialect),
+    }
+}
+
+/// Rows that an earlier window has placed are no longer cheap to read.
+fn may_read_twice(window: &Window) -> bool {
+    window.is_cheap && window.cut.is_none() && window.input.read_twice().is_ok()
 }
 
 /// What a window's recipe needs, which is known before any data is sampled.
@@ -127,7 +146,8 @@ pub struct Needs {
 /// Fails if some call has no form in ranges. Drops a cut that does not suit the calls, and later calls that need
 /// ranges or shuffles of their own.
 pub fn check(window: &mut Window, sizing: Sizing) -> Result<Needs> {
-    if !window.ready.is_empty() {
+    if !window.ready.is_empty() || whole::suits(window) {
+        window.later_calls.clear();
         return Ok(Needs { sample: false });
     }
     let with_later_calls = Prepared::of(window, &mut String::new).map(|prepared| prepared.visits());
@@ -143,6 +163,9 @@ pub fn check(window: &mut Window, sizing: Sizing) -> Result<Needs> {
 pub(super) fn rewrite(window: &Window, sizing: Sizing, mut draft: Draft) -> Result<Rewrite> {
     if let Some(cut) = window.cut.as_ref().filter(|_| !window.ready.is_empty()) {
         return Ok(picking_up(window, cut, sizing, draft));
+    }
+    if whole::suits(window) {
+        return whole::rewrite(window, sizing, draft);
     }
     let (input, prepared) = (&window.input, Prepared::of(window, &mut || draft.names.fresh("computed"))?);
     let mut rows = input.name.clone();
@@ -164,7 +187,9 @@ pub(super) fn rewrite(window: &Window, sizing: Sizing, mut draft: Draft) -> Resu
             ranges
         }
     };
-    let mut relay = Relay::new(&mut draft, &prepared, &ranges, sizing.partitions());
+    let has_table = may_read_twice(window) && prepared.functions.iter().all(Function::needs_only_totals);
+    let table = has_table.then(|| Table::new(prepared.is_hot(sizing, &draft)));
+    let mut relay = Relay::new(&mut draft, &prepared, &ranges, sizing.partitions(), table);
     let results = prepared.functions.iter().map(|function| function.across_ranges(&mut relay)).collect_vec();
     let (own_rows, cut, rounds) = relay.steps(&rows, window.cut.is_some());
     draft.step("windowed", own_rows.items(returned(window, &cut, &results)));

@@ -8,6 +8,7 @@ use unskew_sql::quote::cast;
 use super::frames::{Part, rows_up_to};
 use super::functions::Function;
 use super::ranges::{Cut, Ranges, UNCUT};
+use super::table::Table;
 use super::visits::{End, Toward, Visit};
 use super::{Prepared, Rounds, SortColumn};
 use crate::recipe::{Draft, Item, Select, SortBy, Spread};
@@ -57,6 +58,8 @@ pub(super) struct Relay<'a, 'b> {
     host: String,
     local: Columns,
     with_visitors: Columns,
+    /// Set where the totals are looked up, and no row visits.
+    table: Option<Table>,
 }
 
 impl Argument {
@@ -102,9 +105,15 @@ fn in_steps(columns: &Columns) -> Vec<Vec<&(Windowed, String)>> {
 }
 
 impl<'a, 'b> Relay<'a, 'b> {
-    pub fn new(draft: &'a mut Draft<'b>, window: &'a Prepared, ranges: &'a Ranges, partitions: usize) -> Self {
+    pub fn new(
+        draft: &'a mut Draft<'b>,
+        window: &'a Prepared,
+        ranges: &'a Ranges,
+        partitions: usize,
+        table: Option<Table>,
+    ) -> Self {
         let host = draft.names.fresh("host_range");
-        Self { draft, window, ranges, partitions, host, local: Vec::new(), with_visitors: Vec::new() }
+        Self { draft, window, ranges, partitions, host, local: Vec::new(), with_visitors: Vec::new(), table }
     }
 
     /// A function of a range's own rows.
@@ -134,6 +143,12 @@ impl<'a, 'b> Relay<'a, 'b> {
 
     /// An aggregate of a column at the last row of each range that a frame holds whole. NULL if it holds none.
     pub fn carried(&mut self, function: &str, total: &str, part: Part) -> String {
+        let of_range = self.local.iter().find(|(_, name)| name == total);
+        if let Some((table, (of_range, _))) = self.table.as_mut().zip(of_range) {
+            let carried = table.column(function, &of_range.call, part, self.draft);
+            let is_uncut = format!("{} = {UNCUT}", self.ranges.cut.column);
+            return if part == Part::Whole { format!("IF({is_uncut}, {total}, {carried})") } else { carried };
+        }
         let call = self.over_totals(function, total, part);
         self.with_visitors(&call, Order::Total, WHOLE)
     }
@@ -180,6 +195,7 @@ impl<'a, 'b> Relay<'a, 'b> {
     /// Returns each range's own rows with every column that was asked for, their cut, and its shuffles.
     pub fn steps(mut self, rows: &str, is_placed: bool) -> (Select, Cut, Rounds) {
         let [first, last] = [Toward::Earlier, Toward::Later].map(|toward| self.furthest_host(toward));
+        let unplaced = rows;
         let (mut rows, range, host) = (rows.to_owned(), self.ranges.cut.column.clone(), self.host.clone());
         let mut order = self.written_order();
         let has_local = !self.local.is_empty();
@@ -193,6 +209,10 @@ impl<'a, 'b> Relay<'a, 'b> {
             }
             order.push((self.position(), ASCENDING));
             rows = self.within_ranges(&rows, &order);
+        }
+        if let Some(table) = &self.table {
+            let with_totals = table.joined_to(&rows, unplaced, &self.window.key_names(), &range, self.draft);
+            return (with_totals, self.ranges.cut.clone(), rounds);
         }
         let hosts = Item::named(format!("explode(sequence({first}, {last}))"), &host);
         let sent = Select::from(&rows).adding([hosts]).spread(Some(self.spread(&host))).sort_by(presort);
