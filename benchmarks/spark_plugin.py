@@ -74,7 +74,9 @@ def over_median(run: Run) -> float:
 
 def replayed(run: Run) -> float:
     """The wall time on more cores. A stage waits for those that had ended when it began, and then for the driver."""
-    spans = [(min(own.launched for own in tasks), max(own.finished for own in tasks), tasks) for tasks in run.stages.values()]
+    spans = [
+        (min(own.launched for own in tasks), max(own.finished for own in tasks), tasks) for tasks in run.stages.values()
+    ]
     spans.sort(key=lambda span: span[0])
     free_at, ends = [0.0] * REPLAY_CORES, []
     for at, (start, _, tasks) in enumerate(spans):
@@ -129,7 +131,9 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--data", type=Path, default=harness.ROOT / "target/bench", help="where tables are cached")
     parser.add_argument("--rows", type=int, default=10_000_000, help="rows of the skewed table (default: 10000000)")
     parser.add_argument("--runs", type=int, default=3, help="report the medians of so many runs (default: 3)")
-    parser.add_argument("--only", nargs="+", choices=HEALTHY + JOINS + WINDOWS, metavar="CASE", help="such as full or fill")
+    parser.add_argument(
+        "--only", nargs="+", choices=HEALTHY + JOINS + WINDOWS, metavar="CASE", help="such as full or fill"
+    )
     parser.add_argument("--keep-logs", type=Path, metavar="FOLDER", help="an empty folder for the event logs")
     options = parser.parse_args()
     if options.runs < 1 or options.rows < 100_000:
@@ -149,7 +153,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         logs = Path(options.keep_logs or scratch).resolve()
         sparks = [
-            ProcessPoolExecutor(1, get_context("spawn"), Worker, (own, logs / name, options.data.resolve(), options.rows))
+            ProcessPoolExecutor(
+                1, get_context("spawn"), Worker, (own, logs / name, options.data.resolve(), options.rows)
+            )
             for name, own in [("plain", settings), ("plugin", settings | plugin)]
         ]
         for name in options.only or HEALTHY + JOINS + WINDOWS:

@@ -61,7 +61,9 @@ class Timer:
                 elif event["Event"] == "SparkListenerTaskEnd" and event["Stage ID"] in owners:
                     (run, is_sampling), metrics = owners[event["Stage ID"]], event["Task Metrics"]
                     info = event["Task Info"]
-                    task = Task(info["Launch Time"] / 1e3, info["Finish Time"] / 1e3, metrics["Executor Run Time"] / 1e3)
+                    task = Task(
+                        info["Launch Time"] / 1e3, info["Finish Time"] / 1e3, metrics["Executor Run Time"] / 1e3
+                    )
                     run.stages.setdefault(event["Stage ID"], []).append(task)
                     run.cpu += cpu_seconds(metrics)
                     run.longest = max(run.longest, task.run_time)

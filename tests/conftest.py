@@ -7,12 +7,8 @@ import pytest
 
 
 @pytest.fixture(scope="session")
-def spark(tmp_path_factory):
-    """One local Spark session, which writes a plain event log for `support.largest_task` to read."""
-    sql = pytest.importorskip("pyspark.sql")
-    os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
-    os.environ["PYSPARK_PYTHON"] = sys.executable
-    settings = {
+def spark_settings(tmp_path_factory):
+    return {
         "spark.driver.host": "127.0.0.1",
         "spark.driver.bindAddress": "127.0.0.1",
         # Short queries finish before the optimising compiler pays for itself.
@@ -30,8 +26,16 @@ def spark(tmp_path_factory):
         "spark.sql.shuffle.partitions": "16",
         "spark.sql.warehouse.dir": tmp_path_factory.mktemp("warehouse").as_uri(),
     }
+
+
+@pytest.fixture(scope="session")
+def spark(spark_settings):
+    """One local Spark session, which writes a plain event log for `support.largest_task` to read."""
+    sql = pytest.importorskip("pyspark.sql")
+    os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
+    os.environ["PYSPARK_PYTHON"] = sys.executable
     builder = sql.SparkSession.builder.master("local[2]").appName("unskew-tests")
-    session = builder.config(map=settings).getOrCreate()
+    session = builder.config(map=spark_settings).getOrCreate()
     session.sparkContext.setLogLevel("ERROR")
     yield session
     session.stop()

@@ -147,10 +147,10 @@ def largest_task(spark, action, measure="rows"):
     _, events = logged_events(spark, action)
     tasks = [json.loads(line) for line in events if line.startswith(b'{"Event":"SparkListenerTaskEnd"')]
     assert tasks, "the action ran no task"
-    return max(map({"rows": _task_rows, "bytes": _task_bytes}[measure], tasks))
+    return max(map({"rows": most_rows, "bytes": _task_bytes}[measure], tasks))
 
 
-def _task_rows(task):
+def most_rows(task):
     read = task.get("Task Metrics", {}).get("Shuffle Read Metrics", {}).get("Total Records Read", 0)
     metrics = task["Task Info"]["Accumulables"]
     return max([read, *(int(m["Update"]) for m in metrics if m.get("Name") == "number of output rows")])

@@ -5,16 +5,14 @@ import json
 import os
 import shutil
 import socket
-import subprocess
-import sys
 import time
-import urllib.request
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
+import servers
 from inputs import DAY_MS, FORMATS, SEED, SEED_ID, applications, diagnosis, recorded, write_run
 from mock_history import MockHistory, half_of, listing, reply, stall, zipped
 from support import unskew
@@ -70,38 +68,8 @@ def served_logs(tmp_path_factory):
 def history(served_logs, tmp_path_factory):
     """The URL of Spark's own History Server, once it lists every log."""
     folder, logs = served_logs
-    spark_home = Path(pytest.importorskip("pyspark").__file__).parent
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    options = f"-Dspark.history.fs.logDirectory={folder.as_uri()} -Dspark.history.ui.port={port}"
-    environment = os.environ | {
-        "SPARK_HOME": str(spark_home),
-        "SPARK_LOCAL_IP": "127.0.0.1",
-        "SPARK_HISTORY_OPTS": f"{options} -Dspark.port.maxRetries=0 -XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
-        "PYSPARK_PYTHON": sys.executable,
-    }
-    url, direct = f"http://127.0.0.1:{port}", urllib.request.build_opener(urllib.request.ProxyHandler({}))
-
-    def listed_attempts():
-        try:
-            with direct.open(url + API, timeout=30) as response:
-                return sum(len(application["attempts"]) for application in json.load(response))
-        except (OSError, ValueError):
-            return 0
-
-    output = tmp_path_factory.mktemp("history_server") / "output"
-    with output.open("w") as log:
-        command = [spark_home / "bin/spark-class", "org.apache.spark.deploy.history.HistoryServer"]
-        server = subprocess.Popen(command, cwd=output.parent, env=environment, stdout=log, stderr=log)
-    try:
-        deadline = time.monotonic() + 240
-        while listed_attempts() < sum(map(len, logs.values())):
-            assert server.poll() is None and time.monotonic() < deadline, output.read_text()[-3000:]
-            time.sleep(0.2)
+    with servers.history_server(folder, sum(map(len, logs.values())), tmp_path_factory.mktemp("history_server")) as url:
         yield url
-    finally:
-        server.kill()
-        server.wait()
 
 
 def in_order(found):

@@ -16,7 +16,7 @@ from pathlib import Path
 from .case import generate
 from .report import Tally, describe
 
-FRONT_ENDS = ["fix", "run", "drop-ins", "spark"]
+FRONT_ENDS = ["fix", "run", "drop-ins", "spark", "plugin"]
 JAVA_OPTIONS = [
     # Short queries finish before the optimising compiler pays for itself.
     "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m",
@@ -37,6 +37,8 @@ def seeds(text):
 def front_ends(text):
     if unknown := [name for name in text.split(",") if name not in FRONT_ENDS]:
         raise argparse.ArgumentTypeError(f"{unknown[0]} is not one of {', '.join(FRONT_ENDS)}")
+    if "plugin" in text and text != "plugin":
+        raise argparse.ArgumentTypeError("plugin needs a session of its own, so it must be the only one")
     return text.split(",")
 
 
@@ -47,14 +49,14 @@ def parse():
         "--only",
         type=front_ends,
         default="fix,run,drop-ins",
-        help="some of fix,run,drop-ins; or spark, which checks that Spark gives the same rows under another plan",
+        help="some of fix,run,drop-ins; or plugin; or spark, which checks that Spark agrees with itself",
     )
     parser.add_argument("--show", action="store_true", help="print the cases and stop, without Spark")
     parser.add_argument("--cores", type=int, default=2, help="Spark's cores; with 1, two versions can run side by side")
     return parser.parse_args()
 
 
-def session(cores, folder):
+def session(cores, folder, plugin_log):
     from pyspark.sql import SparkSession
 
     os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
@@ -78,6 +80,7 @@ def session(cores, folder):
         "spark.sql.artifact.isolation.enabled": "false",
         "spark.sql.warehouse.dir": (folder / "warehouse").as_uri(),
     }
+    settings = plugin_log.turning_on(settings) if plugin_log else settings
     spark = SparkSession.builder.master(f"local[{cores}]").config(map=settings).getOrCreate()
     # Each scan would copy, compress and broadcast Hadoop's thousand defaults.
     spark.sparkContext._jsc.hadoopConfiguration().clear()
@@ -97,14 +100,18 @@ def main():
         print("\n\n".join(str(generate(seed)) for seed in arguments.seeds))
         return 0
 
+    with tempfile.TemporaryDirectory() as folder:
+        return compare(arguments, Path(folder))
+
+
+def compare(arguments, folder):
+    from with_plugin import DriverLog
+
     from .harness import opened
 
     tally, done = Tally(), 0
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        session(arguments.cores, Path(folder)) as spark,
-        opened(spark, Path(folder)) as harness,
-    ):
+    plugin_log = DriverLog(folder) if arguments.only == ["plugin"] else None
+    with session(arguments.cores, folder, plugin_log) as spark, opened(spark, folder, plugin_log) as harness:
         start = time.monotonic()
         try:
             for case in map(generate, arguments.seeds):

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from support import SMALL_DATA, spark_conf, unskew
 
-from . import tables
+from . import plugin, tables
 from .comparing import Failure, Verdict, difference, evaluate
 
 FRONT_ENDS = ["fix", "run", "drop-ins"]
@@ -32,9 +32,9 @@ WITHOUT_SPARKS_FAULTS = {
 
 
 @contextmanager
-def opened(spark, folder):
+def opened(spark, folder, plugin_log=None):
     """A Harness whose tables are written under `folder`, and are views of the session."""
-    harness = Harness(spark, folder)
+    harness = Harness(spark, folder, plugin_log)
     try:
         yield harness
     finally:
@@ -43,15 +43,22 @@ def opened(spark, folder):
 
 
 class Harness:
-    def __init__(self, spark, folder):
-        self.spark, self.version, self.folder = spark, spark.version, folder
-        self.paths = tables.write(folder / "tables")
+    def __init__(self, spark, folder, plugin_log):
+        self.spark, self.version, self.folder, self.plugin_log = spark, spark.version, folder, plugin_log
+        # The plug-in changes nothing below a shuffle, and needs several map tasks to cut one.
+        self.paths = tables.write(folder / "tables", files=8 if plugin_log else 1)
         self._frames = {}
         self._use(backwards=False)
 
     def check(self, case, front_ends=FRONT_ENDS):
         """Yields each front end with its Verdict, after "original" with what Spark made of the query."""
         with spark_conf(self.spark, case.conf | (COMPILED if case.compiled else SMALL_DATA)):
+            if front_ends == ["plugin"]:
+                yield (
+                    "plugin",
+                    plugin.check(self.spark, self.plugin_log, case.sql, case.ordered, plugin.settings(case.seed)),
+                )
+                return
             expected = evaluate(lambda: self.spark.sql(case.sql))
             failed = isinstance(expected, Failure)
             if failed:

@@ -14,6 +14,7 @@ OUTCOMES = {
     # `lenient` gave rows where Spark raised under ANSI mode.
     "run": ["equal", "refused", "lenient", "skipped", "different"],
     "drop-ins": ["equal", "unchanged", "declined", "skipped", "different"],
+    "plugin": ["equal", "unchanged", "declined", "skipped", "different"],
 }
 
 

@@ -191,15 +191,17 @@ EMPTY = Table("nothing", [], [serial(), K, CITY, V])
 TABLES = [*LARGE, *SMALL, EMPTY]
 
 
-def write(folder, backwards=False):
+def write(folder, backwards=False, files=1):
     """Writes each table, and returns their paths by name.
 
-    Each is one row group. Parquet's statistics leave out NaN and tell the zeros apart, so Spark would skip a group
-    with few values wrongly, and only in the plans that push a filter down.
+    Each is one row group, unless more files are asked for. Parquet's statistics leave out NaN and tell the zeros
+    apart, so Spark would skip a group with few values wrongly, and only in the plans that push a filter down.
     """
     paths = {table.name: folder / table.name for table in TABLES}
     for table in TABLES:
-        data = table.data()
+        data = table.data()[::-1] if backwards and table.keys else table.data()
         paths[table.name].mkdir(parents=True)
-        pq.write_table(data[::-1] if backwards and table.keys else data, paths[table.name] / "part.parquet")
+        size = max(-(-len(data) // files), 1)
+        for start in range(0, max(len(data), 1), size):
+            pq.write_table(data.slice(start, size), paths[table.name] / f"part-{start:04}.parquet")
     return paths

@@ -29,6 +29,8 @@ struct Facts {
     only_observes: bool,
     masks_keys: bool,
     driver_heap: u64,
+    /// The user's own limit, in place of ours.
+    max_broadcast: Option<u64>,
     /// Spark's own limits on what a broadcast may hold.
     broadcast_limits: Vec<u64>,
     is_to_panic: bool,
@@ -41,7 +43,8 @@ impl TryFrom<Facts> for Session {
         let mut conf = SparkConf::new(facts.spark_version.parse()?);
         // A vendor's own value, such as "auto", leaves the default in place.
         facts.settings.iter().for_each(|(name, value)| drop(conf.set(name, value)));
-        let ours = DEFAULT_MAX_BROADCAST.min(facts.driver_heap / HEAP_PER_BROADCAST_BYTE);
+        let ours =
+            facts.max_broadcast.unwrap_or(DEFAULT_MAX_BROADCAST.min(facts.driver_heap / HEAP_PER_BROADCAST_BYTE));
         Ok(Self {
             cluster: Cluster::new(conf, Some(facts.cores.max(1))),
             only_observes: facts.only_observes,

@@ -44,7 +44,7 @@ impl Curing<'_> {
             return Ok(None);
         }
         if partials.role != OperatorKind::Aggregate {
-            return Err(Refusal::NoRemedy("a filter on the rank, with so many ties or map tasks,".into()));
+            return Err(Refusal::NoRemedy("the filter on the rank".into()));
         }
         let (heavy, light): (Vec<&Call>, Vec<&Call>) =
             partials.calls.iter().partition(|call| payload(&call.name) != Payload::Partial);

@@ -36,7 +36,7 @@ const MAX_NODES: usize = 200;
 pub enum Refusal {
     #[error(transparent)]
     Declined(#[from] Decline),
-    #[error("{0} needs all rows of a key in one task, and has no remedy")]
+    #[error("we have no remedy for {0}, which needs this key's rows together")]
     NoRemedy(String),
     #[error("{0} is partitioned on the key without a shuffle, so it cannot be read in parts")]
     Unshuffled(String),

@@ -12,6 +12,7 @@ import org.apache.spark.util.Utils
 object Settings {
   private val Mode = "spark.unskew.mode"
   private val MaskKeys = "spark.unskew.maskKeys"
+  private val MaxBroadcast = "spark.unskew.maxBroadcast"
   private val StreamingQueryId = "sql.streaming.queryId"
 
   private def text(conf: SQLConf, name: String, default: String): String =
@@ -56,6 +57,7 @@ object Settings {
       "only_observes" -> !cures(conf),
       "masks_keys" -> masksKeys(conf),
       "driver_heap" -> Runtime.getRuntime.maxMemory,
+      "max_broadcast" -> set.get(MaxBroadcast).map(JavaUtils.byteStringAsBytes),
       "broadcast_limits" -> (broadcastLimit.toSeq :+ spark.conf.get(MAX_RESULT_SIZE)).filter(_ > 0),
       "is_to_panic" -> set.contains("spark.unskew.test.panic")
     )

@@ -65,6 +65,7 @@ final class CureSkew(spark: SparkSession) extends Rule[LogicalPlan] {
         if (released.isSplitByAqe(join)) released.logical else decided(description, details.copy(mayUseAqe = false))
       case "cut" =>
         val cut = new Cutter(description, action, notice, spark.sessionState).cut()
+        requireValid(cut)
         val cured = trial.of(replaced(trial.logical, description.region.logicalTop, cut))
         requireRestUnshuffled(cured.physical)
         if (shufflesAround(cured.physical, notice) <= shufflesAround(trial.physical, notice)) cured.logical
@@ -100,6 +101,11 @@ object CureSkew {
   private def shufflesAround(plan: SparkPlan, notice: Notice): Int = plan match {
     case cut: CutExec if cut.notice eq notice => 0
     case _ => plan.children.map(shufflesAround(_, notice)).sum + (if (plan.isInstanceOf[ShuffleExchangeLike]) 1 else 0)
+  }
+
+  /** Spark checks this too, but would fail the query. */
+  private def requireValid(cut: Cut): Unit = cut.foreachUp { node =>
+    require(node.resolved && node.missingInput.isEmpty, s"the cure has a ${node.nodeName} that is not valid")
   }
 
   /** Its slices claim more partitions than they have, so a shuffle to match one of them would lose pairs. */

@@ -32,13 +32,16 @@ final class Cutter(description: Description, action: JsonNode, notice: Notice, s
 
   def cut(): Cut = {
     val output = region.logicalTop.output
-    require(region.top.output.map(_.exprId) == output.map(_.exprId), "Spark's two plans have other columns")
+    // Spark 4 refuses a union that has a column twice.
+    val columns = Values.distinct(output)
     val branches = action.get("branches").items.map { branch =>
-      if (branch.has("tasks")) ordinary(branch.get("tasks").items.map(Slices.range))
-      else Project(output, new SkewedBranch(branch).rows(nodes.last))
+      val tasks = Option(branch.get("tasks")).map(_.items.map(Slices.range))
+      // Spark may have dropped a projection below the shuffle that only changed the order of the columns.
+      Project(columns, tasks.fold(new SkewedBranch(branch).rows(nodes.last))(ordinary))
     }
     val ordering = Some(region.logicalTop).collect { case sort: Sort => sort.order }.getOrElse(Nil)
-    Cut(ordering, region.logicalTop.stats, if (branches.size == 1) branches.head else Union(branches))(notice)
+    val union = if (branches.size == 1) branches.head else Union(branches)
+    Cut(ordering, region.logicalTop.stats, if (columns.size < output.size) Project(output, union) else union)(notice)
   }
 
   private def ordinary(tasks: Seq[Range]): LogicalPlan =

@@ -1,0 +1,86 @@
+package users
+
+import java.util.concurrent.atomic.AtomicInteger
+
+import org.apache.spark.rdd.RDD
+import org.apache.spark.sql.{SparkSessionExtensions => Hooks}
+import org.apache.spark.sql.catalyst.InternalRow
+import org.apache.spark.sql.catalyst.expressions.Attribute
+import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan
+import org.apache.spark.sql.catalyst.rules.Rule
+import org.apache.spark.sql.execution.{ColumnarRule, SparkPlan, UnaryExecNode}
+import org.apache.spark.sql.execution.adaptive.{Cost, CostEvaluator, LogicalQueryStage}
+import org.apache.spark.sql.execution.exchange.ShuffleExchangeExec
+import org.apache.spark.sql.internal.SQLConf
+import org.apache.spark.sql.users.{ForeignShuffle, IndeterminateRows}
+
+/** Someone else's extension, which misbehaves as the setting `users.fault` says. */
+class Extensions extends (Hooks => Unit) {
+  private def fault: String = SQLConf.get.getConfString("users.fault", "")
+
+  private def rule(action: LogicalPlan => Unit): Rule[LogicalPlan] = new Rule[LogicalPlan] {
+    override def apply(plan: LogicalPlan): LogicalPlan = {
+      action(plan)
+      plan
+    }
+  }
+
+  override def apply(hooks: Hooks): Unit = {
+    hooks.injectOptimizerRule(_ =>
+      rule { plan =>
+        Counts.optimizerRuns.incrementAndGet()
+        if (plan.exists(_.nodeName == "RecipeInput")) fault match {
+          case "exception" => throw new IllegalStateException(s"cannot optimise $plan".replace('\n', ' '))
+          case "linkage"   => throw new NoSuchMethodError("a method that this build lacks")
+          case _           => ()
+        }
+      }
+    )
+    hooks.injectRuntimeOptimizerRule(spark =>
+      rule { plan =>
+        if (fault == "cancel" && plan.exists(_.isInstanceOf[LogicalQueryStage])) {
+          // Spark 3.5 lacks it.
+          val cancel = spark.sparkContext.getClass.getMethod("cancelJobGroupAndFutureJobs", classOf[String])
+          cancel.invoke(spark.sparkContext, spark.sparkContext.getLocalProperty("spark.jobGroup.id"))
+        }
+      }
+    )
+    hooks.injectColumnar(_ =>
+      new ColumnarRule {
+        override def preColumnarTransitions: Rule[SparkPlan] = new Rule[SparkPlan] {
+          override def apply(plan: SparkPlan): SparkPlan = (plan, fault) match {
+            case (shuffle: ShuffleExchangeExec, "columnar") =>
+              ForeignShuffle(shuffle.outputPartitioning, shuffle.shuffleOrigin, shuffle.child)
+            case (shuffle: ShuffleExchangeExec, "indeterminate") =>
+              shuffle.withNewChildren(Seq(Indeterminate(shuffle.child)))
+            case _ => plan
+          }
+        }
+      }
+    )
+  }
+}
+
+/** Tells Spark that its rows may differ each time that they are computed. */
+case class Indeterminate(child: SparkPlan) extends UnaryExecNode {
+  override def output: Seq[Attribute] = child.output
+  override protected def withNewChildInternal(newChild: SparkPlan): SparkPlan = copy(newChild)
+  override protected def doExecute(): RDD[InternalRow] = new IndeterminateRows(child.execute())
+}
+
+/** Finds all plans alike, so it would take any. */
+class Evaluator extends CostEvaluator {
+  override def evaluateCost(plan: SparkPlan): Cost = {
+    Counts.evaluations.incrementAndGet()
+    Same
+  }
+}
+
+case object Same extends Cost {
+  override def compare(that: Cost): Int = 0
+}
+
+object Counts {
+  val optimizerRuns = new AtomicInteger()
+  val evaluations = new AtomicInteger()
+}

@@ -1,0 +1,27 @@
+package org.apache.spark.sql.users
+
+import scala.concurrent.Future
+
+import org.apache.spark.MapOutputStatistics
+import org.apache.spark.rdd.RDD
+import org.apache.spark.sql.catalyst.InternalRow
+import org.apache.spark.sql.catalyst.plans.logical.Statistics
+import org.apache.spark.sql.catalyst.plans.physical.Partitioning
+import org.apache.spark.sql.execution.{ShufflePartitionSpec, SparkPlan}
+import org.apache.spark.sql.execution.exchange.{ShuffleExchangeExec, ShuffleExchangeLike, ShuffleOrigin}
+
+/** Another engine's shuffle, as a columnar plug-in puts in the place of Spark's. */
+case class ForeignShuffle(override val outputPartitioning: Partitioning, shuffleOrigin: ShuffleOrigin, child: SparkPlan)
+    extends ShuffleExchangeLike {
+  private lazy val own = ShuffleExchangeExec(outputPartitioning, child, shuffleOrigin)
+
+  def numMappers: Int = own.numMappers
+  def numPartitions: Int = own.numPartitions
+  def advisoryPartitionSize: Option[Long] = None
+  def mapOutputStatisticsFuture: Future[MapOutputStatistics] = own.mapOutputStatisticsFuture
+  def getShuffleRDD(tasks: Array[ShufflePartitionSpec]): RDD[_] = own.getShuffleRDD(tasks)
+  def runtimeStatistics: Statistics = own.runtimeStatistics
+  def shuffleId: Int = own.shuffleDependency.shuffleId
+  protected def doExecute(): RDD[InternalRow] = own.execute()
+  protected def withNewChildInternal(newChild: SparkPlan): SparkPlan = copy(child = newChild)
+}

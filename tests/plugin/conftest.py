@@ -1,0 +1,38 @@
+"""One session with the plug-in, beside someone else's extension. Run this folder in a process of its own."""
+
+import subprocess
+
+import pytest
+
+import servers
+import skewed
+from support import ROOT
+from with_plugin import DriverLog, jar
+
+
+@pytest.fixture(scope="session")
+def users_jar(tmp_path_factory):
+    """The classes of `plugin/src/test`, built with the compiler that Spark ships."""
+    path = tmp_path_factory.mktemp("users") / "users.jar"
+    sources = sorted((ROOT / "plugin/src/test").rglob("*.scala"))
+    scalac = ["java", *servers.QUICK_JVM.split(), "-cp", f"{servers.HOME}/jars/*", "scala.tools.nsc.Main", "-usejavacp"]
+    subprocess.run([*scalac, "-Xfatal-warnings", "-d", path, *sources], check=True)
+    return path
+
+
+@pytest.fixture(scope="session")
+def log(tmp_path_factory):
+    return DriverLog(tmp_path_factory.mktemp("log"))
+
+
+@pytest.fixture(scope="session")
+def spark_settings(spark_settings, log, users_jar):
+    others = {"spark.sql.extensions": "users.Extensions", "spark.sql.ui.retainedExecutions": "5"}
+    return log.turning_on(spark_settings | skewed.SETTINGS | others, [jar(), users_jar])
+
+
+@pytest.fixture(scope="session")
+def tried(spark, log):
+    for statement in skewed.VIEWS:
+        spark.sql(statement)
+    return skewed.Trials(spark, log)

@@ -1,0 +1,189 @@
+"""Each cure keeps the rows, names the key, and shrinks the largest task, with AQE on."""
+
+from dataclasses import dataclass, field
+
+import pytest
+
+import with_plugin
+from skewed import ROWS
+from support import digest
+
+IN_ORDER = "PARTITION BY user ORDER BY ts, id"
+FULL = "SELECT * FROM events FULL JOIN users USING (user)"
+NO_BROADCAST = {"spark.unskew.maxBroadcast": "0"}
+TEAMS = "(SELECT account, IF(account < 400, 0, account) AS team FROM users)"
+
+
+@dataclass
+class Case:
+    query: str
+    remedies: str
+    key: list | None = field(default_factory=lambda: ["guest"])
+    conf: dict = field(default_factory=dict)
+
+
+def window(*calls):
+    return f"SELECT *, {', '.join(f'{call} AS w{at}' for at, call in enumerate(calls))} FROM events"
+
+
+CASES = {
+    "full join": Case(FULL, "isolate"),
+    "full join, with nothing to broadcast": Case(FULL, "salt", conf=NO_BROADCAST),
+    "full join with a predicate": Case(
+        "SELECT * FROM events e FULL JOIN users u ON e.user = u.user AND e.amount > 40 * u.segment", "isolate"
+    ),
+    "the side that AQE may not split": Case("SELECT * FROM users LEFT JOIN events USING (user)", "isolate"),
+    "anti join": Case(
+        "SELECT * FROM users u WHERE NOT EXISTS (SELECT 1 FROM events e WHERE e.user = u.user AND e.ts < u.segment)",
+        "isolate",
+    ),
+    "existence join": Case(
+        "SELECT * FROM events e WHERE amount < 9 OR EXISTS (SELECT 1 FROM users u WHERE u.user = e.user)", "broadcast"
+    ),
+    "NULL keys": Case("SELECT * FROM events e FULL JOIN users u ON e.device = u.account", "isolate", [None]),
+    "a null-safe key": Case("SELECT * FROM events e FULL JOIN users u ON e.device <=> u.account", "isolate", [None]),
+    "a computed key of two parts": Case(
+        "SELECT * FROM events e FULL JOIN users u ON upper(e.user) = upper(u.user) AND e.account % 7 = u.account % 7",
+        "isolate",
+        ["GUEST", "0"],
+    ),
+    "an aggregate as the other side": Case(
+        "SELECT * FROM events JOIN (SELECT user, sum(amount) AS total FROM events GROUP BY user) USING (user)",
+        "broadcast",
+    ),
+    "a window as the other side": Case(
+        "SELECT * FROM events JOIN (SELECT *, rank() OVER (PARTITION BY user ORDER BY segment) FROM users) USING (user)",
+        "broadcast",
+    ),
+    "a chain of joins": Case(
+        """SELECT e.id, a.user, b.segment FROM events e LEFT JOIN users a ON e.account = a.account
+           LEFT JOIN (SELECT * FROM users WHERE segment < 11) b ON e.account = b.account""",
+        "broadcast",
+        ["42"],
+    ),
+    "a join that only needs one more shuffle": Case(
+        "SELECT user, max(ts + segment) FROM events JOIN users USING (user) GROUP BY user", "aqe_split"
+    ),
+    "a join, then a window": Case(
+        f"SELECT *, sum(segment) OVER ({IN_ORDER}) FROM events LEFT JOIN users USING (user)", "broadcast window"
+    ),
+    "a join after the job's own repartition": Case(
+        "SELECT * FROM (SELECT /*+ REPARTITION(user) */ * FROM events) JOIN users USING (user)", "broadcast"
+    ),
+    "a key that multiplies rows": Case(f"SELECT * FROM {TEAMS} a JOIN {TEAMS} b USING (team)", "broadcast", ["0"]),
+    "a key that multiplies rows, with nothing to broadcast": Case(
+        f"SELECT * FROM {TEAMS} a JOIN {TEAMS} b USING (team)", "salt", ["0"], NO_BROADCAST
+    ),
+    "a key that bytes hide": Case("SELECT * FROM (SELECT user FROM events) JOIN users USING (user)", "broadcast"),
+    "sizes that Spark averages": Case(
+        "SELECT * FROM events JOIN users USING (user)", "broadcast", conf={"spark.sql.shuffle.partitions": "2001"}
+    ),
+    "ranks and running totals": Case(
+        window(*(f"{call} OVER ({IN_ORDER})" for call in ["row_number()", "ntile(7)", "cume_dist()", "avg(amount)"])),
+        "window",
+    ),
+    "lag, a fill and a moving sum": Case(
+        window(
+            f"lag(amount, 2, -1) OVER ({IN_ORDER})",
+            f"last(IF(amount < 2, ts, NULL), true) OVER ({IN_ORDER})",
+            f"sum(amount) OVER ({IN_ORDER} ROWS 6 PRECEDING)",
+        ),
+        "window",
+    ),
+    "a range frame": Case(window("count(*) OVER (PARTITION BY user ORDER BY ts RANGE 50 PRECEDING)"), "window"),
+    "totals of the whole partition": Case(
+        window("count(*) OVER (PARTITION BY device)", "max_by(ts, id) OVER (PARTITION BY device)"), "window", [None]
+    ),
+    "sessions": Case(
+        f"""SELECT *, sum(IF(gap > 9, 1, 0)) OVER ({IN_ORDER})
+            FROM (SELECT *, ts - lag(ts) OVER ({IN_ORDER}) AS gap FROM events)""",
+        "window",
+    ),
+    "the top rows": Case(f"SELECT * FROM ({window(f'rank() OVER ({IN_ORDER})')}) WHERE w0 <= 1001", "window"),
+    "no PARTITION BY": Case(window("row_number() OVER (ORDER BY ts, id)"), "window", None),
+    "a total of all rows": Case(window("sum(amount) OVER ()"), "window", None),
+}
+# These keep a task that is not much smaller, so only their rows are compared.
+KEEP_A_LARGE_TASK = {"the top rows"}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_cures(tried, name):
+    case = CASES[name]
+    plain, ours = tried.both(case.query, case.conf)
+    (report,) = ours.reports
+    assert (report["outcome"], " ".join(report["remedies"])) == ("cured", case.remedies), ours.lines
+    assert [key["values"] for key in report["keys"][:1]] == ([case.key] if case.key else [])
+    assert len(ours.lines) == 1 and with_plugin.cures(ours.lines)
+    assert ours.largest_task < plain.largest_task / (1 if name in KEEP_A_LARGE_TASK else 2.5)
+
+
+def test_sessions_share_their_shuffles(tried):
+    _, ours = tried.both(CASES["sessions"].query)
+    assert ours.work[2] < 2.6 * ROWS
+
+
+def test_a_key_from_one_map_task_is_dealt_out(tried):
+    query = "SELECT * FROM (SELECT /*+ COALESCE(1) */ * FROM events) JOIN users USING (user)"
+    _, ours = tried.both(query)
+    (report,) = ours.reports
+    assert (report["aqe"], report["outcome"]) == ("single_mapper", "cured")
+    joining = [task for task in ours.tasks if task["Stage ID"] == ours.tasks[-2]["Stage ID"]]
+    assert max(task["Task Metrics"]["Shuffle Read Metrics"]["Total Records Read"] for task in joining) < ROWS / 8
+
+
+@pytest.mark.parametrize("calls", ["median(n)", "sort_array(collect_set(n)), percentile(n, array(.1, .9)), sum(ts)"])
+def test_an_aggregate_that_ships_its_values(tried, calls):
+    # One group has only NULLs.
+    rows = "(SELECT IF(id % 10 < 9, 0, id % 97) AS k, id AS ts, IF(id % 97 = 3 AND id % 10 = 9, NULL, hash(id % 1999)) AS n"
+    _, ours = tried.both(
+        f"SELECT k, {calls} FROM {rows} FROM range(0, 40000, 1, 12) WHERE id % 10 < 9 OR id < 900) GROUP BY k"
+    )
+    (report,) = ours.reports
+    assert (report["outcome"], report["remedies"], report["share_of"]) == ("cured", ["aggregate"], "bytes")
+    assert report["keys"][0]["values"] == ["0"]
+
+
+def test_a_sort_keeps_its_order(tried):
+    def in_order(df):
+        rows = df.collect()
+        return [row.user for row in rows], sorted(row.id for row in rows)
+
+    plain, ours = tried.both("SELECT * FROM events ORDER BY user DESC", action=in_order)
+    assert [report["remedies"] for report in ours.reports] == [["break_ties"]]
+    assert ours.largest_task < plain.largest_task / 2.5
+
+
+@pytest.mark.parametrize("map_tasks", [8, 1])
+def test_a_repartition_before_a_partitioned_write(tried, tmp_path, map_tasks):
+    def written(df):
+        df.write.mode("overwrite").partitionBy("shop").parquet(str(tmp_path))
+        return digest(tried.spark.read.parquet(str(tmp_path)))
+
+    rows = tried.spark.sql("SELECT *, IF(account = 42, 0, id % 20) AS shop FROM events").coalesce(map_tasks)
+    _, ours = tried.both(lambda: rows.repartition("shop"), action=written)
+    assert [report["remedies"] for report in ours.reports] == [["rebalance"]]
+    files = {folder.name: len(list(folder.glob("*.parquet"))) for folder in tmp_path.glob("shop=*")}
+    assert files["shop=0"] >= 4 and sorted(files.values())[len(files) // 2] == 1
+
+
+def test_a_cure_that_is_read_twice_is_run_once(tried):
+    query = (
+        f"WITH j AS ({FULL}), n AS (SELECT ts % 9 AS k, count(segment) AS c FROM j GROUP BY 1) FROM n UNION ALL FROM n"
+    )
+    _, ours = tried.both(query)
+    assert len(with_plugin.cures(ours.lines)) == 1
+
+
+def test_a_cure_inside_a_subquery_and_a_cache(tried):
+    _, ours = tried.both(f"SELECT * FROM users WHERE account < (SELECT count(ts + segment) % 100 FROM ({FULL}))")
+    assert len(with_plugin.cures(ours.lines)) == 1
+
+    def through_a_cache(df):
+        try:
+            return digest(df.cache()), digest(df.groupBy("user").count())
+        finally:
+            df.unpersist()
+
+    _, ours = tried.both(CASES["ranks and running totals"].query, action=through_a_cache)
+    assert len(with_plugin.cures(ours.lines)) == 1

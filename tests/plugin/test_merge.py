@@ -1,0 +1,92 @@
+"""A skewed `MERGE` into Delta and into Iceberg, with their own extensions loaded."""
+
+import os
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+
+import pytest
+from pyspark.sql import SparkSession
+
+import servers
+import skewed
+import with_plugin
+from support import ROOT, digest, spark_conf
+from with_plugin import DriverLog, jar
+
+pytestmark = pytest.mark.skipif(with_plugin.LINE != "3.5", reason="neither has a release for Spark 4.3")
+
+TABLES = {
+    "delta": "{name} USING delta",
+    "iceberg": "lake.db.{name} USING iceberg",
+    "iceberg, merge-on-read": """lake.db.{name} USING iceberg
+        TBLPROPERTIES ('format-version' = '2', 'write.merge.mode' = 'merge-on-read')""",
+}
+MERGE = """MERGE INTO {table} t USING {source} s ON t.user = s.user
+           WHEN MATCHED AND t.amount < 20 THEN DELETE
+           WHEN MATCHED THEN UPDATE SET amount = t.amount + s.segment
+           WHEN NOT MATCHED THEN INSERT (id, user, account, device, ts, amount) VALUES (-1, s.user, s.account, 0, 0, 0)
+           WHEN NOT MATCHED BY SOURCE THEN UPDATE SET ts = -1"""
+
+
+def start(folder):
+    connectors = Path(os.environ.get("UNSKEW_JARS") or ROOT / "target" / "plugin") / "connectors"
+    jars = sorted(connectors.glob("*.jar"))
+    assert jars, f"{connectors} is empty: run scripts/test --install"
+    iceberg = "org.apache.iceberg.spark"
+    settings = {
+        "spark.sql.extensions": f"io.delta.sql.DeltaSparkSessionExtension,{iceberg}.extensions.IcebergSparkSessionExtensions",
+        "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
+        "spark.sql.catalog.lake": f"{iceberg}.SparkCatalog",
+        "spark.sql.catalog.lake.type": "hadoop",
+        "spark.sql.catalog.lake.warehouse": (folder / "lake").as_uri(),
+        "spark.sql.warehouse.dir": (folder / "warehouse").as_uri(),
+        "spark.sql.files.minPartitionNum": "8",
+        "spark.databricks.delta.snapshotPartitions": "1",
+        "spark.ui.showConsoleProgress": "false",
+    }
+    os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
+    settings = DriverLog(folder).turning_on(servers.SETTINGS | skewed.SETTINGS | settings, [jar(), *jars])
+    spark = SparkSession.builder.config(map=settings).getOrCreate()
+    for statement in skewed.VIEWS:
+        spark.sql(statement)
+
+
+def merged(kind, mode, source):
+    """The table's rows and what the statement returned, or the error."""
+    spark = SparkSession.active()
+    definition = TABLES[kind].format(name=f"t{abs(hash((kind, mode, source)))}")
+    table = definition.split()[0]
+    spark.sql(f"CREATE TABLE {definition} AS SELECT * FROM events")
+    try:
+        with spark_conf(spark, {"spark.unskew.mode": mode}):
+            counts = [tuple(row) for row in spark.sql(MERGE.format(table=table, source=source)).collect()]
+    except Exception as error:
+        return str(error)
+    return digest(spark.table(table)), counts
+
+
+@pytest.fixture(scope="module")
+def lake(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("merge")
+    with ProcessPoolExecutor(1, get_context("spawn"), start, (folder,)) as process:
+        yield lambda *arguments: process.submit(merged, *arguments).result(), DriverLog(folder)
+
+
+@pytest.mark.parametrize("kind", TABLES)
+def test_the_same_rows(lake, kind):
+    merge, log = lake
+    expected = merge(kind, "off", "users")
+    with log.watching() as lines:
+        assert merge(kind, "fix", "users") == expected and not isinstance(expected, str), expected
+    assert any("'guest'" in line and with_plugin.cures([line]) for line in lines), lines
+    assert not with_plugin.failures(lines)
+
+
+@pytest.mark.parametrize("kind", ["delta", "iceberg"])
+def test_two_matches_for_a_hot_row_are_still_an_error(lake, kind):
+    merge, log = lake
+    with log.watching() as lines:
+        error = merge(kind, "fix", "(FROM users UNION ALL SELECT 'guest', 0, 1)")
+    assert "MERGE_CARDINALITY_VIOLATION" in error or "DELTA_MULTIPLE_SOURCE_ROW_MATCHING" in error
+    assert lines and not with_plugin.failures(lines)

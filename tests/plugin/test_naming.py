@@ -1,0 +1,87 @@
+"""The keys in the driver's log and in the event log, and what `diagnose` and a History Server make of that log."""
+
+import json
+
+import pytest
+
+import servers
+import with_plugin
+from support import digest, unskew
+
+FULL = "SELECT * FROM events FULL JOIN users USING (user)"
+SECRET = "card-4929-1111"
+
+
+def findings(run, tmp_path, *flags):
+    report = json.loads(unskew("diagnose", run.write_log(tmp_path / "log"), "--format=json", *flags).stdout)
+    return report["applications"][0]["findings"]
+
+
+def with_secret(tried, conf, column="user"):
+    """No part of the query spells out the key or a sort key, so only the plug-in could."""
+    key = f"IF(account = 42, reverse(rpad('{SECRET[::-1]}', 14 + id * 0, '')), user)"
+    rows = f"SELECT {key} AS {column}, concat(reverse(rpad('{SECRET[::-1]}', 14 + id * 0, '')), ts) AS at FROM events"
+    query = f"SELECT *, rank() OVER (PARTITION BY {column} ORDER BY at) AS n FROM ({rows})"
+    return tried.run(lambda: digest(tried.spark.sql(query)), conf | {"spark.sql.ui.explainMode": "formatted"})
+
+
+def test_diagnose_reports_a_cure_as_reassurance(tried, tmp_path):
+    run = tried.run(lambda: digest(tried.spark.sql(FULL)))
+    (finding,) = (own for own in findings(run, tmp_path) if own["plugin"])
+    assert (finding["severity"], finding["aqe"], finding["confirmation"]) == ("low", "join_type", "sampled")
+    assert (finding["operator"], finding["key_columns"], finding["remedies"]) == ("join", ["user"], [])
+    assert finding["hot_keys"][0]["values"] == ["guest"]
+    assert finding["hot_keys"][0]["share"] == pytest.approx(0.7, abs=0.02)
+    text = unskew("diagnose", tmp_path / "log").stdout
+    assert "which the plug-in cured" in text and "user = 'guest'   about " in text
+
+
+def test_a_key_of_a_python_function_is_named(tried, tmp_path):
+    groups = tried.spark.table("events").groupBy("user")
+    run = tried.run(lambda: groups.applyInPandas(lambda rows: rows[["id"]].head(1), "id long").count())
+    (finding,) = (own for own in findings(run, tmp_path, "--no-keys") if own["plugin"])
+    assert finding["hot_keys"][0]["values"] == ["guest"]
+    assert finding["plugin"]["outcome"] == "declined" and "FlatMapGroupsInPandas" in finding["plugin"]["summary"]
+
+
+def test_no_plan_holds_a_value(tried):
+    run = with_secret(tried, {})
+    assert with_plugin.cures(run.lines) and run.reports[0]["keys"][0]["values"] == [SECRET]
+    assert [line for line in run.events if SECRET.encode() in line and b"HotKeysEvent" not in line] == []
+
+
+@pytest.mark.parametrize(
+    ("conf", "column", "shown"),
+    [
+        ({"spark.unskew.maskKeys": "true"}, "user", "key_1"),
+        ({"spark.sql.redaction.string.regex": r"card-[\d-]+"}, "user", "*********(redacted)"),
+        ({}, "api_token", "*********(redacted)"),
+        ({"spark.unskew.maskKeys": "true", "users.fault": "exception"}, "user", None),
+    ],
+    ids=["masked", "Spark's pattern for text", "Spark's pattern for secrets", "masked, in a failure"],
+)
+def test_a_secret_key_is_in_no_log(tried, conf, column, shown):
+    run = with_secret(tried, conf, column)
+    assert [report["keys"][0]["values"] for report in run.reports] == ([[shown]] if shown else [])
+    assert len(run.lines) == 1 and SECRET not in run.lines[0]
+    assert not any(SECRET.encode() in line for line in run.events)
+
+
+def test_a_long_key_is_cut_and_stays_on_its_line(tried):
+    key = "IF(account = 42, concat('a\\nb', repeat('é', 3000)), user)"
+    _, ours = tried.both(f"SELECT id, rank() OVER (PARTITION BY {key} ORDER BY ts) AS n FROM events")
+    assert len(ours.lines) == 1 and with_plugin.cures(ours.lines)
+    assert ours.reports[0]["keys"][0]["values"] == ["a\nb" + "é" * 97 + "…"]
+
+
+def test_a_stock_history_server_shows_the_cut(tried, tmp_path):
+    run = tried.run(lambda: digest(tried.spark.sql(FULL)))
+    application = tried.spark.sparkContext.applicationId
+    (tmp_path / "logs").mkdir()
+    run.write_log(tmp_path / "logs" / f"{application}.inprogress")
+    with servers.history_server(tmp_path / "logs", 1, tmp_path) as url:
+        (query,) = servers.get_json(f"{url}/api/v1/applications/{application}/sql?planDescription=false")
+    metrics = {node["nodeName"]: {own["name"]: own["value"] for own in node["metrics"]} for node in query["nodes"]}
+    assert metrics["UnskewCut"] == {"number of hot keys": "1", "number of skewed partitions": "1"}
+    assert set(metrics["UnskewSlice"]) == {"number of tasks", "size of the slice"}
+    assert metrics["Exchange"]["shuffle records written"]

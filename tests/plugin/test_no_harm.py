@@ -1,0 +1,190 @@
+"""What the plug-in leaves alone, and that no failure of its own becomes the query's."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from pyspark.sql import functions as F
+
+import with_plugin
+from support import digest, spark_conf
+
+FULL = "SELECT * FROM events FULL JOIN users USING (user)"
+NUMBERED = "SELECT *, row_number() OVER (PARTITION BY user ORDER BY ts, id) AS n FROM events"
+HELD = "SELECT user, max(ts + segment) FROM events JOIN users USING (user) GROUP BY user"
+
+HEALTHY = {
+    "an even join": "SELECT * FROM events e FULL JOIN users u ON e.id = u.account",
+    "an even join of many to many": "SELECT a.id, b.ts FROM events a JOIN events b ON a.id % 4000 = b.ts % 4000",
+    "a partial aggregate": "SELECT user, sum(amount), count(DISTINCT ts) FROM events GROUP BY user",
+    "the latest row of each key": f"SELECT * FROM ({NUMBERED}) WHERE n = 1",
+    "a few equal keys": "SELECT *, rank() OVER (PARTITION BY id % 3 ORDER BY ts) FROM events",
+    "a hot key of few rows": f"SELECT * FROM ({NUMBERED.replace('FROM events', 'FROM events WHERE id < 2000')})",
+}
+DECLINED = {
+    "collect_list": (
+        "SELECT user, sort_array(collect_list(ts * id)) FROM events GROUP BY user",
+        "every row of the hot",
+    ),
+    "values that do not repeat": ("SELECT user, median(ts * id) FROM events GROUP BY user", "hardly repeat"),
+    "a window with no remedy": (
+        "SELECT *, bit_xor(amount) OVER (PARTITION BY user ORDER BY ts, id) FROM events",
+        "no form in ranges",
+    ),
+    "a repartition": ("SELECT /*+ REPARTITION(user) */ * FROM events", "stays as it was written"),
+    "the task's id": (f"SELECT *, spark_partition_id() FROM ({FULL})", "spark_partition_id() would give other"),
+    "a seeded rand": (f"SELECT *, rand(7) >= 0 FROM ({NUMBERED})", "rand() would give other"),
+    "a list in a window's order": (
+        f"SELECT user, n % 50, collect_list(n) FROM ({NUMBERED}) GROUP BY ALL",
+        "collect_list() may count on the order",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", HEALTHY)
+def test_a_healthy_query_gets_no_more_work(tried, name):
+    plain, ours = tried.both(HEALTHY[name])
+    assert ours.work == plain.work and not ours.lines and not ours.reports
+
+
+@pytest.mark.parametrize(
+    ("query", "conf"),
+    [
+        ("SELECT * FROM events JOIN users USING (user)", {}),
+        (HELD, {"spark.sql.adaptive.forceOptimizeSkewedJoin": "true"}),
+    ],
+    ids=["by itself", "when forced"],
+)
+def test_what_aqe_splits_is_only_named(tried, query, conf):
+    plain, ours = tried.both(query, conf)
+    assert ours.work == plain.work and "skew=true" in ours.plan
+    (report,) = ours.reports
+    assert (report["aqe"], report["outcome"], report["keys"][0]["values"]) == ("handled", "left_to_spark", ["guest"])
+    assert [line.split()[0] for line in ours.lines] == ["INFO"]
+
+
+@pytest.mark.parametrize("name", DECLINED)
+def test_what_it_cannot_cure_is_named_and_left(tried, name):
+    query, reason = DECLINED[name]
+    _, ours = tried.both(query)
+    (report,) = ours.reports
+    assert report["outcome"] == "declined" and reason in report["summary"]
+    assert report["keys"][0]["values"] == ["guest"] and "UnskewCut" not in ours.plan
+
+
+def test_a_job_that_reads_its_own_partitions_keeps_them(tried):
+    def tasks_of_guest(df):
+        return df.rdd.mapPartitions(lambda rows: [any(row.user == "guest" for row in rows)]).sum()
+
+    events, users = tried.spark.table("events"), tried.spark.table("users")
+    _, ours = tried.both(lambda: events.repartition("user").join(users, "user"), action=tasks_of_guest)
+    assert ours.result == 1 and "may count on their places" in with_plugin.refusals(ours.lines)[0]
+
+
+def test_a_limit_starts_no_cure(tried):
+    _, ours = tried.both(NUMBERED, action=lambda df: len(df.take(3)))
+    assert "a limit follows" in with_plugin.refusals(ours.lines)[0]
+
+
+def test_observing_changes_no_work(tried):
+    plain, ours = tried.both(FULL, {"spark.unskew.mode": "observe"})
+    assert ours.work == plain.work
+    assert [(report["outcome"], report["remedies"]) for report in ours.reports] == [("would_cure", ["isolate"])]
+
+
+def test_an_indeterminate_stage_is_not_read_twice(tried):
+    _, ours = tried.both(FULL, {"users.fault": "indeterminate"})
+    assert "indeterminate" in with_plugin.refusals(ours.lines)[0]
+
+
+def test_rows_left_to_chance_are_read_once(tried):
+    _, ours = tried.both("SELECT * FROM (SELECT * FROM events WHERE rand(1) < .9) FULL JOIN users USING (user)")
+    assert ours.reports[0]["remedies"] == ["salt"] and ours.plan.count("UnskewSlice pieces") == 2
+
+
+def test_large_partners_are_not_broadcast(tried):
+    """They are too few for a sample to see, and compress to almost nothing."""
+    partners = "(SELECT IF(id < 4, 'guest', concat('u', id)) AS user, repeat('x', IF(id < 4, 500000, 1)) AS text FROM range(60000))"
+    query = f"SELECT e.id, p.text IS NULL FROM events e FULL JOIN {partners} p ON e.user = p.user AND e.id < length(p.text) % 7"
+    _, ours = tried.both(query, {"spark.unskew.maxBroadcast": "1m"})
+    assert ours.reports[0]["remedies"] == ["salt"] and "BroadcastExchange" not in ours.plan
+
+
+@pytest.mark.parametrize(
+    ("conf", "cause"),
+    [
+        ({"users.fault": "exception"}, "IllegalStateException"),
+        ({"users.fault": "linkage"}, "NoSuchMethodError"),
+        ({"spark.unskew.test.panic": "true"}, "Rust panic"),
+        ({"spark.unskew.maxBroadcast": "lots"}, "NumberFormatException"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_failure_leaves_sparks_plan_and_one_warning(tried, conf, cause):
+    plain, ours = tried.both(FULL, conf)
+    (line,) = ours.lines
+    assert line.startswith("WARN") and with_plugin.failures([line]) and cause in line
+    assert ours.work == plain.work
+
+
+@pytest.mark.skipif(with_plugin.LINE == "3.5", reason="it cannot cancel a job before that starts")
+def test_a_cancelled_query_stays_cancelled(tried):
+    """The cancelled job is the plug-in's own, which counts an aggregate's repeats."""
+    context = tried.spark.sparkContext
+    context.setJobGroup("to be cancelled", "")
+    try:
+        with (
+            spark_conf(tried.spark, {"users.fault": "cancel"}),
+            tried.log.watching() as lines,
+            pytest.raises(Exception, match="(?s)cancelled.*Partials"),
+        ):
+            tried.spark.sql(DECLINED["values that do not repeat"][0])._jdf.collect()
+    finally:
+        context.setLocalProperty("spark.jobGroup.id", None)
+    assert not lines
+
+
+def test_the_users_extension_and_evaluator_still_run(tried):
+    counts = tried.spark._jvm.users.Counts
+    before = counts.optimizerRuns().get(), counts.evaluations().get()
+    with spark_conf(tried.spark, {"spark.sql.adaptive.customCostEvaluatorClass": "users.Evaluator"}):
+        ours = tried.run(lambda: digest(tried.spark.sql(FULL)))
+    assert with_plugin.cures(ours.lines)
+    assert counts.optimizerRuns().get() > before[0] and counts.evaluations().get() > before[1]
+
+
+@pytest.mark.parametrize(
+    ("conf", "message"),
+    [
+        ({"spark.sql.adaptive.enabled": "false"}, "spark.sql.adaptive.enabled is false"),
+        ({"users.fault": "columnar"}, "columnar shuffles"),
+        ({"spark.unskew.mode": "fixx"}, "takes fix, observe or off"),
+    ],
+    ids=["no AQE", "another engine's shuffle", "a misspelt mode"],
+)
+def test_it_says_once_what_it_leaves_alone(tried, conf, message):
+    plain, ours = tried.both(FULL, conf)
+    assert len(ours.lines) == 1 and message in ours.lines[0]
+    assert ours.work == plain.work
+    assert not tried.run(lambda: digest(tried.spark.sql(FULL)), conf).lines
+
+
+def test_a_stream_is_left_alone(tried, tmp_path):
+    spark, events = tried.spark, tried.spark.table("events")
+    events.write.parquet(str(tmp_path / "in"))
+    joined = spark.readStream.schema(events.schema).parquet(str(tmp_path / "in")).join(spark.table("users"), "user")
+    writer = joined.writeStream.format("noop").option("checkpointLocation", str(tmp_path / "state"))
+    ours = tried.run(lambda: writer.trigger(availableNow=True).start().awaitTermination())
+    assert ours.lines == ["WARN unskew: streaming queries are left alone"] and not ours.reports
+
+
+def test_concurrent_queries_each_get_their_own_key(tried):
+    def with_key(name):
+        events = tried.spark.table("events").withColumn("user", F.replace("user", F.lit("guest"), F.lit(name)))
+        return digest(events.join(tried.spark.table("users"), "user", "full"))
+
+    names = ["u100", "u200", "nobody"]
+    expected = tried.run(lambda: list(map(with_key, names)), with_plugin.OFF).result
+    with ThreadPoolExecutor(len(names)) as pool:
+        ours = tried.run(lambda: list(pool.map(with_key, names)))
+    assert ours.result == expected
+    assert sorted(key["values"][0] for report in ours.reports for key in report["keys"]) == sorted(names)

@@ -1,0 +1,92 @@
+"""Small skewed tables for the plug-in's tests, and a way to run a query on them with the plug-in and without."""
+
+import json
+from dataclasses import dataclass
+
+import with_plugin
+from support import digest, logged_events, most_rows, spark_conf
+
+# AQE is on, with its sizes scaled down with the data.
+SETTINGS = {
+    "spark.sql.adaptive.advisoryPartitionSizeInBytes": "16k",
+    "spark.sql.adaptive.skewJoin.skewedPartitionThresholdInBytes": "64k",
+    "spark.sql.adaptive.coalescePartitions.minPartitionSize": "1k",
+    "spark.sql.autoBroadcastJoinThreshold": "-1",
+    "spark.sql.shuffle.partitions": "16",
+    "spark.sql.ui.explainMode": "simple",
+    # One file for each map task, not one for each partition too.
+    "spark.shuffle.sort.bypassMergeThreshold": "0",
+    "spark.buffer.pageSize": "256k",
+}
+ROWS = 24_000
+# 70% of the events have the user 'guest', the account 42 and no device.
+VIEWS = [
+    f"""CREATE OR REPLACE TEMP VIEW events AS
+        SELECT id, IF(hot, 'guest', concat('u', other)) AS user, IF(hot, 42, other) AS account,
+               IF(hot, NULL, other) AS device, pmod(xxhash64(id, 1), 100000) AS ts, pmod(hash(id, 2), 400) AS amount
+        FROM (SELECT id, pmod(hash(id), 10) < 7 AS hot, pmod(xxhash64(id), 3000) AS other FROM range(0, {ROWS}, 1, 8))""",
+    """CREATE OR REPLACE TEMP VIEW users AS
+       SELECT IF(id = 7, 'guest', concat('u', id)) AS user, id AS account, pmod(hash(id), 12) AS segment
+       FROM range(5, 3100, 1, 2)""",
+]
+
+
+@dataclass
+class Run:
+    """One action: its result, the plug-in's lines in the driver's log, and what it added to the event log."""
+
+    result: object
+    lines: list
+    opening: list
+    events: list
+
+    def _named(self, name):
+        return [json.loads(line) for line in self.events if line.startswith(b'{"Event":"%s"' % name.encode())]
+
+    @property
+    def reports(self):
+        return [event["report"] for event in self._named("unskew.spark.HotKeysEvent")]
+
+    @property
+    def tasks(self):
+        return self._named("SparkListenerTaskEnd")
+
+    @property
+    def largest_task(self):
+        return max(map(most_rows, self.tasks))
+
+    @property
+    def work(self):
+        """The jobs, the tasks, and the rows shuffled."""
+        shuffled = sum(task["Task Metrics"]["Shuffle Write Metrics"]["Shuffle Records Written"] for task in self.tasks)
+        return len(self._named("SparkListenerJobStart")), len(self.tasks), shuffled
+
+    @property
+    def plan(self):
+        return self._named("org.apache.spark.sql.execution.ui.SparkListenerSQLAdaptiveExecutionUpdate")[-1][
+            "physicalPlanDescription"
+        ]
+
+    def write_log(self, path):
+        path.write_bytes(b"".join(self.opening + self.events))
+        return path
+
+
+class Trials:
+    def __init__(self, spark, log):
+        self.spark, self.log = spark, log
+
+    def run(self, action, conf=None):
+        results = []
+        with spark_conf(self.spark, conf or {}), self.log.watching() as lines:
+            opening, events = logged_events(self.spark, lambda: results.append(action()))
+        return Run(results[0], lines, opening, events)
+
+    def both(self, query, conf=None, action=digest):
+        """Asserts the same result without the plug-in and with it, and returns the two runs."""
+        frame = query if callable(query) else lambda: self.spark.sql(query)
+        plain = self.run(lambda: action(frame()), (conf or {}) | with_plugin.OFF)
+        ours = self.run(lambda: action(frame()), conf)
+        assert ours.result == plain.result, ours.lines
+        assert not plain.lines and not plain.reports
+        return plain, ours
