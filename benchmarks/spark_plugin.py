@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
 """Run the same queries on two Sparks, one with the plug-in and one without, in turns and with AQE on.
 
-Needs unskew, PySpark, Java and the plug-in's JAR. The queries are the plain ones of spark_remedies.py. Each runs once to
-compare its rows, which also warms the JVM, and is then timed into Spark's `noop` sink. Task times come from the event
-logs. The last column replays those tasks on 64 cores: it is no measurement of a cluster.
+Needs unskew, PySpark, Java and the plug-in's JAR. The queries are the plain ones of spark_remedies.py. Each runs once
+to compare its rows, which also warms the JVM, and is then timed into Spark's `noop` sink. Task times come from the
+event logs. One column replays those tasks on 64 cores: it is no measurement of a cluster.
 """
 
 import argparse

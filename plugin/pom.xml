@@ -64,6 +64,20 @@
           </args>
         </configuration>
       </plugin>
+      <!-- `mvn spotless:check` and `mvn spotless:apply`. -->
+      <plugin>
+        <groupId>com.diffplug.spotless</groupId>
+        <artifactId>spotless-maven-plugin</artifactId>
+        <version>3.5.0</version>
+        <configuration>
+          <scala>
+            <scalafmt>
+              <version>3.9.7</version>
+              <file>${project.basedir}/.scalafmt.conf</file>
+            </scalafmt>
+          </scala>
+        </configuration>
+      </plugin>
     </plugins>
   </build>
 

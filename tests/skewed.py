@@ -24,7 +24,8 @@ VIEWS = [
     f"""CREATE OR REPLACE TEMP VIEW events AS
         SELECT id, IF(hot, 'guest', concat('u', other)) AS user, IF(hot, 42, other) AS account,
                IF(hot, NULL, other) AS device, pmod(xxhash64(id, 1), 100000) AS ts, pmod(hash(id, 2), 400) AS amount
-        FROM (SELECT id, pmod(hash(id), 10) < 7 AS hot, pmod(xxhash64(id), 3000) AS other FROM range(0, {ROWS}, 1, 8))""",
+        FROM (SELECT id, pmod(hash(id), 10) < 7 AS hot, pmod(xxhash64(id), 3000) AS other
+              FROM range(0, {ROWS}, 1, 8))""",
     """CREATE OR REPLACE TEMP VIEW users AS
        SELECT IF(id = 7, 'guest', concat('u', id)) AS user, id AS account, pmod(hash(id), 12) AS segment
        FROM range(5, 3100, 1, 2)""",

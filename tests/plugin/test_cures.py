@@ -52,7 +52,8 @@ CASES = {
         "broadcast",
     ),
     "a window as the other side": Case(
-        "SELECT * FROM events JOIN (SELECT *, rank() OVER (PARTITION BY user ORDER BY segment) FROM users) USING (user)",
+        """SELECT * FROM events
+           JOIN (SELECT *, rank() OVER (PARTITION BY user ORDER BY segment) FROM users) USING (user)""",
         "broadcast",
     ),
     "a chain of joins": Case(
@@ -70,10 +71,7 @@ CASES = {
     "a join after the job's own repartition": Case(
         "SELECT * FROM (SELECT /*+ REPARTITION(user) */ * FROM events) JOIN users USING (user)", "broadcast"
     ),
-    "a key that multiplies rows": Case(f"SELECT * FROM {TEAMS} a JOIN {TEAMS} b USING (team)", "broadcast", ["0"]),
-    "a key that multiplies rows, with nothing to broadcast": Case(
-        f"SELECT * FROM {TEAMS} a JOIN {TEAMS} b USING (team)", "salt", ["0"], NO_BROADCAST
-    ),
+    "a key that multiplies rows": Case(f"SELECT * FROM {TEAMS} a JOIN {TEAMS} b USING (team)", "salt", ["0"]),
     "a key that bytes hide": Case("SELECT * FROM (SELECT user FROM events) JOIN users USING (user)", "broadcast"),
     "sizes that Spark averages": Case(
         "SELECT * FROM events JOIN users USING (user)", "broadcast", conf={"spark.sql.shuffle.partitions": "2001"}
@@ -92,19 +90,21 @@ CASES = {
     ),
     "a range frame": Case(window("count(*) OVER (PARTITION BY user ORDER BY ts RANGE 50 PRECEDING)"), "window"),
     "totals of the whole partition": Case(
-        window("count(*) OVER (PARTITION BY device)", "max_by(ts, id) OVER (PARTITION BY device)"), "window", [None]
+        window("count(*) OVER (PARTITION BY device)", "bit_xor(ts) OVER (PARTITION BY device)"), "window", [None]
     ),
     "sessions": Case(
         f"""SELECT *, sum(IF(gap > 9, 1, 0)) OVER ({IN_ORDER})
             FROM (SELECT *, ts - lag(ts) OVER ({IN_ORDER}) AS gap FROM events)""",
         "window",
     ),
-    "the top rows": Case(f"SELECT * FROM ({window(f'rank() OVER ({IN_ORDER})')}) WHERE w0 <= 1001", "window"),
+    "the top rows": Case(
+        f"SELECT * FROM ({window(f'rank() OVER ({IN_ORDER})')}) WHERE w0 <= 10",
+        "window",
+        conf={"spark.sql.optimizer.windowGroupLimitThreshold": "5"},
+    ),
     "no PARTITION BY": Case(window("row_number() OVER (ORDER BY ts, id)"), "window", None),
     "a total of all rows": Case(window("sum(amount) OVER ()"), "window", None),
 }
-# These keep a task that is not much smaller, so only their rows are compared.
-KEEP_A_LARGE_TASK = {"the top rows"}
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -115,7 +115,7 @@ def test_cures(tried, name):
     assert (report["outcome"], " ".join(report["remedies"])) == ("cured", case.remedies), ours.lines
     assert [key["values"] for key in report["keys"][:1]] == ([case.key] if case.key else [])
     assert len(ours.lines) == 1 and with_plugin.cures(ours.lines)
-    assert ours.largest_task < plain.largest_task / (1 if name in KEEP_A_LARGE_TASK else 2.5)
+    assert ours.largest_task < plain.largest_task / 2.5
 
 
 def test_sessions_share_their_shuffles(tried):
@@ -134,11 +134,10 @@ def test_a_key_from_one_map_task_is_dealt_out(tried):
 
 @pytest.mark.parametrize("calls", ["median(n)", "sort_array(collect_set(n)), percentile(n, array(.1, .9)), sum(ts)"])
 def test_an_aggregate_that_ships_its_values(tried, calls):
-    # One group has only NULLs.
-    rows = "(SELECT IF(id % 10 < 9, 0, id % 97) AS k, id AS ts, IF(id % 97 = 3 AND id % 10 = 9, NULL, hash(id % 1999)) AS n"
-    _, ours = tried.both(
-        f"SELECT k, {calls} FROM {rows} FROM range(0, 40000, 1, 12) WHERE id % 10 < 9 OR id < 900) GROUP BY k"
-    )
+    # The groups from 50 on have only NULLs.
+    rows = """SELECT IF(id > 900, 0, id % 97) AS k, id AS ts, IF(k < 50, hash(id % 1999), NULL) AS n
+              FROM range(0, 40000, 1, 12)"""
+    _, ours = tried.both(f"SELECT k, {calls} FROM ({rows}) GROUP BY k")
     (report,) = ours.reports
     assert (report["outcome"], report["remedies"], report["share_of"]) == ("cured", ["aggregate"], "bytes")
     assert report["keys"][0]["values"] == ["0"]
@@ -168,10 +167,8 @@ def test_a_repartition_before_a_partitioned_write(tried, tmp_path, map_tasks):
 
 
 def test_a_cure_that_is_read_twice_is_run_once(tried):
-    query = (
-        f"WITH j AS ({FULL}), n AS (SELECT ts % 9 AS k, count(segment) AS c FROM j GROUP BY 1) FROM n UNION ALL FROM n"
-    )
-    _, ours = tried.both(query)
+    counts = f"SELECT ts % 9 AS k, count(segment) AS n FROM ({FULL}) GROUP BY 1"
+    _, ours = tried.both(f"{counts} UNION ALL {counts}")
     assert len(with_plugin.cures(ours.lines)) == 1
 
 

@@ -34,8 +34,9 @@ def start(folder):
     jars = sorted(connectors.glob("*.jar"))
     assert jars, f"{connectors} is empty: run scripts/test --install"
     iceberg = "org.apache.iceberg.spark"
+    extensions = ["io.delta.sql.DeltaSparkSessionExtension", f"{iceberg}.extensions.IcebergSparkSessionExtensions"]
     settings = {
-        "spark.sql.extensions": f"io.delta.sql.DeltaSparkSessionExtension,{iceberg}.extensions.IcebergSparkSessionExtensions",
+        "spark.sql.extensions": ",".join(extensions),
         "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
         "spark.sql.catalog.lake": f"{iceberg}.SparkCatalog",
         "spark.sql.catalog.lake.type": "hadoop",
@@ -87,6 +88,6 @@ def test_the_same_rows(lake, kind):
 def test_two_matches_for_a_hot_row_are_still_an_error(lake, kind):
     merge, log = lake
     with log.watching() as lines:
-        error = merge(kind, "fix", "(FROM users UNION ALL SELECT 'guest', 0, 1)")
+        error = merge(kind, "fix", "(SELECT * FROM users UNION ALL SELECT 'guest', 0, 1)")
     assert "MERGE_CARDINALITY_VIOLATION" in error or "DELTA_MULTIPLE_SOURCE_ROW_MATCHING" in error
     assert lines and not with_plugin.failures(lines)

@@ -17,12 +17,18 @@ def findings(run, tmp_path, *flags):
     return report["applications"][0]["findings"]
 
 
-def with_secret(tried, conf, column="user"):
-    """No part of the query spells out the key or a sort key, so only the plug-in could."""
-    key = f"IF(account = 42, reverse(rpad('{SECRET[::-1]}', 14 + id * 0, '')), user)"
-    rows = f"SELECT {key} AS {column}, concat(reverse(rpad('{SECRET[::-1]}', 14 + id * 0, '')), ts) AS at FROM events"
-    query = f"SELECT *, rank() OVER (PARTITION BY {column} ORDER BY at) AS n FROM ({rows})"
-    return tried.run(lambda: digest(tried.spark.sql(query)), conf | {"spark.sql.ui.explainMode": "formatted"})
+@pytest.fixture(scope="module")
+def secrets(tried, tmp_path_factory):
+    """A table whose hot key and whose sort keys hold the secret, which no query on it spells out."""
+    path = str(tmp_path_factory.mktemp("secrets") / "table")
+    rows = f"SELECT IF(account = 42, '{SECRET}', user) AS user, concat('{SECRET}', ts) AS at FROM events"
+    tried.spark.sql(rows).write.parquet(path)
+    return tried.spark.read.parquet(path)
+
+
+def ranked(tried, secrets, conf, column="user"):
+    rows = secrets.toDF(column, "at").selectExpr("*", f"rank() OVER (PARTITION BY {column} ORDER BY at)")
+    return tried.run(lambda: digest(rows), conf | {"spark.sql.ui.explainMode": "formatted"})
 
 
 def test_diagnose_reports_a_cure_as_reassurance(tried, tmp_path):
@@ -44,8 +50,8 @@ def test_a_key_of_a_python_function_is_named(tried, tmp_path):
     assert finding["plugin"]["outcome"] == "declined" and "FlatMapGroupsInPandas" in finding["plugin"]["summary"]
 
 
-def test_no_plan_holds_a_value(tried):
-    run = with_secret(tried, {})
+def test_no_plan_holds_a_value(tried, secrets):
+    run = ranked(tried, secrets, {})
     assert with_plugin.cures(run.lines) and run.reports[0]["keys"][0]["values"] == [SECRET]
     assert [line for line in run.events if SECRET.encode() in line and b"HotKeysEvent" not in line] == []
 
@@ -60,8 +66,8 @@ def test_no_plan_holds_a_value(tried):
     ],
     ids=["masked", "Spark's pattern for text", "Spark's pattern for secrets", "masked, in a failure"],
 )
-def test_a_secret_key_is_in_no_log(tried, conf, column, shown):
-    run = with_secret(tried, conf, column)
+def test_a_secret_key_is_in_no_log(tried, secrets, conf, column, shown):
+    run = ranked(tried, secrets, conf, column)
     assert [report["keys"][0]["values"] for report in run.reports] == ([[shown]] if shown else [])
     assert len(run.lines) == 1 and SECRET not in run.lines[0]
     assert not any(SECRET.encode() in line for line in run.events)

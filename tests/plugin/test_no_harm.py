@@ -10,7 +10,7 @@ from support import digest, spark_conf
 
 FULL = "SELECT * FROM events FULL JOIN users USING (user)"
 NUMBERED = "SELECT *, row_number() OVER (PARTITION BY user ORDER BY ts, id) AS n FROM events"
-HELD = "SELECT user, max(ts + segment) FROM events JOIN users USING (user) GROUP BY user"
+HELD = "SELECT user, ts, max(amount + segment) FROM events JOIN users USING (user) GROUP BY user, ts"
 
 HEALTHY = {
     "an even join": "SELECT * FROM events e FULL JOIN users u ON e.id = u.account",
@@ -23,7 +23,7 @@ HEALTHY = {
 DECLINED = {
     "collect_list": (
         "SELECT user, sort_array(collect_list(ts * id)) FROM events GROUP BY user",
-        "every row of the hot",
+        "every row of",
     ),
     "values that do not repeat": ("SELECT user, median(ts * id) FROM events GROUP BY user", "hardly repeat"),
     "a window with no remedy": (
@@ -32,7 +32,7 @@ DECLINED = {
     ),
     "a repartition": ("SELECT /*+ REPARTITION(user) */ * FROM events", "stays as it was written"),
     "the task's id": (f"SELECT *, spark_partition_id() FROM ({FULL})", "spark_partition_id() would give other"),
-    "a seeded rand": (f"SELECT *, rand(7) >= 0 FROM ({NUMBERED})", "rand() would give other"),
+    "a seeded rand": (f"SELECT *, rand(7) FROM ({NUMBERED})", "rand() would give other"),
     "a list in a window's order": (
         f"SELECT user, n % 50, collect_list(n) FROM ({NUMBERED}) GROUP BY ALL",
         "collect_list() may count on the order",
@@ -103,10 +103,12 @@ def test_rows_left_to_chance_are_read_once(tried):
 
 def test_large_partners_are_not_broadcast(tried):
     """They are too few for a sample to see, and compress to almost nothing."""
-    partners = "(SELECT IF(id < 4, 'guest', concat('u', id)) AS user, repeat('x', IF(id < 4, 500000, 1)) AS text FROM range(60000))"
-    query = f"SELECT e.id, p.text IS NULL FROM events e FULL JOIN {partners} p ON e.user = p.user AND e.id < length(p.text) % 7"
+    partners = """SELECT IF(id < 4, 'guest', concat('u', id)) AS user, repeat('x', IF(id < 4, 300000, 1)) AS text
+                  FROM range(60000)"""
+    query = f"SELECT id, ascii(text) FROM events FULL JOIN ({partners}) USING (user)"
     _, ours = tried.both(query, {"spark.unskew.maxBroadcast": "1m"})
-    assert ours.reports[0]["remedies"] == ["salt"] and "BroadcastExchange" not in ours.plan
+    assert ours.reports[0]["remedies"] == ["salt"]
+    assert tried.run(lambda: digest(tried.spark.sql(query))).reports[0]["remedies"] == ["isolate"]
 
 
 @pytest.mark.parametrize(
@@ -145,11 +147,11 @@ def test_a_cancelled_query_stays_cancelled(tried):
 
 def test_the_users_extension_and_evaluator_still_run(tried):
     counts = tried.spark._jvm.users.Counts
-    before = counts.optimizerRuns().get(), counts.evaluations().get()
+    before = counts.optimizerRuns(), counts.evaluations()
     with spark_conf(tried.spark, {"spark.sql.adaptive.customCostEvaluatorClass": "users.Evaluator"}):
         ours = tried.run(lambda: digest(tried.spark.sql(FULL)))
     assert with_plugin.cures(ours.lines)
-    assert counts.optimizerRuns().get() > before[0] and counts.evaluations().get() > before[1]
+    assert counts.optimizerRuns() > before[0] and counts.evaluations() > before[1]
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ object Settings {
 
   private def mode(conf: SQLConf): String = text(conf, Mode, "fix") match {
     case known @ ("fix" | "observe" | "off") => known
-    case _ =>
+    case _                                   =>
       Log.once(s"$Mode takes fix, observe or off. It has another value, which counts as off")
       "off"
   }

@@ -10,12 +10,14 @@ import org.apache.spark.sql.execution.exchange.ShuffleExchangeLike
 import org.apache.spark.sql.unskew._
 import org.apache.spark.sql.unskew.region._
 
-/** Runs each time that a stage has finished, before AQE starts the next. All that it remembers is in the query's plan. */
+/** Runs each time that a stage has finished, before AQE starts the next. All that it remembers is in the query's plan.
+  */
 final class CureSkew(spark: SparkSession) extends Rule[LogicalPlan] {
   import CureSkew._
 
   override def apply(plan: LogicalPlan): LogicalPlan = {
-    val suspects = Log.guardedQuietly(Seq.empty[ShuffleQueryStageExec])(if (Settings.watches(conf)) suspectsIn(plan) else Nil)
+    val suspects =
+      Log.guardedQuietly(Seq.empty[ShuffleQueryStageExec])(if (Settings.watches(conf)) suspectsIn(plan) else Nil)
     suspects.foldLeft(plan) { (current, stage) =>
       if (isClosed(stage)) current
       else Log.guarded { stage.setTagValue(IsOpen, false); current }(judged(current, stage))
@@ -75,7 +77,8 @@ final class CureSkew(spark: SparkSession) extends Rule[LogicalPlan] {
 
   private def repeats(description: Description, skewed: Seq[Int], notice: Notice): Map[Node, Facts] =
     description.nodes.collect {
-      case node: PartialsNode if node.merge.nonEmpty && node.calls.exists(own => Unpack.knows(own.call.aggregateFunction)) =>
+      case node: PartialsNode
+          if node.merge.nonEmpty && node.calls.exists(own => Unpack.knows(own.call.aggregateFunction)) =>
         val partition = skewed.maxBy(node.shuffle.partitionBytes(_))
         val blocks = node.shuffle.blocks(partition).zipWithIndex.filter(_._1 > 0).map { case (bytes, map) =>
           PartialReducerPartitionSpec(partition, map, map + 1, bytes)
@@ -110,7 +113,8 @@ object CureSkew {
 
   /** Its slices claim more partitions than they have, so a shuffle to match one of them would lose pairs. */
   private def requireRestUnshuffled(plan: SparkPlan): Unit = plan.foreach {
-    case rest: CutExec if rest.isRest => require(!rest.exists(_.isInstanceOf[ShuffleExchangeLike]), "Spark would shuffle the rest")
-    case _                            => ()
+    case rest: CutExec if rest.isRest =>
+      require(!rest.exists(_.isInstanceOf[ShuffleExchangeLike]), "Spark would shuffle the rest")
+    case _ => ()
   }
 }

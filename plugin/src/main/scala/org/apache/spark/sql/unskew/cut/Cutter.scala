@@ -53,7 +53,8 @@ final class Cutter(description: Description, action: JsonNode, notice: Notice, s
   private def nameOf(column: Attribute): String =
     added.collectFirst { case (name, own) if own.exprId == column.exprId => name }.getOrElse(Values.nameOf(column))
 
-  private def addedIn(rows: LogicalPlan, node: Node): Seq[Attribute] = rows.output.filterNot(node.logical.outputSet.contains)
+  private def addedIn(rows: LogicalPlan, node: Node): Seq[Attribute] =
+    rows.output.filterNot(node.logical.outputSet.contains)
 
   private final class SkewedBranch(branch: JsonNode) {
     private val partitions = branch.get("partitions").items.map(_.asInt).map(own => own until own + 1)
@@ -61,7 +62,7 @@ final class Cutter(description: Description, action: JsonNode, notice: Notice, s
     /** The node's columns, and those that recipes have added for a later one. Each call builds new nodes. */
     def rows(node: Node): LogicalPlan = (node, cured(node)) match {
       case (own: PartialsNode, Some(rows)) => Project(own.aggregate.get.resultExpressions, rows)
-      case (own: WindowNode, Some(rows)) =>
+      case (own: WindowNode, Some(rows))   =>
         val ranges = addedIn(rows, own).filterNot(column => own.calls.exists(_._2.exprId == column.exprId))
         Project(own.logical.child.output ++ own.results ++ ranges, rows)
       case (own: SortNode, Some(rows)) => sorted(own.logical, rows)
@@ -70,14 +71,14 @@ final class Cutter(description: Description, action: JsonNode, notice: Notice, s
     }
 
     private def asWritten(node: Node): LogicalPlan = (node, node.logical) match {
-      case (read: ReadNode, _)    => Planned(pieces(read.shuffle))
-      case (own: PartialsNode, _) => Planned(overWhole(own.logical.physicalPlan, partitions))
-      case (write: WriteNode, _)  => rows(write.input)
+      case (read: ReadNode, _)                => Planned(pieces(read.shuffle))
+      case (own: PartialsNode, _)             => Planned(overWhole(own.logical.physicalPlan, partitions))
+      case (write: WriteNode, _)              => rows(write.input)
       case (step: StepNode, project: Project) =>
         val input = rows(step.input)
         Project(project.projectList ++ addedIn(input, step.input), input)
       case (step: StepNode, filter: Filter) => filter.copy(child = rows(step.input))
-      case (_, plan) =>
+      case (_, plan)                        =>
         plan.withNewChildren(plan.children.map { child =>
           node.inputs.find(_.logical eq child).fold(child)(input => Project(child.output, rows(input)))
         })

@@ -43,7 +43,9 @@ final class Partials(node: PartialsNode) {
   /** Runs a job over a few map tasks' blocks, one in each task. Each returns only its smallest hashes of the values. */
   def repeats(blocks: SliceExec, shareRead: Double): Facts = {
     val key = BindReferences.bindReference[Expression](new XxHash64(Literal(0) +: keys), columns)
-    val unpacks = heavy.map(own => Unpack(own.call.aggregateFunction, BindReferences.bindReference[Expression](buffers(own).head, columns)))
+    val unpacks = heavy.map(own =>
+      Unpack(own.call.aggregateFunction, BindReferences.bindReference[Expression](buffers(own).head, columns))
+    )
     val ofTasks = blocks.rows.mapPartitions(rows => Iterator(smallestHashes(rows, key, unpacks))).collect()
     val ofCalls = heavy.indices.map { call =>
       val complete = ofTasks.map(_(call)).filter(_.length == HashesPerTask).map(_.last).foldLeft(Long.MaxValue)(_ min _)

@@ -45,9 +45,10 @@ case class CutExec(override val outputOrdering: Seq[SortOrder], isRest: Boolean,
 
   override lazy val metrics: Map[String, SQLMetric] =
     if (isRest) Map.empty
-    else Map("hotKeys" -> "number of hot keys", "skewed" -> "number of skewed partitions").map { case (id, name) =>
-      id -> SQLMetrics.createMetric(sparkContext, name)
-    }
+    else
+      Map("hotKeys" -> "number of hot keys", "skewed" -> "number of skewed partitions").map { case (id, name) =>
+        id -> SQLMetrics.createMetric(sparkContext, name)
+      }
 
   override protected def stringArgs: Iterator[Any] = Option(notice).filterNot(_ => isRest).map(_.remedies).iterator
   override protected def otherCopyArgs: Seq[AnyRef] = Seq(notice)
@@ -61,8 +62,8 @@ case class CutExec(override val outputOrdering: Seq[SortOrder], isRest: Boolean,
 
 /** Some of a finished shuffle.
   *
-  * AQE's own reader will not do: its rules take that to hold every partition, and would merge or replace its tasks. They
-  * pass over a reused exchange, which the Spark UI still draws.
+  * AQE's own reader will not do: its rules take that to hold every partition, and would merge or replace its tasks.
+  * They pass over a reused exchange, which the Spark UI still draws.
   *
   * @param outputPartitioning
   *   the shuffle's own where each task has whole partitions, as Spark's plan above was made for that

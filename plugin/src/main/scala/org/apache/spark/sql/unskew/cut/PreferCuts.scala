@@ -8,8 +8,8 @@ import org.apache.spark.sql.unskew.{Log, Settings}
 /** AQE drops a new plan that has more shuffles, as a cure often does. This makes it keep one with a new cut, and leaves
   * every other choice to the query's own evaluator.
   *
-  * It wraps that evaluator in place. The setting for it names one class, so it would displace the user's, and would fail
-  * any query from a thread whose class loader lacks our JAR, as those of Java's common pool do.
+  * It wraps that evaluator in place. The setting for it names one class, so it would displace the user's, and would
+  * fail any query from a thread whose class loader lacks our JAR, as those of Java's common pool do.
   */
 object PreferCuts extends Rule[SparkPlan] {
   private lazy val field = {
@@ -29,7 +29,7 @@ object PreferCuts extends Rule[SparkPlan] {
     case adaptive: AdaptiveSparkPlanExec =>
       field.get(adaptive) match {
         case _: Evaluator => ()
-        case own =>
+        case own          =>
           field.set(adaptive, new Evaluator(own.asInstanceOf[CostEvaluator]))
           adaptive.inputPlan.foreach(_.subqueries.foreach(wrapEvaluators))
       }

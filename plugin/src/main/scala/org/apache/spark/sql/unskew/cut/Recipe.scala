@@ -72,8 +72,10 @@ final class Recipe(steps: JsonNode, columnsOf: String => Seq[Attribute], values:
   /** Spark matches on the literals of a window's frame and of a limit, which hold nothing of the data. */
   private def withHiddenValues(node: LogicalPlan): LogicalPlan = node match {
     case _: Window | _: GlobalLimit | _: LocalLimit => node
-    case _ =>
-      node.transformExpressionsUp { case own: Literal if own.value != null && own.dataType != BooleanType => Hidden(own) }
+    case _                                          =>
+      node.transformExpressionsUp {
+        case own: Literal if own.value != null && own.dataType != BooleanType => Hidden(own)
+      }
   }
 }
 

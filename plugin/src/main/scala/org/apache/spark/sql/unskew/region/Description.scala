@@ -32,7 +32,9 @@ final class Description(val region: Region, execution: Option[QueryExecution]) e
 
   def facts(details: Details): Facts = Map(
     "shuffles" -> shuffles.map { shuffle =>
-      shuffle.facts + ("blocks" -> details.skewed.map(partition => partition.toString -> shuffle.blocks(partition)).toMap)
+      shuffle.facts + ("blocks" -> details.skewed
+        .map(partition => partition.toString -> shuffle.blocks(partition))
+        .toMap)
     },
     "nodes" -> nodes.map { node =>
       operator(node, details) ++ Map(
@@ -58,7 +60,8 @@ final class Description(val region: Region, execution: Option[QueryExecution]) e
     case other: OtherNode   => Map("kind" -> "other", "name" -> other.logical.nodeName, "role" -> role(other.logical))
   }
 
-  private def keyOf(shuffle: FinishedShuffle): Seq[Expression] = MarkShuffles.keyOf(shuffle.stage.outputPartitioning).get
+  private def keyOf(shuffle: FinishedShuffle): Seq[Expression] =
+    MarkShuffles.keyOf(shuffle.stage.outputPartitioning).get
 
   private def effect(step: LogicalPlan): String = step match {
     case _: Project          => "project"
@@ -68,11 +71,11 @@ final class Description(val region: Region, execution: Option[QueryExecution]) e
   }
 
   private def role(plan: LogicalPlan): String = plan match {
-    case _: Join                                                          => "join"
-    case _: Window | _: WindowGroupLimit                                  => "window"
-    case _: Sort                                                          => "sort"
+    case _: Join                                                              => "join"
+    case _: Window | _: WindowGroupLimit                                      => "window"
+    case _: Sort                                                              => "sort"
     case _ if plan.isInstanceOf[Aggregate] || plan.nodeName.contains("Group") => "aggregate"
-    case _                                                                => "other"
+    case _                                                                    => "other"
   }
 
   private def partials(node: PartialsNode): Facts = Map(
@@ -82,7 +85,9 @@ final class Description(val region: Region, execution: Option[QueryExecution]) e
     "keys" -> node.keys.map(values.column),
     "calls" -> node.calls.map { own =>
       val function = own.call.aggregateFunction
-      values.call(function, None, own.result)(argument => if (argument eq function.children.head) own.value.get else argument)
+      values.call(function, None, own.result)(argument =>
+        if (argument eq function.children.head) own.value.get else argument
+      )
     },
     "can_unpack" -> (node.merge.nonEmpty && node.calls.exists(own => Unpack.knows(own.call.aggregateFunction)))
   )
@@ -156,12 +161,14 @@ final class Description(val region: Region, execution: Option[QueryExecution]) e
       case _: RowNumber | _: Rank | _: DenseRank => true
       case _                                     => false
     }
-    val filter = pathUp(region.trial.logical)(_ eq node.logical).lift(1).collect { case own: Filter if onlyRanks => own }
-    val limits = filter.toSeq.filter(_.condition.deterministic).flatMap(own => splitConjunctivePredicates(own.condition)).collect {
-      case EqualTo(rank: Attribute, IntegerLiteral(limit))         => rank -> limit
-      case LessThanOrEqual(rank: Attribute, IntegerLiteral(limit)) => rank -> limit
-      case LessThan(rank: Attribute, IntegerLiteral(limit))        => rank -> (limit.max(1) - 1)
-    }
+    val filter =
+      pathUp(region.trial.logical)(_ eq node.logical).lift(1).collect { case own: Filter if onlyRanks => own }
+    val limits =
+      filter.toSeq.filter(_.condition.deterministic).flatMap(own => splitConjunctivePredicates(own.condition)).collect {
+        case EqualTo(rank: Attribute, IntegerLiteral(limit))         => rank -> limit
+        case LessThanOrEqual(rank: Attribute, IntegerLiteral(limit)) => rank -> limit
+        case LessThan(rank: Attribute, IntegerLiteral(limit))        => rank -> (limit.max(1) - 1)
+      }
     val tops = limits.map { case (rank, limit) => node.calls.indexWhere(_._2.exprId == rank.exprId) -> limit.max(0) }
     tops.filter(_._1 >= 0).sortBy(_._2).headOption.map { case (call, rows) => Map("call" -> call, "rows" -> rows) }
   }

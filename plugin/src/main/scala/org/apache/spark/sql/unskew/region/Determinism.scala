@@ -18,7 +18,7 @@ final class Determinism(plan: LogicalPlan) {
 
   private def visit(node: LogicalPlan, isInStage: Boolean): Option[String] = node match {
     case stage: LogicalQueryStage => visit(stage.logicalPlan, isInStage = true)
-    case cache: InMemoryRelation =>
+    case cache: InMemoryRelation  =>
       sourceOf(cache).flatMap { source =>
         val cause = visit(source, isInStage = true)
         inherit(cache.output, source.output)
@@ -31,7 +31,7 @@ final class Determinism(plan: LogicalPlan) {
       node match {
         case _: Project => below
         case _: Sample  => Some("a sample")
-        case _: Union =>
+        case _: Union   =>
           node.children.foreach(child => inherit(node.output, child.output))
           below
         case _ =>

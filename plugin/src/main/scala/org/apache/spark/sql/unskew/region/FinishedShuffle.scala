@@ -15,7 +15,11 @@ import org.apache.spark.sql.unskew.{Facts, Settings}
 import org.apache.spark.sql.unskew.sample.{KeyTally, SampleExec}
 
 /** A shuffle that has run, with its sample. */
-final class FinishedShuffle private (val stage: ShuffleQueryStageExec, exchange: ShuffleExchangeExec, node: SampleExec) {
+final class FinishedShuffle private (
+    val stage: ShuffleQueryStageExec,
+    exchange: ShuffleExchangeExec,
+    node: SampleExec
+) {
   import FinishedShuffle._
 
   private val summary = node.sample.summary
@@ -89,14 +93,15 @@ final class FinishedShuffle private (val stage: ShuffleQueryStageExec, exchange:
     case SinglePartition => summary.keys.map(_ -> 0)
     // Spark does not keep the bounds of a sort's ranges. It makes them equally large, but where one value outgrows them.
     case ranges =>
-      val outgrowing = summary.keys.filter(summary.rowsOf(_) > OutgrowsRange * summary.rows / ranges.numPartitions.max(8))
+      val outgrowing =
+        summary.keys.filter(summary.rowsOf(_) > OutgrowsRange * summary.rows / ranges.numPartitions.max(8))
       outgrowing.zip(partitionBytes.indices.sortBy(-partitionBytes(_)))
   }
 
   /** For `a <=> b`, Spark shuffles by `coalesce(a, 0)` and `isnull(a)`. */
   private lazy val userKey: Seq[KeyPart] = {
-    val parts = node.key.map(_.transformUp {
-      case KnownFloatingPointNormalized(inner) => inner.children.headOption.getOrElse(inner)
+    val parts = node.key.map(_.transformUp { case KnownFloatingPointNormalized(inner) =>
+      inner.children.headOption.getOrElse(inner)
     })
     val all = parts.zipWithIndex.map {
       case (Coalesce(Seq(value, _: Literal)), at) if parts.contains(IsNull(value)) =>

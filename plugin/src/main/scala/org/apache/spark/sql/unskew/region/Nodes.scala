@@ -34,7 +34,8 @@ final class PartialsNode(val logical: LogicalQueryStage, val shuffle: FinishedSh
 
   /** Set where it only merges the partial results that the shuffle holds. */
   val merge: Option[ObjectHashAggregateExec] = Some(logical.physicalPlan).collect {
-    case own: ObjectHashAggregateExec if (own.child eq shuffle.stage) && own.aggregateExpressions.forall(_.mode == Final) =>
+    case own: ObjectHashAggregateExec
+        if (own.child eq shuffle.stage) && own.aggregateExpressions.forall(_.mode == Final) =>
       own
   }
 
@@ -77,7 +78,7 @@ final class WindowNode(val logical: Window, val physical: WindowExecBase, val in
   /** Its results, from the columns of `calls`. */
   def results: Seq[org.apache.spark.sql.catalyst.expressions.NamedExpression] = logical.windowExpressions.map {
     case alias @ Alias(_: WindowExpression, _) => alias.toAttribute
-    case other =>
+    case other                                 =>
       val replaced = other.transform { case call: WindowExpression => calls.find(_._1 eq call).get._2 }
       replaced.asInstanceOf[org.apache.spark.sql.catalyst.expressions.NamedExpression]
   }
@@ -121,15 +122,16 @@ object Nodes {
     def other = new OtherNode(plan, plan.children.map(node(_, region)))
     plan match {
       case stage: LogicalQueryStage => leaf(stage)
-      case join: Join =>
+      case join: Join               =>
         region.physical[BaseJoinExec](join) match {
-          case Some(shuffled: ShuffledJoin) => new JoinNode(join, shuffled, Seq(child(0), child(1)))
+          case Some(shuffled: ShuffledJoin)        => new JoinNode(join, shuffled, Seq(child(0), child(1)))
           case Some(own) if isBroadcast(own.right) => new StepNode(join, child(0))
           case Some(own) if isBroadcast(own.left)  => new StepNode(join, child(1))
           case _                                   => other
         }
-      case window: Window       => region.physical[WindowExecBase](window).fold[Node](other)(new WindowNode(window, _, child(0)))
-      case aggregate: Aggregate => new AggregateNode(aggregate, child(0))
+      case window: Window =>
+        region.physical[WindowExecBase](window).fold[Node](other)(new WindowNode(window, _, child(0)))
+      case aggregate: Aggregate      => new AggregateNode(aggregate, child(0))
       case sort: Sort if sort.global =>
         child(0) match {
           case read: ReadNode if (sort eq region.logicalTop) && !read.shuffle.isByUser => new SortNode(sort, read)

@@ -1,5 +1,7 @@
 package org.apache.spark.sql.unskew.region
 
+import java.util.Locale
+
 import org.apache.spark.sql.catalyst.expressions._
 import org.apache.spark.sql.catalyst.expressions.aggregate.{AggregateFunction, Sum}
 import org.apache.spark.sql.catalyst.plans.logical.{Sort, V2WriteCommand}
@@ -16,7 +18,8 @@ object Observers {
 
   def of(region: Region): Seq[Facts] = (region.top.collect { case node => node } ++ region.above).flatMap { node =>
     val placed = ofPlacement(node).map(name => Map("kind" -> "placement", "name" -> name))
-    val ordered = ofOrder(node).filter(_ => followsSort(node, region)).map(name => Map("kind" -> "order", "name" -> name))
+    val ordered =
+      ofOrder(node).filter(_ => followsSort(node, region)).map(name => Map("kind" -> "order", "name" -> name))
     placed ++ ordered ++ Some(node).collect {
       case _: LimitExec    => Map("kind" -> "limit")
       case _: CoalesceExec => Map("kind" -> "coalesce")
@@ -42,16 +45,16 @@ object Observers {
   /** `uuid()` has no value that a job could expect again. */
   private def ofPlacement(node: SparkPlan): Option[String] = node match {
     case _: SampleExec => Some("a sample")
-    case _ =>
+    case _             =>
       parts(node).filterNot(_.isInstanceOf[Uuid]).collectFirst {
         case call @ (_: ExpressionWithRandomSeed | _: MonotonicallyIncreasingID | _: SparkPartitionID) =>
-          s"${call.prettyName}()"
+          s"${call.prettyName.toLowerCase(Locale.ROOT)}()"
       }
   }
 
   private def ofOrder(node: SparkPlan): Option[String] = node match {
     case window: WindowExecBase if window.orderSpec.nonEmpty => None
-    case _: BaseAggregateExec | _: WindowExecBase =>
+    case _: BaseAggregateExec | _: WindowExecBase            =>
       parts(node).collectFirst { case call: AggregateFunction if mayDependOnOrder(call) => s"${call.prettyName}()" }
     case _ => Some(node.nodeName).filter(_ => seesWholeTasks(node))
   }

@@ -27,9 +27,9 @@ final class Values(determinism: Determinism) {
   }
 
   def value(expression: Expression): Facts = expression match {
-    case attribute: Attribute => column(attribute) + ("kind" -> "column")
+    case attribute: Attribute  => column(attribute) + ("kind" -> "column")
     case IntegerLiteral(value) => Map("kind" -> "integer", "value" -> value)
-    case _                    => reading(expression, expression)
+    case _                     => reading(expression, expression)
   }
 
   /** An opaque call of the expression, which takes the columns of all these. */
@@ -41,7 +41,11 @@ final class Values(determinism: Determinism) {
   }
 
   def sortKey(key: SortOrder): Facts =
-    Map("value" -> value(key.child), "descending" -> !key.isAscending, "nulls_first" -> (key.nullOrdering == NullsFirst))
+    Map(
+      "value" -> value(key.child),
+      "descending" -> !key.isAscending,
+      "nulls_first" -> (key.nullOrdering == NullsFirst)
+    )
 
   /** `argument` gives what to read in place of each of the function's own. */
   def call(function: Expression, frame: Option[WindowFrame], output: Attribute)(
@@ -77,7 +81,7 @@ final class Values(determinism: Determinism) {
     case Literal(span: Long, DayTimeIntervalType(DayTimeIntervalType.DAY, DayTimeIntervalType.DAY)) =>
       Map("days" -> span / org.apache.spark.sql.catalyst.util.DateTimeConstants.MICROS_PER_DAY)
     case Literal(span: Long, _: DayTimeIntervalType) => Map("microseconds" -> span)
-    case Literal(number, _: NumericType) =>
+    case Literal(number, _: NumericType)             =>
       Try(BigDecimal(number.toString).toLongExact).map(offset => Map("offset" -> offset)).getOrElse("other")
     case _ => "other"
   }
@@ -91,7 +95,8 @@ final class Values(determinism: Determinism) {
 object Values {
   def nameOf(attribute: Attribute): String = s"c${attribute.exprId.id}"
 
-  def distinct(columns: Seq[Attribute]): Seq[Attribute] = columns.map(own => columns.find(_.exprId == own.exprId).get).distinct
+  def distinct(columns: Seq[Attribute]): Seq[Attribute] =
+    columns.map(own => columns.find(_.exprId == own.exprId).get).distinct
 
   /** Its name, its arguments if a call in SQL gives the very same function, and whether that needs `IGNORE NULLS`. */
   private def inSql(function: Expression): (String, Option[Seq[Expression]], Boolean) = function match {
@@ -102,7 +107,7 @@ object Values {
     case call: NthValue => ("nth_value", Some(Seq(call.input, call.offset)), call.ignoreNulls)
     case call: First    => ("first", Some(Seq(call.child)), call.ignoreNulls)
     case call: Last     => ("last", Some(Seq(call.child)), call.ignoreNulls)
-    case _ =>
+    case _              =>
       def isSame(arguments: Seq[Expression]) = Try(
         FunctionRegistry.builtin.lookupFunction(FunctionIdentifier(function.prettyName), arguments)
       ).toOption.exists(_.canonicalized == function.canonicalized)

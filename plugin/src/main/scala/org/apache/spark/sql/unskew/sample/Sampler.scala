@@ -17,7 +17,8 @@ final case class TaskSample(
     keys: Array[TaskKey]
 )
 
-/** `orders` has the order columns of its sampled rows. Large rows are counted one by one, and are not among the hits. */
+/** `orders` has the order columns of its sampled rows. Large rows are counted one by one, and are not among the hits.
+  */
 final case class TaskKey(
     key: UnsafeRow,
     hits: Int,

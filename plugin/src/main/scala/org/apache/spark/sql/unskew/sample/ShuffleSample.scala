@@ -99,7 +99,8 @@ object ShuffleSample {
     lazy val summary: SampleSummary = synchronized {
       val scale = if (rowsOfSamplingTasks == 0) 1.0 else rows.toDouble / rowsOfSamplingTasks
       val pairs = tallies.valuesIterator.map(own => own.sampledRows * own.sampledRows - own.squaredWeights).sum
-      val all = SampleSummary(rows, bytes, largestRowBytes, largestWeight * scale, rows + pairs * scale * scale, scale, Nil)
+      val all =
+        SampleSummary(rows, bytes, largestRowBytes, largestWeight * scale, rows + pairs * scale * scale, scale, Nil)
       def share(key: KeyTally) = (all.rowsOf(key).toDouble / rows.max(1)).max(all.bytesOf(key).toDouble / bytes.max(1))
       val repeated = tallies.valuesIterator.filter(own => own.hits > 1 || own.largeRows > 0).toVector
       tallies = mutable.HashMap.empty
