@@ -64,6 +64,10 @@
           </args>
         </configuration>
       </plugin>
+      <plugin>
+        <artifactId>maven-dependency-plugin</artifactId>
+        <version>3.8.1</version>
+      </plugin>
       <!-- `mvn spotless:check` and `mvn spotless:apply`. -->
       <plugin>
         <groupId>com.diffplug.spotless</groupId>

@@ -22,6 +22,9 @@ def spark_settings(tmp_path_factory):
         "spark.eventLog.rolling.enabled": "false",
         # Spark 4 would otherwise ask the driver, over RPC, for each class that generated code might mean.
         "spark.sql.artifact.isolation.enabled": "false",
+        # One file for each map task, not one for each partition too; and small pages, which a task must zero.
+        "spark.shuffle.sort.bypassMergeThreshold": "0",
+        "spark.buffer.pageSize": "1m",
         "spark.sql.session.timeZone": "UTC",
         "spark.sql.shuffle.partitions": "16",
         "spark.sql.warehouse.dir": tmp_path_factory.mktemp("warehouse").as_uri(),

@@ -14,9 +14,6 @@ SETTINGS = {
     "spark.sql.autoBroadcastJoinThreshold": "-1",
     "spark.sql.shuffle.partitions": "16",
     "spark.sql.ui.explainMode": "simple",
-    # One file for each map task, not one for each partition too.
-    "spark.shuffle.sort.bypassMergeThreshold": "0",
-    "spark.buffer.pageSize": "256k",
 }
 ROWS = 24_000
 # 70% of the events have the user 'guest', the account 42 and no device.

@@ -1,4 +1,5 @@
-# Builds the wheels and the source distribution, and keeps them as artifacts of the run. It publishes nothing.
+# Builds the wheels, the source distribution and the Spark plug-in's JARs, and keeps them as artifacts of the run. It
+# publishes nothing.
 #
 # This workflow has been linted with actionlint, but it has not been run, and nothing has been built on macOS or Arm.
 name: Release
@@ -68,4 +69,61 @@ jobs:
         with:
           name: sdist
           path: dist/*.tar.gz
+          if-no-files-found: error
+
+  plugin-library:
+    name: Plug-in library for ${{ matrix.processor }}
+    runs-on: ${{ matrix.runner }}
+    # Its C library is as old as those of the platforms' images.
+    container: almalinux:8
+    timeout-minutes: 30
+    strategy:
+      matrix:
+        include:
+          - { runner: ubuntu-24.04, processor: x86_64 }
+          - { runner: ubuntu-24.04-arm, processor: aarch64 }
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - run: dnf install --assumeyes gcc
+      - uses: dtolnay/rust-toolchain@master
+        with:
+          toolchain: "1.95"
+      - run: cargo build --release --locked --package unskew-plugin
+      - uses: actions/upload-artifact@v4
+        with:
+          name: linux-${{ matrix.processor }}
+          path: target/release/libunskew_plugin.so
+          if-no-files-found: error
+
+  plugin:
+    name: Plug-in for Spark ${{ matrix.line }}
+    needs: plugin-library
+    runs-on: ubuntu-24.04
+    timeout-minutes: 30
+    strategy:
+      fail-fast: false
+      matrix:
+        line: ["3.5", "4.1", "4.3"]
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: actions/setup-java@v5
+        with:
+          distribution: temurin
+          java-version: "17"
+      # Each lands in a folder of its own name.
+      - uses: actions/download-artifact@v5
+        with:
+          pattern: linux-*
+          path: target/plugin/native
+      - run: |
+          mv target/plugin/native/linux-x86_64/libunskew_plugin.so .
+          scripts/build-plugin ${{ matrix.line }} libunskew_plugin.so
+      - uses: actions/upload-artifact@v4
+        with:
+          name: plugin-${{ matrix.line }}
+          path: target/plugin/${{ matrix.line }}/unskew-spark-${{ matrix.line }}.jar
           if-no-files-found: error

@@ -8,7 +8,7 @@ import local_cluster
 import servers
 import skewed
 import with_plugin
-from support import digest, spark_conf
+from support import ROOT, digest, spark_conf
 from with_plugin import LINE, DriverLog, jar
 
 SETTINGS = servers.SETTINGS | skewed.SETTINGS
@@ -39,6 +39,15 @@ def test_the_totals_are_those_of_the_scala_job():
 def test_a_scala_job_under_spark_submit(tmp_path, users_jar):
     (line,) = submit(tmp_path, users_jar, jar())
     assert "'guest' has about 70" in line and with_plugin.cures([line])
+
+
+@on_spark_3
+def test_the_manuals_example_is_cured_at_sparks_own_sizes(tmp_path):
+    log = DriverLog(tmp_path)
+    settings = log.turning_on(servers.SETTINGS | {"spark.driver.extraJavaOptions": ""})
+    assert "|   0|21333" in servers.run("spark-submit", tmp_path, settings, ROOT / "examples/guest_job.py")
+    (line,) = log.lines()
+    assert "'guest' has about" in line and with_plugin.cures([line])[0] in (ROOT / "README.md").read_text("utf-8")
 
 
 def test_the_jar_of_another_spark_says_so(tmp_path, users_jar):

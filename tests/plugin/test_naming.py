@@ -73,6 +73,15 @@ def test_a_secret_key_is_in_no_log(tried, secrets, conf, column, shown):
     assert not any(SECRET.encode() in line for line in run.events)
 
 
+def test_a_computed_key_is_named_by_its_expression(tried):
+    query = "SELECT id, rank() OVER (PARTITION BY coalesce(string(device), 'nobody') ORDER BY ts) FROM events"
+    shown, masked = (
+        tried.run(lambda: digest(tried.spark.sql(query)), {"spark.unskew.maskKeys": own}).reports[0]["key_columns"]
+        for own in ["false", "true"]
+    )
+    assert (shown, masked) == (["coalesce(CAST(device AS STRING), nobody)"], ["coalesce(CAST(device AS STRING), ?)"])
+
+
 def test_a_long_key_is_cut_and_stays_on_its_line(tried):
     key = "IF(account = 42, concat('a\\nb', repeat('é', 3000)), user)"
     _, ours = tried.both(f"SELECT id, rank() OVER (PARTITION BY {key} ORDER BY ts) AS n FROM events")

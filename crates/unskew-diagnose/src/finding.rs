@@ -97,8 +97,10 @@ pub struct Advice {
 impl Finding {
     /// Whether it only says that AQE or the plug-in has dealt with a hot key.
     pub fn is_reassurance(&self) -> bool {
-        let is_spread = |note: &PluginNote| matches!(note.outcome, Outcome::Cured | Outcome::LeftToSpark);
-        self.severity == Severity::Low && (self.aqe == Aqe::Handled || self.plugin.as_ref().is_some_and(is_spread))
+        // A cure that has left a straggler, however mild, is none.
+        let is_cured =
+            self.plugin.as_ref().is_some_and(|note| note.outcome == Outcome::Cured) && self.time_lost_ms == 0;
+        self.severity == Severity::Low && (self.aqe == Aqe::Handled || is_cured)
     }
 
     /// The price of a remedy's Python, from the rows and times in the log.

@@ -14,6 +14,7 @@ mod cure;
 mod cut;
 mod flow;
 mod native;
+mod refusal;
 mod region;
 mod report;
 mod session;

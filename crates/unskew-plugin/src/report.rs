@@ -1,7 +1,7 @@
 //! Names the hot keys. Their values are users' data, so they are masked or cut here, before anything is printed.
 
 use itertools::Itertools;
-use unskew_model::aqe::Verdict;
+use unskew_model::aqe::{Aqe, Verdict};
 use unskew_model::key::describe;
 use unskew_model::plugin::{Key, MIN_ROW_LOAD, Measure, Outcome, Report};
 use unskew_model::units::percent;
@@ -89,11 +89,7 @@ impl<'a> Subject<'a> {
             // Three digits are more than a sample knows.
             Key { values, rows: key.rows, share: (share.min(1.0) * 1e3).round() / 1e3, partition: key.partition }
         };
-        let passes_on = if outcome == Outcome::LeftToSpark && verdict.aqe == unskew_model::aqe::Aqe::Broadcast {
-            OperatorKind::Join
-        } else {
-            OperatorKind::Repartition
-        };
+        let passes_on = if verdict.aqe == Aqe::Broadcast { OperatorKind::Join } else { OperatorKind::Repartition };
         Report {
             shuffle_id: shuffle.id,
             rows_metric: shuffle.rows_metric,

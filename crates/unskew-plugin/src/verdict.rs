@@ -4,8 +4,9 @@ use serde::Serialize;
 use unskew_model::aqe::Aqe;
 use unskew_model::plugin::{Outcome, Report};
 
-use crate::cure::{self, Cured, NodeRecipe, Refusal};
+use crate::cure::{self, Cured, NodeRecipe};
 use crate::cut::{Branch, Cut};
+use crate::refusal::Refusal;
 use crate::region::{Observer, Operator, Region};
 use crate::report::{self, Subject};
 use crate::session::Session;

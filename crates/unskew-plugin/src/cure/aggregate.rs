@@ -8,7 +8,8 @@ use unskew_remedy::remedies::aggregate;
 use unskew_remedy::{Decline, Remedy};
 use unskew_sql::functions::Payload;
 
-use super::{Curing, Refusal, name_of};
+use super::{Curing, name_of};
+use crate::refusal::Refusal;
 use crate::region::{Node, Partials, Repeats, payload};
 use crate::value::{Call, Value};
 
@@ -89,14 +90,5 @@ impl Curing<'_> {
         );
         let rewrite = self.rewrite(Remedy::Aggregate, &description, facts.case(self).sizing(&[]))?;
         Ok(Some(self.keep(rewrite)))
-    }
-
-    pub(super) fn without_hot_key(&self) -> Refusal {
-        let mut keys = self.cut.region.shuffles.iter().flat_map(|shuffle| shuffle.keys());
-        if keys.any(|key| key.has_large_rows && self.is_in_skewed(key.partition)) {
-            Refusal::LargeRows
-        } else {
-            Refusal::NoHotKey
-        }
     }
 }

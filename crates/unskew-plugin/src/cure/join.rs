@@ -9,8 +9,10 @@ use unskew_remedy::{Decline, HotKey, JoinShape, Remedy, Rewrite, Shape, Sizing};
 use unskew_sql::Expr;
 use unskew_sql::expr::Comparison;
 
-use super::{Curing, Facts, Refusal};
+use super::Curing;
+use super::facts::Facts;
 use crate::flow::{Pairing, pairings};
+use crate::refusal::Refusal;
 use crate::region::{Join, Node};
 
 impl Curing<'_> {
@@ -96,17 +98,14 @@ impl Curing<'_> {
         sizing: Sizing,
         matching: &[&HotKey],
     ) -> Result<(), Decline> {
-        let copied: Vec<(Side, Option<usize>)> = match remedy {
-            Remedy::Broadcast => vec![(broadcast::roles(sizing)?.small, None)],
-            Remedy::Isolate => {
-                let keys = matching.iter().map(|key| key.larger_side().other()).collect_vec();
-                Side::BOTH.into_iter().filter(|side| keys.contains(side)).map(|side| (side, Some(keys.len()))).collect()
-            }
-            _ => Vec::new(),
+        let (copied, keys) = match remedy {
+            Remedy::Broadcast => (vec![broadcast::roles(sizing)?.small], None),
+            Remedy::Isolate => (matching.iter().map(|key| key.larger_side().other()).dedup().collect(), Some(matching)),
+            _ => return Ok(()),
         };
-        for (side, keys) in copied {
+        for side in copied {
             let (label, guard) = (sizing.case.shape.label(side), self.cut.session.max_broadcast);
-            let size = self.most_bytes(inputs[side], keys.map(|_| matching)).filter(|_| join.pinned != Some(side));
+            let size = self.most_bytes(inputs[side], keys).filter(|_| join.pinned != Some(side));
             let size = size.ok_or_else(|| Decline::UnknownSize(label.clone()))?;
             if size > guard {
                 return Err(Decline::PartnersTooLarge { label, size, guard });

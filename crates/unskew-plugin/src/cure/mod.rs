@@ -4,73 +4,23 @@
 //! operator that gets no recipe runs as written, after a shuffle of its own.
 
 mod aggregate;
+mod facts;
 mod join;
+mod placing;
 mod window;
 
 use std::collections::HashMap;
 
 use itertools::Itertools;
 use serde::Serialize;
-use unskew_model::plugin::MIN_ROW_LOAD;
 use unskew_model::units::counted;
-use unskew_model::{DataType, KeyValues, OperatorKind, Side, Sides};
-use unskew_remedy::operator::{self, Relation, Write};
-use unskew_remedy::recipe::{Select, Step};
-use unskew_remedy::remedies::{self, break_ties};
-use unskew_remedy::{
-    Action, Candidate, Case, Choice, Decline, HotKey, Lineage, Observed, Remedy, Rewrite, Shape, Sizing, Skew,
-    Statistics, decide,
-};
-use unskew_sql::determinism::Nondeterminism;
+use unskew_remedy::recipe::Step;
+use unskew_remedy::{Decline, Remedy, Rewrite, Sizing, operator, remedies};
 use unskew_sql::{Dialect, Names};
 
 use crate::cut::{Cut, EVEN_SHARE};
+use crate::refusal::{MAX_NODES, Refusal};
 use crate::region::{self, Node, Operator};
-use crate::value::{SortKey, Value};
-
-/// A longer chain of operators on one key would make a plan that is slow to analyse.
-const MAX_NODES: usize = 200;
-
-/// Why a skewed region is left as Spark planned it.
-#[derive(Debug, thiserror::Error)]
-pub enum Refusal {
-    #[error(transparent)]
-    Declined(#[from] Decline),
-    #[error("we have no remedy for {0}, which needs this key's rows together")]
-    NoRemedy(String),
-    #[error("{0} is partitioned on the key without a shuffle, so it cannot be read in parts")]
-    Unshuffled(String),
-    #[error("a repartition stays as it was written, unless it feeds a partitioned write of files")]
-    OwnRepartition,
-    #[error("the job repartitions by this key and then reads the rows itself, so it may count on their places")]
-    PlacedByUser,
-    #[error("{0} would give other values if the rows were in other tasks")]
-    Placement(String),
-    #[error("{0} may count on the order that a window or a sort has left the rows in")]
-    Order(String),
-    #[error("a limit follows, so Spark may never read the skewed partition")]
-    Limit,
-    #[error("a coalesce follows, which would put the pieces back together")]
-    Coalesce,
-    #[error("a later step relies on the partitioning, and would need a new shuffle that is just as skewed")]
-    ExtraShuffle,
-    #[error("Spark calls the stage indeterminate: if it were lost between two readings, they might differ")]
-    Indeterminate,
-    #[error("no one key fills the partition; more shuffle partitions would spread its keys")]
-    NoHotKey,
-    #[error("its few rows are large, and a row cannot be cut")]
-    LargeRows,
-    #[error("a MERGE needs all matches of a target's row in one task, and the hot key is in its source")]
-    Pinned,
-    #[error("a cure depends on how often the values repeat, which only spark.unskew.mode=fix counts")]
-    UncountedRepeats,
-    #[error("the map tasks took no sample of the window's order")]
-    NoOrderSample,
-    #[error("its rows compress so well that the sizes do not show which of the sort's ranges holds them")]
-    UnknownRange,
-    #[error("over {MAX_NODES} operators share this key")]
-    TooLong,
-}
 
 pub struct Cured {
     pub recipes: Vec<Option<NodeRecipe>>,
@@ -102,13 +52,6 @@ struct Curing<'a> {
     is_cheap: Vec<bool>,
     windows: HashMap<usize, window::Done>,
     rewrites: Vec<Rewrite>,
-}
-
-/// An operator's facts, as the decision takes them.
-struct Facts {
-    shape: Shape,
-    statistics: Statistics,
-    choice: Choice,
 }
 
 pub fn cure(cut: &Cut) -> Result<Cured, Refusal> {
@@ -143,20 +86,6 @@ pub fn cure(cut: &Cut) -> Result<Cured, Refusal> {
 
 fn name_of(node: usize) -> String {
     format!("node_{node}")
-}
-
-impl Facts {
-    fn case<'a>(&'a self, curing: &'a Curing) -> Case<'a> {
-        let Self { shape, statistics, choice } = self;
-        Case { shape, statistics, choice, cluster: &curing.cut.session.cluster }
-    }
-
-    /// The hot keys and the ranked remedies. `None` where no key is hot.
-    fn decide(&self, curing: &Curing) -> Option<(Vec<HotKey>, Vec<Candidate>)> {
-        let decision = decide(self.case(curing));
-        let Action::Cure(candidates) = decision.action else { return None };
-        (!decision.hot.is_empty() || self.shape.key_types.is_empty()).then_some((decision.hot, candidates))
-    }
 }
 
 impl Curing<'_> {
@@ -195,85 +124,6 @@ impl Curing<'_> {
         Ok(steps.map(|steps| NodeRecipe { steps: steps.into_iter().map(query).collect() }))
     }
 
-    fn is_in_skewed(&self, partition: usize) -> bool {
-        self.cut.survey.skewed.binary_search(&partition).is_ok()
-    }
-
-    /// About how many of a node's rows the skewed partitions hold.
-    fn rows(&self, node: usize) -> u64 {
-        let flow = &self.cut.survey.flows[node];
-        let listed = flow.keys.iter().filter(|key| self.is_in_skewed(key.partition)).map(|key| key.rows);
-        let share = self.cut.survey.skewed.len() as f64 / self.cut.region.partitions() as f64;
-        listed.fold((flow.other_rows as f64 * share) as u64, u64::saturating_add)
-    }
-
-    /// Whether so many rows, in one task, would be skewed by themselves.
-    fn is_large(&self, rows: u64) -> bool {
-        let row_load = self.cut.region.shuffles.iter().map(|own| own.row_load()).fold(0.0, f64::max);
-        rows as f64 * row_load > self.cut.session.skew_rule().floor as f64 / 2.0
-    }
-
-    /// Whether a node has the rows that make the partitions skewed.
-    fn is_hot(&self, node: usize) -> bool {
-        let flow = &self.cut.survey.flows[node];
-        let is_unfolded = |shuffle: usize| self.rows(node) >= self.rows(self.cut.region.reading(shuffle));
-        match flow.bounded_by {
-            Some(shuffle) => self.cut.survey.is_skewed(shuffle) && is_unfolded(shuffle) && self.has_rows_to_cut(node),
-            None => self.is_large(self.rows(node)),
-        }
-    }
-
-    fn has_rows_to_cut(&self, node: usize) -> bool {
-        let mut keys = self.cut.survey.flows[node].keys.iter();
-        keys.any(|key| self.is_in_skewed(key.partition) && key.rows > 1)
-    }
-
-    fn relation(&self, node: usize) -> Relation {
-        let own = &self.cut.region.nodes[node];
-        Relation {
-            name: name_of(node),
-            label: "rows".into(),
-            columns: own.columns.iter().map(|column| column.named()).collect(),
-            stable_columns: own.columns.iter().filter(|column| column.is_stable).map(|column| column.named()).collect(),
-            nondeterminism: own.nondeterminism.clone().map(Nondeterminism::Step),
-            has_spelled_names: false,
-        }
-    }
-
-    fn shape(&self, kind: OperatorKind, inputs: &[usize], key_types: Vec<DataType>) -> Shape {
-        let labels = match inputs {
-            [_, _] => Side::BOTH.map(|side| format!("their {side} side")).into(),
-            _ => vec!["their rows".into()],
-        };
-        let mut shape =
-            Shape { observed: Some(Observed::Stalled), ..Shape::new(kind, labels, key_types, self.partitions) };
-        for (lineage, input) in shape.lineage.iter_mut().zip(inputs) {
-            let flow = &self.cut.survey.flows[*input];
-            *lineage = Lineage { scans: flow.scans, operators: flow.operators, ..Lineage::SCAN };
-        }
-        shape
-    }
-
-    /// `keys` has those of the skewed partitions.
-    fn facts(&self, shape: Shape, inputs: &[usize], keys: Vec<(KeyValues, Sides<u64>)>) -> Facts {
-        let totals = Side::BOTH.map(|side| inputs.get(side as usize).map_or(0, |input| self.rows(*input).max(1)));
-        let mut skew = Skew::from_top_keys(keys, totals, &shape);
-        for (own, input) in skew.inputs.iter_mut().zip(inputs) {
-            let shuffle = self.cut.survey.flows[*input].bounded_by.map(|at| &self.cut.region.shuffles[at]);
-            own.row_bytes = shuffle.map_or(1.0, |shuffle| shuffle.bytes as f64 / shuffle.rows.max(1) as f64);
-            own.shuffled_row_bytes = shuffle.map_or(MIN_ROW_LOAD, |shuffle| shuffle.row_load());
-            own.map_shares = self.shares.get(*input).cloned().unwrap_or_default();
-        }
-        let choice = Choice { max_broadcast: self.cut.session.max_broadcast, ..Choice::default() };
-        Facts { shape, statistics: Statistics::Counted(skew), choice }
-    }
-
-    fn facts_of_one(&self, kind: OperatorKind, input: usize, key: &[Value]) -> Facts {
-        let keys = self.cut.survey.flows[input].keys.iter().filter(|key| self.is_in_skewed(key.partition));
-        let shape = self.shape(kind, &[input], key.iter().map(|part| part.read().data_type).collect());
-        self.facts(shape, &[input], keys.map(|key| (key.values.clone(), [key.rows, 0])).collect())
-    }
-
     fn rewrite(&self, remedy: Remedy, operator: &operator::Operator, sizing: Sizing) -> Result<Rewrite, Decline> {
         remedies::rewrite(remedy, operator, sizing, &self.dialect, &self.names)
     }
@@ -288,53 +138,5 @@ impl Curing<'_> {
     /// For a cure that only needs the rows to be in pieces.
     fn keep_pieces(&mut self, remedy: Remedy, summary: String) {
         self.rewrites.push(Rewrite::in_place(remedy, summary, None));
-    }
-
-    /// Returns the rows with one more column, to be sorted by last.
-    fn sort(&mut self, node: &Node, keys: &[SortKey]) -> Result<Vec<Step>, Refusal> {
-        let (input, key) = (node.inputs[0], keys.iter().map(|key| key.value.clone()).collect_vec());
-        let sizes = &self.cut.region.shuffles[0].partition_bytes;
-        let usual =
-            sizes.iter().filter(|size| **size > 0).sorted().nth(self.cut.region.shuffles[0].filled_partitions() / 2);
-        if sizes.len() > 2
-            && self
-                .cut
-                .survey
-                .skewed
-                .iter()
-                .all(|at| usual.is_some_and(|usual| sizes[*at] < 2 * usual && sizes[*at] != *usual))
-        {
-            return Err(Refusal::UnknownRange);
-        }
-        let facts = self.facts_of_one(OperatorKind::Sort, input, &key);
-        let (hot, _) = facts.decide(self).ok_or(Refusal::NoHotKey)?;
-        let mut others = self.relation(input);
-        others
-            .stable_columns
-            .retain(|column| !key.iter().any(|part| part.read().column_name().as_ref() == Some(&column.name)));
-        let rewrite = break_ties::rewrite(&others, facts.case(self).sizing(&hot))?;
-        let tie_breaker =
-            rewrite.recipe.sort_key.iter().map(|key| unskew_remedy::recipe::Item::named(key, "tie_breaker"));
-        let step = Step {
-            name: self.names.fresh("with_tie_breaker"),
-            branches: vec![Select::from(&others.name).adding(tie_breaker)],
-        };
-        self.keep(rewrite);
-        Ok(vec![step])
-    }
-
-    fn write(&mut self, node: &Node, keys: &[Value]) -> Result<Option<Vec<Step>>, Refusal> {
-        let (input, shares) = (node.inputs[0], &self.shares[node.inputs[0]]);
-        if shares.iter().all(|share| *share <= 0.5) {
-            let summary = format!("write it in {}, each as files of its own", counted(shares.len() as u64, "piece"));
-            self.keep_pieces(Remedy::Rebalance, summary);
-            return Ok(None);
-        }
-        let facts = self.facts_of_one(OperatorKind::Repartition, input, keys);
-        let (hot, _) = facts.decide(self).ok_or(Refusal::NoHotKey)?;
-        let write = Write { input: self.relation(input), by: keys.iter().map(Value::read).collect(), may_hint: false };
-        let rewrite =
-            self.rewrite(Remedy::Rebalance, &operator::Operator::Write(write), facts.case(self).sizing(&hot))?;
-        Ok(Some(self.keep(rewrite)))
     }
 }

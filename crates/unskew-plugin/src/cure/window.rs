@@ -7,7 +7,8 @@ use unskew_remedy::recipe::Step;
 use unskew_remedy::remedies::window::{self, ranges};
 use unskew_remedy::{Decline, Remedy};
 
-use super::{Curing, Refusal};
+use super::Curing;
+use crate::refusal::Refusal;
 use crate::region::{self, Node, Operator, Window};
 use crate::value::{self, SortKey, Value};
 

@@ -1,11 +1,12 @@
 package org.apache.spark.sql.unskew.region
 
+import java.util.Locale
+
 import org.apache.spark.{MapOutputTrackerMaster, SparkEnv}
 import org.apache.spark.rdd.DeterministicLevel
 import org.apache.spark.sql.catalyst.InternalRow
 import org.apache.spark.sql.catalyst.expressions._
 import org.apache.spark.sql.catalyst.plans.physical.{HashPartitioning, SinglePartition}
-import org.apache.spark.sql.catalyst.util.toPrettySQL
 import org.apache.spark.sql.execution.adaptive.ShuffleQueryStageExec
 import org.apache.spark.sql.execution.exchange._
 import org.apache.spark.sql.execution.metric.SQLShuffleWriteMetricsReporter.SHUFFLE_RECORDS_WRITTEN
@@ -24,6 +25,7 @@ final class FinishedShuffle private (
 
   private val summary = node.sample.summary
   private val keyTypes = node.key.map(_.dataType)
+  private lazy val userKey = KeyPart.all(node.key, node.child)
   private val id = exchange.shuffleDependency.shuffleId
 
   def partitionBytes: Array[Long] = stage.mapStats.get.bytesByPartitionId
@@ -91,32 +93,17 @@ final class FinishedShuffle private (
       val partition = hash.copy(expressions = columns).partitionIdExpression
       summary.keys.map(key => key -> partition.eval(key.key).asInstanceOf[Int])
     case SinglePartition => summary.keys.map(_ -> 0)
-    // Spark does not keep the bounds of a sort's ranges. It makes them equally large, but where one value outgrows them.
+    // Spark keeps no bounds of a sort's ranges. It makes them equally large, but where one value outgrows them.
     case ranges =>
       val outgrowing =
         summary.keys.filter(summary.rowsOf(_) > OutgrowsRange * summary.rows / ranges.numPartitions.max(8))
       outgrowing.zip(partitionBytes.indices.sortBy(-partitionBytes(_)))
-  }
-
-  /** For `a <=> b`, Spark shuffles by `coalesce(a, 0)` and `isnull(a)`. */
-  private lazy val userKey: Seq[KeyPart] = {
-    val parts = node.key.map(_.transformUp { case KnownFloatingPointNormalized(inner) =>
-      inner.children.headOption.getOrElse(inner)
-    })
-    val all = parts.zipWithIndex.map {
-      case (Coalesce(Seq(value, _: Literal)), at) if parts.contains(IsNull(value)) =>
-        KeyPart(nameOf(value), at, Some(parts.indexOf(IsNull(value))))
-      case (part, at) => KeyPart(nameOf(part), at, None)
-    }
-    all.filterNot(part => all.exists(_.nullFlag.contains(part.position)))
   }
 }
 
 object FinishedShuffle {
   private val MaxOrderRows = 8000
   private val OutgrowsRange = 3
-
-  private final case class KeyPart(name: String, position: Int, nullFlag: Option[Int])
 
   /** `None` unless it has finished, and was sampled. */
   def of(stage: ShuffleQueryStageExec): Option[FinishedShuffle] = stage.shuffle match {
@@ -125,13 +112,10 @@ object FinishedShuffle {
     case _ => None
   }
 
-  private def nameOf(key: Expression): String =
-    org.apache.spark.util.Utils.redact(SQLConf.get.stringRedactionPattern, toPrettySQL(key))
-
   /** In the form that `unskew-model/src/value.rs` reads. */
   private def text(row: InternalRow, position: Int, dataType: DataType): Option[String] =
     Option(row.get(position, dataType)).map {
-      case bytes: Array[Byte] => Hex.hex(bytes).toString.toLowerCase(java.util.Locale.ROOT)
+      case bytes: Array[Byte] => Hex.hex(bytes).toString.toLowerCase(Locale.ROOT)
       case number: Decimal    => number.toJavaBigDecimal.toPlainString
       case value              => Cast(Literal(value, dataType), StringType, Some("UTC")).eval().toString
     }

@@ -2,17 +2,22 @@ package org.apache.spark.sql.unskew.region
 
 import scala.collection.mutable
 
-import org.apache.spark.sql.catalyst.expressions.{Alias, Attribute, AttributeReference, WindowExpression}
+import org.apache.spark.sql.catalyst.expressions.{
+  Alias,
+  Attribute,
+  AttributeReference,
+  NamedExpression,
+  WindowExpression
+}
 import org.apache.spark.sql.catalyst.expressions.aggregate.{AggregateExpression, Final}
 import org.apache.spark.sql.catalyst.plans.logical._
-import org.apache.spark.sql.execution.{SortExec, SparkPlan}
-import org.apache.spark.sql.execution.adaptive.{LogicalQueryStage, ShuffleQueryStageExec}
+import org.apache.spark.sql.execution.{CollectMetricsExec, FilterExec, ProjectExec, SortExec, SparkPlan}
+import org.apache.spark.sql.execution.adaptive.{BroadcastQueryStageExec, LogicalQueryStage, ShuffleQueryStageExec}
 import org.apache.spark.sql.execution.aggregate.{BaseAggregateExec, ObjectHashAggregateExec}
 import org.apache.spark.sql.execution.command.DataWritingCommandExec
 import org.apache.spark.sql.execution.datasources.{V1WriteCommand, WriteFilesExec}
 import org.apache.spark.sql.execution.joins.{BaseJoinExec, ShuffledJoin}
 import org.apache.spark.sql.execution.window.{WindowExecBase, WindowGroupLimitExec}
-import org.apache.spark.sql.execution.{CollectMetricsExec, FilterExec, ProjectExec}
 import org.apache.spark.sql.unskew.sample.MarkShuffles
 
 /** One operator of a region. */
@@ -76,11 +81,11 @@ final class WindowNode(val logical: Window, val physical: WindowExecBase, val in
   }
 
   /** Its results, from the columns of `calls`. */
-  def results: Seq[org.apache.spark.sql.catalyst.expressions.NamedExpression] = logical.windowExpressions.map {
+  def results: Seq[NamedExpression] = logical.windowExpressions.map {
     case alias @ Alias(_: WindowExpression, _) => alias.toAttribute
     case other                                 =>
       val replaced = other.transform { case call: WindowExpression => calls.find(_._1 eq call).get._2 }
-      replaced.asInstanceOf[org.apache.spark.sql.catalyst.expressions.NamedExpression]
+      replaced.asInstanceOf[NamedExpression]
   }
 }
 
@@ -146,7 +151,7 @@ object Nodes {
   }
 
   private def isBroadcast(side: SparkPlan): Boolean =
-    side.isInstanceOf[org.apache.spark.sql.execution.adaptive.BroadcastQueryStageExec]
+    side.isInstanceOf[BroadcastQueryStageExec]
 
   private def leaf(stage: LogicalQueryStage): Node = {
     val shuffles = stage.physicalPlan.collect { case own: ShuffleQueryStageExec => own }.flatMap(FinishedShuffle.of)

@@ -1,5 +1,7 @@
 package org.apache.spark.sql.unskew.region
 
+import scala.reflect.ClassTag
+
 import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan
 import org.apache.spark.sql.catalyst.plans.physical.{BroadcastDistribution, UnspecifiedDistribution}
 import org.apache.spark.sql.execution.SparkPlan
@@ -39,7 +41,7 @@ final case class Region(
   def stages: Seq[ShuffleQueryStageExec] = top.collect { case stage: ShuffleQueryStageExec => stage }
 
   /** The physical node of this class that a logical one has become. */
-  def physical[Node <: SparkPlan](logical: LogicalPlan)(implicit tag: scala.reflect.ClassTag[Node]): Option[Node] =
+  def physical[Node <: SparkPlan: ClassTag](logical: LogicalPlan): Option[Node] =
     top.collectFirst { case node: Node if node.logicalLink.exists(_ eq logical) => node }
 }
 

@@ -7,6 +7,7 @@ import org.apache.spark.sql.catalyst.FunctionIdentifier
 import org.apache.spark.sql.catalyst.analysis.FunctionRegistry
 import org.apache.spark.sql.catalyst.expressions._
 import org.apache.spark.sql.catalyst.expressions.aggregate.{AggregateExpression, First, Last}
+import org.apache.spark.sql.catalyst.util.DateTimeConstants.MICROS_PER_DAY
 import org.apache.spark.sql.types._
 import org.apache.spark.sql.unskew.Facts
 
@@ -79,7 +80,7 @@ final class Values(determinism: Determinism) {
     case CurrentRow                                     => "current_row"
     case Literal(months: Int, _: YearMonthIntervalType) => Map("months" -> months)
     case Literal(span: Long, DayTimeIntervalType(DayTimeIntervalType.DAY, DayTimeIntervalType.DAY)) =>
-      Map("days" -> span / org.apache.spark.sql.catalyst.util.DateTimeConstants.MICROS_PER_DAY)
+      Map("days" -> span / MICROS_PER_DAY)
     case Literal(span: Long, _: DayTimeIntervalType) => Map("microseconds" -> span)
     case Literal(number, _: NumericType)             =>
       Try(BigDecimal(number.toString).toLongExact).map(offset => Map("offset" -> offset)).getOrElse("other")

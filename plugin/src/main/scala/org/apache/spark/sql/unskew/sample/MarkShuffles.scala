@@ -5,6 +5,7 @@ import org.apache.spark.sql.catalyst.plans.physical.{HashPartitioning, Partition
 import org.apache.spark.sql.catalyst.rules.Rule
 import org.apache.spark.sql.catalyst.trees.TreeNodeTag
 import org.apache.spark.sql.execution.SparkPlan
+import org.apache.spark.sql.execution.aggregate.ObjectHashAggregateExec
 import org.apache.spark.sql.execution.exchange.{Exchange, ShuffleExchangeExec, ShuffleExchangeLike}
 import org.apache.spark.sql.execution.window.WindowExecBase
 import org.apache.spark.sql.unskew.{Log, Settings}
@@ -67,7 +68,7 @@ object MarkShuffles extends Rule[SparkPlan] {
 
   /** Such an aggregate may ship all its values. */
   private def feedsOnObjects(shuffle: ShuffleExchangeExec): Boolean =
-    shuffle.child.isInstanceOf[org.apache.spark.sql.execution.aggregate.ObjectHashAggregateExec]
+    shuffle.child.isInstanceOf[ObjectHashAggregateExec]
 }
 
 /** Puts a sample below a marked shuffle, as its stage starts. Spark has by then matched it with equal shuffles. */
