@@ -153,6 +153,21 @@ def test_a_sort_keeps_its_order(tried):
     assert ours.largest_task < plain.largest_task / 2.5
 
 
+@pytest.mark.parametrize(
+    "calls",
+    [
+        "row_number() OVER w AS a",
+        "lag(id) OVER w AS a, max(id) OVER (ORDER BY ts DESC, id ROWS BETWEEN 1 FOLLOWING AND UNBOUNDED FOLLOWING) b",
+        "rank() OVER w AS a, sum(amount) OVER () AS b",
+    ],
+    ids=["totals", "visitors", "two windows"],
+)
+def test_a_window_over_all_rows_leaves_them_sorted(tried, calls):
+    query = f"SELECT id, ts, {calls} FROM events WHERE id < 6000 WINDOW w AS (ORDER BY ts DESC, id)"
+    _, ours = tried.both(query, action=lambda df: df.collect())
+    assert with_plugin.cures(ours.lines)
+
+
 @pytest.mark.parametrize("map_tasks", [8, 1])
 def test_a_repartition_before_a_partitioned_write(tried, tmp_path, map_tasks):
     def written(df):

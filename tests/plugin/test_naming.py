@@ -31,6 +31,12 @@ def ranked(tried, secrets, conf, column="user"):
     return tried.run(lambda: digest(rows), conf | {"spark.sql.ui.explainMode": "formatted"})
 
 
+def by_key(tried, key, conf):
+    """Its columns are stored, or Spark would write their definitions into the key."""
+    rows = tried.spark.sql("SELECT *, upper(user) AS password FROM events").localCheckpoint()
+    return tried.run(lambda: digest(rows.selectExpr(f"rank() OVER (PARTITION BY {key} ORDER BY ts)")), conf)
+
+
 def test_diagnose_reports_a_cure_as_reassurance(tried, tmp_path):
     run = tried.run(lambda: digest(tried.spark.sql(FULL)))
     (finding,) = (own for own in findings(run, tmp_path) if own["plugin"])
@@ -73,10 +79,22 @@ def test_a_secret_key_is_in_no_log(tried, secrets, conf, column, shown):
     assert not any(SECRET.encode() in line for line in run.events)
 
 
+@pytest.mark.parametrize(
+    ("key", "conf"),
+    [
+        ("lower(password)", {}),
+        ("named_struct('password', user)", {}),
+        ("binary(user)", {"spark.sql.redaction.string.regex": "gu.st"}),
+    ],
+)
+def test_redaction_sees_through_a_computed_key(tried, key, conf):
+    run = by_key(tried, key, conf)
+    assert run.reports[0]["keys"][0]["values"] == ["*********(redacted)"]
+
+
 def test_a_computed_key_is_named_by_its_expression(tried):
-    query = "SELECT id, rank() OVER (PARTITION BY coalesce(string(device), 'nobody') ORDER BY ts) FROM events"
     shown, masked = (
-        tried.run(lambda: digest(tried.spark.sql(query)), {"spark.unskew.maskKeys": own}).reports[0]["key_columns"]
+        by_key(tried, "coalesce(string(device), 'nobody')", {"spark.unskew.maskKeys": own}).reports[0]["key_columns"]
         for own in ["false", "true"]
     )
     assert (shown, masked) == (["coalesce(CAST(device AS STRING), nobody)"], ["coalesce(CAST(device AS STRING), ?)"])

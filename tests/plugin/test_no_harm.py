@@ -3,9 +3,11 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from pyspark.sql import Observation
 from pyspark.sql import functions as F
 
 import with_plugin
+from skewed import ROWS
 from support import digest, spark_conf
 
 FULL = "SELECT * FROM events FULL JOIN users USING (user)"
@@ -17,6 +19,7 @@ HEALTHY = {
     "an even join of many to many": "SELECT a.id, b.ts FROM events a JOIN events b ON a.id % 4000 = b.ts % 4000",
     "a partial aggregate": "SELECT user, sum(amount), count(DISTINCT ts) FROM events GROUP BY user",
     "the latest row of each key": f"SELECT * FROM ({NUMBERED}) WHERE n = 1",
+    "a sketch of all rows": "SELECT approx_percentile(id, .5, 100000) FROM events",
     "a few equal keys": "SELECT *, rank() OVER (PARTITION BY id % 3 ORDER BY ts) FROM events",
     "a hot key of few rows": f"SELECT * FROM ({NUMBERED.replace('FROM events', 'FROM events WHERE id < 2000')})",
 }
@@ -33,6 +36,15 @@ DECLINED = {
     "a repartition": ("SELECT /*+ REPARTITION(user) */ * FROM events", "stays as it was written"),
     "the task's id": (f"SELECT *, spark_partition_id() FROM ({FULL})", "spark_partition_id() would give other"),
     "a seeded rand": (f"SELECT *, rand(7) FROM ({NUMBERED})", "rand() would give other"),
+    "a running sum of floats": (
+        "SELECT id, sum(amount / 7D) OVER (PARTITION BY user ORDER BY ts, id) FROM events",
+        "add up the floats of sum()",
+    ),
+    "a sort that breaks a window's ties": (
+        """SELECT lag(id) OVER (PARTITION BY user ORDER BY ts) AS before, amount
+           FROM (SELECT * FROM events DISTRIBUTE BY user SORT BY user, ts, id DESC)""",
+        "a window may count on the order",
+    ),
     "a list in a window's order": (
         f"SELECT user, n % 50, collect_list(n) FROM ({NUMBERED}) GROUP BY ALL",
         "collect_list() may count on the order",
@@ -71,13 +83,32 @@ def test_what_it_cannot_cure_is_named_and_left(tried, name):
     assert report["keys"][0]["values"] == ["guest"] and "UnskewCut" not in ours.plan
 
 
-def test_a_job_that_reads_its_own_partitions_keeps_them(tried):
-    def tasks_of_guest(df):
-        return df.rdd.mapPartitions(lambda rows: [any(row.user == "guest" for row in rows)]).sum()
+def tasks_of_guest(df):
+    return df.rdd.mapPartitions(lambda rows: [any(row.user == "guest" for row in rows)]).sum()
 
+
+def test_a_job_that_reads_its_own_partitions_keeps_them(tried):
     events, users = tried.spark.table("events"), tried.spark.table("users")
     _, ours = tried.both(lambda: events.repartition("user").join(users, "user"), action=tasks_of_guest)
     assert ours.result == 1 and "may count on their places" in with_plugin.refusals(ours.lines)[0]
+
+
+def test_an_rdd_keeps_the_places_that_a_window_gave_it(tried):
+    _, ours = tried.both(NUMBERED, action=tasks_of_guest)
+    assert ours.result == 1 and "the job's own RDD" in with_plugin.refusals(ours.lines)[0]
+
+
+@pytest.mark.parametrize("above", [FULL, "SELECT *, rank() OVER (ORDER BY ts) FROM events"], ids=["join", "window"])
+def test_metrics_that_are_observed_below_a_cut_arrive(tried, above):
+    seen = Observation()
+    events = tried.spark.table("events").observe(seen, F.count("*").alias("rows"))
+    ours = tried.run(lambda: digest(tried.spark.sql(above.replace("events", "{events}"), events=events)))
+    assert with_plugin.cures(ours.lines) and seen.get == {"rows": ROWS}
+
+
+def test_the_plan_has_each_stage_once(tried):
+    _, ours = tried.both(FULL)
+    assert ours.plan.partition("== Initial Plan ==")[0].count("Range (") == 2
 
 
 def test_a_limit_starts_no_cure(tried):
@@ -117,7 +148,7 @@ def test_large_partners_are_not_broadcast(tried):
         ({"users.fault": "exception"}, "IllegalStateException"),
         ({"users.fault": "linkage"}, "NoSuchMethodError"),
         ({"spark.unskew.test.panic": "true"}, "Rust panic"),
-        ({"spark.unskew.maxBroadcast": "lots"}, "NumberFormatException"),
+        ({"spark.unskew.maxBroadcast": "lots"}, "maxBroadcast takes a size"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -89,10 +89,8 @@ fn add_report(finding: &mut Finding, report: &Report) {
             partition: Some(key.partition),
         };
         let masked = if report.is_masked { ". The plug-in masked their values" } else { "" };
-        let remark = format!(
-            "estimated from the plug-in's sample of the shuffle, as shares of {}{masked}",
-            report.share_of.noun()
-        );
+        let remark =
+            format!("estimated from the plug-in's sample of the shuffle, as shares of {}{masked}", report.whole());
         (finding.hot_keys, finding.key_remarks) = (report.keys.iter().map(key).collect(), vec![remark]);
         finding.confirmation = Confirmation::Sampled;
     }

@@ -31,6 +31,9 @@ pub struct Report {
     /// The largest first. All figures are estimates, from a sample.
     pub keys: Vec<Key>,
     pub share_of: Measure,
+    /// The shuffle holds only the rows that an earlier cure took out.
+    #[serde(default)]
+    pub is_inside_cut: bool,
     pub is_masked: bool,
     pub aqe: Aqe,
     pub aqe_reason: String,
@@ -75,14 +78,15 @@ pub enum Outcome {
     Declined,
 }
 
-impl Measure {
-    /// As in `70% of the rows`.
-    pub fn noun(self) -> &'static str {
-        match self {
-            Self::Rows => "the rows",
-            Self::Bytes => "the bytes",
-            Self::Pairs => "the join's pairs",
-        }
+impl Report {
+    /// What the keys have shares of, as in `70% of the rows`.
+    pub fn whole(&self) -> String {
+        let measure = match self.share_of {
+            Measure::Rows => "the rows",
+            Measure::Bytes => "the bytes",
+            Measure::Pairs => "the join's pairs",
+        };
+        format!("{measure}{}", if self.is_inside_cut { " within an earlier cut" } else { "" })
     }
 }
 

@@ -84,7 +84,8 @@ impl Cut<'_> {
         pieces.iter().map(|piece| piece.bytes as f64 / total as f64).collect()
     }
 
-    /// With `keeps_order`, their tasks come in the order of the partitions.
+    /// With `keeps_order`, their tasks come in the order of the partitions. One is ordinary even if it has no task, as
+    /// that keeps the earlier stages in the plan.
     pub fn branches(&self, keeps_order: bool) -> Vec<Branch> {
         let skewed = |partitions: &[usize]| Branch::Skewed {
             partitions: partitions.to_vec(),
@@ -92,8 +93,8 @@ impl Cut<'_> {
         };
         let ordinary = |tasks: Vec<Range<usize>>| (!tasks.is_empty()).then_some(Branch::Ordinary { tasks });
         let mut tasks = self.ordinary_tasks();
-        if !keeps_order {
-            return [skewed(&self.survey.skewed)].into_iter().chain(ordinary(tasks)).collect();
+        if !keeps_order || tasks.is_empty() {
+            return vec![skewed(&self.survey.skewed), Branch::Ordinary { tasks }];
         }
         let mut branches = Vec::new();
         for run in

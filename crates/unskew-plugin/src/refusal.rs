@@ -1,6 +1,9 @@
 //! Why a skewed region is left as Spark planned it. None of these words may hold a value of the data.
 
+use itertools::Itertools;
 use unskew_remedy::Decline;
+
+use crate::region::Region;
 
 /// A longer chain of operators on one key would make a plan that is slow to analyse.
 pub const MAX_NODES: usize = 200;
@@ -9,10 +12,12 @@ pub const MAX_NODES: usize = 200;
 pub enum Refusal {
     #[error(transparent)]
     Declined(#[from] Decline),
-    #[error("we have no remedy for {0}, which needs this key's rows together")]
+    #[error("we have no remedy for {0}, which runs in the same tasks")]
     NoRemedy(String),
-    #[error("{0} is partitioned on the key without a shuffle, so it cannot be read in parts")]
-    Unshuffled(String),
+    #[error(
+        "a side is partitioned on the key without a shuffle, as a bucketed table is, so it cannot be read in parts"
+    )]
+    Unshuffled,
     #[error("a repartition stays as it was written, unless it feeds a partitioned write of files")]
     OwnRepartition,
     #[error("the job repartitions by this key and then reads the rows itself, so it may count on their places")]
@@ -37,10 +42,27 @@ pub enum Refusal {
     Pinned,
     #[error("a cure depends on how often the values repeat, which only spark.unskew.mode=fix counts")]
     UncountedRepeats,
+    #[error("ranges would add up the floats of {0}() in another order, and so change its results")]
+    FloatOrder(String),
     #[error("the map tasks took no sample of the window's order")]
     NoOrderSample,
     #[error("its rows compress so well that the sizes do not show which of the sort's ranges holds them")]
     UnknownRange,
     #[error("over {MAX_NODES} operators share this key")]
     TooLong,
+}
+
+impl Refusal {
+    /// With the user's names for the columns, in place of those that recipes use.
+    pub fn in_words(&self, region: &Region) -> String {
+        let columns = || region.nodes.iter().flat_map(|node| &node.columns);
+        let word = |text: String| match columns().find(|column| column.name() == text) {
+            Some(column) => column.label.clone(),
+            None if text.starts_with("opaque_") => "expression".into(),
+            None => text,
+        };
+        let text = self.to_string();
+        let runs = text.chars().chunk_by(|own| own.is_alphanumeric() || *own == '_');
+        runs.into_iter().map(|(_, run)| word(run.collect())).collect()
+    }
 }

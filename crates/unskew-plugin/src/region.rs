@@ -17,6 +17,8 @@ pub struct Region {
     pub observers: Vec<Observer>,
     /// The rows go on to a shuffle or a write, and not to code that might count on their places.
     pub ends_in_spark: bool,
+    /// Its shuffles hold only what an earlier cut took out.
+    pub is_inside_cut: bool,
     /// False once a trial has shown that AQE would not split the join even with a shuffle after it.
     pub may_use_aqe: bool,
 }

@@ -104,6 +104,7 @@ impl<'a> Subject<'a> {
                 .map(key)
                 .collect(),
             share_of: self.measure,
+            is_inside_cut: region.is_inside_cut,
             is_masked: session.masks_keys,
             aqe: verdict.aqe,
             aqe_reason: verdict.reason,
@@ -124,7 +125,7 @@ pub fn line(report: &Report) -> String {
     let finding = match (report.key_columns.join(", "), report.keys.iter().take(KEYS_IN_A_LINE).map(share).join(", ")) {
         (columns, _) if columns.is_empty() => format!("{subject} has all its rows in one partition"),
         (columns, keys) if keys.is_empty() => format!("{subject} is skewed on {columns}, but no one key stands out"),
-        (columns, keys) => format!("{subject} is skewed on {columns}: {keys} of {}", report.share_of.noun()),
+        (columns, keys) => format!("{subject} is skewed on {columns}: {keys} of {}", report.whole()),
     };
     // A key must not start a line of its own in the log, nor drive a terminal.
     let escaped = |own: char| if own.is_control() { own.escape_default().to_string() } else { own.to_string() };

@@ -35,7 +35,7 @@ fn shuffle(partition_bytes: &[u64], rows: u64, keys: &[(&str, usize, u64)]) -> J
 }
 
 fn column(id: usize) -> Json {
-    json!({"kind": "column", "id": id, "type": "string", "is_stable": true})
+    json!({"kind": "column", "id": id, "label": "user", "type": "string", "is_stable": true})
 }
 
 fn node(mut operator: Json, inputs: &[usize], columns: &[usize]) -> Json {
@@ -45,7 +45,8 @@ fn node(mut operator: Json, inputs: &[usize], columns: &[usize]) -> Json {
 }
 
 fn region(shuffles: Vec<Json>, nodes: Vec<Json>) -> Json {
-    json!({"shuffles": shuffles, "nodes": nodes, "observers": [], "ends_in_spark": true, "may_use_aqe": true})
+    json!({"shuffles": shuffles, "nodes": nodes, "observers": [], "ends_in_spark": true, "may_use_aqe": true,
+ "is_inside_cut": false})
 }
 
 fn join(join_type: &str, left: Json, right: Json) -> Json {

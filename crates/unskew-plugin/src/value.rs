@@ -7,6 +7,7 @@ use serde::{Deserialize, Deserializer};
 use unskew_model::DataType;
 use unskew_remedy::operator;
 use unskew_sql::expr::{Direction, Interval};
+use unskew_sql::functions::{self, Determinism};
 use unskew_sql::plan::{self, FrameBound};
 use unskew_sql::{ColumnId, Expr};
 
@@ -14,6 +15,8 @@ use unskew_sql::{ColumnId, Expr};
 pub struct Column {
     /// Spark's id of the expression.
     pub id: usize,
+    /// The user's name for it, which is only ever shown.
+    pub label: String,
     #[serde(rename = "type", deserialize_with = "data_type")]
     pub data_type: DataType,
     /// It has the same values when its task is retried.
@@ -120,12 +123,25 @@ impl SortKey {
 }
 
 impl Call {
+    fn is_running(&self) -> bool {
+        self.frame.as_ref().is_some_and(|frame| [frame.first, frame.last].contains(&Bound::Unbounded))
+    }
+
+    /// A mean of whole numbers adds them exactly, and Spark itself computes a bounded frame.
+    pub fn adds_floats_across_ranges(&self) -> bool {
+        let adds = functions::find(&self.name).is_some_and(|own| own.determinism == Determinism::FloatSum);
+        let is_exact =
+            |argument: &Value| argument.read().data_type.is_integer() && matches!(&*self.name, "avg" | "mean");
+        adds && self.is_running()
+            && self.output.data_type.is_floating()
+            && !self.arguments.iter().flatten().all(is_exact)
+    }
+
     /// `None` for a call that has no form in SQL.
     pub fn read(&self) -> Option<operator::Call> {
         let mut arguments = self.arguments.as_deref()?;
-        let is_running = self.frame.as_ref().is_some_and(|frame| [frame.first, frame.last].contains(&Bound::Unbounded));
         // Spark has made count(1) of count(*), and a recipe would carry that 1 through its shuffles.
-        if let ("count", [Value::Integer { .. }], true) = (&*self.name, arguments, is_running) {
+        if let ("count", [Value::Integer { .. }], true) = (&*self.name, arguments, self.is_running()) {
             arguments = &[];
         }
         let call = Expr::call(&self.name, arguments.iter().map(Value::read).collect(), self.output.data_type.clone());

@@ -195,6 +195,8 @@ pub struct Window {
     pub ready: Vec<String>,
     /// Whether a second reading of the input costs far less than a shuffle of it, as that of a finished shuffle does.
     pub is_cheap: bool,
+    /// Without a key: whether each task's rows must all sort before the next task's.
+    pub keeps_order: bool,
 }
 
 /// A later filter keeps only the rows up to some rank.

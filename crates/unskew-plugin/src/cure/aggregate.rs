@@ -52,6 +52,9 @@ impl Curing<'_> {
         if heavy.iter().any(|call| payload(&call.name) == Payload::AllValues) {
             return Err(Decline::List.into());
         }
+        if let Some(key) = partials.keys.iter().find(|key| !key.data_type.is_hashable()) {
+            return Err(Decline::KeyType { key: key.name(), data_type: key.data_type.clone() }.into());
+        }
         if heavy.is_empty() || !partials.can_unpack {
             let names = partials.calls.iter().map(|call| format!("{}()", call.name)).unique().join(", ");
             return Err(Decline::NoTwoPhases(if names.is_empty() {

@@ -68,7 +68,7 @@ impl Curing<'_> {
         let own = &self.cut.region.nodes[node];
         Relation {
             name: name_of(node),
-            label: "rows".into(),
+            label: "its input".into(),
             columns: own.columns.iter().map(|column| column.named()).collect(),
             stable_columns: own.columns.iter().filter(|column| column.is_stable).map(|column| column.named()).collect(),
             nondeterminism: own.nondeterminism.clone().map(Nondeterminism::Step),

@@ -136,7 +136,8 @@ impl Curing<'_> {
     }
 
     fn description(&self, inputs: Sides<usize>, join: &Join, join_type: JoinType) -> operator::Operator {
-        let relations = Side::BOTH.map(|side| Relation { label: side.to_string(), ..self.relation(inputs[side]) });
+        let relations =
+            Side::BOTH.map(|side| Relation { label: format!("its {side} side"), ..self.relation(inputs[side]) });
         let keys = join
             .keys
             .iter()

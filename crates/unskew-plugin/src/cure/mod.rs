@@ -100,7 +100,7 @@ impl Curing<'_> {
             }
             Operator::Sort { keys } => Some(self.sort(node, keys)?),
             Operator::Write { keys } => self.write(node, keys)?,
-            Operator::Other { name, .. } if node.inputs.is_empty() => return Err(Refusal::Unshuffled(name.clone())),
+            Operator::Other { .. } if node.inputs.is_empty() => return Err(Refusal::Unshuffled),
             Operator::Other { name, .. } => return Err(Refusal::NoRemedy(name.clone())),
         };
         let only_broadcasts = |steps: &[Step]| steps.len() == 1 && !steps[0].branches[0].broadcast.is_empty();

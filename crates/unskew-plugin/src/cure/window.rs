@@ -32,6 +32,11 @@ impl Curing<'_> {
         if !window.is_on_key || !(self.is_hot(input) || self.cut.region.partitions() == 1) {
             return Ok(None);
         }
+        if let Some(call) =
+            window.calls.iter().find(|call| !window.order_by.is_empty() && call.adds_floats_across_ranges())
+        {
+            return Err(Refusal::FloatOrder(call.name.clone()));
+        }
         let facts = self.facts_of_one(OperatorKind::Window, input, &window.partition_by);
         let (hot, _) = facts.decide(self).ok_or_else(|| self.without_hot_key())?;
         let sizing = facts.case(self).sizing(&hot);
@@ -47,6 +52,7 @@ impl Curing<'_> {
             top: window.top.map(|top| Top { call: top.call, rows: top.rows }),
             later_calls: self.later_calls(at, window).filter(|_| !has_results).unwrap_or_default(),
             ready: window.calls.iter().filter(|_| has_results).map(|call| call.output.name()).collect(),
+            keeps_order: window.partition_by.is_empty() && !window.order_by.is_empty(),
             is_cheap: self.is_cheap[input],
         };
         let sampled = window.order_sample.first().map_or(0, Vec::len);

@@ -91,6 +91,7 @@ impl<'a> Curing<'a> {
             later_calls,
             ready,
             is_cheap: false,
+            keeps_order: false,
         };
         if window::check(&mut description, self.sizing)?.sample {
             description.order_sample =

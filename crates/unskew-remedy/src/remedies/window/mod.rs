@@ -222,7 +222,7 @@ fn picking_up(window: &Window, cut: &Cut, sizing: Sizing, mut draft: Draft) -> R
 
 /// `results` has an expression for each call, and then for each later call.
 fn returned(window: &Window, cut: &Cut, results: &[String]) -> Vec<Item> {
-    let inputs = window.input.columns.iter().map(|column| &column.name).chain([&cut.column]);
+    let inputs = window.input.columns.iter().map(|column| &column.name).chain([&cut.column]).chain(&cut.slot);
     let calls = window.calls.iter().chain(&window.later_calls);
     let outputs = results.iter().zip(calls).map(|(result, call)| Item::named(result, &call.output));
     inputs.map(|name| Item::column(name)).chain(outputs).collect()

@@ -35,6 +35,8 @@ pub fn usable(order: &[SortKey]) -> &[SortKey] {
 pub struct Cut {
     /// It holds each row's range.
     pub column: String,
+    /// Where the ranges are to lie in order: the column that the rows are shuffled by in its place.
+    pub slot: Option<String>,
     first_id: i32,
     pub count: usize,
     /// How many sort keys the boundaries read. With none, rows are dealt out by their hash.
@@ -55,6 +57,16 @@ impl Cut {
 
     pub(super) fn ids(&self) -> Range<i32> {
         self.first_id..self.first_id + self.count as i32
+    }
+
+    /// An expression for a number that hashes to a range's partition, such that later ranges get later partitions.
+    pub(super) fn slot_of(&self, range: &str, partitions: usize) -> String {
+        let slot = |at: usize| {
+            let lands =
+                |slot: &i32| hash::partition(hash::int(*slot, hash::SEED), partitions) == at * partitions / self.count;
+            (0..).find(lands).unwrap_or(0)
+        };
+        format!("array({})[{range} - {}]", (0..self.count).map(slot).join(", "), self.first_id)
     }
 
     /// A `RANGE` frame needs boundaries that are far enough apart, and a long `ROWS` frame few enough of them.
@@ -117,7 +129,9 @@ impl Ranges {
             count = found.len() + 1;
         }
         let sort_keys = found.iter().map(Vec::len).max().unwrap_or(order.len());
-        let cut = Cut { column: draft.names.fresh("range_id"), first_id: first_id(count, sizing), count, sort_keys };
+        let slot = window.keeps_order.then(|| draft.names.fresh("slot"));
+        let cut =
+            Cut { column: draft.names.fresh("range_id"), slot, first_id: first_id(count, sizing), count, sort_keys };
         Ok(Self { cut, order, boundaries: found })
     }
 

@@ -58,6 +58,8 @@ pub(super) struct Relay<'a, 'b> {
     host: String,
     local: Columns,
     with_visitors: Columns,
+    /// The column that the rows were last shuffled by, where that is not their range.
+    slot: Option<String>,
     /// Set where the totals are looked up, and no row visits.
     table: Option<Table>,
 }
@@ -113,7 +115,17 @@ impl<'a, 'b> Relay<'a, 'b> {
         table: Option<Table>,
     ) -> Self {
         let host = draft.names.fresh("host_range");
-        Self { draft, window, ranges, partitions, host, local: Vec::new(), with_visitors: Vec::new(), table }
+        Self {
+            draft,
+            window,
+            ranges,
+            partitions,
+            host,
+            local: Vec::new(),
+            with_visitors: Vec::new(),
+            slot: ranges.cut.slot.clone(),
+            table,
+        }
     }
 
     /// A function of a range's own rows.
@@ -204,7 +216,7 @@ impl<'a, 'b> Relay<'a, 'b> {
         let rounds = Rounds { is_placed, has_local, is_presorted: presort.is_some(), reads_results };
         if has_local {
             if !is_placed {
-                let placed = Select::from(&rows).spread(Some(self.spread(&range))).sort_by(presort.take());
+                let placed = self.shuffled(Select::from(&rows), &range).sort_by(presort.take());
                 rows = self.draft.step("placed", placed);
             }
             order.push((self.position(), ASCENDING));
@@ -212,17 +224,23 @@ impl<'a, 'b> Relay<'a, 'b> {
         }
         if let Some(table) = &self.table {
             let with_totals = table.joined_to(&rows, unplaced, &self.window.key_names(), &range, self.draft);
-            return (with_totals, self.ranges.cut.clone(), rounds);
+            return (with_totals, self.cut(&range), rounds);
         }
         let hosts = Item::named(format!("explode(sequence({first}, {last}))"), &host);
-        let sent = Select::from(&rows).adding([hosts]).spread(Some(self.spread(&host))).sort_by(presort);
+        let sent = self.shuffled(Select::from(&rows).adding([hosts]), &host).sort_by(presort);
         rows = self.draft.step("sent", sent);
         for functions in in_steps(&self.with_visitors) {
             let items = functions.iter().map(|function| self.item(function, &host, &order)).collect_vec();
             rows = self.draft.step("with_visitors", Select::from(&rows).adding(items));
         }
         let own_rows = Select::from(&rows).filter(format!("{range} = {host}"));
-        (own_rows, self.ranges.cut.renamed(&host), rounds)
+        (own_rows, self.cut(&host), rounds)
+    }
+
+    fn cut(&self, column: &str) -> Cut {
+        let mut cut = self.ranges.cut.renamed(column);
+        cut.slot.clone_from(&self.slot);
+        cut
     }
 
     /// Spark sorts by one number with a radix sort. A window's own sort starts with the key, which ties in every hot
@@ -234,9 +252,14 @@ impl<'a, 'b> Relay<'a, 'b> {
     }
 
     /// A fixed count, or AQE would merge the ranges again by their bytes, though a window's cost is in its rows.
-    fn spread(&self, range: &str) -> Spread {
-        let by = self.window.key_names().into_iter().chain([range.into()]).collect();
-        Spread::Repartition { partitions: self.partitions, by }
+    fn shuffled(&mut self, mut rows: Select, range: &str) -> Select {
+        let mut by = self.window.key_names().into_iter().chain([range.into()]).collect();
+        if self.slot.is_some() {
+            let (ranged, slot) = (self.draft.step("without_slots", rows), self.draft.names.fresh("slot"));
+            rows = Select::from(&ranged).adding([Item::named(self.ranges.cut.slot_of(range, self.partitions), &slot)]);
+            (by, self.slot) = (vec![slot.clone()], Some(slot));
+        }
+        rows.spread(Some(Spread::Repartition { partitions: self.partitions, by }))
     }
 
     /// Without an order of its own, a window takes its rows range by range.
@@ -278,7 +301,7 @@ impl<'a, 'b> Relay<'a, 'b> {
             }
         };
         let keys = if is_total { total.to_vec() } else { self.written_order() };
-        let partition = self.window.key_names().into_iter().chain([range.into()]).join(", ");
+        let partition = self.window.key_names().into_iter().chain(self.slot.clone()).chain([range.into()]).join(", ");
         let window = format!("PARTITION BY {partition} ORDER BY {} {frame}", keys.iter().map(key).join(", "));
         Item::named(format!("{call} OVER ({})", window.trim_end()), name)
     }

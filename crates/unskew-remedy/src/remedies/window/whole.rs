@@ -21,7 +21,7 @@ pub(super) fn suits(window: &Window) -> bool {
             && function.is_some_and(|own| own.payload == Payload::Partial && own.determinism != Determinism::RowOrder)
             && Extent::of(call.frame.as_ref(), order).is_ok_and(|extent| extent.part() == Some(Part::Whole))
     };
-    may_read_twice(window) && window.calls.iter().all(is_of_whole)
+    may_read_twice(window) && !window.keeps_order && window.calls.iter().all(is_of_whole)
 }
 
 pub(super) fn rewrite(window: &Window, sizing: Sizing, mut draft: Draft) -> Result<Rewrite> {

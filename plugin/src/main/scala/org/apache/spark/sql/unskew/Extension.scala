@@ -6,6 +6,7 @@ import org.apache.spark.SparkConf
 import org.apache.spark.sql.SparkSessionExtensions
 import org.apache.spark.sql.catalyst.rules.Rule
 import org.apache.spark.sql.execution.{ColumnarRule, SparkPlan}
+import org.apache.spark.sql.execution.adaptive.unskew.FinishedStageExec
 import org.apache.spark.sql.internal.StaticSQLConf.SPARK_SESSION_EXTENSIONS
 import org.apache.spark.sql.unskew.cut._
 import org.apache.spark.sql.unskew.sample.{AddSample, MarkShuffles, SampleExec, ShuffleSample}
@@ -40,7 +41,7 @@ object Extension {
   /** A vendor's build may ask more of a plan's nodes. That would otherwise show only while a query runs. */
   private def requireKnownInternals(): Unit = {
     val plans = Seq(classOf[SampleExec], classOf[SliceExec], classOf[CutExec], classOf[Cut], classOf[Planned])
-    val others = Seq(classOf[ShuffleSample], classOf[Hidden], classOf[Unpack])
+    val others = Seq(classOf[FinishedStageExec], classOf[ShuffleSample], classOf[Hidden], classOf[Unpack])
     for (own <- plans ++ others; method <- own.getMethods if Modifier.isAbstract(method.getModifiers)) {
       throw new UnsupportedOperationException(s"this build of Spark is not one that we know: it has $method")
     }

@@ -10,6 +10,8 @@ import org.apache.spark.util.Utils
 
 /** Read anew for each query, so that `SET` can change them. */
 object Settings {
+  val Redacted: String = Utils.REDACTION_REPLACEMENT_TEXT
+
   private val Mode = "spark.unskew.mode"
   private val MaskKeys = "spark.unskew.maskKeys"
   private val MaxBroadcast = "spark.unskew.maxBroadcast"
@@ -44,6 +46,13 @@ object Settings {
     Utils.redact(conf.stringRedactionPattern, unlessSecret)
   }
 
+  /** Spark's own thresholds take -1 for never. */
+  private def maxBroadcast(text: String): Long =
+    try if (text.trim == "-1") 0 else JavaUtils.byteStringAsBytes(text)
+    catch {
+      case _: NumberFormatException => throw new IllegalArgumentException(s"$MaxBroadcast takes a size such as 64m")
+    }
+
   /** As `session.rs` takes them. */
   def facts(spark: SparkContext, conf: SQLConf): Map[String, Any] = {
     val set = conf.getAllConfs
@@ -57,7 +66,7 @@ object Settings {
       "only_observes" -> !cures(conf),
       "masks_keys" -> masksKeys(conf),
       "driver_heap" -> Runtime.getRuntime.maxMemory,
-      "max_broadcast" -> set.get(MaxBroadcast).map(JavaUtils.byteStringAsBytes),
+      "max_broadcast" -> set.get(MaxBroadcast).map(maxBroadcast),
       "broadcast_limits" -> (broadcastLimit.toSeq :+ spark.conf.get(MAX_RESULT_SIZE)).filter(_ > 0),
       "is_to_panic" -> set.contains("spark.unskew.test.panic")
     )

@@ -85,7 +85,7 @@ final class CureSkew(spark: SparkSession) extends Rule[LogicalPlan] {
         }
         val some = blocks.grouped((blocks.size / BlocksToCount).max(1)).map(_.head).take(BlocksToCount).toVector
         val shareRead = some.map(_.dataSize).sum.toDouble / blocks.map(_.dataSize).sum.max(1)
-        (node: Node) -> new Partials(node).repeats(new Slices(notice).pieces(node.shuffle, some), shareRead)
+        (node: Node) -> new Partials(node).repeats(new Slices(notice).pieces(node.shuffle.stage, some), shareRead)
     }.toMap
 }
 

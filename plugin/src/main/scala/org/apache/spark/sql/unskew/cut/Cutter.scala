@@ -34,21 +34,37 @@ final class Cutter(description: Description, action: JsonNode, notice: Notice, s
     val output = region.logicalTop.output
     // Spark 4 refuses a union that has a column twice.
     val columns = Values.distinct(output)
-    val branches = action.get("branches").items.map { branch =>
-      val tasks = Option(branch.get("tasks")).map(_.items.map(Slices.range))
+    val all = action.get("branches").items
+    val branches = all.map { branch =>
+      val rows =
+        if (branch.has("tasks")) ordinary(branch, showsStages = all.find(_.has("tasks")).exists(_ eq branch))
+        else inOrder(new SkewedBranch(branch).rows(nodes.last))
       // Spark may have dropped a projection below the shuffle that only changed the order of the columns.
-      Project(columns, tasks.fold(new SkewedBranch(branch).rows(nodes.last))(ordinary))
+      Project(columns, rows)
     }
-    val ordering = Some(region.logicalTop).collect { case sort: Sort => sort.order }.getOrElse(Nil)
-    val union = if (branches.size == 1) branches.head else Union(branches)
-    Cut(ordering, region.logicalTop.stats, if (columns.size < output.size) Project(output, union) else union)(notice)
+    val rows = if (columns.size < output.size) Project(output, Union(branches)) else Union(branches)
+    Cut(ordering, region.logicalTop.stats, rows)(notice)
   }
 
-  private def ordinary(tasks: Seq[Range]): LogicalPlan =
-    Planned(CutExec(Nil, isRest = true, overWhole(region.top, tasks))(notice))
+  /** That of all the rows, across tasks. A window over all rows leaves them sorted, which jobs count on. */
+  private val ordering: Seq[SortOrder] = nodes.last match {
+    case sort: SortNode                                                                  => sort.logical.order
+    case _ if region.top.outputPartitioning.numPartitions == 1 && !region.endsInExchange =>
+      region.top.outputOrdering.takeWhile(_.references.subsetOf(region.logicalTop.outputSet))
+    case _ => Nil
+  }
 
-  private def overWhole(plan: SparkPlan, tasks: Seq[Range]): SparkPlan =
-    plan.transformUp { case stage: ShuffleQueryStageExec => slices.whole(stage, tasks) }
+  /** The recipe has put the tasks in that order, and this does so for the rows of each. */
+  private def inOrder(rows: LogicalPlan): LogicalPlan =
+    if (ordering.isEmpty) rows else Sort(ordering, global = false, rows)
+
+  private def ordinary(branch: JsonNode, showsStages: Boolean): LogicalPlan = {
+    val tasks = branch.get("tasks").items.map(Slices.range)
+    Planned(CutExec(Nil, isRest = true, overWhole(region.top, tasks, showsStages))(notice))
+  }
+
+  private def overWhole(plan: SparkPlan, tasks: Seq[Range], showsStages: Boolean = false): SparkPlan =
+    plan.transformUp { case stage: ShuffleQueryStageExec => slices.whole(stage, tasks, showsStages) }
 
   private def nameOf(column: Attribute): String =
     added.collectFirst { case (name, own) if own.exprId == column.exprId => name }.getOrElse(Values.nameOf(column))
@@ -65,7 +81,7 @@ final class Cutter(description: Description, action: JsonNode, notice: Notice, s
       case (own: WindowNode, Some(rows))   =>
         val ranges = addedIn(rows, own).filterNot(column => own.calls.exists(_._2.exprId == column.exprId))
         Project(own.logical.child.output ++ own.results ++ ranges, rows)
-      case (own: SortNode, Some(rows)) => sorted(own.logical, rows)
+      case (own: SortNode, Some(rows)) => inRanges(own.logical, rows)
       case (_, Some(rows))             => Project(node.logical.output, rows)
       case _                           => asWritten(node)
     }
@@ -85,13 +101,15 @@ final class Cutter(description: Description, action: JsonNode, notice: Notice, s
     }
 
     private def pieces(shuffle: FinishedShuffle): SliceExec =
-      slices.pieces(shuffle, branch.get("pieces").get(description.shuffles.indexOf(shuffle)).items.map(Slices.piece))
+      slices.pieces(
+        shuffle.stage,
+        branch.get("pieces").get(description.shuffles.indexOf(shuffle)).items.map(Slices.piece)
+      )
 
     /** The tie-breaker only places the rows. Sorting by it too would take far longer than to find that all rows tie. */
-    private def sorted(sort: Sort, rows: LogicalPlan): LogicalPlan = {
+    private def inRanges(sort: Sort, rows: LogicalPlan): LogicalPlan = {
       val ranges = sort.order :+ SortOrder(added("tie_breaker"), Ascending)
-      val placed = Recipe.marked(RepartitionByExpression(ranges, rows, Some(action.get("partitions").asInt)))
-      Sort(sort.order, global = false, Project(sort.output, placed))
+      Recipe.marked(RepartitionByExpression(ranges, rows, Some(action.get("partitions").asInt)))
     }
 
     private def cured(node: Node): Option[LogicalPlan] =

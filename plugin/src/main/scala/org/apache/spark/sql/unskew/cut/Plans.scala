@@ -5,8 +5,7 @@ import org.apache.spark.sql.catalyst.InternalRow
 import org.apache.spark.sql.catalyst.expressions.{Attribute, SortOrder}
 import org.apache.spark.sql.catalyst.plans.logical.{LeafNode, LogicalPlan, Statistics, UnaryNode}
 import org.apache.spark.sql.catalyst.plans.physical.{Partitioning, UnknownPartitioning}
-import org.apache.spark.sql.execution._
-import org.apache.spark.sql.execution.exchange.{ReusedExchangeExec, ShuffleExchangeLike}
+import org.apache.spark.sql.execution.{SparkPlan, SparkStrategy, UnaryExecNode}
 import org.apache.spark.sql.execution.metric.{SQLMetric, SQLMetrics}
 
 /** Stands where a region stood. `size` is the region's own, so that the plan above is made as it would have been. */
@@ -57,44 +56,5 @@ case class CutExec(override val outputOrdering: Seq[SortOrder], isRest: Boolean,
   override protected def doExecute(): RDD[InternalRow] = {
     if (!isRest) notice.postWith(metrics, Map("hotKeys" -> notice.hotKeys, "skewed" -> notice.skewedPartitions))
     child.execute()
-  }
-}
-
-/** Some of a finished shuffle.
-  *
-  * AQE's own reader will not do: its rules take that to hold every partition, and would merge or replace its tasks.
-  * They pass over a reused exchange, which the Spark UI still draws.
-  *
-  * @param outputPartitioning
-  *   the shuffle's own where each task has whole partitions, as Spark's plan above was made for that
-  */
-case class SliceExec(
-    tasks: Seq[ShufflePartitionSpec],
-    bytes: Long,
-    override val outputPartitioning: Partitioning,
-    child: SparkPlan
-)(@transient val notice: Notice)
-    extends UnaryExecNode {
-  override def nodeName: String = "UnskewSlice"
-  override def output: Seq[Attribute] = child.output
-
-  override lazy val metrics: Map[String, SQLMetric] = Map(
-    "tasks" -> SQLMetrics.createMetric(sparkContext, "number of tasks"),
-    "bytes" -> SQLMetrics.createSizeMetric(sparkContext, "size of the slice")
-  )
-
-  override protected def stringArgs: Iterator[Any] =
-    Iterator(if (tasks.forall(_.isInstanceOf[CoalescedPartitionSpec])) "whole partitions" else "pieces")
-  override protected def otherCopyArgs: Seq[AnyRef] = Seq(notice)
-  override protected def withNewChildInternal(newChild: SparkPlan): SparkPlan = copy(child = newChild)(notice)
-
-  def rows: RDD[InternalRow] = {
-    val shuffle = child.asInstanceOf[ReusedExchangeExec].child.asInstanceOf[ShuffleExchangeLike]
-    shuffle.getShuffleRDD(tasks.toArray).asInstanceOf[RDD[InternalRow]]
-  }
-
-  override protected def doExecute(): RDD[InternalRow] = {
-    notice.postWith(metrics, Map("tasks" -> tasks.size.toLong, "bytes" -> bytes))
-    rows
   }
 }

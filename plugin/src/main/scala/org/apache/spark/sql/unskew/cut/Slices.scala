@@ -1,27 +1,28 @@
 package org.apache.spark.sql.unskew.cut
 
 import com.fasterxml.jackson.databind.JsonNode
-import org.apache.spark.sql.catalyst.plans.physical.{Partitioning, UnknownPartitioning}
+import org.apache.spark.sql.catalyst.plans.physical.UnknownPartitioning
 import org.apache.spark.sql.execution._
 import org.apache.spark.sql.execution.adaptive.ShuffleQueryStageExec
-import org.apache.spark.sql.execution.exchange.ReusedExchangeExec
-import org.apache.spark.sql.unskew.region.FinishedShuffle
+import org.apache.spark.sql.execution.adaptive.unskew.FinishedStageExec
 
 /** The ways to read part of a finished shuffle. */
 final class Slices(notice: Notice) {
 
   /** Each task reads a range of whole partitions. */
-  def whole(stage: ShuffleQueryStageExec, tasks: Seq[Range]): SliceExec = {
-    val bytes = tasks.flatten.map(stage.mapStats.get.bytesByPartitionId(_)).sum
-    slice(stage, tasks.map(task => CoalescedPartitionSpec(task.start, task.end)), bytes, stage.outputPartitioning)
+  def whole(stage: ShuffleQueryStageExec, tasks: Seq[Range], showsStage: Boolean = false): SliceExec = {
+    val sizes = stage.mapStats.get
+    val specs = tasks.map(task => CoalescedPartitionSpec(task.start, task.end))
+    val children = if (showsStage) Seq(FinishedStageExec(stage.id, stage.plan)) else Nil
+    val bytes = tasks.flatten.map(sizes.bytesByPartitionId(_)).sum
+    SliceExec(stage.output, sizes.shuffleId, specs, bytes, stage.outputPartitioning, children)(stage, notice)
   }
 
   /** Each task reads what some map tasks wrote to one partition. */
-  def pieces(shuffle: FinishedShuffle, pieces: Seq[PartialReducerPartitionSpec]): SliceExec =
-    slice(shuffle.stage, pieces, pieces.map(_.dataSize).sum, UnknownPartitioning(0))
-
-  private def slice(stage: ShuffleQueryStageExec, tasks: Seq[ShufflePartitionSpec], bytes: Long, claim: Partitioning) =
-    SliceExec(tasks, bytes, claim, ReusedExchangeExec(stage.output, stage.shuffle))(notice)
+  def pieces(stage: ShuffleQueryStageExec, pieces: Seq[PartialReducerPartitionSpec]): SliceExec = {
+    val (id, bytes) = (stage.mapStats.get.shuffleId, pieces.map(_.dataSize).sum)
+    SliceExec(stage.output, id, pieces, bytes, UnknownPartitioning(0), Nil)(stage, notice)
+  }
 }
 
 object Slices {

@@ -43,8 +43,10 @@ final class Description(val region: Region, execution: Option[QueryExecution]) e
         "nondeterminism" -> determinism.cause
       )
     },
-    "observers" -> (Observers.of(region) ++ Seq(Map("kind" -> "partitioning")).filter(_ => details.needsNewShuffle)),
+    "observers" -> (Observers.of(region, execution) ++ Seq(Map("kind" -> "partitioning"))
+      .filter(_ => details.needsNewShuffle)),
     "ends_in_spark" -> Observers.endsInSpark(region, execution),
+    "is_inside_cut" -> region.isInsideCut,
     "may_use_aqe" -> details.mayUseAqe
   )
 

@@ -1,5 +1,6 @@
 package org.apache.spark.sql.unskew.region
 
+import java.nio.charset.StandardCharsets.UTF_8
 import java.util.Locale
 
 import org.apache.spark.{MapOutputTrackerMaster, SparkEnv}
@@ -73,7 +74,16 @@ final class FinishedShuffle private (
     val values = keyTypes.indices.map(at => text(key.key, at, keyTypes(at)))
     val shown = userKey.map { part =>
       val isNull = part.nullFlag.exists(key.key.getBoolean)
-      values(part.position).filterNot(_ => isNull).map(Settings.redacted(SQLConf.get, part.name, _))
+      // Bytes are shown in hexadecimal, which no pattern would know.
+      val readable = key.key.get(part.position, keyTypes(part.position)) match {
+        case bytes: Array[Byte] => Some(new String(bytes, UTF_8))
+        case _                  => None
+      }
+      // A struct's type has the names of its fields.
+      val names = s"${part.name} ${keyTypes(part.position).catalogString}"
+      def redacted(text: String) = Settings.redacted(SQLConf.get, names, text)
+      val isSecret = readable.exists(text => redacted(text) != text)
+      values(part.position).filterNot(_ => isNull).map(text => if (isSecret) Settings.Redacted else redacted(text))
     }
     Map(
       "values" -> values,

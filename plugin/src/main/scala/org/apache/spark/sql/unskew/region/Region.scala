@@ -8,6 +8,7 @@ import org.apache.spark.sql.execution.SparkPlan
 import org.apache.spark.sql.execution.adaptive._
 import org.apache.spark.sql.execution.exchange.{EnsureRequirements, Exchange}
 import org.apache.spark.sql.execution.joins.ShuffledJoin
+import org.apache.spark.sql.unskew.cut.CutExec
 import org.apache.spark.sql.unskew.pathUp
 
 /** What Spark would make of a logical plan just now. Nothing of it is run. */
@@ -39,6 +40,9 @@ final case class Region(
     endsInExchange: Boolean
 ) {
   def stages: Seq[ShuffleQueryStageExec] = top.collect { case stage: ShuffleQueryStageExec => stage }
+
+  /** Its shuffles then hold only what an earlier cut took out. */
+  def isInsideCut: Boolean = pathUp(trial.physical)(_ eq top).exists(_.isInstanceOf[CutExec])
 
   /** The physical node of this class that a logical one has become. */
   def physical[Node <: SparkPlan: ClassTag](logical: LogicalPlan): Option[Node] =

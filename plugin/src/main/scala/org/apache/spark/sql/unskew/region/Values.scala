@@ -24,7 +24,12 @@ final class Values(determinism: Determinism) {
 
   def column(attribute: Attribute): Facts = {
     byName.getOrElseUpdate(Values.nameOf(attribute), attribute)
-    Map("id" -> attribute.exprId.id, "type" -> typeOf(attribute), "is_stable" -> determinism.isStable(attribute))
+    Map(
+      "id" -> attribute.exprId.id,
+      "label" -> attribute.name,
+      "type" -> typeOf(attribute),
+      "is_stable" -> determinism.isStable(attribute)
+    )
   }
 
   def value(expression: Expression): Facts = expression match {

@@ -1,15 +1,16 @@
 package org.apache.spark.sql.unskew.sample
 
 import org.apache.spark.sql.catalyst.expressions.{Attribute, Expression, PlanExpression}
+import org.apache.spark.sql.catalyst.expressions.aggregate.Collect
 import org.apache.spark.sql.catalyst.plans.physical.{HashPartitioning, Partitioning, RangePartitioning, SinglePartition}
 import org.apache.spark.sql.catalyst.rules.Rule
 import org.apache.spark.sql.catalyst.trees.TreeNodeTag
 import org.apache.spark.sql.execution.SparkPlan
-import org.apache.spark.sql.execution.aggregate.ObjectHashAggregateExec
+import org.apache.spark.sql.execution.aggregate.BaseAggregateExec
 import org.apache.spark.sql.execution.exchange.{Exchange, ShuffleExchangeExec, ShuffleExchangeLike}
 import org.apache.spark.sql.execution.window.WindowExecBase
 import org.apache.spark.sql.unskew.{Log, Settings}
-import org.apache.spark.sql.unskew.cut.Recipe
+import org.apache.spark.sql.unskew.cut.{Recipe, Unpack}
 
 /** Marks the shuffles to sample. Only AQE runs this rule, and only here can we see what reads a shuffle. */
 object MarkShuffles extends Rule[SparkPlan] {
@@ -63,12 +64,16 @@ object MarkShuffles extends Rule[SparkPlan] {
     keyOf(shuffle.outputPartitioning).exists { key =>
       val isPlain = key.forall(part => part.deterministic && !part.exists(_.isInstanceOf[PlanExpression[_]]))
       // Every total and every limit has a single partition, which is no skew.
-      isPlain && (key.nonEmpty || windows.nonEmpty || feedsOnObjects(shuffle))
+      isPlain && (key.nonEmpty || windows.nonEmpty || shipsValues(shuffle))
     }
 
-  /** Such an aggregate may ship all its values. */
-  private def feedsOnObjects(shuffle: ShuffleExchangeExec): Boolean =
-    shuffle.child.isInstanceOf[ObjectHashAggregateExec]
+  private def shipsValues(shuffle: ShuffleExchangeExec): Boolean = shuffle.child match {
+    case partial: BaseAggregateExec =>
+      partial.aggregateExpressions
+        .map(_.aggregateFunction)
+        .exists(own => own.isInstanceOf[Collect[_]] || Unpack.knows(own))
+    case _ => false
+  }
 }
 
 /** Puts a sample below a marked shuffle, as its stage starts. Spark has by then matched it with equal shuffles. */
