@@ -78,7 +78,8 @@ def replayed(run: Run) -> float:
         (min(own.launched for own in tasks), max(own.finished for own in tasks), tasks) for tasks in run.stages.values()
     ]
     spans.sort(key=lambda span: span[0])
-    free_at, ends = [0.0] * REPLAY_CORES, []
+    free_at = [0.0] * REPLAY_CORES
+    ends: list[float] = []
     for at, (start, _, tasks) in enumerate(spans):
         before = [earlier for earlier in range(at) if spans[earlier][1] <= start]
         # A stage that only queued behind another for a core would not have waited.
