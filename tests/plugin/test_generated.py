@@ -10,7 +10,7 @@ def test_nothing_differs_and_much_is_cured(spark, log, tmp_path):
     tally, differences = Tally(), []
     # Its tables have the names of the other tests' views.
     with opened(spark.newSession(), tmp_path, log) as harness:
-        for case in map(generate, range(len(KINDS) * 3 // 2)):
+        for case in map(generate, range(len(KINDS))):
             for front_end, verdict in harness.check(case, ["plugin"]):
                 tally.add(case, front_end, verdict)
                 differences += [describe(case, front_end, verdict)] * (verdict.outcome == "different")

@@ -45,7 +45,8 @@ def test_a_scala_job_under_spark_submit(tmp_path, users_jar):
 def test_the_manuals_example_is_cured_at_sparks_own_sizes(tmp_path):
     log = DriverLog(tmp_path)
     settings = log.turning_on(servers.SETTINGS | {"spark.driver.extraJavaOptions": ""})
-    assert "|   0|21333" in servers.run("spark-submit", tmp_path, settings, ROOT / "examples/guest_job.py")
+    # The guest's 20M clicks, 25 for each of 66,667 other users of that plan, and 266,666 users with none.
+    assert "|   0|21933341|" in servers.run("spark-submit", tmp_path, settings, ROOT / "examples/guest_job.py")
     (line,) = log.lines()
     assert "'guest' has about" in line and with_plugin.cures([line])[0] in (ROOT / "README.md").read_text("utf-8")
 

@@ -97,7 +97,7 @@ def test_a_computed_key_is_named_by_its_expression(tried):
         by_key(tried, "coalesce(string(device), 'nobody')", {"spark.unskew.maskKeys": own}).reports[0]["key_columns"]
         for own in ["false", "true"]
     )
-    assert (shown, masked) == (["coalesce(CAST(device AS STRING), nobody)"], ["coalesce(CAST(device AS STRING), ?)"])
+    assert (shown, masked) == (["coalesce(device, nobody)"], ["coalesce(device, ?)"])
 
 
 def test_a_long_key_is_cut_and_stays_on_its_line(tried):

@@ -67,7 +67,8 @@ def test_a_window_in_the_joins_task_shares_its_cure(in_own_jvm, tmp_path):
     query = f"SELECT *, rank() OVER (PARTITION BY k ORDER BY a) AS n FROM ({JOIN})"
     in_own_jvm(jobs.write_log, query, SCALED, tmp_path)
     (application,) = json.loads(unskew("diagnose", tmp_path, "--no-keys", "--format", "json").stdout)["applications"]
-    (remedy,) = application["findings"][0]["remedies"]
+    remedy, plugin = application["findings"][0]["remedies"]
+    assert plugin["name"] == "plugin"
     assert (remedy["name"], remedy["conf"]) == ("window", {})
     # The job computes a column between the two, so each has a line of its own.
     assert remedy["python"].splitlines() == [
@@ -105,7 +106,7 @@ def test_a_join_is_left_to_aqe_if_only_its_window_held_it(in_own_jvm, tmp_path, 
         return json.loads(unskew("diagnose", log, *flags, "--format", "json").stdout)["applications"][0]
 
     for flags in (["--no-keys"], []):
-        (remedy,) = application(before, *flags)["findings"][0]["remedies"]
+        remedy, _plugin = application(before, *flags)["findings"][0]["remedies"]
         assert ("leave the join for AQE to split" in remedy["description"]) == is_left_to_aqe, remedy
         assert ('remedy="salt"' in remedy["python"]) != is_left_to_aqe, remedy
     assert remedy["code"].count("/* unskew:") == (1 if is_left_to_aqe else 2)
