@@ -5,14 +5,15 @@ import sys
 
 import pytest
 
+from support import QUICK_JVM
+
 
 @pytest.fixture(scope="session")
 def spark_settings(tmp_path_factory):
     return {
         "spark.driver.host": "127.0.0.1",
         "spark.driver.bindAddress": "127.0.0.1",
-        # Short queries finish before the optimising compiler pays for itself.
-        "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m -XX:+UseSerialGC",
+        "spark.driver.extraJavaOptions": QUICK_JVM,
         "spark.driver.memory": "2g",
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",

@@ -13,10 +13,9 @@ from pathlib import Path
 import pyspark
 import pytest
 
-from support import ROOT
+from support import QUICK_JVM, ROOT
 
 HOME = Path(pyspark.__file__).parent
-QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m -XX:+UseSerialGC"
 SETTINGS = {
     "spark.master": "local[2]",
     "spark.driver.host": "127.0.0.1",

@@ -27,6 +27,7 @@ VIEWS = [
        SELECT IF(id = 7, 'guest', concat('u', id)) AS user, id AS account, pmod(hash(id), 12) AS segment
        FROM range(5, 3100, 1, 2)""",
 ]
+FULL = "SELECT * FROM events FULL JOIN users USING (user)"
 
 
 @dataclass

@@ -10,6 +10,8 @@ import pyspark
 from support import ROOT
 
 LINE = ".".join(pyspark.__version__.split(".")[:2])
+# The folder that scripts/build-plugin wrote to.
+JARS = Path(os.environ.get("UNSKEW_JARS") or ROOT / "target" / "plugin")
 # With these, a key of a few dozen rows is skewed.
 TINY_SIZES = {
     "spark.sql.adaptive.advisoryPartitionSizeInBytes": "200b",
@@ -33,20 +35,19 @@ appender.file.type = File
 appender.file.name = file
 appender.file.fileName = {file}
 appender.file.layout.type = PatternLayout
-appender.file.layout.pattern = %p %m%n
+appender.file.layout.pattern = %p %c{{1}}: %m%n
 appender.file.layout.charset = UTF-8
 """
 
 
 def jar(line=LINE):
-    """`$UNSKEW_JARS` is the folder that scripts/build-plugin wrote to."""
-    path = Path(os.environ.get("UNSKEW_JARS") or ROOT / "target" / "plugin") / line / f"unskew-spark-{line}.jar"
+    path = JARS / line / f"unskew-spark-{line}.jar"
     assert path.is_file(), f"{path} is missing: run scripts/build-plugin {line}"
     return path
 
 
 class DriverLog:
-    """The plug-in's lines, in a file of their own. Each starts with its level."""
+    """The plug-in's lines, in a file of their own. Each is in Spark's own form, but for the time."""
 
     def __init__(self, folder):
         self.file, configuration = folder / "unskew.log", folder / "log4j2.properties"

@@ -6,7 +6,7 @@ import pytest
 
 import servers
 import skewed
-from support import ROOT
+from support import QUICK_JVM, ROOT
 from with_plugin import DriverLog, jar
 
 
@@ -15,7 +15,7 @@ def users_jar(tmp_path_factory):
     """The classes of `plugin/src/test`, built with the compiler that Spark ships."""
     path = tmp_path_factory.mktemp("users") / "users.jar"
     sources = sorted((ROOT / "plugin/src/test").rglob("*.scala"))
-    scalac = ["java", *servers.QUICK_JVM.split(), "-cp", f"{servers.HOME}/jars/*", "scala.tools.nsc.Main", "-usejavacp"]
+    scalac = ["java", *QUICK_JVM.split(), "-cp", f"{servers.HOME}/jars/*", "scala.tools.nsc.Main", "-usejavacp"]
     subprocess.run([*scalac, "-Xfatal-warnings", "-d", path, *sources], check=True)
     return path
 

@@ -5,11 +5,10 @@ from dataclasses import dataclass, field
 import pytest
 
 import with_plugin
-from skewed import ROWS
+from skewed import FULL, ROWS
 from support import digest
 
 IN_ORDER = "PARTITION BY user ORDER BY ts, id"
-FULL = "SELECT * FROM events FULL JOIN users USING (user)"
 NO_BROADCAST = {"spark.unskew.maxBroadcast": "0"}
 TEAMS = "(SELECT account, IF(account < 400, 0, account) AS team FROM users)"
 

@@ -8,11 +8,11 @@ import local_cluster
 import servers
 import skewed
 import with_plugin
+from skewed import FULL
 from support import ROOT, digest, spark_conf
 from with_plugin import LINE, DriverLog, jar
 
 SETTINGS = servers.SETTINGS | skewed.SETTINGS
-FULL = "SELECT * FROM events FULL JOIN users USING (user)"
 # Those of the Scala job, whose key has 14,000 of its 20,000 rows.
 TOTALS = "totals 20000 14000 1306809799224"
 on_spark_4 = pytest.mark.skipif(LINE == "3.5", reason="slow, so it runs on one line of Spark")
@@ -54,7 +54,7 @@ def test_the_manuals_example_is_cured_at_sparks_own_sizes(tmp_path):
 def test_the_jar_of_another_spark_says_so(tmp_path, users_jar):
     other = "4.3" if LINE == "3.5" else "3.5"
     (line,) = submit(tmp_path, users_jar, jar(other))
-    assert line.startswith("WARN unskew is off") and f"this JAR is for Spark {other}" in line
+    assert line.startswith("WARN unskew: the plug-in is off") and f"this JAR is for Spark {other}" in line
 
 
 @on_spark_3
@@ -63,7 +63,7 @@ def test_a_native_library_that_will_not_load_says_so(tmp_path, users_jar):
         for name in whole.namelist():
             damaged.writestr(name, b"no library" if "libunskew_plugin" in name else whole.read(name))
     (line,) = submit(tmp_path, users_jar, tmp_path / "damaged.jar")
-    assert line.startswith("WARN unskew is off") and "UnsatisfiedLinkError" in line
+    assert line.startswith("WARN unskew: the plug-in is off") and "UnsatisfiedLinkError" in line
 
 
 @on_spark_3

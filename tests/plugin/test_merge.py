@@ -3,7 +3,6 @@
 import os
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
-from pathlib import Path
 
 import pytest
 from pyspark.sql import SparkSession
@@ -11,7 +10,7 @@ from pyspark.sql import SparkSession
 import servers
 import skewed
 import with_plugin
-from support import ROOT, digest, spark_conf
+from support import digest, spark_conf
 from with_plugin import DriverLog, jar
 
 pytestmark = pytest.mark.skipif(with_plugin.LINE != "3.5", reason="neither has a release for Spark 4.3")
@@ -30,7 +29,7 @@ MERGE = """MERGE INTO {table} t USING {source} s ON t.user = s.user
 
 
 def start(folder):
-    connectors = Path(os.environ.get("UNSKEW_JARS") or ROOT / "target" / "plugin") / "connectors"
+    connectors = with_plugin.JARS / "connectors"
     jars = sorted(connectors.glob("*.jar"))
     assert jars, f"{connectors} is empty: run scripts/test --install"
     iceberg = "org.apache.iceberg.spark"

@@ -6,9 +6,9 @@ import pytest
 
 import servers
 import with_plugin
+from skewed import FULL
 from support import digest, unskew
 
-FULL = "SELECT * FROM events FULL JOIN users USING (user)"
 SECRET = "card-4929-1111"
 
 

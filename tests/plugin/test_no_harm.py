@@ -7,10 +7,9 @@ from pyspark.sql import Observation
 from pyspark.sql import functions as F
 
 import with_plugin
-from skewed import ROWS
+from skewed import FULL, ROWS
 from support import digest, spark_conf
 
-FULL = "SELECT * FROM events FULL JOIN users USING (user)"
 NUMBERED = "SELECT *, row_number() OVER (PARTITION BY user ORDER BY ts, id) AS n FROM events"
 HELD = "SELECT user, ts, max(amount + segment) FROM events JOIN users USING (user) GROUP BY user, ts"
 

@@ -16,6 +16,7 @@ pub mod replay;
 pub mod scan;
 pub mod severity;
 pub mod summary;
+pub mod text;
 pub mod types;
 pub mod units;
 pub mod value;

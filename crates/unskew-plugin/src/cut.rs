@@ -45,19 +45,25 @@ pub struct Cut<'a> {
     pub session: &'a Session,
     pub survey: &'a Survey,
     /// A write makes a file of each piece, so it gets none below AQE's size.
-    pub writes_files: bool,
+    writes_files: bool,
+    /// The load that a task should have, which is AQE's own aim.
+    task_load: u64,
+    /// For each shuffle, the pieces of all its skewed partitions.
+    pieces: Vec<Vec<Piece>>,
 }
 
-impl Cut<'_> {
-    /// The load that a task should have, which is AQE's own aim.
-    fn task_load(&self) -> u64 {
-        let ordinary = (0..self.region.partitions()).filter(|at| !self.survey.skewed.contains(at));
-        let loads = ordinary.map(|at| self.survey.load(at)).collect_vec();
-        self.session.advisory_size().max(loads.iter().sum::<u64>() / loads.len().max(1) as u64)
+impl<'a> Cut<'a> {
+    pub fn new(region: &'a Region, session: &'a Session, survey: &'a Survey, writes_files: bool) -> Self {
+        let ordinary = (0..region.partitions()).filter(|at| survey.skewed.binary_search(at).is_err());
+        let loads = ordinary.map(|at| survey.load(at)).collect_vec();
+        let task_load = session.advisory_size().max(loads.iter().sum::<u64>() / loads.len().max(1) as u64);
+        let mut cut = Self { region, session, survey, writes_files, task_load, pieces: Vec::new() };
+        cut.pieces = (0..region.shuffles.len()).map(|shuffle| cut.pieces_of(shuffle)).collect();
+        cut
     }
 
     fn tasks_for(&self, load: u64) -> u64 {
-        load.div_ceil(self.task_load()).clamp(if self.writes_files { 1 } else { FEWEST_PIECES }, MAX_PIECES)
+        load.div_ceil(self.task_load).clamp(if self.writes_files { 1 } else { FEWEST_PIECES }, MAX_PIECES)
     }
 
     /// How many partitions a recipe's shuffles get.
@@ -67,19 +73,19 @@ impl Cut<'_> {
         (self.tasks_for(load) as usize).min(most.max(FEWEST_PIECES as usize))
     }
 
-    pub fn pieces(&self, shuffle: usize, partitions: &[usize]) -> Vec<Piece> {
+    fn pieces_of(&self, shuffle: usize) -> Vec<Piece> {
         let (own, loads) = (&self.region.shuffles[shuffle], &self.survey.loads[shuffle]);
         let of_partition = |partition: &usize| {
             let load = loads.partitions[*partition];
-            let wanted = if load > loads.limit { self.tasks_for(load) } else { load.div_ceil(self.task_load()) };
+            let wanted = if load > loads.limit { self.tasks_for(load) } else { load.div_ceil(self.task_load) };
             cut(own, *partition, wanted)
         };
-        partitions.iter().flat_map(of_partition).collect()
+        self.survey.skewed.iter().flat_map(of_partition).collect()
     }
 
     /// The share of a shuffle's skewed partitions that each of its pieces holds.
     pub fn shares(&self, shuffle: usize) -> Vec<f64> {
-        let pieces = self.pieces(shuffle, &self.survey.skewed);
+        let pieces = &self.pieces[shuffle];
         let total = pieces.iter().map(|piece| piece.bytes).sum::<u64>().max(1);
         pieces.iter().map(|piece| piece.bytes as f64 / total as f64).collect()
     }
@@ -87,9 +93,10 @@ impl Cut<'_> {
     /// With `keeps_order`, their tasks come in the order of the partitions. One is ordinary even if it has no task, as
     /// that keeps the earlier stages in the plan.
     pub fn branches(&self, keeps_order: bool) -> Vec<Branch> {
-        let skewed = |partitions: &[usize]| Branch::Skewed {
-            partitions: partitions.to_vec(),
-            pieces: (0..self.region.shuffles.len()).map(|shuffle| self.pieces(shuffle, partitions)).collect(),
+        let skewed = |partitions: &[usize]| {
+            let own =
+                |all: &Vec<Piece>| all.iter().filter(|piece| partitions.contains(&piece.partition)).cloned().collect();
+            Branch::Skewed { partitions: partitions.to_vec(), pieces: self.pieces.iter().map(own).collect() }
         };
         let ordinary = |tasks: Vec<Range<usize>>| (!tasks.is_empty()).then_some(Branch::Ordinary { tasks });
         let mut tasks = self.ordinary_tasks();

@@ -4,6 +4,7 @@ use itertools::Itertools;
 use unskew_model::aqe::{Aqe, Verdict};
 use unskew_model::key::describe;
 use unskew_model::plugin::{Key, MIN_ROW_LOAD, Measure, Outcome, Report};
+use unskew_model::text::printable;
 use unskew_model::units::percent;
 use unskew_model::{KeyValues, OperatorKind};
 
@@ -121,13 +122,12 @@ fn shortened(text: &str) -> String {
 
 pub fn line(report: &Report) -> String {
     let share = |key: &Key| format!("{} has about {}", describe(&key.values), percent(key.share));
-    let subject = format!("unskew: the {} of shuffle {}", report.operator, report.shuffle_id);
+    let subject = format!("the {} of shuffle {}", report.operator, report.shuffle_id);
     let finding = match (report.key_columns.join(", "), report.keys.iter().take(KEYS_IN_A_LINE).map(share).join(", ")) {
         (columns, _) if columns.is_empty() => format!("{subject} has all its rows in one partition"),
         (columns, keys) if keys.is_empty() => format!("{subject} is skewed on {columns}, but no one key stands out"),
         (columns, keys) => format!("{subject} is skewed on {columns}: {keys} of {}", report.whole()),
     };
     // A key must not start a line of its own in the log, nor drive a terminal.
-    let escaped = |own: char| if own.is_control() { own.escape_default().to_string() } else { own.to_string() };
-    format!("{finding}; {}", report.outcome.with(&report.summary)).chars().map(escaped).collect()
+    printable(&format!("{finding}; {}", report.outcome.with(&report.summary)), false)
 }

@@ -3,9 +3,11 @@
 //! A *load* is a size in AQE's terms, compressed bytes, except that no row counts for less than [`MIN_ROW_LOAD`]. The
 //! time of a task is in its rows, however well they compress.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use serde::Deserialize;
+use itertools::Itertools;
+use serde::{Deserialize, Deserializer};
 use unskew_model::KeyValues;
 use unskew_model::key::MAX_HOT_KEYS;
 use unskew_model::plugin::MIN_ROW_LOAD;
@@ -14,8 +16,13 @@ use unskew_model::plugin::MIN_ROW_LOAD;
 const ENOUGH_HITS: u64 = 8;
 /// A key that should have this many hits falls short of [`ENOUGH_HITS`] less than once in a thousand times.
 const SURE_HITS: f64 = 20.0;
+/// A value with so many times the rows of an even range makes its own range stand out.
+const OUTGROWS_RANGE: u64 = 3;
+/// With fewer ranges than this, hardly any value could.
+const FEWEST_RANGES: usize = 8;
 
 #[derive(Debug, Deserialize)]
+#[serde(remote = "Self")]
 pub struct Shuffle {
     pub id: u32,
     pub rows_metric: u64,
@@ -23,6 +30,10 @@ pub struct Shuffle {
     pub key_names: Vec<String>,
     /// Compressed, as AQE believes them.
     pub partition_bytes: Vec<u64>,
+    #[serde(skip)]
+    compressed_bytes: u64,
+    /// Its keys then come without their partitions.
+    is_by_range: bool,
     pub rows: u64,
     /// In memory, as are the other sizes below.
     pub bytes: u64,
@@ -63,7 +74,26 @@ pub struct SampledKey {
     pub has_large_rows: bool,
 }
 
+impl<'de> Deserialize<'de> for Shuffle {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let mut shuffle = Self::deserialize(deserializer)?;
+        shuffle.compressed_bytes = shuffle.partition_bytes.iter().sum();
+        if shuffle.is_by_range {
+            shuffle.match_keys_with_ranges();
+        }
+        Ok(shuffle)
+    }
+}
+
 impl Shuffle {
+    /// Spark keeps no bounds of a sort's ranges. It makes them equally large, but where one value outgrows them.
+    fn match_keys_with_ranges(&mut self) {
+        let outgrowing = OUTGROWS_RANGE * self.rows / self.partitions().max(FEWEST_RANGES) as u64;
+        let largest_first = (0..self.partitions()).sorted_by_key(|at| Reverse(self.partition_bytes[*at]));
+        let hot = std::mem::take(&mut self.keys).into_iter().filter(|key| key.rows > outgrowing);
+        self.keys = hot.zip(largest_first).map(|(key, partition)| SampledKey { partition, ..key }).collect();
+    }
+
     pub fn partitions(&self) -> usize {
         self.partition_bytes.len()
     }
@@ -100,7 +130,7 @@ impl Shuffle {
     }
 
     pub fn row_load(&self) -> f64 {
-        (self.partition_bytes.iter().sum::<u64>() as f64 / self.rows.max(1) as f64).max(MIN_ROW_LOAD)
+        (self.compressed_bytes as f64 / self.rows.max(1) as f64).max(MIN_ROW_LOAD)
     }
 
     /// Whether its bytes, rather than its rows, make a key large.
@@ -109,7 +139,7 @@ impl Shuffle {
     }
 
     pub fn key_load(&self, key: &SampledKey) -> u64 {
-        let compressed = self.partition_bytes.iter().sum::<u64>() as f64 * key.bytes as f64 / self.bytes.max(1) as f64;
+        let compressed = self.compressed_bytes as f64 * key.bytes as f64 / self.bytes.max(1) as f64;
         compressed.max(key.rows as f64 * MIN_ROW_LOAD) as u64
     }
 

@@ -29,7 +29,7 @@ fn shuffle(partition_bytes: &[u64], rows: u64, keys: &[(&str, usize, u64)]) -> J
         "id": 0, "rows_metric": 1, "origin": "required", "key_names": ["user"], "partition_bytes": partition_bytes,
         "rows": rows, "bytes": 40 * rows, "largest_row_bytes": 40, "rows_per_hit": rows_per_hit,
         "pairs": rows as f64 + keys.iter().map(|key| (key.2 as f64).powi(2)).sum::<f64>(),
-        "keys": keys.iter().map(key).collect_vec(), "is_indeterminate": false,
+        "keys": keys.iter().map(key).collect_vec(), "is_indeterminate": false, "is_by_range": false,
         "blocks": partition_bytes.iter().enumerate().map(blocks).collect::<serde_json::Map<_, _>>(),
     })
 }
@@ -45,8 +45,10 @@ fn node(mut operator: Json, inputs: &[usize], columns: &[usize]) -> Json {
 }
 
 fn region(shuffles: Vec<Json>, nodes: Vec<Json>) -> Json {
-    json!({"shuffles": shuffles, "nodes": nodes, "observers": [], "ends_in_spark": true, "may_use_aqe": true,
- "is_inside_cut": false})
+    json!({
+        "shuffles": shuffles, "nodes": nodes, "observers": [], "ends_in_spark": true, "may_use_aqe": true,
+        "is_inside_cut": false,
+    })
 }
 
 fn join(join_type: &str, left: Json, right: Json) -> Json {
@@ -58,7 +60,8 @@ fn join(join_type: &str, left: Json, right: Json) -> Json {
     region(vec![left, right], vec![read(0), read(1), node(join, &[0, 1], &[0, 1, 2, 3])])
 }
 
-fn sort(shuffle: Json) -> Json {
+fn sort(mut shuffle: Json) -> Json {
+    shuffle["is_by_range"] = json!(true);
     let sort = json!({"kind": "sort", "keys": [{"value": column(0), "descending": false, "nulls_first": true}]});
     region(vec![shuffle], vec![node(json!({"kind": "read", "shuffle": 0}), &[], &[0, 1]), node(sort, &[0], &[0, 1])])
 }
@@ -128,6 +131,24 @@ fn a_sort_is_not_cut_by_a_guess() {
     let verdict = ask("decide", &session(64), &sort(with_hot_key(2 * MIB)));
     assert_eq!(verdict["action"]["kind"], "leave");
     assert!(verdict["report"]["summary"].as_str().unwrap().contains("which of the sort's ranges"));
+}
+
+#[test]
+fn a_sorts_hot_values_are_matched_with_its_largest_ranges() {
+    let mut sizes = [2 * MIB; 200];
+    (sizes[40], sizes[9]) = (900 * MIB, 400 * MIB);
+    let keys = [("a", 0, 40_000_000), ("b", 0, 20_000_000), ("c", 0, 100_000)];
+    let verdict = ask("decide", &session(64), &sort(shuffle(&sizes, 70_000_000, &keys)));
+    let places = verdict["report"]["keys"].as_array().unwrap().iter().map(|key| [&key["values"][0], &key["partition"]]);
+    assert_eq!(json!(places.collect_vec()), json!([["a", 40], ["b", 9]]));
+}
+
+#[test]
+fn a_key_cannot_break_or_turn_the_line() {
+    let mut hot = with_hot_key(900 * MIB);
+    hot["keys"][0]["shown"] = json!(["a\nb\u{202e}c"]);
+    let verdict = ask("decide", &session(64), &join("FullOuter", hot, even(1_000_000)));
+    assert!(verdict["line"].as_str().unwrap().contains(r"a\nb\u{202e}c"), "{}", verdict["line"]);
 }
 
 #[test]

@@ -91,7 +91,7 @@ fn plan(region: &Region, session: &Session, survey: &Survey, held_join: Option<u
         let summary = "let AQE split the join, with one more shuffle after it".into();
         return Ok(Plan { action: Action::Release { join }, remedies: vec!["aqe_split".into()], summary });
     }
-    let cut = Cut { region, session, survey, writes_files: matches!(top, Operator::Write { .. }) };
+    let cut = Cut::new(region, session, survey, matches!(top, Operator::Write { .. }));
     let Cured { recipes, remedies, summary } = cure::cure(&cut)?;
     let branches = cut.branches(matches!(top, Operator::Sort { .. }));
     let action = Action::Cut { branches, recipes, partitions: cut.recipe_partitions() };

@@ -271,6 +271,11 @@ impl fmt::Display for Spread {
     }
 }
 
+/// The condition that joins rows to what was computed for their key, which has other names there. NULL is a key too.
+pub(crate) fn same_keys(pairs: impl IntoIterator<Item = (impl fmt::Display, impl fmt::Display)>) -> String {
+    pairs.into_iter().map(|(key, name)| format!("{key} <=> {name}")).join(" AND ")
+}
+
 impl fmt::Display for Select {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let spread = self.spread.iter().map(ToString::to_string);

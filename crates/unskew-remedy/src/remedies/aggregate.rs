@@ -18,7 +18,7 @@ use unskew_sql::{Expr, quote};
 use super::{Remedy, Rewrite};
 use crate::operator::{Aggregate, Call, Partials};
 use crate::price::{Stage, Work};
-use crate::recipe::{Draft, Item, Select, Spread};
+use crate::recipe::{Draft, Item, Select, Spread, same_keys};
 use crate::{Decline, Price, Result, Sizing};
 
 /// Some of the calls, computed by key.
@@ -66,7 +66,7 @@ pub fn check(aggregate: &Aggregate) -> Result<()> {
 }
 
 /// Fails unless a first phase is possible, and would shrink the values.
-fn key_names(aggregate: &Aggregate) -> Result<Vec<String>> {
+fn checked_keys(aggregate: &Aggregate) -> Result<Vec<String>> {
     check(aggregate)?;
     if aggregate.distinct_share.is_some_and(|share| share > 0.5) {
         return Err(Decline::FewRepeats);
@@ -75,7 +75,7 @@ fn key_names(aggregate: &Aggregate) -> Result<Vec<String>> {
 }
 
 pub(super) fn rewrite(aggregate: &Aggregate, sizing: Sizing, mut draft: Draft) -> Result<Rewrite> {
-    let keys = key_names(aggregate)?;
+    let keys = checked_keys(aggregate)?;
     let calls_of =
         |value: Option<&Expr>| aggregate.calls.iter().filter(|own| folded_value(&own.call) == value).collect_vec();
     let values = aggregate.calls.iter().filter_map(|own| folded_value(&own.call)).unique().collect_vec();
@@ -101,7 +101,7 @@ pub(super) fn rewrite(aggregate: &Aggregate, sizing: Sizing, mut draft: Draft) -
 pub(super) fn of_partials(partials: &Partials, sizing: Sizing, mut draft: Draft) -> Result<Rewrite> {
     let (mut keys, mut parts) = (Vec::new(), Vec::new());
     for aggregate in &partials.unpacked {
-        keys = key_names(aggregate)?;
+        keys = checked_keys(aggregate)?;
         let (value, calls) = (&aggregate.calls[0].call.operands[0], aggregate.calls.iter().collect());
         parts.push(in_two_phases(aggregate, &keys, value, Some(&partials.repeats), calls, &mut draft));
     }
@@ -201,7 +201,7 @@ fn joined_by_key(parts: Vec<Part>, keys: &[String], draft: &mut Draft) -> Select
         let results = results.iter().map(|name| Item::column(name));
         let items = renamed.iter().map(|(key, name)| Item::named(key, name)).chain(results);
         let part = draft.step("part_renamed", Select::from(&part).items(items));
-        let on = renamed.iter().map(|(key, name)| format!("{key} <=> {name}")).join(" AND ");
+        let on = same_keys(renamed);
         joined = Some(earlier.join(JoinType::Inner, &part, if keys.is_empty() { "true" } else { &on }));
     }
     joined.unwrap_or_default()

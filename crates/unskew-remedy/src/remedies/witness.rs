@@ -19,7 +19,7 @@ use super::gather::Undecided;
 use super::salt::{Pairing, Salt};
 use crate::HotKey;
 use crate::operator::Join;
-use crate::recipe::{Draft, Item, Select};
+use crate::recipe::{Draft, Item, Select, same_keys};
 
 /// With these, the witness is seldom a piece of few rows.
 const ENOUGH_ROWS: u64 = 1_000;
@@ -75,8 +75,7 @@ impl Witness<'_> {
         let first = Item::named(format!("min({piece})"), witness);
         let witnesses = draft.step("witnesses", Select::from(&pieces).group_by(names.clone()).items([first]));
 
-        let is_same = |(part, name): (Expr, &String)| format!("{} <=> {name}", part.operand());
-        let on = join.key(side).into_iter().zip(&names).map(is_same).join(" AND ");
+        let on = same_keys(join.key(side).iter().map(Expr::operand).zip(&names));
         let witnessed = Select::from(copies).join(JoinType::Left, &witnesses, on).broadcast(&witnesses);
         draft.step(&format!("{}_witnessed", join.inputs[side].label), witnessed)
     }

@@ -16,8 +16,9 @@ use unskew_model::{KeyValues, Severity};
 
 use self::chart::Chart;
 use self::secrets::Mask;
-pub use self::text::{printable, table};
+pub use self::text::table;
 use crate::cli::Format;
+pub use unskew_model::text::printable;
 
 const SCHEMA_VERSION: u32 = 1;
 

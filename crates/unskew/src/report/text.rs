@@ -3,17 +3,9 @@
 use itertools::Itertools;
 use unicode_width::UnicodeWidthStr;
 
-use super::{Block, heading_text};
+use super::{Block, heading_text, printable};
 
 const LABEL_WIDTH: usize = 10;
-
-/// Shows control characters instead of letting a terminal obey them.
-pub fn printable(text: &str, keep_lines: bool) -> String {
-    let is_safe = |c: char| {
-        (keep_lines && c == '\n') || !(c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}'))
-    };
-    text.chars().map(|c| if is_safe(c) { c.to_string() } else { c.escape_default().to_string() }).collect()
-}
 
 pub(super) fn is_numeric(rows: &[Vec<String>], column: usize) -> bool {
     let is_number = |cell: &str| {

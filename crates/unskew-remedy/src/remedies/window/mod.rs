@@ -12,7 +12,8 @@
 //! Other keys stay whole, in one range that has no visitors.
 //!
 //! It reads its input once, so that input may be left to chance. Where a second reading is cheap and safe, totals come
-//! from that instead, which saves one shuffle ([`table`]) or both ([`whole`]). It declines other functions and frames by name.
+//! from that instead, which saves one shuffle ([`table`]) or both ([`whole`]). It declines other functions and
+//! frames by name.
 
 mod frames;
 mod functions;

@@ -15,7 +15,7 @@ use unskew_sql::Expr;
 
 use super::frames::{Part, rows_up_to};
 use super::relay::WHOLE;
-use crate::recipe::{Draft, Item, Select};
+use crate::recipe::{Draft, Item, Select, same_keys};
 
 pub(super) struct Table {
     is_hot: Expr,
@@ -64,7 +64,7 @@ impl Table {
         let items = by.iter().zip(&names).map(|(column, name)| Item::named(column, name));
         let table = draft.step("carried", Select::from(&totals).items(items.chain(self.columns.iter().map(carried))));
 
-        let on = by.iter().zip(&names).map(|(column, name)| format!("{column} <=> {name}")).join(" AND ");
+        let on = same_keys(by.iter().zip(&names));
         Select::from(placed).join(JoinType::Left, &table, on).broadcast(&table)
     }
 }

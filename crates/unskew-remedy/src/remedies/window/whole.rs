@@ -5,12 +5,13 @@
 
 use itertools::Itertools;
 use unskew_model::JoinType;
+use unskew_sql::Expr;
 use unskew_sql::functions::{Determinism, Kind, Payload};
 
 use super::frames::{Extent, Part};
 use super::{is_hot, may_read_twice};
 use crate::operator::{Call, Window, require_literals};
-use crate::recipe::{Draft, Item, Select};
+use crate::recipe::{Draft, Item, Select, same_keys};
 use crate::{Remedy, Result, Rewrite, Sizing};
 
 pub(super) fn suits(window: &Window) -> bool {
@@ -38,7 +39,7 @@ pub(super) fn rewrite(window: &Window, sizing: Sizing, mut draft: Draft) -> Resu
     let results = window.calls.iter().map(|call| Item::named(text(call), &call.output));
     let totals = draft.step("totals", Select::from(&keyed).group_by(names.clone()).items(results));
 
-    let on = keys.iter().zip(&names).map(|(key, name)| format!("{} <=> {name}", key.operand())).join(" AND ");
+    let on = same_keys(keys.iter().map(Expr::operand).zip(&names));
     let joined = Select::from(&hot).join(JoinType::Inner, &totals, if keys.is_empty() { "true" } else { &on });
     let results = window.calls.iter().map(|call| Item::column(&call.output));
     let mut branches = vec![joined.broadcast(&totals).items(columns().chain(results))];

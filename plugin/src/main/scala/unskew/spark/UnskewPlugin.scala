@@ -22,7 +22,7 @@ class UnskewPlugin extends SparkPlugin {
         Extension.register(context.conf())
       } catch {
         case error @ (_: Exception | _: LinkageError) =>
-          LoggerFactory.getLogger("unskew").warn("unskew is off, and Spark runs its own plans: " + error)
+          LoggerFactory.getLogger("unskew").warn("the plug-in is off, and Spark runs its own plans: " + error)
       }
       Collections.emptyMap()
     }

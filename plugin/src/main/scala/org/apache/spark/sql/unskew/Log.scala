@@ -18,22 +18,22 @@ object Log {
   def forget(): Unit = said.clear()
 
   /** Once for each application. */
-  def once(message: String): Unit = if (said.add(message)) logger.warn(s"unskew: $message")
+  def once(message: String): Unit = if (said.add(message)) logger.warn(message)
 
   /** For the work on one skewed shuffle, which is tried only once. */
   def guarded[T](otherwise: => T)(work: => T): T =
-    guard(otherwise, error => logger.warn(s"unskew: ${failure(error)}"))(work)
+    guard(otherwise, error => logger.warn(failure(error)))(work)
 
   /** For work that every query repeats. */
   def guardedQuietly[T](otherwise: => T)(work: => T): T =
-    guard(otherwise, error => if (said.add(error.getClass.getName)) logger.warn(s"unskew: ${failure(error)}"))(work)
+    guard(otherwise, error => if (said.add(error.getClass.getName)) logger.warn(failure(error)))(work)
 
   private def guard[T](otherwise: => T, warn: Throwable => Unit)(work: => T): T =
     try work
     catch {
       case error @ (NonFatal(_) | _: LinkageError | _: StackOverflowError) if !isCancellation(error) =>
         warn(error)
-        if (!Settings.hidesValues(SQLConf.get)) logger.debug("unskew: the failure in full", error)
+        if (!Settings.hidesValues(SQLConf.get)) logger.debug("the failure in full", error)
         otherwise
     }
 

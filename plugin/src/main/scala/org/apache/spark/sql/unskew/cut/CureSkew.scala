@@ -16,20 +16,23 @@ final class CureSkew(spark: SparkSession) extends Rule[LogicalPlan] {
   import CureSkew._
 
   override def apply(plan: LogicalPlan): LogicalPlan = {
-    val suspects =
-      Log.guardedQuietly(Seq.empty[ShuffleQueryStageExec])(if (Settings.watches(conf)) suspectsIn(plan) else Nil)
+    // Most calls find no new shuffle, and never read the settings.
+    lazy val session = currentSession
+    val suspects = Log.guardedQuietly(Seq.empty[ShuffleQueryStageExec]) {
+      if (Settings.watches(conf)) suspectsIn(plan, session) else Nil
+    }
     suspects.foldLeft(plan) { (current, stage) =>
       if (isClosed(stage)) current
-      else Log.guarded { stage.setTagValue(IsOpen, false); current }(judged(current, stage))
+      else Log.guarded { stage.setTagValue(IsOpen, false); current }(judged(current, stage, session))
     }
   }
 
-  private def session: (String, Facts) = "session" -> Settings.facts(spark.sparkContext, conf)
+  private def currentSession: Session = "session" -> Settings.facts(spark.sparkContext, conf)
 
   private def executionId: Option[Long] =
     Option(spark.sparkContext.getLocalProperty(SQLExecution.EXECUTION_ID_KEY)).map(_.toLong)
 
-  private def suspectsIn(plan: LogicalPlan): Seq[ShuffleQueryStageExec] = {
+  private def suspectsIn(plan: LogicalPlan, session: => Session): Seq[ShuffleQueryStageExec] = {
     val leaves = plan.collect { case leaf: LogicalQueryStage => leaf.physicalPlan }
     val stages = leaves.flatMap(_.collect { case stage: ShuffleQueryStageExec => stage })
     for (stage <- stages if stage.getTagValue(IsOpen).isEmpty; shuffle <- FinishedShuffle.of(stage)) {
@@ -38,19 +41,19 @@ final class CureSkew(spark: SparkSession) extends Rule[LogicalPlan] {
     stages.filter(_.getTagValue(IsOpen).contains(true))
   }
 
-  private def judged(plan: LogicalPlan, stage: ShuffleQueryStageExec): LogicalPlan = {
+  private def judged(plan: LogicalPlan, stage: ShuffleQueryStageExec, session: Session): LogicalPlan = {
     val trial = new Trial(plan, own => spark.sessionState.planner.plan(ReturnAnswer(own)).next())
     Region.around(stage, trial).fold(plan) { region =>
       region.stages.foreach(_.setTagValue(IsOpen, false))
       val description = new Description(region, executionId.flatMap(id => Option(SQLExecution.getQueryExecution(id))))
       def survey = NativeLibrary.ask("survey", session, "region" -> description.facts(Details())).items.map(_.asInt)
       val skewed = if (description.hasAlikeShuffles) survey else Nil
-      if (skewed.isEmpty) plan else decided(description, Details(skewed))
+      if (skewed.isEmpty) plan else decided(description, session, Details(skewed))
     }
   }
 
   /** Tries what Rust asks for, and asks again with what the trial has shown. */
-  private def decided(description: Description, details: Details): LogicalPlan = {
+  private def decided(description: Description, session: Session, details: Details): LogicalPlan = {
     val verdict = NativeLibrary.ask("decide", session, "region" -> description.facts(details))
     val notice = new Notice(verdict, details.skewed.size.toLong, spark.sparkContext, executionId)
     val (action, trial) = (verdict.get("action"), description.region.trial)
@@ -60,25 +63,25 @@ final class CureSkew(spark: SparkSession) extends Rule[LogicalPlan] {
         trial.logical
       case "count_repeats" =>
         require(details.repeats.isEmpty, "the repeats are counted already")
-        decided(description, details.copy(repeats = repeats(description, details.skewed, notice)))
+        decided(description, session, details.copy(repeats = repeats(description, details.skewed, notice)))
       case "release" =>
         val join = description.nodes(action.get("join").asInt).logical
         val released = trial.of(replaced(trial.logical, join, Cut(Nil, join.stats, join)(notice)))
-        if (released.isSplitByAqe(join)) released.logical else decided(description, details.copy(mayUseAqe = false))
+        if (released.isSplitByAqe(join)) released.logical
+        else decided(description, session, details.copy(mayUseAqe = false))
       case "cut" =>
         val cut = new Cutter(description, action, notice, spark.sessionState).cut()
         requireValid(cut)
         val cured = trial.of(replaced(trial.logical, description.region.logicalTop, cut))
         requireRestUnshuffled(cured.physical)
         if (shufflesAround(cured.physical, notice) <= shufflesAround(trial.physical, notice)) cured.logical
-        else decided(description, details.copy(needsNewShuffle = true))
+        else decided(description, session, details.copy(needsNewShuffle = true))
     }
   }
 
   private def repeats(description: Description, skewed: Seq[Int], notice: Notice): Map[Node, Facts] =
     description.nodes.collect {
-      case node: PartialsNode
-          if node.merge.nonEmpty && node.calls.exists(own => Unpack.knows(own.call.aggregateFunction)) =>
+      case node: PartialsNode if node.canUnpack =>
         val partition = skewed.maxBy(node.shuffle.partitionBytes(_))
         val blocks = node.shuffle.blocks(partition).zipWithIndex.filter(_._1 > 0).map { case (bytes, map) =>
           PartialReducerPartitionSpec(partition, map, map + 1, bytes)
@@ -90,6 +93,9 @@ final class CureSkew(spark: SparkSession) extends Rule[LogicalPlan] {
 }
 
 object CureSkew {
+
+  /** The field of every request that has the settings. */
+  private type Session = (String, Facts)
 
   /** Whether a finished shuffle may be skewed, and has not been judged yet. */
   private val IsOpen = TreeNodeTag[Boolean]("unskew.isOpen")

@@ -8,7 +8,6 @@ import org.apache.spark.sql.catalyst.plans.physical.{Partitioning, PartitioningC
 import org.apache.spark.sql.execution.QueryExecution
 import org.apache.spark.sql.execution.joins.ShuffledHashJoinExec
 import org.apache.spark.sql.unskew.{Facts, pathUp}
-import org.apache.spark.sql.unskew.cut.Unpack
 import org.apache.spark.sql.unskew.sample.MarkShuffles
 
 /** What later calls tell Rust that the first did not. */
@@ -58,12 +57,9 @@ final class Description(val region: Region, execution: Option[QueryExecution]) e
     case own: WindowNode    => window(own, details.skewed)
     case own: AggregateNode => aggregate(own.logical)
     case sort: SortNode     => Map("kind" -> "sort", "keys" -> sort.logical.order.map(values.sortKey))
-    case write: WriteNode   => Map("kind" -> "write", "keys" -> keyOf(write.input.shuffle).map(values.value))
+    case write: WriteNode   => Map("kind" -> "write", "keys" -> write.input.shuffle.key.map(values.value))
     case other: OtherNode   => Map("kind" -> "other", "name" -> other.logical.nodeName, "role" -> role(other.logical))
   }
-
-  private def keyOf(shuffle: FinishedShuffle): Seq[Expression] =
-    MarkShuffles.keyOf(shuffle.stage.outputPartitioning).get
 
   private def effect(step: LogicalPlan): String = step match {
     case _: Project          => "project"
@@ -91,13 +87,13 @@ final class Description(val region: Region, execution: Option[QueryExecution]) e
         if (argument eq function.children.head) own.value.get else argument
       )
     },
-    "can_unpack" -> (node.merge.nonEmpty && node.calls.exists(own => Unpack.knows(own.call.aggregateFunction)))
+    "can_unpack" -> node.canUnpack
   )
 
   private def aggregate(plan: Aggregate): Facts = Map(
     "kind" -> "aggregate",
     "functions" -> plan.aggregateExpressions.flatMap(_.collect { case call: AggregateFunction => call.prettyName }),
-    "is_on_key" -> (plan.groupingExpressions.size <= keyOf(shuffles.head).size)
+    "is_on_key" -> (plan.groupingExpressions.size <= shuffles.head.key.size)
   )
 
   private def join(node: JoinNode): Facts = {

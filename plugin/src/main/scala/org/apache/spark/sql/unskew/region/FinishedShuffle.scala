@@ -7,14 +7,14 @@ import org.apache.spark.{MapOutputTrackerMaster, SparkEnv}
 import org.apache.spark.rdd.DeterministicLevel
 import org.apache.spark.sql.catalyst.InternalRow
 import org.apache.spark.sql.catalyst.expressions._
-import org.apache.spark.sql.catalyst.plans.physical.{HashPartitioning, SinglePartition}
+import org.apache.spark.sql.catalyst.plans.physical.{HashPartitioning, RangePartitioning}
 import org.apache.spark.sql.execution.adaptive.ShuffleQueryStageExec
 import org.apache.spark.sql.execution.exchange._
 import org.apache.spark.sql.execution.metric.SQLShuffleWriteMetricsReporter.SHUFFLE_RECORDS_WRITTEN
 import org.apache.spark.sql.internal.SQLConf
 import org.apache.spark.sql.types._
 import org.apache.spark.sql.unskew.{Facts, Settings}
-import org.apache.spark.sql.unskew.sample.{KeyTally, SampleExec}
+import org.apache.spark.sql.unskew.sample.{KeyTally, MarkShuffles, SampleExec}
 
 /** A shuffle that has run, with its sample. */
 final class FinishedShuffle private (
@@ -29,7 +29,9 @@ final class FinishedShuffle private (
   private lazy val userKey = KeyPart.all(node.key, node.child)
   private val id = exchange.shuffleDependency.shuffleId
 
+  def key: Seq[Expression] = MarkShuffles.keyOf(stage.outputPartitioning).get
   def partitionBytes: Array[Long] = stage.mapStats.get.bytesByPartitionId
+  private def isByRange: Boolean = exchange.outputPartitioning.isInstanceOf[RangePartitioning]
   def isByUser: Boolean = exchange.shuffleOrigin != ENSURE_REQUIREMENTS
 
   /** The compressed bytes that each map task wrote to a partition. Zero for one that is lost just now. */
@@ -50,6 +52,7 @@ final class FinishedShuffle private (
     }),
     "key_names" -> userKey.map(_.name),
     "partition_bytes" -> partitionBytes,
+    "is_by_range" -> isByRange,
     "rows" -> summary.rows,
     "bytes" -> summary.bytes,
     "largest_row_bytes" -> summary.largestRowBytes,
@@ -63,7 +66,7 @@ final class FinishedShuffle private (
   def orderSample(order: Seq[Expression], partitions: Set[Int]): Seq[Seq[Option[String]]] = {
     val sampled = node.orderColumns.map(stage.output)
     val positions = order.map(key => sampled.indexWhere(_.semanticEquals(key))).takeWhile(_ >= 0)
-    val rows = placedKeys.collect { case (key, partition) if partitions(partition) => key.orders }.flatten
+    val rows = placedKeys.collect { case (key, partition) if isByRange || partitions(partition) => key.orders }.flatten
     val step = rows.map(_._2).sum / math.min(rows.size, MaxOrderRows).max(1)
     val passed = rows.scanLeft(0.0)(_ + _._2).map(weight => (weight / step + 0.5).toInt)
     val drawn = rows.zip(passed.zip(passed.drop(1))).flatMap { case ((row, _), (from, to)) => Seq.fill(to - from)(row) }
@@ -96,24 +99,18 @@ final class FinishedShuffle private (
     )
   }
 
-  /** The sampled keys, each with its partition. */
+  /** The sampled keys, each with its partition. Spark keeps no bounds of a sort's ranges, so Rust places those keys. */
   private lazy val placedKeys: Seq[(KeyTally, Int)] = exchange.outputPartitioning match {
     case hash: HashPartitioning =>
       val columns = keyTypes.indices.map(at => BoundReference(at, keyTypes(at), nullable = true))
       val partition = hash.copy(expressions = columns).partitionIdExpression
       summary.keys.map(key => key -> partition.eval(key.key).asInstanceOf[Int])
-    case SinglePartition => summary.keys.map(_ -> 0)
-    // Spark keeps no bounds of a sort's ranges. It makes them equally large, but where one value outgrows them.
-    case ranges =>
-      val outgrowing =
-        summary.keys.filter(summary.rowsOf(_) > OutgrowsRange * summary.rows / ranges.numPartitions.max(8))
-      outgrowing.zip(partitionBytes.indices.sortBy(-partitionBytes(_)))
+    case _ => summary.keys.map(_ -> 0)
   }
 }
 
 object FinishedShuffle {
   private val MaxOrderRows = 8000
-  private val OutgrowsRange = 3
 
   /** `None` unless it has finished, and was sampled. */
   def of(stage: ShuffleQueryStageExec): Option[FinishedShuffle] = stage.shuffle match {

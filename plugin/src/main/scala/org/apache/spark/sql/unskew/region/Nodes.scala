@@ -18,7 +18,7 @@ import org.apache.spark.sql.execution.command.DataWritingCommandExec
 import org.apache.spark.sql.execution.datasources.{V1WriteCommand, WriteFilesExec}
 import org.apache.spark.sql.execution.joins.{BaseJoinExec, ShuffledJoin}
 import org.apache.spark.sql.execution.window.{WindowExecBase, WindowGroupLimitExec}
-import org.apache.spark.sql.unskew.sample.MarkShuffles
+import org.apache.spark.sql.unskew.cut.Unpack
 
 /** One operator of a region. */
 sealed trait Node {
@@ -45,6 +45,8 @@ final class PartialsNode(val logical: LogicalQueryStage, val shuffle: FinishedSh
   }
 
   val keys: Seq[Attribute] = aggregate.toSeq.flatMap(_.groupingExpressions).map(_.toAttribute)
+
+  def canUnpack: Boolean = merge.nonEmpty && calls.exists(own => Unpack.knows(own.call.aggregateFunction))
 
   val calls: Seq[PartialCall] = aggregate.toSeq.flatMap { own =>
     own.aggregateExpressions.zip(own.aggregateAttributes).map { case (call, result) =>
@@ -168,7 +170,7 @@ object Nodes {
 
   /** One that makes a folder of each key, and so still may if the key is in several tasks. */
   private def feedsPartitionedWrite(read: ReadNode, region: Region): Boolean = {
-    val key = MarkShuffles.keyOf(read.shuffle.stage.outputPartitioning).getOrElse(Nil).flatMap(_.references)
+    val key = read.shuffle.key.flatMap(_.references)
     val writer = region.above.find {
       case _: ProjectExec | _: FilterExec | _: SortExec | _: CollectMetricsExec | _: WriteFilesExec => false
       case _                                                                                        => true
