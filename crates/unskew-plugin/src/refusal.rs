@@ -36,6 +36,8 @@ pub enum Refusal {
     Indeterminate,
     #[error("no one key fills the partition; more shuffle partitions would spread its keys")]
     NoHotKey,
+    #[error("too few of that key's rows reach an operator that we could cure")]
+    TooFewRows,
     #[error("its few rows are large, and a row cannot be cut")]
     LargeRows,
     #[error("a MERGE needs all matches of a target's row in one task, and the hot key is in its source")]
@@ -53,6 +55,15 @@ pub enum Refusal {
 }
 
 impl Refusal {
+    /// So that the reason agrees with the keys that the same line names.
+    pub fn given_keys(self, names_keys: bool) -> Self {
+        match (self, names_keys) {
+            (Self::NoHotKey, true) => Self::TooFewRows,
+            (Self::Declined(Decline::NoTwoPhases(_)), false) => Self::NoHotKey,
+            (other, _) => other,
+        }
+    }
+
     /// With the user's names for the columns, in place of those that recipes use.
     pub fn in_words(&self, region: &Region) -> String {
         let columns = || region.nodes.iter().flat_map(|node| &node.columns);

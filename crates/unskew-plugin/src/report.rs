@@ -74,6 +74,10 @@ impl<'a> Subject<'a> {
         subject
     }
 
+    pub fn has_keys(&self) -> bool {
+        !self.keys.is_empty()
+    }
+
     pub fn report(
         &self,
         region: &Region,

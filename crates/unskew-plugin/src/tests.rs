@@ -118,6 +118,36 @@ fn partners_that_the_sample_could_have_missed_count_against_a_broadcast() {
 }
 
 #[test]
+fn a_later_join_without_a_hot_key_does_not_stop_the_cure() {
+    let mut chain = join("FullOuter", with_hot_key(900 * MIB), even(1_000_000));
+    let mut later = chain["nodes"][2].clone();
+    later["keys"] = json!([[column(0), column(4)]]);
+    chain["shuffles"].as_array_mut().unwrap().push(even(1_000_000));
+    chain["nodes"].as_array_mut().unwrap().extend([
+        node(json!({"kind": "aggregate", "functions": ["max"], "is_on_key": true}), &[2], &[0, 1]),
+        node(json!({"kind": "read", "shuffle": 2}), &[], &[4, 5]),
+        node(later, &[3, 4], &[0, 1, 4, 5]),
+    ]);
+    let mut lowered = session(64);
+    lowered["settings"]["spark.sql.adaptive.skewJoin.skewedPartitionThresholdInBytes"] = json!("1m");
+    let verdict = ask("decide", &lowered, &chain);
+    assert_eq!(verdict["report"]["remedies"], json!(["isolate"]), "{}", verdict["line"]);
+    assert!(verdict["action"]["recipes"][5].is_null());
+}
+
+#[test]
+fn a_total_without_a_hot_key_is_told_to_use_more_partitions() {
+    let mut sizes = [2 * MIB; 200];
+    sizes[3] = 900 * MIB;
+    let partials = json!({
+        "kind": "partials", "shuffle": 0, "role": "aggregate", "keys": [column(0)], "calls": [], "can_unpack": false,
+    });
+    let total = region(vec![shuffle(&sizes, 70_000_000, &[])], vec![node(partials, &[], &[0])]);
+    let line = ask("decide", &session(64), &total)["line"].take();
+    assert!(line.as_str().unwrap().ends_with("more shuffle partitions would spread its keys"), "{line}");
+}
+
+#[test]
 fn the_target_of_a_merge_is_never_copied() {
     let mut merge = join("FullOuter", even(1_000_000), with_hot_key(900 * MIB));
     merge["nodes"][2]["pinned"] = json!("left");

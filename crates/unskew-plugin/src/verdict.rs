@@ -60,7 +60,7 @@ pub fn decide(region: &Region, session: &Session) -> Verdict {
             Err(refusal @ Refusal::UncountedRepeats) if !session.only_observes => {
                 (Outcome::Declined, Plan { action: Action::CountRepeats, ..left(refusal.to_string()) })
             }
-            Err(refusal) => (Outcome::Declined, left(refusal.in_words(region))),
+            Err(refusal) => (Outcome::Declined, left(refusal.given_keys(subject.has_keys()).in_words(region))),
         },
     };
     let report = subject.report(region, session, judgement.verdict, outcome, plan.remedies, plan.summary);

@@ -26,14 +26,13 @@ impl Curing<'_> {
         }
         let join_type = join.join_type().ok_or_else(|| Refusal::NoRemedy(format!("a {} join", join.join_type)))?;
         let Some(flag) = &join.flag else {
-            let rewrite = self.best(inputs, join, join_type, &keys)?;
-            return Ok(Some(self.keep(rewrite)));
+            return Ok(self.best(inputs, join, join_type, &keys)?.map(|rewrite| self.keep(rewrite)));
         };
         // An existence join's rows are those that match and those that do not.
         inputs.iter().try_for_each(|input| self.relation(*input).read_twice())?;
         let (mut steps, mut branches) = (Vec::new(), Vec::new());
         for (join_type, matches) in [(JoinType::Semi, true), (JoinType::Anti, false)] {
-            let rewrite = self.best(inputs, join, join_type, &keys)?;
+            let Some(rewrite) = self.best(inputs, join, join_type, &keys)? else { return Ok(None) };
             let columns = self.relation(inputs[0]).columns.into_iter().map(|column| Item::column(&column.name));
             branches
                 .push(Select::from(rewrite.recipe.result()).items(columns.chain([Item::named(matches, &flag.name())])));
@@ -43,15 +42,16 @@ impl Curing<'_> {
         Ok(Some(steps))
     }
 
+    /// `None` where no key is hot at this join, as after an aggregate on the key.
     fn best(
         &self,
         inputs: Sides<usize>,
         join: &Join,
         join_type: JoinType,
         keys: &[Pairing],
-    ) -> Result<Rewrite, Refusal> {
+    ) -> Result<Option<Rewrite>, Refusal> {
         let facts = self.join_facts(inputs, join, join_type, keys);
-        let (hot, candidates) = facts.decide(self).ok_or_else(|| self.without_hot_key())?;
+        let Some((hot, candidates)) = facts.decide(self) else { return Ok(None) };
         let sizing = facts.case(self).sizing(&hot);
         let matching = hot.iter().filter(|key| !facts.shape.never_matches(&key.values)).collect_vec();
         if join.pinned.is_some_and(|pinned| matching.iter().any(|key| key.larger_side() != pinned)) {
@@ -64,7 +64,7 @@ impl Curing<'_> {
                 .and_then(|_| self.require_bounded(candidate.remedy, inputs, join, sizing, &matching))
                 .and_then(|()| self.rewrite(candidate.remedy, &operator, sizing));
             match rewrite {
-                Ok(rewrite) => return Ok(rewrite),
+                Ok(rewrite) => return Ok(Some(rewrite)),
                 Err(reason) => declined.push((candidate.remedy, reason)),
             }
         }

@@ -71,7 +71,7 @@ pub fn cure(cut: &Cut) -> Result<Cured, Refusal> {
     };
     let recipes: Vec<_> = nodes.iter().enumerate().map(|(at, node)| curing.node(at, node)).try_collect()?;
     if curing.rewrites.is_empty() {
-        return Err(Refusal::NoHotKey);
+        return Err(curing.without_hot_key());
     }
     let partitions = counted(cut.survey.skewed.len() as u64, "partition");
     Ok(Cured {

@@ -38,7 +38,7 @@ impl Curing<'_> {
             return Err(Refusal::FloatOrder(call.name.clone()));
         }
         let facts = self.facts_of_one(OperatorKind::Window, input, &window.partition_by);
-        let (hot, _) = facts.decide(self).ok_or_else(|| self.without_hot_key())?;
+        let Some((hot, _)) = facts.decide(self) else { return Ok(None) };
         let sizing = facts.case(self).sizing(&hot);
         let earlier = self.earlier_window(at, window);
         let has_results = earlier.is_some_and(|earlier| earlier.has_later_results);
