@@ -39,6 +39,27 @@ DECLINED = {
         "SELECT id, sum(amount / 7D) OVER (PARTITION BY user ORDER BY ts, id) FROM events",
         "add up the floats of sum()",
     ),
+    "a running sum of very long decimals": (
+        """SELECT id, sum(CAST(IF(id BETWEEN 9000 AND 9020, 4e36BD, IF(id < 20, -4e36BD, 1)) AS DECIMAL(38, 0)))
+           OVER (PARTITION BY user ORDER BY id) FROM events""",
+        "could overflow within a range",
+    ),
+    "the first of rows that were sorted earlier": (
+        "SELECT id, first(ts) OVER (PARTITION BY user) FROM (SELECT * FROM events ORDER BY ts, id)",
+        "first() takes the rows as they arrive",
+    ),
+    "a frame of rows without an order": (
+        "SELECT id, sum(ts) OVER (PARTITION BY user ROWS UNBOUNDED PRECEDING) FROM events",
+        "sum() takes the rows as they arrive",
+    ),
+    "an order in which most rows tie": (
+        "SELECT id, rank() OVER (PARTITION BY user ORDER BY IF(amount < 380, NULL, ts)) FROM events",
+        "most of the hot rows tie",
+    ),
+    "an order of long texts": (
+        "SELECT id, rank() OVER (PARTITION BY user ORDER BY repeat('x', IF(amount < 8, 1, 300)) || id) FROM events",
+        "too long",
+    ),
     "a sort that breaks a window's ties": (
         """SELECT lag(id) OVER (PARTITION BY user ORDER BY ts) AS before, amount
            FROM (SELECT * FROM events DISTRIBUTE BY user SORT BY user, ts, id DESC)""",
@@ -80,6 +101,19 @@ def test_what_it_cannot_cure_is_named_and_left(tried, name):
     (report,) = ours.reports
     assert report["outcome"] == "declined" and reason in report["summary"]
     assert report["keys"][0]["values"] == ["guest"] and "UnskewCut" not in ours.plan
+
+
+def test_a_key_of_invalid_text_is_not_called_cured(tried):
+    _, ours = tried.both(
+        "SELECT * FROM events FULL JOIN users u ON IF(device IS NULL, string(X'FFFE'), id || '') = u.user"
+    )
+    assert "not valid UTF-8" in with_plugin.refusals(ours.lines)[0]
+
+
+@pytest.mark.parametrize("query", [FULL, NUMBERED], ids=["join", "window"])
+def test_a_limit_on_broadcasts_below_one_page_is_kept(tried, query):
+    _, ours = tried.both(query, {"spark.sql.maxBroadcastTableSize": "900k"})
+    assert with_plugin.cures(ours.lines) and "Broadcast" not in ours.plan
 
 
 def tasks_of_guest(df):

@@ -46,7 +46,15 @@ pub enum Refusal {
     UncountedRepeats,
     #[error("ranges would add up the floats of {0}() in another order, and so change its results")]
     FloatOrder(String),
-    #[error("the map tasks took no sample of the window's order")]
+    #[error("a sum of decimals with so many digits could overflow within a range; cast them to fewer digits")]
+    DecimalOverflow,
+    #[error("without ORDER BY, {0}() takes the rows as they arrive, and the job may count on that order")]
+    Arrival(String),
+    #[error("the hot key is not valid UTF-8, so a recipe cannot pick its rows")]
+    InvalidText,
+    #[error("the cure needs a broadcast, and spark.sql.maxBroadcastTableSize has no room for even a page of memory")]
+    NoBroadcast,
+    #[error("the map tasks took no sample of the window's order, or its values are too long for one")]
     NoOrderSample,
     #[error("its rows compress so well that the sizes do not show which of the sort's ranges holds them")]
     UnknownRange,

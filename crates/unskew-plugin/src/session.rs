@@ -17,6 +17,8 @@ pub struct Session {
     pub only_observes: bool,
     pub masks_keys: bool,
     pub max_broadcast: u64,
+    /// Even a recipe's own table of a few rows.
+    pub may_broadcast: bool,
     /// Only a debug build obeys this.
     pub is_to_panic: bool,
 }
@@ -31,8 +33,11 @@ struct Facts {
     driver_heap: u64,
     /// The user's own limit, in place of ours.
     max_broadcast: Option<u64>,
-    /// Spark's own limits on what a broadcast may hold.
-    broadcast_limits: Vec<u64>,
+    /// Zero for no limit.
+    max_result_size: u64,
+    max_broadcast_table_size: Option<u64>,
+    /// A broadcast's hash table counts in whole pages of this size.
+    page_size: u64,
     is_to_panic: bool,
 }
 
@@ -45,11 +50,14 @@ impl TryFrom<Facts> for Session {
         facts.settings.iter().for_each(|(name, value)| drop(conf.set(name, value)));
         let ours =
             facts.max_broadcast.unwrap_or(DEFAULT_MAX_BROADCAST.min(facts.driver_heap / HEAP_PER_BROADCAST_BYTE));
+        let table_room = facts.max_broadcast_table_size.map(|limit| limit.saturating_sub(facts.page_size));
+        let limits = table_room.into_iter().chain(Some(facts.max_result_size).filter(|limit| *limit > 0));
         Ok(Self {
             cluster: Cluster::new(conf, Some(facts.cores.max(1))),
             only_observes: facts.only_observes,
             masks_keys: facts.masks_keys,
-            max_broadcast: facts.broadcast_limits.iter().map(|limit| limit / 2).fold(ours, u64::min),
+            max_broadcast: limits.map(|limit| limit / 2).fold(ours, u64::min),
+            may_broadcast: table_room.is_none_or(|room| room >= facts.page_size),
             is_to_panic: facts.is_to_panic,
         })
     }

@@ -72,6 +72,8 @@ pub struct SampledKey {
     pub bytes: u64,
     /// Its rows are so large that they were recorded one by one.
     pub has_large_rows: bool,
+    /// Its `values` are then not quite its own.
+    pub has_invalid_text: bool,
 }
 
 impl<'de> Deserialize<'de> for Shuffle {

@@ -11,7 +11,7 @@ const MAP_TASKS: u64 = 20;
 fn session(cores: usize) -> Json {
     json!({
         "spark_version": "4.3.0", "settings": {}, "cores": cores, "only_observes": false, "masks_keys": false,
-        "driver_heap": 8 * 1024 * MIB, "broadcast_limits": [], "is_to_panic": false,
+        "driver_heap": 8 * 1024 * MIB, "max_result_size": 0, "page_size": MIB, "is_to_panic": false,
     })
 }
 
@@ -21,7 +21,7 @@ fn shuffle(partition_bytes: &[u64], rows: u64, keys: &[(&str, usize, u64)]) -> J
     let key = |(text, partition, rows): &(&str, usize, u64)| {
         json!({
             "values": [text], "shown": [text], "partition": partition, "hits": (*rows as f64 / rows_per_hit) as u64,
-            "rows": rows, "bytes": 40 * rows, "has_large_rows": false,
+            "rows": rows, "bytes": 40 * rows, "has_large_rows": false, "has_invalid_text": false,
         })
     };
     let blocks = |(at, bytes): (usize, &u64)| (at.to_string(), json!(vec![bytes / MAP_TASKS; MAP_TASKS as usize]));

@@ -11,6 +11,8 @@ use unskew_sql::functions::{self, Determinism};
 use unskew_sql::plan::{self, FrameBound};
 use unskew_sql::{ColumnId, Expr};
 
+const MAX_DECIMAL_DIGITS: u32 = 38;
+
 #[derive(Debug, Clone, PartialEq, Deserialize)]
 pub struct Column {
     /// Spark's id of the expression.
@@ -127,7 +129,7 @@ impl Call {
         self.frame.as_ref().is_some_and(|frame| [frame.first, frame.last].contains(&Bound::Unbounded))
     }
 
-    /// A mean of whole numbers adds them exactly, and Spark itself computes a bounded frame.
+    /// A mean of whole numbers adds them exactly up to 2^53, and Spark itself computes a bounded frame.
     pub fn adds_floats_across_ranges(&self) -> bool {
         let adds = functions::find(&self.name).is_some_and(|own| own.determinism == Determinism::FloatSum);
         let is_exact =
@@ -135,6 +137,23 @@ impl Call {
         adds && self.is_running()
             && self.output.data_type.is_floating()
             && !self.arguments.iter().flatten().all(is_exact)
+    }
+
+    /// Whether its type lets a sum of so many decimals overflow in one range, which Spark's own running sum might not.
+    pub fn may_overflow_in_a_range(&self, rows: u64) -> bool {
+        let overflows = |argument: &Value| match argument.read().data_type {
+            DataType::Decimal(digits, _) => u32::from(digits) + rows.max(1).ilog10() >= MAX_DECIMAL_DIGITS,
+            _ => false,
+        };
+        self.name == "sum" && self.is_running() && self.arguments.iter().flatten().any(overflows)
+    }
+
+    /// Whether its results would show in which order rows that tie have arrived.
+    pub fn shows_arrival(&self) -> bool {
+        let picks_by_value = matches!(&*self.name, "max_by" | "min_by");
+        let takes_in_order = functions::find(&self.name).is_some_and(|own| own.determinism == Determinism::RowOrder);
+        let has_some_rows = |frame: &Frame| frame.counts_rows && [frame.first, frame.last] != [Bound::Unbounded; 2];
+        (takes_in_order && !picks_by_value) || self.frame.as_ref().is_some_and(has_some_rows)
     }
 
     /// `None` for a call that has no form in SQL.

@@ -154,7 +154,8 @@ impl Curing<'_> {
             .flat_map(|side| relations[side].columns.iter().map(move |column| (side, column.name.clone())))
             .collect();
         operator::Operator::Join(Box::new(operator::Join {
-            prefers_one_pass: inputs.iter().any(|input| self.cut.survey.flows[*input].operators > 0),
+            prefers_one_pass: !self.cut.session.may_broadcast
+                || inputs.iter().any(|input| self.cut.survey.flows[*input].operators > 0),
             inputs: relations,
             join_type,
             condition,

@@ -69,6 +69,10 @@ pub fn cure(cut: &Cut) -> Result<Cured, Refusal> {
         windows: HashMap::new(),
         rewrites: Vec::new(),
     };
+    let mut keys = cut.region.shuffles.iter().flat_map(|shuffle| shuffle.keys());
+    if keys.any(|key| key.has_invalid_text && curing.is_in_skewed(key.partition) && curing.is_large(key.rows)) {
+        return Err(Refusal::InvalidText);
+    }
     let recipes: Vec<_> = nodes.iter().enumerate().map(|(at, node)| curing.node(at, node)).try_collect()?;
     if curing.rewrites.is_empty() {
         return Err(curing.without_hot_key());
@@ -103,8 +107,15 @@ impl Curing<'_> {
             Operator::Other { .. } if node.inputs.is_empty() => return Err(Refusal::Unshuffled),
             Operator::Other { name, .. } => return Err(Refusal::NoRemedy(name.clone())),
         };
+        let may_broadcast = self.cut.session.may_broadcast;
+        let mut selects = steps.iter().flatten().flat_map(|step| &step.branches);
+        if !may_broadcast && selects.any(|select| !select.broadcast.is_empty()) {
+            return Err(Refusal::NoBroadcast);
+        }
         let only_broadcasts = |steps: &[Step]| steps.len() == 1 && !steps[0].branches[0].broadcast.is_empty();
         self.is_cheap.push(match &node.operator {
+            // What a second reading finds is broadcast.
+            _ if !may_broadcast => false,
             Operator::Read { shuffle } => self.cut.shares(*shuffle).iter().all(|share| *share <= EVEN_SHARE),
             Operator::Step(region::Step::Project | region::Step::Filter) => self.is_cheap[node.inputs[0]],
             Operator::Join(_) if steps.as_deref().is_some_and(only_broadcasts) => {

@@ -37,6 +37,9 @@ impl Curing<'_> {
         {
             return Err(Refusal::FloatOrder(call.name.clone()));
         }
+        if let Some(call) = window.calls.iter().find(|call| window.order_by.is_empty() && call.shows_arrival()) {
+            return Err(Refusal::Arrival(call.name.clone()));
+        }
         let facts = self.facts_of_one(OperatorKind::Window, input, &window.partition_by);
         let Some((hot, _)) = facts.decide(self) else { return Ok(None) };
         let sizing = facts.case(self).sizing(&hot);
@@ -62,6 +65,9 @@ impl Curing<'_> {
         }
         let has_later_calls = !description.later_calls.is_empty();
         let rewrite = self.rewrite(Remedy::Window, &operator::Operator::Window(description), sizing)?;
+        if rewrite.cut.is_some() && window.calls.iter().any(|call| call.may_overflow_in_a_range(self.rows(input))) {
+            return Err(Refusal::DecimalOverflow);
+        }
         self.windows
             .insert(at, Done { has_later_results: has_later_calls && rewrite.cut.is_some(), cut: rewrite.cut.clone() });
         Ok(Some(self.keep(rewrite)))

@@ -20,6 +20,8 @@ use crate::{Decline, HotKey, Result, Sizing};
 pub const MAX_RANGES: usize = 128;
 /// With their visitors, fewer ranges would not halve the longest task.
 const FEWEST_RANGES: usize = 4;
+/// With more of the hot rows in one range, its two tasks would together take longer than the original.
+const MOST_TIED: f64 = 0.6;
 /// About 60 rows for each range, which makes their sizes good to a quarter.
 pub const SAMPLE_ROWS: u64 = 8_000;
 /// The range of the keys that are not hot.
@@ -119,7 +121,7 @@ impl Ranges {
         let (order, visits) = (prepared.order[..usable(&window.order_by).len()].to_vec(), prepared.visits());
         let (mut count, mut found) = (wanted(&visits, sizing), Vec::new());
         if !prepared.order.is_empty() {
-            found = boundaries(&order, &window.order_sample, count)?;
+            found = boundaries(&order, &window.order_sample, count, sizing)?;
             if let Some(distance) = visits.iter().filter_map(Visit::distance).max() {
                 found = further_apart_than(distance.saturating_mul(2), found, &order[0]);
                 if found.len() + 1 < FEWEST_RANGES && sizing.case.choice.remedy.is_none() {
@@ -214,7 +216,7 @@ fn further_apart_than(distance: i64, boundaries: Vec<KeyValues>, key: &SortColum
     kept
 }
 
-fn boundaries(order: &[SortColumn], sample: &[KeyValues], wanted: usize) -> Result<Vec<KeyValues>> {
+fn boundaries(order: &[SortColumn], sample: &[KeyValues], wanted: usize, sizing: Sizing) -> Result<Vec<KeyValues>> {
     if order.is_empty() {
         return Err(Decline::OrderType);
     }
@@ -237,6 +239,10 @@ fn boundaries(order: &[SortColumn], sample: &[KeyValues], wanted: usize) -> Resu
     let boundaries = places.map(|at| &rows[at].1[..width]);
     if rows.len() > wanted && rows.first().map(|row| &row.0) == rows.last().map(|row| &row.0) {
         return Err(Decline::AllTie);
+    }
+    let most_tied = rows.chunk_by(|a, b| compare(order, &a.0, &b.0).is_eq()).map(<[_]>::len).max().unwrap_or(0);
+    if rows.len() > wanted && most_tied as f64 > MOST_TIED * rows.len() as f64 && sizing.case.choice.remedy.is_none() {
+        return Err(Decline::MostTie);
     }
     Ok(boundaries.dedup().map(<[_]>::to_vec).collect())
 }

@@ -56,7 +56,6 @@ object Settings {
   /** As `session.rs` takes them. */
   def facts(spark: SparkContext, conf: SQLConf): Map[String, Any] = {
     val set = conf.getAllConfs
-    val broadcastLimit = set.get("spark.sql.maxBroadcastTableSize").map(JavaUtils.byteStringAsBytes)
     Map(
       "spark_version" -> spark.version,
       // The default of ANSI mode depends on the environment.
@@ -67,7 +66,9 @@ object Settings {
       "masks_keys" -> masksKeys(conf),
       "driver_heap" -> Runtime.getRuntime.maxMemory,
       "max_broadcast" -> set.get(MaxBroadcast).map(maxBroadcast),
-      "broadcast_limits" -> (broadcastLimit.toSeq :+ spark.conf.get(MAX_RESULT_SIZE)).filter(_ > 0),
+      "max_result_size" -> spark.conf.get(MAX_RESULT_SIZE).max(0),
+      "max_broadcast_table_size" -> set.get("spark.sql.maxBroadcastTableSize").map(JavaUtils.byteStringAsBytes),
+      "page_size" -> SparkEnv.get.memoryManager.pageSizeBytes,
       "is_to_panic" -> set.contains("spark.unskew.test.panic")
     )
   }

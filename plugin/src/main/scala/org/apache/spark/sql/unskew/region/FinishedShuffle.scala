@@ -15,6 +15,7 @@ import org.apache.spark.sql.internal.SQLConf
 import org.apache.spark.sql.types._
 import org.apache.spark.sql.unskew.{Facts, Settings}
 import org.apache.spark.sql.unskew.sample.{KeyTally, MarkShuffles, SampleExec}
+import org.apache.spark.unsafe.types.UTF8String
 
 /** A shuffle that has run, with its sample. */
 final class FinishedShuffle private (
@@ -62,15 +63,20 @@ final class FinishedShuffle private (
     "is_indeterminate" -> (exchange.shuffleDependency.rdd.outputDeterministicLevel == DeterministicLevel.INDETERMINATE)
   )
 
-  /** The leading sort keys that were sampled, in an even draw of these partitions' rows. */
+  /** The leading sort keys that were sampled, in an even draw of these partitions' rows. Empty if many were too long to
+    * keep.
+    */
   def orderSample(order: Seq[Expression], partitions: Set[Int]): Seq[Seq[Option[String]]] = {
     val sampled = node.orderColumns.map(stage.output)
     val positions = order.map(key => sampled.indexWhere(_.semanticEquals(key))).takeWhile(_ >= 0)
-    val rows = placedKeys.collect { case (key, partition) if isByRange || partitions(partition) => key.orders }.flatten
+    val keys = placedKeys.collect { case (key, partition) if isByRange || partitions(partition) => key }
+    val rows = keys.flatMap(_.orders)
+    val isEven = 4 * rows.size >= 3 * keys.map(_.hits).sum
     val step = rows.map(_._2).sum / math.min(rows.size, MaxOrderRows).max(1)
     val passed = rows.scanLeft(0.0)(_ + _._2).map(weight => (weight / step + 0.5).toInt)
     val drawn = rows.zip(passed.zip(passed.drop(1))).flatMap { case ((row, _), (from, to)) => Seq.fill(to - from)(row) }
-    if (positions.isEmpty) Nil else drawn.map(row => positions.map(at => text(row, at, sampled(at).dataType)))
+    if (positions.isEmpty || !isEven) Nil
+    else drawn.map(row => positions.map(at => text(row, at, sampled(at).dataType)))
   }
 
   private def keyFacts(key: KeyTally, partition: Int): Facts = {
@@ -95,6 +101,10 @@ final class FinishedShuffle private (
       "hits" -> key.hits,
       "rows" -> summary.rowsOf(key),
       "bytes" -> summary.bytesOf(key),
+      "has_invalid_text" -> keyTypes.indices.map(at => key.key.get(at, keyTypes(at))).exists {
+        case text: UTF8String => UTF8String.fromString(text.toString) != text
+        case _                => false
+      },
       "has_large_rows" -> (2 * key.largeBytes > summary.bytesOf(key))
     )
   }
