@@ -56,6 +56,7 @@ DECLINED = {
         "SELECT id, rank() OVER (PARTITION BY user ORDER BY IF(amount < 380, NULL, ts)) FROM events",
         "most of the hot rows tie",
     ),
+    "a constant order": ("SELECT user, rank() OVER (PARTITION BY user ORDER BY 1) FROM events", "all tie in ORDER BY"),
     "an order of long texts": (
         "SELECT id, rank() OVER (PARTITION BY user ORDER BY repeat('x', IF(amount < 8, 1, 300)) || id) FROM events",
         "too long",

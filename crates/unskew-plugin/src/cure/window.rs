@@ -60,6 +60,9 @@ impl Curing<'_> {
         };
         let sampled = window.order_sample.first().map_or(0, Vec::len);
         if window::check(&mut description, sizing)?.sample && sampled < ranges::usable(&description.order_by).len() {
+            if window.order_by.iter().all(|key| key.value.columns().is_empty()) {
+                return Err(Decline::AllTie.into());
+            }
             // Behind another cure it gets a shuffle of its own, which is sampled and judged in its turn.
             return if self.rewrites.is_empty() { Err(Refusal::NoOrderSample) } else { Ok(None) };
         }
