@@ -17,6 +17,9 @@ def spark_settings(tmp_path_factory):
         "spark.driver.memory": "2g",
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
+        # Old plans would fill the heap.
+        "spark.sql.ui.retainedExecutions": "5",
+        "spark.ui.retainedStages": "100",
         "spark.eventLog.enabled": "true",
         "spark.eventLog.dir": tmp_path_factory.mktemp("events").as_uri(),
         "spark.eventLog.compress": "false",
@@ -43,3 +46,9 @@ def spark(spark_settings):
     session.sparkContext.setLogLevel("ERROR")
     yield session
     session.stop()
+
+
+@pytest.fixture(scope="module")
+def untouched():
+    """Results by query, as several remedies share one."""
+    return {}

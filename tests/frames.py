@@ -265,10 +265,13 @@ def _join(spark, join, options):
     return unskew.join(left.alias("l"), right.alias("r"), on, join.how, **options)
 
 
-def check(spark, tables, case):
-    """Asserts that the case's call returns, or writes, what its query does."""
+def check(spark, tables, case, untouched):
+    """Asserts that the case's call returns, or writes, what its query does. `untouched` keeps the queries' results."""
     with spark_conf(spark, case.conf):
-        expected_columns, expected_rows = _result(spark, case, lambda: spark.sql(case.query))
+        plain = repr((case.query, case.setup, case.conf))
+        if plain not in untouched:
+            untouched[plain] = _result(spark, case, lambda: spark.sql(case.query))
+        expected_columns, expected_rows = untouched[plain]
         actual_columns, actual_rows = _result(spark, case, lambda: rewritten(spark, tables, case))
     assert actual_columns == expected_columns
     same_multiset(expected_rows, actual_rows)

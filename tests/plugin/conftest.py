@@ -27,7 +27,7 @@ def log(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def spark_settings(spark_settings, log, users_jar):
-    others = {"spark.sql.extensions": "users.Extensions", "spark.sql.ui.retainedExecutions": "5"}
+    others = {"spark.sql.extensions": "users.Extensions"}
     return log.turning_on(spark_settings | skewed.SETTINGS | others, [jar(), users_jar])
 
 

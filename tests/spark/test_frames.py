@@ -17,20 +17,23 @@ def test_every_call_has_its_case():
 
 
 @pytest.mark.parametrize("case", [case for case in frames.CASES if not case.halves], ids=str)
-def test_same_rows(spark, tables, case):
+def test_same_rows(spark, tables, untouched, case):
     with spark_conf(spark, SMALL_DATA):
-        frames.check(spark, tables, case)
+        frames.check(spark, tables, case, untouched)
 
 
 @pytest.mark.parametrize("case", [case for case in frames.CASES if case.halves], ids=str)
-def test_halves_the_largest_task(spark, tables, case):
+def test_halves_the_largest_task(spark, tables, untouched, case):
     def run(df):
         digests = []
         largest = largest_task(spark, lambda: digests.append(digest(df)), case.halves)
         return digests[0], largest
 
     with spark_conf(spark, case.conf | MANY_TASKS):
-        expected, before = run(spark.sql(case.query))
+        plain = repr((case.query, case.halves, case.conf))
+        if plain not in untouched:
+            untouched[plain] = run(spark.sql(case.query))
+        expected, before = untouched[plain]
         actual, after = run(frames.rewritten(spark, tables, case))
     assert actual == expected
     assert after <= before / 2

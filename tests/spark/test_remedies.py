@@ -20,12 +20,6 @@ def tables(spark, tmp_path_factory):
         spark.catalog.dropTempView(name)
 
 
-@pytest.fixture(scope="module")
-def untouched():
-    """Results by query, as several remedies share one."""
-    return {}
-
-
 def rewritten(spark, tables, case, *flags):
     done = unskew(*case.arguments(tables), "--spark-version", spark.version, *flags)
     case.assert_fired(done.stderr)
