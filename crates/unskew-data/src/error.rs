@@ -63,10 +63,9 @@ impl From<DataFusionError> for Error {
                 text.lines().next().unwrap_or_default()
             )),
             DataFusionError::IoError(_) | DataFusionError::ObjectStore(_) => Self::Failed(text.into()),
-            DataFusionError::Plan(_)
-            | DataFusionError::NotImplemented(_)
-            | DataFusionError::SchemaError(..)
-            | DataFusionError::SQL(..) => Self::Declined(format!("the embedded engine cannot run it: {text}")),
+            DataFusionError::Plan(_) | DataFusionError::NotImplemented(_) | DataFusionError::SchemaError(..) => {
+                Self::Declined(format!("the embedded engine cannot run it: {text}"))
+            }
             _ => Self::Query(text.into()),
         }
     }

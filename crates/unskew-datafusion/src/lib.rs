@@ -18,17 +18,24 @@
 //! joins, `NOT IN`, nested keys and unbounded inputs stay with the stock operator.
 //!
 //! ```
+//! use std::sync::Arc;
+//!
+//! use datafusion::arrow::array::{ArrayRef, Int64Array, RecordBatch};
 //! use datafusion::execution::SessionStateBuilder;
 //! use datafusion::physical_plan::collect;
-//! use datafusion::prelude::SessionContext;
+//! use datafusion::prelude::{JoinType, SessionContext};
 //!
 //! # #[tokio::main]
 //! # async fn main() -> datafusion::error::Result<()> {
 //! let state = SessionStateBuilder::new().with_default_features().build();
 //! let context = SessionContext::new_with_state(unskew_datafusion::with_skew_join(state));
 //!
-//! let query = "SELECT a.value FROM range(1000) a JOIN range(10) b ON a.value % 2 = b.value % 2";
-//! let plan = context.sql(query).await?.create_physical_plan().await?;
+//! let parities = |name: &str, rows: i64| {
+//!     let keys: ArrayRef = Arc::new(Int64Array::from_iter_values((0..rows).map(|row| row % 2)));
+//!     context.read_batch(RecordBatch::try_from_iter([(name, keys)])?)
+//! };
+//! let joined = parities("a", 1000)?.join(parities("b", 10)?, JoinType::Inner, &["a"], &["b"], None)?;
+//! let plan = joined.create_physical_plan().await?;
 //! let batches = collect(plan.clone(), context.task_ctx()).await?;
 //!
 //! assert_eq!(batches.iter().map(|batch| batch.num_rows()).sum::<usize>(), 5000);
