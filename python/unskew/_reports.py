@@ -47,6 +47,9 @@ def _attribute(name: str, value: object) -> object:
 
 
 class _Report(Record):
+    caveats: list[Record]
+    is_masked: bool
+
     def __init__(self, rendered: dict[str, str]) -> None:
         super().__init__(json.loads(rendered["json"]))
         self._text, self._html = rendered["text"], rendered["html"]
@@ -104,6 +107,7 @@ def diagnose(
     remote_data: bool = False,
     baseline: Location | None = None,
     mask_keys: bool = False,
+    show_sql: bool = False,
 ) -> Diagnosis:
     """Finds the skewed stages in event logs, their hot keys, and why AQE left them.
 
@@ -113,7 +117,7 @@ def diagnose(
     >>> report.applications[0].findings[0].hot_keys[0].values
     ['Москва']
     """
-    flags = _flags(no_keys=not keys, remote_data=remote_data, baseline=baseline, mask_keys=mask_keys)
+    flags = _flags(no_keys=not keys, remote_data=remote_data, baseline=baseline, mask_keys=mask_keys, show_sql=show_sql)
     flags += [f"--map-path={logged}={os.fspath(actual)}" for logged, actual in (map_path or {}).items()]
     flags += [f"--table={name}={os.fspath(path)}" for name, path in (tables or {}).items()]
     # Charts need every task, which only this format keeps.

@@ -6,7 +6,7 @@ use serde::Serialize;
 use unskew_eventlog::Metric;
 use unskew_model::key::{HotThreshold, PLACEHOLDERS, describe, hash_of};
 use unskew_model::units::count;
-use unskew_model::{KeyCount, OperatorKind, hash};
+use unskew_model::{KeyCount, OperatorKind, Remark, hash};
 use unskew_remedy::price::Measured;
 use unskew_remedy::{Cluster, Observed};
 
@@ -18,6 +18,8 @@ use crate::trace::{KeyQuery, Tracer};
 use crate::values::suspicion_of_cast;
 use crate::{Cause, Finding, HotKey, estimate};
 
+/// What a masked report calls the step that a trace could not follow.
+const A_STEP: &str = "a step of the job";
 const OBSERVE: &str = "run the job with the plug-in and spark.unskew.mode=observe";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
@@ -72,15 +74,13 @@ impl Evidence {
         let mut query = match tracer.key_query(exchange, consumer) {
             Ok(query) => query,
             Err(stop) => {
-                return finding
-                    .key_remarks
-                    .extend([format!("the key cannot be traced past {stop}"), next_step(finding)]);
+                let stopped = Remark::around(stop, A_STEP, |step| format!("the key cannot be traced past {step}"));
+                return finding.key_remarks.extend([stopped, next_step(finding)]);
             }
         };
         finding.key_query = query.has_key().then(|| query.sql());
-        finding.key_remarks.extend(
-            query.gaps.iter().map(|gap| &gap.step).unique().map(|step| format!("the key query leaves out {step}")),
-        );
+        let left_out = |step| Remark::around(step, A_STEP, |step| format!("the key query leaves out {step}"));
+        finding.key_remarks.extend(query.gaps.iter().map(|gap| &gap.step).unique().map(left_out));
         finding.key_remarks.extend(
             query.keys.iter().find_map(|key| suspicion_of_cast(key.data_type.as_ref(), key.before_cast.is_some())),
         );
@@ -101,10 +101,10 @@ impl Evidence {
                 .map(|value| vec![value])
                 .filter(lands_there);
             let suspects = suspects.map(|values| describe(&values)).join(" or ");
-            finding.key_remarks.extend(
-                (!suspects.is_empty())
-                    .then(|| format!("a suspicion only: {suspects} would hash to the slow task's partition, {slow}")),
-            );
+            let suspicion =
+                |key: &str| format!("a suspicion only: {key} would hash to the slow task's partition, {slow}");
+            let remark = Remark::around(&suspects, "NULL or a common placeholder", suspicion);
+            finding.key_remarks.extend((!suspects.is_empty()).then_some(remark));
         }
         // A self-join reads one shuffle twice, into one counter.
         let is_reused = exchange.plan.nodes.iter().filter(|node| exchange.is_same_exchange(node)).count() > 1;
@@ -138,14 +138,14 @@ fn rows_sorted_by(input: PlanNode, view: &View) -> u64 {
 }
 
 /// How to name a key that the log does not lead to.
-fn next_step(finding: &Finding) -> String {
+fn next_step(finding: &Finding) -> Remark {
     let keys = unskew_remedy::python::strings(&finding.key_columns);
-    match finding.key_columns.iter().all(|key| !key.contains('(')) && !finding.key_columns.is_empty() {
+    Remark::plain(match finding.key_columns == finding.masked_key_columns && !finding.key_columns.is_empty() {
         true => {
             format!("for exact counts, call unskew.profile(df, {keys}) on the rows that enter this step, or {OBSERVE}")
         }
         false => format!("for exact counts, {OBSERVE}"),
-    }
+    })
 }
 
 impl Finding {
@@ -207,29 +207,34 @@ impl Finding {
         let (confirmation, remark) = match () {
             _ if !faults.is_empty() && evidence.reads_chance && gaps.is_empty() => (
                 Confirmation::Unconfirmed,
-                format!(
+                Remark::plain(format!(
                     "not confirmed: {}. A dedup may have kept other rows, or the data has changed",
                     faults.join("; ")
-                ),
+                )),
             ),
             _ if !faults.is_empty() => (
                 Confirmation::Mismatch,
-                format!(
+                Remark::plain(format!(
                     "NOT confirmed, so the data has changed since the run, or the log hides part of the query: {}",
                     faults.join("; ")
-                ),
+                )),
             ),
             _ if lacks_rows => (
                 Confirmation::Unconfirmed,
-                format!("not confirmed: these are the counts before {left_out}, and the job shuffled more rows"),
+                Remark::around(left_out, A_STEP, |steps| {
+                    format!("not confirmed: these are the counts before {steps}, and the job shuffled more rows")
+                }),
             ),
-            _ if !is_whole => {
-                (Confirmation::UpperBound, format!("the rows are upper bounds, as the count leaves out {left_out}"))
-            }
+            _ if !is_whole => (
+                Confirmation::UpperBound,
+                Remark::around(left_out, A_STEP, |steps| {
+                    format!("the rows are upper bounds, as the count leaves out {steps}")
+                }),
+            ),
             _ if agreed.is_empty() => {
-                (Confirmation::Unconfirmed, "not confirmed: the log has no count to check these against".into())
+                (Confirmation::Unconfirmed, Remark::plain("not confirmed: the log has no count to check these against"))
             }
-            _ => (Confirmation::Confirmed, format!("confirmed: {agreed}")),
+            _ => (Confirmation::Confirmed, Remark::plain(format!("confirmed: {agreed}"))),
         };
         // The plug-in saw the rows that the job shuffled, which only exact counts of the same rows improve on.
         if self.confirmation == Confirmation::Sampled && confirmation != Confirmation::Confirmed {
@@ -237,7 +242,7 @@ impl Finding {
         }
         self.confirmation = confirmation;
         let remarks = [
-            hot.is_empty().then(|| "no single key stands out".into()),
+            hot.is_empty().then(|| Remark::plain("no single key stands out")),
             Some(remark),
             (!is_whole).then(|| next_step(self)),
         ];

@@ -38,7 +38,7 @@ pub(crate) struct Estimate {
 }
 
 #[derive(Debug, Clone)]
-pub(crate) struct Prices {
+pub struct Prices {
     pub baseline: Baseline,
     of_remedies: Vec<(Remedy, Price)>,
 }

@@ -7,12 +7,13 @@ use serde::Serialize;
 use unskew_model::OperatorKind;
 use unskew_model::aqe::{Aqe, Verdict};
 use unskew_model::plugin::Outcome;
-use unskew_model::{KeyValues, Severity, conf};
+use unskew_model::{KeyValues, Remark, Severity, conf};
 use unskew_remedy::Remedy;
 use unskew_remedy::python::DropIns;
 
 use crate::estimate::Prices;
-use crate::{Confirmation, Evidence, Origin, PlanLine, PluginNote, Quote, Repeats};
+use crate::plan::PlanNode;
+use crate::{Confirmation, Evidence, OnMoreCores, Origin, PlanLine, PluginNote, Quote, Repeats, Straggler};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -36,21 +37,30 @@ pub struct Finding {
     /// The plan's name for the operator, or the RDD operation.
     pub operator_name: String,
     pub key_columns: Vec<String>,
+    /// A plan prints literals without quotes, so these have only the columns of each part.
+    #[serde(skip)]
+    pub masked_key_columns: Vec<String>,
     /// The user's query, job description or call site.
     pub source: String,
     pub origin: Origin,
     pub explanation: String,
     pub slowest_task_ms: u64,
-    /// Estimated, by replaying the schedule with this stage balanced.
+    pub task: Straggler,
+    /// Estimated, by replaying the schedule with this stage balanced. For a task that never finished, it is how much
+    /// longer than its peers that had run.
     pub time_lost_ms: u64,
+    /// The tasks that the run could have going at once, which the time lost is for.
+    pub cores: usize,
+    /// Null for a task that never finished, or that does not stand out.
+    pub on_more_cores: Option<OnMoreCores>,
     /// Null unless the same problem came up in other stages.
     pub repeats: Option<Repeats>,
     pub aqe: Aqe,
-    pub aqe_reason: Option<String>,
+    pub aqe_reason: Option<Remark>,
     pub hot_keys: Vec<HotKey>,
     pub confirmation: Confirmation,
     /// How far the hot keys can be trusted, or why there are none.
-    pub key_remarks: Vec<String>,
+    pub key_remarks: Vec<Remark>,
     /// Null unless the plug-in reported this shuffle.
     pub plugin: Option<PluginNote>,
     /// Spark SQL that counts the keys entering the skewed shuffle.
@@ -66,10 +76,10 @@ pub struct Finding {
     #[serde(skip)]
     pub python_call: Option<DropIns>,
     #[serde(skip)]
-    pub(crate) prices: Option<Prices>,
+    pub prices: Option<Prices>,
     /// What goes after the remedies, whatever the cause is.
     #[serde(skip)]
-    pub(crate) last_advice: Vec<Advice>,
+    pub last_advice: Vec<Advice>,
     #[serde(skip)]
     pub plan: Vec<PlanLine>,
 }
@@ -88,7 +98,7 @@ pub struct Advice {
     #[serde(skip)]
     pub remedy: Option<Remedy>,
     pub name: String,
-    pub description: String,
+    pub description: Remark,
     pub conf: BTreeMap<String, String>,
     /// Spark SQL.
     pub code: Option<String>,
@@ -99,6 +109,11 @@ pub struct Advice {
 }
 
 impl Finding {
+    /// Takes the key of a shuffle, or of an operator's input that stands for one.
+    pub(crate) fn set_key_of(&mut self, input: PlanNode) {
+        (self.key_columns, self.masked_key_columns) = (input.key_names(), input.masked_key_names());
+    }
+
     /// Whether it only says that AQE or the plug-in has dealt with a hot key.
     pub fn is_reassurance(&self) -> bool {
         // A cure that has left a straggler, however mild, is none.
@@ -118,11 +133,12 @@ impl Finding {
 }
 
 impl Advice {
+    /// The description must quote no data.
     pub fn new(name: &str, description: impl Into<String>) -> Self {
         Self {
             remedy: None,
             name: name.into(),
-            description: description.into(),
+            description: Remark::plain(description),
             conf: BTreeMap::new(),
             code: None,
             python: None,

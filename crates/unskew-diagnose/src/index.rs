@@ -27,11 +27,13 @@ pub struct Index<'a> {
     warm_from_ms: Vec<u64>,
     /// The queries that made checkpoints, with their root executions, by the ids of the attributes that they mention.
     pub checkpoints: HashMap<u64, Vec<(Option<u64>, PlanNode<'a>)>>,
+    /// What a masked report calls each path.
+    pub masked_paths: HashMap<String, String>,
 }
 
-type Query = Option<Result<u64, u32>>;
+pub type Query = Option<Result<u64, u32>>;
 
-fn query_of(application: &Application, stage: &Stage) -> Query {
+pub fn query_of(application: &Application, stage: &Stage) -> Query {
     stage.job.map(|job| application.jobs.get(&job).and_then(|job| job.execution).ok_or(job))
 }
 
@@ -77,6 +79,7 @@ impl<'a> Index<'a> {
             by_query: ran().into_group_map_by(|stage| query_of(application, stage)),
             warm_from_ms,
             checkpoints: checkpoints(application),
+            masked_paths: HashMap::new(),
         }
     }
 

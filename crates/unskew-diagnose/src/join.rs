@@ -15,6 +15,7 @@ use crate::estimate::Estimate;
 use crate::load::{Amount, Load};
 use crate::plan::PlanNode;
 use crate::stage::View;
+use crate::text::node_name;
 
 /// Spark 3.0 splits the shuffle of a repartition like any other.
 fn shape_fault(input: PlanNode, version: SparkVersion) -> Option<String> {
@@ -28,7 +29,7 @@ fn shape_fault(input: PlanNode, version: SparkVersion) -> Option<String> {
                 .unwrap_or(node);
             Some(format!(
                 "is already partitioned on the key, by {}",
-                if cause.is_exchange() { "a repartition" } else { &cause.name }
+                if cause.is_exchange() { "a repartition".into() } else { node_name(&cause.name) }
             ))
         }
     }
@@ -129,7 +130,7 @@ pub fn advice(estimate: &Estimate, chain: &Chain, verdict: &Verdict, is_left_to_
 /// A cure for the join alone would only move the straggler.
 fn with_follower(follower: PlanNode, estimate: &Estimate, is_left_to_aqe: bool) -> Advice {
     let of_join = match describe(estimate, Remedy::Broadcast) {
-        Some(broadcast) => broadcast.description,
+        Some(broadcast) => broadcast.description.to_string(),
         None if is_left_to_aqe => "leave the join for AQE to split".into(),
         None => "cut the hot keys into pieces".into(),
     };

@@ -5,6 +5,7 @@
 
 mod cause;
 mod chain;
+mod completion;
 mod confirm;
 mod estimate;
 mod finding;
@@ -19,7 +20,9 @@ mod plugin;
 mod quote;
 mod repeats;
 mod schedule;
+mod size;
 mod stage;
+mod straggler;
 mod table;
 mod text;
 pub mod trace;
@@ -27,32 +30,46 @@ mod values;
 
 use std::sync::OnceLock;
 
+pub use completion::Completion;
 pub use confirm::{Confirmation, Evidence};
 pub use finding::{Advice, Cause, Finding, HotKey, Note};
 use itertools::Itertools;
-pub use origin::Origin;
-pub use place::{Place, Places, PlanLine};
+pub use origin::{Origin, action_of};
+pub use place::{Place, PlacedStage, Places, PlanLine};
 pub use plugin::PluginNote;
 pub use quote::{Baseline, Quote};
 pub use repeats::Repeats;
+pub use schedule::OnMoreCores;
+pub use size::TaskSize;
+pub use straggler::{Spread, Straggler, TaskState, Unit};
+pub use table::is_path;
+pub use text::node_name;
 use unskew_eventlog::Application;
 
 /// Calls a function with each number below a count, in any order and on any threads.
 pub type ForEach<'a> = &'a dyn Fn(usize, &(dyn Fn(usize) + Sync));
 
+/// What becomes of the paths in a log.
+#[derive(Clone, Copy)]
+pub struct Paths<'a> {
+    /// To where the tables are now.
+    pub map: &'a (dyn Fn(&str) -> String + Sync),
+    /// No alias or variable is then named after a step of one.
+    pub are_masked: bool,
+}
+
 /// The findings, those that cost the most time first, and the notes.
-pub fn diagnose(
-    application: &Application,
-    map_path: &(dyn Fn(&str) -> String + Sync),
-    for_each: ForEach,
-) -> (Vec<Finding>, Vec<Note>) {
-    let index = index::Index::new(application);
+pub fn diagnose(application: &Application, paths: Paths, for_each: ForEach) -> (Vec<Finding>, Vec<Note>) {
+    let mut index = index::Index::new(application);
+    if paths.are_masked {
+        index.mask_paths();
+    }
     let ran = application.stages.values().filter(|stage| !stage.tasks.is_empty()).collect_vec();
     let examined = ran.iter().map(|_| OnceLock::new()).collect_vec();
     for_each(ran.len(), &|at| {
         examined[at].get_or_init(|| {
             let view = index.view(ran[at]);
-            let finding = cause::examine(&view, map_path).filter(|_| !view.is_sampling()).map(Box::new);
+            let finding = cause::examine(&view, paths.map).filter(|_| !view.is_sampling()).map(Box::new);
             (finding, notes::of_stage(&view), view)
         });
     });

@@ -8,6 +8,7 @@ use unskew_model::{Side, SparkVersion, conf};
 use unskew_sql::functions::{self, Determinism};
 
 use crate::Note;
+use crate::origin::action_of;
 use crate::plan::{Partitioning, PlanNode};
 use crate::stage::View;
 use crate::text::{called_functions, key_name, list, readable};
@@ -54,7 +55,8 @@ impl View<'_> {
         let mut readers = self.inputs.iter().flat_map(|(exchange, _)| exchange.above_in_stage());
         let node = readers.find(|node| node.consumer_kind().is_some()).or(self.output);
         let message = format!("{} was spilled to disk; shuffle less, or give tasks more memory", bytes(spilled));
-        Some(self.note("spill", node.as_ref().map_or(&self.stage.name, |node| &node.text), message))
+        let action = action_of(&self.stage.name).unwrap_or("stage");
+        Some(self.note("spill", node.as_ref().map_or(action, |node| &node.text), message))
     }
 
     fn group_by_key(&self) -> Option<Note> {

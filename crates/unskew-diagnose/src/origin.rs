@@ -26,6 +26,7 @@ const LIBRARY_FILES: [&str; 10] = [
     "/py4j/",
     "/unskew/_",
 ];
+const MAX_DESCRIPTION_BYTES: usize = 300;
 const NO_LINE: &str = "the log has no line of your code, as PySpark records none for a write, count() or show(). \
     Before that call, put spark.sparkContext.setJobDescription(\"what it does\"), or on Spark Connect spark.addTag(\"step\")";
 
@@ -103,6 +104,12 @@ fn place_of(text: &str) -> Option<(&str, u32)> {
     Some((file, line.parse().ok()?))
 }
 
+/// The `save` of `save at Job.scala:24`. A stage may be named after a compiled function, or anything that its user set.
+pub fn action_of(call_site: &str) -> Option<&str> {
+    let (action, _) = call_site.split_once(" at ").filter(|_| is_call_site(call_site))?;
+    action.chars().all(|c| c.is_ascii_alphanumeric() || c == '_').then_some(action)
+}
+
 fn is_call_site(text: &str) -> bool {
     place_of(text).is_some()
 }
@@ -147,15 +154,18 @@ fn first_words(text: &str) -> String {
     let mut length = 0;
     let fits = |word: &&str| {
         length += word.len() + 1;
-        length <= 300
+        length <= MAX_DESCRIPTION_BYTES
     };
-    text.split_whitespace().take_while(fits).join(" ")
+    // A stream's description is HTML, for the Spark UI.
+    let lines = ["<br/>", "<br />", "<br>"].iter().fold(text.to_owned(), |text, tag| text.replace(tag, " "));
+    let kept = lines.split_whitespace().take_while(fits).join(" ");
+    if length > MAX_DESCRIPTION_BYTES { format!("{kept} …") } else { kept }
 }
 
 fn reads(view: &View, operator: Option<PlanNode>) -> Vec<Vec<String>> {
     let below = |node: PlanNode| {
         let checkpoints = node.subtree().filter_map(|scan| view.checkpointed(scan));
-        checkpoints.chain([node]).flat_map(PlanNode::table_names).collect_vec()
+        checkpoints.chain([node]).flat_map(|own| view.index.table_names(own)).collect_vec()
     };
     match operator {
         Some(join) if join.kind.is_join() => join.inputs().map(below).collect(),

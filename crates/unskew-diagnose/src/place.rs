@@ -6,16 +6,16 @@ use itertools::Itertools;
 use unskew_eventlog::Application;
 use unskew_model::OperatorKind;
 
-use crate::Finding;
-use crate::index::Index;
+use crate::index::{Index, Query, query_of};
 use crate::plan::PlanNode;
 use crate::stage::View;
 use crate::text::{key_name, readable, stem};
+use crate::{Completion, Finding, TaskSize};
 
 /// Lines of a plan's outline on either side of its skewed shuffle.
 const CONTEXT_LINES: usize = 30;
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Place {
     operator: OperatorKind,
     /// The key's columns, or without a shuffle the name of the stage's operation.
@@ -33,6 +33,11 @@ impl Place {
         Self { operator, keys: keys.into_iter().map(|key| stem(&key_name(key))).collect(), tables }
     }
 
+    /// Rather than a stage as a whole, of which unrelated jobs have many alike.
+    pub fn is_operator(&self) -> bool {
+        self.operator != OperatorKind::Other
+    }
+
     /// A remedy keeps an operator's kind and tables. It adds columns to the key, and may put a table's name before one.
     pub fn matches(&self, other: &Self) -> bool {
         let extends = |more: &Self, fewer: &Self| {
@@ -48,18 +53,35 @@ impl Place {
     }
 }
 
-/// The places of every stage, by its id and attempt. A stage has one for each operator in it, and last one as a whole.
-pub struct Places(pub BTreeMap<(u32, u32), Vec<Place>>);
+/// What a comparison needs of every stage that ran, by its id and attempt.
+pub struct Places(pub BTreeMap<(u32, u32), PlacedStage>);
+
+pub struct PlacedStage {
+    /// One for each operator in it, and last one for it as a whole.
+    pub places: Vec<Place>,
+    pub largest_task: TaskSize,
+    /// See [`Completion::is_finished`].
+    pub is_finished: bool,
+    /// The execution that it is part of, or else its job.
+    pub query: Query,
+}
 
 impl Places {
     pub fn of(application: &Application) -> Self {
-        let index = Index::new(application);
+        let (index, completion) = (Index::new(application), Completion::of(application));
+        let placed = |view: View| PlacedStage {
+            places: places(&view),
+            largest_task: TaskSize::largest(&view.loads.iter().map(|load| TaskSize::of(&view, load)).collect_vec()),
+            is_finished: completion.is_finished(view.stage),
+            query: query_of(application, view.stage),
+        };
         let ran = application.stages.iter().filter(|(_, stage)| !stage.tasks.is_empty());
-        Self(ran.map(|(id, stage)| (*id, places(&index.view(stage)))).collect())
+        let views = ran.map(|(id, stage)| (*id, index.view(stage))).filter(|(_, view)| !view.is_sampling());
+        Self(views.map(|(id, view)| (id, placed(view))).collect())
     }
 
     pub fn of_finding(&self, finding: &Finding) -> Option<&Place> {
-        let places = self.0.get(&(finding.stage_id, finding.attempt))?;
+        let places = &self.0.get(&(finding.stage_id, finding.attempt))?.places;
         let is_its = |place: &&Place| {
             place.operator == finding.operator && finding.key_columns.iter().all(|key| place.keys.contains(&stem(key)))
         };
@@ -84,7 +106,11 @@ fn places(view: &View) -> Vec<Place> {
         [name].into_iter().chain(exchanges().flat_map(|exchange| exchange.shuffle().keys)),
         exchanges().chain(view.running.iter().copied()),
     );
-    exchanges().map(of_shuffle).chain(view.running.iter().copied().filter_map(of_join)).chain([whole]).collect()
+    let of_scan = |node: PlanNode| {
+        node.kind.is_scan().then(|| Place::new(OperatorKind::Scan, [], [node])).filter(|own| !own.tables.is_empty())
+    };
+    let running = view.running.iter().filter_map(|node| of_join(*node).or_else(|| of_scan(*node)));
+    exchanges().map(of_shuffle).chain(running).chain([whole]).collect()
 }
 
 #[derive(Debug, Clone)]

@@ -5,7 +5,7 @@ use unskew_model::JoinType;
 use unskew_model::OperatorKind;
 use unskew_model::node::{Grouping, NodeKind};
 
-use crate::text::{aliased, attribute, enclosed, is_internal, items, key_name, list, split, unsorted};
+use crate::text::{aliased, attribute, enclosed, is_internal, items, key_name, list, masked_key_name, split, unsorted};
 
 const USUAL_PARTITIONS: usize = 200;
 
@@ -166,14 +166,24 @@ impl<'a> PlanNode<'a> {
             .collect()
     }
 
+    /// The keys of its shuffle, with what Spark's own names stand for.
+    fn defined_keys(self) -> Vec<&'a str> {
+        let definitions = self.internal_definitions();
+        let defined = |key: &'a str| {
+            let id = attribute(unsorted(key)).map(|(_, id)| id);
+            definitions.iter().find(|(.., own)| Some(*own) == id).map_or(key, |(text, ..)| text)
+        };
+        self.shuffle().keys.into_iter().map(defined).collect()
+    }
+
     /// The keys of its shuffle, as their user wrote them.
     pub fn key_names(self) -> Vec<String> {
-        let definitions = self.internal_definitions();
-        let name = |key: &&str| {
-            let id = attribute(unsorted(key)).map(|(_, id)| id);
-            key_name(definitions.iter().find(|(.., own)| Some(*own) == id).map_or(key, |(text, ..)| text))
-        };
-        self.shuffle().keys.iter().map(name).collect()
+        self.defined_keys().into_iter().map(key_name).collect()
+    }
+
+    /// The same without their literals.
+    pub fn masked_key_names(self) -> Vec<String> {
+        self.defined_keys().into_iter().map(masked_key_name).collect()
     }
 
     /// Whether both are one exchange, which a plan may hold more than once.

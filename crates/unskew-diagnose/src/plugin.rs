@@ -8,7 +8,7 @@ use serde::Serialize;
 use unskew_eventlog::Metric;
 use unskew_model::aqe::Aqe;
 use unskew_model::plugin::{self, MIN_ROW_LOAD, Measure, Outcome, Report};
-use unskew_model::{OperatorKind, conf};
+use unskew_model::{OperatorKind, Remark, conf};
 
 use crate::load::Load;
 use crate::plan::PlanNode;
@@ -69,8 +69,12 @@ fn own_finding(report: &Report, view: &View) -> Option<Finding> {
 
 fn add_report(finding: &mut Finding, report: &Report) {
     (finding.operator, finding.key_columns) = (report.operator, report.key_columns.clone());
+    let is_name = |key: &str| key.chars().all(|c| c.is_alphanumeric() || "_.".contains(c));
+    let masked = |key: &String| if is_name(key) { key.clone() } else { "an expression".into() };
+    finding.masked_key_columns = report.key_columns.iter().map(masked).collect();
     if finding.aqe_reason.is_none() || report.outcome == Outcome::Cured {
-        (finding.aqe, finding.aqe_reason) = (report.aqe, Some(report.aqe_reason.clone()));
+        (finding.aqe, finding.aqe_reason) =
+            (report.aqe, Some(Remark::quoting(&report.aqe_reason, "the plug-in's reason is masked")));
     }
     // The plan in the log is then a recipe's, and no longer the user's.
     if report.outcome == Outcome::Cured {
@@ -93,7 +97,7 @@ fn add_report(finding: &mut Finding, report: &Report) {
         let remark =
             format!("estimated from the plug-in's sample of the shuffle, as shares of {}{masked}", report.whole());
         finding.hot_keys = report.keys.iter().map(key).collect();
-        finding.set_key_remarks([remark]);
+        finding.set_key_remarks([Remark::plain(remark)]);
         finding.confirmation = Confirmation::Sampled;
     }
     finding.plugin = Some(PluginNote {

@@ -20,7 +20,7 @@ pub struct Quote {
     pub wall_ms: u64,
     /// On `cores`. Negative for a loss.
     pub saving_ms: i64,
-    /// For a loss, about the fewest cores on which it would gain. Null if there are none.
+    /// For a loss or a small saving, about the fewest cores on which it would gain. Null if there are none.
     pub gains_from_cores: Option<usize>,
 }
 
@@ -69,7 +69,8 @@ impl Baseline {
         let gains =
             |cores: &usize| times(*cores).iter().map(|own| own.wall_ms).sum::<u64>() < self.time(*cores, pace).wall_ms;
         let quote = self.of_times(price, times(self.cores), self.time(self.cores, pace));
-        let mut more_cores = (1..=8).map(|doublings| self.cores << doublings).filter(|_| quote.saving_ms <= 0);
+        let mut more_cores =
+            (1..=8).map(|doublings| self.cores << doublings).filter(|_| quote.saving_ms <= 0 || quote.is_close());
         Quote { gains_from_cores: more_cores.find(gains), ..quote }
     }
 
@@ -90,14 +91,22 @@ impl Baseline {
 }
 
 impl Quote {
+    /// The estimate is not good enough to tell the sign of a small change.
+    fn is_close(&self) -> bool {
+        self.saving_ms.unsigned_abs() < self.wall_ms / 8
+    }
+
     /// Such as `saves 3.0 s on 8 cores`.
     pub fn verdict(&self) -> String {
         let (change, cores) = (duration(self.saving_ms.unsigned_abs()), counted(self.cores as u64, "core"));
         match self.gains_from_cores {
-            // The estimate is not good enough to tell the sign of a small change.
-            _ if self.saving_ms.unsigned_abs() < self.wall_ms / 8 => format!("takes about as long on {cores}"),
+            more if self.is_close() => {
+                let gain =
+                    more.map_or(String::new(), |more| format!(", and is faster on {} or more", count(more as u64)));
+                format!("takes about as long on {cores}{gain}")
+            }
             _ if self.saving_ms > 0 => format!("saves {change} on {cores}"),
-            Some(more) => format!("loses {change} on {cores}, and gains from {} on", count(more as u64)),
+            Some(more) => format!("loses {change} on {cores}, but is faster on {} or more", count(more as u64)),
             None => format!("loses {change} on {cores}, and more would not help at this size"),
         }
     }

@@ -1,13 +1,27 @@
 //! The time that a stage's imbalance cost its query, by replaying the schedule with and without it.
 
 use itertools::Itertools;
+use schemars::JsonSchema;
+use serde::Serialize;
 use unskew_eventlog::Stage;
 use unskew_model::replay;
 
 use crate::stage::View;
 
+/// A small cluster's. A run that had a quarter of these or more is compared with four times its own.
+const MANY_CORES: usize = 64;
+
+/// What a straggler would cost where more cores wait for it. Estimated.
+#[derive(Debug, Clone, Copy, Serialize, JsonSchema)]
+pub struct OnMoreCores {
+    pub cores: usize,
+    pub time_lost_ms: u64,
+}
+
+/// The run's cores, the time lost on them, and that on more.
+///
 /// `even_ms` replaces the slowest task's time where its excess was no work that others could share.
-pub fn time_lost(view: &View, even_ms: Option<u64>) -> u64 {
+pub fn time_lost(view: &View, even_ms: Option<u64>) -> (usize, u64, Option<OnMoreCores>) {
     let start = |stage: &Stage| stage.tasks.iter().map(|task| task.launch_ms).min().unwrap_or(0);
     let end = |stage: &Stage| stage.tasks.iter().map(|task| task.finish_ms).max().unwrap_or(0);
     let stages = view.index.stages_beside(view.stage).iter();
@@ -19,14 +33,18 @@ pub fn time_lost(view: &View, even_ms: Option<u64>) -> u64 {
         let task_ms = stage.tasks.iter().sorted_by_key(|task| task.launch_ms).map(|task| task.wall_ms()).collect();
         replay::Stage { after, delay_ms, task_ms }
     };
-    let mut schedule = stages.iter().enumerate().map(replayed).collect_vec();
-    let slots = view.cluster().cores;
-    let before = replay::makespan(&schedule, slots);
-    let Some(at) = stages.iter().position(|stage| std::ptr::eq(stage.0, view.stage)) else { return 0 };
-    let tasks = &mut schedule[at].task_ms;
-    match even_ms {
-        Some(even) => tasks.iter_mut().filter(|ms| **ms > 3 * even).for_each(|ms| *ms = even),
-        None => *tasks = replay::balanced(tasks, slots),
-    }
-    before.saturating_sub(replay::makespan(&schedule, slots))
+    let schedule = stages.iter().enumerate().map(replayed).collect_vec();
+    let at = stages.iter().position(|stage| std::ptr::eq(stage.0, view.stage));
+    let lost_on = |slots: usize| {
+        let mut balanced = schedule.clone();
+        let Some(tasks) = at.map(|at| &mut balanced[at].task_ms) else { return 0 };
+        match even_ms {
+            Some(even) => tasks.iter_mut().filter(|ms| **ms > 3 * even).for_each(|ms| *ms = even),
+            None => *tasks = replay::balanced(tasks, slots),
+        }
+        replay::makespan(&schedule, slots).saturating_sub(replay::makespan(&balanced, slots))
+    };
+    let cores = view.cluster().cores;
+    let more = MANY_CORES.max(4 * cores);
+    (cores, lost_on(cores), Some(OnMoreCores { cores: more, time_lost_ms: lost_on(more) }))
 }

@@ -3,6 +3,7 @@
 use itertools::Itertools;
 use unskew_model::node::{NodeKind, Source};
 
+use crate::index::Index;
 use crate::plan::PlanNode;
 use crate::text::{enclosed, list, split};
 
@@ -62,11 +63,7 @@ impl<'a> PlanNode<'a> {
 
     /// The last word of each of those names, or the last step of its path.
     pub fn tables(self) -> Vec<String> {
-        let last = |name: &String| {
-            let separator = if name.contains('/') { '/' } else { '.' };
-            name.rsplit(separator).find(|step| !step.is_empty()).map(String::from)
-        };
-        self.table_names().iter().filter_map(last).unique().collect()
+        short_names(&self.table_names())
     }
 
     /// A Hive scan ends in its filters of partitions, and a V2 scan in those that were found at run time.
@@ -115,6 +112,40 @@ impl<'a> PlanNode<'a> {
         let name = quoted.or_else(of_connector).or_else(after_catalog).map(|name| name.replace('`', ""));
         let name = name.map(|name| name.trim_start_matches("spark_catalog.").to_owned());
         name.or_else(|| folder().map(|path| public(&path)))
+    }
+}
+
+fn short_names(names: &[String]) -> Vec<String> {
+    let last = |name: &String| {
+        let separator = if is_path(name) { '/' } else { '.' };
+        name.rsplit(separator).find(|step| !step.is_empty()).map(String::from)
+    };
+    names.iter().filter_map(last).unique().collect()
+}
+
+/// Rather than a name in a catalog.
+pub fn is_path(table: &str) -> bool {
+    table.contains('/')
+}
+
+impl Index<'_> {
+    /// Gives each table that is read by its path a number, to be called by in place of any step of that path.
+    pub fn mask_paths(&mut self) {
+        let plans = self.application.executions.values().flat_map(|execution| &execution.plans);
+        let nodes = plans.flat_map(|plan| (0..plan.nodes.len()).map(move |id| PlanNode { plan, id }));
+        let paths = nodes.filter(|node| node.kind.is_scan()).filter_map(|scan| scan.table_name());
+        let numbered = paths.filter(|name| is_path(name)).unique().zip(1..);
+        self.masked_paths = numbered.map(|(path, number)| (path, format!("table_{number}"))).collect();
+    }
+
+    /// As [`PlanNode::table_names`], for a report.
+    pub fn table_names(&self, node: PlanNode) -> Vec<String> {
+        node.table_names().into_iter().map(|name| self.masked_paths.get(&name).cloned().unwrap_or(name)).collect()
+    }
+
+    /// As [`PlanNode::tables`], for a report.
+    pub fn short_table_names(&self, node: PlanNode) -> Vec<String> {
+        short_names(&self.table_names(node))
     }
 }
 

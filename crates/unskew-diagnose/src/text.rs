@@ -1,5 +1,10 @@
 //! The grammar of a logged plan's text: brackets, lists and attributes.
 
+use itertools::Itertools;
+use unskew_model::text::shortened;
+
+const LINE_CHARACTERS: usize = 160;
+
 /// Splits at a separator outside all brackets, and outside any `CASE ... END`.
 pub fn split<'a>(text: &'a str, separator: &str) -> Vec<&'a str> {
     let (mut parts, mut start, mut depth, mut cases) = (Vec::new(), 0, 0_i32, 0);
@@ -99,14 +104,34 @@ pub fn is_internal(name: &str) -> bool {
         || name.starts_with("_extract_")
 }
 
-/// Plan text without attribute ids, cut to a line.
+/// Plan text without attribute ids and the names of compiled functions, cut to a line.
 pub fn readable(text: &str) -> String {
     let mut pieces = text.split(", [plan_id=").next().unwrap_or_default().split('#');
     let first = pieces.next().unwrap_or_default();
     let rest = pieces
         .map(|piece| piece.trim_start_matches(|c: char| c.is_ascii_digit()))
         .map(|piece| piece.strip_prefix('L').unwrap_or(piece));
-    [first].into_iter().chain(rest).flat_map(str::chars).take(160).collect()
+    let start: String = [first].into_iter().chain(rest).flat_map(str::chars).take(4 * LINE_CHARACTERS).collect();
+    let ends_word = |c: char| " ,()[]".contains(c);
+    let word = |word: &str| match is_compiled(word) {
+        true => format!("<function>{}", word.matches(ends_word).next().unwrap_or_default()),
+        false => word.into(),
+    };
+    shortened(&start.split_inclusive(ends_word).map(word).collect::<String>(), LINE_CHARACTERS)
+}
+
+/// Whether it has the name that the JVM gives to a function of Scala's or Java's.
+pub fn is_compiled(text: &str) -> bool {
+    text.contains("$Lambda") || text.contains("$anonfun$")
+}
+
+/// Spark's own words in a node's name or text, without the table, the path or the arguments that may follow.
+pub fn node_name(text: &str) -> String {
+    let mut words = text.split([' ', '(']).take_while(|word| word.chars().all(|c| c.is_ascii_alphanumeric()));
+    match words.next() {
+        Some(scan @ ("Scan" | "FileScan")) => format!("{scan} {}", words.next().unwrap_or_default()).trim_end().into(),
+        first => first.unwrap_or("a node").into(),
+    }
 }
 
 /// A key without the direction that it is sorted in.
@@ -114,8 +139,8 @@ pub fn unsorted(key: &str) -> &str {
     split(split(key, " ASC NULLS ")[0], " DESC NULLS ")[0]
 }
 
-/// The column of a key, without the casts and normalisation around it.
-pub fn key_name(key: &str) -> String {
+/// A key without the casts and normalisation around it.
+fn bare_key(key: &str) -> &str {
     let wrappers =
         ["cast(", "ansi_cast(", "try_cast(", "knownfloatingpointnormalized(", "normalizenanandzero(", "collationkey("];
     let is_wrapper = |key: &str| wrappers.iter().any(|name| key.starts_with(name));
@@ -123,7 +148,28 @@ pub fn key_name(key: &str) -> String {
     while let Some(inner) = enclosed(key, '(').filter(|_| is_wrapper(key)) {
         key = split(inner, " as ")[0];
     }
-    readable(key)
+    key
+}
+
+pub fn key_name(key: &str) -> String {
+    readable(bare_key(key))
+}
+
+/// A column's name, or for any other key the columns that it reads.
+pub fn masked_key_name(key: &str) -> String {
+    let key = bare_key(key);
+    match attribute(key) {
+        Some((name, _)) if !is_made_from_text(name) && !name.contains('#') => name.into(),
+        _ => match attributes_in(key).map(|(name, _)| name).unique().join(", ") {
+            none if none.is_empty() => "an expression".into(),
+            columns => format!("an expression of {columns}"),
+        },
+    }
+}
+
+/// Whether Spark named a column after the expression that computes it, literals and all.
+pub fn is_made_from_text(name: &str) -> bool {
+    name.contains(['(', '[']) || name.starts_with("CASE ")
 }
 
 /// Paths and call sites carry dates and line numbers, and a rewrite numbers the columns that clash.
@@ -135,6 +181,16 @@ pub fn stem(name: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn names_are_fit_to_show() {
+        let text = "MapElements app.Jobs$$$Lambda$2210/0x0000000801@5f2a, obj#7: Row";
+        assert_eq!(readable(text), "MapElements <function>, obj: Row");
+        let keys = ["cast(id#1 as bigint)", "coalesce(city#2, Oslo)", "nvl(a, Oslo)#3", "Oslo"].map(masked_key_name);
+        assert_eq!(keys, ["id", "an expression of city", "an expression", "an expression"]);
+        let nodes = ["Scan parquet file:/a", "BatchScan b", "Filter (a#1 = b)", "Scan JDBCRelation(c)"].map(node_name);
+        assert_eq!(nodes, ["Scan parquet", "BatchScan", "Filter", "Scan JDBCRelation"]);
+    }
 
     #[test]
     fn a_literal_may_be_empty_or_hold_commas() {

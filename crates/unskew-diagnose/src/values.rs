@@ -3,14 +3,14 @@
 use itertools::Itertools;
 use unskew_model::key::{describe, is_placeholder};
 use unskew_model::units::count;
-use unskew_model::{DataType, KeyCount, OperatorKind};
+use unskew_model::{DataType, KeyCount, OperatorKind, Remark};
 use unskew_sql::quote;
 
 use crate::{Advice, Cause, Finding};
 
 impl Finding {
     /// Replaces the remarks on the key. The one on a placeholder is added to them.
-    pub(crate) fn set_key_remarks(&mut self, remarks: impl IntoIterator<Item = String>) {
+    pub(crate) fn set_key_remarks(&mut self, remarks: impl IntoIterator<Item = Remark>) {
         let is_missing = |value: &Option<String>| value.as_deref().is_some_and(is_placeholder);
         let placeholder = self.hot_keys.iter().find(|key| key.values.iter().any(is_missing)).map(|key| {
             let next = match (self.operator, self.cause) {
@@ -20,7 +20,9 @@ impl Finding {
                 }
                 _ => "its rows are no real group; they may not need this step",
             };
-            format!("{} looks like a placeholder for a missing value. If it is one, {next}", describe(&key.values))
+            Remark::around(describe(&key.values), "a hot key", |key| {
+                format!("{key} looks like a placeholder for a missing value. If it is one, {next}")
+            })
         });
         self.key_remarks = remarks.into_iter().chain(placeholder).collect();
     }
@@ -48,11 +50,8 @@ impl Finding {
             return;
         }
         let examples = top.iter().filter(|value| value.values != [None]).take(2).map(|own| describe(&own.values));
-        let made = format!(
-            "A cast made this value: {} of its rows had other values before, such as {}",
-            count(rows - own),
-            examples.format(" and ")
-        );
+        let made = format!("A cast made this value: {} of its rows had other values before", count(rows - own));
+        let made = Remark::quoting(format!("{made}, such as {}", examples.format(" and ")), made);
         let mut keys = self.evidence.iter().flat_map(|evidence| &evidence.query.keys);
         // Whoever writes TRY_CAST has asked for NULLs.
         if is_null && keys.any(|key| key.sql.starts_with("TRY_CAST(")) {
@@ -64,15 +63,16 @@ impl Finding {
             "Give both sides one exact type, such as STRING"
         };
         self.key_remarks.retain(|remark| !remark.contains("placeholder"));
-        self.key_remarks.insert(0, format!("{made}. So the job's result is probably wrong. {mend}"));
+        self.key_remarks
+            .insert(0, made.within(|made| format!("{made}. So the job's result is probably wrong. {mend}")));
         let check = "mend the cast first: a cure for the skew would only compute the wrong result sooner";
         self.remedies.insert(0, Advice::new("check_cast", check));
     }
 }
 
 /// For a key that has not been counted.
-pub(crate) fn suspicion_of_cast(data_type: Option<&DataType>, is_cast: bool) -> Option<String> {
+pub(crate) fn suspicion_of_cast(data_type: Option<&DataType>, is_cast: bool) -> Option<Remark> {
     let remark =
         "the key is cast to a floating-point number, in which different ids of over 15 digits become one value";
-    (is_cast && data_type.is_some_and(DataType::is_floating)).then(|| remark.into())
+    (is_cast && data_type.is_some_and(DataType::is_floating)).then(|| Remark::plain(remark))
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use unskew_model::Remark;
 use unskew_model::plugin::Report;
 
 use crate::Plan;
@@ -20,6 +21,8 @@ pub struct Application {
     /// The latest time in the log, which is the application's end if it `ended`.
     pub last_event_ms: u64,
     pub ended: bool,
+    /// The driver's, which logs give from Spark 4.0. Most launchers leave it at 0, whatever happened.
+    pub exit_code: i64,
     pub settings: Settings,
     /// The most executor cores that were alive at once.
     pub peak_cores: usize,
@@ -33,7 +36,8 @@ pub struct Application {
     pub has_plugin: bool,
     /// What that said of the skewed shuffles, in order.
     pub plugin_reports: Vec<Report>,
-    pub warnings: Vec<String>,
+    /// What is missing from the log, or could not be read.
+    pub warnings: Vec<Remark>,
 }
 
 #[derive(Debug, Default)]
@@ -47,6 +51,17 @@ pub struct Job {
     /// Its path, on Databricks.
     pub notebook: Option<String>,
     pub settings: Settings,
+    pub ending: Option<Ending>,
+}
+
+/// How a job or a query ended. The reason for a failure may quote data or credentials, so it is not kept.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Ending {
+    Succeeded,
+    Failed,
+    Cancelled,
+    /// Before Spark 3.4, the end of a query does not say.
+    Untold,
 }
 
 #[derive(Debug, Default)]
@@ -93,6 +108,8 @@ pub enum Outcome {
 
 #[derive(Debug, Clone)]
 pub struct Task {
+    /// The TID of Spark's logs, which each attempt has its own of.
+    pub id: u64,
     pub index: u32,
     /// The RDD partition, which logs give from Spark 3.3.
     pub partition: Option<u32>,
@@ -158,4 +175,5 @@ pub struct Execution {
     pub plans: Vec<Plan>,
     /// Metrics that the driver set, by accumulator id. An AQE reader's sizes come once for each task, in order.
     pub driver_metrics: BTreeMap<u64, Vec<u64>>,
+    pub ending: Option<Ending>,
 }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use unskew_model::Remark;
 use unskew_model::units::counted;
 
 use crate::events::{DriverUpdates, Lifecycle};
@@ -28,23 +29,28 @@ impl Builder {
     pub fn add(&mut self, event: Event) {
         match event {
             Event::TaskStart(news) => {
-                let (id, stage, task) = (news.id, news.stage, self.task(news));
+                let (id, stage, task) = (news.task.id, news.stage, self.task(news));
                 self.running.insert(id, (stage, task));
             }
             Event::TaskEnd(news) => {
-                self.running.remove(&news.id);
+                self.running.remove(&news.task.id);
                 let (stage, task) = (news.stage, self.task(news));
                 self.stage(stage).tasks.push(task);
             }
             Event::TaskDropped(id) => drop(self.running.remove(&id)),
             Event::Stage(news) => drop(self.describe_stage(*news)),
             Event::Job(news) => self.start_job(*news),
+            Event::JobEnd { id, time_ms, ending } => {
+                self.saw_time(time_ms);
+                self.application.jobs.entry(id).or_default().ending = Some(ending);
+            }
+            Event::ExecutionEnd(id, ending) => self.application.executions.entry(id).or_default().ending = Some(ending),
             Event::Environment { settings, has_plugin } => {
                 (self.application.settings, self.application.has_plugin) = (self.shared(settings), has_plugin);
             }
             Event::Plugin(Some(report)) => self.application.plugin_reports.push(*report),
-            Event::Plugin(None) if self.application.warnings.iter().any(|warning| warning == NEWER_PLUGIN) => {}
-            Event::Plugin(None) => self.application.warnings.push(NEWER_PLUGIN.into()),
+            Event::Plugin(None) if self.application.warnings.iter().any(|warning| **warning == *NEWER_PLUGIN) => {}
+            Event::Plugin(None) => self.application.warnings.push(Remark::plain(NEWER_PLUGIN)),
             Event::Plan(news) => self.update_plan(*news),
             Event::DriverMetrics(updates) => self.set_driver_metrics(updates),
             Event::Lifecycle(milestone, event) => self.lifecycle(milestone, *event),
@@ -65,7 +71,9 @@ impl Builder {
                 (application.id, application.attempt, application.name) = (event.id, event.attempt, event.name);
                 application.start_ms = event.time.0;
             }
-            Milestone::ApplicationEnd => application.ended = true,
+            Milestone::ApplicationEnd => {
+                (application.ended, application.exit_code) = (true, event.exit_code.unwrap_or(0))
+            }
             Milestone::ExecutorAdded => {
                 self.live_cores.insert(event.executor, event.executor_info.cores.into());
                 application.peak_cores = application.peak_cores.max(self.live_cores.values().sum());
@@ -83,7 +91,8 @@ impl Builder {
     }
 
     fn start_job(&mut self, news: JobNews) {
-        let job = Job { settings: self.shared(news.settings), ..news.job };
+        let ending = self.application.jobs.get(&news.id).and_then(|job| job.ending);
+        let job = Job { settings: self.shared(news.settings), ending, ..news.job };
         self.application.jobs.insert(news.id, job);
         for listed in news.stages {
             let stage = self.describe_stage(listed);
@@ -175,7 +184,7 @@ impl Builder {
         if missing > 0 {
             let warning =
                 format!("the log has no end for {} of finished stages; events were dropped", counted(missing, "task"));
-            self.application.warnings.push(warning);
+            self.application.warnings.push(Remark::plain(warning));
         }
         self.application
     }

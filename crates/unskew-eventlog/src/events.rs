@@ -48,8 +48,10 @@ pub struct Lifecycle {
     pub attempt: Option<String>,
     #[serde(rename = "App Name")]
     pub name: Option<String>,
-    #[serde(rename = "Timestamp", alias = "Completion Time", alias = "time")]
+    #[serde(rename = "Timestamp", alias = "time")]
     pub time: Amount,
+    #[serde(rename = "ExitCode")]
+    pub exit_code: Option<i64>,
     #[serde(rename = "Executor ID")]
     pub executor: String,
     #[serde(rename = "Executor Info")]
@@ -76,6 +78,38 @@ pub struct JobStart<'a> {
     pub stages: Vec<StageInfo<'a>>,
     #[serde(rename = "Properties", default, borrow)]
     pub properties: Option<Properties<'a>>,
+}
+
+#[derive(Deserialize)]
+pub struct JobEnd {
+    #[serde(rename = "Job ID")]
+    pub id: u32,
+    #[serde(rename = "Completion Time", default)]
+    pub time: Amount,
+    #[serde(rename = "Job Result")]
+    pub result: JobResult,
+}
+
+#[derive(Deserialize)]
+pub struct JobResult {
+    #[serde(rename = "Result")]
+    pub name: String,
+    #[serde(rename = "Exception")]
+    pub exception: Option<JobException>,
+}
+
+#[derive(Deserialize)]
+pub struct JobException {
+    #[serde(rename = "Message")]
+    pub message: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SqlEnd {
+    pub execution_id: u64,
+    /// Empty for a success.
+    pub error_message: Option<String>,
 }
 
 #[derive(Deserialize)]

@@ -23,6 +23,6 @@ mod plan;
 mod reader;
 mod task_event;
 
-pub use application::{Application, Execution, Job, Metrics, Outcome, Settings, Stage, Task};
+pub use application::{Application, Ending, Execution, Job, Metrics, Outcome, Settings, Stage, Task};
 pub use plan::{Metric, Node, NodeId, Plan};
 pub use reader::{Error, Reader};

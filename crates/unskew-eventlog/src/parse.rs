@@ -7,7 +7,7 @@ use unskew_model::plugin;
 
 use crate::events::*;
 use crate::task_event::{self, Updates};
-use crate::{Job, Metrics, Outcome, Plan, Stage, Task};
+use crate::{Ending, Job, Metrics, Outcome, Plan, Stage, Task};
 
 pub type SettingValues = BTreeMap<String, String>;
 
@@ -19,6 +19,12 @@ pub enum Event {
     /// It has no tasks and no job.
     Stage(Box<Stage>),
     Job(Box<JobNews>),
+    JobEnd {
+        id: u32,
+        time_ms: u64,
+        ending: Ending,
+    },
+    ExecutionEnd(u64, Ending),
     Environment {
         settings: SettingValues,
         has_plugin: bool,
@@ -41,7 +47,6 @@ pub enum Milestone {
 }
 
 pub struct TaskNews {
-    pub id: u64,
     pub stage: (u32, u32),
     pub executor: String,
     pub host: String,
@@ -101,6 +106,19 @@ fn event(name: &str, line: &[u8]) -> serde_json::Result<Event> {
             Event::Stage(Box::new(stage(serde_json::from_slice::<StageEvent>(line)?.info)))
         }
         "SparkListenerJobStart" => Event::Job(Box::new(job(serde_json::from_slice(line)?))),
+        "SparkListenerJobEnd" => {
+            let JobEnd { id, time, result } = serde_json::from_slice(line)?;
+            Event::JobEnd { id, time_ms: time.0, ending: job_ending(result) }
+        }
+        "SparkListenerSQLExecutionEnd" => {
+            let end: SqlEnd = serde_json::from_slice(line)?;
+            let ending = match end.error_message.as_deref() {
+                None => Ending::Untold,
+                Some("") => Ending::Succeeded,
+                Some(_) => Ending::Failed,
+            };
+            Event::ExecutionEnd(end.execution_id, ending)
+        }
         "SparkListenerEnvironmentUpdate" => {
             let properties = serde_json::from_slice::<Environment>(line)?.properties;
             let plugins = property(&properties, "spark.plugins").unwrap_or_default();
@@ -121,9 +139,7 @@ fn event(name: &str, line: &[u8]) -> serde_json::Result<Event> {
         "SparkListenerApplicationEnd" => lifecycle(Milestone::ApplicationEnd)?,
         "SparkListenerExecutorAdded" => lifecycle(Milestone::ExecutorAdded)?,
         "SparkListenerExecutorRemoved" => lifecycle(Milestone::ExecutorRemoved)?,
-        "SparkListenerLogStart" | "DBCEventLoggingListenerMetadata" | "SparkListenerJobEnd" => {
-            lifecycle(Milestone::Other)?
-        }
+        "SparkListenerLogStart" | "DBCEventLoggingListenerMetadata" => lifecycle(Milestone::Other)?,
         _ => Event::Other,
     })
 }
@@ -146,10 +162,21 @@ fn job(start: JobStart) -> JobNews {
         tags: get("spark.job.tags"),
         call_site: get("callSite.short"),
         notebook: get("spark.databricks.notebook.path"),
-        settings: Default::default(),
+        ..Job::default()
     };
     let stages = start.stages.into_iter().map(stage).collect();
     JobNews { id: start.id, job, settings: settings(&properties), stages }
+}
+
+fn job_ending(result: JobResult) -> Ending {
+    let message = result.exception.and_then(|exception| exception.message).unwrap_or_default();
+    // Such as `Job 3 cancelled because ...`, which Spark 4 puts after the class of the error.
+    let is_cancelled = message.split_whitespace().take(4).any(|word| word == "cancelled");
+    match &*result.name {
+        "JobSucceeded" => Ending::Succeeded,
+        _ if is_cancelled => Ending::Cancelled,
+        _ => Ending::Failed,
+    }
 }
 
 fn plan(event: SqlPlan) -> PlanNews {
@@ -197,6 +224,7 @@ fn first_line(text: &str) -> String {
 fn task(event: TaskEvent, updates: Updates) -> TaskNews {
     let info = event.info;
     let task = Task {
+        id: info.id,
         index: info.index,
         partition: info.partition.and_then(|partition| partition.try_into().ok()),
         executor: 0,
@@ -207,7 +235,7 @@ fn task(event: TaskEvent, updates: Updates) -> TaskNews {
         updates,
     };
     let stage = (event.stage, event.stage_attempt.0 as u32);
-    TaskNews { id: info.id, stage, executor: info.executor.0.into(), host: info.host.0.into(), task }
+    TaskNews { stage, executor: info.executor.0.into(), host: info.host.0.into(), task }
 }
 
 fn outcome(end: &EndReason) -> Outcome {

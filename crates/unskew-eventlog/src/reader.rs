@@ -2,6 +2,7 @@
 
 use std::io::{self, Read};
 
+use unskew_model::Remark;
 use unskew_model::units::counted;
 
 use crate::blocks::{Blocks, Ending};
@@ -99,7 +100,8 @@ impl Reader {
             (None, Err(_)) => format!("{name} stops in the middle of line {}", lines + 1),
             (None, Ok(())) => return Ok(()),
         };
-        self.builder.application.warnings.push(warning + "; the lines before it were read");
+        let warning = Remark::quoting(warning, format!("a file of the log is cut short or damaged after line {lines}"));
+        self.builder.application.warnings.push(warning.within(|text| format!("{text}; the lines before it were read")));
         Ok(())
     }
 
@@ -134,17 +136,18 @@ impl Reader {
             // serde quotes the value that it rejects, which may be a secret, and adds a position within the line.
             let first =
                 first.split(['"', '`']).next().unwrap_or_default().split(" at line ").next().unwrap_or_default();
-            application
-                .warnings
-                .push(format!("skipped {}, starting with {first}", counted(self.broken_lines, "broken line")));
+            let skipped = format!("skipped {}", counted(self.broken_lines, "broken line"));
+            application.warnings.push(Remark::quoting(format!("{skipped}, starting with {first}"), skipped));
         }
         if application.name.is_none() {
             application
                 .warnings
-                .push("the log lacks the application's start, so it may be one part of a longer log".into());
+                .push(Remark::plain("the log lacks the application's start, so it may be one part of a longer log"));
         }
         if !application.ended {
-            application.warnings.push("the log has no end: the application is still running, or was killed".into());
+            application
+                .warnings
+                .push(Remark::plain("the log has no end: the application is still running, or was killed"));
         }
         Ok(application)
     }

@@ -24,7 +24,9 @@ fn read(log: &[u8]) -> Option<Application> {
 }
 
 fn diagnose(application: &Application) {
-    unskew_diagnose::diagnose(application, &str::to_owned, &|count, work| (0..count).for_each(work));
+    let paths = unskew_diagnose::Paths { map: &str::to_owned, are_masked: true };
+    unskew_diagnose::Completion::of(application).failures();
+    unskew_diagnose::diagnose(application, paths, &|count, work| (0..count).for_each(work));
 }
 
 thread_local! {

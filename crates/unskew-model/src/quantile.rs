@@ -19,6 +19,13 @@ pub fn median(values: impl IntoIterator<Item = u64>) -> u64 {
     if values.is_empty() { 0 } else { *values.select_nth_unstable(middle).1 }
 }
 
+/// Of two in the middle it takes the smaller, so that a second straggler does not hide the first.
+pub fn lower_median(values: impl IntoIterator<Item = u64>) -> Option<u64> {
+    let mut values: Vec<u64> = values.into_iter().collect();
+    let middle = values.len().checked_sub(1)? / 2;
+    Some(*values.select_nth_unstable(middle).1)
+}
+
 /// One row of the Spark UI's summary table.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, JsonSchema)]
 pub struct Quantiles {

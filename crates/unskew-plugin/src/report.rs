@@ -4,7 +4,7 @@ use itertools::Itertools;
 use unskew_model::aqe::{Aqe, Verdict};
 use unskew_model::key::describe;
 use unskew_model::plugin::{Key, MIN_ROW_LOAD, Measure, Outcome, Report};
-use unskew_model::text::printable;
+use unskew_model::text::{printable, shortened};
 use unskew_model::units::percent;
 use unskew_model::{KeyValues, OperatorKind};
 
@@ -89,7 +89,9 @@ impl<'a> Subject<'a> {
     ) -> Report {
         let shuffle = &region.shuffles[self.shuffle];
         let key = |(rank, (key, share)): (usize, &(&SampledKey, f64))| {
-            let shown = |text: &String| if session.masks_keys { format!("key_{}", rank + 1) } else { shortened(text) };
+            let shown = |text: &String| {
+                if session.masks_keys { format!("key_{}", rank + 1) } else { shortened(text, MAX_CHARACTERS) }
+            };
             let values = key.shown.iter().map(|value| value.as_ref().map(shown)).collect();
             // Three digits are more than a sample knows.
             Key { values, rows: key.rows, share: (share.min(1.0) * 1e3).round() / 1e3, partition: key.partition }
@@ -99,7 +101,7 @@ impl<'a> Subject<'a> {
             shuffle_id: shuffle.id,
             rows_metric: shuffle.rows_metric,
             operator: self.operator.and_then(|node| region.nodes[node].kind()).unwrap_or(passes_on),
-            key_columns: shuffle.key_names.iter().map(|name| shortened(name)).collect(),
+            key_columns: shuffle.key_names.iter().map(|name| shortened(name, MAX_CHARACTERS)).collect(),
             keys: self
                 .keys
                 .iter()
@@ -118,10 +120,6 @@ impl<'a> Subject<'a> {
             summary,
         }
     }
-}
-
-fn shortened(text: &str) -> String {
-    text.char_indices().nth(MAX_CHARACTERS).map_or(text.into(), |(end, _)| format!("{}…", &text[..end]))
 }
 
 pub fn line(report: &Report) -> String {

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 use unskew_model::units::bytes;
-use unskew_model::{DataType, JoinType};
+use unskew_model::{DataType, JoinType, Remark};
 use unskew_sql::Unsupported;
 use unskew_sql::block::Obstacle;
 use unskew_sql::determinism::Nondeterminism;
@@ -121,4 +121,37 @@ pub enum Decline {
     /// Where it stands in the query, such as "inside a correlated subquery".
     #[error("it is {0}")]
     Position(&'static str),
+}
+
+impl Decline {
+    /// A reason is taken to quote the query or its data, unless it is listed here.
+    pub fn remark(&self) -> Remark {
+        use Decline::*;
+        match self {
+            NoEquality
+            | OnlySalt
+            | SubqueryJoin(_)
+            | OneAtATime
+            | MovesStraggler(_)
+            | Comparison(..)
+            | NothingToHash(_)
+            | TooManyScans(_)
+            | TooDeep(_)
+            | Placement(_)
+            | NoSideToBroadcast(_)
+            | OnlyHotSide { .. }
+            | SideTooLarge { .. }
+            | PartnersTooLarge { .. }
+            | UnknownSize(_)
+            | List
+            | AlreadyPartial
+            | FewRepeats
+            | OrderType
+            | AllTie
+            | MostTie
+            | WideFrame
+            | Position(_) => Remark::plain(self.to_string()),
+            _ => Remark::reason(self),
+        }
+    }
 }

@@ -1,6 +1,7 @@
 //! Values as Python source, for the calls that we hand to PySpark users.
 
 use itertools::Itertools;
+use unskew_model::text::is_unprintable;
 use unskew_model::{KeyValues, OperatorKind, Side};
 
 use crate::{HotKey, HotSide, Remedy};
@@ -11,7 +12,7 @@ const KEYWORDS: &str = "False None True and as assert async await break class co
 pub fn string(text: &str) -> String {
     let escaped = |character: char| match character {
         '"' | '\\' => format!("\\{character}"),
-        _ if character.is_control() => format!("\\u{:04x}", character as u32),
+        _ if is_unprintable(character) => format!("\\u{:04x}", character as u32),
         _ => character.into(),
     };
     format!("\"{}\"", text.chars().map(escaped).join(""))

@@ -30,6 +30,15 @@ pub enum Error {
 }
 
 impl Error {
+    /// Whether the statement runs no query, so that leaving it unread hides no skew.
+    pub fn runs_no_query(&self) -> bool {
+        const MAY_RUN_ONE: [&str; 7] = ["BEGIN", "CALL", "COPY", "DECLARE", "EXECUTE", "OPTIMIZE", "SET"];
+        match self {
+            Self::Unsupported(Unsupported::Statement(verb)) => !MAY_RUN_ONE.contains(verb),
+            other => matches!(other, Self::NoQuery(_)),
+        }
+    }
+
     pub fn unknown_column<S: AsRef<str>>(name: &str, known: impl IntoIterator<Item = S>) -> Self {
         let distance = |other: &String| strsim::damerau_levenshtein(&name.to_lowercase(), &other.to_lowercase());
         let known = known.into_iter().map(|name| name.as_ref().to_owned()).unique();
@@ -52,6 +61,8 @@ pub enum Limit {
 pub enum Unsupported {
     #[error("we do not model {0}")]
     Construct(String),
+    #[error("we do not model a statement that starts with {0}")]
+    Statement(&'static str),
     #[error("we cannot read SQL as Spark does under {0}")]
     Setting(String),
     #[error("we cannot tell for certain what {0} refers to; give it a name of its own, or say which table it is from")]

@@ -37,6 +37,6 @@ pub use dialect::Dialect;
 pub use error::{Error, Limit, Result, Unsupported};
 pub use expr::{Expr, Op};
 pub use names::Names;
-pub use parse::{SharedWindow, check_expression, parse};
+pub use parse::{SharedWindow, Token, TokenKind, check_expression, parse, scan};
 pub use plan::{ColumnId, NodeId, Plan};
 pub use span::Span;

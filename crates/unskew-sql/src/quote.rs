@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::sync::LazyLock;
 
 use unskew_model::DataType;
+use unskew_model::text::is_unprintable;
 use unskew_model::value::Value;
 
 /// Words that Spark, or our own parser, would not read as a column or a table.
@@ -39,7 +40,7 @@ pub fn string(text: &str) -> String {
             '\'' | '\\' => literal.extend(['\\', character]),
             // Spark substitutes ${name} before it parses, inside strings too.
             '{' if literal.ends_with('$') => literal.push_str("\\{"),
-            _ if character.is_control() => literal.push_str(&format!("\\u{:04x}", character as u32)),
+            _ if is_unprintable(character) => literal.push_str(&format!("\\u{:04x}", character as u32)),
             _ => literal.push(character),
         }
     }

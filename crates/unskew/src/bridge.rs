@@ -16,7 +16,7 @@ use unskew_remedy::recipe::On;
 use unskew_remedy::{Cluster, Decline, HotSide};
 
 use crate::cli::{Arguments, Command, Format, Reporting};
-use crate::report::{self, Report, secrets};
+use crate::report::{self, Printable, Report, secrets};
 use crate::{diagnose, profile};
 
 /// Takes a question for Spark. Returns `{"rows": ..}`, or `{"declined": reason}`.
@@ -153,12 +153,9 @@ fn rewrite(operator: &Operator, choice: Choice, spark: &Session) -> Result<live:
 }
 
 fn run(arguments: Vec<String>, spark: Option<&Session>, watch: &Watch) -> Result<Value> {
-    fn every_format(mut report: impl Report, reporting: &Reporting) -> Result<Value> {
-        if reporting.mask_keys {
-            report.mask(&mut secrets::Mask::default());
-        }
-        let [json, text, html] =
-            [Format::Json, Format::Text, Format::Html].map(|format| report::render(&report, format));
+    fn every_format(report: impl Report, reporting: &Reporting) -> Result<Value> {
+        let report = Printable::new(report, reporting);
+        let [json, text, html] = [Format::Json, Format::Text, Format::Html].map(|format| report.render(format));
         Ok(json!({ "json": json?, "text": text?, "html": html? }))
     }
     let without_usage = |error: clap::Error| {
@@ -214,6 +211,6 @@ fn partition_stats(label: &str, rows: &[u64]) -> Value {
 /// An error's text, fit to show.
 pub fn message(error: &Error) -> String {
     let mut text = error.to_string();
-    secrets::redact(&mut text);
+    secrets::redact_free_text(&mut text);
     text
 }

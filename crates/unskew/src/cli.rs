@@ -78,12 +78,18 @@ pub struct Reporting {
     /// Write the report to a file
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
-    /// Exit with 1 at this severity or above: low, medium, high or critical
+    /// Exit with 1 at this severity or above (low, medium, high or critical), or if something could not be judged
     #[arg(long, value_name = "SEVERITY")]
     pub fail_on: Option<Severity>,
-    /// Hide key values, in generated code too
+    /// Let --fail-on pass on the part that it could judge, such as a log that has no end
+    #[arg(long, requires = "fail_on")]
+    pub allow_partial: bool,
+    /// Hide key values, literals, paths and descriptions
     #[arg(long)]
     pub mask_keys: bool,
+    /// Print long SQL in a text report too
+    #[arg(long)]
+    pub show_sql: bool,
 }
 
 #[derive(Args)]
@@ -107,13 +113,13 @@ pub struct Diagnose {
     /// Where the files of a catalog's table are
     #[arg(long = "table", value_name = "NAME=PATH", value_parser = pair)]
     pub tables: Vec<(String, String)>,
-    /// Do not read any table; only print the query that would name the key
+    /// Do not read any table; only give the query that would name the key
     #[arg(long)]
     pub no_keys: bool,
     /// Allow reading tables from the object stores that the log names
     #[arg(long)]
     pub remote_data: bool,
-    /// Compare with this earlier run; only new or worse findings then trip --fail-on
+    /// Compare with this earlier run; skew that it had too does not trip --fail-on, unless it is worse
     #[arg(long, value_name = "LOG")]
     pub baseline: Option<String>,
     /// From a History Server, read the applications that started since then, such as 7d or 2026-01-31
@@ -222,7 +228,7 @@ pub struct Fix {
     /// Take this key as hot instead of the measured ones: its text, or a JSON array such as '["17", null]'
     #[arg(long = "hot-key", value_name = "KEY", value_parser = key, allow_hyphen_values = true)]
     pub hot_keys: Vec<KeyValues>,
-    /// Run both queries on the embedded engine, and exit with 1 if their rows differ
+    /// Run both queries on the embedded engine, and exit with 1 unless their rows are seen to be the same
     #[arg(long)]
     pub check: bool,
 }
@@ -244,6 +250,9 @@ pub struct Run {
     /// How to print rows
     #[arg(long, value_enum, default_value = "text", conflicts_with = "output")]
     pub format: RowFormat,
+    /// In CSV, put an apostrophe before text that a spreadsheet would run as a formula. Without this, values are exact
+    #[arg(long)]
+    pub spreadsheet_safe: bool,
     /// Use DataFusion's stock join
     #[arg(long)]
     pub no_skew_join: bool,

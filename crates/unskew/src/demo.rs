@@ -44,5 +44,5 @@ pub fn run(reporting: Reporting, watch: &Watch) -> Result<Status> {
     };
     let mut diagnosis = diagnose::diagnose(&arguments, None, watch)?;
     diagnosis.relocate(&root.to_string(), "examples/cities");
-    output::report(&arguments.reporting, diagnosis)
+    output::report(&arguments.reporting, diagnosis).map(|(status, _)| status)
 }

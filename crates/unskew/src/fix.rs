@@ -12,7 +12,8 @@ use unskew_rewrite::{Analysis, Backend, Fixed, Fixer, Outcome};
 use unskew_sql::Span;
 
 use crate::cli::Fix;
-use crate::output::{self, tell};
+use crate::output;
+use crate::report::printable;
 use crate::script::{Analysed, Script, State};
 use crate::status::Status;
 
@@ -22,7 +23,13 @@ struct Progress {
     rewrites: Vec<(Span, String)>,
     settings: Vec<BTreeMap<String, String>>,
     has_analysed: bool,
+    unanalysed_parts: u64,
     has_failed_check: bool,
+}
+
+/// A name may hold a line break, which must not pass for the start of another message.
+fn tell(message: impl AsRef<str>) {
+    output::tell(printable(message.as_ref(), false));
 }
 
 pub fn run(arguments: &Fix, watch: &Watch) -> Result<Status> {
@@ -37,7 +44,11 @@ pub fn run(arguments: &Fix, watch: &Watch) -> Result<Status> {
     script.each(&arguments.target, &choice, |statement| {
         match &statement.state {
             State::Setting => tell(statement.placed("it is a setting, which the later statements are analysed under")),
-            State::Unanalysed(note) => tell(statement.placed(note)),
+            State::NoQuery(note) => tell(statement.placed(note)),
+            State::Unanalysed(note) => {
+                progress.unanalysed_parts += 1;
+                tell(statement.placed(note));
+            }
             State::Analysed(own) => {
                 statement.place.iter().for_each(|place| tell(format!("{place}:")));
                 let fixed = progress.fix(own, &choice, arguments.check)?;
@@ -49,7 +60,11 @@ pub fn run(arguments: &Fix, watch: &Watch) -> Result<Status> {
 
     let mut text = script.text.clone();
     progress.rewrites.iter().rev().for_each(|(span, fixed)| text.replace_range(span.start..span.end, fixed));
-    output::print(None, text.trim_end())?;
+    let shown = output::fit_for(None, text.trim_end());
+    output::print(None, &shown)?;
+    if shown != text.trim_end().replace("\r\n", "\n") && shown != text.trim_end() {
+        tell("note: control characters are shown as escapes; for the exact SQL, send it to a file");
+    }
     offer_settings(&Verdict::merged_settings(progress.settings.iter()));
     if progress.rewrites.is_empty() {
         tell(format!(
@@ -57,8 +72,15 @@ pub fn run(arguments: &Fix, watch: &Watch) -> Result<Status> {
             if progress.has_analysed { "" } else { ": we could analyse none of it" }
         ));
     }
+    let unanalysed = Some(progress.unanalysed_parts).filter(|parts| *parts > 0 && progress.has_analysed);
+    unanalysed
+        .iter()
+        .for_each(|parts| tell(format!("we could not analyse {}, so skew may remain", counted(*parts, "part"))));
     Ok(match () {
         _ if arguments.check && !progress.has_analysed => nothing_proved("there was no rewrite to compare"),
+        _ if arguments.check && unanalysed.is_some() && progress.rewrites.is_empty() => {
+            nothing_proved("there was no rewrite to compare, and a part that we could not analyse may need one")
+        }
         _ if progress.has_failed_check => Status::GateTripped,
         _ => Status::Done,
     })
@@ -77,6 +99,7 @@ impl Progress {
             tell("the query has no join, aggregate or window that shuffles by a key");
         }
         self.settings.push(crate::plan::settings_for(outcomes.iter().map(|fixed| &fixed.decision)));
+        self.unanalysed_parts += analysis.skipped.len() as u64;
         self.has_analysed |= !analysis.operators.is_empty() || analysis.skipped.is_empty();
 
         let Some(fixed) = fixer.text().map_err(from_rewrite)? else { return Ok(None) };

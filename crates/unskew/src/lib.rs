@@ -10,6 +10,7 @@ mod cli;
 mod demo;
 mod diagnose;
 mod fix;
+mod gate;
 mod output;
 mod plan;
 mod process;
@@ -17,6 +18,7 @@ mod profile;
 mod report;
 mod run;
 mod script;
+mod spreadsheet;
 mod status;
 mod tables;
 

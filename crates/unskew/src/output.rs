@@ -1,18 +1,19 @@
 //! Where results and messages go.
 
-use std::io::{self, BufWriter, Write};
+use std::borrow::Cow;
+use std::io::{self, BufWriter, IsTerminal, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::sync::OnceLock;
 
 use indicatif::ProgressBar;
-
+use itertools::Itertools;
 use unskew_data::location::Location;
 use unskew_data::{Error, Result};
 
 use crate::cli::Reporting;
-use crate::report::secrets::{self, Mask};
-use crate::report::{self, Report};
+use crate::gate;
+use crate::report::{self, Printable, Report, secrets};
 use crate::status::Status;
 
 pub static PROGRESS: OnceLock<ProgressBar> = OnceLock::new();
@@ -26,7 +27,7 @@ pub fn hide_progress() {
 pub fn tell(message: impl AsRef<str>) {
     hide_progress();
     let mut message = report::printable(message.as_ref(), true);
-    secrets::redact(&mut message);
+    secrets::redact_free_text(&mut message);
     let _ = writeln!(io::stderr(), "{message}");
 }
 
@@ -87,12 +88,20 @@ pub fn print(target: Option<&Path>, text: &str) -> Result<()> {
     }
 }
 
-/// Writes a report, and judges it at the gate.
-pub fn report(reporting: &Reporting, mut report: impl Report) -> Result<Status> {
-    if reporting.mask_keys {
-        report.mask(&mut Mask::default());
+/// Writes a report, and judges it at the gate. Returns it as it was printed.
+pub fn report<T: Report>(reporting: &Reporting, report: T) -> Result<(Status, T)> {
+    let printable = Printable::new(report, reporting);
+    print(reporting.output.as_deref(), &printable.render(reporting.format)?)?;
+    let objection = gate::objection(&printable.report, reporting);
+    objection.iter().for_each(|objection| tell(format!("the gate is not passed, as {objection}")));
+    Ok((if objection.is_some() { Status::GateTripped } else { Status::Done }, printable.report))
+}
+
+/// Rows and SQL go to a file or a pipe exactly. A terminal is shown the characters that it would obey.
+pub fn fit_for<'a>(target: Option<&Path>, text: &'a str) -> Cow<'a, str> {
+    if target.is_some() || !io::stdout().is_terminal() {
+        return text.into();
     }
-    print(reporting.output.as_deref(), &report::render(&report, reporting.format)?)?;
-    let trips = reporting.fail_on.zip(report.worst()).is_some_and(|(gate, worst)| worst >= gate);
-    Ok(if trips { Status::GateTripped } else { Status::Done })
+    let line = |line: &str| line.split('\t').map(|part| report::printable(part, false)).join("\t");
+    text.replace("\r\n", "\n").split('\n').map(line).join("\n").into()
 }

@@ -50,8 +50,10 @@ fn execute(command: Command, watch: &Watch) -> Result<Status> {
     let print = |text: &str| output::print(None, text).map(|()| Status::Done);
     match command {
         Command::Diagnose(arguments) => diagnose::run(&arguments, watch),
-        Command::Profile(arguments) => output::report(&arguments.reporting, profile::of_table(&arguments, watch)?),
-        Command::Plan(arguments) => output::report(&arguments.reporting, plan::predict(&arguments, watch)?),
+        Command::Profile(arguments) => {
+            Ok(output::report(&arguments.reporting, profile::of_table(&arguments, watch)?)?.0)
+        }
+        Command::Plan(arguments) => Ok(output::report(&arguments.reporting, plan::predict(&arguments, watch)?)?.0),
         Command::Fix(arguments) => fix::run(&arguments, watch),
         Command::Run(arguments) => run::run(&arguments, watch),
         Command::Demo(reporting) => demo::run(reporting, watch),

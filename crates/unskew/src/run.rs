@@ -20,6 +20,7 @@ use unskew_sql::Dialect;
 use crate::cli::{RowFormat, Run};
 use crate::output::{self, tell, write_error};
 use crate::report;
+use crate::spreadsheet::Formulas;
 use crate::status::Status;
 
 /// Rows are aligned in pages, so that printing needs no more memory for a longer result.
@@ -36,6 +37,9 @@ pub fn run(arguments: &Run, watch: &Watch) -> Result<Status> {
             Some("json" | "jsonl" | "ndjson") => Some(RowFormat::Json),
             Some(_) => return Err(Error::Usage("the output's name must end in .parquet, .csv or .jsonl".into())),
         };
+    if arguments.spreadsheet_safe && format != Some(RowFormat::Csv) {
+        return Err(Error::Usage("--spreadsheet-safe is for CSV; add --format csv, or -o FILE.csv".into()));
+    }
     let settings = Settings {
         skew_join: !arguments.no_skew_join,
         shared_table: arguments.shared_table,
@@ -58,7 +62,9 @@ pub fn run(arguments: &Run, watch: &Watch) -> Result<Status> {
             "the query returns two columns called {name}, which this format cannot hold; give one an alias"
         )));
     }
-    let joins = output::write(target, |sink| write_rows(&session, &query, format, target, sink))?;
+    let mut formulas = Formulas::new(&query, arguments.spreadsheet_safe);
+    let joins = output::write(target, |sink| write_rows(&session, &query, format, &mut formulas, target, sink))?;
+    formulas.note().into_iter().for_each(tell);
     if arguments.explain {
         if joins.is_empty() {
             tell("no skew join ran");
@@ -72,6 +78,7 @@ fn write_rows(
     session: &Session,
     query: &Query,
     format: Option<RowFormat>,
+    formulas: &mut Formulas,
     target: Option<&Path>,
     sink: &mut (dyn Write + Send),
 ) -> Result<Vec<JoinReport>> {
@@ -93,7 +100,11 @@ fn write_rows(
             batch.columns().iter().zip(schema.fields()).map(column).try_collect()?,
         )?)
     };
-    let mut put = |bytes: &[u8]| sink.write_all(bytes).map(|()| true).map_err(|error| write_error(target, error));
+    let mut put = |bytes: &[u8]| {
+        let text = String::from_utf8_lossy(bytes);
+        let written = sink.write_all(output::fit_for(target, &text).as_bytes());
+        written.map(|()| true).map_err(|error| write_error(target, error))
+    };
     match format {
         None => {
             let failed = |error| write_error(target, std::io::Error::other(error));
@@ -108,8 +119,8 @@ fn write_rows(
                 csv::WriterBuilder::new().with_header(header).build(&mut bytes).write(batch)?;
                 put(&bytes)
             };
-            encode(&RecordBatch::new_empty(schema.clone()), true)?;
-            session.stream(query, |batch| encode(&convert(batch)?, false))
+            encode(&formulas.header(&query.names), true)?;
+            session.stream(query, |batch| encode(&formulas.rows(convert(batch)?)?, false))
         }
         Some(RowFormat::Json) => session.stream(query, |batch| {
             let mut writer = json::WriterBuilder::new()
@@ -122,7 +133,7 @@ fn write_rows(
             let mut page = vec![query.names.clone()];
             let mut flush = |page: &mut Vec<Vec<String>>| {
                 Ok::<_, Error>(
-                    page.is_empty() || put(format!("{}\n", report::table(&std::mem::take(page))).as_bytes())?,
+                    page.is_empty() || put(format!("{}\n", report::aligned(&std::mem::take(page))).as_bytes())?,
                 )
             };
             let joins = session.stream(query, |batch| {

@@ -5,12 +5,14 @@ use std::path::Path;
 use itertools::Itertools;
 use unskew_data::{Error, Result, Watch};
 use unskew_engine::{Embedded, Session, from_rewrite, from_sql};
+use unskew_model::Remark;
 use unskew_remedy::{Choice, Cluster, Remedy};
 use unskew_rewrite::{Analysis, Need, Skipped, or_declined};
 use unskew_sql::script::{self, Content, Part, Query};
 use unskew_sql::{Dialect, Span};
 
 use crate::cli::{Sql, Target};
+use crate::tables::path_in;
 
 pub struct Script {
     pub text: String,
@@ -32,8 +34,10 @@ pub struct Statement<'a> {
 pub enum State<'a> {
     Analysed(Analysed<'a>),
     Setting,
+    /// Such as `DROP TABLE`. It has a note that says so.
+    NoQuery(Remark),
     /// With a note that says why.
-    Unanalysed(String),
+    Unanalysed(Remark),
 }
 
 /// With every operator's keys counted.
@@ -50,12 +54,17 @@ impl Script {
     pub fn read(sql: &Sql, output: Option<&Path>, watch: &Watch) -> Result<Self> {
         let (text, mut session) = (sql.text()?, sql.session(sql.resources.settings(watch), output)?);
         let parts = script::read(&text, &session.settings.conf, sql.variables()).map_err(from_sql)?;
-        let queries =
-            parts.iter().filter_map(|part| if let Content::Query(query) = &part.content { Some(query) } else { None });
-        let tables = queries.flat_map(|query| &query.tables).unique().cloned().collect_vec();
+        let tables = queries(&parts).flat_map(|query| &query.tables).unique().cloned().collect_vec();
         // A script may read what it has just written, so a path that is not there fails only its readers.
         let missing = sql.find_tables(&mut session, &tables, output)?;
         Ok(Self { text, parts, session, missing })
+    }
+
+    /// Has each table that is read by its path called by a number, in place of a step of that path.
+    pub fn mask_paths(&mut self) {
+        let paths = queries(&self.parts).flat_map(|query| &query.tables).filter_map(|name| path_in(name));
+        let labels = paths.unique().zip(1..).map(|(path, number)| (path.clone(), format!("table_{number}")));
+        self.session.settings.path_labels = labels.collect();
     }
 
     /// A mistake in one statement is a note on it, unless no other could be analysed.
@@ -84,6 +93,10 @@ impl Script {
                 Content::Query(query) => analyse(&query.text, &engine, &cluster, choice).map(|own| Some((query, own))),
                 Content::Unread(error) => Err(error.clone().into()),
             };
+            let passed_over = |note: Remark| match &part.content {
+                Content::Unread(error) if error.runs_no_query() => State::NoQuery(note),
+                _ => State::Unanalysed(note),
+            };
             match or_declined(analysed) {
                 Ok(Ok(None)) => visit(State::Setting)?,
                 Ok(Ok(Some((query, analysis)))) => {
@@ -96,9 +109,10 @@ impl Script {
                         analysis: &analysis,
                     }))?;
                 }
-                Ok(Err(reason)) => visit(State::Unanalysed(Skipped::query(reason).to_string()))?,
+                Ok(Err(reason)) => visit(passed_over(Skipped::query(reason).remark()))?,
                 Err(unskew_rewrite::Error::Sql(error)) if self.parts.len() > 1 || !is_mistake(&error) => {
-                    visit(State::Unanalysed(format!("the query was not analysed: {error}")))?;
+                    let note = Remark::reason(&error).within(|reason| format!("the query was not analysed: {reason}"));
+                    visit(passed_over(note))?;
                     mistake = mistake.or(Some(error).filter(is_mistake));
                 }
                 Err(error) => return Err(from_rewrite(error)),
@@ -106,6 +120,10 @@ impl Script {
         }
         mistake.filter(|_| !has_analysed).map_or(Ok(()), |error| Err(from_sql(error)))
     }
+}
+
+fn queries(parts: &[Part]) -> impl Iterator<Item = &Query> {
+    parts.iter().filter_map(|part| if let Content::Query(query) = &part.content { Some(query) } else { None })
 }
 
 fn is_mistake(error: &unskew_sql::Error) -> bool {

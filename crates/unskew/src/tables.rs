@@ -50,7 +50,7 @@ impl Sql {
         for (name, path) in &self.tables {
             let table = Table::open(std::slice::from_ref(path), &options)?;
             output::protect(target, table.files().map(|file| &file.location))?;
-            table.warnings.iter().for_each(|warning| output::tell(format!("warning: {path}: {warning}")));
+            table.warnings.iter().for_each(|warning| output::tell(format!("warning: {name}: {warning}")));
             session.register(name, table);
         }
         Ok(session)
@@ -72,13 +72,11 @@ impl Sql {
         target: Option<&Path>,
     ) -> Result<Vec<(Vec<String>, Error)>> {
         let mut missing = Vec::new();
-        let folded = |name: &str| name.to_lowercase().split('.').map(String::from).collect_vec();
-        let is_alike = |a: &[String], b: &[String]| a.ends_with(b) || b.ends_with(a);
         for name in names {
             let (parts, watch) = (folded(&name.join(".")), session.settings.watch.clone());
             let table = match &name[..] {
                 _ if session.table(name).is_ok() => continue,
-                [_, path] if is_path_format(&parts[0]) && path.contains(['/', '\\', '.']) => {
+                _ if let Some(path) = path_in(name) => {
                     // Spark reads such a CSV file as strings, and its header as a row.
                     let options =
                         Options { no_header: true, raw_files: parts[0] != "delta", watch, ..Options::default() };
@@ -94,15 +92,8 @@ impl Sql {
                     }
                 }
                 _ => {
-                    let alike =
-                        self.tables.iter().map(|(given, _)| folded(given)).filter(|given| is_alike(given, &parts));
-                    let Ok(given) = alike.exactly_one() else { continue };
-                    // One flag cannot stand for both prod.orders and staging.orders.
-                    let mut others = names.iter().map(|other| folded(&other.join(".")));
-                    if others.any(|other| is_alike(&other, &given) && !is_alike(&other, &parts)) {
-                        continue;
-                    }
-                    session.table(&given).map_err(from_sql)?.clone()
+                    let Some((given, _)) = flag_for(name, names, &self.tables) else { continue };
+                    session.table(&folded(given)).map_err(from_sql)?.clone()
                 }
             };
             session.register(&name.join("."), table);
@@ -119,6 +110,29 @@ impl Target {
     }
 }
 
-fn is_path_format(name: &str) -> bool {
-    matches!(name, "parquet" | "delta" | "json" | "csv")
+/// The path of a name such as ``parquet.`data/orders` ``.
+pub fn path_in(name: &[String]) -> Option<&String> {
+    let [format, path] = name else { return None };
+    let is_format = matches!(&*format.to_lowercase(), "parquet" | "delta" | "json" | "csv");
+    (is_format && path.contains(['/', '\\', '.'])).then_some(path)
+}
+
+fn folded(name: &str) -> Vec<String> {
+    name.to_lowercase().split('.').map(String::from).collect()
+}
+
+/// The `--table` that stands for one of a query's tables. Either name may leave out its first parts.
+pub fn flag_for<'a>(
+    name: &[String],
+    all: &[Vec<String>],
+    flags: &'a [(String, String)],
+) -> Option<&'a (String, String)> {
+    let is_alike = |a: &[String], b: &[String]| a.ends_with(b) || b.ends_with(a);
+    let own = folded(&name.join("."));
+    let alike = flags.iter().map(|flag| (flag, folded(&flag.0))).filter(|(_, given)| is_alike(given, &own));
+    let fullest = alike.max_set_by_key(|(_, given)| given.len().min(own.len()));
+    let (flag, given) = fullest.into_iter().exactly_one().ok()?;
+    // One flag cannot stand for both prod.orders and staging.orders.
+    let mut others = all.iter().map(|other| folded(&other.join(".")));
+    (!others.any(|other| is_alike(&other, &given) && !is_alike(&other, &own))).then_some(flag)
 }

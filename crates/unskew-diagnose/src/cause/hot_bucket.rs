@@ -2,7 +2,7 @@
 
 use unskew_model::aqe::Aqe;
 use unskew_model::units::{count, duration};
-use unskew_model::{OperatorKind, Side};
+use unskew_model::{OperatorKind, Remark, Side};
 
 use super::{Case, key_skew};
 use crate::load::Load;
@@ -40,7 +40,8 @@ pub fn find(case: &Case) -> Option<Finding> {
     }
     if finding.operator == OperatorKind::Join {
         finding.aqe = Aqe::PlanShape;
-        finding.aqe_reason = Some("AQE splits only shuffles, and the buckets spare this join its shuffle".into());
+        finding.aqe_reason =
+            Some(Remark::plain("AQE splits only shuffles, and the buckets spare this join its shuffle"));
         finding
             .remedies
             .retain(|advice| advice.remedy.is_some() || advice.conf.is_empty() && advice.name != "repartition");

@@ -45,7 +45,7 @@ pub fn find(case: &Case) -> Option<Finding> {
     finding.operator_name = match (source, scan) {
         // Its name holds the query.
         (Source::Database, _) => "Scan JDBC".into(),
-        (_, Some(scan)) => scan.name.clone(),
+        (_, Some(scan)) => scan.name.trim_end().into(),
         _ => finding.operator_name,
     };
     let is_in_memory = scan.is_some_and(|scan| scan.kind == NodeKind::CachedScan || scan.name.contains("ExistingRDD"));

@@ -1,10 +1,10 @@
 //! A join that multiplies rows: reads are even, but one task produces far more than its peers.
 
 use unskew_eventlog::Metric;
-use unskew_model::OperatorKind;
 use unskew_model::aqe::Verdict;
 use unskew_model::node::NodeKind;
 use unskew_model::units::count;
+use unskew_model::{OperatorKind, Remark};
 use unskew_remedy::Remedy;
 
 use super::{Case, title};
@@ -31,7 +31,7 @@ pub fn find(case: &Case) -> Option<Finding> {
             ),
         );
         let spreading = attribute(case, &mut finding, *join, &load);
-        finding.aqe_reason = Some(Verdict::blind_to_explosion().reason);
+        finding.aqe_reason = Some(Remark::plain(Verdict::blind_to_explosion().reason));
         finding.remedies = vec![
             Advice::new(
                 "deduplicate",
@@ -54,7 +54,7 @@ pub fn attribute<'a>(case: &Case<'a>, finding: &mut Finding, join: PlanNode<'a>,
     (finding.operator, finding.operator_name) = (OperatorKind::Join, title(join));
     finding.origin = Origin::of(case.view, Some(join));
     if let Some(input) = input.filter(|input| !input.is_exchange() && !input.shuffle().keys.is_empty()) {
-        finding.key_columns = input.key_names();
+        finding.set_key_of(input);
         let chain = Chain { exchange: input, nodes: vec![join] };
         Evidence::attach(finding, case.view, &chain, load, case.map_path);
         (finding.operator_query, finding.python_call) = (None, None);

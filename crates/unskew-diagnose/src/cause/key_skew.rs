@@ -7,7 +7,7 @@ use unskew_model::aqe::Aqe;
 
 use unskew_model::node::NodeKind;
 use unskew_model::units::{bytes, count, duration};
-use unskew_model::{Severity, SparkVersion, conf};
+use unskew_model::{Remark, Severity, SparkVersion, conf};
 use unskew_remedy::{Decline, Observed, Remedy};
 use unskew_sql::functions::Payload;
 
@@ -58,16 +58,19 @@ pub fn find_split(case: &Case) -> Option<Finding> {
 
 fn describe(case: &Case, load: &Load) -> Finding {
     let view = case.view;
-    let usual = |measure: &dyn Fn(&Load) -> u64| case.usual(load, measure).unwrap_or(0);
-    let explanation = format!(
-        "One task read {} records ({}) in {}; its peers' median is {} ({}) in {}.",
-        count(load.shuffled.records),
-        bytes(load.shuffled.bytes),
-        duration(load.ms),
-        count(usual(&|peer| peer.shuffled.records)),
-        bytes(usual(&|peer| peer.shuffled.bytes)),
-        duration(usual(&|peer| peer.ms)),
-    );
+    let usual = |measure: fn(&Load) -> u64| case.usual(load, measure);
+    let peers = match [usual(|peer| peer.shuffled.records), usual(|peer| peer.shuffled.bytes), usual(|peer| peer.ms)] {
+        [Some(records), Some(size), Some(ms)] => {
+            format!("its peers' median is {} ({}) in {}", count(records), bytes(size), duration(ms))
+        }
+        _ => "no other task finished with any".into(),
+    };
+    let (read, taken) =
+        (format!("{} records ({})", count(load.shuffled.records), bytes(load.shuffled.bytes)), duration(load.ms));
+    let explanation = match load.finished() {
+        true => format!("One task read {read} in {taken}; {peers}."),
+        false => format!("One task had about {read} to read; {peers}."),
+    };
     let mut finding = case.finding(Cause::KeySkew, load, explanation);
     let Some((exchange, _)) = view.hot_input(load) else { return of_rdd(case, finding) };
     let consumer = case.attribute(&mut finding, exchange, load);
@@ -86,7 +89,7 @@ pub fn advise(case: &Case, finding: &mut Finding, exchange: PlanNode, consumer: 
         _ if let Some(advice) = advice::for_user_function(consumer) => vec![advice],
         (OperatorKind::Join, Some(node)) => {
             let verdict = join::verdict(view, node, exchange, view.writer_of(exchange), load);
-            (finding.aqe, finding.aqe_reason) = (verdict.aqe, Some(verdict.reason.clone()));
+            (finding.aqe, finding.aqe_reason) = (verdict.aqe, Some(Remark::plain(&verdict.reason)));
             if verdict.aqe == Aqe::Handled && finding.severity <= Severity::Medium {
                 finding.severity = Severity::Low;
                 return;
@@ -150,9 +153,9 @@ fn of_rdd(case: &Case, mut finding: Finding) -> Finding {
     {
         (finding.operator, finding.operator_name) = (kind, name.clone());
     }
-    finding.key_remarks.push(
-        "the log has no SQL plan for this stage; count its keys with rdd.sample(False, 0.01).countByKey()".into(),
-    );
+    finding.key_remarks.push(Remark::plain(
+        "the log has no SQL plan for this stage; count its keys with rdd.sample(False, 0.01).countByKey()",
+    ));
     finding.remedies.push(match &*finding.operator_name {
         "groupByKey" | "groupBy" => Advice::new(
             "reduce_by_key",

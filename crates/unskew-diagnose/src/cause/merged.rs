@@ -3,7 +3,7 @@
 //! Those tasks are no measure of one another: one may hold a hot partition and the other all the rest, or one a full
 //! share of even partitions and the other what was left over.
 
-use unskew_model::conf;
+use unskew_model::aqe::merged_size;
 use unskew_model::key::REWRITE_RATIO;
 use unskew_model::node::NodeKind;
 use unskew_model::units::over;
@@ -19,10 +19,8 @@ impl Case<'_> {
         if !matches!(exchange.reader_kind(), NodeKind::ShuffleRead { is_coalesced: true, is_split: false, .. }) {
             return None;
         }
-        let (conf, read) = (&self.view.conf, self.busy.iter().map(|peer| peer.shuffled.bytes).sum::<u64>());
-        let sharers = if conf.flag(conf::PARALLELISM_FIRST) { self.view.cluster().cores as u64 } else { 1 };
-        let share = (read / sharers.max(1)).min(conf.number(conf::ADVISORY_SIZE));
-        let share = share.max(conf.number(conf::MIN_PARTITION_SIZE));
+        let read = self.busy.iter().map(|peer| peer.shuffled.bytes).sum::<u64>();
+        let share = merged_size(read, &self.view.conf, self.view.cluster().cores).target;
         let mean = read / exchange.shuffle().partitions as u64;
         // AQE merges up to a share, give or take the last small partitions. Only a single partition is larger.
         let is_one_partition =

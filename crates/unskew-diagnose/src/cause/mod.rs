@@ -18,14 +18,15 @@ use unskew_eventlog::Outcome;
 use unskew_model::OperatorKind;
 use unskew_model::Severity;
 use unskew_model::aqe::Aqe;
-use unskew_model::quantile::median;
+use unskew_model::quantile::{lower_median, median};
 use unskew_model::units::{duration, over};
 
 use crate::chain::Chain;
 use crate::load::{Amount, Load};
+use crate::origin::action_of;
 use crate::plan::PlanNode;
 use crate::stage::View;
-use crate::{Advice, Cause, Confirmation, Evidence, Finding, Origin, place, plugin, schedule, trace};
+use crate::{Advice, Cause, Confirmation, Evidence, Finding, Origin, Straggler, place, plugin, schedule, trace};
 
 /// Less time than this beyond the peers' median is noise, whatever the ratio.
 const NOISE_MS: u64 = 1_000;
@@ -80,7 +81,12 @@ pub fn examine(view: &View, map_path: &dyn Fn(&str) -> String) -> Option<Finding
 pub fn without_straggler(view: &View, cause: Cause, explanation: String) -> Option<Finding> {
     let case = Case::of(view, &str::to_owned);
     let load = case.busy.iter().max_by_key(|load| load.shuffled.bytes)?;
-    Some(Finding { severity: Severity::Low, time_lost_ms: 0, ..case.finding(cause, load, explanation) })
+    Some(Finding {
+        severity: Severity::Low,
+        time_lost_ms: 0,
+        on_more_cores: None,
+        ..case.finding(cause, load, explanation)
+    })
 }
 
 impl<'a> Case<'a> {
@@ -90,16 +96,13 @@ impl<'a> Case<'a> {
         Self { slow: long.filter(|load| case.stands_out(load)).copied().collect(), ..case }
     }
 
-    /// The median of a measure over the other busy tasks that finished.
+    /// The other busy tasks that finished.
+    fn peers(&self, load: &Load) -> impl Iterator<Item = &Load<'a>> {
+        self.busy.iter().filter(|peer| peer.finished() && !std::ptr::eq(peer.task, load.task))
+    }
+
     fn usual(&self, load: &Load, measure: impl Fn(&Load) -> u64) -> Option<u64> {
-        let mut peers = self
-            .busy
-            .iter()
-            .filter(|peer| peer.finished() && !std::ptr::eq(peer.task, load.task))
-            .map(measure)
-            .collect_vec();
-        let middle = peers.len().checked_sub(1)? / 2;
-        Some(*peers.select_nth_unstable(middle).1)
+        lower_median(self.peers(load).map(measure))
     }
 
     fn is_uneven(&self, load: &Load, measure: impl Fn(&Load) -> u64) -> bool {
@@ -140,16 +143,24 @@ impl<'a> Case<'a> {
             task.index == load.task.index && matches!(task.outcome, Outcome::Failed { out_of_memory: true, .. })
         });
         let fate = match &load.task.outcome {
-            _ if ran_out_of_memory => " It ran out of memory.".into(),
-            Outcome::Failed { reason, .. } => format!(" It failed with {reason}."),
-            Outcome::Running | Outcome::Killed => format!(
-                " It had not finished after {}, so its data is estimated from what the others left.",
-                duration(load.ms)
-            ),
+            _ if ran_out_of_memory && load.finished() => " An earlier attempt of it ran out of memory.".into(),
+            _ if ran_out_of_memory => format!(" It ran out of memory after {}.", duration(load.ms)),
+            Outcome::Failed { reason, .. } => format!(" It failed with {reason} after {}.", duration(load.ms)),
+            Outcome::Running | Outcome::Killed => format!(" It had not finished after {}.", duration(load.ms)),
             _ => String::new(),
         };
         if matches!(load.task.outcome, Outcome::Failed { .. }) && cause != Cause::SlowTask {
             severity = Severity::Critical;
+        }
+        let even_ms = (cause == Cause::SlowTask).then_some(usual);
+        let (cores, time_lost_ms, on_more_cores) = match load.finished() {
+            true => schedule::time_lost(view, even_ms),
+            // A replay would end it where the log does, as if it had been done.
+            false => (view.cluster().cores, load.ms.saturating_sub(usual), None),
+        };
+        let mut peers = self.peers(load).collect_vec();
+        if peers.is_empty() {
+            peers.extend(view.loads.iter().filter(|peer| peer.finished() && !std::ptr::eq(peer.task, load.task)));
         }
         Finding {
             stage_id: view.stage.id,
@@ -157,13 +168,17 @@ impl<'a> Case<'a> {
             severity,
             cause,
             operator: OperatorKind::Other,
-            operator_name: view.stage.name.split(" at ").next().unwrap_or_default().into(),
+            operator_name: action_of(&view.stage.name).unwrap_or("stage").into(),
             key_columns: Vec::new(),
+            masked_key_columns: Vec::new(),
             source: origin.source(view),
             origin,
             explanation: explanation + &fate,
             slowest_task_ms: load.ms,
-            time_lost_ms: schedule::time_lost(view, (cause == Cause::SlowTask).then_some(usual)),
+            task: Straggler::of(view, load, &peers),
+            time_lost_ms,
+            cores,
+            on_more_cores,
             repeats: None,
             aqe: Aqe::NotApplicable,
             aqe_reason: None,
@@ -188,7 +203,7 @@ impl<'a> Case<'a> {
         let (operator, consumer) = exchange.reading_operator();
         (finding.operator, finding.plan) = (operator, place::outline(exchange));
         finding.operator_name = consumer.map_or(operator.to_string(), title);
-        finding.key_columns = exchange.key_names();
+        finding.set_key_of(exchange);
         finding.origin = Origin::of(self.view, consumer.or(Some(exchange)));
         let chain = Chain::of(exchange);
         Evidence::attach(finding, self.view, &chain, load, self.map_path);
@@ -196,7 +211,7 @@ impl<'a> Case<'a> {
         let mut nodes = chain.nodes.last().unwrap_or(&exchange).subtree();
         if finding.operator_query.is_some() && nodes.any(|node| trace::has_guessed_results(&node.text)) {
             let description = "a log shows no literal's type, so check the constants, and the results of IF and CASE, \
-                in the code above: 100 may be '100' in your job, and 0.5 a double";
+                in any code for this stage: 100 may be '100' in your job, and 0.5 a double";
             finding.last_advice.push(Advice::new("check_literals", description));
         }
         consumer

@@ -2,6 +2,7 @@
 //!
 //! Such a key need not stand out in what its task reads or yields. The evidence is the plan, and a task that computed.
 
+use unskew_model::Remark;
 use unskew_model::aqe::Verdict;
 use unskew_model::node::NodeKind;
 use unskew_model::units::{count, duration, over};
@@ -65,7 +66,7 @@ pub fn find(case: &Case) -> Option<Finding> {
                 sides is the likely cause.";
             let mut finding = case.finding(Cause::JoinExplosion, &load, format!("{measured} {why}"));
             let spreading = join_explosion::attribute(case, &mut finding, join?, &load);
-            finding.aqe_reason = Some(Verdict::blind_to_explosion().reason);
+            finding.aqe_reason = Some(Remark::plain(Verdict::blind_to_explosion().reason));
             let narrow = "if the key is a placeholder, filter it out or make it NULL before the join. If not, add a \
                 coarse step of the range, such as the day, to the join's equalities, so that fewer pairs are tested";
             finding.remedies = vec![Advice::new("narrow_join", narrow), spreading];

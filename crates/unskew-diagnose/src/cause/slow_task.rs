@@ -39,8 +39,7 @@ pub fn find(case: &Case) -> Option<Finding> {
         Cause::SlowTask,
         &load,
         format!(
-            "Task {} took {} against a median of {}, and the log shows no more data for it. {why}",
-            task.index,
+            "One task took {} against a median of {}, and the log shows no more data for it. {why}",
             duration(load.ms),
             duration(usual)
         ),

@@ -9,7 +9,7 @@ use unskew_sql::quote;
 
 use super::literal::{interval, literal};
 use super::{Column, Traced};
-use crate::text::{attribute, attributes_in, enclosed, split};
+use crate::text::{attribute, attributes_in, enclosed, is_compiled, split};
 
 const MAX_DEPTH: usize = 400;
 const MAX_SQL_BYTES: usize = 100_000;
@@ -47,10 +47,6 @@ pub(super) fn translate_alike(texts: &[&str], columns: &[Column], fallback: Opti
 pub fn is_literal(text: &str) -> bool {
     let has_attribute = text.split('#').skip(1).any(|id| id.starts_with(|c: char| c.is_ascii_digit()));
     !has_attribute && !text.starts_with("count(")
-}
-
-fn is_compiled(text: &str) -> bool {
-    text.contains("$Lambda") || text.contains("$anonfun$")
 }
 
 pub fn unreadable(text: &str) -> String {

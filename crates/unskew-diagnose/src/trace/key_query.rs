@@ -81,7 +81,7 @@ impl Tracer<'_> {
         let mut taken = Names::avoiding(["row_count"]);
         Ok(KeyQuery {
             excludes_null: keys.iter().any(|key| rows.reading.filters.contains(&format!("({} IS NOT NULL)", key.sql))),
-            names: input.key_names().iter().map(|name| taken.fresh(name)).collect(),
+            names: input.masked_key_names().iter().map(|name| taken.fresh(name)).collect(),
             rows: rows.reading,
             keys,
             tables: self.tables.clone(),

@@ -35,9 +35,11 @@ use self::description::Description;
 use self::expression::{Value, translate};
 use crate::plan::PlanNode;
 use crate::stage::View;
-use crate::text::{aliased, attribute, attributes_in, enclosed, is_internal, list, split};
+use crate::text::{
+    aliased, attribute, attributes_in, enclosed, is_internal, is_made_from_text, list, node_name, split,
+};
 
-/// The error names what stopped the trace. It quotes no literal, as one may be a key that is to be masked.
+/// The error names what stopped the trace.
 type Traced<T> = Result<T, String>;
 
 /// A step of the job that a key query lacks.
@@ -242,17 +244,15 @@ impl<'a> Tracer<'a> {
     }
 }
 
-/// A node's name may hold a path or a query, so only its first words are given.
 fn named(node: PlanNode) -> String {
-    let words = node.name.split([' ', '(']).take(2).take_while(|word| word.chars().all(char::is_alphanumeric));
-    format!("the node {}", words.format(" "))
+    format!("the node {}", node_name(&node.name))
 }
 
 /// Where Spark made the name up, one after the field or the function that the column holds.
 fn public_name(name: &str, sql: &str) -> String {
     let is_word = |c: char| c.is_alphanumeric() || c == '_';
     match sql.trim_start_matches('(').split_once('(') {
-        _ if !is_internal(name) => name.into(),
+        _ if !is_internal(name) && !is_made_from_text(name) => name.into(),
         Some((function, _)) if function.chars().all(is_word) => format!("{}_result", function.to_lowercase()),
         _ if sql.chars().all(|c| is_word(c) || c == '.') => sql.rsplit('.').next().unwrap_or(sql).into(),
         _ => "computed".into(),

@@ -13,12 +13,14 @@ use super::python_window::{WindowDraft, computed};
 use super::window::sort_key;
 use super::{Column, Traced, Tracer, public_name};
 use crate::chain::Chain;
+use crate::index::Index;
 use crate::plan::PlanNode;
 use crate::text::{aliased, attributes_in, is_internal, items, list};
 
 /// A variable named after the tables that a node reads.
-pub(super) fn frame(node: PlanNode, fallback: &str) -> String {
-    let tables = node.tables().into_iter().map(|table| table.replace(|c: char| !c.is_ascii_alphanumeric(), "_"));
+pub(super) fn frame(index: &Index, node: PlanNode, fallback: &str) -> String {
+    let tables =
+        index.short_table_names(node).into_iter().map(|table| table.replace(|c: char| !c.is_ascii_alphanumeric(), "_"));
     let name = match &tables.collect_vec()[..] {
         [] => return fallback.into(),
         [table] if node.subtree().any(changes_rows) => format!("prepared_{table}"),
@@ -123,12 +125,16 @@ impl Tracer<'_> {
                 _ => translate(key, &columns).map(|key| key.sql),
             };
             let by: Vec<String> = keys.iter().map(key).try_collect()?;
-            return Ok(DropIns(vec![DropIn::new(kind, vec![frame(exchange, "df"), format!("by={}", strings(&by))])]));
+            return Ok(DropIns(vec![DropIn::new(
+                kind,
+                vec![frame(self.view.index, exchange, "df"), format!("by={}", strings(&by))],
+            )]));
         }
         let (mut calls, mut nodes, mut last) = (Vec::new(), chain.nodes.iter().copied().peekable(), None::<PlanNode>);
         while let Some(first) = nodes.next() {
             let reads_shuffle = last.is_none() && !between(exchange, first).into_iter().any(changes_rows);
-            let (mut end, input) = (first, if reads_shuffle { frame(exchange, "df") } else { "df".into() });
+            let (mut end, input) =
+                (first, if reads_shuffle { frame(self.view.index, exchange, "df") } else { "df".into() });
             let mut call = match first.kind {
                 NodeKind::Window => {
                     let mut draft = WindowDraft::new(with_definitions(columns.clone(), first));
@@ -143,7 +149,7 @@ impl Tracer<'_> {
                     draft.finish(next_project(end.above_in_stage()), input)?
                 }
                 NodeKind::Aggregate => self.aggregate_call(first, input, &with_definitions(columns.clone(), first))?,
-                _ => join(first, &columns).ok_or_else(|| first.name.clone())?,
+                _ => join(self.view.index, first, &columns).ok_or_else(|| first.name.clone())?,
             };
             if let Some(last) = last {
                 link(&mut call, last, first, keys.len());

@@ -9,24 +9,25 @@ use super::Column;
 use super::combine::equalities;
 use super::expression::translate;
 use super::python::{frame, with_definitions};
+use crate::index::Index;
 use crate::plan::{JoinNode, PlanNode, plain_keys};
 use crate::text::{attributes_in, is_internal, key_name};
 
 /// `columns` has the attributes that the join mentions.
-pub(super) fn join(node: PlanNode, columns: &[Column]) -> Option<DropIn> {
+pub(super) fn join(index: &Index, node: PlanNode, columns: &[Column]) -> Option<DropIn> {
     let (join, inputs) = node.join().zip(node.inputs().collect_array::<2>())?;
     let how = Some(join.join_type).filter(|how| *how != JoinType::Subquery)?;
-    let mut frames = Side::BOTH.map(|side| frame(inputs[side], &side.to_string()));
+    let mut frames = Side::BOTH.map(|side| frame(index, inputs[side], &side.to_string()));
     if frames[0] == frames[1] {
         frames = Side::BOTH.map(|side| format!("{side}_{}", frames[side]));
     }
-    let on = match (by_columns(&join, &frames, columns), as_sql(&join, inputs, columns)) {
-        (Some(columns), _) => columns,
-        (None, Some(sql)) => {
+    let on = match by_columns(&join, &frames, columns) {
+        Some(columns) => columns,
+        None if let Some(sql) = as_sql(&join, inputs, columns) => {
             frames = Side::BOTH.map(|side| format!("{}.alias(\"{}\")", frames[side], ["l", "r"][side]));
             format!("F.expr({})", string(&sql))
         }
-        (None, None) => "condition".into(),
+        None => "condition".into(),
     };
     let [left, right] = frames;
     let arguments = vec![left, right, format!("on={on}"), format!("how=\"{how:?}\"").to_lowercase()];

@@ -24,6 +24,8 @@ pub struct TableRef {
     /// As our queries call it: a catalog's name, or a format and a path.
     pub name: Vec<String>,
     pub is_in_catalog: bool,
+    /// A word for it, to make names from.
+    pub alias: String,
     /// Such as `parquet` or `delta`. Empty if the log does not say.
     pub format: String,
     /// After `--map-path`. A Hive or Iceberg table's is not in the log.
@@ -100,9 +102,11 @@ impl Tracer<'_> {
         let reads_partitions =
             output.iter().any(|(name, _)| files.paths.first().is_some_and(|path| path.contains(&format!("/{name}="))));
         let (name, root) = (node.catalog_name(), files.root().filter(|_| reads_partitions));
+        let short_name = self.view.index.short_table_names(node).into_iter().next().unwrap_or("source".into());
         let table = |name: Vec<String>, is_in_catalog: bool, path: Option<String>| TableRef {
             name,
             is_in_catalog,
+            alias: short_name.clone(),
             format: files.format.clone(),
             path,
             columns: files.stored.clone(),
@@ -124,7 +128,7 @@ impl Tracer<'_> {
             (None, None) if files.has_more => vec![by_path(files.root().ok_or(CUT_PATHS)?)],
             (None, None) => files.paths.iter().map(|path| by_path(path)).collect(),
         };
-        let alias = self.aliases.fresh(node.tables().first().map_or("source", String::as_str));
+        let alias = self.aliases.fresh(&short_name);
         // A union goes by position, and files may differ in the order of their columns.
         let names = Some(output.iter().map(|(own, _)| quote::name(own)).join(", ")).filter(|names| !names.is_empty());
         let names = names.unwrap_or("1".into());

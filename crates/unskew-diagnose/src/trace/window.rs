@@ -185,7 +185,8 @@ pub fn advice(chain: &Chain) -> Vec<Advice> {
     let calls = chain.windows().flat_map(|node| items(&node.node().text)).filter_map(Logged::of).collect_vec();
     let mirrored = calls.iter().filter_map(|own| mirror_advice(own.function, &own.frame)).unique();
     let offset = calls.iter().find(|own| matches!(own.function, "lag" | "lead")).map(|own| {
-        let hidden = "a log does not show IGNORE NULLS on it, so if your job has that, add it to the code above";
+        let hidden =
+            "a log does not show IGNORE NULLS on it, so if your job has that, add it to any code for this stage";
         Advice::new("check_nulls", format!("check {}(): {hidden}", own.function))
     });
     mirrored.map(|text| Advice::new("mirror_frame", text)).chain(offset).collect()

@@ -5,5 +5,5 @@ mod tasks;
 mod verdict;
 
 pub use sizes::{Blocks, believed_sizes};
-pub use tasks::{SkewRule, Task, join_tasks, split, unsplit_tasks};
+pub use tasks::{MergedSize, SkewRule, Task, join_tasks, merged_size, split, unsplit_tasks};
 pub use verdict::{Aqe, JoinFacts, Verdict};

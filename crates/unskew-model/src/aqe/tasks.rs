@@ -120,10 +120,14 @@ pub fn unsplit_tasks(sizes: &[u64], conf: &SparkConf, parallelism: usize) -> Vec
     coalesce(sizes.iter().enumerate().map(task).collect(), sizes.iter().sum(), conf, parallelism)
 }
 
-fn coalesce(tasks: Vec<Task>, total: u64, conf: &SparkConf, parallelism: usize) -> Vec<Task> {
-    if !(conf.adaptive() && conf.flag(COALESCE)) {
-        return tasks;
-    }
+/// The sizes between which AQE merges small partitions.
+pub struct MergedSize {
+    pub minimum: u64,
+    pub target: u64,
+}
+
+/// For a stage that reads `total` bytes.
+pub fn merged_size(total: u64, conf: &SparkConf, parallelism: usize) -> MergedSize {
     // Spark 3.2 added the settings for a least size and for parallelism.
     let is_early = conf.version < SparkVersion(3, 2);
     let wanted = match conf.number(MIN_PARTITIONS) {
@@ -131,7 +135,14 @@ fn coalesce(tasks: Vec<Task>, total: u64, conf: &SparkConf, parallelism: usize) 
         count => count,
     };
     let minimum = if is_early { 16 } else { conf.number(MIN_PARTITION_SIZE) };
-    let target = total.div_ceil(wanted.max(1)).min(conf.number(ADVISORY_SIZE)).max(minimum);
+    MergedSize { minimum, target: total.div_ceil(wanted.max(1)).min(conf.number(ADVISORY_SIZE)).max(minimum) }
+}
+
+fn coalesce(tasks: Vec<Task>, total: u64, conf: &SparkConf, parallelism: usize) -> Vec<Task> {
+    if !(conf.adaptive() && conf.flag(COALESCE)) {
+        return tasks;
+    }
+    let MergedSize { minimum, target } = merged_size(total, conf, parallelism);
     let stretches = tasks.chunk_by(|a, b| a.is_piece() == b.is_piece());
     let merged: Vec<Task> = stretches
         .flat_map(|stretch| if stretch[0].is_piece() { stretch.to_vec() } else { group(stretch, target, minimum) })

@@ -12,7 +12,7 @@ use std::collections::HashSet;
 use std::fmt;
 
 use itertools::Itertools;
-use unskew_model::{OperatorKind, Side, Sides, SparkConf};
+use unskew_model::{OperatorKind, Remark, Side, Sides, SparkConf};
 use unskew_remedy::remedies::window::mirror_advice;
 use unskew_remedy::{Cluster, Decline, Shape, Statistics};
 use unskew_sql::block::{Block, Site};
@@ -75,11 +75,15 @@ impl Skipped {
     pub fn query(reason: Decline) -> Self {
         Self { subject: "the query".into(), reason }
     }
+
+    pub fn remark(&self) -> Remark {
+        self.reason.remark().within(|reason| format!("{} was not analysed: {reason}", self.subject))
+    }
 }
 
 impl fmt::Display for Skipped {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} was not analysed: {}", self.subject, self.reason)
+        self.remark().fmt(f)
     }
 }
 

@@ -119,7 +119,9 @@ impl Naming {
 
     /// `prefix` is for a column that has no flat name yet.
     pub fn give(&mut self, column: ColumnId, prefix: &str, plan: &Plan) -> String {
-        let wish = || format!("{prefix}_{}", plan[column].name.chars().take(40).collect::<String>());
+        // Spark names a column without an alias after its expression, whose literals do not belong in a name.
+        let start = plan[column].name.chars().take_while(|character| *character != '(').take(40);
+        let wish = || format!("{prefix}_{}", start.collect::<String>());
         self.flat.entry(column).or_insert_with(|| self.taken.fresh(&wish())).clone()
     }
 

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use itertools::Itertools;
+use unskew_model::text::is_unprintable;
 use unskew_remedy::{Decline, Result};
 use unskew_sql::block::{Block, Source};
 use unskew_sql::{Bound, ColumnId, quote};
@@ -19,8 +20,9 @@ pub struct Speller<'a> {
 /// The column's name as SQL.
 pub fn own_name(bound: &Bound, column: ColumnId) -> Result<String> {
     let column = &bound.plan[column];
-    // Spark would put a variable's value into the name.
-    let is_writable = column.has_exact_name && !column.name.contains("${");
+    // Spark would put a variable's value into the name, and has no escape for a character that steers a terminal.
+    let steers = |character: char| is_unprintable(character) && !character.is_ascii_whitespace();
+    let is_writable = column.has_exact_name && !column.name.contains("${") && !column.name.contains(steers);
     is_writable.then(|| quote::name(&column.name)).ok_or_else(|| Decline::Unnamed(column.name.clone()))
 }
 

@@ -18,7 +18,7 @@ mod query;
 mod statement;
 
 pub(crate) use lexer::is_word_character;
-pub(crate) use lexer::{Token, TokenKind, scan};
+pub use lexer::{Token, TokenKind, scan};
 pub(crate) use meaning::{Definition, Meaning, Source};
 pub use over::SharedWindow;
 pub use statement::parse;

@@ -6,7 +6,7 @@ use super::Parser;
 use super::lexer::TokenKind;
 use crate::ast::{Query, Statement, Target, View};
 use crate::error::unsupported;
-use crate::{Dialect, Error, Result};
+use crate::{Dialect, Error, Result, Unsupported};
 
 /// Each may hold a query, or come before one.
 const OTHER_STATEMENTS: &str = "ADD ALTER ANALYZE BEGIN CALL CLEAR COMMENT COPY DECLARE DESC DESCRIBE DROP EXECUTE \
@@ -40,7 +40,7 @@ impl Parser<'_> {
             return Err(Error::Empty);
         }
         if let Some(verb) = OTHER_STATEMENTS.split_whitespace().find(|verb| self.at(verb)) {
-            return unsupported(format!("a statement that starts with {verb}"));
+            return Err(Unsupported::Statement(verb).into());
         }
         let outer_with = self.with()?;
         if let Some(verb) = self.eat_any(&["MERGE", "UPDATE", "DELETE"]) {

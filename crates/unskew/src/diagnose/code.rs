@@ -2,9 +2,9 @@
 
 use itertools::Itertools;
 use unskew_data::{Error, Result};
-use unskew_diagnose::{Advice, Baseline, Evidence, Finding};
+use unskew_diagnose::{Advice, Baseline, Evidence, Finding, TaskState};
 use unskew_engine::from_rewrite;
-use unskew_model::OperatorKind;
+use unskew_model::{OperatorKind, Remark};
 use unskew_remedy::{Action, Choice, Decline, Observed};
 use unskew_rewrite::{Analysis, Backend, Engine, Fixer, Need};
 use unskew_sql::Dialect;
@@ -34,7 +34,9 @@ pub fn write_code(finding: &mut Finding, engine: &dyn Engine, evidence: &Evidenc
         Action::Cure(_) => fixer.alternatives(operator, &decision),
         Action::Leave(_) => return Err(no_key()),
     };
-    let baseline = Baseline::of(fixer.case(operator).sizing(&decision.hot), Some(evidence.measured.clone()));
+    // A task that never finished gives no time to compare a remedy with.
+    let baseline = Baseline::of(fixer.case(operator).sizing(&decision.hot), Some(evidence.measured.clone()))
+        .filter(|_| finding.task.state == TaskState::Finished);
     let (mut rewrites, mut declined) = (Vec::new(), Vec::new());
     for alternative in alternatives.map_err(from_rewrite)? {
         match alternative.outcome {
@@ -48,10 +50,12 @@ pub fn write_code(finding: &mut Finding, engine: &dyn Engine, evidence: &Evidenc
             Err(Decline::Engine(reason)) if finding.python_call.is_some() => {
                 let described = finding.remedies.iter().find(|advice| advice.remedy == Some(alternative.remedy));
                 rewrites.extend(described.cloned());
-                finding.key_remarks.push(format!("there is no SQL for {}: {reason}", alternative.remedy));
+                let lack = |reason: &str| format!("there is no SQL for {}: {reason}", alternative.remedy);
+                finding.key_remarks.push(Remark::reason(reason).within(lack));
             }
             Err(reason) => {
-                declined.push(Advice::new("declined", format!("{} does not apply: {reason}", alternative.remedy)))
+                let description = reason.remark().within(|why| format!("{} does not apply: {why}", alternative.remedy));
+                declined.push(Advice { description, ..Advice::new("declined", "") })
             }
         }
     }

@@ -6,18 +6,20 @@ use itertools::Itertools;
 use regex::Regex;
 use schemars::JsonSchema;
 use serde::Serialize;
+use unskew_diagnose::TaskSize;
 use unskew_model::Severity;
 use unskew_model::quantile::median;
+use unskew_model::units::counted;
 
-use super::Run;
+use super::run::Run;
+use crate::report::{Caveat, CaveatKind};
 
 /// A UUID, a date with any time after it, or a long number.
 const RUN_MARK: &str = "[[:xdigit:]]{8}(-[[:xdigit:]]{4}){3}-[[:xdigit:]]{12}\
     |[0-9]{4}[-_/.][0-9]{2}[-_/.][0-9]{2}([T _-][0-9]{2}[0-9:._+-]*Z?)?\
     |[0-9]{6,}([T_-][0-9]+)?";
-/// A trend needs a change of this factor, and of at least `NOISE_MS`.
-const TREND_FACTOR: f64 = 1.25;
-const NOISE_MS: f64 = 1000.0;
+/// A caveat names no more runs than this.
+const MAX_NAMED: usize = 3;
 
 #[derive(Serialize, JsonSchema)]
 pub struct Job {
@@ -28,7 +30,12 @@ pub struct Job {
     pub severity: Option<Severity>,
     /// Estimated, over all its runs.
     pub time_lost_ms: u64,
-    /// The time lost in the later half of its runs against the earlier half. Null for a single run.
+    /// The longest task of any of its findings, but for those that AQE or the plug-in dealt with.
+    pub longest_straggler_ms: Option<u64>,
+    /// Those that failed, or whose log is incomplete.
+    pub partial_runs: usize,
+    /// The size of the worst straggler in the later half of its whole runs, against the earlier half. Null for fewer
+    /// than two.
     pub trend: Option<Trend>,
     /// The oldest first.
     pub logs: Vec<String>,
@@ -56,7 +63,9 @@ pub(super) fn jobs(all: &[Run]) -> Vec<Job> {
             runs: places.len(),
             severity: runs().flat_map(|run| &run.findings).map(|finding| finding.severity).max(),
             time_lost_ms: runs().map(Run::time_lost_ms).fold(0, u64::saturating_add),
-            trend: trend(&runs().map(Run::time_lost_ms).collect_vec()),
+            longest_straggler_ms: runs().filter_map(Run::worst_straggler).map(|own| own.slowest_task_ms).max(),
+            partial_runs: runs().filter(|run| !run.is_whole()).count(),
+            trend: trend(&runs().filter(|run| run.is_whole()).map(straggler_size).collect_vec()),
             logs: runs().map(|run| run.log.clone()).collect(),
             places,
         }
@@ -66,14 +75,31 @@ pub(super) fn jobs(all: &[Run]) -> Vec<Job> {
     jobs.sorted_by(|a, b| (b.time_lost_ms, b.severity, &a.name).cmp(&(a.time_lost_ms, a.severity, &b.name))).collect()
 }
 
-fn trend(lost_ms: &[u64]) -> Option<Trend> {
-    let half = Some(lost_ms.len() / 2).filter(|half| *half > 0)?;
+fn straggler_size(run: &Run) -> TaskSize {
+    run.worst_straggler().map_or(TaskSize::default(), |finding| finding.task.size.for_cause(finding.cause))
+}
+
+/// The time lost would not do, as it depends on the cores that each run had.
+fn trend(stragglers: &[TaskSize]) -> Option<Trend> {
+    let half = Some(stragglers.len() / 2).filter(|half| *half > 0)?;
     let [earlier, later] =
-        [&lost_ms[..half], &lost_ms[lost_ms.len() - half..]].map(|runs| median(runs.iter().copied()) as f64);
-    let exceeds = |more: f64, less: f64| more > (less * TREND_FACTOR).max(less + NOISE_MS);
+        [&stragglers[..half], &stragglers[stragglers.len() - half..]].map(|runs| TaskSize::summary(runs, median));
     Some(match () {
-        _ if exceeds(later, earlier) => Trend::Growing,
-        _ if exceeds(earlier, later) => Trend::Shrinking,
+        _ if later.is_slower(earlier) => Trend::Growing,
+        _ if earlier.is_slower(later) => Trend::Shrinking,
         _ => Trend::Steady,
     })
+}
+
+/// One for each kind, since each run has its own further down.
+pub(super) fn caveats(runs: &[Run]) -> Vec<Caveat> {
+    let of_kind = |(kind, what): (CaveatKind, &str)| {
+        let affected = runs.iter().filter(|run| run.caveats().iter().any(|own| own.kind == kind)).collect_vec();
+        let names = affected.iter().take(MAX_NAMED).map(|run| run.id.as_ref().unwrap_or(&run.log)).join(", ");
+        let more = if affected.len() > MAX_NAMED { " and others" } else { "" };
+        let message = format!("{} of {} {what}: {names}{more}", affected.len(), counted(runs.len() as u64, "run"));
+        (!affected.is_empty()).then(|| kind.with(message))
+    };
+    let kinds = [(CaveatKind::Failed, "had a job that failed"), (CaveatKind::Incomplete, "had an incomplete log")];
+    kinds.into_iter().filter_map(of_kind).collect()
 }

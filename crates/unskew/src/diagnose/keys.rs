@@ -7,6 +7,7 @@ use unskew_diagnose::{Confirmation, Evidence, Finding};
 use unskew_engine::{Embedded, Session, Settings, count, from_rewrite};
 use unskew_live::counts::Keys;
 use unskew_live::{Program, Remote, Spark};
+use unskew_model::Remark;
 use unskew_model::summary::Summary;
 
 use super::code::{copy_code, write_code};
@@ -59,12 +60,15 @@ impl Namer<'_> {
             count_keys(finding, evidence, &counter, counted)?;
             Ok(counter.write_code(finding, evidence))
         });
-        let remark = match outcome {
+        let because = |error: &Error, what: &str, next: &str| {
+            Some(Remark::reason(error).within(|reason| format!("{what}: {reason}{next}")))
+        };
+        let remark = match &outcome {
             Ok(Ok(())) => None,
-            Err(error) if finding.confirmation == Confirmation::Sampled => Some(format!("no SQL is offered: {error}")),
-            Ok(Err(error)) => Some(format!("no SQL is offered: {error}")),
+            Err(error) if finding.confirmation == Confirmation::Sampled => because(error, "no SQL is offered", ""),
+            Ok(Err(error)) => because(error, "no SQL is offered", ""),
             Err(error) if self.spark.is_some() => {
-                Some(format!("not counted: {error}. If the table has moved, pass map_path or tables"))
+                because(error, "not counted", ". If the table has moved, pass map_path or tables")
             }
             Err(error @ Error::File { .. }) => {
                 let own = &evidence.query.tables[..evidence.query.own_tables];
@@ -73,16 +77,17 @@ impl Namer<'_> {
                 } else {
                     "--map-path FROM=TO"
                 };
-                Some(format!("not counted: {error}. Use {flag}, or run the query on Spark"))
+                because(error, "not counted", &format!(". Use {flag}, or run the key query on Spark"))
             }
-            Err(error) => Some(format!("not counted: {error}. Run the query on Spark")),
+            Err(error) => because(error, "not counted", ". Run the key query on Spark"),
         };
         finding.key_remarks.extend(remark);
         opened
     }
 
     fn counter(&self, evidence: &Evidence, opened: &mut Opened) -> Result<Counter<'_>> {
-        let needs_files = |table| tables::is_bare_csv(table) || tables::given_path(table, self.arguments).is_some();
+        let needs_files =
+            |table| tables::is_bare_csv(table) || tables::given_path(table, &evidence.query, self.arguments).is_some();
         if let Some(remote) =
             self.spark.filter(|_| !evidence.query.tables.iter().any(needs_files)).map(|spark| Remote::new(spark))
         {
@@ -155,9 +160,8 @@ impl Shown {
             Some(Ok(summary)) => repeat.set_counts(&summary.top, &summary.partition_rows(evidence.partitions)),
             _ if evidence.query.has_key() => {
                 let stage = self.finding.stage_id;
-                repeat
-                    .key_remarks
-                    .push(format!("not counted: stage {stage} stands for this problem, and has what is known"));
+                let remark = format!("not counted: stage {stage} stands for this problem, and has what is known");
+                repeat.key_remarks.push(Remark::plain(remark));
             }
             _ => {}
         }

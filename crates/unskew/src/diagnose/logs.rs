@@ -6,6 +6,7 @@ use itertools::Itertools;
 use unskew_data::location::{File, Location};
 use unskew_data::{Error, Result, Watch};
 use unskew_eventlog::{self as eventlog, Application, Reader, layout};
+use unskew_model::Remark;
 
 use super::history;
 use crate::cli::Diagnose;
@@ -63,7 +64,7 @@ impl Log {
     fn deliver(&self, read: std::result::Result<Application, eventlog::Error>, take: Take) {
         match read {
             Ok(mut application) => {
-                application.warnings.extend_from_slice(&self.warnings);
+                application.warnings.extend(self.warnings.iter().map(Remark::plain));
                 take(Ok((self.name.clone(), application)));
             }
             Err(eventlog::Error::NotALog) if self.is_incidental => {}

@@ -6,11 +6,12 @@ mod fleet;
 mod history;
 mod keys;
 mod logs;
+mod mask;
+mod run;
 mod stages;
 mod tables;
 mod view;
 
-use std::collections::BTreeMap;
 use std::convert::Infallible;
 
 use itertools::Itertools;
@@ -18,19 +19,20 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use unskew_data::location::{Location, is_remote};
 use unskew_data::{Error, Result, Watch, in_parallel};
-use unskew_diagnose::{Finding, Note};
+use unskew_diagnose::Paths;
 use unskew_engine::Settings;
 use unskew_eventlog::Application;
 use unskew_live::Spark;
-use unskew_model::Severity;
+use unskew_model::units::counted;
+use unskew_model::{Remark, Severity};
 
 use self::baseline::{Comparison, Shape};
 use self::keys::Namer;
-use self::stages::StageReport;
+use self::run::Run;
 use crate::cli::{Diagnose, Format};
 use crate::output;
-use crate::report::secrets::Mask;
-use crate::report::{Block, Report, chart};
+use crate::report::mask::Mask;
+use crate::report::{Block, Caveat, CaveatKind, Report};
 use crate::status::Status;
 
 /// Only the costliest findings get charts, so that neither the page nor the memory grows with the logs.
@@ -44,38 +46,7 @@ pub struct Diagnosis {
     /// With `--baseline`.
     comparison: Option<Comparison>,
     /// Why each of the other logs could not be read.
-    unreadable: Vec<String>,
-}
-
-/// One attempt of one application.
-#[derive(Serialize, JsonSchema)]
-struct Run {
-    id: Option<String>,
-    attempt: Option<String>,
-    name: Option<String>,
-    log: String,
-    spark_version: Option<String>,
-    /// Since the epoch, or 0 if the log does not say.
-    start_ms: u64,
-    duration_ms: u64,
-    warnings: Vec<String>,
-    stages: Vec<StageReport>,
-    findings: Vec<Finding>,
-    notes: Vec<Note>,
-    /// By the finding's stage.
-    #[serde(skip)]
-    drawn_tasks: BTreeMap<u32, Vec<chart::Task>>,
-    #[serde(skip)]
-    shape: Option<Shape>,
-    /// The local tables that its key queries read.
-    #[serde(skip)]
-    tables: Vec<Location>,
-}
-
-impl Run {
-    fn time_lost_ms(&self) -> u64 {
-        self.findings.iter().fold(0, |sum, finding| sum.saturating_add(finding.time_lost_ms))
-    }
+    unreadable: Vec<Remark>,
 }
 
 impl Diagnosis {
@@ -100,6 +71,22 @@ impl Report for Diagnosis {
         view::blocks(self)
     }
 
+    fn caveats(&self) -> Vec<Caveat> {
+        let unreadable = Some(self.unreadable.len() as u64).filter(|logs| *logs > 0);
+        let unreadable = unreadable.map(|logs| format!("{} could not be read", counted(logs, "log")));
+        let is_blank = self.applications.iter().all(|run| run.stages.is_empty());
+        let of_runs = match &self.applications[..] {
+            [only] => only.caveats(),
+            several => fleet::caveats(several),
+        };
+        let others = [
+            unreadable.map(|message| CaveatKind::Unreadable.with(message)),
+            is_blank.then(|| CaveatKind::NothingToJudge.with("no task ran")),
+        ];
+        let of_comparison = self.comparison.iter().flat_map(Comparison::caveats);
+        of_runs.into_iter().chain(others.into_iter().flatten()).chain(of_comparison).collect()
+    }
+
     fn worst(&self) -> Option<Severity> {
         match &self.comparison {
             Some(comparison) => comparison.worst_regression(),
@@ -108,43 +95,17 @@ impl Report for Diagnosis {
     }
 
     fn mask(&mut self, mask: &mut Mask) {
-        let findings = self.applications.iter_mut().flat_map(|run| &mut run.findings);
-        findings.flat_map(|finding| &mut finding.hot_keys).for_each(|key| mask.key(&mut key.values));
-        // A plan's text has its literals without quotes, so only the node's name is safe.
-        let keep_name = |node: &mut String| node.truncate(node.find([' ', '(']).unwrap_or(node.len()));
-        for run in &mut self.applications {
-            run.notes.iter_mut().for_each(|note| keep_name(&mut note.node));
-            for finding in &mut run.findings {
-                finding.plan.iter_mut().for_each(|line| keep_name(&mut line.text));
-                finding.remedies.iter_mut().for_each(|advice| mask.advice(advice));
-                let sql = [&mut finding.key_query, &mut finding.operator_query].into_iter().flatten();
-                sql.chain([&mut finding.source]).chain(&mut finding.key_columns).for_each(|text| mask.text(text));
-                let origin = &mut finding.origin;
-                origin.description.iter_mut().for_each(|text| mask.text(text));
-                let labels =
-                    [&mut origin.job_group, &mut origin.writes].into_iter().flatten().chain(&mut origin.job_tags);
-                labels.chain(origin.reads.iter_mut().flatten()).for_each(|text| mask.prose(text));
-                let summary = finding.plugin.iter_mut().map(|note| &mut note.summary);
-                let prose = finding.key_remarks.iter_mut().chain([&mut finding.explanation]).chain(summary);
-                prose.for_each(|text| mask.prose(text));
-            }
-        }
-        let changes = self.comparison.iter_mut().flat_map(|comparison| &mut comparison.changes);
-        changes.flat_map(|change| &mut change.key_columns).for_each(|text| mask.text(text));
+        mask::diagnosis(self, mask);
     }
 }
 
 pub fn run(arguments: &Diagnose, watch: &Watch) -> Result<Status> {
-    let diagnosis = diagnose(arguments, None, watch)?;
-    let errors = diagnosis.unreadable.iter().map(|error| format!("error: {error}"));
-    let warnings = diagnosis
-        .applications
-        .iter()
-        .flat_map(|run| run.warnings.iter().map(|warning| format!("warning: {}: {warning}", run.log)));
-    let (messages, is_whole) = (warnings.chain(errors).collect_vec(), diagnosis.unreadable.is_empty());
-    let status = output::report(&arguments.reporting, diagnosis)?;
-    messages.iter().for_each(output::tell);
-    Ok(if is_whole { status } else { Status::Unreadable })
+    let (status, diagnosis) = output::report(&arguments.reporting, diagnose(arguments, None, watch)?)?;
+    for run in &diagnosis.applications {
+        run.warnings.iter().for_each(|warning| output::tell(format!("warning: {}: {warning}", run.log)));
+    }
+    diagnosis.unreadable.iter().for_each(|error| output::tell(format!("error: {error}")));
+    Ok(if diagnosis.unreadable.is_empty() { status } else { Status::Unreadable })
 }
 
 /// With `spark`, the keys are counted there.
@@ -162,7 +123,7 @@ pub fn diagnose(arguments: &Diagnose, spark: Option<&(dyn Spark + Sync)>, watch:
         jobs: fleet::jobs(&applications),
         comparison: comparison.transpose()?,
         applications,
-        unreadable: errors.iter().map(Error::to_string).collect(),
+        unreadable: errors.iter().map(|error| Remark::quoting(error.to_string(), "cannot read a log")).collect(),
     })
 }
 
@@ -218,54 +179,31 @@ impl Reader<'_> {
             });
         };
         let map_path = |path: &str| tables::map_path(path, &self.arguments.map_path);
-        let (mut findings, notes) = unskew_diagnose::diagnose(&application, &map_path, &for_each);
-        let read = findings.iter().flat_map(|finding| &finding.evidence).flat_map(|evidence| &evidence.query.tables);
-        let paths = read.filter_map(|table| tables::path_of(table, self.arguments)).unique();
-        let tables = paths.filter(|path| !is_remote(path)).flat_map(Location::parse).collect();
+        let paths = Paths { map: &map_path, are_masked: self.arguments.reporting.mask_keys };
+        let (mut findings, notes) = unskew_diagnose::diagnose(&application, paths, &for_each);
+        let queries = findings.iter().flat_map(|finding| &finding.evidence).map(|evidence| &evidence.query);
+        let paths = queries
+            .flat_map(|query| query.tables.iter().filter_map(|table| tables::path_of(table, query, self.arguments)));
+        let tables = paths.unique().filter(|path| !is_remote(path)).flat_map(Location::parse).collect();
         let reads_tables = self.counts_keys;
         Namer { arguments: self.arguments, spark: self.spark, watch: self.watch, reads_tables }.name_all(&mut findings);
         findings.iter_mut().for_each(|finding| finding.evidence = None);
-        let to_draw =
-            shown(&findings).take(if self.arguments.reporting.format == Format::Html { FINDINGS_TO_DRAW } else { 0 });
-        let drawn_tasks = to_draw
-            .filter_map(|finding| application.stages.get(&(finding.stage_id, finding.attempt)))
-            .map(|stage| (stage.id, stages::tasks_to_draw(stage, &application)))
-            .collect();
-        let shape = self.arguments.baseline.as_ref().map(|_| Shape::of(&application));
-        let stages =
-            application.stages.values().filter(|stage| !stage.tasks.is_empty()).map(stages::summarize).collect();
-        let Application { id, attempt, name, spark_version, warnings, start_ms, last_event_ms, .. } = application;
-        let duration_ms = if start_ms == 0 { 0 } else { last_event_ms.saturating_sub(start_ms) };
-        Run {
-            id,
-            attempt,
-            name,
-            log,
-            spark_version,
-            start_ms,
-            duration_ms,
-            warnings,
-            stages,
-            findings,
-            notes,
-            drawn_tasks,
-            shape,
-            tables,
-        }
-    }
-}
 
-/// One finding for each problem, the costliest first.
-fn shown(findings: &[Finding]) -> impl Iterator<Item = &Finding> {
-    let problems = findings.iter().filter(|finding| !finding.is_repeat());
-    problems.sorted_by_key(|finding| std::cmp::Reverse(finding.whole_time_lost_ms()))
+        let mut run = Run::new(log, &application, findings, notes);
+        let to_draw =
+            run.shown().take(if self.arguments.reporting.format == Format::Html { FINDINGS_TO_DRAW } else { 0 });
+        let drawn =
+            to_draw.filter_map(|finding| Some((finding.stage_id, stages::tasks_to_draw(finding, &application)?)));
+        run.drawn_tasks = drawn.collect();
+        Run { shape: self.arguments.baseline.as_ref().map(|_| Shape::of(&application)), tables, ..run }
+    }
 }
 
 fn keep_costliest_charts<'a>(runs: impl Iterator<Item = &'a mut Run>) {
     let mut room = FINDINGS_TO_DRAW;
     for run in runs.filter(|run| !run.drawn_tasks.is_empty()).sorted_by_key(|run| std::cmp::Reverse(run.time_lost_ms()))
     {
-        let kept = shown(&run.findings).take(room).map(|finding| finding.stage_id).collect_vec();
+        let kept = run.shown().take(room).map(|finding| finding.stage_id).collect_vec();
         run.drawn_tasks.retain(|stage, _| kept.contains(stage));
         room -= kept.len();
     }

@@ -3,6 +3,7 @@
 use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::Serialize;
+use unskew_diagnose::{Finding, TaskState};
 use unskew_eventlog::{Application, Metrics, Outcome, Stage, Task};
 use unskew_model::quantile::Quantiles;
 
@@ -16,6 +17,9 @@ pub struct StageReport {
     pub stage_id: u32,
     pub attempt: u32,
     pub name: String,
+    /// When its first task started and its last ended, since the epoch.
+    pub start_ms: u64,
+    pub end_ms: u64,
     pub successful_tasks: usize,
     pub failed_tasks: usize,
     pub summary: Summary,
@@ -42,6 +46,8 @@ pub fn summarize(stage: &Stage) -> StageReport {
         stage_id: stage.id,
         attempt: stage.attempt,
         name: stage.name.clone(),
+        start_ms: stage.tasks.iter().map(|task| task.launch_ms).min().unwrap_or(0),
+        end_ms: stage.tasks.iter().map(|task| task.finish_ms.max(task.launch_ms)).max().unwrap_or(0),
         successful_tasks: stage.successes().count(),
         failed_tasks: stage
             .tasks
@@ -63,19 +69,36 @@ pub fn summarize(stage: &Stage) -> StageReport {
     }
 }
 
-/// The slowest task comes first.
-pub fn tasks_to_draw(stage: &Stage, application: &Application) -> Vec<chart::Task> {
-    let (tasks, all) = (&stage.tasks, || 0..stage.tasks.len());
-    let read = |task: &Task| task.metric(|metrics| metrics.input_bytes.saturating_add(metrics.shuffle_read_bytes));
-    let start = tasks.iter().map(|task| task.launch_ms).min().unwrap_or(0);
+pub fn tasks_to_draw(finding: &Finding, application: &Application) -> Option<chart::Tasks> {
+    let (tasks, own) = (&application.stages.get(&(finding.stage_id, finding.attempt))?.tasks, &finding.task);
+    let all = || 0..tasks.len();
+    let read = |task: &Task| match task.index == own.index && task.outcome != Outcome::Success {
+        // An attempt that never finished reports little of what it had to read.
+        true => own.read_bytes,
+        false => task.metric(|metrics| metrics.input_bytes.saturating_add(metrics.shuffle_read_bytes)),
+    };
+    let start = tasks.iter().map(|task| task.launch_ms).min()?;
+    let first = all().find(|at| tasks[*at].id == own.id)?;
     let slowest = all().k_largest_by_key(TASKS_TO_DRAW, |at| tasks[*at].run_ms());
     let largest = all().k_largest_by_key(TASKS_TO_DRAW, |at| read(&tasks[*at]));
+    let rest = all().step_by(tasks.len().div_ceil(TASKS_TO_DRAW));
     let drawn = |task: &Task| chart::Task {
+        id: task.id,
         executor: application.executors.get(task.executor as usize).map(|(id, _)| id.clone()).unwrap_or_default(),
         start_ms: task.launch_ms - start,
         ms: task.run_ms(),
         read_bytes: read(task),
     };
-    let rest = all().step_by(tasks.len().div_ceil(TASKS_TO_DRAW).max(1));
-    slowest.chain(largest).chain(rest).unique().map(|at| drawn(&tasks[at])).collect()
+    Some(chart::Tasks {
+        drawn: [first]
+            .into_iter()
+            .chain(slowest)
+            .chain(largest)
+            .chain(rest)
+            .unique()
+            .map(|at| drawn(&tasks[at]))
+            .collect(),
+        in_stage: tasks.len(),
+        first_finished: own.state == TaskState::Finished,
+    })
 }

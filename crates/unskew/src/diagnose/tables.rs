@@ -9,9 +9,11 @@ use unskew_data::{Error, Result};
 use unskew_diagnose::trace::{KeyQuery, TableRef};
 use unskew_diagnose::{Evidence, Finding};
 use unskew_engine::Session;
+use unskew_model::Remark;
 use unskew_sql::{Names, quote};
 
 use crate::cli::Diagnose;
+use crate::tables::flag_for;
 
 /// What reading them showed of the CSV tables, by path: each one's layout and all its columns.
 pub type Opened = HashMap<String, (CsvLayout, Vec<String>)>;
@@ -28,19 +30,20 @@ pub fn map_path(path: &str, mappings: &[(String, String)]) -> String {
     mappings.iter().filter_map(mapped).max().map_or(path.into(), |(_, mapped)| mapped)
 }
 
-/// What `--table` says. Either name may leave out the first parts, and the fullest match wins.
-pub fn given_path<'a>(table: &TableRef, arguments: &'a Diagnose) -> Option<&'a str> {
-    let own = table.name.iter().map(|part| part.to_lowercase()).collect_vec();
-    let matching = |(name, path): &'a (String, String)| {
-        let given = name.to_lowercase().split('.').map(String::from).collect_vec();
-        (table.is_in_catalog && (own.ends_with(&given) || given.ends_with(&own)))
-            .then_some((given.len(), path.as_str()))
-    };
-    arguments.tables.iter().filter_map(matching).max_by_key(|(parts, _)| *parts).map(|(_, path)| path)
+/// What `--table` says of one of a query's tables.
+pub fn given_path<'a>(table: &TableRef, query: &KeyQuery, arguments: &'a Diagnose) -> Option<&'a str> {
+    let in_catalog = query.tables.iter().filter(|own| own.is_in_catalog).map(|own| own.name.clone()).collect_vec();
+    let (_, path) = flag_for(&table.name, &in_catalog, &arguments.tables).filter(|_| table.is_in_catalog)?;
+    Some(path)
 }
 
-pub fn path_of<'a>(table: &'a TableRef, arguments: &'a Diagnose) -> Option<&'a str> {
-    given_path(table, arguments).or(table.path.as_deref())
+pub fn path_of<'a>(table: &'a TableRef, query: &KeyQuery, arguments: &'a Diagnose) -> Option<&'a str> {
+    given_path(table, query, arguments).or(table.path.as_deref())
+}
+
+/// Spark calls the columns of a CSV table without a header `_c0`, `_c1` and so on.
+fn lacks_header(table: &TableRef) -> bool {
+    table.columns.iter().any(|column| column.name.strip_prefix("_c").is_some_and(|at| at.parse::<u32>().is_ok()))
 }
 
 /// Spark reads ``csv.`path` `` with commas and no header, and the log does not have the job's options.
@@ -58,7 +61,7 @@ pub fn open_all(
     let mut missing = None;
     for first in query.tables.iter().unique_by(|table| &table.name) {
         let scans = query.tables.iter().filter(|table| table.name == first.name).collect_vec();
-        match open(&scans, arguments, session) {
+        match open(&scans, query, arguments, session) {
             Ok(table) => {
                 let layout = table.csv_layout().map(|layout| (layout.clone(), table.column_names()));
                 opened.extend(first.path.clone().zip(layout));
@@ -73,17 +76,16 @@ pub fn open_all(
     Ok(missing)
 }
 
-fn open(scans: &[&TableRef], arguments: &Diagnose, session: &Session) -> Result<Table> {
+fn open(scans: &[&TableRef], query: &KeyQuery, arguments: &Diagnose, session: &Session) -> Result<Table> {
     let table = scans[0];
-    let path = scans.iter().find_map(|scan| path_of(scan, arguments));
+    let path = scans.iter().find_map(|scan| path_of(scan, query, arguments));
     let path = path.ok_or_else(|| Error::file(table.name.join("."), "the log does not say where its files are"))?;
-    if is_remote(path) && !arguments.remote_data && given_path(table, arguments).is_none() {
+    if is_remote(path) && !arguments.remote_data && given_path(table, query, arguments).is_none() {
         return Err(Error::Usage(format!("{path} is on another host, which only --remote-data allows")));
     }
     let columns = scans.iter().flat_map(|scan| &scan.columns).filter(|column| column.data_type.is_atomic());
     let column_types = columns.map(|column| (column.name.clone(), column.data_type.clone())).collect_vec();
-    let no_header =
-        column_types.iter().any(|(name, _)| name.strip_prefix("_c").is_some_and(|at| at.parse::<u32>().is_ok()));
+    let no_header = scans.iter().any(|scan| lacks_header(scan));
     // The log lists a table's partition folders only when the job named them itself.
     let raw_files = path.contains('=') && !table.is_in_catalog;
     let options =
@@ -103,14 +105,12 @@ pub fn spell_for_spark(finding: &mut Finding, evidence: &Evidence, opened: &Open
             Some((layout, _)) if !layout.has_header && layout.delimiter == b',' => continue,
             Some((layout, columns)) => (String::new(), from_lines(path, layout, columns)),
             None => {
-                let view =
-                    names.fresh(&format!("{}_rows", path.trim_end_matches('/').rsplit('/').next().unwrap_or_default()));
-                let has_header = table.columns.iter().all(|column| !column.name.starts_with("_c"));
+                let (view, has_header) = (names.fresh(&format!("{}_rows", table.alias)), !lacks_header(table));
                 let options = format!("path {}, header '{has_header}'", quote::string(path));
                 let remark =
                     format!("the log lacks the options of a CSV table, so give the view {view} those of your job");
                 let is_printed = finding.key_query.as_ref().is_some_and(|query| query.contains(&bare));
-                finding.key_remarks.extend(is_printed.then_some(remark));
+                finding.key_remarks.extend(is_printed.then(|| Remark::plain(remark)));
                 (format!("CREATE OR REPLACE TEMPORARY VIEW {view} USING csv OPTIONS ({options});\n"), view)
             }
         };

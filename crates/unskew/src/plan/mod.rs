@@ -14,22 +14,27 @@ use unskew_model::OperatorKind;
 use unskew_model::aqe::{Aqe, Verdict};
 use unskew_model::key::HotThreshold;
 use unskew_model::units::over;
-use unskew_model::{KeyValues, Severity, Side, hash};
+use unskew_model::{KeyValues, Remark, Severity, Side, hash};
 use unskew_remedy::skew::Key;
 use unskew_remedy::{Action, Choice, Decision, Prediction, Price, Reason, Rewrite, Skew};
-use unskew_rewrite::{Analysis, Backend, Fixer, Operator};
+use unskew_rewrite::{Analysis, Backend, Fixer, Operator, Skipped};
 
 use crate::cli::Plan;
-use crate::report::secrets::Mask;
-use crate::report::{Block, Report};
+use crate::report::mask::{HIDDEN, Mask};
+use crate::report::{Block, Caveat, CaveatKind, Report};
 use crate::script::{Analysed, Script, State};
 
-#[derive(Serialize, JsonSchema)]
+#[derive(Default, Serialize, JsonSchema)]
 pub struct Forecast {
     operators: Vec<OperatorReport>,
     /// What was not analysed and why, and what would run faster if it were written otherwise.
-    notes: Vec<String>,
+    notes: Vec<Remark>,
     scale: f64,
+    /// The positions of the notes on parts that may hold skew.
+    #[serde(skip)]
+    unanalysed: Vec<usize>,
+    #[serde(skip)]
+    has_analysed_a_query: bool,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -53,7 +58,7 @@ struct OperatorReport {
     /// The price of doing nothing.
     as_written: Quote,
     remedies: Vec<RemedyReport>,
-    declined: Vec<String>,
+    declined: Vec<Remark>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -62,6 +67,7 @@ struct SideReport {
     key: Vec<String>,
     key_types: Vec<String>,
     rows: u64,
+    /// Of its shuffle, after compression.
     estimated_bytes: u64,
     split_above_bytes: Option<u64>,
     partition_rows: Vec<u64>,
@@ -89,6 +95,13 @@ impl Report for Forecast {
         view::blocks(self)
     }
 
+    fn caveats(&self) -> Vec<Caveat> {
+        let is_blank = !self.has_analysed_a_query || (self.operators.is_empty() && !self.unanalysed.is_empty());
+        let blank = is_blank.then(|| CaveatKind::NothingToJudge.with("no join, aggregate or window was analysed"));
+        let parts = self.unanalysed.iter().map(|at| CaveatKind::NotAnalysed.with(&*self.notes[*at]));
+        parts.chain(blank).collect()
+    }
+
     fn worst(&self) -> Option<Severity> {
         self.operators.iter().filter_map(|operator| operator.severity).max()
     }
@@ -98,13 +111,8 @@ impl Report for Forecast {
             operator.sides.iter_mut().flat_map(|side| &mut side.hot_keys).for_each(|key| mask.key(&mut key.values));
             operator.output.iter_mut().for_each(|key| mask.key(&mut key.values));
         }
-        for operator in &mut self.operators {
-            operator.remedies.iter_mut().for_each(|remedy| mask.advice(&mut remedy.advice));
-            let keys = operator.sides.iter_mut().flat_map(|side| &mut side.key).chain(&mut operator.key_columns);
-            keys.for_each(|key| mask.text(key));
-            operator.declined.iter_mut().chain([&mut operator.description]).for_each(|text| mask.prose(text));
-        }
-        self.notes.iter_mut().for_each(|note| mask.prose(note));
+        self.operators.iter_mut().for_each(|operator| operator.mask_text(mask));
+        self.notes.iter_mut().for_each(Remark::mask);
     }
 }
 
@@ -114,24 +122,32 @@ pub fn advice(rewrite: &Rewrite, code: String) -> Advice {
 }
 
 pub fn predict(arguments: &Plan, watch: &Watch) -> Result<Forecast> {
-    let script = Script::read(&arguments.sql, arguments.reporting.output.as_deref(), watch)?;
-    let mut forecast = Forecast { operators: Vec::new(), notes: Vec::new(), scale: arguments.target.scale };
+    let mut script = Script::read(&arguments.sql, arguments.reporting.output.as_deref(), watch)?;
+    if arguments.reporting.mask_keys {
+        script.mask_paths();
+    }
+    let mut forecast = Forecast { scale: arguments.target.scale, ..Forecast::default() };
     let choice = Choice { max_broadcast: arguments.target.max_broadcast, ..Choice::default() };
     script.each(&arguments.target, &choice, |statement| {
-        let notes = match &statement.state {
-            State::Setting => Vec::new(),
-            State::Unanalysed(note) => vec![note.clone()],
+        let (unanalysed, others) = match &statement.state {
+            State::Setting => (Vec::new(), Vec::new()),
+            State::NoQuery(note) => (Vec::new(), vec![note.clone()]),
+            State::Unanalysed(note) => (vec![note.clone()], Vec::new()),
             State::Analysed(own) => {
                 let placed = |own: OperatorReport| OperatorReport {
                     statement: statement.number,
                     description: statement.placed(own.description),
                     ..own
                 };
+                forecast.has_analysed_a_query = true;
                 forecast.operators.extend(operators(own, &choice)?.into_iter().map(placed));
-                own.analysis.skipped.iter().map(ToString::to_string).chain(own.analysis.advice()).collect()
+                let skipped = own.analysis.skipped.iter().map(Skipped::remark).collect();
+                (skipped, own.analysis.advice().into_iter().map(Remark::plain).collect())
             }
         };
-        forecast.notes.extend(notes.iter().map(|note| statement.placed(note)));
+        forecast.unanalysed.extend((0..unanalysed.len()).map(|at| forecast.notes.len() + at));
+        let notes = unanalysed.iter().chain(&others);
+        forecast.notes.extend(notes.map(|note| note.within(|note| statement.placed(note))));
         Ok(())
     })?;
     let remedies = forecast.operators.iter_mut().flat_map(|operator| &mut operator.remedies);
@@ -166,7 +182,9 @@ fn operators(
                     let priced = |price| RemedyReport::new(advice(&rewrite, code), price, &baseline);
                     report.remedies.extend(rewrite.price.clone().map(priced));
                 }
-                Err(reason) => report.declined.push(format!("{}: {reason}", alternative.remedy)),
+                Err(reason) => {
+                    report.declined.push(reason.remark().within(|reason| format!("{}: {reason}", alternative.remedy)))
+                }
             }
         }
         operators.push(report);
@@ -197,6 +215,19 @@ impl RemedyReport {
 }
 
 impl OperatorReport {
+    /// Its description and its AQE reason have only the names of tables, which for a path is masked already.
+    fn mask_text(&mut self, mask: &mut Mask) {
+        self.sides.iter_mut().flat_map(|side| &mut side.key).for_each(|key| mask.sql(key));
+        self.remedies.iter_mut().for_each(|remedy| mask.advice(&mut remedy.advice));
+        self.declined.iter_mut().for_each(Remark::mask);
+        for name in &mut self.key_columns {
+            if name.contains('(') {
+                *name = HIDDEN.into();
+            }
+            mask.name(name);
+        }
+    }
+
     fn new(analysis: &Analysis, operator: &Operator, skew: &Skew, prediction: &Prediction, as_written: Quote) -> Self {
         let hot = skew.hot_keys();
         let side = |side: Side| {

@@ -8,25 +8,25 @@ use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::Serialize;
 use unskew_data::{Error, Result};
-use unskew_model::key::{describe, is_placeholder, max_over_mean};
+use unskew_model::key::{is_placeholder, max_over_mean};
 use unskew_model::same_name;
 use unskew_model::summary::{Approximate, FINER, Summary};
 use unskew_model::units::{self, over};
-use unskew_model::{DataType, KeyValues, Severity};
+use unskew_model::{DataType, KeyValues, Remark, Severity};
 use unskew_sql::quote;
 
 pub use self::frame::of_frame;
 pub use self::table::of_table;
 use crate::cli::Profile;
-use crate::report::secrets::Mask;
-use crate::report::{Block, Report};
+use crate::report::mask::Mask;
+use crate::report::{self, Block, Caveat, CaveatKind, Report};
 
 /// The verdict looks at this many keys, however few are listed.
 const MIN_TOP_KEYS: usize = 10;
 
 #[derive(JsonSchema, Serialize)]
 pub struct KeyProfile {
-    verdict: String,
+    verdict: Remark,
     severity: Severity,
     key_columns: Vec<String>,
     /// The types that the key was hashed as.
@@ -49,9 +49,6 @@ pub struct KeyProfile {
     partitions: Partitions,
     notes: Vec<String>,
     next_step: String,
-    /// The key that the verdict names.
-    #[serde(skip)]
-    hottest: Option<KeyValues>,
     /// The verb that leads from the key's name to the verdict.
     #[serde(skip)]
     verb: &'static str,
@@ -77,6 +74,7 @@ struct TopKey {
     rows: u64,
     rows_interval: Option<[u64; 2]>,
     share: f64,
+    /// Of its rows with all their columns, before compression.
     estimated_bytes: u64,
     partition: Option<usize>,
     placeholder: bool,
@@ -121,16 +119,16 @@ impl Report for KeyProfile {
         view::blocks(self)
     }
 
+    fn caveats(&self) -> Vec<Caveat> {
+        (self.rows == 0).then(|| CaveatKind::NothingToJudge.with("no row was counted")).into_iter().collect()
+    }
+
     fn worst(&self) -> Option<Severity> {
         Some(self.severity)
     }
 
     fn mask(&mut self, mask: &mut Mask) {
-        if let Some(values) = &mut self.hottest {
-            let shown = describe(values);
-            mask.key(values);
-            self.verdict = self.verdict.replacen(&shown, &describe(values), 1);
-        }
+        self.verdict.mask();
         self.top_keys.iter_mut().for_each(|key| mask.key(&mut key.values));
     }
 }
@@ -202,11 +200,10 @@ fn report(
     let next_step = match severity {
         Severity::Low => "nothing, for this key",
         _ => {
-            "a join, window or repartition on this key will stall on one task. Give the query to `unskew plan` to see what AQE does, or to `unskew fix`"
+            "a join, window or repartition on this key will stall on one task. Give the query to unskew plan, to see what AQE does, or to unskew fix"
         }
     };
     KeyProfile {
-        hottest: summary.top.first().map(|key| key.values.clone()),
         verb,
         verdict,
         severity,
@@ -239,16 +236,23 @@ fn report(
 struct Judgement {
     severity: Severity,
     verb: &'static str,
-    verdict: String,
+    verdict: Remark,
 }
 
 fn judge(summary: &Summary, per_key: &RowsPerKey, partitions: usize, scale: u64) -> Judgement {
-    let low = |verb: &'static str, verdict: String| Judgement { severity: Severity::Low, verb, verdict };
+    let low = |verb: &'static str, verdict: Remark| Judgement { severity: Severity::Low, verb, verdict };
     let Some(top) = summary.top.first() else {
-        return low("has", if summary.rows == 0 { "no rows" } else { "no key is large enough to stand out" }.into());
+        return low(
+            "has",
+            Remark::plain(if summary.rows == 0 { "no rows" } else { "no key that is large enough to stand out" }),
+        );
     };
     let share = over(top.rows, summary.rows);
-    let holds = format!("{} holds {} of the rows", describe(&top.values), units::percent(share));
+    // The largest key is the first that a report masks, too.
+    let mut masked = top.values.clone();
+    Mask::default().key(&mut masked);
+    let key = Remark::quoting(report::key(&top.values), report::key(&masked));
+    let holds = key.within(|key| format!("{key} holds {} of the rows", units::percent(share)));
     // With few keys the median may be the hot key itself, so it is also held against the mean of the others.
     let others = summary.distinct_keys().saturating_sub(1);
     let against_others = if others == 0 { f64::INFINITY } else { over(top.rows * others, summary.rows - top.rows) };
@@ -262,10 +266,14 @@ fn judge(summary: &Summary, per_key: &RowsPerKey, partitions: usize, scale: u64)
     let against =
         per_key.max_over_median.map_or(String::new(), |ratio| format!(", {} the median key", units::ratio(ratio)));
     match Severity::of_key(ratio) {
-        Severity::Low => low("is", format!("not skewed: {holds}{against}")),
+        Severity::Low => low("is", holds.within(|holds| format!("not skewed: {holds}{against}"))),
         _ if top.rows * scale < 100_000 && share * (partitions as f64) < 0.5 => {
-            low("has", format!("no key is big enough to matter: {holds}{against}, under half of a mean partition"))
+            let small =
+                |holds: &str| format!("no key big enough to matter: {holds}{against}, under half of a mean partition");
+            low("has", holds.within(small))
         }
-        severity => Judgement { severity, verb: "is", verdict: format!("skewed: {holds}{against}") },
+        severity => {
+            Judgement { severity, verb: "is", verdict: holds.within(|holds| format!("skewed: {holds}{against}")) }
+        }
     }
 }

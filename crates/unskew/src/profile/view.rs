@@ -1,13 +1,12 @@
 //! A profile for people.
 
 use itertools::Itertools;
-use unskew_model::key::describe;
 use unskew_model::units::{bytes, count, counted, over, percent, ratio};
 use unskew_model::{SparkConf, aqe};
 
 use super::{KeyProfile, TopKey};
-use crate::report::chart::Chart;
-use crate::report::{self, Block, bar, row};
+use crate::report::chart::{Chart, Columns, Limit};
+use crate::report::{self, Block, Cell, row};
 
 fn figure(value: u64, interval: Option<[u64; 2]>) -> String {
     interval.map_or(format!("{} (exact)", count(value)), |[low, high]| {
@@ -23,33 +22,26 @@ pub fn blocks(report: &KeyProfile) -> Vec<Block> {
         .map(|(name, data_type)| format!("{name} as {data_type}"))
         .join(", ");
     let verdict = format!("{} {} {}", report.key_columns.join(", "), report.verb, report.verdict);
-    let mut blocks = vec![Block::rated(report.severity, verdict)];
+    let title = format!("Profile of {}", report.key_columns.join(", "));
+    let mut blocks = vec![Block::title(title), Block::rated(report.severity, verdict)];
     if report.rows == 0 {
         return blocks;
     }
+    blocks.push(Block::Field("Next", report.next_step.clone()));
     let is_sampled = report.rows_interval.is_some();
     let top = |key: &TopKey| {
         let rows = key
             .rows_interval
             .map_or(count(key.rows), |[low, high]| format!("~{} ({} to {})", count(key.rows), count(low), count(high)));
-        let remark = if key.placeholder { " likely a placeholder" } else { "" };
-        vec![
-            describe(&key.values),
-            rows,
-            percent(key.share),
-            bytes(key.estimated_bytes),
-            key.partition.iter().join(""),
-            format!("{}{remark}", bar(key.share)),
-        ]
+        let remark = if key.placeholder { ", likely a placeholder" } else { "" };
+        let (name, partition) = (format!("{}{remark}", report::key(&key.values)), key.partition.iter().join(""));
+        let figures = row([&name, &rows, &percent(key.share), &bytes(key.estimated_bytes), &partition]);
+        let bar = "█".repeat((key.share.clamp(0.0, 1.0) * 24.0).round() as usize);
+        figures.into_iter().chain([Cell::drawing(bar)]).collect()
     };
-    let header = row([
-        "key",
-        if is_sampled { "rows (95% interval)" } else { "rows (exact)" },
-        "share",
-        "shuffle (estimated)",
-        "partition",
-        "",
-    ]);
+    let rows = if is_sampled { "rows (95% interval)" } else { "rows (exact)" };
+    let header = row(["key", rows, "share", "uncompressed (estimated)", "partition"]);
+    let header = header.into_iter().chain([Cell::drawing(String::new())]).collect();
     blocks.push(Block::Table([header].into_iter().chain(report.top_keys.iter().map(top)).collect()));
     blocks.extend(report::top_keys(report.top_keys.iter().map(|key| (&key.values, key.share))));
     blocks.push(Block::Field(
@@ -125,7 +117,7 @@ pub fn blocks(report: &KeyProfile) -> Vec<Block> {
             "",
             format!(
                 "{} collide in partition {}",
-                keys.iter().map(|key| describe(&key.values)).join(" and "),
+                keys.iter().map(|key| report::key(&key.values)).join(" and "),
                 partition.iter().join("")
             ),
         ));
@@ -141,7 +133,6 @@ pub fn blocks(report: &KeyProfile) -> Vec<Block> {
     ));
     blocks.push(partition_chart(report));
     blocks.extend(report.notes.iter().map(|note| Block::Field("Note", note.clone())));
-    blocks.push(Block::Field("Next", report.next_step.clone()));
     blocks
 }
 
@@ -151,7 +142,14 @@ fn partition_chart(profile: &KeyProfile) -> Block {
         let width = over(key.estimated_bytes, key.rows).max(1.0);
         let sizes = rows.iter().map(|rows| (*rows as f64 * width) as u64).collect_vec();
         let limit = aqe::SkewRule::of(&conf).limit(&sizes);
-        ((limit as f64 / width) as u64, format!("AQE's default threshold, {} (estimated)", bytes(limit)))
+        let name = format!("AQE's default threshold of {}, if the rows did not compress", bytes(limit));
+        Limit { rows: (limit as f64 / width) as u64, name }
     });
-    Block::Chart(Chart::Columns { title: "Rows in each partition".into(), rows, ceiling: 0, limit })
+    Block::Chart(Chart::Columns(Columns {
+        title: "Rows in each partition".into(),
+        noun: "partition",
+        rows,
+        ceiling: 0,
+        limit,
+    }))
 }

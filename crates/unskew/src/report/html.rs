@@ -2,30 +2,19 @@
 
 use itertools::Itertools;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
+use unskew_diagnose::PlanLine;
+use unskew_model::units::counted;
 
-use super::text::is_numeric;
-use super::{Block, heading_text, printable};
+use super::block::{Code, is_numeric};
+use super::{Block, Cell, printable};
 
-/// The buttons are hidden until this runs, so the page reads the same without it.
-const COPY: &str = r#"for (const button of document.querySelectorAll("button.copy")) {
-  button.hidden = false;
-  button.onclick = async () => {
-    const code = button.nextElementSibling;
-    try {
-      await navigator.clipboard.writeText(code.textContent);
-    } catch {
-      getSelection().selectAllChildren(code);
-      if (!document.execCommand("copy")) return;
-    }
-    button.textContent = "Copied";
-  };
-}"#;
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; img-src data:";
 
 pub fn page(blocks: &[Block]) -> String {
-    let is_heading = |block: &Block| matches!(block, Block::Heading { .. });
-    let title = blocks.iter().find_map(|block| match block {
-        Block::Heading { rating, title } => Some(heading_text(rating.as_deref(), title)),
+    let first_title = blocks.iter().position(|block| matches!(block, Block::Title { .. }));
+    let words = blocks.iter().take(first_title.map_or(0, |at| at + 1)).filter_map(|block| match block {
+        Block::Warning(label, _) => Some(label.to_uppercase()),
+        Block::Title { text, .. } => Some(line(text)),
         _ => None,
     });
     let page = html! {
@@ -36,62 +25,89 @@ pub fn page(blocks: &[Block]) -> String {
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 meta http-equiv="Content-Security-Policy" content=(POLICY);
                 link rel="icon" href="data:,";
-                title { "unskew: " (printable(&title.unwrap_or_default(), false)) }
+                title { "unskew: " (words.unique().join(", ")) }
                 style { (PreEscaped(include_str!("page.css"))) }
             }
             body {
-                main {
-                    @for (at, section) in blocks.chunk_by(|_, next| !is_heading(next)).enumerate() {
-                        section { @for block in section { (element(block, at == 0)) } }
-                    }
-                }
-                script { (PreEscaped(COPY)) }
+                main #top { @for (at, block) in blocks.iter().enumerate() { (element(block, Some(at) == first_title)) } }
+                script { (PreEscaped(include_str!("page.js"))) }
             }
         }
     };
     page.into_string()
 }
 
-fn element(block: &Block, is_verdict: bool) -> Markup {
-    let line = |text: &str| printable(text, false);
+fn line(text: &str) -> String {
+    printable(text, false)
+}
+
+fn badge(rating: &str) -> Markup {
+    html! { span class={ "rating " (rating.replace(' ', "-")) } { (rating.to_uppercase()) } " " }
+}
+
+fn element(block: &Block, is_first_title: bool) -> Markup {
     match block {
-        Block::Heading { rating, title } => {
-            let words = html! {
-                @if let Some(rating) = rating { span class={ "rating " (rating) } { (rating.to_uppercase()) } " " }
-                (line(title))
-            };
-            html! { @if is_verdict { h1 { (words) } } @else { h2 { (words) } } }
+        Block::Warning(label, text) => html! { p.warning { (badge(label)) (line(text)) } },
+        Block::Title { text, anchor } if is_first_title => html! { h1 id=[anchor] { (line(text)) } },
+        Block::Title { text, anchor } => html! { h2.title id=[anchor] { (line(text)) } },
+        Block::Heading { rating, text } => {
+            html! { h2 { @if let Some(rating) = rating { (badge(rating)) } (line(text)) } }
         }
         Block::Line(text) => html! { p { (line(text)) } },
         Block::Field(label, text) => html! { p.field { b { (label) } span { (line(text)) } } },
-        Block::Table(rows) => {
-            let numeric = (0..rows[0].len()).map(|column| is_numeric(rows, column)).collect_vec();
-            // The charts take the place of bars drawn in characters.
-            let cell = |text: &str| line(text.trim_start_matches('█'));
-            html! {
-                div.wide { table {
-                    tr { @for (text, is_number) in rows[0].iter().zip(&numeric) { th.number[*is_number] { (cell(text)) } } }
-                    @for row in &rows[1..] {
-                        tr { @for (text, is_number) in row.iter().zip(&numeric) { td.number[*is_number] { (cell(text)) } } }
-                    }
-                } }
-            }
-        }
-        Block::Code(_, code) | Block::LongCode(code) => {
-            html! { div.code { button.copy hidden { "Copy" } pre { (printable(code, true)) } } }
-        }
+        Block::Table(rows) => table(rows),
+        Block::Code(own) => code(own),
+        Block::Folded { summary, blocks } => html! {
+            details.part { summary { (line(summary)) } @for block in blocks { (element(block, false)) } }
+        },
+        Block::Link { text, anchor } => html! { p.link { a href={ "#" (anchor) } { (text) } } },
         Block::Chart(chart) => chart.figure(),
-        Block::Plan(lines) => {
-            let top = lines.iter().map(|node| node.depth).min().unwrap_or(0);
-            html! {
-                figure { figcaption { "The plan" } pre.plan {
-                    @for node in lines {
-                        ("  ".repeat(node.depth - top))
-                        @if node.is_skewed { mark { "▶ skewed: " (line(&node.text)) } } @else { (line(&node.text)) }
-                        "\n"
-                    }
-                } }
-            }
+        Block::Plan(lines) => plan(lines),
+    }
+}
+
+/// On a narrow screen each cell is shown after its column's name, so that none lies out of sight.
+fn table(rows: &[Vec<Cell>]) -> Markup {
+    let (header, rows) = (&rows[0], &rows[1..]);
+    let shown = (0..header.len()).filter(|at| !header[*at].is_drawing);
+    let columns = shown.map(|at| (at, is_numeric(rows.iter().map(|row| &*row[at].text)))).collect_vec();
+    let content = |cell: &Cell| match &cell.anchor {
+        Some(anchor) => html! { a href={ "#" (anchor) } { (line(&cell.text)) } },
+        None => html! { (line(&cell.text)) },
+    };
+    html! {
+        table {
+            thead { tr { @for (at, is_number) in &columns { th.number[*is_number] { (content(&header[*at])) } } } }
+            tbody { @for row in rows { tr {
+                @for (at, is_number) in &columns {
+                    td.number[*is_number] data-column=(line(&header[*at].text)) { (content(&row[*at])) }
+                }
+            } } }
         }
+    }
+}
+
+fn code(code: &Code) -> Markup {
+    let text = html! { div.code { button.copy hidden { "Copy" } pre { (printable(&code.text, true)) } } };
+    let length = counted(code.text.lines().count() as u64, "line");
+    html! {
+        @if code.is_long_sql() {
+            details.paste { summary { (code.caption) ": " (length) } (text) }
+        } @else {
+            div.paste { p { (code.caption) ":" } (text) }
+        }
+    }
+}
+
+fn plan(lines: &[PlanLine]) -> Markup {
+    let top = lines.iter().map(|node| node.depth).min().unwrap_or(0);
+    html! {
+        figure { figcaption { "The plan" } div.plan {
+            @for node in lines {
+                div style={ "padding-left: min(" (node.depth - top) "em, 40%)" } {
+                    @if node.is_skewed { mark { "▶ skewed: " (line(&node.text)) } } @else { (line(&node.text)) }
+                }
+            }
+        } }
     }
 }

@@ -1,47 +1,31 @@
 //! A report as a few kinds of block, from which every format but JSON is made. Users' text is made harmless here.
 
+mod advice;
+mod block;
+mod caveat;
 pub mod chart;
 mod html;
 mod markdown;
+pub mod mask;
 pub mod secrets;
 mod text;
 
-use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::Serialize;
 use unskew_data::{Error, Result};
-use unskew_diagnose::{Advice, PlanLine, Quote};
-use unskew_model::key::describe;
-use unskew_model::{KeyValues, Severity};
-
-use self::chart::Chart;
-use self::secrets::Mask;
-pub use self::text::table;
-use crate::cli::Format;
+use unskew_model::Severity;
 pub use unskew_model::text::printable;
 
-const SCHEMA_VERSION: u32 = 1;
+pub use self::advice::remedies;
+pub use self::block::{Block, Cell, fields, key, row, top_keys};
+pub use self::caveat::{CAVEATS_AT_THE_TOP, Caveat, CaveatKind};
+use self::mask::Mask;
+pub use self::text::aligned;
+use crate::cli::{Format, Reporting};
 
-pub enum Block {
-    /// A rating is one word, such as a severity.
-    Heading {
-        rating: Option<String>,
-        title: String,
-    },
-    Line(String),
-    /// A label, which may be empty to continue the one before, and its text.
-    Field(&'static str, String),
-    /// The first row is the header. Columns of numbers are aligned right.
-    Table(Vec<Vec<String>>),
-    /// A language, and something to paste.
-    Code(&'static str, String),
-    /// Only HTML shows it.
-    LongCode(String),
-    /// Only HTML shows it.
-    Chart(Chart),
-    /// Only HTML shows it.
-    Plan(Vec<PlanLine>),
-}
+const SCHEMA_VERSION: u32 = 1;
+const MASKED: &str = "Keys read key_1, key_2 and so on, and are not the real ones. Literals, paths and descriptions are \
+    hidden, so the code does not run as it is.";
 
 /// The result of a command. Its JSON is the type itself.
 pub trait Report: Serialize + JsonSchema {
@@ -49,6 +33,9 @@ pub trait Report: Serialize + JsonSchema {
     const QUOTES_A_LOG: bool = false;
 
     fn blocks(&self) -> Vec<Block>;
+
+    /// What it could not see. Every format starts with these.
+    fn caveats(&self) -> Vec<Caveat>;
 
     /// What `--fail-on` judges.
     fn worst(&self) -> Option<Severity>;
@@ -60,6 +47,10 @@ pub trait Report: Serialize + JsonSchema {
 struct Versioned<T> {
     #[schemars(extend("const" = SCHEMA_VERSION))]
     schema_version: u32,
+    /// What the report could not see. Unless this is empty, a lack of findings does not mean a lack of skew.
+    caveats: Vec<Caveat>,
+    /// With `--mask-keys`.
+    is_masked: bool,
     #[serde(flatten)]
     report: T,
 }
@@ -71,100 +62,45 @@ pub fn schema<T: Report>(command: &str) -> String {
     format!("{:#}", schema.as_value())
 }
 
-pub fn render<T: Report>(report: &T, format: Format) -> Result<String> {
-    let blocks = || {
-        let mut blocks = report.blocks();
+/// A report that has been masked if it is to be. Nothing else can be rendered.
+pub struct Printable<'a, T> {
+    pub report: T,
+    reporting: &'a Reporting,
+}
+
+impl<'a, T: Report> Printable<'a, T> {
+    pub fn new(mut report: T, reporting: &'a Reporting) -> Self {
+        if reporting.mask_keys {
+            report.mask(&mut Mask::default());
+        }
+        Self { report, reporting }
+    }
+
+    pub fn render(&self, format: Format) -> Result<String> {
+        Ok(match format {
+            Format::Json => self.json()?,
+            Format::Text => text::page(&self.blocks(), self.reporting.show_sql),
+            Format::Markdown => markdown::page(&self.blocks()),
+            Format::Html => html::page(&self.blocks()),
+        })
+    }
+
+    fn json(&self) -> Result<String> {
+        let (report, is_masked) = (&self.report, self.reporting.mask_keys);
+        let versioned = Versioned { schema_version: SCHEMA_VERSION, caveats: report.caveats(), is_masked, report };
+        let json = serde_json::to_string_pretty(&versioned).map_err(|error| Error::Failed(error.to_string()))?;
+        Ok(if T::QUOTES_A_LOG { secrets::redact_json(json) } else { json })
+    }
+
+    fn blocks(&self) -> Vec<Block> {
+        let mut blocks = caveat::at_the_top(&self.report.caveats());
+        blocks.extend(self.reporting.mask_keys.then(|| Block::Warning("masked", MASKED.into())));
+        blocks.extend(self.report.blocks());
         if T::QUOTES_A_LOG {
             blocks.iter_mut().flat_map(Block::texts).for_each(secrets::redact);
         }
         blocks
-    };
-    Ok(match format {
-        Format::Json => {
-            let failed = |error: serde_json::Error| Error::Failed(error.to_string());
-            let json =
-                serde_json::to_string_pretty(&Versioned { schema_version: SCHEMA_VERSION, report }).map_err(failed)?;
-            if T::QUOTES_A_LOG { secrets::redact_json(json) } else { json }
-        }
-        Format::Text => text::page(&blocks()),
-        Format::Markdown => markdown::page(&blocks()),
-        Format::Html => html::page(&blocks()),
-    })
-}
-
-impl Block {
-    pub fn heading(title: impl Into<String>) -> Self {
-        Self::Heading { rating: None, title: title.into() }
     }
-
-    pub fn rated(rating: impl ToString, title: String) -> Self {
-        Self::Heading { rating: Some(rating.to_string()), title }
-    }
-
-    fn texts(&mut self) -> Vec<&mut String> {
-        match self {
-            Self::Heading { title: text, .. }
-            | Self::Line(text)
-            | Self::Field(_, text)
-            | Self::Code(_, text)
-            | Self::LongCode(text) => vec![text],
-            Self::Table(rows) => rows.iter_mut().flatten().collect(),
-            Self::Plan(lines) => lines.iter_mut().map(|line| &mut line.text).collect(),
-            Self::Chart(Chart::Bars { bars, .. }) => bars.iter_mut().map(|(label, _)| label).collect(),
-            Self::Chart(_) => Vec::new(),
-        }
-    }
-}
-
-/// For the formats that have no style to set a rating apart.
-fn heading_text(rating: Option<&str>, title: &str) -> String {
-    rating.map_or_else(|| title.to_owned(), |rating| format!("{}  {title}", rating.to_uppercase()))
-}
-
-pub fn bar(share: f64) -> String {
-    "█".repeat((share.clamp(0.0, 1.0) * 24.0).round() as usize)
-}
-
-pub fn row<const N: usize>(cells: [&str; N]) -> Vec<String> {
-    cells.map(String::from).into()
-}
-
-/// Lines under one label.
-pub fn fields(label: &'static str, lines: impl IntoIterator<Item = String>) -> impl Iterator<Item = Block> {
-    lines.into_iter().enumerate().map(move |(at, line)| Block::Field(if at == 0 { label } else { "" }, line))
-}
-
-/// A chart of keys, each with its share of the rows.
-pub fn top_keys<'a>(keys: impl Iterator<Item = (&'a KeyValues, f64)>) -> Option<Block> {
-    let bars = keys.take(10).map(|(values, share)| (describe(values), share)).collect_vec();
-    (!bars.is_empty()).then_some(Block::Chart(Chart::Bars { title: "The largest keys' share of the rows", bars }))
-}
-
-/// Numbered remedies with their settings, and the code of the first that has any.
-pub fn remedies<'a>(advice: impl IntoIterator<Item = &'a Advice>) -> Vec<Block> {
-    let (mut blocks, mut has_code) = (Vec::new(), false);
-    for (at, advice) in advice.into_iter().enumerate() {
-        let title = format!("{}. {}: {}", at + 1, advice.name, advice.description);
-        blocks.push(Block::Field(if at == 0 { "Fix" } else { "" }, title));
-        let priced =
-            |price: &Quote| Block::Field("", format!("   It {} (estimated): {}.", price.verdict(), price.figures()));
-        blocks.extend(advice.price.as_ref().map(priced));
-        let setting = |(name, value): (&String, &String)| {
-            if name.starts_with("spark.sql.") {
-                format!("SET {name}={value};")
-            } else {
-                format!("--conf {name}={value}")
-            }
-        };
-        blocks
-            .extend((!advice.conf.is_empty()).then(|| Block::Code("sql", advice.conf.iter().map(setting).join("\n"))));
-        if !has_code {
-            blocks.extend(advice.python.clone().map(|line| Block::Code("python", line)));
-            blocks.extend(advice.code.clone().map(|code| Block::Code("sql", code)));
-            has_code = advice.python.is_some() || advice.code.is_some();
-        }
-    }
-    blocks
 }
 
 #[cfg(test)]
@@ -173,9 +109,9 @@ mod tests {
 
     #[test]
     fn a_key_cannot_steer_a_terminal_or_a_page() {
-        let blocks = [Block::Table(vec![row(["key"]), row(["\x1b[2J<b>|[x](y)"])]), Block::Code("sql", "```".into())];
+        let blocks = [Block::Table(vec![row(["key"]), row(["\x1b[2J<b>|[x](y)"])]), Block::sql("SQL", "```")];
         let markdown = markdown::page(&blocks);
-        assert!(!text::page(&blocks).contains('\x1b'));
+        assert!(!text::page(&blocks, false).contains('\x1b'));
         assert!(markdown.contains(r"&lt;b&gt;\|\[x\](y)") && markdown.contains("``````sql"));
         assert!(html::page(&blocks).contains("&lt;b&gt;|[x](y)"));
     }

@@ -1,23 +1,21 @@
-//! Keeps credentials out of every report, and key values out of those that leave the team.
+//! Keeps credentials out of every report.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
 use std::sync::LazyLock;
 
-use itertools::Itertools;
 use regex::{Captures, Regex};
 use serde_json::Value;
-use unskew_diagnose::Advice;
-use unskew_model::KeyValues;
 
 const SECRET_NAME: &str = r"(?:password|passwd|pwd|secret|token|signature|credential|(?:secret|access|api)[._-]?key(?:[._-]?id)?|account[._-]?key[\w.]*)";
+/// Up to its closing quote, past any that is doubled or follows a backslash, or to the end of a text that is cut short.
+const QUOTED: &str = r#"(?:'(?:[^'\\]|\\.?|'')*(?:'|$)|"(?:[^"\\]|\\.?|"")*(?:"|$))"#;
 /// In each, the two groups stay and the rest is the secret.
 const CREDENTIALS: [&str; 5] = [
     r"(://)[^\s/@:]*:[^\s@]*(?:@[^\s/@]*)*(@)",
     r"(jdbc:oracle:[a-z]+:)[^\s@]+(@)",
-    r#"((?:NAME|[?&;]sig)=)(?:\{[^}]*\}|'[^']*'|[^\s&;)\]'"`]+)()"#,
+    r#"((?:NAME|[?&;]sig)=)(?:\{(?:[^}]|\}\})*\}|QUOTED|[^\s&;)\]'"`]+)()"#,
     // A name in quotes must have a separator after it, or its closing quote would open a secret.
-    r#"(NAME(?:['"`]\s*(?:=>|[=,:]|\s)|\s*(?:=>|[=:]|\s))\s*)(?:'[^']*(?:'|$)|"[^"]*(?:"|$))()"#,
+    r#"(NAME(?:['"`]\s*(?:=>|[=,:]|\s)|\s*(?:=>|[=:]|\s))\s*)QUOTED()"#,
     r"(NAME -> |Bearer )[^\s,)]+()",
 ];
 /// A quick test that spares most text the patterns above.
@@ -41,10 +39,28 @@ fn replace(text: &mut String, pattern: &Regex, with: &str) {
 }
 
 pub fn redact(text: &mut String) {
-    static PATTERNS: LazyLock<[Regex; 5]> =
-        LazyLock::new(|| CREDENTIALS.map(|text| pattern(&format!("(?i){}", text.replace("NAME", SECRET_NAME)))));
+    static PATTERNS: LazyLock<[Regex; 5]> = LazyLock::new(|| {
+        CREDENTIALS
+            .map(|text| pattern(&format!("(?is){}", text.replace("NAME", SECRET_NAME).replace("QUOTED", QUOTED))))
+    });
     if may_hold_credentials(text) {
         PATTERNS.iter().for_each(|pattern| replace(text, pattern, "${1}REDACTED${2}"));
+    }
+}
+
+/// For what users wrote, such as a job's description. In our own code, `token = other` would compare two columns.
+pub fn redact_free_text(text: &mut String) {
+    static BARE: LazyLock<Regex> =
+        LazyLock::new(|| pattern(&format!(r#"(?i)(\w\.)?(\w*{SECRET_NAME}['"`]?\s*(?:=>|[=:])\s*)([^\s'"]\S*)"#)));
+    static COLUMN: LazyLock<Regex> = LazyLock::new(|| pattern(r"^[[:alpha:]]\w*\.[[:alpha:]]\w*[),;]*$"));
+    let redacted = |found: &Captures| match found.get(1).map(|qualifier| qualifier.as_str()) {
+        _ if found[3].starts_with("REDACTED") => found[0].to_owned(),
+        Some(_) if COLUMN.is_match(&found[3]) => found[0].to_owned(),
+        qualifier => format!("{}{}REDACTED", qualifier.unwrap_or_default(), &found[2]),
+    };
+    if may_hold_credentials(text) {
+        redact(text);
+        *text = BARE.replace_all(text, redacted).into();
     }
 }
 
@@ -56,83 +72,6 @@ pub fn redact_json(json: String) -> String {
         Value::String(text).to_string()
     };
     if may_hold_credentials(&json) { pattern(r#""(?:[^"\\]|\\.)*""#).replace_all(&json, redacted).into() } else { json }
-}
-
-/// Numbers a report's key values, so that a reader can still tell them apart. NULL stays NULL.
-#[derive(Default)]
-pub struct Mask {
-    numbers: HashMap<String, usize>,
-    /// Finds the values seen so far.
-    finder: Option<Regex>,
-}
-
-impl Mask {
-    pub fn key(&mut self, values: &mut KeyValues) {
-        for value in values.iter_mut().flatten() {
-            let next = self.numbers.len() + 1;
-            *value = format!("key_{}", self.numbers.entry(std::mem::take(value)).or_insert(next));
-        }
-        self.finder = None;
-    }
-
-    /// For SQL. Every literal goes, as a filter can name a key that we never counted. Call it after [`Self::key`].
-    pub fn text(&mut self, text: &mut String) {
-        self.compared_values(text);
-        hide_numbers(text);
-    }
-
-    /// For our own sentences, which show a key without SQL's escapes, and whose figures must stay.
-    pub fn prose(&mut self, text: &mut String) {
-        self.name(text);
-        self.compared_values(text);
-    }
-
-    fn compared_values(&mut self, text: &mut String) {
-        static LITERALS: LazyLock<[(Regex, &str); 3]> = LazyLock::new(|| {
-            let string =
-                r#"(?si)(^|\W)(?:X|R|DATE|TIMESTAMP)?(?:(?:'(?:[^'\\]|\\.)*(?:'|$))+|"(?:[^"\\]|\\.)*(?:"|$))"#;
-            [
-                (pattern(string), "${1}'***'"),
-                (pattern(r"(?i)((?:[<>]=?|=|=>)\s*\(?)(?:-?\d[\w.]*|true\b|false\b)"), "${1}***"),
-                (pattern(r"(?i)\bIN\s*\(\s*-?\d[^)]*\)?"), "IN (***)"),
-            ]
-        });
-        LITERALS.iter().for_each(|(pattern, with)| replace(text, pattern, with));
-        self.name(text);
-    }
-
-    /// For names and paths, which may spell out a key. Short numbers are left, as they would match any figure.
-    pub fn name(&mut self, text: &mut String) {
-        let is_telling = |value: &&String| value.chars().count() > if value.parse::<f64>().is_ok() { 4 } else { 1 };
-        let values = self.numbers.keys().filter(is_telling).sorted_by_key(|value| std::cmp::Reverse(value.len()));
-        let whole_word = |value: &String| format!(r"\b{{start-half}}{}\b{{end-half}}", regex::escape(value));
-        if self.finder.is_none() {
-            self.finder = Some(values.map(whole_word).join("|"))
-                .filter(|all| !all.is_empty())
-                .map(|all| Regex::new(&all).unwrap_or(pattern("(?s).+")));
-        }
-        self.finder.iter().for_each(|finder| replace(text, finder, "***"));
-    }
-
-    pub fn advice(&mut self, advice: &mut Advice) {
-        static HOT_KEYS: LazyLock<Regex> = LazyLock::new(|| pattern(r#"hot_keys=\[(?:"(?:[^"\\]|\\.)*"|[^"\]])*\]"#));
-        static QUOTED: LazyLock<Regex> = LazyLock::new(|| pattern(r"'(?:[^'\\]|\\+.)*'"));
-        self.prose(&mut advice.description);
-        advice.code.iter_mut().for_each(|code| self.text(code));
-        if let Some(line) = &mut advice.python {
-            replace(line, &HOT_KEYS, "hot_keys=[...]");
-            replace(line, &QUOTED, "'***'");
-            hide_numbers(line);
-        }
-    }
-}
-
-/// All but those in a quoted name, a line number, and the counts that shape a query.
-fn hide_numbers(sql: &mut String) {
-    static NUMBERS: LazyLock<Regex> =
-        LazyLock::new(|| pattern(r"(?i)(`[^`]*`|\w:\d+|\b(?:(?:LIMIT|BY) \d+(?:, \d+)*|REPARTITION\(\d+))|\b\d[\w.]*"));
-    *sql =
-        NUMBERS.replace_all(sql, |found: &Captures| found.get(1).map_or("***", |kept| kept.as_str()).to_owned()).into();
 }
 
 #[cfg(test)]
@@ -153,6 +92,9 @@ mod tests {
             "fs.azure.account.key.lake.dfs.example=hunter2",
             "jdbc:mysql://ann:hunter@hunter2@db/x",
             "cut short: password 'hunter",
+            r"OPTIONS (password 'it\'s hunter2')",
+            "PASSWORD = 'it''s hunter2'",
+            r#"{"password": "a \"hunter2"}"#,
         ];
         for mut text in secret.map(String::from) {
             redact(&mut text);
@@ -164,16 +106,14 @@ mod tests {
     }
 
     #[test]
-    fn masks_literals_and_known_values() {
-        let (mut mask, mut key) = (Mask::default(), vec![Some("Москва".into()), None]);
-        mask.key(&mut key);
-        let mut text = String::from(r"the task's city <=> 'O\'Hara' OR id <=> 7 FROM `t/city=Москва` LIMIT 20");
-        mask.text(&mut text);
-        assert_eq!(key, [Some("key_1".into()), None]);
-        assert_eq!(text, "the task's city <=> '***' OR id <=> *** FROM `t/city=***` LIMIT 20");
-        let mut text =
-            String::from("coalesce(c1, 4711) BETWEEN 4711 AND 4712 OR d = DATE'2024-01-05' OR s = 'O''Hara'");
-        mask.text(&mut text);
-        assert_eq!(text, "coalesce(c1, ***) BETWEEN *** AND *** OR d = '***' OR s = '***'");
+    fn free_text_loses_a_password_without_quotes_too() {
+        for text in ["CREATE USER ann WITH PASSWORD = hunter2", "password: hunter2", "api_key => hunter2)"] {
+            let mut text = text.to_owned();
+            redact_free_text(&mut text);
+            assert!(!text.contains("hunter") && text.contains("REDACTED"), "{text}");
+        }
+        let mut join = String::from("a JOIN b ON a.token = b.token");
+        redact_free_text(&mut join);
+        assert!(!join.contains("REDACTED"));
     }
 }

@@ -1,0 +1,120 @@
+//! Which of an application's work ran to its end, and which failed.
+
+use std::collections::HashMap;
+
+use itertools::Itertools;
+use unskew_eventlog::{Application, Ending, Job, Outcome, Stage};
+use unskew_model::units::counted;
+
+/// A sentence names no more stages or jobs than this.
+const MAX_NAMED: usize = 3;
+
+pub struct Completion<'a> {
+    application: &'a Application,
+    /// By execution.
+    last_successful_job: HashMap<u64, u32>,
+    /// The executions of the jobs that failed or never ended.
+    broken_executions: Vec<u64>,
+}
+
+impl<'a> Completion<'a> {
+    pub fn of(application: &'a Application) -> Self {
+        let successes = application.jobs.iter().filter(|(_, job)| job.ending == Some(Ending::Succeeded));
+        let last_successful_job = successes.filter_map(|(id, job)| Some((job.execution?, *id))).collect();
+        let own = Self { application, last_successful_job, broken_executions: Vec::new() };
+        let broken_executions = own.broken_jobs().filter_map(|(_, job)| job.execution).sorted().collect();
+        Self { broken_executions, ..own }
+    }
+
+    /// AQE abandons a job whose output a new plan does not need, and the query goes on without it.
+    fn was_abandoned(&self, id: u32, job: &Job) -> bool {
+        let Some(execution) = job.execution.filter(|_| matches!(job.ending, None | Some(Ending::Cancelled))) else {
+            return false;
+        };
+        match self.application.executions.get(&execution).and_then(|own| own.ending) {
+            Some(Ending::Succeeded) => true,
+            Some(Ending::Untold) => self.last_successful_job.get(&execution).is_some_and(|last| *last > id),
+            _ => false,
+        }
+    }
+
+    fn broken_jobs(&self) -> impl Iterator<Item = (u32, &'a Job)> {
+        let jobs = self.application.jobs.iter().map(|(id, job)| (*id, job));
+        jobs.filter(|(id, job)| job.ending != Some(Ending::Succeeded) && !self.was_abandoned(*id, job))
+    }
+
+    /// Whether the stage's query ran to its end, and the log has the end of each of the stage's tasks.
+    pub fn is_finished(&self, stage: &Stage) -> bool {
+        let Some((id, job)) = stage.job.and_then(|id| Some((id, self.application.jobs.get(&id)?))) else {
+            return false;
+        };
+        let has_every_task = stage.failure.is_some() || stage.successes().count() >= stage.planned_tasks;
+        let is_whole = |execution: u64| {
+            let ending = self.application.executions.get(&execution).and_then(|own| own.ending);
+            matches!(ending, Some(Ending::Succeeded | Ending::Untold))
+                && self.broken_executions.binary_search(&execution).is_err()
+        };
+        (has_every_task || self.was_abandoned(id, job))
+            && job.execution.map_or(job.ending == Some(Ending::Succeeded), is_whole)
+    }
+
+    /// A sentence for each way in which the application went wrong. They quote no message, only classes of errors.
+    pub fn failures(&self) -> Vec<String> {
+        let application = self.application;
+        let ending_in = |ending: Option<Ending>| {
+            self.broken_jobs().filter(|(_, job)| job.ending == ending).map(|(id, _)| id).collect_vec()
+        };
+        let [failed, cancelled, open] = [Some(Ending::Failed), Some(Ending::Cancelled), None].map(ending_in);
+        let sentences = [
+            (!failed.is_empty()).then(|| format!("{} failed{}", named("job", &failed), self.cause(failed[0]))),
+            // Spark cancels the other jobs of a query that failed.
+            (failed.is_empty() && !cancelled.is_empty())
+                .then(|| format!("Spark or the user cancelled {}", named("job", &cancelled))),
+            (application.ended && !open.is_empty())
+                .then(|| format!("the application ended before {} did", named("job", &open))),
+            self.failed_on_driver().map(|query| format!("query {query} failed on the driver")),
+            (application.exit_code != 0).then(|| format!("the driver exited with the code {}", application.exit_code)),
+        ];
+        sentences.into_iter().flatten().collect()
+    }
+
+    /// What the log shows of the task that made a job fail.
+    fn cause(&self, job: u32) -> String {
+        let stages = self.application.stages.values().filter(|stage| stage.job == Some(job));
+        let failures = stages.flat_map(|stage| stage.tasks.iter().map(move |task| (stage.id, task)));
+        let described = failures.filter_map(|(stage, task)| match &task.outcome {
+            Outcome::Failed { out_of_memory: true, .. } => Some((true, stage, "ran out of memory".into())),
+            Outcome::Failed { reason, .. } => Some((false, stage, format!("ended in {reason}"))),
+            _ => None,
+        });
+        described.max().map_or(String::new(), |(_, stage, fate)| format!(": a task of stage {stage} {fate}"))
+    }
+
+    /// A query that failed though none of its jobs did. Programs try a command and go on without it, as in dropping a
+    /// table that may not exist, so one that ran no job counts only if it was the last.
+    fn failed_on_driver(&self) -> Option<u64> {
+        let executions = &self.application.executions;
+        let last = executions.iter().next_back().map(|(id, last)| last.root.unwrap_or(*id));
+        let roots = self.broken_executions.iter().filter_map(|id| executions.get(id)?.root).collect_vec();
+        let failed = executions.iter().filter(|(_, execution)| execution.ending == Some(Ending::Failed));
+        failed
+            .map(|(id, _)| *id)
+            .filter(|id| self.broken_executions.binary_search(id).is_err() && !roots.contains(id))
+            .find(|id| self.last_successful_job.contains_key(id) || Some(*id) == last)
+    }
+
+    /// Such as `stage 4`, if the log stops while any runs.
+    pub fn running_stages(&self) -> Option<String> {
+        let is_running = |stage: &&Stage| stage.submitted_ms.is_some() && stage.completed_ms.is_none();
+        let running = self.application.stages.values().filter(is_running).map(|stage| stage.id).dedup().collect_vec();
+        (!running.is_empty() && !self.application.ended).then(|| named("stage", &running))
+    }
+}
+
+fn named(noun: &str, ids: &[u32]) -> String {
+    match ids {
+        [only] => format!("{noun} {only}"),
+        [others @ .., last] if ids.len() <= MAX_NAMED => format!("{noun}s {} and {last}", others.iter().join(", ")),
+        _ => format!("{noun} {} and {}", ids[0], counted(ids.len() as u64 - 1, "other")),
+    }
+}

@@ -1,0 +1,109 @@
+//! How large a task is, and whether two differ by more than chance.
+//!
+//! A task's data is the same in every run of a job, while its time varies with the machine, and with warm-up. So a small
+//! change in time counts if the data changed with it, and only a large one if not.
+
+use unskew_eventlog::Metric;
+
+use crate::Cause;
+use crate::load::Load;
+use crate::stage::View;
+
+/// Times the data, and then times the duration too.
+const MORE: f64 = 1.25;
+const NOISE_MS: u64 = 1_000;
+/// On the same data: times the duration and the CPU time, or times the duration alone.
+const MORE_WORK: f64 = 1.5;
+const MUCH_LONGER: f64 = 2.0;
+const NOISE_ON_SAME_DATA_MS: u64 = 3_000;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct TaskSize {
+    pub ms: u64,
+    pub cpu_ms: u64,
+    /// That it read.
+    pub rows: u64,
+    pub bytes: u64,
+    /// The most that one of its operators made.
+    pub made_rows: u64,
+}
+
+fn exceeds(more: u64, less: u64, factor: f64) -> bool {
+    more as f64 > less as f64 * factor
+}
+
+impl TaskSize {
+    pub(crate) fn of(view: &View, load: &Load) -> Self {
+        let made = view.running.iter().map(|node| load.task.update(node.metric(Metric::OutputRows)));
+        Self {
+            ms: load.ms,
+            cpu_ms: load.cpu_ms(),
+            rows: load.records(),
+            made_rows: made.max().unwrap_or(0),
+            bytes: load.shuffled.bytes + load.scanned.bytes,
+        }
+    }
+
+    /// Applies a summary, such as a median, to each measure of several tasks.
+    pub fn summary(all: &[Self], summarize: impl Fn(Vec<u64>) -> u64) -> Self {
+        let of = |measure: fn(&Self) -> u64| summarize(all.iter().map(measure).collect());
+        Self {
+            ms: of(|own| own.ms),
+            cpu_ms: of(|own| own.cpu_ms),
+            rows: of(|own| own.rows),
+            bytes: of(|own| own.bytes),
+            made_rows: of(|own| own.made_rows),
+        }
+    }
+
+    /// The most that any has of each measure.
+    pub fn largest(all: &[Self]) -> Self {
+        Self::summary(all, |values| values.into_iter().max().unwrap_or(0))
+    }
+
+    /// With only the data that makes a task slow for this cause. A cure may well change the rest.
+    pub fn for_cause(self, cause: Cause) -> Self {
+        match cause {
+            Cause::JoinExplosion => Self { rows: self.made_rows, bytes: 0, ..self },
+            Cause::LargeRow => Self { rows: self.made_rows.max(self.rows), ..self },
+            Cause::InputSkew | Cause::SlowTask if self.rows > 0 => Self { bytes: 0, ..self },
+            _ => self,
+        }
+    }
+
+    /// Bytes also vary with compression, so they tell only where the rows are no fewer.
+    pub fn has_more_data(self, other: Self) -> bool {
+        exceeds(self.rows, other.rows, MORE)
+            || (exceeds(self.bytes, other.bytes, MORE_WORK) && !exceeds(other.rows, self.rows, MORE))
+    }
+
+    pub fn is_slower(self, other: Self) -> bool {
+        let is_longer = |factor: f64, by_ms: u64| exceeds(self.ms, other.ms, factor) && self.ms > other.ms + by_ms;
+        let factor = if exceeds(self.cpu_ms, other.cpu_ms, MORE_WORK) { MORE_WORK } else { MUCH_LONGER };
+        (self.has_more_data(other) && is_longer(MORE, NOISE_MS)) || is_longer(factor, NOISE_ON_SAME_DATA_MS)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn task(ms: u64, cpu_ms: u64, rows: u64) -> TaskSize {
+        TaskSize { ms, cpu_ms, rows, bytes: rows * 10, made_rows: rows }
+    }
+
+    #[test]
+    fn time_alone_must_change_by_much() {
+        assert!(!task(3_100, 3_000, 1_000).is_slower(task(2_100, 2_000, 1_000)));
+        assert!(!task(3_900, 3_000, 1_000).is_slower(task(1_000, 900, 1_000)));
+        assert!(!task(30_000, 16_500, 1_000).is_slower(task(17_000, 16_000, 1_000)));
+        assert!(task(30_000, 29_000, 1_000).is_slower(task(17_000, 16_000, 1_000)));
+        assert!(task(35_000, 16_500, 1_000).is_slower(task(17_000, 16_000, 1_000)));
+    }
+
+    #[test]
+    fn with_more_data_a_second_is_enough() {
+        assert!(task(3_200, 3_000, 2_000).is_slower(task(2_100, 2_000, 1_000)));
+        assert!(!task(2_500, 2_400, 2_000).is_slower(task(2_100, 2_000, 1_000)));
+    }
+}

@@ -1,0 +1,103 @@
+//! The task that a finding is about, beside its peers.
+
+use schemars::JsonSchema;
+use serde::Serialize;
+use unskew_eventlog::Outcome;
+use unskew_model::quantile::{Quantiles, lower_median};
+use unskew_model::units::over;
+
+use crate::TaskSize;
+use crate::load::Load;
+use crate::stage::View;
+
+/// The task that a finding is about.
+#[derive(Debug, Clone, Serialize, JsonSchema)]
+pub struct Straggler {
+    /// The Task ID of the Spark UI, and the TID of Spark's logs.
+    pub id: u64,
+    pub index: u32,
+    pub executor: String,
+    pub host: String,
+    pub state: TaskState,
+    /// Of shuffles and tables together. Unless it finished, this is estimated from what its peers left.
+    pub read_records: u64,
+    pub read_bytes: u64,
+    #[serde(skip)]
+    pub size: TaskSize,
+    /// Each measure that is not zero throughout.
+    #[serde(skip)]
+    pub spreads: Vec<Spread>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum TaskState {
+    Finished,
+    Failed,
+    /// It was killed, or the log stops while it runs.
+    Unfinished,
+}
+
+/// One measure of a stage's tasks. The maximum is of all, and the other quantiles are of the straggler's peers, so that
+/// the median is the one that the finding was judged against.
+#[derive(Debug, Clone)]
+pub struct Spread {
+    pub name: &'static str,
+    pub unit: Unit,
+    pub quantiles: Quantiles,
+    /// The maximum is that of a task which never finished.
+    pub is_open: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Unit {
+    Milliseconds,
+    Bytes,
+    Records,
+}
+
+type Measure = fn(&Load) -> u64;
+
+const MEASURES: [(&str, Unit, Measure); 9] = [
+    ("duration", Unit::Milliseconds, |load| load.ms),
+    ("GC", Unit::Milliseconds, |load| load.task.metric(|m| m.gc_ms)),
+    ("input", Unit::Bytes, |load| load.scanned.bytes),
+    ("input records", Unit::Records, |load| load.scanned.records),
+    ("shuffle read", Unit::Bytes, |load| load.shuffled.bytes),
+    ("records read", Unit::Records, |load| load.shuffled.records),
+    ("shuffle write", Unit::Bytes, |load| load.task.metric(|m| m.shuffle_write_bytes)),
+    ("memory spill", Unit::Bytes, |load| load.task.metric(|m| m.memory_spill_bytes)),
+    ("disk spill", Unit::Bytes, |load| load.task.metric(|m| m.disk_spill_bytes)),
+];
+
+impl Straggler {
+    pub(crate) fn of(view: &View, load: &Load, peers: &[&Load]) -> Self {
+        let executors = &view.index.application.executors;
+        let (executor, host) = executors.get(load.task.executor as usize).cloned().unwrap_or_default();
+        let spread = |(name, unit, measure): (&'static str, Unit, Measure)| {
+            let of_peers = || peers.iter().map(|peer| measure(peer));
+            let (quantiles, median) = (Quantiles::of(of_peers()), lower_median(of_peers())?);
+            let max = quantiles.max.max(measure(load));
+            let max_over_median = (median > 0).then(|| over(max, median));
+            let is_open = !load.finished() && max > quantiles.max;
+            let quantiles = Quantiles { median, max, max_over_median, ..quantiles };
+            (max > 0).then_some(Spread { name, unit, quantiles, is_open })
+        };
+        let size = TaskSize::of(view, load);
+        Self {
+            id: load.task.id,
+            index: load.task.index,
+            executor,
+            host,
+            state: match load.task.outcome {
+                Outcome::Success | Outcome::Repeated => TaskState::Finished,
+                Outcome::Failed { .. } | Outcome::FetchFailed => TaskState::Failed,
+                Outcome::Killed | Outcome::Running => TaskState::Unfinished,
+            },
+            read_records: load.records(),
+            read_bytes: size.bytes,
+            size,
+            spreads: MEASURES.into_iter().filter_map(spread).collect(),
+        }
+    }
+}

@@ -1,0 +1,205 @@
+//! Compares a run with an earlier one, operator by operator.
+
+mod shape;
+mod verdict;
+
+use std::cmp::Reverse;
+
+use itertools::Itertools;
+use schemars::JsonSchema;
+use serde::Serialize;
+use unskew_data::{Error, Result};
+use unskew_diagnose::{Finding, Place};
+use unskew_model::units::{count, counted};
+use unskew_model::{OperatorKind, Severity};
+
+pub use self::shape::{Cost, Shape, Usage};
+use self::verdict::Sighting;
+pub use self::verdict::Status;
+use super::run::Run;
+use crate::report::{Caveat, CaveatKind};
+
+/// A run that reads this many times fewer rows may have no straggler only for lack of data.
+const MUCH_LESS_INPUT: u64 = 10;
+
+#[derive(Serialize, JsonSchema)]
+pub struct Comparison {
+    /// The earlier run's log.
+    pub baseline: String,
+    pub changes: Vec<Change>,
+    /// Of the two runs as a whole, so that a cure's cost is in view.
+    pub application: Totals,
+    /// Both ran the same job to its end.
+    #[serde(skip)]
+    pub is_like_for_like: bool,
+    /// The run lacks work that the baseline did.
+    #[serde(skip)]
+    pub is_of_a_part: bool,
+    /// Why the run as a whole cannot be held against the baseline.
+    #[serde(skip)]
+    mismatch: Option<String>,
+    /// What is wrong with the baseline, if anything.
+    #[serde(skip)]
+    baseline_fault: Option<&'static str>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Totals {
+    pub before: Usage,
+    pub after: Usage,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Change {
+    pub status: Status,
+    /// What the status rests on.
+    pub reason: &'static str,
+    pub operator: OperatorKind,
+    pub key_columns: Vec<String>,
+    #[serde(skip)]
+    pub masked_key_columns: Vec<String>,
+    /// Of the finding now, or without one, of the baseline's.
+    pub severity: Severity,
+    /// Null if that run has no such operator.
+    pub before: Option<Cost>,
+    pub after: Option<Cost>,
+}
+
+impl Comparison {
+    pub fn regressions(&self) -> impl Iterator<Item = &Change> {
+        self.changes.iter().filter(|change| matches!(change.status, Status::New | Status::Worse))
+    }
+
+    pub fn worst_regression(&self) -> Option<Severity> {
+        self.regressions().map(|change| change.severity).max()
+    }
+
+    pub fn caveats(&self) -> Vec<Caveat> {
+        let open = self.changes.iter().filter(|change| change.status == Status::NotCompared).count() as u64;
+        let open = (open > 0).then(|| format!("{} with skew did not run to the end here", counted(open, "operator")));
+        let not_compared = self.mismatch.clone().or(open).map(|message| CaveatKind::NotCompared.with(message));
+        let partial = self.baseline_fault.map(|fault| {
+            CaveatKind::PartialBaseline.with(format!("{fault}, so any skew that it does not show counts as new"))
+        });
+        not_compared.into_iter().chain(partial).collect()
+    }
+}
+
+struct Side<'a> {
+    run: &'a Run,
+    shape: &'a Shape,
+    /// The worst problem of each place, the worst first.
+    problems: Vec<(&'a Place, &'a Finding)>,
+}
+
+impl<'a> Side<'a> {
+    /// Takes the last attempt of the one application.
+    fn of(runs: &'a [Run]) -> Result<Self> {
+        let last = runs.iter().max_by_key(|run| run.start_ms).filter(|_| runs.iter().map(|run| &run.id).all_equal());
+        let Some((run, shape)) = last.and_then(|run| Some((run, run.shape.as_ref()?))) else {
+            let logs = runs.iter().map(|run| &run.log).take(2).join(" and ");
+            return Err(Error::Usage(format!(
+                "--baseline compares one application with one, but {logs} are on the same side; name a single log"
+            )));
+        };
+        let mut side = Self { run, shape, problems: Vec::new() };
+        for finding in run.problems().sorted_by_key(|finding| Reverse((finding.severity, finding.slowest_task_ms))) {
+            let place = shape.places.of_finding(finding).filter(|place| side.problem_at(place).is_none());
+            side.problems.extend(place.map(|place| (place, finding)));
+        }
+        Ok(side)
+    }
+
+    fn problem_at(&self, place: &Place) -> Option<&'a Finding> {
+        self.problems.iter().find(|(other, _)| other.matches(place)).map(|(_, finding)| *finding)
+    }
+
+    /// A stage's finding names one of its operators, but its straggler holds up them all.
+    fn sighting<'c>(&self, place: &Place, cost: &'c Option<Cost>) -> Option<Sighting<'c>>
+    where
+        'a: 'c,
+    {
+        let cost = cost.as_ref()?;
+        let in_its_stages =
+            self.run.problems().filter(|finding| cost.stage_ids.binary_search(&finding.stage_id).is_ok());
+        let finding = self.problem_at(place).or_else(|| in_its_stages.max_by_key(|finding| finding.slowest_task_ms));
+        Some(Sighting { finding, cost })
+    }
+}
+
+pub(super) fn compare(earlier: &[Run], later: &[Run]) -> Result<Comparison> {
+    let (before, after) = (Side::of(earlier)?, Side::of(later)?);
+    let whole = |side: &Side| {
+        let usage = side.shape.usage();
+        Usage { wall_ms: usage.wall_ms.max(side.run.duration_ms), ..usage }
+    };
+    let application = Totals { before: whole(&before), after: whole(&after) };
+    let has_little_input = application.after.input_rows.saturating_mul(MUCH_LESS_INPUT) < application.before.input_rows;
+    let stopped_early = other_course(before.shape, after.shape);
+    let is_cut_short = !after.run.is_whole() || stopped_early.is_some();
+
+    let change = |(place, finding): &(&Place, &Finding)| {
+        let costs = [before.shape.cost(place), after.shape.cost(place)];
+        let (then, now) = (before.sighting(place, &costs[0]), after.sighting(place, &costs[1]));
+        let ran_less_often = then.zip(now).is_some_and(|(then, now)| now.cost.queries < then.cost.queries);
+        let (status, reason) = match verdict::judge(finding.cause, then, now) {
+            own @ (Status::New | Status::Worse | Status::NotCompared, _) => own,
+            _ if has_little_input => (Status::NotCompared, "this run had too little data to tell"),
+            _ if is_cut_short && ran_less_often => {
+                (Status::NotCompared, "this run stopped before it had run it as often")
+            }
+            own => own,
+        };
+        let [before, after] = costs;
+        Change {
+            status,
+            reason,
+            operator: finding.operator,
+            key_columns: finding.key_columns.clone(),
+            masked_key_columns: finding.masked_key_columns.clone(),
+            severity: finding.severity,
+            before,
+            after,
+        }
+    };
+    let gone = before.problems.iter().filter(|(place, _)| after.problem_at(place).is_none());
+    let changes = after.problems.iter().chain(gone).map(change).sorted_by_key(|change| change.status).collect();
+
+    let [read, then] = [application.after.input_rows, application.before.input_rows].map(count);
+    let little_input = has_little_input.then(|| format!("this run read {read} rows, and the baseline {then}"));
+    let baseline_fault = match () {
+        _ if !before.run.failures.is_empty() => Some("the baseline had a job that failed"),
+        _ if !before.run.warnings.is_empty() => Some("the baseline's log is incomplete"),
+        _ => before.run.stages.is_empty().then_some("the baseline ran no task"),
+    };
+    let mismatch = stopped_early.map(String::from).or(little_input);
+    let is_of_a_part = stopped_early.is_some();
+    let is_like_for_like = !is_cut_short && mismatch.is_none() && baseline_fault.is_none();
+    Ok(Comparison {
+        baseline: before.run.log.clone(),
+        changes,
+        application,
+        is_like_for_like,
+        is_of_a_part,
+        mismatch,
+        baseline_fault,
+    })
+}
+
+/// A log does not show an exception in the driver's own code. All that tells of one is the work that never came.
+fn other_course(before: &Shape, after: &Shape) -> Option<&'static str> {
+    // A job of RDDs has no plan, and so no operators.
+    let has_operators = !before.queries(true).is_empty();
+    let [earlier, later] = [before, after].map(|shape| shape.queries(has_operators));
+    let places = later.iter().flatten().unique().collect_vec();
+    let ran_again = |place: &&Place| places.iter().any(|other| other.matches(place));
+    match earlier.last()? {
+        _ if !earlier.iter().flatten().unique().any(ran_again) => {
+            Some("this run has none of the baseline's tables or operators, so it is another job, or it stopped early")
+        }
+        last if later.len() < earlier.len() && !last.iter().all(ran_again) => {
+            Some("this run did not get to the baseline's last query, so it stopped early, or the job has changed")
+        }
+        _ => None,
+    }
+}

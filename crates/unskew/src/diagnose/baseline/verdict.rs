@@ -1,0 +1,72 @@
+//! What became of one operator's straggler.
+
+use schemars::JsonSchema;
+use serde::Serialize;
+use unskew_diagnose::{Cause, Finding, TaskSize, TaskState};
+
+use super::Cost;
+
+/// A task on even data can lose some seconds to any busy machine.
+const SLOW_TASK_NOISE_MS: u64 = 10_000;
+/// A task with as much data as before has lost its straggling only if it is this many times shorter.
+const FAR_SHORTER: u64 = 5;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    New,
+    Worse,
+    NotCompared,
+    Fixed,
+    Better,
+    Unchanged,
+}
+
+/// What one run shows of the operator.
+#[derive(Clone, Copy)]
+pub struct Sighting<'a> {
+    pub finding: Option<&'a Finding>,
+    pub cost: &'a Cost,
+}
+
+impl Sighting<'_> {
+    fn size(self, cause: Cause) -> TaskSize {
+        self.finding.map_or(self.cost.largest_task, |finding| finding.task.size).for_cause(cause)
+    }
+
+    fn has_failed(self) -> bool {
+        self.finding.is_some_and(|finding| finding.task.state == TaskState::Failed)
+    }
+}
+
+/// The status and its reason. One of the two runs has a finding, of this cause.
+pub fn judge(cause: Cause, then: Option<Sighting>, now: Option<Sighting>) -> (Status, &'static str) {
+    let Some(now) = now else { return (Status::NotCompared, "this run has no such operator, or never got to it") };
+    let [before, after] = [then, Some(now)].map(|own| own.map_or(TaskSize::default(), |own| own.size(cause)));
+    let is_on_even_data = now.finding.map_or(cause, |finding| finding.cause) == Cause::SlowTask;
+    let is_slower = after.is_slower(before) && (!is_on_even_data || after.ms > before.ms + SLOW_TASK_NOISE_MS);
+    let (had_straggler, has_straggler) = (then.is_some_and(|then| then.finding.is_some()), now.finding.is_some());
+    // The baseline's time then says only how long the task lasted, not how long it would have taken.
+    let was_stopped = then.is_some_and(|then| !then.cost.is_finished);
+    let has_more_data = !is_on_even_data && after.has_more_data(before);
+
+    match () {
+        _ if has_straggler && !had_straggler && (is_slower || has_more_data || now.has_failed()) => {
+            (Status::New, "the baseline had no such straggler")
+        }
+        _ if now.has_failed() && !then.is_some_and(Sighting::has_failed) => (Status::Worse, "its slow task now fails"),
+        _ if is_slower && (!was_stopped || has_more_data) => (Status::Worse, "its longest task has grown"),
+        _ if !now.cost.is_finished => (Status::NotCompared, "it did not run to its end"),
+        _ if !had_straggler => (Status::Unchanged, "its longest task differs from the baseline's only by noise"),
+        _ if has_straggler && then.is_some_and(Sighting::has_failed) => {
+            (Status::Better, "its slow task no longer fails, but is still a straggler")
+        }
+        _ if has_straggler && before.is_slower(after) => (Status::Better, "its straggler is shorter, but still there"),
+        _ if has_straggler => (Status::Unchanged, "it has the same straggler"),
+        _ if before.has_more_data(after) || before.ms > FAR_SHORTER * after.ms || was_stopped => {
+            (Status::Fixed, "it ran to its end without its straggler")
+        }
+        _ if before.is_slower(after) => (Status::Better, "its longest task is shorter, but has as much data"),
+        _ => (Status::Unchanged, "no task stands out now, but its longest has about the same time and data"),
+    }
+}

@@ -1,0 +1,120 @@
+//! What `--mask-keys` does to each field of a diagnosis.
+//!
+//! A finding is taken apart whole, so that a new field does not compile until it is either masked or kept here.
+
+use itertools::Itertools;
+use unskew_diagnose::{Finding, Note, Origin, PluginNote, action_of, is_path, node_name};
+use unskew_model::Remark;
+use unskew_remedy::Remedy;
+
+use super::run::Run;
+use super::{Diagnosis, fleet};
+use crate::report::mask::{HIDDEN, Mask};
+
+pub fn diagnosis(Diagnosis { applications, jobs, comparison, unreadable }: &mut Diagnosis, mask: &mut Mask) {
+    // Names are checked against the values, so those come first.
+    let findings = applications.iter_mut().flat_map(|run| &mut run.findings);
+    findings.flat_map(|finding| &mut finding.hot_keys).for_each(|key| mask.key(&mut key.values));
+    applications.iter_mut().flat_map(|run| &mut run.findings).for_each(|own| finding(own, mask));
+    applications.iter_mut().zip(1..).for_each(|(own, number)| run(own, number, mask));
+    *jobs = fleet::jobs(applications);
+    unreadable.iter_mut().for_each(Remark::mask);
+    if let Some(comparison) = comparison {
+        comparison.baseline = HIDDEN.into();
+        comparison.changes.iter_mut().for_each(|change| change.key_columns.clone_from(&change.masked_key_columns));
+    }
+}
+
+fn run(run: &mut Run, number: usize, mask: &Mask) {
+    run.log = format!("log_{number}");
+    run.name.iter_mut().for_each(|name| mask.name(name));
+    run.warnings.iter_mut().for_each(Remark::mask);
+    run.stages.iter_mut().for_each(|stage| keep_action(&mut stage.name));
+    for Note { node, kind: _, stage_id: _, message: _ } in &mut run.notes {
+        *node = node_name(node);
+    }
+}
+
+/// The rest of a call site is a path.
+fn keep_action(call_site: &mut String) {
+    *call_site = action_of(call_site).map_or(HIDDEN.into(), |action| format!("{action} at {HIDDEN}"));
+}
+
+fn finding(finding: &mut Finding, mask: &mut Mask) {
+    let Finding {
+        key_columns,
+        masked_key_columns,
+        operator_name,
+        source,
+        origin: own_origin,
+        key_remarks,
+        key_query,
+        operator_query,
+        remedies,
+        plugin,
+        aqe_reason,
+        plan,
+        // Masked already.
+        hot_keys: _,
+        // Figures, hosts and our own words.
+        stage_id: _,
+        attempt: _,
+        severity: _,
+        cause: _,
+        operator: _,
+        explanation: _,
+        slowest_task_ms: _,
+        task: _,
+        time_lost_ms: _,
+        cores: _,
+        on_more_cores: _,
+        repeats: _,
+        aqe: _,
+        confirmation: _,
+        as_written: _,
+        // Never printed.
+        evidence: _,
+        python_call: _,
+        prices: _,
+        last_advice: _,
+    } = finding;
+    key_columns.clone_from(masked_key_columns);
+    // A join's name ends in its type, and a scan's in its table.
+    if !operator_name.contains("Join (") {
+        *operator_name = node_name(operator_name);
+    }
+    keep_action(source);
+    origin(own_origin);
+    key_remarks.iter_mut().for_each(Remark::mask);
+    [key_query, operator_query].into_iter().flatten().for_each(|query| mask.sql(query));
+    remedies.iter_mut().for_each(|advice| mask.advice(advice));
+    // A plan's text has its literals without quotes.
+    plan.iter_mut().for_each(|line| line.text = node_name(&line.text));
+    aqe_reason.iter_mut().for_each(Remark::mask);
+    plugin.iter_mut().for_each(plugin_note);
+}
+
+fn origin(origin: &mut Origin) {
+    let Origin {
+        call_site,
+        description,
+        job_group,
+        job_tags,
+        dbt_model,
+        notebook,
+        reads,
+        writes,
+        hint: _,
+        is_merge: _,
+    } = origin;
+    call_site.iter_mut().for_each(keep_action);
+    let labels = [description, job_group, dbt_model, notebook].into_iter().flatten().chain(job_tags);
+    let paths = reads.iter_mut().flatten().chain(writes).filter(|table| is_path(table));
+    labels.chain(paths).for_each(|text| *text = HIDDEN.into());
+}
+
+/// Its words come from the log, and a reason for declining may quote an expression.
+fn plugin_note(PluginNote { remedies, summary, outcome: _, share_of: _, is_masked: _ }: &mut PluginNote) {
+    remedies.retain(|name| name.parse::<Remedy>().is_ok());
+    *summary = remedies.iter().map(String::as_str).chain(["the details are masked"]).join("; ");
+}

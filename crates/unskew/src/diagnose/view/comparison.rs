@@ -1,0 +1,98 @@
+//! A run against its baseline, for people.
+
+use itertools::Itertools;
+use unskew_model::units::{bytes, count, duration, over};
+
+use super::on;
+use crate::diagnose::baseline::{Change, Comparison, Cost, Status, Usage};
+use crate::report::{Block, Cell, row};
+
+type Measure = (&'static str, fn(&Usage) -> u64, fn(u64) -> String);
+
+const MEASURES: [Measure; 6] = [
+    ("longest task", |usage| usage.longest_task_ms, duration),
+    ("wall time", |usage| usage.wall_ms, duration),
+    ("total CPU", |usage| usage.cpu_ms, duration),
+    ("shuffle read", |usage| usage.shuffle_bytes, bytes),
+    ("disk spill", |usage| usage.spill_bytes, bytes),
+    ("input rows", |usage| usage.input_rows, count),
+];
+
+fn word(change: &Change) -> &'static str {
+    match change.status {
+        Status::New => "new",
+        Status::Worse => "worse",
+        Status::NotCompared => "not compared",
+        Status::Fixed => "fixed",
+        Status::Better => "better",
+        Status::Unchanged => "unchanged",
+    }
+}
+
+fn operator(change: &Change) -> String {
+    format!("{}{}", format!("{:?}", change.operator).to_lowercase(), on(&change.key_columns))
+}
+
+pub fn verdict(comparison: &Comparison, is_whole: bool) -> Vec<Block> {
+    let words = comparison.changes.iter().map(word).dedup_with_count();
+    let tally = words.map(|(times, word)| format!("{times} {word}")).join(", ");
+    let verdict = match () {
+        _ if !tally.is_empty() => &tally,
+        _ if is_whole && comparison.caveats().is_empty() => "neither run has skew to fix",
+        _ => "no verdict",
+    };
+    let line =
+        |change: &Change| Block::Line(format!("The {} is {}: {}.", operator(change), word(change), change.reason));
+    let lines = comparison.changes.iter().map(line);
+    [Block::heading(format!("Against the baseline: {verdict}"))].into_iter().chain(lines).collect()
+}
+
+pub fn figures(comparison: &Comparison) -> Vec<Block> {
+    let mut blocks = Vec::new();
+    for change in &comparison.changes {
+        blocks.push(Block::rated(word(change), format!("{} ({})", operator(change), change.severity)));
+        let [before, after] = [&change.before, &change.after].map(Option::as_ref);
+        let is_comparable = [before, after].iter().all(|cost| cost.is_some_and(|cost| cost.is_finished));
+        let mut rows = table([before, after].map(|cost| Some(&cost?.usage)), is_comparable);
+        rows[0].push("stages".to_owned().into());
+        rows[1].push(stages(before));
+        rows[2].push(stages(after));
+        rows.iter_mut().skip(3).for_each(|row| row.push(Cell::default()));
+        blocks.push(Block::Table(rows));
+    }
+    let totals = &comparison.application;
+    blocks.push(Block::heading("The whole application"));
+    blocks.push(Block::Field("Baseline", comparison.baseline.clone()));
+    blocks.push(Block::Table(table([Some(&totals.before), Some(&totals.after)], comparison.is_like_for_like)));
+    blocks
+}
+
+fn stages(cost: Option<&Cost>) -> Cell {
+    const MAX_IDS: usize = 6;
+    let Some(cost) = cost else { return "none".to_owned().into() };
+    let more = if cost.stage_ids.len() > MAX_IDS { ", …" } else { "" };
+    let ending = if cost.is_finished { "" } else { " (unfinished)" };
+    format!("{}{more}{ending}", cost.stage_ids.iter().take(MAX_IDS).join(", ")).into()
+}
+
+/// A run that stopped early would look like a saving, so there is a change only if the two are comparable.
+fn table([before, after]: [Option<&Usage>; 2], is_comparable: bool) -> Vec<Vec<Cell>> {
+    let line = |name: &str, cell: &dyn Fn(&Measure) -> String| {
+        row([name]).into_iter().chain(MEASURES.iter().map(|measure| cell(measure).into())).collect_vec()
+    };
+    let of_run =
+        |name, usage: Option<&Usage>| line(name, &|(_, pick, show)| usage.map(pick).map(show).unwrap_or_default());
+    let changes = before.zip(after).filter(|_| is_comparable);
+    let changes = changes.map(|(before, after)| line("change", &|(_, pick, _)| change(pick(before), pick(after))));
+    let header = line("measured", &|(name, ..)| name.to_string());
+    [header, of_run("before", before), of_run("after", after)].into_iter().chain(changes).collect()
+}
+
+/// Nothing, where the baseline has none to take a share of.
+fn change(before: u64, after: u64) -> String {
+    match (100.0 * over(after, before)).round() as i64 - 100 {
+        _ if before == 0 => String::new(),
+        0 => "0%".into(),
+        percent => format!("{percent:+}%"),
+    }
+}

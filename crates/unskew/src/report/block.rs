@@ -1,0 +1,142 @@
+//! The parts that a report for people is made of.
+
+use itertools::Itertools;
+use unskew_diagnose::PlanLine;
+use unskew_model::KeyValues;
+use unskew_model::key::describe;
+use unskew_model::text::shortened;
+
+use super::chart::Chart;
+
+/// SQL with more of either is folded away.
+const SHORT_SQL_LINES: usize = 6;
+const SHORT_SQL_BYTES: usize = 500;
+/// Of each part of a key. JSON and code have it whole.
+const KEY_CHARACTERS: usize = 120;
+
+pub enum Block {
+    /// What the reader must know before all else, after a word or two that sum it up.
+    Warning(&'static str, String),
+    /// Opens the report, or one job of a fleet's.
+    Title {
+        text: String,
+        anchor: Option<String>,
+    },
+    /// A rating is a word or two, such as a severity.
+    Heading {
+        rating: Option<String>,
+        text: String,
+    },
+    Line(String),
+    /// A label, which may be empty to continue the one before, and its text.
+    Field(&'static str, String),
+    /// The first row is the header. Columns of numbers are aligned right.
+    Table(Vec<Vec<Cell>>),
+    Code(Code),
+    /// A terminal shows all of it, and the other formats only the summary until that is opened.
+    Folded {
+        summary: String,
+        blocks: Vec<Block>,
+    },
+    /// Only HTML shows these three.
+    Link {
+        text: &'static str,
+        anchor: &'static str,
+    },
+    Chart(Chart),
+    Plan(Vec<PlanLine>),
+}
+
+#[derive(Default)]
+pub struct Cell {
+    pub text: String,
+    /// Of the title that it leads to, in HTML.
+    pub anchor: Option<String>,
+    /// It is drawn in characters, where HTML has a chart.
+    pub is_drawing: bool,
+}
+
+/// Something to paste.
+pub struct Code {
+    pub caption: &'static str,
+    pub language: &'static str,
+    pub text: String,
+}
+
+impl Code {
+    pub fn is_long_sql(&self) -> bool {
+        self.language == "sql" && (self.text.len() > SHORT_SQL_BYTES || self.text.lines().count() > SHORT_SQL_LINES)
+    }
+}
+
+impl From<String> for Cell {
+    fn from(text: String) -> Self {
+        Self { text, ..Self::default() }
+    }
+}
+
+impl Cell {
+    pub fn drawing(text: String) -> Self {
+        Self { text, anchor: None, is_drawing: true }
+    }
+}
+
+impl Block {
+    pub fn title(text: impl Into<String>) -> Self {
+        Self::Title { text: text.into(), anchor: None }
+    }
+
+    pub fn heading(text: impl Into<String>) -> Self {
+        Self::Heading { rating: None, text: text.into() }
+    }
+
+    pub fn rated(rating: impl ToString, text: String) -> Self {
+        Self::Heading { rating: Some(rating.to_string()), text }
+    }
+
+    pub fn sql(caption: &'static str, text: impl Into<String>) -> Self {
+        Self::Code(Code { caption, language: "sql", text: text.into() })
+    }
+
+    pub(super) fn texts(&mut self) -> Vec<&mut String> {
+        match self {
+            Self::Warning(_, text)
+            | Self::Title { text, .. }
+            | Self::Heading { text, .. }
+            | Self::Line(text)
+            | Self::Field(_, text)
+            | Self::Code(Code { text, .. }) => vec![text],
+            Self::Table(rows) => rows.iter_mut().flatten().map(|cell| &mut cell.text).collect(),
+            Self::Folded { summary, blocks } => blocks.iter_mut().flat_map(Self::texts).chain([summary]).collect(),
+            Self::Plan(lines) => lines.iter_mut().map(|line| &mut line.text).collect(),
+            Self::Chart(Chart::Bars { bars, .. }) => bars.iter_mut().map(|(label, _)| label).collect(),
+            Self::Chart(_) | Self::Link { .. } => Vec::new(),
+        }
+    }
+}
+
+pub(super) fn is_numeric<'a>(mut cells: impl Iterator<Item = &'a str>) -> bool {
+    cells.all(|cell| {
+        cell.is_empty() || cell == "NULL" || cell.starts_with(|c: char| c.is_ascii_digit() || "+-<>~".contains(c))
+    })
+}
+
+pub fn row<const N: usize>(cells: [&str; N]) -> Vec<Cell> {
+    cells.map(|text| Cell::from(text.to_owned())).into()
+}
+
+/// Lines under one label.
+pub fn fields(label: &'static str, lines: impl IntoIterator<Item = String>) -> impl Iterator<Item = Block> {
+    lines.into_iter().enumerate().map(move |(at, line)| Block::Field(if at == 0 { label } else { "" }, line))
+}
+
+/// A key for people to read.
+pub fn key(values: &[Option<String>]) -> String {
+    describe(&values.iter().map(|value| Some(shortened(value.as_ref()?, KEY_CHARACTERS))).collect_vec())
+}
+
+/// A chart of keys, each with its share of the rows.
+pub fn top_keys<'a>(keys: impl Iterator<Item = (&'a KeyValues, f64)>) -> Option<Block> {
+    let bars = keys.take(10).map(|(values, share)| (key(values), share)).collect_vec();
+    (!bars.is_empty()).then_some(Block::Chart(Chart::Bars { title: "The largest keys' share of the rows", bars }))
+}

@@ -1,0 +1,98 @@
+"""A skewed join, cured or not, that can end badly in several ways. Run it in a process of its own.
+
+python failing_job.py FOLDER ENDING...
+"""
+
+import os
+import signal
+import sys
+import threading
+import time
+from pathlib import Path
+
+from py4j.protocol import Py4JError
+from pyspark.errors import PySparkException
+
+from separate_spark import logging_session
+
+SETTINGS = {
+    "spark.app.name": "signed-orders",
+    "spark.driver.memory": "600m",
+    "spark.eventLog.compress": "false",
+    "spark.eventLog.rolling.enabled": "false",
+    # A log is written in pieces of this size, and a killed driver loses the last.
+    "spark.eventLog.buffer.kb": "1k",
+    "spark.log.level": "OFF",
+    "spark.sql.adaptive.coalescePartitions.enabled": "false",
+    "spark.sql.shuffle.partitions": "8",
+}
+ROWS = 400_000
+
+
+def joined(spark, hot_share=0.9, check="true"):
+    customer = f"IF(id % 100 < {hot_share * 100}, -1, id % 5000) AS customer"
+    orders = spark.range(0, ROWS, 1, 4).where(check).selectExpr("id AS order_id", customer)
+    customers = spark.range(-1, 5000, 1, 2).selectExpr("id AS customer", "id % 7 AS segment")
+    # AQE never splits a full outer join.
+    return orders.join(customers, "customer", "full")
+
+
+def sign(rows, rounds=40):
+    signed = rows.selectExpr(f"sha2(repeat(to_json(struct(*)), {rounds}), 512) AS signature")
+    signed.write.format("noop").mode("overwrite").save()
+
+
+def skewed(spark):
+    sign(joined(spark))
+
+
+def healthy(spark):
+    sign(joined(spark, hot_share=0), rounds=1)
+
+
+def task_throws(spark):
+    sign(joined(spark, check="assert_true(id < 300000, 'a bad order') IS NULL"))
+
+
+def driver_throws(spark):
+    raise ValueError("a mistake in the job's own code, of which Spark hears nothing")
+
+
+def out_of_memory(spark):
+    orders = joined(spark).selectExpr("nvl(customer, 0) AS buyer", "repeat(string(order_id), 400) AS receipt")
+    sign(orders.repartition("buyer").groupBy("buyer").agg({"receipt": "collect_list"}), rounds=1)
+
+
+def killed(spark):
+    tracker, jvm = spark.sparkContext.statusTracker(), spark.sparkContext._gateway.proc
+
+    def only_the_hot_task_runs():
+        stages = filter(None, map(tracker.getStageInfo, tracker.getActiveStageIds()))
+        return any((stage.numTasks, stage.numCompletedTasks) == (8, 7) for stage in stages)
+
+    def kill():
+        while not only_the_hot_task_runs():
+            time.sleep(0.1)
+        jvm.send_signal(signal.SIGKILL)
+
+    threading.Thread(target=kill, daemon=True).start()
+    sign(joined(spark), rounds=400)
+
+
+def run(folder, name):
+    """The log goes to a folder of that name. A name may end in a number, to run the same job again."""
+    (folder / name).mkdir()
+    spark = logging_session(SETTINGS, folder / name)
+    try:
+        spark.range(0, 1000, 1, 2).selectExpr("id % 3 AS batch").groupBy("batch").count().collect()
+        globals()[name.rstrip("0123456789")](spark)
+    except (Py4JError, PySparkException, ValueError, ConnectionError) as error:
+        print(f"{name}: {type(error).__name__}", flush=True)
+    if spark.sparkContext._gateway.proc.poll() is None:
+        spark.stop()
+
+
+if __name__ == "__main__":
+    os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
+    for name in sys.argv[2:]:
+        run(Path(sys.argv[1]), name)
