@@ -1,13 +1,17 @@
 """A skewed join, cured or not, that can end badly in several ways. Run it in a process of its own.
 
-python failing_job.py FOLDER ENDING...
+python failing_job.py FOLDER RUN...
+
+`killed` and `out_of_memory` end the JVM, so nothing can follow them.
 """
 
+import logging
 import os
 import signal
 import sys
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from py4j.protocol import Py4JError
@@ -88,11 +92,12 @@ def run(folder, name):
         globals()[name.rstrip("0123456789")](spark)
     except (Py4JError, PySparkException, ValueError, ConnectionError) as error:
         print(f"{name}: {type(error).__name__}", flush=True)
-    if spark.sparkContext._gateway.proc.poll() is None:
+    with suppress(Py4JError, ConnectionError):
         spark.stop()
 
 
 if __name__ == "__main__":
     os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
+    logging.disable()
     for name in sys.argv[2:]:
         run(Path(sys.argv[1]), name)

@@ -21,7 +21,8 @@ ORDERS = WAREHOUSE / "orders"
 # Arguments may be added, but these must stay.
 SIGNATURES = """
 aggregate(df, by, *, remedy='auto', hot_keys=None, **aggregates)
-diagnose(log, spark=None, *, map_path=None, tables=None, keys=True, remote_data=False, baseline=None, mask_keys=False)
+diagnose(log, spark=None, *, map_path=None, tables=None, keys=True, remote_data=False, baseline=None, mask_keys=False, \
+show_sql=False)
 join(left, right, on, how='inner', *, remedy='auto', hot_keys=None, hot_side=None, max_broadcast='64MB')
 partition_stats(df, label)
 profile(df_or_path, key, *, where=None, sample=None, approx=False, top=10, partitions=None, seed=42, mask_keys=False)

@@ -35,7 +35,7 @@ def test_the_output_shown_is_real(page, monkeypatch):
     monkeypatch.chdir(ROOT)
     for block in blocks(page, "console"):
         command, *shown = block.splitlines()
-        output = unskew(*shlex.split(re.sub(r"^\$ (cargo run -q --|unskew) ", "", command))).stdout
+        output = unskew(*shlex.split(re.sub(r"^\$ (cargo run --|unskew) ", "", command))).stdout
         pattern = "".join(r"(?:.*\n)+?" if line.strip() == OMITTED else re.escape(line) + "\n" for line in shown)
         assert re.fullmatch(pattern, output), f"{page.name} is out of date. The command now prints:\n{output}"
 

@@ -57,3 +57,10 @@ def test_the_rows_are_the_same(printed):
 def test_the_stragglers_are_gone(folder):
     assert [own for own in application(folder / "after")["findings"] if own["cause"] == "key_skew"] == []
     assert largest_read(folder / "after") * 8 < largest_read(folder / "before")
+
+
+def test_the_fixed_job_passes_a_gate_against_the_first_run(folder):
+    against = ["--baseline", folder / "before", "--no-keys", "--fail-on=low", "--format=json"]
+    changes = json.loads(unskew("diagnose", folder / "after", *against).stdout)["comparison"]["changes"]
+    statuses = {change["key_columns"][0]: change["status"] for change in changes if change["key_columns"]}
+    assert statuses == {"campaign_id": "fixed", "user_id": "fixed", "country": "fixed"}

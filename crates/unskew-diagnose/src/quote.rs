@@ -107,7 +107,7 @@ impl Quote {
             }
             _ if self.saving_ms > 0 => format!("saves {change} on {cores}"),
             Some(more) => format!("loses {change} on {cores}, but is faster on {} or more", count(more as u64)),
-            None => format!("loses {change} on {cores}, and more would not help at this size"),
+            None => format!("loses {change} on {cores}"),
         }
     }
 

@@ -115,6 +115,14 @@ pub fn readable(text: &str) -> String {
     let ends_word = |c: char| " ,()[]".contains(c);
     let word = |word: &str| match is_compiled(word) {
         true => format!("<function>{}", word.matches(ends_word).next().unwrap_or_default()),
+        // Such as `org.apache.spark.NoopWrite$@498a6536`, an object that has no text of its own.
+        false if let Some((class, hash)) = word.split_once("$@") => {
+            format!(
+                "{}{}",
+                class.rsplit('.').next().unwrap_or(class),
+                hash.trim_start_matches(|c: char| c.is_ascii_hexdigit())
+            )
+        }
         false => word.into(),
     };
     shortened(&start.split_inclusive(ends_word).map(word).collect::<String>(), LINE_CHARACTERS)

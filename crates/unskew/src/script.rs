@@ -88,7 +88,7 @@ impl Script {
                 Content::Query(query)
                     if let Some((_, error)) = self.missing.iter().find(|own| query.tables.contains(&own.0)) =>
                 {
-                    Err(unskew_sql::Error::Catalog(error.to_string()).into())
+                    Err(unskew_rewrite::Error::Sql(unskew_sql::Error::Catalog(error.to_string())))
                 }
                 Content::Query(query) => analyse(&query.text, &engine, &cluster, choice).map(|own| Some((query, own))),
                 Content::Unread(error) => Err(error.clone().into()),

@@ -68,7 +68,9 @@ impl Tracer<'_> {
         {
             return Err("a NOT IN subquery".into());
         }
-        let mut tables = node.inputs().map(|input| input.tables().into_iter().next().unwrap_or("other".into()));
+        let index = self.view.index;
+        let mut tables =
+            node.inputs().map(|input| index.short_table_names(input).into_iter().next().unwrap_or("other".into()));
         let [left, right] = sides.map(|rows| {
             let wish = format!("{}_input", tables.next().unwrap_or_default());
             self.subquery(&wish, Self::select(rows, ""), rows.columns.clone())

@@ -7,7 +7,7 @@ use unskew_model::units::{bytes, count, counted, duration, over, ratio};
 
 use super::{Forecast, KeyOutput, OperatorReport, SideReport};
 use crate::report::chart::{Chart, Columns, Limit};
-use crate::report::{self, Block, CAVEATS_AT_THE_TOP, Cell, row};
+use crate::report::{self, Block, CAVEATS_AT_THE_TOP, row};
 
 pub fn blocks(forecast: &Forecast) -> Vec<Block> {
     let stalling = forecast.operators.iter().filter(|operator| operator.severity.is_some()).count();
@@ -102,12 +102,12 @@ fn before_and_after(operator: &OperatorReport) -> Vec<Block> {
     let cases = [("as written", &operator.task_rows, &operator.as_written)].into_iter().chain(after).collect_vec();
     let wall = format!("on {}", counted(operator.as_written.cores as u64, "core"));
     let titles = ["estimated", "tasks", "largest task's rows", "its time", "total work", &wall, "extra shuffle"];
-    let header = row(titles).into_iter().chain([Cell::drawing("the 16 largest tasks".into())]).collect();
+    let header = row(titles).into_iter().chain(["the 16 largest tasks".to_owned().into()]).collect();
     let lines = cases.iter().map(|(name, tasks, price)| {
         let [longest, work, wall] = [price.longest_task_ms, price.total_work_ms, price.wall_ms].map(duration);
         let (sizes, extra) = ([tasks.len() as u64, largest(tasks)].map(count), signed(price.extra_shuffle_bytes));
         let figures = row([name, &sizes[0], &sizes[1], &longest, &work, &wall, &extra]);
-        figures.into_iter().chain([Cell::drawing(draw(tasks, ceiling))]).collect()
+        figures.into_iter().chain([draw(tasks, ceiling).into()]).collect()
     });
     let charts = cases.iter().take(2).map(|(name, tasks, _)| {
         let title = format!("Rows in each task: {name} (estimated)");
@@ -119,5 +119,5 @@ fn before_and_after(operator: &OperatorReport) -> Vec<Block> {
 fn draw(tasks: &[u64], tallest: u64) -> String {
     let column =
         |rows: &u64| ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'][(over(*rows, tallest).min(1.0) * 7.0).round() as usize];
-    tasks.iter().k_largest(16).map(column).pad_using(16, |_| ' ').collect()
+    tasks.iter().k_largest(16).map(column).collect()
 }

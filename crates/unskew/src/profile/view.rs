@@ -73,8 +73,9 @@ pub fn blocks(report: &KeyProfile) -> Vec<Block> {
         blocks.push(Block::Field(
             "Per key",
             format!(
-                "{}, mean {mean:.1} (exact)",
-                quantiles.iter().filter_map(|(name, rows)| Some(format!("{name} {}", count((*rows)?)))).join(", ")
+                "{}, mean {} (exact)",
+                quantiles.iter().filter_map(|(name, rows)| Some(format!("{name} {}", count((*rows)?)))).join(", "),
+                if mean < 1000.0 { format!("{mean:.1}") } else { count(mean.round() as u64) }
             ),
         ));
         blocks.push(Block::Field("", format!("max/median {}, p99/median {}", ratio(max_ratio), ratio(p99_ratio))));

@@ -9,6 +9,7 @@ use crate::report::{Block, Cell, row};
 
 type Measure = (&'static str, fn(&Usage) -> u64, fn(u64) -> String);
 
+/// The last is for the whole application only.
 const MEASURES: [Measure; 6] = [
     ("longest task", |usage| usage.longest_task_ms, duration),
     ("wall time", |usage| usage.wall_ms, duration),
@@ -53,7 +54,7 @@ pub fn figures(comparison: &Comparison) -> Vec<Block> {
         blocks.push(Block::rated(word(change), format!("{} ({})", operator(change), change.severity)));
         let [before, after] = [&change.before, &change.after].map(Option::as_ref);
         let is_comparable = [before, after].iter().all(|cost| cost.is_some_and(|cost| cost.is_finished));
-        let mut rows = table([before, after].map(|cost| Some(&cost?.usage)), is_comparable);
+        let mut rows = table(&MEASURES[..5], [before, after].map(|cost| Some(&cost?.usage)), is_comparable);
         rows[0].push("stages".to_owned().into());
         rows[1].push(stages(before));
         rows[2].push(stages(after));
@@ -63,7 +64,11 @@ pub fn figures(comparison: &Comparison) -> Vec<Block> {
     let totals = &comparison.application;
     blocks.push(Block::heading("The whole application"));
     blocks.push(Block::Field("Baseline", comparison.baseline.clone()));
-    blocks.push(Block::Table(table([Some(&totals.before), Some(&totals.after)], comparison.is_like_for_like)));
+    blocks.push(Block::Table(table(
+        &MEASURES,
+        [Some(&totals.before), Some(&totals.after)],
+        comparison.is_like_for_like,
+    )));
     blocks
 }
 
@@ -76,9 +81,9 @@ fn stages(cost: Option<&Cost>) -> Cell {
 }
 
 /// A run that stopped early would look like a saving, so there is a change only if the two are comparable.
-fn table([before, after]: [Option<&Usage>; 2], is_comparable: bool) -> Vec<Vec<Cell>> {
+fn table(measures: &[Measure], [before, after]: [Option<&Usage>; 2], is_comparable: bool) -> Vec<Vec<Cell>> {
     let line = |name: &str, cell: &dyn Fn(&Measure) -> String| {
-        row([name]).into_iter().chain(MEASURES.iter().map(|measure| cell(measure).into())).collect_vec()
+        row([name]).into_iter().chain(measures.iter().map(|measure| cell(measure).into())).collect_vec()
     };
     let of_run =
         |name, usage: Option<&Usage>| line(name, &|(_, pick, show)| usage.map(pick).map(show).unwrap_or_default());

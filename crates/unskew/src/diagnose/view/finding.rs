@@ -40,7 +40,7 @@ pub fn blocks(finding: &Finding, run: &Run, folds_evidence: bool) -> Vec<Block> 
     blocks
 }
 
-pub fn place(finding: &Finding) -> String {
+fn place(finding: &Finding) -> String {
     format!("stage {}, {}{}", finding.stage_id, finding.operator_name, on(&finding.key_columns))
 }
 
@@ -61,19 +61,22 @@ fn cause(finding: &Finding) -> &'static str {
     }
 }
 
-/// `None` where no task stands out.
+/// `None` where AQE or the plug-in has dealt with it.
 fn cost(finding: &Finding, run: &Run) -> Option<String> {
     if finding.task.state != TaskState::Finished {
         return Some(
             "As it never finished, its cost is not known, and its data is estimated from what the others left.".into(),
         );
     }
-    let (more, lost, cores) =
-        (finding.on_more_cores?, finding.whole_time_lost_ms(), counted(finding.cores as u64, "core"));
+    let (more, lost, cores) = (
+        finding.on_more_cores.filter(|_| !finding.is_reassurance())?,
+        finding.whole_time_lost_ms(),
+        counted(finding.cores as u64, "core"),
+    );
     let share = format!("about {} of the run's {}", duration(lost), duration(run.duration_ms.max(lost)));
     let (elsewhere, more_cores) = (duration(more.time_lost_ms), count(more.cores as u64));
     let reason = match finding.time_lost_ms * 2 < more.time_lost_ms {
-        true => ", as it could keep few of them waiting",
+        true => ", since so few were left idle",
         false => "",
     };
     Some(match finding.repeats {
@@ -183,6 +186,6 @@ fn spreads(spreads: &[Spread]) -> Option<Block> {
         let times = quantiles.max_over_median.map_or(String::new(), |times| format!("{doubt}{}", ratio(times)));
         row([name, &min, &p25, &median, &p75, &format!("{doubt}{}", show(quantiles.max)), &times])
     };
-    let header = row(["it and its peers", "min", "25%", "median", "75%", "max", "max/median"]);
+    let header = row(["tasks with data", "min", "25%", "median", "75%", "max", "max/median"]);
     (!spreads.is_empty()).then(|| Block::Table([header].into_iter().chain(spreads.iter().map(line)).collect()))
 }

@@ -97,7 +97,7 @@ fn table_of_runs(runs: &[&Run]) -> Vec<Block> {
     let line = |run: &&Run| -> Vec<Cell> {
         let (first, ending) = (run.shown().next(), run.caveats().iter().map(|own| own.kind.label()).join(", "));
         let straggler = run.worst_straggler().map(|own| duration(own.slowest_task_ms)).unwrap_or_default();
-        let worst = worst(first.map(|own| format!("{}: {}", own.severity, finding::place(own))), run.is_whole());
+        let worst = worst(first.map(|own| own.severity), run.is_whole());
         let (started, times) = (started(run).unwrap_or_default(), [run.duration_ms, run.time_lost_ms()].map(duration));
         row([&id(run), &started, &times[0], &times[1], &straggler, &worst, &ending])
     };

@@ -105,7 +105,8 @@ fn ticked_axis(y: usize, name: &str, ticks: &[(f64, String)]) -> Markup {
         line.axis x1="0" x2="100%" y1=(y) y2=(y) {}
         @for (x, text) in ticks {
             line.axis x1=(across(*x)) x2=(across(*x)) y1=(y) y2=(y + 4) {}
-            (label(*x, y + 16, text))
+            @let anchor = if *x < 0.02 { "start" } else if *x > 0.98 { "end" } else { "middle" };
+            text x=(across(*x)) y=(y + 16) text-anchor=(anchor) { (text) }
         }
         text.name x="50%" y=(y + 32) text-anchor="middle" { (name) }
     }
