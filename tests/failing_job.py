@@ -2,7 +2,7 @@
 
 python failing_job.py FOLDER RUN...
 
-`killed` and `out_of_memory` end the JVM, so nothing can follow them.
+`killed` ends the JVM, so nothing can follow it.
 """
 
 import logging
@@ -16,34 +16,47 @@ from pathlib import Path
 
 from py4j.protocol import Py4JError
 from pyspark.errors import PySparkException
+from pyspark.sql.functions import expr
 
 from separate_spark import logging_session
 
 SETTINGS = {
     "spark.app.name": "signed-orders",
-    "spark.driver.memory": "600m",
+    "spark.driver.memory": "700m",
     "spark.eventLog.compress": "false",
     "spark.eventLog.rolling.enabled": "false",
     # A log is written in pieces of this size, and a killed driver loses the last.
     "spark.eventLog.buffer.kb": "1k",
+    "spark.executor.killOnFatalError.depth": "0",
     "spark.log.level": "OFF",
     "spark.sql.adaptive.coalescePartitions.enabled": "false",
     "spark.sql.shuffle.partitions": "8",
 }
-ROWS = 400_000
+ROWS = 200_000
 
 
-def joined(spark, hot_share=0.9, check="true"):
+def tables(spark, hot_share=0.9, check="true"):
     customer = f"IF(id % 100 < {hot_share * 100}, -1, id % 5000) AS customer"
     orders = spark.range(0, ROWS, 1, 4).where(check).selectExpr("id AS order_id", customer)
-    customers = spark.range(-1, 5000, 1, 2).selectExpr("id AS customer", "id % 7 AS segment")
+    return orders, spark.range(-1, 5000, 1, 2).selectExpr("id AS customer", "id % 7 AS segment")
+
+
+def joined(spark, **options):
+    orders, customers = tables(spark, **options)
     # AQE never splits a full outer join.
     return orders.join(customers, "customer", "full")
 
 
-def sign(rows, rounds=40):
-    signed = rows.selectExpr(f"sha2(repeat(to_json(struct(*)), {rounds}), 512) AS signature")
-    signed.write.format("noop").mode("overwrite").save()
+def signed(rows, rounds):
+    return rows.selectExpr("customer AS buyer", f"sha2(repeat(to_json(struct(*)), {rounds}), 512) AS signature")
+
+
+def save(rows):
+    rows.write.format("noop").mode("overwrite").save()
+
+
+def sign(rows, rounds=90):
+    save(signed(rows, rounds))
 
 
 def skewed(spark):
@@ -54,8 +67,24 @@ def healthy(spark):
     sign(joined(spark, hot_share=0), rounds=1)
 
 
+def two_turns(spark):
+    healthy(spark)
+    skewed(spark)
+
+
+def salted(spark):
+    orders, customers = tables(spark)
+    copies = customers.selectExpr("*", "explode(sequence(0, IF(customer = -1, 63, 0))) AS salt")
+    pieces = orders.selectExpr("*", "int(IF(customer = -1, order_id % 64, 0)) AS salt")
+    sign(pieces.join(copies, ["customer", "salt"], "full"), rounds=1)
+
+
+def previewed(spark):
+    joined(spark).take(1)
+
+
 def task_throws(spark):
-    sign(joined(spark, check="assert_true(id < 300000, 'a bad order') IS NULL"))
+    sign(joined(spark, check="assert_true(id < 150000, 'a bad order') IS NULL"))
 
 
 def driver_throws(spark):
@@ -63,8 +92,12 @@ def driver_throws(spark):
 
 
 def out_of_memory(spark):
-    orders = joined(spark).selectExpr("nvl(customer, 0) AS buyer", "repeat(string(order_id), 400) AS receipt")
-    sign(orders.repartition("buyer").groupBy("buyer").agg({"receipt": "collect_list"}), rounds=1)
+    """One allocation is too large for the heap, so no other thread runs short."""
+    orders, customers = tables(spark)
+    # After this join the rows are placed by their key, so the aggregate runs in its tasks.
+    digits = signed(orders.join(customers, "customer", "left"), 90).selectExpr("buyer", "left(signature, 8) AS digits")
+    receipts = digits.groupBy("buyer").agg(expr("length(repeat(concat_ws('', collect_list(digits)), 600))"))
+    save(receipts)
 
 
 def killed(spark):
@@ -80,7 +113,7 @@ def killed(spark):
         jvm.send_signal(signal.SIGKILL)
 
     threading.Thread(target=kill, daemon=True).start()
-    sign(joined(spark), rounds=400)
+    sign(joined(spark), rounds=300)
 
 
 def run(folder, name):

@@ -181,7 +181,7 @@ def test_a_run_on_a_sliver_of_the_data_is_not_fixed(tmp_path):
 def test_a_baseline_that_failed_stops_no_gate():
     report = diagnosis(recorded("hot_task_fails"), "--baseline", recorded("still_running"))
     assert [caveat["kind"] for caveat in report["caveats"]] == ["failed", "partial_baseline"]
-    assert gate(SPLIT, "--baseline", recorded("hot_task_fails"), "--allow-partial") == 0
+    assert gate(SPLIT, "--baseline", recorded("hot_task_fails"), "--allow=not_compared") == 0
 
 
 def test_a_comparison_gives_the_cost_of_the_operator_and_of_the_application():
@@ -197,10 +197,11 @@ def test_a_comparison_gives_the_cost_of_the_operator_and_of_the_application():
 def test_a_log_without_a_task_passes_no_gate(tmp_path):
     events = SEED.read_text(encoding="utf-8").splitlines(keepends=True)
     (tmp_path / "log").write_text("".join(own for own in events if "ListenerApplication" in own[:50]), encoding="utf-8")
-    assert gate(tmp_path / "log", "--allow-partial", at="critical") == 1
+    assert gate(tmp_path / "log", "--allow=failed,incomplete", at="critical") == 1
 
 
 EVEN = "SELECT * FROM tickets a JOIN tickets b USING (ticket_id)"
+LATEST = "SELECT max(owner) AS last FROM accounts a WHERE a.account = t.account"
 UNKNOWN = "SELECT * FROM tickets a JOIN accounts b ON my_udf(a.account) = b.account"
 
 
@@ -213,6 +214,8 @@ UNKNOWN = "SELECT * FROM tickets a JOIN accounts b ON my_udf(a.account) = b.acco
         (f"{EVEN}; MERGE INTO t USING s ON t.a = s.a WHEN MATCHED THEN DELETE", ["not_analysed"], (1, 0, 1)),
         (UNKNOWN, ["not_analysed", "nothing_to_judge"], (1, 1, 1)),
         (f"SELECT 1; {UNKNOWN}", ["not_analysed", "nothing_to_judge"], (1, 1, 1)),
+        (f"{EVEN}; SELECT * FROM tickets t, LATERAL ({LATEST})", ["not_analysed"], (1, 0, 1)),
+        (f"{EVEN} WHERE a.status = 'typo'", ["not_analysed", "nothing_to_judge"], (1, 1, 1)),
         ("DROP TABLE old", ["nothing_to_judge"], (1, 1, 1)),
     ],
 )
@@ -221,7 +224,11 @@ def test_a_query_that_was_not_analysed_passes_no_gate(tmp_path, script, caveats,
     report = json.loads(unskew("plan", script, *options, "--format=json").stdout)
     assert [caveat["kind"] for caveat in report["caveats"]] == caveats
     plan = ["plan", script, *options, "--fail-on=low"]
-    assert (status(*plan), status(*plan, "--allow-partial"), status("fix", script, *options, "--check")) == statuses
+    assert (
+        status(*plan),
+        status(*plan, "--allow=not_analysed"),
+        status("fix", script, *options, "--check"),
+    ) == statuses
 
 
 @pytest.mark.parametrize("form", ["text", "markdown", "html"])

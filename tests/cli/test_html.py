@@ -153,7 +153,7 @@ def test_the_key_and_the_first_fix_are_within_1280_by_800(browser, pages, view, 
 
 
 def test_the_readme_shows_the_first_screen_of_the_demo(browser, pages):
-    with opened(browser, pages["demo"], viewport={"width": 1040, "height": 600}) as page:
+    with opened(browser, pages["demo"], viewport={"width": 1040, "height": 645}) as page:
         if folder := os.environ.get("UNSKEW_SCREENSHOTS"):
             page.screenshot(path=Path(folder) / "readme.png")
         playwright.expect(page.get_by_text("Or the same in SQL")).to_be_in_viewport()

@@ -13,7 +13,9 @@ from inputs import (
     REPORTS,
     SEED,
     commands_with_hot_key,
+    diagnosis,
     line,
+    recorded,
 )
 from support import CORPUS, ROOT, unskew
 
@@ -170,7 +172,20 @@ def test_no_secret_of_a_query_is_in_a_masked_forecast_or_profile(tmp_path, seed)
         FROM {tickets} t {choose(["FULL", "LEFT", "INNER"])} JOIN {accounts} a ON {key} = a.account
         WHERE t.status <> {literal()} /* {secrets.word()} */;
         SELECT * FROM {tickets} t JOIN {accounts} a ON my_udf(t.account, {literal()}) = a.account;
+        SELECT *, row_number() OVER (PARTITION BY account ORDER BY ticket_id) AS n FROM {tickets};
         SELECT count(*) FROM {tickets} GROUP BY CAST(concat(account, {literal()}) AS INT);
         SELECT * FROM parquet.`/{secrets.word()}/missing`; SELECT {literal()} {literal()} FROM {literal()} ("""
     secrets.assert_masked("plan", script, "--conf=spark.sql.autoBroadcastJoinThreshold=-1", "--max-broadcast=1")
     secrets.assert_masked("profile", tmp_path / paths["tickets"], "--key=account", f"--where=status <> {literal()}")
+
+
+@pytest.mark.parametrize("case", ["window_hot_key", "repartition_before_write", "aqe_full_outer", "join_explosion"])
+def test_no_remedy_names_anything_after_a_path(tmp_path, case):
+    secrets = Secrets(case)
+    (finding, *_) = diagnosis(recorded(case))["applications"][0]["findings"]
+    flags = []
+    for path in {path for side in finding["origin"]["reads"] for path in side}:
+        moved = tmp_path / secrets.word()
+        moved.symlink_to(CORPUS / "warehouse" / path.rsplit("/")[-1])
+        flags.append(f"--map-path={path}={moved}")
+    secrets.assert_masked("diagnose", recorded(case), *flags)

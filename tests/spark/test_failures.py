@@ -16,16 +16,17 @@ pytest.importorskip("pyspark")
 
 # The first of them has a cold JVM.
 RERUNS = [f"healthy{number}" for number in range(11)]
+WHOLE = ["skewed", "salted", "previewed", "two_turns"]
 CAVEATS = {"task_throws": "failed", "out_of_memory": "failed", "killed": "incomplete"}
-ENDINGS = [*CAVEATS, "driver_throws"]
+ENDINGS = ["driver_throws", *CAVEATS]
 
 
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs")
-    for names in ([*RERUNS, "skewed", "task_throws", "driver_throws", "killed"], ["out_of_memory"]):
-        command = [sys.executable, ROOT / "tests" / "failing_job.py", folder, *names]
-        subprocess.run(command, capture_output=True, cwd=folder, timeout=600)
+    command = [sys.executable, ROOT / "tests" / "failing_job.py", folder, *RERUNS, *WHOLE, *ENDINGS]
+    done = subprocess.run(command, capture_output=True, encoding="utf-8", cwd=folder, timeout=600)
+    assert [line.split(":")[0] for line in done.stdout.splitlines()] == ENDINGS, done.stderr
     return folder
 
 
@@ -74,7 +75,9 @@ def test_a_broken_run_is_not_fixed_and_passes_no_baseline_gate(runs, ending, bas
         # By when it is killed, it may have run for longer than the baseline's did.
         ("killed", ["not_compared", "worse"]),
         ("out_of_memory", ["worse"]),
+        ("previewed", ["not_compared"]),
         ("healthy1", ["fixed"]),
+        ("salted", ["fixed"]),
     ],
 )
 def test_what_became_of_the_join(runs, ending, statuses):
@@ -82,11 +85,16 @@ def test_what_became_of_the_join(runs, ending, statuses):
     assert change["operator"] == "join" and change["status"] in statuses
 
 
+def test_a_run_that_stopped_before_the_skewed_turn_of_a_loop_is_not_fixed(runs):
+    (change,) = report(runs / "healthy1", "--baseline", runs / "two_turns")["comparison"]["changes"]
+    assert change["status"] == "not_compared"
+
+
 def test_a_task_that_ran_out_of_memory_has_its_data_but_no_price(runs):
     (application,) = report(runs / "out_of_memory")["applications"]
     (finding,) = application["findings"]
     assert (finding["severity"], finding["task"]["state"]) == ("critical", "failed")
-    assert finding["task"]["read_records"] == pytest.approx(360_000, rel=0.05)
+    assert finding["task"]["read_records"] == pytest.approx(180_000, rel=0.05)
     assert "ran out of memory" in application["failures"][0]
     assert [advice for advice in finding["remedies"] if advice["price"]] == []
 
@@ -96,8 +104,9 @@ def test_an_error_message_stays_out_of_the_report(runs):
 
 
 def test_a_gate_can_be_told_to_judge_a_part(runs):
-    assert diagnose(runs / "task_throws", "--fail-on=low", "--allow-partial").returncode == 0
-    assert diagnose(runs / "out_of_memory", "--fail-on=low", "--allow-partial").returncode == 1
+    assert diagnose(runs / "task_throws", "--fail-on=low", "--allow=failed").returncode == 0
+    assert diagnose(runs / "task_throws", "--fail-on=low", "--allow=incomplete").returncode == 1
+    assert diagnose(runs / "out_of_memory", "--fail-on=low", "--allow=failed").returncode == 1
 
 
 def test_ten_reruns_of_a_healthy_job_trip_nothing(runs):

@@ -72,7 +72,8 @@ impl<'a> Completion<'a> {
                 .then(|| format!("Spark or the user cancelled {}", named("job", &cancelled))),
             (application.ended && !open.is_empty())
                 .then(|| format!("the application ended before {} did", named("job", &open))),
-            self.failed_on_driver().map(|query| format!("query {query} failed on the driver")),
+            self.failed_on_driver()
+                .map(|query| format!("query {query} failed on the driver, though the program may have caught that")),
             (application.exit_code != 0).then(|| format!("the driver exited with the code {}", application.exit_code)),
         ];
         sentences.into_iter().flatten().collect()

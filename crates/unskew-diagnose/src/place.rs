@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
-use unskew_eventlog::Application;
+use unskew_eventlog::{Application, Metrics, Stage};
 use unskew_model::OperatorKind;
 
 use crate::index::{Index, Query, query_of};
@@ -25,11 +25,15 @@ pub struct Place {
 
 impl Place {
     fn new<'a, 'k>(
+        view: &View<'a>,
         operator: OperatorKind,
         keys: impl IntoIterator<Item = &'k str>,
         nodes: impl IntoIterator<Item = PlanNode<'a>>,
     ) -> Self {
-        let tables = nodes.into_iter().flat_map(PlanNode::tables).map(|table| stem(&table)).collect();
+        let with_checkpoints =
+            |node: PlanNode<'a>| node.subtree().filter_map(|scan| view.checkpointed(scan)).chain([node]);
+        let tables =
+            nodes.into_iter().flat_map(with_checkpoints).flat_map(PlanNode::tables).map(|table| stem(&table)).collect();
         Self { operator, keys: keys.into_iter().map(|key| stem(&key_name(key))).collect(), tables }
     }
 
@@ -40,13 +44,21 @@ impl Place {
 
     /// A remedy keeps an operator's kind and tables. It adds columns to the key, and may put a table's name before one.
     pub fn matches(&self, other: &Self) -> bool {
+        const OURS: [&str; 5] = ["_piece", "_copy", "shared_salt", "range_id", "folded_value"];
+        self.matches_but_for(other, |key| key == "piece" || OURS.iter().any(|end| key.ends_with(end)))
+    }
+
+    /// The same, whatever columns one key has beyond the other, since a salt by hand may have any name.
+    pub fn resembles(&self, other: &Self) -> bool {
+        let has_key = |place: &Self| place.is_operator() && !place.keys.is_empty();
+        self.matches(other) || (has_key(self) && has_key(other) && self.matches_but_for(other, |_| true))
+    }
+
+    fn matches_but_for(&self, other: &Self, may_be_added: impl Fn(&str) -> bool) -> bool {
         let extends = |more: &Self, fewer: &Self| {
-            let is_ours = |key: &String| {
-                ["_piece", "_copy", "range_id", "folded_value"].iter().any(|end| key.ends_with(end)) || key == "piece"
-            };
             let is_renamed = |a: &String, b: &String| a == b || a.ends_with(&format!("_{b}"));
             fewer.keys.iter().all(|key| more.keys.iter().any(|own| is_renamed(own, key)))
-                && more.keys.iter().all(|own| is_ours(own) || fewer.keys.iter().any(|key| is_renamed(own, key)))
+                && more.keys.iter().all(|own| may_be_added(own) || fewer.keys.iter().any(|key| is_renamed(own, key)))
         };
         (self.operator, &self.tables) == (other.operator, &other.tables)
             && (extends(self, other) || extends(other, self))
@@ -62,6 +74,8 @@ pub struct PlacedStage {
     pub largest_task: TaskSize,
     /// See [`Completion::is_finished`].
     pub is_finished: bool,
+    /// It left most of its shuffles unread, as under a limit.
+    pub is_preview: bool,
     /// The execution that it is part of, or else its job.
     pub query: Query,
 }
@@ -73,6 +87,7 @@ impl Places {
             places: places(&view),
             largest_task: TaskSize::largest(&view.loads.iter().map(|load| TaskSize::of(&view, load)).collect_vec()),
             is_finished: completion.is_finished(view.stage),
+            is_preview: is_preview(&view),
             query: query_of(application, view.stage),
         };
         let ran = application.stages.iter().filter(|(_, stage)| !stage.tasks.is_empty());
@@ -89,25 +104,40 @@ impl Places {
     }
 }
 
-fn places(view: &View) -> Vec<Place> {
-    let of_join = |node: PlanNode| {
-        Some(Place::new(OperatorKind::Join, Some(node.join()?.keys.concat()).filter(|keys| !keys.is_empty())?, [node]))
+fn is_preview(view: &View) -> bool {
+    let total = |stage: &Stage, pick: fn(&Metrics) -> u64| stage.successes().map(|task| task.metric(pick)).sum::<u64>();
+    let written = view.index.parents(view.stage).into_iter().map(|map| total(map, |m| m.shuffle_write_records));
+    view.stage.attempt == 0 && total(view.stage, |m| m.shuffle_read_records) < written.sum::<u64>() / 2
+}
+
+fn places<'a>(view: &View<'a>) -> Vec<Place> {
+    let of_join = |node: PlanNode<'a>| {
+        Some(Place::new(
+            view,
+            OperatorKind::Join,
+            Some(node.join()?.keys.concat()).filter(|keys| !keys.is_empty())?,
+            [node],
+        ))
     };
-    let of_shuffle = |exchange: PlanNode| {
+    let of_shuffle = |exchange: PlanNode<'a>| {
         let (operator, consumer) = exchange.reading_operator();
         consumer
             .and_then(of_join)
-            .unwrap_or_else(|| Place::new(operator, exchange.key_names().iter().map(String::as_str), [exchange]))
+            .unwrap_or_else(|| Place::new(view, operator, exchange.key_names().iter().map(String::as_str), [exchange]))
     };
     let exchanges = || view.inputs.iter().map(|(exchange, _)| *exchange);
     let name = if view.execution.is_some() { "" } else { &view.stage.name };
     let whole = Place::new(
+        view,
         OperatorKind::Other,
         [name].into_iter().chain(exchanges().flat_map(|exchange| exchange.shuffle().keys)),
         exchanges().chain(view.running.iter().copied()),
     );
-    let of_scan = |node: PlanNode| {
-        node.kind.is_scan().then(|| Place::new(OperatorKind::Scan, [], [node])).filter(|own| !own.tables.is_empty())
+    let of_scan = |node: PlanNode<'a>| {
+        node.kind
+            .is_scan()
+            .then(|| Place::new(view, OperatorKind::Scan, [], [node]))
+            .filter(|own| !own.tables.is_empty())
     };
     let running = view.running.iter().filter_map(|node| of_join(*node).or_else(|| of_scan(*node)));
     exchanges().map(of_shuffle).chain(running).chain([whole]).collect()

@@ -92,7 +92,7 @@ impl Baseline {
 
 impl Quote {
     /// The estimate is not good enough to tell the sign of a small change.
-    fn is_close(&self) -> bool {
+    pub fn is_close(&self) -> bool {
         self.saving_ms.unsigned_abs() < self.wall_ms / 8
     }
 

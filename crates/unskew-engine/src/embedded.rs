@@ -44,10 +44,6 @@ impl Catalog for Embedded<'_> {
     fn columns(&self, table: &[String]) -> unskew_sql::Result<Vec<Column>> {
         self.session.columns(table)
     }
-
-    fn label(&self, path: &str) -> Option<String> {
-        self.session.settings.path_labels.get(path).cloned()
-    }
 }
 
 impl Engine for Embedded<'_> {

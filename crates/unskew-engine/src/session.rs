@@ -38,8 +38,6 @@ pub struct Settings {
     pub shared_table: bool,
     pub conf: SparkConf,
     pub watch: Watch,
-    /// What a masked report calls the tables that a query reads by their paths.
-    pub path_labels: HashMap<String, String>,
 }
 
 impl Default for Settings {
@@ -57,7 +55,6 @@ impl Default for Settings {
             shared_table: false,
             conf: SparkConf::default(),
             watch: Watch::default(),
-            path_labels: HashMap::new(),
         }
     }
 }

@@ -12,6 +12,8 @@ pub struct Dialect {
     /// A backslash in a string stands for itself.
     pub has_raw_strings: bool,
     pub has_double_quoted_names: bool,
+    /// For a masked report. A table that is read by its path is then labelled by its alias, and by no step of that path.
+    pub masks_paths: bool,
 }
 
 impl Dialect {
@@ -31,13 +33,20 @@ impl Dialect {
             is_case_sensitive: conf.flag(conf::CASE_SENSITIVE),
             has_raw_strings: conf.flag(conf::RAW_STRINGS),
             has_double_quoted_names: coercion.ansi && conf.flag(conf::DOUBLE_QUOTED_NAMES),
+            masks_paths: false,
         })
     }
 
     /// For SQL that we wrote ourselves.
     pub fn standard(conf: &SparkConf) -> Self {
         let coercion = Coercion::of(conf);
-        Self { coercion, is_case_sensitive: false, has_raw_strings: false, has_double_quoted_names: false }
+        Self {
+            coercion,
+            is_case_sensitive: false,
+            has_raw_strings: false,
+            has_double_quoted_names: false,
+            masks_paths: false,
+        }
     }
 
     /// A form of the name that is equal for all its spellings.

@@ -70,6 +70,16 @@ pub enum Format {
     Html,
 }
 
+/// Spelled as in a report's JSON.
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+#[value(rename_all = "snake_case")]
+pub enum Allowed {
+    Failed,
+    Incomplete,
+    NotAnalysed,
+    NotCompared,
+}
+
 #[derive(Args, Default)]
 pub struct Reporting {
     /// How to write the report
@@ -81,9 +91,9 @@ pub struct Reporting {
     /// Exit with 1 at this severity or above (low, medium, high or critical), or if something could not be judged
     #[arg(long, value_name = "SEVERITY")]
     pub fail_on: Option<Severity>,
-    /// Let --fail-on pass on the part that it could judge, such as a log that has no end
-    #[arg(long, requires = "fail_on")]
-    pub allow_partial: bool,
+    /// Let --fail-on pass in spite of these kinds of caveat, and judge what it can see
+    #[arg(long, value_name = "KIND[,KIND...]", value_delimiter = ',', requires = "fail_on")]
+    pub allow: Vec<Allowed>,
     /// Hide key values, literals, paths and descriptions
     #[arg(long)]
     pub mask_keys: bool,

@@ -99,7 +99,10 @@ impl Progress {
             tell("the query has no join, aggregate or window that shuffles by a key");
         }
         self.settings.push(crate::plan::settings_for(outcomes.iter().map(|fixed| &fixed.decision)));
-        self.unanalysed_parts += analysis.skipped.len() as u64;
+        let is_starved = |fixed: &&Fixed| fixed.operator.lacks_rows() && matches!(fixed.outcome, Outcome::Left(_));
+        let starved = outcomes.iter().filter(is_starved).collect_vec();
+        starved.iter().for_each(|fixed| tell(format!("note: the {}: {}", fixed.operator.title, crate::plan::NO_ROWS)));
+        self.unanalysed_parts += (analysis.skipped.len() + starved.len()) as u64;
         self.has_analysed |= !analysis.operators.is_empty() || analysis.skipped.is_empty();
 
         let Some(fixed) = fixer.text().map_err(from_rewrite)? else { return Ok(None) };

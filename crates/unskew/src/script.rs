@@ -12,10 +12,11 @@ use unskew_sql::script::{self, Content, Part, Query};
 use unskew_sql::{Dialect, Span};
 
 use crate::cli::{Sql, Target};
-use crate::tables::path_in;
 
 pub struct Script {
     pub text: String,
+    /// See [`Dialect::masks_paths`].
+    pub masks_paths: bool,
     parts: Vec<Part>,
     session: Session,
     /// Why each path that the script names could not be read.
@@ -57,14 +58,7 @@ impl Script {
         let tables = queries(&parts).flat_map(|query| &query.tables).unique().cloned().collect_vec();
         // A script may read what it has just written, so a path that is not there fails only its readers.
         let missing = sql.find_tables(&mut session, &tables, output)?;
-        Ok(Self { text, parts, session, missing })
-    }
-
-    /// Has each table that is read by its path called by a number, in place of a step of that path.
-    pub fn mask_paths(&mut self) {
-        let paths = queries(&self.parts).flat_map(|query| &query.tables).filter_map(|name| path_in(name));
-        let labels = paths.unique().zip(1..).map(|(path, number)| (path.clone(), format!("table_{number}")));
-        self.session.settings.path_labels = labels.collect();
+        Ok(Self { text, masks_paths: false, parts, session, missing })
     }
 
     /// A mistake in one statement is a note on it, unless no other could be analysed.
@@ -90,7 +84,9 @@ impl Script {
                 {
                     Err(unskew_rewrite::Error::Sql(unskew_sql::Error::Catalog(error.to_string())))
                 }
-                Content::Query(query) => analyse(&query.text, &engine, &cluster, choice).map(|own| Some((query, own))),
+                Content::Query(query) => {
+                    self.analyse(&query.text, &engine, &cluster, choice).map(|own| Some((query, own)))
+                }
                 Content::Unread(error) => Err(error.clone().into()),
             };
             let passed_over = |note: Remark| match &part.content {
@@ -120,6 +116,20 @@ impl Script {
         }
         mistake.filter(|_| !has_analysed).map_or(Ok(()), |error| Err(from_sql(error)))
     }
+
+    fn analyse(
+        &self,
+        text: &str,
+        engine: &Embedded,
+        cluster: &Cluster,
+        choice: &Choice,
+    ) -> unskew_rewrite::Result<Analysis> {
+        let dialect = Dialect { masks_paths: self.masks_paths, ..Dialect::of_queries(&cluster.conf)? };
+        let mut analysis = Analysis::of(text, dialect, &cluster.conf, engine)?;
+        analysis.keeps_sorts = choice.remedy == Some(Remedy::BreakTies);
+        let need = if choice.hot_keys.is_none() { Need::Required } else { Need::Useful };
+        analysis.count(engine, cluster, |_| need).map(|()| analysis)
+    }
 }
 
 fn queries(parts: &[Part]) -> impl Iterator<Item = &Query> {
@@ -128,13 +138,6 @@ fn queries(parts: &[Part]) -> impl Iterator<Item = &Query> {
 
 fn is_mistake(error: &unskew_sql::Error) -> bool {
     !matches!(error, unskew_sql::Error::ChangesRows(_) | unskew_sql::Error::NoQuery(_))
-}
-
-fn analyse(text: &str, engine: &Embedded, cluster: &Cluster, choice: &Choice) -> unskew_rewrite::Result<Analysis> {
-    let mut analysis = Analysis::of(text, Dialect::of_queries(&cluster.conf)?, &cluster.conf, engine)?;
-    analysis.keeps_sorts = choice.remedy == Some(Remedy::BreakTies);
-    let need = if choice.hot_keys.is_none() { Need::Required } else { Need::Useful };
-    analysis.count(engine, cluster, |_| need).map(|()| analysis)
 }
 
 impl Statement<'_> {

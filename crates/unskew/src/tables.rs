@@ -111,7 +111,7 @@ impl Target {
 }
 
 /// The path of a name such as ``parquet.`data/orders` ``.
-pub fn path_in(name: &[String]) -> Option<&String> {
+fn path_in(name: &[String]) -> Option<&String> {
     let [format, path] = name else { return None };
     let is_format = matches!(&*format.to_lowercase(), "parquet" | "delta" | "json" | "csv");
     (is_format && path.contains(['/', '\\', '.'])).then_some(path)

@@ -107,6 +107,11 @@ impl Analysis {
             analysis.skipped.push(Skipped { subject: "a part of the query".into(), reason: reason.into() });
         }
         for node in analysis.measured.demands.keys().copied().collect_vec() {
+            if let Operation::Unmodelled { inputs, reason } = &analysis.measured.plan[node].operation
+                && inputs.len() > 1
+            {
+                analysis.skipped.push(Skipped { subject: "a join".into(), reason: reason.clone().into() });
+            }
             let Some(title) = analysis.title(node) else { continue };
             let operator = match subqueries.remove(&node) {
                 Some(used) => analysis.subquery_join(used, &title, conf, engine),
@@ -254,6 +259,11 @@ impl Analysis {
 }
 
 impl Operator {
+    /// Whether the tables give one of its inputs no rows, so that nothing can be said of its keys.
+    pub fn lacks_rows(&self) -> bool {
+        self.statistics.skew().is_some_and(|skew| skew.inputs.iter().take(self.keys.len()).any(|own| own.rows() == 0))
+    }
+
     /// For each part of an input's key, the names of the columns that it reads.
     pub fn key_columns(&self, side: Side) -> Vec<String> {
         fn paths(expression: &Expr) -> Vec<String> {

@@ -65,9 +65,11 @@ impl<'a> Binder<'a> {
             None if is_path => Vec::new(),
             None => name.iter().map(|part| part.name.clone()).collect(),
         };
-        let label = name.last().or(table.alias.as_ref()).map_or("a subquery", |name| &name.name);
-        let last_step = || label.trim_end_matches('/').rsplit('/').next().unwrap_or_default().to_owned();
-        let label = self.catalog.label(label).filter(|_| is_path).unwrap_or_else(last_step);
+        let label = match is_path && self.dialect.masks_paths {
+            true => table.alias.as_ref().map_or("files", |alias| &alias.name),
+            false => name.last().or(table.alias.as_ref()).map_or("a subquery", |name| &name.name),
+        };
+        let label = label.trim_end_matches('/').rsplit('/').next().unwrap_or_default().to_owned();
         let scope = self.add_source(Source { qualifier, label, span: table.span, columns });
         Ok(Relation { node, scope, span: table.span })
     }

@@ -30,11 +30,6 @@ use crate::{Dialect, Error, NodeId, Plan, Result, Unsupported};
 pub trait Catalog {
     /// By the parts of the table's name.
     fn columns(&self, table: &[String]) -> Result<Vec<Column>>;
-
-    /// What to call a table that is read by its path, if not the last step of that.
-    fn label(&self, _path: &str) -> Option<String> {
-        None
-    }
 }
 
 #[derive(Debug, Clone)]

@@ -10,14 +10,15 @@ use unskew_rewrite::{Analysis, Backend, Engine, Fixer, Need};
 use unskew_sql::Dialect;
 
 /// Replaces the remedies that were only described by those that apply, each with its code.
-pub fn write_code(finding: &mut Finding, engine: &dyn Engine, evidence: &Evidence) -> Result<()> {
+pub fn write_code(finding: &mut Finding, engine: &dyn Engine, evidence: &Evidence, masks_paths: bool) -> Result<()> {
     let is_rewrite = |advice: &Advice| advice.remedy.is_some();
     let Some((text, place)) = finding.operator_query.as_ref().zip(finding.remedies.iter().position(is_rewrite)) else {
         return Ok(());
     };
     let cluster = &evidence.cluster;
     let mut analysis =
-        Analysis::of(text, Dialect::standard(&cluster.conf), &cluster.conf, engine).map_err(from_rewrite)?;
+        Analysis::of(text, Dialect { masks_paths, ..Dialect::standard(&cluster.conf) }, &cluster.conf, engine)
+            .map_err(from_rewrite)?;
     keep_stalled(&mut analysis, finding.operator, evidence);
     analysis.count(engine, cluster, |_| Need::Required).map_err(from_rewrite)?;
     let no_key = || Error::Declined("no key is hot in the tables as they are now".into());

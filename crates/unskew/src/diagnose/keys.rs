@@ -58,7 +58,7 @@ impl Namer<'_> {
         let mut opened = Opened::default();
         let outcome = self.counter(evidence, &mut opened).and_then(|counter| {
             count_keys(finding, evidence, &counter, counted)?;
-            Ok(counter.write_code(finding, evidence))
+            Ok(counter.write_code(finding, evidence, self.arguments.reporting.mask_keys))
         });
         let because = |error: &Error, what: &str, next: &str| {
             Some(Remark::reason(error).within(|reason| format!("{what}: {reason}{next}")))
@@ -137,12 +137,12 @@ impl Counter<'_> {
         }
     }
 
-    fn write_code(&self, finding: &mut Finding, evidence: &Evidence) -> Result<()> {
+    fn write_code(&self, finding: &mut Finding, evidence: &Evidence, masks_paths: bool) -> Result<()> {
         match self {
-            Self::Spark(remote) => write_code(finding, remote, evidence),
+            Self::Spark(remote) => write_code(finding, remote, evidence, masks_paths),
             Self::Embedded(_, Some(missing)) if finding.operator_query.is_some() => Err(missing.clone()),
             Self::Embedded(session, _) => {
-                write_code(finding, &Embedded::new(session, evidence.cluster.cores, 1.0), evidence)
+                write_code(finding, &Embedded::new(session, evidence.cluster.cores, 1.0), evidence, masks_paths)
             }
         }
     }

@@ -21,7 +21,10 @@ pub fn diagnosis(Diagnosis { applications, jobs, comparison, unreadable }: &mut 
     unreadable.iter_mut().for_each(Remark::mask);
     if let Some(comparison) = comparison {
         comparison.baseline = HIDDEN.into();
-        comparison.changes.iter_mut().for_each(|change| change.key_columns.clone_from(&change.masked_key_columns));
+        for change in &mut comparison.changes {
+            change.key_columns.clone_from(&change.masked_key_columns);
+            change.key_columns.iter_mut().for_each(|name| mask.name(name));
+        }
     }
 }
 
@@ -78,7 +81,6 @@ fn finding(finding: &mut Finding, mask: &mut Mask) {
         prices: _,
         last_advice: _,
     } = finding;
-    key_columns.clone_from(masked_key_columns);
     // A join's name ends in its type, and a scan's in its table.
     if !operator_name.contains("Join (") {
         *operator_name = node_name(operator_name);
@@ -88,6 +90,9 @@ fn finding(finding: &mut Finding, mask: &mut Mask) {
     key_remarks.iter_mut().for_each(Remark::mask);
     [key_query, operator_query].into_iter().flatten().for_each(|query| mask.sql(query));
     remedies.iter_mut().for_each(|advice| mask.advice(advice));
+    // After a pivot, a column is named after a literal of the code.
+    masked_key_columns.iter_mut().for_each(|name| mask.name(name));
+    key_columns.clone_from(masked_key_columns);
     // A plan's text has its literals without quotes.
     plan.iter_mut().for_each(|line| line.text = node_name(&line.text));
     aqe_reason.iter_mut().for_each(Remark::mask);

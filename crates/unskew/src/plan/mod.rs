@@ -24,6 +24,8 @@ use crate::report::mask::{HIDDEN, Mask};
 use crate::report::{Block, Caveat, CaveatKind, Report};
 use crate::script::{Analysed, Script, State};
 
+pub const NO_ROWS: &str = "these tables give an input of it no rows, so its keys say nothing";
+
 #[derive(Default, Serialize, JsonSchema)]
 pub struct Forecast {
     operators: Vec<OperatorReport>,
@@ -59,6 +61,9 @@ struct OperatorReport {
     as_written: Quote,
     remedies: Vec<RemedyReport>,
     declined: Vec<Remark>,
+    /// An input has no rows, and no other shows skew.
+    #[serde(skip)]
+    lacks_rows: bool,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -96,10 +101,13 @@ impl Report for Forecast {
     }
 
     fn caveats(&self) -> Vec<Caveat> {
-        let is_blank = !self.has_analysed_a_query || (self.operators.is_empty() && !self.unanalysed.is_empty());
+        let (starved, judged): (Vec<_>, Vec<_>) = self.operators.iter().partition(|operator| operator.lacks_rows);
+        let parts = self.unanalysed.iter().map(|at| self.notes[*at].to_string());
+        let parts = parts.chain(starved.iter().map(|own| format!("{}: {NO_ROWS}", own.description)));
+        let parts = parts.map(|message| CaveatKind::NotAnalysed.with(message)).collect_vec();
+        let is_blank = !self.has_analysed_a_query || (judged.is_empty() && !parts.is_empty());
         let blank = is_blank.then(|| CaveatKind::NothingToJudge.with("no join, aggregate or window was analysed"));
-        let parts = self.unanalysed.iter().map(|at| CaveatKind::NotAnalysed.with(&*self.notes[*at]));
-        parts.chain(blank).collect()
+        parts.into_iter().chain(blank).collect()
     }
 
     fn worst(&self) -> Option<Severity> {
@@ -123,9 +131,7 @@ pub fn advice(rewrite: &Rewrite, code: String) -> Advice {
 
 pub fn predict(arguments: &Plan, watch: &Watch) -> Result<Forecast> {
     let mut script = Script::read(&arguments.sql, arguments.reporting.output.as_deref(), watch)?;
-    if arguments.reporting.mask_keys {
-        script.mask_paths();
-    }
+    script.masks_paths = arguments.reporting.mask_keys;
     let mut forecast = Forecast { scale: arguments.target.scale, ..Forecast::default() };
     let choice = Choice { max_broadcast: arguments.target.max_broadcast, ..Choice::default() };
     script.each(&arguments.target, &choice, |statement| {
@@ -261,6 +267,7 @@ impl OperatorReport {
             as_written,
             remedies: Vec::new(),
             declined: Vec::new(),
+            lacks_rows: operator.lacks_rows() && !prediction.stalls,
         }
     }
 }

@@ -31,7 +31,8 @@ pub fn blocks(forecast: &Forecast) -> Vec<Block> {
 }
 
 fn of_operator(operator: &OperatorReport, scale: f64) -> Vec<Block> {
-    let severity = operator.severity.map_or("ok".into(), |severity| severity.to_string());
+    let severity =
+        operator.severity.map_or(if operator.lacks_rows { "no rows" } else { "ok" }.into(), |own| own.to_string());
     let key = if operator.key_columns.is_empty() { "no key".into() } else { operator.key_columns.join(", ") };
     let mut blocks = vec![Block::rated(severity, format!("{} on {key}", operator.description))];
     blocks.extend(report::fields("Hot key", hot_keys(operator, scale).take(5)));

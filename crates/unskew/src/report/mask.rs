@@ -92,7 +92,7 @@ impl Mask {
         }
     }
 
-    /// Every literal goes, as a filter can name a key that we never counted. So do paths and the user's comments.
+    /// Every literal goes, as a filter can name a key that we never counted. So do paths and comments.
     pub fn sql(&mut self, text: &mut String) {
         for Token { kind, span } in tokens(text) {
             match kind {
@@ -109,7 +109,7 @@ impl Mask {
             match kind {
                 TokenKind::String => Some(format!("'{HIDDEN}'")),
                 TokenKind::Number if !shapes_the_query(so_far) => Some(HIDDEN.into()),
-                TokenKind::Comment if !token.starts_with("/* unskew: ") => Some(format!("/* {HIDDEN} */")),
+                TokenKind::Comment => Some(format!("/* {HIDDEN} */")),
                 // Spark names a column without an alias after its expression.
                 TokenKind::QuotedName if is_path || token.contains(['(', '/']) || self.holds_a_value(token) => {
                     Some(format!("`{HIDDEN}`"))

@@ -19,8 +19,8 @@ const CREDENTIALS: [&str; 5] = [
     r"(NAME -> |Bearer )[^\s,)]+()",
 ];
 /// A quick test that spares most text the patterns above.
-const HINTS: &str =
-    "(?i-u)://[^ /@:]*:|jdbc:|passw|pwd|secret|token|sig=|signature|credential|(?:access|account|api)[._-]?key|bearer";
+const HINTS: &str = "(?i-u)://[^ /@:]*[:@]|jdbc:|pass[wp]|_pass|pwd|secret|token|sig=|signature|credential|\
+    (?:access|account|api|private)[._-]?key|bearer|identified|authorization";
 
 fn pattern(text: &str) -> Regex {
     Regex::new(text).expect("our patterns are valid")
@@ -48,19 +48,26 @@ pub fn redact(text: &mut String) {
     }
 }
 
-/// For what users wrote, such as a job's description. In our own code, `token = other` would compare two columns.
+/// For what users wrote, such as a job's description. It takes more for a secret than [`redact`] may, since in our own
+/// code `token = other` compares two columns.
 pub fn redact_free_text(text: &mut String) {
-    static BARE: LazyLock<Regex> =
-        LazyLock::new(|| pattern(&format!(r#"(?i)(\w\.)?(\w*{SECRET_NAME}['"`]?\s*(?:=>|[=:])\s*)([^\s'"]\S*)"#)));
+    static ASSIGNED: LazyLock<Regex> = LazyLock::new(|| {
+        let name = format!(r#"(?:{SECRET_NAME}|passphrase|_pass|private[._-]?key)(?:_?\d+)?\\?['"`]?"#);
+        let before = format!(
+            r"(?:{name}\s*[=:]+>?|--(?:password|token|secret)\s|IDENTIFIED\s+BY\s|(?-i:PASSWORD)\s|Authorization:\s*\w+\s)"
+        );
+        pattern(&format!(r#"(?is)(\w\.)?(\w*{before}\s*)((?:{QUOTED}|`[^`]*`|\\".*?\\"|\{{[^}}]*\}}|\S)\S*)"#))
+    });
     static COLUMN: LazyLock<Regex> = LazyLock::new(|| pattern(r"^[[:alpha:]]\w*\.[[:alpha:]]\w*[),;]*$"));
+    static USER_OF_URL: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?i)(https?://)[^\s/@]+@"));
     let redacted = |found: &Captures| match found.get(1).map(|qualifier| qualifier.as_str()) {
-        _ if found[3].starts_with("REDACTED") => found[0].to_owned(),
         Some(_) if COLUMN.is_match(&found[3]) => found[0].to_owned(),
         qualifier => format!("{}{}REDACTED", qualifier.unwrap_or_default(), &found[2]),
     };
     if may_hold_credentials(text) {
+        *text = ASSIGNED.replace_all(text, redacted).into();
+        replace(text, &USER_OF_URL, "${1}REDACTED@");
         redact(text);
-        *text = BARE.replace_all(text, redacted).into();
     }
 }
 
@@ -107,7 +114,21 @@ mod tests {
 
     #[test]
     fn free_text_loses_a_password_without_quotes_too() {
-        for text in ["CREATE USER ann WITH PASSWORD = hunter2", "password: hunter2", "api_key => hunter2)"] {
+        let secret = [
+            "CREATE USER ann WITH PASSWORD = hunter2",
+            "CREATE USER ann PASSWORD hunter2",
+            "CREATE USER ann IDENTIFIED BY 'a hunter2'",
+            "password: hunter2",
+            "api_key => hunter2)",
+            "password == 'a hunter2'",
+            "password_1 := `a hunter2`",
+            "DB_PASS=a)b&hunter2",
+            r#"{\"password\": \"a hunter2\"}"#,
+            "load --password hunter2",
+            "Authorization: Basic hunter2",
+            "https://hunter2@git.example/x",
+        ];
+        for text in secret {
             let mut text = text.to_owned();
             redact_free_text(&mut text);
             assert!(!text.contains("hunter") && text.contains("REDACTED"), "{text}");

@@ -20,7 +20,7 @@ use super::run::Run;
 use crate::report::{Caveat, CaveatKind};
 
 /// A run that reads this many times fewer rows may have no straggler only for lack of data.
-const MUCH_LESS_INPUT: u64 = 10;
+const MUCH_LESS_INPUT: u64 = 3;
 
 #[derive(Serialize, JsonSchema)]
 pub struct Comparison {
@@ -76,7 +76,8 @@ impl Comparison {
 
     pub fn caveats(&self) -> Vec<Caveat> {
         let open = self.changes.iter().filter(|change| change.status == Status::NotCompared).count() as u64;
-        let open = (open > 0).then(|| format!("{} with skew did not run to the end here", counted(open, "operator")));
+        let open = (open > 0)
+            .then(|| format!("{} with skew could not be held against the baseline", counted(open, "operator")));
         let not_compared = self.mismatch.clone().or(open).map(|message| CaveatKind::NotCompared.with(message));
         let partial = self.baseline_fault.map(|fault| {
             CaveatKind::PartialBaseline.with(format!("{fault}, so any skew that it does not show counts as new"))
@@ -145,8 +146,8 @@ pub(super) fn compare(earlier: &[Run], later: &[Run]) -> Result<Comparison> {
         let (status, reason) = match verdict::judge(finding.cause, then, now) {
             own @ (Status::New | Status::Worse | Status::NotCompared, _) => own,
             _ if has_little_input => (Status::NotCompared, "this run had too little data to tell"),
-            _ if is_cut_short && ran_less_often => {
-                (Status::NotCompared, "this run stopped before it had run it as often")
+            (status, _) if ran_less_often && (is_cut_short || status != Status::Unchanged) => {
+                (Status::NotCompared, "this run did not run it on all its rows as often as the baseline did")
             }
             own => own,
         };
@@ -163,7 +164,11 @@ pub(super) fn compare(earlier: &[Run], later: &[Run]) -> Result<Comparison> {
         }
     };
     let gone = before.problems.iter().filter(|(place, _)| after.problem_at(place).is_none());
-    let changes = after.problems.iter().chain(gone).map(change).sorted_by_key(|change| change.status).collect();
+    let changes = after.problems.iter().chain(gone).map(change);
+    // An operator whose key has gained a column is found under both keys.
+    let stages = |cost: &Option<Cost>| cost.as_ref().map(|cost| cost.stage_ids.clone());
+    let changes = changes.unique_by(|change| (change.operator, stages(&change.before), stages(&change.after)));
+    let changes = changes.sorted_by_key(|change| change.status).collect();
 
     let [read, then] = [application.after.input_rows, application.before.input_rows].map(count);
     let little_input = has_little_input.then(|| format!("this run read {read} rows, and the baseline {then}"));
@@ -192,7 +197,7 @@ fn other_course(before: &Shape, after: &Shape) -> Option<&'static str> {
     let has_operators = !before.queries(true).is_empty();
     let [earlier, later] = [before, after].map(|shape| shape.queries(has_operators));
     let places = later.iter().flatten().unique().collect_vec();
-    let ran_again = |place: &&Place| places.iter().any(|other| other.matches(place));
+    let ran_again = |place: &&Place| places.iter().any(|other| other.resembles(place));
     match earlier.last()? {
         _ if !earlier.iter().flatten().unique().any(ran_again) => {
             Some("this run has none of the baseline's tables or operators, so it is another job, or it stopped early")

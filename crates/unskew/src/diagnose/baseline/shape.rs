@@ -44,6 +44,7 @@ pub struct Cost {
     pub usage: Usage,
     #[serde(skip)]
     pub largest_task: TaskSize,
+    /// Those that ran it on all its rows.
     #[serde(skip)]
     pub queries: usize,
 }
@@ -92,14 +93,18 @@ impl Shape {
     }
 
     pub fn cost(&self, place: &Place) -> Option<Cost> {
-        let is_there = |(_, stage): &(_, &PlacedStage)| stage.places.iter().any(|other| other.matches(place));
+        self.cost_where(|other| other.matches(place)).or_else(|| self.cost_where(|other| other.resembles(place)))
+    }
+
+    fn cost_where(&self, test: impl Fn(&Place) -> bool) -> Option<Cost> {
+        let is_there = |(_, stage): &(_, &PlacedStage)| stage.places.iter().any(&test);
         let (ids, stages): (Vec<&(u32, u32)>, Vec<_>) = self.places.0.iter().filter(is_there).unzip();
         (!ids.is_empty()).then(|| Cost {
             stage_ids: ids.iter().map(|(id, _)| *id).dedup().collect(),
             is_finished: stages.iter().all(|stage| stage.is_finished),
             usage: together(ids.iter().filter_map(|id| self.stages.get(id))),
             largest_task: TaskSize::largest(&stages.iter().map(|stage| stage.largest_task).collect_vec()),
-            queries: stages.iter().map(|stage| stage.query).unique().count(),
+            queries: stages.iter().filter(|stage| !stage.is_preview).map(|stage| stage.query).unique().count(),
         })
     }
 

@@ -92,7 +92,7 @@ fn cost(finding: &Finding, run: &Run) -> Option<String> {
 fn beyond_the_straggler(advice: &Advice, finding: &Finding) -> Option<&'static str> {
     let (price, as_written) = (advice.price.as_ref()?, finding.as_written.as_ref()?);
     let saves_more = price.saving_ms > (finding.time_lost_ms + finding.time_lost_ms / 4 + 500) as i64;
-    (saves_more && price.total_work_ms < as_written.total_work_ms)
+    (saves_more && !price.is_close() && price.total_work_ms < as_written.total_work_ms)
         .then_some("That is more than the straggler cost, since there is less work too.")
 }
 

@@ -92,7 +92,7 @@ fn without_findings(run: &Run, is_whole: bool) -> [Block; 2] {
         }
         _ => (
             "No verdict: this may be only a part of the job".into(),
-            format!("None of its {checked} stands out, but the rest may be skewed."),
+            format!("Nothing stands out in its {checked}, but the rest may be skewed."),
         ),
     };
     [Block::heading(heading), Block::Line(line)]
