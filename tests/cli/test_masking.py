@@ -16,6 +16,7 @@ from inputs import (
     diagnosis,
     line,
     recorded,
+    write_run,
 )
 from support import CORPUS, ROOT, unskew
 
@@ -189,3 +190,10 @@ def test_no_remedy_names_anything_after_a_path(tmp_path, case):
         moved.symlink_to(CORPUS / "warehouse" / path.rsplit("/")[-1])
         flags.append(f"--map-path={path}={moved}")
     secrets.assert_masked("diagnose", recorded(case), *flags)
+
+
+def test_jobs_whose_names_are_hidden_stay_apart(tmp_path):
+    arguments = commands_with_hot_key(tmp_path, "quokka", write_run(tmp_path / "a", name="load quokka"))["diagnose"]
+    other = write_run(tmp_path / "b", name="export quokka", app_id="app-b")
+    jobs = json.loads(unskew(*arguments, other, "--mask-keys", "--format=json").stdout)["jobs"]
+    assert sorted((job["name"], job["logs"]) for job in jobs) == [("***", ["log_1"]), ("***", ["log_2"])]

@@ -62,7 +62,7 @@ pub fn run(arguments: &Fix, watch: &Watch) -> Result<Status> {
     progress.rewrites.iter().rev().for_each(|(span, fixed)| text.replace_range(span.start..span.end, fixed));
     let shown = output::fit_for(None, text.trim_end());
     output::print(None, &shown)?;
-    if shown != text.trim_end().replace("\r\n", "\n") && shown != text.trim_end() {
+    if shown != text.trim_end() {
         tell("note: control characters are shown as escapes; for the exact SQL, send it to a file");
     }
     offer_settings(&Verdict::merged_settings(progress.settings.iter()));

@@ -103,5 +103,6 @@ pub fn fit_for<'a>(target: Option<&Path>, text: &'a str) -> Cow<'a, str> {
         return text.into();
     }
     let line = |line: &str| line.split('\t').map(|part| report::printable(part, false)).join("\t");
-    text.replace("\r\n", "\n").split('\n').map(line).join("\n").into()
+    let lines = text.replace("\r\n", "\n");
+    Some(lines.split('\n').map(line).join("\n")).filter(|shown| *shown != lines).map_or(text.into(), Cow::Owned)
 }

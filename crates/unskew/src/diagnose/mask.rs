@@ -7,8 +7,8 @@ use unskew_diagnose::{Finding, Note, Origin, PluginNote, action_of, is_path, nod
 use unskew_model::Remark;
 use unskew_remedy::Remedy;
 
+use super::Diagnosis;
 use super::run::Run;
-use super::{Diagnosis, fleet};
 use crate::report::mask::{HIDDEN, Mask};
 
 pub fn diagnosis(Diagnosis { applications, jobs, comparison, unreadable }: &mut Diagnosis, mask: &mut Mask) {
@@ -17,7 +17,13 @@ pub fn diagnosis(Diagnosis { applications, jobs, comparison, unreadable }: &mut 
     findings.flat_map(|finding| &mut finding.hot_keys).for_each(|key| mask.key(&mut key.values));
     applications.iter_mut().flat_map(|run| &mut run.findings).for_each(|own| finding(own, mask));
     applications.iter_mut().zip(1..).for_each(|(own, number)| run(own, number, mask));
-    *jobs = fleet::jobs(applications);
+    for job in jobs {
+        job.logs = job.places.iter().map(|at| applications[*at].log.clone()).collect();
+        // A job without a name goes by the path of its log.
+        if job.places.iter().any(|at| applications[*at].name.as_deref().is_none_or(|name| name == HIDDEN)) {
+            job.name = HIDDEN.into();
+        }
+    }
     unreadable.iter_mut().for_each(Remark::mask);
     if let Some(comparison) = comparison {
         comparison.baseline = HIDDEN.into();

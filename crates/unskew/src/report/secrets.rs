@@ -54,7 +54,7 @@ pub fn redact_free_text(text: &mut String) {
     static ASSIGNED: LazyLock<Regex> = LazyLock::new(|| {
         let name = format!(r#"(?:{SECRET_NAME}|passphrase|_pass|private[._-]?key)(?:_?\d+)?\\?['"`]?"#);
         let before = format!(
-            r"(?:{name}\s*[=:]+>?|--(?:password|token|secret)\s|IDENTIFIED\s+BY\s|(?-i:PASSWORD)\s|Authorization:\s*\w+\s)"
+            r"(?:{name}\s*[=:]+>?|--(?:password|token|secret)\s|IDENTIFIED\s+BY\s|\b(?-i:PASSWORD)\s|Authorization:\s*\w+\s)"
         );
         pattern(&format!(r#"(?is)(\w\.)?(\w*{before}\s*)((?:{QUOTED}|`[^`]*`|\\".*?\\"|\{{[^}}]*\}}|\S)\S*)"#))
     });
@@ -133,8 +133,9 @@ mod tests {
             redact_free_text(&mut text);
             assert!(!text.contains("hunter") && text.contains("REDACTED"), "{text}");
         }
-        let mut join = String::from("a JOIN b ON a.token = b.token");
-        redact_free_text(&mut join);
-        assert!(!join.contains("REDACTED"));
+        for mut text in ["a JOIN b ON a.token = b.token", "set UNSKEW_HISTORY_PASSWORD to it"].map(String::from) {
+            redact_free_text(&mut text);
+            assert!(!text.contains("REDACTED"), "{text}");
+        }
     }
 }
