@@ -22,6 +22,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 HOT_KEY = "Москва"
+MAX_WHEEL_BYTES_INSTALLED = 150_000_000
 PROFILE_IN_PYTHON = "import unskew; print(unskew.profile('warehouse/orders', 'city'))"
 
 
@@ -113,6 +114,13 @@ def check(install: Install, has_package: bool) -> None:
         raise InstallFailed(f"the Python package did not name {HOT_KEY}")
 
 
+def installed_bytes(install: Install) -> int:
+    """The size of the command and, where there is one, of the package."""
+    packages = install.prefix.glob("lib/*/site-packages/unskew*")
+    files = [install.prefix / "bin/unskew", *(file for package in packages for file in package.rglob("*"))]
+    return sum(file.stat().st_size for file in files if file.is_file())
+
+
 def try_way(name: str, install: Install) -> bool:
     install.folder.mkdir()
     start = time.monotonic()
@@ -125,8 +133,12 @@ def try_way(name: str, install: Install) -> bool:
         return False
     finally:
         shutil.rmtree(install.target, ignore_errors=True)
-    sizes = "".join(f"; {file.name} is {file.stat().st_size / 2**20:.1f} MiB" for file in install.dist.glob("*"))
-    print(f"{name}: installed in {seconds:.0f} s, and named {HOT_KEY}{sizes}", flush=True)
+    size = installed_bytes(install)
+    made = "".join(f"; {file.name} is {file.stat().st_size / 1e6:.1f} MB" for file in install.dist.glob("*"))
+    print(f"{name}: installed {size / 1e6:.1f} MB in {seconds:.0f} s, and named {HOT_KEY}{made}", flush=True)
+    if name == "wheel" and size > MAX_WHEEL_BYTES_INSTALLED:
+        print(f"{name}: FAILED\nIt may take {MAX_WHEEL_BYTES_INSTALLED / 1e6:.0f} MB installed.", flush=True)
+        return False
     return True
 
 
