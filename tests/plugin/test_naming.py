@@ -45,7 +45,7 @@ def test_diagnose_reports_a_cure_as_reassurance(tried, tmp_path):
     assert finding["hot_keys"][0]["values"] == ["guest"]
     assert finding["hot_keys"][0]["share"] == pytest.approx(0.7, abs=0.02)
     text = unskew("diagnose", tmp_path / "log").stdout
-    assert "which the plug-in cured" in text and "user = 'guest'   about " in text
+    assert "which the plug-in cured" in text and "user = 'guest' has about " in text
 
 
 def test_a_key_of_a_python_function_is_named(tried, tmp_path):
