@@ -261,6 +261,20 @@ def test_warm_up_is_allowed_for_in_a_first_task_only(saved, ms, records, first, 
         assert [finding["cause"] for finding in found] == causes
 
 
+@pytest.mark.parametrize(
+    ("ms", "records", "causes"),
+    [
+        (1_300, 900_000, ["input_skew"]),
+        (1_300, 130_000, []),
+        (1_600, 130_000, ["input_skew"]),
+        (1_100, 900_000, []),
+    ],
+)
+def test_a_short_straggler_needs_the_data_to_explain_its_time(saved, ms, records, causes):
+    found = findings(saved(with_slow_task(5, ms, records)), "--no-keys")
+    assert [finding["cause"] for finding in found] == causes
+
+
 @pytest.mark.parametrize("remainder", [7, 2])
 def test_what_aqe_had_left_over_is_no_measure_of_a_task(saved, remainder):
     """Even partitions, merged into a full task and a small one."""

@@ -92,7 +92,7 @@ pub fn without_straggler(view: &View, cause: Cause, explanation: String) -> Opti
 impl<'a> Case<'a> {
     fn of(view: &'a View<'a>, map_path: &'a dyn Fn(&str) -> String) -> Self {
         let case = Self { view, busy: view.busy(), slow: Vec::new(), map_path };
-        let long = case.busy.iter().filter(|load| load.ms >= COUPLE_OF_SECONDS_MS).k_largest_by_key(20, |load| load.ms);
+        let long = case.busy.iter().filter(|load| load.ms >= NOISE_MS).k_largest_by_key(20, |load| load.ms);
         Self { slow: long.filter(|load| case.stands_out(load)).copied().collect(), ..case }
     }
 
@@ -123,8 +123,23 @@ impl<'a> Case<'a> {
         self.usual(load, |peer| peer.ms).is_some_and(|usual| {
             // A task that died or is still running would have taken longer than the log shows.
             let is_slow = |ms: u64| ms >= usual + NOISE_MS && (over(ms, usual) >= UNEVEN || !load.finished());
-            is_slow(load.ms) && is_slow(self.warm_ms(load))
+            // One pause of the JVM can make a task take a second, so a short one needs the data to show for it.
+            let is_no_pause = || load.ms >= COUPLE_OF_SECONDS_MS || is_slow(self.explained_ms(load));
+            is_slow(load.ms) && is_slow(self.warm_ms(load)) && is_no_pause()
         })
+    }
+
+    /// A task's time, but no more than its data explains at the pace of its peers.
+    fn explained_ms(&self, load: &Load) -> u64 {
+        let measures: [fn(&Load) -> u64; 3] = [
+            |own| own.records(),
+            |load| load.shuffled.bytes + load.scanned.bytes,
+            |load| load.task.updates.iter().map(|(_, amount)| *amount).max().unwrap_or(0),
+        ];
+        let more = measures.map(|measure| over(measure(load), self.usual(load, measure).unwrap_or(0)));
+        let explained =
+            self.usual(load, |peer| peer.ms).unwrap_or(0).max(1) as f64 * more.into_iter().fold(1.0, f64::max);
+        load.ms.min(explained as u64)
     }
 
     fn finding(&self, cause: Cause, load: &Load, explanation: String) -> Finding {

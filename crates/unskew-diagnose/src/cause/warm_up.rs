@@ -1,7 +1,5 @@
 //! Warm-up: an executor's first tasks load classes, compile code, start Python workers and open connections.
 
-use unskew_model::units::over;
-
 use super::Case;
 use crate::load::Load;
 
@@ -27,14 +25,6 @@ impl Case<'_> {
         if self.view.loads.len() == 1 {
             return load.ms.min(load.records() / SLOW_ROWS_IN_A_MS);
         }
-        let measures: [fn(&Load) -> u64; 3] = [
-            |own| own.records(),
-            |load| load.shuffled.bytes + load.scanned.bytes,
-            |load| load.task.updates.iter().map(|(_, amount)| *amount).max().unwrap_or(0),
-        ];
-        let more = measures.map(|measure| over(measure(load), self.usual(load, measure).unwrap_or(0)));
-        let explained =
-            self.usual(load, |peer| peer.ms).unwrap_or(0).max(1) as f64 * more.into_iter().fold(1.0, f64::max);
-        load.ms.min(explained as u64)
+        self.explained_ms(load)
     }
 }
