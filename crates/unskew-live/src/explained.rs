@@ -5,15 +5,6 @@ use unskew_model::{DataType, Side};
 use unskew_remedy::Lineage;
 use unskew_sql::determinism::Nondeterminism;
 
-/// What looks like a call in a plan, but is Spark's own notation for something deterministic.
-const NOTATION: &str = "ansi_cast assertnotnull atleastnnonnulls bloom_filter_agg cachedrddbuilder cast checkoverflow \
-    checkoverflowinsum collationkey currentrow$ dynamicpruningexpression empty2null existencejoin gettimestamp \
-    hashedrelationbroadcastmode hashpartitioning invoke knownfloatingpointnormalized knownnotcontainsnull knownnotnull \
-    knownnullable lambdafunction list makedecimal might_contain normalizenanandzero nullawarehashpartitioning \
-    precisetimestampconversion promote_precision rangepartitioning replicaterows some specifiedwindowframe \
-    static_invoke staticinvoke struct timeadd toprettystring try_cast unboundedfollowing$ unboundedpreceding$ \
-    unscaledvalue windowspecdefinition";
-
 /// Lines of a node's entry that compute nothing.
 const LISTINGS: [&str; 6] = ["Input", "Left output", "Right output", "Location", "PushedFilters", "ReadSchema"];
 
@@ -46,7 +37,7 @@ pub fn nondeterminism(plan: &str) -> Vec<Nondeterminism> {
         let found = match title(line) {
             Some((number, name)) => {
                 is_cached = cached.contains(&number);
-                of_node(name).into_iter().collect()
+                Nondeterminism::of_planned_node(name).into_iter().collect()
             }
             None if LISTINGS.iter().any(|listing| line.starts_with(listing)) => Vec::new(),
             None => of_calls(line).chain(of_frames(line)).collect(),
@@ -73,18 +64,6 @@ fn title(line: &str) -> Option<(u32, &str)> {
     Some((number.parse().ok()?, name))
 }
 
-fn of_node(name: &str) -> Option<Nondeterminism> {
-    Some(Nondeterminism::Step(match NodeKind::of(name, "") {
-        NodeKind::Limit => "limit()".into(),
-        NodeKind::Sample => "sample()".into(),
-        NodeKind::EvalPython => "a Python function".into(),
-        NodeKind::UserFunction(_) => "a user's function".into(),
-        NodeKind::Scan(Source::Database) => "a live database".into(),
-        NodeKind::Unknown => format!("the node {}, which we do not know,", name.split(' ').next().unwrap_or(name)),
-        _ => return None,
-    }))
-}
-
 fn of_calls(line: &str) -> impl Iterator<Item = Nondeterminism> {
     let mut open = Vec::new();
     line.char_indices().filter_map(move |(at, character)| {
@@ -96,17 +75,13 @@ fn of_calls(line: &str) -> impl Iterator<Item = Nondeterminism> {
             .iter()
             .find_map(|phase| written.strip_prefix(phase))
             .unwrap_or(&written);
-        match Nondeterminism::of_function(name, &DataType::Unknown)? {
+        match Nondeterminism::of_planned_function(name, &DataType::Unknown)? {
             // Neither a column that is named after a call, nor a type or a literal with parentheses, is a call.
             Nondeterminism::UnknownFunction(_) if line[at + 1..].starts_with('#') => None,
             Nondeterminism::UnknownFunction(_) if at > start + 1 && !line[start..at].contains('#') && name != "udf" => {
                 None
             }
-            Nondeterminism::UnknownFunction(_)
-                if name.is_empty() || NOTATION.split_whitespace().any(|own| own == name) =>
-            {
-                None
-            }
+            Nondeterminism::UnknownFunction(_) if name.is_empty() => None,
             cause => Some(cause),
         }
     })

@@ -42,7 +42,7 @@ pub const DOUBLE_QUOTED_NAMES: &str = "spark.sql.ansi.doubleQuotedIdentifiers";
 
 /// Settings that change what an expression means, with the only value of each under which we can read one.
 const ASSUMED_OF_EXPRESSIONS: [(&str, &str); 9] = [
-    ("spark.sql.decimalOperations.allowPrecisionLoss", "true"),
+    (PRECISION_LOSS, "true"),
     ("spark.sql.legacy.consecutiveStringLiterals.enabled", "false"),
     ("spark.sql.legacy.decimal.retainFractionDigitsOnTruncate", "false"),
     ("spark.sql.legacy.exponentLiteralAsDecimal.enabled", "false"),
@@ -64,6 +64,7 @@ const ASSUMED_OF_QUERIES: [(&str, &str); 8] = [
     ("spark.sql.orderByOrdinal", "true"),
     (CTE_PRECEDENCE, "CORRECTED"),
 ];
+const PRECISION_LOSS: &str = "spark.sql.decimalOperations.allowPrecisionLoss";
 const CTE_PRECEDENCE: &str = "spark.sql.legacy.ctePrecedencePolicy";
 
 /// The most shuffle partitions that we model. Spark's own serialised shuffle stops here too.
@@ -222,6 +223,10 @@ impl SparkConf {
     /// The same for a whole query.
     pub fn changes_queries(&self) -> Option<String> {
         self.changes_expressions().or_else(|| self.departure_from(&ASSUMED_OF_QUERIES))
+    }
+
+    pub fn allows_precision_loss(&self) -> bool {
+        self.departure_from(&[(PRECISION_LOSS, "true")]).is_none()
     }
 
     fn departure_from(&self, assumed: &[(&str, &str)]) -> Option<String> {

@@ -86,8 +86,8 @@ const BROADCAST_HASH: NodeKind = Join(JoinStrategy::BroadcastHash { is_null_awar
 #[rustfmt::skip]
 const SPARK: &[(NodeKind, &str)] = &[
     (Wrapper, "WholeStageCodegen InputAdapter AdaptiveSparkPlan ColumnarToRow RowToColumnar Sort CollectMetrics"),
-    // Our plug-in's. UnskewSlice is not one: it reads only a part of its shuffle.
-    (Wrapper, "UnskewSample UnskewCut UnskewRest"),
+    // Our plug-in's, of which logs may hold UnskewRest too. UnskewSlice is not one: it reads only a part of its shuffle.
+    (Wrapper, "UnskewSample UnskewCut UnskewRest UnskewShuffle UnskewBroadcast UnskewCollect"),
     (ShuffleStage, "ShuffleQueryStage"),
     (Wrapper, "BroadcastQueryStage ResultQueryStage TableCacheQueryStage"),
     (Project, "Project"),
@@ -102,7 +102,7 @@ const SPARK: &[(NodeKind, &str)] = &[
     (CachedScan, "InMemoryTableScan"),
     (CachedRelation, "InMemoryRelation"),
     (Coalesce, "Coalesce"),
-    (Union, "Union"),
+    (Union, "Union UnskewUnion"),
     (Expand, "Generate Expand"),
     (Join(JoinStrategy::SortMerge), "SortMergeJoin"),
     (Join(JoinStrategy::ShuffledHash), "ShuffledHashJoin"),

@@ -1,11 +1,13 @@
 //! Follows the sampled keys from the shuffles up through a region's operators.
 
-use itertools::Itertools;
-use unskew_model::{JoinType, KeyValues, Side, Sides};
-use unskew_remedy::JoinShape;
+use std::collections::HashMap;
 
-use crate::region::{Join, Operator, Region, Step};
-use crate::shuffle::Shuffle;
+use itertools::Itertools;
+use unskew_model::{Side, Sides};
+
+use crate::lineage::Definition;
+use crate::region::{Join, Node, Operator, Region};
+use crate::shuffle::{KeyId, Shuffle};
 
 /// An estimate of the rows that leave a node, over all partitions.
 #[derive(Debug, Clone, Default)]
@@ -17,14 +19,12 @@ pub struct Flow {
     pub other_pairs: f64,
     /// The shuffle that bounds its size, where nothing on the way adds rows.
     pub bounded_by: Option<usize>,
-    /// How many shuffles, and how many costly operators, one reading of it takes.
-    pub scans: u64,
-    pub operators: u64,
 }
 
 #[derive(Debug, Clone)]
 pub struct KeyRows {
-    pub values: KeyValues,
+    pub id: KeyId,
+    pub has_null: bool,
     pub partition: usize,
     pub rows: u64,
 }
@@ -32,7 +32,8 @@ pub struct KeyRows {
 /// One key at a join.
 #[derive(Debug, Clone)]
 pub struct Pairing {
-    pub values: KeyValues,
+    pub id: KeyId,
+    pub has_null: bool,
     pub partition: usize,
     pub rows: Sides<u64>,
     pub output_rows: u64,
@@ -47,35 +48,41 @@ pub fn flows(region: &Region) -> Vec<Flow> {
         let input = || node.inputs.first().map(|input| flows[*input].clone()).unwrap_or_default();
         let flow = match &node.operator {
             Operator::Read { shuffle } => Flow::read(&region.shuffles[*shuffle], *shuffle),
-            Operator::Partials(partials) => {
-                Flow::read(&region.shuffles[partials.shuffle], partials.shuffle).folded().costlier()
-            }
-            Operator::Step(Step::Project | Step::Filter) | Operator::Sort { .. } | Operator::Write { .. } => input(),
-            Operator::Step(Step::GroupLimit) | Operator::Aggregate { is_on_key: true, .. } => {
-                input().folded().costlier()
-            }
-            Operator::Window(_) | Operator::Aggregate { .. } => input().costlier(),
-            Operator::Step(Step::Other) | Operator::Other { .. } => Flow { bounded_by: None, ..input().costlier() },
+            Operator::Project if adds_bytes(node) => input().unbounded(),
+            Operator::GroupLimit | Operator::PartialAggregate { is_on_key: true } => input().folded(),
+            Operator::Aggregate(aggregate) if aggregate.is_on_key => input().folded(),
+            Operator::PerRow | Operator::Other { .. } => input().unbounded(),
             Operator::Join(join) => Flow::joined(join, Side::BOTH.map(|side| &flows[node.inputs[side as usize]])),
+            _ => input(),
         };
         flows.push(flow);
     }
     flows
 }
 
+/// Whether a projection computes a value of unknown size.
+fn adds_bytes(project: &Node) -> bool {
+    let is_computed = |definition: &&Definition| !definition.uses.functions.is_empty();
+    let computed =
+        project.expressions.definitions.iter().filter(is_computed).flat_map(|own| &own.columns).collect_vec();
+    let mut added = project.columns.iter().filter(|column| computed.contains(&&column.id));
+    added.any(|column| !(column.data_type.is_numeric() || column.data_type.is_temporal()))
+}
+
 /// A key that only one side lists is taken to have one partner.
 pub fn pairings(join: &Join, sides: Sides<&Flow>) -> Vec<Pairing> {
-    let shape = JoinShape::new(join.join_type().unwrap_or(JoinType::Left), vec![false; join.keys.len()]);
+    let listed: Sides<HashMap<KeyId, u64>> = sides.map(|side| side.keys.iter().map(|key| (key.id, key.rows)).collect());
     let pairing = |key: &KeyRows| {
-        let rows = sides.map(|side| side.keys.iter().find(|own| own.values == key.values).map_or(1, |own| own.rows));
-        let output_rows = shape.output_rows(&key.values, rows);
-        let tests_pairs = join.predicate.is_some() && !shape.never_matches(&key.values);
-        let pairs = if tests_pairs { rows[0].saturating_mul(rows[1]) } else { output_rows };
-        // A predicate may let any row through an anti join.
-        let output_rows = if tests_pairs && shape.join_type.only_filters() { rows[0] } else { output_rows };
-        Pairing { values: key.values.clone(), partition: key.partition, rows, output_rows, pairs }
+        let rows @ [left, right] = listed.each_ref().map(|side| side.get(&key.id).copied().unwrap_or(1));
+        let output_rows = match key.has_null {
+            true => join.join_type.output_rows(left, 0) + join.join_type.output_rows(0, right),
+            false => join.join_type.output_rows(left, right),
+        };
+        let tests_pairs = join.condition.is_some() && !key.has_null;
+        let pairs = if tests_pairs { left.saturating_mul(right) } else { output_rows };
+        Pairing { id: key.id, has_null: key.has_null, partition: key.partition, rows, output_rows, pairs }
     };
-    sides.iter().flat_map(|side| &side.keys).unique_by(|key| &key.values).map(pairing).collect()
+    sides.iter().flat_map(|side| &side.keys).unique_by(|key| key.id).map(pairing).collect()
 }
 
 /// At most so many pairs come of the keys that are not listed, by the Cauchy-Schwarz inequality.
@@ -85,15 +92,17 @@ pub fn other_pairs([left, right]: Sides<&Flow>) -> u64 {
 
 impl Flow {
     fn read(shuffle: &Shuffle, position: usize) -> Self {
-        let keys =
-            shuffle.keys().map(|key| KeyRows { values: key.values.clone(), partition: key.partition, rows: key.rows });
+        let keys = shuffle.keys().map(|key| KeyRows {
+            id: key.id,
+            has_null: key.has_null,
+            partition: key.partition,
+            rows: key.rows,
+        });
         Self {
             keys: keys.collect(),
             other_rows: shuffle.other_rows(),
             other_pairs: shuffle.other_pairs(),
             bounded_by: Some(position),
-            scans: 1,
-            operators: 0,
         }
     }
 
@@ -103,26 +112,31 @@ impl Flow {
         Self { other_pairs: self.other_rows as f64, ..self }
     }
 
-    fn costlier(self) -> Self {
-        Self { operators: self.operators + 1, ..self }
+    fn unbounded(self) -> Self {
+        Self { bounded_by: None, ..self }
     }
 
     fn joined(join: &Join, sides: Sides<&Flow>) -> Self {
         let [left, right] = sides;
-        let only_filters = join.join_type().is_some_and(|own| own.only_filters() || own == JoinType::Subquery);
-        let key = |own: Pairing| KeyRows { values: own.values, partition: own.partition, rows: own.output_rows };
-        let (scans, operators) = (left.scans + right.scans, left.operators + right.operators + 1);
         // An unlisted key may have no partner, and then all its rows pass an anti join.
-        if only_filters {
-            return Self { scans, operators, ..left.clone() };
+        if join.only_tests() {
+            return left.clone();
         }
+        let key = |pairing: Pairing| KeyRows {
+            id: pairing.id,
+            has_null: pairing.has_null,
+            partition: pairing.partition,
+            rows: pairing.output_rows,
+        };
         Self {
             keys: pairings(join, sides).into_iter().map(key).collect(),
             other_rows: other_pairs(sides),
             other_pairs: left.other_pairs.max(right.other_pairs),
             bounded_by: None,
-            scans,
-            operators,
         }
+    }
+
+    pub fn keys_in<'a>(&'a self, partitions: &'a [usize]) -> impl Iterator<Item = &'a KeyRows> {
+        self.keys.iter().filter(|key| partitions.contains(&key.partition))
     }
 }

@@ -1,22 +1,29 @@
 //! The decisions of the Spark plug-in. Its Scala half, in `plugin/`, brings the facts and builds the plan.
 //!
-//! Internal to unskew. Every call is a pure function from JSON to JSON, so concurrent queries share nothing.
+//! Internal to unskew. Every call is a pure function from a [`Request`] to a [`Response`], so concurrent queries share
+//! nothing. Those two types are the schema of the boundary: the Scala half's classes are generated from them.
 //!
 //! ```text
-//! one shuffle ─► suspect? ─► its region ─► survey ─► skewed partitions ─► verdict ─► cut + recipes, and a report
+//! a stage's shuffles ─► suspect? ─► their region ─► survey ─► evidence ─► verdict ─► a plan, and a report
 //! ```
 //!
 //! A *region* is some finished shuffles, and the operators that run in the tasks which read them. Those operators only
 //! ever bring together rows of one partition, so the region equals the union of itself over any split of the partitions.
 
 mod aqe;
+mod case;
 mod cure;
-mod cut;
+mod evidence;
 mod flow;
+mod lineage;
 mod native;
+mod plan;
+mod readers;
 mod refusal;
 mod region;
 mod report;
+#[cfg(test)]
+mod schema;
 mod session;
 mod shuffle;
 mod survey;
@@ -25,44 +32,74 @@ mod tests;
 mod value;
 mod verdict;
 
-use serde::Deserialize;
-use serde_json::{Value as Json, json};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use unskew_model::conf;
 
+use crate::evidence::{Evidence, Wanted};
 use crate::region::Region;
-use crate::session::Session;
+use crate::session::{Session, SessionFacts};
 use crate::shuffle::Shuffle;
 use crate::survey::Survey;
+use crate::verdict::Verdict;
 
-#[derive(Deserialize)]
-#[serde(tag = "call", rename_all = "snake_case")]
-enum Call {
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+enum Request {
     /// The names of the settings that a [`Session`] needs.
     Settings,
-    /// Whether a shuffle is worth a look at the operators that read it.
-    Suspect {
-        session: Session,
-        shuffle: Box<Shuffle>,
+    /// Whether each shuffle is worth a look at the operators that read it.
+    Suspects {
+        session: SessionFacts,
+        shuffles: Vec<Shuffle>,
     },
-    /// The skewed partitions, whose blocks `Decide` needs.
+    /// What evidence `Decide` needs of a region.
     Survey {
-        session: Session,
+        session: SessionFacts,
         region: Region,
     },
     Decide {
-        session: Session,
+        session: SessionFacts,
         region: Region,
+        evidence: Evidence,
     },
 }
 
-fn answer(request: &str) -> serde_json::Result<Json> {
-    Ok(match serde_json::from_str(request)? {
-        Call::Settings => json!(conf::modelled().collect::<Vec<_>>()),
-        Call::Suspect { session, shuffle } => json!(survey::is_suspect(&shuffle, &session)),
-        Call::Survey { session, region } => json!(Survey::of(&region, &session).skewed),
-        Call::Decide { session, region } => {
-            assert!(!(cfg!(debug_assertions) && session.is_to_panic), "a test asked for this panic");
-            json!(verdict::decide(&region, &session))
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum Response {
+    Settings {
+        names: Vec<String>,
+    },
+    Suspects {
+        are_suspect: Vec<bool>,
+    },
+    /// No partition is skewed.
+    Healthy,
+    Skewed(Wanted),
+    Decided(Box<Verdict>),
+}
+
+fn answer(request: Request) -> Result<Response, String> {
+    Ok(match request {
+        Request::Settings => Response::Settings { names: conf::modelled().map(String::from).collect() },
+        Request::Suspects { session, shuffles } => {
+            let session = Session::try_from(session)?;
+            let is_suspect = |shuffle: Shuffle| survey::is_suspect(&shuffle.with_keys_placed(), &session);
+            Response::Suspects { are_suspect: shuffles.into_iter().map(is_suspect).collect() }
+        }
+        Request::Survey { session, region } => {
+            let region = region.with_keys_placed();
+            let survey = Survey::of(&region, &session.try_into()?);
+            if survey.skewed.is_empty() { Response::Healthy } else { Response::Skewed(Wanted::of(&region, &survey)) }
+        }
+        Request::Decide { session, region, evidence } => {
+            Response::Decided(Box::new(verdict::decide(&region.with_keys_placed(), &evidence, &session.try_into()?)))
         }
     })
+}
+
+fn answer_in_json(request: &str) -> Result<String, String> {
+    let request = serde_json::from_str(request).map_err(|error| format!("the request is malformed: {error}"))?;
+    serde_json::to_string(&answer(request)?).map_err(|error| error.to_string())
 }

@@ -10,18 +10,18 @@ use jni::objects::{JObject, JString};
 enum Error {
     #[error(transparent)]
     Jni(#[from] jni::errors::Error),
-    #[error("the request is malformed: {0}")]
-    Request(#[from] serde_json::Error),
+    #[error("{0}")]
+    Request(String),
 }
 
-#[jni::jni_mangle("org.apache.spark.sql.unskew.NativeLibrary")]
+#[jni::jni_mangle("unskew.spark.NativeLibrary")]
 pub fn call<'jvm>(mut env: EnvUnowned<'jvm>, _library: JObject<'jvm>, request: JString<'jvm>) -> JString<'jvm> {
     // The driver logs the exception once. The usual message on stderr would be a second warning, and might quote a key.
     static QUIET: Once = Once::new();
     QUIET.call_once(|| std::panic::set_hook(Box::new(|_| {})));
     let answered = env.with_env(|env| -> Result<_, Error> {
-        let answer = crate::answer(&request.try_to_string(env)?)?;
-        Ok(JString::from_str(env, answer.to_string())?)
+        let answer = crate::answer_in_json(&request.try_to_string(env)?).map_err(Error::Request)?;
+        Ok(JString::from_str(env, answer)?)
     });
     answered.resolve::<ThrowRuntimeExAndDefault>()
 }

@@ -2,11 +2,11 @@
 
 use itertools::Itertools;
 use unskew_remedy::Decline;
+use unskew_sql::determinism::Nondeterminism;
 
+use crate::plan::Probe;
 use crate::region::Region;
-
-/// A longer chain of operators on one key would make a plan that is slow to analyse.
-pub const MAX_NODES: usize = 200;
+use crate::value::function_name;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Refusal {
@@ -18,20 +18,34 @@ pub enum Refusal {
         "a side is partitioned on the key without a shuffle, as a bucketed table is, so it cannot be read in parts"
     )]
     Unshuffled,
-    #[error("a repartition stays as it was written, unless it feeds a partitioned write of files")]
+    #[error(
+        "a repartition stays as it was written, unless it feeds a partitioned write of Parquet or ORC; a REBALANCE \
+        hint in its place would let AQE cut it"
+    )]
     OwnRepartition,
-    #[error("the job repartitions by this key and then reads the rows itself, so it may count on their places")]
-    PlacedByUser,
-    #[error("{0} would give other values if the rows were in other tasks")]
+    #[error("{reader} may count on a key's rows lying together and in order; if it does not, {advice}")]
+    Reader { reader: String, advice: &'static str },
+    #[error("{0} would give other values if the rows were in other tasks; compute it before the shuffle")]
     Placement(String),
-    #[error("{0} may count on the order that a window or a sort has left the rows in")]
+    #[error("{0} may count on the order that the rows are left in; give it an order of its own, as max_by has")]
     Order(String),
     #[error("a limit follows, so Spark may never read the skewed partition")]
     Limit,
-    #[error("a coalesce follows, which would put the pieces back together")]
+    #[error("a coalesce follows, which would put the pieces back together; use repartition in its place")]
     Coalesce,
-    #[error("a later step relies on the partitioning, and would need a new shuffle that is just as skewed")]
-    ExtraShuffle,
+    #[error("each piece would have to read the other side's partition again, which is about as large")]
+    LargePartners,
+    #[error(
+        "each piece would compute the other side again, {0} may give other values each time, and \
+        spark.unskew.maxBroadcast has no room to compute it only once; store that side first"
+    )]
+    UnrepeatablePartners(Nondeterminism),
+    #[error("pieces would test its condition on pairs that Spark passes over, and {0}() may raise an error there")]
+    ConditionMayRaise(String),
+    #[error("most hot rows come from one map task, and no hash would spread them; read the input in more tasks")]
+    OneMapTask,
+    #[error("the hot rows hardly differ, so no hash can spread them; keep a column that tells them apart")]
+    NothingToSpreadBy,
     #[error("Spark calls the stage indeterminate: if it were lost between two readings, they might differ")]
     Indeterminate,
     #[error("no one key fills the partition; more shuffle partitions would spread its keys")]
@@ -42,23 +56,25 @@ pub enum Refusal {
     LargeRows,
     #[error("a MERGE needs all matches of a target's row in one task, and the hot key is in its source")]
     Pinned,
-    #[error("a cure depends on how often the values repeat, which only spark.unskew.mode=fix counts")]
-    UncountedRepeats,
-    #[error("ranges would add up the floats of {0}() in another order, and so change its results")]
+    #[error("a cure depends on a short job over the hot rows, which only spark.unskew.mode=fix runs")]
+    Unprobed(Box<Probe>),
+    #[error("ranges would add up the floats of {0}() in another order, and so change its results; use decimals")]
     FloatOrder(String),
     #[error("a sum of decimals with so many digits could overflow within a range; cast them to fewer digits")]
     DecimalOverflow,
+    #[error("a mean of decimals in ranges would round differently, as allowPrecisionLoss is false")]
+    DecimalMean,
     #[error("without ORDER BY, {0}() takes the rows as they arrive, and the job may count on that order")]
     Arrival(String),
     #[error("the hot key is not valid UTF-8, so a recipe cannot pick its rows")]
     InvalidText,
-    #[error("the cure needs a broadcast, and spark.sql.maxBroadcastTableSize has no room for even a page of memory")]
-    NoBroadcast,
-    #[error("the map tasks took no sample of the window's order, or its values are too long for one")]
+    #[error(
+        "we have no sample of the window's order: its values are too long for one, or a user's function makes them"
+    )]
     NoOrderSample,
     #[error("its rows compress so well that the sizes do not show which of the sort's ranges holds them")]
     UnknownRange,
-    #[error("over {MAX_NODES} operators share this key")]
+    #[error("so many operators share this key that a cure's plan would be too large")]
     TooLong,
 }
 
@@ -75,9 +91,10 @@ impl Refusal {
     /// With the user's names for the columns, in place of those that recipes use.
     pub fn in_words(&self, region: &Region) -> String {
         let columns = || region.nodes.iter().flat_map(|node| &node.columns);
+        let expressions = region.expressions().map(function_name).collect_vec();
         let word = |text: String| match columns().find(|column| column.name() == text) {
             Some(column) => column.label.clone(),
-            None if text.starts_with("opaque_") => "expression".into(),
+            None if expressions.contains(&text) => "expression".into(),
             None => text,
         };
         let text = self.to_string();

@@ -1,139 +1,89 @@
-//! A region of Spark's plan, as the Scala half describes it.
+//! A region of Spark's physical plan, as the Scala half describes it.
 
+use schemars::JsonSchema;
 use serde::Deserialize;
-use unskew_model::{JoinType, KeyValues, OperatorKind, Side, Sides};
+use unskew_model::{JoinType, OperatorKind, Side};
 use unskew_sql::functions::{self, Payload};
 
+use crate::lineage::{Expressions, Uses};
 use crate::shuffle::Shuffle;
 use crate::value::{Call, Column, SortKey, Value};
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub struct Region {
     /// They have the same partitions, by the same key.
     pub shuffles: Vec<Shuffle>,
-    /// Each comes after its inputs, and the last is the top.
+    /// Each comes after its inputs, and the last is the top. The sorts that Spark adds for an operator are left out.
     pub nodes: Vec<Node>,
-    /// What else the same tasks do, that another arrangement of the rows would show.
-    pub observers: Vec<Observer>,
-    /// The rows go on to a shuffle or a write, and not to code that might count on their places.
-    pub ends_in_spark: bool,
-    /// Its shuffles hold only what an earlier cut took out.
-    pub is_inside_cut: bool,
-    /// False once a trial has shown that AQE would not split the join even with a shuffle after it.
-    pub may_use_aqe: bool,
+    /// The user asked for a `repartition` in it, which Spark has dropped because the rows lie that way already.
+    pub has_dropped_repartition: bool,
 }
 
-#[derive(Debug, Deserialize)]
-#[serde(tag = "kind", rename_all = "snake_case")]
-pub enum Observer {
-    /// Its values depend on the task that a row is in, as those of `spark_partition_id` or a seeded `rand` do.
-    Placement {
-        name: String,
-    },
-    /// It takes rows in the order that a window or a sort has left them in.
-    Order {
-        name: String,
-    },
-    Limit,
-    Coalesce,
-    /// A trial has shown that it would need a shuffle of its own.
-    Partitioning,
-}
-
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub struct Node {
     /// Positions among the region's nodes.
     pub inputs: Vec<usize>,
     pub columns: Vec<Column>,
-    /// What could give it other rows if its shuffles were computed again.
-    pub nondeterminism: Option<String>,
-    #[serde(flatten)]
+    pub expressions: Expressions,
     pub operator: Operator,
 }
 
-#[derive(Debug, Deserialize)]
-#[serde(tag = "kind", rename_all = "snake_case")]
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum Operator {
     /// The rows of a shuffle.
     Read {
         shuffle: usize,
     },
-    /// A shuffle and the second half of the operator that wrote it, which needs its partitions whole.
-    Partials(Partials),
-    /// It takes each row alone.
-    Step(Step),
+    Project,
+    Filter,
+    /// It takes each row alone, but may add rows or bytes, as a generator or a broadcast join does.
+    PerRow,
+    /// The user's `sortWithinPartitions`.
+    LocalSort,
+    /// It keeps the top rows of each key, ahead of a window.
+    GroupLimit,
     Join(Box<Join>),
     Window(Box<Window>),
-    Aggregate {
-        functions: Vec<String>,
+    /// It takes any rows, and leaves partial results for an `Aggregate`.
+    PartialAggregate {
         is_on_key: bool,
     },
-    /// Of a whole query.
+    Aggregate(Box<Aggregate>),
+    /// Of a whole query. `is_sorted` if its input has that order already.
     Sort {
-        keys: Vec<SortKey>,
-    },
-    /// It passes its rows on to a write with one folder for each key.
-    Write {
-        keys: Vec<Value>,
+        is_sorted: bool,
     },
     /// We know nothing of it but Spark's name.
     Other {
         name: String,
-        role: OperatorKind,
     },
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
-#[serde(tag = "effect", rename_all = "snake_case")]
-pub enum Step {
-    Project,
-    Filter,
-    /// It keeps the top rows of each key, ahead of a window.
-    GroupLimit,
-    /// It may add rows or bytes, and is costly to run twice.
-    Other,
-}
-
-#[derive(Debug, Deserialize)]
-pub struct Partials {
-    pub shuffle: usize,
-    pub role: OperatorKind,
-    pub keys: Vec<Column>,
-    /// Each reads `value`, a column of its own unpacked rows.
-    pub calls: Vec<Call>,
-    /// Whether the calls' values can be taken out of the partial results.
-    pub can_unpack: bool,
-    pub repeats: Option<Repeats>,
-}
-
-/// How often the values of a few map tasks repeat, for the call in which they do so the least.
-#[derive(Debug, Clone, Copy, Deserialize)]
-pub struct Repeats {
-    /// The share of the skewed partitions' bytes that was read.
-    pub share_read: f64,
-    pub values: u64,
-    pub distinct: u64,
-    pub seen_once: u64,
-}
-
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub struct Join {
-    /// Spark's name for it.
-    pub join_type: String,
-    /// In the order of the shuffles' key.
-    pub keys: Vec<Sides<Value>>,
-    pub is_on_key: bool,
-    /// It reads the keys too, so that Spark cannot move it below the join.
-    pub predicate: Option<Value>,
-    /// The column in which an existence join tells whether a row matched.
-    pub flag: Option<Column>,
+    pub join_type: JoinType,
+    /// A scalar subquery's, which fails if a row has two matches.
+    pub is_single: bool,
+    /// What it tests beside the equality of its keys.
+    #[serde(deserialize_with = "Option::deserialize")]
+    pub condition: Option<Uses>,
+    pub left_key: Uses,
+    pub right_key: Uses,
+    /// Whether two keys are equal just if their bytes are, as a hash table needs.
+    pub has_binary_key: bool,
     /// A `MERGE` needs all matches of a target's row in one task.
+    #[serde(deserialize_with = "Option::deserialize")]
     pub pinned: Option<Side>,
     pub is_hash_join: bool,
     pub is_split_by_aqe: bool,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub struct Window {
     /// In the order of the shuffles' key.
     pub partition_by: Vec<Value>,
@@ -141,72 +91,133 @@ pub struct Window {
     pub order_by: Vec<SortKey>,
     pub calls: Vec<Call>,
     /// The same calls over the rows of the window below, if only projections lie between.
+    #[serde(deserialize_with = "Option::deserialize")]
     pub calls_ahead: Option<Vec<Call>>,
+    #[serde(deserialize_with = "Option::deserialize")]
     pub top: Option<Top>,
-    /// The leading sort keys that the map tasks sampled, in rows of the skewed partitions.
-    #[serde(default)]
-    pub order_sample: Vec<KeyValues>,
 }
 
 /// A filter above keeps only so many rows by the rank in this call.
-#[derive(Debug, Clone, Copy, Deserialize)]
+#[derive(Debug, Clone, Copy, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub struct Top {
     pub call: usize,
     pub rows: u64,
 }
 
+/// The half of an aggregate that needs all of a group in one task.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Aggregate {
+    pub keys: Vec<Column>,
+    pub is_on_key: bool,
+    /// Each reads `value`, a column of its own unpacked rows.
+    pub calls: Vec<Call>,
+    /// Whether it only merges the partial results in a shuffle, and the calls' values can be taken out of those.
+    pub can_unpack: bool,
+    /// What the map tasks computed those values from.
+    pub unpacked_arguments: Uses,
+}
+
 impl Join {
-    /// `None` for one that no recipe can write.
-    pub fn join_type(&self) -> Option<JoinType> {
-        JoinType::parse(&self.join_type).filter(|own| *own != JoinType::Subquery || self.flag.is_some())
+    /// Whether each piece of a side gives its own part of the result, beside all of the other side.
+    pub fn distributes_over(&self, side: Side) -> bool {
+        self.join_type.may_replicate(side.other()) && self.pinned != Some(side.other())
+    }
+
+    /// Whether the right side only decides about the left side's rows, and adds no column of its own.
+    pub fn only_tests(&self) -> bool {
+        self.join_type.only_filters() || (self.join_type == JoinType::Subquery && !self.is_single)
+    }
+
+    pub fn key(&self, side: Side) -> &Uses {
+        [&self.left_key, &self.right_key][side]
     }
 }
 
 impl Node {
-    pub fn shuffle(&self) -> Option<usize> {
-        match &self.operator {
-            Operator::Read { shuffle } | Operator::Partials(Partials { shuffle, .. }) => Some(*shuffle),
-            _ => None,
-        }
-    }
-
     /// `None` for a node that brings no rows together.
     pub fn kind(&self) -> Option<OperatorKind> {
+        use unskew_model::node::{Grouping, NodeKind};
         Some(match &self.operator {
-            Operator::Read { .. } | Operator::Step(_) => return None,
-            Operator::Partials(Partials { role, .. }) | Operator::Other { role, .. } => *role,
             Operator::Join(_) => OperatorKind::Join,
-            Operator::Window(_) => OperatorKind::Window,
-            Operator::Aggregate { .. } => OperatorKind::Aggregate,
+            Operator::Window(_) | Operator::GroupLimit => OperatorKind::Window,
+            Operator::Aggregate(_) => OperatorKind::Aggregate,
             Operator::Sort { .. } => OperatorKind::Sort,
-            Operator::Write { .. } => OperatorKind::Repartition,
+            Operator::Other { name } => match NodeKind::of(name, "") {
+                NodeKind::Join(_) => OperatorKind::Join,
+                NodeKind::UserFunction(Grouping::ByKey) => OperatorKind::Aggregate,
+                NodeKind::UserFunction(Grouping::ByWindow) => OperatorKind::Window,
+                _ => OperatorKind::Other,
+            },
+            _ => return None,
         })
     }
 }
 
 impl Region {
+    pub fn with_keys_placed(self) -> Self {
+        Self { shuffles: self.shuffles.into_iter().map(Shuffle::with_keys_placed).collect(), ..self }
+    }
+
     pub fn partitions(&self) -> usize {
         self.shuffles[0].partitions()
     }
 
-    pub fn parent(&self, node: usize) -> Option<usize> {
-        self.nodes.iter().position(|own| own.inputs.contains(&node))
+    pub fn top(&self) -> usize {
+        self.nodes.len() - 1
+    }
+
+    /// A node, and then each that gets its rows, up to the top.
+    pub fn path_up(&self, node: usize) -> impl Iterator<Item = usize> {
+        std::iter::successors(Some(node), |child| self.nodes.iter().position(|parent| parent.inputs.contains(child)))
+    }
+
+    /// A node and all below it.
+    pub fn subtree(&self, node: usize) -> impl Iterator<Item = &Node> {
+        let mut pending = vec![node];
+        std::iter::from_fn(move || pending.pop().map(|at| &self.nodes[at]).inspect(|node| pending.extend(&node.inputs)))
     }
 
     /// From a node up to the top, those that bring rows together.
     pub fn operators_from(&self, node: usize) -> impl Iterator<Item = usize> {
-        std::iter::successors(Some(node), |own| self.parent(*own)).filter(|own| self.nodes[*own].kind().is_some())
+        self.path_up(node).filter(|at| self.nodes[*at].kind().is_some())
     }
 
     pub fn reading(&self, shuffle: usize) -> usize {
-        self.nodes.iter().position(|node| node.shuffle() == Some(shuffle)).expect("each shuffle has a node")
+        let reads_it = |node: &Node| matches!(node.operator, Operator::Read { shuffle: read } if read == shuffle);
+        self.nodes.iter().position(reads_it).expect("each shuffle has a node")
+    }
+
+    /// Every value that a recipe may read.
+    pub fn values(&self) -> impl Iterator<Item = &Value> {
+        let keys =
+            self.windows().flat_map(|own| own.partition_by.iter().chain(own.order_by.iter().map(|key| &key.value)));
+        keys.chain(self.calls().flat_map(|call| call.arguments.iter().flatten()))
+    }
+
+    pub fn calls(&self) -> impl Iterator<Item = &Call> {
+        self.nodes.iter().flat_map(|node| match &node.operator {
+            Operator::Window(window) => window.calls.iter().chain(window.calls_ahead.iter().flatten()).collect(),
+            Operator::Aggregate(aggregate) => aggregate.calls.iter().collect(),
+            _ => Vec::new(),
+        })
+    }
+
+    /// The ids of the user's expressions among those values.
+    pub fn expressions(&self) -> impl Iterator<Item = usize> {
+        self.values().filter_map(|value| if let Value::Opaque { id, .. } = value { Some(*id) } else { None })
+    }
+
+    fn windows(&self) -> impl Iterator<Item = &Window> {
+        self.nodes
+            .iter()
+            .filter_map(|node| if let Operator::Window(window) = &node.operator { Some(&**window) } else { None })
     }
 
     /// The side of a join that a node lies below.
     pub fn side_of(&self, node: usize, join: usize) -> Side {
-        let is_left =
-            std::iter::successors(Some(node), |own| self.parent(*own)).any(|own| own == self.nodes[join].inputs[0]);
-        if is_left { Side::Left } else { Side::Right }
+        if self.path_up(node).any(|at| at == self.nodes[join].inputs[0]) { Side::Left } else { Side::Right }
     }
 }
 
@@ -214,10 +225,9 @@ impl Operator {
     /// Whether a shuffle of its own would be as skewed as the region's.
     pub fn needs_whole_keys(&self) -> bool {
         match self {
-            Self::Join(join) => join.is_on_key,
             Self::Window(window) => window.is_on_key,
-            Self::Aggregate { functions, is_on_key } => {
-                *is_on_key && functions.iter().any(|name| payload(name) != Payload::Partial)
+            Self::Aggregate(aggregate) => {
+                aggregate.is_on_key && aggregate.calls.iter().any(|call| payload(&call.name) != Payload::Partial)
             }
             _ => true,
         }

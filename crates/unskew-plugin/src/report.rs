@@ -1,16 +1,16 @@
 //! Names the hot keys. Their values are users' data, so they are masked or cut here, before anything is printed.
 
 use itertools::Itertools;
+use unskew_model::OperatorKind;
 use unskew_model::aqe::{Aqe, Verdict};
-use unskew_model::key::describe;
+use unskew_model::key::{describe, is_placeholder};
 use unskew_model::plugin::{Key, MIN_ROW_LOAD, Measure, Outcome, Report};
 use unskew_model::text::{printable, shortened};
 use unskew_model::units::percent;
-use unskew_model::{KeyValues, OperatorKind};
 
+use crate::case::Case;
 use crate::region::Region;
-use crate::session::Session;
-use crate::shuffle::{SampledKey, Shuffle};
+use crate::shuffle::{KeyId, SampledKey, Shuffle};
 use crate::survey::{Source, Survey};
 
 const MAX_KEYS: usize = 10;
@@ -56,16 +56,14 @@ impl<'a> Subject<'a> {
             Source::Pairs { join, keys, total } => {
                 let hot = keys.iter().filter(|key| fills(key.pairs as f64 * MIN_ROW_LOAD, key.partition));
                 let hot = hot.sorted_by_key(|key| std::cmp::Reverse(key.pairs)).collect_vec();
-                let sampled =
-                    |shuffle: &'a Shuffle, values: &KeyValues| shuffle.keys().find(|key| key.values == *values);
+                let sampled = |shuffle: &'a Shuffle, id: KeyId| shuffle.keys().find(|key| key.id == id);
                 let is_below = |at: &usize| region.operators_from(region.reading(*at)).contains(join);
-                let rows = |at: &usize| {
-                    hot.first().and_then(|key| sampled(&region.shuffles[*at], &key.values)).map(|key| key.rows)
-                };
+                let rows =
+                    |at: &usize| hot.first().and_then(|key| sampled(&region.shuffles[*at], key.id)).map(|key| key.rows);
                 let shuffle = (0..region.shuffles.len()).filter(is_below).rev().max_by_key(rows).unwrap_or(0);
                 let keys = hot.iter().filter_map(|key| {
                     let mut shuffles = [&region.shuffles[shuffle]].into_iter().chain(&region.shuffles);
-                    Some((shuffles.find_map(|own| sampled(own, &key.values))?, key.pairs as f64 / *total as f64))
+                    Some((shuffles.find_map(|own| sampled(own, key.id))?, key.pairs as f64 / *total as f64))
                 });
                 Self { shuffle, operator: Some(*join), measure: Measure::Pairs, keys: keys.collect() }
             }
@@ -78,43 +76,35 @@ impl<'a> Subject<'a> {
         !self.keys.is_empty()
     }
 
-    pub fn report(
-        &self,
-        region: &Region,
-        session: &Session,
-        verdict: Verdict,
-        outcome: Outcome,
-        remedies: Vec<String>,
-        summary: String,
-    ) -> Report {
-        let shuffle = &region.shuffles[self.shuffle];
-        let key = |(rank, (key, share)): (usize, &(&SampledKey, f64))| {
-            let shown = |text: &String| {
-                if session.masks_keys { format!("key_{}", rank + 1) } else { shortened(text, MAX_CHARACTERS) }
+    pub fn report(&self, case: Case, aqe: Verdict, outcome: Outcome, remedies: Vec<String>, summary: String) -> Report {
+        let shuffle = &case.evidence.shuffles[self.shuffle];
+        let named = self.keys.iter().filter(|_| !shuffle.key_names.is_empty());
+        let named =
+            named.filter_map(|(key, share)| Some((key, share, shuffle.key(key.id).or(case.evidence.key(key.id))?)));
+        let (mut keys, mut is_masked) = (Vec::new(), false);
+        for (rank, (key, share, text)) in (1..).zip(named.take(MAX_KEYS)) {
+            let mut shown = |value: &String| {
+                let hides = case.session.masks_keys && !is_placeholder(value);
+                is_masked |= hides;
+                if hides { format!("key_{rank}") } else { shortened(value, MAX_CHARACTERS) }
             };
-            let values = key.shown.iter().map(|value| value.as_ref().map(shown)).collect();
+            let values = text.shown.iter().map(|value| value.as_ref().map(&mut shown)).collect();
             // Three digits are more than a sample knows.
-            Key { values, rows: key.rows, share: (share.min(1.0) * 1e3).round() / 1e3, partition: key.partition }
-        };
-        let passes_on = if verdict.aqe == Aqe::Broadcast { OperatorKind::Join } else { OperatorKind::Repartition };
+            let share = (share.min(1.0) * 1e3).round() / 1e3;
+            keys.push(Key { values, rows: key.rows, share, partition: key.partition });
+        }
+        let passes_on = if aqe.aqe == Aqe::Broadcast { OperatorKind::Join } else { OperatorKind::Repartition };
         Report {
             shuffle_id: shuffle.id,
             rows_metric: shuffle.rows_metric,
-            operator: self.operator.and_then(|node| region.nodes[node].kind()).unwrap_or(passes_on),
+            operator: self.operator.and_then(|node| case.region.nodes[node].kind()).unwrap_or(passes_on),
             key_columns: shuffle.key_names.iter().map(|name| shortened(name, MAX_CHARACTERS)).collect(),
-            keys: self
-                .keys
-                .iter()
-                .take(MAX_KEYS)
-                .enumerate()
-                .filter(|_| !shuffle.key_names.is_empty())
-                .map(key)
-                .collect(),
+            keys,
             share_of: self.measure,
-            is_inside_cut: region.is_inside_cut,
-            is_masked: session.masks_keys,
-            aqe: verdict.aqe,
-            aqe_reason: verdict.reason,
+            is_inside_cut: false,
+            is_masked,
+            aqe: aqe.aqe,
+            aqe_reason: aqe.reason,
             outcome,
             remedies,
             summary,
@@ -130,6 +120,7 @@ pub fn line(report: &Report) -> String {
         (columns, keys) if keys.is_empty() => format!("{subject} is skewed on {columns}, but no one key stands out"),
         (columns, keys) => format!("{subject} is skewed on {columns}: {keys} of {}", report.whole()),
     };
+    let unmasking = if report.is_masked { " (spark.unskew.maskKeys=false shows the values)" } else { "" };
     // A key must not start a line of its own in the log, nor drive a terminal.
-    printable(&format!("{finding}; {}", report.outcome.with(&report.summary)), false)
+    printable(&format!("{finding}{unmasking}; {}", report.outcome.with(&report.summary)), false)
 }

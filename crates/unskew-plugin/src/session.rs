@@ -1,7 +1,6 @@
 //! The settings and the cluster that a query runs under.
 
-use std::collections::BTreeMap;
-
+use schemars::JsonSchema;
 use serde::Deserialize;
 use unskew_model::aqe::SkewRule;
 use unskew_model::{SparkConf, conf};
@@ -10,8 +9,6 @@ use unskew_remedy::{Cluster, DEFAULT_MAX_BROADCAST};
 /// A broadcast is held several times over while the driver builds its hash table.
 const HEAP_PER_BROADCAST_BYTE: u64 = 32;
 
-#[derive(Deserialize)]
-#[serde(try_from = "Facts")]
 pub struct Session {
     pub cluster: Cluster,
     pub only_observes: bool,
@@ -19,35 +16,42 @@ pub struct Session {
     pub max_broadcast: u64,
     /// Even a recipe's own table of a few rows.
     pub may_broadcast: bool,
-    /// Only a debug build obeys this.
-    pub is_to_panic: bool,
 }
 
-#[derive(Deserialize)]
-struct Facts {
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SessionFacts {
     spark_version: String,
-    settings: BTreeMap<String, String>,
+    settings: Vec<Setting>,
     cores: usize,
     only_observes: bool,
     masks_keys: bool,
     driver_heap: u64,
     /// The user's own limit, in place of ours.
+    #[serde(deserialize_with = "Option::deserialize")]
     max_broadcast: Option<u64>,
     /// Zero for no limit.
     max_result_size: u64,
+    #[serde(deserialize_with = "Option::deserialize")]
     max_broadcast_table_size: Option<u64>,
     /// A broadcast's hash table counts in whole pages of this size.
     page_size: u64,
-    is_to_panic: bool,
 }
 
-impl TryFrom<Facts> for Session {
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Setting {
+    name: String,
+    value: String,
+}
+
+impl TryFrom<SessionFacts> for Session {
     type Error = String;
 
-    fn try_from(facts: Facts) -> Result<Self, String> {
+    fn try_from(facts: SessionFacts) -> Result<Self, String> {
         let mut conf = SparkConf::new(facts.spark_version.parse()?);
         // A vendor's own value, such as "auto", leaves the default in place.
-        facts.settings.iter().for_each(|(name, value)| drop(conf.set(name, value)));
+        facts.settings.iter().for_each(|Setting { name, value }| drop(conf.set(name, value)));
         let ours =
             facts.max_broadcast.unwrap_or(DEFAULT_MAX_BROADCAST.min(facts.driver_heap / HEAP_PER_BROADCAST_BYTE));
         let table_room = facts.max_broadcast_table_size.map(|limit| limit.saturating_sub(facts.page_size));
@@ -58,7 +62,6 @@ impl TryFrom<Facts> for Session {
             masks_keys: facts.masks_keys,
             max_broadcast: limits.map(|limit| limit / 2).fold(ours, u64::min),
             may_broadcast: table_room.is_none_or(|room| room >= facts.page_size),
-            is_to_panic: facts.is_to_panic,
         })
     }
 }
@@ -70,6 +73,10 @@ impl Session {
 
     pub fn skew_rule(&self) -> SkewRule {
         SkewRule::of(self.conf())
+    }
+
+    pub fn is_ansi(&self) -> bool {
+        self.conf().flag(conf::ANSI)
     }
 
     pub fn advisory_size(&self) -> u64 {

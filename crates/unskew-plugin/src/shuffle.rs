@@ -4,11 +4,10 @@
 //! time of a task is in its rows, however well they compress.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 
 use itertools::Itertools;
-use serde::{Deserialize, Deserializer};
-use unskew_model::KeyValues;
+use schemars::JsonSchema;
+use serde::Deserialize;
 use unskew_model::key::MAX_HOT_KEYS;
 use unskew_model::plugin::MIN_ROW_LOAD;
 
@@ -21,19 +20,19 @@ const OUTGROWS_RANGE: u64 = 3;
 /// With fewer ranges than this, hardly any value could.
 const FEWEST_RANGES: usize = 8;
 
-#[derive(Debug, Deserialize)]
-#[serde(remote = "Self")]
+/// A hash of a key's bytes, by which it is known in every shuffle of a region. Only a hot key's values are ever sent.
+pub type KeyId = i64;
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub struct Shuffle {
-    pub id: u32,
-    pub rows_metric: u64,
     pub origin: Origin,
-    pub key_names: Vec<String>,
+    pub map_tasks: usize,
     /// Compressed, as AQE believes them.
     pub partition_bytes: Vec<u64>,
-    #[serde(skip)]
     compressed_bytes: u64,
     /// Its keys then come without their partitions.
-    is_by_range: bool,
+    pub is_by_range: bool,
     pub rows: u64,
     /// In memory, as are the other sizes below.
     pub bytes: u64,
@@ -44,56 +43,43 @@ pub struct Shuffle {
     pub pairs: f64,
     /// The largest in the sample.
     keys: Vec<SampledKey>,
-    /// For each skewed partition, the compressed bytes that each map task wrote to it.
-    #[serde(default)]
-    pub blocks: BTreeMap<String, Vec<u64>>,
-    pub is_indeterminate: bool,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Origin {
     /// Spark added it for an operator.
     Required,
     Repartition,
-    /// With a number of partitions, which AQE does not merge.
-    RepartitionByNumber,
     Rebalance,
 }
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub struct SampledKey {
-    pub values: KeyValues,
-    /// One for each of the key's names, after Spark's redaction.
-    pub shown: KeyValues,
+    pub id: KeyId,
+    /// In a join it then matches nothing.
+    pub has_null: bool,
     pub partition: usize,
     pub hits: u64,
     pub rows: u64,
     pub bytes: u64,
+    /// The most of its rows that one map task wrote.
+    pub largest_map_share: f64,
     /// Its rows are so large that they were recorded one by one.
     pub has_large_rows: bool,
-    /// Its `values` are then not quite its own.
-    pub has_invalid_text: bool,
-}
-
-impl<'de> Deserialize<'de> for Shuffle {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let mut shuffle = Self::deserialize(deserializer)?;
-        shuffle.compressed_bytes = shuffle.partition_bytes.iter().sum();
-        if shuffle.is_by_range {
-            shuffle.match_keys_with_ranges();
-        }
-        Ok(shuffle)
-    }
 }
 
 impl Shuffle {
     /// Spark keeps no bounds of a sort's ranges. It makes them equally large, but where one value outgrows them.
-    fn match_keys_with_ranges(&mut self) {
-        let outgrowing = OUTGROWS_RANGE * self.rows / self.partitions().max(FEWEST_RANGES) as u64;
-        let largest_first = (0..self.partitions()).sorted_by_key(|at| Reverse(self.partition_bytes[*at]));
-        let hot = std::mem::take(&mut self.keys).into_iter().filter(|key| key.rows > outgrowing);
-        self.keys = hot.zip(largest_first).map(|(key, partition)| SampledKey { partition, ..key }).collect();
+    pub fn with_keys_placed(mut self) -> Self {
+        if self.is_by_range {
+            let outgrowing = OUTGROWS_RANGE * self.rows / self.partitions().max(FEWEST_RANGES) as u64;
+            let largest_first = (0..self.partitions()).sorted_by_key(|at| Reverse(self.partition_bytes[*at]));
+            let hot = std::mem::take(&mut self.keys).into_iter().filter(|key| key.rows > outgrowing);
+            self.keys = hot.zip(largest_first).map(|(key, partition)| SampledKey { partition, ..key }).collect();
+        }
+        self
     }
 
     pub fn partitions(&self) -> usize {
@@ -104,8 +90,8 @@ impl Shuffle {
         self.keys.iter().filter(|key| key.hits >= ENOUGH_HITS || key.has_large_rows || self.rows_per_hit <= 1.0)
     }
 
-    pub fn blocks(&self, partition: usize) -> &[u64] {
-        self.blocks.get(&partition.to_string()).map_or(&[], Vec::as_slice)
+    pub fn keys_in(&self, partition: usize) -> impl Iterator<Item = &SampledKey> {
+        self.keys().filter(move |key| key.partition == partition)
     }
 
     /// The rows of the keys that are not listed.
@@ -121,7 +107,7 @@ impl Shuffle {
     }
 
     /// The most rows that a key may have, and still not be listed.
-    pub fn most_unlisted_rows(&self) -> u64 {
+    fn most_unlisted_rows(&self) -> u64 {
         let smallest_listed = self.keys.iter().filter(|key| !key.has_large_rows).map(|key| key.rows).min();
         ((SURE_HITS * self.rows_per_hit) as u64).max(smallest_listed.filter(|_| self.is_crowded()).unwrap_or(0) * 2)
     }
@@ -131,8 +117,16 @@ impl Shuffle {
         self.keys.len() > MAX_HOT_KEYS && self.keys().count() == self.keys.len()
     }
 
-    pub fn row_load(&self) -> f64 {
-        (self.compressed_bytes as f64 / self.rows.max(1) as f64).max(MIN_ROW_LOAD)
+    /// The most that some partitions may hold in memory. A sample can miss rows, and its mean size can miss large ones,
+    /// so an estimate will not do for what a task or the driver is to hold.
+    pub fn most_bytes(&self, partitions: &[usize]) -> u64 {
+        let even_rows = self.other_rows() / self.filled_partitions().max(1) as u64;
+        let most_rows = |at: &usize| {
+            let by_keys = self.keys_in(*at).map(|key| key.rows).sum::<u64>() + even_rows;
+            let by_size = self.rows as f64 * self.partition_bytes[*at] as f64 / self.compressed_bytes.max(1) as f64;
+            2 * by_keys.max(by_size as u64) + self.most_unlisted_rows()
+        };
+        partitions.iter().map(most_rows).sum::<u64>().saturating_mul(self.largest_row_bytes).min(self.bytes)
     }
 
     /// Whether its bytes, rather than its rows, make a key large.
@@ -154,7 +148,7 @@ impl Shuffle {
         loads.iter().zip(&self.partition_bytes).map(|(load, bytes)| *load.max(bytes)).collect()
     }
 
-    pub fn filled_partitions(&self) -> usize {
+    fn filled_partitions(&self) -> usize {
         self.partition_bytes.iter().filter(|bytes| **bytes > 0).count()
     }
 }

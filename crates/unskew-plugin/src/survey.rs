@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 use unskew_model::Side;
-use unskew_model::key::{MAX_HOT_KEYS, REWRITE_RATIO};
+use unskew_model::key::REWRITE_RATIO;
 use unskew_model::plugin::MIN_ROW_LOAD;
 
 use crate::flow::{self, Flow, Pairing};
@@ -10,11 +10,15 @@ use crate::region::{Operator, Region};
 use crate::session::Session;
 use crate::shuffle::Shuffle;
 
+/// The sizes of so many blocks take the driver about a tenth of a second to look up.
+const MAX_BLOCKS: usize = 6_400_000;
+const MOST_SKEWED: usize = 1024;
+
 pub struct Survey {
     pub flows: Vec<Flow>,
     /// Those of each shuffle, in order, and then those of each join's pairs.
     pub loads: Vec<Loads>,
-    /// In order. A recipe takes no more keys than there are of these.
+    /// In order. Where there are very many, the largest.
     pub skewed: Vec<usize>,
 }
 
@@ -32,16 +36,20 @@ pub enum Source {
 
 impl Loads {
     /// AQE's median counts empty partitions, so it calls each of a few equal keys skewed. Here they count only as far as
-    /// cores would stand idle for them.
+    /// cores would stand idle for them. More cores than partitions add no peers, as they make no shuffle uneven.
     fn new(of: Source, partitions: Vec<u64>, session: &Session) -> Self {
         let filled = partitions.iter().filter(|load| **load > 0).count();
-        let peers = filled.max(session.cluster.cores).max(2);
+        let peers = filled.max(session.cluster.cores).min(partitions.len()).max(2);
         let median = partitions.iter().sorted().rev().nth(peers / 2).copied().unwrap_or(0);
         Self { of, limit: session.skew_rule().limit_for_median(median), partitions }
     }
 
     pub fn skewed(&self) -> impl Iterator<Item = usize> {
         self.partitions.iter().positions(|load| *load > self.limit)
+    }
+
+    pub fn is_skewed_at(&self, partition: usize) -> bool {
+        self.partitions[partition] > self.limit
     }
 
     pub fn largest(&self) -> u64 {
@@ -72,8 +80,9 @@ impl Survey {
             loads.push(Loads::new(Source::Pairs { join: at, keys, total }, partitions, session));
         }
         let load = |partition: &usize| loads.iter().map(|own| own.partitions[*partition]).max();
-        let skewed =
-            loads.iter().flat_map(Loads::skewed).unique().k_largest_by_key(MAX_HOT_KEYS, load).sorted().collect();
+        let map_tasks = region.shuffles.iter().map(|shuffle| shuffle.map_tasks).sum::<usize>();
+        let most = (MAX_BLOCKS / map_tasks.max(1)).clamp(1, MOST_SKEWED);
+        let skewed = loads.iter().flat_map(Loads::skewed).unique().k_largest_by_key(most, load).sorted().collect();
         Self { flows, loads, skewed }
     }
 
@@ -92,7 +101,37 @@ impl Survey {
         self.loads.iter().map(|loads| loads.partitions[partition]).max().unwrap_or(0)
     }
 
-    pub fn is_skewed(&self, shuffle: usize) -> bool {
-        self.loads[shuffle].skewed().next().is_some()
+    pub fn is_skewed_at(&self, partition: usize) -> bool {
+        self.skewed.binary_search(&partition).is_ok()
+    }
+
+    /// Whether a shuffle may be what makes a partition skewed: by its size, or by a key that a join multiplies.
+    pub fn may_cut(&self, region: &Region, shuffle: usize, partition: usize) -> bool {
+        self.loads[shuffle].is_skewed_at(partition) || region.shuffles[shuffle].keys_in(partition).next().is_some()
+    }
+
+    /// The keys of a join in one partition.
+    pub fn pairings(&self, join: usize, partition: usize) -> impl Iterator<Item = &Pairing> {
+        let of_join = self.loads.iter().filter_map(move |loads| match &loads.of {
+            Source::Pairs { join: at, keys, .. } if *at == join => Some(keys),
+            _ => None,
+        });
+        of_join.flatten().filter(move |key| key.partition == partition)
+    }
+
+    /// The load of the pairs that a join's listed keys make in one partition.
+    pub fn pairs_load(&self, join: usize, partition: usize) -> u64 {
+        (self.pairings(join, partition).map(|key| key.pairs as f64).sum::<f64>() * MIN_ROW_LOAD) as u64
+    }
+
+    /// The load of the task that computes a node for one partition.
+    pub fn work(&self, region: &Region, node: usize, partition: usize) -> u64 {
+        match region.nodes[node].operator {
+            Operator::Read { shuffle } => self.loads[shuffle].partitions[partition],
+            _ => {
+                let of_inputs = region.nodes[node].inputs.iter().map(|input| self.work(region, *input, partition));
+                of_inputs.fold(0, u64::saturating_add).max(self.pairs_load(node, partition))
+            }
+        }
     }
 }

@@ -1,46 +1,51 @@
 //! Spark's columns and expressions, as recipes may use them.
 //!
-//! The user's own expressions never become SQL. Each is a call such as `opaque_3(c12, c40)`, which the Scala half
-//! swaps for the real one after Spark has optimised the recipe.
+//! The user's own expressions never become SQL. Each is a call of a made-up function, which the Scala half swaps for the
+//! real one after the recipe has been optimised.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 use unskew_model::DataType;
 use unskew_remedy::operator;
+use unskew_sql::Expr;
 use unskew_sql::expr::{Direction, Interval};
 use unskew_sql::functions::{self, Determinism};
 use unskew_sql::plan::{self, FrameBound};
-use unskew_sql::{ColumnId, Expr};
 
 const MAX_DECIMAL_DIGITS: u32 = 38;
+/// A double holds every whole number up to this.
+const EXACT_IN_A_DOUBLE: f64 = (1_u64 << 53) as f64;
 
-#[derive(Debug, Clone, PartialEq, Deserialize)]
+/// Spark's id of an attribute.
+pub type ColumnId = u64;
+
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub struct Column {
-    /// Spark's id of the expression.
-    pub id: usize,
+    pub id: ColumnId,
     /// The user's name for it, which is only ever shown.
     pub label: String,
-    #[serde(rename = "type", deserialize_with = "data_type")]
+    #[serde(deserialize_with = "data_type")]
+    #[schemars(with = "String")]
     pub data_type: DataType,
-    /// It has the same values when its task is retried.
-    pub is_stable: bool,
 }
 
-#[derive(Debug, Clone, PartialEq, Deserialize)]
-#[serde(tag = "kind", rename_all = "snake_case")]
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum Value {
     Column(Column),
-    Integer {
-        value: i32,
-    },
+    Integer(i32),
     Opaque {
         id: usize,
         columns: Vec<Column>,
-        #[serde(rename = "type", deserialize_with = "data_type")]
+        #[serde(deserialize_with = "data_type")]
+        #[schemars(with = "String")]
         data_type: DataType,
     },
 }
 
-#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub struct SortKey {
     pub value: Value,
     pub descending: bool,
@@ -48,17 +53,24 @@ pub struct SortKey {
 }
 
 /// Of an aggregate or a window function.
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub struct Call {
     pub name: String,
     /// `None` where SQL's call of that name would not be the same function.
+    #[serde(deserialize_with = "Option::deserialize")]
     pub arguments: Option<Vec<Value>>,
     pub ignores_nulls: bool,
+    #[serde(deserialize_with = "Option::deserialize")]
     pub frame: Option<Frame>,
+    /// The largest absolute value of its whole-number argument in any row, if the map tasks measured that.
+    #[serde(deserialize_with = "Option::deserialize")]
+    pub largest_argument: Option<u64>,
     pub output: Column,
 }
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub struct Frame {
     counts_rows: bool,
     first: Bound,
@@ -67,7 +79,7 @@ pub struct Frame {
 }
 
 /// A distance is negative for `PRECEDING`.
-#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum Bound {
     Unbounded,
@@ -83,6 +95,11 @@ fn data_type<'de, D: Deserializer<'de>>(text: D) -> Result<DataType, D::Error> {
     Ok(DataType::parse(&String::deserialize(text)?))
 }
 
+/// What a recipe calls one of the user's expressions.
+pub fn function_name(id: usize) -> String {
+    format!("opaque_{id}")
+}
+
 impl Column {
     pub fn name(&self) -> String {
         format!("c{}", self.id)
@@ -93,7 +110,7 @@ impl Column {
     }
 
     pub fn read(&self) -> Expr {
-        Expr::column(ColumnId::numbered(self.id), &self.name(), self.data_type.clone())
+        Expr::column(unskew_sql::ColumnId::numbered(self.id as usize), &self.name(), self.data_type.clone())
     }
 }
 
@@ -101,9 +118,9 @@ impl Value {
     pub fn read(&self) -> Expr {
         match self {
             Self::Column(column) => column.read(),
-            Self::Integer { value } => Expr::integer(*value),
+            Self::Integer(value) => Expr::integer(*value),
             Self::Opaque { id, columns, data_type } => {
-                Expr::call(&format!("opaque_{id}"), columns.iter().map(Column::read).collect(), data_type.clone())
+                Expr::call(&function_name(*id), columns.iter().map(Column::read).collect(), data_type.clone())
             }
         }
     }
@@ -111,7 +128,7 @@ impl Value {
     pub fn columns(&self) -> &[Column] {
         match self {
             Self::Column(column) => std::slice::from_ref(column),
-            Self::Integer { .. } => &[],
+            Self::Integer(_) => &[],
             Self::Opaque { columns, .. } => columns,
         }
     }
@@ -129,38 +146,61 @@ impl Call {
         self.frame.as_ref().is_some_and(|frame| [frame.first, frame.last].contains(&Bound::Unbounded))
     }
 
-    /// A mean of whole numbers adds them exactly up to 2^53, and Spark itself computes a bounded frame.
-    pub fn adds_floats_across_ranges(&self) -> bool {
-        let adds = functions::find(&self.name).is_some_and(|own| own.determinism == Determinism::FloatSum);
-        let is_exact =
-            |argument: &Value| argument.read().data_type.is_integer() && matches!(&*self.name, "avg" | "mean");
-        adds && self.is_running()
-            && self.output.data_type.is_floating()
-            && !self.arguments.iter().flatten().all(is_exact)
+    pub fn columns(&self) -> impl Iterator<Item = &Column> {
+        self.arguments.iter().flatten().flat_map(Value::columns)
     }
 
-    /// Whether its type lets a sum of so many decimals overflow in one range, which Spark's own running sum might not.
-    pub fn may_overflow_in_a_range(&self, rows: u64) -> bool {
+    /// The most that any sum of so many of its arguments can come to. `None` unless they are whole numbers.
+    fn largest_sum(&self, rows: u64) -> Option<f64> {
+        let bits = match self.arguments.as_ref()?.first()?.read().data_type {
+            DataType::TinyInt => 7,
+            DataType::SmallInt => 15,
+            DataType::Int => 31,
+            DataType::BigInt => 63,
+            _ => return None,
+        };
+        Some(self.largest_argument.unwrap_or(1 << bits) as f64 * rows as f64)
+    }
+
+    /// Whether ranges would round its floats in another way. Spark itself computes a bounded frame, and a mean of whole
+    /// numbers is exact as long as their sum is.
+    pub fn adds_floats_across_ranges(&self, rows: u64) -> bool {
+        let adds = functions::find(&self.name).is_some_and(|function| function.determinism == Determinism::FloatSum);
+        let is_exact = self.is_mean() && self.largest_sum(rows).is_some_and(|sum| sum <= EXACT_IN_A_DOUBLE);
+        adds && self.is_running() && self.output.data_type.is_floating() && !is_exact
+    }
+
+    pub fn is_mean(&self) -> bool {
+        matches!(&*self.name, "avg" | "mean")
+    }
+
+    /// Whether a sum of some of the rows could pass the limit of `BIGINT`, though none of Spark's own sums does.
+    pub fn may_overflow_bigint(&self, rows: u64) -> bool {
+        self.name == "sum" && self.largest_sum(rows).is_some_and(|sum| sum >= i64::MAX as f64)
+    }
+
+    /// The same for decimals, which have no wider type. Without ANSI mode, only a carried total would show it.
+    pub fn may_overflow_decimal(&self, rows: u64, ansi: bool) -> bool {
         let overflows = |argument: &Value| match argument.read().data_type {
             DataType::Decimal(digits, _) => u32::from(digits) + rows.max(1).ilog10() >= MAX_DECIMAL_DIGITS,
             _ => false,
         };
-        self.name == "sum" && self.is_running() && self.arguments.iter().flatten().any(overflows)
+        (self.name == "sum" || self.is_mean())
+            && (self.is_running() || ansi)
+            && self.arguments.iter().flatten().any(overflows)
     }
 
     /// Whether its results would show in which order rows that tie have arrived.
     pub fn shows_arrival(&self) -> bool {
-        let picks_by_value = matches!(&*self.name, "max_by" | "min_by");
-        let takes_in_order = functions::find(&self.name).is_some_and(|own| own.determinism == Determinism::RowOrder);
         let has_some_rows = |frame: &Frame| frame.counts_rows && [frame.first, frame.last] != [Bound::Unbounded; 2];
-        (takes_in_order && !picks_by_value) || self.frame.as_ref().is_some_and(has_some_rows)
+        functions::takes_rows_in_order(&self.name) || self.frame.as_ref().is_some_and(has_some_rows)
     }
 
     /// `None` for a call that has no form in SQL.
     pub fn read(&self) -> Option<operator::Call> {
         let mut arguments = self.arguments.as_deref()?;
         // Spark has made count(1) of count(*), and a recipe would carry that 1 through its shuffles.
-        if let ("count", [Value::Integer { .. }], true) = (&*self.name, arguments, self.is_running()) {
+        if let ("count", [Value::Integer(_)], true) = (&*self.name, arguments, self.is_running()) {
             arguments = &[];
         }
         let call = Expr::call(&self.name, arguments.iter().map(Value::read).collect(), self.output.data_type.clone());

@@ -47,6 +47,11 @@ pub enum Decline {
         localCheckpoint() does"
     )]
     ReadTwice { input: String, cause: Nondeterminism },
+    #[error(
+        "{0} may give other values when a task is retried, and a row that was placed by them would be lost or \
+        repeated; store those rows first, as localCheckpoint() does"
+    )]
+    Unrepeatable(Nondeterminism),
     #[error("it would compute the key twice, and {0} may give another value each time")]
     ComputedTwice(Nondeterminism),
     #[error("its condition has {0}, so rows that are alike may not match alike")]

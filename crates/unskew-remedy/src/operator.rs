@@ -18,7 +18,7 @@ pub enum Operator {
     Join(Box<Join>),
     Aggregate(Aggregate),
     Partials(Partials),
-    Window(Window),
+    Window(Box<Window>),
     Write(Write),
 }
 
@@ -126,8 +126,6 @@ pub struct Join {
     pub prefers_one_pass: bool,
     /// Whether each input is a cache or a finished shuffle, and so costs little to read again.
     pub is_cheap: Sides<bool>,
-    /// Whether Spark optimises the recipe by itself, and not as part of the user's query.
-    pub stands_alone: bool,
 }
 
 impl Join {
@@ -197,6 +195,11 @@ pub struct Window {
     pub is_cheap: bool,
     /// Without a key: whether each task's rows must all sort before the next task's.
     pub keeps_order: bool,
+    /// What could give a retried task other rows, or other values to sort by or to carry to other ranges.
+    pub unrepeatable: Option<Nondeterminism>,
+    /// Whether rows that tie must be put in an order by all their stable columns, so that a retry gives each row the
+    /// same results. Spark's checksums of a shuffle ask for that, and so does a later window that reads the results.
+    pub breaks_all_ties: bool,
 }
 
 /// A later filter keeps only the rows up to some rank.

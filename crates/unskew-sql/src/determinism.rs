@@ -1,9 +1,12 @@
-//! Whether a second reading of the same tables gives the same rows. A remedy that reads an input twice depends on it.
+//! Whether a second reading of the same tables, or a retried task, gives the same rows. A remedy depends on that if it
+//! reads an input twice, or places rows by their values.
 //!
-//! Every column and every node of a plan has its answer from the moment that it is bound, worked out from its inputs'
-//! answers and from the table of functions.
+//! This is the one judge for all three ways in, and [`functions`] is its table. The plug-in and the drop-ins bring it
+//! the names in Spark's own plans. In a plan of ours, every column and every node has its answer from the moment that it
+//! is bound. Whatever the table lacks is unsafe.
 
 use unskew_model::DataType;
+use unskew_model::node::{NodeKind, Source};
 
 use crate::functions::{self, Determinism};
 use crate::plan::{Frame, Operation, SetOperator};
@@ -38,6 +41,31 @@ impl Nondeterminism {
             Determinism::Ties => Some(Self::Ties(name.into())),
             Determinism::Random | Determinism::Placement | Determinism::RowOrder => Some(Self::Function(name.into())),
         }
+    }
+
+    /// Of one call in a plan that Spark has made, which may be one of Spark's own that no query can name.
+    pub fn of_planned_function(name: &str, result: &DataType) -> Option<Self> {
+        Self::of_function(name, result).filter(|_| !functions::is_internal(name))
+    }
+
+    /// Of a node in a plan that Spark has made, whatever its expressions are.
+    pub fn of_planned_node(name: &str) -> Option<Self> {
+        Some(Self::Step(match NodeKind::of(name, "") {
+            NodeKind::Limit => "limit()".into(),
+            NodeKind::Sample => "sample()".into(),
+            NodeKind::EvalPython => "a Python function".into(),
+            NodeKind::UserFunction(_) => "a user's function".into(),
+            NodeKind::Scan(Source::Database) => "a live database".into(),
+            NodeKind::Unknown => format!("the node {}, which we do not know,", name.split(' ').next().unwrap_or(name)),
+            _ => return None,
+        }))
+    }
+
+    /// Of a window's call whose frame counts rows, and so may end between two that tie. A rank gives ties one value,
+    /// whatever its frame.
+    pub fn of_row_frame(name: &str) -> Option<Self> {
+        let is_rank = functions::find(name).is_some_and(|function| function.kind == functions::Kind::Window);
+        (!is_rank).then(|| Self::Ties(name.into()))
     }
 
     pub fn below_cache(self) -> Self {
@@ -86,15 +114,13 @@ impl Plan {
         keys: impl Iterator<Item = &'a Expr>,
     ) -> Option<Nondeterminism> {
         let name = call.as_call().map_or("", |call| &call.name);
-        // A rank gives ties one value, whatever its frame.
-        let counts_rows = frame.is_some_and(|frame| frame.counts_rows && !frame.is_whole_partition())
-            && !call.is_call_of(functions::Kind::Window);
+        let counts_rows = frame.is_some_and(|frame| frame.counts_rows && !frame.is_whole_partition());
         // A last bit in a key can move a row, which changes the results of other rows by any amount.
         let of_keys = keys.filter_map(|key| self.nondeterminism_of(key)).map(|cause| match cause {
             Nondeterminism::FloatSum => Nondeterminism::Step(cause.to_string()),
             other => other,
         });
-        let of_frame = counts_rows.then(|| Nondeterminism::Ties(name.into()));
+        let of_frame = Nondeterminism::of_row_frame(name).filter(|_| counts_rows);
         Nondeterminism::worst(self.nondeterminism_of(call).into_iter().chain(of_frame).chain(of_keys))
     }
 

@@ -201,6 +201,52 @@ const TABLE: &[(Function, &str)] = &[
     (Function { kind: Kind::Generator, ..scalar(Unknown) }, "posexplode posexplode_outer stack"),
 ];
 
+/// What Spark's plans print as calls, though no query can name them. All are deterministic.
+const INTERNAL: &str = "ansi_cast assertnotnull atleastnnonnulls bloom_filter_agg cachedrddbuilder cast checkoverflow \
+    checkoverflowinsum collationkey currentrow$ dynamicpruningexpression empty2null existencejoin gettimestamp \
+    hashedrelationbroadcastmode hashpartitioning increment_metric invoke knownfloatingpointnormalized \
+    knownnotcontainsnull knownnotnull knownnullable lambdafunction list makedecimal might_contain normalizenanandzero \
+    nullawarehashpartitioning precisetimestampconversion promote_precision rangepartitioning replicaterows some \
+    specifiedwindowframe static_invoke staticinvoke struct timeadd toprettystring try_cast unboundedfollowing$ \
+    unboundedpreceding$ unscaledvalue windowspecdefinition";
+
+/// Spark's names for the operators and other syntax of a query. All are deterministic, and none raises an error.
+const OPERATORS: &str = "and bitwiseand bitwisenot bitwiseor bitwisexor casewhen equalnullsafe equalto getstructfield \
+    getarraystructfields greaterthan greaterthanorequal in inset lessthan lessthanorequal likeall likeany not \
+    notlikeall notlikeany or upcast";
+/// The same for those that may raise one in ANSI mode.
+const ARITHMETIC: &str =
+    "add divide getarrayitem getmapvalue integraldivide multiply remainder subtract unaryminus unarypositive";
+/// The functions that raise no error for any value, in ANSI mode too.
+const TOTAL: &str = "array_contains coalesce concat contains endswith greatest hash if instr isnan isnotnull isnull \
+    knownfloatingpointnormalized least length like lower ltrim md5 normalizenanandzero rtrim sha1 size startswith \
+    substr substring trim upper xxhash64";
+
+fn is_listed(names: &str, name: &str) -> bool {
+    names.split_whitespace().any(|listed| listed == name)
+}
+
+pub fn is_internal(name: &str) -> bool {
+    is_listed(INTERNAL, name)
+}
+
+/// Ask only of what is known to be Spark's own, as a UDF may well be called `add`.
+pub fn is_operator(name: &str) -> bool {
+    is_listed(OPERATORS, name) || is_listed(ARITHMETIC, name)
+}
+
+/// Whether a function or operator of Spark's own could raise an error for some value.
+pub fn may_raise(name: &str, ansi: bool) -> bool {
+    let raises_only_in_ansi_mode = is_listed(ARITHMETIC, name) || name == "cast";
+    !(is_listed(OPERATORS, name) || is_listed(TOTAL, name) || (raises_only_in_ansi_mode && !ansi))
+}
+
+/// Whether jobs use an aggregate to take rows in the order of their arrival. One that we do not know may be so used.
+pub fn takes_rows_in_order(aggregate: &str) -> bool {
+    const IN_ORDER: &str = "any_value array_agg collect_list first first_value last last_value listagg string_agg";
+    is_listed(IN_ORDER, aggregate) || (find(aggregate).is_none() && !is_internal(aggregate))
+}
+
 /// `name` is in lower case.
 pub fn find(name: &str) -> Option<&'static Function> {
     static BY_NAME: LazyLock<HashMap<&str, &Function>> = LazyLock::new(|| {

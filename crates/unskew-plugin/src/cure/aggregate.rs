@@ -1,20 +1,22 @@
-//! An aggregate over the skewed partitions: of rows, or of the partial results that its own shuffle holds.
+//! An aggregate of pieces: of their rows, or of the partial results that its own skewed shuffle holds.
 
 use itertools::Itertools;
 use unskew_model::{Column, OperatorKind};
-use unskew_remedy::operator::{self, Aggregate, Relation};
-use unskew_remedy::recipe::Step;
+use unskew_remedy::operator::{self, Relation};
 use unskew_remedy::remedies::aggregate;
 use unskew_remedy::{Decline, Remedy};
 use unskew_sql::functions::Payload;
 
-use super::{Curing, name_of};
+use super::branch::{Branch, Rows};
+use super::pieces;
+use crate::evidence::Repeats;
+use crate::plan::{Plan, Probe, RecipeInput};
 use crate::refusal::Refusal;
-use crate::region::{Node, Partials, Repeats, payload};
-use crate::value::{Call, Value};
+use crate::region::{Aggregate, Operator, payload};
 
 /// The column of a call's unpacked rows that says how many times a map task saw the value.
-const REPEATS: &str = "times_seen";
+const TIMES_SEEN: &str = "times_seen";
+const BLOCKS_TO_COUNT: usize = 6;
 
 impl Repeats {
     /// The share of all values that is left once repeats are folded. By Good and Turing's rule, the values that were not
@@ -25,73 +27,91 @@ impl Repeats {
     }
 }
 
-impl Curing<'_> {
-    /// Once its rows are in pieces, Spark gives it a partial step and a shuffle of its own.
-    pub(super) fn aggregate(&mut self, node: &Node, functions: &[String], is_on_key: bool) -> Result<(), Refusal> {
-        if !self.is_hot(node.inputs[0]) {
-            return Ok(());
+impl Branch<'_> {
+    /// Each piece has had its partial step, and a shuffle brings a group's partial results together.
+    pub(super) fn aggregate(&mut self, at: usize, aggregate: &Aggregate) -> Result<Rows, Refusal> {
+        let region = self.case.region;
+        let keeps_all_values = aggregate.calls.iter().any(|call| payload(&call.name) == Payload::AllValues);
+        if matches!(region.nodes[region.nodes[at].inputs[0]].operator, Operator::Read { .. }) {
+            return if keeps_all_values { Err(Decline::List.into()) } else { self.of_partial_results(at, aggregate) };
         }
-        if is_on_key && functions.iter().any(|name| payload(name) == Payload::AllValues) {
+        let input = self.input_as_written(at)?;
+        if keeps_all_values && aggregate.is_on_key && !input.is_folded {
             return Err(Decline::List.into());
         }
-        if self.rewrites.is_empty() {
-            self.keep_pieces(Remedy::Aggregate, "aggregate each piece first, and then their results".into());
+        if self.remedies.is_empty() {
+            self.note(Remedy::Aggregate, "aggregate each piece first, and then their results");
         }
-        Ok(())
+        let is_folded = input.is_folded || aggregate.is_on_key;
+        Ok(Rows { is_folded, ..self.after_shuffle(at, input) })
     }
 
-    pub(super) fn partials(&mut self, at: usize, partials: &Partials) -> Result<Option<Vec<Step>>, Refusal> {
-        if !self.cut.survey.is_skewed(partials.shuffle) {
-            return Ok(None);
-        }
-        if partials.role != OperatorKind::Aggregate {
-            return Err(Refusal::NoRemedy("the filter on the rank".into()));
-        }
-        let (heavy, light): (Vec<&Call>, Vec<&Call>) =
-            partials.calls.iter().partition(|call| payload(&call.name) != Payload::Partial);
-        if heavy.iter().any(|call| payload(&call.name) == Payload::AllValues) {
-            return Err(Decline::List.into());
-        }
-        if let Some(key) = partials.keys.iter().find(|key| !key.data_type.is_hashable()) {
+    /// The map tasks' partial results are unpacked into their values, which a first phase then folds.
+    fn of_partial_results(&mut self, at: usize, aggregate: &Aggregate) -> Result<Rows, Refusal> {
+        let read = self.case.region.nodes[at].inputs[0];
+        let is_heavy = |position: &usize| payload(&aggregate.calls[*position].name) != Payload::Partial;
+        let (heavy, light): (Vec<usize>, Vec<usize>) = (0..aggregate.calls.len()).partition(is_heavy);
+        if let Some(key) = aggregate.keys.iter().find(|key| !key.data_type.is_hashable()) {
             return Err(Decline::KeyType { key: key.name(), data_type: key.data_type.clone() }.into());
         }
-        if heavy.is_empty() || !partials.can_unpack {
-            let names = partials.calls.iter().map(|call| format!("{}()", call.name)).unique().join(", ");
-            return Err(Decline::NoTwoPhases(if names.is_empty() {
-                "this aggregate".into()
-            } else {
-                names + " in this form"
-            })
-            .into());
+        if heavy.is_empty() || !aggregate.can_unpack {
+            let names = aggregate.calls.iter().map(|call| format!("{}()", call.name)).unique().join(", ");
+            let what = if names.is_empty() { "this aggregate".into() } else { names + " in this form" };
+            return Err(Decline::NoTwoPhases(what).into());
         }
-        let keys = partials.keys.iter().map(|key| key.named()).collect_vec();
+        // The first phase places each value by itself, and the parts are joined by key.
+        let known = self.repeatability(read);
+        if let Some(cause) = known.of_uses(&aggregate.unpacked_arguments, &|_| true).or(known.rows) {
+            return Err(Decline::Unrepeatable(cause).into());
+        }
+
+        let keys = aggregate.keys.iter().map(|key| key.named()).collect_vec();
         let relation = |name: String, more: Vec<Column>| {
             let columns = [keys.clone(), more].concat();
-            Relation { name, stable_columns: columns.clone(), columns, ..self.relation(at) }
+            Relation { name, stable_columns: columns.clone(), columns, ..self.relation(read) }
         };
-        let mut unpacked = Vec::new();
-        for call in heavy {
-            let read = call.read().ok_or_else(|| Decline::NoTwoPhases(format!("{}() in this form", call.name)))?;
-            let value = call.arguments.iter().flatten().flat_map(Value::columns).map(|column| column.named());
-            let input = relation(format!("{}_{}", name_of(at), call.output.name()), value.collect());
-            let distinct_share = partials.repeats.map(Repeats::distinct_share);
-            unpacked.push(Aggregate { input, keys: keys.clone(), calls: vec![read], distinct_share });
+        let (pieces, repeats) =
+            (self.plain_pieces(read)?, self.case.evidence.repeats.iter().find(|own| own.node == at));
+        let (mut unpacked, mut inputs) = (Vec::new(), Vec::new());
+        for position in heavy {
+            let call = &aggregate.calls[position];
+            let in_sql = call.read().ok_or_else(|| Decline::NoTwoPhases(format!("{}() in this form", call.name)))?;
+            let input = relation(format!("values_{position}"), call.columns().map(|column| column.named()).collect());
+            let rows = Box::new(pieces.plan.clone());
+            let rows = Plan::Unpacked { node: at, call: position, times_column: TIMES_SEEN.into(), rows };
+            inputs.push(RecipeInput { name: input.name.clone(), rows });
+            let distinct_share = repeats.map(|repeats| repeats.distinct_share());
+            unpacked.push(operator::Aggregate { input, keys: keys.clone(), calls: vec![in_sql], distinct_share });
         }
         unpacked.iter().try_for_each(aggregate::check)?;
-        partials.repeats.ok_or(Refusal::UncountedRepeats)?;
-        let results = light.iter().map(|call| call.output.named()).collect_vec();
-        let finished = (!results.is_empty()).then(|| relation(format!("{}_finished", name_of(at)), results));
-        if finished.is_some() || unpacked.len() > 1 {
-            self.relation(at).read_twice()?;
+        if repeats.is_none() {
+            return Err(self
+                .counting_repeats(at, read)
+                .map_or(Refusal::NoHotKey, |probe| Refusal::Unprobed(Box::new(probe))));
         }
-        let description =
-            operator::Operator::Partials(operator::Partials { unpacked, repeats: REPEATS.into(), finished });
-        let facts = self.facts_of_one(
-            OperatorKind::Aggregate,
-            at,
-            &partials.keys.iter().cloned().map(Value::Column).collect_vec(),
-        );
-        let rewrite = self.rewrite(Remedy::Aggregate, &description, facts.case(self).sizing(&[]))?;
-        Ok(Some(self.keep(rewrite)))
+        let results = light.iter().map(|position| aggregate.calls[*position].output.named()).collect_vec();
+        let finished = (!results.is_empty()).then(|| relation("finished".into(), results));
+        inputs.extend(finished.iter().map(|finished| {
+            let rows = Box::new(Plan::Whole { node: read, tasks: self.one_task_each() });
+            RecipeInput { name: finished.name.clone(), rows: Plan::Finished { node: at, rows } }
+        }));
+
+        let partials =
+            operator::Operator::Partials(operator::Partials { unpacked, repeats: TIMES_SEEN.into(), finished });
+        let facts = self.facts(OperatorKind::Aggregate, read, keys.into_iter().map(|key| key.data_type).collect())?;
+        let rewrite = self.rewrite(Remedy::Aggregate, &partials, facts.case(self).sizing(&[]))?;
+        let tasks = self.coprime(self.wanted_tasks());
+        Ok(Rows { is_folded: true, ..self.mixed(self.recipe(at, rewrite.recipe.steps, inputs, tasks), tasks, &pieces) })
+    }
+
+    /// A job over a few blocks of the largest partition, one in each task.
+    fn counting_repeats(&self, at: usize, read: usize) -> Option<Probe> {
+        let partition = self.partitions.iter().max_by_key(|partition| self.case.survey.load(**partition))?;
+        let all = pieces::of_each_run(self.case.evidence.shuffles[self.shuffle].blocks_of(*partition)?);
+        let some =
+            all.iter().step_by((all.len() / BLOCKS_TO_COUNT).max(1)).take(BLOCKS_TO_COUNT).cloned().collect_vec();
+        let [bytes_read, bytes] = [&some, &all].map(|pieces| pieces.iter().map(|piece| piece.bytes).sum::<u64>());
+        let share_read = bytes_read as f64 / bytes.max(1) as f64;
+        Some(Probe::Repeats { node: at, rows: Plan::Pieces { node: read, pieces: some }, share_read })
     }
 }

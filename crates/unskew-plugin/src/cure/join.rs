@@ -1,171 +1,249 @@
-//! A join over the skewed partitions. Whatever it broadcasts is bounded, and not just estimated.
+//! A join of pieces. Each piece meets the whole of the other side's partition, as in AQE's own split.
+//!
+//! ```text
+//! hot side      3a   3b   3c        join(a ++ b, partners) = join(a, partners) ++ join(b, partners)
+//! other side    3    3    3
+//! ```
+//!
+//! That does not hold for the partners that a join keeps by themselves, as no one piece knows that a partner has no
+//! match. So the pieces give only the pairs, and a second step holds the partners against what the pieces matched: the
+//! hot side's keys, or with a condition the partners that passed it.
+//!
+//! The join's keys and its condition stay inside Spark's own join operators, so they see only pairs of equal keys.
 
 use itertools::Itertools;
-use unskew_model::{JoinType, OperatorKind, Side, Sides};
-use unskew_remedy::operator::{self, JoinKey, Relation};
-use unskew_remedy::recipe::{Item, Select, Step};
-use unskew_remedy::remedies::broadcast;
-use unskew_remedy::{Decline, HotKey, JoinShape, Remedy, Rewrite, Shape, Sizing};
-use unskew_sql::Expr;
-use unskew_sql::expr::Comparison;
+use unskew_model::units::counted;
+use unskew_model::{JoinType, Side, Sides};
+use unskew_remedy::Decline;
+use unskew_sql::determinism::Nondeterminism;
 
-use super::Curing;
-use super::facts::Facts;
-use crate::flow::{Pairing, pairings};
+use super::branch::{Branch, Rows};
+use super::pieces::shuffle_to_cut;
+use super::retry::Rerun;
+use crate::plan::{JoinMethod, Plan};
+use crate::readers;
 use crate::refusal::Refusal;
-use crate::region::{Join, Node};
+use crate::region::{Join, Operator};
 
-impl Curing<'_> {
-    pub(super) fn join(&mut self, node: &Node, join: &Join) -> Result<Option<Vec<Step>>, Refusal> {
-        let inputs = [node.inputs[0], node.inputs[1]];
-        let mut keys = pairings(join, inputs.map(|input| &self.cut.survey.flows[input]));
-        keys.retain(|key| self.is_in_skewed(key.partition));
-        let multiplies = keys.iter().any(|key| self.is_large(key.pairs));
-        if !join.is_on_key || !(multiplies || inputs.iter().any(|input| self.is_hot(*input))) {
-            return Ok(None);
-        }
-        let join_type = join.join_type().ok_or_else(|| Refusal::NoRemedy(format!("a {} join", join.join_type)))?;
-        let Some(flag) = &join.flag else {
-            return Ok(self.best(inputs, join, join_type, &keys)?.map(|rewrite| self.keep(rewrite)));
-        };
-        // An existence join's rows are those that match and those that do not.
-        inputs.iter().try_for_each(|input| self.relation(*input).read_twice())?;
-        let (mut steps, mut branches) = (Vec::new(), Vec::new());
-        for (join_type, matches) in [(JoinType::Semi, true), (JoinType::Anti, false)] {
-            let Some(rewrite) = self.best(inputs, join, join_type, &keys)? else { return Ok(None) };
-            let columns = self.relation(inputs[0]).columns.into_iter().map(|column| Item::column(&column.name));
-            branches
-                .push(Select::from(rewrite.recipe.result()).items(columns.chain([Item::named(matches, &flag.name())])));
-            steps.extend(self.keep(rewrite));
-        }
-        steps.push(Step { name: self.names.fresh("flagged"), branches });
-        Ok(Some(steps))
+/// A join on the branch's path.
+#[derive(Clone, Copy)]
+struct Pairing<'a> {
+    at: usize,
+    join: &'a Join,
+    /// The side that comes in pieces.
+    hot_side: Side,
+    hot: usize,
+    partners: usize,
+}
+
+impl Pairing<'_> {
+    fn sides(self, hot: Plan, partners: Plan) -> Sides<Box<Plan>> {
+        if self.hot_side == Side::Left { [hot, partners] } else { [partners, hot] }.map(Box::new)
     }
 
-    /// `None` where no key is hot at this join, as after an aggregate on the key.
-    fn best(
-        &self,
-        inputs: Sides<usize>,
-        join: &Join,
-        join_type: JoinType,
-        keys: &[Pairing],
-    ) -> Result<Option<Rewrite>, Refusal> {
-        let facts = self.join_facts(inputs, join, join_type, keys);
-        let Some((hot, candidates)) = facts.decide(self) else { return Ok(None) };
-        let sizing = facts.case(self).sizing(&hot);
-        let matching = hot.iter().filter(|key| !facts.shape.never_matches(&key.values)).collect_vec();
-        if join.pinned.is_some_and(|pinned| matching.iter().any(|key| key.larger_side() != pinned)) {
+    /// Whether any one partner of a key tells as much as all of them.
+    fn needs_only_keys(self) -> bool {
+        self.hot_side == Side::Left && self.join.only_tests() && self.join.condition.is_none()
+    }
+}
+
+impl<'a> Branch<'a> {
+    fn pairing(&self, at: usize, join: &'a Join) -> Pairing<'a> {
+        let region = self.case.region;
+        let (hot_side, inputs) = (region.side_of(region.reading(self.shuffle), at), &region.nodes[at].inputs);
+        Pairing { at, join, hot_side, hot: inputs[hot_side as usize], partners: inputs[hot_side.other() as usize] }
+    }
+
+    pub(super) fn join(&mut self, at: usize, join: &'a Join) -> Result<Rows, Refusal> {
+        let pairing = self.pairing(at, join);
+        let mut hot = self.rows(pairing.hot)?;
+        if hot.is_folded && !hot.is_whole {
+            let plan = Plan::Regroup { node: pairing.hot, tasks: self.one_task_each(), rows: Box::new(hot.plan) };
+            hot = Rows { plan, tasks: self.one_task_each(), is_whole: true, ..hot };
+        }
+        if hot.is_whole {
+            let partners = Plan::Whole { node: pairing.partners, tasks: hot.tasks.clone() };
+            let inputs = pairing.sides(hot.plan, partners).map(|side| *side).into();
+            return Ok(Rows { plan: Plan::Operator { node: at, inputs }, ..hot });
+        }
+        if !self.remedies.iter().any(|(name, _)| name == SPLIT) {
+            let pieces = counted(hot.tasks.len() as u64, "piece");
+            self.note(SPLIT, format!("join it in {pieces}, each beside all of its partners"));
+        }
+        match pairing.join.distributes_over(pairing.hot_side) {
+            true => self.pairs(pairing, None, hot),
+            false => self.with_second_step(pairing, hot),
+        }
+    }
+
+    /// The load that each piece of a partition has again, at all the joins on the path.
+    pub(super) fn repeated_load(&self, partition: usize) -> u64 {
+        let of_join = |at: usize| {
+            let Operator::Join(join) = &self.case.region.nodes[at].operator else { return 0 };
+            let pairing = self.pairing(at, join);
+            let whole = self.case.work(pairing.partners, partition);
+            if self.narrows(pairing) { whole.saturating_sub(self.needless_load(pairing, partition)) } else { whole }
+        };
+        self.path().map(of_join).fold(0, u64::saturating_add)
+    }
+
+    /// The load of the partners that no piece needs: those with a NULL key, or all but one of a key.
+    fn needless_load(&self, pairing: Pairing, partition: usize) -> u64 {
+        let Some(shuffle) = self.plain_shuffle(pairing.partners) else { return 0 };
+        let shuffle = &self.case.region.shuffles[shuffle];
+        let needless = shuffle.keys_in(partition).filter(|key| key.has_null || pairing.needs_only_keys());
+        needless.map(|key| shuffle.key_load(key)).sum()
+    }
+
+    /// Whether the partners are skewed too, but mostly by rows that one pass over their own pieces can drop.
+    fn narrows(&self, pairing: Pairing) -> bool {
+        let Some(shuffle) = self.plain_shuffle(pairing.partners) else { return false };
+        let loads = &self.case.survey.loads[shuffle];
+        let is_mostly_needless = |at: &usize| 2 * self.needless_load(pairing, *at) > loads.partitions[*at];
+        self.partitions.iter().all(|at| self.case.survey.may_cut(self.case.region, shuffle, *at))
+            && self.partitions.iter().any(|at| loads.is_skewed_at(*at) && is_mostly_needless(at))
+    }
+
+    /// The shuffle whose rows reach a node through projections and filters alone.
+    fn plain_shuffle(&self, at: usize) -> Option<usize> {
+        let node = &self.case.region.nodes[at];
+        match node.operator {
+            Operator::Read { shuffle } => Some(shuffle),
+            Operator::Project | Operator::Filter => self.plain_shuffle(node.inputs[0]),
+            _ => None,
+        }
+    }
+
+    /// Partners that are skewed too, in pieces of their own.
+    fn partners_in_pieces(&self, pairing: Pairing) -> Result<Rows, Refusal> {
+        let region = self.case.region;
+        let shuffle = shuffle_to_cut(self.case, pairing.partners, self.partitions[0]);
+        let pieces = Branch::new(self.case, shuffle, self.partitions.clone()).plain_pieces(region.reading(shuffle))?;
+        let steps = region.path_up(region.reading(shuffle)).skip(1).take_while(|at| *at != pairing.at);
+        Ok(steps.fold(pieces, Rows::through))
+    }
+
+    /// For each of these tasks, the partners that its rows may match.
+    fn partners_for(&self, pairing: Pairing, tasks: &[Vec<usize>]) -> Result<Plan, Refusal> {
+        if !self.narrows(pairing) {
+            return Ok(Plan::Whole { node: pairing.partners, tasks: tasks.to_vec() });
+        }
+        let (rows, side) = (Box::new(self.partners_in_pieces(pairing)?.plan), pairing.hot_side.other());
+        let matchable = Plan::Matchable { node: pairing.at, side, one_per_key: pairing.needs_only_keys(), rows };
+        Ok(Plan::Regroup { node: pairing.partners, tasks: tasks.to_vec(), rows: Box::new(matchable) })
+    }
+
+    /// What could make two pieces see different partners, as each computes them for itself.
+    fn varies_between_pieces(&self, pairing: Pairing) -> Option<Nondeterminism> {
+        let columns = self.case.region.nodes[pairing.partners].columns.iter().map(|column| column.id);
+        let of_code =
+            || self.calls_users_code(pairing.partners).then(|| Nondeterminism::Step("a user's function".into()));
+        self.repeatability_on(Rerun::Region, pairing.partners).of_rows_with(columns).or_else(of_code)
+    }
+
+    /// Whether a hash table of the partners in these partitions surely fits the limit on broadcasts.
+    fn partners_fit(&self, pairing: Pairing, partitions: &[usize]) -> bool {
+        let shuffle = self.case.survey.flows[pairing.partners].bounded_by.map(|at| &self.case.region.shuffles[at]);
+        let is_small = shuffle.is_some_and(|shuffle| shuffle.most_bytes(partitions) < self.case.session.max_broadcast);
+        is_small && pairing.join.has_binary_key && self.require_same_pairs_tested(pairing).is_ok()
+    }
+
+    /// A semi, anti or existence join stops at a row's first match. Only its own way of joining stops at the same one.
+    fn require_same_pairs_tested(&self, pairing: Pairing) -> Result<(), Refusal> {
+        let mut functions = pairing.join.condition.iter().flat_map(|condition| &condition.functions);
+        match functions.find(|function| function.may_raise(self.case.session.is_ansi())) {
+            Some(function) if pairing.join.only_tests() => Err(Refusal::ConditionMayRaise(function.name.clone())),
+            _ => Ok(()),
+        }
+    }
+
+    /// What each piece gives beside its partners, by the join's own type or by another.
+    fn pairs(&mut self, pairing: Pairing, join_type: Option<JoinType>, hot: Rows) -> Result<Rows, Refusal> {
+        let partner_side = pairing.hot_side.other();
+        // A hash table spares the pieces their sort, but AQE's split leaves each task's rows sorted by the key.
+        let may_hash = readers::require_indifferent(&self.case.evidence.readers).is_ok();
+        let (method, partners) = match self.varies_between_pieces(pairing) {
+            Some(_) if self.partners_fit(pairing, &self.partitions) => (
+                Some(JoinMethod::Broadcast(partner_side)),
+                Plan::Whole { node: pairing.partners, tasks: self.one_task_each() },
+            ),
+            Some(cause) => return Err(Refusal::UnrepeatablePartners(cause)),
+            None => {
+                let fits = hot.tasks.iter().dedup().all(|partitions| self.partners_fit(pairing, partitions));
+                ((may_hash && fits).then_some(JoinMethod::Hash(partner_side)), self.partners_for(pairing, &hot.tasks)?)
+            }
+        };
+        let is_cheap = hot.is_cheap && method.is_some() && self.plain_shuffle(pairing.partners).is_some();
+        let [left, right] = pairing.sides(hot.plan, partners);
+        let mut plan = match method.or(join_type.map(|_| JoinMethod::SortMerge)) {
+            Some(method) => Plan::Join { node: pairing.at, join_type, method, left, right },
+            None => Plan::Operator { node: pairing.at, inputs: vec![*left, *right] },
+        };
+        if method.is_some() && !may_hash {
+            plan = Plan::Sorted { node: pairing.at, rows: Box::new(plan) };
+        }
+        self.needs_indifferent_readers |= method.is_some() && may_hash;
+        Ok(Rows { plan, is_cheap, ..hot })
+    }
+
+    fn with_second_step(&mut self, pairing: Pairing, hot: Rows) -> Result<Rows, Refusal> {
+        let Pairing { at, join, hot_side, .. } = pairing;
+        if join.pinned == Some(hot_side.other()) {
             return Err(Refusal::Pinned);
         }
-        let (operator, mut declined) = (self.description(inputs, join, join_type), Vec::new());
-        for candidate in candidates {
-            let rewrite = candidate
-                .price
-                .and_then(|_| self.require_bounded(candidate.remedy, inputs, join, sizing, &matching))
-                .and_then(|()| self.rewrite(candidate.remedy, &operator, sizing));
-            match rewrite {
-                Ok(rewrite) => return Ok(Some(rewrite)),
-                Err(reason) => declined.push((candidate.remedy, reason)),
-            }
+        if join.is_single {
+            return Err(Refusal::NoRemedy("the join of a scalar subquery".into()));
         }
-        Err(Decline::Each(declined).into())
-    }
+        self.require_same_pairs_tested(pairing)?;
+        self.require_agreeing_readings(pairing)?;
 
-    fn join_facts(&self, inputs: Sides<usize>, join: &Join, join_type: JoinType, keys: &[Pairing]) -> Facts {
-        let key_types = join.keys.iter().map(|key| key[0].read().data_type).collect();
-        let join_shape = JoinShape {
-            has_predicate: join.predicate.is_some(),
-            ..JoinShape::new(join_type, vec![false; join.keys.len()])
+        let (partners, tasks) = match self.narrows(pairing) {
+            true => self.partners_in_pieces(pairing).map(|rows| (rows.plan, rows.tasks))?,
+            false => (Plan::Whole { node: pairing.partners, tasks: self.one_task_each() }, self.one_task_each()),
         };
-        let shape = Shape { join: Some(join_shape), ..self.shape(OperatorKind::Join, &inputs, key_types) };
-        let rows = |key: &Pairing| {
-            let mut rows = key.rows;
-            // With one partner, no salt copies the pinned side.
-            if let Some(pinned) = join.pinned.filter(|pinned| rows[*pinned] > rows[pinned.other()]) {
-                rows[pinned.other()] = 1;
+        let (side, pieces) = (hot_side.other(), Box::new(hot.plan.clone()));
+        let (node, matched) = match join.condition {
+            None => (pairing.hot, Plan::Matchable { node: at, side: hot_side, one_per_key: true, rows: pieces }),
+            Some(_) => {
+                let rows = Box::new(self.partners_for(pairing, &hot.tasks)?);
+                (pairing.partners, Plan::Matches { node: at, side, rows, partners: pieces })
             }
-            (key.values.clone(), rows)
         };
-        self.facts(shape, &inputs, keys.iter().map(rows).collect())
+        let matches = Box::new(Plan::Regroup { node, tasks: tasks.clone(), rows: Box::new(matched) });
+        let unpaired = Plan::Unpaired { node: at, side, rows: Box::new(partners), matches };
+        self.note(SPLIT, "decide in a second step which partners had a match");
+        if join.only_tests() {
+            let is_whole = !self.narrows(pairing);
+            return Ok(Rows { plan: unpaired, tasks, is_whole, is_folded: is_whole, is_cheap: false, ..hot });
+        }
+        let keeping_hot_rows = match join.join_type.keeps_unmatched(hot_side) {
+            true => [JoinType::Left, JoinType::Right][hot_side],
+            false => JoinType::Inner,
+        };
+        let pairs = self.pairs(pairing, Some(keeping_hot_rows), hot)?;
+        let plan = Plan::Concat { node: at, inputs: vec![pairs.plan, unpaired] };
+        Ok(Rows { plan, tasks: [pairs.tasks, tasks].concat(), is_cheap: false, ..pairs })
     }
 
-    /// A sample can miss partners, and its mean size can miss large ones, so the decision's own estimate will not do.
-    fn require_bounded(
-        &self,
-        remedy: Remedy,
-        inputs: Sides<usize>,
-        join: &Join,
-        sizing: Sizing,
-        matching: &[&HotKey],
-    ) -> Result<(), Decline> {
-        let (copied, keys) = match remedy {
-            Remedy::Broadcast => (vec![broadcast::roles(sizing)?.small], None),
-            Remedy::Isolate => (matching.iter().map(|key| key.larger_side().other()).dedup().collect(), Some(matching)),
-            _ => return Ok(()),
-        };
-        for side in copied {
-            let (label, guard) = (sizing.case.shape.label(side), self.cut.session.max_broadcast);
-            let size = self.most_bytes(inputs[side], keys).filter(|_| join.pinned != Some(side));
-            let size = size.ok_or_else(|| Decline::UnknownSize(label.clone()))?;
-            if size > guard {
-                return Err(Decline::PartnersTooLarge { label, size, guard });
+    /// The pairs and the second step must agree on what matched, or a partner would be lost or come out twice.
+    fn require_agreeing_readings(&self, pairing: Pairing) -> Result<(), Refusal> {
+        let Pairing { join, hot_side, .. } = pairing;
+        let mut read_twice = Vec::new();
+        read_twice.extend((!join.only_tests()).then_some((pairing.hot, hot_side)));
+        read_twice.extend(join.condition.is_some().then_some((pairing.partners, hot_side.other())));
+        for (node, side) in read_twice {
+            let known = self.repeatability(node);
+            // Spark itself has placed the rows by the key's functions.
+            let of_key = known.of_rows_with(join.key(side).columns.iter().copied());
+            let of_condition = || known.of_uses(join.condition.as_ref()?, &|_| true);
+            let of_code = || self.calls_users_code(node).then(|| Nondeterminism::Step("a user's function".into()));
+            if let Some(cause) = of_key.or_else(of_condition).or_else(of_code) {
+                return Err(Decline::ReadTwice { input: format!("its {side} side"), cause }.into());
             }
         }
         Ok(())
     }
-
-    /// The most that a node may hold of these keys, or else of all keys in the skewed partitions.
-    fn most_bytes(&self, node: usize, keys: Option<&[&HotKey]>) -> Option<u64> {
-        let flow = &self.cut.survey.flows[node];
-        let shuffle = &self.cut.region.shuffles[flow.bounded_by?];
-        let rows = match keys {
-            Some(keys) => {
-                let listed =
-                    |key: &&HotKey| shuffle.keys().find(|own| own.values == key.values).map_or(0, |own| own.rows);
-                keys.iter().map(|key| 2 * listed(key) + shuffle.most_unlisted_rows()).sum()
-            }
-            None => {
-                let partitions = self.cut.survey.skewed.len() as u64;
-                let listed: u64 =
-                    shuffle.keys().filter(|key| self.is_in_skewed(key.partition)).map(|key| key.rows).sum();
-                let others = shuffle.other_rows() / shuffle.filled_partitions().max(1) as u64;
-                2 * listed + partitions * (2 * others + shuffle.most_unlisted_rows())
-            }
-        };
-        Some(rows.saturating_mul(shuffle.largest_row_bytes).min(shuffle.bytes))
-    }
-
-    fn description(&self, inputs: Sides<usize>, join: &Join, join_type: JoinType) -> operator::Operator {
-        let relations =
-            Side::BOTH.map(|side| Relation { label: format!("its {side} side"), ..self.relation(inputs[side]) });
-        let keys = join
-            .keys
-            .iter()
-            .map(|key| JoinKey { sides: key.each_ref().map(|own| own.read()), null_safe: false })
-            .collect_vec();
-        let equalities = keys.iter().map(|key| key.sides[0].clone().compare(Comparison::Equal, key.sides[1].clone()));
-        let condition = Expr::all(equalities.chain(join.predicate.iter().map(|predicate| predicate.read())));
-        let predicate_columns = join.predicate.as_ref().map(|predicate| {
-            let read = || predicate.columns().iter().map(|column| column.named());
-            relations.each_ref().map(|relation| read().filter(|column| relation.columns.contains(column)).collect())
-        });
-        let returned = Side::BOTH.into_iter().filter(|side| *side == Side::Left || !join_type.only_filters());
-        let output = returned
-            .flat_map(|side| relations[side].columns.iter().map(move |column| (side, column.name.clone())))
-            .collect();
-        operator::Operator::Join(Box::new(operator::Join {
-            prefers_one_pass: !self.cut.session.may_broadcast
-                || inputs.iter().any(|input| self.cut.survey.flows[*input].operators > 0),
-            inputs: relations,
-            join_type,
-            condition,
-            keys,
-            volatile_key: None,
-            volatile_condition: None,
-            predicate_columns,
-            output,
-            is_cheap: inputs.map(|input| self.is_cheap[input]),
-            stands_alone: true,
-        }))
-    }
 }
+
+/// The remedy's name in reports.
+const SPLIT: &str = "split";

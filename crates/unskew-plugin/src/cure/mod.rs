@@ -1,153 +1,144 @@
-//! Gives each operator of a region its recipe for the skewed partitions, from the bottom up.
+//! The plan that stands in for a skewed region.
 //!
-//! The decision and the recipes are those of every front end. They see the skewed partitions as their whole input. An
-//! operator that gets no recipe runs as written, after a shuffle of its own.
+//! ```text
+//! partitions   0 1 2 | 3        | 4 5 6 7      3 is skewed
+//! tasks        0-2   | 3a 3b 3c | 4-5  6-7     Spark's own plan reads the rest, in its own tasks
+//! ```
+//!
+//! The skewed partitions are taken out, and one shuffle's part of them is cut into pieces. A [`Branch`] then follows
+//! those pieces up through the region's operators. Skewed partitions in which another shuffle is the large one get a
+//! branch of their own.
 
 mod aggregate;
-mod facts;
+mod branch;
 mod join;
-mod placing;
+mod pieces;
+mod recipe;
+mod retry;
+mod sort;
 mod window;
 
-use std::collections::HashMap;
+use std::cmp::Reverse;
 
 use itertools::Itertools;
+use schemars::JsonSchema;
 use serde::Serialize;
 use unskew_model::units::counted;
-use unskew_remedy::recipe::Step;
-use unskew_remedy::{Decline, Remedy, Rewrite, Sizing, operator, remedies};
-use unskew_sql::{Dialect, Names};
 
-use crate::cut::{Cut, EVEN_SHARE};
-use crate::refusal::{MAX_NODES, Refusal};
-use crate::region::{self, Node, Operator};
+use self::branch::{Branch, Built};
+use crate::case::Case;
+use crate::plan::{Plan, Span};
+use crate::readers;
+use crate::refusal::Refusal;
+use crate::region::Operator;
+use crate::shuffle::Origin;
 
-pub struct Cured {
-    pub recipes: Vec<Option<NodeRecipe>>,
+/// A longer chain of operators on one key would make a plan that is slow to build.
+const MAX_NODES: usize = 200;
+
+#[derive(Serialize, JsonSchema)]
+pub struct Cure {
+    /// Their tasks follow each other.
+    pub branches: Vec<Plan>,
+    /// What no task may have to work through alone any longer.
+    pub cuts: Vec<Cut>,
     pub remedies: Vec<String>,
-    pub summary: String,
+    /// Only `collect` may run it. Spark keeps a DataFrame's plan, and a later action may count on the rows' places.
+    pub is_only_for_collect: bool,
 }
 
-/// Steps read a node's rows as `node_3`, and each other by name. The last is the result.
-#[derive(Debug, Serialize)]
-pub struct NodeRecipe {
-    pub steps: Vec<Query>,
+/// Some partitions of the shuffle that a node reads.
+#[derive(Serialize, JsonSchema)]
+pub struct Cut {
+    pub node: usize,
+    pub partitions: Vec<usize>,
 }
 
-#[derive(Debug, Serialize)]
-pub struct Query {
-    pub name: String,
-    pub sql: String,
-}
-
-struct Curing<'a> {
-    cut: &'a Cut<'a>,
-    dialect: Dialect,
-    names: Names,
-    /// The partitions of a recipe's shuffles.
-    partitions: usize,
-    /// For each node so far, how its rows are shared among tasks.
-    shares: Vec<Vec<f64>>,
-    /// For each node so far, whether even tasks read it without a new shuffle or a costly step.
-    is_cheap: Vec<bool>,
-    windows: HashMap<usize, window::Done>,
-    rewrites: Vec<Rewrite>,
-}
-
-pub fn cure(cut: &Cut) -> Result<Cured, Refusal> {
-    let nodes = &cut.region.nodes;
-    if nodes.len() > MAX_NODES {
-        return Err(Refusal::TooLong);
-    }
-    let mut curing = Curing {
-        cut,
-        dialect: Dialect::of_expressions(cut.session.conf()).map_err(Decline::from)?,
-        names: Names::default(),
-        partitions: cut.recipe_partitions(),
-        shares: Vec::new(),
-        is_cheap: Vec::new(),
-        windows: HashMap::new(),
-        rewrites: Vec::new(),
-    };
-    let mut keys = cut.region.shuffles.iter().flat_map(|shuffle| shuffle.keys());
-    if keys.any(|key| key.has_invalid_text && curing.is_in_skewed(key.partition) && curing.is_large(key.rows)) {
-        return Err(Refusal::InvalidText);
-    }
-    let recipes: Vec<_> = nodes.iter().enumerate().map(|(at, node)| curing.node(at, node)).try_collect()?;
-    if curing.rewrites.is_empty() {
-        return Err(curing.without_hot_key());
-    }
-    let partitions = counted(cut.survey.skewed.len() as u64, "partition");
-    Ok(Cured {
-        recipes,
-        remedies: curing.rewrites.iter().map(|own| own.remedy.to_string()).unique().collect(),
-        summary: format!(
-            "take out {partitions}; {}",
-            curing.rewrites.iter().map(|own| &own.summary).dedup().join("; then ")
-        ),
-    })
-}
-
-fn name_of(node: usize) -> String {
-    format!("node_{node}")
-}
-
-impl Curing<'_> {
-    fn node(&mut self, at: usize, node: &Node) -> Result<Option<NodeRecipe>, Refusal> {
-        let steps = match &node.operator {
-            Operator::Read { .. } | Operator::Step(_) => None,
-            Operator::Partials(partials) => self.partials(at, partials)?,
-            Operator::Join(join) => self.join(node, join)?,
-            Operator::Window(window) => self.window(at, node, window)?,
-            Operator::Aggregate { functions, is_on_key } => {
-                self.aggregate(node, functions, *is_on_key).map(|()| None)?
-            }
-            Operator::Sort { keys } => Some(self.sort(node, keys)?),
-            Operator::Write { keys } => self.write(node, keys)?,
-            Operator::Other { .. } if node.inputs.is_empty() => return Err(Refusal::Unshuffled),
-            Operator::Other { name, .. } => return Err(Refusal::NoRemedy(name.clone())),
-        };
-        let may_broadcast = self.cut.session.may_broadcast;
-        let mut selects = steps.iter().flatten().flat_map(|step| &step.branches);
-        if !may_broadcast && selects.any(|select| !select.broadcast.is_empty()) {
-            return Err(Refusal::NoBroadcast);
+/// Returns the cure, and what it does in a sentence.
+pub fn cure(case: Case) -> Result<(Cure, String), Refusal> {
+    require_cuttable(case)?;
+    let mut built = Vec::new();
+    for (shuffle, partitions) in groups(case) {
+        match Branch::new(case, shuffle, partitions).build() {
+            Ok(branch) => built.push(branch),
+            Err(refusal @ Refusal::Unprobed(_)) => return Err(refusal),
+            // Without the worst partition, a cure would leave the stage as slow as it is.
+            Err(refusal) if built.is_empty() => return Err(refusal),
+            Err(_) => {}
         }
-        let only_broadcasts = |steps: &[Step]| steps.len() == 1 && !steps[0].branches[0].broadcast.is_empty();
-        self.is_cheap.push(match &node.operator {
-            // What a second reading finds is broadcast.
-            _ if !may_broadcast => false,
-            Operator::Read { shuffle } => self.cut.shares(*shuffle).iter().all(|share| *share <= EVEN_SHARE),
-            Operator::Step(region::Step::Project | region::Step::Filter) => self.is_cheap[node.inputs[0]],
-            Operator::Join(_) if steps.as_deref().is_some_and(only_broadcasts) => {
-                node.inputs.iter().any(|input| self.is_cheap[*input] && self.is_hot(*input))
-            }
-            _ => false,
-        });
-        self.shares.push(match &node.operator {
-            Operator::Read { shuffle } => self.cut.shares(*shuffle),
-            Operator::Step(_) => self.shares[node.inputs[0]].clone(),
-            _ => vec![1.0 / self.partitions as f64; self.partitions],
-        });
-        let query = |step: Step| Query {
-            sql: step.branches.iter().map(|own| format!("({own})")).join(" UNION ALL "),
-            name: step.name,
-        };
-        Ok(steps.map(|steps| NodeRecipe { steps: steps.into_iter().map(query).collect() }))
     }
+    let partitions = built.iter().map(|branch| branch.cut.partitions.len()).sum::<usize>();
+    let steps = built.iter().flat_map(|branch| &branch.remedies);
+    let summary = steps.clone().map(|(_, summary)| summary).unique().join("; then ");
+    let remedies = steps.map(|(name, _)| name.clone()).unique().collect();
+    let needs_indifference = built.iter().any(|branch| branch.needs_indifferent_readers);
+    let is_only_for_collect = needs_indifference && readers::is_collected(&case.evidence.readers);
+    let (branches, cuts) = with_rest(case, built);
+    let cure = Cure { branches, cuts, remedies, is_only_for_collect };
+    Ok((cure, format!("take out {}; {summary}", counted(partitions as u64, "partition"))))
+}
 
-    fn rewrite(&self, remedy: Remedy, operator: &operator::Operator, sizing: Sizing) -> Result<Rewrite, Decline> {
-        remedies::rewrite(remedy, operator, sizing, &self.dialect, &self.names)
+fn require_cuttable(case: Case) -> Result<(), Refusal> {
+    let (nodes, readers) = (&case.region.nodes, &case.evidence.readers);
+    if nodes.iter().all(|node| node.kind().is_none()) && !readers::has_folder_per_key(readers) {
+        return Err(Refusal::OwnRepartition);
     }
+    for node in nodes {
+        match &node.operator {
+            Operator::Other { .. } if node.inputs.is_empty() => return Err(Refusal::Unshuffled),
+            Operator::Other { name } => return Err(Refusal::NoRemedy(name.clone())),
+            _ => readers::placement(node.expressions.functions()).map_or(Ok(()), Err)?,
+        }
+    }
+    readers::require_cuttable(readers)?;
+    if case.evidence.shuffles.iter().any(|shuffle| shuffle.is_indeterminate) {
+        return Err(Refusal::Indeterminate);
+    }
+    if nodes.len() > MAX_NODES { Err(Refusal::TooLong) } else { Ok(()) }
+}
 
-    fn keep(&mut self, rewrite: Rewrite) -> Vec<Step> {
-        self.names.extend(&rewrite.recipe.names);
-        let steps = rewrite.recipe.steps.clone();
-        self.rewrites.push(rewrite);
-        steps
-    }
+fn is_sort(case: Case) -> bool {
+    case.region.shuffles.iter().any(|shuffle| shuffle.is_by_range && shuffle.origin == Origin::Required)
+}
 
-    /// For a cure that only needs the rows to be in pieces.
-    fn keep_pieces(&mut self, remedy: Remedy, summary: String) {
-        self.rewrites.push(Rewrite::in_place(remedy, summary, None));
+/// The skewed partitions by the shuffle that is to be cut in them, the worst first. A sort's must stay in their order,
+/// so only neighbours share a branch.
+fn groups(case: Case) -> Vec<(usize, Vec<usize>)> {
+    let (region, skewed) = (case.region, &case.survey.skewed);
+    let mut groups = match is_sort(case) {
+        true => {
+            let are_neighbours = |a: &usize, b: &usize| (a + 1..*b).all(|at| case.survey.load(at) == 0);
+            skewed.chunk_by(are_neighbours).map(|run| (0, run.to_vec())).collect_vec()
+        }
+        false => {
+            let shuffle = |partition: &usize| pieces::shuffle_to_cut(case, region.top(), *partition);
+            skewed.iter().copied().into_group_map_by(shuffle).into_iter().sorted().collect()
+        }
+    };
+    groups.sort_by_key(|(_, partitions)| Reverse(partitions.iter().map(|at| case.survey.load(*at)).max()));
+    groups
+}
+
+/// Every partition is in exactly one branch. The cut ones come first, as theirs are the longest tasks, unless the
+/// tasks' order is that of a sort.
+fn with_rest(case: Case, mut built: Vec<Built>) -> (Vec<Plan>, Vec<Cut>) {
+    let taken = built.iter().flat_map(|branch| branch.cut.partitions.clone()).sorted().collect_vec();
+    let starts = [0].into_iter().chain(taken.iter().map(|partition| partition + 1));
+    let ends = taken.iter().copied().chain([case.region.partitions()]);
+    let mut rest =
+        starts.zip(ends).filter(|(start, end)| start < end).map(|(start, end)| Span { start, end }).collect_vec();
+    let rest_of = |partitions: Vec<Span>| (!partitions.is_empty()).then_some(Plan::Rest { partitions });
+
+    let (mut branches, mut cuts) = (Vec::new(), Vec::new());
+    built.sort_by_key(|branch| branch.cut.partitions[0]);
+    for branch in built {
+        if is_sort(case) {
+            let later = rest.split_off(rest.partition_point(|span| span.start < branch.cut.partitions[0]));
+            branches.extend(rest_of(std::mem::replace(&mut rest, later)));
+        }
+        branches.push(branch.plan);
+        cuts.push(branch.cut);
     }
+    branches.extend(rest_of(rest));
+    (branches, cuts)
 }

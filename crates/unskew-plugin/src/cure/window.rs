@@ -1,16 +1,25 @@
-//! A window over the skewed partitions, with boundaries from the sample that the map tasks took.
+//! A window of pieces, by the recipe that every way in shares, with boundaries from a sample.
 
 use itertools::Itertools;
-use unskew_model::OperatorKind;
-use unskew_remedy::operator::{self, Call, Top};
-use unskew_remedy::recipe::Step;
+use unskew_model::{DataType, KeyValues, OperatorKind};
+use unskew_remedy::operator::{self, Relation, Top};
+use unskew_remedy::recipe::{Item, Step};
 use unskew_remedy::remedies::window::{self, ranges};
-use unskew_remedy::{Decline, Remedy};
+use unskew_remedy::{Decline, HotKey, Remedy};
+use unskew_sql::determinism::Nondeterminism;
+use unskew_sql::quote;
 
-use super::Curing;
+use super::branch::{Branch, Order, Rows};
+use super::recipe::Facts;
+use super::retry::Rerun;
+use crate::lineage::Function;
+use crate::plan::{Plan, Probe, RecipeInput};
 use crate::refusal::Refusal;
-use crate::region::{self, Node, Operator, Window};
-use crate::value::{self, SortKey, Value};
+use crate::region::{Operator, Window};
+use crate::value::{Call, SortKey, Value};
+
+/// It holds any `BIGINT`, and Spark sums it in ten more digits.
+const WIDE_INTEGER: DataType = DataType::Decimal(20, 0);
 
 /// What a cured window hands on to the next.
 pub(super) struct Done {
@@ -19,70 +28,172 @@ pub(super) struct Done {
     has_later_results: bool,
 }
 
-fn calls(calls: &[value::Call]) -> Result<Vec<Call>, Decline> {
-    calls
-        .iter()
-        .map(|call| call.read().ok_or_else(|| Decline::NoRanges(format!("{} in this form", call.name))))
-        .collect()
-}
-
-impl Curing<'_> {
-    pub(super) fn window(&mut self, at: usize, node: &Node, window: &Window) -> Result<Option<Vec<Step>>, Refusal> {
-        let input = node.inputs[0];
-        if !window.is_on_key || !(self.is_hot(input) || self.cut.region.partitions() == 1) {
-            return Ok(None);
+impl<'a> Branch<'a> {
+    pub(super) fn window(&mut self, at: usize, window: &Window) -> Result<Rows, Refusal> {
+        let (region, rows) = (self.case.region, self.input_of(at)?);
+        if rows.order == Order::OfUsersSort {
+            return Err(Refusal::Order("a window".into()));
         }
-        if let Some(call) =
-            window.calls.iter().find(|call| !window.order_by.is_empty() && call.adds_floats_across_ranges())
-        {
-            return Err(Refusal::FloatOrder(call.name.clone()));
-        }
-        if let Some(call) = window.calls.iter().find(|call| window.order_by.is_empty() && call.shows_arrival()) {
-            return Err(Refusal::Arrival(call.name.clone()));
-        }
-        let facts = self.facts_of_one(OperatorKind::Window, input, &window.partition_by);
-        let Some((hot, _)) = facts.decide(self) else { return Ok(None) };
-        let sizing = facts.case(self).sizing(&hot);
-        let earlier = self.earlier_window(at, window);
-        let has_results = earlier.is_some_and(|earlier| earlier.has_later_results);
-        let mut description = operator::Window {
-            input: self.relation(input),
-            partition_by: window.partition_by.iter().map(Value::read).collect(),
-            order_by: window.order_by.iter().map(SortKey::read).collect(),
-            calls: calls(&window.calls)?,
-            order_sample: window.order_sample.clone(),
-            cut: earlier.and_then(|earlier| earlier.cut.clone()),
-            top: window.top.map(|top| Top { call: top.call, rows: top.rows }),
-            later_calls: self.later_calls(at, window).filter(|_| !has_results).unwrap_or_default(),
-            ready: window.calls.iter().filter(|_| has_results).map(|call| call.output.name()).collect(),
-            keeps_order: window.partition_by.is_empty() && !window.order_by.is_empty(),
-            is_cheap: self.is_cheap[input],
-        };
-        let sampled = window.order_sample.first().map_or(0, Vec::len);
-        if window::check(&mut description, sizing)?.sample && sampled < ranges::usable(&description.order_by).len() {
-            if window.order_by.iter().all(|key| key.value.columns().is_empty()) {
-                return Err(Decline::AllTie.into());
+        let key_types = window.partition_by.iter().map(|part| part.read().data_type).collect();
+        let facts = self.facts(OperatorKind::Window, region.nodes[at].inputs[0], key_types)?;
+        let order = if window.order_by.is_empty() { rows.order } else { Order::OfWindow };
+        match facts.hot_keys(self).filter(|_| window.is_on_key && !rows.is_folded) {
+            Some(hot) => Ok(Rows { order, ..self.in_ranges(at, window, rows, &facts, &hot)? }),
+            None => {
+                if window.order_by.is_empty() {
+                    self.require_no_use_of_order(at, &rows)?;
+                }
+                Ok(Rows { order, ..self.after_shuffle(at, rows) })
             }
-            // Behind another cure it gets a shuffle of its own, which is sampled and judged in its turn.
-            return if self.rewrites.is_empty() { Err(Refusal::NoOrderSample) } else { Ok(None) };
         }
-        let has_later_calls = !description.later_calls.is_empty();
-        let rewrite = self.rewrite(Remedy::Window, &operator::Operator::Window(description), sizing)?;
-        if rewrite.cut.is_some() && window.calls.iter().any(|call| call.may_overflow_in_a_range(self.rows(input))) {
+    }
+
+    fn in_ranges(
+        &mut self,
+        at: usize,
+        window: &Window,
+        rows: Rows,
+        facts: &Facts,
+        hot: &[HotKey],
+    ) -> Result<Rows, Refusal> {
+        let (input, sizing) = (self.case.region.nodes[at].inputs[0], facts.case(self).sizing(hot));
+        window.calls.iter().try_for_each(|call| self.require_same_results(call, window, input))?;
+        let mut description = self.description(at, window, &rows)?;
+        let needs = window::check(&mut description, sizing)?;
+        if needs.hash && description.cut.is_none() {
+            self.columns_to_hash(input)?;
+        }
+        if needs.sample && !window.order_by.is_empty() {
+            description.order_sample =
+                self.order_sample(at, window, &rows, ranges::usable(&description.order_by).len())?;
+        }
+        let (has_later_calls, keeps_order) = (!description.later_calls.is_empty(), description.keeps_order);
+        let is_total_order =
+            description.breaks_all_ties && description.input.columns.iter().all(|own| own.data_type.is_hashable());
+        let name = description.input.name.clone();
+        let mut rewrite = self.rewrite(Remedy::Window, &operator::Operator::Window(Box::new(description)), sizing)?;
+
+        let (most_rows, ansi) = (self.most_rows(input), self.case.session.is_ansi());
+        if rewrite.cut.is_some() && window.calls.iter().any(|call| call.may_overflow_decimal(most_rows, ansi)) {
             return Err(Refusal::DecimalOverflow);
         }
-        self.windows
-            .insert(at, Done { has_later_results: has_later_calls && rewrite.cut.is_some(), cut: rewrite.cut.clone() });
-        Ok(Some(self.keep(rewrite)))
+        let widened = window.calls.iter().filter(|call| self.needs_wide_sum(call, input));
+        widened.for_each(|call| narrow(&call.output.name(), &mut rewrite.recipe.steps));
+        self.in_total_order.extend((is_total_order && rewrite.cut.is_some()).then_some(at));
+        let has_later_results = has_later_calls && rewrite.cut.is_some();
+        self.windows.insert(at, Done { has_later_results, cut: rewrite.cut.clone() });
+
+        let inputs = vec![RecipeInput { name, rows: rows.plan.clone() }];
+        // Only the ordinary keys of these partitions, and a few totals, take a shuffle without a hint.
+        let few = self.coprime(self.partitions.len());
+        let mut plan = self.recipe(at, rewrite.recipe.steps, inputs, few);
+        if keeps_order {
+            plan = Plan::Sorted { node: at, rows: Box::new(plan) };
+        }
+        Ok(match rewrite.cut {
+            Some(_) => self.mixed(plan, sizing.partitions(), &rows),
+            None if window.top.is_some() => Rows { is_folded: true, ..self.mixed(plan, few, &rows) },
+            // The hot rows have stayed in their pieces, and the others follow.
+            None => {
+                let others = self.mixed(plan, if window.partition_by.is_empty() { 0 } else { few }, &rows);
+                Rows { tasks: [rows.tasks, others.tasks].concat(), ..others }
+            }
+        })
+    }
+
+    fn description(&self, at: usize, window: &Window, rows: &Rows) -> Result<operator::Window, Refusal> {
+        let region = self.case.region;
+        let (input, earlier) = (region.nodes[at].inputs[0], self.earlier_window(at, window));
+        let has_results = earlier.is_some_and(|earlier| earlier.has_later_results);
+        let later_calls = self.later_calls(at, window).filter(|_| !has_results).unwrap_or_default();
+        let varies = |rerun: Rerun| {
+            [&window.calls, later_calls].into_iter().find_map(|calls| self.varies_on(rerun, input, window, calls))
+        };
+        // Totals from a second reading are the result of a job of their own.
+        let relation = Relation { nondeterminism: varies(Rerun::AfterJob), ..self.relation(input) };
+        let later_windows =
+            region.path_up(at).skip(1).filter(|node| matches!(region.nodes[*node].operator, Operator::Window(_)));
+        Ok(operator::Window {
+            input: relation,
+            partition_by: window.partition_by.iter().map(Value::read).collect(),
+            order_by: window.order_by.iter().map(SortKey::read).collect(),
+            calls: window.calls.iter().map(|call| self.in_sql(call, input)).try_collect()?,
+            order_sample: Vec::new(),
+            cut: earlier.and_then(|earlier| earlier.cut.clone()),
+            top: window.top.map(|top| Top { call: top.call, rows: top.rows }),
+            ready: window.calls.iter().filter(|_| has_results).map(|call| call.output.name()).collect(),
+            keeps_order: window.partition_by.is_empty() && !window.order_by.is_empty(),
+            is_cheap: rows.is_cheap && self.case.session.may_broadcast && !self.calls_users_code(input),
+            unrepeatable: varies(Rerun::WithinJob),
+            breaks_all_ties: later_windows.count() > usize::from(!later_calls.is_empty()),
+            later_calls: later_calls.iter().filter_map(Call::read).collect(),
+        })
+    }
+
+    /// What could change the rows of a window's input, their order, or the values that ranges carry to each other.
+    fn varies_on(&self, rerun: Rerun, input: usize, window: &Window, calls: &[Call]) -> Option<Nondeterminism> {
+        let known = self.repeatability_on(rerun, input);
+        let keys = window.partition_by.iter().chain(window.order_by.iter().map(|key| &key.value));
+        let mut carried = calls.iter().flat_map(Call::columns).filter_map(|column| known.of_column(column.id));
+        let carried = carried.find(|cause| **cause != Nondeterminism::FloatSum).cloned();
+        known.of_rows_with(keys.flat_map(Value::columns).map(|column| column.id)).or(carried)
+    }
+
+    fn require_same_results(&self, call: &Call, window: &Window, input: usize) -> Result<(), Refusal> {
+        let is_of_decimals = matches!(call.output.data_type, DataType::Decimal(..));
+        match window.order_by.is_empty() {
+            false if call.adds_floats_across_ranges(self.most_rows(input)) => {
+                Err(Refusal::FloatOrder(call.name.clone()))
+            }
+            true if call.shows_arrival() => Err(Refusal::Arrival(call.name.clone())),
+            // Spark 3.5 reads that setting again while the plan runs, and would then divide in another type.
+            _ if call.is_mean() && is_of_decimals && !self.case.session.conf().allows_precision_loss() => {
+                Err(Refusal::DecimalMean)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// A sample's estimate of a hot key's rows is never off by half.
+    fn most_rows(&self, node: usize) -> u64 {
+        self.estimated_rows(node).saturating_mul(2)
+    }
+
+    /// Without ANSI mode sums wrap around, and then any order of adding gives the same.
+    fn needs_wide_sum(&self, call: &Call, input: usize) -> bool {
+        self.case.session.is_ansi() && call.may_overflow_bigint(self.most_rows(input))
+    }
+
+    fn in_sql(&self, call: &Call, input: usize) -> Result<operator::Call, Decline> {
+        let mut in_sql = call.read().ok_or_else(|| Decline::NoRanges(format!("{} in this form", call.name)))?;
+        if self.needs_wide_sum(call, input) {
+            in_sql.call.operands[0] = in_sql.call.operands[0].clone().cast(&WIDE_INTEGER, false);
+        }
+        Ok(in_sql)
+    }
+
+    /// The map tasks have sampled the sort keys that were in the shuffle. Others take a short job.
+    fn order_sample(&self, at: usize, window: &Window, rows: &Rows, usable: usize) -> Result<Vec<KeyValues>, Refusal> {
+        if window.order_by.iter().all(|key| key.value.columns().is_empty()) {
+            return Err(Decline::AllTie.into());
+        }
+        let samples =
+            self.case.evidence.order_samples.iter().filter(|sample| sample.node == at && sample.sort_keys >= usable);
+        match samples.max_by_key(|sample| sample.rows.len()) {
+            _ if usable == 0 => Err(Decline::OrderType.into()),
+            Some(sample) if !sample.rows.is_empty() => Ok(sample.rows.clone()),
+            None if !self.calls_users_code(self.case.region.nodes[at].inputs[0]) => {
+                Err(Refusal::Unprobed(Box::new(Probe::Order { node: at, rows: rows.plan.clone() })))
+            }
+            _ => Err(Refusal::NoOrderSample),
+        }
     }
 
     /// The window whose rows reach this node through projections and filters alone.
     fn window_below(&self, node: usize) -> Option<(usize, &Window)> {
-        let nodes = &self.cut.region.nodes;
-        let mut below = std::iter::successors(Some(nodes[node].inputs[0]), |own| nodes[*own].inputs.first().copied());
-        let at = below.find(|own| {
-            !matches!(nodes[*own].operator, Operator::Step(region::Step::Project | region::Step::Filter))
-        })?;
+        let nodes = &self.case.region.nodes;
+        let mut below = std::iter::successors(Some(nodes[node].inputs[0]), |at| nodes[*at].inputs.first().copied());
+        let at = below.find(|at| !matches!(nodes[*at].operator, Operator::Project | Operator::Filter))?;
         if let Operator::Window(window) = &nodes[at].operator { Some((at, window)) } else { None }
     }
 
@@ -96,16 +207,34 @@ impl Curing<'_> {
         (is_in_order && window.partition_by == earlier.partition_by).then_some(done)
     }
 
-    fn later_calls(&self, at: usize, window: &Window) -> Option<Vec<Call>> {
-        let region = self.cut.region;
-        let (above, Operator::Window(later)) =
-            region.operators_from(at).nth(1).map(|own| (own, &region.nodes[own].operator))?
-        else {
-            return None;
-        };
+    /// The next window's calls, if this one's shuffles can serve them too.
+    fn later_calls(&self, at: usize, window: &Window) -> Option<&'a [Call]> {
+        let region = self.case.region;
+        let (input, above) = (region.nodes[at].inputs[0], region.operators_from(at).nth(1)?);
+        let Operator::Window(later) = &region.nodes[above].operator else { return None };
         let is_alike =
             later.partition_by == window.partition_by && later.order_by == window.order_by && later.top.is_none();
         let ahead = later.calls_ahead.as_ref().filter(|_| is_alike && self.window_below(above).is_some())?;
-        calls(ahead).ok().filter(|calls| calls.iter().map(|call| &call.output).all_unique())
+        // The projections between the two are computed twice for the rows that visit another range.
+        let between = region.path_up(at).skip(1).take_while(|node| *node != above);
+        let are_safe =
+            between.flat_map(|node| region.nodes[node].expressions.functions()).all(Function::is_deterministic)
+                && !window.calls.iter().chain(ahead).any(|call| self.needs_wide_sum(call, input))
+                && self.varies_on(Rerun::WithinJob, input, window, ahead).is_none();
+        let have_sql = ahead.iter().all(|call| call.read().is_some());
+        (are_safe && have_sql && ahead.iter().map(|call| call.output.id).all_unique()).then_some(ahead)
+    }
+}
+
+/// Casts a result back to `BIGINT`, which raises an error just where Spark's own sum would have overflowed.
+fn narrow(output: &str, steps: &mut [Step]) {
+    let items = steps.last_mut().into_iter().flat_map(|step| &mut step.branches).flat_map(|select| &mut select.items);
+    for item in items {
+        let wide = match item {
+            Item::Column(name) if name == output => name.clone(),
+            Item::Named { expression, name } if name == output => expression.clone(),
+            _ => continue,
+        };
+        *item = Item::named(quote::cast(&wide, &DataType::BigInt), output);
     }
 }

@@ -29,14 +29,6 @@ impl Join {
         self.inputs.iter().try_for_each(Relation::read_twice)
     }
 
-    /// The last step.
-    pub(super) fn finish(&self, draft: &mut Draft, branches: Vec<Select>) {
-        match self.stands_alone {
-            true => draft.add("joined", branches),
-            false => draft.union("joined", branches),
-        };
-    }
-
     /// This join, of other steps and perhaps of another type.
     pub(super) fn of(&self, steps: &Sides<String>, join_type: JoinType) -> Select {
         self.on(steps, join_type, self.condition.to_string())
@@ -82,12 +74,11 @@ impl Join {
     }
 
     /// The rows of `rows[side]` that this join returns without a partner's columns: the unmatched ones, or for a semi
-    /// join the matched ones. `rows` holds each side's rows of these keys, and `pairs` is their inner join.
+    /// join the matched ones. `rows` holds each side's rows of some keys, and `pairs` is their inner join.
     pub(super) fn decided_apart(
         &self,
         draft: &mut Draft,
         side: Side,
-        keys: &[&HotKey],
         rows: &Sides<String>,
         pairs: Select,
     ) -> Result<Select> {
@@ -99,10 +90,7 @@ impl Join {
         };
         let names = compared.iter().map(|_| draft.names.fresh("matched_value")).collect_vec();
         let items = compared.iter().zip(&names).map(|(term, name)| Item::named(&term.matched, name));
-        // Any one row then tells that the key occurs.
-        let needs_one_row = keys.len() == 1 && self.predicate_columns.is_none() && self.stands_alone;
-        let matched = if needs_one_row { source.items(items).limit(1, None) } else { source.items(items).distinct() };
-        let matched = draft.step(&format!("{}_matched", self.inputs[side].label), matched);
+        let matched = draft.step(&format!("{}_matched", self.inputs[side].label), source.items(items).distinct());
         let on = compared
             .iter()
             .zip(&names)

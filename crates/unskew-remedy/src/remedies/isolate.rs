@@ -97,14 +97,14 @@ pub(super) fn rewrite(join: &Join, sizing: Sizing, mut draft: Draft) -> Result<R
     for large in Side::BOTH.into_iter().filter(|side| !classes.matching[*side].is_empty()) {
         let rows = class_rows(join, &classes, large, &mut draft);
         let keys = &classes.matching[large];
-        branches.extend(class_branches(join, keys, rows, large, spread(large, keys), &mut draft)?);
+        branches.extend(class_branches(join, rows, large, spread(large, keys), &mut draft)?);
     }
     for side in Side::BOTH.into_iter().filter(|side| classes.has_nulls() && join.join_type.keeps_unmatched(*side)) {
         let spread = spread(side, &classes.null[side]).filter(|_| !classes.null[side].is_empty());
         let rows = Select::from(&join.inputs[side].name).filter(join.has_null_key(side));
         branches.push(join.without_partner(&mut draft, side, rows).spread(spread));
     }
-    join.finish(&mut draft, branches);
+    draft.union("joined", branches);
     Ok(Rewrite { price: price(sizing)?, ..Rewrite::new(Remedy::Isolate, draft, classes.summary()) })
 }
 
@@ -123,7 +123,6 @@ fn class_rows(join: &Join, classes: &Classes, large: Side, draft: &mut Draft) ->
 
 fn class_branches(
     join: &Join,
-    keys: &[&HotKey],
     rows: Sides<String>,
     large: Side,
     spread: Option<Spread>,
@@ -143,8 +142,5 @@ fn class_branches(
         false => JoinType::Inner,
     };
     let matched = (!join.join_type.only_filters()).then(|| by_broadcast(keeping_large));
-    Ok(matched
-        .into_iter()
-        .chain([join.decided_apart(draft, small, keys, &rows, by_broadcast(JoinType::Inner))?])
-        .collect())
+    Ok(matched.into_iter().chain([join.decided_apart(draft, small, &rows, by_broadcast(JoinType::Inner))?]).collect())
 }

@@ -191,7 +191,7 @@ pub(super) fn rewrite(join: &Join, sizing: Sizing, mut draft: Draft) -> Result<R
         let place = sides.flat_map(|side| join.key(side).into_iter().map(|part| part.to_string()).chain(names(side)));
         (Unmatched::Gathered, vec![gathered(join, pairing.of(&salted), &undecided, &place.collect_vec(), &mut draft)?])
     };
-    join.finish(&mut draft, branches);
+    draft.union("joined", branches);
 
     let (keys, pieces) =
         (counted(grids.len() as u64, "hot key"), counted(grids.iter().map(Grid::cells).sum(), "piece"));
@@ -233,7 +233,7 @@ fn with_unmatched_apart(
         let rows = copied_rows(join, *side, &copied, draft);
         let pairs = join.on(salted, JoinType::Inner, pairing.condition.clone());
         let pairs = pairs.filter(join.has_key(*side, &copied, draft));
-        branches.push(join.decided_apart(draft, *side, &copied, &rows, pairs)?);
+        branches.push(join.decided_apart(draft, *side, &rows, pairs)?);
     }
     Ok(branches)
 }

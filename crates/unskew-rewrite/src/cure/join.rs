@@ -143,7 +143,6 @@ impl Curing<'_> {
             volatile_condition: volatile(&condition),
             prefers_one_pass: self.prefers_one_pass(join),
             is_cheap: operator.shape.lineage.map(Lineage::is_cheap),
-            stands_alone: false,
             predicate_columns: has_predicate.then(|| Side::BOTH.map(|side| compared(side).map(column).collect())),
             output: output.iter().map(|own| (plan.side_of(join, *own), self.naming.flat(*own).to_owned())).collect(),
         })

@@ -92,6 +92,8 @@ impl<'a> Curing<'a> {
             ready,
             is_cheap: false,
             keeps_order: false,
+            unrepeatable: None,
+            breaks_all_ties: false,
         };
         if window::check(&mut description, self.sizing)?.sample {
             description.order_sample =
@@ -102,7 +104,7 @@ impl<'a> Curing<'a> {
         }
         let names = description.later_calls.iter().map(|call| call.output.clone());
         pipeline.later_results = later_columns.into_iter().zip(names).collect();
-        let rewrite = self.recipe(&Description::Window(description))?;
+        let rewrite = self.recipe(&Description::Window(Box::new(description)))?;
         pipeline.columns.extend(outputs);
         Ok(self.finish(rows, pipeline, rewrite))
     }

@@ -11,9 +11,9 @@
 //! rows that it needs of other ranges; with those in their places, it has all that its frame holds or adds up to.
 //! Other keys stay whole, in one range that has no visitors.
 //!
-//! It reads its input once, so that input may be left to chance. Where a second reading is cheap and safe, totals come
-//! from that instead, which saves one shuffle ([`table`]) or both ([`whole`]). It declines other functions and
-//! frames by name.
+//! It reads its input once. Where a second reading is cheap and safe, totals come from that instead, which saves one
+//! shuffle ([`table`]) or both ([`whole`]). It declines other functions and frames by name, and rows that a retried task
+//! might put in another range.
 
 mod frames;
 mod functions;
@@ -67,6 +67,8 @@ struct Prepared {
     keys: Vec<Value>,
     order: Vec<SortColumn>,
     functions: Vec<Function>,
+    /// The columns that put rows which tie in an order, so that a retried task sends the same visitors.
+    tie_breakers: Vec<String>,
     computed: Vec<Item>,
 }
 
@@ -85,7 +87,7 @@ impl Prepared {
             computed.extend(value.as_column().is_none().then(|| Item::named(value, &name)));
             Value { name, data_type: value.data_type.clone() }
         };
-        let keys = window.partition_by.iter().map(&mut column).collect();
+        let keys = window.partition_by.iter().map(&mut column).collect_vec();
         let order =
             window.order_by.iter().map(|key| SortColumn { value: column(&key.value), direction: key.direction });
         let order = order.collect_vec();
@@ -101,7 +103,13 @@ impl Prepared {
         };
         let later: Vec<Function> = window.later_calls.iter().map(later).try_collect()?;
         functions.extend(later);
-        Ok(Self { keys, order, functions, computed })
+        let carried = functions.iter().flat_map(Function::tie_breakers).map(|value| (&value.name, &value.data_type));
+        let others = window.input.stable_columns.iter().filter(|_| window.breaks_all_ties);
+        let ties = carried.chain(others.map(|column| (&column.name, &column.data_type)));
+        let is_key = |name: &String| keys.iter().any(|key| key.name == *name);
+        let ties = ties.filter(|(name, data_type)| data_type.is_hashable() && !is_key(name));
+        let tie_breakers = ties.map(|(name, _)| name.clone()).collect();
+        Ok(Self { keys, order, functions, tie_breakers, computed })
     }
 
     fn visits(&self) -> Vec<Visit> {
@@ -142,14 +150,16 @@ fn may_read_twice(window: &Window) -> bool {
 pub struct Needs {
     /// Whether it reads [`Window::order_sample`].
     pub sample: bool,
+    /// Whether it deals the rows out by their hash, which spreads them only if they differ.
+    pub hash: bool,
 }
 
-/// Fails if some call has no form in ranges. Drops a cut that does not suit the calls, and later calls that need
-/// ranges or shuffles of their own.
+/// Fails if some call has no form in ranges, or a retry could move a row. Drops a cut that does not suit the calls, and
+/// later calls that need ranges or shuffles of their own.
 pub fn check(window: &mut Window, sizing: Sizing) -> Result<Needs> {
     if !window.ready.is_empty() || whole::suits(window) {
         window.later_calls.clear();
-        return Ok(Needs { sample: false });
+        return Ok(Needs { sample: false, hash: false });
     }
     let with_later_calls = Prepared::of(window, &mut String::new).map(|prepared| prepared.visits());
     let later_calls = std::mem::take(&mut window.later_calls);
@@ -158,7 +168,12 @@ pub fn check(window: &mut Window, sizing: Sizing) -> Result<Needs> {
         (window.later_calls, visits) = (later_calls, all);
     }
     window.cut = window.cut.take().filter(|cut| cut.suits(&visits, sizing));
-    Ok(Needs { sample: window.cut.is_none() && top::pieces(window, sizing).is_none() })
+    // The top rows are dealt out by a hash of stable columns, and are ranked in the key's own task.
+    let has_ranges = top::pieces(window, sizing).is_none();
+    if let Some(cause) = window.unrepeatable.clone().filter(|_| has_ranges) {
+        return Err(Decline::Unrepeatable(cause));
+    }
+    Ok(Needs { sample: window.cut.is_none() && has_ranges, hash: !has_ranges || window.order_by.is_empty() })
 }
 
 pub(super) fn rewrite(window: &Window, sizing: Sizing, mut draft: Draft) -> Result<Rewrite> {

@@ -6,7 +6,6 @@ use unskew_sql::expr::Direction;
 use unskew_sql::quote::cast;
 
 use super::frames::{Part, rows_up_to};
-use super::functions::Function;
 use super::ranges::{Cut, Ranges, UNCUT};
 use super::table::Table;
 use super::visits::{End, Toward, Visit};
@@ -271,9 +270,7 @@ impl<'a, 'b> Relay<'a, 'b> {
 
     /// `positioned` is the written order and then the position, which only a later step can sort by.
     fn within_ranges(&mut self, placed: &str, positioned: &[(String, Direction)]) -> String {
-        // With ties broken by the values that visitors carry, a retried task sends the same ones.
-        let carried = self.window.functions.iter().flat_map(Function::tie_breakers);
-        let ties = carried.filter(|value| value.data_type.is_atomic()).map(|value| (value.name.clone(), ASCENDING));
+        let ties = self.window.tie_breakers.iter().map(|name| (name.clone(), ASCENDING));
         let by_values = self.written_order().into_iter().chain(ties).unique_by(|(name, _)| name.clone()).collect_vec();
         let mut rows = placed.to_owned();
         for functions in in_steps(&self.local) {

@@ -4,7 +4,6 @@ import java.util.{Collections, Map => JavaMap, Properties}
 
 import org.apache.spark.SparkContext
 import org.apache.spark.api.plugin.{DriverPlugin, ExecutorPlugin, PluginContext, SparkPlugin}
-import org.apache.spark.sql.unskew.Extension
 import org.slf4j.LoggerFactory
 
 /** What `spark.plugins` names.

@@ -1,0 +1,195 @@
+//! Follows the pieces of one shuffle up through a region, and gives each operator on the way its form for them.
+
+use std::collections::{HashMap, HashSet};
+
+use unskew_sql::Names;
+
+use super::{Cut, window};
+use crate::case::Case;
+use crate::plan::{Placement, Plan};
+use crate::readers;
+use crate::refusal::Refusal;
+use crate::region::Operator;
+use crate::shuffle::Origin;
+
+/// Each second reading doubles the plan below it.
+const MAX_READINGS: usize = 256;
+
+pub(super) struct Branch<'a> {
+    pub case: Case<'a>,
+    /// The shuffle that is cut.
+    pub shuffle: usize,
+    /// In order.
+    pub partitions: Vec<usize>,
+    /// The names that its recipes have taken.
+    pub names: Names,
+    pub windows: HashMap<usize, window::Done>,
+    /// The windows whose recipes break all ties, and so give the same results on a retry.
+    pub in_total_order: HashSet<usize>,
+    /// The name of each remedy so far, and what it does.
+    pub remedies: Vec<(String, String)>,
+    /// Whether it changes more than AQE's split of a join would.
+    pub needs_indifferent_readers: bool,
+}
+
+pub(super) struct Built {
+    pub plan: Plan,
+    pub cut: Cut,
+    pub remedies: Vec<(String, String)>,
+    pub needs_indifferent_readers: bool,
+}
+
+/// The rows that leave a node, in the branch's partitions.
+#[derive(Clone)]
+pub(super) struct Rows {
+    pub plan: Plan,
+    /// For each task, the partitions that it may have rows of.
+    pub tasks: Vec<Vec<usize>>,
+    /// Each partition is in one task, as in Spark's own plan.
+    pub is_whole: bool,
+    /// Few rows are left of each key, so a partition may be whole again.
+    pub is_folded: bool,
+    /// Even tasks read them with no new shuffle or costly step, so a second reading costs little.
+    pub is_cheap: bool,
+    pub order: Order,
+}
+
+/// The order that Spark's own plan would have left a key's rows in, and that later operators may count on.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Order {
+    Arrival,
+    OfWindow,
+    /// It may be there to break a window's ties.
+    OfUsersSort,
+}
+
+impl Rows {
+    /// The same tasks, after an operator that takes each alone.
+    pub fn through(self, node: usize) -> Self {
+        Self { plan: Plan::Operator { node, inputs: vec![self.plan] }, ..self }
+    }
+
+    fn costly(self) -> Self {
+        Self { is_cheap: false, ..self }
+    }
+}
+
+impl<'a> Branch<'a> {
+    pub fn new(case: Case<'a>, shuffle: usize, partitions: Vec<usize>) -> Self {
+        let (names, windows, in_total_order, remedies) = Default::default();
+        Self { case, shuffle, partitions, names, windows, in_total_order, remedies, needs_indifferent_readers: false }
+    }
+
+    pub fn build(mut self) -> Result<Built, Refusal> {
+        let region = self.case.region;
+        let is_placed_by_user =
+            region.shuffles.iter().any(|shuffle| shuffle.origin != Origin::Required) || region.has_dropped_repartition;
+        let is_more_than_joins = self.path().any(|at| {
+            let node = &region.nodes[at];
+            matches!(node.operator, Operator::LocalSort)
+                || (node.kind().is_some() && !matches!(node.operator, Operator::Join(_)))
+        });
+        if is_placed_by_user || is_more_than_joins {
+            readers::require_indifferent(&self.case.evidence.readers)?;
+            self.needs_indifferent_readers = true;
+        }
+        let plan = self.rows(region.top())?.plan;
+        if self.remedies.is_empty() {
+            return Err(self.without_hot_key());
+        }
+        let cut = Cut { node: region.reading(self.shuffle), partitions: self.partitions };
+        Ok(Built { plan, cut, remedies: self.remedies, needs_indifferent_readers: self.needs_indifferent_readers })
+    }
+
+    /// The nodes that the pieces pass, from the bottom up.
+    pub fn path(&self) -> impl Iterator<Item = usize> + use<'a> {
+        self.case.region.path_up(self.case.region.reading(self.shuffle))
+    }
+
+    /// `at` is on the path.
+    pub fn rows(&mut self, at: usize) -> Result<Rows, Refusal> {
+        let node = &self.case.region.nodes[at];
+        let rows = match &node.operator {
+            Operator::Read { .. } => self.pieces(at)?,
+            Operator::Join(join) => self.join(at, join)?,
+            Operator::Aggregate(aggregate) => self.aggregate(at, aggregate)?,
+            Operator::Sort { is_sorted } => self.sort(at, *is_sorted)?,
+            Operator::Window(window) => self.window(at, window)?,
+            Operator::GroupLimit => self.group_limit(at)?,
+            Operator::Project | Operator::Filter => self.input_of(at)?.through(at),
+            Operator::PerRow | Operator::PartialAggregate { .. } => self.input_as_written(at)?.through(at).costly(),
+            Operator::LocalSort => Rows { order: Order::OfUsersSort, ..self.input_of(at)?.through(at).costly() },
+            Operator::Other { name } => return Err(Refusal::NoRemedy(name.clone())),
+        };
+        if rows.plan.readings() > MAX_READINGS { Err(Refusal::TooLong) } else { Ok(rows) }
+    }
+
+    pub fn input_of(&mut self, at: usize) -> Result<Rows, Refusal> {
+        self.rows(self.case.region.nodes[at].inputs[0])
+    }
+
+    /// The input of a node that gets no recipe, and so takes the rows as they come.
+    pub fn input_as_written(&mut self, at: usize) -> Result<Rows, Refusal> {
+        let rows = self.input_of(at)?;
+        self.require_no_use_of_order(at, &rows).map(|()| rows)
+    }
+
+    pub fn require_no_use_of_order(&self, at: usize, input: &Rows) -> Result<(), Refusal> {
+        let mut functions = self.case.region.nodes[at].expressions.functions();
+        match functions.find(|function| function.takes_rows_in_order()) {
+            Some(function) if input.order > Order::Arrival => Err(Refusal::Order(format!("{}()", function.name))),
+            _ => Ok(()),
+        }
+    }
+
+    /// Spark's own operator, after a shuffle that gives it what it needs.
+    pub fn after_shuffle(&self, at: usize, input: Rows) -> Rows {
+        if input.is_whole {
+            return input.through(at);
+        }
+        // Every row has one hash modulo Spark's number of partitions, so ours must share no factor with that.
+        let partitions = self.coprime(self.wanted_tasks());
+        let plan = Plan::Shuffle { by: Placement::For { node: at }, partitions, rows: Box::new(input.plan.clone()) };
+        self.mixed(plan, partitions, &input).through(at)
+    }
+
+    /// Rows that a shuffle of ours has placed, so that any task may have rows of any of the partitions.
+    pub fn mixed(&self, plan: Plan, tasks: usize, before: &Rows) -> Rows {
+        let tasks = vec![self.partitions.clone(); tasks];
+        Rows { plan, tasks, is_whole: false, is_folded: before.is_folded, is_cheap: false, order: before.order }
+    }
+
+    pub fn one_task_each(&self) -> Vec<Vec<usize>> {
+        self.partitions.iter().map(|partition| vec![*partition]).collect()
+    }
+
+    /// The top rows of each piece hold the top rows of all.
+    fn group_limit(&mut self, at: usize) -> Result<Rows, Refusal> {
+        let input = self.input_of(at)?;
+        if self.remedies.is_empty() {
+            return Err(Refusal::NoRemedy("the filter on the rank".into()));
+        }
+        if input.order == Order::OfUsersSort {
+            return Err(Refusal::Order("a window".into()));
+        }
+        let of_pieces = if input.is_whole { input } else { input.through(at) };
+        Ok(Rows { is_folded: true, ..self.after_shuffle(at, of_pieces) })
+    }
+
+    pub fn note(&mut self, remedy: impl ToString, summary: impl ToString) {
+        self.remedies.push((remedy.to_string(), summary.to_string()));
+    }
+
+    pub fn without_hot_key(&self) -> Refusal {
+        let shuffle = &self.case.region.shuffles[self.shuffle];
+        let mut keys = self.partitions.iter().flat_map(|partition| shuffle.keys_in(*partition));
+        if keys.any(|key| key.has_large_rows) { Refusal::LargeRows } else { Refusal::NoHotKey }
+    }
+
+    /// The least number from `wanted` on that shares no factor with the region's number of partitions.
+    pub fn coprime(&self, wanted: usize) -> usize {
+        let partitions = self.case.region.partitions();
+        let shares_factor = |number: usize| (2..=number).any(|by| [number, partitions].iter().all(|own| own % by == 0));
+        (wanted.max(1)..usize::MAX).find(|number| !shares_factor(*number)).unwrap_or(1)
+    }
+}

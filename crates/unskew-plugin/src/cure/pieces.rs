@@ -1,0 +1,231 @@
+//! Which shuffle to cut, and into what pieces.
+//!
+//! A piece is what a run of map tasks wrote to one partition. A retried map task writes the same rows to the same
+//! piece, whatever their values turn out to be, so a cut by position needs no key and moves no row. Only where one map
+//! task wrote most of a partition are its rows dealt out by value, through a shuffle of ours.
+
+use std::ops::Range;
+
+use itertools::Itertools;
+use unskew_model::units::counted;
+use unskew_model::{Side, aqe};
+use unskew_remedy::Remedy;
+
+use super::branch::{Branch, Order, Rows};
+use crate::aqe::EVEN_SHARE;
+use crate::case::Case;
+use crate::evidence::Blocks;
+use crate::plan::{Piece, Placement, Plan, Span};
+use crate::refusal::Refusal;
+use crate::region::Operator;
+use crate::value::ColumnId;
+
+/// A cure costs a pass over the rows, which a task that is only a few times shorter would not repay.
+const FEWEST_PIECES: u64 = 16;
+const MAX_PIECES: u64 = 10_000;
+/// With more of a partition in one piece, dealing the rows out is worth its shuffle.
+const MOST_IN_A_PIECE: f64 = 0.6;
+/// A cure must leave no task with more of the straggler's load than this.
+const MOST_LEFT: f64 = 0.75;
+/// A side that needs a second step is cut only if it is this many times as large as the other.
+const COST_OF_SECOND_STEP: u64 = 4;
+/// A hash of columns with fewer combinations of values among a key's rows spreads too little.
+const FEWEST_COMBINATIONS: usize = 4;
+
+/// The shuffle below a node that has the most to do with a partition's load.
+pub(super) fn shuffle_to_cut(case: Case, node: usize, partition: usize) -> usize {
+    let inputs = &case.region.nodes[node].inputs;
+    let join = match &case.region.nodes[node].operator {
+        Operator::Read { shuffle } => return *shuffle,
+        Operator::Join(join) => join,
+        _ => return shuffle_to_cut(case, inputs[0], partition),
+    };
+    let works = Side::BOTH.map(|side| case.work(inputs[side as usize], partition));
+    let multiplies = case.survey.pairs_load(node, partition) > 2 * works.into_iter().fold(0, u64::saturating_add);
+    let top_key = case.survey.pairings(node, partition).max_by_key(|key| key.pairs).filter(|_| multiplies);
+    let weight = |side: &Side| {
+        let size = top_key.map_or(works[*side], |key| key.rows[*side]);
+        size.saturating_mul(if join.distributes_over(*side) { COST_OF_SECOND_STEP } else { 1 })
+    };
+    let side = [Side::Right, Side::Left].into_iter().max_by_key(weight).unwrap_or(Side::Left);
+    shuffle_to_cut(case, inputs[side as usize], partition)
+}
+
+/// Every map task is in exactly one piece.
+fn cut(blocks: &Blocks, wanted: u64) -> Vec<Piece> {
+    let target = blocks.bytes.iter().sum::<u64>().div_ceil(wanted.max(1)).max(1);
+    aqe::split(blocks.bytes.iter().copied(), target)
+        .into_iter()
+        .map(|(runs, bytes)| piece(blocks, runs, bytes))
+        .collect()
+}
+
+/// The smallest pieces that have any rows.
+pub(super) fn of_each_run(blocks: &Blocks) -> Vec<Piece> {
+    let filled = blocks.bytes.iter().enumerate().filter(|(_, bytes)| **bytes > 0);
+    filled.map(|(run, bytes)| piece(blocks, run..run + 1, *bytes)).collect()
+}
+
+fn piece(blocks: &Blocks, runs: Range<usize>, bytes: u64) -> Piece {
+    let start = runs.start.checked_sub(1).map_or(0, |earlier| blocks.ends[earlier]);
+    Piece { partition: blocks.partition, maps: Span { start, end: blocks.ends[runs.end - 1] }, bytes }
+}
+
+/// One partition of the shuffle that is cut.
+struct Sizes {
+    pieces: Vec<Piece>,
+    wanted: u64,
+    /// The load that pieces share out, and the load that each of them has again.
+    cut_load: u64,
+    repeated_load: u64,
+    /// The most of the first that one piece may have.
+    largest_share: f64,
+    /// Its joins make far more pairs than it has rows.
+    multiplies: bool,
+}
+
+impl Sizes {
+    fn is_worth_it(&self, share: f64) -> bool {
+        let (cut, repeated) = (self.cut_load as f64, self.repeated_load as f64);
+        share * cut + repeated <= MOST_LEFT * (cut + repeated)
+    }
+}
+
+impl Branch<'_> {
+    /// The pieces, or else the rows dealt out. `at` reads the shuffle.
+    pub(super) fn pieces(&mut self, at: usize) -> Result<Rows, Refusal> {
+        let sized = self.sized()?;
+        let (by_position, worst) = (self.by_position(at, &sized), worst_of(&sized));
+        let operator = self.case.region.operators_from(at).next().map(|at| &self.case.region.nodes[at].operator);
+        // A recipe or a sort places the rows anew, however they come.
+        if matches!(operator, Some(Operator::Window(_) | Operator::GroupLimit | Operator::Sort { .. })) {
+            return Ok(by_position);
+        }
+        if !worst.is_worth_it(1.0 / worst.wanted as f64) {
+            return Err(Refusal::LargePartners);
+        }
+        // An aggregate's partial step costs a row no more than dealing it out would.
+        let may_deal = !matches!(operator, Some(Operator::Aggregate(_)));
+        let is_uneven = worst.largest_share > if worst.multiplies { EVEN_SHARE } else { MOST_IN_A_PIECE };
+        let rows = match (is_uneven && may_deal).then(|| self.columns_to_hash(at)) {
+            Some(Ok(columns)) => {
+                let partitions = sized.iter().map(|partition| partition.wanted).sum::<u64>().min(MAX_PIECES) as usize;
+                let rows = Box::new(by_position.plan.clone());
+                self.mixed(
+                    Plan::Shuffle { by: Placement::Hash { columns }, partitions, rows },
+                    partitions,
+                    &by_position,
+                )
+            }
+            _ if worst.is_worth_it(worst.largest_share) => by_position,
+            Some(Err(refusal @ Refusal::Declined(_))) => return Err(refusal),
+            _ if is_uneven => return Err(Refusal::OneMapTask),
+            _ => return Err(Refusal::LargePartners),
+        };
+        if operator.is_none() {
+            let pieces = counted(rows.tasks.len() as u64, "piece");
+            self.note(Remedy::Rebalance, format!("write it in {pieces}, each as files of its own"));
+        }
+        Ok(rows)
+    }
+
+    /// The pieces as they are, however uneven.
+    pub(super) fn plain_pieces(&self, at: usize) -> Result<Rows, Refusal> {
+        self.sized().map(|sized| self.by_position(at, &sized))
+    }
+
+    /// The most that one piece has of the worst partition.
+    pub(super) fn largest_share(&self) -> Result<f64, Refusal> {
+        self.sized().map(|sized| worst_of(&sized).largest_share)
+    }
+
+    fn by_position(&self, at: usize, sized: &[Sizes]) -> Rows {
+        let pieces = sized.iter().flat_map(|partition| partition.pieces.clone()).collect_vec();
+        Rows {
+            tasks: pieces.iter().map(|piece| vec![piece.partition]).collect(),
+            plan: Plan::Pieces { node: at, pieces },
+            is_whole: false,
+            is_folded: false,
+            is_cheap: worst_of(sized).largest_share <= EVEN_SHARE,
+            order: Order::Arrival,
+        }
+    }
+
+    fn sized(&self) -> Result<Vec<Sizes>, Refusal> {
+        let task_load = self.task_load();
+        self.partitions.iter().map(|partition| self.size(*partition, task_load).ok_or(Refusal::NoHotKey)).collect()
+    }
+
+    fn size(&self, partition: usize, task_load: u64) -> Option<Sizes> {
+        let Case { region, survey, evidence, .. } = self.case;
+        let (shuffle, load) = (&region.shuffles[self.shuffle], survey.loads[self.shuffle].partitions[partition]);
+        let cut_load = self.path().map(|at| survey.pairs_load(at, partition)).fold(load, u64::max);
+        let repeated_load = self.repeated_load(partition);
+        // Together the pieces read their partners for at most twice the load that they share out.
+        let most = (cut_load.saturating_mul(2) / repeated_load.max(1)).max(2);
+        let wanted = self.tasks_for(cut_load, task_load).min(most);
+        let pieces = cut(evidence.shuffles[self.shuffle].blocks_of(partition)?, wanted);
+
+        let bytes = || pieces.iter().map(|piece| piece.bytes);
+        let by_bytes = bytes().max()?.max(1) as f64 / bytes().sum::<u64>().max(1) as f64;
+        let multiplies = cut_load > 2 * load;
+        let by_key = match shuffle.keys_in(partition).max_by_key(|key| shuffle.key_load(key)) {
+            Some(key) if 2 * shuffle.key_load(key) > load => key.largest_map_share,
+            // The sizes do not show where a key lies that is a small part of them. It may well be in one piece.
+            Some(key) if multiplies => (key.largest_map_share * shuffle.map_tasks as f64 * by_bytes).min(1.0),
+            _ => 0.0,
+        };
+        Some(Sizes { pieces, wanted, cut_load, repeated_load, largest_share: by_bytes.max(by_key), multiplies })
+    }
+
+    /// The load that a task should have, which is AQE's own aim.
+    fn task_load(&self) -> u64 {
+        let Case { region, survey, session, .. } = self.case;
+        let ordinary = (0..region.partitions()).filter(|at| !survey.is_skewed_at(*at)).map(|at| survey.load(at));
+        let (total, count) = ordinary.fold((0_u64, 0), |(total, count), load| (total.saturating_add(load), count + 1));
+        session.advisory_size().max(total / count.max(1))
+    }
+
+    /// A write makes a file of each piece, so it gets none below AQE's size.
+    fn tasks_for(&self, load: u64, task_load: u64) -> u64 {
+        let only_writes = self.case.region.nodes.iter().all(|node| node.kind().is_none());
+        load.div_ceil(task_load).clamp(if only_writes { 2 } else { FEWEST_PIECES }, MAX_PIECES)
+    }
+
+    /// How many partitions a shuffle of all the branch's rows gets.
+    pub(super) fn wanted_tasks(&self) -> usize {
+        let Case { survey, session, .. } = self.case;
+        let load = self.partitions.iter().map(|at| survey.load(*at)).fold(0, u64::saturating_add);
+        let most = session.conf().shuffle_partitions().max(session.cluster.cores).max(FEWEST_PIECES as usize);
+        (self.tasks_for(load, self.task_load()) as usize).min(most)
+    }
+
+    /// The columns of a node whose hash spreads the hot rows, and is the same on a retry.
+    pub(super) fn columns_to_hash(&self, at: usize) -> Result<Vec<ColumnId>, Refusal> {
+        let (node, relation) = (&self.case.region.nodes[at], self.relation(at));
+        let hashed = relation.hashed_columns();
+        let is_hashed = |name: String| hashed.iter().any(|column| column.name == name);
+        let columns =
+            node.columns.iter().filter(|column| is_hashed(column.name())).map(|column| column.id).collect_vec();
+
+        let (shuffle, evidence) =
+            (&self.case.region.shuffles[self.shuffle], &self.case.evidence.shuffles[self.shuffle]);
+        let hottest = self.partitions.iter().flat_map(|at| shuffle.keys_in(*at)).max_by_key(|key| key.rows);
+        let variety = hottest.and_then(|key| evidence.key(key.id)).map_or(&[][..], |key| &key.variety);
+        let distinct_values = |column: &ColumnId| match variety.iter().find(|seen| seen.column == *column) {
+            _ if hottest.is_some() && evidence.key_columns.contains(column) => 1,
+            Some(seen) => seen.distinct_values,
+            None => FEWEST_COMBINATIONS,
+        };
+        match columns.iter().map(distinct_values).fold(1, usize::saturating_mul) >= FEWEST_COMBINATIONS {
+            true => Ok(columns),
+            false => Err(self.repeatability(at).unstable_reason(node).unwrap_or(Refusal::NothingToSpreadBy)),
+        }
+    }
+}
+
+/// The partition that is left with the largest piece.
+fn worst_of(sized: &[Sizes]) -> &Sizes {
+    let longest = |partition: &&Sizes| (partition.largest_share * partition.cut_load as f64) as u64;
+    sized.iter().max_by_key(longest).expect("a branch has a partition")
+}

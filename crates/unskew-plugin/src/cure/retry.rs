@@ -1,0 +1,68 @@
+//! What a cure may count on to be the same when a task runs again.
+
+use unskew_remedy::Decline;
+use unskew_remedy::operator::Relation;
+
+use super::branch::Branch;
+use crate::lineage::{Function, Repeatability};
+use crate::refusal::Refusal;
+use crate::region::{Node, Operator};
+
+/// What may run again.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Rerun {
+    /// The region's operators, over the same shuffles. Each piece does that for its partners.
+    Region,
+    /// The shuffles' map tasks too, while the job that reads them runs. With checksums, Spark notices if they write
+    /// other rows, and rolls that job's stages back.
+    WithinJob,
+    /// The same after a job of ours has finished, which Spark does not roll back.
+    AfterJob,
+}
+
+impl Repeatability {
+    /// For a node with too little to hash: why some of its columns do not count.
+    pub(super) fn unstable_reason(&self, node: &Node) -> Option<Refusal> {
+        let cause = node.columns.iter().find_map(|column| self.of_column(column.id));
+        cause.map(|cause| Decline::Unrepeatable(cause.clone()).into())
+    }
+}
+
+impl Branch<'_> {
+    pub(super) fn repeatability(&self, at: usize) -> Repeatability {
+        self.repeatability_on(Rerun::WithinJob, at)
+    }
+
+    pub(super) fn repeatability_on(&self, rerun: Rerun, at: usize) -> Repeatability {
+        let node = &self.case.region.nodes[at];
+        if let Operator::Read { shuffle } = node.operator {
+            let shuffle = &self.case.evidence.shuffles[shuffle];
+            let is_guarded = rerun == Rerun::Region || (rerun == Rerun::WithinJob && shuffle.has_checksums);
+            return Repeatability::of_shuffle(if is_guarded { &[] } else { &shuffle.lineage }, &shuffle.key_columns);
+        }
+        let inputs = node.inputs.iter().map(|input| self.repeatability_on(rerun, *input));
+        let mut known = inputs.reduce(Repeatability::merge).unwrap_or_default();
+        let is_settled = |function: &Function| self.in_total_order.contains(&at) && function.reads_other_rows();
+        known.apply(&node.expressions, |function| !is_settled(function));
+        known
+    }
+
+    /// Whether a second reading of a node would run the user's own code again, which may count or send something.
+    pub(super) fn calls_users_code(&self, at: usize) -> bool {
+        self.case.region.subtree(at).flat_map(|node| node.expressions.functions()).any(|function| !function.is_built_in)
+    }
+
+    /// A node's rows as a recipe's input. Whether they may be read twice is for the caller to say.
+    pub(super) fn relation(&self, at: usize) -> Relation {
+        let (columns, known) = (&self.case.region.nodes[at].columns, self.repeatability(at));
+        let stable = columns.iter().filter(|column| known.of_column(column.id).is_none());
+        Relation {
+            name: "input_rows".into(),
+            label: "input".into(),
+            columns: columns.iter().map(|column| column.named()).collect(),
+            stable_columns: stable.map(|column| column.named()).collect(),
+            nondeterminism: None,
+            has_spelled_names: false,
+        }
+    }
+}

@@ -1,0 +1,49 @@
+//! A sort on a dominant value. Its ties are cut apart by the piece that each row comes from, which keeps them in the
+//! order of their map tasks, and by a hash of the row where the pieces are uneven.
+
+use unskew_remedy::Remedy;
+
+use super::branch::{Branch, Rows};
+use crate::aqe::EVEN_SHARE;
+use crate::plan::{Placement, Plan};
+use crate::refusal::Refusal;
+use crate::region::Operator;
+
+/// With more of the hot rows in one piece, and nothing to hash, the longest task would hardly shrink.
+const MOST_IN_A_PIECE: f64 = 0.6;
+
+impl Branch<'_> {
+    pub(super) fn sort(&mut self, at: usize, is_sorted: bool) -> Result<Rows, Refusal> {
+        let region = self.case.region;
+        if at != region.top() {
+            return Err(Refusal::NoRemedy("an operator that relies on a sort's ranges".into()));
+        }
+        let (input, rows) = (region.nodes[at].inputs[0], self.input_of(at)?);
+        // After a window over all rows there is one partition, and so no other branch to keep in order.
+        if region.partitions() == 1 {
+            let is_in_order = is_sorted && matches!(rows.plan, Plan::Sorted { .. });
+            return Ok(if is_in_order { rows } else { self.after_shuffle(at, rows) });
+        }
+        if !matches!(region.nodes[input].operator, Operator::Read { .. }) || !super::is_sort(self.case) {
+            return Err(Refusal::OwnRepartition);
+        }
+        self.require_known_ranges()?;
+        let hashed = match (self.largest_share()?, self.columns_to_hash(input)) {
+            (share, Ok(columns)) if share > EVEN_SHARE => columns,
+            (share, Err(refusal)) if share > MOST_IN_A_PIECE => return Err(refusal),
+            _ => Vec::new(),
+        };
+        self.note(Remedy::BreakTies, "cut the rows that tie apart, and sort each part in a task of its own");
+        let (by, partitions) = (Placement::Order { node: at, hashed }, self.wanted_tasks());
+        let plan = Plan::Shuffle { by, partitions, rows: Box::new(rows.plan.clone()) };
+        Ok(self.mixed(plan, partitions, &rows).through(at))
+    }
+
+    /// Spark does not tell which range holds a value, so the hot ones were matched with the largest partitions.
+    fn require_known_ranges(&self) -> Result<(), Refusal> {
+        let sizes = self.case.region.shuffles[self.shuffle].partition_bytes.iter().enumerate();
+        let (skewed, others): (Vec<_>, Vec<_>) = sizes.partition(|(at, _)| self.case.survey.is_skewed_at(*at));
+        let largest = |sizes: Vec<(usize, &u64)>| sizes.into_iter().map(|(_, size)| *size).max().unwrap_or(0);
+        if largest(skewed) as f64 > 1.25 * largest(others) as f64 { Ok(()) } else { Err(Refusal::UnknownRange) }
+    }
+}

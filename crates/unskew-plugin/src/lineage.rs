@@ -1,0 +1,196 @@
+//! Which of a plan's values are the same when a task is retried.
+//!
+//! The Scala half lists what each node reads and calls. `unskew_sql::determinism` judges the names, as it does for the
+//! other ways in, and this follows the verdicts from column to column.
+
+use std::collections::{HashMap, HashSet};
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use unskew_model::DataType;
+use unskew_model::node::NodeKind;
+use unskew_sql::determinism::Nondeterminism;
+use unskew_sql::functions;
+
+use crate::value::ColumnId;
+
+/// A node below a shuffle.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct EarlierNode {
+    /// As Spark's plans print it.
+    pub name: String,
+    /// It reads an RDD that was not checkpointed, whose code no plan shows.
+    pub runs_rdd: bool,
+    pub expressions: Expressions,
+}
+
+/// All that a node computes.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Expressions {
+    /// Each may read the columns of those before it.
+    pub definitions: Vec<Definition>,
+    /// What decides which rows there are, as a filter's condition or an aggregate's keys do.
+    pub conditions: Uses,
+    /// A filter's terms such as `n <= 3`, which are not among its `conditions`.
+    pub upper_bounds: Vec<UpperBound>,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Definition {
+    pub columns: Vec<ColumnId>,
+    pub uses: Uses,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct UpperBound {
+    pub bounded: ColumnId,
+    /// All the columns of the filtered rows.
+    pub columns: Vec<ColumnId>,
+}
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Uses {
+    pub columns: Vec<ColumnId>,
+    pub functions: Vec<Function>,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Function {
+    /// In lower case.
+    pub name: String,
+    pub returns_float: bool,
+    /// Spark's own, rather than a UDF that may have the name of one.
+    pub is_built_in: bool,
+    pub is_aggregate: bool,
+    /// It runs over a window's frame that counts rows, and is not the whole partition.
+    pub has_row_frame: bool,
+}
+
+/// What could differ on a retry, of the rows that leave a node.
+#[derive(Debug, Clone, Default)]
+pub struct Repeatability {
+    /// Why there may be other rows.
+    pub rows: Option<Nondeterminism>,
+    columns: HashMap<ColumnId, Nondeterminism>,
+    row_numbers: HashSet<ColumnId>,
+    /// Spark places rows by these itself, so it would lose rows too if they changed.
+    keys: HashSet<ColumnId>,
+}
+
+impl Function {
+    fn nondeterminism(&self) -> Option<Nondeterminism> {
+        if !self.is_built_in {
+            return Some(Nondeterminism::Step("a user's function".into()));
+        }
+        let result = if self.returns_float { DataType::Double } else { DataType::Void };
+        let of_name = Nondeterminism::of_planned_function(&self.name, &result);
+        let of_frame = Nondeterminism::of_row_frame(&self.name).filter(|_| self.has_row_frame);
+        Nondeterminism::worst(of_name.filter(|_| !functions::is_operator(&self.name)).into_iter().chain(of_frame))
+    }
+
+    pub fn is_deterministic(&self) -> bool {
+        self.nondeterminism().is_none()
+    }
+
+    pub fn reads_other_rows(&self) -> bool {
+        self.is_aggregate
+            || functions::find(&self.name).is_some_and(|function| function.kind == functions::Kind::Window)
+    }
+
+    pub fn takes_rows_in_order(&self) -> bool {
+        self.is_aggregate && (!self.is_built_in || functions::takes_rows_in_order(&self.name))
+    }
+
+    pub fn may_raise(&self, ansi: bool) -> bool {
+        !self.is_built_in || functions::may_raise(&self.name, ansi)
+    }
+
+    /// Whether it would give a row another value in another task. `uuid()` has none that a job could expect again.
+    pub fn depends_on_task(&self) -> bool {
+        let is_random = |own: &functions::Function| own.determinism == functions::Determinism::Random;
+        self.is_built_in && self.name != "uuid" && functions::find(&self.name).is_some_and(is_random)
+    }
+}
+
+impl Expressions {
+    pub fn functions(&self) -> impl Iterator<Item = &Function> {
+        let of_definitions = self.definitions.iter().flat_map(|definition| &definition.uses.functions);
+        of_definitions.chain(&self.conditions.functions)
+    }
+}
+
+impl Repeatability {
+    pub fn of_shuffle(lineage: &[EarlierNode], keys: &[ColumnId]) -> Self {
+        let mut known = Self { keys: keys.iter().copied().collect(), ..Self::default() };
+        for node in lineage {
+            // Such a node's functions define its new columns, and leave the rows as they are.
+            let only_adds_columns = NodeKind::of(&node.name, "") == NodeKind::EvalPython;
+            let of_node = Nondeterminism::of_planned_node(&node.name).filter(|_| !only_adds_columns);
+            known.vary_rows(node.runs_rdd.then(|| Nondeterminism::Step("an RDD's code".into())).or(of_node));
+            known.apply(&node.expressions, |_| true);
+        }
+        known
+    }
+
+    /// Adds another input of the same node.
+    pub fn merge(mut self, other: Self) -> Self {
+        self.vary_rows(other.rows);
+        self.columns.extend(other.columns);
+        self.row_numbers.extend(other.row_numbers);
+        self.keys.extend(other.keys);
+        self
+    }
+
+    /// Follows the rows through a node. Of its functions, only those that pass `counts` are judged.
+    pub fn apply(&mut self, expressions: &Expressions, counts: impl Fn(&Function) -> bool) {
+        for Definition { columns, uses } in &expressions.definitions {
+            let is_row_number = match (&uses.functions[..], &uses.columns[..]) {
+                ([only], _) => only.is_built_in && only.name == "row_number",
+                ([], [renamed]) => self.row_numbers.contains(renamed),
+                _ => false,
+            };
+            self.row_numbers.extend(columns.iter().filter(|_| is_row_number));
+            self.vary_columns(columns, self.of_uses(uses, &counts));
+        }
+        self.vary_rows(self.of_uses(&expressions.conditions, &counts));
+        for UpperBound { bounded, columns } in &expressions.upper_bounds {
+            let cause = self.of_column(*bounded).cloned();
+            // Each window partition keeps as many rows whichever of the tied ones wins, as after `dropDuplicates`.
+            if self.row_numbers.contains(bounded) { self.vary_columns(columns, cause) } else { self.vary_rows(cause) }
+        }
+    }
+
+    pub fn of_column(&self, column: ColumnId) -> Option<&Nondeterminism> {
+        self.columns.get(&column)
+    }
+
+    /// What could change the rows, or the values in these columns.
+    pub fn of_rows_with(&self, columns: impl IntoIterator<Item = ColumnId>) -> Option<Nondeterminism> {
+        let of_columns = columns.into_iter().filter_map(|column| self.of_column(column));
+        Nondeterminism::worst(self.rows.iter().chain(of_columns).cloned())
+    }
+
+    pub fn of_uses(&self, uses: &Uses, counts: &impl Fn(&Function) -> bool) -> Option<Nondeterminism> {
+        let of_functions =
+            uses.functions.iter().filter(|function| counts(function)).filter_map(Function::nondeterminism);
+        let of_columns = uses.columns.iter().filter_map(|column| self.of_column(*column).cloned());
+        Nondeterminism::worst(of_functions.chain(of_columns))
+    }
+
+    fn vary_rows(&mut self, cause: Option<Nondeterminism>) {
+        self.rows = Nondeterminism::worst(self.rows.take().into_iter().chain(cause));
+    }
+
+    fn vary_columns(&mut self, columns: &[ColumnId], cause: Option<Nondeterminism>) {
+        for column in columns.iter().filter(|column| !self.keys.contains(column)) {
+            let worst = Nondeterminism::worst(self.columns.remove(column).into_iter().chain(cause.clone()));
+            self.columns.extend(worst.map(|cause| (*column, cause)));
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! Who gets a region's rows, and whether they could tell that the rows were in other tasks or in another order.
+//!
+//! After a join, a cure may change whatever AQE's split of a join changes. After a window, a sort, an aggregate or the
+//! user's `repartition`, a key's rows lie together and in order, and jobs count on that. Those are cured only if every
+//! reader is on the lists here.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use unskew_model::node::{Grouping, JoinStrategy, NodeKind};
+
+use crate::lineage::Function;
+use crate::refusal::Refusal;
+
+/// Nodes that take each row alone, or sort the rows themselves, beside those that [`NodeKind`] tells to be so.
+const INDIFFERENT_NODES: [&str; 6] =
+    ["DeserializeToObject", "MapElements", "MergeRows", "SerializeFromObject", "TakeOrderedAndProject", "WriteFiles"];
+/// Nobody opens one of these files and expects all of a key in it.
+const COLUMNAR_FORMATS: [&str; 2] = ["orc", "parquet"];
+/// The classes that write a query's rows to a table, or send them to a Connect client.
+const INDIFFERENT_CALLERS: [&str; 5] = [
+    "org.apache.spark.sql.connect.execution.SparkConnectPlanExecution",
+    "org.apache.spark.sql.delta.constraints.DeltaInvariantCheckerExec",
+    "org.apache.spark.sql.delta.files.DeltaFileFormatWriter",
+    "org.apache.spark.sql.delta.perf.DeltaOptimizedWriterExec",
+    "org.apache.spark.sql.execution.datasources.v2.V2TableWriteExec",
+];
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum Reader {
+    /// A node of the stage, by the name that Spark's plans print.
+    Node {
+        name: String,
+        functions: Vec<Function>,
+    },
+    /// A Python function that is handed an iterator over a task's batches.
+    IteratorFunction,
+    /// The user's `sortWithinPartitions`, of rows that are all in one partition.
+    SortOfOnlyPartition,
+    /// The user's `repartition`, which Spark has dropped because the rows lie that way already.
+    DroppedRepartition,
+    FileWrite {
+        format: String,
+        is_bucketed: bool,
+        has_folder_per_key: bool,
+    },
+    Collect,
+    /// The code that asked for the query's tasks.
+    Caller {
+        class: String,
+        method: String,
+    },
+}
+
+impl Reader {
+    /// Why it rules out any cut, even of a join.
+    fn objection(&self) -> Option<Refusal> {
+        let Self::Node { name, functions } = self else { return None };
+        match NodeKind::of(name, "") {
+            NodeKind::Limit if name != "TakeOrderedAndProject" => Some(Refusal::Limit),
+            NodeKind::Coalesce => Some(Refusal::Coalesce),
+            NodeKind::Sample => Some(Refusal::Placement("a sample".into())),
+            _ => placement(functions.iter()),
+        }
+    }
+
+    /// Why it is not known to be indifferent to the rows' places and order.
+    fn concern(&self) -> Option<Refusal> {
+        let (reader, advice) = match self {
+            Self::Collect | Self::DroppedRepartition => return None,
+            Self::Node { name, functions } => match functions.iter().find(|function| function.takes_rows_in_order()) {
+                Some(function) => return Some(Refusal::Order(format!("{}()", function.name))),
+                None if takes_each_row_alone(name) => return None,
+                None => (name.clone(), REPARTITION_FIRST),
+            },
+            Self::IteratorFunction => ("a function over an iterator of batches".into(), REPARTITION_FIRST),
+            Self::SortOfOnlyPartition => ("a sort within the only partition".into(), "use orderBy in its place"),
+            Self::FileWrite { is_bucketed: true, .. } => ("a bucketed write".into(), "write without buckets"),
+            Self::FileWrite { format, .. } if COLUMNAR_FORMATS.contains(&&**format) => return None,
+            Self::FileWrite { format, .. } => (format!("a write of {format} files"), "write Parquet or ORC"),
+            Self::Caller { class, .. } if INDIFFERENT_CALLERS.contains(&&**class) => return None,
+            Self::Caller { class, .. } if class.ends_with("CachedRDDBuilder") => ("a cache".into(), REPARTITION_FIRST),
+            Self::Caller { method, .. } if method.contains("checkpoint") => ("a checkpoint".into(), REPARTITION_FIRST),
+            Self::Caller { .. } => ("the job's own RDD or iterator".into(), REPARTITION_FIRST),
+        };
+        Some(Refusal::Reader { reader, advice })
+    }
+
+    /// Whether whoever asked for a repartition can only have been the user, and not a connector that needs it.
+    fn is_shuffle_or_file_write(&self) -> bool {
+        match self {
+            Self::Node { name, .. } => {
+                matches!(NodeKind::of(name, ""), NodeKind::ShuffleExchange | NodeKind::BroadcastExchange)
+            }
+            other => matches!(other, Self::FileWrite { .. }),
+        }
+    }
+}
+
+const REPARTITION_FIRST: &str = "put a repartition(n) before it";
+
+fn takes_each_row_alone(node: &str) -> bool {
+    use NodeKind::*;
+    match NodeKind::of(node, "") {
+        Wrapper | Project | Filter | Expand | Union | EvalPython | Aggregate | WindowGroupLimit { .. } => true,
+        ShuffleExchange | BroadcastExchange => true,
+        Join(JoinStrategy::BroadcastHash { .. } | JoinStrategy::BroadcastNestedLoop) => true,
+        UserFunction(Grouping::None) | Limit | Unknown => INDIFFERENT_NODES.contains(&node),
+        _ => false,
+    }
+}
+
+pub fn placement<'a>(mut functions: impl Iterator<Item = &'a Function>) -> Option<Refusal> {
+    functions
+        .find(|function| function.depends_on_task())
+        .map(|function| Refusal::Placement(format!("{}()", function.name)))
+}
+
+/// Fails if not even a join may be cut.
+pub fn require_cuttable(readers: &[Reader]) -> Result<(), Refusal> {
+    if let Some(refusal) = readers.iter().find_map(Reader::objection) {
+        return Err(refusal);
+    }
+    match readers.iter().any(|reader| matches!(reader, Reader::DroppedRepartition)) {
+        true if readers.last().is_some_and(Reader::is_shuffle_or_file_write) => require_indifferent(readers),
+        true => Err(Refusal::OwnRepartition),
+        false => Ok(()),
+    }
+}
+
+/// Fails unless no reader counts on the rows' places or order.
+pub fn require_indifferent(readers: &[Reader]) -> Result<(), Refusal> {
+    readers.iter().find_map(Reader::concern).map_or(Ok(()), Err)
+}
+
+pub fn has_folder_per_key(readers: &[Reader]) -> bool {
+    readers.iter().any(|reader| matches!(reader, Reader::FileWrite { has_folder_per_key: true, .. }))
+}
+
+pub fn is_collected(readers: &[Reader]) -> bool {
+    matches!(readers.last(), Some(Reader::Collect))
+}

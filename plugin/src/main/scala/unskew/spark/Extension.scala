@@ -1,0 +1,62 @@
+package unskew.spark
+
+import java.lang.reflect.Modifier
+
+import org.apache.spark.SparkConf
+import org.apache.spark.sql.SparkSessionExtensions
+import org.apache.spark.sql.catalyst.rules.Rule
+import org.apache.spark.sql.execution.{ColumnarRule, SparkPlan}
+import org.apache.spark.sql.internal.StaticSQLConf.SPARK_SESSION_EXTENSIONS
+import unskew.spark.cut.CureSkew
+import unskew.spark.exec._
+import unskew.spark.region.DroppedOperators
+import unskew.spark.sample.{AddSample, MarkShuffles, SampleExec, SampledRows, ShuffleSample}
+
+/** The plug-in's hooks, in the order in which a query meets them.
+  *
+  * {{{
+  * sample     counts keys below each shuffle
+  * region     finds the operators that read finished shuffles, and describes them to Rust
+  * cut        builds the plan that Rust asks for, and checks it
+  * exec       the nodes and expressions of such a plan
+  * protocol   what crosses to Rust and back
+  * }}}
+  */
+class Extension extends (SparkSessionExtensions => Unit) {
+  override def apply(extensions: SparkSessionExtensions): Unit = {
+    extensions.injectPlannerStrategy(_ => DroppedOperators)
+    extensions.injectQueryStagePrepRule(session => new MarkShuffles(session.sparkContext))
+    // AQE runs these once for each stage, just before it starts, when every other rule has had its say.
+    extensions.injectColumnar(session =>
+      new ColumnarRule {
+        override def preColumnarTransitions: Rule[SparkPlan] = new CureSkew(session)
+        override def postColumnarTransitions: Rule[SparkPlan] = new AddSample(session.sparkContext)
+      }
+    )
+  }
+}
+
+object Extension {
+
+  /** Adds it after the user's own extensions. Throws if it could not work here. */
+  def register(conf: SparkConf): Unit = {
+    Log.forget()
+    requireKnownInternals()
+    NativeLibrary.load()
+    val extensions = conf.getOption(SPARK_SESSION_EXTENSIONS.key).toSeq.flatMap(_.split(',')).map(_.trim)
+    val all = (extensions.filter(_.nonEmpty) :+ classOf[Extension].getName).distinct
+    conf.set(SPARK_SESSION_EXTENSIONS.key, all.mkString(","))
+  }
+
+  /** A vendor's build may ask more of a plan's nodes. That would otherwise show only while a query runs. */
+  private def requireKnownInternals(): Unit = {
+    val reading = Seq(classOf[SampleExec], classOf[SampledRows], classOf[ShuffleSample], classOf[SliceExec])
+    val plans = Seq(classOf[CutExec], classOf[ConcatExec], classOf[CollectExec], classOf[FirstOfKeyExec])
+    val exchanges = Seq(classOf[OwnShuffleExec], classOf[OwnBroadcastExec], classOf[GroupedRows])
+    val expressions = Seq(classOf[Hidden], classOf[RowBytes], classOf[Unpack])
+    for {
+      ours <- reading ++ plans ++ exchanges ++ expressions
+      method <- ours.getMethods if Modifier.isAbstract(method.getModifiers)
+    } throw new UnsupportedOperationException(s"this build of Spark is not one that we know: it has $method")
+  }
+}

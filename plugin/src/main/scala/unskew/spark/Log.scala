@@ -1,0 +1,56 @@
+package unskew.spark
+
+import java.util.concurrent.ConcurrentHashMap
+
+import scala.util.control.NonFatal
+
+import org.apache.spark.SparkException
+import org.apache.spark.sql.internal.SQLConf
+import org.slf4j.{Logger, LoggerFactory}
+
+/** A failure whose message is ours, and so holds no value of the data. */
+final class PlainFailure(message: String) extends RuntimeException(message)
+
+/** The driver's log, and the guard that keeps a failure of ours from becoming the query's. */
+object Log {
+  val logger: Logger = LoggerFactory.getLogger("unskew")
+
+  private val said = ConcurrentHashMap.newKeySet[String]()
+  private val MaxMessageLength = 300
+
+  def forget(): Unit = said.clear()
+
+  /** Once for each application. */
+  def once(message: String): Unit = if (said.add(message)) logger.warn(message)
+
+  /** For the work on one skewed shuffle, which is tried only once. */
+  def guarded[T](otherwise: => T)(work: => T): T =
+    guard(otherwise, error => logger.warn(failure(error)))(work)
+
+  /** For work that every query repeats. */
+  def guardedQuietly[T](otherwise: => T)(work: => T): T =
+    guard(otherwise, error => if (said.add(error.getClass.getName)) logger.warn(failure(error)))(work)
+
+  private def guard[T](otherwise: => T, warn: Throwable => Unit)(work: => T): T =
+    try work
+    catch {
+      case error @ (NonFatal(_) | _: LinkageError | _: StackOverflowError) if !isCancellation(error) =>
+        warn(error)
+        if (!Settings.hidesValues(SQLConf.get)) logger.debug("the failure in full", error)
+        otherwise
+    }
+
+  private def isCancellation(error: Throwable): Boolean = error match {
+    case null                    => false
+    case _: InterruptedException => true
+    case _: SparkException if String.valueOf(error.getMessage).matches("(?s)(\\[\\w+\\] )?Job \\d+ cancelled.*") => true
+    case _ => isCancellation(error.getCause)
+  }
+
+  /** An exception's message may quote a recipe, and with it a key. */
+  private def failure(error: Throwable): String = {
+    val message = Option(error.getMessage).filter(_ => error.isInstanceOf[PlainFailure] || !Settings.hidesValues(SQLConf.get))
+    val detail = message.map(text => ": " + text.takeWhile(_ != '\n').take(MaxMessageLength))
+    s"Spark runs its own plan, as ours failed with ${error.getClass.getName}${detail.getOrElse("")}"
+  }
+}

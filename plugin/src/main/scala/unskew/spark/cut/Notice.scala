@@ -1,0 +1,22 @@
+package unskew.spark.cut
+
+import java.util.concurrent.atomic.AtomicBoolean
+
+import org.apache.spark.SparkContext
+import org.apache.spark.sql.execution.SQLExecution
+import org.apache.spark.sql.unskew.Internals
+import unskew.spark.{HotKeysEvent, Log}
+import unskew.spark.protocol.{Json, Verdict}
+
+/** The line and the event for one skewed shuffle. A cure's are posted only once Spark starts to run it. */
+final class Notice(verdict: Verdict, spark: SparkContext) {
+  private val executionId = Option(spark.getLocalProperty(SQLExecution.EXECUTION_ID_KEY)).fold(-1L)(_.toLong)
+  private val isPosted = new AtomicBoolean()
+
+  def post(): Unit = Log.guardedQuietly(()) {
+    if (!isPosted.getAndSet(true)) {
+      if (verdict.isLeftToSpark) Log.logger.info(verdict.line) else Log.logger.warn(verdict.line)
+      Internals.post(spark, HotKeysEvent(verdict.version, executionId, Json.parse(verdict.report)))
+    }
+  }
+}

@@ -1,0 +1,40 @@
+package unskew.spark.cut
+
+import org.apache.spark.sql.catalyst.expressions.{Attribute, BindReferences, Expression}
+import org.apache.spark.sql.execution.{GenerateExec, ProjectExec, SparkPlan}
+import org.apache.spark.sql.execution.aggregate.ObjectHashAggregateExec
+import unskew.spark.exec.Unpack
+import unskew.spark.region.{AggregateCall, AggregateCalls}
+
+/** Reads the partial results in an aggregate's shuffle, whose rows hold the keys and then each call's buffers. */
+final class Partials(of: AggregateCalls) {
+  private val columns = of.aggregate.child.output
+  private val keys = columns.take(of.keys.size)
+
+  private val buffers: Map[AggregateCall, Seq[Attribute]] = {
+    val starts = of.calls.scanLeft(keys.size)(_ + _.call.aggregateFunction.inputAggBufferAttributes.size)
+    of.calls.indices.map(at => of.calls(at) -> columns.slice(starts(at), starts(at + 1))).toMap
+  }
+
+  private val (heavy, light) = of.calls.partition(_.isUnpacked)
+
+  def boundKey: Seq[Expression] = BindReferences.bindReferences[Expression](keys, columns)
+
+  /** For each call that holds its values. */
+  def boundUnpacks: Seq[Unpack] = heavy.map(call => BindReferences.bindReference(unpack(call), columns))
+
+  /** The keys, the call's value, and `times`. */
+  def unpacked(call: Int, times: Attribute, rows: SparkPlan): SparkPlan =
+    GenerateExec(unpack(of.calls(call)), keys, outer = false, Seq(of.calls(call).value.get, times), rows)
+
+  /** The keys and the results of the other calls. It passes over the large buffers without decoding them. */
+  def finished(wholePartitions: SparkPlan): SparkPlan =
+    of.aggregate.asInstanceOf[ObjectHashAggregateExec].copy(
+      aggregateExpressions = light.map(_.call),
+      aggregateAttributes = light.map(_.result),
+      resultExpressions = of.keys ++ light.map(_.result),
+      child = ProjectExec(keys ++ light.flatMap(buffers), wholePartitions)
+    )
+
+  private def unpack(call: AggregateCall): Unpack = Unpack(call.call.aggregateFunction, buffers(call).head)
+}

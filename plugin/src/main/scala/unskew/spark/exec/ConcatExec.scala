@@ -1,0 +1,30 @@
+package unskew.spark.exec
+
+import org.apache.spark.rdd.{RDD, UnionRDD}
+import org.apache.spark.sql.catalyst.InternalRow
+import org.apache.spark.sql.catalyst.expressions.{Attribute, Expression, SortOrder}
+import org.apache.spark.sql.execution.SparkPlan
+
+/** The tasks of one child after those of another. Spark's own union may pair its children's tasks instead.
+  *
+  * @param wantedOrdering
+  *   it claims as much of this as all its children have
+  */
+case class ConcatExec(output: Seq[Attribute], wantedOrdering: Seq[SortOrder], children: Seq[SparkPlan]) extends SparkPlan {
+  override def nodeName: String = "UnskewUnion"
+
+  override def outputOrdering: Seq[SortOrder] = {
+    def allHave(ordering: Seq[SortOrder]) = children.forall(child => SortOrder.orderingSatisfies(child.outputOrdering, ordering))
+    // A join's order may name the other side's key as its equal, which the rows of a second step lack.
+    wantedOrdering.inits.find(allHave).get.map { key =>
+      key.copy(sameOrderExpressions = key.sameOrderExpressions.filter(other => allSortBy(key, other)))
+    }
+  }
+
+  private def allSortBy(key: SortOrder, equal: Expression): Boolean =
+    children.forall(_.outputOrdering.exists(own => own.satisfies(key) && own.children.exists(_.semanticEquals(equal))))
+
+  override protected def stringArgs: Iterator[Any] = Iterator.empty
+  override protected def withNewChildrenInternal(newChildren: IndexedSeq[SparkPlan]): SparkPlan = copy(children = newChildren)
+  override protected def doExecute(): RDD[InternalRow] = new UnionRDD(sparkContext, children.map(_.execute()))
+}

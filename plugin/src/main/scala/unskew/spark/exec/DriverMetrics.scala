@@ -1,0 +1,16 @@
+package unskew.spark.exec
+
+import org.apache.spark.SparkContext
+import org.apache.spark.sql.execution.SQLExecution
+import org.apache.spark.sql.execution.metric.{SQLMetric, SQLMetrics}
+import unskew.spark.Log
+
+object DriverMetrics {
+
+  /** Shows figures in the UI that no task adds to. */
+  def post(spark: SparkContext, metrics: Map[String, SQLMetric], values: Map[String, Long]): Unit =
+    Log.guardedQuietly(()) {
+      values.foreach { case (name, value) => metrics(name).set(value) }
+      SQLMetrics.postDriverMetricUpdates(spark, spark.getLocalProperty(SQLExecution.EXECUTION_ID_KEY), metrics.values.toSeq)
+    }
+}

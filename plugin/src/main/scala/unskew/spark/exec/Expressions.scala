@@ -1,0 +1,27 @@
+package unskew.spark.exec
+
+import org.apache.spark.sql.catalyst.InternalRow
+import org.apache.spark.sql.catalyst.expressions.{Expression, LeafExpression, Literal, UnsafeProjection}
+import org.apache.spark.sql.catalyst.expressions.codegen.{CodegenContext, CodegenFallback, ExprCode}
+import org.apache.spark.sql.types.{BinaryType, DataType}
+
+/** A literal that prints as `?`. A recipe holds hot keys and sort keys, and Spark logs every plan. */
+case class Hidden(literal: Literal) extends LeafExpression {
+  override def dataType: DataType = literal.dataType
+  override def nullable: Boolean = false
+  override def foldable: Boolean = true
+  override def eval(input: InternalRow): Any = literal.value
+  override def toString: String = "?"
+  override def sql: String = "?"
+  override protected def doGenCode(context: CodegenContext, result: ExprCode): ExprCode = literal.genCode(context)
+}
+
+/** Some values as the bytes of a row. Unlike Spark's own equality, that serves any type, and tells -0.0 from 0.0. */
+case class RowBytes(children: Seq[Expression]) extends Expression with CodegenFallback {
+  @transient private lazy val rowOf = UnsafeProjection.create(children)
+
+  override def dataType: DataType = BinaryType
+  override def nullable: Boolean = false
+  override def eval(input: InternalRow): Any = rowOf(input).copy().getBytes
+  override protected def withNewChildrenInternal(newChildren: IndexedSeq[Expression]): Expression = copy(newChildren)
+}

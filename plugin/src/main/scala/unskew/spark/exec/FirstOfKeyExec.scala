@@ -1,0 +1,45 @@
+package unskew.spark.exec
+
+import scala.collection.mutable
+
+import org.apache.spark.rdd.RDD
+import org.apache.spark.sql.catalyst.InternalRow
+import org.apache.spark.sql.catalyst.expressions._
+import org.apache.spark.sql.execution.{SparkPlan, UnaryExecNode}
+
+/** Drops a row if its task has passed one with the same key. It remembers only so many keys, and so may pass more. */
+case class FirstOfKeyExec(key: Seq[Expression], child: SparkPlan) extends UnaryExecNode {
+  override def nodeName: String = "UnskewFirstOfKey"
+  override def output: Seq[Attribute] = child.output
+
+  override protected def withNewChildInternal(newChild: SparkPlan): SparkPlan = copy(child = newChild)
+
+  override protected def doExecute(): RDD[InternalRow] = {
+    val boundKey = BindReferences.bindReferences(key, output)
+    child.execute().mapPartitions(FirstOfKeyExec.firstRows(boundKey, _))
+  }
+}
+
+object FirstOfKeyExec {
+  private val MaxBytes = 8 << 20
+  private val BytesPerEntry = 96
+
+  private def firstRows(key: Seq[Expression], rows: Iterator[InternalRow]): Iterator[InternalRow] = {
+    val (keyOf, seen) = (UnsafeProjection.create(key), mutable.HashSet.empty[UnsafeRow])
+    var room = MaxBytes
+    // Most rows have the hot key, and a comparison costs less than a look-up.
+    var lastRepeated: UnsafeRow = null
+    rows.filter { row =>
+      val value = keyOf(row)
+      value != lastRepeated && {
+        val isRepeated = seen.contains(value)
+        if (isRepeated) lastRepeated = value.copy()
+        else if (room > 0) {
+          seen += value.copy()
+          room -= value.getSizeInBytes + BytesPerEntry
+        }
+        !isRepeated
+      }
+    }
+  }
+}

@@ -1,0 +1,37 @@
+package unskew.spark.exec
+
+import org.apache.spark.{NarrowDependency, Partition, TaskContext}
+import org.apache.spark.rdd.RDD
+import org.apache.spark.sql.catalyst.InternalRow
+import org.apache.spark.sql.execution.ShufflePartitionSpec
+import org.apache.spark.sql.execution.exchange.ShuffleExchangeLike
+
+/** Each task reads the partitions of `rows` at some positions, one after the other. */
+final class GroupedRows private (rows: RDD[InternalRow], @transient groups: Seq[Seq[Int]])
+    extends RDD[InternalRow](rows.sparkContext, Seq(new GroupedRows.Dependency(rows, groups))) {
+  override protected def getPartitions: Array[Partition] =
+    groups.zipWithIndex.map { case (group, index) => GroupedRows.Task(index, group.map(rows.partitions(_))) }.toArray
+
+  override def compute(task: Partition, context: TaskContext): Iterator[InternalRow] =
+    task.asInstanceOf[GroupedRows.Task].parts.iterator.flatMap(rows.iterator(_, context))
+}
+
+object GroupedRows {
+  private final case class Task(index: Int, parts: Seq[Partition]) extends Partition
+
+  private final class Dependency(rows: RDD[InternalRow], @transient groups: Seq[Seq[Int]])
+      extends NarrowDependency(rows) {
+    override def getParents(task: Int): Seq[Int] = groups(task)
+  }
+
+  /** Spark's own reader gives each task one range of partitions, or one piece. */
+  def read(shuffle: ShuffleExchangeLike, tasks: Seq[Seq[ShufflePartitionSpec]]): RDD[InternalRow] = {
+    def rowsOf(specs: Seq[ShufflePartitionSpec]) = shuffle.getShuffleRDD(specs.toArray).asInstanceOf[RDD[InternalRow]]
+    if (tasks.forall(_.size == 1)) rowsOf(tasks.flatten)
+    else {
+      val specs = tasks.flatten.distinct
+      val positions = specs.zipWithIndex.toMap
+      new GroupedRows(rowsOf(specs), tasks.map(_.map(positions).toVector).toVector)
+    }
+  }
+}

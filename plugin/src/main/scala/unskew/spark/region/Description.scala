@@ -1,0 +1,174 @@
+package unskew.spark.region
+
+import org.apache.spark.sql.catalyst.expressions._
+import org.apache.spark.sql.catalyst.optimizer.{BuildLeft, BuildRight}
+import org.apache.spark.sql.catalyst.plans._
+import org.apache.spark.sql.catalyst.plans.logical.{Join, NO_BROADCAST_AND_REPLICATION}
+import org.apache.spark.sql.catalyst.plans.physical.{Partitioning, PartitioningCollection}
+import org.apache.spark.sql.execution._
+import org.apache.spark.sql.execution.adaptive.ShuffleQueryStageExec
+import org.apache.spark.sql.execution.aggregate.BaseAggregateExec
+import org.apache.spark.sql.execution.joins._
+import org.apache.spark.sql.execution.python.EvalPythonExec
+import org.apache.spark.sql.execution.window.{WindowExec, WindowGroupLimitExec}
+import unskew.spark.protocol
+import unskew.spark.protocol.{Evidence, Operator, Side, Wanted}
+import unskew.spark.sample.MarkShuffles
+
+/** A region as Rust takes it, and what the positions and ids in that stand for. */
+final class Description(val region: Region, finished: ShuffleQueryStageExec => Option[FinishedShuffle])
+    extends PredicateHelper {
+  val nodes: IndexedSeq[Node] = Nodes.of(region)
+  val shuffles: Seq[FinishedShuffle] = region.stages.flatMap(finished(_))
+  val values = new Values(column => shuffles.flatMap(_.largestValue(column)).headOption)
+
+  val windows: Map[Node, WindowCalls] =
+    nodes.map(node => node -> node.plan).collect { case (node, window: WindowExec) => node -> new WindowCalls(window) }.toMap
+
+  val aggregates: Map[Node, AggregateCalls] =
+    nodes.map(node => node -> node.plan).collect { case (node, own: BaseAggregateExec) => node -> new AggregateCalls(own) }.toMap
+
+  /** The shuffles below a limit or a `coalesce` need not have the same partitions. */
+  def hasAlikeShuffles: Boolean = shuffles.map(_.partitionBytes.length).distinct.size == 1
+
+  def shuffleOf(stage: SparkPlan): Option[FinishedShuffle] = shuffles.find(_.stage eq stage)
+
+  lazy val facts: protocol.Region = protocol.Region(
+    shuffles = shuffles.map(_.facts),
+    nodes = nodes.map { node =>
+      val columns = Values.distinct(node.plan.output).map(values.column)
+      protocol.Node(node.inputs.map(nodes.indexOf(_)), columns, Lineage.expressionsOf(node.plan), operator(node))
+    },
+    hasDroppedRepartition = region.hasDroppedRepartition
+  )
+
+  def evidence(wanted: Wanted): Evidence = Evidence(
+    shuffles = shuffles.zip(wanted.blocks).map { case (shuffle, toCut) =>
+      shuffle.evidence(wanted, toCut, region.tasksOf(shuffle.stage))
+    },
+    readers = Readers.of(region, shuffles.head.key),
+    orderSamples = for {
+      (node, calls) <- windows.toSeq
+      shuffle <- node.withAllBelow.flatMap(below => shuffleOf(below.plan))
+    } yield shuffle.orderSample(nodes.indexOf(node), calls.window.orderSpec.map(_.child), wanted.skewed.toSet),
+    repeats = Nil
+  )
+
+  private def operator(node: Node): Operator = node.plan match {
+    case stage if shuffleOf(stage).nonEmpty                  => Operator.Read(shuffles.indexWhere(_.stage eq stage))
+    case _: ProjectExec                                      => Operator.Project
+    case _: FilterExec                                       => Operator.Filter
+    case _: GenerateExec | _: ExpandExec | _: EvalPythonExec => Operator.PerRow
+    case join: BaseJoinExec if streamsEachRowAlone(join)     => Operator.PerRow
+    case join: SortMergeJoinExec                             => Operator.Join(ofJoin(join))
+    case join: ShuffledHashJoinExec                          => Operator.Join(ofJoin(join))
+    case _: WindowExec                                       => Operator.Window(ofWindow(node))
+    case sort: SortExec if sort.global => Operator.Sort(SortOrder.orderingSatisfies(sort.child.outputOrdering, sort.sortOrder))
+    case _: SortExec                   => Operator.LocalSort
+    case limit: WindowGroupLimitExec   =>
+      if (Region.reliesOnPartitioning(limit)) Operator.GroupLimit else Operator.PartialAggregate(isOnKey = false)
+    case aggregate: BaseAggregateExec =>
+      val isOnKey = aggregate.groupingExpressions.size <= shuffles.head.key.size
+      if (Region.reliesOnPartitioning(aggregate)) Operator.Aggregate(ofAggregate(aggregates(node), isOnKey))
+      else Operator.PartialAggregate(isOnKey)
+    case other => Operator.Other(other.nodeName)
+  }
+
+  /** A nested loop may also keep the broadcast rows that no task has matched. */
+  private def streamsEachRowAlone(join: BaseJoinExec): Boolean = join match {
+    case _: BroadcastHashJoinExec          => true
+    case loop: BroadcastNestedLoopJoinExec =>
+      (loop.joinType, loop.buildSide) match {
+        case (_: InnerLike, _) | (RightOuter, BuildLeft) | (LeftOuter | LeftExistence(_), BuildRight) => true
+        case _                                                                                        => false
+      }
+    case _ => false
+  }
+
+  private def ofAggregate(calls: AggregateCalls, isOnKey: Boolean): protocol.Aggregate = protocol.Aggregate(
+    keys = calls.keys.map(values.column),
+    isOnKey = isOnKey,
+    calls = calls.calls.map { own =>
+      val function = own.call.aggregateFunction
+      values.call(function, None, own.result)(argument => if (argument eq function.children.head) own.value.get else argument)
+    },
+    canUnpack = calls.canUnpack,
+    unpackedArguments = Lineage.uses(calls.calls.filter(_.isUnpacked).flatMap(_.call.aggregateFunction.children))
+  )
+
+  private def ofJoin(join: ShuffledJoin): protocol.Join = {
+    val hints = join.logicalLink.toSeq.collect { case logical: Join => logical.hint }
+    val ofSides = hints.flatMap(hint => Seq[Side](Side.Left, Side.Right).zip(Seq(hint.leftHint, hint.rightHint)))
+    protocol.Join(
+      joinType = join.joinType match {
+        case _: InnerLike => protocol.JoinType.Inner
+        case LeftOuter    => protocol.JoinType.Left
+        case RightOuter   => protocol.JoinType.Right
+        case FullOuter    => protocol.JoinType.Full
+        case LeftSemi     => protocol.JoinType.Semi
+        case LeftAnti     => protocol.JoinType.Anti
+        case _            => protocol.JoinType.Subquery
+      },
+      // Spark 3.5 lacks the type.
+      isSingle = join.joinType.toString == "LeftSingle",
+      condition = join.condition.map(condition => Lineage.uses(Seq(condition))),
+      leftKey = Lineage.uses(join.leftKeys),
+      rightKey = Lineage.uses(join.rightKeys),
+      hasBinaryKey = !join.leftKeys.exists(_.dataType.catalogString.contains(" collate ")),
+      pinned = ofSides.collectFirst { case (side, Some(hint)) if hint.strategy.contains(NO_BROADCAST_AND_REPLICATION) => side },
+      isHashJoin = join.isInstanceOf[ShuffledHashJoinExec],
+      isSplitByAqe = join.isSkewJoin
+    )
+  }
+
+  private def ofWindow(node: Node): protocol.Window = {
+    val (window, calls) = (windows(node).window, windows(node).calls)
+    val keys = Description.alternatives(window.child.outputPartitioning).flatMap(MarkShuffles.keyOf(_))
+    val key = keys.find(ExpressionSet(_) == ExpressionSet(window.partitionSpec))
+    def described(argument: Expression => Expression) = calls.map { case (call, result) =>
+      values.call(call.windowFunction, Some(call.windowSpec.frameSpecification), result)(argument)
+    }
+    protocol.Window(
+      partitionBy = key.getOrElse(window.partitionSpec).map(values.value),
+      isOnKey = key.nonEmpty,
+      orderBy = window.orderSpec.map(values.sortKey),
+      calls = described(identity),
+      callsAhead = definitionsSinceWindow(node.input).map(described),
+      top = top(node)
+    )
+  }
+
+  /** Writes an expression out over the window below, if only deterministic projections lie between. */
+  private def definitionsSinceWindow(node: Node): Option[Expression => Expression] = {
+    def inlining(columns: Seq[NamedExpression]): Expression => Expression = replaceAlias(_, getAliasMap(columns))
+    node.plan match {
+      case _: WindowExec                                                       => Some(inlining(windows(node).results))
+      case project: ProjectExec if project.projectList.forall(_.deterministic) =>
+        definitionsSinceWindow(node.input).map(inlining(project.projectList).andThen(_))
+      case _ => None
+    }
+  }
+
+  /** A filter such as `rank <= 2000`, right above a window that only ranks. */
+  private def top(node: Node): Option[protocol.Top] = {
+    val calls = windows(node).calls
+    val onlyRanks = calls.map(_._1.windowFunction).forall {
+      case _: RowNumber | _: Rank | _: DenseRank => true
+      case _                                     => false
+    }
+    val parent = nodes.find(_.inputs.contains(node)).map(_.plan).orElse(region.above.headOption)
+    val filter = parent.collect { case filter: FilterExec if onlyRanks && filter.condition.deterministic => filter }
+    val bounds = filter.toSeq.flatMap(own => splitConjunctivePredicates(own.condition)).flatMap(Lineage.upperBound)
+    val tops = bounds.map { case (rank, most) => protocol.Top(calls.indexWhere(_._2.exprId == rank.exprId), most.max(0).toLong) }
+    tops.filter(_.call >= 0).sortBy(_.rows).headOption
+  }
+}
+
+object Description {
+
+  /** A partitioning under each name that its key has by now. */
+  def alternatives(partitioning: Partitioning): Seq[Partitioning] = partitioning match {
+    case all: PartitioningCollection => all.partitionings.flatMap(alternatives)
+    case one                         => Seq(one)
+  }
+}

@@ -1,0 +1,65 @@
+package unskew.spark.region
+
+import org.apache.spark.sql.catalyst.expressions.SortOrder
+import org.apache.spark.sql.catalyst.plans.logical.{LogicalPlan, RepartitionByExpression, Sort}
+import org.apache.spark.sql.catalyst.trees.TreeNodeTag
+import org.apache.spark.sql.execution.{SortExec, SparkPlan, SparkStrategy}
+import org.apache.spark.sql.execution.exchange.Exchange
+
+/** Spark drops a sort or a `repartition` whose rows lie that way already. After a cut they may not, so we must know.
+  *
+  * As a strategy this plans nothing. It only leaves a note on the logical input of each such operator.
+  */
+object DroppedOperators extends SparkStrategy {
+  private val SortedAbove = TreeNodeTag[(Seq[SortOrder], Boolean)]("unskew.sortedAbove")
+  private val RepartitionedAbove = TreeNodeTag[Unit]("unskew.repartitionedAbove")
+  private val IsRestored = TreeNodeTag[Unit]("unskew.isRestored")
+
+  override def apply(plan: LogicalPlan): Seq[SparkPlan] = {
+    plan match {
+      case sort: Sort =>
+        val inputs = sort.child +: Some(sort.child).collect { case below: RepartitionByExpression => below.child }.toSeq
+        inputs.foreach(_.setTagValue(SortedAbove, sort.order -> sort.global))
+      case repartition: RepartitionByExpression => repartition.child.setTagValue(RepartitionedAbove, ())
+      case _                                    => ()
+    }
+    Nil
+  }
+
+  /** The stage with its dropped sorts put back. */
+  def restore(stage: SparkPlan): SparkPlan = restored(stage, parent = None)
+
+  /** Drops again those that are still needless. */
+  def dropAgain(stage: SparkPlan): SparkPlan = stage.transformUp {
+    case sort: SortExec if sort.getTagValue(IsRestored).nonEmpty && isNeedless(sort) => sort.child
+  }
+
+  def isRepartitioned(plan: SparkPlan, parent: Option[SparkPlan]): Boolean =
+    noteOn(plan, parent, RepartitionedAbove).nonEmpty
+
+  /** Rather than one that Spark has added for the operator above it. */
+  def isUsersSort(plan: SparkPlan): Boolean = plan match {
+    case sort: SortExec => sort.getTagValue(IsRestored).nonEmpty || sort.logicalLink.exists(_.isInstanceOf[Sort])
+    case _              => false
+  }
+
+  private def restored(plan: SparkPlan, parent: Option[SparkPlan]): SparkPlan = {
+    val rebuilt = plan.withNewChildren(plan.children.map(restored(_, Some(plan))))
+    noteOn(plan, parent, SortedAbove).filterNot(_ => parent.exists(isUsersSort)).fold(rebuilt) { case (order, isGlobal) =>
+      val sort = SortExec(order, isGlobal, rebuilt)
+      sort.setTagValue(IsRestored, ())
+      sort
+    }
+  }
+
+  /** A logical node may become several physical ones, of which only the last has that operator above it. */
+  private def noteOn[T](plan: SparkPlan, parent: Option[SparkPlan], note: TreeNodeTag[T]): Option[T] = for {
+    logical <- plan.logicalLink
+    if !plan.isInstanceOf[Exchange] && !parent.exists(above => above.isInstanceOf[Exchange] || above.logicalLink.exists(_ eq logical))
+    value <- logical.getTagValue(note)
+  } yield value
+
+  private def isNeedless(sort: SortExec): Boolean =
+    SortOrder.orderingSatisfies(sort.child.outputOrdering, sort.sortOrder) &&
+      sort.child.outputPartitioning.satisfies(sort.requiredChildDistribution.head)
+}

@@ -1,0 +1,45 @@
+package unskew.spark.region
+
+import org.apache.spark.sql.catalyst.expressions._
+import org.apache.spark.sql.catalyst.optimizer.NormalizeNaNAndZero
+import org.apache.spark.sql.catalyst.util.toPrettySQL
+import org.apache.spark.sql.execution.SparkPlan
+import org.apache.spark.sql.internal.SQLConf
+import unskew.spark.Settings
+import unskew.spark.exec.Hidden
+
+/** A part of a shuffle's key as the user wrote it.
+  *
+  * @param nullFlag
+  *   for `a <=> b`, Spark shuffles by `coalesce(a, 0)` and `isnull(a)`; this is the position of the second
+  */
+final case class KeyPart(name: String, position: Int, nullFlag: Option[Int])
+
+object KeyPart {
+
+  /** Spark's own names for what it computes ahead of a window or an aggregate. */
+  private val MadeUpName = "_w\\d+|_groupingexpression"
+
+  def all(key: Seq[Expression], rows: SparkPlan): Seq[KeyPart] = {
+    val parts = key.map(written(_, rows))
+    val named = parts.zipWithIndex.map {
+      case (Coalesce(Seq(value, _: Literal)), at) if parts.contains(IsNull(value)) =>
+        KeyPart(nameOf(value), at, Some(parts.indexOf(IsNull(value))))
+      case (part, at) => KeyPart(nameOf(part), at, None)
+    }
+    named.filterNot(part => named.exists(_.nullFlag.contains(part.position)))
+  }
+
+  private def written(part: Expression, rows: SparkPlan): Expression = part.transformUp {
+    case KnownFloatingPointNormalized(NormalizeNaNAndZero(value)) => value
+    case column: Attribute if column.name.matches(MadeUpName)     =>
+      val aliases = rows.flatMap(_.expressions).collect { case alias: Alias => alias }
+      aliases.find(_.exprId == column.exprId).fold[Expression](column)(_.child)
+  }
+
+  /** The hot key is often a literal of the expression, as in `coalesce(user, 'guest')`. */
+  private def nameOf(part: Expression): String = {
+    val hides = Settings.hidesValues(SQLConf.get)
+    toPrettySQL(part.transformUp { case literal: Literal if hides => Hidden(literal) })
+  }
+}

@@ -1,0 +1,145 @@
+package unskew.spark.region
+
+import java.util.{Collections, IdentityHashMap, Locale}
+
+import scala.collection.mutable
+
+import org.apache.spark.rdd.RDD
+import org.apache.spark.sql.catalyst.expressions._
+import org.apache.spark.sql.catalyst.expressions.aggregate.{AggregateExpression, AggregateFunction}
+import org.apache.spark.sql.catalyst.expressions.objects.InvokeLike
+import org.apache.spark.sql.execution._
+import org.apache.spark.sql.execution.adaptive.{AdaptiveSparkPlanExec, QueryStageExec}
+import org.apache.spark.sql.execution.aggregate.BaseAggregateExec
+import org.apache.spark.sql.execution.columnar.InMemoryTableScanExec
+import org.apache.spark.sql.execution.exchange.{BroadcastExchangeLike, Exchange, ReusedExchangeExec}
+import org.apache.spark.sql.execution.python.EvalPythonExec
+import org.apache.spark.sql.execution.window.{WindowExecBase, WindowGroupLimitExec}
+import org.apache.spark.sql.types.{DoubleType, FloatType, StringType}
+import unskew.spark.exec.CutExec
+import unskew.spark.protocol
+import unskew.spark.protocol.{Definition, EarlierNode, Expressions, UpperBound, Uses}
+import unskew.spark.sample.SampleExec
+
+/** What a plan's nodes read and call, by name. Rust judges from that which values repeat on a retry. */
+object Lineage extends PredicateHelper {
+
+  /** All that may run again if a stage's output is lost, each node after its inputs. */
+  def below(stage: SparkPlan): Seq[EarlierNode] = {
+    val seen = Collections.newSetFromMap(new IdentityHashMap[SparkPlan, java.lang.Boolean]())
+    val nodes = mutable.ArrayBuffer.empty[EarlierNode]
+    def add(plan: SparkPlan): Unit = if (seen.add(plan)) {
+      sourcesOf(plan).foreach(add)
+      nodes += EarlierNode(plan.nodeName, runsRdd(plan), expressionsOf(plan))
+    }
+    add(stage)
+    nodes.toVector
+  }
+
+  def expressionsOf(plan: SparkPlan): Expressions = {
+    def defining(definitions: Seq[Definition], conditions: Seq[Expression] = Nil) = Expressions(definitions, uses(conditions), Nil)
+    def byPosition(columns: Seq[Attribute], sources: Seq[Seq[Expression]]) =
+      defining(columns.indices.map(at => definition(Seq(columns(at)), sources.map(_(at)))))
+    plan match {
+      case _: ProjectExec | _: WindowExecBase => defining(aliasesIn(plan.expressions))
+      case filter: FilterExec                 => ofFilter(filter)
+      case aggregate: BaseAggregateExec       => defining(ofAggregate(aggregate), aggregate.groupingExpressions)
+      case python: EvalPythonExec             => defining(Seq(definition(python.resultAttrs, python.udfs)))
+      case generate: GenerateExec             =>
+        defining(Seq(definition(generate.generatorOutput, Seq(generate.generator))), Seq(generate.generator))
+      case expand: ExpandExec          => byPosition(expand.output, expand.projections)
+      case union: UnionExec            => byPosition(union.output, union.children.map(_.output))
+      case reused: ReusedExchangeExec  => byPosition(reused.output, Seq(reused.child.output))
+      case scan: InMemoryTableScanExec => byPosition(scan.relation.output, Seq(scan.relation.cachedPlan.output))
+      // These change no value, and leave it to a later node which rows there are.
+      case _: LeafExecNode | _: Exchange | _: SortExec | _: WindowGroupLimitExec | _: CollectMetricsExec | _: SampleExec | _: CutExec =>
+        defining(Nil)
+      case _ => defining(Nil, plan.expressions)
+    }
+  }
+
+  def uses(expressions: Seq[Expression]): Uses = {
+    val parts = expressions.flatMap(_.collect { case part => part })
+    val overRowFrames = parts.collect {
+      case WindowExpression(function, WindowSpecDefinition(_, _, frame: SpecifiedWindowFrame))
+          if frame.frameType == RowFrame && !frame.isUnbounded =>
+        function.collectFirst { case aggregate: AggregateFunction => aggregate }
+    }.flatten
+    val functions = parts.filter(isFunction).map { call =>
+      val isAggregate = call.isInstanceOf[AggregateFunction]
+      protocol.Function(
+        name = nameOf(call),
+        returnsFloat = isAggregate && (call.dataType == DoubleType || call.dataType == FloatType),
+        isBuiltIn = isBuiltIn(call),
+        isAggregate = isAggregate,
+        hasRowFrame = overRowFrames.exists(_ eq call)
+      )
+    }
+    Uses(parts.collect { case column: Attribute => column.exprId.id }.distinct, functions.distinct)
+  }
+
+  /** A broadcast is never computed again. */
+  private def sourcesOf(plan: SparkPlan): Seq[SparkPlan] = plan match {
+    case _: BroadcastExchangeLike        => Nil
+    case stage: QueryStageExec           => Seq(stage.plan)
+    case reused: ReusedExchangeExec      => Seq(reused.child)
+    case scan: InMemoryTableScanExec     => Seq(scan.relation.cachedPlan)
+    case adaptive: AdaptiveSparkPlanExec => Seq(adaptive.inputPlan)
+    case cut: CutExec                    => Seq(cut.original)
+    case _                               => plan.children
+  }
+
+  private def runsRdd(plan: SparkPlan): Boolean = {
+    def isStored(rdd: RDD[_]) = rdd.isCheckpointed || rdd.getClass.getSimpleName == "ParallelCollectionRDD"
+    plan match {
+      case scan: RDDScanExec            => !isStored(scan.rdd)
+      case scan: ExternalRDDScanExec[_] => !isStored(scan.rdd)
+      case _                            => false
+    }
+  }
+
+  private def definition(columns: Seq[Attribute], from: Seq[Expression]): Definition =
+    Definition(columns.map(_.exprId.id), uses(from))
+
+  private def aliasesIn(expressions: Seq[Expression]): Seq[Definition] =
+    expressions.collect { case alias: Alias => definition(Seq(alias.toAttribute), Seq(alias.child)) }
+
+  private def ofAggregate(aggregate: BaseAggregateExec): Seq[Definition] = {
+    val calls = aggregate.aggregateExpressions.map { call =>
+      definition(call.resultAttribute +: call.aggregateFunction.inputAggBufferAttributes, Seq(call))
+    }
+    aliasesIn(aggregate.groupingExpressions) ++ calls ++ aliasesIn(aggregate.resultExpressions)
+  }
+
+  private def ofFilter(filter: FilterExec): Expressions = {
+    val terms = splitConjunctivePredicates(filter.condition)
+    val bounded = terms.flatMap(upperBound).map { case (column, _) => UpperBound(column.exprId.id, filter.output.map(_.exprId.id)) }
+    Expressions(Nil, uses(terms.filter(upperBound(_).isEmpty)), bounded)
+  }
+
+  /** The column and the most that it may be, of a term such as `n <= 3`. */
+  def upperBound(term: Expression): Option[(Attribute, Int)] = Some(term).collect {
+    case EqualTo(column: Attribute, IntegerLiteral(most))         => column -> most
+    case LessThanOrEqual(column: Attribute, IntegerLiteral(most)) => column -> most
+    case LessThan(column: Attribute, IntegerLiteral(limit))       => column -> (limit.max(1) - 1)
+  }
+
+  /** A subquery has run by now, and its result is a constant. */
+  private def isFunction(part: Expression): Boolean = part match {
+    case _: NamedExpression | _: Literal | _: SortOrder | _: PlanExpression[_] | _: AggregateExpression => false
+    case _: WindowExpression | _: WindowSpecDefinition | _: WindowFrame | _: SpecialFrameBoundary       => false
+    case _: BoundReference                                                                              => false
+    case _                                                                                              => true
+  }
+
+  private def nameOf(call: Expression): String = call match {
+    case cast: Cast if Cast.canUpCast(cast.child.dataType, cast.dataType) || cast.dataType == StringType => "upcast"
+    case _ => call.prettyName.toLowerCase(Locale.ROOT)
+  }
+
+  private def isBuiltIn(call: Expression): Boolean = call match {
+    case _: UserDefinedExpression => false
+    case invoke: InvokeLike       => invoke.deterministic || !invoke.children.forall(_.deterministic)
+    case _                        => call.getClass.getName.startsWith("org.apache.spark.")
+  }
+}

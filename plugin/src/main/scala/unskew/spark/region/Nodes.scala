@@ -1,0 +1,55 @@
+package unskew.spark.region
+
+import org.apache.spark.sql.catalyst.expressions.aggregate.Complete
+import org.apache.spark.sql.execution.{SortExec, SparkPlan}
+import org.apache.spark.sql.execution.adaptive.{AQEShuffleReadExec, BroadcastQueryStageExec, ShuffleQueryStageExec}
+import org.apache.spark.sql.execution.aggregate.{AggUtils, BaseAggregateExec}
+import unskew.spark.SparkDefaults
+import unskew.spark.exec.Plans
+
+/** One operator of a region. `plan` is Spark's own up to here, over the shuffles as they were written. */
+final class Node(val plan: SparkPlan, val inputs: Seq[Node]) {
+  def input: Node = inputs.head
+
+  /** The nodes up to this one, each after its inputs. */
+  def withAllBelow: Seq[Node] = inputs.flatMap(_.withAllBelow) :+ this
+}
+
+object Nodes {
+  def of(region: Region): IndexedSeq[Node] = {
+    val plain = region.top.transformUp {
+      case read: AQEShuffleReadExec                             => read.child
+      case aggregate: BaseAggregateExec if isInOneStep(aggregate) => inTwoSteps(aggregate)
+    }
+    node(plain).withAllBelow.toVector
+  }
+
+  /** A broadcast is the same for every task, and so is no input of a region's node. */
+  def isBroadcast(child: SparkPlan): Boolean = child.isInstanceOf[BroadcastQueryStageExec]
+
+  private def node(plan: SparkPlan): Node =
+    new Node(plan, plan.children.filterNot(isBroadcast).map(child => node(belowAddedSorts(child))))
+
+  /** A cure adds them again where it needs them. */
+  private def belowAddedSorts(plan: SparkPlan): SparkPlan = plan match {
+    case sort: SortExec if !sort.global && !DroppedOperators.isUsersSort(sort) => belowAddedSorts(sort.child)
+    case _                                                                     => plan
+  }
+
+  /** From Spark 4.3 on, an aggregate has no partial step if no shuffle lies between its two steps. */
+  private def isInOneStep(aggregate: BaseAggregateExec): Boolean = {
+    val followsPartialStep = belowAddedSorts(aggregate.child) match {
+      case partial: BaseAggregateExec => partial.requiredChildDistributionExpressions.isEmpty
+      case other                      => other.isInstanceOf[ShuffleQueryStageExec]
+    }
+    aggregate.requiredChildDistributionExpressions.nonEmpty &&
+    aggregate.aggregateExpressions.forall(call => call.mode == Complete && !call.isDistinct) &&
+    (aggregate.aggregateExpressions.nonEmpty || !followsPartialStep)
+  }
+
+  private def inTwoSteps(aggregate: BaseAggregateExec): SparkPlan = SparkDefaults(aggregate.conf) {
+    import aggregate.{aggregateExpressions, child, groupingExpressions, resultExpressions}
+    val last = AggUtils.planAggregateWithoutDistinct(groupingExpressions, aggregateExpressions, resultExpressions, child).head
+    Plans.withNeededSorts(last.mapChildren(Plans.withNeededSorts))
+  }
+}

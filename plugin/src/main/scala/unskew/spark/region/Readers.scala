@@ -1,0 +1,77 @@
+package unskew.spark.region
+
+import java.util.Locale
+
+import org.apache.spark.sql.catalyst.expressions.Expression
+import org.apache.spark.sql.catalyst.plans.physical.Partitioning
+import org.apache.spark.sql.execution.{SortExec, SparkPlan, TakeOrderedAndProjectExec}
+import org.apache.spark.sql.execution.adaptive.AdaptiveSparkPlanExec
+import org.apache.spark.sql.execution.command.DataWritingCommandExec
+import org.apache.spark.sql.execution.datasources.V1WriteCommand
+import org.apache.spark.sql.execution.exchange.Exchange
+import org.apache.spark.sql.execution.python.ArrowEvalPythonExec
+import org.apache.spark.sql.sources.DataSourceRegister
+import org.apache.spark.sql.unskew.Internals
+import unskew.spark.protocol.Reader
+
+/** What gets a region's rows, as far as their places could show. Rust has the list of those that do not care. */
+object Readers {
+  private val Adaptive = classOf[AdaptiveSparkPlanExec].getName
+
+  /** The classes that only pass a call on to a plan. */
+  private val Plumbing = Seq(
+    Adaptive,
+    "org.apache.spark.rdd.RDDOperationScope",
+    "org.apache.spark.sql.SparkSession",
+    "org.apache.spark.sql.classic.SparkSession",
+    "org.apache.spark.sql.execution.SparkPlan",
+    "org.apache.spark.util.",
+    "scala."
+  )
+
+  /** @param key
+    *   that of the region's shuffles
+    */
+  def of(region: Region, key: Seq[Expression]): Seq[Reader] = {
+    val (passing, others) = region.above.span(!isLast(_))
+    val nodes = passing ++ others.take(1)
+    val parents = nodes.map(Some(_)) ++ Seq(None).filter(_ => others.isEmpty)
+    (region.top :: passing).zip(parents).flatMap { case (rows, parent) =>
+      val dropped = Some(Reader.DroppedRepartition).filter(_ => DroppedOperators.isRepartitioned(rows, parent))
+      dropped.toSeq :+ parent.fold(caller)(reader(_, key))
+    }
+  }
+
+  /** Nothing after these nodes can tell how their input lay. */
+  private def isLast(node: SparkPlan): Boolean = node match {
+    case _: Exchange | _: DataWritingCommandExec | _: TakeOrderedAndProjectExec => true
+    case _                                                                      => false
+  }
+
+  private def reader(node: SparkPlan, key: Seq[Expression]): Reader = node match {
+    case DataWritingCommandExec(write: V1WriteCommand, _) =>
+      val format = write.fileFormat match {
+        case registered: DataSourceRegister => registered.shortName()
+        case other                          => other.getClass.getSimpleName
+      }
+      val columns = key.flatMap(_.references)
+      val hasFolderPerKey =
+        columns.nonEmpty && columns.forall(column => write.partitionColumns.exists(folder => node.conf.resolver(folder.name, column.name)))
+      Reader.FileWrite(format.toLowerCase(Locale.ROOT), write.bucketSpec.nonEmpty, hasFolderPerKey)
+    case python: ArrowEvalPythonExec if Internals.takesIterator(python.evalType) => Reader.IteratorFunction
+    case sort: SortExec if sort.outputPartitioning.numPartitions == 1            => Reader.SortOfOnlyPartition
+    case _                                                                       =>
+      val expressions = node.expressions.flatMap(part => if (part.isInstanceOf[Partitioning]) part.children else Seq(part))
+      Reader.Node(node.nodeName, Lineage.uses(expressions).functions)
+  }
+
+  /** Who asked for the query's last stage. A plan does not show that: `collect`, `checkpoint` and `rdd` all run the same
+    * one. But AQE plans each stage on the thread that asked.
+    */
+  private def caller: Reader = {
+    val frames = Thread.currentThread.getStackTrace.toSeq.dropWhile(_.getClassName != Adaptive)
+    val (plumbing, callers) = frames.span(frame => Plumbing.exists(frame.getClassName.startsWith))
+    if (plumbing.exists(frame => frame.getClassName == Adaptive && frame.getMethodName == "executeCollect")) Reader.Collect
+    else Reader.Caller(callers.headOption.fold("")(_.getClassName.stripSuffix("$")), callers.headOption.fold("")(_.getMethodName))
+  }
+}

@@ -1,0 +1,110 @@
+package unskew.spark.region
+
+import scala.collection.mutable
+import scala.util.Try
+
+import org.apache.spark.sql.catalyst.FunctionIdentifier
+import org.apache.spark.sql.catalyst.analysis.FunctionRegistry
+import org.apache.spark.sql.catalyst.expressions._
+import org.apache.spark.sql.catalyst.expressions.aggregate.{AggregateExpression, First, Last}
+import org.apache.spark.sql.catalyst.util.DateTimeConstants.MICROS_PER_DAY
+import org.apache.spark.sql.internal.SQLConf
+import org.apache.spark.sql.types._
+import org.apache.spark.sql.unskew.Internals
+import unskew.spark.{SparkDefaults, protocol}
+import unskew.spark.protocol.{Bound, Value}
+import unskew.spark.sample.MarkShuffles
+
+/** An expression of the user's, which a recipe calls with these columns. */
+final case class UserExpression(expression: Expression, columns: Seq[Attribute])
+
+/** Describes a region's columns and expressions, and remembers what the ids stand for.
+  *
+  * @param largestValue
+  *   of a column, where the map tasks have measured it
+  */
+final class Values(largestValue: Attribute => Option[Long]) {
+  private val byId = mutable.Map.empty[Long, Attribute]
+  private val opaque = mutable.ArrayBuffer.empty[UserExpression]
+
+  def attribute(id: Long): Attribute = byId(id)
+  def expression(id: Int): UserExpression = opaque(id)
+
+  def column(attribute: Attribute): protocol.Column = {
+    byId.getOrElseUpdate(attribute.exprId.id, attribute)
+    protocol.Column(attribute.exprId.id, attribute.name, typeOf(attribute))
+  }
+
+  def value(expression: Expression): Value = expression match {
+    case attribute: Attribute  => Value.Column(column(attribute))
+    case IntegerLiteral(value) => Value.Integer(value)
+    case _                     =>
+      val user = UserExpression(expression, Values.distinct(expression.collect { case column: Attribute => column }))
+      if (!opaque.contains(user)) opaque += user
+      Value.Opaque(opaque.indexOf(user), user.columns.map(column), typeOf(expression))
+  }
+
+  def sortKey(key: SortOrder): protocol.SortKey =
+    protocol.SortKey(value(key.child), descending = !key.isAscending, nullsFirst = key.nullOrdering == NullsFirst)
+
+  /** `argument` gives what to read in place of each of the function's own. */
+  def call(call: Expression, frame: Option[WindowFrame], output: Attribute)(argument: Expression => Expression): protocol.Call = {
+    val (function, isPlain) = call match {
+      case aggregate: AggregateExpression => aggregate.aggregateFunction -> (!aggregate.isDistinct && aggregate.filter.isEmpty)
+      case _                              => call -> true
+    }
+    val (name, arguments, ignoresNulls) = Values.inSql(function)
+    val hasOwnFrame = call.isInstanceOf[WindowFunction] && !call.isInstanceOf[NthValue]
+    protocol.Call(
+      name = name,
+      arguments = arguments.filter(_ => isPlain).map(_.map(own => value(argument(own)))),
+      ignoresNulls = ignoresNulls,
+      frame = frame.collect {
+        case own: SpecifiedWindowFrame if !hasOwnFrame =>
+          protocol.Frame(own.frameType == RowFrame, bound(own.lower), bound(own.upper), own.sql)
+      },
+      largestArgument = MarkShuffles.summedColumn(function).flatMap(largestValue),
+      output = column(output)
+    )
+  }
+
+  private def bound(end: Expression): Bound = end match {
+    case UnboundedPreceding | UnboundedFollowing        => Bound.Unbounded
+    case CurrentRow                                     => Bound.CurrentRow
+    case Literal(months: Int, _: YearMonthIntervalType) => Bound.Months(months)
+    case Literal(span: Long, DayTimeIntervalType(DayTimeIntervalType.DAY, DayTimeIntervalType.DAY)) =>
+      Bound.Days((span / MICROS_PER_DAY).toInt)
+    case Literal(span: Long, _: DayTimeIntervalType) => Bound.Microseconds(span)
+    case Literal(number, _: NumericType)             =>
+      Try[Bound](Bound.Offset(BigDecimal(number.toString).toLongExact)).getOrElse(Bound.Other)
+    case _ => Bound.Other
+  }
+
+  /** A user-defined type would pass for the type that stores it. */
+  private def typeOf(value: Expression): String =
+    if (Internals.hasUserDefinedType(value.dataType)) "a user-defined type" else value.dataType.catalogString
+}
+
+object Values {
+  def distinct(columns: Seq[Attribute]): Seq[Attribute] = {
+    val seen = mutable.Set.empty[ExprId]
+    columns.filter(column => seen.add(column.exprId))
+  }
+
+  /** Its name, its arguments if a call in SQL gives the very same function, and whether that needs `IGNORE NULLS`. */
+  private def inSql(function: Expression): (String, Option[Seq[Expression]], Boolean) = function match {
+    case _: RankLike | _: RowNumber | _: CumeDist => (function.prettyName, Some(Nil), false)
+    case call: NTile                              => ("ntile", Some(Seq(call.buckets)), false)
+    case call: Lag      => ("lag", Some(Seq(call.input, call.inputOffset, call.default)), call.ignoreNulls)
+    case call: Lead     => ("lead", Some(Seq(call.input, call.offset, call.default)), call.ignoreNulls)
+    case call: NthValue => ("nth_value", Some(Seq(call.input, call.offset)), call.ignoreNulls)
+    case call: First    => ("first", Some(Seq(call.child)), call.ignoreNulls)
+    case call: Last     => ("last", Some(Seq(call.child)), call.ignoreNulls)
+    case _              =>
+      def isSame(arguments: Seq[Expression]) = Try(
+        SparkDefaults(SQLConf.get)(FunctionRegistry.builtin.lookupFunction(FunctionIdentifier(function.prettyName), arguments))
+      ).toOption.exists(_.canonicalized == function.canonicalized)
+      // The last of its children may be a default.
+      (function.prettyName, Seq(function.children.dropRight(1), function.children).find(isSame), false)
+  }
+}

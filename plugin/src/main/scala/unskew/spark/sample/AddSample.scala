@@ -1,0 +1,31 @@
+package unskew.spark.sample
+
+import org.apache.spark.SparkContext
+import org.apache.spark.sql.catalyst.rules.Rule
+import org.apache.spark.sql.execution.SparkPlan
+import org.apache.spark.sql.execution.exchange.{ShuffleExchangeExec, ShuffleExchangeLike}
+import unskew.spark.{Log, Settings}
+
+/** Puts a sample below a marked shuffle, as its stage starts. Spark has by then matched it with equal shuffles. */
+final class AddSample(spark: SparkContext) extends Rule[SparkPlan] {
+  override def apply(plan: SparkPlan): SparkPlan = Log.guardedQuietly(plan) {
+    if (!Settings.isOff(conf)) sayWhatIsLeftAlone(plan)
+    (plan, plan.getTagValue(MarkShuffles.Mark)) match {
+      case (shuffle: ShuffleExchangeExec, Some(columns)) if !shuffle.child.supportsColumnar =>
+        val key = MarkShuffles.keyOf(shuffle.outputPartitioning).get
+        shuffle.withNewChildren(Seq(SampleExec(key, columns, shuffle.child)(new ShuffleSample())))
+      case _ => plan
+    }
+  }
+
+  private def sayWhatIsLeftAlone(plan: SparkPlan): Unit = {
+    def shuffles = plan.collect { case shuffle: ShuffleExchangeLike => shuffle }
+    if (Settings.isStreaming(spark)) {
+      Log.once("streaming queries are left alone")
+    } else if (!conf.adaptiveExecutionEnabled && shuffles.nonEmpty) {
+      Log.once("queries are left alone while spark.sql.adaptive.enabled is false")
+    } else if (shuffles.exists(own => own.supportsColumnar || !own.isInstanceOf[ShuffleExchangeExec])) {
+      Log.once("columnar shuffles, and others that are not Spark's own, are left alone")
+    }
+  }
+}

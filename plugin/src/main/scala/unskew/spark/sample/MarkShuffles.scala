@@ -1,0 +1,97 @@
+package unskew.spark.sample
+
+import org.apache.spark.SparkContext
+import org.apache.spark.sql.catalyst.expressions.{Attribute, Expression, PlanExpression, UnscaledValue}
+import org.apache.spark.sql.catalyst.expressions.aggregate.{Average, Collect, Sum}
+import org.apache.spark.sql.catalyst.plans.physical.{HashPartitioning, Partitioning, RangePartitioning, SinglePartition}
+import org.apache.spark.sql.catalyst.rules.Rule
+import org.apache.spark.sql.catalyst.trees.TreeNodeTag
+import org.apache.spark.sql.execution.SparkPlan
+import org.apache.spark.sql.execution.aggregate.BaseAggregateExec
+import org.apache.spark.sql.execution.exchange.{Exchange, ShuffleExchangeExec}
+import org.apache.spark.sql.execution.window.WindowExecBase
+import org.apache.spark.sql.types.{IntegerType, LongType}
+import unskew.spark.{Log, Settings}
+import unskew.spark.exec.Unpack
+
+/** The positions of the columns that windows above a shuffle will sort by, and of the whole numbers that they add up. */
+final case class WindowColumns(sorted: Seq[Int], summed: Seq[Int]) {
+  def isEmpty: Boolean = sorted.isEmpty && summed.isEmpty
+  def ++(other: WindowColumns): WindowColumns =
+    WindowColumns((sorted ++ other.sorted).distinct, (summed ++ other.summed).distinct)
+}
+
+/** Marks the shuffles to sample. Only AQE runs this rule, and only here can we see what will read a shuffle. */
+final class MarkShuffles(spark: SparkContext) extends Rule[SparkPlan] {
+  import MarkShuffles._
+
+  override def apply(plan: SparkPlan): SparkPlan = {
+    Log.guardedQuietly(()) {
+      if (Settings.watches(spark, conf)) {
+        val all = wanted(plan, windows = Nil)
+        val belowWindows = all.filterNot(_.columns.isEmpty)
+        for (Wanted(shuffle, columns) <- all) {
+          // Spark runs equal shuffles once, so each is sampled for the readers of all.
+          val equal = belowWindows.filter(other => (other.shuffle ne shuffle) && other.shuffle.sameResult(shuffle))
+          shuffle.setTagValue(Mark, equal.foldLeft(columns)(_ ++ _.columns))
+        }
+      }
+    }
+    plan
+  }
+}
+
+object MarkShuffles {
+  val Mark: TreeNodeTag[WindowColumns] = TreeNodeTag("unskew.windowColumns")
+
+  private final case class Wanted(shuffle: ShuffleExchangeExec, columns: WindowColumns)
+
+  /** `None` for a partitioning that no key decides. */
+  def keyOf(partitioning: Partitioning): Option[Seq[Expression]] = partitioning match {
+    case hash: HashPartitioning   => Some(hash.expressions)
+    case range: RangePartitioning => Some(range.ordering.map(_.child))
+    case SinglePartition          => Some(Nil)
+    case _                        => None
+  }
+
+  /** The column whose whole numbers a sum or a mean adds up. Spark adds short decimals by their digits. */
+  def summedColumn(function: Expression): Option[Attribute] = function match {
+    case _: Sum | _: Average =>
+      Some(function.children.head).collect {
+        case column: Attribute if column.dataType == IntegerType || column.dataType == LongType => column
+        case UnscaledValue(column: Attribute)                                                   => column
+      }
+    case _ => None
+  }
+
+  private def wanted(plan: SparkPlan, windows: List[WindowExecBase]): Seq[Wanted] = plan match {
+    case shuffle: ShuffleExchangeExec if canSample(shuffle, windows) =>
+      Wanted(shuffle, columnsFor(shuffle, windows)) +: wanted(shuffle.child, Nil)
+    case exchange: Exchange     => wanted(exchange.child, Nil)
+    case window: WindowExecBase => wanted(window.child, window :: windows)
+    case _                      => plan.children.flatMap(wanted(_, windows))
+  }
+
+  private def columnsFor(shuffle: ShuffleExchangeExec, windows: Seq[WindowExecBase]): WindowColumns = {
+    def positions(columns: Seq[Attribute]) =
+      columns.map(column => shuffle.output.indexWhere(_.exprId == column.exprId)).filter(_ >= 0).distinct
+    val sorted = windows.flatMap(_.orderSpec).map(_.child).collect { case column: Attribute => column }
+    val summed = windows.flatMap(_.windowExpression).flatMap(_.flatMap(summedColumn(_).toSeq))
+    WindowColumns(positions(sorted), positions(summed))
+  }
+
+  private def canSample(shuffle: ShuffleExchangeExec, windows: Seq[WindowExecBase]): Boolean =
+    keyOf(shuffle.outputPartitioning).exists { key =>
+      val isPlain = key.forall(part => part.deterministic && !part.exists(_.isInstanceOf[PlanExpression[_]]))
+      // Every total and every limit has a single partition, which is no skew.
+      isPlain && (key.nonEmpty || windows.nonEmpty || shipsValues(shuffle))
+    }
+
+  private def shipsValues(shuffle: ShuffleExchangeExec): Boolean = shuffle.child match {
+    case partial: BaseAggregateExec =>
+      partial.aggregateExpressions
+        .map(_.aggregateFunction)
+        .exists(own => own.isInstanceOf[Collect[_]] || Unpack.knows(own))
+    case _ => false
+  }
+}

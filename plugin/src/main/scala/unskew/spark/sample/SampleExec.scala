@@ -1,0 +1,41 @@
+package unskew.spark.sample
+
+import org.apache.spark.{Partition, TaskContext}
+import org.apache.spark.rdd.RDD
+import org.apache.spark.sql.catalyst.InternalRow
+import org.apache.spark.sql.catalyst.expressions.{Attribute, BindReferences, Expression, SortOrder}
+import org.apache.spark.sql.catalyst.plans.physical.Partitioning
+import org.apache.spark.sql.execution.{SparkPlan, UnaryExecNode}
+
+/** Passes its rows on to a shuffle, and samples their keys on the way. It leaves the generated code below as it was. */
+case class SampleExec(key: Seq[Expression], columns: WindowColumns, child: SparkPlan)(
+    @transient val sample: ShuffleSample
+) extends UnaryExecNode {
+  override def nodeName: String = "UnskewSample"
+  override def output: Seq[Attribute] = child.output
+  override def outputPartitioning: Partitioning = child.outputPartitioning
+  override def outputOrdering: Seq[SortOrder] = child.outputOrdering
+
+  override protected def stringArgs: Iterator[Any] = Iterator.empty
+  override protected def otherCopyArgs: Seq[AnyRef] = Seq(sample)
+  override protected def doCanonicalize(): SparkPlan = child.canonicalized
+  override protected def withNewChildInternal(newChild: SparkPlan): SparkPlan = copy(child = newChild)(sample)
+
+  override protected def doExecute(): RDD[InternalRow] = {
+    val boundKey = BindReferences.bindReferences(key, output)
+    val boundOrder = BindReferences.bindReferences[Expression](columns.sorted.map(output), output)
+    if (!sample.isRegistered) sparkContext.register(sample)
+    val sampled = Sampled(boundKey, boundOrder, columns.summed.toArray, output.map(_.dataType).toArray)
+    new SampledRows(child.execute(), sampled, sample)
+  }
+}
+
+/** `mapPartitions` would do, but has the driver read the closure's bytecode for every shuffle. */
+final class SampledRows(rows: RDD[InternalRow], sampled: Sampled, sample: ShuffleSample) extends RDD[InternalRow](rows) {
+  private val tasks = rows.getNumPartitions
+
+  override protected def getPartitions: Array[Partition] = rows.partitions
+
+  override def compute(task: Partition, context: TaskContext): Iterator[InternalRow] =
+    new Sampler(rows.iterator(task, context), sampled, task.index, tasks, sample)
+}

@@ -1,0 +1,191 @@
+package unskew.spark.sample
+
+import java.util.{Arrays, SplittableRandom}
+
+import scala.collection.mutable
+import scala.util.control.NonFatal
+
+import org.apache.spark.sql.catalyst.InternalRow
+import org.apache.spark.sql.catalyst.expressions.{Expression, InterpretedUnsafeProjection, UnsafeRow}
+import org.apache.spark.sql.types.{DataType, DecimalType, IntegerType}
+
+/** What one map task saw. Each of its sampled rows stands for `weight` rows. */
+final case class TaskSample(
+    task: Int,
+    rows: Long,
+    bytes: Long,
+    largestRowBytes: Int,
+    largestValues: Array[Long],
+    weight: Double,
+    keys: Array[TaskKey]
+)
+
+/** `orders` has the order columns of its sampled rows. Large rows are counted one by one, and are not among the hits.
+  */
+final case class TaskKey(
+    key: UnsafeRow,
+    hits: Int,
+    hitBytes: Long,
+    largeRows: Int,
+    largeBytes: Long,
+    orders: Array[UnsafeRow],
+    variety: Option[Variety]
+)
+
+/** How many distinct values each of the first columns has, in so many of a key's rows. */
+final case class Variety(rows: Int, distinctValues: Array[Int])
+
+/** What to read of a shuffle's rows. The expressions are bound, and `summed` has positions among `types`. */
+final case class Sampled(key: Seq[Expression], order: Seq[Expression], summed: Array[Int], types: Array[DataType])
+
+/** Keeps a uniform sample of a task's rows, and its largest few.
+  *
+  * It is Li's Algorithm L, which draws the distance to the next row that it keeps. Any other row costs a few
+  * comparisons: of a million rows, a sample of 512 evaluates about 4,400 keys.
+  */
+final class Sampler(rows: Iterator[InternalRow], sampled: Sampled, task: Int, tasks: Int, sample: ShuffleSample)
+    extends Iterator[InternalRow] {
+  import Sampler._
+  import sampled.{key, order, types}
+
+  private val capacity = capacityOf(task, tasks)
+
+  // Generated code would cost a short task more than it saves.
+  private lazy val keyOf = InterpretedUnsafeProjection.createProjection(key)
+  private lazy val orderOf = InterpretedUnsafeProjection.createProjection(order)
+  private val random = new SplittableRandom(task)
+  private val kept = new Array[Row](capacity)
+  private val large = mutable.PriorityQueue.empty[Row](Ordering.by[Row, Int](-_.bytes))
+
+  private[this] val summed = sampled.summed
+  private[this] val largestValues = new Array[Long](summed.length)
+  private[this] var seen = 0L
+  private[this] var bytes = 0L
+  private[this] var largest = 0
+  private[this] var largeAbove = LargeRowBytes
+  private[this] var nextToKeep = if (capacity > 0) 0L else -1L
+  private[this] var chance = 1.0
+  private[this] var isReported = false
+
+  override def hasNext: Boolean = rows.hasNext || {
+    if (!isReported) sample.add(summary())
+    isReported = true
+    false
+  }
+
+  override def next(): InternalRow = {
+    val row = rows.next()
+    val size = row match {
+      case unsafe: UnsafeRow => unsafe.getSizeInBytes
+      case _                 => 0
+    }
+    if (size > largest) largest = size
+    if (size > largeAbove) keepLarge(row, size)
+    if (seen == nextToKeep) keep(row, size)
+    if (summed.length > 0) measure(row)
+    bytes += size
+    seen += 1
+    row
+  }
+
+  /** A bound on a sum must hold for every row, so a sample will not do. */
+  private def measure(row: InternalRow): Unit = {
+    var at = 0
+    while (at < summed.length) {
+      val column = summed(at)
+      val value = types(column) match {
+        case _ if row.isNullAt(column) => 0L
+        case IntegerType               => row.getInt(column).toLong
+        case decimal: DecimalType      => row.getDecimal(column, decimal.precision, decimal.scale).toUnscaledLong
+        case _                         => math.max(row.getLong(column), -Long.MaxValue)
+      }
+      largestValues(at) = math.max(largestValues(at), math.abs(value))
+      at += 1
+    }
+  }
+
+  private def keep(row: InternalRow, size: Int): Unit = {
+    val slot = if (seen < capacity) seen.toInt else random.nextInt(capacity)
+    kept(slot) = read(row, size, isCompared = slot < ComparedRows)
+    nextToKeep += 1
+    if (nextToKeep >= capacity) {
+      chance *= math.exp(math.log(uniform()) / capacity)
+      nextToKeep += (math.log(uniform()) / math.log1p(-chance)).toLong
+    }
+  }
+
+  private def uniform(): Double = 1 - random.nextDouble()
+
+  private def keepLarge(row: InternalRow, size: Int): Unit = {
+    large += read(row, size, isCompared = false)
+    if (large.size > LargeRows) largeAbove = large.dequeue().bytes
+  }
+
+  /** If the key raises an error, the shuffle will raise it too, in Spark's own words. */
+  private def read(row: InternalRow, size: Int, isCompared: Boolean): Row =
+    try {
+      val sortKeys = if (order.isEmpty) null else unlessOver(MaxOrderBytes, orderOf(row))
+      Row(seen, size, unlessOver(MaxKeyBytes, keyOf(row)), sortKeys, if (isCompared) hashesOf(row) else null)
+    } catch { case NonFatal(_) => Row(seen, size, null, null, null) }
+
+  private def hashesOf(row: InternalRow): Array[Int] = Array.tabulate(types.length.min(ComparedColumns)) { column =>
+    row.get(column, types(column)) match {
+      case bytes: Array[Byte] => Arrays.hashCode(bytes)
+      case value              => value.##
+    }
+  }
+
+  private def varietyOf(rows: Array[Row]): Option[Variety] =
+    Some(rows.map(_.hashes).filter(_ != null)).filter(_.length >= FewestComparedRows).map { hashes =>
+      Variety(hashes.length, Array.tabulate(hashes.head.length)(column => hashes.map(_(column)).distinct.length))
+    }
+
+  private def unlessOver(limit: Int, values: UnsafeRow): UnsafeRow =
+    if (values.getSizeInBytes > limit) null else values.copy()
+
+  private def summary(): TaskSample = {
+    val isLarge = large.iterator.map(_.position).toSet
+    val hits = kept.filter(row => row != null && !isLarge(row.position))
+    val byKey = (hits ++ large).filter(_.key != null).groupBy(_.key).toArray.map { case (value, all) =>
+      val (largeRows, drawn) = all.partition(row => isLarge(row.position))
+      val Seq(drawnBytes, largeBytes) = Seq(drawn, largeRows).map(_.map(_.bytes.toLong).sum)
+      val orders = drawn.map(_.order).filter(_ != null)
+      TaskKey(value, drawn.length, drawnBytes, largeRows.length, largeBytes, orders, varietyOf(drawn))
+    }
+    var room = MaxKeyBytes.min(LongKeyBytesPerShuffle / tasks) + KeyBytesPerRow * capacity
+    val fitting = byKey.sortBy(own => (-own.largeBytes, -own.hits)).takeWhile { own =>
+      room -= own.key.getSizeInBytes
+      room >= 0
+    }
+    val weight = if (hits.isEmpty) 0 else (seen - large.size).toDouble / hits.length
+    TaskSample(task, seen, bytes, largest, largestValues, weight, fitting)
+  }
+}
+
+object Sampler {
+
+  /** `key` and `order` are null where they are too long. Only a few rows have `hashes`, one for each column. */
+  private final case class Row(position: Long, bytes: Int, key: UnsafeRow, order: UnsafeRow, hashes: Array[Int])
+
+  /** Over all tasks. A key with a thousandth of the rows then has about 32 hits. */
+  private val RowsPerShuffle = 32768
+  private val MostRowsPerTask = 4096
+  private val FewestRowsPerTask = 8
+  private val LargeRows = 8
+  private val LargeRowBytes = 4096
+  private val MaxKeyBytes = 65536
+  private val KeyBytesPerRow = 128
+  private val MaxOrderBytes = 256
+  private val ComparedRows = 32
+  private val FewestComparedRows = 8
+  private val ComparedColumns = 64
+
+  /** The tasks share this, beside what each may send for its sampled rows. */
+  private val LongKeyBytesPerShuffle = 8 << 20
+
+  /** Where there are very many tasks, only some of them sample. */
+  private def capacityOf(task: Int, tasks: Int): Int = {
+    val oneIn = (tasks - 1) / (RowsPerShuffle / FewestRowsPerTask) + 1
+    if (task % oneIn == 0) math.min(RowsPerShuffle / (tasks / oneIn), MostRowsPerTask) else 0
+  }
+}

@@ -1,0 +1,133 @@
+package unskew.spark.sample
+
+import scala.collection.mutable
+
+import org.apache.spark.sql.catalyst.expressions.{UnsafeRow, XXH64}
+import org.apache.spark.util.AccumulatorV2
+import unskew.spark.protocol.SampledKey
+
+/** One key's part of a shuffle's sample. Each of `orders` comes with the rows that it stands for. */
+final class KeyTally(val key: UnsafeRow) {
+  var hits = 0L
+  var sampledRows = 0.0
+  var sampledBytes = 0.0
+  var squaredWeights = 0.0
+  var largeRows = 0L
+  var largeBytes = 0L
+  var mostRowsOfOneTask = 0.0
+  var variety: Option[Variety] = None
+  val orders: mutable.Buffer[(UnsafeRow, Double)] = mutable.ArrayBuffer.empty
+
+  /** The same in every shuffle that has the key. */
+  lazy val id: Long = XXH64.hashUnsafeBytes(key.getBaseObject, key.getBaseOffset, key.getSizeInBytes, 0)
+}
+
+/** A finished shuffle's sample. `scale` makes up for the tasks that took none. */
+final case class SampleSummary(
+    rows: Long,
+    bytes: Long,
+    largestRowBytes: Int,
+    largestValues: Seq[Long],
+    rowsPerHit: Double,
+    pairs: Double,
+    scale: Double,
+    keys: Seq[KeyTally]
+) {
+  def rowsOf(key: KeyTally): Long = math.round(key.sampledRows * scale) + key.largeRows
+  def bytesOf(key: KeyTally): Long = math.round(key.sampledBytes * scale) + key.largeBytes
+
+  def facts(key: KeyTally, partition: Int): SampledKey = SampledKey(
+    id = key.id,
+    hasNull = key.key.anyNull,
+    partition = partition,
+    hits = key.hits,
+    rows = rowsOf(key),
+    bytes = bytesOf(key),
+    largestMapShare = (key.mostRowsOfOneTask / rowsOf(key).max(1)).min(1),
+    hasLargeRows = 2 * key.largeBytes > bytesOf(key)
+  )
+}
+
+/** Brings the samples of a shuffle's map tasks to the driver. It has no name and no value, so no log shows it. */
+final class ShuffleSample extends AccumulatorV2[TaskSample, Unit] {
+  import ShuffleSample._
+
+  /** On an executor. */
+  private var ofTask: Option[TaskSample] = None
+  @transient private lazy val merged = new Merged()
+
+  override def isZero: Boolean = ofTask.isEmpty
+  override def reset(): Unit = ofTask = None
+  override def add(sample: TaskSample): Unit = ofTask = Some(sample)
+  override def value: Unit = ()
+
+  override def copy(): ShuffleSample = {
+    val twin = new ShuffleSample()
+    twin.ofTask = ofTask
+    twin
+  }
+
+  override def merge(other: AccumulatorV2[TaskSample, Unit]): Unit =
+    other.asInstanceOf[ShuffleSample].ofTask.foreach(merged.add)
+
+  /** Only once the shuffle has finished. */
+  def summary: SampleSummary = merged.summary
+}
+
+object ShuffleSample {
+  private val MaxKeys = 256
+  private val MaxKeyBytes = 8L << 20
+  private val BytesPerTally = 128
+
+  private final class Merged {
+    private val tasks = mutable.BitSet.empty
+    private var tallies = mutable.HashMap.empty[UnsafeRow, KeyTally]
+    private var room = MaxKeyBytes
+    private var rows = 0L
+    private var rowsOfSamplingTasks = 0L
+    private var bytes = 0L
+    private var largestRowBytes = 0
+    private var largestValues = Seq.empty[Long]
+    private var largestWeight = 1.0
+
+    /** A task may run again, and a sort runs each one twice. */
+    def add(sample: TaskSample): Unit = synchronized {
+      if (tasks.add(sample.task)) {
+        rows += sample.rows
+        bytes += sample.bytes
+        largestRowBytes = largestRowBytes.max(sample.largestRowBytes)
+        largestValues = sample.largestValues.toVector.zipAll(largestValues, 0L, 0L).map { case (a, b) => a.max(b) }
+        largestWeight = largestWeight.max(sample.weight)
+        if (sample.weight > 0) rowsOfSamplingTasks += sample.rows
+        for (key <- sample.keys if room > 0 || tallies.contains(key.key)) count(key, sample.weight)
+      }
+    }
+
+    private def count(key: TaskKey, weight: Double): Unit = {
+      val tally = tallies.getOrElseUpdate(key.key, new KeyTally(key.key))
+      if (tally.hits + tally.largeRows == 0) room -= key.key.getSizeInBytes + BytesPerTally
+      tally.hits += key.hits
+      tally.sampledRows += key.hits * weight
+      tally.sampledBytes += key.hitBytes * weight
+      tally.squaredWeights += key.hits * weight * weight
+      tally.largeRows += key.largeRows
+      tally.largeBytes += key.largeBytes
+      tally.mostRowsOfOneTask = tally.mostRowsOfOneTask.max(key.hits * weight + key.largeRows)
+      if (key.variety.exists(seen => tally.variety.forall(_.rows < seen.rows))) tally.variety = key.variety
+      tally.orders ++= key.orders.map(_ -> weight)
+    }
+
+    /** It keeps the largest keys, and frees the rest. */
+    lazy val summary: SampleSummary = synchronized {
+      val scale = if (rowsOfSamplingTasks == 0) 1.0 else rows.toDouble / rowsOfSamplingTasks
+      val pairs = tallies.valuesIterator.map(own => own.sampledRows * own.sampledRows - own.squaredWeights).sum
+      val all =
+        SampleSummary(rows, bytes, largestRowBytes, largestValues, largestWeight * scale, rows + pairs.max(0) * scale * scale, scale, Nil)
+      def share(key: KeyTally) = (all.rowsOf(key).toDouble / rows.max(1)).max(all.bytesOf(key).toDouble / bytes.max(1))
+      val repeated = tallies.valuesIterator.filter(own => own.hits > 1 || own.largeRows > 0).toVector
+      tallies = mutable.HashMap.empty
+      room = 0
+      all.copy(keys = repeated.sortWith(share(_) > share(_)).take(MaxKeys))
+    }
+  }
+}
