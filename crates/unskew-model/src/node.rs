@@ -102,7 +102,7 @@ const SPARK: &[(NodeKind, &str)] = &[
     (CachedScan, "InMemoryTableScan"),
     (CachedRelation, "InMemoryRelation"),
     (Coalesce, "Coalesce"),
-    (Union, "Union UnskewUnion"),
+    (Union, "Union UnskewUnion UnskewZip"),
     (Expand, "Generate Expand"),
     (Join(JoinStrategy::SortMerge), "SortMergeJoin"),
     (Join(JoinStrategy::ShuffledHash), "ShuffledHashJoin"),

@@ -52,6 +52,7 @@ pub fn flows(region: &Region) -> Vec<Flow> {
             Operator::GroupLimit | Operator::PartialAggregate { is_on_key: true } => input().folded(),
             Operator::Aggregate(aggregate) if aggregate.is_on_key => input().folded(),
             Operator::PerRow | Operator::Other { .. } => input().unbounded(),
+            Operator::Union => Flow::united(node.inputs.iter().map(|input| &flows[*input])),
             Operator::Join(join) => Flow::joined(join, Side::BOTH.map(|side| &flows[node.inputs[side as usize]])),
             _ => input(),
         };
@@ -114,6 +115,21 @@ impl Flow {
 
     fn unbounded(self) -> Self {
         Self { bounded_by: None, ..self }
+    }
+
+    fn united<'a>(inputs: impl Iterator<Item = &'a Self>) -> Self {
+        let mut all = Self::default();
+        for input in inputs {
+            for key in &input.keys {
+                match all.keys.iter_mut().find(|known| known.id == key.id) {
+                    Some(known) => known.rows = known.rows.saturating_add(key.rows),
+                    None => all.keys.push(key.clone()),
+                }
+            }
+            all.other_rows = all.other_rows.saturating_add(input.other_rows);
+            all.other_pairs = (all.other_pairs.sqrt() + input.other_pairs.sqrt()).powi(2);
+        }
+        all
     }
 
     fn joined(join: &Join, sides: Sides<&Flow>) -> Self {

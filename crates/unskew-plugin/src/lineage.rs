@@ -79,6 +79,8 @@ pub struct Repeatability {
     pub rows: Option<Nondeterminism>,
     columns: HashMap<ColumnId, Nondeterminism>,
     row_numbers: HashSet<ColumnId>,
+    /// Arrays in which only the order of the elements may differ.
+    unordered: HashSet<ColumnId>,
     /// Spark places rows by these itself, so it would lose rows too if they changed.
     keys: HashSet<ColumnId>,
 }
@@ -143,6 +145,7 @@ impl Repeatability {
         self.vary_rows(other.rows);
         self.columns.extend(other.columns);
         self.row_numbers.extend(other.row_numbers);
+        self.unordered.extend(other.unordered);
         self.keys.extend(other.keys);
         self
     }
@@ -156,7 +159,9 @@ impl Repeatability {
                 _ => false,
             };
             self.row_numbers.extend(columns.iter().filter(|_| is_row_number));
+            let is_unordered = self.is_unordered(uses);
             self.vary_columns(columns, self.of_uses(uses, &counts));
+            self.unordered.extend(columns.iter().filter(|_| is_unordered));
         }
         self.vary_rows(self.of_uses(&expressions.conditions, &counts));
         for UpperBound { bounded, columns } in &expressions.upper_bounds {
@@ -179,8 +184,23 @@ impl Repeatability {
     pub fn of_uses(&self, uses: &Uses, counts: &impl Fn(&Function) -> bool) -> Option<Nondeterminism> {
         let of_functions =
             uses.functions.iter().filter(|function| counts(function)).filter_map(Function::nondeterminism);
-        let of_columns = uses.columns.iter().filter_map(|column| self.of_column(*column).cloned());
+        let ignores_order =
+            matches!(&uses.functions[..], [only] if only.is_built_in && functions::ignores_element_order(&only.name));
+        let columns = uses.columns.iter().filter(|column| !(ignores_order && self.unordered.contains(column)));
+        let of_columns = columns.filter_map(|column| self.of_column(*column).cloned());
         Nondeterminism::worst(of_functions.chain(of_columns))
+    }
+
+    fn is_unordered(&self, uses: &Uses) -> bool {
+        let collects = |function: &Function| function.is_built_in && functions::collects_array(&function.name);
+        match (&uses.functions[..], &uses.columns[..]) {
+            ([], [renamed]) => self.unordered.contains(renamed),
+            ([outermost, ..], columns) if collects(outermost) => {
+                uses.functions[1..].iter().all(Function::is_deterministic)
+                    && columns.iter().all(|column| self.of_column(*column).is_none())
+            }
+            _ => false,
+        }
     }
 
     fn vary_rows(&mut self, cause: Option<Nondeterminism>) {
@@ -189,6 +209,9 @@ impl Repeatability {
 
     fn vary_columns(&mut self, columns: &[ColumnId], cause: Option<Nondeterminism>) {
         for column in columns.iter().filter(|column| !self.keys.contains(column)) {
+            if cause.is_some() {
+                self.unordered.remove(column);
+            }
             let worst = Nondeterminism::worst(self.columns.remove(column).into_iter().chain(cause.clone()));
             self.columns.extend(worst.map(|cause| (*column, cause)));
         }

@@ -13,17 +13,19 @@ pub enum Plan {
     Rest {
         partitions: Vec<Span>,
     },
-    /// Spark's own plan for a node, in tasks that each read these whole partitions.
+    /// Spark's own plan for a node, in tasks that each read these whole partitions. With `breaks_ties`, its windows take
+    /// rows that tie in the order of their other columns, and so give the same results each time.
     Whole {
         node: usize,
         tasks: Vec<Vec<usize>>,
+        breaks_ties: bool,
     },
     /// A task for each piece of the shuffle that a node reads.
     Pieces {
         node: usize,
         pieces: Vec<Piece>,
     },
-    /// Spark's own operator, over other inputs.
+    /// Spark's own operator, over other inputs. A union's tasks then follow each other.
     Operator {
         node: usize,
         inputs: Vec<Plan>,
@@ -188,6 +190,10 @@ pub enum Probe {
 }
 
 impl Plan {
+    pub fn whole(node: usize, tasks: Vec<Vec<usize>>) -> Self {
+        Self::Whole { node, tasks, breaks_ties: false }
+    }
+
     /// How many tasks read shuffles for it, which grows with each second reading.
     pub fn readings(&self) -> usize {
         match self {

@@ -45,6 +45,8 @@ pub enum Operator {
     LocalSort,
     /// It keeps the top rows of each key, ahead of a window.
     GroupLimit,
+    /// From Spark 4.1 on, a union of inputs that have the same partitions gives each task one partition of all.
+    Union,
     Join(Box<Join>),
     Window(Box<Window>),
     /// It takes any rows, and leaves partial results for an `Aggregate`.

@@ -247,6 +247,15 @@ pub fn takes_rows_in_order(aggregate: &str) -> bool {
     is_listed(IN_ORDER, aggregate) || (find(aggregate).is_none() && !is_internal(aggregate))
 }
 
+/// Whether only the order of the elements in its array depends on the order of the rows.
+pub fn collects_array(aggregate: &str) -> bool {
+    is_listed("array_agg collect_list collect_set", aggregate)
+}
+
+pub fn ignores_element_order(function: &str) -> bool {
+    is_listed("array_contains array_max array_min array_size cardinality size sort_array", function)
+}
+
 /// `name` is in lower case.
 pub fn find(name: &str) -> Option<&'static Function> {
     static BY_NAME: LazyLock<HashMap<&str, &Function>> = LazyLock::new(|| {

@@ -92,7 +92,7 @@ impl Branch<'_> {
         let results = light.iter().map(|position| aggregate.calls[*position].output.named()).collect_vec();
         let finished = (!results.is_empty()).then(|| relation("finished".into(), results));
         inputs.extend(finished.iter().map(|finished| {
-            let rows = Box::new(Plan::Whole { node: read, tasks: self.one_task_each() });
+            let rows = Box::new(Plan::whole(read, self.one_task_each()));
             RecipeInput { name: finished.name.clone(), rows: Plan::Finished { node: at, rows } }
         }));
 

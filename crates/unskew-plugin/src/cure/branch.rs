@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use itertools::Itertools;
 use unskew_sql::Names;
 
 use super::{Cut, window};
@@ -24,7 +25,7 @@ pub(super) struct Branch<'a> {
     /// The names that its recipes have taken.
     pub names: Names,
     pub windows: HashMap<usize, window::Done>,
-    /// The windows whose recipes break all ties, and so give the same results on a retry.
+    /// The windows that break all ties, and so give the same results on a retry.
     pub in_total_order: HashSet<usize>,
     /// The name of each remedy so far, and what it does.
     pub remedies: Vec<(String, String)>,
@@ -115,6 +116,7 @@ impl<'a> Branch<'a> {
             Operator::Aggregate(aggregate) => self.aggregate(at, aggregate)?,
             Operator::Sort { is_sorted } => self.sort(at, *is_sorted)?,
             Operator::Window(window) => self.window(at, window)?,
+            Operator::Union => self.union(at)?,
             Operator::GroupLimit => self.group_limit(at)?,
             Operator::Project | Operator::Filter => self.input_of(at)?.through(at),
             Operator::PerRow | Operator::PartialAggregate { .. } => self.input_as_written(at)?.through(at).costly(),
@@ -161,6 +163,24 @@ impl<'a> Branch<'a> {
 
     pub fn one_task_each(&self) -> Vec<Vec<usize>> {
         self.partitions.iter().map(|partition| vec![*partition]).collect()
+    }
+
+    /// The other inputs keep their whole partitions, in tasks of their own.
+    fn union(&mut self, at: usize) -> Result<Rows, Refusal> {
+        let (mut inputs, mut tasks, mut order) = (Vec::new(), Vec::new(), Order::Arrival);
+        for input in self.case.region.nodes[at].inputs.iter().copied() {
+            if self.path().contains(&input) {
+                let rows = self.rows(input)?;
+                order = rows.order;
+                inputs.push(rows.plan);
+                tasks.extend(rows.tasks);
+            } else {
+                inputs.push(Plan::whole(input, self.one_task_each()));
+                tasks.extend(self.one_task_each());
+            }
+        }
+        let plan = Plan::Operator { node: at, inputs };
+        Ok(Rows { plan, tasks, is_whole: false, is_folded: false, is_cheap: false, order })
     }
 
     /// The top rows of each piece hold the top rows of all.

@@ -62,7 +62,7 @@ impl<'a> Branch<'a> {
             hot = Rows { plan, tasks: self.one_task_each(), is_whole: true, ..hot };
         }
         if hot.is_whole {
-            let partners = Plan::Whole { node: pairing.partners, tasks: hot.tasks.clone() };
+            let partners = Plan::whole(pairing.partners, hot.tasks.clone());
             let inputs = pairing.sides(hot.plan, partners).map(|side| *side).into();
             return Ok(Rows { plan: Plan::Operator { node: at, inputs }, ..hot });
         }
@@ -70,6 +70,7 @@ impl<'a> Branch<'a> {
             let pieces = counted(hot.tasks.len() as u64, "piece");
             self.note(SPLIT, format!("join it in {pieces}, each beside all of its partners"));
         }
+        self.break_partners_ties_if_needed(pairing);
         match pairing.join.distributes_over(pairing.hot_side) {
             true => self.pairs(pairing, None, hot),
             false => self.with_second_step(pairing, hot),
@@ -79,7 +80,12 @@ impl<'a> Branch<'a> {
     /// The load that each piece of a partition has again, at all the joins on the path.
     pub(super) fn repeated_load(&self, partition: usize) -> u64 {
         let of_join = |at: usize| {
-            let Operator::Join(join) = &self.case.region.nodes[at].operator else { return 0 };
+            let node = &self.case.region.nodes[at];
+            let Operator::Join(join) = &node.operator else {
+                // A union's other inputs are read only once, but their tasks stay as long as they were.
+                let others = node.inputs.iter().filter(|input| !self.path().contains(input));
+                return others.map(|input| self.case.work(*input, partition)).max().unwrap_or(0);
+            };
             let pairing = self.pairing(at, join);
             let whole = self.case.work(pairing.partners, partition);
             if self.narrows(pairing) { whole.saturating_sub(self.needless_load(pairing, partition)) } else { whole }
@@ -126,11 +132,39 @@ impl<'a> Branch<'a> {
     /// For each of these tasks, the partners that its rows may match.
     fn partners_for(&self, pairing: Pairing, tasks: &[Vec<usize>]) -> Result<Plan, Refusal> {
         if !self.narrows(pairing) {
-            return Ok(Plan::Whole { node: pairing.partners, tasks: tasks.to_vec() });
+            return Ok(self.whole_partners(pairing, tasks.to_vec()));
         }
         let (rows, side) = (Box::new(self.partners_in_pieces(pairing)?.plan), pairing.hot_side.other());
         let matchable = Plan::Matchable { node: pairing.at, side, one_per_key: pairing.needs_only_keys(), rows };
         Ok(Plan::Regroup { node: pairing.partners, tasks: tasks.to_vec(), rows: Box::new(matchable) })
+    }
+
+    /// A window among the partners may number tied rows differently in each piece. A broadcast would compute it once, and
+    /// keep the order in which they arrive, so ties are broken only where that will not do.
+    fn break_partners_ties_if_needed(&mut self, pairing: Pairing) {
+        let is_read_twice = pairing.join.condition.is_some() && !pairing.join.distributes_over(pairing.hot_side);
+        if self.varies_between_pieces(pairing).is_some()
+            && (is_read_twice || !self.partners_fit(pairing, &self.partitions))
+        {
+            let region = self.case.region;
+            let windows = self.windows_below(pairing.partners).collect_vec();
+            let has_order = |at: &usize| region.nodes[*at].columns.iter().all(|column| column.data_type.is_hashable());
+            if windows.iter().all(has_order) {
+                self.in_total_order.extend(windows);
+            }
+        }
+    }
+
+    fn windows_below(&self, node: usize) -> impl Iterator<Item = usize> + use<'a> {
+        let region = self.case.region;
+        let is_sorted_window =
+            |at: &usize| matches!(&region.nodes[*at].operator, Operator::Window(own) if !own.order_by.is_empty());
+        (0..=node).filter(is_sorted_window).filter(move |at| region.path_up(*at).contains(&node))
+    }
+
+    fn whole_partners(&self, pairing: Pairing, tasks: Vec<Vec<usize>>) -> Plan {
+        let breaks_ties = self.windows_below(pairing.partners).any(|at| self.in_total_order.contains(&at));
+        Plan::Whole { node: pairing.partners, tasks, breaks_ties }
     }
 
     /// What could make two pieces see different partners, as each computes them for itself.
@@ -163,10 +197,9 @@ impl<'a> Branch<'a> {
         // A hash table spares the pieces their sort, but AQE's split leaves each task's rows sorted by the key.
         let may_hash = readers::require_indifferent(&self.case.evidence.readers).is_ok();
         let (method, partners) = match self.varies_between_pieces(pairing) {
-            Some(_) if self.partners_fit(pairing, &self.partitions) => (
-                Some(JoinMethod::Broadcast(partner_side)),
-                Plan::Whole { node: pairing.partners, tasks: self.one_task_each() },
-            ),
+            Some(_) if self.partners_fit(pairing, &self.partitions) => {
+                (Some(JoinMethod::Broadcast(partner_side)), self.whole_partners(pairing, self.one_task_each()))
+            }
             Some(cause) => return Err(Refusal::UnrepeatablePartners(cause)),
             None => {
                 let fits = hot.tasks.iter().dedup().all(|partitions| self.partners_fit(pairing, partitions));
@@ -199,7 +232,7 @@ impl<'a> Branch<'a> {
 
         let (partners, tasks) = match self.narrows(pairing) {
             true => self.partners_in_pieces(pairing).map(|rows| (rows.plan, rows.tasks))?,
-            false => (Plan::Whole { node: pairing.partners, tasks: self.one_task_each() }, self.one_task_each()),
+            false => (self.whole_partners(pairing, self.one_task_each()), self.one_task_each()),
         };
         let (side, pieces) = (hot_side.other(), Box::new(hot.plan.clone()));
         let (node, matched) = match join.condition {

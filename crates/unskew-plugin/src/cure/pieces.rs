@@ -38,7 +38,10 @@ pub(super) fn shuffle_to_cut(case: Case, node: usize, partition: usize) -> usize
     let join = match &case.region.nodes[node].operator {
         Operator::Read { shuffle } => return *shuffle,
         Operator::Join(join) => join,
-        _ => return shuffle_to_cut(case, inputs[0], partition),
+        _ => {
+            let largest = inputs.iter().max_by_key(|input| case.work(**input, partition));
+            return shuffle_to_cut(case, *largest.expect("only a shuffle is read without an input"), partition);
+        }
     };
     let works = Side::BOTH.map(|side| case.work(inputs[side as usize], partition));
     let multiplies = case.survey.pairs_load(node, partition) > 2 * works.into_iter().fold(0, u64::saturating_add);

@@ -111,8 +111,11 @@ impl<'a> Branch<'a> {
         };
         // Totals from a second reading are the result of a job of their own.
         let relation = Relation { nondeterminism: varies(Rerun::AfterJob), ..self.relation(input) };
-        let later_windows =
-            region.path_up(at).skip(1).filter(|node| matches!(region.nodes[*node].operator, Operator::Window(_)));
+        // A later window, or the condition of a join's second step, may read the results more than once.
+        let later_readers = region.path_up(at).skip(1).filter(|node| match &region.nodes[*node].operator {
+            Operator::Join(join) => join.condition.is_some() && !join.distributes_over(region.side_of(at, *node)),
+            other => matches!(other, Operator::Window(_)),
+        });
         Ok(operator::Window {
             input: relation,
             partition_by: window.partition_by.iter().map(Value::read).collect(),
@@ -125,7 +128,7 @@ impl<'a> Branch<'a> {
             keeps_order: window.partition_by.is_empty() && !window.order_by.is_empty(),
             is_cheap: rows.is_cheap && self.case.session.may_broadcast && !self.calls_users_code(input),
             unrepeatable: varies(Rerun::WithinJob),
-            breaks_all_ties: later_windows.count() > usize::from(!later_calls.is_empty()),
+            breaks_all_ties: later_readers.count() > usize::from(!later_calls.is_empty()),
             later_calls: later_calls.iter().filter_map(Call::read).collect(),
         })
     }

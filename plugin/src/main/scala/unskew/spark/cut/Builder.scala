@@ -5,11 +5,12 @@ import org.apache.spark.sql.catalyst.expressions._
 import org.apache.spark.sql.catalyst.plans.physical._
 import org.apache.spark.sql.execution._
 import org.apache.spark.sql.execution.adaptive.ShuffleQueryStageExec
+import org.apache.spark.sql.execution.window.{WindowExec, WindowGroupLimitExec}
 import unskew.spark.PlainFailure
 import unskew.spark.exec.{ConcatExec, CutExec}
 import unskew.spark.exec.Plans._
 import unskew.spark.protocol.{Cure, Placement, Plan}
-import unskew.spark.region.{Description, Node, Nodes}
+import unskew.spark.region.{Description, DroppedOperators, Node, Nodes, Values}
 
 /** @param skewed
   *   the partitions of each shuffle that must have been spread
@@ -36,7 +37,7 @@ final class Builder(description: Description, spark: SparkSession) {
 
   def build(plan: Plan): SparkPlan = plan match {
     case Plan.Rest(partitions)       => slices.rest(partitions)
-    case Plan.Whole(node, tasks)     => slices.whole(nodes(node).plan, tasks)
+    case Plan.Whole(node, tasks, breaksTies) => slices.whole(if (breaksTies) inTotalOrder(nodes(node).plan) else nodes(node).plan, tasks)
     case Plan.Pieces(node, pieces)   => slices.pieces(nodes(node).plan, pieces)
     case Plan.Operator(node, inputs) => operator(nodes(node), inputs.map(build))
     case Plan.Concat(node, inputs)   =>
@@ -74,7 +75,16 @@ final class Builder(description: Description, spark: SparkSession) {
           projected(input, child.output.filter(input.outputSet.contains))
         }
       }
-      withNeededSorts(plan.withNewChildren(children))
+      if (plan.isInstanceOf[UnionExec]) ConcatExec(plan.output, Nil, children) else withNeededSorts(plan.withNewChildren(children))
+  }
+
+  /** A filter on the rank runs ahead of its window, and must keep the same rows of those that tie. */
+  private def inTotalOrder(plan: SparkPlan): SparkPlan = plan.transformUp {
+    case window @ (_: WindowExec | _: WindowGroupLimitExec) =>
+      val (rows, order) = (window.children.head, window.requiredChildOrdering.head)
+      val others = Values.distinct(rows.output).filterNot(column => order.exists(_.child.semanticEquals(column)))
+      val unsorted = Some(rows).collect { case sort: SortExec if !DroppedOperators.isUsersSort(sort) => sort.child }
+      window.withNewChildren(Seq(sorted(unsorted.getOrElse(rows), order ++ others.map(SortOrder(_, Ascending)))))
   }
 
   private def padded(rows: SparkPlan, columns: Seq[Attribute]): SparkPlan = projected(

@@ -69,7 +69,10 @@ object Check {
       case OwnShuffleExec(Some(tasks), _)                => tasks.map(partitions => Task(Some(partitions.toSet), isWhole = true))
       case shuffle: ShuffleExchangeLike                  => Seq.fill(shuffle.numPartitions)(Task(None, isWhole = false))
       case _: BroadcastExchangeLike | _: QueryStageExec  => Nil
-      case _: ConcatExec | _: UnionExec                  => inputs.flatten
+      case _: ConcatExec => inputs.flatten.map(task => task.copy(isWhole = task.isWhole && inputs.size == 1))
+      case _: ZipExec =>
+        holds(inputs.forall(_ == inputs.head), "the inputs of a union have other partitions in their tasks")
+        inputs.head
       case join: ShuffledJoin                            => paired(join, inputs.head, inputs.last)
       case _                                             =>
         val tasks = inputs.flatten

@@ -12,11 +12,11 @@ import org.apache.spark.sql.catalyst.optimizer.Optimizer
 import org.apache.spark.sql.catalyst.parser.CatalystSqlParser
 import org.apache.spark.sql.catalyst.plans.logical._
 import org.apache.spark.sql.catalyst.plans.physical.Partitioning
-import org.apache.spark.sql.execution.{LeafExecNode, SparkPlan, SparkPlanner, SparkStrategy}
+import org.apache.spark.sql.execution.{LeafExecNode, SparkPlan, SparkPlanner, SparkStrategy, UnionExec}
 import org.apache.spark.sql.execution.exchange.{BroadcastExchangeExec, EnsureRequirements, ShuffleExchangeExec}
 import org.apache.spark.sql.types.{BooleanType, DataType}
 import unskew.spark.SparkDefaults
-import unskew.spark.exec.{Hidden, OwnBroadcastExec, OwnShuffleExec, Plans}
+import unskew.spark.exec.{ConcatExec, Hidden, OwnBroadcastExec, OwnShuffleExec, Plans}
 import unskew.spark.protocol.Recipe
 import unskew.spark.region.UserExpression
 
@@ -44,6 +44,7 @@ object RecipePlanner {
     val physical = SparkDefaults(conf, recipe.partitions)(EnsureRequirements().apply(planner(spark).plan(logical).next()))
     physical.transformUp {
       case PlannedInputExec(rows)           => rows
+      case union: UnionExec => ConcatExec(union.output, Nil, union.children)
       case shuffle: ShuffleExchangeExec     => OwnShuffleExec(None, shuffle)
       case broadcast: BroadcastExchangeExec => OwnBroadcastExec(broadcast)
     }

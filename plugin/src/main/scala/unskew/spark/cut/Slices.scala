@@ -3,7 +3,7 @@ package unskew.spark.cut
 import org.apache.spark.sql.execution._
 import org.apache.spark.sql.execution.adaptive.{AQEShuffleReadExec, ShuffleQueryStageExec}
 import unskew.spark.PlainFailure
-import unskew.spark.exec.SliceExec
+import unskew.spark.exec.{SliceExec, ZipExec}
 import unskew.spark.protocol.{Piece, Span}
 import unskew.spark.region.{Description, FinishedShuffle}
 
@@ -37,7 +37,9 @@ final class Slices(description: Description) {
   }
 
   private def overSlices(plan: SparkPlan, parts: String)(tasksOf: FinishedShuffle => Seq[Seq[ShufflePartitionSpec]]): SparkPlan =
-    plan.transformUp { case stage: ShuffleQueryStageExec =>
+    plan.transformUp {
+      case union: UnionExec             => ZipExec(union.output, union.children)
+      case stage: ShuffleQueryStageExec =>
       val shuffle = description.shuffleOf(stage).get
       val tasks = tasksOf(shuffle)
       val bytes = tasks.flatten.map {

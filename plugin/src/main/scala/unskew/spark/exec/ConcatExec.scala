@@ -2,7 +2,8 @@ package unskew.spark.exec
 
 import org.apache.spark.rdd.{RDD, UnionRDD}
 import org.apache.spark.sql.catalyst.InternalRow
-import org.apache.spark.sql.catalyst.expressions.{Attribute, Expression, SortOrder}
+import org.apache.spark.sql.catalyst.expressions.{Attribute, AttributeSet, Expression, SortOrder}
+import org.apache.spark.sql.catalyst.plans.physical.{Partitioning, UnknownPartitioning}
 import org.apache.spark.sql.execution.SparkPlan
 
 /** The tasks of one child after those of another. Spark's own union may pair its children's tasks instead.
@@ -12,6 +13,8 @@ import org.apache.spark.sql.execution.SparkPlan
   */
 case class ConcatExec(output: Seq[Attribute], wantedOrdering: Seq[SortOrder], children: Seq[SparkPlan]) extends SparkPlan {
   override def nodeName: String = "UnskewUnion"
+  override def producedAttributes: AttributeSet = outputSet
+  override def outputPartitioning: Partitioning = UnknownPartitioning(children.map(_.outputPartitioning.numPartitions).sum)
 
   override def outputOrdering: Seq[SortOrder] = {
     def allHave(ordering: Seq[SortOrder]) = children.forall(child => SortOrder.orderingSatisfies(child.outputOrdering, ordering))

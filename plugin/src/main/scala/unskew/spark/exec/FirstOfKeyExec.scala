@@ -5,12 +5,14 @@ import scala.collection.mutable
 import org.apache.spark.rdd.RDD
 import org.apache.spark.sql.catalyst.InternalRow
 import org.apache.spark.sql.catalyst.expressions._
+import org.apache.spark.sql.catalyst.plans.physical.Partitioning
 import org.apache.spark.sql.execution.{SparkPlan, UnaryExecNode}
 
 /** Drops a row if its task has passed one with the same key. It remembers only so many keys, and so may pass more. */
 case class FirstOfKeyExec(key: Seq[Expression], child: SparkPlan) extends UnaryExecNode {
   override def nodeName: String = "UnskewFirstOfKey"
   override def output: Seq[Attribute] = child.output
+  override def outputPartitioning: Partitioning = child.outputPartitioning
 
   override protected def withNewChildInternal(newChild: SparkPlan): SparkPlan = copy(child = newChild)
 

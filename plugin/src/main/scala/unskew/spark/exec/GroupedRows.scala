@@ -7,7 +7,7 @@ import org.apache.spark.sql.execution.ShufflePartitionSpec
 import org.apache.spark.sql.execution.exchange.ShuffleExchangeLike
 
 /** Each task reads the partitions of `rows` at some positions, one after the other. */
-final class GroupedRows private (rows: RDD[InternalRow], @transient groups: Seq[Seq[Int]])
+final class GroupedRows(rows: RDD[InternalRow], @transient groups: Seq[Seq[Int]])
     extends RDD[InternalRow](rows.sparkContext, Seq(new GroupedRows.Dependency(rows, groups))) {
   override protected def getPartitions: Array[Partition] =
     groups.zipWithIndex.map { case (group, index) => GroupedRows.Task(index, group.map(rows.partitions(_))) }.toArray

@@ -111,6 +111,7 @@ object Operator {
   case object PerRow extends unskew.spark.protocol.Operator { def json: Any = "per_row" }
   case object LocalSort extends unskew.spark.protocol.Operator { def json: Any = "local_sort" }
   case object GroupLimit extends unskew.spark.protocol.Operator { def json: Any = "group_limit" }
+  case object Union extends unskew.spark.protocol.Operator { def json: Any = "union" }
   final case class Join(value: unskew.spark.protocol.Join) extends unskew.spark.protocol.Operator { def json: Any = Json.Record("join" -> value) }
   final case class Window(value: unskew.spark.protocol.Window) extends unskew.spark.protocol.Operator { def json: Any = Json.Record("window" -> value) }
   final case class PartialAggregate(`isOnKey`: Boolean) extends unskew.spark.protocol.Operator { def json: Any = Json.Record("partial_aggregate" -> Json.Record("is_on_key" -> `isOnKey`)) }
@@ -148,7 +149,7 @@ object Placement {
 sealed trait Plan
 object Plan {
   final case class Rest(`partitions`: Seq[unskew.spark.protocol.Span]) extends unskew.spark.protocol.Plan
-  final case class Whole(`node`: Int, `tasks`: Seq[Seq[Int]]) extends unskew.spark.protocol.Plan
+  final case class Whole(`node`: Int, `tasks`: Seq[Seq[Int]], `breaksTies`: Boolean) extends unskew.spark.protocol.Plan
   final case class Pieces(`node`: Int, `pieces`: Seq[unskew.spark.protocol.Piece]) extends unskew.spark.protocol.Plan
   final case class Operator(`node`: Int, `inputs`: Seq[unskew.spark.protocol.Plan]) extends unskew.spark.protocol.Plan
   final case class Concat(`node`: Int, `inputs`: Seq[unskew.spark.protocol.Plan]) extends unskew.spark.protocol.Plan
@@ -164,7 +165,7 @@ object Plan {
   final case class Finished(`node`: Int, `rows`: unskew.spark.protocol.Plan) extends unskew.spark.protocol.Plan
   lazy val read: Json.Reader[Plan] = Json.variant[Plan] {
     case "rest" => Json.record(1)(field => Rest(field("partitions", Json.seq(unskew.spark.protocol.Span.read))))
-    case "whole" => Json.record(2)(field => Whole(field("node", Json.int), field("tasks", Json.seq(Json.seq(Json.int)))))
+    case "whole" => Json.record(3)(field => Whole(field("node", Json.int), field("tasks", Json.seq(Json.seq(Json.int))), field("breaks_ties", Json.boolean)))
     case "pieces" => Json.record(2)(field => Pieces(field("node", Json.int), field("pieces", Json.seq(unskew.spark.protocol.Piece.read))))
     case "operator" => Json.record(2)(field => Operator(field("node", Json.int), field("inputs", Json.seq(unskew.spark.protocol.Plan.read))))
     case "concat" => Json.record(2)(field => Concat(field("node", Json.int), field("inputs", Json.seq(unskew.spark.protocol.Plan.read))))

@@ -58,6 +58,7 @@ final class Description(val region: Region, finished: ShuffleQueryStageExec => O
     case stage if shuffleOf(stage).nonEmpty                  => Operator.Read(shuffles.indexWhere(_.stage eq stage))
     case _: ProjectExec                                      => Operator.Project
     case _: FilterExec                                       => Operator.Filter
+    case union: UnionExec if union.outputPartitioning.numPartitions > 0 => Operator.Union
     case _: GenerateExec | _: ExpandExec | _: EvalPythonExec => Operator.PerRow
     case join: BaseJoinExec if streamsEachRowAlone(join)     => Operator.PerRow
     case join: SortMergeJoinExec                             => Operator.Join(ofJoin(join))

@@ -22,8 +22,6 @@ object Readers {
   private val Plumbing = Seq(
     Adaptive,
     "org.apache.spark.rdd.RDDOperationScope",
-    "org.apache.spark.sql.SparkSession",
-    "org.apache.spark.sql.classic.SparkSession",
     "org.apache.spark.sql.execution.SparkPlan",
     "org.apache.spark.util.",
     "scala."
@@ -69,9 +67,10 @@ object Readers {
     * one. But AQE plans each stage on the thread that asked.
     */
   private def caller: Reader = {
-    val frames = Thread.currentThread.getStackTrace.toSeq.dropWhile(_.getClassName != Adaptive)
+    def isIn(method: String)(frame: StackTraceElement) = frame.getClassName == Adaptive && frame.getMethodName == method
+    val frames = Thread.currentThread.getStackTrace.toSeq.dropWhile(!isIn("withFinalPlanUpdate")(_))
     val (plumbing, callers) = frames.span(frame => Plumbing.exists(frame.getClassName.startsWith))
-    if (plumbing.exists(frame => frame.getClassName == Adaptive && frame.getMethodName == "executeCollect")) Reader.Collect
+    if (plumbing.exists(isIn("executeCollect"))) Reader.Collect
     else Reader.Caller(callers.headOption.fold("")(_.getClassName.stripSuffix("$")), callers.headOption.fold("")(_.getMethodName))
   }
 }
