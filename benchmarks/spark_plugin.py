@@ -129,6 +129,7 @@ def parse_options() -> argparse.Namespace:
     jar = harness.ROOT / f"target/plugin/{line}/unskew-spark-{line}.jar"
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--jar", type=Path, default=jar, help="as scripts/build-plugin prints it")
+    parser.add_argument("--against", type=Path, metavar="JAR", help="compare with another build, not with plain Spark")
     parser.add_argument("--data", type=Path, default=harness.ROOT / "target/bench", help="where tables are cached")
     parser.add_argument("--rows", type=int, default=10_000_000, help="rows of the skewed table (default: 10000000)")
     parser.add_argument("--runs", type=int, default=3, help="report the medians of so many runs (default: 3)")
@@ -144,20 +145,23 @@ def parse_options() -> argparse.Namespace:
     return options
 
 
+def turning_on(jar: Path | None) -> dict[str, str]:
+    return {"spark.driver.extraClassPath": str(jar.resolve()), "spark.plugins": "unskew.spark.UnskewPlugin"} if jar else {}
+
+
 def main() -> None:
     options = parse_options()
     os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
     settings = spark_remedies.SETTINGS | spark_remedies.scaled_sizes(options.rows)
     # A heap that is still growing makes either Spark's tasks slow at random.
     settings["spark.driver.extraJavaOptions"] = f"-Xms{settings['spark.driver.memory']} -XX:+AlwaysPreTouch"
-    plugin = {"spark.driver.extraClassPath": str(options.jar.resolve()), "spark.plugins": "unskew.spark.UnskewPlugin"}
     with tempfile.TemporaryDirectory() as scratch:
         logs = Path(options.keep_logs or scratch).resolve()
         sparks = [
             ProcessPoolExecutor(
                 1, get_context("spawn"), Worker, (own, logs / name, options.data.resolve(), options.rows)
             )
-            for name, own in [("plain", settings), ("plugin", settings | plugin)]
+            for name, own in [("plain", settings | turning_on(options.against)), ("plugin", settings | turning_on(options.jar))]
         ]
         for name in options.only or HEALTHY + JOINS + WINDOWS:
             print(f"running: {name}", file=sys.stderr)

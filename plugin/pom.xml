@@ -25,12 +25,19 @@
       <version>${spark.version}</version>
       <scope>provided</scope>
     </dependency>
+    <dependency>
+      <groupId>org.scalatest</groupId>
+      <artifactId>scalatest_${scala.line}</artifactId>
+      <version>3.2.19</version>
+      <scope>test</scope>
+    </dependency>
   </dependencies>
 
   <build>
     <directory>${unskew.output}/${spark.line}</directory>
     <finalName>unskew-spark-${spark.line}</finalName>
     <sourceDirectory>src/main/scala</sourceDirectory>
+    <testSourceDirectory>src/test/scala</testSourceDirectory>
     <resources>
       <resource>
         <directory>src/main/resources</directory>
@@ -62,6 +69,25 @@
             <arg>-Ywarn-unused:imports,privates,locals</arg>
             <arg>-Xfatal-warnings</arg>
           </args>
+        </configuration>
+      </plugin>
+      <!-- `mvn scala:testCompile scalatest:test`, after scripts/build-plugin. -->
+      <plugin>
+        <groupId>org.scalatest</groupId>
+        <artifactId>scalatest-maven-plugin</artifactId>
+        <version>2.2.0</version>
+        <configuration>
+          <stdout>WD</stdout>
+          <!-- Spark's own launcher opens these modules too. -->
+          <argLine>
+            -XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Xmx1g --add-opens=java.base/java.lang=ALL-UNNAMED
+            --add-opens=java.base/java.lang.invoke=ALL-UNNAMED --add-opens=java.base/java.net=ALL-UNNAMED
+            --add-opens=java.base/java.nio=ALL-UNNAMED --add-opens=java.base/java.util=ALL-UNNAMED
+            --add-opens=java.base/sun.nio.ch=ALL-UNNAMED --add-opens=java.base/sun.util.calendar=ALL-UNNAMED
+          </argLine>
+          <environmentVariables>
+            <SPARK_LOCAL_IP>127.0.0.1</SPARK_LOCAL_IP>
+          </environmentVariables>
         </configuration>
       </plugin>
       <plugin>

@@ -12,9 +12,9 @@ from with_plugin import DriverLog, jar
 
 @pytest.fixture(scope="session")
 def users_jar(tmp_path_factory):
-    """The classes of `plugin/src/test`, built with the compiler that Spark ships."""
+    """The classes of `plugin/src/test/scala/users`, built with the compiler that Spark ships."""
     path = tmp_path_factory.mktemp("users") / "users.jar"
-    sources = sorted((ROOT / "plugin/src/test").rglob("*.scala"))
+    sources = sorted((ROOT / "plugin/src/test/scala/users").rglob("*.scala"))
     scalac = ["java", *QUICK_JVM.split(), "-cp", f"{servers.HOME}/jars/*", "scala.tools.nsc.Main", "-usejavacp"]
     subprocess.run([*scalac, "-Xfatal-warnings", "-d", path, *sources], check=True)
     return path

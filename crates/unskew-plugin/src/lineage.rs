@@ -86,7 +86,7 @@ pub struct Repeatability {
 }
 
 impl Function {
-    fn nondeterminism(&self) -> Option<Nondeterminism> {
+    pub fn nondeterminism(&self) -> Option<Nondeterminism> {
         if !self.is_built_in {
             return Some(Nondeterminism::Step("a user's function".into()));
         }

@@ -25,6 +25,11 @@ use crate::readers;
 use crate::refusal::Refusal;
 use crate::region::{Join, Operator};
 
+/// The remedy's name in reports.
+const SPLIT: &str = "split";
+/// About a million rows, which take as long to read as a small job takes to run.
+const LOAD_OF_A_JOB: u64 = 16 << 20;
+
 /// A join on the branch's path.
 #[derive(Clone, Copy)]
 struct Pairing<'a> {
@@ -39,6 +44,11 @@ struct Pairing<'a> {
 impl Pairing<'_> {
     fn sides(self, hot: Plan, partners: Plan) -> Sides<Box<Plan>> {
         if self.hot_side == Side::Left { [hot, partners] } else { [partners, hot] }.map(Box::new)
+    }
+
+    /// Once for the pieces to test, and once for the second step to find again.
+    fn reads_partners_twice(self) -> bool {
+        self.join.condition.is_some() && !self.join.distributes_over(self.hot_side)
     }
 
     /// Whether any one partner of a key tells as much as all of them.
@@ -142,9 +152,8 @@ impl<'a> Branch<'a> {
     /// A window among the partners may number tied rows differently in each piece. A broadcast would compute it once, and
     /// keep the order in which they arrive, so ties are broken only where that will not do.
     fn break_partners_ties_if_needed(&mut self, pairing: Pairing) {
-        let is_read_twice = pairing.join.condition.is_some() && !pairing.join.distributes_over(pairing.hot_side);
         if self.varies_between_pieces(pairing).is_some()
-            && (is_read_twice || !self.partners_fit(pairing, &self.partitions))
+            && (pairing.reads_partners_twice() || !self.partners_fit(pairing, &self.partitions))
         {
             let region = self.case.region;
             let windows = self.windows_below(pairing.partners).collect_vec();
@@ -170,9 +179,9 @@ impl<'a> Branch<'a> {
     /// What could make two pieces see different partners, as each computes them for itself.
     fn varies_between_pieces(&self, pairing: Pairing) -> Option<Nondeterminism> {
         let columns = self.case.region.nodes[pairing.partners].columns.iter().map(|column| column.id);
-        let of_code =
-            || self.calls_users_code(pairing.partners).then(|| Nondeterminism::Step("a user's function".into()));
-        self.repeatability_on(Rerun::Region, pairing.partners).of_rows_with(columns).or_else(of_code)
+        self.repeatability_on(Rerun::Region, pairing.partners)
+            .of_rows_with(columns)
+            .or_else(|| self.users_code(pairing.partners))
     }
 
     /// Whether a hash table of the partners in these partitions surely fits the limit on broadcasts.
@@ -180,6 +189,19 @@ impl<'a> Branch<'a> {
         let shuffle = self.case.survey.flows[pairing.partners].bounded_by.map(|at| &self.case.region.shuffles[at]);
         let is_small = shuffle.is_some_and(|shuffle| shuffle.most_bytes(partitions) < self.case.session.max_broadcast);
         is_small && pairing.join.has_binary_key && self.require_same_pairs_tested(pairing).is_ok()
+    }
+
+    /// A broadcast is the result of a job of its own, which Spark does not roll back. So if a second step reads the
+    /// partners too, they must be the same whatever runs again.
+    fn may_broadcast(&self, pairing: Pairing) -> bool {
+        let agrees = || self.varies_on_second_reading(Rerun::AfterJob, pairing, pairing.hot_side.other()).is_none();
+        self.partners_fit(pairing, &self.partitions) && (!pairing.reads_partners_twice() || agrees())
+    }
+
+    /// Whether the pieces would together spend more on reading their partners than a job to broadcast them costs.
+    fn rereads_much(&self, pairing: Pairing, hot: &Rows) -> bool {
+        let loads = hot.tasks.iter().flatten().map(|partition| self.case.work(pairing.partners, *partition));
+        !self.narrows(pairing) && loads.fold(0, u64::saturating_add) > LOAD_OF_A_JOB
     }
 
     /// A semi, anti or existence join stops at a row's first match. Only its own way of joining stops at the same one.
@@ -196,15 +218,15 @@ impl<'a> Branch<'a> {
         let partner_side = pairing.hot_side.other();
         // A hash table spares the pieces their sort, but AQE's split leaves each task's rows sorted by the key.
         let may_hash = readers::require_indifferent(&self.case.evidence.readers).is_ok();
-        let (method, partners) = match self.varies_between_pieces(pairing) {
-            Some(_) if self.partners_fit(pairing, &self.partitions) => {
-                (Some(JoinMethod::Broadcast(partner_side)), self.whole_partners(pairing, self.one_task_each()))
-            }
-            Some(cause) => return Err(Refusal::UnrepeatablePartners(cause)),
-            None => {
-                let fits = hot.tasks.iter().dedup().all(|partitions| self.partners_fit(pairing, partitions));
-                ((may_hash && fits).then_some(JoinMethod::Hash(partner_side)), self.partners_for(pairing, &hot.tasks)?)
-            }
+        let varies = self.varies_between_pieces(pairing);
+        let wants_broadcast = varies.is_some() || (may_hash && self.rereads_much(pairing, &hot));
+        let (method, partners) = if wants_broadcast && self.may_broadcast(pairing) {
+            (Some(JoinMethod::Broadcast(partner_side)), self.whole_partners(pairing, self.one_task_each()))
+        } else if let Some(cause) = varies {
+            return Err(Refusal::UnrepeatablePartners(cause));
+        } else {
+            let fits = hot.tasks.iter().dedup().all(|partitions| self.partners_fit(pairing, partitions));
+            ((may_hash && fits).then_some(JoinMethod::Hash(partner_side)), self.partners_for(pairing, &hot.tasks)?)
         };
         let is_cheap = hot.is_cheap && method.is_some() && self.plain_shuffle(pairing.partners).is_some();
         let [left, right] = pairing.sides(hot.plan, partners);
@@ -260,23 +282,25 @@ impl<'a> Branch<'a> {
 
     /// The pairs and the second step must agree on what matched, or a partner would be lost or come out twice.
     fn require_agreeing_readings(&self, pairing: Pairing) -> Result<(), Refusal> {
-        let Pairing { join, hot_side, .. } = pairing;
-        let mut read_twice = Vec::new();
-        read_twice.extend((!join.only_tests()).then_some((pairing.hot, hot_side)));
-        read_twice.extend(join.condition.is_some().then_some((pairing.partners, hot_side.other())));
-        for (node, side) in read_twice {
-            let known = self.repeatability(node);
-            // Spark itself has placed the rows by the key's functions.
-            let of_key = known.of_rows_with(join.key(side).columns.iter().copied());
-            let of_condition = || known.of_uses(join.condition.as_ref()?, &|_| true);
-            let of_code = || self.calls_users_code(node).then(|| Nondeterminism::Step("a user's function".into()));
-            if let Some(cause) = of_key.or_else(of_condition).or_else(of_code) {
+        let is_read_twice = |side: &Side| match *side == pairing.hot_side {
+            true => !pairing.join.only_tests(),
+            false => pairing.reads_partners_twice(),
+        };
+        for side in Side::BOTH.into_iter().filter(is_read_twice) {
+            if let Some(cause) = self.varies_on_second_reading(Rerun::WithinJob, pairing, side) {
                 return Err(Decline::ReadTwice { input: format!("its {side} side"), cause }.into());
             }
         }
         Ok(())
     }
-}
 
-/// The remedy's name in reports.
-const SPLIT: &str = "split";
+    /// What could change a side's rows, or anything of them that the join reads.
+    fn varies_on_second_reading(&self, rerun: Rerun, pairing: Pairing, side: Side) -> Option<Nondeterminism> {
+        let node = self.case.region.nodes[pairing.at].inputs[side as usize];
+        let known = self.repeatability_on(rerun, node);
+        // Spark itself has placed the rows by the key's functions.
+        let of_key = known.of_rows_with(pairing.join.key(side).columns.iter().copied());
+        let of_condition = || known.of_uses(pairing.join.condition.as_ref()?, &|_| true);
+        of_key.or_else(of_condition).or_else(|| self.users_code(node))
+    }
+}

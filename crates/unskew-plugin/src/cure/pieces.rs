@@ -27,6 +27,8 @@ const MAX_PIECES: u64 = 10_000;
 const MOST_IN_A_PIECE: f64 = 0.6;
 /// A cure must leave no task with more of the straggler's load than this.
 const MOST_LEFT: f64 = 0.75;
+/// If even pieces leave more, the partners are the straggler, and a cut would only repeat them.
+const MOST_LEFT_BY_EVEN_PIECES: f64 = 0.6;
 /// A side that needs a second step is cut only if it is this many times as large as the other.
 const COST_OF_SECOND_STEP: u64 = 4;
 /// A hash of columns with fewer combinations of values among a key's rows spreads too little.
@@ -88,9 +90,10 @@ struct Sizes {
 }
 
 impl Sizes {
-    fn is_worth_it(&self, share: f64) -> bool {
+    /// The share of the straggler's load that a task is left with, if its piece has this share of the cut side.
+    fn left_with(&self, share: f64) -> f64 {
         let (cut, repeated) = (self.cut_load as f64, self.repeated_load as f64);
-        share * cut + repeated <= MOST_LEFT * (cut + repeated)
+        (share * cut + repeated) / (cut + repeated)
     }
 }
 
@@ -104,7 +107,7 @@ impl Branch<'_> {
         if matches!(operator, Some(Operator::Window(_) | Operator::GroupLimit | Operator::Sort { .. })) {
             return Ok(by_position);
         }
-        if !worst.is_worth_it(1.0 / worst.wanted as f64) {
+        if worst.left_with(1.0 / worst.wanted as f64) > MOST_LEFT_BY_EVEN_PIECES {
             return Err(Refusal::LargePartners);
         }
         // An aggregate's partial step costs a row no more than dealing it out would.
@@ -120,7 +123,7 @@ impl Branch<'_> {
                     &by_position,
                 )
             }
-            _ if worst.is_worth_it(worst.largest_share) => by_position,
+            _ if worst.left_with(worst.largest_share) <= MOST_LEFT => by_position,
             Some(Err(refusal @ Refusal::Declined(_))) => return Err(refusal),
             _ if is_uneven => return Err(Refusal::OneMapTask),
             _ => return Err(Refusal::LargePartners),

@@ -2,6 +2,7 @@
 
 use unskew_remedy::Decline;
 use unskew_remedy::operator::Relation;
+use unskew_sql::determinism::Nondeterminism;
 
 use super::branch::Branch;
 use crate::lineage::{Function, Repeatability};
@@ -47,9 +48,10 @@ impl Branch<'_> {
         known
     }
 
-    /// Whether a second reading of a node would run the user's own code again, which may count or send something.
-    pub(super) fn calls_users_code(&self, at: usize) -> bool {
-        self.case.region.subtree(at).flat_map(|node| node.expressions.functions()).any(|function| !function.is_built_in)
+    /// The user's own code that a second reading of a node would run again. It may count or send something.
+    pub(super) fn users_code(&self, at: usize) -> Option<Nondeterminism> {
+        let mut functions = self.case.region.subtree(at).flat_map(|node| node.expressions.functions());
+        functions.find(|function| !function.is_built_in)?.nondeterminism()
     }
 
     /// A node's rows as a recipe's input. Whether they may be read twice is for the caller to say.

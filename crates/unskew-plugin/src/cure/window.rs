@@ -126,7 +126,7 @@ impl<'a> Branch<'a> {
             top: window.top.map(|top| Top { call: top.call, rows: top.rows }),
             ready: window.calls.iter().filter(|_| has_results).map(|call| call.output.name()).collect(),
             keeps_order: window.partition_by.is_empty() && !window.order_by.is_empty(),
-            is_cheap: rows.is_cheap && self.case.session.may_broadcast && !self.calls_users_code(input),
+            is_cheap: rows.is_cheap && self.case.session.may_broadcast && self.users_code(input).is_none(),
             unrepeatable: varies(Rerun::WithinJob),
             breaks_all_ties: later_readers.count() > usize::from(!later_calls.is_empty()),
             later_calls: later_calls.iter().filter_map(Call::read).collect(),
@@ -185,7 +185,7 @@ impl<'a> Branch<'a> {
         match samples.max_by_key(|sample| sample.rows.len()) {
             _ if usable == 0 => Err(Decline::OrderType.into()),
             Some(sample) if !sample.rows.is_empty() => Ok(sample.rows.clone()),
-            None if !self.calls_users_code(self.case.region.nodes[at].inputs[0]) => {
+            None if self.users_code(self.case.region.nodes[at].inputs[0]).is_none() => {
                 Err(Refusal::Unprobed(Box::new(Probe::Order { node: at, rows: rows.plan.clone() })))
             }
             _ => Err(Refusal::NoOrderSample),

@@ -5,8 +5,8 @@ import java.util.concurrent.atomic.AtomicInteger
 import org.apache.spark.rdd.RDD
 import org.apache.spark.sql.{SparkSessionExtensions => Hooks}
 import org.apache.spark.sql.catalyst.InternalRow
-import org.apache.spark.sql.catalyst.expressions.Attribute
-import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan
+import org.apache.spark.sql.catalyst.expressions.{Attribute, Literal}
+import org.apache.spark.sql.catalyst.plans.logical.{GlobalLimit, Limit, LogicalPlan}
 import org.apache.spark.sql.catalyst.rules.Rule
 import org.apache.spark.sql.execution.{ColumnarRule, SparkPlan, UnaryExecNode}
 import org.apache.spark.sql.execution.adaptive.{Cost, CostEvaluator, LogicalQueryStage}
@@ -18,22 +18,19 @@ import org.apache.spark.sql.users.{ForeignShuffle, IndeterminateRows}
 class Extensions extends (Hooks => Unit) {
   private def fault: String = SQLConf.get.getConfString("users.fault", "")
 
-  private def rule(action: LogicalPlan => Unit): Rule[LogicalPlan] = new Rule[LogicalPlan] {
-    override def apply(plan: LogicalPlan): LogicalPlan = {
-      action(plan)
-      plan
-    }
+  private def rule(rewrite: LogicalPlan => LogicalPlan): Rule[LogicalPlan] = new Rule[LogicalPlan] {
+    override def apply(plan: LogicalPlan): LogicalPlan = rewrite(plan)
   }
+
+  /** As a gateway does that caps every result. */
+  private def capped(plan: LogicalPlan): LogicalPlan =
+    if (fault == "limit" && !plan.exists(_.isInstanceOf[GlobalLimit])) Limit(Literal(100), plan) else plan
 
   override def apply(hooks: Hooks): Unit = {
     hooks.injectOptimizerRule(_ =>
       rule { plan =>
         Counts.optimizerRuns.incrementAndGet()
-        if (plan.exists(_.nodeName == "RecipeInput")) fault match {
-          case "exception" => throw new IllegalStateException(s"cannot optimise $plan".replace('\n', ' '))
-          case "linkage"   => throw new NoSuchMethodError("a method that this build lacks")
-          case _           => ()
-        }
+        capped(plan)
       }
     )
     hooks.injectRuntimeOptimizerRule(spark =>
@@ -43,6 +40,7 @@ class Extensions extends (Hooks => Unit) {
           val cancel = spark.sparkContext.getClass.getMethod("cancelJobGroupAndFutureJobs", classOf[String])
           cancel.invoke(spark.sparkContext, spark.sparkContext.getLocalProperty("spark.jobGroup.id"))
         }
+        plan
       }
     )
     hooks.injectColumnar(_ =>
@@ -53,6 +51,8 @@ class Extensions extends (Hooks => Unit) {
               ForeignShuffle(shuffle.outputPartitioning, shuffle.shuffleOrigin, shuffle.child)
             case (shuffle: ShuffleExchangeExec, "indeterminate") =>
               shuffle.withNewChildren(Seq(Indeterminate(shuffle.child)))
+            case (shuffle: ShuffleExchangeExec, "exception" | "linkage") =>
+              shuffle.withNewChildren(Seq(Unreadable(fault == "linkage", shuffle.child)))
             case _ => plan
           }
         }
@@ -66,6 +66,18 @@ case class Indeterminate(child: SparkPlan) extends UnaryExecNode {
   override def output: Seq[Attribute] = child.output
   override protected def withNewChildInternal(newChild: SparkPlan): SparkPlan = copy(newChild)
   override protected def doExecute(): RDD[InternalRow] = new IndeterminateRows(child.execute())
+}
+
+/** Fails when the plug-in looks at it, as a node of an unknown build might, with a message that quotes a value. */
+case class Unreadable(lacksMethod: Boolean, child: SparkPlan) extends UnaryExecNode {
+  override def nodeName: String =
+    if (!Thread.currentThread.getStackTrace.exists(_.getClassName.startsWith("unskew."))) "Unreadable"
+    else if (lacksMethod) throw new NoSuchMethodError("a method that this build lacks")
+    else throw new IllegalStateException("cannot read card-4929-1111")
+
+  override def output: Seq[Attribute] = child.output
+  override protected def withNewChildInternal(newChild: SparkPlan): SparkPlan = copy(child = newChild)
+  override protected def doExecute(): RDD[InternalRow] = child.execute()
 }
 
 /** Finds all plans alike, so it would take any. */

@@ -51,7 +51,8 @@ object Extension {
   /** A vendor's build may ask more of a plan's nodes. That would otherwise show only while a query runs. */
   private def requireKnownInternals(): Unit = {
     val reading = Seq(classOf[SampleExec], classOf[SampledRows], classOf[ShuffleSample], classOf[SliceExec])
-    val plans = Seq(classOf[CutExec], classOf[ConcatExec], classOf[ZipExec], classOf[CollectExec], classOf[FirstOfKeyExec])
+    val plans =
+      Seq(classOf[CutExec], classOf[ConcatExec], classOf[ZipExec], classOf[CollectExec], classOf[FirstOfKeyExec])
     val exchanges = Seq(classOf[OwnShuffleExec], classOf[OwnBroadcastExec], classOf[GroupedRows])
     val expressions = Seq(classOf[Hidden], classOf[RowBytes], classOf[Unpack])
     for {

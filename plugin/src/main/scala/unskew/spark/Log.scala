@@ -49,7 +49,8 @@ object Log {
 
   /** An exception's message may quote a recipe, and with it a key. */
   private def failure(error: Throwable): String = {
-    val message = Option(error.getMessage).filter(_ => error.isInstanceOf[PlainFailure] || !Settings.hidesValues(SQLConf.get))
+    val message =
+      Option(error.getMessage).filter(_ => error.isInstanceOf[PlainFailure] || !Settings.hidesValues(SQLConf.get))
     val detail = message.map(text => ": " + text.takeWhile(_ != '\n').take(MaxMessageLength))
     s"Spark runs its own plan, as ours failed with ${error.getClass.getName}${detail.getOrElse("")}"
   }

@@ -33,7 +33,8 @@ object Settings {
 
   /** A misspelt value must not show what the user meant to hide, nor `SET` what the application's owner did. */
   private def masksKeys(conf: SQLConf): Boolean =
-    (SparkEnv.get.conf.getOption(MaskKeys).toSeq :+ conf.getConfString(MaskKeys, "true")).exists(normalised(_) != "false")
+    (SparkEnv.get.conf.getOption(MaskKeys).toSeq :+ conf.getConfString(MaskKeys, "true"))
+      .exists(normalised(_) != "false")
 
   def hidesValues(conf: SQLConf): Boolean = masksKeys(conf) || conf.stringRedactionPattern.nonEmpty
 
@@ -45,7 +46,9 @@ object Settings {
   def facts(spark: SparkContext, conf: SQLConf): SessionFacts = {
     val set = conf.getAllConfs
     if (set.get(MinSaving).exists(!normalised(_).matches("0+ *[a-z]*"))) {
-      Log.once(s"$MinSaving takes only 0, at which every skewed shuffle is cured. It has another value, which counts as 0")
+      Log.once(
+        s"$MinSaving takes only 0, at which every skewed shuffle is cured. It has another value, which counts as 0"
+      )
     }
     // The default of ANSI mode depends on the environment.
     val modelled = set.filter { case (name, _) => NativeLibrary.settings(name) } +

@@ -17,7 +17,8 @@ import unskew.spark.region.{Description, DroppedOperators, Node, Nodes, Values}
   */
 final case class BuiltCure(plan: CutExec, skewed: Seq[(ShuffleQueryStageExec, Seq[Int])], isOnlyForCollect: Boolean)
 
-/** Builds the physical plan that Rust asks for. Each call makes new nodes, as a node holds its own metrics and buffers. */
+/** Builds the physical plan that Rust asks for. Each call makes new nodes, as a node holds its own metrics and buffers.
+  */
 final class Builder(description: Description, spark: SparkSession) {
   import description.{nodes, values}
 
@@ -36,18 +37,20 @@ final class Builder(description: Description, spark: SparkSession) {
   }
 
   def build(plan: Plan): SparkPlan = plan match {
-    case Plan.Rest(partitions)       => slices.rest(partitions)
-    case Plan.Whole(node, tasks, breaksTies) => slices.whole(if (breaksTies) inTotalOrder(nodes(node).plan) else nodes(node).plan, tasks)
+    case Plan.Rest(partitions)               => slices.rest(partitions)
+    case Plan.Whole(node, tasks, breaksTies) =>
+      slices.whole(if (breaksTies) inTotalOrder(nodes(node).plan) else nodes(node).plan, tasks)
     case Plan.Pieces(node, pieces)   => slices.pieces(nodes(node).plan, pieces)
     case Plan.Operator(node, inputs) => operator(nodes(node), inputs.map(build))
     case Plan.Concat(node, inputs)   =>
       val original = nodes(node).plan
       ConcatExec(original.output, original.outputOrdering, inputs.map(input => padded(build(input), original.output)))
 
-    case Plan.Join(node, joinType, method, left, right) => joins.pairs(node, joinType, method, build(left), build(right))
-    case Plan.Matchable(node, side, onePerKey, rows)    => joins.matchable(node, side, onePerKey, build(rows))
-    case Plan.Matches(node, side, rows, partners)       => joins.matches(node, side, build(rows), build(partners))
-    case Plan.Unpaired(node, side, rows, matches)       => joins.unpaired(node, side, build(rows), build(matches))
+    case Plan.Join(node, joinType, method, left, right) =>
+      joins.pairs(node, joinType, method, build(left), build(right))
+    case Plan.Matchable(node, side, onePerKey, rows) => joins.matchable(node, side, onePerKey, build(rows))
+    case Plan.Matches(node, side, rows, partners)    => joins.matches(node, side, build(rows), build(partners))
+    case Plan.Unpaired(node, side, rows, matches)    => joins.unpaired(node, side, build(rows), build(matches))
 
     case Plan.Regroup(node, tasks, rows)    => regrouped(nodes(node), tasks, build(rows))
     case Plan.Shuffle(by, partitions, rows) => placed(build(rows), by, partitions)
@@ -61,7 +64,8 @@ final class Builder(description: Description, spark: SparkSession) {
 
   def partials(node: Int): Partials = new Partials(description.aggregates(nodes(node)))
 
-  /** The columns that a recipe has added pass through projections and filters, as the next window may start from them. */
+  /** The columns that a recipe has added pass through projections and filters, as the next window may start from them.
+    */
   private def operator(node: Node, inputs: Seq[SparkPlan]): SparkPlan = node.plan match {
     case project: ProjectExec =>
       ProjectExec(project.projectList ++ inputs.head.output.filterNot(project.child.outputSet.contains), inputs.head)
@@ -75,7 +79,8 @@ final class Builder(description: Description, spark: SparkSession) {
           projected(input, child.output.filter(input.outputSet.contains))
         }
       }
-      if (plan.isInstanceOf[UnionExec]) ConcatExec(plan.output, Nil, children) else withNeededSorts(plan.withNewChildren(children))
+      if (plan.isInstanceOf[UnionExec]) ConcatExec(plan.output, Nil, children)
+      else withNeededSorts(plan.withNewChildren(children))
   }
 
   /** A filter on the rank runs ahead of its window, and must keep the same rows of those that tie. */
@@ -111,7 +116,8 @@ final class Builder(description: Description, spark: SparkSession) {
       shuffled(rows, HashPartitioning(Seq(new XxHash64(columns.map(values.attribute))), partitions))
     case Placement.Order(node, hashed) =>
       val piece = Alias(SparkPartitionID(), "piece")()
-      val tieBreakers = piece.toAttribute +: Seq(hashed).filter(_.nonEmpty).map(all => new XxHash64(all.map(values.attribute)))
+      val tieBreakers =
+        piece.toAttribute +: Seq(hashed).filter(_.nonEmpty).map(all => new XxHash64(all.map(values.attribute)))
       val order = nodes(node).plan.outputOrdering ++ tieBreakers.map(SortOrder(_, Ascending))
       shuffled(ProjectExec(rows.output :+ piece, rows), RangePartitioning(order, partitions))
   }

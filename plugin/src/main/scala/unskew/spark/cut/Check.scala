@@ -53,7 +53,9 @@ object Check {
   /** One in a window's argument has moved into a recipe with its expression. */
   private def subqueriesOf(plan: SparkPlan): Set[Int] = plan.flatMap(_.subqueries).map(_.id).toSet
 
-  private def checkOrder(plan: SparkPlan): Unit = for ((child, needed) <- plan.children.zip(plan.requiredChildOrdering)) {
+  private def checkOrder(plan: SparkPlan): Unit = for (
+    (child, needed) <- plan.children.zip(plan.requiredChildOrdering)
+  ) {
     holds(SortOrder.orderingSatisfies(child.outputOrdering, needed), s"${plan.nodeName} lacks its order")
     holds(RowOrdering.isOrderable(needed), s"${plan.nodeName} would sort by a type that has no order")
   }
@@ -65,18 +67,23 @@ object Check {
     val inputs = if (plan.isInstanceOf[SliceExec]) Nil else plan.children.map(tasksOf)
     val tasks = plan match {
       case slice: SliceExec =>
-        slice.tasks.map(specs => Task(Some(specs.flatMap(Slices.partitionsOf).toSet), specs.forall(_.isInstanceOf[CoalescedPartitionSpec])))
-      case OwnShuffleExec(Some(tasks), _)                => tasks.map(partitions => Task(Some(partitions.toSet), isWhole = true))
-      case shuffle: ShuffleExchangeLike                  => Seq.fill(shuffle.numPartitions)(Task(None, isWhole = false))
-      case _: BroadcastExchangeLike | _: QueryStageExec  => Nil
+        slice.tasks.map(specs =>
+          Task(Some(specs.flatMap(Slices.partitionsOf).toSet), specs.forall(_.isInstanceOf[CoalescedPartitionSpec]))
+        )
+      case OwnShuffleExec(Some(tasks), _) => tasks.map(partitions => Task(Some(partitions.toSet), isWhole = true))
+      case shuffle: ShuffleExchangeLike   => Seq.fill(shuffle.numPartitions)(Task(None, isWhole = false))
+      case _: BroadcastExchangeLike | _: QueryStageExec => Nil
       case _: ConcatExec => inputs.flatten.map(task => task.copy(isWhole = task.isWhole && inputs.size == 1))
-      case _: ZipExec =>
+      case _: ZipExec    =>
         holds(inputs.forall(_ == inputs.head), "the inputs of a union have other partitions in their tasks")
         inputs.head
-      case join: ShuffledJoin                            => paired(join, inputs.head, inputs.last)
-      case _                                             =>
+      case join: ShuffledJoin => paired(join, inputs.head, inputs.last)
+      case _                  =>
         val tasks = inputs.flatten
-        holds(!Region.reliesOnPartitioning(plan) || hasWholeKeys(plan, tasks), s"${plan.nodeName} gets only some rows of a key")
+        holds(
+          !Region.reliesOnPartitioning(plan) || hasWholeKeys(plan, tasks),
+          s"${plan.nodeName} gets only some rows of a key"
+        )
         tasks
     }
     holds(plan.isInstanceOf[LeafExecNode] || plan.missingInput.isEmpty, s"${plan.nodeName} lacks a column")
@@ -106,7 +113,8 @@ object Check {
     }
   }
 
-  /** A node may claim nothing, or its true number of tasks. Only a shuffle of ours can have placed its rows by a key. */
+  /** A node may claim nothing, or its true number of tasks. Only a shuffle of ours can have placed its rows by a key.
+    */
   private def checkClaim(plan: SparkPlan, tasks: Seq[Task]): Unit = plan.outputPartitioning match {
     case _: BroadcastPartitioning => ()
     case claim                    =>

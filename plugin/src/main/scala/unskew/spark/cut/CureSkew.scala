@@ -23,11 +23,15 @@ final class CureSkew(spark: SparkSession) extends Rule[SparkPlan] {
   }
 
   private def suspectsIn(stage: SparkPlan): Option[Suspects] = {
-    val shuffles = if (Settings.watches(spark.sparkContext, conf)) stage.collect { case input: ShuffleQueryStageExec => input } else Nil
+    val shuffles = if (Settings.watches(spark.sparkContext, conf)) stage.collect { case input: ShuffleQueryStageExec =>
+      input
+    }
+    else Nil
     Some(shuffles.flatMap(FinishedShuffle.of)).filter(_.nonEmpty).flatMap { finished =>
       val session = Settings.facts(spark.sparkContext, conf)
-      val suspects = NativeLibrary.ask(Request.Suspects(session, finished.map(_.facts))) { case Response.Suspects(flags) =>
-        finished.zip(flags).collect { case (shuffle, true) => shuffle.stage.id }.toSet
+      val suspects = NativeLibrary.ask(Request.Suspects(session, finished.map(_.facts))) {
+        case Response.Suspects(flags) =>
+          finished.zip(flags).collect { case (shuffle, true) => shuffle.stage.id }.toSet
       }
       Some(Suspects(session, finished.map(shuffle => shuffle.stage.id -> shuffle).toMap, suspects))
         .filter(_ => suspects.nonEmpty && !stage.exists(_.isInstanceOf[CutExec]))
@@ -55,8 +59,15 @@ final class CureSkew(spark: SparkSession) extends Rule[SparkPlan] {
       case Response.Skewed(wanted) => decided(description, session, description.evidence(wanted), MaxProbes)
     }
 
-  private def decided(description: Description, session: SessionFacts, evidence: Evidence, probes: Int): Option[BuiltCure] = {
-    val verdict = NativeLibrary.ask(Request.Decide(session, description.facts, evidence)) { case Response.Decided(own) => own }
+  private def decided(
+      description: Description,
+      session: SessionFacts,
+      evidence: Evidence,
+      probes: Int
+  ): Option[BuiltCure] = {
+    val verdict = NativeLibrary.ask(Request.Decide(session, description.facts, evidence)) {
+      case Response.Decided(own) => own
+    }
     val notice = new Notice(verdict, spark.sparkContext)
     verdict.action match {
       case Action.Leave =>

@@ -17,7 +17,13 @@ import unskew.spark.region.{Node, Values}
 final class Joins(nodes: IndexedSeq[Node]) {
   private def joinAt(node: Int): ShuffledJoin = nodes(node).plan.asInstanceOf[ShuffledJoin]
 
-  def pairs(node: Int, joinType: Option[protocol.JoinType], method: JoinMethod, leftRows: SparkPlan, rightRows: SparkPlan): SparkPlan = {
+  def pairs(
+      node: Int,
+      joinType: Option[protocol.JoinType],
+      method: JoinMethod,
+      leftRows: SparkPlan,
+      rightRows: SparkPlan
+  ): SparkPlan = {
     val join = joinAt(node)
     import join.{condition, leftKeys, rightKeys}
     val (left, right) = (ofSide(leftRows, join.left), ofSide(rightRows, join.right))
@@ -28,8 +34,10 @@ final class Joins(nodes: IndexedSeq[Node]) {
       case other                   => throw new PlainFailure(s"pieces cannot be joined as $other")
     }
     method match {
-      case JoinMethod.SortMerge       => withNeededSorts(SortMergeJoinExec(leftKeys, rightKeys, sparksType, condition, left, right))
-      case JoinMethod.Hash(side)      => ShuffledHashJoinExec(leftKeys, rightKeys, sparksType, build(side), condition, left, right)
+      case JoinMethod.SortMerge =>
+        withNeededSorts(SortMergeJoinExec(leftKeys, rightKeys, sparksType, condition, left, right))
+      case JoinMethod.Hash(side) =>
+        ShuffledHashJoinExec(leftKeys, rightKeys, sparksType, build(side), condition, left, right)
       case JoinMethod.Broadcast(side) =>
         val bare = BroadcastHashJoinExec(leftKeys, rightKeys, sparksType, build(side), condition, left, right)
         bare.withNewChildren(bare.children.zip(bare.requiredChildDistribution).map {
@@ -48,32 +56,38 @@ final class Joins(nodes: IndexedSeq[Node]) {
   def matches(node: Int, side: Side, rows: SparkPlan, partners: SparkPlan): SparkPlan = {
     val join = joinAt(node)
     val read = projected(rows, columnsIn(keyOf(join, side) ++ join.condition, rows))
-    withNeededSorts(SortMergeJoinExec(keyOf(join, side), keyOf(join, other(side)), LeftSemi, join.condition, read, partners))
+    withNeededSorts(
+      SortMergeJoinExec(keyOf(join, side), keyOf(join, other(side)), LeftSemi, join.condition, read, partners)
+    )
   }
 
   def unpaired(node: Int, side: Side, rows: SparkPlan, matches: SparkPlan): SparkPlan = {
     val join = joinAt(node)
-    val (key, joinType) = (keyOf(join, side), Some(join.joinType).collect { case LeftExistence(own) => own }.getOrElse(LeftAnti))
-    join.condition.fold[SparkPlan](withNeededSorts(SortMergeJoinExec(key, keyOf(join, other(side)), joinType, None, rows, matches))) {
-      condition =>
-        // Rows that agree in all that the join reads have the same matches.
-        val read = RowBytes(columnsIn(key :+ condition, rows))
-        val (bytes, matched) = (Alias(read, "read")(), (key :+ read).map(Alias(_, "matched")()))
-        val (left, right) = (ProjectExec(rows.output :+ bytes, rows), ProjectExec(matched, matches))
-        val decided = SortMergeJoinExec(key :+ bytes.toAttribute, matched.map(_.toAttribute), joinType, None, left, right)
-        projected(withNeededSorts(decided), decided.output.filterNot(_.exprId == bytes.exprId))
+    val (key, joinType) =
+      (keyOf(join, side), Some(join.joinType).collect { case LeftExistence(own) => own }.getOrElse(LeftAnti))
+    join.condition.fold[SparkPlan](
+      withNeededSorts(SortMergeJoinExec(key, keyOf(join, other(side)), joinType, None, rows, matches))
+    ) { condition =>
+      // Rows that agree in all that the join reads have the same matches.
+      val read = RowBytes(columnsIn(key :+ condition, rows))
+      val (bytes, matched) = (Alias(read, "read")(), (key :+ read).map(Alias(_, "matched")()))
+      val (left, right) = (ProjectExec(rows.output :+ bytes, rows), ProjectExec(matched, matches))
+      val decided = SortMergeJoinExec(key :+ bytes.toAttribute, matched.map(_.toAttribute), joinType, None, left, right)
+      projected(withNeededSorts(decided), decided.output.filterNot(_.exprId == bytes.exprId))
     }
   }
 
   /** Without what a recipe has added. */
-  private def ofSide(rows: SparkPlan, side: SparkPlan): SparkPlan = projected(rows, side.output.filter(rows.outputSet.contains))
+  private def ofSide(rows: SparkPlan, side: SparkPlan): SparkPlan =
+    projected(rows, side.output.filter(rows.outputSet.contains))
 
   private def columnsIn(expressions: Seq[Expression], rows: SparkPlan): Seq[Attribute] = {
     val read = expressions.flatMap(_.collect { case column: Attribute => column })
     Values.distinct(read.filter(rows.outputSet.contains))
   }
 
-  private def keyOf(join: ShuffledJoin, side: Side): Seq[Expression] = if (side == Side.Left) join.leftKeys else join.rightKeys
+  private def keyOf(join: ShuffledJoin, side: Side): Seq[Expression] =
+    if (side == Side.Left) join.leftKeys else join.rightKeys
   private def other(side: Side): Side = if (side == Side.Left) Side.Right else Side.Left
   private def build(side: Side): BuildSide = if (side == Side.Left) BuildLeft else BuildRight
 }

@@ -29,12 +29,14 @@ final class Partials(of: AggregateCalls) {
 
   /** The keys and the results of the other calls. It passes over the large buffers without decoding them. */
   def finished(wholePartitions: SparkPlan): SparkPlan =
-    of.aggregate.asInstanceOf[ObjectHashAggregateExec].copy(
-      aggregateExpressions = light.map(_.call),
-      aggregateAttributes = light.map(_.result),
-      resultExpressions = of.keys ++ light.map(_.result),
-      child = ProjectExec(keys ++ light.flatMap(buffers), wholePartitions)
-    )
+    of.aggregate
+      .asInstanceOf[ObjectHashAggregateExec]
+      .copy(
+        aggregateExpressions = light.map(_.call),
+        aggregateAttributes = light.map(_.result),
+        resultExpressions = of.keys ++ light.map(_.result),
+        child = ProjectExec(keys ++ light.flatMap(buffers), wholePartitions)
+      )
 
   private def unpack(call: AggregateCall): Unpack = Unpack(call.call.aggregateFunction, buffers(call).head)
 }

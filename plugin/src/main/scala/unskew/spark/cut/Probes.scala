@@ -18,25 +18,32 @@ final class Probes(description: Description, spark: SparkSession) {
   private val builder = new Builder(description, spark)
 
   def run(probe: Probe, known: Evidence): Evidence = probe match {
-    case Probe.Order(node, rows)              => known.copy(orderSamples = known.orderSamples :+ order(node, builder.build(rows)))
-    case Probe.Repeats(node, rows, shareRead) => known.copy(repeats = known.repeats :+ repeats(node, builder.build(rows), shareRead))
+    case Probe.Order(node, rows) => known.copy(orderSamples = known.orderSamples :+ order(node, builder.build(rows)))
+    case Probe.Repeats(node, rows, shareRead) =>
+      known.copy(repeats = known.repeats :+ repeats(node, builder.build(rows), shareRead))
   }
 
   private def order(node: Int, rows: SparkPlan): OrderSample = {
     val window = description.windows(description.nodes(node)).window
-    val (order, key) = (window.orderSpec.map(_.child).map(Alias(_, "order")()), window.partitionSpec.map(Alias(_, "key")()))
+    val (order, key) =
+      (window.orderSpec.map(_.child).map(Alias(_, "order")()), window.partitionSpec.map(Alias(_, "key")()))
     val sample = new ShuffleSample()
-    val sampling = SampleExec(key.map(_.toAttribute), WindowColumns(order.indices, Nil), ProjectExec(order ++ key, rows))(sample)
+    val sampling =
+      SampleExec(key.map(_.toAttribute), WindowColumns(order.indices, Nil), ProjectExec(order ++ key, rows))(sample)
     Builder.prepared(sampling).execute().count()
     OrderSample(node, order.size, SampledValues.orders(sample.summary.keys, order.indices.zip(order.map(_.dataType))))
   }
 
-  /** Each task returns only its smallest hashes of the values. The results are plain numbers, which Kryo always takes. */
+  /** Each task returns only its smallest hashes of the values. The results are plain numbers, which Kryo always takes.
+    */
   private def repeats(node: Int, rows: SparkPlan, shareRead: Double): Repeats = {
     val partials = builder.partials(node)
     val (key, unpacks) = (new XxHash64(Literal(0) +: partials.boundKey), partials.boundUnpacks)
     val ofCalls = unpacks.map { unpack =>
-      val ofTasks = spark.sparkContext.runJob(rows.execute(), (blocks: Iterator[InternalRow]) => smallestHashes(blocks, key, unpack))
+      val ofTasks = spark.sparkContext.runJob(
+        rows.execute(),
+        (blocks: Iterator[InternalRow]) => smallestHashes(blocks, key, unpack)
+      )
       val complete = ofTasks.filter(_.length == HashesPerTask).map(_.last).foldLeft(Long.MaxValue)(_ min _)
       val times = ofTasks.flatten.filter(_ <= complete).groupBy(identity).values.map(_.length.toLong).toSeq
       Repeats(node, shareRead, values = times.sum, distinct = times.size.toLong, seenOnce = times.count(_ == 1).toLong)

@@ -31,7 +31,9 @@ object RecipePlanner {
   /** @param rowsOf
     *   new nodes for the input of some name, whose columns have the names that the steps use
     */
-  def plan(recipe: Recipe, expressions: Map[String, UserExpression], spark: SparkSession)(rowsOf: String => SparkPlan): SparkPlan = {
+  def plan(recipe: Recipe, expressions: Map[String, UserExpression], spark: SparkSession)(
+      rowsOf: String => SparkPlan
+  ): SparkPlan = {
     val inputs = recipe.inputs.map(input => input.name -> rowsOf(input.name).output).toMap
     val conf = spark.sessionState.conf
     val optimised = SparkDefaults(conf, recipe.partitions)(optimizer.execute(analysed(recipe, inputs, expressions)))
@@ -41,23 +43,29 @@ object RecipePlanner {
         case other              => other
       }
     }
-    val physical = SparkDefaults(conf, recipe.partitions)(EnsureRequirements().apply(planner(spark).plan(logical).next()))
+    val physical =
+      SparkDefaults(conf, recipe.partitions)(EnsureRequirements().apply(planner(spark).plan(logical).next()))
     physical.transformUp {
       case PlannedInputExec(rows)           => rows
-      case union: UnionExec => ConcatExec(union.output, Nil, union.children)
+      case union: UnionExec                 => ConcatExec(union.output, Nil, union.children)
       case shuffle: ShuffleExchangeExec     => OwnShuffleExec(None, shuffle)
       case broadcast: BroadcastExchangeExec => OwnBroadcastExec(broadcast)
     }
   }
 
-  private def analysed(recipe: Recipe, inputs: Map[String, Seq[Attribute]], expressions: Map[String, UserExpression]): LogicalPlan = {
+  private def analysed(
+      recipe: Recipe,
+      inputs: Map[String, Seq[Attribute]],
+      expressions: Map[String, UserExpression]
+  ): LogicalPlan = {
     val known = mutable.Map.empty[String, LogicalPlan]
     inputs.foreach { case (name, columns) => known(name) = RecipeInput(name, columns.map(_.newInstance())) }
     for (step <- recipe.steps) {
       val parsed = CatalystSqlParser.parsePlan(step.sql).transformUp { case table: UnresolvedRelation =>
         SubqueryAlias(table.multipartIdentifier.last, known(table.multipartIdentifier.last))
       }
-      known(step.name) = analyzer.executeAndCheck(parsed.transformAllExpressions(standIn(expressions)), new QueryPlanningTracker())
+      known(step.name) =
+        analyzer.executeAndCheck(parsed.transformAllExpressions(standIn(expressions)), new QueryPlanningTracker())
     }
     known(recipe.steps.last.name)
   }
@@ -88,7 +96,10 @@ object RecipePlanner {
   }
 
   private def renamed(rows: SparkPlan, columns: Seq[Attribute]): SparkPlan =
-    Plans.projected(rows, columns.zip(rows.output).map { case (column, source) => Alias(source, column.name)(column.exprId) })
+    Plans.projected(
+      rows,
+      columns.zip(rows.output).map { case (column, source) => Alias(source, column.name)(column.exprId) }
+    )
 
   /** Spark's own planner, without the strategies that an extension or the user has added. */
   private def planner(spark: SparkSession): SparkPlanner = {
@@ -100,7 +111,9 @@ object RecipePlanner {
   }
 
   private object Inputs extends SparkStrategy {
-    override def apply(plan: LogicalPlan): Seq[SparkPlan] = Seq(plan).collect { case PlannedInput(rows) => PlannedInputExec(rows) }
+    override def apply(plan: LogicalPlan): Seq[SparkPlan] = Seq(plan).collect { case PlannedInput(rows) =>
+      PlannedInputExec(rows)
+    }
   }
 }
 
@@ -125,7 +138,10 @@ private case class PlannedInputExec(rows: SparkPlan) extends LeafExecNode {
 }
 
 /** Stands in for an expression of the user's. */
-private case class Opaque(name: String, dataType: DataType, children: Seq[Expression]) extends Expression with Unevaluable {
+private case class Opaque(name: String, dataType: DataType, children: Seq[Expression])
+    extends Expression
+    with Unevaluable {
   override def nullable: Boolean = true
-  override protected def withNewChildrenInternal(newChildren: IndexedSeq[Expression]): Expression = copy(children = newChildren)
+  override protected def withNewChildrenInternal(newChildren: IndexedSeq[Expression]): Expression =
+    copy(children = newChildren)
 }

@@ -17,7 +17,8 @@ final class Recipes(description: Description, spark: SparkSession) {
   /** The columns that recipes add, such as a window's ranges, by their names. */
   private val added = mutable.Map.empty[String, Attribute]
 
-  def countColumn(name: String): Attribute = added.getOrElseUpdate(name, AttributeReference(name, LongType, nullable = false)())
+  def countColumn(name: String): Attribute =
+    added.getOrElseUpdate(name, AttributeReference(name, LongType, nullable = false)())
 
   /** The node's columns, and then those that the recipe has added for a later one. */
   def plan(recipe: Recipe, build: Plan => SparkPlan): SparkPlan = {
@@ -29,7 +30,10 @@ final class Recipes(description: Description, spark: SparkSession) {
       ProjectExec(columns.map(column => Alias(column, names.getOrElse(column.exprId.id, column.name))()), rows)
     }
     val originals = recipe.columns.map(column => column.name -> values.attribute(column.id)).toMap
-    val rows = ProjectExec(planned.output.map(column => as(originals.getOrElse(column.name, addedColumn(column)), column)), planned)
+    val rows = ProjectExec(
+      planned.output.map(column => as(originals.getOrElse(column.name, addedColumn(column)), column)),
+      planned
+    )
 
     val node = nodes(recipe.node)
     description.windows.get(node) match {

@@ -14,10 +14,13 @@ final class Slices(description: Description) {
   def rest(partitions: Seq[Span]): SparkPlan = {
     def within(task: ShufflePartitionSpec): Seq[ShufflePartitionSpec] = task match {
       case whole: CoalescedPartitionSpec =>
-        val shared = partitions.map(span => span.start.max(whole.startReducerIndex) -> span.end.min(whole.endReducerIndex))
+        val shared =
+          partitions.map(span => span.start.max(whole.startReducerIndex) -> span.end.min(whole.endReducerIndex))
         shared.collect { case (start, end) if start < end => CoalescedPartitionSpec(start, end) }
       case piece: PartialReducerPartitionSpec =>
-        Seq(piece).filter(_ => partitions.exists(span => span.start <= piece.reducerIndex && piece.reducerIndex < span.end))
+        Seq(piece).filter(_ =>
+          partitions.exists(span => span.start <= piece.reducerIndex && piece.reducerIndex < span.end)
+        )
       case other => throw new PlainFailure(s"Spark reads a shuffle by ${other.getClass.getSimpleName}")
     }
     val unread = description.region.top.transformUp { case read: AQEShuffleReadExec => read.child }
@@ -26,27 +29,32 @@ final class Slices(description: Description) {
 
   /** Spark's own plan, in tasks that each read these partitions. */
   def whole(plan: SparkPlan, tasks: Seq[Seq[Int]]): SparkPlan =
-    overSlices(plan, "whole partitions")(_ => tasks.map(_.map(partition => CoalescedPartitionSpec(partition, partition + 1))))
+    overSlices(plan, "whole partitions")(_ =>
+      tasks.map(_.map(partition => CoalescedPartitionSpec(partition, partition + 1)))
+    )
 
   /** Some shuffle services sort a file before they serve a part of it, so a lone piece is read as its partition. */
   def pieces(stage: SparkPlan, pieces: Seq[Piece]): SparkPlan = overSlices(stage, "pieces") { shuffle =>
     pieces.map {
-      case Piece(partition, Span(0, end), _) if end == shuffle.mapTasks => Seq(CoalescedPartitionSpec(partition, partition + 1))
+      case Piece(partition, Span(0, end), _) if end == shuffle.mapTasks =>
+        Seq(CoalescedPartitionSpec(partition, partition + 1))
       case Piece(partition, maps, bytes) => Seq(PartialReducerPartitionSpec(partition, maps.start, maps.end, bytes))
     }
   }
 
-  private def overSlices(plan: SparkPlan, parts: String)(tasksOf: FinishedShuffle => Seq[Seq[ShufflePartitionSpec]]): SparkPlan =
+  private def overSlices(plan: SparkPlan, parts: String)(
+      tasksOf: FinishedShuffle => Seq[Seq[ShufflePartitionSpec]]
+  ): SparkPlan =
     plan.transformUp {
       case union: UnionExec             => ZipExec(union.output, union.children)
       case stage: ShuffleQueryStageExec =>
-      val shuffle = description.shuffleOf(stage).get
-      val tasks = tasksOf(shuffle)
-      val bytes = tasks.flatten.map {
-        case piece: PartialReducerPartitionSpec => piece.dataSize
-        case whole                              => Slices.partitionsOf(whole).map(shuffle.partitionBytes(_)).sum
-      }
-      SliceExec(stage.output, s"$parts of shuffle ${shuffle.id}", tasks, bytes.sum, Nil)(stage)
+        val shuffle = description.shuffleOf(stage).get
+        val tasks = tasksOf(shuffle)
+        val bytes = tasks.flatten.map {
+          case piece: PartialReducerPartitionSpec => piece.dataSize
+          case whole                              => Slices.partitionsOf(whole).map(shuffle.partitionBytes(_)).sum
+        }
+        SliceExec(stage.output, s"$parts of shuffle ${shuffle.id}", tasks, bytes.sum, Nil)(stage)
     }
 }
 
@@ -59,7 +67,8 @@ object Slices {
     case _                                  => 0 until 0
   }
 
-  /** Hangs each stage below one of its slices: if there is one, in Spark's own plan, where a reader of logs expects it. */
+  /** Hangs each stage below one of its slices: if there is one, in Spark's own plan, where a reader of logs expects it.
+    */
   def showingStages(branches: Seq[SparkPlan], preferred: Seq[SparkPlan]): Seq[SparkPlan] = {
     val slices = (preferred ++ branches).flatMap(_.collect { case slice: SliceExec => slice })
     val showing = slices.groupBy(_.stage.id).values.map(_.head).toSeq

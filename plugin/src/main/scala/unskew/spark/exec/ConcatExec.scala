@@ -11,13 +11,17 @@ import org.apache.spark.sql.execution.SparkPlan
   * @param wantedOrdering
   *   it claims as much of this as all its children have
   */
-case class ConcatExec(output: Seq[Attribute], wantedOrdering: Seq[SortOrder], children: Seq[SparkPlan]) extends SparkPlan {
+case class ConcatExec(output: Seq[Attribute], wantedOrdering: Seq[SortOrder], children: Seq[SparkPlan])
+    extends SparkPlan {
   override def nodeName: String = "UnskewUnion"
   override def producedAttributes: AttributeSet = outputSet
-  override def outputPartitioning: Partitioning = UnknownPartitioning(children.map(_.outputPartitioning.numPartitions).sum)
+  override def outputPartitioning: Partitioning = UnknownPartitioning(
+    children.map(_.outputPartitioning.numPartitions).sum
+  )
 
   override def outputOrdering: Seq[SortOrder] = {
-    def allHave(ordering: Seq[SortOrder]) = children.forall(child => SortOrder.orderingSatisfies(child.outputOrdering, ordering))
+    def allHave(ordering: Seq[SortOrder]) =
+      children.forall(child => SortOrder.orderingSatisfies(child.outputOrdering, ordering))
     // A join's order may name the other side's key as its equal, which the rows of a second step lack.
     wantedOrdering.inits.find(allHave).get.map { key =>
       key.copy(sameOrderExpressions = key.sameOrderExpressions.filter(other => allSortBy(key, other)))
@@ -28,6 +32,7 @@ case class ConcatExec(output: Seq[Attribute], wantedOrdering: Seq[SortOrder], ch
     children.forall(_.outputOrdering.exists(own => own.satisfies(key) && own.children.exists(_.semanticEquals(equal))))
 
   override protected def stringArgs: Iterator[Any] = Iterator.empty
-  override protected def withNewChildrenInternal(newChildren: IndexedSeq[SparkPlan]): SparkPlan = copy(children = newChildren)
+  override protected def withNewChildrenInternal(newChildren: IndexedSeq[SparkPlan]): SparkPlan =
+    copy(children = newChildren)
   override protected def doExecute(): RDD[InternalRow] = new UnionRDD(sparkContext, children.map(_.execute()))
 }

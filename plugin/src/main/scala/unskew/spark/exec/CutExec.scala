@@ -28,7 +28,8 @@ case class CutExec(remedies: Seq[String], hotKeys: Int, skewedPartitions: Int, c
 
   override protected def stringArgs: Iterator[Any] = remedies.iterator
   override protected def otherCopyArgs: Seq[AnyRef] = Seq(original, onStart)
-  override protected def withNewChildInternal(newChild: SparkPlan): SparkPlan = copy(child = newChild)(original, onStart)
+  override protected def withNewChildInternal(newChild: SparkPlan): SparkPlan =
+    copy(child = newChild)(original, onStart)
 
   override protected def doExecute(): RDD[InternalRow] = {
     onStart()

@@ -11,6 +11,10 @@ object DriverMetrics {
   def post(spark: SparkContext, metrics: Map[String, SQLMetric], values: Map[String, Long]): Unit =
     Log.guardedQuietly(()) {
       values.foreach { case (name, value) => metrics(name).set(value) }
-      SQLMetrics.postDriverMetricUpdates(spark, spark.getLocalProperty(SQLExecution.EXECUTION_ID_KEY), metrics.values.toSeq)
+      SQLMetrics.postDriverMetricUpdates(
+        spark,
+        spark.getLocalProperty(SQLExecution.EXECUTION_ID_KEY),
+        metrics.values.toSeq
+      )
     }
 }

@@ -22,7 +22,8 @@ import org.apache.spark.sql.internal.SQLConf
 case class OwnShuffleExec(tasks: Option[Seq[Seq[Int]]], child: SparkPlan) extends UnaryExecNode {
   override def nodeName: String = "UnskewShuffle"
   override def output: Seq[Attribute] = child.output
-  override def outputPartitioning: Partitioning = tasks.fold(child.outputPartitioning)(all => UnknownPartitioning(all.size))
+  override def outputPartitioning: Partitioning =
+    tasks.fold(child.outputPartitioning)(all => UnknownPartitioning(all.size))
 
   override protected def stringArgs: Iterator[Any] = Iterator.empty
   override protected def withNewChildInternal(newChild: SparkPlan): SparkPlan = copy(child = newChild)

@@ -11,7 +11,9 @@ object Plans {
     if (SortOrder.orderingSatisfies(rows.outputOrdering, ordering)) rows else SortExec(ordering, global = false, rows)
 
   def withNeededSorts(plan: SparkPlan): SparkPlan =
-    plan.withNewChildren(plan.children.zip(plan.requiredChildOrdering).map { case (child, order) => sorted(child, order) })
+    plan.withNewChildren(
+      plan.children.zip(plan.requiredChildOrdering).map { case (child, order) => sorted(child, order) }
+    )
 
   def projected(rows: SparkPlan, columns: Seq[NamedExpression]): SparkPlan = {
     val isAsItIs = columns.forall(_.isInstanceOf[Attribute]) && columns.map(_.exprId) == rows.output.map(_.exprId)

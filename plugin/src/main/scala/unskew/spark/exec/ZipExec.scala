@@ -15,11 +15,15 @@ case class ZipExec(output: Seq[Attribute], children: Seq[SparkPlan]) extends Spa
   override def outputPartitioning: Partitioning = UnknownPartitioning(children.head.outputPartitioning.numPartitions)
 
   override protected def stringArgs: Iterator[Any] = Iterator.empty
-  override protected def withNewChildrenInternal(newChildren: IndexedSeq[SparkPlan]): SparkPlan = copy(children = newChildren)
+  override protected def withNewChildrenInternal(newChildren: IndexedSeq[SparkPlan]): SparkPlan =
+    copy(children = newChildren)
 
   override protected def doExecute(): RDD[InternalRow] = {
     val inputs = children.map(_.execute())
     val each = inputs.head.getNumPartitions
-    new GroupedRows(new UnionRDD(sparkContext, inputs), Vector.tabulate(each)(task => inputs.indices.map(_ * each + task)))
+    new GroupedRows(
+      new UnionRDD(sparkContext, inputs),
+      Vector.tabulate(each)(task => inputs.indices.map(_ * each + task))
+    )
   }
 }

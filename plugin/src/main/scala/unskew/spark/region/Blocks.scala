@@ -4,7 +4,8 @@ import scala.collection.mutable
 
 import unskew.spark.protocol
 
-/** Sums the blocks of some partitions over runs of neighbouring map tasks, so that a request does not grow with those. */
+/** Sums the blocks of some partitions over runs of neighbouring map tasks, so that a request does not grow with those.
+  */
 object Blocks {
 
   /** @param sizes

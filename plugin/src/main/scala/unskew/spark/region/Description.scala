@@ -23,10 +23,16 @@ final class Description(val region: Region, finished: ShuffleQueryStageExec => O
   val values = new Values(column => shuffles.flatMap(_.largestValue(column)).headOption)
 
   val windows: Map[Node, WindowCalls] =
-    nodes.map(node => node -> node.plan).collect { case (node, window: WindowExec) => node -> new WindowCalls(window) }.toMap
+    nodes
+      .map(node => node -> node.plan)
+      .collect { case (node, window: WindowExec) => node -> new WindowCalls(window) }
+      .toMap
 
   val aggregates: Map[Node, AggregateCalls] =
-    nodes.map(node => node -> node.plan).collect { case (node, own: BaseAggregateExec) => node -> new AggregateCalls(own) }.toMap
+    nodes
+      .map(node => node -> node.plan)
+      .collect { case (node, own: BaseAggregateExec) => node -> new AggregateCalls(own) }
+      .toMap
 
   /** The shuffles below a limit or a `coalesce` need not have the same partitions. */
   def hasAlikeShuffles: Boolean = shuffles.map(_.partitionBytes.length).distinct.size == 1
@@ -55,18 +61,19 @@ final class Description(val region: Region, finished: ShuffleQueryStageExec => O
   )
 
   private def operator(node: Node): Operator = node.plan match {
-    case stage if shuffleOf(stage).nonEmpty                  => Operator.Read(shuffles.indexWhere(_.stage eq stage))
-    case _: ProjectExec                                      => Operator.Project
-    case _: FilterExec                                       => Operator.Filter
+    case stage if shuffleOf(stage).nonEmpty => Operator.Read(shuffles.indexWhere(_.stage eq stage))
+    case _: ProjectExec                     => Operator.Project
+    case _: FilterExec                      => Operator.Filter
     case union: UnionExec if union.outputPartitioning.numPartitions > 0 => Operator.Union
-    case _: GenerateExec | _: ExpandExec | _: EvalPythonExec => Operator.PerRow
-    case join: BaseJoinExec if streamsEachRowAlone(join)     => Operator.PerRow
-    case join: SortMergeJoinExec                             => Operator.Join(ofJoin(join))
-    case join: ShuffledHashJoinExec                          => Operator.Join(ofJoin(join))
-    case _: WindowExec                                       => Operator.Window(ofWindow(node))
-    case sort: SortExec if sort.global => Operator.Sort(SortOrder.orderingSatisfies(sort.child.outputOrdering, sort.sortOrder))
-    case _: SortExec                   => Operator.LocalSort
-    case limit: WindowGroupLimitExec   =>
+    case _: GenerateExec | _: ExpandExec | _: EvalPythonExec            => Operator.PerRow
+    case join: BaseJoinExec if streamsEachRowAlone(join)                => Operator.PerRow
+    case join: SortMergeJoinExec                                        => Operator.Join(ofJoin(join))
+    case join: ShuffledHashJoinExec                                     => Operator.Join(ofJoin(join))
+    case _: WindowExec                                                  => Operator.Window(ofWindow(node))
+    case sort: SortExec if sort.global                                  =>
+      Operator.Sort(SortOrder.orderingSatisfies(sort.child.outputOrdering, sort.sortOrder))
+    case _: SortExec                 => Operator.LocalSort
+    case limit: WindowGroupLimitExec =>
       if (Region.reliesOnPartitioning(limit)) Operator.GroupLimit else Operator.PartialAggregate(isOnKey = false)
     case aggregate: BaseAggregateExec =>
       val isOnKey = aggregate.groupingExpressions.size <= shuffles.head.key.size
@@ -91,7 +98,9 @@ final class Description(val region: Region, finished: ShuffleQueryStageExec => O
     isOnKey = isOnKey,
     calls = calls.calls.map { own =>
       val function = own.call.aggregateFunction
-      values.call(function, None, own.result)(argument => if (argument eq function.children.head) own.value.get else argument)
+      values.call(function, None, own.result)(argument =>
+        if (argument eq function.children.head) own.value.get else argument
+      )
     },
     canUnpack = calls.canUnpack,
     unpackedArguments = Lineage.uses(calls.calls.filter(_.isUnpacked).flatMap(_.call.aggregateFunction.children))
@@ -116,7 +125,9 @@ final class Description(val region: Region, finished: ShuffleQueryStageExec => O
       leftKey = Lineage.uses(join.leftKeys),
       rightKey = Lineage.uses(join.rightKeys),
       hasBinaryKey = !join.leftKeys.exists(_.dataType.catalogString.contains(" collate ")),
-      pinned = ofSides.collectFirst { case (side, Some(hint)) if hint.strategy.contains(NO_BROADCAST_AND_REPLICATION) => side },
+      pinned = ofSides.collectFirst {
+        case (side, Some(hint)) if hint.strategy.contains(NO_BROADCAST_AND_REPLICATION) => side
+      },
       isHashJoin = join.isInstanceOf[ShuffledHashJoinExec],
       isSplitByAqe = join.isSkewJoin
     )
@@ -160,7 +171,9 @@ final class Description(val region: Region, finished: ShuffleQueryStageExec => O
     val parent = nodes.find(_.inputs.contains(node)).map(_.plan).orElse(region.above.headOption)
     val filter = parent.collect { case filter: FilterExec if onlyRanks && filter.condition.deterministic => filter }
     val bounds = filter.toSeq.flatMap(own => splitConjunctivePredicates(own.condition)).flatMap(Lineage.upperBound)
-    val tops = bounds.map { case (rank, most) => protocol.Top(calls.indexWhere(_._2.exprId == rank.exprId), most.max(0).toLong) }
+    val tops = bounds.map { case (rank, most) =>
+      protocol.Top(calls.indexWhere(_._2.exprId == rank.exprId), most.max(0).toLong)
+    }
     tops.filter(_.call >= 0).sortBy(_.rows).headOption
   }
 }

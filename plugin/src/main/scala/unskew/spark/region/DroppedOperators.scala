@@ -45,17 +45,20 @@ object DroppedOperators extends SparkStrategy {
 
   private def restored(plan: SparkPlan, parent: Option[SparkPlan]): SparkPlan = {
     val rebuilt = plan.withNewChildren(plan.children.map(restored(_, Some(plan))))
-    noteOn(plan, parent, SortedAbove).filterNot(_ => parent.exists(isUsersSort)).fold(rebuilt) { case (order, isGlobal) =>
-      val sort = SortExec(order, isGlobal, rebuilt)
-      sort.setTagValue(IsRestored, ())
-      sort
+    noteOn(plan, parent, SortedAbove).filterNot(_ => parent.exists(isUsersSort)).fold(rebuilt) {
+      case (order, isGlobal) =>
+        val sort = SortExec(order, isGlobal, rebuilt)
+        sort.setTagValue(IsRestored, ())
+        sort
     }
   }
 
   /** A logical node may become several physical ones, of which only the last has that operator above it. */
   private def noteOn[T](plan: SparkPlan, parent: Option[SparkPlan], note: TreeNodeTag[T]): Option[T] = for {
     logical <- plan.logicalLink
-    if !plan.isInstanceOf[Exchange] && !parent.exists(above => above.isInstanceOf[Exchange] || above.logicalLink.exists(_ eq logical))
+    if !plan.isInstanceOf[Exchange] && !parent.exists(above =>
+      above.isInstanceOf[Exchange] || above.logicalLink.exists(_ eq logical)
+    )
     value <- logical.getTagValue(note)
   } yield value
 

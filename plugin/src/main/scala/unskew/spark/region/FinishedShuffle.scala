@@ -53,7 +53,11 @@ final class FinishedShuffle private (
   /** @param sparksTasks
     *   what each of Spark's own tasks reads of it
     */
-  def evidence(wanted: protocol.Wanted, toCut: Seq[Int], sparksTasks: Seq[ShufflePartitionSpec]): protocol.ShuffleEvidence = {
+  def evidence(
+      wanted: protocol.Wanted,
+      toCut: Seq[Int],
+      sparksTasks: Seq[ShufflePartitionSpec]
+  ): protocol.ShuffleEvidence = {
     val totals = toCut.map(partition => partition -> partitionBytes(partition))
     val pieces = sparksTasks.collect { case piece: PartialReducerPartitionSpec => piece }.distinct
     val keys = wanted.keys.toSet
@@ -75,14 +79,17 @@ final class FinishedShuffle private (
 
   /** The largest absolute value that any row has in a column, if that was measured. */
   def largestValue(column: Attribute): Option[Long] =
-    node.columns.summed.zip(summary.largestValues).collectFirst { case (at, value) if stage.output(at).exprId == column.exprId => value }
+    node.columns.summed.zip(summary.largestValues).collectFirst {
+      case (at, value) if stage.output(at).exprId == column.exprId => value
+    }
 
   /** The leading sort keys that were sampled, in these partitions' rows. */
   def orderSample(window: Int, order: Seq[Expression], partitions: Set[Int]): protocol.OrderSample = {
     val sampled = node.columns.sorted.map(stage.output)
     val positions = order.map(key => sampled.indexWhere(_.semanticEquals(key))).takeWhile(_ >= 0)
     val keys = placedKeys.collect { case (key, partition) if isByRange || partitions(partition) => key }
-    val rows = if (positions.isEmpty) Nil else SampledValues.orders(keys, positions.map(at => at -> sampled(at).dataType))
+    val rows =
+      if (positions.isEmpty) Nil else SampledValues.orders(keys, positions.map(at => at -> sampled(at).dataType))
     protocol.OrderSample(window, positions.size, rows)
   }
 
@@ -97,15 +104,18 @@ final class FinishedShuffle private (
       val names = s"${part.name} ${keyTypes(part.position).catalogString}"
       def redacted(text: String) = Internals.redacted(SQLConf.get, names, text)
       val isSecret = readable.exists(text => redacted(text) != text)
-      values(part.position).filterNot(_ => isNull).map(text => if (isSecret) Internals.redactionText else redacted(text))
+      values(part.position)
+        .filterNot(_ => isNull)
+        .map(text => if (isSecret) Internals.redactionText else redacted(text))
     }
     val hasInvalidText = parts.exists {
       case text: UTF8String => UTF8String.fromString(text.toString) != text
       case _                => false
     }
-    val variety = key.variety.toSeq.flatMap(seen => stage.output.zip(seen.distinctValues)).map { case (column, distinct) =>
-      protocol.Variety(column.exprId.id, distinct)
-    }
+    val variety =
+      key.variety.toSeq.flatMap(seen => stage.output.zip(seen.distinctValues)).map { case (column, distinct) =>
+        protocol.Variety(column.exprId.id, distinct)
+      }
     protocol.KeyEvidence(key.id, values, shown, hasInvalidText, variety)
   }
 

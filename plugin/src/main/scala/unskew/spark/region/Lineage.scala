@@ -37,7 +37,8 @@ object Lineage extends PredicateHelper {
   }
 
   def expressionsOf(plan: SparkPlan): Expressions = {
-    def defining(definitions: Seq[Definition], conditions: Seq[Expression] = Nil) = Expressions(definitions, uses(conditions), Nil)
+    def defining(definitions: Seq[Definition], conditions: Seq[Expression] = Nil) =
+      Expressions(definitions, uses(conditions), Nil)
     def byPosition(columns: Seq[Attribute], sources: Seq[Seq[Expression]]) =
       defining(columns.indices.map(at => definition(Seq(columns(at)), sources.map(_(at)))))
     plan match {
@@ -52,7 +53,8 @@ object Lineage extends PredicateHelper {
       case reused: ReusedExchangeExec  => byPosition(reused.output, Seq(reused.child.output))
       case scan: InMemoryTableScanExec => byPosition(scan.relation.output, Seq(scan.relation.cachedPlan.output))
       // These change no value, and leave it to a later node which rows there are.
-      case _: LeafExecNode | _: Exchange | _: SortExec | _: WindowGroupLimitExec | _: CollectMetricsExec | _: SampleExec | _: CutExec =>
+      case _: LeafExecNode | _: Exchange | _: SortExec | _: WindowGroupLimitExec | _: CollectMetricsExec |
+          _: SampleExec | _: CutExec =>
         defining(Nil)
       case _ => defining(Nil, plan.expressions)
     }
@@ -113,7 +115,8 @@ object Lineage extends PredicateHelper {
 
   private def ofFilter(filter: FilterExec): Expressions = {
     val terms = splitConjunctivePredicates(filter.condition)
-    val bounded = terms.flatMap(upperBound).map { case (column, _) => UpperBound(column.exprId.id, filter.output.map(_.exprId.id)) }
+    val bounded =
+      terms.flatMap(upperBound).map { case (column, _) => UpperBound(column.exprId.id, filter.output.map(_.exprId.id)) }
     Expressions(Nil, uses(terms.filter(upperBound(_).isEmpty)), bounded)
   }
 

@@ -18,7 +18,7 @@ final class Node(val plan: SparkPlan, val inputs: Seq[Node]) {
 object Nodes {
   def of(region: Region): IndexedSeq[Node] = {
     val plain = region.top.transformUp {
-      case read: AQEShuffleReadExec                             => read.child
+      case read: AQEShuffleReadExec                               => read.child
       case aggregate: BaseAggregateExec if isInOneStep(aggregate) => inTwoSteps(aggregate)
     }
     node(plain).withAllBelow.toVector
@@ -49,7 +49,8 @@ object Nodes {
 
   private def inTwoSteps(aggregate: BaseAggregateExec): SparkPlan = SparkDefaults(aggregate.conf) {
     import aggregate.{aggregateExpressions, child, groupingExpressions, resultExpressions}
-    val last = AggUtils.planAggregateWithoutDistinct(groupingExpressions, aggregateExpressions, resultExpressions, child).head
+    val last =
+      AggUtils.planAggregateWithoutDistinct(groupingExpressions, aggregateExpressions, resultExpressions, child).head
     Plans.withNeededSorts(last.mapChildren(Plans.withNeededSorts))
   }
 }

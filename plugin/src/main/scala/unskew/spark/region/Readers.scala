@@ -54,23 +54,30 @@ object Readers {
       }
       val columns = key.flatMap(_.references)
       val hasFolderPerKey =
-        columns.nonEmpty && columns.forall(column => write.partitionColumns.exists(folder => node.conf.resolver(folder.name, column.name)))
+        columns.nonEmpty && columns.forall(column =>
+          write.partitionColumns.exists(folder => node.conf.resolver(folder.name, column.name))
+        )
       Reader.FileWrite(format.toLowerCase(Locale.ROOT), write.bucketSpec.nonEmpty, hasFolderPerKey)
     case python: ArrowEvalPythonExec if Internals.takesIterator(python.evalType) => Reader.IteratorFunction
     case sort: SortExec if sort.outputPartitioning.numPartitions == 1            => Reader.SortOfOnlyPartition
     case _                                                                       =>
-      val expressions = node.expressions.flatMap(part => if (part.isInstanceOf[Partitioning]) part.children else Seq(part))
+      val expressions =
+        node.expressions.flatMap(part => if (part.isInstanceOf[Partitioning]) part.children else Seq(part))
       Reader.Node(node.nodeName, Lineage.uses(expressions).functions)
   }
 
-  /** Who asked for the query's last stage. A plan does not show that: `collect`, `checkpoint` and `rdd` all run the same
-    * one. But AQE plans each stage on the thread that asked.
+  /** Who asked for the query's last stage. A plan does not show that: `collect`, `checkpoint` and `rdd` all run the
+    * same one. But AQE plans each stage on the thread that asked.
     */
   private def caller: Reader = {
     def isIn(method: String)(frame: StackTraceElement) = frame.getClassName == Adaptive && frame.getMethodName == method
     val frames = Thread.currentThread.getStackTrace.toSeq.dropWhile(!isIn("withFinalPlanUpdate")(_))
     val (plumbing, callers) = frames.span(frame => Plumbing.exists(frame.getClassName.startsWith))
     if (plumbing.exists(isIn("executeCollect"))) Reader.Collect
-    else Reader.Caller(callers.headOption.fold("")(_.getClassName.stripSuffix("$")), callers.headOption.fold("")(_.getMethodName))
+    else
+      Reader.Caller(
+        callers.headOption.fold("")(_.getClassName.stripSuffix("$")),
+        callers.headOption.fold("")(_.getMethodName)
+      )
   }
 }

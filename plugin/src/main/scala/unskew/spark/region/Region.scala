@@ -18,7 +18,8 @@ final case class Region(top: SparkPlan, above: List[SparkPlan]) {
   /** What each of Spark's own tasks reads of a shuffle. */
   def tasksOf(stage: ShuffleQueryStageExec): Seq[ShufflePartitionSpec] =
     top.collectFirst { case read: AQEShuffleReadExec if read.child eq stage => read.partitionSpecs }.getOrElse {
-      (0 until stage.outputPartitioning.numPartitions).map(partition => CoalescedPartitionSpec(partition, partition + 1))
+      (0 until stage.outputPartitioning.numPartitions)
+        .map(partition => CoalescedPartitionSpec(partition, partition + 1))
     }
 
   def hasDroppedRepartition: Boolean =

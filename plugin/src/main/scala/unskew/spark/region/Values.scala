@@ -48,10 +48,13 @@ final class Values(largestValue: Attribute => Option[Long]) {
     protocol.SortKey(value(key.child), descending = !key.isAscending, nullsFirst = key.nullOrdering == NullsFirst)
 
   /** `argument` gives what to read in place of each of the function's own. */
-  def call(call: Expression, frame: Option[WindowFrame], output: Attribute)(argument: Expression => Expression): protocol.Call = {
+  def call(call: Expression, frame: Option[WindowFrame], output: Attribute)(
+      argument: Expression => Expression
+  ): protocol.Call = {
     val (function, isPlain) = call match {
-      case aggregate: AggregateExpression => aggregate.aggregateFunction -> (!aggregate.isDistinct && aggregate.filter.isEmpty)
-      case _                              => call -> true
+      case aggregate: AggregateExpression =>
+        aggregate.aggregateFunction -> (!aggregate.isDistinct && aggregate.filter.isEmpty)
+      case _ => call -> true
     }
     val (name, arguments, ignoresNulls) = Values.inSql(function)
     val hasOwnFrame = call.isInstanceOf[WindowFunction] && !call.isInstanceOf[NthValue]
@@ -102,7 +105,9 @@ object Values {
     case call: Last     => ("last", Some(Seq(call.child)), call.ignoreNulls)
     case _              =>
       def isSame(arguments: Seq[Expression]) = Try(
-        SparkDefaults(SQLConf.get)(FunctionRegistry.builtin.lookupFunction(FunctionIdentifier(function.prettyName), arguments))
+        SparkDefaults(SQLConf.get)(
+          FunctionRegistry.builtin.lookupFunction(FunctionIdentifier(function.prettyName), arguments)
+        )
       ).toOption.exists(_.canonicalized == function.canonicalized)
       // The last of its children may be a default.
       (function.prettyName, Seq(function.children.dropRight(1), function.children).find(isSame), false)

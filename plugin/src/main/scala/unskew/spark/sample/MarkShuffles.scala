@@ -14,7 +14,8 @@ import org.apache.spark.sql.types.{IntegerType, LongType}
 import unskew.spark.{Log, Settings}
 import unskew.spark.exec.Unpack
 
-/** The positions of the columns that windows above a shuffle will sort by, and of the whole numbers that they add up. */
+/** The positions of the columns that windows above a shuffle will sort by, and of the whole numbers that they add up.
+  */
 final case class WindowColumns(sorted: Seq[Int], summed: Seq[Int]) {
   def isEmpty: Boolean = sorted.isEmpty && summed.isEmpty
   def ++(other: WindowColumns): WindowColumns =

@@ -31,7 +31,8 @@ case class SampleExec(key: Seq[Expression], columns: WindowColumns, child: Spark
 }
 
 /** `mapPartitions` would do, but has the driver read the closure's bytecode for every shuffle. */
-final class SampledRows(rows: RDD[InternalRow], sampled: Sampled, sample: ShuffleSample) extends RDD[InternalRow](rows) {
+final class SampledRows(rows: RDD[InternalRow], sampled: Sampled, sample: ShuffleSample)
+    extends RDD[InternalRow](rows) {
   private val tasks = rows.getNumPartitions
 
   override protected def getPartitions: Array[Partition] = rows.partitions

@@ -122,7 +122,16 @@ object ShuffleSample {
       val scale = if (rowsOfSamplingTasks == 0) 1.0 else rows.toDouble / rowsOfSamplingTasks
       val pairs = tallies.valuesIterator.map(own => own.sampledRows * own.sampledRows - own.squaredWeights).sum
       val all =
-        SampleSummary(rows, bytes, largestRowBytes, largestValues, largestWeight * scale, rows + pairs.max(0) * scale * scale, scale, Nil)
+        SampleSummary(
+          rows,
+          bytes,
+          largestRowBytes,
+          largestValues,
+          largestWeight * scale,
+          rows + pairs.max(0) * scale * scale,
+          scale,
+          Nil
+        )
       def share(key: KeyTally) = (all.rowsOf(key).toDouble / rows.max(1)).max(all.bytesOf(key).toDouble / bytes.max(1))
       val repeated = tallies.valuesIterator.filter(own => own.hits > 1 || own.largeRows > 0).toVector
       tallies = mutable.HashMap.empty

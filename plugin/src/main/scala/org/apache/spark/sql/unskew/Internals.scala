@@ -44,7 +44,9 @@ object Internals {
       holder.getClass.getMethods.find(_.getName == method).map(_.invoke(holder))
     val dependency = exchange.shuffleDependency
     valueOf(dependency, "checksumMismatchFullRetryEnabled").contains(true) &&
-    mapStatuses(dependency.shuffleId).exists(status => status != null && valueOf(status, "checksumValue").exists(_ != 0L))
+    mapStatuses(dependency.shuffleId).exists(status =>
+      status != null && valueOf(status, "checksumValue").exists(_ != 0L)
+    )
   }
 
   def takesIterator(pythonEvalType: Int): Boolean = PythonEvalType.toString(pythonEvalType).contains("ITER")
