@@ -128,6 +128,31 @@ impl Evidence {
             task_rows,
         });
     }
+
+    /// For a shuffle whose keys the plug-in has masked. A cure's tasks say nothing of its partitions.
+    pub(crate) fn of_keys(
+        view: &View,
+        exchange: PlanNode,
+        cause: Cause,
+        map_path: &dyn Fn(&str) -> String,
+    ) -> Option<Self> {
+        let (chain, mut tracer) = (Chain::of(exchange), Tracer::new(view, exchange.plan, map_path));
+        let mut query = tracer.key_query(exchange, chain.nodes.first().copied()).ok().filter(KeyQuery::has_key)?;
+        query.tables = tracer.tables;
+        Some(Self {
+            query,
+            cluster: view.cluster(),
+            partitions: exchange.shuffle().partitions,
+            cured_together: Vec::new(),
+            observed: Observed::Stalled,
+            measured: estimate::measured(view),
+            costs_the_square: cause == Cause::JoinExplosion,
+            reads_chance: chain.reads_chance(),
+            slow_partition: None,
+            shuffled_rows: view.written(exchange, Metric::RecordsWritten),
+            task_rows: None,
+        })
+    }
 }
 
 /// The rows of an operator's input that is no shuffle, if a sort has read them all. A join may stop early.
@@ -149,6 +174,11 @@ fn next_step(finding: &Finding) -> Remark {
 }
 
 impl Finding {
+    /// Whether its hot keys are those of the plug-in's report, without their values.
+    pub fn has_masked_keys(&self) -> bool {
+        self.confirmation == Confirmation::Sampled && self.plugin.as_ref().is_some_and(|note| note.is_masked)
+    }
+
     /// Takes the largest keys, and the rows of each hash partition.
     pub fn set_counts(&mut self, top: &[KeyCount], partition_rows: &[u64]) {
         let Some(evidence) = &self.evidence else { return };
@@ -236,8 +266,12 @@ impl Finding {
             }
             _ => (Confirmation::Confirmed, Remark::plain(format!("confirmed: {agreed}"))),
         };
-        // The plug-in saw the rows that the job shuffled, which only exact counts of the same rows improve on.
-        if self.confirmation == Confirmation::Sampled && confirmation != Confirmation::Confirmed {
+        // The plug-in saw the rows that the job shuffled. Only exact counts improve on that, or names for masked keys.
+        let was_sampled = |key: &&KeyCount| self.hot_keys.iter().any(|own| own.partition == key.partition(partitions));
+        let names_masked_keys =
+            self.has_masked_keys() && confirmation != Confirmation::Mismatch && hot.iter().any(was_sampled);
+        let is_better = names_masked_keys || (confirmation == Confirmation::Confirmed && !hot.is_empty());
+        if self.confirmation == Confirmation::Sampled && !is_better {
             return;
         }
         self.confirmation = confirmation;

@@ -81,7 +81,7 @@ pub fn diagnose(application: &Application, paths: Paths, for_each: ForEach) -> (
     // A stage that ran twice is reported for its worse attempt.
     let mut seen = std::collections::HashSet::new();
     findings.retain(|finding| seen.insert(finding.stage_id));
-    plugin::add_reports(&mut findings, &stages, &application.plugin_reports);
+    plugin::add_reports(&mut findings, &stages, &application.plugin_reports, paths);
     repeats::mark(&mut findings);
     Advice::merge_settings(findings.iter_mut().flat_map(|finding| &mut finding.remedies).collect());
     (findings, notes.into_iter().flatten().unique_by(|note| (note.kind, note.node.clone())).collect())

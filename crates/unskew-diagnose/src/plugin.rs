@@ -13,7 +13,7 @@ use unskew_model::{OperatorKind, Remark, conf};
 use crate::load::Load;
 use crate::plan::PlanNode;
 use crate::stage::View;
-use crate::{Advice, Cause, Confirmation, Finding, HotKey, cause};
+use crate::{Advice, Cause, Confirmation, Evidence, Finding, HotKey, Paths, cause};
 
 /// What the plug-in did about the shuffle.
 #[derive(Debug, Clone, Serialize, JsonSchema)]
@@ -30,7 +30,7 @@ pub struct PluginNote {
 }
 
 /// A report joins the finding of a stage that reads its shuffle. Without one, it becomes a finding of low severity.
-pub fn add_reports(findings: &mut Vec<Finding>, stages: &[View], reports: &[Report]) {
+pub fn add_reports(findings: &mut Vec<Finding>, stages: &[View], reports: &[Report], paths: Paths) {
     if reports.is_empty() {
         return;
     }
@@ -51,8 +51,22 @@ pub fn add_reports(findings: &mut Vec<Finding>, stages: &[View], reports: &[Repo
             of_stages.entry(findings[findings.len() - 1].stage_id).or_insert(findings.len() - 1);
             Some(findings.len() - 1)
         });
-        at.into_iter().for_each(|at| add_report(&mut findings[at], report));
+        let Some(finding) = at.map(|at| &mut findings[at]) else { continue };
+        add_report(finding, report);
+        if finding.has_masked_keys() && finding.evidence.is_none() {
+            trace_keys(finding, report, readers, paths);
+        }
     }
+}
+
+/// The tables can name the keys that the plug-in has masked.
+fn trace_keys(finding: &mut Finding, report: &Report, readers: &[&View], paths: Paths) {
+    let is_reported = |exchange: &PlanNode| exchange.metric(Metric::RecordsWritten) == Some(report.rows_metric);
+    finding.evidence = readers.iter().find_map(|view| {
+        let exchange = view.inputs.iter().map(|(exchange, _)| *exchange).find(is_reported)?;
+        Evidence::of_keys(view, exchange, finding.cause, paths.map)
+    });
+    finding.key_query = finding.evidence.as_ref().map(|evidence| evidence.query.sql());
 }
 
 fn own_finding(report: &Report, view: &View) -> Option<Finding> {
@@ -93,7 +107,11 @@ fn add_report(finding: &mut Finding, report: &Report) {
             share: key.share,
             partition: Some(key.partition),
         };
-        let masked = if report.is_masked { ". The plug-in masked their values" } else { "" };
+        let masked = if report.is_masked {
+            ". The plug-in masked their values, which spark.unskew.maskKeys=false shows"
+        } else {
+            ""
+        };
         let remark =
             format!("estimated from the plug-in's sample of the shuffle, as shares of {}{masked}", report.whole());
         finding.hot_keys = report.keys.iter().map(key).collect();

@@ -3,6 +3,7 @@
 use unskew_model::node::{NodeKind, Source};
 use unskew_model::{DataType, Side};
 use unskew_remedy::Lineage;
+use unskew_remedy::remedies::window::UNTIED_RANGES;
 use unskew_sql::determinism::Nondeterminism;
 
 /// Lines of a node's entry that compute nothing.
@@ -40,6 +41,7 @@ pub fn nondeterminism(plan: &str) -> Vec<Nondeterminism> {
                 Nondeterminism::of_planned_node(name).into_iter().collect()
             }
             None if LISTINGS.iter().any(|listing| line.starts_with(listing)) => Vec::new(),
+            None if is_untied_window(line) => Vec::new(),
             None => of_calls(line).chain(of_frames(line)).collect(),
         };
         causes.extend(found.into_iter().map(|cause| if is_cached { cause.below_cache() } else { cause }));
@@ -85,6 +87,11 @@ fn of_calls(line: &str) -> impl Iterator<Item = Nondeterminism> {
             cause => Some(cause),
         }
     })
+}
+
+/// Whether the line has the calls of an earlier cure of ours, which read only columns and get their rows in one order.
+fn is_untied_window(line: &str) -> bool {
+    line.contains("windowspecdefinition(") && UNTIED_RANGES.iter().any(|column| line.contains(&format!(", {column}")))
 }
 
 /// An aggregate over a frame of rows depends on the order of rows that tie.

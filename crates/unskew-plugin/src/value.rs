@@ -176,7 +176,8 @@ impl Call {
 
     /// Whether a sum of some of the rows could pass the limit of `BIGINT`, though none of Spark's own sums does.
     pub fn may_overflow_bigint(&self, rows: u64) -> bool {
-        self.name == "sum" && self.largest_sum(rows).is_some_and(|sum| sum >= i64::MAX as f64)
+        let is_of_integers = self.name == "sum" && self.output.data_type == DataType::BigInt;
+        is_of_integers && self.largest_sum(rows).is_none_or(|sum| sum >= i64::MAX as f64)
     }
 
     /// The same for decimals, which have no wider type. Without ANSI mode, only a carried total would show it.

@@ -200,6 +200,8 @@ pub struct Window {
     /// Whether rows that tie must be put in an order by all their stable columns, so that a retry gives each row the
     /// same results. Spark's checksums of a shuffle ask for that, and so does a later window that reads the results.
     pub breaks_all_ties: bool,
+    /// Whether only rows that are alike then still tie, so that even a `row_number()` repeats on a retry.
+    pub is_untied: bool,
 }
 
 /// A later filter keeps only the rows up to some rank.

@@ -7,12 +7,13 @@ use unskew_remedy::remedies::aggregate;
 use unskew_remedy::{Decline, Remedy};
 use unskew_sql::functions::Payload;
 
-use super::branch::{Branch, Rows};
+use super::branch::{Branch, Order, Rows};
 use super::pieces;
 use crate::evidence::Repeats;
 use crate::plan::{Plan, Probe, RecipeInput};
 use crate::refusal::Refusal;
 use crate::region::{Aggregate, Operator, payload};
+use crate::value::Call;
 
 /// The column of a call's unpacked rows that says how many times a map task saw the value.
 const TIMES_SEEN: &str = "times_seen";
@@ -38,6 +39,12 @@ impl Branch<'_> {
         let input = self.input_as_written(at)?;
         if keeps_all_values && aggregate.is_on_key && !input.is_folded {
             return Err(Decline::List.into());
+        }
+        // Rows in a set order give Spark the same sums in every run, while ours would start afresh in each piece.
+        let rows = self.most_rows(region.nodes[at].inputs[0]);
+        let may_overflow = |call: &Call| call.may_overflow_bigint(rows) || call.may_overflow_decimal(rows, true);
+        if self.case.session.is_ansi() && input.order > Order::Arrival && aggregate.calls.iter().any(may_overflow) {
+            return Err(Refusal::SumOverflow);
         }
         if self.remedies.is_empty() {
             self.note(Remedy::Aggregate, "aggregate each piece first, and then their results");

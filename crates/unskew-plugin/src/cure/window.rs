@@ -68,9 +68,7 @@ impl<'a> Branch<'a> {
                 self.order_sample(at, window, &rows, ranges::usable(&description.order_by).len())?;
         }
         let (has_later_calls, keeps_order) = (!description.later_calls.is_empty(), description.keeps_order);
-        let is_total_order =
-            description.breaks_all_ties && description.input.columns.iter().all(|own| own.data_type.is_hashable());
-        let name = description.input.name.clone();
+        let (name, is_untied) = (description.input.name.clone(), description.is_untied);
         let mut rewrite = self.rewrite(Remedy::Window, &operator::Operator::Window(Box::new(description)), sizing)?;
 
         let (most_rows, ansi) = (self.most_rows(input), self.case.session.is_ansi());
@@ -79,7 +77,7 @@ impl<'a> Branch<'a> {
         }
         let widened = window.calls.iter().filter(|call| self.needs_wide_sum(call, input));
         widened.for_each(|call| narrow(&call.output.name(), &mut rewrite.recipe.steps));
-        self.in_total_order.extend((is_total_order && rewrite.cut.is_some()).then_some(at));
+        self.in_total_order.extend((is_untied && rewrite.cut.is_some()).then_some(at));
         let has_later_results = has_later_calls && rewrite.cut.is_some();
         self.windows.insert(at, Done { has_later_results, cut: rewrite.cut.clone() });
 
@@ -116,7 +114,9 @@ impl<'a> Branch<'a> {
             Operator::Join(join) => join.condition.is_some() && !join.distributes_over(region.side_of(at, *node)),
             other => matches!(other, Operator::Window(_)),
         });
+        let breaks_all_ties = later_readers.count() > usize::from(!later_calls.is_empty());
         Ok(operator::Window {
+            is_untied: breaks_all_ties && relation.columns.iter().all(|own| own.data_type.is_hashable()),
             input: relation,
             partition_by: window.partition_by.iter().map(Value::read).collect(),
             order_by: window.order_by.iter().map(SortKey::read).collect(),
@@ -128,7 +128,7 @@ impl<'a> Branch<'a> {
             keeps_order: window.partition_by.is_empty() && !window.order_by.is_empty(),
             is_cheap: rows.is_cheap && self.case.session.may_broadcast && self.users_code(input).is_none(),
             unrepeatable: varies(Rerun::WithinJob),
-            breaks_all_ties: later_readers.count() > usize::from(!later_calls.is_empty()),
+            breaks_all_ties,
             later_calls: later_calls.iter().filter_map(Call::read).collect(),
         })
     }
@@ -158,7 +158,7 @@ impl<'a> Branch<'a> {
     }
 
     /// A sample's estimate of a hot key's rows is never off by half.
-    fn most_rows(&self, node: usize) -> u64 {
+    pub(super) fn most_rows(&self, node: usize) -> u64 {
         self.estimated_rows(node).saturating_mul(2)
     }
 

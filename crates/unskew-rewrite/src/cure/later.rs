@@ -2,6 +2,7 @@
 
 use itertools::Itertools;
 use unskew_remedy::operator::Call;
+use unskew_sql::determinism::Nondeterminism;
 use unskew_sql::plan::{Operation, Window};
 use unskew_sql::{ColumnId, Expr, NodeId, Op};
 
@@ -17,6 +18,12 @@ impl<'a> Curing<'a> {
     /// All of the next window's calls, each with its column, or none. `columns` has what the cure can read.
     pub(super) fn later_calls(&mut self, window: &Window, columns: &[ColumnId]) -> Result<Vec<(ColumnId, Call)>> {
         let Some(later) = self.next_window(window) else { return Ok(Vec::new()) };
+        // What they carry is judged with this window's own results, which repeat once it is cured.
+        let cured = self.plan().with_untied(&[self.untied_windows(), vec![self.operator.node]].concat());
+        let carried = later.calls.iter().flat_map(|own| &own.call.operands);
+        if carried.filter_map(|value| cured.nondeterminism_of(value)).any(|cause| cause != Nondeterminism::FloatSum) {
+            return Ok(Vec::new());
+        }
         let mut calls = Vec::new();
         for own in &later.calls {
             let rows = self.analysis.measured.rows(later.input);

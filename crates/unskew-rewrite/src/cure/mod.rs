@@ -9,6 +9,7 @@ mod hashed;
 mod join;
 mod later;
 mod raising;
+mod retry;
 mod select;
 mod sort;
 mod subquery;
@@ -23,7 +24,6 @@ use unskew_remedy::recipe::{Select, Step};
 use unskew_remedy::remedies::broadcast::Roles;
 use unskew_remedy::{Decline, Remedy, Rewrite, Sizing, remedies};
 use unskew_sql::block::{Block, Site};
-use unskew_sql::determinism::Nondeterminism;
 use unskew_sql::functions::Determinism;
 use unskew_sql::plan::Operation;
 use unskew_sql::{ColumnId, Expr, Names, NodeId, Plan, quote};
@@ -74,6 +74,8 @@ pub struct Pipeline {
     pub remedies: Vec<Remedy>,
     /// The results of a later `SELECT`'s window that it has computed too, each with its name here.
     pub later_results: Vec<(ColumnId, String)>,
+    /// The windows in which it leaves no two different rows tied.
+    pub untied: Vec<NodeId>,
 }
 
 /// The names that a rewrite brings into a statement.
@@ -137,7 +139,14 @@ impl Naming {
 
 impl Pipeline {
     fn new(result: &str, columns: Vec<ColumnId>) -> Self {
-        Self { steps: Vec::new(), result: result.into(), columns, remedies: Vec::new(), later_results: Vec::new() }
+        Self {
+            steps: Vec::new(),
+            result: result.into(),
+            columns,
+            remedies: Vec::new(),
+            later_results: Vec::new(),
+            untied: Vec::new(),
+        }
     }
 
     fn push(&mut self, name: String, select: Select) {
@@ -244,15 +253,19 @@ impl<'a> Curing<'a> {
         self.is_stored(column) && !self.operator.shape.lineage[side].parses_text
     }
 
-    fn relation(&self, side: Side, name: &str, label: String, columns: &[ColumnId]) -> Relation {
-        let plan = self.plan();
-        let column = |column: &ColumnId| Column::new(self.naming.flat(*column), plan[*column].data_type.clone());
-        // A computed column that nothing reads is one that Spark never computes, and it might raise an error.
+    /// The columns of the operator's inputs that it or a later step reads.
+    fn read_by_query(&self) -> HashSet<ColumnId> {
         let measured = &self.analysis.measured;
         let inputs = measured.plan.needs(self.operator.node, &measured.demands[&self.operator.node]).inputs;
-        let is_at_hand = |column: &ColumnId| {
-            self.is_free_to_read(side, *column) || inputs.iter().any(|(_, read)| read.contains(column))
-        };
+        inputs.into_iter().flat_map(|(_, read)| read).collect()
+    }
+
+    fn relation(&self, side: Side, name: &str, label: String, columns: &[ColumnId]) -> Relation {
+        let plan = self.plan_after_cures();
+        let column = |column: &ColumnId| Column::new(self.naming.flat(*column), plan[*column].data_type.clone());
+        // A computed column that nothing reads is one that Spark never computes, and it might raise an error.
+        let read = self.read_by_query();
+        let is_at_hand = |column: &ColumnId| self.is_free_to_read(side, *column) || read.contains(column);
         let unnamable = if self.backend == Backend::Text { HashSet::new() } else { self.analysis.unnamable_columns() };
         let is_stable = |column: &&ColumnId| {
             plan[**column].nondeterminism.is_none() && is_at_hand(column) && !unnamable.contains(&plan[**column].origin)
@@ -266,30 +279,6 @@ impl<'a> Curing<'a> {
             nondeterminism: None,
             has_spelled_names: false,
         }
-    }
-
-    /// What could differ between two readings of a node. The last bits of a sum matter only where they are `deciding`.
-    fn nondeterminism(&self, node: NodeId, deciding: &[Expr], carried: &[Expr]) -> Result<Option<Nondeterminism>> {
-        let plan = self.plan();
-        let of_carried = carried
-            .iter()
-            .filter_map(|value| plan.nondeterminism_of(value))
-            .filter(|cause| *cause != Nondeterminism::FloatSum);
-        let of_deciding = deciding.iter().filter_map(|value| plan.nondeterminism_of(value));
-        let seen =
-            Nondeterminism::worst(plan[node].nondeterminism.clone().into_iter().chain(of_deciding).chain(of_carried));
-        if seen.is_some() {
-            return Ok(seen);
-        }
-        let columns = deciding.iter().chain(carried).flat_map(Expr::columns).unique().map(|column| plan.read(column));
-        let hidden = self.engine.hidden_nondeterminism(&self.analysis.measured.rows(node), &columns.collect_vec())?;
-        let floats_decide = deciding
-            .iter()
-            .flat_map(Expr::walk)
-            .any(|part| part.data_type.contains(&unskew_model::DataType::is_floating));
-        Ok(Nondeterminism::worst(
-            hidden.into_iter().filter(|cause| floats_decide || *cause != Nondeterminism::FloatSum),
-        ))
     }
 
     /// The expression with flat names. It must mean the same when it is copied into a step.

@@ -80,20 +80,24 @@ impl<'a> Curing<'a> {
         let call = |own: &unskew_sql::plan::WindowCall| {
             self.call(window.input, &own.call, own.column).map(|call| Call { frame: own.frame.clone(), ..call })
         };
+        let top = self.analysis.top(self.operator.node, window);
+        let (input, is_untied) = self.window_relation(&pipeline, order.is_empty() || top.is_some());
         let mut description = operator::Window {
-            input: self.relation(Side::Left, &pipeline.result, self.label(), &pipeline.columns),
+            input,
             partition_by: self.operator.keys[0].iter().map(|key| self.copied(key)).try_collect()?,
             order_by: order.iter().zip(&window.order_by).map(sort_key).try_collect()?,
             calls: window.calls.iter().map(call).try_collect()?,
             order_sample: Vec::new(),
             cut,
-            top: self.analysis.top(self.operator.node, window),
+            top,
             later_calls,
             ready,
             is_cheap: false,
             keeps_order: false,
-            unrepeatable: None,
-            breaks_all_ties: false,
+            unrepeatable: self.unrepeatable(window, &order)?,
+            // The cure's shuffles are Spark's own, whose checksums ask for the same rows from a retried task.
+            breaks_all_ties: true,
+            is_untied,
         };
         if window::check(&mut description, self.sizing)?.sample {
             description.order_sample =
@@ -106,7 +110,23 @@ impl<'a> Curing<'a> {
         pipeline.later_results = later_columns.into_iter().zip(names).collect();
         let rewrite = self.recipe(&Description::Window(Box::new(description)))?;
         pipeline.columns.extend(outputs);
+        pipeline.untied.extend((is_untied && rewrite.cut.is_some()).then_some(self.operator.node));
         Ok(self.finish(rows, pipeline, rewrite))
+    }
+
+    /// A window's input, and whether its stable columns tell apart all the rows that the query can.
+    fn window_relation(&self, pipeline: &Pipeline, is_hashed: bool) -> (Relation, bool) {
+        let mut input = self.relation(Side::Left, &pipeline.result, self.label(), &pipeline.columns);
+        let (plan, read) = (self.plan_after_cures(), self.read_by_query());
+        let read = pipeline.columns.iter().filter(|column| read.contains(column)).collect_vec();
+        let is_named = |own: &Column, column: &ColumnId| own.name == self.naming.flat(*column);
+        // Spark would otherwise have to read and shuffle a column only to break ties by it.
+        input.stable_columns.retain(|own| is_hashed || read.iter().any(|column| is_named(own, column)));
+        let breaks_ties = |column: &ColumnId| {
+            input.stable_columns.iter().any(|own| is_named(own, column) && own.data_type.is_hashable())
+        };
+        let is_untied = read.iter().all(|column| plan[**column].nondeterminism.is_some() || breaks_ties(column));
+        (input, is_untied)
     }
 
     fn finish(&self, rows: Rows, mut pipeline: Pipeline, rewrite: Rewrite) -> Cure {

@@ -65,7 +65,9 @@ impl Namer<'_> {
         };
         let remark = match &outcome {
             Ok(Ok(())) => None,
-            Err(error) if finding.confirmation == Confirmation::Sampled => because(error, "no SQL is offered", ""),
+            Err(error) if finding.confirmation == Confirmation::Sampled && !finding.has_masked_keys() => {
+                because(error, "no SQL is offered", "")
+            }
             Ok(Err(error)) => because(error, "no SQL is offered", ""),
             Err(error) if self.spark.is_some() => {
                 because(error, "not counted", ". If the table has moved, pass map_path or tables")

@@ -49,6 +49,11 @@ use crate::operator::{Call, Window, require_literals};
 use crate::recipe::{Draft, Item, Select};
 use crate::{Decline, Price, Result, Sizing};
 
+/// The columns for a row's own range and for the one that it visits, where no two different rows tie. A drop-in sees
+/// an earlier cure only as a plan's text, and these names tell it that the results repeat.
+pub const UNTIED_RANGES: [&str; 2] = ["untied_range_id", "untied_host_range"];
+const RANGES: [&str; 2] = ["range_id", "host_range"];
+
 /// A column of the input, or one that is computed ahead of the window. Hints take only columns.
 #[derive(Debug, Clone)]
 struct Value {
@@ -69,6 +74,7 @@ struct Prepared {
     functions: Vec<Function>,
     /// The columns that put rows which tie in an order, so that a retried task sends the same visitors.
     tie_breakers: Vec<String>,
+    range_names: [&'static str; 2],
     computed: Vec<Item>,
 }
 
@@ -109,7 +115,8 @@ impl Prepared {
         let is_key = |name: &String| keys.iter().any(|key| key.name == *name);
         let ties = ties.filter(|(name, data_type)| data_type.is_hashable() && !is_key(name));
         let tie_breakers = ties.map(|(name, _)| name.clone()).collect();
-        Ok(Self { keys, order, functions, tie_breakers, computed })
+        let range_names = if window.is_untied { UNTIED_RANGES } else { RANGES };
+        Ok(Self { keys, order, functions, tie_breakers, range_names, computed })
     }
 
     fn visits(&self) -> Vec<Visit> {

@@ -132,8 +132,13 @@ impl Ranges {
         }
         let sort_keys = found.iter().map(Vec::len).max().unwrap_or(order.len());
         let slot = window.keeps_order.then(|| draft.names.fresh("slot"));
-        let cut =
-            Cut { column: draft.names.fresh("range_id"), slot, first_id: first_id(count, sizing), count, sort_keys };
+        let cut = Cut {
+            column: draft.names.fresh(prepared.range_names[0]),
+            slot,
+            first_id: first_id(count, sizing),
+            count,
+            sort_keys,
+        };
         Ok(Self { cut, order, boundaries: found })
     }
 

@@ -113,7 +113,7 @@ impl<'a, 'b> Relay<'a, 'b> {
         partitions: usize,
         table: Option<Table>,
     ) -> Self {
-        let host = draft.names.fresh("host_range");
+        let host = draft.names.fresh(window.range_names[1]);
         Self {
             draft,
             window,

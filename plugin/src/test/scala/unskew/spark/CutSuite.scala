@@ -42,6 +42,19 @@ class CutSuite extends PlanSuite {
     assert(cutsIn(planOf(query, "spark.unskew.maxBroadcast" -> "0")).isEmpty)
   }
 
+  test("a sum after a window is cut only if no piece of it can overflow") {
+    def cuts(summed: String) = cutsIn(
+      planOf(
+        s"""SELECT user, n DIV 100, sum(v) FROM (
+            SELECT *, row_number() OVER (PARTITION BY user ORDER BY id) AS n FROM (SELECT *, $summed AS v FROM events))
+            GROUP BY 1, 2""",
+        "spark.sql.ansi.enabled" -> "true"
+      )
+    ).size
+    assert(cuts("ts") == 1)
+    assert(cuts("IF(id = 0, -8000000000000000000, IF(id IN (1, 2), 8000000000000000000, 0))") == 0)
+  }
+
   test("a shuffle of ours has no checksums") {
     val dependencies = cutOf(Numbered).collect { case shuffle: ShuffleExchangeExec => shuffle.shuffleDependency }
     val checksums =

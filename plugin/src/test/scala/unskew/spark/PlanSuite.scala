@@ -1,5 +1,7 @@
 package unskew.spark
 
+import java.nio.file.Files
+
 import org.apache.spark.sql.{DataFrame, SparkSession}
 import org.apache.spark.sql.execution.SparkPlan
 import org.apache.spark.sql.execution.adaptive.{AdaptiveSparkPlanExec, AdaptiveSparkPlanHelper}
@@ -48,6 +50,7 @@ object PlanSuite {
   private lazy val spark = Seq(
     "spark.driver.host" -> "127.0.0.1",
     "spark.ui.enabled" -> "false",
+    "spark.sql.warehouse.dir" -> Files.createTempDirectory("warehouse").toString,
     "spark.plugins" -> classOf[UnskewPlugin].getName,
     "spark.buffer.pageSize" -> "256k",
     "spark.shuffle.sort.bypassMergeThreshold" -> "0",

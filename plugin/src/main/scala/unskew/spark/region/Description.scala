@@ -9,8 +9,9 @@ import org.apache.spark.sql.execution._
 import org.apache.spark.sql.execution.adaptive.ShuffleQueryStageExec
 import org.apache.spark.sql.execution.aggregate.BaseAggregateExec
 import org.apache.spark.sql.execution.joins._
-import org.apache.spark.sql.execution.python.EvalPythonExec
+import org.apache.spark.sql.execution.python.{ArrowEvalPythonExec, EvalPythonExec}
 import org.apache.spark.sql.execution.window.{WindowExec, WindowGroupLimitExec}
+import org.apache.spark.sql.unskew.Internals
 import unskew.spark.protocol
 import unskew.spark.protocol.{Evidence, Operator, Side, Wanted}
 import unskew.spark.sample.MarkShuffles
@@ -64,13 +65,14 @@ final class Description(val region: Region, finished: ShuffleQueryStageExec => O
     case stage if shuffleOf(stage).nonEmpty => Operator.Read(shuffles.indexWhere(_.stage eq stage))
     case _: ProjectExec                     => Operator.Project
     case _: FilterExec                      => Operator.Filter
-    case union: UnionExec if union.outputPartitioning.numPartitions > 0 => Operator.Union
-    case _: GenerateExec | _: ExpandExec | _: EvalPythonExec            => Operator.PerRow
-    case join: BaseJoinExec if streamsEachRowAlone(join)                => Operator.PerRow
-    case join: SortMergeJoinExec                                        => Operator.Join(ofJoin(join))
-    case join: ShuffledHashJoinExec                                     => Operator.Join(ofJoin(join))
-    case _: WindowExec                                                  => Operator.Window(ofWindow(node))
-    case sort: SortExec if sort.global                                  =>
+    case union: UnionExec if union.outputPartitioning.numPartitions > 0          => Operator.Union
+    case python: ArrowEvalPythonExec if Internals.takesIterator(python.evalType) => Operator.Other(python.nodeName)
+    case _: GenerateExec | _: ExpandExec | _: EvalPythonExec                     => Operator.PerRow
+    case join: BaseJoinExec if streamsEachRowAlone(join)                         => Operator.PerRow
+    case join: SortMergeJoinExec                                                 => Operator.Join(ofJoin(join))
+    case join: ShuffledHashJoinExec                                              => Operator.Join(ofJoin(join))
+    case _: WindowExec                                                           => Operator.Window(ofWindow(node))
+    case sort: SortExec if sort.global                                           =>
       Operator.Sort(SortOrder.orderingSatisfies(sort.child.outputOrdering, sort.sortOrder))
     case _: SortExec                 => Operator.LocalSort
     case limit: WindowGroupLimitExec =>

@@ -14,7 +14,8 @@ import org.apache.spark.sql.types.{IntegerType, LongType}
 import unskew.spark.{Log, Settings}
 import unskew.spark.exec.Unpack
 
-/** The positions of the columns that windows above a shuffle will sort by, and of the whole numbers that they add up.
+/** The positions of the columns that windows above a shuffle will sort by, and of the whole numbers that they or a
+  * later aggregate add up.
   */
 final case class WindowColumns(sorted: Seq[Int], summed: Seq[Int]) {
   def isEmpty: Boolean = sorted.isEmpty && summed.isEmpty
@@ -29,7 +30,7 @@ final class MarkShuffles(spark: SparkContext) extends Rule[SparkPlan] {
   override def apply(plan: SparkPlan): SparkPlan = {
     Log.guardedQuietly(()) {
       if (Settings.watches(spark, conf)) {
-        val all = wanted(plan, windows = Nil)
+        val all = wanted(plan, windows = Nil, aggregates = Nil)
         val belowWindows = all.filterNot(_.columns.isEmpty)
         for (Wanted(shuffle, columns) <- all) {
           // Spark runs equal shuffles once, so each is sampled for the readers of all.
@@ -65,19 +66,26 @@ object MarkShuffles {
     case _ => None
   }
 
-  private def wanted(plan: SparkPlan, windows: List[WindowExecBase]): Seq[Wanted] = plan match {
-    case shuffle: ShuffleExchangeExec if canSample(shuffle, windows) =>
-      Wanted(shuffle, columnsFor(shuffle, windows)) +: wanted(shuffle.child, Nil)
-    case exchange: Exchange     => wanted(exchange.child, Nil)
-    case window: WindowExecBase => wanted(window.child, window :: windows)
-    case _                      => plan.children.flatMap(wanted(_, windows))
-  }
+  private def wanted(plan: SparkPlan, windows: List[WindowExecBase], aggregates: List[BaseAggregateExec]): Seq[Wanted] =
+    plan match {
+      case shuffle: ShuffleExchangeExec if canSample(shuffle, windows) =>
+        Wanted(shuffle, columnsFor(shuffle, windows, aggregates)) +: wanted(shuffle.child, Nil, Nil)
+      case exchange: Exchange           => wanted(exchange.child, Nil, Nil)
+      case window: WindowExecBase       => wanted(window.child, window :: windows, aggregates)
+      case aggregate: BaseAggregateExec => wanted(aggregate.child, windows, aggregate :: aggregates)
+      case _                            => plan.children.flatMap(wanted(_, windows, aggregates))
+    }
 
-  private def columnsFor(shuffle: ShuffleExchangeExec, windows: Seq[WindowExecBase]): WindowColumns = {
+  private def columnsFor(
+      shuffle: ShuffleExchangeExec,
+      windows: Seq[WindowExecBase],
+      aggregates: Seq[BaseAggregateExec]
+  ): WindowColumns = {
     def positions(columns: Seq[Attribute]) =
       columns.map(column => shuffle.output.indexWhere(_.exprId == column.exprId)).filter(_ >= 0).distinct
     val sorted = windows.flatMap(_.orderSpec).map(_.child).collect { case column: Attribute => column }
-    val summed = windows.flatMap(_.windowExpression).flatMap(_.flatMap(summedColumn(_).toSeq))
+    val afterWindows = aggregates.filter(_ => windows.nonEmpty).flatMap(_.aggregateExpressions)
+    val summed = (windows.flatMap(_.windowExpression) ++ afterWindows).flatMap(_.flatMap(summedColumn(_).toSeq))
     WindowColumns(positions(sorted), positions(summed))
   }
 

@@ -1,0 +1,63 @@
+//! What a second reading or a retried task could change of an operator's input.
+
+use std::borrow::Cow;
+
+use itertools::Itertools;
+use unskew_model::DataType;
+use unskew_sql::determinism::Nondeterminism;
+use unskew_sql::plan::Window;
+use unskew_sql::{Expr, NodeId, Plan};
+
+use super::{Curing, Form};
+use crate::Result;
+
+impl<'a> Curing<'a> {
+    /// What could differ between two readings of a node. The last bits of a sum matter only where they are `deciding`.
+    pub(super) fn nondeterminism(
+        &self,
+        node: NodeId,
+        deciding: &[Expr],
+        carried: &[Expr],
+    ) -> Result<Option<Nondeterminism>> {
+        let plan = self.plan_after_cures();
+        let of_carried = carried
+            .iter()
+            .filter_map(|value| plan.nondeterminism_of(value))
+            .filter(|cause| *cause != Nondeterminism::FloatSum);
+        let of_deciding = deciding.iter().filter_map(|value| plan.nondeterminism_of(value));
+        let seen =
+            Nondeterminism::worst(plan[node].nondeterminism.clone().into_iter().chain(of_deciding).chain(of_carried));
+        if seen.is_some() {
+            return Ok(seen);
+        }
+        let columns = deciding.iter().chain(carried).flat_map(Expr::columns).unique().map(|column| plan.read(column));
+        let hidden = self.engine.hidden_nondeterminism(&self.analysis.measured.rows(node), &columns.collect_vec())?;
+        let floats_decide =
+            deciding.iter().flat_map(Expr::walk).any(|part| part.data_type.contains(&DataType::is_floating));
+        Ok(Nondeterminism::worst(
+            hidden.into_iter().filter(|cause| floats_decide || *cause != Nondeterminism::FloatSum),
+        ))
+    }
+
+    /// What could change a window's rows, their order, or the values that its ranges carry to each other.
+    pub(super) fn unrepeatable(&self, window: &Window, order: &[Expr]) -> Result<Option<Nondeterminism>> {
+        let carried = window.calls.iter().flat_map(|own| &own.call.operands).cloned().collect_vec();
+        self.nondeterminism(window.input, &[&self.operator.keys[0], order].concat(), &carried)
+    }
+
+    /// The results of a cured window repeat, where those of the user's own depend on the order of rows that tie.
+    pub(super) fn plan_after_cures(&self) -> Cow<'a, Plan> {
+        match &self.untied_windows()[..] {
+            [] => Cow::Borrowed(self.plan()),
+            windows => Cow::Owned(self.plan().with_untied(windows)),
+        }
+    }
+
+    pub(super) fn untied_windows(&self) -> Vec<NodeId> {
+        let untied = self.earlier.iter().flat_map(|cure| match &cure.form {
+            Form::Select(_, pipeline) => &pipeline.untied[..],
+            _ => &[],
+        });
+        untied.copied().collect()
+    }
+}
