@@ -25,8 +25,14 @@ any difference is a fault. After a change to the generator, check that with `--o
     options           remedies, hot keys and the size guard
     calls             calls of the drop-ins, each beside its plain PySpark
     chains            calls that take the result of another
+    jobs              a seed's job for the plug-in: its queries, settings and cores
+    spreads           a job's tables, with a hot key, warm keys or even ones
+    join_chains       joins in a row, with aggregates, windows and unions as sides
+    caches            a cached or checkpointed query, and its reader
     comparing         results, and how two differ
     harness           Spark, `fix` and `run` on a case
     drop_ins          the Python package on a case
+    plugin            the plug-in on a job
+    deadline          the end of a job that would never end
     report            differences and counts, as text
 """

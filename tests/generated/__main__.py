@@ -2,7 +2,8 @@
 
     PYTHONPATH=python:tests .venv-spark4/bin/python -m generated --seeds 0:1500 --cores 1
 
-It runs the debug build, or $UNSKEW_BIN.
+It runs the debug build, or $UNSKEW_BIN. With `--only plugin`, it runs the jars in target/plugin, or $UNSKEW_JARS,
+and four seeds in seven give other cases: chains of joins, caches and warm keys.
 """
 
 import argparse
@@ -15,16 +16,14 @@ from pathlib import Path
 
 from support import QUICK_JVM
 
+from . import jobs
 from .case import generate
 from .report import Tally, describe
 
 FRONT_ENDS = ["fix", "run", "drop-ins", "spark", "plugin"]
-JAVA_OPTIONS = [
-    QUICK_JVM,
-    "-Xms2g -Xmn1g",
-    # Spark records the stack for each RDD and each phase of a query.
-    "-XX:MaxJavaStackTraceDepth=16",
-]
+JAVA_OPTIONS = f"{QUICK_JVM} -Xms2g -Xmn1g"
+# Spark records the stack for each RDD and each phase of a query. The plug-in needs it whole, to see who reads a result.
+SHORT_STACKS = "-XX:MaxJavaStackTraceDepth=16"
 
 
 def seeds(text):
@@ -64,7 +63,7 @@ def session(cores, folder, plugin_log):
     settings = {
         "spark.driver.host": "127.0.0.1",
         "spark.driver.bindAddress": "127.0.0.1",
-        "spark.driver.extraJavaOptions": " ".join(JAVA_OPTIONS),
+        "spark.driver.extraJavaOptions": JAVA_OPTIONS if plugin_log else f"{JAVA_OPTIONS} {SHORT_STACKS}",
         "spark.driver.memory": "3g",
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
@@ -95,10 +94,14 @@ def session(cores, folder, plugin_log):
     return spark
 
 
+def cases(arguments):
+    return map(jobs.generate if arguments.only == ["plugin"] else generate, arguments.seeds)
+
+
 def main():
     arguments = parse()
     if arguments.show:
-        print("\n\n".join(str(generate(seed)) for seed in arguments.seeds))
+        print("\n\n".join(map(str, cases(arguments))))
         return 0
 
     with tempfile.TemporaryDirectory() as folder:
@@ -115,7 +118,7 @@ def compare(arguments, folder):
     with session(arguments.cores, folder, plugin_log) as spark, opened(spark, folder, plugin_log) as harness:
         start = time.monotonic()
         try:
-            for case in map(generate, arguments.seeds):
+            for case in cases(arguments):
                 for front_end, verdict in harness.check(case, arguments.only):
                     tally.add(case, front_end, verdict)
                     if verdict.outcome == "different":
@@ -126,7 +129,7 @@ def compare(arguments, folder):
         finally:
             # Also after Ctrl-C, which stops Spark too.
             seconds = (time.monotonic() - start) / max(done, 1)
-            print(f"{tally}\n{done} cases on Spark {harness.version}, {seconds:.1f} s each", flush=True)
+            print(f"{tally}\n{done} cases on Spark {harness.version}, {seconds:.2f} s each", flush=True)
     return 1 if tally.differences else 0
 
 

@@ -51,13 +51,13 @@ class Harness:
         self._use(backwards=False)
 
     def check(self, case, front_ends=FRONT_ENDS):
-        """Yields each front end with its Verdict, after "original" with what Spark made of the query."""
+        """Yields each front end with its Verdict, after "original" with what Spark made of the query.
+
+        The plug-in takes a Job as its case.
+        """
         with spark_conf(self.spark, case.conf | (COMPILED if case.compiled else SMALL_DATA)):
             if front_ends == ["plugin"]:
-                yield (
-                    "plugin",
-                    plugin.check(self.spark, self.plugin_log, case.sql, case.ordered, plugin.settings(case.seed)),
-                )
+                yield "plugin", plugin.check(self.spark, self.plugin_log, case)
                 return
             expected = evaluate(lambda: self.spark.sql(case.sql))
             failed = isinstance(expected, Failure)

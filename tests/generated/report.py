@@ -14,13 +14,13 @@ OUTCOMES = {
     # `lenient` gave rows where Spark raised under ANSI mode.
     "run": ["equal", "refused", "lenient", "skipped", "different"],
     "drop-ins": ["equal", "unchanged", "declined", "skipped", "different"],
-    "plugin": ["equal", "unchanged", "declined", "skipped", "different"],
+    "plugin": ["cured", "declined", "unchanged", "skipped", "different"],
 }
 
 
 def describe(case, front_end, verdict):
     flags = f" {shlex.join(case.fix_flags)}".rstrip() if front_end == "fix" else ""
-    subject = case.call if front_end == "drop-ins" else case.sql
+    subject = case.call if front_end == "drop-ins" else case.text if front_end == "plugin" else case.sql
     return f"== {case.heading}, {front_end}{flags}: {verdict.reason}\n{subject}\n{verdict.detail}\n"
 
 
@@ -30,11 +30,14 @@ class Tally:
         self.reasons = defaultdict(lambda: defaultdict(list))  # The seeds, by front end and outcome, then by reason.
         self.tried, self.rewritten = Counter(), Counter()  # By the kind's name and the front end.
         self.missed = defaultdict(Counter)  # Why a kind was not rewritten.
+        self.jobs = defaultdict(Counter)  # The plug-in's outcomes, by each trait of its jobs.
 
     def add(self, case, front_end, verdict):
         self.counts[front_end][verdict.outcome] += 1
         if verdict.reason:
             self.reasons[front_end, verdict.outcome][_general(verdict.reason)].append(case.seed)
+        for trait in case.traits if front_end == "plugin" else []:
+            self.jobs[trait][verdict.outcome] += 1
         if case.kind and front_end in REWRITERS and verdict.outcome != "skipped":
             self._add_to_kind(case.kind, front_end, verdict)
 
@@ -64,11 +67,15 @@ class Tally:
             for reason, seeds in sorted(reasons.items(), key=lambda each: -len(each[1]))[:10]:
                 lines.append(f"{len(seeds):6}  {reason}  (seeds {','.join(map(str, seeds[:4]))})")
         lines += ["", *self._by_kind(), ""] if self.tried else [""]
-        for front_end, outcomes in OUTCOMES.items():
-            if counts := self.counts.get(front_end):
-                cells = "".join(f"{counts[outcome]:6} {outcome:10}" for outcome in outcomes)
-                lines.append(f"{front_end:9}{cells}".rstrip())
+        lines += [_row(trait, counts, OUTCOMES["plugin"]) for trait, counts in sorted(self.jobs.items())]
+        lines += [
+            _row(name, self.counts[name], outcomes) for name, outcomes in OUTCOMES.items() if self.counts.get(name)
+        ]
         return "\n".join(lines)
+
+
+def _row(name, counts, outcomes):
+    return f"{name:11}" + "".join(f"{counts[outcome]:6} {outcome:10}" for outcome in outcomes).rstrip()
 
 
 def _why_not(messages):

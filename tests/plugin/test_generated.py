@@ -1,18 +1,44 @@
-"""A quick sample of the generated queries. `python -m generated --only plugin` runs as many as you like."""
+"""A quick sample of the generated jobs. `python -m generated --only plugin` runs as many as you like."""
 
-from generated.case import generate
+import pytest
+
+from generated import jobs
+from generated.comparing import Failure, evaluate
+from generated.deadline import deadline
 from generated.harness import opened
-from generated.kinds import KINDS
 from generated.report import Tally, describe
 
+# Each kind comes up at least three times.
+SEEDS = range(3 * len(jobs.TURNS))
 
-def test_nothing_differs_and_much_is_cured(spark, log, tmp_path):
+
+@pytest.fixture(scope="module")
+def checked(spark, log, tmp_path_factory):
+    """The counts, and each difference as text."""
     tally, differences = Tally(), []
     # Its tables have the names of the other tests' views.
-    with opened(spark.newSession(), tmp_path, log) as harness:
-        for case in map(generate, range(len(KINDS))):
-            for front_end, verdict in harness.check(case, ["plugin"]):
-                tally.add(case, front_end, verdict)
-                differences += [describe(case, front_end, verdict)] * (verdict.outcome == "different")
+    with opened(spark.newSession(), tmp_path_factory.mktemp("generated"), log) as harness:
+        for job in map(jobs.generate, SEEDS):
+            for front_end, verdict in harness.check(job, ["plugin"]):
+                tally.add(job, front_end, verdict)
+                differences += [describe(job, front_end, verdict)] * (verdict.outcome == "different")
+    return tally, differences
+
+
+def test_nothing_differs_and_much_is_cured(checked):
+    tally, differences = checked
     assert not differences, "\n".join(differences)
-    assert tally.counts["plugin"]["equal"] > tally.counts["plugin"].total() / 2, str(tally)
+    assert tally.counts["plugin"]["cured"] > len(SEEDS) / 2, str(tally)
+
+
+@pytest.mark.parametrize("trait", [*sorted(set(jobs.TURNS)), "many cores"])
+def test_each_kind_of_job_is_cured(checked, trait):
+    tally, _ = checked
+    assert tally.jobs[trait]["cured"], str(tally)
+
+
+def test_a_job_that_never_ends_is_noticed(spark):
+    endless = "SELECT max(hash(id)) FROM range(0, 1000000000000000, 1, 1)"
+    with deadline(spark, "an endless job", seconds=0.5) as late:
+        assert isinstance(evaluate(lambda: spark.sql(endless)), Failure)
+    assert late.is_set()

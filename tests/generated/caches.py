@@ -1,0 +1,48 @@
+"""A query that is cached or checkpointed as the view `kept`, and another that reads it."""
+
+from dataclasses import dataclass
+
+from . import join_chains
+
+WAYS = {"cache": 3, "filled cache": 3, "checkpoint": 2, "lazy checkpoint": 1}
+# These go wrong if what was kept claims a partitioning or an order that it does not have.
+READERS = [
+    "SELECT * FROM kept",
+    "SELECT k, count(*), sum(v) FROM kept GROUP BY k",
+    "SELECT k, v, rank() OVER (PARTITION BY k ORDER BY v) FROM kept",
+    "SELECT * FROM kept FULL JOIN (SELECT k, max(v) AS most FROM kept GROUP BY k) USING (k)",
+]
+# Spark promises no order here, but it keeps a window's, and jobs count on that.
+READERS_IN_ORDER = [
+    "SELECT k, collect_list(v) FROM kept GROUP BY k",
+    "SELECT k, first(v), last(v) FROM kept GROUP BY k",
+]
+
+
+@dataclass(frozen=True)
+class Kept:
+    way: str
+    sql: str
+
+    def create(self, spark):
+        df = spark.sql(self.sql)
+        df = df.cache() if "cache" in self.way else df.localCheckpoint(eager=self.way == "checkpoint")
+        if self.way == "filled cache":
+            df.count()
+        df.createOrReplaceTempView("kept")
+
+    def drop(self, spark):
+        """The next run would otherwise read the rows that this one kept."""
+        spark.catalog.dropTempView("kept")
+        spark.catalog.clearCache()
+
+
+def kept_and_reader(draft, tables):
+    """`tables` is the WITH clause that both queries start with."""
+    readers = [draft.choice(READERS), join_chains.statement(draft, draft.randint(1, 2), "SELECT k, v FROM kept")]
+    if draft.chance(0.3):
+        sql = f"SELECT k, {draft.choice(join_chains.UNTIED_WINDOWS)} AS v FROM facts"
+        readers += READERS_IN_ORDER
+    else:
+        sql = join_chains.pairs(draft, draft.randint(1, 2)) if draft.chance(0.75) else join_chains.large_side(draft)
+    return Kept(draft.weighted(WAYS), tables + sql), tables + draft.choice(readers)

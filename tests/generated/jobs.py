@@ -1,0 +1,93 @@
+"""From a seed to a job for the plug-in: a case's own query, or one of the kinds that only the plug-in can get wrong."""
+
+from dataclasses import dataclass
+
+from with_plugin import TINY_SIZES
+
+from . import caches, case, join_chains, spreads
+from .queries import Draft
+
+# Seven shares no factor with the periods of the cases' kinds and settings, so that all of those still come up.
+TURNS = ["query", "join chain", "cache", "query", "warm keys", "join chain", "query"]
+FEW_CORES, MANY_CORES = 2, 64
+# A key of a hundred rows is skewed, and is cut into few enough pieces to be quick.
+SIZES = TINY_SIZES | {
+    "spark.sql.adaptive.advisoryPartitionSizeInBytes": "2k",
+    "spark.sql.adaptive.skewJoin.skewedPartitionThresholdInBytes": "2k",
+    "spark.sql.adaptive.coalescePartitions.minPartitionSize": "1k",
+    "spark.sql.shuffle.partitions": str(spreads.PARTITIONS),
+}
+# Each leads to other plans, or to other cures. The number is its chance.
+VARIATIONS = {
+    ("spark.unskew.maxBroadcast", "0"): 0.35,
+    ("spark.sql.adaptive.autoBroadcastJoinThreshold", "3k"): 0.2,
+    ("spark.sql.adaptive.maxShuffledHashJoinLocalMapThreshold", "1m"): 0.15,
+    ("spark.sql.adaptive.skewJoin.enabled", "false"): 0.1,
+    ("spark.sql.adaptive.forceOptimizeSkewedJoin", "true"): 0.1,
+    ("spark.sql.adaptive.coalescePartitions.enabled", "false"): 0.1,
+    ("spark.sql.optimizer.canChangeCachedPlanOutputPartitioning", "true"): 0.25,
+    ("spark.sql.optimizer.canChangeCachedPlanOutputPartitioning", "false"): 0.25,
+}
+
+
+@dataclass(frozen=True)
+class Job:
+    seed: int
+    kind: str
+    sql: str
+    conf: dict
+    compiled: bool
+    ordered: bool | tuple = False
+    kept: caches.Kept | None = None
+
+    @property
+    def cores(self):
+        """As many as Spark is told that it has."""
+        return MANY_CORES if self.seed % 4 == 1 else FEW_CORES
+
+    @property
+    def traits(self):
+        return [self.kind] + ["many cores"] * (self.cores == MANY_CORES)
+
+    @property
+    def heading(self):
+        return f"seed {self.seed} ({self.kind}), {self.cores} cores{', compiled' * self.compiled}"
+
+    @property
+    def text(self):
+        lines = [f"SET {key}={value};" for key, value in self.conf.items()]
+        lines += [f"-- The view `kept` is a {self.kept.way} of this:\n{self.kept.sql};"] if self.kept else []
+        return "\n".join([*lines, self.sql])
+
+    def __str__(self):
+        return f"-- {self.heading}\n{self.text}"
+
+
+def generate(seed):
+    kind = TURNS[seed % len(TURNS)]
+    if kind == "query":
+        return _of_case(case.generate(seed))
+
+    draft, kept = Draft(seed), None
+    if kind == "warm keys":
+        tables = spreads.tables(draft, draft.weighted({spreads.warm: 3, spreads.crowded: 2, spreads.even: 1}))
+        sql = tables + join_chains.statement(draft, draft.randint(1, 2))
+    else:
+        tables = spreads.tables(draft, draft.weighted({spreads.hot: 6, spreads.warm: 1}))
+        if kind == "cache":
+            kept, sql = caches.kept_and_reader(draft, tables)
+        else:
+            sql = tables + join_chains.statement(draft, draft.weighted({2: 2, 3: 4, 4: 2, 5: 1}))
+    conf = SIZES | {"spark.sql.ansi.enabled": str(draft.ansi).lower()}
+    conf |= dict(setting for setting, chance in VARIATIONS.items() if draft.chance(chance))
+    return Job(seed, kind, sql, conf, compiled=draft.chance(0.05), kept=kept)
+
+
+def _of_case(own):
+    """Some have one map task, which cannot be read in pieces, and some may broadcast nothing."""
+    map_tasks = {
+        "spark.sql.files.minPartitionNum": "1" if own.seed % 5 == 0 else "8",
+        "spark.sql.files.openCostInBytes": "0",
+    }
+    conf = own.conf | TINY_SIZES | map_tasks | ({"spark.unskew.maxBroadcast": "0"} if own.seed % 3 == 0 else {})
+    return Job(own.seed, "query", own.sql, conf, own.compiled, own.ordered)
