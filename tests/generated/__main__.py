@@ -75,7 +75,8 @@ def session(cores, folder, plugin_log):
         "spark.shuffle.sort.bypassMergeThreshold": "0",
         "spark.buffer.pageSize": "256k",
         "spark.broadcast.compress": "false",
-        "spark.shuffle.compress": "false",
+        # The plug-in decides by the sizes of compressed blocks, as it does in real jobs.
+        "spark.shuffle.compress": "true" if plugin_log else "false",
         "spark.shuffle.checksum.enabled": "false",
         "spark.sql.artifact.isolation.enabled": "false",
         "spark.sql.warehouse.dir": (folder / "warehouse").as_uri(),
