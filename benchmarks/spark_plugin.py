@@ -146,7 +146,9 @@ def parse_options() -> argparse.Namespace:
 
 
 def turning_on(jar: Path | None) -> dict[str, str]:
-    return {"spark.driver.extraClassPath": str(jar.resolve()), "spark.plugins": "unskew.spark.UnskewPlugin"} if jar else {}
+    return (
+        {"spark.driver.extraClassPath": str(jar.resolve()), "spark.plugins": "unskew.spark.UnskewPlugin"} if jar else {}
+    )
 
 
 def main() -> None:
@@ -161,7 +163,10 @@ def main() -> None:
             ProcessPoolExecutor(
                 1, get_context("spawn"), Worker, (own, logs / name, options.data.resolve(), options.rows)
             )
-            for name, own in [("plain", settings | turning_on(options.against)), ("plugin", settings | turning_on(options.jar))]
+            for name, own in [
+                ("plain", settings | turning_on(options.against)),
+                ("plugin", settings | turning_on(options.jar)),
+            ]
         ]
         for name in options.only or HEALTHY + JOINS + WINDOWS:
             print(f"running: {name}", file=sys.stderr)

@@ -237,7 +237,7 @@ pub fn is_operator(name: &str) -> bool {
 
 /// Whether a function or operator of Spark's own could raise an error for some value.
 pub fn may_raise(name: &str, ansi: bool) -> bool {
-    let raises_only_in_ansi_mode = is_listed(ARITHMETIC, name) || name == "cast";
+    let raises_only_in_ansi_mode = is_listed(ARITHMETIC, name) || is_listed("abs cast mod pmod", name);
     !(is_listed(OPERATORS, name) || is_listed(TOTAL, name) || (raises_only_in_ansi_mode && !ansi))
 }
 

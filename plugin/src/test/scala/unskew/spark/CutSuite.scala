@@ -51,7 +51,7 @@ class CutSuite extends PlanSuite {
         "spark.sql.ansi.enabled" -> "true"
       )
     ).size
-    assert(cuts("ts") == 1)
+    assert(cuts("id") == 1)
     assert(cuts("IF(id = 0, -8000000000000000000, IF(id IN (1, 2), 8000000000000000000, 0))") == 0)
   }
 

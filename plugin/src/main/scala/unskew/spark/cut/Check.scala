@@ -71,7 +71,8 @@ object Check {
           Task(Some(specs.flatMap(Slices.partitionsOf).toSet), specs.forall(_.isInstanceOf[CoalescedPartitionSpec]))
         )
       case OwnShuffleExec(Some(tasks), _) => tasks.map(partitions => Task(Some(partitions.toSet), isWhole = true))
-      case shuffle: ShuffleExchangeLike   => Seq.fill(shuffle.numPartitions)(Task(None, isWhole = false))
+      // Its own numPartitions would start the shuffle.
+      case shuffle: ShuffleExchangeLike   => Seq.fill(shuffle.outputPartitioning.numPartitions)(Task(None, isWhole = false))
       case _: BroadcastExchangeLike | _: QueryStageExec => Nil
       case _: ConcatExec => inputs.flatten.map(task => task.copy(isWhole = task.isWhole && inputs.size == 1))
       case _: ZipExec    =>
