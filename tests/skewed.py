@@ -8,6 +8,7 @@ from support import digest, logged_events, most_rows, spark_conf
 
 # AQE is on, with its sizes scaled down with the data.
 SETTINGS = {
+    "spark.unskew.minSaving": "0",
     "spark.sql.adaptive.advisoryPartitionSizeInBytes": "16k",
     "spark.sql.adaptive.skewJoin.skewedPartitionThresholdInBytes": "64k",
     "spark.sql.adaptive.coalescePartitions.minPartitionSize": "1k",
@@ -16,17 +17,27 @@ SETTINGS = {
     "spark.sql.ui.explainMode": "simple",
 }
 ROWS = 24_000
-# 70% of the events have the user 'guest', the account 42 and no device.
-VIEWS = [
-    f"""CREATE OR REPLACE TEMP VIEW events AS
-        SELECT id, IF(hot, 'guest', concat('u', other)) AS user, IF(hot, 42, other) AS account,
-               IF(hot, NULL, other) AS device, pmod(xxhash64(id, 1), 100000) AS ts, pmod(hash(id, 2), 400) AS amount
-        FROM (SELECT id, pmod(hash(id), 10) < 7 AS hot, pmod(xxhash64(id), 3000) AS other
-              FROM range(0, {ROWS}, 1, 8))""",
-    """CREATE OR REPLACE TEMP VIEW users AS
-       SELECT IF(id = 7, 'guest', concat('u', id)) AS user, id AS account, pmod(hash(id), 12) AS segment
-       FROM range(5, 3100, 1, 2)""",
-]
+
+
+def views(rows, users):
+    """70% of the events have the user 'guest', the account 42 and no device."""
+    return [
+        f"""CREATE OR REPLACE TEMP VIEW events AS
+            SELECT id, IF(hot, 'guest', concat('u', other)) AS user, IF(hot, 42, other) AS account,
+                   IF(hot, NULL, other) AS device, pmod(xxhash64(id, 1), 100000) AS ts, pmod(hash(id, 2), 400) AS amount
+            FROM (SELECT id, pmod(hash(id), 10) < 7 AS hot, pmod(xxhash64(id), {users}) AS other
+                  FROM range(0, {rows}, 1, 8))""",
+        f"""CREATE OR REPLACE TEMP VIEW users AS
+            SELECT IF(id = 7, 'guest', concat('u', id)) AS user, id AS account, pmod(hash(id), 12) AS segment
+            FROM range(5, {users + 100}, 1, 2)""",
+    ]
+
+
+VIEWS = views(ROWS, 3000)
+NUMBERED = "SELECT *, row_number() OVER (PARTITION BY user ORDER BY ts, id) AS n FROM events"
+# A median ships the hot key's values to one task, and these repeat.
+MEDIANS = """SELECT k, median(n) FROM (SELECT IF(id > 900, 0, id % 97) AS k, hash(id % 1999) AS n
+                                       FROM range(0, 40000, 1, 12)) GROUP BY k"""
 FULL = "SELECT * FROM events FULL JOIN users USING (user)"
 
 
@@ -45,6 +56,18 @@ class Run:
     @property
     def reports(self):
         return [event["report"] for event in self._named("unskew.spark.HotKeysEvent")]
+
+    @property
+    def remedies(self):
+        """Those of each cure, if nothing was declined and nothing failed."""
+        assert len(with_plugin.cures(self.lines)) == len(self.lines), self.lines
+        return [" ".join(report["remedies"]) for report in self.reports]
+
+    @property
+    def refusal(self):
+        """The reason, if a refusal is all that the plug-in said."""
+        assert len(with_plugin.refusals(self.lines)) == len(self.lines) == 1, self.lines
+        return with_plugin.refusals(self.lines)[0]
 
     @property
     def tasks(self):

@@ -14,6 +14,7 @@ LINE = ".".join(pyspark.__version__.split(".")[:2])
 JARS = Path(os.environ.get("UNSKEW_JARS") or ROOT / "target" / "plugin")
 # With these, a key of a few dozen rows is skewed.
 TINY_SIZES = {
+    "spark.unskew.minSaving": "0",
     "spark.sql.adaptive.advisoryPartitionSizeInBytes": "200b",
     "spark.sql.adaptive.skewJoin.skewedPartitionThresholdInBytes": "400b",
     "spark.sql.adaptive.skewJoin.skewedPartitionFactor": "2",
@@ -21,6 +22,8 @@ TINY_SIZES = {
     "spark.sql.autoBroadcastJoinThreshold": "-1",
 }
 OFF = {"spark.unskew.mode": "off"}
+UNMASKED = {"spark.unskew.maskKeys": "false"}
+NO_BROADCAST = {"spark.unskew.maxBroadcast": "0"}
 LOG4J = """
 rootLogger.level = error
 rootLogger.appenderRef.console.ref = console

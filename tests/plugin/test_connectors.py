@@ -118,6 +118,7 @@ def top_key(query, name, folder):
         return tuple(spark.sql(query).first())
 
 
+@pytest.mark.needs_command
 @pytest.mark.parametrize(
     ("case", "table"),
     [

@@ -7,9 +7,9 @@ import pytest
 import with_plugin
 from skewed import FULL, ROWS
 from support import digest
+from with_plugin import NO_BROADCAST, UNMASKED
 
 IN_ORDER = "PARTITION BY user ORDER BY ts, id"
-NO_BROADCAST = {"spark.unskew.maxBroadcast": "0"}
 TEAMS = "(SELECT account, IF(account < 400, 0, account) AS team FROM users)"
 
 
@@ -26,54 +26,54 @@ def window(*calls):
 
 
 CASES = {
-    "full join": Case(FULL, "isolate"),
-    "full join, with nothing to broadcast": Case(FULL, "salt", conf=NO_BROADCAST),
+    "full join": Case(FULL, "split"),
+    "full join, with nothing to broadcast": Case(FULL, "split", conf=NO_BROADCAST),
     "full join with a predicate": Case(
-        "SELECT * FROM events e FULL JOIN users u ON e.user = u.user AND e.amount > 40 * u.segment", "isolate"
+        "SELECT * FROM events e FULL JOIN users u ON e.user = u.user AND e.amount > 40 * u.segment", "split"
     ),
-    "the side that AQE may not split": Case("SELECT * FROM users LEFT JOIN events USING (user)", "isolate"),
+    "the side that AQE may not split": Case("SELECT * FROM users LEFT JOIN events USING (user)", "split"),
     "anti join": Case(
         "SELECT * FROM users u WHERE NOT EXISTS (SELECT 1 FROM events e WHERE e.user = u.user AND e.ts < u.segment)",
-        "isolate",
+        "split",
     ),
     "existence join": Case(
-        "SELECT * FROM events e WHERE amount < 9 OR EXISTS (SELECT 1 FROM users u WHERE u.user = e.user)", "broadcast"
+        "SELECT * FROM events e WHERE amount < 9 OR EXISTS (SELECT 1 FROM users u WHERE u.user = e.user)", "split"
     ),
-    "NULL keys": Case("SELECT * FROM events e FULL JOIN users u ON e.device = u.account", "isolate", [None]),
-    "a null-safe key": Case("SELECT * FROM events e FULL JOIN users u ON e.device <=> u.account", "isolate", [None]),
+    "NULL keys": Case("SELECT * FROM events e FULL JOIN users u ON e.device = u.account", "split", [None]),
+    "a null-safe key": Case("SELECT * FROM events e FULL JOIN users u ON e.device <=> u.account", "split", [None]),
     "a computed key of two parts": Case(
         "SELECT * FROM events e FULL JOIN users u ON upper(e.user) = upper(u.user) AND e.account % 7 = u.account % 7",
-        "isolate",
+        "split",
         ["GUEST", "0"],
     ),
     "an aggregate as the other side": Case(
         "SELECT * FROM events JOIN (SELECT user, sum(amount) AS total FROM events GROUP BY user) USING (user)",
-        "broadcast",
+        "split",
     ),
     "a window as the other side": Case(
         """SELECT * FROM events
            JOIN (SELECT *, rank() OVER (PARTITION BY user ORDER BY segment) FROM users) USING (user)""",
-        "broadcast",
+        "split",
     ),
     "a chain of joins": Case(
         """SELECT e.id, a.user, b.segment FROM events e LEFT JOIN users a ON e.account = a.account
            LEFT JOIN (SELECT * FROM users WHERE segment < 11) b ON e.account = b.account""",
-        "broadcast",
+        "split",
         ["42"],
     ),
     "a join that only needs one more shuffle": Case(
-        "SELECT user, max(ts + segment) FROM events JOIN users USING (user) GROUP BY user", "aqe_split"
+        "SELECT user, max(ts + segment) FROM events JOIN users USING (user) GROUP BY user", "split"
     ),
     "a join, then a window": Case(
-        f"SELECT *, sum(segment) OVER ({IN_ORDER}) FROM events LEFT JOIN users USING (user)", "broadcast window"
+        f"SELECT *, sum(segment) OVER ({IN_ORDER}) FROM events LEFT JOIN users USING (user)", "split window"
     ),
     "a join after the job's own repartition": Case(
-        "SELECT * FROM (SELECT /*+ REPARTITION(user) */ * FROM events) JOIN users USING (user)", "broadcast"
+        "SELECT * FROM (SELECT /*+ REPARTITION(user) */ * FROM events) JOIN users USING (user)", "split"
     ),
-    "a key that multiplies rows": Case(f"SELECT * FROM {TEAMS} a JOIN {TEAMS} b USING (team)", "salt", ["0"]),
-    "a key that bytes hide": Case("SELECT * FROM (SELECT user FROM events) JOIN users USING (user)", "broadcast"),
+    "a key that multiplies rows": Case(f"SELECT * FROM {TEAMS} a JOIN {TEAMS} b USING (team)", "split", ["0"]),
+    "a key that bytes hide": Case("SELECT * FROM (SELECT user FROM events) JOIN users USING (user)", "split"),
     "sizes that Spark averages": Case(
-        "SELECT * FROM events JOIN users USING (user)", "broadcast", conf={"spark.sql.shuffle.partitions": "2001"}
+        "SELECT * FROM events JOIN users USING (user)", "split", conf={"spark.sql.shuffle.partitions": "2001"}
     ),
     "ranks and running totals": Case(
         window(*(f"{call} OVER ({IN_ORDER})" for call in ["row_number()", "ntile(7)", "cume_dist()", "avg(amount)"])),
@@ -109,11 +109,10 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_cures(tried, name):
     case = CASES[name]
-    plain, ours = tried.both(case.query, case.conf)
+    plain, ours = tried.both(case.query, case.conf | UNMASKED)
+    assert ours.remedies == [case.remedies]
     (report,) = ours.reports
-    assert (report["outcome"], " ".join(report["remedies"])) == ("cured", case.remedies), ours.lines
     assert [key["values"] for key in report["keys"][:1]] == ([case.key] if case.key else [])
-    assert len(ours.lines) == 1 and with_plugin.cures(ours.lines)
     assert ours.largest_task < plain.largest_task / 2.5
 
 
@@ -148,7 +147,7 @@ def test_a_sort_keeps_its_order(tried):
         return [row.user for row in rows], sorted(row.id for row in rows)
 
     plain, ours = tried.both("SELECT * FROM events ORDER BY user DESC", action=in_order)
-    assert [report["remedies"] for report in ours.reports] == [["break_ties"]]
+    assert ours.remedies == ["break_ties"]
     assert ours.largest_task < plain.largest_task / 2.5
 
 
@@ -175,7 +174,7 @@ def test_a_repartition_before_a_partitioned_write(tried, tmp_path, map_tasks):
 
     rows = tried.spark.sql("SELECT *, IF(account = 42, 0, id % 20) AS shop FROM events").coalesce(map_tasks)
     _, ours = tried.both(lambda: rows.repartition("shop"), action=written)
-    assert [report["remedies"] for report in ours.reports] == [["rebalance"]]
+    assert ours.remedies == ["rebalance"]
     files = {folder.name: len(list(folder.glob("*.parquet"))) for folder in tmp_path.glob("shop=*")}
     assert files["shop=0"] >= 4 and sorted(files.values())[len(files) // 2] == 1
 
@@ -186,15 +185,17 @@ def test_a_cure_that_is_read_twice_is_run_once(tried):
     assert len(with_plugin.cures(ours.lines)) == 1
 
 
-def test_a_cure_inside_a_subquery_and_a_cache(tried):
+def test_a_join_is_cured_inside_a_subquery(tried):
     _, ours = tried.both(f"SELECT * FROM users WHERE account < (SELECT count(ts + segment) % 100 FROM ({FULL}))")
     assert len(with_plugin.cures(ours.lines)) == 1
 
+
+def test_a_join_is_cured_inside_a_cache(tried):
     def through_a_cache(df):
         try:
             return digest(df.cache()), digest(df.groupBy("user").count())
         finally:
             df.unpersist()
 
-    _, ours = tried.both(CASES["ranks and running totals"].query, action=through_a_cache)
-    assert len(with_plugin.cures(ours.lines)) == 1
+    _, ours = tried.both(FULL, action=through_a_cache)
+    assert ours.remedies == ["split"]

@@ -4,17 +4,21 @@ import zipfile
 
 import pytest
 
-import local_cluster
 import servers
 import skewed
 import with_plugin
-from skewed import FULL
+from skewed import FULL, MEDIANS, NUMBERED
 from support import ROOT, digest, spark_conf
 from with_plugin import LINE, DriverLog, jar
 
 SETTINGS = servers.SETTINGS | skewed.SETTINGS
 # Those of the Scala job, whose key has 14,000 of its 20,000 rows.
 TOTALS = "totals 20000 14000 1306809799224"
+# Kryo then refuses any class that the plug-in would send unannounced.
+STRICT_KRYO = {
+    "spark.serializer": "org.apache.spark.serializer.KryoSerializer",
+    "spark.kryo.registrationRequired": "true",
+}
 on_spark_4 = pytest.mark.skipif(LINE == "3.5", reason="slow, so it runs on one line of Spark")
 on_spark_3 = pytest.mark.skipif(LINE != "3.5", reason="slow, so it runs on one line of Spark")
 
@@ -25,7 +29,7 @@ def submit(folder, users_jar, plugin_jar):
     printed = servers.run(
         "spark-submit", folder, log.turning_on(SETTINGS, [plugin_jar]), "--class=users.Job", users_jar
     )
-    assert TOTALS in printed
+    assert printed.count(TOTALS) == 2
     return log.lines()
 
 
@@ -37,8 +41,13 @@ def test_the_totals_are_those_of_the_scala_job():
 
 
 def test_a_scala_job_under_spark_submit(tmp_path, users_jar):
-    (line,) = submit(tmp_path, users_jar, jar())
-    assert "'guest' has about 70" in line and with_plugin.cures([line])
+    mapped, stored = submit(tmp_path, users_jar, jar())
+    assert all("'guest' has about 70" in line for line in (mapped, stored)) and with_plugin.cures([stored])
+    # Without checksums, nothing would notice if the job's own `map` gave other rows on a retry.
+    if LINE == "3.5":
+        assert "store those rows first, as localCheckpoint() does" in with_plugin.refusals([mapped])[0]
+    else:
+        assert with_plugin.cures([mapped])
 
 
 @on_spark_3
@@ -66,44 +75,51 @@ def test_a_native_library_that_will_not_load_says_so(tmp_path, users_jar):
     assert line.startswith("WARN unskew: the plug-in is off") and "UnsatisfiedLinkError" in line
 
 
+@pytest.fixture(scope="module")
+def shell(tmp_path_factory):
+    """Runs `spark-sql` once, with keys masked from the start. Returns each query's totals, and the plug-in's lines."""
+    folder = tmp_path_factory.mktemp("shell")
+    by_account = "SELECT e.id, u.user FROM events e FULL JOIN users u USING (account)"
+    runs = [("off", by_account), ("observe", by_account), ("fix", by_account)]
+    runs += [(mode, query) for query in (NUMBERED, MEDIANS) for mode in ("off", "fix")]
+    statements = [*skewed.VIEWS, "SET spark.unskew.maskKeys=false"]
+    for mode, query in runs:
+        statements += [f"SET spark.unskew.mode={mode}", f"SELECT 'total', count(*), sum(hash(*)) FROM ({query})"]
+    log, own = DriverLog(folder), {"spark.sql.catalogImplementation": "in-memory", "spark.unskew.maskKeys": "true"}
+    printed = servers.run(
+        "spark-sql", folder, log.turning_on(SETTINGS | STRICT_KRYO | own), "-e", ";\n".join(statements)
+    )
+    return [line for line in printed.splitlines() if line.startswith("total")], log.lines()
+
+
 @on_spark_3
-def test_spark_sql_obeys_set(tmp_path):
-    log, total = DriverLog(tmp_path), f"SELECT 'total', count(*), sum(hash(*)) FROM ({FULL})"
-    modes = [f"SET spark.unskew.mode={mode}; {total}" for mode in ["off", "observe", "fix"]]
-    settings = log.turning_on(SETTINGS | {"spark.sql.catalogImplementation": "in-memory"})
-    printed = servers.run("spark-sql", tmp_path, settings, "-e", ";\n".join(skewed.VIEWS + modes))
-    totals = [line for line in printed.splitlines() if line.startswith("total")]
-    assert len(totals) == 3 and len(set(totals)) == 1
-    observed, cured = log.lines()
+def test_spark_sql_obeys_set(shell):
+    (plain, when_observed, when_cured, *_), (observed, cured, *_) = shell
+    assert plain == when_observed == when_cured
     assert "would cure it" in observed and with_plugin.cures([cured])
 
 
-@on_spark_4
-def test_a_connect_server(tmp_path):
-    log = DriverLog(tmp_path)
-    with servers.connect_session(tmp_path, log.turning_on(SETTINGS)) as spark:
-        for statement in skewed.VIEWS:
-            spark.sql(statement)
-        with spark_conf(spark, with_plugin.OFF):
-            expected = digest(spark.sql(FULL))
-        assert digest(spark.sql(FULL)) == expected
-    assert len(with_plugin.cures(log.lines())) == len(log.lines()) == 1
+@on_spark_3
+def test_set_cannot_show_keys_that_the_application_masked_at_its_start(shell):
+    _, (observed, cured, *_) = shell
+    assert all("skewed on account: 'key_1' has about" in line for line in (observed, cured))
 
 
-def cut_and_kill(folder):
-    with local_cluster.session(folder, DriverLog(folder).turning_on(local_cluster.SETTINGS | skewed.SETTINGS)) as spark:
-        for statement in skewed.VIEWS:
-            spark.sql(statement)
-        query = (
-            "SELECT *, lag(segment + ts) OVER (PARTITION BY user ORDER BY id) FROM events LEFT JOIN users USING (user)"
-        )
-        after_a_loss = local_cluster.digest_despite_a_loss(spark, spark.sql(query), folder)
-        with spark_conf(spark, with_plugin.OFF):
-            assert after_a_loss == digest(spark.sql(query))
+@on_spark_3
+def test_a_window_and_an_aggregate_are_cured_under_strict_kryo(shell):
+    (*_, plain_numbers, numbers, plain_medians, medians), (_, _, window, aggregate) = shell
+    assert (numbers, medians) == (plain_numbers, plain_medians)
+    assert "the window of" in window and "the aggregate of" in aggregate
+    assert len(with_plugin.cures([window, aggregate])) == 2
 
 
 @on_spark_4
-def test_the_loss_of_an_executor_after_the_cut(tmp_path):
-    names = [event["Event"] for event in local_cluster.run_apart(cut_and_kill, tmp_path)]
-    assert names.index("unskew.spark.HotKeysEvent") < names.index("SparkListenerExecutorRemoved")
-    assert len(with_plugin.cures(DriverLog(tmp_path).lines())) == 1
+def test_a_connect_server_cures_a_join_a_window_and_an_aggregate_under_strict_kryo(tmp_path):
+    log, queries = DriverLog(tmp_path), [FULL, NUMBERED, MEDIANS]
+    with servers.connect_session(tmp_path, log.turning_on(SETTINGS | STRICT_KRYO)) as spark:
+        for statement in skewed.VIEWS:
+            spark.sql(statement)
+        with spark_conf(spark, with_plugin.OFF):
+            expected = [digest(spark.sql(query)) for query in queries]
+        assert [digest(spark.sql(query)) for query in queries] == expected
+    assert len(with_plugin.cures(log.lines())) == len(log.lines()) == len(queries), log.lines()

@@ -8,8 +8,10 @@ import servers
 import with_plugin
 from skewed import FULL
 from support import digest, unskew
+from with_plugin import UNMASKED
 
 SECRET = "card-4929-1111"
+HOW_TO_SEE = "(spark.unskew.maskKeys=false shows the values)"
 
 
 def findings(run, tmp_path, *flags):
@@ -37,6 +39,7 @@ def by_key(tried, key, conf):
     return tried.run(lambda: digest(rows.selectExpr(f"rank() OVER (PARTITION BY {key} ORDER BY ts)")), conf)
 
 
+@pytest.mark.needs_command
 def test_diagnose_reports_a_cure_as_reassurance(tried, tmp_path):
     run = tried.run(lambda: digest(tried.spark.sql(FULL)))
     (finding,) = (own for own in findings(run, tmp_path) if own["plugin"])
@@ -48,6 +51,7 @@ def test_diagnose_reports_a_cure_as_reassurance(tried, tmp_path):
     assert "which the plug-in cured" in text and "user = 'guest' has about " in text
 
 
+@pytest.mark.needs_command
 def test_a_key_of_a_python_function_is_named(tried, tmp_path):
     groups = tried.spark.table("events").groupBy("user")
     run = tried.run(lambda: groups.applyInPandas(lambda rows: rows[["id"]].head(1), "id long").count())
@@ -56,8 +60,24 @@ def test_a_key_of_a_python_function_is_named(tried, tmp_path):
     assert finding["plugin"]["outcome"] == "declined" and "FlatMapGroupsInPandas" in finding["plugin"]["summary"]
 
 
-def test_no_plan_holds_a_value(tried, secrets):
-    run = ranked(tried, secrets, {})
+@pytest.mark.parametrize("mode", ["fix", "observe"])
+def test_a_key_is_masked_by_default_and_the_line_says_how_to_see_it(tried, secrets, mode):
+    run = ranked(tried, secrets, {"spark.unskew.mode": mode})
+    (line,), (report,) = run.lines, run.reports
+    assert "'key_1' has about" in line and HOW_TO_SEE in line and SECRET not in line
+    assert report["keys"][0]["values"] == ["key_1"] and report["is_masked"]
+    assert not any(SECRET.encode() in event for event in run.events)
+
+
+@pytest.mark.parametrize(("key", "shown"), [("user", "'guest'"), ("device", "NULL")])
+def test_null_and_placeholders_are_shown_by_default(tried, key, shown):
+    (line,) = by_key(tried, key, {"spark.unskew.mode": "observe"}).lines
+    assert f"{shown} has about" in line and HOW_TO_SEE not in line
+
+
+def test_a_key_that_is_asked_for_is_in_the_report_but_in_no_plan(tried, secrets):
+    run = ranked(tried, secrets, UNMASKED)
+    assert f"'{SECRET}' has about" in run.lines[0] and HOW_TO_SEE not in run.lines[0]
     assert with_plugin.cures(run.lines) and run.reports[0]["keys"][0]["values"] == [SECRET]
     assert [line for line in run.events if SECRET.encode() in line and b"HotKeysEvent" not in line] == []
 
@@ -65,12 +85,12 @@ def test_no_plan_holds_a_value(tried, secrets):
 @pytest.mark.parametrize(
     ("conf", "column", "shown"),
     [
-        ({"spark.unskew.maskKeys": "true"}, "user", "key_1"),
-        ({"spark.sql.redaction.string.regex": r"card-[\d-]+"}, "user", "*********(redacted)"),
-        ({}, "api_token", "*********(redacted)"),
-        ({"spark.unskew.maskKeys": "true", "users.fault": "exception"}, "user", None),
+        ({"spark.unskew.maskKeys": "fasle"}, "user", "key_1"),
+        (UNMASKED | {"spark.sql.redaction.string.regex": r"card-[\d-]+"}, "user", "*********(redacted)"),
+        (UNMASKED, "api_token", "*********(redacted)"),
+        ({"users.fault": "exception"}, "user", None),
     ],
-    ids=["masked", "Spark's pattern for text", "Spark's pattern for secrets", "masked, in a failure"],
+    ids=["a misspelt setting", "Spark's pattern for text", "Spark's pattern for secrets", "a failure that quotes it"],
 )
 def test_a_secret_key_is_in_no_log(tried, secrets, conf, column, shown):
     run = ranked(tried, secrets, conf, column)
@@ -88,7 +108,7 @@ def test_a_secret_key_is_in_no_log(tried, secrets, conf, column, shown):
     ],
 )
 def test_redaction_sees_through_a_computed_key(tried, key, conf):
-    run = by_key(tried, key, conf)
+    run = by_key(tried, key, conf | UNMASKED)
     assert run.reports[0]["keys"][0]["values"] == ["*********(redacted)"]
 
 
@@ -102,7 +122,7 @@ def test_a_computed_key_is_named_by_its_expression(tried):
 
 def test_a_long_key_is_cut_and_stays_on_its_line(tried):
     key = "IF(account = 42, concat('a\\nb', repeat('é', 3000)), user)"
-    _, ours = tried.both(f"SELECT id, rank() OVER (PARTITION BY {key} ORDER BY ts) AS n FROM events")
+    _, ours = tried.both(f"SELECT id, rank() OVER (PARTITION BY {key} ORDER BY ts) AS n FROM events", UNMASKED)
     assert len(ours.lines) == 1 and with_plugin.cures(ours.lines)
     assert ours.reports[0]["keys"][0]["values"] == ["a\nb" + "é" * 97 + "…"]
 

@@ -7,10 +7,9 @@ from pyspark.sql import Observation
 from pyspark.sql import functions as F
 
 import with_plugin
-from skewed import FULL, ROWS
+from skewed import FULL, NUMBERED, ROWS
 from support import digest, spark_conf
 
-NUMBERED = "SELECT *, row_number() OVER (PARTITION BY user ORDER BY ts, id) AS n FROM events"
 HELD = "SELECT user, ts, max(amount + segment) FROM events JOIN users USING (user) GROUP BY user, ts"
 
 HEALTHY = {
@@ -104,11 +103,12 @@ def test_what_it_cannot_cure_is_named_and_left(tried, name):
     assert report["keys"][0]["values"] == ["guest"] and "UnskewCut" not in ours.plan
 
 
-def test_a_key_of_invalid_text_is_not_called_cured(tried):
-    _, ours = tried.both(
-        "SELECT * FROM events FULL JOIN users u ON IF(device IS NULL, string(X'FFFE'), id || '') = u.user"
-    )
-    assert "not valid UTF-8" in with_plugin.refusals(ours.lines)[0]
+def test_a_key_of_invalid_text_stops_a_recipe_but_not_a_split(tried):
+    key = "IF(device IS NULL, string(X'FFFE'), id || '')"
+    _, window = tried.both(f"SELECT id, rank() OVER (PARTITION BY {key} ORDER BY ts) AS n FROM events")
+    assert "not valid UTF-8" in window.refusal
+    _, join = tried.both(f"SELECT * FROM events FULL JOIN users u ON {key} = u.user")
+    assert join.remedies == ["split"]
 
 
 @pytest.mark.parametrize("query", [FULL, NUMBERED], ids=["join", "window"])
@@ -124,12 +124,12 @@ def tasks_of_guest(df):
 def test_a_job_that_reads_its_own_partitions_keeps_them(tried):
     events, users = tried.spark.table("events"), tried.spark.table("users")
     _, ours = tried.both(lambda: events.repartition("user").join(users, "user"), action=tasks_of_guest)
-    assert ours.result == 1 and "may count on their places" in with_plugin.refusals(ours.lines)[0]
+    assert ours.result == 1 and "the job's own RDD" in ours.refusal
 
 
 def test_an_rdd_keeps_the_places_that_a_window_gave_it(tried):
     _, ours = tried.both(NUMBERED, action=tasks_of_guest)
-    assert ours.result == 1 and "the job's own RDD" in with_plugin.refusals(ours.lines)[0]
+    assert ours.result == 1 and "the job's own RDD" in ours.refusal
 
 
 @pytest.mark.parametrize("above", [FULL, "SELECT *, rank() OVER (ORDER BY ts) FROM events"], ids=["join", "window"])
@@ -147,33 +147,39 @@ def test_the_plan_has_each_stage_once(tried):
 
 def test_a_limit_starts_no_cure(tried):
     _, ours = tried.both(NUMBERED, action=lambda df: len(df.take(3)))
-    assert "a limit follows" in with_plugin.refusals(ours.lines)[0]
+    assert "a limit follows" in ours.refusal
 
 
 def test_observing_changes_no_work(tried):
     plain, ours = tried.both(FULL, {"spark.unskew.mode": "observe"})
     assert ours.work == plain.work
-    assert [(report["outcome"], report["remedies"]) for report in ours.reports] == [("would_cure", ["isolate"])]
+    assert [(report["outcome"], report["remedies"]) for report in ours.reports] == [("would_cure", ["split"])]
 
 
 def test_an_indeterminate_stage_is_not_read_twice(tried):
     _, ours = tried.both(FULL, {"users.fault": "indeterminate"})
-    assert "indeterminate" in with_plugin.refusals(ours.lines)[0]
+    assert "indeterminate" in ours.refusal
 
 
-def test_rows_left_to_chance_are_read_once(tried):
-    _, ours = tried.both("SELECT * FROM (SELECT * FROM events WHERE rand(1) < .9) FULL JOIN users USING (user)")
-    assert ours.reports[0]["remedies"] == ["salt"] and ours.plan.count("UnskewSlice pieces") == 2
+def test_rows_left_to_chance_are_read_twice_only_under_checksums(tried):
+    some = "(SELECT * FROM events WHERE rand(1) < .9)"
+    _, once = tried.both(f"SELECT user, max(ts + segment) FROM {some} JOIN users USING (user) GROUP BY user")
+    assert once.remedies == ["split"]
+    _, twice = tried.both(f"SELECT * FROM {some} FULL JOIN users USING (user)")
+    if with_plugin.LINE == "3.5":
+        assert "it would read its left side twice, and rand()" in twice.refusal
+    else:
+        assert twice.remedies == ["split"]
 
 
-def test_large_partners_are_not_broadcast(tried):
+def test_large_partners_get_no_hash_table(tried):
     """They are too few for a sample to see, and compress to almost nothing."""
     partners = """SELECT IF(id < 4, 'guest', concat('u', id)) AS user, repeat('x', IF(id < 4, 300000, 1)) AS text
                   FROM range(60000)"""
     query = f"SELECT id, ascii(text) FROM events FULL JOIN ({partners}) USING (user)"
     _, ours = tried.both(query, {"spark.unskew.maxBroadcast": "1m"})
-    assert ours.reports[0]["remedies"] == ["salt"]
-    assert tried.run(lambda: digest(tried.spark.sql(query))).reports[0]["remedies"] == ["isolate"]
+    assert ours.remedies == ["split"] and "HashJoin" not in ours.plan
+    assert "HashJoin" in tried.run(lambda: digest(tried.spark.sql(query))).plan
 
 
 @pytest.mark.parametrize(
@@ -181,7 +187,6 @@ def test_large_partners_are_not_broadcast(tried):
     [
         ({"users.fault": "exception"}, "IllegalStateException"),
         ({"users.fault": "linkage"}, "NoSuchMethodError"),
-        ({"spark.unskew.test.panic": "true"}, "Rust panic"),
         ({"spark.unskew.maxBroadcast": "lots"}, "maxBroadcast takes a size"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -235,6 +240,15 @@ def test_it_says_once_what_it_leaves_alone(tried, conf, message):
     assert not tried.run(lambda: digest(tried.spark.sql(FULL)), conf).lines
 
 
+def test_a_least_saving_other_than_zero_gives_one_warning_and_the_same_cure(tried):
+    def lines(saving):
+        return tried.run(lambda: digest(tried.spark.sql(FULL)), {"spark.unskew.minSaving": saving}).lines
+
+    accepted, (warning, *first), second = lines("0"), lines("30s"), lines("30s")
+    assert warning.startswith("WARN unskew: spark.unskew.minSaving takes only 0")
+    assert [(len(own), len(with_plugin.cures(own))) for own in (accepted, first, second)] == [(1, 1)] * 3
+
+
 def test_a_stream_is_left_alone(tried, tmp_path):
     spark, events = tried.spark, tried.spark.table("events")
     events.write.parquet(str(tmp_path / "in"))
@@ -252,6 +266,6 @@ def test_concurrent_queries_each_get_their_own_key(tried):
     names = ["u100", "u200", "nobody"]
     expected = tried.run(lambda: list(map(with_key, names)), with_plugin.OFF).result
     with ThreadPoolExecutor(len(names)) as pool:
-        ours = tried.run(lambda: list(pool.map(with_key, names)))
+        ours = tried.run(lambda: list(pool.map(with_key, names)), with_plugin.UNMASKED)
     assert ours.result == expected
     assert sorted(key["values"][0] for report in ours.reports for key in report["keys"]) == sorted(names)

@@ -71,7 +71,7 @@ case class Indeterminate(child: SparkPlan) extends UnaryExecNode {
 /** Fails when the plug-in looks at it, as a node of an unknown build might, with a message that quotes a value. */
 case class Unreadable(lacksMethod: Boolean, child: SparkPlan) extends UnaryExecNode {
   override def nodeName: String =
-    if (!Thread.currentThread.getStackTrace.exists(_.getClassName.startsWith("unskew."))) "Unreadable"
+    if (!Thread.currentThread.getStackTrace.exists(_.getClassName.startsWith("unskew.spark.region."))) "Unreadable"
     else if (lacksMethod) throw new NoSuchMethodError("a method that this build lacks")
     else throw new IllegalStateException("cannot read card-4929-1111")
 

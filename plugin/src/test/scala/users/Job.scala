@@ -6,7 +6,7 @@ import org.apache.spark.sql.functions._
 
 final case class Click(id: Long, user: String)
 
-/** A Scala job with a typed Dataset and a UDF in its key. It knows nothing of unskew. */
+/** A Scala job with a typed Dataset and a UDF in its key, run without a checkpoint and with one. It knows nothing of unskew. */
 object Job {
   def main(arguments: Array[String]): Unit = {
     val spark = SparkSession.builder().getOrCreate()
@@ -14,9 +14,11 @@ object Job {
 
     val clicks = spark.range(0, 20000, 1, 8).map(id => Click(id, if (id % 10 < 7) " Guest" else s"u${id % 997}"))
     val tidy = udf((name: String) => name.trim.toLowerCase)
-    val numbered = clicks.withColumn("n", row_number().over(Window.partitionBy(tidy($"user")).orderBy($"id")))
-    val totals = numbered.agg(count("*"), max($"n"), sum($"n" * $"id")).head()
-    println(s"totals ${totals.mkString(" ")}")
+    for (rows <- Seq(clicks, clicks.localCheckpoint())) {
+      val numbered = rows.withColumn("n", row_number().over(Window.partitionBy(tidy($"user")).orderBy($"id")))
+      val totals = numbered.agg(count("*"), max($"n"), sum($"n" * $"id")).head()
+      println(s"totals ${totals.mkString(" ")}")
+    }
     spark.stop()
   }
 }

@@ -1,0 +1,236 @@
+"""Small jobs that a careless cure breaks, changes or slows. Each gives Spark's own result, and is cured or declined."""
+
+from contextlib import contextmanager
+
+import pytest
+from pyspark.sql import functions as F
+
+import skewed
+from skewed import FULL, MEDIANS, NUMBERED
+from support import digest, spark_conf
+from with_plugin import NO_BROADCAST
+
+ROWS = 6000
+SIZES = {
+    "spark.sql.shuffle.partitions": "8",
+    "spark.sql.codegen.wholeStage": "false",
+    "spark.sql.adaptive.advisoryPartitionSizeInBytes": "8k",
+    "spark.sql.adaptive.skewJoin.skewedPartitionThresholdInBytes": "16k",
+}
+ANSI = {"spark.sql.ansi.enabled": "true"}
+IN_ORDER = "may count on a key's rows lying together and in order"
+
+
+@pytest.fixture
+def own(spark, log):
+    """A session for one test, whose functions and settings reach no other."""
+    session = spark.newSession()
+    for name, value in SIZES.items():
+        session.conf.set(name, value)
+    for statement in skewed.views(ROWS, 600):
+        session.sql(statement)
+    yield skewed.Trials(session, log)
+    for table in session.sql("SHOW TABLES LIKE 'harm_*'").collect():
+        session.sql(f"DROP TABLE {table.tableName}")
+
+
+def collected(df):
+    return sorted(map(tuple, df.collect()), key=repr)
+
+
+def summed_by_key(events):
+    return f"SELECT e.k, sum(e.id) FROM ({events}) e JOIN range(0, 2000, 1, 2) u ON e.k = u.id GROUP BY e.k"
+
+
+@contextmanager
+def cores(spark, count):
+    """Spark reads this setting each time that it is asked for the cluster's size."""
+    conf = spark.sparkContext._jsc.sc().conf()
+    conf.set("spark.default.parallelism", str(count))
+    try:
+        assert spark.sparkContext.defaultParallelism == count
+        yield
+    finally:
+        conf.remove("spark.default.parallelism")
+
+
+# The job must neither fail nor go on for ever.
+
+
+def test_joins_to_an_aggregate_have_sides_with_equal_numbers_of_tasks(own):
+    query = """SELECT * FROM (SELECT user, count(*) AS accounts FROM users GROUP BY user) totals
+               LEFT JOIN users u ON totals.user = u.user LEFT JOIN events e ON totals.user = e.user"""
+    _, ours = own.both(query, action=collected)
+    assert ours.remedies == ["split"]
+
+
+def test_a_partition_of_many_warm_keys_is_cured_only_once(own):
+    events = "SELECT id, id % 2000 AS k FROM range(0, 40000, 1, 2) WHERE id < 2000 OR pmod(hash(id % 2000), 8) = 3"
+    _, ours = own.both(summed_by_key(events), action=collected)
+    assert ours.remedies == ["split"] and "no one key stands out" in ours.lines[0]
+
+
+def test_a_condition_is_not_tested_on_rows_without_a_partner(own):
+    """The cast would fail on the hot rows."""
+    query = """SELECT * FROM (SELECT id, user, IF(user = 'guest', 'n/a', string(amount)) AS code FROM events) e
+               FULL JOIN (SELECT * FROM users WHERE user <> 'guest') u ON e.user = u.user AND int(e.code) > 1"""
+    _, ours = own.both(query, ANSI | NO_BROADCAST, collected)
+    assert ours.remedies == ["split"]
+
+
+def test_a_running_sum_does_not_overflow_within_a_range(own):
+    """The later rows alone add up to more than a BIGINT holds, but the earlier ones have made room for them."""
+    step = """CASE WHEN user <> 'guest' THEN 0 WHEN id < 50 THEN -2e17BD
+                   WHEN id BETWEEN 3000 AND 3085 THEN 2e17BD ELSE 0 END"""
+    query = f"SELECT id, sum(bigint({step})) OVER (PARTITION BY user ORDER BY id) FROM events"
+    _, ours = own.both(query, ANSI, collected)
+    assert ours.remedies == ["window"]
+
+
+# Nothing of the session's takes part in a cure.
+
+CURES = {"split": FULL, "window": NUMBERED, "aggregate": MEDIANS}
+each_cure = pytest.mark.parametrize("remedy", CURES)
+UNUSUAL_SETTINGS = ANSI | {
+    "spark.sql.ansi.doubleQuotedIdentifiers": "true",
+    "spark.sql.ansi.relationPrecedence": "true",
+    "spark.sql.caseSensitive": "true",
+    "spark.sql.crossJoin.enabled": "false",
+    "spark.sql.decimalOperations.allowPrecisionLoss": "false",
+    "spark.sql.groupByAliases": "false",
+    "spark.sql.groupByOrdinal": "false",
+    "spark.sql.lateralColumnAlias.enableImplicitResolution": "false",
+    "spark.sql.legacy.createEmptyCollectionUsingStringType": "true",
+    "spark.sql.legacy.exponentLiteralAsDecimal.enabled": "true",
+    "spark.sql.legacy.followThreeValuedLogicInArrayExists": "false",
+    "spark.sql.legacy.setopsPrecedence.enabled": "true",
+    "spark.sql.legacy.typeCoercion.datetimeToString.enabled": "true",
+    "spark.sql.optimizer.disableHints": "true",
+    "spark.sql.orderByOrdinal": "false",
+    "spark.sql.parser.escapedStringLiterals": "true",
+    "spark.sql.parser.quotedRegexColumnNames": "true",
+    "spark.sql.timestampType": "TIMESTAMP_NTZ",
+}
+
+
+@each_cure
+def test_the_settings_of_the_parser_and_of_functions_turn_no_cure_off(own, remedy):
+    _, ours = own.both(CURES[remedy], UNUSUAL_SETTINGS, collected)
+    assert ours.remedies == [remedy]
+
+
+def test_reserved_keywords_turn_no_cure_off(own):
+    """The query is parsed before the setting applies, as `user` is such a word."""
+    frame = own.spark.sql(NUMBERED)
+    strict = ANSI | {"spark.sql.ansi.enforceReservedKeywords": "true"}
+    _, ours = own.both(lambda: frame.toDF(*frame.columns), strict, collected)
+    assert ours.remedies == ["window"]
+
+
+@each_cure
+def test_functions_that_are_named_like_built_ins_take_no_part_in_a_cure(own, remedy):
+    """On Spark 3.5 they replace the built-in ones. The query is resolved before that."""
+    frame = own.spark.sql(CURES[remedy])
+    for name in ["array", "coalesce", "count", "explode", "hash", "pmod", "sequence", "sum", "xxhash64"]:
+        own.spark.udf.register(name, lambda *_: "the user's own", "string")
+    _, ours = own.both(lambda: frame.toDF(*frame.columns), NO_BROADCAST, collected)
+    assert ours.remedies == [remedy]
+
+
+@each_cure
+def test_a_rule_that_limits_every_result_does_not_cut_a_cure_short(own, remedy):
+    with spark_conf(own.spark, {"users.fault": "limit"}):
+        assert len(own.spark.table("events").collect()) == 100
+    _, ours = own.both(CURES[remedy], {"users.fault": "limit"}, digest)
+    assert ours.remedies == [remedy]
+
+
+# Later code counts on where Spark leaves a key's rows, and on their order.
+
+
+def test_a_list_from_a_cached_window_keeps_its_order(own):
+    def lists(df):
+        try:
+            df.cache().count()
+            return collected(df.groupBy("user").agg(F.collect_list("n")))
+        finally:
+            df.unpersist()
+
+    _, ours = own.both(NUMBERED, action=lists)
+    assert f"a cache {IN_ORDER}" in ours.refusal
+
+
+def test_the_first_row_of_a_checkpointed_window_stays_the_first(own):
+    _, ours = own.both(NUMBERED, action=lambda df: collected(df.localCheckpoint().dropDuplicates(["user"])))
+    assert f"a checkpoint {IN_ORDER}" in ours.refusal
+
+
+def test_code_after_a_sort_sees_all_of_a_key_in_one_task(own):
+    def tasks_of_guest(df):
+        return df.rdd.mapPartitions(lambda rows: [any(row.user == "guest" for row in rows)]).sum()
+
+    _, ours = own.both("SELECT * FROM events ORDER BY user", action=tasks_of_guest)
+    assert ours.result == 1 and f"the job's own RDD or iterator {IN_ORDER}" in ours.refusal
+
+
+def test_an_export_keeps_one_csv_file_in_each_folder(own, tmp_path):
+    def exported(df):
+        df.repartition("shop").write.mode("overwrite").partitionBy("shop").csv(str(tmp_path))
+        return sorted((file.parent.name, sorted(file.read_text().splitlines())) for file in tmp_path.glob("*/part-*"))
+
+    _, ours = own.both("SELECT *, IF(user = 'guest', 'web', string(id % 9)) AS shop FROM events", action=exported)
+    assert len(ours.result) == 10 and f"a write of csv files {IN_ORDER}" in ours.refusal
+
+
+def test_a_bucketed_table_keeps_one_file_for_each_bucket(own):
+    def stored(df):
+        df.write.mode("overwrite").bucketBy(8, "user").saveAsTable("harm_buckets")
+        table = own.spark.table("harm_buckets")
+        return len(table.inputFiles()), collected(table)
+
+    _, ours = own.both(NUMBERED, action=stored)
+    assert ours.result[0] == 8 and f"a bucketed write {IN_ORDER}" in ours.refusal
+
+
+# A cure must help, and cost nothing elsewhere.
+
+
+def test_rows_that_are_only_a_key_are_really_spread(own):
+    plain, ours = own.both("SELECT user FROM events FULL JOIN users USING (user)", NO_BROADCAST, collected)
+    assert ours.remedies == ["split"] and ours.largest_task < plain.largest_task / 2
+
+
+def test_idle_cores_do_not_make_an_even_shuffle_skewed(own):
+    with cores(own.spark, 16):
+        plain, ours = own.both(summed_by_key("SELECT id, id % 2000 AS k FROM range(0, 12000, 1, 2)"), action=collected)
+    assert ours.work == plain.work and not ours.lines
+
+
+def test_a_cure_below_a_broadcast_still_prunes_the_other_sides_partitions(own):
+    own.spark.sql("SELECT id, int(id % 20) AS day FROM range(0, 2000, 1, 1)").write.saveAsTable(
+        "harm_facts", partitionBy="day"
+    )
+    own.spark.table("events").write.saveAsTable("harm_events")
+    query = """SELECT /*+ BROADCAST(days) */ facts.* FROM harm_facts facts
+               JOIN (SELECT int(n) AS n
+                     FROM (SELECT sum(1) OVER (PARTITION BY user ORDER BY ts, id) AS n
+                           FROM harm_events WHERE amount > 0)
+                     WHERE n = 15) days ON facts.day = days.n"""
+
+    def rows_read(run):
+        return sum(task["Task Metrics"]["Input Metrics"]["Records Read"] for task in run.tasks)
+
+    plain, ours = own.both(query, action=collected)
+    assert ours.remedies == ["window"]
+    assert rows_read(ours) == rows_read(plain) == ROWS + 100
+
+
+# More people can read a log than the table.
+
+
+def test_an_address_reaches_no_log(own):
+    addresses = "SELECT id, concat(IF(user = 'guest', 'ann', user), '@example.org') AS address FROM events"
+    own.spark.sql(addresses).write.saveAsTable("harm_mails")
+    _, ours = own.both("SELECT id, rank() OVER (PARTITION BY address ORDER BY id) FROM harm_mails", action=collected)
+    assert ours.remedies == ["window"]
+    assert "example.org" not in ours.lines[0] and not any(b"example.org" in event for event in ours.events)
