@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -29,19 +30,22 @@ SETTINGS = BASE | {
     "spark.locality.wait": "0",
     "spark.shuffle.io.maxRetries": "0",
     "spark.sql.adaptive.coalescePartitions.enabled": "false",
-    "spark.sql.shuffle.partitions": "8",
+    # One task for each file.
+    "spark.sql.files.maxPartitionBytes": "1m",
+    # With fewer, all the pieces that change may belong to tasks that finished before the kill.
+    "spark.sql.shuffle.partitions": "16",
+    "spark.ui.liveUpdate.period": "0",
 }
-EVENTS, HOT_USER = 4000, 7
-# A task reads its own executor's blocks first, so after this shuffle its rows come in another order when it runs again.
-REORDERED_EVENTS = f"""SELECT id, IF(id % 10 < 8, {HOT_USER}, id % 500) AS user, pmod(hash(id), 40) AS ts
-                       FROM (SELECT /*+ REPARTITION(4, id) */ id FROM range(0, {EVENTS}, 1, 8))"""
-USERS = "SELECT id % 550 AS user, id AS account FROM range(5, 555, 1, 2)"
-HOT_TASKS_BEFORE_THE_KILL = 3
+EVENTS, FILES, HOT_USER = 4000, 8, 7
+HOT_TASKS_BEFORE_THE_KILL = 2
 
 
 @contextmanager
 def started(folder, settings=SETTINGS):
-    """Yields a way to call a function in the driver. That is another process, as one cannot hold two SparkContexts."""
+    """Yields a way to call a function in the driver, whose session has the views `events` and `users`.
+
+    The driver is another process, as one cannot hold two SparkContexts.
+    """
     with ProcessPoolExecutor(1, get_context("spawn"), _start, (folder, settings)) as driver:
         try:
             yield lambda function, *arguments: driver.submit(function, *arguments).result()
@@ -63,7 +67,25 @@ def _start(folder, settings):
         PYSPARK_PYTHON=sys.executable,
     )
     os.chdir(folder)
-    SparkSession.builder.config(map=settings | {"spark.eventLog.dir": folder.as_uri()}).getOrCreate()
+    spark = SparkSession.builder.config(map=settings | {"spark.eventLog.dir": folder.as_uri()}).getOrCreate()
+    _write_events(folder / "events")
+    spark.read.csv(str(folder / "events"), "id LONG, user LONG, ts INT").createTempView("events")
+    spark.sql("CREATE TEMP VIEW users AS SELECT id AS user, -id AS account FROM range(5, 555, 1, 2)")
+
+
+def _write_events(folder):
+    """Most are the hot user's, and many tie in `ts`. The ids 2n and 2n + 1 have the same user."""
+    folder.mkdir()
+    lines = [f"{at},{HOT_USER if at // 2 % 10 < 8 else at // 2 % 499},{at * 7919 % 41}\n" for at in range(EVENTS)]
+    size = EVENTS // FILES
+    for at in range(FILES):
+        (folder / f"{at}.csv").write_text("".join(lines[at * size : (at + 1) * size]))
+
+
+def _reverse_events():
+    """A task that reads a shuffle may get its rows in another order on a retry. This makes sure of another order."""
+    for file in Path("events").iterdir():
+        file.write_text("".join(reversed(file.read_text().splitlines(keepends=True))))
 
 
 def _stop():
@@ -71,58 +93,67 @@ def _stop():
 
 
 def rows_despite_a_loss(df):
-    """Collects `df`, but kills an executor when only some of the hot user's rows have reached the driver."""
+    """Collects `df`, but kills an executor when only some of the hot user's rows have reached the driver.
+
+    The map tasks that then run again read the same events in another order.
+    """
     spark, rows = df.sparkSession, []
     _wait_for(lambda: spark.sparkContext._jsc.sc().getExecutorMemoryStatus().size() == 3, "both executors")
     _, lines = logged_events(spark, lambda: rows.extend(_collect_and_kill(df)))
     events = list(map(json.loads, lines))
     assert any(event["Event"] == "SparkListenerExecutorRemoved" for event in events)
-    assert _shuffles_written_again(events) >= 3, "the maps of the events' two shuffles, and of one more, ran again"
+    read = sum(_rows_read_from_files(event) for event in events if event["Event"] == "SparkListenerTaskEnd")
+    assert read >= 1.5 * EVENTS, "at least half of the events were read again"
     return rows
 
 
 def _collect_and_kill(df):
     folder = Path(tempfile.mkdtemp(dir=Path.cwd()))
-    held, released = folder / "held", folder / "released"
+    arrivals, released = folder / "arrivals", folder / "released"
+    arrivals.touch()
+    spark = df.sparkSession
+    executors = _own_executors(spark)
+    before = {name: _bytes_read(spark, name) for name in executors}
 
     def hold(user):
-        own = folder / f"task-{pyspark.TaskContext.get().partitionId()}"
-        if user == HOT_USER and not own.exists():
-            is_late = len(list(folder.glob("task-*"))) >= HOT_TASKS_BEFORE_THE_KILL
-            own.touch()
-            if is_late:
-                held.touch()
-                for _ in range(2400):
-                    if released.exists():
-                        break
-                    time.sleep(0.1)
+        own = str(pyspark.TaskContext.get().taskAttemptId())
+        if user == HOT_USER and not (folder / own).exists():
+            (folder / own).touch()
+            with arrivals.open("a") as tasks:
+                tasks.write(f"{own}\n")
+            is_late = arrivals.read_text().split().index(own) >= HOT_TASKS_BEFORE_THE_KILL
+            deadline = time.monotonic() + 240
+            while is_late and not released.exists() and time.monotonic() < deadline:
+                time.sleep(0.1)
         return True
+
+    def are_both_held():
+        """The victim then has hot rows that must be read again, while the first hot tasks have finished."""
+        return len(arrivals.read_text().split()) == HOT_TASKS_BEFORE_THE_KILL + len(executors)
 
     gate = F.udf(hold, "boolean", useArrow=False).asNondeterministic()
     with ThreadPoolExecutor(1) as pool:
         running = pool.submit(df.where(gate("user")).collect)
         try:
-            _wait_for(lambda: held.exists() or running.done(), "the last stage to start")
-            assert held.exists(), f"the hot rows are in too few tasks, or the job failed: {running.exception()}"
-            # The older executor has warmed up, so the younger is the cheaper to lose.
-            _survivor, victim = sorted(_own_executors(df.sparkSession))
-            os.kill(victim, signal.SIGKILL)
+            _wait_for(lambda: are_both_held() or running.done(), "a hot task on each executor")
+            assert are_both_held(), f"the hot rows are in too few tasks, or the job failed: {running.exception()}"
+            victim = max(executors, key=lambda name: _bytes_read(spark, name) - before[name])
+            _reverse_events()
+            os.kill(executors[victim], signal.SIGKILL)
         finally:
             released.touch()
         return list(map(tuple, running.result()))
 
 
-def _shuffles_written_again(events):
-    # A stage that runs again may have a new id, but it computes the same RDD.
-    stages = [event["Stage Info"] for event in events if event["Event"] == "SparkListenerStageSubmitted"]
-    rdd = {stage["Stage ID"]: max(info["RDD ID"] for info in stage["RDD Info"]) for stage in stages}
-    finished = Counter(
-        (rdd[task["Stage ID"]], task["Task Info"]["Partition ID"])
-        for task in events
-        if task["Event"] == "SparkListenerTaskEnd"
-        and (task["Task Type"], task["Task End Reason"]["Reason"]) == ("ShuffleMapTask", "Success")
-    )
-    return len({rdd for (rdd, _), runs in finished.items() if runs > 1})
+def _bytes_read(spark, executor):
+    context = spark.sparkContext._jsc.sc()
+    context.listenerBus().waitUntilEmpty()
+    return context.statusStore().executorSummary(executor).totalInputBytes()
+
+
+def _rows_read_from_files(task):
+    read = task.get("Task Metrics", {}).get("Input Metrics", {})
+    return read["Records Read"] if read.get("Bytes Read") else 0
 
 
 def lost_and_repeated(expected, rows):
@@ -139,8 +170,9 @@ def _wait_for(condition, what):
 
 
 def _own_executors(spark):
-    """The executors that this session's JVM started."""
+    """The process ids of the executors that this session's JVM started, by Spark's names for them."""
     listed = subprocess.check_output(["ps", "-A", "-ww", "-o", "pid=,ppid=,args="], text=True)
     rows = [line.split(maxsplit=2) for line in listed.splitlines()]
     driver = spark.sparkContext._gateway.proc.pid
-    return [int(pid) for pid, parent, args in rows if int(parent) == driver and "ExecutorBackend" in args]
+    children = [(re.search(r"--executor-id (\S+)", args), pid) for pid, parent, args in rows if int(parent) == driver]
+    return {name[1]: int(pid) for name, pid in children if name}

@@ -8,20 +8,17 @@ from pyspark.sql import SparkSession
 
 import local_cluster
 import with_plugin
-from local_cluster import EVENTS, HOT_USER, REORDERED_EVENTS, USERS, lost_and_repeated
+from local_cluster import lost_and_repeated
 from support import spark_conf
 from with_plugin import DriverLog
 
 SIZES = {
     "spark.unskew.minSaving": "0",
-    "spark.sql.adaptive.advisoryPartitionSizeInBytes": "4k",
-    "spark.sql.adaptive.skewJoin.skewedPartitionThresholdInBytes": "12k",
+    "spark.sql.adaptive.advisoryPartitionSizeInBytes": "2k",
+    "spark.sql.adaptive.skewJoin.skewedPartitionThresholdInBytes": "6k",
 }
-# Two map tasks deliver each event, with different times. Which of them `first` keeps can change on a retry.
-DEDUPLICATED_EVENTS = f"""SELECT id, IF(id % 10 < 8, {HOT_USER}, id % 500) AS user, first(ts) AS ts
-                          FROM (SELECT IF(id < {EVENTS}, id, id * 7 % {EVENTS}) AS id, hash(id) AS ts
-                                FROM range(0, {2 * EVENTS}, 1, 8))
-                          GROUP BY id"""
+# Which of two events `first` keeps changes on a retry.
+DEDUPLICATED = "(SELECT id DIV 2 AS id, user, first(ts) AS ts FROM events GROUP BY 1, 2)"
 
 
 def with_a_loss_and_plain(query):
@@ -52,15 +49,13 @@ def columns(rows, *places):
 
 def test_a_join_in_pieces_keeps_its_rows(cured_despite_a_loss):
     # Spark 4.3 itself fails a job whose map task writes other values the second time.
-    events = DEDUPLICATED_EVENTS if with_plugin.LINE == "3.5" else REORDERED_EVENTS
-    rows, plain = cured_despite_a_loss(f"SELECT id, user, account, ts FROM ({events}) FULL JOIN ({USERS}) USING (user)")
+    events = DEDUPLICATED if with_plugin.LINE == "3.5" else "events"
+    rows, plain = cured_despite_a_loss(f"SELECT id, user, account, ts FROM {events} FULL JOIN users USING (user)")
     assert lost_and_repeated(columns(plain, 0, 1, 2), columns(rows, 0, 1, 2)) == (0, 0)
 
 
 def test_a_window_with_ties_numbers_each_row_once(cured_despite_a_loss):
-    rows, plain = cured_despite_a_loss(
-        f"SELECT id, user, ts, row_number() OVER (PARTITION BY user ORDER BY ts) FROM ({REORDERED_EVENTS})"
-    )
+    rows, plain = cured_despite_a_loss("SELECT *, row_number() OVER (PARTITION BY user ORDER BY ts) FROM events")
     assert lost_and_repeated(columns(plain, 0, 1, 2), columns(rows, 0, 1, 2)) == (0, 0)
     # Tied rows may swap their numbers, as they may without the plug-in.
     assert lost_and_repeated(columns(plain, 1, 2, 3), columns(rows, 1, 2, 3)) == (0, 0)

@@ -207,7 +207,7 @@ def test_a_cancelled_query_stays_cancelled(tried):
         with (
             spark_conf(tried.spark, {"users.fault": "cancel"}),
             tried.log.watching() as lines,
-            pytest.raises(Exception, match="(?s)cancelled.*Partials"),
+            pytest.raises(Exception, match="(?s)cancelled.*Probes"),
         ):
             tried.spark.sql(DECLINED["values that do not repeat"][0])._jdf.collect()
     finally:

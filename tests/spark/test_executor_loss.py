@@ -12,7 +12,7 @@ cluster = pytest.importorskip("local_cluster")
 
 
 def join_and_kill():
-    events, users = map(sql.SparkSession.active().sql, [cluster.REORDERED_EVENTS, cluster.USERS])
+    events, users = map(sql.SparkSession.active().table, ["events", "users"])
     salted = unskew.join(events, users, "user", "full", remedy="salt", hot_keys=[cluster.HOT_USER], hot_side="left")
     return cluster.lost_and_repeated(events.join(users, "user", "full").collect(), cluster.rows_despite_a_loss(salted))
 

@@ -6,7 +6,7 @@ import org.apache.spark.sql.functions._
 
 final case class Click(id: Long, user: String)
 
-/** A Scala job with a typed Dataset and a UDF in its key, run without a checkpoint and with one. It knows nothing of unskew. */
+/** A Scala job with a typed Dataset and a UDF in its key, without a checkpoint and with one. */
 object Job {
   def main(arguments: Array[String]): Unit = {
     val spark = SparkSession.builder().getOrCreate()
