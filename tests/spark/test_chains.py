@@ -1,5 +1,6 @@
 """Drop-ins that read one another's results: the plan and the jobs grow with the calls, and do not multiply."""
 
+import re
 from contextlib import contextmanager
 
 import pytest
@@ -70,10 +71,36 @@ def test_eight_calls_grow_linearly(spark, tables, untouched, chain):
     assert len(running) <= 8 * 5
 
 
-def test_calls_after_a_dedup_are_rewritten(tables):
-    """Which of two copies of a row stays is left to chance."""
-    numbered = tables["visits"].selectExpr("*", "row_number() OVER (PARTITION BY id ORDER BY spent) AS copy")
-    unique, cities = numbered.where("copy = 1").drop("copy"), tables["cities"]
+def keeping_one(visits):
+    numbered = visits.selectExpr("*", "row_number() OVER (PARTITION BY id ORDER BY spent) AS copy")
+    return numbered.where("copy = 1").drop("copy")
+
+
+DEDUPS = {
+    "row_number": (keeping_one, {"id", "spent"}),
+    "cached": (lambda visits: keeping_one(visits).cache(), {"id", "spent"}),
+    "drop_duplicates": (lambda visits: visits.dropDuplicates(["id"]), {"id"}),
+}
+
+
+@pytest.mark.parametrize("name", DEDUPS)
+def test_after_a_dedup_no_row_is_placed_by_what_its_copies_differ_in(tables, name):
+    """Which of two copies of a row stays is left to chance, and a retried task may keep the other."""
+    dedup, alike = DEDUPS[name]
+    unique = dedup(tables["visits"].selectExpr("id", "spent", "city", "concat(city, id) AS note"))
+    with fires("salt"):
+        joined = unskew.join(unique, tables["cities"], "city", remedy="salt")
+    hashed = re.findall(r"\bhash\(([\w#, ]+), 42\)", joined._jdf.queryExecution().analyzed().toString())
+    assert {column for columns in hashed for column in re.findall(r"([a-z]+)#", columns)} == alike
+    with pytest.raises(unskew.DeclinedError, match="when a task is retried"):
+        unskew.window(unique, "city", "note", place="rank()", remedy="window")
+    with pytest.raises(unskew.DeclinedError, match="when a task is retried"):
+        unskew.aggregate(unique, "city", middle="median(length(note))", remedy="aggregate")
+    unique.unpersist()
+
+
+def test_calls_after_a_stored_dedup_are_rewritten(tables):
+    unique, cities = keeping_one(tables["visits"]).localCheckpoint(), tables["cities"]
     with fires(ANY_JOIN, "window", "rebalance", "aggregate"):
         joined = unskew.join(unique, cities, "city", "full")
         ranked = unskew.window(joined, "city", "spent", place="rank()")

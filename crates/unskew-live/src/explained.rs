@@ -28,8 +28,7 @@ fn node_name(line: &str) -> &str {
 
 /// All that could make a second reading give other rows. The formatted plan is read, as it cuts no list short.
 pub fn nondeterminism(plan: &str) -> Vec<Nondeterminism> {
-    // `spark.sql.maxPlanStringLength` cuts a plan short, and then it ends with a count of what is missing.
-    if plan.trim_end().ends_with("more characters") || !plan.lines().any(|line| title(line).is_some()) {
+    if !is_whole(plan) {
         return vec![Nondeterminism::Step("a plan that Spark shows only in part".into())];
     }
     let (mut causes, cached, mut is_cached) = (Vec::new(), cached_nodes(plan), false);
@@ -40,13 +39,25 @@ pub fn nondeterminism(plan: &str) -> Vec<Nondeterminism> {
                 is_cached = cached.contains(&number);
                 Nondeterminism::of_planned_node(name).into_iter().collect()
             }
-            None if LISTINGS.iter().any(|listing| line.starts_with(listing)) => Vec::new(),
-            None if is_untied_window(line) => Vec::new(),
-            None => of_calls(line).chain(of_frames(line)).collect(),
+            None if is_listing(line) || is_untied_window(line) => Vec::new(),
+            None => of_expressions(line).collect(),
         };
         causes.extend(found.into_iter().map(|cause| if is_cached { cause.below_cache() } else { cause }));
     }
     causes
+}
+
+/// `spark.sql.maxPlanStringLength` cuts a plan short, and then it ends with a count of what is missing.
+pub(crate) fn is_whole(plan: &str) -> bool {
+    !plan.trim_end().ends_with("more characters") && plan.lines().any(|line| title(line).is_some())
+}
+
+pub(crate) fn is_listing(line: &str) -> bool {
+    LISTINGS.iter().any(|listing| line.starts_with(listing))
+}
+
+pub(crate) fn of_expressions(text: &str) -> impl Iterator<Item = Nondeterminism> {
+    of_calls(text).chain(of_frames(text))
 }
 
 /// The numbers of the nodes that fill a cache, if the formatted plan only picks rows and columns of that.
@@ -61,7 +72,7 @@ fn cached_nodes(plan: &str) -> Vec<u32> {
 }
 
 /// The node's number and name, if the line starts an entry such as `(3) Filter [codegen id : 1]`.
-fn title(line: &str) -> Option<(u32, &str)> {
+pub(crate) fn title(line: &str) -> Option<(u32, &str)> {
     let (number, name) = line.strip_prefix('(')?.split_once(") ")?;
     Some((number.parse().ok()?, name))
 }
@@ -90,7 +101,7 @@ fn of_calls(line: &str) -> impl Iterator<Item = Nondeterminism> {
 }
 
 /// Whether the line has the calls of an earlier cure of ours, which read only columns and get their rows in one order.
-fn is_untied_window(line: &str) -> bool {
+pub(crate) fn is_untied_window(line: &str) -> bool {
     line.contains("windowspecdefinition(") && UNTIED_RANGES.iter().any(|column| line.contains(&format!(", {column}")))
 }
 

@@ -18,6 +18,7 @@ mod sampling;
 mod stand_in;
 mod survey;
 mod texts;
+mod variation;
 
 pub use drop_ins::{aggregate, join, join_type, rebalance, sort, window};
 pub use layers::{Layer, WindowCall};

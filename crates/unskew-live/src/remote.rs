@@ -14,7 +14,7 @@ use unskew_sql::{Catalog, ColumnId, Expr, NodeId, Unsupported, quote};
 
 use crate::stand_in::StandIn;
 use crate::texts::Texts;
-use crate::{Program, Question, Spark, explained, print, sampling};
+use crate::{Program, Question, Spark, explained, print, sampling, variation};
 
 pub struct Remote<'a> {
     spark: &'a dyn Spark,
@@ -176,6 +176,13 @@ impl Engine for Remote<'_> {
 
     fn lineage(&self, input: &Input) -> Result<Option<Lineage>> {
         Ok(Some(explained::lineage(&self.costed(input)?)))
+    }
+
+    fn hidden_variation(&self, rows: &Reading, items: &[Expr]) -> Result<Vec<usize>> {
+        let varying = variation::varying_names(&self.explain(Question::Formatted, &self.program(rows, items)?)?);
+        Ok((0..items.len())
+            .filter(|at| varying.as_ref().is_none_or(|names| names.contains(&format!("c{at}"))))
+            .collect())
     }
 
     fn hidden_nondeterminism(&self, rows: &Reading, items: &[Expr]) -> Result<Vec<Nondeterminism>> {

@@ -62,7 +62,7 @@ pub enum Refusal {
     FloatOrder(String),
     #[error("a sum of decimals with so many digits could overflow within a range; cast them to fewer digits")]
     DecimalOverflow,
-    #[error("the sum of one piece could overflow where Spark's does not; cast what is summed to INT or DECIMAL(20)")]
+    #[error("the sum of one piece could overflow where Spark's does not; cast what is summed to DECIMAL(20)")]
     SumOverflow,
     #[error("a mean of decimals in ranges would round differently, as allowPrecisionLoss is false")]
     DecimalMean,

@@ -42,6 +42,11 @@ pub trait Engine: Catalog {
     fn hidden_nondeterminism(&self, _rows: &Reading, _items: &[Expr]) -> Result<Vec<Nondeterminism>> {
         Ok(Vec::new())
     }
+
+    /// The positions of the items to which, by what the tables hide, a retried task could give other values.
+    fn hidden_variation(&self, _rows: &Reading, _items: &[Expr]) -> Result<Vec<usize>> {
+        Ok(Vec::new())
+    }
 }
 
 /// A statement's plan as Spark runs it.

@@ -84,31 +84,13 @@ impl Plan {
         node
     }
 
-    fn add_condition(&mut self, node: NodeId, condition: &Expr) {
+    pub(crate) fn add_condition(&mut self, node: NodeId, condition: &Expr) {
         let causes = [self[node].nondeterminism.clone(), self.nondeterminism_of(condition)];
         self.nodes[node.0].nondeterminism = Nondeterminism::worst(causes.into_iter().flatten());
         self.nodes[node.0].filters.extend(condition.conjuncts().into_iter().cloned());
     }
 
-    /// The same plan, judged again now that no two different rows tie in these windows.
-    pub fn with_untied(&self, windows: &[NodeId]) -> Self {
-        let mut plan = Self { nodes: Vec::new(), columns: self.columns.clone() };
-        for node in &self.nodes {
-            let id = plan.add(node.operation.clone());
-            match &node.operation {
-                Operation::Window(window) if windows.contains(&id) => {
-                    for own in &window.calls {
-                        plan.place(own.column, id, plan.nondeterminism_when_untied(&own.call, window.keys()));
-                    }
-                }
-                _ => {}
-            }
-            node.filters.iter().for_each(|condition| plan.add_condition(id, condition));
-        }
-        plan
-    }
-
-    fn place(&mut self, column: ColumnId, node: NodeId, nondeterminism: Option<Nondeterminism>) {
+    pub(crate) fn place(&mut self, column: ColumnId, node: NodeId, nondeterminism: Option<Nondeterminism>) {
         self.columns[column.0].node = node;
         self.columns[column.0].nondeterminism = nondeterminism;
     }

@@ -213,7 +213,7 @@ const INTERNAL: &str = "ansi_cast assertnotnull atleastnnonnulls bloom_filter_ag
 /// Spark's names for the operators and other syntax of a query. All are deterministic, and none raises an error.
 const OPERATORS: &str = "and bitwiseand bitwisenot bitwiseor bitwisexor casewhen equalnullsafe equalto getstructfield \
     getarraystructfields greaterthan greaterthanorequal in inset lessthan lessthanorequal likeall likeany not \
-    notlikeall notlikeany or upcast";
+    notlikeall notlikeany or remainderofconstant upcast";
 /// The same for those that may raise one in ANSI mode.
 const ARITHMETIC: &str =
     "add divide getarrayitem getmapvalue integraldivide multiply remainder subtract unaryminus unarypositive";

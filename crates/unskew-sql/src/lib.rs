@@ -28,6 +28,7 @@ pub mod pushdown;
 pub mod quote;
 pub mod script;
 mod span;
+mod ties;
 mod typing;
 pub mod variables;
 

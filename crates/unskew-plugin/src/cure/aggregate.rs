@@ -40,9 +40,9 @@ impl Branch<'_> {
         if keeps_all_values && aggregate.is_on_key && !input.is_folded {
             return Err(Decline::List.into());
         }
-        // Rows in a set order give Spark the same sums in every run, while ours would start afresh in each piece.
+        // Spark adds in no set order, but a job whose numbers are seen to be this large may get by on a window's.
         let rows = self.most_rows(region.nodes[at].inputs[0]);
-        let may_overflow = |call: &Call| call.may_overflow_bigint(rows) || call.may_overflow_decimal(rows, true);
+        let may_overflow = |call: &Call| call.largest_argument.is_some() && call.may_overflow_bigint(rows);
         if self.case.session.is_ansi() && input.order > Order::Arrival && aggregate.calls.iter().any(may_overflow) {
             return Err(Refusal::SumOverflow);
         }

@@ -33,8 +33,11 @@ impl Curing<'_> {
         wanted: usize,
     ) -> Vec<ColumnId> {
         let ([source], plan) = (sources, self.plan()) else { return Vec::new() };
+        let varying = self.varying_columns(self.operator.node);
         let is_useful = |column: &ColumnId| {
-            plan[*column].data_type.is_hashable() && !key.iter().flat_map(Expr::columns).contains(column)
+            plan[*column].data_type.is_hashable()
+                && !varying.contains(column)
+                && !key.iter().flat_map(Expr::columns).contains(column)
         };
         let is_free = |column: &ColumnId| self.is_free_to_read(side, *column);
         let has_own_name = |column: &ColumnId| {

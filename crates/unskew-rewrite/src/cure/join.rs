@@ -123,7 +123,7 @@ impl Curing<'_> {
             };
             Ok(Relation {
                 nondeterminism,
-                ..self.relation(side, &names[side], operator.shape.label(side), &rows[side].columns)
+                ..self.relation(side, join.inputs[side], &names[side], &rows[side].columns)?
             })
         };
         let null_safe = operator.shape.join.iter().flat_map(|join| &join.null_safe);

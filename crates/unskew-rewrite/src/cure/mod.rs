@@ -260,25 +260,23 @@ impl<'a> Curing<'a> {
         inputs.into_iter().flat_map(|(_, read)| read).collect()
     }
 
-    fn relation(&self, side: Side, name: &str, label: String, columns: &[ColumnId]) -> Relation {
-        let plan = self.plan_after_cures();
+    fn relation(&self, side: Side, node: NodeId, name: &str, columns: &[ColumnId]) -> Result<Relation> {
+        let plan = self.plan();
         let column = |column: &ColumnId| Column::new(self.naming.flat(*column), plan[*column].data_type.clone());
         // A computed column that nothing reads is one that Spark never computes, and it might raise an error.
         let read = self.read_by_query();
         let is_at_hand = |column: &ColumnId| self.is_free_to_read(side, *column) || read.contains(column);
         let unnamable = if self.backend == Backend::Text { HashSet::new() } else { self.analysis.unnamable_columns() };
-        let is_stable = |column: &&ColumnId| {
-            plan[**column].nondeterminism.is_none() && is_at_hand(column) && !unnamable.contains(&plan[**column].origin)
-        };
-        let stable_columns = columns.iter().filter(is_stable).map(column).collect();
-        Relation {
+        let usable = columns.iter().copied().filter(|own| is_at_hand(own) && !unnamable.contains(&plan[*own].origin));
+        let stable_columns = self.repeating(node, usable.collect())?.iter().map(column).collect();
+        Ok(Relation {
             name: name.into(),
-            label,
+            label: self.operator.shape.label(side),
             columns: columns.iter().map(column).collect(),
             stable_columns,
             nondeterminism: None,
             has_spelled_names: false,
-        }
+        })
     }
 
     /// The expression with flat names. It must mean the same when it is copied into a step.

@@ -4,9 +4,11 @@ use std::borrow::Cow;
 
 use itertools::Itertools;
 use unskew_model::DataType;
+use unskew_remedy::Remedy;
+use unskew_sql::demand::Columns;
 use unskew_sql::determinism::Nondeterminism;
 use unskew_sql::plan::Window;
-use unskew_sql::{Expr, NodeId, Plan};
+use unskew_sql::{ColumnId, Expr, NodeId, Plan};
 
 use super::{Curing, Form};
 use crate::Result;
@@ -37,6 +39,22 @@ impl<'a> Curing<'a> {
         Ok(Nondeterminism::worst(
             hidden.into_iter().filter(|cause| floats_decide || *cause != Nondeterminism::FloatSum),
         ))
+    }
+
+    /// Those of a node's columns that may decide where a row goes, as a retried task gives them the same values.
+    pub(super) fn repeating(&self, node: NodeId, mut columns: Vec<ColumnId>) -> Result<Vec<ColumnId>> {
+        let varying = self.varying_columns(node);
+        columns.retain(|column| !varying.contains(column));
+        if columns.is_empty() || matches!(self.remedy, Remedy::Broadcast | Remedy::Isolate | Remedy::Aggregate) {
+            return Ok(columns);
+        }
+        let items = columns.iter().map(|column| self.plan().read(*column)).collect_vec();
+        let hidden = self.engine.hidden_variation(&self.analysis.measured.rows(node), &items)?;
+        Ok(columns.into_iter().enumerate().filter(|(at, _)| !hidden.contains(at)).map(|(_, column)| column).collect())
+    }
+
+    pub(super) fn varying_columns(&self, node: NodeId) -> Columns {
+        self.plan().varying_columns(node, &self.untied_windows())
     }
 
     /// What could change a window's rows, their order, or the values that its ranges carry to each other.

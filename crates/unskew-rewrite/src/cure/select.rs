@@ -44,15 +44,17 @@ impl<'a> Curing<'a> {
         }
         let (rows, mut pipeline) = self.rows_with_keys(aggregate)?;
         let values = aggregate.calls.iter().flat_map(|call| &call.value.operands).cloned().collect_vec();
-        let nondeterminism = self.nondeterminism(aggregate.input, &self.operator.keys[0], &values)?;
-        let input =
-            Relation { nondeterminism, ..self.relation(Side::Left, &pipeline.result, self.label(), &pipeline.columns) };
+        let input = self.relation(Side::Left, aggregate.input, &pipeline.result, &pipeline.columns)?;
         let key = |(key, typed): (&Computed, &Expr)| Column::new(self.naming.flat(key.column), typed.data_type.clone());
         let keys = aggregate.keys.iter().zip(&self.operator.keys[0]).map(key).collect();
         let calls =
             aggregate.calls.iter().map(|call| self.call(aggregate.input, &call.value, call.column)).try_collect()?;
         let mut description = operator::Aggregate { input, keys, calls, distinct_share: None };
         aggregate::check(&description)?;
+        // The first phase places each value by itself.
+        if let Some(cause) = self.nondeterminism(aggregate.input, &self.operator.keys[0], &values)? {
+            return Err(Decline::Unrepeatable(cause).into());
+        }
         description.distinct_share = self.distinct_share(aggregate)?;
         let rewrite = self.recipe(&Description::Aggregate(description))?;
         pipeline.columns = aggregate.keys.iter().chain(&aggregate.calls).map(|computed| computed.column).collect();
@@ -81,7 +83,7 @@ impl<'a> Curing<'a> {
             self.call(window.input, &own.call, own.column).map(|call| Call { frame: own.frame.clone(), ..call })
         };
         let top = self.analysis.top(self.operator.node, window);
-        let (input, is_untied) = self.window_relation(&pipeline, order.is_empty() || top.is_some());
+        let (input, is_untied) = self.window_relation(window.input, &pipeline, order.is_empty() || top.is_some())?;
         let mut description = operator::Window {
             input,
             partition_by: self.operator.keys[0].iter().map(|key| self.copied(key)).try_collect()?,
@@ -115,8 +117,8 @@ impl<'a> Curing<'a> {
     }
 
     /// A window's input, and whether its stable columns tell apart all the rows that the query can.
-    fn window_relation(&self, pipeline: &Pipeline, is_hashed: bool) -> (Relation, bool) {
-        let mut input = self.relation(Side::Left, &pipeline.result, self.label(), &pipeline.columns);
+    fn window_relation(&self, node: NodeId, pipeline: &Pipeline, is_hashed: bool) -> Result<(Relation, bool)> {
+        let mut input = self.relation(Side::Left, node, &pipeline.result, &pipeline.columns)?;
         let (plan, read) = (self.plan_after_cures(), self.read_by_query());
         let read = pipeline.columns.iter().filter(|column| read.contains(column)).collect_vec();
         let is_named = |own: &Column, column: &ColumnId| own.name == self.naming.flat(*column);
@@ -126,7 +128,7 @@ impl<'a> Curing<'a> {
             input.stable_columns.iter().any(|own| is_named(own, column) && own.data_type.is_hashable())
         };
         let is_untied = read.iter().all(|column| plan[**column].nondeterminism.is_some() || breaks_ties(column));
-        (input, is_untied)
+        Ok((input, is_untied))
     }
 
     fn finish(&self, rows: Rows, mut pipeline: Pipeline, rewrite: Rewrite) -> Cure {

@@ -17,11 +17,11 @@ impl Curing<'_> {
         let (node, bound, plan) = (self.operator.node, &self.analysis.bound, self.plan());
         let Site::Sort(site) = &bound.sites[&node] else { unreachable!("a sort has a sort's site") };
         let names = site.output.columns.iter().counts_by(|column| bound.dialect.folded(&plan[*column].name));
+        let repeating = self.repeating(site.output.node, site.output.columns.clone())?;
         let hashed = |column: &ColumnId| {
             let is_key = keys.iter().any(|key| key.value.as_column() == Some(*column));
             let is_clear = names[&bound.dialect.folded(&plan[*column].name)] == 1;
-            let name =
-                own_name(bound, *column).ok().filter(|_| is_clear && !is_key && plan[*column].nondeterminism.is_none());
+            let name = own_name(bound, *column).ok().filter(|_| is_clear && !is_key && repeating.contains(column));
             Some(Column::new(name?, plan[*column].data_type.clone()))
         };
         let others = site.output.columns.iter().filter_map(hashed).collect();

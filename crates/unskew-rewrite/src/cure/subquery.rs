@@ -76,13 +76,13 @@ impl<'a> Curing<'a> {
 
         let speller = Speller::new(bound, block, &block.rows.visible);
         let hashed = |column: ColumnId| Some(Column::new(speller.spell(column).ok()?, plan[column].data_type.clone()));
-        let columns = self.columns_beside_key(block).into_iter().filter_map(hashed).collect();
+        let columns = self.columns_beside_key(block)?.into_iter().filter_map(hashed).collect();
         let outer = Relation::to_hash(self.operator.shape.label(Side::Left), columns);
         Ok(subquery::salts(&keys, &outer, self.sizing, &bound.dialect)?)
     }
 
     /// Stored columns of the key's own tables. Those of another would hold the subquery back until that is joined.
-    fn columns_beside_key(&self, block: &Block) -> Vec<ColumnId> {
+    fn columns_beside_key(&self, block: &Block) -> Result<Vec<ColumnId>> {
         let plan = self.plan();
         let written = block
             .filter
@@ -94,15 +94,18 @@ impl<'a> Curing<'a> {
         let is_read = |column: &ColumnId| block.references.iter().any(|reference| reference.column == *column);
         let is_useful = |column: &ColumnId| {
             let is_at_hand = self.is_free_to_read(Side::Left, *column) || is_read(column);
-            is_at_hand
-                && plan[*column].nondeterminism.is_none()
-                && plan[*column].data_type.is_atomic()
-                && !key.contains(column)
+            is_at_hand && plan[*column].data_type.is_atomic() && !key.contains(column)
         };
-        let mut columns = sources.flat_map(|source| source.columns.iter().copied()).filter(is_useful).collect_vec();
+        let mut columns = Vec::new();
+        for source in sources {
+            let useful = source.columns.iter().copied().filter(is_useful).collect_vec();
+            if let Some(node) = useful.iter().map(|column| plan[*column].node).max() {
+                columns.extend(self.repeating(node, useful)?);
+            }
+        }
         columns.sort_by_key(|column| !is_read(column));
         columns.truncate(2 * FEW_COLUMNS);
-        columns
+        Ok(columns)
     }
 
     /// `x IN (query)` becomes `(x, piece) IN (SELECT value, copy FROM (query))`.

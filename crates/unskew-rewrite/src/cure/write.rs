@@ -30,7 +30,7 @@ impl Curing<'_> {
         let rows = Rows { name, node: site.output.node, columns: columns.clone(), handover: None };
         let mut pipeline = Pipeline::new(&rows.name, columns.clone());
         let rewrite = self.recipe(&Description::Write(Write {
-            input: self.relation(Side::Left, &rows.name, label, columns),
+            input: self.relation(Side::Left, rows.node, &rows.name, columns)?,
             by: key.iter().map(|part| self.naming.flattened(part)).collect_vec(),
             may_hint: self.backend != Backend::Frames { may_hint: false },
         }))?;

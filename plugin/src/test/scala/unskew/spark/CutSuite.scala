@@ -46,12 +46,13 @@ class CutSuite extends PlanSuite {
     def cuts(summed: String) = cutsIn(
       planOf(
         s"""SELECT user, n DIV 100, sum(v) FROM (
-            SELECT *, row_number() OVER (PARTITION BY user ORDER BY id) AS n FROM (SELECT *, $summed AS v FROM events))
+            SELECT *, row_number() OVER (PARTITION BY user ORDER BY id, v) AS n
+            FROM (SELECT *, $summed AS v FROM events))
             GROUP BY 1, 2""",
         "spark.sql.ansi.enabled" -> "true"
       )
     ).size
-    assert(cuts("id") == 1)
+    assert(cuts("ts") == 1)
     assert(cuts("IF(id = 0, -8000000000000000000, IF(id IN (1, 2), 8000000000000000000, 0))") == 0)
   }
 
@@ -67,6 +68,15 @@ class CutSuite extends PlanSuite {
     val stage = collect(plan) { case collected: CollectExec => collected.child }.head
     val order = cutsIn(plan).head.original.outputOrdering
     assert(order.size == 3 && SortOrder.orderingSatisfies(stage.outputOrdering, order), plan)
+  }
+
+  test("a sort on a dominant value is cut, in either direction") {
+    for (order <- Seq("user", "user DESC")) {
+      val frame = session().sql(s"SELECT user, id FROM events ORDER BY $order")
+      val users = frame.collect().map(_.getString(0)).toSeq
+      assert(users == (if (order == "user") users.sorted else users.sorted.reverse) && users.size == 4000)
+      assert(cutsIn(frame.queryExecution.executedPlan).size == 1, frame.queryExecution.executedPlan)
+    }
   }
 
   test("a repartition that Spark has dropped is kept") {

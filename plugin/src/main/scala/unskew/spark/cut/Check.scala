@@ -72,7 +72,8 @@ object Check {
         )
       case OwnShuffleExec(Some(tasks), _) => tasks.map(partitions => Task(Some(partitions.toSet), isWhole = true))
       // Its own numPartitions would start the shuffle.
-      case shuffle: ShuffleExchangeLike   => Seq.fill(shuffle.outputPartitioning.numPartitions)(Task(None, isWhole = false))
+      case shuffle: ShuffleExchangeLike =>
+        Seq.fill(shuffle.outputPartitioning.numPartitions)(Task(None, isWhole = false))
       case _: BroadcastExchangeLike | _: QueryStageExec => Nil
       case _: ConcatExec => inputs.flatten.map(task => task.copy(isWhole = task.isWhole && inputs.size == 1))
       case _: ZipExec    =>
@@ -97,9 +98,14 @@ object Check {
     tasks.forall(_.isWhole) || isShuffledAsNeeded(plan) || plan.isInstanceOf[WindowGroupLimitExec]
 
   private def isShuffledAsNeeded(plan: SparkPlan): Boolean =
-    plan.children.zip(plan.requiredChildDistribution).forall { case (child, needed) =>
-      !child.outputPartitioning.isInstanceOf[UnknownPartitioning] && child.outputPartitioning.satisfies(needed)
-    }
+    plan.children.zip(plan.requiredChildDistribution).forall { case (child, needed) => isPlaced(child, needed) }
+
+  /** Ranges stay in order when a projection drops the columns that only broke their ties. */
+  private def isPlaced(rows: SparkPlan, needed: Distribution): Boolean = (rows.outputPartitioning, rows) match {
+    case (_: UnknownPartitioning, project: ProjectExec) => isPlaced(project.child, needed)
+    case (_: UnknownPartitioning, _)                    => false
+    case (partitioning, _)                              => partitioning.satisfies(needed)
+  }
 
   /** A join zips its sides' tasks, so one of each two must have all the partners of the other. */
   private def paired(join: ShuffledJoin, left: Seq[Task], right: Seq[Task]): Seq[Task] = {

@@ -4,6 +4,7 @@ import org.apache.spark.sql.catalyst.expressions.SortOrder
 import org.apache.spark.sql.catalyst.plans.logical.{LogicalPlan, RepartitionByExpression, Sort}
 import org.apache.spark.sql.catalyst.trees.TreeNodeTag
 import org.apache.spark.sql.execution.{SortExec, SparkPlan, SparkStrategy}
+import org.apache.spark.sql.execution.adaptive.{AQEShuffleReadExec, ShuffleQueryStageExec}
 import org.apache.spark.sql.execution.exchange.Exchange
 
 /** Spark drops a sort or a `repartition` whose rows lie that way already. After a cut they may not, so we must know.
@@ -43,14 +44,17 @@ object DroppedOperators extends SparkStrategy {
     case _              => false
   }
 
-  private def restored(plan: SparkPlan, parent: Option[SparkPlan]): SparkPlan = {
-    val rebuilt = plan.withNewChildren(plan.children.map(restored(_, Some(plan))))
-    noteOn(plan, parent, SortedAbove).filterNot(_ => parent.exists(isUsersSort)).fold(rebuilt) {
-      case (order, isGlobal) =>
-        val sort = SortExec(order, isGlobal, rebuilt)
-        sort.setTagValue(IsRestored, ())
-        sort
-    }
+  private def restored(plan: SparkPlan, parent: Option[SparkPlan]): SparkPlan = plan match {
+    // A shuffle's rows are in no order, so Spark has dropped no sort of them.
+    case _: AQEShuffleReadExec | _: ShuffleQueryStageExec => plan
+    case _                                                =>
+      val rebuilt = plan.withNewChildren(plan.children.map(restored(_, Some(plan))))
+      noteOn(plan, parent, SortedAbove).filterNot(_ => parent.exists(isUsersSort)).fold(rebuilt) {
+        case (order, isGlobal) =>
+          val sort = SortExec(order, isGlobal, rebuilt)
+          sort.setTagValue(IsRestored, ())
+          sort
+      }
   }
 
   /** A logical node may become several physical ones, of which only the last has that operator above it. */

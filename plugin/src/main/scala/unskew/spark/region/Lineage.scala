@@ -15,7 +15,7 @@ import org.apache.spark.sql.execution.columnar.InMemoryTableScanExec
 import org.apache.spark.sql.execution.exchange.{BroadcastExchangeLike, Exchange, ReusedExchangeExec}
 import org.apache.spark.sql.execution.python.EvalPythonExec
 import org.apache.spark.sql.execution.window.{WindowExecBase, WindowGroupLimitExec}
-import org.apache.spark.sql.types.{DoubleType, FloatType, StringType}
+import org.apache.spark.sql.types.{BinaryType, DoubleType, FloatType, StringType}
 import unskew.spark.exec.CutExec
 import unskew.spark.protocol
 import unskew.spark.protocol.{Definition, EarlierNode, Expressions, UpperBound, Uses}
@@ -136,8 +136,20 @@ object Lineage extends PredicateHelper {
   }
 
   private def nameOf(call: Expression): String = call match {
-    case cast: Cast if Cast.canUpCast(cast.child.dataType, cast.dataType) || cast.dataType == StringType => "upcast"
-    case _ => call.prettyName.toLowerCase(Locale.ROOT)
+    case cast: Cast if fitsAnyValue(cast)                               => "upcast"
+    case _: Pmod | _: Remainder if isPositiveNumber(call.children.last) => "remainderofconstant"
+    case _                                                              => call.prettyName.toLowerCase(Locale.ROOT)
+  }
+
+  private def fitsAnyValue(cast: Cast): Boolean = (cast.child.dataType, cast.dataType) match {
+    case (_, StringType) | (StringType, BinaryType) => true
+    case (from, to)                                 => Cast.canUpCast(from, to)
+  }
+
+  private def isPositiveNumber(value: Expression): Boolean = value match {
+    case Literal(number: Int, _)  => number > 0
+    case Literal(number: Long, _) => number > 0
+    case _                        => false
   }
 
   private def isBuiltIn(call: Expression): Boolean = call match {

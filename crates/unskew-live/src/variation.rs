@@ -1,0 +1,179 @@
+//! Which columns of a formatted plan may have other values when a task is retried.
+//!
+//! It follows columns by name, as their ids change at a union, a cache and a reused shuffle. So it may blame a column for
+//! another of the same name, which only leaves a salt one column fewer to hash.
+
+use std::collections::HashSet;
+
+use itertools::Itertools;
+use unskew_model::node::NodeKind;
+use unskew_sql::determinism::Nondeterminism;
+
+use crate::explained::{is_listing, is_untied_window, is_whole, of_expressions, title};
+
+/// One numbered node of the plan.
+struct Entry<'a> {
+    name: &'a str,
+    lines: Vec<&'a str>,
+}
+
+/// Columns that vary if any that they read does, or in any case.
+struct Definition<'a> {
+    columns: Vec<&'a str>,
+    reads: Vec<&'a str>,
+    varies: bool,
+}
+
+/// `None` if the plan is not all there.
+pub fn varying_names(plan: &str) -> Option<HashSet<String>> {
+    let entries = is_whole(plan).then(|| entries(plan))?;
+    let conditions = entries.iter().flat_map(Entry::conditions).flat_map(columns_in).collect_vec();
+    let mut definitions = entries.iter().flat_map(Entry::definitions).collect_vec();
+    let of_ties = closure(&entries.iter().flat_map(Entry::results_of_ties).collect_vec(), &definitions);
+    if conditions.iter().any(|column| of_ties.contains(column)) {
+        definitions.extend(entries.iter().filter_map(Entry::survivors));
+    }
+    let varying = definitions.iter().filter(|own| own.varies).flat_map(|own| own.columns.clone()).collect_vec();
+    Some(closure(&varying, &definitions).into_iter().map(String::from).collect())
+}
+
+/// These columns, and all that are computed from them.
+fn closure<'a>(columns: &[&'a str], definitions: &[Definition<'a>]) -> HashSet<&'a str> {
+    let mut found: HashSet<&str> = columns.iter().copied().collect();
+    loop {
+        let before = found.len();
+        for definition in definitions {
+            if definition.reads.iter().any(|column| found.contains(column)) {
+                found.extend(&definition.columns);
+            }
+        }
+        if found.len() == before {
+            return found;
+        }
+    }
+}
+
+fn entries(plan: &str) -> Vec<Entry<'_>> {
+    let mut entries: Vec<Entry> = Vec::new();
+    for line in plan.lines() {
+        match (title(line), entries.last_mut()) {
+            (Some((_, name)), _) => entries.push(Entry { name, lines: Vec::new() }),
+            (None, Some(entry)) => entry.lines.push(line),
+            (None, None) => {}
+        }
+    }
+    entries
+}
+
+impl<'a> Entry<'a> {
+    fn kind(&self) -> NodeKind {
+        NodeKind::of(self.name, "")
+    }
+
+    fn computing(&self) -> impl Iterator<Item = &'a str> {
+        self.lines.iter().copied().filter(|line| !is_listing(line))
+    }
+
+    fn inputs(&self) -> Vec<&'a str> {
+        self.lines.iter().copied().filter(|line| line.starts_with("Input")).flat_map(columns_in).collect()
+    }
+
+    fn conditions(&self) -> impl Iterator<Item = &'a str> {
+        let starts = ["Condition", "Join condition", "Left keys", "Right keys"];
+        self.computing().filter(move |line| starts.iter().any(|start| line.starts_with(start)))
+    }
+
+    fn definitions(&self) -> Vec<Definition<'a>> {
+        let mut definitions = Vec::new();
+        for line in self.computing() {
+            definitions.extend(aliases(line).map(|(expression, column)| Definition {
+                columns: vec![column],
+                reads: columns_in(expression).collect(),
+                varies: !is_untied_window(line) && of_expressions(expression).next().is_some(),
+            }));
+        }
+        definitions.extend(self.without_aliases());
+        definitions
+    }
+
+    /// A generator, a Python function and the like list their new columns apart from what they make them of.
+    fn without_aliases(&self) -> Option<Definition<'a>> {
+        let line = self.computing().find(|line| line.starts_with("Arguments") && !line.contains(" AS "))?;
+        let (kind, inputs) = (self.kind(), self.inputs());
+        if let NodeKind::UserFunction(_) | NodeKind::Unknown = kind {
+            return Some(Definition { columns: columns_in(line).collect(), reads: Vec::new(), varies: true });
+        }
+        let (reads, columns) = columns_in(line).partition(|column| inputs.contains(column));
+        let varies = kind == NodeKind::EvalPython || of_expressions(line).next().is_some();
+        (!inputs.is_empty()).then_some(Definition { columns, reads, varies })
+    }
+
+    fn results_of_ties(&self) -> Vec<&'a str> {
+        let calls = self.computing().filter(|line| self.kind() == NodeKind::Window && !is_untied_window(line));
+        let depends_on_ties = |call: &str| of_expressions(call).any(|cause| cause != Nondeterminism::FloatSum);
+        calls.flat_map(aliases).filter(|(call, _)| depends_on_ties(call)).map(|(_, column)| column).collect()
+    }
+
+    /// A dedup may keep another of the rows that tie, which is alike only in its window's keys.
+    fn survivors(&self) -> Option<Definition<'a>> {
+        let (_, keys) = self.computing().find_map(|line| line.rsplit_once(" AS "))?;
+        let keys = columns_in(keys).collect_vec();
+        let columns = self.inputs().into_iter().filter(|column| !keys.contains(column)).collect();
+        (!self.results_of_ties().is_empty()).then_some(Definition { columns, reads: Vec::new(), varies: true })
+    }
+}
+
+/// The last word of each column's name, or its id if the name ends in none, as `sum(x)#7` does.
+fn columns_in(text: &str) -> impl Iterator<Item = &str> {
+    text.match_indices('#').filter_map(|(at, _)| {
+        let digits = text[at + 1..].chars().take_while(char::is_ascii_digit).count();
+        let start = text[..at].trim_end_matches(|c: char| c.is_alphanumeric() || c == '_').len();
+        (digits > 0).then(|| if start < at { &text[start..at] } else { &text[at..=at + digits] })
+    })
+}
+
+/// Each `expression AS column` of a line. A cast's `as` is in lower case.
+fn aliases(line: &str) -> impl Iterator<Item = (&str, &str)> {
+    line.match_indices(" AS ").filter_map(|(at, _)| {
+        let mut depth = 0;
+        let start = line[..at].rfind(|character: char| {
+            depth += i32::from(")]".contains(character)) - i32::from("([".contains(character));
+            depth < 0 || (depth == 0 && character == ',')
+        });
+        // The name may itself be the text of a call, with columns in it.
+        let name = line[at..].split(", ").find(|part| part.contains('#'))?;
+        Some((&line[start.map_or(0, |start| start + 1)..at], columns_in(name).next()?))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn varying(entries: &str) -> Vec<String> {
+        varying_names(entries).unwrap().into_iter().sorted().collect()
+    }
+
+    #[test]
+    fn chance_reaches_the_columns_that_are_computed_from_it() {
+        let plan = "(1) SortAggregate\nResults [2]: [id#1, first(a#2)()#7 AS a#8]\n\
+            (2) Project\nOutput [3]: [id#1 AS c0#9, (a#8 + 1) AS c1#10, concat(id#1, x) AS c2#11, uuid(Some(3)) AS c3#12]";
+        assert_eq!(varying(plan), ["a", "c1", "c3"]);
+    }
+
+    #[test]
+    fn a_python_function_varies_and_its_arguments_do_not() {
+        let plan = "(1) BatchEvalPython\nInput [1]: [id#1]\nArguments: [f(id#1)#2], [pythonUDF0#3]\n\
+            (2) Project\nOutput [2]: [id#1 AS c0#4, pythonUDF0#3 AS c1#5]";
+        assert_eq!(varying(plan), ["#2", "c1", "pythonUDF0"]);
+    }
+
+    #[test]
+    fn a_survivor_is_alike_only_in_the_keys_of_its_window() {
+        let window = "(1) Window\nInput [3]: [id#1, ts#2, a#3]\nArguments: [row_number() windowspecdefinition(id#1, \
+            ts#2 DESC, specifiedwindowframe(RowFrame, unboundedpreceding$(), currentrow$())) AS n#4], [id#1], [ts#2 DESC]";
+        assert_eq!(varying(window), ["n"]);
+        assert_eq!(varying(&format!("{window}\n(2) Filter\nCondition : (n#4 = 1)")), ["a", "n"]);
+        assert_eq!(varying_names("(1) Project\nOutp... 912 more characters"), None);
+    }
+}

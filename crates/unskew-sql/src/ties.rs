@@ -1,0 +1,62 @@
+//! What the rows that tie in a window do to the later values of a plan, when a task is retried.
+
+use std::collections::HashSet;
+
+use crate::demand::Columns;
+use crate::determinism::Nondeterminism;
+use crate::plan::{Operation, Window};
+use crate::{Expr, NodeId, Plan};
+
+impl Plan {
+    /// The same plan, judged again now that no two different rows tie in these windows.
+    pub fn with_untied(&self, windows: &[NodeId]) -> Self {
+        self.judged_again(|plan, id, window| {
+            for own in window.calls.iter().filter(|_| windows.contains(&id)) {
+                plan.place(own.column, id, plan.nondeterminism_when_untied(&own.call, window.keys()));
+            }
+        })
+    }
+
+    /// The columns of a node that may have other values on a retry, once these windows are untied. A dedup may keep
+    /// another of the rows that tie, which is alike only in its window's keys.
+    pub fn varying_columns(&self, node: NodeId, untied: &[NodeId]) -> Columns {
+        let (cured, below) = (self.with_untied(untied), self.subtree(node));
+        let may_keep_others = cured[node].nondeterminism.is_some();
+        let plan = self.judged_again(|plan, id, window| {
+            window.calls.iter().for_each(|own| plan.place(own.column, id, cured[own.column].nondeterminism.clone()));
+            let mut causes = window.calls.iter().filter_map(|own| cured[own.column].nondeterminism.clone());
+            let cause = causes.find(|cause| *cause != Nondeterminism::FloatSum);
+            if cause.is_some() && may_keep_others && below.contains(&id) {
+                let keys = window.keys().filter_map(Expr::as_column).map(|key| self[key].origin).collect::<Columns>();
+                let columns = self.subtree(window.input).into_iter().flat_map(|node| self.made_by(node));
+                for column in columns.filter(|column| !keys.contains(&self[*column].origin)) {
+                    plan.columns[column.0].nondeterminism = cause.clone();
+                }
+            }
+        });
+        plan.column_ids().filter(|column| plan[*column].nondeterminism.is_some()).collect()
+    }
+
+    fn subtree(&self, root: NodeId) -> HashSet<NodeId> {
+        let mut nodes = HashSet::from([root]);
+        for id in self.ids().rev() {
+            if nodes.contains(&id) {
+                nodes.extend(self[id].operation.inputs());
+            }
+        }
+        nodes
+    }
+
+    /// `correct` may change what is known at a window, and the later nodes inherit that.
+    fn judged_again(&self, correct: impl Fn(&mut Self, NodeId, &Window)) -> Self {
+        let mut plan = Self { nodes: Vec::new(), columns: self.columns.clone() };
+        for node in &self.nodes {
+            let id = plan.add(node.operation.clone());
+            if let Operation::Window(window) = &node.operation {
+                correct(&mut plan, id, window);
+            }
+            node.filters.iter().for_each(|condition| plan.add_condition(id, condition));
+        }
+        plan
+    }
+}
