@@ -45,8 +45,11 @@ fn partners_that_are_skewed_too_are_first_cut_down() {
     let nulls = || hot_on(None, 900 * MIB);
     assert!(Case::join("full", nulls(), nulls()).outline().starts_with("concat join pieces regroup matchable pieces"));
     assert!(Case::join("semi", hot(), hot()).outline().ends_with("pieces regroup matchable pieces"));
-    // Another key fills the same partition of the other side.
-    Case::join("inner", hot(), hot_on(Some("bob"), 900 * MIB)).assert_declined("read the other side's partition again");
+    // Another key fills the same partition of the other side, and reading outweighs the pairs that are made.
+    let mut sizes = [2 * MIB; 200];
+    sizes[3] = 900 * MIB;
+    let wide_rows = |key| shuffle(&sizes, 7_000_000, &[(Some(key), 3, 5_000_000)]);
+    Case::join("inner", wide_rows("ann"), wide_rows("bob")).assert_declined("read the other side's partition again");
 }
 
 #[test]
