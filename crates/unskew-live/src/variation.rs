@@ -29,12 +29,32 @@ pub fn varying_names(plan: &str) -> Option<HashSet<String>> {
     let entries = is_whole(plan).then(|| entries(plan))?;
     let conditions = entries.iter().flat_map(Entry::conditions).flat_map(columns_in).collect_vec();
     let mut definitions = entries.iter().flat_map(Entry::definitions).collect_vec();
+    definitions.extend(across_unions(&entries));
     let of_ties = closure(&entries.iter().flat_map(Entry::results_of_ties).collect_vec(), &definitions);
     if conditions.iter().any(|column| of_ties.contains(column)) {
         definitions.extend(entries.iter().filter_map(Entry::survivors));
     }
-    let varying = definitions.iter().filter(|own| own.varies).flat_map(|own| own.columns.clone()).collect_vec();
+    let mut varying = definitions.iter().filter(|own| own.varies).flat_map(|own| own.columns.clone()).collect_vec();
+    // A result of many rows varies if there may be other rows.
+    let so_far = closure(&varying, &definitions);
+    let is_tested = |column: &&str| so_far.contains(column) && !of_ties.contains(column);
+    if conditions.iter().any(is_tested) || entries.iter().any(Entry::picks_rows_by_chance) {
+        varying.extend(entries.iter().flat_map(Entry::results_of_many_rows));
+    }
     Some(closure(&varying, &definitions).into_iter().map(String::from).collect())
+}
+
+/// A union goes by position, and its entry lists nothing. So any earlier list that is as long as its result may be an input.
+fn across_unions<'a>(entries: &[Entry<'a>]) -> Vec<Definition<'a>> {
+    let mut definitions = Vec::new();
+    for (at, next) in entries.iter().enumerate().skip(1).filter(|(at, _)| entries[at - 1].kind() == NodeKind::Union) {
+        let united = next.inputs();
+        for earlier in entries[..at].iter().map(Entry::outputs).filter(|own| own.len() == united.len()) {
+            let of_pair = |(read, column)| Definition { columns: vec![column], reads: vec![read], varies: false };
+            definitions.extend(earlier.into_iter().zip(united.iter().copied()).map(of_pair));
+        }
+    }
+    definitions
 }
 
 /// These columns, and all that are computed from them.
@@ -78,6 +98,37 @@ impl<'a> Entry<'a> {
         self.lines.iter().copied().filter(|line| line.starts_with("Input")).flat_map(columns_in).collect()
     }
 
+    /// Its input's columns, unless it lists its own.
+    fn outputs(&self) -> Vec<&'a str> {
+        let Some(line) = self.lines.iter().find(|line| line.starts_with("Output") || line.starts_with("Results"))
+        else {
+            return self.inputs();
+        };
+        let mut depth = 0;
+        let items = line.split(|character: char| {
+            depth += i32::from(character == '(') - i32::from(character == ')');
+            depth == 0 && character == ','
+        });
+        items.filter_map(|item| columns_in(item).last()).collect()
+    }
+
+    fn picks_rows_by_chance(&self) -> bool {
+        Nondeterminism::of_planned_node(self.name).is_some() && self.kind() != NodeKind::EvalPython
+            || self.conditions().flat_map(of_expressions).next().is_some()
+    }
+
+    fn results_of_many_rows(&self) -> Vec<&'a str> {
+        let lines = self.computing().filter(|_| matches!(self.kind(), NodeKind::Aggregate | NodeKind::Window));
+        lines.flat_map(aliases).filter(|(expression, _)| expression.contains('(')).map(|(_, column)| column).collect()
+    }
+
+    /// A call of the user's own is printed like a column that is named after it.
+    fn runs_users_code(&self) -> bool {
+        let calls = self.computing().filter(|line| line.starts_with("Functions")).flat_map(of_expressions);
+        matches!(self.kind(), NodeKind::UserFunction(_) | NodeKind::Unknown)
+            || calls.into_iter().any(|cause| matches!(cause, Nondeterminism::UnknownFunction(_)))
+    }
+
     fn conditions(&self) -> impl Iterator<Item = &'a str> {
         let starts = ["Condition", "Join condition", "Left keys", "Right keys"];
         self.computing().filter(move |line| starts.iter().any(|start| line.starts_with(start)))
@@ -89,7 +140,8 @@ impl<'a> Entry<'a> {
             definitions.extend(aliases(line).map(|(expression, column)| Definition {
                 columns: vec![column],
                 reads: columns_in(expression).collect(),
-                varies: !is_untied_window(line) && of_expressions(expression).next().is_some(),
+                varies: self.runs_users_code()
+                    || (!is_untied_window(line) && of_expressions(expression).next().is_some()),
             }));
         }
         definitions.extend(self.without_aliases());
@@ -100,10 +152,15 @@ impl<'a> Entry<'a> {
     fn without_aliases(&self) -> Option<Definition<'a>> {
         let line = self.computing().find(|line| line.starts_with("Arguments") && !line.contains(" AS "))?;
         let (kind, inputs) = (self.kind(), self.inputs());
-        if let NodeKind::UserFunction(_) | NodeKind::Unknown = kind {
+        if self.runs_users_code() {
             return Some(Definition { columns: columns_in(line).collect(), reads: Vec::new(), varies: true });
         }
-        let (reads, columns) = columns_in(line).partition(|column| inputs.contains(column));
+        let (reads, columns) = match line.rsplit_once('[').filter(|_| self.name.starts_with("Generate")) {
+            Some((generator, made)) => {
+                (columns_in(generator.split(", [").next()?).collect(), columns_in(made).collect())
+            }
+            None => columns_in(line).partition(|column| inputs.contains(column)),
+        };
         let varies = kind == NodeKind::EvalPython || of_expressions(line).next().is_some();
         (!inputs.is_empty()).then_some(Definition { columns, reads, varies })
     }
@@ -166,6 +223,24 @@ mod tests {
         let plan = "(1) BatchEvalPython\nInput [1]: [id#1]\nArguments: [f(id#1)#2], [pythonUDF0#3]\n\
             (2) Project\nOutput [2]: [id#1 AS c0#4, pythonUDF0#3 AS c1#5]";
         assert_eq!(varying(plan), ["#2", "c1", "pythonUDF0"]);
+    }
+
+    #[test]
+    fn chance_passes_a_union_by_position_and_a_generator_under_an_old_name() {
+        let union =
+            "(1) Project\nOutput [2]: [k#1, uuid(Some(1)) AS r#2]\n(2) Union\n(3) Filter\nInput [2]: [k#3, a#4]";
+        assert_eq!(varying(union), ["a", "r"]);
+        let generator = "(1) Project\nOutput [2]: [a#1, rand(1) AS r#2]\n\
+            (2) Generate\nInput [2]: [a#1, r#2]\nArguments: explode(array(a#1, r#2)), [r#2], false, [a#3]";
+        assert_eq!(varying(generator), ["a", "r"]);
+    }
+
+    #[test]
+    fn an_aggregate_varies_with_its_rows_or_by_the_users_code() {
+        let count = "(2) HashAggregate\nFunctions [1]: [count(1)]\nResults [2]: [k#1, count(1)#2L AS n#3L]";
+        assert_eq!(varying(count), [""; 0]);
+        assert_eq!(varying(&format!("(1) Filter\nCondition : (rand(1) < 0.5)\n{count}")), ["n"]);
+        assert_eq!(varying(&count.replace("count(1)", "mine(v#4)")), ["n"]);
     }
 
     #[test]

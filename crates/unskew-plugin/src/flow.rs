@@ -6,7 +6,9 @@ use itertools::Itertools;
 use unskew_model::{Side, Sides};
 
 use crate::lineage::Definition;
-use crate::region::{Join, Node, Operator, Region};
+use unskew_sql::functions::Payload;
+
+use crate::region::{Join, Node, Operator, Region, payload};
 use crate::shuffle::{KeyId, Shuffle};
 
 /// An estimate of the rows that leave a node, over all partitions.
@@ -49,6 +51,9 @@ pub fn flows(region: &Region) -> Vec<Flow> {
         let flow = match &node.operator {
             Operator::Read { shuffle } => Flow::read(&region.shuffles[*shuffle], *shuffle),
             Operator::Project if adds_bytes(node) => input().unbounded(),
+            Operator::Window(window) if window.calls.iter().any(|call| payload(&call.name) != Payload::Partial) => {
+                input().unbounded()
+            }
             Operator::GroupLimit | Operator::PartialAggregate { is_on_key: true } => input().folded(),
             Operator::Aggregate(aggregate) if aggregate.is_on_key => input().folded(),
             Operator::PerRow | Operator::Other { .. } => input().unbounded(),

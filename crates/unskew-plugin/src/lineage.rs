@@ -78,6 +78,8 @@ pub struct Repeatability {
     /// Why there may be other rows.
     pub rows: Option<Nondeterminism>,
     columns: HashMap<ColumnId, Nondeterminism>,
+    /// Code that no plan shows has made the rows, so any column but the keys may vary.
+    unseen: Option<Nondeterminism>,
     row_numbers: HashSet<ColumnId>,
     /// Arrays in which only the order of the elements may differ.
     unordered: HashSet<ColumnId>,
@@ -113,10 +115,10 @@ impl Function {
         !self.is_built_in || functions::may_raise(&self.name, ansi)
     }
 
-    /// Whether it would give a row another value in another task. `uuid()` has none that a job could expect again.
+    /// Whether it would give a row another value in another task.
     pub fn depends_on_task(&self) -> bool {
         let is_random = |own: &functions::Function| own.determinism == functions::Determinism::Random;
-        self.is_built_in && self.name != "uuid" && functions::find(&self.name).is_some_and(is_random)
+        self.is_built_in && functions::find(&self.name).is_some_and(is_random)
     }
 }
 
@@ -134,7 +136,10 @@ impl Repeatability {
             // Such a node's functions define its new columns, and leave the rows as they are.
             let only_adds_columns = NodeKind::of(&node.name, "") == NodeKind::EvalPython;
             let of_node = Nondeterminism::of_planned_node(&node.name).filter(|_| !only_adds_columns);
-            known.vary_rows(node.runs_rdd.then(|| Nondeterminism::Step("an RDD's code".into())).or(of_node));
+            let cause = node.runs_rdd.then(|| Nondeterminism::Step("an RDD's code".into())).or(of_node);
+            let only_picks_rows = matches!(NodeKind::of(&node.name, ""), NodeKind::Limit | NodeKind::Sample);
+            known.unseen = known.unseen.or(cause.clone().filter(|_| !only_picks_rows));
+            known.vary_rows(cause);
             known.apply(&node.expressions, |_| true);
         }
         known
@@ -144,6 +149,7 @@ impl Repeatability {
     pub fn merge(mut self, other: Self) -> Self {
         self.vary_rows(other.rows);
         self.columns.extend(other.columns);
+        self.unseen = self.unseen.or(other.unseen);
         self.row_numbers.extend(other.row_numbers);
         self.unordered.extend(other.unordered);
         self.keys.extend(other.keys);
@@ -159,20 +165,22 @@ impl Repeatability {
                 _ => false,
             };
             self.row_numbers.extend(columns.iter().filter(|_| is_row_number));
-            let is_unordered = self.is_unordered(uses);
-            self.vary_columns(columns, self.of_uses(uses, &counts));
+            let of_rows = self.rows.clone().filter(|_| uses.functions.iter().any(Function::reads_other_rows));
+            let is_unordered = of_rows.is_none() && self.is_unordered(uses);
+            self.vary_columns(columns, Nondeterminism::worst(self.of_uses(uses, &counts).into_iter().chain(of_rows)));
             self.unordered.extend(columns.iter().filter(|_| is_unordered));
         }
-        self.vary_rows(self.of_uses(&expressions.conditions, &counts));
         for UpperBound { bounded, columns } in &expressions.upper_bounds {
             let cause = self.of_column(*bounded).cloned();
             // Each window partition keeps as many rows whichever of the tied ones wins, as after `dropDuplicates`.
             if self.row_numbers.contains(bounded) { self.vary_columns(columns, cause) } else { self.vary_rows(cause) }
         }
+        // Spark merges filters, so these terms may well test the row that has won.
+        self.vary_rows(self.of_uses(&expressions.conditions, &counts));
     }
 
     pub fn of_column(&self, column: ColumnId) -> Option<&Nondeterminism> {
-        self.columns.get(&column)
+        self.columns.get(&column).or(self.unseen.as_ref().filter(|_| !self.keys.contains(&column)))
     }
 
     /// What could change the rows, or the values in these columns.

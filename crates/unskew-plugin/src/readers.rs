@@ -60,7 +60,8 @@ impl Reader {
             NodeKind::Limit if name != "TakeOrderedAndProject" => Some(Refusal::Limit),
             NodeKind::Coalesce => Some(Refusal::Coalesce),
             NodeKind::Sample => Some(Refusal::Placement("a sample".into())),
-            _ => placement(functions.iter()),
+            // No job can expect the same `uuid()` again, and above a cut each task has a seed of its own.
+            _ => placement(functions.iter().filter(|function| function.name != "uuid")),
         }
     }
 

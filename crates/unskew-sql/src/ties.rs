@@ -4,13 +4,14 @@ use std::collections::HashSet;
 
 use crate::demand::Columns;
 use crate::determinism::Nondeterminism;
-use crate::plan::{Operation, Window};
+use crate::plan::Operation;
 use crate::{Expr, NodeId, Plan};
 
 impl Plan {
     /// The same plan, judged again now that no two different rows tie in these windows.
     pub fn with_untied(&self, windows: &[NodeId]) -> Self {
-        self.judged_again(|plan, id, window| {
+        self.judged_again(|plan, id, operation| {
+            let Operation::Window(window) = operation else { return };
             for own in window.calls.iter().filter(|_| windows.contains(&id)) {
                 plan.place(own.column, id, plan.nondeterminism_when_untied(&own.call, window.keys()));
             }
@@ -22,8 +23,18 @@ impl Plan {
     pub fn varying_columns(&self, node: NodeId, untied: &[NodeId]) -> Columns {
         let (cured, below) = (self.with_untied(untied), self.subtree(node));
         let may_keep_others = cured[node].nondeterminism.is_some();
-        let plan = self.judged_again(|plan, id, window| {
-            window.calls.iter().for_each(|own| plan.place(own.column, id, cured[own.column].nondeterminism.clone()));
+        let plan = self.judged_again(|plan, id, operation| {
+            // A result of many rows varies if there may be other rows.
+            let of_rows = |input: NodeId| cured[input].nondeterminism.clone();
+            if let Operation::Aggregate(aggregate) = operation {
+                for own in &aggregate.calls {
+                    plan.place(own.column, id, plan.nondeterminism_of(&own.value).or(of_rows(aggregate.input)));
+                }
+            }
+            let Operation::Window(window) = operation else { return };
+            for own in &window.calls {
+                plan.place(own.column, id, cured[own.column].nondeterminism.clone().or(of_rows(window.input)));
+            }
             let mut causes = window.calls.iter().filter_map(|own| cured[own.column].nondeterminism.clone());
             let cause = causes.find(|cause| *cause != Nondeterminism::FloatSum);
             if cause.is_some() && may_keep_others && below.contains(&id) {
@@ -47,14 +58,12 @@ impl Plan {
         nodes
     }
 
-    /// `correct` may change what is known at a window, and the later nodes inherit that.
-    fn judged_again(&self, correct: impl Fn(&mut Self, NodeId, &Window)) -> Self {
+    /// `correct` may change what is known at a node, and the later nodes inherit that.
+    fn judged_again(&self, correct: impl Fn(&mut Self, NodeId, &Operation)) -> Self {
         let mut plan = Self { nodes: Vec::new(), columns: self.columns.clone() };
         for node in &self.nodes {
             let id = plan.add(node.operation.clone());
-            if let Operation::Window(window) = &node.operation {
-                correct(&mut plan, id, window);
-            }
+            correct(&mut plan, id, &node.operation);
             node.filters.iter().for_each(|condition| plan.add_condition(id, condition));
         }
         plan

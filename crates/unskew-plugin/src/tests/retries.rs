@@ -3,6 +3,7 @@
 use serde_json::{Value as Json, json};
 
 use super::requests::{Case, defining, even, filtering, hot, uses};
+use crate::lineage::{EarlierNode, Repeatability};
 
 /// The first shuffle comes after nodes with these names and expressions.
 fn after(mut case: Case, nodes: &[(&str, Json)]) -> Case {
@@ -68,6 +69,14 @@ fn keeping_the_latest_row_changes_values_and_not_rows() {
 }
 
 #[test]
+fn a_test_of_the_row_that_was_kept_changes_the_rows() {
+    let bounds = json!([{"bounded": 7, "columns": [0, 1]}]);
+    let filter = json!({"definitions": [], "conditions": uses(&[1], &["equalto"]), "upper_bounds": bounds});
+    let steps = [("Window", defining(7, uses(&[], &["row_number"]))), ("Filter", filter)];
+    after(full_join(), &steps).assert_declined("would read its left side twice");
+}
+
+#[test]
 fn the_size_of_a_set_repeats_though_its_order_does_not() {
     let of_set = |function: &str| {
         let steps = [defining(7, uses(&[], &["collect_set"])), defining(1, uses(&[7], &[function]))];
@@ -75,4 +84,19 @@ fn the_size_of_a_set_repeats_though_its_order_does_not() {
     };
     of_set("size").assert_cured();
     of_set("element_at").assert_declined("collect_set()");
+}
+
+#[test]
+fn a_column_varies_if_unseen_code_made_it_or_it_sums_up_rows_that_vary() {
+    let varies = |nodes: &[(&str, Json)], column| {
+        let node = |(name, expressions): &(&str, Json)| {
+            serde_json::from_value(json!({"name": name, "runs_rdd": false, "expressions": expressions})).unwrap()
+        };
+        let lineage: Vec<EarlierNode> = nodes.iter().map(node).collect();
+        Repeatability::of_shuffle(&lineage, &[0]).of_column(column).is_some()
+    };
+    let users_code = [("MapInPandas", filtering(uses(&[], &[])))];
+    assert!(varies(&users_code, 1) && !varies(&users_code, 0));
+    let steps = [("Sample", filtering(uses(&[], &[]))), ("HashAggregate", defining(7, uses(&[1], &["max"])))];
+    assert!(varies(&steps, 7) && !varies(&steps, 1) && !varies(&steps[1..], 7));
 }

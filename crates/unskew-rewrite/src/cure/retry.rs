@@ -4,7 +4,6 @@ use std::borrow::Cow;
 
 use itertools::Itertools;
 use unskew_model::DataType;
-use unskew_remedy::Remedy;
 use unskew_sql::demand::Columns;
 use unskew_sql::determinism::Nondeterminism;
 use unskew_sql::plan::Window;
@@ -45,12 +44,20 @@ impl<'a> Curing<'a> {
     pub(super) fn repeating(&self, node: NodeId, mut columns: Vec<ColumnId>) -> Result<Vec<ColumnId>> {
         let varying = self.varying_columns(node);
         columns.retain(|column| !varying.contains(column));
-        if columns.is_empty() || matches!(self.remedy, Remedy::Broadcast | Remedy::Isolate | Remedy::Aggregate) {
+        if columns.is_empty() {
             return Ok(columns);
         }
         let items = columns.iter().map(|column| self.plan().read(*column)).collect_vec();
         let hidden = self.engine.hidden_variation(&self.analysis.measured.rows(node), &items)?;
         Ok(columns.into_iter().enumerate().filter(|(at, _)| !hidden.contains(at)).map(|(_, column)| column).collect())
+    }
+
+    /// Whether a retried task gives each of a node's rows the same value of all these expressions.
+    pub(super) fn all_repeat(&self, node: NodeId, values: &[Expr]) -> Result<bool> {
+        let columns = values.iter().flat_map(Expr::columns).unique().collect_vec();
+        let plan = self.plan_after_cures();
+        Ok(values.iter().all(|value| plan.nondeterminism_of(value).is_none())
+            && self.repeating(node, columns.clone())? == columns)
     }
 
     pub(super) fn varying_columns(&self, node: NodeId) -> Columns {

@@ -11,6 +11,7 @@ use unskew_remedy::remedies::window::ranges;
 use unskew_remedy::remedies::{aggregate, window};
 use unskew_remedy::{Decline, Rewrite, Skew};
 use unskew_sql::block::{Block, Obstacle};
+use unskew_sql::determinism::Nondeterminism;
 use unskew_sql::plan::{Aggregate, Computed, Operation, SortKey, Window};
 use unskew_sql::{ColumnId, Expr, NodeId, Unsupported};
 
@@ -44,7 +45,9 @@ impl<'a> Curing<'a> {
         }
         let (rows, mut pipeline) = self.rows_with_keys(aggregate)?;
         let values = aggregate.calls.iter().flat_map(|call| &call.value.operands).cloned().collect_vec();
+        let nondeterminism = self.nondeterminism(aggregate.input, &self.operator.keys[0], &values)?;
         let input = self.relation(Side::Left, aggregate.input, &pipeline.result, &pipeline.columns)?;
+        let input = Relation { nondeterminism, ..input };
         let key = |(key, typed): (&Computed, &Expr)| Column::new(self.naming.flat(key.column), typed.data_type.clone());
         let keys = aggregate.keys.iter().zip(&self.operator.keys[0]).map(key).collect();
         let calls =
@@ -52,7 +55,10 @@ impl<'a> Curing<'a> {
         let mut description = operator::Aggregate { input, keys, calls, distinct_share: None };
         aggregate::check(&description)?;
         // The first phase places each value by itself.
-        if let Some(cause) = self.nondeterminism(aggregate.input, &self.operator.keys[0], &values)? {
+        let folded =
+            aggregate.calls.iter().filter_map(|call| aggregate::folded_value(&call.value)).cloned().collect_vec();
+        if !self.all_repeat(aggregate.input, &folded)? {
+            let cause = description.input.nondeterminism.unwrap_or(Nondeterminism::FloatSum);
             return Err(Decline::Unrepeatable(cause).into());
         }
         description.distinct_share = self.distinct_share(aggregate)?;
