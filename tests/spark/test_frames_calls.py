@@ -362,29 +362,29 @@ def test_what_cannot_be_rewritten_warns_or_raises(spark, tables, call, plain, re
 
 
 @pytest.mark.parametrize(
-    "unstable",
+    ("unstable", "has_other_rows"),
     [
-        lambda df: df.where("rand() < 0.9"),
-        lambda df: df.withColumn("n", F.monotonically_increasing_id()),
-        lambda df: df.withColumn("n", F.expr("uuid()")),
-        lambda df: df.withColumn("n", F.udf(lambda: 1, "int").asNondeterministic()()),
-        lambda df: df.limit(900),
+        (lambda df: df.where("rand() < 0.9"), True),
+        (lambda df: df.withColumn("n", F.monotonically_increasing_id()), False),
+        (lambda df: df.withColumn("n", F.expr("uuid()")), False),
+        (lambda df: df.withColumn("n", F.udf(lambda: 1, "int").asNondeterministic()()), False),
+        (lambda df: df.limit(900), True),
     ],
     ids=["rand", "increasing_id", "uuid", "udf", "limit"],
 )
-def test_an_unstable_input_declines_only_what_reads_it_twice(tables, unstable):
+def test_an_unstable_input_declines_only_what_depends_on_it(tables, unstable, has_other_rows):
     df = unstable(tables["visits"])
     with pytest.raises(unskew.DeclinedError, match=r"twice.*localCheckpoint"):
         unskew.join(df, tables["cities"], "city", "left", **ISOLATE)
-    with fires("salt", "window"):
-        joined = unskew.join(df, tables["cities"], "city", "left", **SALT)
-        ranked = unskew.window(df, "city", "id", place="rank()", remedy="window", hot_keys=["Москва"])
-    assert [leaves(joined), leaves(ranked)] == [2, 1]
+    with fires("salt"):
+        assert leaves(unskew.join(df, tables["cities"], "city", "left", **SALT)) == 2
+    with pytest.raises(unskew.DeclinedError, match="when a task is retried") if has_other_rows else fires("window"):
+        assert leaves(unskew.window(df, "city", "id", place="rank()", remedy="window", hot_keys=["Москва"])) == 1
 
 
-def test_a_window_numbers_each_row_of_a_random_input_once(tables):
+def test_a_window_on_a_random_key_is_left_to_spark(tables):
     random = tables["visits"].selectExpr("id", "IF(rand() < 0.9, 'Москва', 'town 11') AS city")
-    with fires("window"):
+    with pytest.warns(unskew.NotRewrittenWarning, match=r"rand\(\) may give other values when a task is retried"):
         rows = unskew.window(random, "city", "id", n="row_number()").collect()
     same_multiset([(row.id,) for row in rows], tables["visits"].select("id").collect())
     for city in ("Москва", "town 11"):

@@ -30,6 +30,7 @@ pub fn varying_names(plan: &str) -> Option<HashSet<String>> {
     let conditions = entries.iter().flat_map(Entry::conditions).flat_map(columns_in).collect_vec();
     let mut definitions = entries.iter().flat_map(Entry::definitions).collect_vec();
     definitions.extend(across_unions(&entries));
+    definitions.extend(across_caches(&entries));
     let of_ties = closure(&entries.iter().flat_map(Entry::results_of_ties).collect_vec(), &definitions);
     if conditions.iter().any(|column| of_ties.contains(column)) {
         definitions.extend(entries.iter().filter_map(Entry::survivors));
@@ -48,13 +49,30 @@ pub fn varying_names(plan: &str) -> Option<HashSet<String>> {
 fn across_unions<'a>(entries: &[Entry<'a>]) -> Vec<Definition<'a>> {
     let mut definitions = Vec::new();
     for (at, next) in entries.iter().enumerate().skip(1).filter(|(at, _)| entries[at - 1].kind() == NodeKind::Union) {
-        let united = next.inputs();
-        for earlier in entries[..at].iter().map(Entry::outputs).filter(|own| own.len() == united.len()) {
-            let of_pair = |(read, column)| Definition { columns: vec![column], reads: vec![read], varies: false };
-            definitions.extend(earlier.into_iter().zip(united.iter().copied()).map(of_pair));
+        definitions.extend(by_position(&next.inputs(), &entries[..at]));
+    }
+    definitions
+}
+
+/// Spark may read a cache under other names than those of the plan that fills it, which is listed after it.
+fn across_caches<'a>(entries: &[Entry<'a>]) -> Vec<Definition<'a>> {
+    let mut definitions = Vec::new();
+    for (at, cache) in entries.iter().enumerate().filter(|(_, entry)| entry.kind() == NodeKind::CachedRelation) {
+        let arguments = cache.computing().find(|line| line.starts_with("Arguments")).unwrap_or("");
+        let columns = columns_in(arguments.split(']').next().unwrap_or("")).collect_vec();
+        // The last entry is the whole query's.
+        let filling = &entries[at + 1..entries.len().max(at + 2) - 1];
+        if !filling.iter().any(|entry| entry.outputs() == columns) {
+            definitions.extend(by_position(&columns, &entries[at + 1..]));
         }
     }
     definitions
+}
+
+fn by_position<'a>(columns: &[&'a str], sources: &[Entry<'a>]) -> Vec<Definition<'a>> {
+    let lists = sources.iter().map(Entry::outputs).filter(|list| list.len() == columns.len());
+    let of_pair = |(read, column)| Definition { columns: vec![column], reads: vec![read], varies: false };
+    lists.flat_map(|list| list.into_iter().zip(columns.iter().copied())).map(of_pair).collect()
 }
 
 /// These columns, and all that are computed from them.

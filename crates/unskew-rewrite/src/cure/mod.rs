@@ -268,8 +268,10 @@ impl<'a> Curing<'a> {
         let is_at_hand = |column: &ColumnId| self.is_free_to_read(side, *column) || read.contains(column);
         let unnamable = if self.backend == Backend::Text { HashSet::new() } else { self.analysis.unnamable_columns() };
         let usable = columns.iter().copied().filter(|own| is_at_hand(own) && !unnamable.contains(&plan[*own].origin));
-        let may_hash = !matches!(self.remedy, Remedy::Broadcast | Remedy::Isolate | Remedy::Aggregate);
-        let stable_columns = self.repeating(node, usable.filter(|_| may_hash).collect())?.iter().map(column).collect();
+        let may_hash = !matches!(self.remedy, Remedy::Broadcast | Remedy::Isolate);
+        // An aggregate's computed keys are not among its input's columns.
+        let hashable = usable.filter(|own| may_hash && plan[*own].node <= node);
+        let stable_columns = self.repeating(node, hashable.collect())?.iter().map(column).collect();
         Ok(Relation {
             name: name.into(),
             label: self.operator.shape.label(side),

@@ -6,11 +6,11 @@ use itertools::Itertools;
 use unskew_model::DataType;
 use unskew_sql::demand::Columns;
 use unskew_sql::determinism::Nondeterminism;
-use unskew_sql::plan::Window;
+use unskew_sql::plan::{Operation, Window};
 use unskew_sql::{ColumnId, Expr, NodeId, Plan};
 
 use super::{Curing, Form};
-use crate::Result;
+use crate::{Reading, Result};
 
 impl<'a> Curing<'a> {
     /// What could differ between two readings of a node. The last bits of a sum matter only where they are `deciding`.
@@ -31,8 +31,11 @@ impl<'a> Curing<'a> {
         if seen.is_some() {
             return Ok(seen);
         }
-        let columns = deciding.iter().chain(carried).flat_map(Expr::columns).unique().map(|column| plan.read(column));
-        let hidden = self.engine.hidden_nondeterminism(&self.analysis.measured.rows(node), &columns.collect_vec())?;
+        let columns = deciding.iter().chain(carried).flat_map(Expr::columns).unique().collect_vec();
+        let mut hidden = Vec::new();
+        for (rows, items) in self.below_cures(node, &columns) {
+            hidden.extend(self.engine.hidden_nondeterminism(&rows, &items)?);
+        }
         let floats_decide =
             deciding.iter().flat_map(Expr::walk).any(|part| part.data_type.contains(&DataType::is_floating));
         Ok(Nondeterminism::worst(
@@ -47,9 +50,33 @@ impl<'a> Curing<'a> {
         if columns.is_empty() {
             return Ok(columns);
         }
+        if !self.untied_windows().is_empty() {
+            let below = self.below_cures(node, &columns);
+            let hidden: Vec<_> =
+                below.iter().map(|(rows, items)| self.engine.hidden_variation(rows, items)).try_collect()?;
+            if hidden.iter().all(Vec::is_empty) {
+                return Ok(columns);
+            }
+        }
         let items = columns.iter().map(|column| self.plan().read(*column)).collect_vec();
         let hidden = self.engine.hidden_variation(&self.analysis.measured.rows(node), &items)?;
         Ok(columns.into_iter().enumerate().filter(|(at, _)| !hidden.contains(at)).map(|(_, column)| column).collect())
+    }
+
+    /// What to ask the engine about, for some columns of a node. It would see a cured window as the user wrote it, ties
+    /// and all, so after one it is asked about the tables.
+    fn below_cures(&self, node: NodeId, columns: &[ColumnId]) -> Vec<(Reading<'a>, Vec<Expr>)> {
+        let measured = &self.analysis.measured;
+        let (plan, untied) = (&measured.plan, self.untied_windows());
+        let reading = |node, columns: Vec<ColumnId>| {
+            (measured.rows(node), columns.into_iter().map(|own| plan.read(own)).collect())
+        };
+        let demands = plan.demands([(node, columns.iter().copied().collect())], |_| false);
+        if !untied.iter().any(|window| demands.contains_key(window)) {
+            return vec![reading(node, columns.to_vec())];
+        }
+        let tables = demands.into_iter().filter(|(node, _)| matches!(plan[*node].operation, Operation::Table { .. }));
+        tables.map(|(table, read)| reading(table, read.into_iter().collect())).collect()
     }
 
     /// Whether a retried task gives each of a node's rows the same value of all these expressions.

@@ -17,7 +17,8 @@ impl Curing<'_> {
         let (node, bound, plan) = (self.operator.node, &self.analysis.bound, self.plan());
         let Site::Sort(site) = &bound.sites[&node] else { unreachable!("a sort has a sort's site") };
         let names = site.output.columns.iter().counts_by(|column| bound.dialect.folded(&plan[*column].name));
-        let repeating = self.repeating(site.output.node, site.output.columns.clone())?;
+        let unsorted = if site.output.node == node { plan[node].operation.inputs()[0] } else { site.output.node };
+        let repeating = self.repeating(unsorted, site.output.columns.clone())?;
         let hashed = |column: &ColumnId| {
             let is_key = keys.iter().any(|key| key.value.as_column() == Some(*column));
             let is_clear = names[&bound.dialect.folded(&plan[*column].name)] == 1;
