@@ -43,7 +43,8 @@ SETTINGS = {
 
 
 def deduplicated(events: DataFrame) -> DataFrame:
-    numbered = events.selectExpr("*", "row_number() OVER (PARTITION BY event_id ORDER BY received DESC) AS copy")
+    # No two copies tie. With row_number(), unskew could not tell that a retried task keeps the same one.
+    numbered = events.selectExpr("*", "rank() OVER (PARTITION BY event_id ORDER BY received DESC) AS copy")
     return numbered.where("copy = 1").drop("copy")
 
 

@@ -110,8 +110,9 @@ fn of_frames(line: &str) -> Option<Nondeterminism> {
     let of_rows = line.matches("(RowFrame").count()
         - line.matches("(RowFrame, unboundedpreceding$(), unboundedfollowing").count();
     // Ranks have such a frame too, but give ties one value.
-    let ranks = ["[rank(", " rank(", "dense_rank(", "percent_rank("].map(|call| line.matches(call).count());
-    (of_rows > ranks.iter().sum()).then(|| Nondeterminism::Step("a frame of rows that tie".into()))
+    let names = line.match_indices('(').filter_map(|(at, _)| line[..at].rsplit(['[', '(', ' ']).next());
+    let ranks = names.filter(|name| ["rank", "dense_rank", "percent_rank"].contains(name)).count();
+    (of_rows > ranks).then(|| Nondeterminism::Step("a frame of rows that tie".into()))
 }
 
 /// The planner's size for a plan's result, unless that is a mere ceiling, as it is for a join or an RDD.

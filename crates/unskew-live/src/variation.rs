@@ -267,6 +267,8 @@ mod tests {
             ts#2 DESC, specifiedwindowframe(RowFrame, unboundedpreceding$(), currentrow$())) AS n#4], [id#1], [ts#2 DESC]";
         assert_eq!(varying(window), ["n"]);
         assert_eq!(varying(&format!("{window}\n(2) Filter\nCondition : (n#4 = 1)")), ["a", "n"]);
+        let ranked = format!("{}\n(2) Filter\nCondition : (n#4 = 1)", window.replace("row_number()", "rank(ts#2)"));
+        assert_eq!(varying(&ranked), [""; 0]);
         assert_eq!(varying_names("(1) Project\nOutp... 912 more characters"), None);
     }
 }
