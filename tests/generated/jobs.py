@@ -80,7 +80,7 @@ def generate(seed):
             sql = tables + join_chains.statement(draft, draft.weighted({2: 2, 3: 4, 4: 2, 5: 1}))
     conf = SIZES | {"spark.sql.ansi.enabled": str(draft.ansi).lower()}
     conf |= dict(setting for setting, chance in VARIATIONS.items() if draft.chance(chance))
-    return Job(seed, kind, sql, conf, compiled=draft.chance(0.05), kept=kept)
+    return Job(seed, kind, sql, conf, compiled=draft.chance(0.3), kept=kept)
 
 
 def _of_case(own):
@@ -90,4 +90,4 @@ def _of_case(own):
         "spark.sql.files.openCostInBytes": "0",
     }
     conf = own.conf | TINY_SIZES | map_tasks | ({"spark.unskew.maxBroadcast": "0"} if own.seed % 3 == 0 else {})
-    return Job(own.seed, "query", own.sql, conf, own.compiled, own.ordered)
+    return Job(own.seed, "query", own.sql, conf, own.compiled or own.seed % 11 < 3, own.ordered)

@@ -99,6 +99,22 @@ def test_two_matches_for_a_hot_row_are_still_an_error(lake, kind):
     assert lines and not with_plugin.failures(lines)
 
 
+def stored(kind, mode):
+    spark = SparkSession.active()
+    definition = TABLES[kind].format(name=f"numbered_{mode}")
+    with spark_conf(spark, {"spark.unskew.mode": mode}):
+        spark.sql(f"CREATE TABLE {definition} AS {skewed.NUMBERED}")
+    return digest(spark.table(definition.split()[0]))
+
+
+@pytest.mark.parametrize("kind", ["delta", "iceberg"])
+def test_a_window_that_fills_a_table_is_cured(session, kind):
+    process, log = session
+    with log.watching() as lines:
+        assert process.submit(stored, kind, "fix").result() == process.submit(stored, kind, "off").result()
+    assert len(with_plugin.cures(lines)) == len(lines) == 1, lines
+
+
 RECORDED = ROOT / "tests" / "data" / "recorded"
 
 

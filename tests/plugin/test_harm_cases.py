@@ -8,7 +8,7 @@ from pyspark.sql import functions as F
 import skewed
 from skewed import FULL, MEDIANS, NUMBERED
 from support import digest, spark_conf
-from with_plugin import NO_BROADCAST
+from with_plugin import LINE, NO_BROADCAST
 
 ROWS = 6000
 SIZES = {
@@ -180,6 +180,37 @@ def test_an_export_keeps_one_csv_file_in_each_folder(own, tmp_path):
 
     _, ours = own.both("SELECT *, IF(user = 'guest', 'web', string(id % 9)) AS shop FROM events", action=exported)
     assert len(ours.result) == 10 and f"a write of csv files {IN_ORDER}" in ours.refusal
+
+
+@pytest.mark.skipif(LINE == "3.5", reason="Python data sources came with Spark 4")
+def test_a_writer_of_the_users_own_gets_all_of_a_key_in_one_task(tried, tmp_path):
+    from pyspark.sql.datasource import DataSource, DataSourceWriter, WriterCommitMessage
+
+    class GuestCounter(DataSourceWriter):
+        def write(self, rows):
+            message = WriterCommitMessage()
+            message.has_guests = "guest" in {row.user for row in rows}
+            return message
+
+        def commit(self, messages):
+            (tmp_path / "tasks").write_text(str(sum(message.has_guests for message in messages)))
+
+    class Guests(DataSource):
+        def writer(self, schema, overwrite):
+            return GuestCounter()
+
+    def tasks_of_guest(df):
+        df.write.format("Guests").mode("append").save()
+        return (tmp_path / "tasks").read_text()
+
+    tried.spark.dataSource.register(Guests)
+    _, ours = tried.both(NUMBERED, action=tasks_of_guest)
+    assert ours.result == "1" and f"PythonWrite {IN_ORDER}" in ours.refusal
+
+
+def test_a_write_that_is_known_not_to_care_gets_a_cure(own):
+    _, ours = own.both(NUMBERED, action=lambda df: df.write.format("noop").mode("append").save())
+    assert ours.remedies == ["window"]
 
 
 def test_a_bucketed_table_keeps_one_file_for_each_bucket(own):

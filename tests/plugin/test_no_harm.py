@@ -234,10 +234,10 @@ def test_the_users_extension_and_evaluator_still_run(tried):
     ids=["no AQE", "another engine's shuffle", "a misspelt mode"],
 )
 def test_it_says_once_what_it_leaves_alone(tried, conf, message):
-    plain, ours = tried.both(FULL, conf)
     # It is said once in an application, so an earlier test may have drawn it.
-    assert all(message in line for line in ours.lines)
-    assert sum(message in line for line in tried.log.lines()) == 1
+    tried.spark._jvm.unskew.spark.Log.forget()
+    plain, ours = tried.both(FULL, conf)
+    assert len(ours.lines) == 1 and message in ours.lines[0]
     assert ours.work == plain.work
     assert not tried.run(lambda: digest(tried.spark.sql(FULL)), conf).lines
 

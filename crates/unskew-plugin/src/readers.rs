@@ -16,13 +16,15 @@ const INDIFFERENT_NODES: [&str; 6] =
     ["DeserializeToObject", "MapElements", "MergeRows", "SerializeFromObject", "TakeOrderedAndProject", "WriteFiles"];
 /// Nobody opens one of these files and expects all of a key in it.
 const COLUMNAR_FORMATS: [&str; 2] = ["orc", "parquet"];
-/// The classes that write a query's rows to a table, or send them to a Connect client.
-const INDIFFERENT_CALLERS: [&str; 5] = [
+/// The packages of the connectors whose writers take a task's rows as they come. Another may be the user's own code.
+const INDIFFERENT_CONNECTORS: [&str; 2] =
+    ["org.apache.iceberg.spark.source.", "org.apache.spark.sql.execution.datasources.noop."];
+/// The classes that write a query's rows to a Delta table, or send them to a Connect client.
+const INDIFFERENT_CALLERS: [&str; 4] = [
     "org.apache.spark.sql.connect.execution.SparkConnectPlanExecution",
     "org.apache.spark.sql.delta.constraints.DeltaInvariantCheckerExec",
     "org.apache.spark.sql.delta.files.DeltaFileFormatWriter",
     "org.apache.spark.sql.delta.perf.DeltaOptimizedWriterExec",
-    "org.apache.spark.sql.execution.datasources.v2.V2TableWriteExec",
 ];
 
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -43,6 +45,10 @@ pub enum Reader {
         format: String,
         is_bucketed: bool,
         has_folder_per_key: bool,
+    },
+    /// A write through a connector of Spark's second interface for data sources.
+    ConnectorWrite {
+        class: String,
     },
     Collect,
     /// The code that asked for the query's tasks.
@@ -79,6 +85,10 @@ impl Reader {
             Self::FileWrite { is_bucketed: true, .. } => ("a bucketed write".into(), "write without buckets"),
             Self::FileWrite { format, .. } if COLUMNAR_FORMATS.contains(&&**format) => return None,
             Self::FileWrite { format, .. } => (format!("a write of {format} files"), "write Parquet or ORC"),
+            Self::ConnectorWrite { class } if INDIFFERENT_CONNECTORS.iter().any(|known| class.starts_with(known)) => {
+                return None;
+            }
+            Self::ConnectorWrite { class } => (format!("the writer {class}"), REPARTITION_FIRST),
             Self::Caller { class, .. } if INDIFFERENT_CALLERS.contains(&&**class) => return None,
             Self::Caller { class, .. } if class.ends_with("CachedRDDBuilder") => ("a cache".into(), REPARTITION_FIRST),
             Self::Caller { method, .. } if method.contains("checkpoint") => ("a checkpoint".into(), REPARTITION_FIRST),

@@ -19,8 +19,8 @@ pub enum Refusal {
     )]
     Unshuffled,
     #[error(
-        "a repartition stays as it was written, unless it feeds a partitioned write of Parquet or ORC; a REBALANCE \
-        hint in its place would let AQE cut it"
+        "a repartition stays as it was written, unless it feeds a partitioned write of Parquet or ORC; if it is the \
+        job's own, and not a table's, a REBALANCE hint in its place would let AQE cut it"
     )]
     OwnRepartition,
     #[error("{reader} may count on a key's rows lying together and in order; if it does not, {advice}")]

@@ -12,6 +12,9 @@ use crate::functions::{self, Determinism};
 use crate::plan::{Frame, Operation, SetOperator};
 use crate::{Expr, Op, Plan, Unsupported};
 
+/// They turn rows into the objects that a typed function takes, and back.
+const OBJECT_NODES: [&str; 2] = ["DeserializeToObject", "SerializeFromObject"];
+
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Nondeterminism {
     #[error("{0}()")]
@@ -55,6 +58,7 @@ impl Nondeterminism {
             NodeKind::Sample => "sample()".into(),
             NodeKind::EvalPython => "a Python function".into(),
             NodeKind::UserFunction(_) => "a user's function".into(),
+            NodeKind::Unknown if OBJECT_NODES.contains(&name) => "a user's function".into(),
             NodeKind::Scan(Source::Database) => "a live database".into(),
             NodeKind::Unknown => format!("the node {}, which we do not know,", name.split(' ').next().unwrap_or(name)),
             _ => return None,

@@ -12,6 +12,10 @@ fn files(format: &str, is_bucketed: bool) -> Json {
     json!({"file_write": {"format": format, "is_bucketed": is_bucketed, "has_folder_per_key": false}})
 }
 
+fn connector(class: &str) -> Json {
+    json!({"connector_write": {"class": class}})
+}
+
 fn caller(class: &str, method: &str) -> Json {
     json!({"caller": {"class": class, "method": method}})
 }
@@ -27,7 +31,7 @@ fn join() -> Case {
 
 #[test]
 fn a_window_is_cured_only_for_readers_on_the_list() {
-    let table = caller("org.apache.spark.sql.execution.datasources.v2.V2TableWriteExec", "writeWithV2");
+    let table = connector("org.apache.iceberg.spark.source.SparkPositionDeltaWrite");
     for reader in [json!("collect"), node("Exchange", &[]), node("HashAggregate", &["max"]), files("orc", false), table]
     {
         read_by(Case::window(hot()), &reader).assert_cured();
@@ -36,6 +40,7 @@ fn a_window_is_cured_only_for_readers_on_the_list() {
         (caller("org.apache.spark.sql.execution.columnar.CachedRDDBuilder", "buildBuffers"), "a cache may count"),
         (caller("org.apache.spark.sql.Dataset", "$anonfun$checkpoint$1"), "a checkpoint may count"),
         (caller("com.example.Job", "main"), "the job's own RDD"),
+        (connector("com.example.LedgerWrite"), "the writer com.example.LedgerWrite may count"),
         (files("csv", false), "write Parquet or ORC"),
         (files("parquet", true), "a bucketed write"),
         (node("MapInPandas", &[]), "MapInPandas may count"),

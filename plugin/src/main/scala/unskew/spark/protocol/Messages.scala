@@ -200,6 +200,7 @@ object Reader {
   case object SortOfOnlyPartition extends unskew.spark.protocol.Reader { def json: Any = "sort_of_only_partition" }
   case object DroppedRepartition extends unskew.spark.protocol.Reader { def json: Any = "dropped_repartition" }
   final case class FileWrite(`format`: String, `isBucketed`: Boolean, `hasFolderPerKey`: Boolean) extends unskew.spark.protocol.Reader { def json: Any = Json.Record("file_write" -> Json.Record("format" -> `format`, "is_bucketed" -> `isBucketed`, "has_folder_per_key" -> `hasFolderPerKey`)) }
+  final case class ConnectorWrite(`class`: String) extends unskew.spark.protocol.Reader { def json: Any = Json.Record("connector_write" -> Json.Record("class" -> `class`)) }
   final case class Caller(`class`: String, `method`: String) extends unskew.spark.protocol.Reader { def json: Any = Json.Record("caller" -> Json.Record("class" -> `class`, "method" -> `method`)) }
 }
 

@@ -2,12 +2,14 @@ package unskew.spark.region
 
 import java.util.Locale
 
+import org.apache.spark.sql.SparkSession
 import org.apache.spark.sql.catalyst.expressions.Expression
 import org.apache.spark.sql.catalyst.plans.physical.Partitioning
-import org.apache.spark.sql.execution.{SortExec, SparkPlan, TakeOrderedAndProjectExec}
+import org.apache.spark.sql.execution.{SortExec, SparkPlan, SQLExecution, TakeOrderedAndProjectExec}
 import org.apache.spark.sql.execution.adaptive.AdaptiveSparkPlanExec
 import org.apache.spark.sql.execution.command.DataWritingCommandExec
 import org.apache.spark.sql.execution.datasources.V1WriteCommand
+import org.apache.spark.sql.execution.datasources.v2.{V2ExistingTableWriteExec, V2TableWriteExec}
 import org.apache.spark.sql.execution.exchange.Exchange
 import org.apache.spark.sql.execution.python.ArrowEvalPythonExec
 import org.apache.spark.sql.sources.DataSourceRegister
@@ -74,10 +76,17 @@ object Readers {
     val frames = Thread.currentThread.getStackTrace.toSeq.dropWhile(!isIn("withFinalPlanUpdate")(_))
     val (plumbing, callers) = frames.span(frame => Plumbing.exists(frame.getClassName.startsWith))
     if (plumbing.exists(isIn("executeCollect"))) Reader.Collect
-    else
-      Reader.Caller(
-        callers.headOption.fold("")(_.getClassName.stripSuffix("$")),
-        callers.headOption.fold("")(_.getMethodName)
-      )
+    else {
+      val (name, method) = callers.headOption.fold(("", ""))(frame => (frame.getClassName, frame.getMethodName))
+      val write = if (name == classOf[V2TableWriteExec].getName) runningWrite else None
+      write.getOrElse(Reader.Caller(name.stripSuffix("$"), method))
+    }
   }
+
+  /** A connector's write lies above the plan that AQE shows to a rule. */
+  private def runningWrite: Option[Reader] =
+    Option(SparkSession.active.sparkContext.getLocalProperty(SQLExecution.EXECUTION_ID_KEY))
+      .flatMap(id => Option(SQLExecution.getQueryExecution(id.toLong)))
+      .map(_.executedPlan)
+      .collect { case command: V2ExistingTableWriteExec => Reader.ConnectorWrite(command.write.getClass.getName) }
 }

@@ -23,7 +23,7 @@ final class AddSample(spark: SparkContext) extends Rule[SparkPlan] {
     if (Settings.isStreaming(spark)) {
       Log.once("streaming queries are left alone")
     } else if (!conf.adaptiveExecutionEnabled && shuffles.nonEmpty) {
-      Log.once("queries are left alone while spark.sql.adaptive.enabled is false")
+      Log.once("a query without AQE is left alone, as where spark.sql.adaptive.enabled is false")
     } else if (shuffles.exists(own => own.supportsColumnar || !own.isInstanceOf[ShuffleExchangeExec])) {
       Log.once("columnar shuffles, and others that are not Spark's own, are left alone")
     }
