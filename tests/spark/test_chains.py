@@ -126,6 +126,12 @@ def test_a_running_total_of_a_lag_needs_no_shuffle_of_its_own(tables):
     same_rows(sessions, plain.selectExpr("*", f"sum(int(gap > 2)) {over} AS session"))
 
 
+def test_a_later_total_is_not_carried_between_ranges_if_the_frame_makes_it_by_chance(tables):
+    drawn = tables["clicks"].selectExpr("user_id", "id", "int(rand() * 9) AS drawn")
+    with pytest.raises(unskew.DeclinedError, match="when a task is retried"):
+        unskew.window(drawn, "user_id", "id", remedy="window", gap="id - lag(id)", total="sum(gap + drawn)")
+
+
 @contextmanager
 def cached(df):
     try:

@@ -141,6 +141,14 @@ def test_a_repartition_before_an_aggregate_is_the_fault(spark, lake, tmp_path):
     assert [remedy["name"] for remedy in finding["remedies"]] == ["drop_repartition"]
 
 
+@pytest.mark.parametrize("keys", [None, ["id"]], ids=["stored rows", "after a dedup"])
+def test_a_window_that_would_decline_is_told_to_store_its_input(spark, lake, tmp_path, keys):
+    orders = traces.orders(spark, lake).select("id", "buyer", "seq")
+    rows = orders.dropDuplicates(keys) if keys else orders
+    _, finding = finding_of(spark, rows.withColumn("place", F.rank().over(by_buyer())), tmp_path, "--no-keys")
+    assert ("Store the window's input first" in finding["remedies"][0]["description"]) == bool(keys)
+
+
 def test_a_drop_ins_own_sampling_is_no_finding(spark, lake, tmp_path):
     joined = traces.keyed("buyer")(spark, lake).join(spark.table("buyers"), "k", "full")
     assert traces.diagnose(spark, lambda: joined.collect(), tmp_path, "--no-keys")

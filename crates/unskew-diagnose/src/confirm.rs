@@ -115,17 +115,11 @@ impl Evidence {
             false => rows_sorted_by(exchange, view),
         };
         finding.evidence = Some(Self {
-            query,
-            cluster: view.cluster(),
-            partitions: shuffle.partitions,
             cured_together: chain.cured_together().iter().filter_map(PlanNode::consumer_kind).collect(),
-            observed: Observed::Stalled,
-            measured: estimate::measured(view),
-            costs_the_square: finding.cause == Cause::JoinExplosion,
-            reads_chance: chain.reads_chance(),
             slow_partition,
             shuffled_rows,
             task_rows,
+            ..Self::of_shuffle(view, chain, finding.cause, query)
         });
     }
 
@@ -139,19 +133,24 @@ impl Evidence {
         let (chain, mut tracer) = (Chain::of(exchange), Tracer::new(view, exchange.plan, map_path));
         let mut query = tracer.key_query(exchange, chain.nodes.first().copied()).ok().filter(KeyQuery::has_key)?;
         query.tables = tracer.tables;
-        Some(Self {
+        Some(Self::of_shuffle(view, &chain, cause, query))
+    }
+
+    /// With nothing about any one task.
+    fn of_shuffle(view: &View, chain: &Chain, cause: Cause, query: KeyQuery) -> Self {
+        Self {
             query,
             cluster: view.cluster(),
-            partitions: exchange.shuffle().partitions,
+            partitions: chain.exchange.shuffle().partitions,
             cured_together: Vec::new(),
             observed: Observed::Stalled,
             measured: estimate::measured(view),
             costs_the_square: cause == Cause::JoinExplosion,
             reads_chance: chain.reads_chance(),
             slow_partition: None,
-            shuffled_rows: view.written(exchange, Metric::RecordsWritten),
+            shuffled_rows: view.written(chain.exchange, Metric::RecordsWritten),
             task_rows: None,
-        })
+        }
     }
 }
 

@@ -168,8 +168,11 @@ impl<'a> Entry<'a> {
 
     /// A generator, a Python function and the like list their new columns apart from what they make them of.
     fn without_aliases(&self) -> Option<Definition<'a>> {
-        let line = self.computing().find(|line| line.starts_with("Arguments") && !line.contains(" AS "))?;
         let (kind, inputs) = (self.kind(), self.inputs());
+        // In the arguments of these nodes, the word can only be in a literal.
+        let never_names = matches!(kind, NodeKind::Expand | NodeKind::EvalPython | NodeKind::UserFunction(_));
+        let line =
+            self.computing().find(|line| line.starts_with("Arguments") && (never_names || !line.contains(" AS ")))?;
         if self.runs_users_code() {
             return Some(Definition { columns: columns_in(line).collect(), reads: Vec::new(), varies: true });
         }
@@ -251,6 +254,7 @@ mod tests {
         let generator = "(1) Project\nOutput [2]: [a#1, rand(1) AS r#2]\n\
             (2) Generate\nInput [2]: [a#1, r#2]\nArguments: explode(array(a#1, r#2)), [r#2], false, [a#3]";
         assert_eq!(varying(generator), ["a", "r"]);
+        assert_eq!(varying(&generator.replace("array(a#1,", "array(a#1, x AS y,")), ["a", "r"]);
     }
 
     #[test]

@@ -60,6 +60,29 @@ fn determinism_comes_from_functions_and_never_from_names() {
     assert_eq!(nondeterminism("SELECT mine(k) FROM l"), Some(Nondeterminism::UnknownFunction("mine".into())));
 }
 
+/// The columns of the result that a salt must not hash.
+fn varying(text: &str) -> Vec<String> {
+    let Bound { plan, output, .. } = bind(text).unwrap();
+    let output = output.unwrap();
+    let varying = plan.varying_columns(output.node, &[]);
+    output.columns.iter().filter(|column| varying.contains(column)).map(|column| plan[*column].name.clone()).collect()
+}
+
+#[test]
+fn the_survivor_of_a_dedup_repeats_only_in_its_key_and_order() {
+    let numbered = "SELECT *, row_number() OVER (PARTITION BY id ORDER BY k) AS n FROM l";
+    assert_eq!(varying(numbered), ["n"]);
+    assert_eq!(varying(&format!("SELECT id, k, x, x + 1 AS y FROM ({numbered}) WHERE n = 1")), ["x", "y"]);
+    assert_eq!(varying(&format!("SELECT * FROM ({}) WHERE n = 1", numbered.replace("row_number", "rank"))), [""; 0]);
+}
+
+#[test]
+fn a_result_of_many_rows_varies_if_the_rows_do() {
+    assert_eq!(varying("SELECT k, max(id) AS top FROM l GROUP BY k"), [""; 0]);
+    assert_eq!(varying("SELECT k, max(id) AS top FROM l WHERE rand() < 0.5 GROUP BY k"), ["top"]);
+    assert_eq!(varying("SELECT id, count(*) OVER (PARTITION BY k) AS n FROM (SELECT * FROM l LIMIT 9)"), ["n"]);
+}
+
 #[test]
 fn a_plan_is_as_large_as_its_text() {
     let nodes = |ctes: usize| {

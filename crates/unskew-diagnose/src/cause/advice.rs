@@ -1,8 +1,10 @@
 //! Advice that more than one cause gives.
 
 use unskew_model::node::NodeKind;
+use unskew_remedy::Remedy;
 
 use crate::Advice;
+use crate::chain::Chain;
 use crate::plan::PlanNode;
 
 /// For `applyInPandas` and its kin, which no rewrite of ours can cut.
@@ -15,6 +17,16 @@ pub fn for_user_function(node: Option<PlanNode>) -> Option<Advice> {
         node.name
     );
     Some(Advice::new("split_group", description))
+}
+
+/// The cure declines an input that a retried task could change, and so does not help until that is stored.
+pub fn for_window(cure: &str, exchange: Option<PlanNode>) -> Advice {
+    if !exchange.is_some_and(|exchange| Chain::of(exchange).reads_chance()) {
+        return Advice::of(Remedy::Window, cure);
+    }
+    let store =
+        "Store the window's input first, as localCheckpoint() does, since a retried task may give it other rows";
+    Advice::of(Remedy::Window, format!("{cure}. {store}"))
 }
 
 /// The join of a `MERGE` is Spark's own, so there is no call to replace.

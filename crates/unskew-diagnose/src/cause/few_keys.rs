@@ -19,15 +19,16 @@ pub fn find(case: &Case) -> Option<Finding> {
         load,
         format!("Only {busy} of {} got any rows, so the key has about that many values.", counted(all, "task")),
     );
-    let consumer = match case.view.hot_input(load) {
-        Some((exchange, _)) if exchange.shuffle().partitioning != Partitioning::Hash => return None,
-        Some((exchange, _)) => case.attribute(&mut finding, exchange, load),
+    let exchange = case.view.hot_input(load).map(|(exchange, _)| exchange);
+    let consumer = match exchange {
+        Some(exchange) if exchange.shuffle().partitioning != Partitioning::Hash => return None,
+        Some(exchange) => case.attribute(&mut finding, exchange, load),
         None => None,
     };
     finding.remedies.push(match finding.operator {
         _ if let Some(advice) = advice::for_user_function(consumer) => advice,
         OperatorKind::Window => {
-            Advice::of(Remedy::Window, "cut each key's rows into ordered ranges, and carry the totals across")
+            advice::for_window("cut each key's rows into ordered ranges, and carry the totals across", exchange)
         }
         OperatorKind::Join => Advice::of(Remedy::Salt, "cut each key into pieces, and copy its partners to each"),
         OperatorKind::Aggregate => {

@@ -105,7 +105,8 @@ pub fn advise(case: &Case, finding: &mut Finding, exchange: PlanNode, consumer: 
             join::advice(&estimate, &chain, &verdict, is_left_to_aqe)
         }
         (OperatorKind::Window, _) => {
-            vec![Advice::of(Remedy::Window, "cut the hot key's rows into ordered ranges, and carry the totals across")]
+            let cure = "cut the hot key's rows into ordered ranges, and carry the totals across";
+            vec![advice::for_window(cure, Some(exchange))]
         }
         (OperatorKind::Aggregate, _) if has_list() => vec![Advice::new("cap_or_chunk", Decline::List.to_string())],
         (OperatorKind::Aggregate, Some(node)) if exchange.shuffle().is_users && node.payloads().is_empty() => {

@@ -2,7 +2,6 @@
 
 use unskew_model::OperatorKind;
 use unskew_model::units::count;
-use unskew_remedy::Remedy;
 
 use super::{Case, MANY_ROWS, SEVERAL_SECONDS_MS, advice};
 use crate::chain::Chain;
@@ -41,9 +40,9 @@ pub fn find(case: &Case) -> Option<Finding> {
     let consumer = exchange.and_then(|exchange| case.attribute(&mut finding, exchange, load));
     finding.remedies.push(match finding.operator {
         _ if let Some(advice) = advice::for_user_function(consumer) => advice,
-        OperatorKind::Window => Advice::of(
-            Remedy::Window,
+        OperatorKind::Window => advice::for_window(
             "add a PARTITION BY, or cut the rows into ordered ranges and carry the totals across",
+            exchange,
         ),
         _ => Advice::new(
             "keep_partitions",

@@ -16,15 +16,21 @@ const MAX_PARTS: usize = 200;
 
 impl<'a> Curing<'a> {
     /// All of the next window's calls, each with its column, or none. `columns` has what the cure can read.
-    pub(super) fn later_calls(&mut self, window: &Window, columns: &[ColumnId]) -> Result<Vec<(ColumnId, Call)>> {
+    pub(super) fn later_calls(
+        &mut self,
+        window: &Window,
+        columns: &[ColumnId],
+        is_untied: bool,
+    ) -> Result<Vec<(ColumnId, Call)>> {
         let Some(later) = self.next_window(window) else { return Ok(Vec::new()) };
-        // What they carry is judged with this window's own results, which repeat once it is cured.
-        let cured = self.plan().with_untied(&[self.untied_windows(), vec![self.operator.node]].concat());
+        // What they carry is judged with this window's own results, which repeat if its cure breaks all ties.
+        let untied = self.untied_windows().into_iter().chain(is_untied.then_some(self.operator.node)).collect_vec();
+        let cured = self.plan().with_untied(&untied);
         let carried = later.calls.iter().flat_map(|own| &own.call.operands);
         if carried.filter_map(|value| cured.nondeterminism_of(value)).any(|cause| cause != Nondeterminism::FloatSum) {
             return Ok(Vec::new());
         }
-        let mut calls = Vec::new();
+        let (mut calls, mut read) = (Vec::new(), Vec::new());
         for own in &later.calls {
             let rows = self.analysis.measured.rows(later.input);
             let operands = or_declined(typed(self.engine, &rows, own.call.operands.clone()))?.ok();
@@ -34,11 +40,15 @@ impl<'a> Curing<'a> {
             };
             let mut call = own.call.clone();
             call.operands = operands;
+            read.extend(call.columns().filter(|column| self.plan()[*column].node != self.operator.node));
             let Ok(call) = or_declined(self.copied(&call))? else { return Ok(Vec::new()) };
             let output = self.naming.taken.fresh("later_result");
             calls.push((own.column, Call { call, frame: own.frame.clone(), output }));
         }
-        Ok(calls)
+        // A view or a frame may hide that one of its columns varies.
+        let read = read.into_iter().unique().map(|column| self.plan().read(column)).collect_vec();
+        let varies = !read.is_empty() && self.nondeterminism(window.input, &[], &read)?.is_some();
+        Ok(if varies { Vec::new() } else { calls })
     }
 
     /// The window that reads all of this one's rows, and no others, by the same key and in the same order.

@@ -76,8 +76,11 @@ impl<'a> Curing<'a> {
         let outputs = window.calls.iter().map(|call| call.column).collect_vec();
         self.name_columns(&outputs, "window");
         let Shared { cut, ready, handover } = self.shared_with_earlier(window).unwrap_or_default();
+        let top = self.analysis.top(self.operator.node, window);
+        let is_hashed = window.order_by.is_empty() || top.is_some();
+        let (input, is_untied) = self.window_relation(window.input, &pipeline, is_hashed)?;
         let at_hand = [&pipeline.columns[..], &outputs].concat();
-        let later = if ready.is_empty() { self.later_calls(window, &at_hand)? } else { Vec::new() };
+        let later = if ready.is_empty() { self.later_calls(window, &at_hand, is_untied)? } else { Vec::new() };
         let (later_columns, later_calls): (Vec<ColumnId>, _) = later.into_iter().unzip();
 
         let order = window.order_by.iter().map(|key| key.value.clone()).collect();
@@ -88,8 +91,6 @@ impl<'a> Curing<'a> {
         let call = |own: &unskew_sql::plan::WindowCall| {
             self.call(window.input, &own.call, own.column).map(|call| Call { frame: own.frame.clone(), ..call })
         };
-        let top = self.analysis.top(self.operator.node, window);
-        let (input, is_untied) = self.window_relation(window.input, &pipeline, order.is_empty() || top.is_some())?;
         let mut description = operator::Window {
             input,
             partition_by: self.operator.keys[0].iter().map(|key| self.copied(key)).try_collect()?,
