@@ -141,6 +141,12 @@ def test_an_aggregate_that_ships_its_values(tried, calls):
     assert report["keys"][0]["values"] == ["0"]
 
 
+def test_a_distinct_call_beside_one_that_ships_its_values(tried):
+    rows = "SELECT IF(id > 900, 0, id % 97) AS k, id AS ts, hash(id % 1999) AS n FROM range(0, 80000, 1, 12)"
+    _, ours = tried.both(f"SELECT k, count(DISTINCT ts), size(collect_set(n)) FROM ({rows}) GROUP BY k")
+    assert ours.remedies == ["aggregate"]
+
+
 def test_a_sort_keeps_its_order(tried):
     def in_order(df):
         rows = df.collect()

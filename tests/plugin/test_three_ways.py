@@ -30,6 +30,11 @@ INPUTS = {
     "order_by_a_survivor": (SURVIVORS.replace("any_value", "first"), "rank()", "first()"),
     "order_by_ties": (f"SELECT user, {NUMBERED} AS ts FROM stored", "rank()", "tie"),
     "order_by_floats": ("SELECT user, sum(ts / 7) AS ts FROM stored GROUP BY id, user", "rank()", "floating-point"),
+    "order_by_distinct_floats": (
+        "SELECT user, sum(DISTINCT ts / 7) AS ts FROM stored GROUP BY id, user",
+        "rank()",
+        "floating-point",
+    ),
 }
 
 

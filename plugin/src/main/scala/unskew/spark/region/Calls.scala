@@ -26,21 +26,29 @@ final class WindowCalls(val window: WindowExecBase) {
 }
 
 /** `value` is the column for the call's first argument, once that is taken out of the partial results again. */
-final case class AggregateCall(call: AggregateExpression, value: Option[Attribute]) {
-  def result: Attribute = call.resultAttribute
+final case class AggregateCall(call: AggregateExpression, result: Attribute, value: Option[Attribute]) {
   def isUnpacked: Boolean = Unpack.knows(call.aggregateFunction)
 }
 
 final class AggregateCalls(val aggregate: BaseAggregateExec) {
   val keys: Seq[Attribute] = aggregate.groupingExpressions.map(_.toAttribute)
 
-  val calls: Seq[AggregateCall] = aggregate.aggregateExpressions.map { call =>
+  val calls: Seq[AggregateCall] = AggregateCalls.withResults(aggregate).map { case (call, result) =>
     val argument = call.aggregateFunction.children.headOption
-    AggregateCall(call, argument.map(first => AttributeReference("value", first.dataType)()))
+    AggregateCall(call, result, argument.map(first => AttributeReference("value", first.dataType)()))
   }
 
   /** Whether it only merges the partial results in a shuffle, and some of those hold their values. */
   def canUnpack: Boolean =
     aggregate.isInstanceOf[ObjectHashAggregateExec] && aggregate.child.isInstanceOf[ShuffleQueryStageExec] &&
       calls.forall(_.call.mode == Final) && calls.exists(_.isUnpacked)
+}
+
+object AggregateCalls {
+
+  /** Spark writes a `DISTINCT` call anew for an aggregate's last step, whose result keeps the first call's column. */
+  def withResults(aggregate: BaseAggregateExec): Seq[(AggregateExpression, Attribute)] = {
+    val calls = aggregate.aggregateExpressions
+    calls.zip(if (calls.forall(_.mode == Final)) aggregate.aggregateAttributes else calls.map(_.resultAttribute))
+  }
 }

@@ -107,8 +107,8 @@ object Lineage extends PredicateHelper {
     expressions.collect { case alias: Alias => definition(Seq(alias.toAttribute), Seq(alias.child)) }
 
   private def ofAggregate(aggregate: BaseAggregateExec): Seq[Definition] = {
-    val calls = aggregate.aggregateExpressions.map { call =>
-      definition(call.resultAttribute +: call.aggregateFunction.inputAggBufferAttributes, Seq(call))
+    val calls = AggregateCalls.withResults(aggregate).map { case (call, result) =>
+      definition(result +: call.aggregateFunction.inputAggBufferAttributes, Seq(call))
     }
     aliasesIn(aggregate.groupingExpressions) ++ calls ++ aliasesIn(aggregate.resultExpressions)
   }
