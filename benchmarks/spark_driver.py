@@ -81,7 +81,7 @@ def stages_in(plan: Any) -> list[Any]:
 
 def multiply_map_tasks(spark: Any, stage: Any) -> None:
     jvm, dependency = spark._jvm, stage.shuffle().shuffleDependency()
-    tracker, shuffle = spark._jsc.sc().env().mapOutputTracker(), dependency.shuffleId()
+    tracker, shuffle = spark._jsc.sc().taskScheduler().mapOutputTracker(), dependency.shuffleId()
 
     def fill(many: Any, few: Any) -> None:
         for copy in range(COPIES):

@@ -141,6 +141,12 @@ def test_an_aggregate_that_ships_its_values(tried, calls):
     assert report["keys"][0]["values"] == ["0"]
 
 
+def test_an_aggregate_of_all_rows_with_a_call_that_ships_its_values_and_one_that_does_not(tried):
+    query = "SELECT max(id), size(collect_set(hash(id % 1999))) FROM range(0, 40000, 1, 12)"
+    _, ours = tried.both(query, action=lambda df: df.collect())
+    assert ours.remedies == ["aggregate"]
+
+
 def test_a_distinct_call_beside_one_that_ships_its_values(tried):
     rows = "SELECT IF(id > 900, 0, id % 97) AS k, id AS ts, hash(id % 1999) AS n FROM range(0, 80000, 1, 12)"
     _, ours = tried.both(f"SELECT k, count(DISTINCT ts), size(collect_set(n)) FROM ({rows}) GROUP BY k")

@@ -135,7 +135,8 @@ object Check {
     case slice: SliceExec =>
       val whole = slice.tasks.flatten.filter(_.isInstanceOf[CoalescedPartitionSpec])
       (slice.stage eq stage) && whole.exists(Slices.partitionsOf(_).contains(partition))
-    case _: OwnShuffleExec => false
-    case _                 => plan.children.exists(isInOneTask(_, stage, partition))
+    case _: OwnShuffleExec                                    => false
+    case _ if plan.getTagValue(Partials.SkipsValues).nonEmpty => false
+    case _                                                    => plan.children.exists(isInOneTask(_, stage, partition))
   }
 }

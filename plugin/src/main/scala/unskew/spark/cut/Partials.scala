@@ -1,6 +1,7 @@
 package unskew.spark.cut
 
 import org.apache.spark.sql.catalyst.expressions.{Attribute, BindReferences, Expression}
+import org.apache.spark.sql.catalyst.trees.TreeNodeTag
 import org.apache.spark.sql.execution.{GenerateExec, ProjectExec, SparkPlan}
 import org.apache.spark.sql.execution.aggregate.ObjectHashAggregateExec
 import unskew.spark.exec.Unpack
@@ -28,8 +29,8 @@ final class Partials(of: AggregateCalls) {
     GenerateExec(unpack(of.calls(call)), keys, outer = false, Seq(of.calls(call).value.get, times), rows)
 
   /** The keys and the results of the other calls. It passes over the large buffers without decoding them. */
-  def finished(wholePartitions: SparkPlan): SparkPlan =
-    of.aggregate
+  def finished(wholePartitions: SparkPlan): SparkPlan = {
+    val aggregate = of.aggregate
       .asInstanceOf[ObjectHashAggregateExec]
       .copy(
         aggregateExpressions = light.map(_.call),
@@ -37,6 +38,15 @@ final class Partials(of: AggregateCalls) {
         resultExpressions = of.keys ++ light.map(_.result),
         child = ProjectExec(keys ++ light.flatMap(buffers), wholePartitions)
       )
+    aggregate.setTagValue(Partials.SkipsValues, ())
+    aggregate
+  }
 
   private def unpack(call: AggregateCall): Unpack = Unpack(call.call.aggregateFunction, buffers(call).head)
+}
+
+object Partials {
+
+  /** Marks the aggregate that reads a skewed partition whole, but none of the values that make it large. */
+  val SkipsValues: TreeNodeTag[Unit] = TreeNodeTag("unskew.skipsValues")
 }

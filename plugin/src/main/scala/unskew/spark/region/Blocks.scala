@@ -16,7 +16,10 @@ object Blocks {
   def inRuns(sizes: IndexedSeq[Int => Long], totals: Seq[(Int, Long)], runs: Int): Seq[protocol.Blocks] = {
     val all = totals.map { case (partition, bytes) => new Runs(partition, bytes / runs + 1) }.toArray
     // A map task's sizes lie together in memory, so each is read for all partitions at once.
-    for (map <- sizes.indices) all.foreach(_.add(map, sizes(map)))
+    for (map <- sizes.indices) {
+      val ofMap = sizes(map)
+      all.foreach(_.add(map, ofMap))
+    }
     all.map(_.closed(sizes.size)).toSeq
   }
 

@@ -33,7 +33,9 @@ object Internals {
 
   /** For each map task, the compressed bytes that it wrote to a partition. Zero for one that is lost just now. */
   def blockSizes(shuffleId: Int): IndexedSeq[Int => Long] =
-    mapStatuses(shuffleId).map(status => (partition: Int) => Option(status).fold(0L)(_.getSizeForBlock(partition)))
+    mapStatuses(shuffleId).map(status =>
+      (partition: Int) => if (status == null) 0L else status.getSizeForBlock(partition)
+    )
 
   def isIndeterminate(exchange: ShuffleExchangeExec): Boolean =
     exchange.shuffleDependency.rdd.outputDeterministicLevel == DeterministicLevel.INDETERMINATE
