@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import pytest
 
 import with_plugin
-from skewed import FULL, ROWS
+from skewed import FULL, NUMBERED, ROWS
 from support import digest
 from with_plugin import NO_BROADCAST, UNMASKED
 
@@ -151,6 +151,21 @@ def test_a_distinct_call_beside_one_that_ships_its_values(tried):
     rows = "SELECT IF(id > 900, 0, id % 97) AS k, id AS ts, hash(id % 1999) AS n FROM range(0, 80000, 1, 12)"
     _, ours = tried.both(f"SELECT k, count(DISTINCT ts), size(collect_set(n)) FROM ({rows}) GROUP BY k")
     assert ours.remedies == ["aggregate"]
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT id, sum(amount) OVER (PARTITION BY double(account) ORDER BY ts, id) FROM events",
+        "SELECT id, lag(amount) OVER (PARTITION BY float(account), user ORDER BY ts, id) FROM events",
+        "SELECT rank() OVER (PARTITION BY user, amount % 50 ORDER BY id) FROM events JOIN users USING (user)",
+        f"SELECT * FROM ({NUMBERED}) WHERE n <= 2000",
+    ],
+    ids=["a key of doubles", "a key of floats", "a wider key after a join", "the top rows, of not many more"],
+)
+def test_a_cured_window_leaves_no_large_task(tried, query):
+    plain, ours = tried.both(query)
+    assert ours.remedies and ours.largest_task < plain.largest_task / 2.5
 
 
 def test_a_sort_keeps_its_order(tried):

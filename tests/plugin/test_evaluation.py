@@ -2,6 +2,8 @@
 
 import pytest
 
+import with_plugin
+
 GENERATED_CODE = {"spark.sql.codegen.wholeStage": "true", "spark.sql.ansi.enabled": "true"}
 RATIOS = """SELECT user, sum(amount) / sum(segment) AS ratio, sum(segment) AS total
             FROM events JOIN users USING (user) GROUP BY user"""
@@ -35,3 +37,80 @@ def test_partners_that_a_window_has_widened_are_not_held_in_memory(tried):
     lists = "SELECT user, sort_array(collect_list(segment) OVER (PARTITION BY user)) AS segments FROM users"
     _, ours = tried.both(f"SELECT id, segments FROM events FULL JOIN ({lists}) USING (user)")
     assert "UnskewCut" in ours.plan and "UnskewBroadcast" not in ours.plan and "HashJoin" not in ours.plan
+
+
+# The hot key has no partner and sorts last, so Spark's merge join stops before it gets to the bad prices.
+SALES = """SELECT id, IF(account = 42, 'unknown', string(account)) AS shop,
+                  IF(account = 42 AND id > 9000, 'n/a', string(amount)) AS price FROM events"""
+SHOPS = "SELECT string(id) AS shop, id AS size FROM range(0, 3000, 1, 2)"
+BELOW_A_JOIN = {
+    "a window": "SELECT shop, {price} * row_number() OVER (PARTITION BY shop ORDER BY id) AS worth FROM sales",
+    "a join": "SELECT shop, {price} * size AS worth FROM sales LEFT JOIN shops USING (shop)",
+}
+
+
+def over_sales(query):
+    return f"WITH sales AS ({SALES}), shops AS ({SHOPS}) {query}"
+
+
+@pytest.mark.parametrize("below", BELOW_A_JOIN)
+def test_what_a_merge_join_never_reads_is_not_computed(tried, below):
+    rows = BELOW_A_JOIN[below].format(price="int(price)")
+    _, ours = tried.both(over_sales(f"SELECT * FROM ({rows}) JOIN shops USING (shop)"), GENERATED_CODE)
+    assert "a join may never ask for some rows" in ours.refusal
+
+
+@pytest.mark.parametrize("below", BELOW_A_JOIN)
+def test_a_join_that_reads_every_row_stops_no_cure(tried, below):
+    rows = BELOW_A_JOIN[below].format(price="try_cast(price AS INT)")
+    _, ours = tried.both(over_sales(f"SELECT * FROM ({rows}) LEFT JOIN shops USING (shop)"), GENERATED_CODE)
+    assert ours.remedies
+
+
+def test_a_running_sum_that_cannot_overflow_is_cured_below_an_inner_join(tried):
+    rows = "SELECT user, sum(amount) OVER (PARTITION BY user ORDER BY ts, id) AS total FROM events"
+    _, ours = tried.both(f"SELECT * FROM ({rows}) JOIN users USING (user)", GENERATED_CODE)
+    assert ours.remedies == ["window split"]
+
+
+def test_partners_that_a_merge_join_never_reads_are_not_computed(tried):
+    # The join reads only one group past its last key, which is below 3,000.
+    offers = """SELECT account, 1 DIV (int(account < 9000) * rank() OVER (PARTITION BY account ORDER BY id)) AS bonus
+                FROM (SELECT id, id * 2 AS account FROM range(0, 5000, 1, 2))"""
+    _, ours = tried.both(f"SELECT * FROM events LEFT JOIN ({offers}) USING (account)", GENERATED_CODE)
+    assert ours.remedies == ["split"]
+
+
+@pytest.fixture
+def counting(tried):
+    """An action that gives the rows, and how often it has run the UDF `counted`."""
+    tried.spark.udf.registerJavaFunction("counted", "users.CountedCalls", "bigint")
+    calls = tried.spark._jvm.users.CountedCalls.calls
+
+    def action(df):
+        before = calls()
+        return sorted(df.collect(), key=repr), calls() - before
+
+    return action
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT * FROM users DISTRIBUTE BY counted(account)",
+        "SELECT * FROM users ORDER BY counted(account)",
+        "SELECT id, counted(bigint(row_number() OVER (ORDER BY ts, id))) AS place FROM events ORDER BY place DESC",
+        "SELECT * FROM (SELECT user, counted(count(*)) FROM users GROUP BY user) LEFT JOIN events USING (user)",
+    ],
+    ids=["a shuffle's key", "a sort's key", "below a sort", "among the partners"],
+)
+def test_a_udf_runs_as_often_as_without_the_plug_in(tried, counting, query):
+    _, ours = tried.both(query, action=counting)
+    assert ours.result[1] > 0 and not with_plugin.failures(ours.lines)
+
+
+def test_a_join_on_a_udf_is_cut_without_naming_its_keys(tried, counting):
+    query = "SELECT * FROM events e FULL JOIN users u ON counted(e.account) = u.account"
+    tried.both(query, {"spark.unskew.mode": "observe"}, counting)
+    _, ours = tried.both(query)
+    assert ours.remedies == ["split"] and "a UDF that we do not run again" in ours.lines[0]

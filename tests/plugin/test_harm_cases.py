@@ -170,7 +170,7 @@ def test_code_after_a_sort_sees_all_of_a_key_in_one_task(own):
         return df.rdd.mapPartitions(lambda rows: [any(row.user == "guest" for row in rows)]).sum()
 
     _, ours = own.both("SELECT * FROM events ORDER BY user", action=tasks_of_guest)
-    assert ours.result == 1 and f"the job's own RDD or iterator {IN_ORDER}" in ours.refusal
+    assert ours.result == 1 and f"the job's own RDD or iterator, {IN_ORDER}" in ours.refusal
 
 
 def test_an_export_keeps_one_csv_file_in_each_folder(own, tmp_path):

@@ -1,6 +1,7 @@
 """What the plug-in leaves alone, and that no failure of its own becomes the query's."""
 
 from concurrent.futures import ThreadPoolExecutor
+from itertools import groupby
 
 import pytest
 from pyspark.sql import Observation
@@ -65,6 +66,23 @@ DECLINED = {
            FROM (SELECT * FROM events DISTRIBUTE BY user SORT BY user, ts, id DESC)""",
         "a window may count on the order",
     ),
+    "a sketch in a window's order": (
+        f"SELECT user, percentile_approx(ts * n, 0.5, 100) FROM ({NUMBERED}) GROUP BY user",
+        "percentile_approx() may count on the order",
+    ),
+    "a wider key that is as hot, after a join": (
+        "SELECT rank() OVER (PARTITION BY user, segment ORDER BY id) FROM events JOIN users USING (user)",
+        "in one task again",
+    ),
+    "a wider key that is as hot, after a window": (
+        f"SELECT n, sum(n) OVER (PARTITION BY user, account + 1 ORDER BY id) FROM ({NUMBERED})",
+        "in one task again",
+    ),
+    "sessions after a join": (
+        """SELECT user, count(*) FROM events JOIN users USING (user)
+           GROUP BY user, session_window(timestamp_seconds(ts), '2 seconds')""",
+        "no remedy for MergingSessions",
+    ),
     "a list in a window's order": (
         f"SELECT user, n % 50, collect_list(n) FROM ({NUMBERED}) GROUP BY ALL",
         "collect_list() may count on the order",
@@ -101,6 +119,41 @@ def test_what_it_cannot_cure_is_named_and_left(tried, name):
     (report,) = ours.reports
     assert report["outcome"] == "declined" and reason in report["summary"]
     assert report["keys"][0]["values"] == ["guest"] and "UnskewCut" not in ours.plan
+
+
+RANK = "rank() OVER (PARTITION BY user ORDER BY ts) AS place"
+IN_ORDER = {
+    "ranges": (lambda rows: rows.repartitionByRange("user").selectExpr("*", RANK), "repartitionByRange"),
+    "a window": (lambda rows: rows.selectExpr("*", RANK).sortWithinPartitions("user", "id"), "sortWithinPartitions"),
+    "a sort": (lambda rows: rows.orderBy("user").sortWithinPartitions("user", "id"), "sortWithinPartitions"),
+    "a sort and a generator": (
+        lambda rows: rows.orderBy("user").selectExpr("*", "explode(array(1))").sortWithinPartitions("user", "id"),
+        "sortWithinPartitions",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", IN_ORDER)
+def test_an_order_that_the_job_has_built_from_partitions_is_kept(tried, name):
+    def of_guest(df):
+        rows = df.collect()
+        assert len(list(groupby(row.user for row in rows))) == len({row.user for row in rows})
+        return [row.ts if name == "ranges" else row.id for row in rows if row.user == "guest"]
+
+    job, reason = IN_ORDER[name]
+    _, ours = tried.both(lambda: job(tried.spark.table("events")), action=of_guest)
+    assert ours.result == sorted(ours.result) and reason in ours.refusal
+
+
+@pytest.mark.parametrize("window", ["ORDER BY ts, id", "PARTITION BY user ORDER BY ts, id"])
+def test_a_repartition_to_one_still_writes_one_file(tried, tmp_path, window):
+    def files(df):
+        df.write.mode("overwrite").parquet(str(tmp_path))
+        return len(list(tmp_path.glob("part-*")))
+
+    query = f"SELECT *, rank() OVER ({window}) AS place FROM (SELECT /*+ REPARTITION(1) */ * FROM events)"
+    _, ours = tried.both(query, action=files)
+    assert ours.result == 1 and "a repartition stays" in ours.refusal
 
 
 def test_a_key_of_invalid_text_stops_a_recipe_but_not_a_split(tried):

@@ -115,6 +115,11 @@ impl Function {
         !self.is_built_in || functions::may_raise(&self.name, ansi)
     }
 
+    /// Whether it is a sum or a mean, which raises an error only if its total overflows.
+    pub fn adds_up(&self) -> bool {
+        self.is_built_in && matches!(&*self.name, "sum" | "avg")
+    }
+
     /// Whether it would give a row another value in another task.
     pub fn depends_on_task(&self) -> bool {
         let is_random = |own: &functions::Function| own.determinism == functions::Determinism::Random;

@@ -37,7 +37,9 @@ pub enum Reader {
     },
     /// A Python function that is handed an iterator over a task's batches.
     IteratorFunction,
-    /// The user's `sortWithinPartitions`, of rows that are all in one partition.
+    /// The user's `sortWithinPartitions`.
+    LocalSort,
+    /// The same, of rows that are all in one partition.
     SortOfOnlyPartition,
     /// The user's `repartition`, which Spark has dropped because the rows lie that way already.
     DroppedRepartition,
@@ -74,7 +76,7 @@ impl Reader {
     /// Why it is not known to be indifferent to the rows' places and order.
     fn concern(&self) -> Option<Refusal> {
         let (reader, advice) = match self {
-            Self::Collect | Self::DroppedRepartition => return None,
+            Self::Collect | Self::DroppedRepartition | Self::LocalSort => return None,
             Self::Node { name, functions } => match functions.iter().find(|function| function.takes_rows_in_order()) {
                 Some(function) => return Some(Refusal::Order(format!("{}()", function.name))),
                 None if takes_each_row_alone(name) => return None,
@@ -92,7 +94,9 @@ impl Reader {
             Self::Caller { class, .. } if INDIFFERENT_CALLERS.contains(&&**class) => return None,
             Self::Caller { class, .. } if class.ends_with("CachedRDDBuilder") => ("a cache".into(), REPARTITION_FIRST),
             Self::Caller { method, .. } if method.contains("checkpoint") => ("a checkpoint".into(), REPARTITION_FIRST),
-            Self::Caller { .. } => ("the job's own RDD or iterator".into(), REPARTITION_FIRST),
+            Self::Caller { .. } => {
+                ("what takes the tasks one by one, such as the job's own RDD or iterator,".into(), REPARTITION_FIRST)
+            }
         };
         Some(Refusal::Reader { reader, advice })
     }
@@ -146,6 +150,20 @@ pub fn require_indifferent(readers: &[Reader]) -> Result<(), Refusal> {
 
 pub fn has_folder_per_key(readers: &[Reader]) -> bool {
     readers.iter().any(|reader| matches!(reader, Reader::FileWrite { has_folder_per_key: true, .. }))
+}
+
+pub fn writes_files(readers: &[Reader]) -> bool {
+    matches!(readers.last(), Some(Reader::FileWrite { .. }))
+}
+
+/// After a cut, it would put a key's rows in order only within each of their tasks.
+pub fn require_no_local_sort(readers: &[Reader]) -> Result<(), Refusal> {
+    match readers.iter().any(|reader| matches!(reader, Reader::LocalSort)) {
+        true => {
+            Err(Refusal::Reader { reader: "a sortWithinPartitions".into(), advice: "leave it out, or use orderBy" })
+        }
+        false => Ok(()),
+    }
 }
 
 pub fn is_collected(readers: &[Reader]) -> bool {

@@ -15,7 +15,8 @@ pub enum Refusal {
     #[error("we have no remedy for {0}, which runs in the same tasks")]
     NoRemedy(String),
     #[error(
-        "a side is partitioned on the key without a shuffle, as a bucketed table is, so it cannot be read in parts"
+        "the same tasks also read an input that is not shuffled by the key, such as a bucketed table or a total, and \
+        so cannot be read in parts"
     )]
     Unshuffled,
     #[error(
@@ -42,6 +43,18 @@ pub enum Refusal {
     UnrepeatablePartners(Nondeterminism),
     #[error("pieces would test its condition on pairs that Spark passes over, and {0}() may raise an error there")]
     ConditionMayRaise(String),
+    #[error(
+        "a join may never ask for some rows, and {0} could raise an error on them in a cure; compute it after that \
+        join, or in a form that cannot fail, as try_cast is"
+    )]
+    SparedRows(String),
+    #[error("a later step needs the hot rows in one task again, as the rest of its key hardly differs among them")]
+    TogetherAgain,
+    #[error(
+        "the job may count on the ranges of a repartitionByRange, or of an orderBy before a sortWithinPartitions; one \
+        orderBy in their place can be cured"
+    )]
+    OwnRanges,
     #[error("most hot rows come from one map task, and no hash would spread them; read the input in more tasks")]
     OneMapTask,
     #[error("the hot rows hardly differ, so no hash can spread them; keep a column that tells them apart")]

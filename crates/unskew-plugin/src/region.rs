@@ -28,6 +28,8 @@ pub struct Node {
     pub columns: Vec<Column>,
     pub expressions: Expressions,
     pub operator: Operator,
+    /// Spark sorts its rows for the operator above it.
+    pub is_sorted_next: bool,
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]

@@ -112,11 +112,14 @@ impl<'a> Subject<'a> {
     }
 }
 
-pub fn line(report: &Report) -> String {
+pub fn line(report: &Report, shuffle: &Shuffle) -> String {
     let share = |key: &Key| format!("{} has about {}", describe(&key.values), percent(key.share));
     let subject = format!("the {} of shuffle {}", report.operator, report.shuffle_id);
     let finding = match (report.key_columns.join(", "), report.keys.iter().take(KEYS_IN_A_LINE).map(share).join(", ")) {
         (columns, _) if columns.is_empty() => format!("{subject} has all its rows in one partition"),
+        (columns, _) if !shuffle.has_sampled_keys => {
+            format!("{subject} is skewed on {columns}, a UDF that we do not run again to name its keys")
+        }
         (columns, keys) if keys.is_empty() => format!("{subject} is skewed on {columns}, but no one key stands out"),
         (columns, keys) => format!("{subject} is skewed on {columns}: {keys} of {}", report.whole()),
     };

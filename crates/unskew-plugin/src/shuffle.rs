@@ -41,6 +41,8 @@ pub struct Shuffle {
     pub rows_per_hit: f64,
     /// The sum over all keys of the square of their rows, which is what a join with itself would yield.
     pub pairs: f64,
+    /// False if a UDF makes the key, as a sample would run that once more.
+    pub has_sampled_keys: bool,
     /// The largest in the sample.
     keys: Vec<SampledKey>,
 }

@@ -191,10 +191,19 @@ impl Call {
             && self.arguments.iter().flatten().any(overflows)
     }
 
+    /// Whether any total of so many rows could overflow, in ANSI mode.
+    pub fn may_overflow(&self, rows: u64) -> bool {
+        let adds_up = self.name == "sum" || self.is_mean();
+        self.may_overflow_bigint(rows)
+            || self.may_overflow_decimal(rows, true)
+            || (adds_up && (self.arguments.is_none() || !self.output.data_type.is_numeric()))
+    }
+
     /// Whether its results would show in which order rows that tie have arrived.
     pub fn shows_arrival(&self) -> bool {
         let has_some_rows = |frame: &Frame| frame.counts_rows && [frame.first, frame.last] != [Bound::Unbounded; 2];
-        functions::takes_rows_in_order(&self.name) || self.frame.as_ref().is_some_and(has_some_rows)
+        let counts_rows = functions::find(&self.name).is_some_and(|own| own.determinism == Determinism::Ties);
+        functions::takes_rows_in_order(&self.name) || counts_rows || self.frame.as_ref().is_some_and(has_some_rows)
     }
 
     /// `None` for a call that has no form in SQL.

@@ -62,7 +62,7 @@ pub fn decide(region: &Region, evidence: &Evidence, session: &Session) -> Verdic
     Verdict {
         action,
         version: unskew_model::plugin::VERSION,
-        line: report::line(&report),
+        line: report::line(&report, &region.shuffles[subject.shuffle]),
         is_left_to_spark: outcome == Outcome::LeftToSpark,
         hot_keys: report.keys.len(),
         report: serde_json::to_string(&report).expect("a report has only text, numbers and lists"),

@@ -218,9 +218,12 @@ const OPERATORS: &str = "and bitwiseand bitwisenot bitwiseor bitwisexor casewhen
 const ARITHMETIC: &str =
     "add divide getarrayitem getmapvalue integraldivide multiply remainder subtract unaryminus unarypositive";
 /// The functions that raise no error for any value, in ANSI mode too.
-const TOTAL: &str = "array_contains coalesce concat contains endswith greatest hash if instr isnan isnotnull isnull \
-    knownfloatingpointnormalized least length like lower ltrim md5 normalizenanandzero rtrim sha1 size startswith \
-    substr substring trim upper xxhash64";
+const TOTAL: &str = "any_value array array_contains coalesce collect_list collect_set concat concat_ws contains count \
+    cume_dist datediff day dayofmonth dayofweek dense_rank endswith explode first greatest hash hour if instr isnan \
+    isnotnull isnull knownfloatingpointnormalized lag last lead least length like lower ltrim max max_by md5 min min_by \
+    minute month named_struct normalizenanandzero nth_value ntile percent_rank posexplode rank replace row_number rtrim \
+    sha1 sha2 size sort_array startswith struct substr substring trim try_add try_cast try_divide try_multiply \
+    try_subtract unscaledvalue upper xxhash64 year";
 
 fn is_listed(names: &str, name: &str) -> bool {
     names.split_whitespace().any(|listed| listed == name)
@@ -237,14 +240,19 @@ pub fn is_operator(name: &str) -> bool {
 
 /// Whether a function or operator of Spark's own could raise an error for some value.
 pub fn may_raise(name: &str, ansi: bool) -> bool {
-    let raises_only_in_ansi_mode = is_listed(ARITHMETIC, name) || is_listed("abs cast mod pmod", name);
+    let raises_only_in_ansi_mode =
+        is_listed(ARITHMETIC, name) || is_listed("abs avg cast checkoverflow makedecimal mod pmod round sum", name);
     !(is_listed(OPERATORS, name) || is_listed(TOTAL, name) || (raises_only_in_ansi_mode && !ansi))
 }
 
 /// Whether jobs use an aggregate to take rows in the order of their arrival. One that we do not know may be so used.
 pub fn takes_rows_in_order(aggregate: &str) -> bool {
     const IN_ORDER: &str = "any_value array_agg collect_list first first_value last last_value listagg string_agg";
-    is_listed(IN_ORDER, aggregate) || (find(aggregate).is_none() && !is_internal(aggregate))
+    // These give another estimate for the same rows in another order.
+    const SKETCHES: &str = "approx_percentile approx_top_k histogram_numeric percentile_approx";
+    is_listed(IN_ORDER, aggregate)
+        || is_listed(SKETCHES, aggregate)
+        || (find(aggregate).is_none() && !is_internal(aggregate))
 }
 
 /// Whether only the order of the elements in its array depends on the order of the rows.

@@ -40,6 +40,10 @@ impl Branch<'_> {
         if keeps_all_values && aggregate.is_on_key && !input.is_folded {
             return Err(Decline::List.into());
         }
+        if keeps_all_values && !input.is_folded {
+            let keys = aggregate.keys.iter().map(|key| key.id).collect_vec();
+            self.require_spread_by(&keys, region.nodes[at].inputs[0])?;
+        }
         // Spark adds in no set order, but a job whose numbers are seen to be this large may get by on a window's.
         let rows = self.most_rows(region.nodes[at].inputs[0]);
         let may_overflow = |call: &Call| call.largest_argument.is_some() && call.may_overflow_bigint(rows);

@@ -92,14 +92,30 @@ impl<'a> Branch<'a> {
         });
         if is_placed_by_user || is_more_than_joins {
             readers::require_indifferent(&self.case.evidence.readers)?;
+            self.require_kept_order(is_placed_by_user && is_more_than_joins)?;
             self.needs_indifferent_readers = true;
         }
         let plan = self.rows(region.top())?.plan;
         if self.remedies.is_empty() {
-            return Err(self.without_hot_key());
+            let is_on_other_key = is_placed_by_user && region.partitions() == 1;
+            return Err(if is_on_other_key { Refusal::OwnRepartition } else { self.without_hot_key() });
         }
         let cut = Cut { node: region.reading(self.shuffle), partitions: self.partitions };
         Ok(Built { plan, cut, remedies: self.remedies, needs_indifferent_readers: self.needs_indifferent_readers })
+    }
+
+    /// Readers that are indifferent by themselves still show what the job has asked of the tasks' order or number.
+    fn require_kept_order(&self, follows_repartition: bool) -> Result<(), Refusal> {
+        let (region, readers) = (self.case.region, &self.case.evidence.readers);
+        if follows_repartition && super::is_by_range(self.case) {
+            return Err(Refusal::OwnRanges);
+        }
+        // A job that asks for one partition before a write wants one file.
+        if follows_repartition && region.partitions() == 1 && readers::writes_files(readers) {
+            return Err(Refusal::OwnRepartition);
+        }
+        let shows_order = super::is_sort(self.case) || readers::is_collected(readers);
+        if shows_order { readers::require_no_local_sort(readers) } else { Ok(()) }
     }
 
     /// The nodes that the pieces pass, from the bottom up.

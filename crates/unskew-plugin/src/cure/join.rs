@@ -66,6 +66,12 @@ impl<'a> Branch<'a> {
 
     pub(super) fn join(&mut self, at: usize, join: &'a Join) -> Result<Rows, Refusal> {
         let pairing = self.pairing(at, join);
+        let spared = |side: Side| self.spared_function(at, join, side);
+        if let Some(function) =
+            spared(pairing.hot_side).or(spared(pairing.hot_side.other()).filter(|_| join.is_hash_join))
+        {
+            return Err(Refusal::SparedRows(function));
+        }
         let mut hot = self.rows(pairing.hot)?;
         if hot.is_folded && !hot.is_whole {
             let plan = Plan::Regroup { node: pairing.hot, tasks: self.one_task_each(), rows: Box::new(hot.plan) };
@@ -113,11 +119,18 @@ impl<'a> Branch<'a> {
 
     /// Whether the partners are skewed too, but mostly by rows that one pass over their own pieces can drop.
     fn narrows(&self, pairing: Pairing) -> bool {
-        let Some(shuffle) = self.plain_shuffle(pairing.partners) else { return false };
+        let Some(shuffle) = self.plain_shuffle(pairing.partners).filter(|_| self.may_read_all_partners(pairing)) else {
+            return false;
+        };
         let loads = &self.case.survey.loads[shuffle];
         let is_mostly_needless = |at: &usize| 2 * self.needless_load(pairing, *at) > loads.partitions[*at];
         self.partitions.iter().all(|at| self.case.survey.may_cut(self.case.region, shuffle, *at))
             && self.partitions.iter().any(|at| loads.is_skewed_at(*at) && is_mostly_needless(at))
+    }
+
+    /// A merge join of a piece reads no more of them than Spark's own did, but a hash table or a shuffle reads all.
+    fn may_read_all_partners(&self, pairing: Pairing) -> bool {
+        self.spared_function(pairing.at, pairing.join, pairing.hot_side.other()).is_none()
     }
 
     /// The shuffle whose rows reach a node through projections and filters alone.
@@ -188,7 +201,10 @@ impl<'a> Branch<'a> {
     fn partners_fit(&self, pairing: Pairing, partitions: &[usize]) -> bool {
         let shuffle = self.case.survey.flows[pairing.partners].bounded_by.map(|at| &self.case.region.shuffles[at]);
         let is_small = shuffle.is_some_and(|shuffle| shuffle.most_bytes(partitions) < self.case.session.max_broadcast);
-        is_small && pairing.join.has_binary_key && self.require_same_pairs_tested(pairing).is_ok()
+        is_small
+            && pairing.join.has_binary_key
+            && self.require_same_pairs_tested(pairing).is_ok()
+            && self.may_read_all_partners(pairing)
     }
 
     /// A broadcast is the result of a job of its own, which Spark does not roll back. So if a second step reads the
@@ -282,16 +298,21 @@ impl<'a> Branch<'a> {
 
     /// The pairs and the second step must agree on what matched, or a partner would be lost or come out twice.
     fn require_agreeing_readings(&self, pairing: Pairing) -> Result<(), Refusal> {
+        let read_twice = |side: Side, cause| Decline::ReadTwice { input: format!("its {side} side"), cause }.into();
         let is_read_twice = |side: &Side| match *side == pairing.hot_side {
             true => !pairing.join.only_tests(),
             false => pairing.reads_partners_twice(),
         };
         for side in Side::BOTH.into_iter().filter(is_read_twice) {
             if let Some(cause) = self.varies_on_second_reading(Rerun::WithinJob, pairing, side) {
-                return Err(Decline::ReadTwice { input: format!("its {side} side"), cause }.into());
+                return Err(read_twice(side, cause));
             }
         }
-        Ok(())
+        // Even where the two need not agree, both compute the partners.
+        match self.users_code(pairing.partners).filter(|_| !pairing.join.only_tests()) {
+            Some(cause) => Err(read_twice(pairing.hot_side.other(), cause)),
+            None => Ok(()),
+        }
     }
 
     /// What could change a side's rows, or anything of them that the join reads.

@@ -16,6 +16,8 @@ mod pieces;
 mod recipe;
 mod retry;
 mod sort;
+mod spared;
+mod variety;
 mod window;
 
 use std::cmp::Reverse;
@@ -81,7 +83,7 @@ pub fn cure(case: Case) -> Result<(Cure, String), Refusal> {
 fn require_cuttable(case: Case) -> Result<(), Refusal> {
     let (nodes, readers) = (&case.region.nodes, &case.evidence.readers);
     if nodes.iter().all(|node| node.kind().is_none()) && !readers::has_folder_per_key(readers) {
-        return Err(Refusal::OwnRepartition);
+        return Err(if is_by_range(case) { Refusal::OwnRanges } else { Refusal::OwnRepartition });
     }
     for node in nodes {
         match &node.operator {
@@ -95,6 +97,10 @@ fn require_cuttable(case: Case) -> Result<(), Refusal> {
         return Err(Refusal::Indeterminate);
     }
     if nodes.len() > MAX_NODES { Err(Refusal::TooLong) } else { Ok(()) }
+}
+
+fn is_by_range(case: Case) -> bool {
+    case.region.shuffles.iter().any(|shuffle| shuffle.is_by_range)
 }
 
 fn is_sort(case: Case) -> bool {

@@ -18,7 +18,6 @@ use crate::evidence::Blocks;
 use crate::plan::{Piece, Placement, Plan, Span};
 use crate::refusal::Refusal;
 use crate::region::Operator;
-use crate::value::ColumnId;
 
 /// A cure costs a pass over the rows, which a task that is only a few times shorter would not repay.
 const FEWEST_PIECES: u64 = 16;
@@ -31,8 +30,6 @@ const MOST_LEFT: f64 = 0.75;
 const MOST_LEFT_BY_EVEN_PIECES: f64 = 0.6;
 /// A side that needs a second step is cut only if it is this many times as large as the other.
 const COST_OF_SECOND_STEP: u64 = 4;
-/// A hash of columns with fewer combinations of values among a key's rows spreads too little.
-const FEWEST_COMBINATIONS: usize = 4;
 
 /// The shuffle below a node that has the most to do with a partition's load.
 pub(super) fn shuffle_to_cut(case: Case, node: usize, partition: usize) -> usize {
@@ -204,29 +201,6 @@ impl Branch<'_> {
         let load = self.partitions.iter().map(|at| survey.load(*at)).fold(0, u64::saturating_add);
         let most = session.conf().shuffle_partitions().max(session.cluster.cores).max(FEWEST_PIECES as usize);
         (self.tasks_for(load, self.task_load()) as usize).min(most)
-    }
-
-    /// The columns of a node whose hash spreads the hot rows, and is the same on a retry.
-    pub(super) fn columns_to_hash(&self, at: usize) -> Result<Vec<ColumnId>, Refusal> {
-        let (node, relation) = (&self.case.region.nodes[at], self.relation(at));
-        let hashed = relation.hashed_columns();
-        let is_hashed = |name: String| hashed.iter().any(|column| column.name == name);
-        let columns =
-            node.columns.iter().filter(|column| is_hashed(column.name())).map(|column| column.id).collect_vec();
-
-        let (shuffle, evidence) =
-            (&self.case.region.shuffles[self.shuffle], &self.case.evidence.shuffles[self.shuffle]);
-        let hottest = self.partitions.iter().flat_map(|at| shuffle.keys_in(*at)).max_by_key(|key| key.rows);
-        let variety = hottest.and_then(|key| evidence.key(key.id)).map_or(&[][..], |key| &key.variety);
-        let distinct_values = |column: &ColumnId| match variety.iter().find(|seen| seen.column == *column) {
-            _ if hottest.is_some() && evidence.key_columns.contains(column) => 1,
-            Some(seen) => seen.distinct_values,
-            None => FEWEST_COMBINATIONS,
-        };
-        match columns.iter().map(distinct_values).fold(1, usize::saturating_mul) >= FEWEST_COMBINATIONS {
-            true => Ok(columns),
-            false => Err(self.repeatability(at).unstable_reason(node).unwrap_or(Refusal::NothingToSpreadBy)),
-        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! A sort on a dominant value. Its ties are cut apart by the piece that each row comes from, which keeps them in the
 //! order of their map tasks, and by a hash of the row where the pieces are uneven.
 
-use unskew_remedy::Remedy;
+use unskew_remedy::{Decline, Remedy};
 
 use super::branch::{Branch, Rows};
 use crate::aqe::EVEN_SHARE;
@@ -22,11 +22,12 @@ impl Branch<'_> {
         // After a window over all rows there is one partition, and so no other branch to keep in order.
         if region.partitions() == 1 {
             let is_in_order = is_sorted && matches!(rows.plan, Plan::Sorted { .. });
-            return Ok(if is_in_order { rows } else { self.after_shuffle(at, rows) });
+            return if is_in_order { Ok(rows) } else { self.require_no_udf(at).map(|()| self.after_shuffle(at, rows)) };
         }
         if !matches!(region.nodes[input].operator, Operator::Read { .. }) || !super::is_sort(self.case) {
             return Err(Refusal::OwnRepartition);
         }
+        self.require_no_udf(at)?;
         self.require_known_ranges()?;
         let hashed = match (self.largest_share()?, self.columns_to_hash(input)) {
             (share, Ok(columns)) if share > EVEN_SHARE => columns,
@@ -37,6 +38,12 @@ impl Branch<'_> {
         let (by, partitions) = (Placement::Order { node: at, hashed }, self.wanted_tasks());
         let plan = Plan::Shuffle { by, partitions, rows: Box::new(rows.plan.clone()) };
         Ok(self.mixed(plan, partitions, &rows).through(at))
+    }
+
+    /// A shuffle by ranges computes its rows and their keys once more, to sample them.
+    fn require_no_udf(&self, at: usize) -> Result<(), Refusal> {
+        let read_twice = |cause| Err(Decline::ReadTwice { input: "the sort's input".into(), cause }.into());
+        self.users_code(at).map_or(Ok(()), read_twice)
     }
 
     /// Spark does not tell which range holds a value, so the hot ones were matched with the largest partitions.

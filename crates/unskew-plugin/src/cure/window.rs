@@ -43,6 +43,10 @@ impl<'a> Branch<'a> {
                 if window.order_by.is_empty() {
                     self.require_no_use_of_order(at, &rows)?;
                 }
+                if !window.is_on_key && !rows.is_folded {
+                    let key = window.partition_by.iter().flat_map(Value::columns).map(|column| column.id).collect_vec();
+                    self.require_spread_by(&key, region.nodes[at].inputs[0])?;
+                }
                 Ok(Rows { order, ..self.after_shuffle(at, rows) })
             }
         }
@@ -115,6 +119,7 @@ impl<'a> Branch<'a> {
             other => matches!(other, Operator::Window(_)),
         });
         let breaks_all_ties = later_readers.count() > usize::from(!later_calls.is_empty());
+        let is_far_below_rows = |top: &Top| window::top::keeps_few(*top, self.estimated_rows(input));
         Ok(operator::Window {
             is_untied: breaks_all_ties && relation.columns.iter().all(|own| own.data_type.is_hashable()),
             input: relation,
@@ -123,7 +128,7 @@ impl<'a> Branch<'a> {
             calls: window.calls.iter().map(|call| self.in_sql(call, input)).try_collect()?,
             order_sample: Vec::new(),
             cut: earlier.and_then(|earlier| earlier.cut.clone()),
-            top: window.top.map(|top| Top { call: top.call, rows: top.rows }),
+            top: window.top.map(|top| Top { call: top.call, rows: top.rows }).filter(is_far_below_rows),
             ready: window.calls.iter().filter(|_| has_results).map(|call| call.output.name()).collect(),
             keeps_order: window.partition_by.is_empty() && !window.order_by.is_empty(),
             is_cheap: rows.is_cheap && self.case.session.may_broadcast && self.users_code(input).is_none(),

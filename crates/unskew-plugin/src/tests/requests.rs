@@ -26,6 +26,7 @@ pub fn shuffle(partition_bytes: &[u64], rows: u64, keys: &[(Option<&str>, usize,
     };
     json!({
         "origin": "required", "map_tasks": MAP_TASKS, "partition_bytes": partition_bytes, "is_by_range": false,
+        "has_sampled_keys": true,
         "compressed_bytes": partition_bytes.iter().sum::<u64>(), "rows": rows, "bytes": 40 * rows,
         "largest_row_bytes": 40, "rows_per_hit": rows_per_hit, "keys": keys.iter().map(key).collect_vec(),
         "pairs": rows as f64 + keys.iter().map(|key| (key.2 as f64).powi(2)).sum::<f64>(),
@@ -71,7 +72,8 @@ pub fn filtering(by: Json) -> Json {
 
 pub fn node(operator: Json, inputs: &[usize], columns: &[usize]) -> Json {
     let columns = columns.iter().copied().map(column).collect_vec();
-    json!({"inputs": inputs, "columns": columns, "expressions": filtering(uses(&[], &[])), "operator": operator})
+    json!({"inputs": inputs, "columns": columns, "expressions": filtering(uses(&[], &[])), "operator": operator,
+           "is_sorted_next": false})
 }
 
 fn read(shuffle: usize) -> Json {

@@ -22,7 +22,7 @@ mod price;
 pub mod ranges;
 mod relay;
 mod table;
-mod top;
+pub mod top;
 mod totals;
 mod visits;
 mod whole;

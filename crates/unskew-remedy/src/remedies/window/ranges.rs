@@ -77,9 +77,12 @@ impl Cut {
     }
 }
 
-/// The hottest key's rows. Small tables are taken for a sample.
+/// A smaller table is taken for a sample.
+pub(super) const FEWEST_ROWS_TO_PLAN_FOR: u64 = 1_000_000;
+
+/// The hottest key's rows.
 pub(super) fn rows_to_plan_for(sizing: Sizing) -> u64 {
-    sizing.counted().map(|key| key.work()).max().unwrap_or(0).max(1_000_000)
+    sizing.counted().map(|key| key.work()).max().unwrap_or(0).max(FEWEST_ROWS_TO_PLAN_FOR)
 }
 
 /// Every range may get visitors from all the others, and they are to be fewer than a quarter of its own rows.

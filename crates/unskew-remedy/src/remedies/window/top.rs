@@ -8,7 +8,7 @@ use itertools::Itertools;
 use unskew_model::Side;
 use unskew_model::units::{count, counted};
 
-use super::ranges::{MAX_RANGES, rows_to_plan_for};
+use super::ranges::{FEWEST_ROWS_TO_PLAN_FOR, MAX_RANGES, rows_to_plan_for};
 use super::{Prepared, cautions};
 use crate::operator::{Top, Window};
 use crate::price::{Stage, Work};
@@ -21,8 +21,17 @@ const MIN_PIECES: u64 = 8;
 
 /// As many as make a piece about as large as what they keep together: 8M rows and a limit of 2,000 give 63.
 pub(super) fn pieces(window: &Window, sizing: Sizing) -> Option<u64> {
-    let pieces = (rows_to_plan_for(sizing) / window.top?.rows.max(1)).isqrt().min(MAX_RANGES as u64);
+    let pieces = pieces_of(rows_to_plan_for(sizing), window.top?);
     (pieces >= MIN_PIECES && window.cut.is_none()).then_some(pieces)
+}
+
+fn pieces_of(rows: u64, top: Top) -> u64 {
+    (rows / top.rows.max(1)).isqrt().min(MAX_RANGES as u64)
+}
+
+/// Whether the pieces of so many rows keep at most a quarter of them, where those rows are no mere sample.
+pub fn keeps_few(top: Top, rows: u64) -> bool {
+    4 * pieces_of(rows.max(FEWEST_ROWS_TO_PLAN_FOR), top) * top.rows <= rows
 }
 
 pub(super) fn rewrite(

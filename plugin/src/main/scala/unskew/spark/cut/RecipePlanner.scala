@@ -8,7 +8,7 @@ import org.apache.spark.sql.catalyst.{InternalRow, QueryPlanningTracker}
 import org.apache.spark.sql.catalyst.analysis._
 import org.apache.spark.sql.catalyst.catalog.{InMemoryCatalog, SessionCatalog}
 import org.apache.spark.sql.catalyst.expressions._
-import org.apache.spark.sql.catalyst.optimizer.Optimizer
+import org.apache.spark.sql.catalyst.optimizer.{NormalizeNaNAndZero, Optimizer}
 import org.apache.spark.sql.catalyst.parser.CatalystSqlParser
 import org.apache.spark.sql.catalyst.plans.logical._
 import org.apache.spark.sql.catalyst.plans.physical.Partitioning
@@ -38,7 +38,7 @@ object RecipePlanner {
     val conf = spark.sessionState.conf
     val optimised = SparkDefaults(conf, recipe.partitions)(optimizer.execute(analysed(recipe, inputs, expressions)))
     val logical = optimised.transformUp { case node =>
-      withUserExpressions(withHiddenValues(node), expressions) match {
+      withUserExpressions(withHiddenValues(withPlainKey(node)), expressions) match {
         case input: RecipeInput => PlannedInput(renamed(rowsOf(input.name), input.output))
         case other              => other
       }
@@ -85,6 +85,16 @@ object RecipePlanner {
       val arguments = user.columns.map(_.exprId).zip(call.children).toMap
       user.expression.transformUp { case column: Attribute => arguments(column.exprId) }
     }
+
+  /** Spark has normalised a key of floats for the user's window. To do it again would take a shuffle of its own. */
+  private def withPlainKey(node: LogicalPlan): LogicalPlan = node match {
+    case window: Window =>
+      window.copy(partitionSpec = window.partitionSpec.map {
+        case KnownFloatingPointNormalized(NormalizeNaNAndZero(part)) => part
+        case part                                                    => part
+      })
+    case _ => node
+  }
 
   /** Spark matches on the literals of a window's frame and of a limit, which hold nothing of the data. */
   private def withHiddenValues(node: LogicalPlan): LogicalPlan = node match {

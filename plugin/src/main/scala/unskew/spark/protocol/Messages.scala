@@ -101,7 +101,7 @@ object NamedExpression {
   lazy val read: Json.Reader[NamedExpression] = Json.record(2)(field => NamedExpression(field("name", Json.string), field("id", Json.int)))
 }
 
-final case class Node(`inputs`: Seq[Int], `columns`: Seq[unskew.spark.protocol.Column], `expressions`: unskew.spark.protocol.Expressions, `operator`: unskew.spark.protocol.Operator) extends Json.Message { def json: Any = Json.Record("inputs" -> `inputs`, "columns" -> `columns`, "expressions" -> `expressions`, "operator" -> `operator`) }
+final case class Node(`inputs`: Seq[Int], `columns`: Seq[unskew.spark.protocol.Column], `expressions`: unskew.spark.protocol.Expressions, `operator`: unskew.spark.protocol.Operator, `isSortedNext`: Boolean) extends Json.Message { def json: Any = Json.Record("inputs" -> `inputs`, "columns" -> `columns`, "expressions" -> `expressions`, "operator" -> `operator`, "is_sorted_next" -> `isSortedNext`) }
 
 sealed trait Operator extends Json.Message
 object Operator {
@@ -197,6 +197,7 @@ object Reader {
   case object Collect extends unskew.spark.protocol.Reader { def json: Any = "collect" }
   final case class Node(`name`: String, `functions`: Seq[unskew.spark.protocol.Function]) extends unskew.spark.protocol.Reader { def json: Any = Json.Record("node" -> Json.Record("name" -> `name`, "functions" -> `functions`)) }
   case object IteratorFunction extends unskew.spark.protocol.Reader { def json: Any = "iterator_function" }
+  case object LocalSort extends unskew.spark.protocol.Reader { def json: Any = "local_sort" }
   case object SortOfOnlyPartition extends unskew.spark.protocol.Reader { def json: Any = "sort_of_only_partition" }
   case object DroppedRepartition extends unskew.spark.protocol.Reader { def json: Any = "dropped_repartition" }
   final case class FileWrite(`format`: String, `isBucketed`: Boolean, `hasFolderPerKey`: Boolean) extends unskew.spark.protocol.Reader { def json: Any = Json.Record("file_write" -> Json.Record("format" -> `format`, "is_bucketed" -> `isBucketed`, "has_folder_per_key" -> `hasFolderPerKey`)) }
@@ -253,7 +254,7 @@ final case class SessionFacts(`sparkVersion`: String, `settings`: Seq[unskew.spa
 
 final case class Setting(`name`: String, `value`: String) extends Json.Message { def json: Any = Json.Record("name" -> `name`, "value" -> `value`) }
 
-final case class Shuffle(`origin`: unskew.spark.protocol.Origin, `mapTasks`: Int, `partitionBytes`: Seq[Long], `compressedBytes`: Long, `isByRange`: Boolean, `rows`: Long, `bytes`: Long, `largestRowBytes`: Long, `rowsPerHit`: Double, `pairs`: Double, `keys`: Seq[unskew.spark.protocol.SampledKey]) extends Json.Message { def json: Any = Json.Record("origin" -> `origin`, "map_tasks" -> `mapTasks`, "partition_bytes" -> `partitionBytes`, "compressed_bytes" -> `compressedBytes`, "is_by_range" -> `isByRange`, "rows" -> `rows`, "bytes" -> `bytes`, "largest_row_bytes" -> `largestRowBytes`, "rows_per_hit" -> `rowsPerHit`, "pairs" -> `pairs`, "keys" -> `keys`) }
+final case class Shuffle(`origin`: unskew.spark.protocol.Origin, `mapTasks`: Int, `partitionBytes`: Seq[Long], `compressedBytes`: Long, `isByRange`: Boolean, `rows`: Long, `bytes`: Long, `largestRowBytes`: Long, `rowsPerHit`: Double, `pairs`: Double, `hasSampledKeys`: Boolean, `keys`: Seq[unskew.spark.protocol.SampledKey]) extends Json.Message { def json: Any = Json.Record("origin" -> `origin`, "map_tasks" -> `mapTasks`, "partition_bytes" -> `partitionBytes`, "compressed_bytes" -> `compressedBytes`, "is_by_range" -> `isByRange`, "rows" -> `rows`, "bytes" -> `bytes`, "largest_row_bytes" -> `largestRowBytes`, "rows_per_hit" -> `rowsPerHit`, "pairs" -> `pairs`, "has_sampled_keys" -> `hasSampledKeys`, "keys" -> `keys`) }
 
 final case class ShuffleEvidence(`id`: Int, `rowsMetric`: Long, `keyNames`: Seq[String], `keyColumns`: Seq[Long], `keys`: Seq[unskew.spark.protocol.KeyEvidence], `blocks`: Seq[unskew.spark.protocol.Blocks], `splits`: Seq[unskew.spark.protocol.Split], `lineage`: Seq[unskew.spark.protocol.EarlierNode], `hasChecksums`: Boolean, `isIndeterminate`: Boolean) extends Json.Message { def json: Any = Json.Record("id" -> `id`, "rows_metric" -> `rowsMetric`, "key_names" -> `keyNames`, "key_columns" -> `keyColumns`, "keys" -> `keys`, "blocks" -> `blocks`, "splits" -> `splits`, "lineage" -> `lineage`, "has_checksums" -> `hasChecksums`, "is_indeterminate" -> `isIndeterminate`) }
 

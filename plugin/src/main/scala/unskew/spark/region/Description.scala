@@ -7,7 +7,7 @@ import org.apache.spark.sql.catalyst.plans.logical.{Join, NO_BROADCAST_AND_REPLI
 import org.apache.spark.sql.catalyst.plans.physical.{Partitioning, PartitioningCollection}
 import org.apache.spark.sql.execution._
 import org.apache.spark.sql.execution.adaptive.ShuffleQueryStageExec
-import org.apache.spark.sql.execution.aggregate.BaseAggregateExec
+import org.apache.spark.sql.execution.aggregate.{BaseAggregateExec, MergingSessionsExec}
 import org.apache.spark.sql.execution.joins._
 import org.apache.spark.sql.execution.python.{ArrowEvalPythonExec, EvalPythonExec}
 import org.apache.spark.sql.execution.window.{WindowExec, WindowGroupLimitExec}
@@ -44,7 +44,13 @@ final class Description(val region: Region, finished: ShuffleQueryStageExec => O
     shuffles = shuffles.map(_.facts),
     nodes = nodes.map { node =>
       val columns = Values.distinct(node.plan.output).map(values.column)
-      protocol.Node(node.inputs.map(nodes.indexOf(_)), columns, Lineage.expressionsOf(node.plan), operator(node))
+      protocol.Node(
+        node.inputs.map(nodes.indexOf(_)),
+        columns,
+        Lineage.expressionsOf(node.plan),
+        operator(node),
+        node.isSortedNext
+      )
     },
     hasDroppedRepartition = region.hasDroppedRepartition
   )
@@ -77,7 +83,9 @@ final class Description(val region: Region, finished: ShuffleQueryStageExec => O
     case _: SortExec                 => Operator.LocalSort
     case limit: WindowGroupLimitExec =>
       if (Region.reliesOnPartitioning(limit)) Operator.GroupLimit else Operator.PartialAggregate(isOnKey = false)
-    case aggregate: BaseAggregateExec =>
+    // Its partial step leaves a row for each session, which the last step needs in one task with all of its key.
+    case sessions: MergingSessionsExec if Region.reliesOnPartitioning(sessions) => Operator.Other(sessions.nodeName)
+    case aggregate: BaseAggregateExec                                           =>
       val isOnKey = aggregate.groupingExpressions.size <= shuffles.head.key.size
       if (Region.reliesOnPartitioning(aggregate)) Operator.Aggregate(ofAggregate(aggregates(node), isOnKey))
       else Operator.PartialAggregate(isOnKey)

@@ -46,7 +46,8 @@ final class FinishedShuffle private (
     bytes = summary.bytes,
     largestRowBytes = summary.largestRowBytes.toLong,
     rowsPerHit = summary.rowsPerHit,
-    pairs = summary.pairs,
+    pairs = if (node.samplesKey) summary.pairs else summary.rows.toDouble,
+    hasSampledKeys = node.samplesKey,
     keys = placedKeys.map { case (key, partition) => summary.facts(key, partition) }
   )
 
@@ -66,7 +67,7 @@ final class FinishedShuffle private (
       rowsMetric = exchange.metrics(SHUFFLE_RECORDS_WRITTEN).id,
       keyNames = userKey.map(_.name),
       keyColumns = (key ++ node.key).collect { case column: Attribute => column.exprId.id }.distinct,
-      keys = summary.keys.filter(key => keys(key.id)).map(keyEvidence),
+      keys = placedKeys.collect { case (key, _) if keys(key.id) => keyEvidence(key) },
       blocks = if (totals.isEmpty) Nil else Blocks.inRuns(Internals.blockSizes(id), totals, wanted.runs),
       splits = pieces.groupBy(_.reducerIndex).toSeq.map { case (partition, all) =>
         protocol.Split(partition, all.size, all.map(_.dataSize).max.toDouble / all.map(_.dataSize).sum.max(1))
@@ -121,6 +122,7 @@ final class FinishedShuffle private (
 
   /** The sampled keys, each with its partition. Spark keeps no bounds of a sort's ranges, so Rust places those keys. */
   private lazy val placedKeys: Seq[(KeyTally, Int)] = exchange.outputPartitioning match {
+    case _ if !node.samplesKey                           => Nil
     case hash: HashPartitioning if summary.keys.nonEmpty =>
       val columns = keyTypes.indices.map(at => BoundReference(at, keyTypes(at), nullable = true))
       val partition = hash.copy(expressions = columns).partitionIdExpression

@@ -152,7 +152,7 @@ object Lineage extends PredicateHelper {
     case _                        => false
   }
 
-  private def isBuiltIn(call: Expression): Boolean = call match {
+  def isBuiltIn(call: Expression): Boolean = call match {
     case _: UserDefinedExpression => false
     case invoke: InvokeLike       => invoke.deterministic || !invoke.children.forall(_.deterministic)
     case _                        => call.getClass.getName.startsWith("org.apache.spark.")

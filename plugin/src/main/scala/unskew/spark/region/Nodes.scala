@@ -8,7 +8,7 @@ import unskew.spark.SparkDefaults
 import unskew.spark.exec.Plans
 
 /** One operator of a region. `plan` is Spark's own up to here, over the shuffles as they were written. */
-final class Node(val plan: SparkPlan, val inputs: Seq[Node]) {
+final class Node(val plan: SparkPlan, val inputs: Seq[Node], val isSortedNext: Boolean) {
   def input: Node = inputs.head
 
   /** The nodes up to this one, each after its inputs. */
@@ -27,8 +27,10 @@ object Nodes {
   /** A broadcast is the same for every task, and so is no input of a region's node. */
   def isBroadcast(child: SparkPlan): Boolean = child.isInstanceOf[BroadcastQueryStageExec]
 
-  private def node(plan: SparkPlan): Node =
-    new Node(plan, plan.children.filterNot(isBroadcast).map(child => node(belowAddedSorts(child))))
+  private def node(sorted: SparkPlan): Node = {
+    val plan = belowAddedSorts(sorted)
+    new Node(plan, plan.children.filterNot(isBroadcast).map(node), isSortedNext = plan ne sorted)
+  }
 
   /** A cure adds them again where it needs them. */
   private def belowAddedSorts(plan: SparkPlan): SparkPlan = plan match {

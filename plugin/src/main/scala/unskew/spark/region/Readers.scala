@@ -62,6 +62,7 @@ object Readers {
       Reader.FileWrite(format.toLowerCase(Locale.ROOT), write.bucketSpec.nonEmpty, hasFolderPerKey)
     case python: ArrowEvalPythonExec if Internals.takesIterator(python.evalType) => Reader.IteratorFunction
     case sort: SortExec if sort.outputPartitioning.numPartitions == 1            => Reader.SortOfOnlyPartition
+    case sort: SortExec if DroppedOperators.isUsersSort(sort)                    => Reader.LocalSort
     case _                                                                       =>
       val expressions =
         node.expressions.flatMap(part => if (part.isInstanceOf[Partitioning]) part.children else Seq(part))

@@ -6,6 +6,7 @@ import org.apache.spark.sql.catalyst.InternalRow
 import org.apache.spark.sql.catalyst.expressions.{Attribute, BindReferences, Expression, SortOrder}
 import org.apache.spark.sql.catalyst.plans.physical.Partitioning
 import org.apache.spark.sql.execution.{SparkPlan, UnaryExecNode}
+import unskew.spark.region.Lineage
 
 /** Passes its rows on to a shuffle, and samples their keys on the way. It leaves the generated code below as it was. */
 case class SampleExec(key: Seq[Expression], columns: WindowColumns, child: SparkPlan)(
@@ -16,13 +17,16 @@ case class SampleExec(key: Seq[Expression], columns: WindowColumns, child: Spark
   override def outputPartitioning: Partitioning = child.outputPartitioning
   override def outputOrdering: Seq[SortOrder] = child.outputOrdering
 
+  /** A UDF may be slow, or may count or send something, so the sample does not run it again. */
+  def samplesKey: Boolean = !key.exists(_.exists(part => !Lineage.isBuiltIn(part)))
+
   override protected def stringArgs: Iterator[Any] = Iterator.empty
   override protected def otherCopyArgs: Seq[AnyRef] = Seq(sample)
   override protected def doCanonicalize(): SparkPlan = child.canonicalized
   override protected def withNewChildInternal(newChild: SparkPlan): SparkPlan = copy(child = newChild)(sample)
 
   override protected def doExecute(): RDD[InternalRow] = {
-    val boundKey = BindReferences.bindReferences(key, output)
+    val boundKey = BindReferences.bindReferences(if (samplesKey) key else Nil, output)
     val boundOrder = BindReferences.bindReferences[Expression](columns.sorted.map(output), output)
     if (!sample.isRegistered) sparkContext.register(sample)
     val sampled = Sampled(boundKey, boundOrder, columns.summed.toArray, output.map(_.dataType).toArray)

@@ -1,0 +1,81 @@
+//! Whether some columns tell the hot rows apart well enough for a hash of them to spread those rows.
+
+use super::branch::Branch;
+use crate::lineage::Function;
+use crate::refusal::Refusal;
+use crate::region::Operator;
+use crate::shuffle::SampledKey;
+use crate::value::ColumnId;
+
+/// A hash of columns with fewer combinations of values among a key's rows spreads too little.
+const FEWEST_COMBINATIONS: usize = 4;
+
+impl Branch<'_> {
+    /// The columns of a node whose hash spreads the hot rows, and is the same on a retry.
+    pub(super) fn columns_to_hash(&self, at: usize) -> Result<Vec<ColumnId>, Refusal> {
+        let (node, relation) = (&self.case.region.nodes[at], self.relation(at));
+        let hashed = relation.hashed_columns();
+        let is_hashed = |name: String| hashed.iter().any(|column| column.name == name);
+        let columns: Vec<_> =
+            node.columns.iter().filter(|column| is_hashed(column.name())).map(|column| column.id).collect();
+        match self.combinations(&columns, at) >= FEWEST_COMBINATIONS {
+            true => Ok(columns),
+            false => Err(self.repeatability(at).unstable_reason(node).unwrap_or(Refusal::NothingToSpreadBy)),
+        }
+    }
+
+    /// Fails if a shuffle by these columns of a node would only put the hot rows together again.
+    pub(super) fn require_spread_by(&self, columns: &[ColumnId], at: usize) -> Result<(), Refusal> {
+        let shuffle = &self.case.region.shuffles[self.shuffle];
+        let fills_partition = |key: &SampledKey| 2 * shuffle.key_load(key) > self.load_of_shuffle(key.partition);
+        match self.hottest().is_some_and(fills_partition) && self.combinations(columns, at) < FEWEST_COMBINATIONS {
+            true => Err(Refusal::TogetherAgain),
+            false => Ok(()),
+        }
+    }
+
+    fn load_of_shuffle(&self, partition: usize) -> u64 {
+        self.case.survey.loads[self.shuffle].partitions[partition]
+    }
+
+    fn hottest(&self) -> Option<&SampledKey> {
+        let shuffle = &self.case.region.shuffles[self.shuffle];
+        self.partitions.iter().flat_map(|at| shuffle.keys_in(*at)).max_by_key(|key| key.rows)
+    }
+
+    /// The most that the hottest key's rows can have, as they leave a node on the path.
+    fn combinations(&self, columns: &[ColumnId], at: usize) -> usize {
+        columns.iter().map(|column| self.distinct_values(*column, at)).fold(1, usize::saturating_mul)
+    }
+
+    /// Where that is not known, enough.
+    fn distinct_values(&self, column: ColumnId, at: usize) -> usize {
+        let (nodes, evidence) = (&self.case.region.nodes, &self.case.evidence.shuffles[self.shuffle]);
+        let Some(hottest) = self.hottest() else { return FEWEST_COMBINATIONS };
+        let Some(below) = self.path().take_while(|node| *node != at).last() else {
+            let variety = evidence.key(hottest.id).map_or(&[][..], |key| &key.variety);
+            return match variety.iter().find(|seen| seen.column == column) {
+                _ if evidence.key_columns.contains(&column) => 1,
+                Some(seen) => seen.distinct_values,
+                None => FEWEST_COMBINATIONS,
+            };
+        };
+        let has_column = |node: usize| nodes[node].columns.iter().any(|own| own.id == column);
+        let definition = nodes[at].expressions.definitions.iter().find(|own| own.columns.contains(&column));
+        match (&nodes[at].operator, definition) {
+            (Operator::Union, _) => FEWEST_COMBINATIONS,
+            _ if has_column(below) => self.distinct_values(column, below),
+            (Operator::Project, Some(own)) if own.uses.functions.iter().all(Function::is_deterministic) => {
+                self.combinations(&own.uses.columns, below)
+            }
+            // A column of the other side has no more values than the key has partners.
+            (Operator::Join(_), _) => {
+                let partners = nodes[at].inputs.iter().find(|input| has_column(**input));
+                let listed =
+                    |input: &usize| self.case.survey.flows[*input].keys.iter().find(|key| key.id == hottest.id);
+                partners.map_or(FEWEST_COMBINATIONS, |input| listed(input).map_or(1, |key| key.rows as usize))
+            }
+            _ => FEWEST_COMBINATIONS,
+        }
+    }
+}
