@@ -28,6 +28,7 @@ SHORTER, MAX_CPU, MAX_HEALTHY_CPU = 10.0, 1.2, 1.03
 MAX_JOIN_WALL, MAX_WINDOW_WALL = 1.05, 0.7
 LONG_TASK, MAX_OVER_MEDIAN = 1.0, 3.0
 REPLAY_CORES = 64
+COLUMNS = "Longest task", "CPU", "Wall", f"Replayed on {REPLAY_CORES} cores"
 HEALTHY, JOINS = ["healthy", "split"], ["full", "nulls", "left"]
 WINDOWS = ["row_number", "running_sum", "fill", "moving_sum", "ntile", "sessions", "join_window"]
 
@@ -95,33 +96,38 @@ def replayed(run: Run) -> float:
     return max(ends) + on_driver
 
 
-def print_case(name: str, title: str, plain: list[Run], cured: list[Run]) -> None:
-    def middle(figure: Callable[[Run], float]) -> tuple[float, float]:
-        return median(map(figure, plain)), median(map(figure, cured))
+def medians(figure: Callable[[Run], float], before: list[Run], after: list[Run]) -> tuple[float, float]:
+    return median(map(figure, before)), median(map(figure, after))
 
-    def cell(before: float, after: float, ratio: str) -> str:
-        return f"{before:.2f} s → {after:.2f} s ({ratio})"
 
-    longest, cpu, wall = middle(lambda run: run.longest), middle(lambda run: run.cpu), middle(lambda run: run.wall)
-    shorter, more_cpu, more_wall = longest[0] / longest[1], cpu[1] / cpu[0], wall[1] / wall[0]
-    replay, uneven = middle(replayed), middle(over_median)[1]
+def cells(before: list[Run], after: list[Run]) -> list[str]:
+    def cell(figure: Callable[[Run], float], is_speed_up: bool) -> str:
+        old, new = medians(figure, before, after)
+        return f"{old:.2f} s → {new:.2f} s ({old / new if is_speed_up else new / old:.2f}x)"
+
+    return [
+        cell(lambda run: run.longest, is_speed_up=True),
+        cell(lambda run: run.cpu, is_speed_up=False),
+        cell(lambda run: run.wall, is_speed_up=False),
+        cell(replayed, is_speed_up=True),
+    ]
+
+
+def targets(name: str, plain: list[Run], cured: list[Run]) -> str:
+    def ratio(figure: Callable[[Run], float]) -> float:
+        without, with_plugin = medians(figure, plain, cured)
+        return with_plugin / without
+
     if name in HEALTHY:
-        targets = [f"CPU {harness.at_most(more_cpu, MAX_HEALTHY_CPU)}"]
-    else:
-        targets = [
-            f"task shorter by {harness.at_least(shorter, SHORTER)}",
-            f"over the median {harness.at_most(uneven, MAX_OVER_MEDIAN)}" if uneven else "no task over a second",
-            f"CPU {harness.at_most(more_cpu, MAX_CPU)}",
-            f"wall {harness.at_most(more_wall, MAX_JOIN_WALL if name in JOINS else MAX_WINDOW_WALL)}",
-        ]
-    harness.print_row(
-        title,
-        cell(*longest, f"{shorter:.1f}x"),
-        cell(*cpu, f"{more_cpu:.2f}x"),
-        cell(*wall, f"{more_wall:.2f}x"),
-        cell(*replay, f"{replay[0] / replay[1]:.1f}x"),
-        "; ".join(targets),
-    )
+        return f"CPU {harness.at_most(ratio(lambda run: run.cpu), MAX_HEALTHY_CPU)}"
+    uneven, max_wall = median(map(over_median, cured)), MAX_JOIN_WALL if name in JOINS else MAX_WINDOW_WALL
+    verdicts = [
+        f"task shorter by {harness.at_least(1 / ratio(lambda run: run.longest), SHORTER)}",
+        f"over the median {harness.at_most(uneven, MAX_OVER_MEDIAN)}" if uneven else "no task over a second",
+        f"CPU {harness.at_most(ratio(lambda run: run.cpu), MAX_CPU)}",
+        f"wall {harness.at_most(ratio(lambda run: run.wall), max_wall)}",
+    ]
+    return "; ".join(verdicts)
 
 
 def parse_options() -> argparse.Namespace:
@@ -129,7 +135,7 @@ def parse_options() -> argparse.Namespace:
     jar = harness.ROOT / f"target/plugin/{line}/unskew-spark-{line}.jar"
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--jar", type=Path, default=jar, help="as scripts/build-plugin prints it")
-    parser.add_argument("--against", type=Path, metavar="JAR", help="compare with another build, not with plain Spark")
+    parser.add_argument("--against", type=Path, metavar="JAR", help="also compare with another build, in a third Spark")
     parser.add_argument("--data", type=Path, default=harness.ROOT / "target/bench", help="where tables are cached")
     parser.add_argument("--rows", type=int, default=10_000_000, help="rows of the skewed table (default: 10000000)")
     parser.add_argument("--runs", type=int, default=3, help="report the medians of so many runs (default: 3)")
@@ -159,25 +165,28 @@ def main() -> None:
     settings["spark.driver.extraJavaOptions"] = f"-Xms{settings['spark.driver.memory']} -XX:+AlwaysPreTouch"
     with tempfile.TemporaryDirectory() as scratch:
         logs = Path(options.keep_logs or scratch).resolve()
+        jars = {"plain": None, "plugin": options.jar} | ({"other": options.against} if options.against else {})
+        data = options.data.resolve(), options.rows
         sparks = [
-            ProcessPoolExecutor(
-                1, get_context("spawn"), Worker, (own, logs / name, options.data.resolve(), options.rows)
-            )
-            for name, own in [
-                ("plain", settings | turning_on(options.against)),
-                ("plugin", settings | turning_on(options.jar)),
-            ]
+            ProcessPoolExecutor(1, get_context("spawn"), Worker, (settings | turning_on(jar), logs / name, *data))
+            for name, jar in jars.items()
         ]
         for name in options.only or HEALTHY + JOINS + WINDOWS:
             print(f"running: {name}", file=sys.stderr)
-            harness.require_equal(name, *(spark.submit(digest, name).result() for spark in sparks))
+            expected, *others = (spark.submit(digest, name).result() for spark in sparks)
+            for actual in others:
+                harness.require_equal(name, expected, actual)
             for spark in sparks * options.runs:
                 spark.submit(time_once, name).result()
-        plain, cured = (spark.submit(finish).result() for spark in sparks)
+        plain, cured, *other = (spark.submit(finish).result() for spark in sparks)
     print(f"Spark {pyspark.__version__}, {os.cpu_count()} cores, {options.rows:,} rows")
-    harness.print_header("Without → with", "Longest task", "CPU", "Wall", f"Replayed on {REPLAY_CORES} cores", "Target")
+    harness.print_header("Without → with", *COLUMNS, "Target")
     for name, (title, runs) in plain.items():
-        print_case(name, title, runs, cured[name][1])
+        harness.print_row(title, *cells(runs, cured[name][1]), targets(name, runs, cured[name][1]))
+    for build in other:
+        harness.print_header("The other build → this one", *COLUMNS)
+        for name, (title, runs) in build.items():
+            harness.print_row(title, *cells(runs, cured[name][1]))
 
 
 if __name__ == "__main__":

@@ -21,6 +21,12 @@ impl Plan {
     /// The columns of a node that may have other values on a retry, once these windows are untied. A dedup may keep
     /// another of the rows that tie, which is alike only in its window's keys.
     pub fn varying_columns(&self, node: NodeId, untied: &[NodeId]) -> Columns {
+        // Each cure of a long query asks, and most queries leave nothing to chance.
+        if self.nodes.iter().all(|own| own.nondeterminism.is_none())
+            && self.columns.iter().all(|own| own.nondeterminism.is_none())
+        {
+            return Columns::new();
+        }
         let (cured, below) = (self.with_untied(untied), self.subtree(node));
         let may_keep_others = cured[node].nondeterminism.is_some();
         let plan = self.judged_again(|plan, id, operation| {
