@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+import pyarrow.parquet as pq
 import pytest
 
 import with_plugin
@@ -166,6 +167,16 @@ def test_a_distinct_call_beside_one_that_ships_its_values(tried):
 def test_a_cured_window_leaves_no_large_task(tried, query):
     plain, ours = tried.both(query)
     assert ours.remedies and ours.largest_task < plain.largest_task / 2.5
+
+
+def test_a_sort_that_spark_has_dropped_after_a_window_still_orders_each_file(tried, tmp_path):
+    def rows_of_sorted_files(df):
+        df.write.mode("overwrite").parquet(str(tmp_path))
+        files = [pq.read_table(file).select(["user", "ts", "id"]).to_pylist() for file in tmp_path.glob("part-*")]
+        return sum(len(rows) for rows in files if rows == sorted(rows, key=lambda row: tuple(row.values())))
+
+    _, ours = tried.both(f"{NUMBERED} SORT BY user, ts, id", action=rows_of_sorted_files)
+    assert ours.remedies == ["window"] and ours.result == ROWS
 
 
 def test_a_sort_keeps_its_order(tried):

@@ -64,10 +64,10 @@ class CutSuite extends PlanSuite {
   }
 
   test("a sort that Spark has dropped comes back") {
-    val plan = planOf(s"$Numbered SORT BY user, ts, id")
+    val plan = planOf("SELECT * FROM users LEFT JOIN events USING (user) SORT BY user")
     val stage = collect(plan) { case collected: CollectExec => collected.child }.head
     val order = cutsIn(plan).head.original.outputOrdering
-    assert(order.size == 3 && SortOrder.orderingSatisfies(stage.outputOrdering, order), plan)
+    assert(order.size == 1 && SortOrder.orderingSatisfies(stage.outputOrdering, order), plan)
   }
 
   test("a sort on a dominant value is cut, in either direction") {
