@@ -4,7 +4,6 @@ import os
 
 from pyspark.sql import SparkSession
 
-import unskew
 from support import QUICK_JVM
 
 BASE = {
@@ -47,6 +46,8 @@ def write_log(query, settings, folder):
 
 
 def write_log_of_python(line, tables, settings, folder):
+    import unskew  # The plug-in's tests share this module, and run without the package.
+
     with logging_session(settings, folder) as spark:
         frames = {table.name: spark.read.parquet(str(table)) for table in tables}
         eval(line, frames | {"unskew": unskew}).write.format("noop").mode("overwrite").save()

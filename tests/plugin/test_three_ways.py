@@ -3,9 +3,7 @@
 import pytest
 
 import support
-import unskew
 import with_plugin
-from frames import logged
 from skewed import SETTINGS
 from support import digest, spark_conf
 
@@ -54,6 +52,10 @@ def refusal(messages):
 
 @pytest.mark.parametrize("name", INPUTS)
 def test_all_three_cure_it_or_name_the_same_cause(tried, stored, name):
+    # The plug-in's own lane collects this file, but has not built the package.
+    import unskew
+    from frames import logged
+
     (rows, call, cause), spark = INPUTS[name], tried.spark
     query = f"SELECT *, {call} OVER (PARTITION BY user ORDER BY ts) AS result FROM ({rows})"
     conf = NO_CHECKSUMS | {"spark.sql.files.minPartitionNum": "8", "spark.sql.files.openCostInBytes": "0"}
