@@ -1,14 +1,20 @@
 //! Whether some columns tell the hot rows apart well enough for a hash of them to spread those rows.
 
+use std::collections::HashMap;
+
+use itertools::Itertools;
+
 use super::branch::Branch;
 use crate::lineage::Function;
 use crate::refusal::Refusal;
-use crate::region::Operator;
+use crate::region::{Node, Operator};
 use crate::shuffle::SampledKey;
 use crate::value::ColumnId;
 
 /// A hash of columns with fewer combinations of values among a key's rows spreads too little.
 const FEWEST_COMBINATIONS: usize = 4;
+
+type DistinctValues = HashMap<ColumnId, usize>;
 
 impl Branch<'_> {
     /// The columns of a node whose hash spreads the hot rows, and is the same on a retry.
@@ -45,37 +51,49 @@ impl Branch<'_> {
 
     /// The most that the hottest key's rows can have, as they leave a node on the path.
     fn combinations(&self, columns: &[ColumnId], at: usize) -> usize {
-        columns.iter().map(|column| self.distinct_values(*column, at)).fold(1, usize::saturating_mul)
+        let mut known = DistinctValues::new();
+        if let Some(hottest) = self.hottest() {
+            for node in self.path().take_while_inclusive(|node| *node != at).map(|at| &self.case.region.nodes[at]) {
+                let count = |column: ColumnId| (column, self.distinct_values(hottest, node, column, &known));
+                known = node.columns.iter().map(|column| count(column.id)).collect();
+            }
+        }
+        product(columns, &known)
     }
 
-    /// Where that is not known, enough.
-    fn distinct_values(&self, column: ColumnId, at: usize) -> usize {
-        let (nodes, evidence) = (&self.case.region.nodes, &self.case.evidence.shuffles[self.shuffle]);
-        let Some(hottest) = self.hottest() else { return FEWEST_COMBINATIONS };
-        let Some(below) = self.path().take_while(|node| *node != at).last() else {
-            let variety = evidence.key(hottest.id).map_or(&[][..], |key| &key.variety);
-            return match variety.iter().find(|seen| seen.column == column) {
-                _ if evidence.key_columns.contains(&column) => 1,
-                Some(seen) => seen.distinct_values,
-                None => FEWEST_COMBINATIONS,
-            };
-        };
-        let has_column = |node: usize| nodes[node].columns.iter().any(|own| own.id == column);
-        let definition = nodes[at].expressions.definitions.iter().find(|own| own.columns.contains(&column));
-        match (&nodes[at].operator, definition) {
+    /// `below` has the columns of the node's input on the path. Where the answer is not known, it is enough.
+    fn distinct_values(&self, hottest: &SampledKey, node: &Node, column: ColumnId, below: &DistinctValues) -> usize {
+        let definition = node.expressions.definitions.iter().find(|own| own.columns.contains(&column));
+        match (&node.operator, definition) {
+            (Operator::Read { shuffle }, _) => {
+                let evidence = &self.case.evidence.shuffles[*shuffle];
+                let variety = evidence.key(hottest.id).map_or(&[][..], |key| &key.variety);
+                match variety.iter().find(|seen| seen.column == column) {
+                    _ if evidence.key_columns.contains(&column) => 1,
+                    Some(seen) => seen.distinct_values,
+                    None => FEWEST_COMBINATIONS,
+                }
+            }
             (Operator::Union, _) => FEWEST_COMBINATIONS,
-            _ if has_column(below) => self.distinct_values(column, below),
+            _ if let Some(count) = below.get(&column) => *count,
             (Operator::Project, Some(own)) if own.uses.functions.iter().all(Function::is_deterministic) => {
-                self.combinations(&own.uses.columns, below)
+                product(&own.uses.columns, below)
             }
             // A column of the other side has no more values than the key has partners.
             (Operator::Join(_), _) => {
-                let partners = nodes[at].inputs.iter().find(|input| has_column(**input));
+                let has_column =
+                    |input: &&usize| self.case.region.nodes[**input].columns.iter().any(|own| own.id == column);
                 let listed =
                     |input: &usize| self.case.survey.flows[*input].keys.iter().find(|key| key.id == hottest.id);
+                let partners = node.inputs.iter().find(has_column);
                 partners.map_or(FEWEST_COMBINATIONS, |input| listed(input).map_or(1, |key| key.rows as usize))
             }
             _ => FEWEST_COMBINATIONS,
         }
     }
+}
+
+fn product(columns: &[ColumnId], known: &DistinctValues) -> usize {
+    let counts = columns.iter().map(|column| known.get(column).copied().unwrap_or(FEWEST_COMBINATIONS));
+    counts.fold(1, usize::saturating_mul)
 }
