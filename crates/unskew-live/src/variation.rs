@@ -153,13 +153,12 @@ impl<'a> Entry<'a> {
     }
 
     fn definitions(&self) -> Vec<Definition<'a>> {
-        let mut definitions = Vec::new();
+        let (mut definitions, runs_users_code) = (Vec::new(), self.runs_users_code());
         for line in self.computing() {
             definitions.extend(aliases(line).map(|(expression, column)| Definition {
                 columns: vec![column],
                 reads: columns_in(expression).collect(),
-                varies: self.runs_users_code()
-                    || (!is_untied_window(line) && of_expressions(expression).next().is_some()),
+                varies: runs_users_code || (!is_untied_window(line) && of_expressions(expression).next().is_some()),
             }));
         }
         definitions.extend(self.without_aliases());
