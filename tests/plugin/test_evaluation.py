@@ -3,6 +3,7 @@
 import pytest
 
 import with_plugin
+from support import spark_conf
 
 GENERATED_CODE = {"spark.sql.codegen.wholeStage": "true", "spark.sql.ansi.enabled": "true"}
 RATIOS = """SELECT user, sum(amount) / sum(segment) AS ratio, sum(segment) AS total
@@ -65,6 +66,38 @@ def test_a_join_that_reads_every_row_stops_no_cure(tried, below):
     rows = BELOW_A_JOIN[below].format(price="try_cast(price AS INT)")
     _, ours = tried.both(over_sales(f"SELECT * FROM ({rows}) LEFT JOIN shops USING (shop)"), GENERATED_CODE)
     assert ours.remedies
+
+
+# Each raises an error for a price of 'n/a', in any mode. `n` keeps it above the window.
+RAISING_WITHOUT_ANSI = {
+    "a pattern": r"string(n) LIKE IF(price = 'n/a', '\\', '1%')",
+    "an interval": "string(CAST(IF(price = 'n/a', price, string(n % 9)) AS INTERVAL DAY))",
+    "a long decimal": f"round(IF(price = 'n/a', {'9' * 38}BD, n), -1)",
+    "a far date": "string(timestamp(IF(price = 'n/a' AND n > 0, DATE '+999999-01-01', DATE '2020-01-01')))",
+}
+NOT_ANSI = {**GENERATED_CODE, "spark.sql.ansi.enabled": "false"}
+NUMBERED = "SELECT *, row_number() OVER (PARTITION BY shop ORDER BY id) AS n FROM sales"
+
+
+@pytest.mark.parametrize("value", RAISING_WITHOUT_ANSI)
+def test_what_raises_without_ansi_mode_is_not_computed_either(tried, value):
+    rows = f"SELECT shop, {RAISING_WITHOUT_ANSI[value]} AS made FROM ({NUMBERED})"
+    _, ours = tried.both(over_sales(f"SELECT * FROM ({rows}) JOIN shops USING (shop)"), NOT_ANSI)
+    assert "a join may never ask for some rows" in ours.refusal
+
+
+def test_what_cannot_raise_without_ansi_mode_stops_no_cure(tried):
+    rows = f"SELECT shop, round(-abs(int(price) * n) / 2) AS made, string(n) LIKE '1%2%' AS fits FROM ({NUMBERED})"
+    _, ours = tried.both(over_sales(f"SELECT * FROM ({rows}) JOIN shops USING (shop)"), NOT_ANSI)
+    assert ours.remedies == ["window split"]
+
+
+def test_a_view_keeps_the_ansi_mode_that_it_was_made_in(spark, tried):
+    with spark_conf(spark, {"spark.sql.ansi.enabled": "true"}):
+        rows = over_sales(f"SELECT shop, int(price) * n AS worth FROM ({NUMBERED})")
+        spark.sql(f"CREATE OR REPLACE TEMPORARY VIEW made_in_ansi_mode AS {rows}")
+    _, ours = tried.both(over_sales("SELECT * FROM made_in_ansi_mode JOIN shops USING (shop)"), NOT_ANSI)
+    assert "a join may never ask for some rows" in ours.refusal
 
 
 def test_a_running_sum_that_cannot_overflow_is_cured_below_an_inner_join(tried):

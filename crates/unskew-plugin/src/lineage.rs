@@ -70,6 +70,8 @@ pub struct Function {
     pub is_aggregate: bool,
     /// It runs over a window's frame that counts rows, and is not the whole partition.
     pub has_row_frame: bool,
+    /// Spark checks its result as in ANSI mode, whatever the session's mode is.
+    pub is_checked: bool,
 }
 
 /// What could differ on a retry, of the rows that leave a node.
@@ -112,7 +114,7 @@ impl Function {
     }
 
     pub fn may_raise(&self, ansi: bool) -> bool {
-        !self.is_built_in || functions::may_raise(&self.name, ansi)
+        !self.is_built_in || functions::may_raise(&self.name, ansi || self.is_checked)
     }
 
     /// Whether it is a sum or a mean, which raises an error only if its total overflows.

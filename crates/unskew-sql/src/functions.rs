@@ -212,7 +212,7 @@ const INTERNAL: &str = "ansi_cast assertnotnull atleastnnonnulls bloom_filter_ag
 
 /// Spark's names for the operators and other syntax of a query. All are deterministic, and none raises an error.
 const OPERATORS: &str = "and bitwiseand bitwisenot bitwiseor bitwisexor casewhen equalnullsafe equalto getstructfield \
-    getarraystructfields greaterthan greaterthanorequal in inset lessthan lessthanorequal likeall likeany not \
+    getarraystructfields greaterthan greaterthanorequal in inset lessthan lessthanorequal likeall likeany likeconstant not \
     notlikeall notlikeany or remainderofconstant upcast";
 /// The same for those that may raise one in ANSI mode.
 const ARITHMETIC: &str =
@@ -220,7 +220,7 @@ const ARITHMETIC: &str =
 /// The functions that raise no error for any value, in ANSI mode too.
 const TOTAL: &str = "any_value array array_contains coalesce collect_list collect_set concat concat_ws contains count \
     cume_dist datediff day dayofmonth dayofweek dense_rank endswith explode first greatest hash hour if instr isnan \
-    isnotnull isnull knownfloatingpointnormalized lag last lead least length like lower ltrim max max_by md5 min min_by \
+    isnotnull isnull knownfloatingpointnormalized lag last lead least length lower ltrim max max_by md5 min min_by \
     minute month named_struct normalizenanandzero nth_value ntile percent_rank posexplode rank replace row_number rtrim \
     sha1 sha2 size sort_array startswith struct substr substring trim try_add try_cast try_divide try_multiply \
     try_subtract unscaledvalue upper xxhash64 year";

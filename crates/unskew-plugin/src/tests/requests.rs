@@ -54,7 +54,8 @@ pub fn column(id: usize) -> Json {
 
 pub fn function(name: &str) -> Json {
     let is_aggregate = ["first", "max", "row_number", "collect_set"].contains(&name);
-    json!({"name": name, "returns_float": false, "is_built_in": true, "is_aggregate": is_aggregate, "has_row_frame": false})
+    json!({"name": name, "returns_float": false, "is_built_in": true, "is_aggregate": is_aggregate,
+        "has_row_frame": false, "is_checked": false})
 }
 
 pub fn uses(columns: &[usize], functions: &[&str]) -> Json {

@@ -53,7 +53,7 @@ final case class Expressions(`definitions`: Seq[unskew.spark.protocol.Definition
 
 final case class Frame(`countsRows`: Boolean, `first`: unskew.spark.protocol.Bound, `last`: unskew.spark.protocol.Bound, `text`: String) extends Json.Message { def json: Any = Json.Record("counts_rows" -> `countsRows`, "first" -> `first`, "last" -> `last`, "text" -> `text`) }
 
-final case class Function(`name`: String, `returnsFloat`: Boolean, `isBuiltIn`: Boolean, `isAggregate`: Boolean, `hasRowFrame`: Boolean) extends Json.Message { def json: Any = Json.Record("name" -> `name`, "returns_float" -> `returnsFloat`, "is_built_in" -> `isBuiltIn`, "is_aggregate" -> `isAggregate`, "has_row_frame" -> `hasRowFrame`) }
+final case class Function(`name`: String, `returnsFloat`: Boolean, `isBuiltIn`: Boolean, `isAggregate`: Boolean, `hasRowFrame`: Boolean, `isChecked`: Boolean) extends Json.Message { def json: Any = Json.Record("name" -> `name`, "returns_float" -> `returnsFloat`, "is_built_in" -> `isBuiltIn`, "is_aggregate" -> `isAggregate`, "has_row_frame" -> `hasRowFrame`, "is_checked" -> `isChecked`) }
 
 final case class Join(`joinType`: unskew.spark.protocol.JoinType, `isSingle`: Boolean, `condition`: Option[unskew.spark.protocol.Uses], `leftKey`: unskew.spark.protocol.Uses, `rightKey`: unskew.spark.protocol.Uses, `hasBinaryKey`: Boolean, `pinned`: Option[unskew.spark.protocol.Side], `isHashJoin`: Boolean, `isSplitByAqe`: Boolean) extends Json.Message { def json: Any = Json.Record("join_type" -> `joinType`, "is_single" -> `isSingle`, "condition" -> `condition`, "left_key" -> `leftKey`, "right_key" -> `rightKey`, "has_binary_key" -> `hasBinaryKey`, "pinned" -> `pinned`, "is_hash_join" -> `isHashJoin`, "is_split_by_aqe" -> `isSplitByAqe`) }
 

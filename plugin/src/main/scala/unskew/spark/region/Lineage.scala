@@ -1,6 +1,6 @@
 package unskew.spark.region
 
-import java.util.{Collections, IdentityHashMap, Locale}
+import java.util.{Collections, IdentityHashMap}
 
 import scala.collection.mutable
 
@@ -15,7 +15,7 @@ import org.apache.spark.sql.execution.columnar.InMemoryTableScanExec
 import org.apache.spark.sql.execution.exchange.{BroadcastExchangeLike, Exchange, ReusedExchangeExec}
 import org.apache.spark.sql.execution.python.EvalPythonExec
 import org.apache.spark.sql.execution.window.{WindowExecBase, WindowGroupLimitExec}
-import org.apache.spark.sql.types.{BinaryType, DoubleType, FloatType, StringType}
+import org.apache.spark.sql.types.{DoubleType, FloatType}
 import unskew.spark.exec.CutExec
 import unskew.spark.protocol
 import unskew.spark.protocol.{Definition, EarlierNode, Expressions, UpperBound, Uses}
@@ -70,11 +70,12 @@ object Lineage extends PredicateHelper {
     val functions = parts.filter(isFunction).map { call =>
       val isAggregate = call.isInstanceOf[AggregateFunction]
       protocol.Function(
-        name = nameOf(call),
+        name = Errors.nameOf(call),
         returnsFloat = isAggregate && (call.dataType == DoubleType || call.dataType == FloatType),
         isBuiltIn = isBuiltIn(call),
         isAggregate = isAggregate,
-        hasRowFrame = overRowFrames.exists(_ eq call)
+        hasRowFrame = overRowFrames.exists(_ eq call),
+        isChecked = Errors.isChecked(call)
       )
     }
     Uses(parts.collect { case column: Attribute => column.exprId.id }.distinct, functions.distinct)
@@ -133,23 +134,6 @@ object Lineage extends PredicateHelper {
     case _: WindowExpression | _: WindowSpecDefinition | _: WindowFrame | _: SpecialFrameBoundary       => false
     case _: BoundReference                                                                              => false
     case _                                                                                              => true
-  }
-
-  private def nameOf(call: Expression): String = call match {
-    case cast: Cast if fitsAnyValue(cast)                               => "upcast"
-    case _: Pmod | _: Remainder if isPositiveNumber(call.children.last) => "remainderofconstant"
-    case _                                                              => call.prettyName.toLowerCase(Locale.ROOT)
-  }
-
-  private def fitsAnyValue(cast: Cast): Boolean = (cast.child.dataType, cast.dataType) match {
-    case (_, StringType) | (StringType, BinaryType) => true
-    case (from, to)                                 => Cast.canUpCast(from, to)
-  }
-
-  private def isPositiveNumber(value: Expression): Boolean = value match {
-    case Literal(number: Int, _)  => number > 0
-    case Literal(number: Long, _) => number > 0
-    case _                        => false
   }
 
   def isBuiltIn(call: Expression): Boolean = call match {
