@@ -126,6 +126,16 @@ def test_a_running_total_of_a_lag_needs_no_shuffle_of_its_own(tables):
     same_rows(sessions, plain.selectExpr("*", f"sum(int(gap > 2)) {over} AS session"))
 
 
+def test_a_count_of_rows_that_a_view_picks_by_chance_places_no_row_after_a_cured_window(spark, tables):
+    tables["visits"].sample(0.5).createOrReplaceTempView("some_visits")
+    query = """SELECT * FROM (SELECT city, id - lag(id) OVER (PARTITION BY city ORDER BY id) AS gap FROM visits) v
+        CROSS JOIN (SELECT count(*) AS by_chance FROM some_visits) n FULL JOIN cities c ON v.city = c.city"""
+    with fires("window", "salt"):
+        result = unskew.sql(spark, query, hot_keys=["Москва"], max_broadcast=1)
+    hashes = re.findall(r"\bhash\([^)]*\)", result._jdf.queryExecution().analyzed().toString())
+    assert hashes and not any("by_chance" in hashed for hashed in hashes)
+
+
 def test_a_later_total_is_not_carried_between_ranges_if_the_frame_makes_it_by_chance(tables):
     drawn = tables["clicks"].selectExpr("user_id", "id", "int(rand() * 9) AS drawn")
     with pytest.raises(unskew.DeclinedError, match="when a task is retried"):

@@ -88,7 +88,8 @@ fn of_calls(line: &str) -> impl Iterator<Item = Nondeterminism> {
             .iter()
             .find_map(|phase| written.strip_prefix(phase))
             .unwrap_or(&written);
-        match Nondeterminism::of_planned_function(name, &DataType::Unknown)? {
+        let result = if is_bigint(&line[at + 1..]) { DataType::BigInt } else { DataType::Unknown };
+        match Nondeterminism::of_planned_function(name, &result)? {
             // Neither a column that is named after a call, nor a type or a literal with parentheses, is a call.
             Nondeterminism::UnknownFunction(_) if line[at + 1..].starts_with('#') => None,
             Nondeterminism::UnknownFunction(_) if at > start + 1 && !line[start..at].contains('#') && name != "udf" => {
@@ -98,6 +99,11 @@ fn of_calls(line: &str) -> impl Iterator<Item = Nondeterminism> {
             cause => Some(cause),
         }
     })
+}
+
+/// A plan shows no column's type, but for the `L` after a bigint's id. The text starts with such an id, as `#7L`.
+pub(crate) fn is_bigint(id: &str) -> bool {
+    id.strip_prefix('#').is_some_and(|id| id.trim_start_matches(|c: char| c.is_ascii_digit()).starts_with('L'))
 }
 
 /// Whether the line has the calls of an earlier cure of ours, which read only columns and get their rows in one order.

@@ -9,7 +9,7 @@ use itertools::Itertools;
 use unskew_model::node::NodeKind;
 use unskew_sql::determinism::Nondeterminism;
 
-use crate::explained::{is_listing, is_untied_window, is_whole, of_expressions, title};
+use crate::explained::{is_bigint, is_listing, is_untied_window, is_whole, of_expressions, title};
 
 /// One numbered node of the plan.
 struct Entry<'a> {
@@ -137,7 +137,7 @@ impl<'a> Entry<'a> {
 
     fn results_of_many_rows(&self) -> Vec<&'a str> {
         let lines = self.computing().filter(|_| matches!(self.kind(), NodeKind::Aggregate | NodeKind::Window));
-        lines.flat_map(aliases).filter(|(expression, _)| expression.contains('(')).map(|(_, column)| column).collect()
+        lines.flat_map(aliases).filter(|alias| alias.expression.contains('(')).map(|alias| alias.column).collect()
     }
 
     /// A call of the user's own is printed like a column that is named after it.
@@ -155,14 +155,20 @@ impl<'a> Entry<'a> {
     fn definitions(&self) -> Vec<Definition<'a>> {
         let (mut definitions, runs_users_code) = (Vec::new(), self.runs_users_code());
         for line in self.computing() {
-            definitions.extend(aliases(line).map(|(expression, column)| Definition {
-                columns: vec![column],
-                reads: columns_in(expression).collect(),
-                varies: runs_users_code || (!is_untied_window(line) && of_expressions(expression).next().is_some()),
+            definitions.extend(aliases(line).map(|alias| Definition {
+                columns: vec![alias.column],
+                reads: columns_in(alias.expression).collect(),
+                varies: runs_users_code || (!is_untied_window(line) && self.varies(&alias)),
             }));
         }
         definitions.extend(self.without_aliases());
         definitions
+    }
+
+    fn varies(&self, alias: &Alias) -> bool {
+        // A window's column is the call itself, so a bigint there is no floating-point sum.
+        let is_exact = self.kind() == NodeKind::Window && alias.is_bigint;
+        of_expressions(alias.expression).any(|cause| !(is_exact && cause == Nondeterminism::FloatSum))
     }
 
     /// A generator, a Python function and the like list their new columns apart from what they make them of.
@@ -188,7 +194,7 @@ impl<'a> Entry<'a> {
     fn results_of_ties(&self) -> Vec<&'a str> {
         let calls = self.computing().filter(|line| self.kind() == NodeKind::Window && !is_untied_window(line));
         let depends_on_ties = |call: &str| of_expressions(call).any(|cause| cause != Nondeterminism::FloatSum);
-        calls.flat_map(aliases).filter(|(call, _)| depends_on_ties(call)).map(|(_, column)| column).collect()
+        calls.flat_map(aliases).filter(|alias| depends_on_ties(alias.expression)).map(|alias| alias.column).collect()
     }
 
     /// A dedup may keep another of the rows that tie, which is alike only in its window's keys.
@@ -209,8 +215,15 @@ fn columns_in(text: &str) -> impl Iterator<Item = &str> {
     })
 }
 
-/// Each `expression AS column` of a line. A cast's `as` is in lower case.
-fn aliases(line: &str) -> impl Iterator<Item = (&str, &str)> {
+/// An `expression AS column`.
+struct Alias<'a> {
+    expression: &'a str,
+    column: &'a str,
+    is_bigint: bool,
+}
+
+/// A cast's `as` is in lower case, and so is not taken for one.
+fn aliases(line: &str) -> impl Iterator<Item = Alias<'_>> {
     line.match_indices(" AS ").filter_map(|(at, _)| {
         let mut depth = 0;
         let start = line[..at].rfind(|character: char| {
@@ -219,7 +232,11 @@ fn aliases(line: &str) -> impl Iterator<Item = (&str, &str)> {
         });
         // The name may itself be the text of a call, with columns in it.
         let name = line[at..].split(", ").find(|part| part.contains('#'))?;
-        Some((&line[start.map_or(0, |start| start + 1)..at], columns_in(name).next()?))
+        Some(Alias {
+            expression: &line[start.map_or(0, |start| start + 1)..at],
+            column: columns_in(name).next()?,
+            is_bigint: is_bigint(&name[name.rfind('#')?..]),
+        })
     })
 }
 
@@ -262,6 +279,16 @@ mod tests {
         assert_eq!(varying(count), [""; 0]);
         assert_eq!(varying(&format!("(1) Filter\nCondition : (rand(1) < 0.5)\n{count}")), ["n"]);
         assert_eq!(varying(&count.replace("count(1)", "mine(v#4)")), ["n"]);
+    }
+
+    #[test]
+    fn a_sum_of_whole_numbers_repeats() {
+        let sums = "(1) HashAggregate\nResults [3]: [sum(n#1)#5L AS whole#6L, sum(x#2)#7 AS parts#8, \
+            cast(sum(x#2)#7 as bigint) AS rounded#9L]";
+        assert_eq!(varying(sums), ["parts", "rounded"]);
+        let over = "windowspecdefinition(k#3, specifiedwindowframe(RangeFrame, unboundedpreceding$(), currentrow$()))";
+        let window = format!("(1) Window\nArguments: [sum(n#1) {over} AS whole#6L, sum(x#2) {over} AS parts#8], [k#3]");
+        assert_eq!(varying(&window), ["parts"]);
     }
 
     #[test]

@@ -50,17 +50,22 @@ impl<'a> Curing<'a> {
         if columns.is_empty() {
             return Ok(columns);
         }
-        if !self.untied_windows().is_empty() {
-            let below = self.below_cures(node, &columns);
-            let hidden: Vec<_> =
-                below.iter().map(|(rows, items)| self.engine.hidden_variation(rows, items)).try_collect()?;
-            if hidden.iter().all(Vec::is_empty) {
-                return Ok(columns);
-            }
+        if !self.untied_windows().is_empty() && self.hides_nothing(node, &columns)? {
+            return Ok(columns);
         }
         let items = columns.iter().map(|column| self.plan().read(*column)).collect_vec();
         let hidden = self.engine.hidden_variation(&self.analysis.measured.rows(node), &items)?;
         Ok(columns.into_iter().enumerate().filter(|(at, _)| !hidden.contains(at)).map(|(_, column)| column).collect())
+    }
+
+    /// A view's rows count too, as an aggregate above it varies with them.
+    fn hides_nothing(&self, node: NodeId, columns: &[ColumnId]) -> Result<bool> {
+        for (rows, items) in self.below_cures(node, columns) {
+            if !self.engine.hidden_nondeterminism(&rows, &items)?.is_empty() {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     /// What to ask the engine about, for some columns of a node. It would see a cured window as the user wrote it, ties
