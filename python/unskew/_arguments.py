@@ -8,7 +8,7 @@ from __future__ import annotations
 import datetime as dt
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import reduce
 from operator import and_
@@ -66,14 +66,25 @@ def order_column(df: DataFrame, order: Key) -> Column:
     return column
 
 
-def order_sql(df: DataFrame, order: Key) -> str:
+def order_sql(df: DataFrame, order: Key, ordered_by: Callable[[Column], DataFrame]) -> str:
+    """`ordered_by` uses an order as the caller will, since a number is a position to a sort but not to a window."""
     if isinstance(order, str):
         return "{} {} NULLS {}".format(*_split_order(df, order))
-    ordered = df.orderBy(order)
-    text: str = _bridge.call("order", Interpreter(df.sparkSession, {"input": df}), plan=_spark.analysed_plan(ordered))
-    with suppress(_spark.analysis_error()):
-        if df.orderBy(order_column(df, text)).sameSemantics(ordered):
-            return text
+
+    def as_planned() -> str:
+        interpreter, plan = Interpreter(df.sparkSession, {"input": df}), _spark.analysed_plan(df.orderBy(order))
+        text: str = _bridge.call("order", interpreter, plan=plan)
+        return text
+
+    def as_printed() -> str:
+        return order_sql(df, str(order).removeprefix("Column<'").removesuffix("'>"), ordered_by)
+
+    ordered = ordered_by(order)
+    for read in (as_planned, as_printed):
+        with suppress(DeclinedError, _spark.analysis_error()):
+            text = read()
+            if ordered_by(order_column(df, text)).sameSemantics(ordered):
+                return text
     raise DeclinedError(f"we cannot read the order {order} for certain; pass it as SQL text")
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import cache, reduce
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +15,7 @@ from ._rewriting import Rewriting
 from ._spark import expr
 
 if TYPE_CHECKING:
-    from pyspark.sql import DataFrame, SparkSession
+    from pyspark.sql import Column, DataFrame, SparkSession
 
 
 def join(
@@ -89,27 +90,42 @@ def window(
     >>> unskew.window(clicks, partition_by="user_id", order_by="ts", n="row_number()", so_far="sum(bytes)")
     >>> unskew.window(clicks, "user_id", "ts", gap="ts - lag(ts)", session="count(CASE WHEN gap > 1800 THEN 1 END)")
     """
+    from pyspark.sql import Window
+
     _spark.require_batch(df)
     _require_sql(functions, 'n="row_number()"')
     keyed, keys, helpers = with_keys(df, partition_by)
 
+    def ranked_by(order: Column) -> DataFrame:
+        return _analysed(df.select(expr("row_number()").over(Window.orderBy(order))))
+
+    @cache
+    def orders() -> list[str]:
+        return [order_sql(df, order, ranked_by) for order in listed(order_by)]
+
     @cache
     def layers() -> list[list[list[str]]]:
-        order = [order_sql(df, order) for order in listed(order_by)]
-        call = {"columns": df.columns, "partition_by": keys, "order_by": order, "results": list(functions.items())}
+        call = {"columns": df.columns, "partition_by": keys, "order_by": orders(), "results": list(functions.items())}
         found: list[list[list[str]]] = _bridge.call("window_layers", None, **call)
         return found
 
-    def plain() -> DataFrame:
-        from pyspark.sql import Window
-
-        try:
-            columns = [{name: expr(text) for name, text in layer} for layer in layers()]
-        except DeclinedError:
-            over = Window.partitionBy(*map(expr, keys)).orderBy(*(order_column(df, key) for key in listed(order_by)))
-            columns = [{name: expr(text).over(over) for name, text in functions.items()}]
+    def adding(*columns: dict[str, Column]) -> DataFrame:
         result = reduce(lambda rows, layer: rows.withColumns(layer), columns, keyed)
         return _analysed(result.drop(*helpers) if helpers else result)
+
+    def plain() -> DataFrame:
+        with suppress(DeclinedError):
+            return adding(*({name: expr(text) for name, text in layer} for layer in layers()))
+        over = Window.partitionBy(*map(expr, keys)).orderBy(*(order_column(df, key) for key in listed(order_by)))
+        try:
+            return adding({name: expr(text).over(over) for name, text in functions.items()})
+        except _spark.analysis_error() as error:
+            # A Window fits only a lone call with no OVER. Any other result needs the order as text.
+            try:
+                orders()
+            except DeclinedError as unread:
+                raise UsageError(f"{unread}. Spark says: {_spark.first_line(error)}") from error
+            raise
 
     call, untouched = Rewriting("window", remedy, hot_keys), plain()
     return call.run(lambda: call.in_place_of(untouched, _over(keyed), helpers, layers=layers()), untouched)
@@ -145,7 +161,7 @@ def sort(df: DataFrame, by: Keys, *, remedy: str = "auto") -> DataFrame:
     call, plain = Rewriting("sort", remedy, None), _analysed(df.orderBy(*keys))
 
     def with_ties_broken() -> DataFrame:
-        added = call.decide(_over(df), by=[order_sql(df, key) for key in listed(by)])["sort_key"]
+        added = call.decide(_over(df), by=[order_sql(df, key, df.orderBy) for key in listed(by)])["sort_key"]
         return df.orderBy(*keys, expr(added)) if added else plain
 
     return call.run(with_ties_broken, plain)

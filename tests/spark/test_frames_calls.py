@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from decimal import Decimal
 
 import pytest
+from pyspark.errors import AnalysisException
 from pyspark.sql import Window
 from pyspark.sql import functions as F
 
@@ -270,6 +271,31 @@ def test_a_window_replaces_a_column_of_the_same_name(tables):
         result = unskew.window(visits, F.col("city"), F.col("id").desc_nulls_first(), spent="sum(spent)")
     running = F.sum("spent").over(Window.partitionBy("city").orderBy(F.col("id").desc_nulls_first()))
     same_rows(result, visits.withColumn("spent", running))
+
+
+@pytest.mark.parametrize("constant", ["lit(1)", "lit(0)", "expr('-1 % 3').desc()"])
+def test_a_constant_in_a_windows_order_is_no_position(tables, constant):
+    visits, order = tables["visits"], [eval(f"F.{constant}"), F.col("spent")]
+    with fires("window"):
+        result = unskew.window(visits, "city", order, n="rank()", near="count(*) OVER (ROWS 0 PRECEDING)")
+    same_rows(result, visits.selectExpr("*", "rank() OVER (PARTITION BY city ORDER BY spent) AS n", "1L AS near"))
+
+
+def test_an_order_that_cannot_be_read_is_named_where_a_result_needs_it(tables):
+    visits, order = tables["visits"], F.udf(lambda number: -number, "bigint")("id")
+    with pytest.raises(unskew.UsageError, match="cannot read the order .* pass it as SQL text"):
+        unskew.window(visits, "city", order, gap="id - lag(id) OVER (ROWS 1 PRECEDING)")
+    with pytest.raises(AnalysisException, match="no_such_column"):
+        unskew.window(visits, "city", F.col("no_such_column"), n="rank()")
+
+
+def test_a_join_under_a_correlated_filter_is_counted(spark, tables):
+    query = """SELECT * FROM cities c WHERE NOT EXISTS (
+        SELECT * FROM orders o LEFT JOIN offers r ON o.city = r.city WHERE r.budget = c.size)"""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        same_rows(unskew.sql(spark, query), spark.sql(query))
+    assert [str(own.message) for own in caught if "not analysed" in str(own.message)] == []
 
 
 def test_healthy_operators_are_left_alone(spark):

@@ -17,6 +17,7 @@ use unskew_remedy::remedies::window::mirror_advice;
 use unskew_remedy::{Cluster, Decline, Shape, Statistics};
 use unskew_sql::block::{Block, Site};
 use unskew_sql::correlation::Correlation;
+use unskew_sql::demand::Columns;
 use unskew_sql::plan::{Operation, Window, WindowCall};
 use unskew_sql::pushdown::pushed_down;
 use unskew_sql::{Bound, ColumnId, Dialect, Expr, NodeId, Op, Statement, quote};
@@ -217,8 +218,7 @@ impl Analysis {
         if let Some(subquery) = &operator.subquery {
             return subquery.inputs(&operator.keys);
         }
-        let needs = self.measured.plan.needs(operator.node, &self.measured.demands[&operator.node]);
-        let input = |((node, shuffled), key): ((NodeId, unskew_sql::demand::Columns), &'a Vec<Expr>)| Input {
+        let input = |((node, shuffled), key): ((NodeId, Columns), &'a Vec<Expr>)| Input {
             rows: self.measured.rows(node),
             key,
             shuffled: shuffled.into_iter().collect(),
@@ -229,7 +229,18 @@ impl Analysis {
             copies: &operator.copies,
             is_folded: false,
         };
-        needs.inputs.into_iter().zip(&operator.keys).map(input).collect()
+        self.read_of_inputs(operator.node).into_iter().zip(&operator.keys).map(input).collect()
+    }
+
+    /// Each input of a node, with those of its columns that the node or a later step reads.
+    pub(crate) fn read_of_inputs(&self, node: NodeId) -> Vec<(NodeId, Columns)> {
+        let plan = &self.measured.plan;
+        let mut inputs = plan.needs(node, &self.measured.demands[&node]).inputs;
+        // The node's filter may also read an outer query, whose columns no input has.
+        for (_, columns) in &mut inputs {
+            columns.retain(|column| !self.correlation.is_outer(plan, node, *column));
+        }
+        inputs
     }
 
     /// The `SELECT` that a join, an aggregate, a window or a subquery is in.

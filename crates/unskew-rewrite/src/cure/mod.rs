@@ -255,9 +255,7 @@ impl<'a> Curing<'a> {
 
     /// The columns of the operator's inputs that it or a later step reads.
     fn read_by_query(&self) -> HashSet<ColumnId> {
-        let measured = &self.analysis.measured;
-        let inputs = measured.plan.needs(self.operator.node, &measured.demands[&self.operator.node]).inputs;
-        inputs.into_iter().flat_map(|(_, read)| read).collect()
+        self.analysis.read_of_inputs(self.operator.node).into_iter().flat_map(|(_, read)| read).collect()
     }
 
     fn relation(&self, side: Side, node: NodeId, name: &str, columns: &[ColumnId]) -> Result<Relation> {
