@@ -5,7 +5,7 @@ use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use serde_json::{Value as Json, json};
 
-use super::requests::{Case, MAP_TASKS, MIB, even, hot_on, node, shuffle, uses};
+use super::requests::{Case, MAP_TASKS, MIB, column, even, hot_on, node, shuffle, uses};
 
 const NAMES: [Option<&str>; 3] = [Some("ann"), Some("bob"), Some("eve")];
 
@@ -51,6 +51,29 @@ fn a_total_without_a_hot_key_is_told_to_use_more_partitions() {
     }});
     Case::of(vec![shuffle(&sizes, 70_000_000, &[])], vec![node(total, &[0], &[0])])
         .assert_declined("more shuffle partitions would spread its keys");
+}
+
+#[test]
+fn rows_that_hardly_differ_are_seen_through_a_long_chain_of_projections() {
+    // Each column reads both of the layer below, so following one back visits 2^32 of them.
+    let (mut case, mut below) = (Case::window(hot_on(Some("ann"), 900 * MIB)), [0, 1]);
+    let nodes = case.region["nodes"].as_array_mut().unwrap();
+    let mut window = nodes.pop().unwrap();
+    for layer in 0..32 {
+        let made = [10 + 2 * layer, 11 + 2 * layer];
+        let mut project = node(json!("project"), &[layer], &[0, made[0], made[1]]);
+        let definitions = made.map(|column| json!({"columns": [column], "uses": uses(&below, &["add"])}));
+        project["expressions"]["definitions"] = json!(definitions);
+        nodes.push(project);
+        below = made;
+    }
+    // The top rows are found by dealing the rows out by their hash.
+    window["operator"]["window"]["top"] = json!({"call": 0, "rows": 2000});
+    window["operator"]["window"]["order_by"][0]["value"] = json!({"column": column(below[0])});
+    nodes.push(node(window["operator"].take(), &[32], &[0, below[0], below[1], 9]));
+    case.assert_cured();
+    case.evidence["shuffles"][0]["keys"][0]["variety"] = json!([{"column": 1, "distinct_values": 1}]);
+    case.assert_declined("no hash can spread them");
 }
 
 #[test]
