@@ -92,6 +92,75 @@ def test_what_cannot_raise_without_ansi_mode_stops_no_cure(tried):
     assert ours.remedies == ["window split"]
 
 
+@pytest.mark.skipif(with_plugin.LINE == "3.5", reason="variants came with Spark 4")
+def test_a_cast_of_a_variant_raises_without_ansi_mode(tried):
+    rows = f"SELECT shop, int(cast(IF(n > 0, price, '0') AS VARIANT)) AS made FROM ({NUMBERED})"
+    _, ours = tried.both(over_sales(f"SELECT * FROM ({rows}) JOIN shops USING (shop)"), NOT_ANSI)
+    assert "cast() could raise" in ours.refusal
+
+
+def test_a_range_frame_adds_its_offset_to_each_row(tried):
+    times = f"SELECT shop, IF(price = 'n/a', {2**63 - 1}, id) AS time FROM sales"
+    frame = "PARTITION BY shop ORDER BY time RANGE BETWEEN CURRENT ROW AND 10 FOLLOWING"
+    rows = f"SELECT shop, count(*) OVER ({frame}) AS near FROM ({times})"
+    _, ours = tried.both(over_sales(f"SELECT * FROM ({rows}) JOIN shops USING (shop)"), GENERATED_CODE)
+    assert "add() could raise" in ours.refusal
+
+
+@pytest.mark.skipif(with_plugin.LINE == "3.5", reason="it plans a scalar subquery with an aggregate")
+def test_a_scalar_subquery_fails_on_a_second_match(tried):
+    twice = "SELECT IF(size < 2, 'unknown', shop) AS shop, size FROM shops"
+    rows = (
+        f"SELECT shop, (SELECT /*+ SHUFFLE_HASH(t) */ size FROM ({twice}) t WHERE t.shop = s.shop) AS own FROM sales s"
+    )
+    none = "SELECT shop FROM shops GROUP BY shop HAVING count(*) > 1"
+    _, ours = tried.both(over_sales(f"SELECT * FROM ({none}) JOIN ({rows}) USING (shop)"), GENERATED_CODE)
+    assert "raise_error() could raise" in ours.refusal
+
+
+# Only the hot key's ratio divides by zero, and a filter leaves the left side no row in its partition.
+BESIDE_AN_EMPTIED_SIDE = {
+    "the partners": """
+        SELECT * FROM (SELECT * FROM (SELECT user, count(*) OVER (PARTITION BY user) AS n FROM events) WHERE n = 0)
+        LEFT JOIN (SELECT user, count(*) / sum(int(user <> 'guest')) FROM users GROUP BY user) USING (user)""",
+    "the hot side": over_sales("""
+        SELECT * FROM (SELECT shop FROM shops GROUP BY shop HAVING count(*) > 1)
+        JOIN (SELECT shop, count(size) / sum(int(id > 0 AND shop <> 'unknown'))
+              FROM sales LEFT JOIN shops USING (shop) GROUP BY shop) USING (shop)"""),
+}
+
+
+@pytest.mark.parametrize("side", BESIDE_AN_EMPTIED_SIDE)
+def test_a_side_that_a_join_never_starts_is_not_computed(tried, side):
+    _, ours = tried.both(BESIDE_AN_EMPTIED_SIDE[side], GENERATED_CODE, lambda rows: rows.collect())
+    assert ours.result == [] and ours.lines
+
+
+def test_a_null_key_that_the_sample_missed_starts_no_side(spark, tried):
+    with_nulls = "pmod(hash(id), 16) = pmod(hash(NULL), 16)"
+    hot = spark.sql(f"SELECT min(id) FROM range(1, 999) WHERE {with_nulls}").first()[0]
+    left = f"SELECT nullif(id, 30001) AS k FROM range(0, 40000, 1, 2) WHERE id = 30001 OR NOT {with_nulls}"
+    right = f"""SELECT k, count(segment) / sum(int(k <> {hot} AND id >= 0)) AS ratio
+                FROM (SELECT id, IF(account = 42, {hot}, account) AS k FROM events)
+                LEFT JOIN users ON k = users.account GROUP BY k"""
+    sorted_next = GENERATED_CODE | {"spark.sql.execution.replaceHashWithSortAgg": "false"}
+    _, ours = tried.both(f"SELECT * FROM ({left}) LEFT JOIN ({right}) USING (k)", sorted_next)
+    assert "a join may never ask for some rows" in ours.refusal
+
+
+def test_a_later_sort_key_is_computed_only_for_rows_that_tie(tried):
+    numbered = "SELECT id, price, row_number() OVER (ORDER BY shop, id) AS n FROM sales"
+    _, ours = tried.both(over_sales(f"{numbered} ORDER BY id, int(price)"), GENERATED_CODE, lambda rows: rows.collect())
+    assert "only for rows that tie" in ours.refusal
+
+
+def test_a_total_over_all_rows_keeps_an_earlier_sort(tried):
+    query = "SELECT id, sum(amount) OVER () AS total FROM (SELECT * FROM events ORDER BY ts, id)"
+    few_tasks = {"spark.sql.shuffle.partitions": "2"}
+    _, ours = tried.both(query, few_tasks, lambda rows: rows.collect())
+    assert "would lose the order" in ours.refusal
+
+
 def test_a_view_keeps_the_ansi_mode_that_it_was_made_in(spark, tried):
     with spark_conf(spark, {"spark.sql.ansi.enabled": "true"}):
         rows = over_sales(f"SELECT shop, int(price) * n AS worth FROM ({NUMBERED})")
@@ -132,10 +201,19 @@ def counting(tried):
     [
         "SELECT * FROM users DISTRIBUTE BY counted(account)",
         "SELECT * FROM users ORDER BY counted(account)",
+        "SELECT * FROM events ORDER BY counted(account)",
+        "SELECT id, row_number() OVER (ORDER BY ts, id) AS place FROM events ORDER BY counted(id)",
         "SELECT id, counted(bigint(row_number() OVER (ORDER BY ts, id))) AS place FROM events ORDER BY place DESC",
         "SELECT * FROM (SELECT user, counted(count(*)) FROM users GROUP BY user) LEFT JOIN events USING (user)",
     ],
-    ids=["a shuffle's key", "a sort's key", "below a sort", "among the partners"],
+    ids=[
+        "a shuffle's key",
+        "a sort's key",
+        "a skewed sort's key",
+        "the key of a window's sort",
+        "below a sort",
+        "among the partners",
+    ],
 )
 def test_a_udf_runs_as_often_as_without_the_plug_in(tried, counting, query):
     _, ours = tried.both(query, action=counting)

@@ -29,7 +29,7 @@ pub struct EarlierNode {
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Expressions {
-    /// Each may read the columns of those before it.
+    /// Each may read the columns of those before it. What a node computes for itself, as each key of a sort, has none.
     pub definitions: Vec<Definition>,
     /// What decides which rows there are, as a filter's condition or an aggregate's keys do.
     pub conditions: Uses,
@@ -115,6 +115,10 @@ impl Function {
 
     pub fn may_raise(&self, ansi: bool) -> bool {
         !self.is_built_in || functions::may_raise(&self.name, ansi || self.is_checked)
+    }
+
+    pub fn in_words(&self) -> String {
+        if self.is_built_in { format!("{}()", self.name) } else { "a UDF".into() }
     }
 
     /// Whether it is a sum or a mean, which raises an error only if its total overflows.

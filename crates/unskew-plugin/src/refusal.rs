@@ -37,8 +37,8 @@ pub enum Refusal {
     #[error("each piece would have to read the other side's partition again, which is about as large")]
     LargePartners,
     #[error(
-        "each piece would compute the other side again, {0} may give other values each time, and \
-        spark.unskew.maxBroadcast has no room to compute it only once; store that side first"
+        "each piece would compute the other side again, {0} may give other values each time, and it cannot be \
+        broadcast; store that side first, or raise spark.unskew.maxBroadcast if it is large"
     )]
     UnrepeatablePartners(Nondeterminism),
     #[error("pieces would test its condition on pairs that Spark passes over, and {0}() may raise an error there")]
@@ -48,6 +48,13 @@ pub enum Refusal {
         join, or in a form that cannot fail, as try_cast is"
     )]
     SparedRows(String),
+    #[error(
+        "Spark computes a sort's later keys only for rows that tie, and {0} could raise an error on the others in a \
+        cure; use a form that cannot fail, as try_cast is"
+    )]
+    LaterSortKey(String),
+    #[error("ranges would lose the order of the ORDER BY before the window; sort after the window")]
+    EarlierSort,
     #[error("a later step needs the hot rows in one task again, as the rest of its key hardly differs among them")]
     TogetherAgain,
     #[error(

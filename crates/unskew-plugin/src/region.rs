@@ -134,6 +134,17 @@ impl Join {
         self.join_type.only_filters() || (self.join_type == JoinType::Subquery && !self.is_single)
     }
 
+    /// Whether every row of a side comes out.
+    pub fn keeps_all(&self, side: Side) -> bool {
+        self.join_type.keeps_unmatched(side) && !self.join_type.only_filters()
+    }
+
+    /// Whether it asks this side for a row whatever the other has. A hash join does not, if its table is empty.
+    pub fn reads_first(&self, side: Side) -> bool {
+        let streamed = if self.join_type == JoinType::Right { Side::Right } else { Side::Left };
+        side == streamed && !self.is_hash_join
+    }
+
     pub fn key(&self, side: Side) -> &Uses {
         [&self.left_key, &self.right_key][side]
     }

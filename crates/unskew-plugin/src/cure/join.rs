@@ -66,11 +66,9 @@ impl<'a> Branch<'a> {
 
     pub(super) fn join(&mut self, at: usize, join: &'a Join) -> Result<Rows, Refusal> {
         let pairing = self.pairing(at, join);
-        let spared = |side: Side| self.spared_function(at, join, side);
-        if let Some(function) =
-            spared(pairing.hot_side).or(spared(pairing.hot_side.other()).filter(|_| join.is_hash_join))
-        {
-            return Err(Refusal::SparedRows(function));
+        self.require_no_spared_error(at, join, pairing.hot_side)?;
+        if join.is_hash_join {
+            self.require_all_partners_read(pairing)?;
         }
         let mut hot = self.rows(pairing.hot)?;
         if hot.is_folded && !hot.is_whole {
@@ -130,7 +128,11 @@ impl<'a> Branch<'a> {
 
     /// A merge join of a piece reads no more of them than Spark's own did, but a hash table or a shuffle reads all.
     fn may_read_all_partners(&self, pairing: Pairing) -> bool {
-        self.spared_function(pairing.at, pairing.join, pairing.hot_side.other()).is_none()
+        self.require_all_partners_read(pairing).is_ok()
+    }
+
+    fn require_all_partners_read(&self, pairing: Pairing) -> Result<(), Refusal> {
+        self.require_no_spared_error(pairing.at, pairing.join, pairing.hot_side.other())
     }
 
     /// The shuffle whose rows reach a node through projections and filters alone.
@@ -239,6 +241,7 @@ impl<'a> Branch<'a> {
         let (method, partners) = if wants_broadcast && self.may_broadcast(pairing) {
             (Some(JoinMethod::Broadcast(partner_side)), self.whole_partners(pairing, self.one_task_each()))
         } else if let Some(cause) = varies {
+            self.require_all_partners_read(pairing)?;
             return Err(Refusal::UnrepeatablePartners(cause));
         } else {
             let fits = hot.tasks.iter().dedup().all(|partitions| self.partners_fit(pairing, partitions));
@@ -267,6 +270,7 @@ impl<'a> Branch<'a> {
         }
         self.require_same_pairs_tested(pairing)?;
         self.require_agreeing_readings(pairing)?;
+        self.require_all_partners_read(pairing)?;
 
         let (partners, tasks) = match self.narrows(pairing) {
             true => self.partners_in_pieces(pairing).map(|rows| (rows.plan, rows.tasks))?,

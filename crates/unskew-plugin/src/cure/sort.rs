@@ -22,7 +22,12 @@ impl Branch<'_> {
         // After a window over all rows there is one partition, and so no other branch to keep in order.
         if region.partitions() == 1 {
             let is_in_order = is_sorted && matches!(rows.plan, Plan::Sorted { .. });
-            return if is_in_order { Ok(rows) } else { self.require_no_udf(at).map(|()| self.after_shuffle(at, rows)) };
+            if is_in_order {
+                return Ok(rows);
+            }
+            self.require_no_udf(at)?;
+            self.require_safe_later_keys(at)?;
+            return Ok(self.after_shuffle(at, rows));
         }
         if !matches!(region.nodes[input].operator, Operator::Read { .. }) || !super::is_sort(self.case) {
             return Err(Refusal::OwnRepartition);
@@ -44,6 +49,14 @@ impl Branch<'_> {
     fn require_no_udf(&self, at: usize) -> Result<(), Refusal> {
         let read_twice = |cause| Err(Decline::ReadTwice { input: "the sort's input".into(), cause }.into());
         self.users_code(at).map_or(Ok(()), read_twice)
+    }
+
+    /// Spark has not shuffled the only partition by the sort's keys, so it has not computed them all for every row.
+    fn require_safe_later_keys(&self, at: usize) -> Result<(), Refusal> {
+        let later_keys = self.case.region.nodes[at].expressions.definitions.iter().skip(1);
+        let mut functions = later_keys.flat_map(|key| &key.uses.functions);
+        let raising = functions.find(|function| function.may_raise(self.case.session.is_ansi()));
+        raising.map_or(Ok(()), |function| Err(Refusal::LaterSortKey(function.in_words())))
     }
 
     /// Spark does not tell which range holds a value, so the hot ones were matched with the largest partitions.

@@ -4,22 +4,23 @@
 //! that it streams only once they have a match. A job may have a bad value in just such a row, as under a hot key that
 //! has no partner and sorts last. Pieces, hash tables and recipes would all compute that row.
 
-use unskew_model::Side;
+use unskew_model::{Side, hash};
 
 use super::branch::Branch;
 use crate::lineage::Function;
+use crate::refusal::Refusal;
 use crate::region::{Join, Node, Operator};
 
 impl Branch<'_> {
-    /// The name of a function below a side that may raise an error on a row that Spark's join spares it.
-    pub(super) fn spared_function(&self, at: usize, join: &Join, side: Side) -> Option<String> {
+    /// Fails if a function below a side may raise an error on a row that Spark's join spares it.
+    pub(super) fn require_no_spared_error(&self, at: usize, join: &Join, side: Side) -> Result<(), Refusal> {
         if join.join_type.keeps_unmatched(side) && !join.is_hash_join {
-            return None;
+            return Ok(());
         }
         let (nodes, inputs) = (&self.case.region.nodes, &self.case.region.nodes[at].inputs);
         // A sort takes all of its rows at once, but a join may not even start it if the other side is empty.
-        let starts_sorts =
-            self.partitions.iter().all(|partition| self.case.work(inputs[side.other() as usize], *partition) > 0);
+        let has_other_rows = |partition: &usize| self.surely_has_rows(inputs[side.other() as usize], *partition);
+        let starts_sorts = join.reads_first(side) || self.partitions.iter().all(has_other_rows);
         let mut pending = vec![inputs[side as usize]];
         while let Some(below) = pending.pop() {
             let node = &nodes[below];
@@ -27,11 +28,32 @@ impl Branch<'_> {
                 continue;
             }
             if let Some(function) = self.raising_function(node) {
-                return Some(if function.is_built_in { format!("{}()", function.name) } else { "a UDF".into() });
+                return Err(Refusal::SparedRows(function.in_words()));
             }
             pending.extend(&node.inputs);
         }
-        None
+        Ok(())
+    }
+
+    /// Whether a row leaves a node in this partition, with no NULL in its key. A join looks for no other row's partners.
+    fn surely_has_rows(&self, at: usize, partition: usize) -> bool {
+        let node = &self.case.region.nodes[at];
+        let of_input = |input: &usize| self.surely_has_rows(*input, partition);
+        match &node.operator {
+            Operator::Read { shuffle } => {
+                let has_one_part = self.case.evidence.shuffles[*shuffle].key_names.len() == 1;
+                let shuffle = &self.case.region.shuffles[*shuffle];
+                // A NULL leaves the hash at its seed, so a key of one part has all of its NULLs in one partition.
+                let has_no_nulls = has_one_part && partition != hash::partition(hash::SEED, shuffle.partitions());
+                let has_seen_a_value = shuffle.keys_in(partition).any(|key| !key.has_null);
+                has_seen_a_value || (has_no_nulls && self.case.work(at, partition) > 0)
+            }
+            Operator::Join(join) => {
+                Side::BOTH.into_iter().any(|side| join.keeps_all(side) && of_input(&node.inputs[side as usize]))
+            }
+            Operator::Filter | Operator::PerRow | Operator::Other { .. } => false,
+            _ => node.inputs.iter().any(of_input),
+        }
     }
 
     fn raising_function<'n>(&self, node: &'n Node) -> Option<&'n Function> {
@@ -39,7 +61,12 @@ impl Branch<'_> {
         let may_raise = |function: &&Function| function.may_raise(ansi);
         match &node.operator {
             // The shuffles have computed its keys for every row.
-            Operator::Join(join) => join.condition.as_ref()?.functions.iter().find(may_raise),
+            Operator::Join(join) => {
+                let of_condition = join.condition.iter().flat_map(|condition| &condition.functions);
+                of_condition
+                    .chain(node.expressions.definitions.iter().flat_map(|own| &own.uses.functions))
+                    .find(may_raise)
+            }
             Operator::Window(window) => {
                 let rows = self.most_rows(node.inputs[0]);
                 let totals_fit = window.calls.iter().all(|call| !call.may_overflow(rows));

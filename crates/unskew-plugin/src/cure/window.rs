@@ -79,6 +79,10 @@ impl<'a> Branch<'a> {
         if rewrite.cut.is_some() && window.calls.iter().any(|call| call.may_overflow_decimal(most_rows, ansi)) {
             return Err(Refusal::DecimalOverflow);
         }
+        let leaves_order_as_it_is = window.partition_by.is_empty() && window.order_by.is_empty();
+        if rewrite.cut.is_some() && leaves_order_as_it_is && self.case.evidence.shuffles[self.shuffle].follows_sort {
+            return Err(Refusal::EarlierSort);
+        }
         let widened = window.calls.iter().filter(|call| self.needs_wide_sum(call, input));
         widened.for_each(|call| narrow(&call.output.name(), &mut rewrite.recipe.steps));
         self.in_total_order.extend((is_untied && rewrite.cut.is_some()).then_some(at));

@@ -94,7 +94,7 @@ fn evidence_of(at: usize, shuffle: &Json) -> Json {
         "id": at, "rows_metric": 1, "key_names": ["user"], "key_columns": [2 * at], "splits": [], "lineage": [],
         "keys": shuffle["keys"].as_array().unwrap().iter().map(key).collect_vec(),
         "blocks": shuffle["partition_bytes"].as_array().unwrap().iter().enumerate().map(blocks).collect_vec(),
-        "has_checksums": false, "is_indeterminate": false,
+        "has_checksums": false, "is_indeterminate": false, "follows_sort": false,
     })
 }
 

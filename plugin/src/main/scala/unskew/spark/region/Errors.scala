@@ -3,7 +3,9 @@ package unskew.spark.region
 import java.util.Locale
 
 import org.apache.spark.sql.catalyst.expressions._
+import org.apache.spark.sql.execution.joins.BaseJoinExec
 import org.apache.spark.sql.types._
+import unskew.spark.protocol
 
 /** The facts about a call that tell whether it can raise an error. */
 private[region] object Errors {
@@ -19,11 +21,28 @@ private[region] object Errors {
     case _                                                              => call.prettyName.toLowerCase(Locale.ROOT)
   }
 
-  def isChecked(call: Expression): Boolean = hasOwnAnsiMode(call) || hasInterval(call) || (call match {
-    case _: Abs | _: UnaryMinus | _: RoundBase => isLongDecimal(call.dataType)
-    case cast: Cast                            => isDateToTimestamp(cast)
-    case _                                     => false
-  })
+  def isChecked(call: Expression): Boolean =
+    hasOwnAnsiMode(call) || !(call +: call.children).forall(hasPlainType) || (call match {
+      case _: Abs | _: UnaryMinus | _: RoundBase => isLongDecimal(call.dataType)
+      case cast: Cast                            => isDateToTimestamp(cast)
+      case _                                     => false
+    })
+
+  /** A `RANGE` frame adds its offsets to each row's order, though no plan shows that. */
+  def ofFrameBounds(part: Expression): Seq[protocol.Function] = part match {
+    case SpecifiedWindowFrame(RangeFrame, lower, upper) =>
+      val offsets = Seq(lower, upper).filterNot(_.isInstanceOf[SpecialFrameBoundary])
+      offsets.map(offset => unwritten("add", isChecked = !hasPlainType(offset)))
+    case _ => Nil
+  }
+
+  /** The join of a scalar subquery fails if a row has two matches. Spark 3.5 lacks its type. */
+  def ofSecondMatch(join: BaseJoinExec): Seq[protocol.Uses] =
+    if (join.joinType.toString != "LeftSingle") Nil
+    else Seq(protocol.Uses(Nil, Seq(unwritten("raise_error", isChecked = true))))
+
+  private def unwritten(name: String, isChecked: Boolean): protocol.Function =
+    protocol.Function(name, returnsFloat = false, isBuiltIn = true, isAggregate = false, hasRowFrame = false, isChecked)
 
   /** A view keeps the mode that it was made in. Only a call that can fail keeps its place in the query's text. */
   private def hasOwnAnsiMode(call: Expression): Boolean = call match {
@@ -33,9 +52,16 @@ private[region] object Errors {
     case _                            => false
   }
 
-  private def hasInterval(call: Expression): Boolean = (call +: call.children).map(_.dataType).exists {
-    case _: DayTimeIntervalType | _: YearMonthIntervalType => true
-    case _                                                 => false
+  private def hasPlainType(value: Expression): Boolean = isPlain(value.dataType)
+
+  /** Only these types give NULL, or wrap around, without ANSI mode. An interval or a variant raises an error. */
+  private def isPlain(dataType: DataType): Boolean = dataType match {
+    case _: NumericType | _: StringType | BooleanType | BinaryType | NullType => true
+    case DateType | TimestampType | TimestampNTZType                          => true
+    case array: ArrayType                                                     => isPlain(array.elementType)
+    case map: MapType       => isPlain(map.keyType) && isPlain(map.valueType)
+    case struct: StructType => struct.forall(field => isPlain(field.dataType))
+    case _                  => false
   }
 
   private def isLongDecimal(dataType: DataType): Boolean = dataType match {

@@ -74,7 +74,8 @@ final class FinishedShuffle private (
       },
       lineage = Lineage.below(stage),
       hasChecksums = Internals.hasChecksums(exchange),
-      isIndeterminate = Internals.isIndeterminate(exchange)
+      isIndeterminate = Internals.isIndeterminate(exchange),
+      followsSort = Lineage.isSorted(exchange.child)
     )
   }
 

@@ -13,6 +13,7 @@ import org.apache.spark.sql.execution.adaptive.{AdaptiveSparkPlanExec, QueryStag
 import org.apache.spark.sql.execution.aggregate.BaseAggregateExec
 import org.apache.spark.sql.execution.columnar.InMemoryTableScanExec
 import org.apache.spark.sql.execution.exchange.{BroadcastExchangeLike, Exchange, ReusedExchangeExec}
+import org.apache.spark.sql.execution.joins.BaseJoinExec
 import org.apache.spark.sql.execution.python.EvalPythonExec
 import org.apache.spark.sql.execution.window.{WindowExecBase, WindowGroupLimitExec}
 import org.apache.spark.sql.types.{DoubleType, FloatType}
@@ -36,6 +37,13 @@ object Lineage extends PredicateHelper {
     nodes.toVector
   }
 
+  /** Whether an `ORDER BY` has run since the last shuffle. */
+  def isSorted(plan: SparkPlan): Boolean = plan match {
+    case sort: SortExec if sort.global => true
+    case _: Exchange                   => false
+    case _                             => sourcesOf(plan).exists(isSorted)
+  }
+
   def expressionsOf(plan: SparkPlan): Expressions = {
     def defining(definitions: Seq[Definition], conditions: Seq[Expression] = Nil) =
       Expressions(definitions, uses(conditions), Nil)
@@ -52,9 +60,11 @@ object Lineage extends PredicateHelper {
       case union: UnionExec            => byPosition(union.output, union.children.map(_.output))
       case reused: ReusedExchangeExec  => byPosition(reused.output, Seq(reused.child.output))
       case scan: InMemoryTableScanExec => byPosition(scan.relation.output, Seq(scan.relation.cachedPlan.output))
+      case sort: SortExec              => defining(sort.sortOrder.map(key => definition(Nil, Seq(key))))
+      case join: BaseJoinExec          => defining(Errors.ofSecondMatch(join).map(Definition(Nil, _)), join.expressions)
       // These change no value, and leave it to a later node which rows there are.
-      case _: LeafExecNode | _: Exchange | _: SortExec | _: WindowGroupLimitExec | _: CollectMetricsExec |
-          _: SampleExec | _: CutExec =>
+      case _: LeafExecNode | _: Exchange | _: WindowGroupLimitExec | _: CollectMetricsExec | _: SampleExec |
+          _: CutExec =>
         defining(Nil)
       case _ => defining(Nil, plan.expressions)
     }
@@ -78,7 +88,8 @@ object Lineage extends PredicateHelper {
         isChecked = Errors.isChecked(call)
       )
     }
-    Uses(parts.collect { case column: Attribute => column.exprId.id }.distinct, functions.distinct)
+    val columns = parts.collect { case column: Attribute => column.exprId.id }
+    Uses(columns.distinct, (functions ++ parts.flatMap(Errors.ofFrameBounds)).distinct)
   }
 
   /** A broadcast is never computed again. */
