@@ -40,6 +40,10 @@ pub fn nondeterminism(plan: &str) -> Vec<Nondeterminism> {
                 Nondeterminism::of_planned_node(name).into_iter().collect()
             }
             None if is_listing(line) || is_untied_window(line) => Vec::new(),
+            // The last step of an aggregate lists these calls again, with their types.
+            None if line.starts_with("Functions") => {
+                of_expressions(line).filter(|cause| *cause != Nondeterminism::FloatSum).collect()
+            }
             None => of_expressions(line).collect(),
         };
         causes.extend(found.into_iter().map(|cause| if is_cached { cause.below_cache() } else { cause }));
@@ -88,7 +92,7 @@ fn of_calls(line: &str) -> impl Iterator<Item = Nondeterminism> {
             .iter()
             .find_map(|phase| written.strip_prefix(phase))
             .unwrap_or(&written);
-        let result = if is_bigint(&line[at + 1..]) { DataType::BigInt } else { DataType::Unknown };
+        let result = if gives_bigint(&line[at + 1..]) { DataType::BigInt } else { DataType::Unknown };
         match Nondeterminism::of_planned_function(name, &result)? {
             // Neither a column that is named after a call, nor a type or a literal with parentheses, is a call.
             Nondeterminism::UnknownFunction(_) if line[at + 1..].starts_with('#') => None,
@@ -101,8 +105,10 @@ fn of_calls(line: &str) -> impl Iterator<Item = Nondeterminism> {
     })
 }
 
-/// A plan shows no column's type, but for the `L` after a bigint's id. The text starts with such an id, as `#7L`.
-pub(crate) fn is_bigint(id: &str) -> bool {
+/// By the text after a call. A plan shows no type, but for the `L` after the id of a bigint, as in `sum(x)#7L`.
+fn gives_bigint(rest: &str) -> bool {
+    let in_window = || rest.strip_prefix(" windowspecdefinition(")?.split_once(" AS ")?.1.split(", ").next();
+    let id = in_window().and_then(|name| name.rfind('#').map(|at| &name[at..])).unwrap_or(rest);
     id.strip_prefix('#').is_some_and(|id| id.trim_start_matches(|c: char| c.is_ascii_digit()).starts_with('L'))
 }
 
@@ -198,7 +204,10 @@ mod tests {
         assert_eq!(causes("(1) SortAggregate\nFunctions [1]: [partial_first(a#1, false)]"), ["first()"]);
         assert_eq!(causes("(1) BatchEvalPython"), ["a Python function"]);
         assert_eq!(causes("(1) PhotonTopK"), ["limit()"]);
-        assert_eq!(nondeterminism("(1) HashAggregate\nFunctions [1]: [std(a#1)]"), [Nondeterminism::FloatSum]);
+        let total =
+            |id| format!("(1) HashAggregate\nFunctions [1]: [sum(a#1)]\nAggregate Attributes [1]: [sum(a#1){id}]");
+        assert_eq!(nondeterminism(&total("#2")), [Nondeterminism::FloatSum]);
+        assert_eq!(nondeterminism(&total("#2L")), []);
     }
 
     #[test]

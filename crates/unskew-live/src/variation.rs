@@ -9,7 +9,7 @@ use itertools::Itertools;
 use unskew_model::node::NodeKind;
 use unskew_sql::determinism::Nondeterminism;
 
-use crate::explained::{is_bigint, is_listing, is_untied_window, is_whole, of_expressions, title};
+use crate::explained::{is_listing, is_untied_window, is_whole, of_expressions, title};
 
 /// One numbered node of the plan.
 struct Entry<'a> {
@@ -137,7 +137,7 @@ impl<'a> Entry<'a> {
 
     fn results_of_many_rows(&self) -> Vec<&'a str> {
         let lines = self.computing().filter(|_| matches!(self.kind(), NodeKind::Aggregate | NodeKind::Window));
-        lines.flat_map(aliases).filter(|alias| alias.expression.contains('(')).map(|alias| alias.column).collect()
+        lines.flat_map(aliases).filter(|(expression, _)| expression.contains('(')).map(|(_, column)| column).collect()
     }
 
     /// A call of the user's own is printed like a column that is named after it.
@@ -155,20 +155,14 @@ impl<'a> Entry<'a> {
     fn definitions(&self) -> Vec<Definition<'a>> {
         let (mut definitions, runs_users_code) = (Vec::new(), self.runs_users_code());
         for line in self.computing() {
-            definitions.extend(aliases(line).map(|alias| Definition {
-                columns: vec![alias.column],
-                reads: columns_in(alias.expression).collect(),
-                varies: runs_users_code || (!is_untied_window(line) && self.varies(&alias)),
+            definitions.extend(aliases(line).map(|(expression, column)| Definition {
+                columns: vec![column],
+                reads: columns_in(expression).collect(),
+                varies: runs_users_code || (!is_untied_window(line) && of_expressions(expression).next().is_some()),
             }));
         }
         definitions.extend(self.without_aliases());
         definitions
-    }
-
-    fn varies(&self, alias: &Alias) -> bool {
-        // A window's column is the call itself, so a bigint there is no floating-point sum.
-        let is_exact = self.kind() == NodeKind::Window && alias.is_bigint;
-        of_expressions(alias.expression).any(|cause| !(is_exact && cause == Nondeterminism::FloatSum))
     }
 
     /// A generator, a Python function and the like list their new columns apart from what they make them of.
@@ -194,7 +188,7 @@ impl<'a> Entry<'a> {
     fn results_of_ties(&self) -> Vec<&'a str> {
         let calls = self.computing().filter(|line| self.kind() == NodeKind::Window && !is_untied_window(line));
         let depends_on_ties = |call: &str| of_expressions(call).any(|cause| cause != Nondeterminism::FloatSum);
-        calls.flat_map(aliases).filter(|alias| depends_on_ties(alias.expression)).map(|alias| alias.column).collect()
+        calls.flat_map(aliases).filter(|(call, _)| depends_on_ties(call)).map(|(_, column)| column).collect()
     }
 
     /// A dedup may keep another of the rows that tie, which is alike only in its window's keys.
@@ -215,15 +209,8 @@ fn columns_in(text: &str) -> impl Iterator<Item = &str> {
     })
 }
 
-/// An `expression AS column`.
-struct Alias<'a> {
-    expression: &'a str,
-    column: &'a str,
-    is_bigint: bool,
-}
-
-/// A cast's `as` is in lower case, and so is not taken for one.
-fn aliases(line: &str) -> impl Iterator<Item = Alias<'_>> {
+/// Each `expression AS column` of a line, whole, and its column. A cast's `as` is in lower case.
+fn aliases(line: &str) -> impl Iterator<Item = (&str, &str)> {
     line.match_indices(" AS ").filter_map(|(at, _)| {
         let mut depth = 0;
         let start = line[..at].rfind(|character: char| {
@@ -231,12 +218,9 @@ fn aliases(line: &str) -> impl Iterator<Item = Alias<'_>> {
             depth < 0 || (depth == 0 && character == ',')
         });
         // The name may itself be the text of a call, with columns in it.
-        let name = line[at..].split(", ").find(|part| part.contains('#'))?;
-        Some(Alias {
-            expression: &line[start.map_or(0, |start| start + 1)..at],
-            column: columns_in(name).next()?,
-            is_bigint: is_bigint(&name[name.rfind('#')?..]),
-        })
+        let id = at + line[at..].find('#')?;
+        let end = line[id..].find(", ").map_or(line.len(), |length| id + length);
+        Some((&line[start.map_or(0, |start| start + 1)..end], columns_in(&line[at..end]).next()?))
     })
 }
 
