@@ -77,7 +77,8 @@ def order_sql(df: DataFrame, order: Key, ordered_by: Callable[[Column], DataFram
         return text
 
     def as_printed() -> str:
-        return order_sql(df, str(order).removeprefix("Column<'").removesuffix("'>"), ordered_by)
+        # An alias is no part of an order, and is an error within parentheses.
+        return "({}) {} NULLS {}".format(*_split_order(df, str(order).removeprefix("Column<'").removesuffix("'>")))
 
     ordered = ordered_by(order)
     for read in (as_planned, as_printed):

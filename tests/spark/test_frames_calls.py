@@ -281,6 +281,21 @@ def test_a_constant_in_a_windows_order_is_no_position(tables, constant):
     same_rows(result, visits.selectExpr("*", "rank() OVER (PARTITION BY city ORDER BY spent) AS n", "1L AS near"))
 
 
+def test_an_alias_is_no_part_of_a_windows_order(tables):
+    visits, order = tables["visits"], (-F.col("id")).alias("latest")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", unskew.NotRewrittenWarning)
+        result = unskew.window(visits, "city", order, n="rank()")
+    same_rows(result, visits.withColumn("n", F.rank().over(Window.partitionBy("city").orderBy(order))))
+
+
+def test_a_ratio_of_whole_sums_may_order_a_window(tables):
+    groups = tables["visits"].groupBy("city", "id").agg(F.sum("spent").alias("total"), F.count("*").alias("visits"))
+    with fires("window"):
+        result = unskew.window(groups, "city", "total / visits", n="rank()", remedy="window")
+    same_rows(result, groups.selectExpr("*", "rank() OVER (PARTITION BY city ORDER BY total / visits) AS n"))
+
+
 def test_an_order_that_cannot_be_read_is_named_where_a_result_needs_it(tables):
     visits, order = tables["visits"], F.udf(lambda number: -number, "bigint")("id")
     with pytest.raises(unskew.UsageError, match="cannot read the order .* pass it as SQL text"):
