@@ -113,7 +113,7 @@ pub enum Decline {
     #[error("most of the hot rows tie in ORDER BY, and ties cannot be cut apart; add a column that tells them apart")]
     MostTie,
     #[error(
-        "the RANGE frame spans so much of the hot rows that ranges would only repeat its work; narrow it, or aggregate by a coarser time first"
+        "the frame or the offset spans so much of the hot rows that ranges would only repeat its work; narrow it, or aggregate by a coarser time first"
     )]
     WideFrame,
 

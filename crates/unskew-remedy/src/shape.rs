@@ -18,6 +18,8 @@ pub struct Shape {
     pub lineage: Sides<Lineage>,
     /// Beside the other operators of its query, a task with fewer rows than this is trivial.
     pub trivial_rows: u64,
+    /// Its statistics are of the very rows that a recipe will run on, so a small input is no sample of a larger one.
+    pub has_final_size: bool,
 }
 
 /// What Spark runs for each reading of an input.
@@ -114,6 +116,7 @@ impl Shape {
             observed: None,
             lineage: [Lineage::SCAN; 2],
             trivial_rows: 0,
+            has_final_size: false,
         }
     }
 

@@ -46,7 +46,7 @@ impl Branch<'_> {
 
     pub(super) fn facts(&self, kind: OperatorKind, input: usize, key_types: Vec<DataType>) -> Result<Facts, Refusal> {
         let shape = Shape::new(kind, vec!["their rows".into()], key_types, self.wanted_tasks());
-        let shape = Shape { observed: Some(Observed::Stalled), ..shape };
+        let shape = Shape { observed: Some(Observed::Stalled), has_final_size: true, ..shape };
         let (flow, rows) = (&self.case.survey.flows[input], self.estimated_rows(input).max(1));
         let named = flow.keys_in(&self.partitions).filter_map(|key| Some((self.case.evidence.key(key.id)?, key.rows)));
         let named = named.collect_vec();

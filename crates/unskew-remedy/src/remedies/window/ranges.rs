@@ -6,7 +6,7 @@ use std::ops::Range;
 use itertools::Itertools;
 use unskew_model::key::hash_of;
 use unskew_model::value::{Value, shifted};
-use unskew_model::{KeyValues, hash};
+use unskew_model::{KeyValues, Side, hash};
 use unskew_sql::plan::SortKey;
 use unskew_sql::{Dialect, Expr};
 
@@ -85,10 +85,22 @@ pub(super) fn rows_to_plan_for(sizing: Sizing) -> u64 {
     sizing.counted().map(|key| key.work()).max().unwrap_or(0).max(FEWEST_ROWS_TO_PLAN_FOR)
 }
 
+/// The rows that one key's ranges share out. A window without a key has all of its input there.
+fn rows_to_cut(sizing: Sizing) -> u64 {
+    match sizing.skew().filter(|_| sizing.case.shape.has_final_size) {
+        Some(skew) => sizing.counted().map(|key| key.work()).max().unwrap_or(skew.inputs[Side::Left].rows()),
+        None => rows_to_plan_for(sizing),
+    }
+}
+
+/// The rows that each range sends to all the ranges on one side of it.
+fn visitors(visits: &[Visit]) -> u64 {
+    visits.iter().map(Visit::rows).sum()
+}
+
 /// Every range may get visitors from all the others, and they are to be fewer than a quarter of its own rows.
 fn wanted(visits: &[Visit], sizing: Sizing) -> usize {
-    let visitors = visits.iter().map(Visit::rows).sum::<u64>().max(1);
-    let most = (rows_to_plan_for(sizing) / (4 * visitors)).isqrt() as usize;
+    let most = (rows_to_cut(sizing) / (4 * visitors(visits).max(1))).isqrt() as usize;
     (2 * sizing.partitions()).clamp(16, MAX_RANGES).min(most).max(FEWEST_RANGES)
 }
 
@@ -122,6 +134,9 @@ impl Ranges {
 
     pub fn new(window: &Window, prepared: &Prepared, sizing: Sizing, draft: &mut Draft) -> Result<Self> {
         let (order, visits) = (prepared.order[..usable(&window.order_by).len()].to_vec(), prepared.visits());
+        if 2 * FEWEST_RANGES as u64 * visitors(&visits) > rows_to_cut(sizing) && sizing.case.choice.remedy.is_none() {
+            return Err(Decline::WideFrame);
+        }
         let (mut count, mut found) = (wanted(&visits, sizing), Vec::new());
         if !prepared.order.is_empty() {
             found = boundaries(&order, &window.order_sample, count, sizing)?;
