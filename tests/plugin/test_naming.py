@@ -75,6 +75,15 @@ def test_null_and_placeholders_are_shown_by_default(tried, key, shown):
     assert f"{shown} has about" in line and HOW_TO_SEE not in line
 
 
+def test_a_number_as_a_key_is_not_in_the_generated_code(tried, capsys):
+    rows = tried.spark.sql("SELECT account * 117359 AS card, ts FROM events").localCheckpoint()
+    ranks = rows.selectExpr("rank() OVER (PARTITION BY card ORDER BY ts)")
+    assert tried.run(ranks.collect).remedies == ["window"]
+    ranks.explain("codegen")
+    code = capsys.readouterr().out
+    assert "range_id" in code and str(42 * 117359) not in code
+
+
 def test_a_key_that_is_asked_for_is_in_the_report_but_in_no_plan(tried, secrets):
     run = ranked(tried, secrets, UNMASKED)
     assert f"'{SECRET}' has about" in run.lines[0] and HOW_TO_SEE not in run.lines[0]

@@ -2,7 +2,13 @@ package unskew.spark.exec
 
 import org.apache.spark.sql.catalyst.InternalRow
 import org.apache.spark.sql.catalyst.expressions.{Expression, LeafExpression, Literal, UnsafeProjection}
-import org.apache.spark.sql.catalyst.expressions.codegen.{CodegenContext, CodegenFallback, ExprCode}
+import org.apache.spark.sql.catalyst.expressions.codegen.{
+  CodeGenerator,
+  CodegenContext,
+  CodegenFallback,
+  ExprCode,
+  JavaCode
+}
 import org.apache.spark.sql.types.{BinaryType, DataType}
 
 /** A literal that prints as `?`. A recipe holds hot keys and sort keys, and Spark logs every plan. */
@@ -13,7 +19,14 @@ case class Hidden(literal: Literal) extends LeafExpression {
   override def eval(input: InternalRow): Any = literal.value
   override def toString: String = "?"
   override def sql: String = "?"
-  override protected def doGenCode(context: CodegenContext, result: ExprCode): ExprCode = literal.genCode(context)
+
+  /** Spark writes a number into the code, which `EXPLAIN CODEGEN` and a compiler's error would print. */
+  override protected def doGenCode(context: CodegenContext, result: ExprCode): ExprCode =
+    if (!CodeGenerator.isPrimitiveType(dataType)) literal.genCode(context)
+    else {
+      val boxed = context.addReferenceObj("hidden", literal.value, CodeGenerator.boxedType(dataType))
+      ExprCode.forNonNullValue(JavaCode.global(s"$boxed.${CodeGenerator.javaType(dataType)}Value()", dataType))
+    }
 }
 
 /** Some values as the bytes of a row. Unlike Spark's own equality, that serves any type, and tells -0.0 from 0.0. */
