@@ -88,6 +88,8 @@ CASES = {
         ),
         "window",
     ),
+    "a long frame of rows": Case(window(f"sum(amount) OVER ({IN_ORDER} ROWS 365 PRECEDING)"), "window"),
+    "a far lag over all rows": Case(window("lag(amount, 500) OVER (ORDER BY ts, id)"), "window", None),
     "a range frame": Case(window("count(*) OVER (PARTITION BY user ORDER BY ts RANGE 50 PRECEDING)"), "window"),
     "totals of the whole partition": Case(
         window("count(*) OVER (PARTITION BY device)", "bit_xor(ts) OVER (PARTITION BY device)"), "window", [None]
@@ -120,6 +122,16 @@ def test_cures(tried, name):
 def test_sessions_share_their_shuffles(tried):
     _, ours = tried.both(CASES["sessions"].query)
     assert ours.work[2] < 2.6 * ROWS
+
+
+@pytest.mark.parametrize("compared", ["id", "amount % 3"], ids=["that all differ", "that are mostly alike"])
+def test_the_partners_that_all_pieces_match_make_no_new_straggler(tried, compared):
+    rows = f"(SELECT user, id, {compared} AS n FROM events WHERE id % 20 = 0)"
+    query = f"SELECT * FROM {rows} a FULL JOIN {rows} b ON a.user = b.user AND a.n < b.n"
+    _, ours = tried.both(query)
+    assert ours.remedies == ["split"]
+    read = max(task["Task Metrics"]["Shuffle Read Metrics"]["Total Records Read"] for task in ours.tasks)
+    assert read < 3 * ROWS / 20
 
 
 def test_a_key_from_one_map_task_is_dealt_out(tried):

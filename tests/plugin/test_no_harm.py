@@ -56,6 +56,15 @@ DECLINED = {
         "SELECT id, rank() OVER (PARTITION BY user ORDER BY IF(amount < 380, NULL, ts)) FROM events",
         "most of the hot rows tie",
     ),
+    "an offset of much of the hot rows": (
+        "SELECT id, lag(ts, 5000) OVER (PARTITION BY user ORDER BY ts, id) FROM events",
+        "spans so much of the hot rows",
+    ),
+    "a window that its own tasks compute twice": (
+        f"""SELECT * FROM ({NUMBERED})
+            JOIN (SELECT user, max(n * ts) AS most FROM ({NUMBERED}) GROUP BY user) USING (user)""",
+        "about as large in that partition",
+    ),
     "a constant order": ("SELECT user, rank() OVER (PARTITION BY user ORDER BY 1) FROM events", "all tie in ORDER BY"),
     "an order of long texts": (
         "SELECT id, rank() OVER (PARTITION BY user ORDER BY repeat('x', IF(amount < 8, 1, 300)) || id) FROM events",

@@ -68,6 +68,11 @@ pub enum Plan {
         matches: Box<Plan>,
     },
 
+    /// One of each set of equal rows, found through a shuffle into so many partitions.
+    Distinct {
+        partitions: usize,
+        rows: Box<Plan>,
+    },
     /// Shuffles a node's rows back into Spark's own partitions, and reads these in each task.
     Regroup {
         node: usize,
@@ -203,6 +208,7 @@ impl Plan {
             | Self::Matches { rows: first, partners: second, .. }
             | Self::Unpaired { rows: first, matches: second, .. } => first.readings() + second.readings(),
             Self::Matchable { rows, .. }
+            | Self::Distinct { rows, .. }
             | Self::Regroup { rows, .. }
             | Self::Shuffle { rows, .. }
             | Self::Sorted { rows, .. }

@@ -34,7 +34,7 @@ pub enum Refusal {
     Limit,
     #[error("a coalesce follows, which would put the pieces back together; use repartition in its place")]
     Coalesce,
-    #[error("each piece would have to read the other side's partition again, which is about as large")]
+    #[error("another input of the same tasks is about as large in that partition, and only one can be cut")]
     LargePartners,
     #[error(
         "each piece would compute the other side again, {0} may give other values each time, and it cannot be \

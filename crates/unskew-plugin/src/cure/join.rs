@@ -12,6 +12,7 @@
 //! The join's keys and its condition stay inside Spark's own join operators, so they see only pairs of equal keys.
 
 use itertools::Itertools;
+use unskew_model::plugin::MIN_ROW_LOAD;
 use unskew_model::units::counted;
 use unskew_model::{JoinType, Side, Sides};
 use unskew_remedy::Decline;
@@ -281,7 +282,8 @@ impl<'a> Branch<'a> {
             None => (pairing.hot, Plan::Matchable { node: at, side: hot_side, one_per_key: true, rows: pieces }),
             Some(_) => {
                 let rows = Box::new(self.partners_for(pairing, &hot.tasks)?);
-                (pairing.partners, Plan::Matches { node: at, side, rows, partners: pieces })
+                let matches = Plan::Matches { node: at, side, rows, partners: pieces };
+                (pairing.partners, self.without_repeats(pairing, &hot, matches))
             }
         };
         let matches = Box::new(Plan::Regroup { node, tasks: tasks.clone(), rows: Box::new(matched) });
@@ -298,6 +300,21 @@ impl<'a> Branch<'a> {
         let pairs = self.pairs(pairing, Some(keeping_hot_rows), hot)?;
         let plan = Plan::Concat { node: at, inputs: vec![pairs.plan, unpaired] };
         Ok(Rows { plan, tasks: [pairs.tasks, tasks].concat(), is_cheap: false, ..pairs })
+    }
+
+    /// Every piece may report all the partners of its key, and those reports together can outweigh the straggler.
+    fn without_repeats(&self, pairing: Pairing, hot: &Rows, matches: Plan) -> Plan {
+        let reported_load = |partition: &usize| {
+            let keys = self.case.survey.pairings(pairing.at, *partition).filter(|key| !key.has_null);
+            let partners = keys.map(|key| key.rows[pairing.hot_side.other()] as f64).sum::<f64>();
+            let pieces = hot.tasks.iter().filter(|partitions| partitions.contains(partition)).count();
+            partners * pieces as f64 * MIN_ROW_LOAD
+        };
+        let task_load = self.task_load() as f64;
+        match self.partitions.iter().any(|partition| reported_load(partition) > task_load) {
+            true => Plan::Distinct { partitions: self.wanted_tasks(), rows: Box::new(matches) },
+            false => matches,
+        }
     }
 
     /// The pairs and the second step must agree on what matched, or a partner would be lost or come out twice.

@@ -100,12 +100,12 @@ impl Branch<'_> {
         let sized = self.sized()?;
         let (by_position, worst) = (self.by_position(at, &sized), worst_of(&sized));
         let operator = self.case.region.operators_from(at).next().map(|at| &self.case.region.nodes[at].operator);
+        if worst.left_with(1.0 / worst.wanted as f64) > MOST_LEFT_BY_EVEN_PIECES {
+            return Err(Refusal::LargePartners);
+        }
         // A recipe or a sort places the rows anew, however they come.
         if matches!(operator, Some(Operator::Window(_) | Operator::GroupLimit | Operator::Sort { .. })) {
             return Ok(by_position);
-        }
-        if worst.left_with(1.0 / worst.wanted as f64) > MOST_LEFT_BY_EVEN_PIECES {
-            return Err(Refusal::LargePartners);
         }
         // An aggregate's partial step costs a row no more than dealing it out would.
         let may_deal = !matches!(operator, Some(Operator::Aggregate(_)));
@@ -182,7 +182,7 @@ impl Branch<'_> {
     }
 
     /// The load that a task should have, which is AQE's own aim.
-    fn task_load(&self) -> u64 {
+    pub(super) fn task_load(&self) -> u64 {
         let Case { region, survey, session, .. } = self.case;
         let ordinary = (0..region.partitions()).filter(|at| !survey.is_skewed_at(*at)).map(|at| survey.load(at));
         let (total, count) = ordinary.fold((0_u64, 0), |(total, count), load| (total.saturating_add(load), count + 1));

@@ -28,6 +28,13 @@ fn with_a_condition_the_pieces_tell_which_partners_matched() {
 }
 
 #[test]
+fn partners_that_many_pieces_match_are_folded_before_they_meet_in_one_task() {
+    let mut case = Case::join("semi", shuffle(&[MIB; 200], 2_000_000, &[(Some("ann"), 3, 500_000)]), hot());
+    case.the_join()["condition"] = uses(&[1, 3], &["lessthan"]);
+    assert_eq!(case.outline(), "unpaired whole regroup distinct matches whole pieces");
+}
+
+#[test]
 fn partners_that_the_sample_could_have_missed_count_against_a_hash_table() {
     let mut with_a_large_row = even(10_000_000);
     with_a_large_row["largest_row_bytes"] = json!(MIB);
@@ -49,7 +56,7 @@ fn partners_that_are_skewed_too_are_first_cut_down() {
     let mut sizes = [2 * MIB; 200];
     sizes[3] = 900 * MIB;
     let wide_rows = |key| shuffle(&sizes, 7_000_000, &[(Some(key), 3, 5_000_000)]);
-    Case::join("inner", wide_rows("ann"), wide_rows("bob")).assert_declined("read the other side's partition again");
+    Case::join("inner", wide_rows("ann"), wide_rows("bob")).assert_declined("is about as large in that partition");
 }
 
 #[test]

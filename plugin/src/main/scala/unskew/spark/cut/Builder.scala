@@ -7,7 +7,7 @@ import org.apache.spark.sql.execution._
 import org.apache.spark.sql.execution.adaptive.ShuffleQueryStageExec
 import org.apache.spark.sql.execution.window.{WindowExec, WindowGroupLimitExec}
 import unskew.spark.PlainFailure
-import unskew.spark.exec.{ConcatExec, CutExec}
+import unskew.spark.exec.{ConcatExec, CutExec, FirstOfKeyExec, RowBytes}
 import unskew.spark.exec.Plans._
 import unskew.spark.protocol.{Cure, Placement, Plan}
 import unskew.spark.region.{Description, DroppedOperators, Node, Nodes, Values}
@@ -52,6 +52,7 @@ final class Builder(description: Description, spark: SparkSession) {
     case Plan.Matches(node, side, rows, partners)    => joins.matches(node, side, build(rows), build(partners))
     case Plan.Unpaired(node, side, rows, matches)    => joins.unpaired(node, side, build(rows), build(matches))
 
+    case Plan.Distinct(partitions, rows)    => distinct(build(rows), partitions)
     case Plan.Regroup(node, tasks, rows)    => regrouped(nodes(node), tasks, build(rows))
     case Plan.Shuffle(by, partitions, rows) => placed(build(rows), by, partitions)
     case Plan.Sorted(node, rows)            => sorted(build(rows), nodes(node).plan.outputOrdering)
@@ -98,6 +99,15 @@ final class Builder(description: Description, spark: SparkSession) {
       if (rows.outputSet.contains(column)) column else Alias(Literal(null, column.dataType), column.name)(column.exprId)
     }
   )
+
+  /** Each task drops its own repeats first, or very many equal rows would all go to one task. */
+  private def distinct(rows: SparkPlan, partitions: Int): SparkPlan = {
+    val bytes = Alias(RowBytes(rows.output), "bytes")()
+    val key = bytes.toAttribute
+    def firstOfEach(input: SparkPlan) = FirstOfKeyExec(Seq(key), sorted(input, Seq(SortOrder(key, Ascending))))
+    val ofEachTask = firstOfEach(ProjectExec(rows.output :+ bytes, rows))
+    projected(firstOfEach(shuffled(ofEachTask, HashPartitioning(Seq(key), partitions))), rows.output)
+  }
 
   private def regrouped(node: Node, tasks: Seq[Seq[Int]], rows: SparkPlan): SparkPlan = {
     val sparks = Description.alternatives(node.plan.outputPartitioning).find {

@@ -8,7 +8,9 @@ import org.apache.spark.sql.catalyst.expressions._
 import org.apache.spark.sql.catalyst.plans.physical.Partitioning
 import org.apache.spark.sql.execution.{SparkPlan, UnaryExecNode}
 
-/** Drops a row if its task has passed one with the same key. It remembers only so many keys, and so may pass more. */
+/** Drops a row if its task has passed one with the same key. It remembers only so many keys, and so may pass more,
+  * unless equal keys follow each other.
+  */
 case class FirstOfKeyExec(key: Seq[Expression], child: SparkPlan) extends UnaryExecNode {
   override def nodeName: String = "UnskewFirstOfKey"
   override def output: Seq[Attribute] = child.output
@@ -30,13 +32,13 @@ object FirstOfKeyExec {
     val (keyOf, seen) = (UnsafeProjection.create(key), mutable.HashSet.empty[UnsafeRow])
     var room = MaxBytes
     // Most rows have the hot key, and a comparison costs less than a look-up.
-    var lastRepeated: UnsafeRow = null
+    var lastSeen: UnsafeRow = null
     rows.filter { row =>
       val value = keyOf(row)
-      value != lastRepeated && {
+      value != lastSeen && {
         val isRepeated = seen.contains(value)
-        if (isRepeated) lastRepeated = value.copy()
-        else if (room > 0) {
+        if (isRepeated || room <= 0) lastSeen = value.copy()
+        else {
           seen += value.copy()
           room -= value.getSizeInBytes + BytesPerEntry
         }

@@ -157,6 +157,7 @@ object Plan {
   final case class Matchable(`node`: Int, `side`: unskew.spark.protocol.Side, `onePerKey`: Boolean, `rows`: unskew.spark.protocol.Plan) extends unskew.spark.protocol.Plan
   final case class Matches(`node`: Int, `side`: unskew.spark.protocol.Side, `rows`: unskew.spark.protocol.Plan, `partners`: unskew.spark.protocol.Plan) extends unskew.spark.protocol.Plan
   final case class Unpaired(`node`: Int, `side`: unskew.spark.protocol.Side, `rows`: unskew.spark.protocol.Plan, `matches`: unskew.spark.protocol.Plan) extends unskew.spark.protocol.Plan
+  final case class Distinct(`partitions`: Int, `rows`: unskew.spark.protocol.Plan) extends unskew.spark.protocol.Plan
   final case class Regroup(`node`: Int, `tasks`: Seq[Seq[Int]], `rows`: unskew.spark.protocol.Plan) extends unskew.spark.protocol.Plan
   final case class Shuffle(`by`: unskew.spark.protocol.Placement, `partitions`: Int, `rows`: unskew.spark.protocol.Plan) extends unskew.spark.protocol.Plan
   final case class Sorted(`node`: Int, `rows`: unskew.spark.protocol.Plan) extends unskew.spark.protocol.Plan
@@ -173,6 +174,7 @@ object Plan {
     case "matchable" => Json.record(4)(field => Matchable(field("node", Json.int), field("side", unskew.spark.protocol.Side.read), field("one_per_key", Json.boolean), field("rows", unskew.spark.protocol.Plan.read)))
     case "matches" => Json.record(4)(field => Matches(field("node", Json.int), field("side", unskew.spark.protocol.Side.read), field("rows", unskew.spark.protocol.Plan.read), field("partners", unskew.spark.protocol.Plan.read)))
     case "unpaired" => Json.record(4)(field => Unpaired(field("node", Json.int), field("side", unskew.spark.protocol.Side.read), field("rows", unskew.spark.protocol.Plan.read), field("matches", unskew.spark.protocol.Plan.read)))
+    case "distinct" => Json.record(2)(field => Distinct(field("partitions", Json.int), field("rows", unskew.spark.protocol.Plan.read)))
     case "regroup" => Json.record(3)(field => Regroup(field("node", Json.int), field("tasks", Json.seq(Json.seq(Json.int))), field("rows", unskew.spark.protocol.Plan.read)))
     case "shuffle" => Json.record(3)(field => Shuffle(field("by", unskew.spark.protocol.Placement.read), field("partitions", Json.int), field("rows", unskew.spark.protocol.Plan.read)))
     case "sorted" => Json.record(2)(field => Sorted(field("node", Json.int), field("rows", unskew.spark.protocol.Plan.read)))
