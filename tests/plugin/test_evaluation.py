@@ -161,6 +161,13 @@ def test_a_total_over_all_rows_keeps_an_earlier_sort(tried):
     assert "would lose the order" in ours.refusal
 
 
+def test_a_total_over_all_rows_keeps_the_order_of_a_window_further_below(tried):
+    ranked = "SELECT id, amount, rank() OVER (ORDER BY ts, id) AS place FROM events"
+    query = f"SELECT *, sum(amount) OVER () AS total FROM ({ranked}) LATERAL VIEW explode(array(place, 0)) t"
+    _, ours = tried.both(query, action=lambda rows: rows.collect())
+    assert "would lose the order" in ours.refusal
+
+
 def test_a_view_keeps_the_ansi_mode_that_it_was_made_in(spark, tried):
     with spark_conf(spark, {"spark.sql.ansi.enabled": "true"}):
         rows = over_sales(f"SELECT shop, int(price) * n AS worth FROM ({NUMBERED})")
@@ -173,6 +180,50 @@ def test_a_running_sum_that_cannot_overflow_is_cured_below_an_inner_join(tried):
     rows = "SELECT user, sum(amount) OVER (PARTITION BY user ORDER BY ts, id) AS total FROM events"
     _, ours = tried.both(f"SELECT * FROM ({rows}) JOIN users USING (user)", GENERATED_CODE)
     assert ours.remedies == ["window split"]
+
+
+# The later rows alone add up to more than a BIGINT holds, but the earlier ones have made room for them.
+STEP = """bigint(CASE WHEN user <> 'guest' THEN 0 WHEN id < 50 THEN -2e17BD
+                      WHEN id BETWEEN 20000 AND 20085 THEN 2e17BD ELSE 0 END)"""
+
+
+def totals_after_a_window(spark, totals):
+    """The checkpoint keeps Spark from computing `step` after the window."""
+    steps = spark.sql(f"SELECT id, user, {STEP} AS step, bigint(1.8e18BD) + ts AS nanos FROM events")
+    numbered = """SELECT *, row_number() OVER w AS n, lag(step) OVER w AS last_step, lag(nanos) OVER w AS last_nanos
+                  FROM {steps} WINDOW w AS (PARTITION BY user ORDER BY id)"""
+    stored = steps.localCheckpoint()
+    return lambda: spark.sql(f"FROM ({numbered}) SELECT max(n), {totals}", steps=stored)
+
+
+@pytest.mark.parametrize(
+    "totals",
+    [
+        "sum(step) GROUP BY user",
+        f"sum({STEP}) GROUP BY user",
+        "sum(IF(n > 1, -last_step, 0)) GROUP BY user",
+        "try_sum(step) GROUP BY user",
+        "sum(step)",
+    ],
+    ids=["stored", "computed", "of the window", "try_sum", "of all keys"],
+)
+def test_a_total_that_fits_only_in_a_windows_order_is_left_in_that_order(spark, tried, totals):
+    _, ours = tried.both(totals_after_a_window(spark, totals), GENERATED_CODE)
+    assert "the sum of one piece could overflow" in ours.refusal
+
+
+@pytest.mark.parametrize(
+    ("totals", "conf"),
+    [
+        ("sum(nanos - last_nanos) GROUP BY user", GENERATED_CODE),
+        ("sum(IF(id = 7, nanos, 0)) GROUP BY user", GENERATED_CODE),
+        ("sum(step) GROUP BY user", NOT_ANSI),
+    ],
+    ids=["small differences", "one sign", "wrapping around"],
+)
+def test_a_total_of_large_numbers_that_fits_in_any_order_is_cured(spark, tried, totals, conf):
+    _, ours = tried.both(totals_after_a_window(spark, totals), conf)
+    assert ours.remedies == ["window"]
 
 
 def test_partners_that_a_merge_join_never_reads_are_not_computed(tried):

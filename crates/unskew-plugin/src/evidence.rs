@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use unskew_model::KeyValues;
 use unskew_model::key::MAX_HOT_KEYS;
 
+use crate::cure::sums::Sum;
 use crate::lineage::EarlierNode;
 use crate::readers::Reader;
 use crate::region::Region;
@@ -39,6 +40,8 @@ pub struct Evidence {
     pub readers: Vec<Reader>,
     pub order_samples: Vec<OrderSample>,
     pub repeats: Vec<Repeats>,
+    /// Those after a window, in the region or among its readers.
+    pub sums: Vec<Sum>,
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]

@@ -7,13 +7,12 @@ use unskew_remedy::remedies::aggregate;
 use unskew_remedy::{Decline, Remedy};
 use unskew_sql::functions::Payload;
 
-use super::branch::{Branch, Order, Rows};
+use super::branch::{Branch, Rows};
 use super::pieces;
 use crate::evidence::Repeats;
 use crate::plan::{Plan, Probe, RecipeInput};
 use crate::refusal::Refusal;
 use crate::region::{Aggregate, Operator, payload};
-use crate::value::Call;
 
 /// The column of a call's unpacked rows that says how many times a map task saw the value.
 const TIMES_SEEN: &str = "times_seen";
@@ -43,12 +42,6 @@ impl Branch<'_> {
         if keeps_all_values && !input.is_folded {
             let keys = aggregate.keys.iter().map(|key| key.id).collect_vec();
             self.require_spread_by(&keys, region.nodes[at].inputs[0])?;
-        }
-        // Spark adds in no set order, but a job whose numbers are seen to be this large may get by on a window's.
-        let rows = self.most_rows(region.nodes[at].inputs[0]);
-        let may_overflow = |call: &Call| call.largest_argument.is_some() && call.may_overflow_bigint(rows);
-        if self.case.session.is_ansi() && input.order > Order::Arrival && aggregate.calls.iter().any(may_overflow) {
-            return Err(Refusal::SumOverflow);
         }
         if self.remedies.is_empty() {
             self.note(Remedy::Aggregate, "aggregate each piece first, and then their results");

@@ -95,7 +95,10 @@ impl<'a> Branch<'a> {
             self.require_kept_order(is_placed_by_user && is_more_than_joins)?;
             self.needs_indifferent_readers = true;
         }
-        let plan = self.rows(region.top())?.plan;
+        let Rows { plan, order, .. } = self.rows(region.top())?;
+        if order > Order::Arrival {
+            self.require_sums_that_fit()?;
+        }
         if self.remedies.is_empty() {
             let is_on_other_key = is_placed_by_user && region.partitions() == 1;
             return Err(if is_on_other_key { Refusal::OwnRepartition } else { self.without_hot_key() });

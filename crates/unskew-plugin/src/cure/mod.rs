@@ -17,6 +17,7 @@ mod recipe;
 mod retry;
 mod sort;
 mod spared;
+pub mod sums;
 mod variety;
 mod window;
 

@@ -80,7 +80,9 @@ impl<'a> Branch<'a> {
             return Err(Refusal::DecimalOverflow);
         }
         let leaves_order_as_it_is = window.partition_by.is_empty() && window.order_by.is_empty();
-        if rewrite.cut.is_some() && leaves_order_as_it_is && self.case.evidence.shuffles[self.shuffle].follows_sort {
+        let is_in_order = rows.order > Order::Arrival || self.case.evidence.shuffles[self.shuffle].follows_sort;
+        let mixes_rows = rewrite.cut.as_ref().is_some_and(|cut| !cut.lies_in_order());
+        if leaves_order_as_it_is && is_in_order && mixes_rows {
             return Err(Refusal::EarlierSort);
         }
         let widened = window.calls.iter().filter(|call| self.needs_wide_sum(call, input));

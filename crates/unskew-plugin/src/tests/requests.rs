@@ -112,7 +112,7 @@ impl Case {
             region: json!({"shuffles": shuffles, "nodes": nodes, "has_dropped_repartition": false}),
             evidence: json!({
                 "shuffles": evidence, "readers": [{"node": {"name": "Exchange", "functions": []}}],
-                "order_samples": [], "repeats": [],
+                "order_samples": [], "repeats": [], "sums": [],
             }),
         }
     }

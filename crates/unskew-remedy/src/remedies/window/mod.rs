@@ -174,7 +174,9 @@ pub fn check(window: &mut Window, sizing: Sizing) -> Result<Needs> {
     if let Some(all) = with_later_calls.ok().filter(|all| ranges::need_no_other_cut(all, &visits, sizing)) {
         (window.later_calls, visits) = (later_calls, all);
     }
-    window.cut = window.cut.take().filter(|cut| cut.suits(&visits, sizing));
+    // Without an order of its own, new ranges would be dealt out by a hash, and would lose the earlier window's order.
+    let must_stay = |cut: &Cut| window.order_by.is_empty() && cut.lies_in_order();
+    window.cut = window.cut.take().filter(|cut| must_stay(cut) || cut.suits(&visits, sizing));
     // The top rows are dealt out by a hash of stable columns, and are ranked in the key's own task.
     let has_ranges = top::pieces(window, sizing).is_none();
     if let Some(cause) = window.unrepeatable.clone().filter(|_| has_ranges) {

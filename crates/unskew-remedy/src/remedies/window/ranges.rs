@@ -57,6 +57,11 @@ impl Cut {
         Self { column: column.into(), ..self.clone() }
     }
 
+    /// Whether later ranges are in later tasks.
+    pub fn lies_in_order(&self) -> bool {
+        self.slot.is_some()
+    }
+
     pub(super) fn ids(&self) -> Range<i32> {
         self.first_id..self.first_id + self.count as i32
     }

@@ -47,7 +47,7 @@ final case class Definition(`columns`: Seq[Long], `uses`: unskew.spark.protocol.
 
 final case class EarlierNode(`name`: String, `runsRdd`: Boolean, `expressions`: unskew.spark.protocol.Expressions) extends Json.Message { def json: Any = Json.Record("name" -> `name`, "runs_rdd" -> `runsRdd`, "expressions" -> `expressions`) }
 
-final case class Evidence(`shuffles`: Seq[unskew.spark.protocol.ShuffleEvidence], `readers`: Seq[unskew.spark.protocol.Reader], `orderSamples`: Seq[unskew.spark.protocol.OrderSample], `repeats`: Seq[unskew.spark.protocol.Repeats]) extends Json.Message { def json: Any = Json.Record("shuffles" -> `shuffles`, "readers" -> `readers`, "order_samples" -> `orderSamples`, "repeats" -> `repeats`) }
+final case class Evidence(`shuffles`: Seq[unskew.spark.protocol.ShuffleEvidence], `readers`: Seq[unskew.spark.protocol.Reader], `orderSamples`: Seq[unskew.spark.protocol.OrderSample], `repeats`: Seq[unskew.spark.protocol.Repeats], `sums`: Seq[unskew.spark.protocol.Sum]) extends Json.Message { def json: Any = Json.Record("shuffles" -> `shuffles`, "readers" -> `readers`, "order_samples" -> `orderSamples`, "repeats" -> `repeats`, "sums" -> `sums`) }
 
 final case class Expressions(`definitions`: Seq[unskew.spark.protocol.Definition], `conditions`: unskew.spark.protocol.Uses, `upperBounds`: Seq[unskew.spark.protocol.UpperBound]) extends Json.Message { def json: Any = Json.Record("definitions" -> `definitions`, "conditions" -> `conditions`, "upper_bounds" -> `upperBounds`) }
 
@@ -278,6 +278,8 @@ object Span {
 }
 
 final case class Split(`partition`: Int, `pieces`: Int, `largestShare`: Double) extends Json.Message { def json: Any = Json.Record("partition" -> `partition`, "pieces" -> `pieces`, "largest_share" -> `largestShare`) }
+
+final case class Sum(`function`: unskew.spark.protocol.Function, `least`: Long, `most`: Long) extends Json.Message { def json: Any = Json.Record("function" -> `function`, "least" -> `least`, "most" -> `most`) }
 
 final case class Top(`call`: Int, `rows`: Long) extends Json.Message { def json: Any = Json.Record("call" -> `call`, "rows" -> `rows`) }
 

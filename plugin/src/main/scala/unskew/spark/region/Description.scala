@@ -14,14 +14,14 @@ import org.apache.spark.sql.execution.window.{WindowExec, WindowGroupLimitExec}
 import org.apache.spark.sql.unskew.Internals
 import unskew.spark.protocol
 import unskew.spark.protocol.{Evidence, Operator, Side, Wanted}
-import unskew.spark.sample.MarkShuffles
+import unskew.spark.sample.{Extremes, MarkShuffles}
 
 /** A region as Rust takes it, and what the positions and ids in that stand for. */
 final class Description(val region: Region, finished: ShuffleQueryStageExec => Option[FinishedShuffle])
     extends PredicateHelper {
   val nodes: IndexedSeq[Node] = Nodes.of(region)
   val shuffles: Seq[FinishedShuffle] = region.stages.flatMap(finished(_))
-  val values = new Values(column => shuffles.flatMap(_.largestValue(column)).headOption)
+  val values = new Values(column => measured(column).map(_.largestAbsolute))
 
   val windows: Map[Node, WindowCalls] =
     nodes
@@ -64,8 +64,11 @@ final class Description(val region: Region, finished: ShuffleQueryStageExec => O
       (node, calls) <- windows.toSeq
       shuffle <- node.withAllBelow.flatMap(below => shuffleOf(below.plan))
     } yield shuffle.orderSample(nodes.indexOf(node), calls.window.orderSpec.map(_.child), wanted.skewed.toSet),
-    repeats = Nil
+    repeats = Nil,
+    sums = new Sums(region, measured).afterWindows
   )
+
+  private def measured(column: Attribute): Option[Extremes] = shuffles.flatMap(_.extremes(column)).headOption
 
   private def operator(node: Node): Operator = node.plan match {
     case stage if shuffleOf(stage).nonEmpty => Operator.Read(shuffles.indexWhere(_.stage eq stage))

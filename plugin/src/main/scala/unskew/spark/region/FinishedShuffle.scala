@@ -13,7 +13,7 @@ import org.apache.spark.sql.unskew.Internals
 import org.apache.spark.unsafe.types.UTF8String
 import unskew.spark.protocol
 import unskew.spark.protocol.Origin
-import unskew.spark.sample.{KeyTally, MarkShuffles, SampledValues, SampleExec}
+import unskew.spark.sample.{Extremes, KeyTally, MarkShuffles, SampledValues, SampleExec}
 
 /** A shuffle that has run, with its sample. */
 final class FinishedShuffle private (
@@ -79,9 +79,9 @@ final class FinishedShuffle private (
     )
   }
 
-  /** The largest absolute value that any row has in a column, if that was measured. */
-  def largestValue(column: Attribute): Option[Long] =
-    node.columns.summed.zip(summary.largestValues).collectFirst {
+  /** Those of a column, if the map tasks have measured it. */
+  def extremes(column: Attribute): Option[Extremes] =
+    node.columns.summed.zip(summary.extremes).collectFirst {
       case (at, value) if stage.output(at).exprId == column.exprId => value
     }
 

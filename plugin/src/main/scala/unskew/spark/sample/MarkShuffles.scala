@@ -15,7 +15,7 @@ import unskew.spark.{Log, Settings}
 import unskew.spark.exec.Unpack
 
 /** The positions of the columns that windows above a shuffle will sort by, and of the whole numbers that they or a
-  * later aggregate add up.
+  * later aggregate may add up.
   */
 final case class WindowColumns(sorted: Seq[Int], summed: Seq[Int]) {
   def isEmpty: Boolean = sorted.isEmpty && summed.isEmpty
@@ -60,11 +60,16 @@ object MarkShuffles {
   def summedColumn(function: Expression): Option[Attribute] = function match {
     case _: Sum | _: Average =>
       Some(function.children.head).collect {
-        case column: Attribute if column.dataType == IntegerType || column.dataType == LongType => column
-        case UnscaledValue(column: Attribute)                                                   => column
+        case column: Attribute if holdsWholeNumbers(column) => column
+        case UnscaledValue(column: Attribute)               => column
       }
     case _ => None
   }
+
+  def sumsOfWholeNumbers(aggregate: BaseAggregateExec): Seq[Sum] =
+    aggregate.aggregateExpressions.map(_.aggregateFunction).collect { case sum: Sum if sum.dataType == LongType => sum }
+
+  private def holdsWholeNumbers(column: Attribute): Boolean = Seq(IntegerType, LongType).contains(column.dataType)
 
   private def wanted(plan: SparkPlan, windows: List[WindowExecBase], aggregates: List[BaseAggregateExec]): Seq[Wanted] =
     plan match {
@@ -84,9 +89,11 @@ object MarkShuffles {
     def positions(columns: Seq[Attribute]) =
       columns.map(column => shuffle.output.indexWhere(_.exprId == column.exprId)).filter(_ >= 0).distinct
     val sorted = windows.flatMap(_.orderSpec).map(_.child).collect { case column: Attribute => column }
-    val afterWindows = aggregates.filter(_ => windows.nonEmpty).flatMap(_.aggregateExpressions)
-    val summed = (windows.flatMap(_.windowExpression) ++ afterWindows).flatMap(_.flatMap(summedColumn(_).toSeq))
-    WindowColumns(positions(sorted), positions(summed))
+    val summed = windows.flatMap(_.windowExpression).flatMap(_.flatMap(summedColumn(_).toSeq))
+    // What an aggregate adds up is often computed after the window, from any of these.
+    val hasLaterSum = windows.nonEmpty && aggregates.exists(sumsOfWholeNumbers(_).nonEmpty)
+    val summedLater = shuffle.output.filter(column => hasLaterSum && holdsWholeNumbers(column))
+    WindowColumns(positions(sorted), positions(summed ++ summedLater))
   }
 
   private def canSample(shuffle: ShuffleExchangeExec, windows: Seq[WindowExecBase]): Boolean =

@@ -15,7 +15,7 @@ final case class TaskSample(
     rows: Long,
     bytes: Long,
     largestRowBytes: Int,
-    largestValues: Array[Long],
+    extremes: Array[Extremes],
     weight: Double,
     keys: Array[TaskKey]
 )
@@ -58,7 +58,8 @@ final class Sampler(rows: Iterator[InternalRow], sampled: Sampled, task: Int, ta
   private val large = mutable.PriorityQueue.empty[Row](Ordering.by[Row, Int](-_.bytes))
 
   private[this] val summed = sampled.summed
-  private[this] val largestValues = new Array[Long](summed.length)
+  private[this] val leastValues = Array.fill(summed.length)(Extremes.Empty.least)
+  private[this] val mostValues = Array.fill(summed.length)(Extremes.Empty.most)
   private[this] var seen = 0L
   private[this] var bytes = 0L
   private[this] var largest = 0
@@ -93,13 +94,15 @@ final class Sampler(rows: Iterator[InternalRow], sampled: Sampled, task: Int, ta
     var at = 0
     while (at < summed.length) {
       val column = summed(at)
-      val value = types(column) match {
-        case _ if row.isNullAt(column) => 0L
-        case IntegerType               => row.getInt(column).toLong
-        case decimal: DecimalType      => row.getDecimal(column, decimal.precision, decimal.scale).toUnscaledLong
-        case _                         => math.max(row.getLong(column), -Long.MaxValue)
+      if (!row.isNullAt(column)) {
+        val value = types(column) match {
+          case IntegerType          => row.getInt(column).toLong
+          case decimal: DecimalType => row.getDecimal(column, decimal.precision, decimal.scale).toUnscaledLong
+          case _                    => row.getLong(column)
+        }
+        leastValues(at) = math.min(leastValues(at), value)
+        mostValues(at) = math.max(mostValues(at), value)
       }
-      largestValues(at) = math.max(largestValues(at), math.abs(value))
       at += 1
     }
   }
@@ -158,7 +161,8 @@ final class Sampler(rows: Iterator[InternalRow], sampled: Sampled, task: Int, ta
       room >= 0
     }
     val weight = if (hits.isEmpty) 0 else (seen - large.size).toDouble / hits.length
-    TaskSample(task, seen, bytes, largest, largestValues, weight, fitting)
+    val extremes = Array.tabulate(summed.length)(at => Extremes(leastValues(at), mostValues(at)))
+    TaskSample(task, seen, bytes, largest, extremes, weight, fitting)
   }
 }
 

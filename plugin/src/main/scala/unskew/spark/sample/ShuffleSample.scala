@@ -27,7 +27,7 @@ final case class SampleSummary(
     rows: Long,
     bytes: Long,
     largestRowBytes: Int,
-    largestValues: Seq[Long],
+    extremes: Seq[Extremes],
     rowsPerHit: Double,
     pairs: Double,
     scale: Double,
@@ -87,7 +87,7 @@ object ShuffleSample {
     private var rowsOfSamplingTasks = 0L
     private var bytes = 0L
     private var largestRowBytes = 0
-    private var largestValues = Seq.empty[Long]
+    private var extremes = Seq.empty[Extremes]
     private var largestWeight = 1.0
 
     /** A task may run again, and a sort runs each one twice. */
@@ -96,7 +96,8 @@ object ShuffleSample {
         rows += sample.rows
         bytes += sample.bytes
         largestRowBytes = largestRowBytes.max(sample.largestRowBytes)
-        largestValues = sample.largestValues.toVector.zipAll(largestValues, 0L, 0L).map { case (a, b) => a.max(b) }
+        extremes =
+          sample.extremes.toVector.zipAll(extremes, Extremes.Empty, Extremes.Empty).map { case (a, b) => a.union(b) }
         largestWeight = largestWeight.max(sample.weight)
         if (sample.weight > 0) rowsOfSamplingTasks += sample.rows
         for (key <- sample.keys if room > 0 || tallies.contains(key.key)) count(key, sample.weight)
@@ -126,7 +127,7 @@ object ShuffleSample {
           rows,
           bytes,
           largestRowBytes,
-          largestValues,
+          extremes,
           largestWeight * scale,
           rows + pairs.max(0) * scale * scale,
           scale,
