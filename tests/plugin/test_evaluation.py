@@ -168,6 +168,14 @@ def test_a_total_over_all_rows_keeps_the_order_of_a_window_further_below(tried):
     assert "would lose the order" in ours.refusal
 
 
+def test_a_total_over_all_rows_keeps_the_order_of_a_window_before_its_shuffle(tried):
+    # The first window has no remedy, so one map task writes nearly all rows, and only a hash would spread them.
+    first = "SELECT id, bit_xor(amount) OVER (ORDER BY ts, id) AS bits FROM events"
+    query = f"SELECT *, sum(bits) OVER () AS total FROM ({first} UNION ALL SELECT -id, 0 FROM range(0, 4, 1, 2))"
+    _, ours = tried.both(query, action=lambda rows: rows.collect())
+    assert "would lose the order" in with_plugin.refusals(ours.lines)[-1], ours.lines
+
+
 def test_a_view_keeps_the_ansi_mode_that_it_was_made_in(spark, tried):
     with spark_conf(spark, {"spark.sql.ansi.enabled": "true"}):
         rows = over_sales(f"SELECT shop, int(price) * n AS worth FROM ({NUMBERED})")
@@ -185,44 +193,47 @@ def test_a_running_sum_that_cannot_overflow_is_cured_below_an_inner_join(tried):
 # The later rows alone add up to more than a BIGINT holds, but the earlier ones have made room for them.
 STEP = """bigint(CASE WHEN user <> 'guest' THEN 0 WHEN id < 50 THEN -2e17BD
                       WHEN id BETWEEN 20000 AND 20085 THEN 2e17BD ELSE 0 END)"""
+TOTALS_IN_ORDER = {
+    "stored": "SELECT max(n), sum(step) FROM steps GROUP BY user",
+    "computed": f"SELECT max(n), sum({STEP}) FROM steps GROUP BY user",
+    "of the window": "SELECT sum(IF(n > 1, last_step, 0)) FROM steps GROUP BY user",
+    "through functions": "SELECT max(n), sum(bigint(sign(step)) * abs(step) DIV 1) FROM steps GROUP BY user",
+    "try_sum": "SELECT max(n), try_sum(step) FROM steps GROUP BY user",
+    "of all keys": "SELECT max(n), sum(step) FROM steps",
+    "after a union": "SELECT max(n), sum(step) FROM (SELECT 0 AS n, 0L AS step UNION ALL SELECT n, step FROM steps)",
+    "beside distinct counts": "SELECT sum(step), count(DISTINCT id % 3), count(DISTINCT n % 5) FROM steps",
+}
+TOTALS_IN_ANY_ORDER = {
+    "small differences": "sum(abs(nanos - last_nanos))",
+    "one sign": "sum(IF(id = 7, nanos, 0))",
+    "remainders and quotients": "sum(nanos % 7 - 3), sum(step DIV 1000000)",
+    "a timestamp's seconds": "sum(bigint(IF(n = 1, TIMESTAMP'2023-11-14', timestamp_seconds(id))))",
+}
 
 
-def totals_after_a_window(spark, totals):
+def over_steps(spark, query):
     """The checkpoint keeps Spark from computing `step` after the window."""
-    steps = spark.sql(f"SELECT id, user, {STEP} AS step, bigint(1.8e18BD) + ts AS nanos FROM events")
-    numbered = """SELECT *, row_number() OVER w AS n, lag(step) OVER w AS last_step, lag(nanos) OVER w AS last_nanos
-                  FROM {steps} WINDOW w AS (PARTITION BY user ORDER BY id)"""
-    stored = steps.localCheckpoint()
-    return lambda: spark.sql(f"FROM ({numbered}) SELECT max(n), {totals}", steps=stored)
+    stored = spark.sql(f"SELECT id, user, {STEP} AS step, bigint(1.8e18BD) + ts AS nanos FROM events").localCheckpoint()
+    steps = """SELECT *, row_number() OVER w AS n, lag(step) OVER w AS last_step, lag(nanos) OVER w AS last_nanos
+               FROM {stored} WINDOW w AS (PARTITION BY user ORDER BY id)"""
+    return lambda: spark.sql(f"WITH steps AS ({steps}) {query}", stored=stored)
 
 
-@pytest.mark.parametrize(
-    "totals",
-    [
-        "sum(step) GROUP BY user",
-        f"sum({STEP}) GROUP BY user",
-        "sum(IF(n > 1, -last_step, 0)) GROUP BY user",
-        "try_sum(step) GROUP BY user",
-        "sum(step)",
-    ],
-    ids=["stored", "computed", "of the window", "try_sum", "of all keys"],
-)
-def test_a_total_that_fits_only_in_a_windows_order_is_left_in_that_order(spark, tried, totals):
-    _, ours = tried.both(totals_after_a_window(spark, totals), GENERATED_CODE)
+@pytest.mark.parametrize("name", TOTALS_IN_ORDER)
+def test_a_total_that_fits_only_in_a_windows_order_is_left_in_that_order(spark, tried, name):
+    _, ours = tried.both(over_steps(spark, TOTALS_IN_ORDER[name]), GENERATED_CODE)
     assert "the sum of one piece could overflow" in ours.refusal
 
 
-@pytest.mark.parametrize(
-    ("totals", "conf"),
-    [
-        ("sum(nanos - last_nanos) GROUP BY user", GENERATED_CODE),
-        ("sum(IF(id = 7, nanos, 0)) GROUP BY user", GENERATED_CODE),
-        ("sum(step) GROUP BY user", NOT_ANSI),
-    ],
-    ids=["small differences", "one sign", "wrapping around"],
-)
-def test_a_total_of_large_numbers_that_fits_in_any_order_is_cured(spark, tried, totals, conf):
-    _, ours = tried.both(totals_after_a_window(spark, totals), conf)
+@pytest.mark.parametrize("name", TOTALS_IN_ANY_ORDER)
+def test_a_total_of_large_numbers_that_fits_in_any_order_is_cured(spark, tried, name):
+    query = f"SELECT max(n), {TOTALS_IN_ANY_ORDER[name]} FROM steps GROUP BY user"
+    _, ours = tried.both(over_steps(spark, query), GENERATED_CODE)
+    assert ours.remedies == ["window"]
+
+
+def test_a_total_that_wraps_around_is_cured(spark, tried):
+    _, ours = tried.both(over_steps(spark, TOTALS_IN_ORDER["stored"]), NOT_ANSI)
     assert ours.remedies == ["window"]
 
 

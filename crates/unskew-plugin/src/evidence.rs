@@ -61,7 +61,7 @@ pub struct ShuffleEvidence {
     /// If a retried map task writes other rows, Spark notices, and runs the later stages again or ends the job.
     pub has_checksums: bool,
     pub is_indeterminate: bool,
-    /// Its map tasks' rows come from an `ORDER BY`, whose order a shuffle into one partition hands on.
+    /// Its map tasks' rows come from an `ORDER BY` or a window over all rows, whose order a shuffle into one partition hands on.
     pub follows_sort: bool,
 }
 

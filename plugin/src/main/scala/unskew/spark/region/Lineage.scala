@@ -37,11 +37,12 @@ object Lineage extends PredicateHelper {
     nodes.toVector
   }
 
-  /** Whether an `ORDER BY` has run since the last shuffle. */
+  /** Whether an `ORDER BY`, or a window over all rows, has put them in order since a shuffle last spread them. */
   def isSorted(plan: SparkPlan): Boolean = plan match {
-    case sort: SortExec if sort.global => true
-    case _: Exchange                   => false
-    case _                             => sourcesOf(plan).exists(isSorted)
+    case sort: SortExec if sort.global                                                       => true
+    case window: WindowExecBase if window.partitionSpec.isEmpty && window.orderSpec.nonEmpty => true
+    case exchange: Exchange if exchange.outputPartitioning.numPartitions != 1                => false
+    case _ => sourcesOf(plan).exists(isSorted)
   }
 
   def expressionsOf(plan: SparkPlan): Expressions = {

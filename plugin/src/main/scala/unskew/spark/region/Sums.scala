@@ -3,23 +3,26 @@ package unskew.spark.region
 import scala.collection.mutable
 
 import org.apache.spark.sql.catalyst.expressions._
-import org.apache.spark.sql.catalyst.expressions.aggregate.{AggregateExpression, First, Last, Max, Min}
-import org.apache.spark.sql.execution.SparkPlan
+import org.apache.spark.sql.catalyst.expressions.aggregate.{AggregateExpression, Count, First, Last, Max, Min}
+import org.apache.spark.sql.execution.{ExpandExec, SparkPlan, UnionExec}
 import org.apache.spark.sql.execution.aggregate.BaseAggregateExec
 import org.apache.spark.sql.execution.exchange.Exchange
 import org.apache.spark.sql.execution.window.WindowExecBase
-import org.apache.spark.sql.types.Decimal
+import org.apache.spark.sql.types.{ByteType, Decimal, IntegerType, NumericType, ShortType}
 import unskew.spark.protocol
 import unskew.spark.sample.{Extremes, MarkShuffles}
 
 /** How large the numbers are that a stage adds up after a window, by its constants and its measured columns. */
 private[region] final class Sums(region: Region, measured: Attribute => Option[Extremes]) {
+  import Sums._
+
   private val nodes: Seq[SparkPlan] =
     region.top.collect { case node => node } ++ region.above.takeWhile(!_.isInstanceOf[Exchange])
 
-  private lazy val definitions: Map[ExprId, Expression] =
-    nodes.flatMap(_.expressions).collect { case alias: Alias => alias.exprId -> alias.child }.toMap
+  private lazy val sources: Map[ExprId, Seq[Expression]] =
+    nodes.flatMap(definitionsIn).groupBy(_._1.exprId).map { case (id, definitions) => id -> definitions.map(_._2) }
 
+  /** A chain of projections may read each column several times. */
   private val known = mutable.Map.empty[ExprId, Seq[Double]]
 
   def afterWindows: Seq[protocol.Sum] = for {
@@ -29,45 +32,65 @@ private[region] final class Sums(region: Region, measured: Attribute => Option[E
     if ends.nonEmpty
   } yield protocol.Sum(Lineage.uses(Seq(sum)).functions.head, ends.min.toLong, ends.max.toLong)
 
-  /** Numbers between which every value lies. There are none if it is always NULL. */
+  /** Numbers between which its values are seen to lie. There are none if it is always NULL. */
   private def endsOf(value: Expression): Seq[Double] = value match {
-    case Literal(null, _)            => Nil
-    case Literal(number: Number, _)  => Seq(number.doubleValue)
-    case Literal(number: Decimal, _) => Seq(number.toDouble)
-    case column: Attribute           => ofColumn(column)
-    case add: Add                    => combined(add)(_ + _)
-    case subtract: Subtract          => combined(subtract)(_ - _)
-    case multiply: Multiply          => combined(multiply)(_ * _)
-    case minus: UnaryMinus           => endsOf(minus.child).map(-_)
-    case cast: Cast                  => endsOf(cast.child)
-    case choice: If                  => anyOf(Seq(choice.trueValue, choice.falseValue))
-    case choice: CaseWhen            => anyOf(choice.branches.map(_._2) ++ choice.elseValue)
-    case call: WindowExpression      => endsOf(call.windowFunction)
-    case call: AggregateExpression   => endsOf(call.aggregateFunction)
-    case call: OffsetWindowFunction  => anyOf(Seq(call.input, call.default))
+    case Literal(null, _)                                       => Nil
+    case _ if !value.dataType.isInstanceOf[NumericType]         => NotSeenToBeLarge
+    case Literal(number: Number, _)                             => Seq(number.doubleValue)
+    case Literal(number: Decimal, _)                            => Seq(number.toDouble)
+    case column: Attribute                                      => ofColumn(column)
+    case add: Add                                               => combined(add)(_ + _)
+    case subtract: Subtract                                     => combined(subtract)(_ - _)
+    case multiply: Multiply                                     => combined(multiply)(_ * _)
+    case _: Remainder | _: Pmod                                 => ofEitherSign(value.children.tail)
+    case divide: DivModLike if isPositiveConstant(divide.right) => combined(divide)(_ / _)
+    case cast: Cast                                             => endsOf(cast.child)
+    case choice: If                                             => anyOf(Seq(choice.trueValue, choice.falseValue))
+    case choice: CaseWhen                                       => anyOf(choice.branches.map(_._2) ++ choice.elseValue)
+    case call: WindowExpression                                 => endsOf(call.windowFunction)
+    case call: AggregateExpression                              => endsOf(call.aggregateFunction)
+    case call: OffsetWindowFunction                             => anyOf(Seq(call.input, call.default))
     case _: Coalesce | _: Greatest | _: Least | _: First | _: Last | _: Min | _: Max => anyOf(value.children)
-    case _                                                                           => Sums.NotSeenToBeLarge
+    case _: Count | _: HashExpression[_]                                             => NotSeenToBeLarge
+    case _ if canBeLarge(value)                                                      => ofEitherSign(value.children)
+    case _                                                                           => NotSeenToBeLarge
   }
 
-  /** A chain of projections may read each column several times. */
-  private def ofColumn(column: Attribute): Seq[Double] = known.get(column.exprId).getOrElse {
-    // An alias may keep the id of the column that it reads.
-    known(column.exprId) = Sums.NotSeenToBeLarge
-    val ofMeasure = measured(column).filterNot(_.isEmpty).map(ends => Seq(ends.least.toDouble, ends.most.toDouble))
-    ofMeasure.orElse(definitions.get(column.exprId).map(endsOf)).foreach(known(column.exprId) = _)
+  private def ofColumn(column: Attribute): Seq[Double] = {
+    if (!known.contains(column.exprId)) {
+      // A union's column has the id of its first input's, and so is among its own sources.
+      known(column.exprId) = Nil
+      val ofMeasure = measured(column).filterNot(_.isEmpty).toSeq.flatMap(ends => Seq(ends.least, ends.most))
+      val ends = outermost(ofMeasure.map(_.toDouble) ++ anyOf(sources.getOrElse(column.exprId, Nil)))
+      known(column.exprId) = if (ends.isEmpty) NotSeenToBeLarge else ends
+    }
     known(column.exprId)
   }
 
+  private def isPositiveConstant(value: Expression): Boolean = value.foldable && endsOf(value).forall(_ > 0)
+
   private def anyOf(values: Seq[Expression]): Seq[Double] = outermost(values.flatMap(endsOf))
+
+  /** A function that we do not follow is taken to be as large as its arguments. */
+  private def ofEitherSign(arguments: Seq[Expression]): Seq[Double] =
+    outermost(anyOf(arguments).flatMap(end => Seq(end, -end)) ++ NotSeenToBeLarge)
 
   private def combined(call: BinaryArithmetic)(operation: (Double, Double) => Double): Seq[Double] = {
     val (lefts, rights) = (endsOf(call.left), endsOf(call.right))
     outermost(lefts.flatMap(left => rights.map(operation(left, _))))
   }
-
-  private def outermost(ends: Seq[Double]): Seq[Double] = if (ends.isEmpty) Nil else Seq(ends.min, ends.max)
 }
 
 private object Sums {
   private val NotSeenToBeLarge = Seq(-1.0, 1.0)
+
+  private def outermost(ends: Seq[Double]): Seq[Double] = if (ends.isEmpty) Nil else Seq(ends.min, ends.max)
+
+  private def canBeLarge(value: Expression): Boolean = !Seq(ByteType, ShortType, IntegerType).contains(value.dataType)
+
+  private def definitionsIn(node: SparkPlan): Seq[(Attribute, Expression)] = node match {
+    case union: UnionExec   => union.children.flatMap(input => union.output.zip(input.output))
+    case expand: ExpandExec => expand.projections.flatMap(expand.output.zip(_))
+    case _                  => node.expressions.collect { case alias: Alias => alias.toAttribute -> alias.child }
+  }
 }
