@@ -21,7 +21,7 @@ class BoundarySuite extends PlanSuite {
   test("a panic in Rust is an exception, which the guard catches") {
     val facts = Settings.facts(session().sparkContext, SQLConf.get)
     val withoutShuffles =
-      Request.Decide(facts, Region(Nil, Nil, hasDroppedRepartition = false), Evidence(Nil, Nil, Nil, Nil))
+      Request.Decide(facts, Region(Nil, Nil, hasDroppedRepartition = false), Evidence(Nil, Nil, Nil, Nil, Nil))
     def ask() = NativeLibrary.ask(withoutShuffles) { case _ => "an answer" }
     assert(intercept[RuntimeException](ask()).getMessage.contains("panic"))
     assert(Log.guarded("Spark's plan")(ask()) == "Spark's plan")
