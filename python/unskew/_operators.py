@@ -11,7 +11,7 @@ from . import _bridge, _spark
 from ._arguments import Keys, as_column, join_on, listed, order_column, order_sql, with_keys
 from ._errors import DeclinedError, UsageError
 from ._programs import Interpreter
-from ._rewriting import Rewriting
+from ._rewriting import Rewriting, as_union
 from ._spark import expr
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ def join(
     _bridge.call("check_join_type", how=how)
     plain = _analysed(left.join(right, listed(on) or None, how))
     interpreter = Interpreter(left.sparkSession, {"left": left, "right": right, "plain": plain})
-    call = Rewriting("join", remedy, hot_keys, hot_side, max_broadcast)
+    call = Rewriting("join", remedy, hot_keys, hot_side, max_broadcast, is_always_union=remedy == "isolate")
     return call.run(lambda: call.in_place_of(plain, interpreter, on=join_on(interpreter, on, how), how=how), plain)
 
 
@@ -68,8 +68,8 @@ def aggregate(
     results = [expr(text).alias(name) for name, text in aggregates.items()]
     plain = _analysed(df.groupBy([as_column(df, key) for key in listed(by)]).agg(*results))
     keyed, keys, _ = with_keys(df, by)
-    call = Rewriting("aggregate", remedy, hot_keys)
-    return call.run(lambda: call.in_place_of(plain, _over(keyed), by=keys, results=list(aggregates.values())), plain)
+    call, texts = Rewriting("aggregate", remedy, hot_keys, is_always_union=True), list(aggregates.values())
+    return call.run(lambda: call.in_place_of(plain, _over(keyed), by=keys, results=texts), as_union(plain))
 
 
 def window(
@@ -143,8 +143,11 @@ def rebalance(df: DataFrame, by: Keys, *, remedy: str = "auto", hot_keys: Iterab
         raise UsageError("by needs at least one column")
     plain = _analysed(df.repartition(*(as_column(df, key) for key in listed(by))))
     keyed, keys, helpers = with_keys(df, by)
-    call, may_hint = Rewriting("rebalance", remedy, hot_keys), _spark.may_hint_rebalance(df.sparkSession)
-    return call.run(lambda: call.in_place_of(plain, _over(keyed), helpers, by=keys, may_hint=may_hint), plain)
+    may_hint = _spark.may_hint_rebalance(df.sparkSession)
+    needs_view = may_hint and not _spark.hints_take_columns(df.sparkSession)
+    call = Rewriting("rebalance", remedy, hot_keys, is_always_union=needs_view)
+    untouched = as_union(plain) if needs_view else plain
+    return call.run(lambda: call.in_place_of(plain, _over(keyed), helpers, by=keys, may_hint=may_hint), untouched)
 
 
 def sort(df: DataFrame, by: Keys, *, remedy: str = "auto") -> DataFrame:
@@ -195,7 +198,9 @@ def sql(
     # An INSERT runs at once. Should it fail, it may have written rows, so the plain query is never tried after it.
     fixed = call.run(statement, None)
     # A rewrite has the values in its query, but its target may still name one.
-    return spark.sql(fixed or query, None if fixed and not isinstance(args, dict) else args)
+    result = spark.sql(fixed or query, None if fixed and not isinstance(args, dict) else args)
+    # A later filter can name a column that the plain query leaves out of its select list, and a rewrite lacks.
+    return as_union(result) if result.columns and not result.isStreaming else result
 
 
 def _values_of(spark: SparkSession, args: dict[str, Any] | list[Any]) -> DataFrame:

@@ -41,12 +41,14 @@ class Interpreter:
             df = self.build(program)
             if question == "columns":
                 return {"rows": list(zip(df.columns, _spark.declared_types(df)))}
-            if question == "rows":
+            if question in ("rows", "trial"):
                 return {"rows": [[None if value is None else str(value) for value in row] for row in df.collect()]}
             return {"rows": [[_spark.explain(df, question)]]}
         except Exception as error:
             # A bad value may be in a row that the user's own query filters out before it computes the key.
             reason = _spark.first_line(error) if self.tolerates_all else _spark.refusal(error)
+            if reason is None and question == "trial":
+                reason = _spark.task_failure(error)
             if reason is None:
                 raise
             return {"declined": f"Spark says: {reason}"}

@@ -31,6 +31,7 @@ class Rewriting:
     hot_keys: Iterable[object] | None
     hot_side: str | Sequence[str] | None = None
     max_broadcast: str | int = "64MB"
+    is_always_union: bool = False
     _decision: Json = field(default_factory=lambda: {"messages": [], "warnings": []})
 
     def decide(self, interpreter: Interpreter, **operator: object) -> Json:
@@ -38,6 +39,7 @@ class Rewriting:
             "spark_version": interpreter.spark.version,
             "settings": _spark.settings(interpreter.spark, _bridge.call("settings")),
             "cores": _spark.cores(interpreter.spark),
+            "is_connect": _spark.is_connect(interpreter.spark),
             "remedy": self.remedy,
             "hot_keys": hot_key_texts(self.hot_keys),
             "hot_sides": listed(self.hot_side),
@@ -54,6 +56,8 @@ class Rewriting:
         """The rewritten operator without its `helpers` columns, or `plain` if it needs no rewrite."""
         decision = self.decide(interpreter, **operator)
         result = _assembled(plain, interpreter, helpers, **decision["assembled"]) if decision["assembled"] else plain
+        if self.is_always_union and (not decision["assembled"] or decision["assembled"]["is_in_place"]):
+            result = as_union(plain, result)
         if stand_in := decision["stand_in"]:
             _STAND_INS[result] = interpreter.frames[stand_in["frame"]], stand_in
         return result
@@ -104,5 +108,13 @@ def _assembled(
         result = result.drop(*(renamed for name, renamed in named if name in helpers))
     if _spark.types(result) != _spark.types(plain) or (is_in_place and result.columns != plain.columns):
         raise DeclinedError("the rewrite would change its columns")
-    # A union takes its columns' names and identities from its first branch. Spark never runs that one.
-    return result if is_in_place else plain.limit(0).union(result)
+    return result if is_in_place else as_union(plain, result)
+
+
+def as_union(plain: DataFrame, rows: DataFrame | None = None) -> DataFrame:
+    """The rows under the plain call's columns, which a union takes from its first branch. Spark never runs that one.
+
+    Later code cannot reach through a union to the inputs. So a call that may need one returns one on every day, and
+    such code fails on its first run, and not when the data first becomes skewed.
+    """
+    return plain.limit(0).union(plain if rows is None else rows)

@@ -45,6 +45,13 @@ def refusal(error: Exception) -> str | None:
     return found[0] if found else None
 
 
+def task_failure(error: Exception) -> str | None:
+    """Why a task failed. None for a job that was cancelled, or a session that has ended."""
+    is_stopped = re.search(r"Job \d+ cancelled|OPERATION_CANCELED|SparkContext was shut down", str(error))
+    found = re.search(r"\[[A-Z_.]+\] .*|Job aborted due to stage failure.*|.*Python worker.*", str(error))
+    return found[0] if found and not is_stopped else None
+
+
 def first_line(error: Exception) -> str:
     return str(error).strip().partition("\n")[0]
 
@@ -101,12 +108,12 @@ def settings(spark: SparkSession, names: list[str]) -> dict[str, str]:
 
 def cores(spark: SparkSession) -> int | None:
     """None where the session does not tell, or where their number follows the load."""
-    if _is_connect(spark) or spark.conf.get("spark.dynamicAllocation.enabled", "false") != "false":
+    if is_connect(spark) or spark.conf.get("spark.dynamicAllocation.enabled", "false") != "false":
         return None
     return spark.sparkContext.defaultParallelism
 
 
-def _is_connect(spark: SparkSession) -> bool:
+def is_connect(spark: SparkSession) -> bool:
     return ".connect." in type(spark).__module__
 
 
@@ -152,7 +159,7 @@ def analysed_plan(df: DataFrame) -> str:
     return explain(df, "extended").partition("== Analyzed Logical Plan ==")[2].partition("\n== Optimized")[0]
 
 
-def _hints_take_columns(spark: SparkSession) -> bool:
+def hints_take_columns(spark: SparkSession) -> bool:
     import pyspark
 
     return not any(version.startswith("3.") for version in (pyspark.__version__, spark.version))
@@ -160,12 +167,12 @@ def _hints_take_columns(spark: SparkSession) -> bool:
 
 def may_hint_rebalance(spark: SparkSession) -> bool:
     # Connect looks a view up when the query runs, by which time ours is gone.
-    return _hints_take_columns(spark) or not _is_connect(spark)
+    return hints_take_columns(spark) or not is_connect(spark)
 
 
 def hint_rebalance(df: DataFrame, by: list[str]) -> DataFrame:
     spark, view = df.sparkSession, unique_name()
-    if _hints_take_columns(spark):
+    if hints_take_columns(spark):
         return df.hint("rebalance", *map(expr, by))
     # Dropping a view uncaches any frame with the same plan, so the filter makes this plan like no other.
     df.where(f"'{view}' IS NOT NULL").createTempView(view)

@@ -9,6 +9,7 @@ import frames
 import servers
 from spark import test_frames_calls as calls
 from spark import test_frames_reports as reports
+from spark import test_later_steps as later_steps
 
 pyspark = pytest.importorskip("pyspark")
 
@@ -33,6 +34,7 @@ def spark(tmp_path_factory):
 
 
 tables = calls.tables
+sides = later_steps.sides
 
 
 def test_every_case_exists():
@@ -46,3 +48,4 @@ def test_same_rows(spark, tables, untouched, case):
 
 TestCalls = calls.TestOnAnySession
 TestReports = reports.TestOnAnySession
+TestLaterSteps = later_steps.TestOnAnySession

@@ -10,10 +10,10 @@ use unskew_data::spark::{self, RowSize};
 use unskew_data::table::Table;
 use unskew_data::{Error, Result};
 use unskew_model::{Column, KeyValues, Side, scan};
-use unskew_remedy::{Shape, Skew};
-use unskew_rewrite::{Engine, Input, Reading, Repeats};
+use unskew_remedy::{Lineage, Shape, Skew};
+use unskew_rewrite::{Definition, Engine, Input, Reading, Repeats};
 use unskew_sql::plan::Operation;
-use unskew_sql::{Catalog, Expr};
+use unskew_sql::{Catalog, Expr, NodeId};
 
 use crate::buckets;
 use crate::count::{Counter, each_key, over_part, scanned_table};
@@ -67,6 +67,26 @@ impl Engine for Embedded<'_> {
 
     fn sort_keys(&self, rows: &Reading, order: &[Expr], all_rows: Option<u64>, wanted: u64) -> Answer<Vec<KeyValues>> {
         unskew_rewrite::even_sample(self, rows, order, all_rows, wanted)
+    }
+
+    fn lineage(&self, input: &Input, seen: Lineage) -> Answer<Lineage> {
+        let plan = &input.rows.of.plan;
+        let is_text = |node: NodeId| match &plan[node].operation {
+            Operation::Table { name, .. } => self.session.table(name).is_ok_and(|table| !table.is_parquet()),
+            _ => false,
+        };
+        let mut nodes = plan.demands([(input.rows.node, Default::default())], |_| false).into_keys();
+        Ok(Lineage { parses_text: nodes.any(is_text), ..seen })
+    }
+
+    fn definition(&self, name: &[String]) -> Definition {
+        let is_path = matches!(name, [_, path] if unskew_sql::namespace::is_path(path));
+        match self.session.table(name) {
+            Ok(table) if !is_path && !table.holds_its_definition => {
+                Definition::Unseen { inferred: table.inferred_columns() }
+            }
+            _ => Definition::Known,
+        }
     }
 
     fn repeats(&self, rows: &Reading, items: &[Expr]) -> Answer<Repeats> {

@@ -19,6 +19,7 @@ use unskew_data::table::Table;
 use unskew_data::{Error, Result, Watch, spark};
 use unskew_datafusion::{JoinReport, join_reports, with_skew_join};
 use unskew_model::{Column, DataType, SparkConf, conf};
+use unskew_sql::namespace::Namespace;
 use unskew_sql::{Bound, Catalog, ColumnId, Dialect, Statement};
 
 use crate::from_sql;
@@ -61,6 +62,7 @@ impl Default for Settings {
 
 pub struct Session {
     pub settings: Settings,
+    namespace: Namespace,
     /// By lower-case name.
     tables: HashMap<String, Table>,
     // Dropped before the context, so that stopped tasks have removed their spill files when its folder goes.
@@ -114,16 +116,17 @@ impl Session {
             .build();
         Ok(Self {
             settings,
+            namespace: Namespace::default(),
             tables: HashMap::new(),
             runtime: runtime.map_err(|error| Error::Failed(error.to_string()))?,
             context,
         })
     }
 
-    /// The same tables, under other settings of Spark's.
-    pub fn with_conf(&self, conf: &SparkConf) -> Result<Self> {
+    /// The same tables, under other settings of Spark's and in another schema.
+    pub fn with(&self, conf: &SparkConf, namespace: &Namespace) -> Result<Self> {
         let mut session = Self::new(Settings { conf: conf.clone(), ..self.settings.clone() })?;
-        session.tables.clone_from(&self.tables);
+        (session.tables, session.namespace) = (self.tables.clone(), namespace.clone());
         Ok(session)
     }
 
@@ -133,7 +136,8 @@ impl Session {
     }
 
     pub fn table(&self, name: &[String]) -> unskew_sql::Result<&Table> {
-        self.tables.get(&name.join(".").to_lowercase()).ok_or_else(|| unskew_sql::Error::UnknownTable(name.join(".")))
+        let name = self.namespace.qualified(name).join(".");
+        self.tables.get(&name.to_lowercase()).ok_or(unskew_sql::Error::UnknownTable(name))
     }
 
     pub(crate) fn function(&self, name: &str) -> Result<Arc<ScalarUDF>> {
@@ -272,5 +276,9 @@ impl Session {
 impl Catalog for Session {
     fn columns(&self, table: &[String]) -> unskew_sql::Result<Vec<Column>> {
         self.table(table).map(Table::columns)
+    }
+
+    fn decides_types(&self) -> bool {
+        true
     }
 }

@@ -105,6 +105,7 @@ impl<'a> Call<'a> {
             return Err(Error::Usage(format!("{remedy} is no remedy for this call; use auto, {fitting}")));
         }
         let (mut remote, dialect) = (Remote::of_frames(request.spark), Dialect::of_expressions(&request.cluster.conf)?);
+        remote.is_ansi = dialect.coercion.ansi;
         remote.stand_ins = Some(&request.stand_ins);
         remote.cores = request.choice.weighs_prices.then_some(request.cluster.cores);
         remote.may_leave = request.choice.remedy.is_none().then_some(&request.cluster);
@@ -140,7 +141,8 @@ impl<'a> Call<'a> {
             _ if self.request.choice.remedy.is_some() => return Err(unskew_remedy::Decline::AlreadyPartial.into()),
             _ => return Ok(only(left(&self.title, &Reason::Harmless(Harmless::PartialAggregate)))),
         };
-        let choice = Choice { is_for_one_operator: true, small_side: self.small_side, ..self.request.choice.clone() };
+        let (small_side, reads_once) = (self.small_side, self.keeps_inputs_in_reach());
+        let choice = Choice { is_for_one_operator: true, small_side, reads_once, ..self.request.choice.clone() };
         let backend = Backend::Frames { may_hint: self.may_hint };
         let mut fixer = Fixer::new(&analysis, &self.remote, &self.request.cluster, &choice, backend);
         if self.kind == OperatorKind::Window {
@@ -167,6 +169,12 @@ impl<'a> Call<'a> {
         Ok(answer)
     }
 
+    /// A union hides its inputs from Spark Connect, and the second key of a join by names from any session. Code that
+    /// names those must not break on the day that the data becomes skewed, so such a join gets a union only on request.
+    fn keeps_inputs_in_reach(&self) -> bool {
+        (self.using.is_some() || self.request.is_connect) && self.request.choice.remedy != Some(Remedy::Isolate)
+    }
+
     fn left(&self, operator: &Operator, reason: &Reason) -> String {
         let mut message = left(&self.title, reason);
         if let Some(files) = operator.statistics.skew().and_then(|skew| skew.read_one_file_in) {
@@ -181,7 +189,7 @@ impl<'a> Call<'a> {
     fn rewrote(&self, operator: &Operator, decision: &Decision, rewrite: &Rewrite) -> String {
         let mut message = rewrote(&self.title, rewrite);
         if self.request.choice.remedy.is_some_and(|named| named != rewrite.remedy) {
-            message += ". The named remedy reads its inputs several times, and one of them has a long plan, or is parsed from text";
+            message += ". The named remedy reads its inputs several times, and one of them has a long plan, is parsed from text, or is an RDD";
         }
         if let Some(skew) = operator.statistics.skew() {
             message += &format!(". Its largest partition was about {} the mean", ratio(skew.ratio()));

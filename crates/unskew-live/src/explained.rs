@@ -6,6 +6,10 @@ use unskew_remedy::Lineage;
 use unskew_remedy::remedies::window::UNTIED_RANGES;
 use unskew_sql::determinism::Nondeterminism;
 
+use crate::variation::{Entry, entries};
+
+/// Types, and the words of a plan's own arguments, that are printed like a call.
+const NO_CALLS: [&str; 7] = ["decimal", "char", "varchar", "time", "Some", "hashpartitioning", "rangepartitioning"];
 /// Lines of a node's entry that compute nothing.
 const LISTINGS: [&str; 6] = ["Input", "Left output", "Right output", "Location", "PushedFilters", "ReadSchema"];
 
@@ -31,24 +35,18 @@ pub fn nondeterminism(plan: &str) -> Vec<Nondeterminism> {
     if !is_whole(plan) {
         return vec![Nondeterminism::Step("a plan that Spark shows only in part".into())];
     }
-    let (mut causes, cached, mut is_cached) = (Vec::new(), cached_nodes(plan), false);
     // Subqueries and cached plans are in the numbered entries only.
-    for line in plan.lines().skip_while(|line| title(line).is_none()) {
-        let found = match title(line) {
-            Some((number, name)) => {
-                is_cached = cached.contains(&number);
-                Nondeterminism::of_planned_node(name).into_iter().collect()
-            }
-            None if is_listing(line) || is_untied_window(line) => Vec::new(),
-            // The last step of an aggregate lists these calls again, with their types.
-            None if line.starts_with("Functions") => {
-                of_expressions(line).filter(|cause| *cause != Nondeterminism::FloatSum).collect()
-            }
-            None => of_expressions(line).collect(),
-        };
-        causes.extend(found.into_iter().map(|cause| if is_cached { cause.below_cache() } else { cause }));
-    }
-    causes
+    let of_line = |line: &str| match title(line) {
+        Some((_, name)) => Nondeterminism::of_planned_node(name).into_iter().collect(),
+        None if is_listing(line) || is_untied_window(line) => Vec::new(),
+        // The last step of an aggregate lists these calls again, with their types.
+        None if line.starts_with("Functions") => {
+            of_expressions(line).filter(|cause| *cause != Nondeterminism::FloatSum).collect()
+        }
+        None => of_expressions(line).collect(),
+    };
+    let of_lines = plan.lines().skip_while(|line| title(line).is_none()).flat_map(of_line);
+    of_lines.chain(entries(plan).iter().filter_map(Entry::unseen_source)).collect()
 }
 
 /// `spark.sql.maxPlanStringLength` cuts a plan short, and then it ends with a count of what is missing.
@@ -64,15 +62,14 @@ pub(crate) fn of_expressions(text: &str) -> impl Iterator<Item = Nondeterminism>
     of_calls(text).chain(of_frames(text))
 }
 
-/// The numbers of the nodes that fill a cache, if the formatted plan only picks rows and columns of that.
-fn cached_nodes(plan: &str) -> Vec<u32> {
-    let tree = || plan.lines().skip(1).take_while(|line| !line.is_empty());
-    let kind = |line: &str| NodeKind::of(node_name(line), "");
-    if !NodeKind::picks_from_cache(tree().map(kind)) {
-        return Vec::new();
-    }
-    let number = |line: &str| line.split_once(" (")?.1.split_once(')')?.0.parse().ok();
-    tree().skip_while(|line| kind(line) != NodeKind::CachedRelation).filter_map(number).collect()
+/// Of a formatted plan.
+pub(crate) fn only_picks_from_cache(plan: &str) -> bool {
+    let tree = plan.lines().skip(1).take_while(|line| !line.is_empty());
+    let computes =
+        |entry: &Entry| entry.kind() == NodeKind::Filter || entry.lines.iter().any(|line| line.contains('('));
+    let all = entries(plan);
+    let mut above = all.iter().rev().take_while(|entry| matches!(entry.kind(), NodeKind::Project | NodeKind::Filter));
+    NodeKind::picks_from_cache(tree.map(|line| NodeKind::of(node_name(line), ""))) && !above.any(computes)
 }
 
 /// The node's number and name, if the line starts an entry such as `(3) Filter [codegen id : 1]`.
@@ -86,17 +83,21 @@ fn of_calls(line: &str) -> impl Iterator<Item = Nondeterminism> {
     line.char_indices().filter_map(move |(at, character)| {
         open.extend((character == '(').then_some(at));
         let start = (character == ')').then(|| open.pop())??;
-        let written =
-            line[..start].rsplit(|c: char| !c.is_alphanumeric() && c != '_' && c != '$').next()?.to_lowercase();
+        let spelled = line[..start].rsplit(|c: char| !c.is_alphanumeric() && c != '_' && c != '$').next()?;
+        let is_scala_object =
+            line.starts_with("Arguments") && spelled.starts_with(char::is_uppercase) && spelled != "UDF";
+        let written = spelled.to_lowercase();
         let name = ["partial_", "merge_", "finalmerge_"]
             .iter()
             .find_map(|phase| written.strip_prefix(phase))
             .unwrap_or(&written);
         let result = if gives_bigint(&line[at + 1..]) { DataType::BigInt } else { DataType::Unknown };
         match Nondeterminism::of_planned_function(name, &result)? {
-            // Neither a column that is named after a call, nor a type or a literal with parentheses, is a call.
+            // Neither a column that is named after a call, nor a type, is a call. A UDF may well take only constants.
             Nondeterminism::UnknownFunction(_) if line[at + 1..].starts_with('#') => None,
-            Nondeterminism::UnknownFunction(_) if at > start + 1 && !line[start..at].contains('#') && name != "udf" => {
+            Nondeterminism::UnknownFunction(_)
+                if !line[start..at].contains('#') && (NO_CALLS.contains(&spelled) || is_scala_object) =>
+            {
                 None
             }
             Nondeterminism::UnknownFunction(_) if name.is_empty() => None,
@@ -221,12 +222,18 @@ mod tests {
     }
 
     #[test]
-    fn tells_chance_below_a_cache_from_chance_above_it() {
-        let plan = "== Physical Plan ==\nProject (4)\n+- InMemoryTableScan (1)\n   +- InMemoryRelation (2)\n      \
-            +- * Sample (3)\n\n\n(1) InMemoryTableScan\n(2) InMemoryRelation\n(3) Sample\n(4) Project\nOutput [1]: [uuid()]";
-        let (below, above) = (Nondeterminism::Step("sample()".into()), Nondeterminism::Function("uuid".into()));
-        assert_eq!(nondeterminism(plan), [below.clone().below_cache(), above.clone()]);
-        assert_eq!(nondeterminism(&plan.replace("Project (4)", "Union (4)")), [below, above]);
+    fn a_udf_of_constants_may_be_random() {
+        assert_eq!(causes("(1) Project\nOutput [1]: [roll(6) AS b#2]"), ["roll(), which we do not know,"]);
+        assert_eq!(causes("(1) Exchange\nArguments: RoundRobinPartitioning(4), REPARTITION_BY_NUM"), [""; 0]);
+    }
+
+    #[test]
+    fn only_files_and_checkpoints_are_known_to_repeat() {
+        let rdd = |call| format!("(1) Scan ExistingRDD\nArguments: [x#1], MapPartitionsRDD[7] at {call} at A.java:0");
+        assert_eq!(causes(&rdd("applySchemaToPythonRDD")), ["an RDD"]);
+        assert_eq!(causes(&rdd("localCheckpoint")), [""; 0]);
+        assert_eq!(causes("(1) BatchScan shop.carts\nOutput [1]: [x#1]"), ["a source that we do not know"]);
+        assert_eq!(causes("(1) Scan parquet \nLocation: InMemoryFileIndex [file:/carts]"), [""; 0]);
     }
 
     #[test]

@@ -12,12 +12,14 @@ mod parameters;
 mod print;
 mod program;
 mod query;
+mod raising;
 mod remote;
 mod request;
 mod sampling;
 mod stand_in;
 mod survey;
 mod texts;
+mod trial;
 mod variation;
 
 pub use drop_ins::{aggregate, join, join_type, rebalance, sort, window};

@@ -33,6 +33,8 @@ pub enum Question {
     /// The name and type of each column.
     Columns,
     Rows,
+    /// The rows, where a task that fails is a reason to decline.
+    Trial,
     /// What `explain` prints in the mode of this name.
     Formatted,
     Cost,

@@ -18,8 +18,9 @@ pub fn leaving_errors_to_spark<T>(result: Result<T>) -> Result<T> {
 }
 
 pub fn sql(request: &Request, text: &str, parameters: Option<&Parameters>) -> Result<Answer> {
-    let (engine, conf) = (Remote::new(request.spark), &request.cluster.conf);
+    let (mut engine, conf) = (Remote::new(request.spark), &request.cluster.conf);
     let dialect = Dialect::of_queries(conf)?;
+    engine.is_ansi = dialect.coercion.ansi;
     let filled = parameters.map_or(Ok(text.into()), |own| own.put_into(text, &dialect, &engine));
     let mut analysis =
         leaving_errors_to_spark(Analysis::of(&leaving_errors_to_spark(filled)?, dialect, conf, &engine))?;

@@ -25,13 +25,22 @@ pub struct Remote<'a> {
     /// Set where a join may be left to this cluster's AQE, for which a smaller sample will do.
     pub(crate) may_leave: Option<&'a Cluster>,
     pub(crate) cores: Option<usize>,
+    pub(crate) is_ansi: bool,
     /// What [`Self::costed`] has found so far.
     plans: RefCell<HashMap<NodeId, String>>,
 }
 
 impl<'a> Remote<'a> {
     pub fn new(spark: &'a dyn Spark) -> Self {
-        Self { spark, reads_frames: false, stand_ins: None, may_leave: None, cores: None, plans: RefCell::default() }
+        Self {
+            spark,
+            reads_frames: false,
+            stand_ins: None,
+            may_leave: None,
+            cores: None,
+            is_ansi: true,
+            plans: RefCell::default(),
+        }
     }
 
     pub fn of_frames(spark: &'a dyn Spark) -> Self {
@@ -81,20 +90,29 @@ impl<'a> Remote<'a> {
         Ok(rows.iter().map(|row| texts.read(row)).collect())
     }
 
-    fn program(&self, rows: &Reading, items: &[Expr]) -> Result<Program> {
+    pub(crate) fn formatted(&self, rows: &Reading, items: &[Expr]) -> Result<String> {
+        self.explain(Question::Formatted, &self.program(rows, items)?)
+    }
+
+    pub(crate) fn program(&self, rows: &Reading, items: &[Expr]) -> Result<Program> {
         let mut program = Program::default();
         self.add(&mut program, rows, items).map(|_| program)
     }
 
     /// Runs a program with one more step.
-    pub(crate) fn collect(
+    pub(crate) fn collect(&self, program: Program, last: impl IntoIterator<Item = Select>) -> Result<Vec<KeyValues>> {
+        self.collect_as(Question::Rows, program, last)
+    }
+
+    pub(crate) fn collect_as(
         &self,
+        question: Question,
         mut program: Program,
         last: impl IntoIterator<Item = Select>,
     ) -> Result<Vec<KeyValues>> {
         let last = program.step(last);
         program.step([Select::from(&last).adding([Item::named(1, SAMPLING_MARK)])]);
-        let mut rows = self.spark.ask(Question::Rows, &program)?;
+        let mut rows = self.spark.ask(question, &program)?;
         rows.iter_mut().for_each(|row| drop(row.pop()));
         Ok(rows)
     }
@@ -174,18 +192,23 @@ impl Engine for Remote<'_> {
         Ok(explained::size(&self.costed(input)?))
     }
 
-    fn lineage(&self, input: &Input) -> Result<Option<Lineage>> {
-        Ok(Some(explained::lineage(&self.costed(input)?)))
+    fn lineage(&self, input: &Input, _seen: Lineage) -> Result<Lineage> {
+        Ok(explained::lineage(&self.costed(input)?))
     }
 
-    fn hidden_variation(&self, rows: &Reading, items: &[Expr]) -> Result<Vec<usize>> {
-        let varying = variation::varying_names(&self.explain(Question::Formatted, &self.program(rows, items)?)?);
+    fn require_indifference_to_later_steps(&self, input: &Input, label: &str, evaluated: &[Expr]) -> Result<()> {
+        self.require_no_error(input, label, evaluated)?;
+        self.require_well_formed(input, label)
+    }
+
+    fn hidden_variation(&self, rows: &Reading, items: &[Expr], trusts_sources: bool) -> Result<Vec<usize>> {
+        let varying = variation::varying_names(&self.formatted(rows, items)?, trusts_sources);
         Ok((0..items.len())
             .filter(|at| varying.as_ref().is_none_or(|names| names.contains(&format!("c{at}"))))
             .collect())
     }
 
     fn hidden_nondeterminism(&self, rows: &Reading, items: &[Expr]) -> Result<Vec<Nondeterminism>> {
-        Ok(explained::nondeterminism(&self.explain(Question::Formatted, &self.program(rows, items)?)?))
+        Ok(explained::nondeterminism(&self.formatted(rows, items)?))
     }
 }

@@ -15,6 +15,7 @@ pub struct Request<'a> {
     pub spark: &'a dyn Spark,
     pub cluster: Cluster,
     pub choice: Choice,
+    pub is_connect: bool,
     /// By the name of the frame that each stands in for.
     pub stand_ins: HashMap<String, StandIn>,
 }

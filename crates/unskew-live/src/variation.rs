@@ -6,15 +6,15 @@
 use std::collections::HashSet;
 
 use itertools::Itertools;
-use unskew_model::node::NodeKind;
+use unskew_model::node::{NodeKind, Source};
 use unskew_sql::determinism::Nondeterminism;
 
 use crate::explained::{is_listing, is_untied_window, is_whole, of_expressions, title};
 
 /// One numbered node of the plan.
-struct Entry<'a> {
+pub(crate) struct Entry<'a> {
     name: &'a str,
-    lines: Vec<&'a str>,
+    pub lines: Vec<&'a str>,
 }
 
 /// Columns that vary if any that they read does, or in any case.
@@ -24,11 +24,17 @@ struct Definition<'a> {
     varies: bool,
 }
 
-/// `None` if the plan is not all there.
-pub fn varying_names(plan: &str) -> Option<HashSet<String>> {
+/// `None` if the plan is not all there. With `trusts_sources`, an RDD or a database is taken to repeat its rows.
+pub fn varying_names(plan: &str, trusts_sources: bool) -> Option<HashSet<String>> {
     let entries = is_whole(plan).then(|| entries(plan))?;
     let conditions = entries.iter().flat_map(Entry::conditions).flat_map(columns_in).collect_vec();
     let mut definitions = entries.iter().flat_map(Entry::definitions).collect_vec();
+    let doubted = entries.iter().filter(|entry| !trusts_sources && entry.unseen_source().is_some()).collect_vec();
+    definitions.extend(doubted.iter().map(|scan| Definition {
+        columns: scan.outputs(),
+        reads: Vec::new(),
+        varies: true,
+    }));
     definitions.extend(across_unions(&entries));
     definitions.extend(across_caches(&entries));
     let of_ties = closure(&entries.iter().flat_map(Entry::results_of_ties).collect_vec(), &definitions);
@@ -39,7 +45,7 @@ pub fn varying_names(plan: &str) -> Option<HashSet<String>> {
     // A result of many rows varies if there may be other rows.
     let so_far = closure(&varying, &definitions);
     let is_tested = |column: &&str| so_far.contains(column) && !of_ties.contains(column);
-    if conditions.iter().any(is_tested) || entries.iter().any(Entry::picks_rows_by_chance) {
+    if conditions.iter().any(is_tested) || !doubted.is_empty() || entries.iter().any(Entry::picks_rows_by_chance) {
         varying.extend(entries.iter().flat_map(Entry::results_of_many_rows));
     }
     Some(closure(&varying, &definitions).into_iter().map(String::from).collect())
@@ -91,7 +97,7 @@ fn closure<'a>(columns: &[&'a str], definitions: &[Definition<'a>]) -> HashSet<&
     }
 }
 
-fn entries(plan: &str) -> Vec<Entry<'_>> {
+pub(crate) fn entries(plan: &str) -> Vec<Entry<'_>> {
     let mut entries: Vec<Entry> = Vec::new();
     for line in plan.lines() {
         match (title(line), entries.last_mut()) {
@@ -104,8 +110,29 @@ fn entries(plan: &str) -> Vec<Entry<'_>> {
 }
 
 impl<'a> Entry<'a> {
-    fn kind(&self) -> NodeKind {
+    pub fn kind(&self) -> NodeKind {
         NodeKind::of(self.name, "")
+    }
+
+    /// Of a scan whose rows come neither from files nor from a checkpoint, so that no plan shows how they are made.
+    pub fn unseen_source(&self) -> Option<Nondeterminism> {
+        const STORED: [&str; 6] = [
+            "Location: ",
+            "HiveTableRelation",
+            " at localCheckpoint at ",
+            " at checkpoint at ",
+            "[filters=",
+            "IcebergScan(",
+        ];
+        let is_read = self.name.starts_with("Scan ") || self.name.starts_with("BatchScan");
+        let is_stored = self.lines.iter().any(|line| STORED.iter().any(|mark| line.contains(mark)));
+        Some(Nondeterminism::Source(match self.kind() {
+            _ if !is_read || is_stored || self.name.starts_with("Scan OneRowRelation") => return None,
+            NodeKind::CachedScan => return None,
+            NodeKind::Scan(Source::Database) => "a live database",
+            _ if self.name.starts_with("Scan ExistingRDD") || self.name.starts_with("Scan [") => "an RDD",
+            _ => "a source that we do not know",
+        }))
     }
 
     fn computing(&self) -> impl Iterator<Item = &'a str> {
@@ -229,7 +256,7 @@ mod tests {
     use super::*;
 
     fn varying(entries: &str) -> Vec<String> {
-        varying_names(entries).unwrap().into_iter().sorted().collect()
+        varying_names(entries, false).unwrap().into_iter().sorted().collect()
     }
 
     #[test]
@@ -283,6 +310,6 @@ mod tests {
         assert_eq!(varying(&format!("{window}\n(2) Filter\nCondition : (n#4 = 1)")), ["a", "n"]);
         let ranked = format!("{}\n(2) Filter\nCondition : (n#4 = 1)", window.replace("row_number()", "rank(ts#2)"));
         assert_eq!(varying(&ranked), [""; 0]);
-        assert_eq!(varying_names("(1) Project\nOutp... 912 more characters"), None);
+        assert_eq!(varying_names("(1) Project\nOutp... 912 more characters", false), None);
     }
 }

@@ -80,8 +80,6 @@ pub enum Refusal {
     Unprobed(Box<Probe>),
     #[error("ranges would add up the floats of {0}() in another order, and so change its results; use decimals")]
     FloatOrder(String),
-    #[error("a sum of decimals with so many digits could overflow within a range; cast them to fewer digits")]
-    DecimalOverflow,
     #[error("the sum of one piece could overflow where Spark's does not; cast what is summed to DECIMAL(20)")]
     SumOverflow,
     #[error("a mean of decimals in ranges would round differently, as allowPrecisionLoss is false")]

@@ -35,6 +35,8 @@ pub struct Choice {
     pub small_side: Option<Side>,
     /// The data and the cores are the real ones, so a cure that would clearly lose time is not applied.
     pub weighs_prices: bool,
+    /// The result must stay a plain chain of steps over each input, so that later code can name their columns.
+    pub reads_once: bool,
 }
 
 impl Default for Choice {
@@ -47,6 +49,7 @@ impl Default for Choice {
             max_broadcast: DEFAULT_MAX_BROADCAST,
             small_side: None,
             weighs_prices: false,
+            reads_once: false,
         }
     }
 }
@@ -225,9 +228,10 @@ impl<'a> Case<'a> {
     /// none does, the one that comes closest.
     fn ranked(self, hot: &'a [HotKey]) -> Vec<Candidate> {
         let only = self.only_remedy(hot);
-        let allowed = Remedy::for_operator(self.shape.kind)
-            .filter(|own| only.is_none_or(|only| only == *own))
-            .filter(|own| *own != Remedy::Isolate || !self.isolate_parses_fewer_columns(hot));
+        let allowed =
+            Remedy::for_operator(self.shape.kind).filter(|own| only.is_none_or(|only| only == *own)).filter(|own| {
+                *own != Remedy::Isolate || !(self.choice.reads_once || self.isolate_parses_fewer_columns(hot))
+            });
         // A follower is priced with its own cure.
         let shape = self.shape.without_follower();
         let sizing = Case { shape: &shape, ..self }.sizing(hot);

@@ -39,8 +39,10 @@ pub enum Decline {
     KeyType { key: String, data_type: DataType },
     #[error("Spark may not group {value}, of the type {data_type}, as it compares it")]
     Ungroupable { value: String, data_type: DataType },
-    #[error("{0} has no column that can be hashed")]
+    #[error("{0} has no column beside its key that can be hashed, so a hot key's rows would stay together")]
     NothingToHash(String),
+    #[error("the hot rows of {0} hardly differ, so a hash would not spread them")]
+    AlikeRows(String),
 
     #[error(
         "it would read {input} twice, and {cause} may give other rows each time; store those rows first, as \
@@ -62,10 +64,21 @@ pub enum Decline {
     )]
     KeyMayRaise(String),
     #[error(
-        "{0} is NULL in a row without a partner, and Spark might then misjudge IN or NOT IN of an empty subquery; \
-        use EXISTS or NOT EXISTS"
+        "it would keep a later filter from dropping rows before {0} is computed, where ANSI mode may raise an error; \
+        use try_cast or the like, or move the filter into the subquery"
     )]
-    SoughtWhenAbsent(String),
+    GuardHeldBack(String),
+    #[error(
+        "a rewrite would compute {input} for rows or columns that a later filter or select may drop, and there {error}"
+    )]
+    RaisesWhenReadWhole { input: String, error: String },
+    #[error(
+        "{0} has malformed records, and which of them Spark drops or flags depends on the columns that a query reads; \
+        cache or store its rows first"
+    )]
+    Malformed(String),
+    #[error("{0} is CHAR(n), which Spark would no longer pad when it compares it; cast it to STRING")]
+    Padded(String),
     #[error("the query would then scan its tables more than the limit of {0} times")]
     TooManyScans(u64),
     #[error(
@@ -106,6 +119,8 @@ pub enum Decline {
     NoRanges(String),
     #[error("the offset of {0} must be a number of at most 10,000")]
     Offset(String),
+    #[error("a sum of decimals with so many digits could overflow within a range; cast them to fewer digits")]
+    LongDecimals,
     #[error("the first ORDER BY value has a type that we cannot cut into ranges")]
     OrderType,
     #[error("the hot rows all tie in ORDER BY, and ties cannot be cut apart; add a column that tells them apart")]
@@ -140,6 +155,8 @@ impl Decline {
             | MovesStraggler(_)
             | Comparison(..)
             | NothingToHash(_)
+            | AlikeRows(_)
+            | LongDecimals
             | TooManyScans(_)
             | TooDeep(_)
             | Placement(_)

@@ -51,10 +51,15 @@ impl Relation {
 
     /// The columns of [`Self::row_hash`].
     pub fn hashed_columns(&self) -> Vec<&Column> {
+        self.hashed_columns_beside(&[])
+    }
+
+    fn hashed_columns_beside(&self, key: &[String]) -> Vec<&Column> {
         let hashable = || self.stable_columns.iter().filter(|column| column.data_type.is_hashable());
         // A computed float may differ in its last bit on a retry.
         let exact = hashable().filter(|column| !column.data_type.is_floating()).collect_vec();
-        let mut columns = if exact.len() > 1 { exact } else { hashable().collect() };
+        let is_enough = exact.len() > 1 && exact.iter().any(|column| !key.contains(&column.name));
+        let mut columns = if is_enough { exact } else { hashable().collect() };
         columns.truncate(MAX_HASHED_COLUMNS);
         columns
     }
@@ -65,9 +70,22 @@ impl Relation {
 
     /// Unlike `rand()`, it sends a row to the same place when its task is retried.
     pub(crate) fn row_hash(&self) -> Result<String> {
-        match self.hashed_columns().iter().map(|column| self.spelling(column)).join(", ") {
-            none if none.is_empty() => Err(Decline::NothingToHash(self.label.clone())),
-            columns => Ok(format!("hash({columns})")),
+        self.row_hash_beside(&[])
+    }
+
+    /// The same, to spread the rows of one key. It declines if it could hash nothing but that key.
+    pub(crate) fn row_hash_beside(&self, key: &[Expr]) -> Result<String> {
+        let name = |part: &Expr| match (&part.op, &part.operands[..]) {
+            (Op::Cast { to, .. }, [value]) if to.is_numeric() => value.column_name(),
+            _ => part.column_name(),
+        };
+        let key = key.iter().filter_map(name).collect_vec();
+        match self.hashed_columns_beside(&key) {
+            columns if columns.iter().all(|column| key.contains(&column.name)) => {
+                let unrepeatable = self.nondeterminism.clone().filter(|_| self.columns.len() > key.len());
+                Err(unrepeatable.map_or(Decline::NothingToHash(self.label.clone()), Decline::Unrepeatable))
+            }
+            columns => Ok(format!("hash({})", columns.iter().map(|column| self.spelling(column)).join(", "))),
         }
     }
 }
@@ -124,8 +142,8 @@ pub struct Join {
     pub output: Vec<(Side, String)>,
     /// Whether another shuffle costs less than another reading of the inputs.
     pub prefers_one_pass: bool,
-    /// Whether each input is a cache or a finished shuffle, and so costs little to read again.
-    pub is_cheap: Sides<bool>,
+    /// Whether a key of text may be a `CHAR(n)` column that we do not know of.
+    pub may_be_padded: bool,
 }
 
 impl Join {

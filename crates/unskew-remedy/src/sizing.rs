@@ -120,7 +120,7 @@ impl<'a> Sizing<'a> {
     }
 
     /// The same, of all its columns even if it shuffles nothing.
-    pub(crate) fn whole_reading(&self, skew: &Skew, side: Side, shuffled: u64) -> Stage {
+    fn whole_reading(&self, skew: &Skew, side: Side, shuffled: u64) -> Stage {
         let mut reading = self.reading(skew, side, shuffled);
         reading.work[0] = Work::Scan(self.case.shape.lineage[side]);
         reading

@@ -33,9 +33,17 @@ pub trait Engine: Catalog {
         Ok(None)
     }
 
-    /// With what the tables hide, as a view can. `None` if they hide nothing.
-    fn lineage(&self, _input: &Input) -> Result<Option<Lineage>> {
-        Ok(None)
+    /// With what the tables hide, as a view can. `seen` is what the statement shows.
+    fn lineage(&self, input: &Input, seen: Lineage) -> Result<Lineage>;
+
+    fn definition(&self, _table: &[String]) -> Definition {
+        Definition::Known
+    }
+
+    /// Declines an input that a rewrite could read otherwise than the plain query, because of a filter or a select
+    /// that the caller may add later. `evaluated` has what the rewrite computes for every row.
+    fn require_indifference_to_later_steps(&self, _input: &Input, _label: &str, _evaluated: &[Expr]) -> Result<()> {
+        Ok(())
     }
 
     /// What the tables hide, as a view can, that could make a second reading give other rows or other items.
@@ -44,9 +52,21 @@ pub trait Engine: Catalog {
     }
 
     /// The positions of the items to which, by what the tables hide, a retried task could give other values.
-    fn hidden_variation(&self, _rows: &Reading, _items: &[Expr]) -> Result<Vec<usize>> {
+    /// With `trusts_sources`, an RDD or a database is taken to give a retried task the same rows.
+    fn hidden_variation(&self, _rows: &Reading, _items: &[Expr], _trusts_sources: bool) -> Result<Vec<usize>> {
         Ok(Vec::new())
     }
+}
+
+/// How much an engine knows of what Spark's catalog says of a table.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Definition {
+    Known,
+    /// It sees only the files. The catalog may have other columns, or call a text `CHAR(n)`.
+    Unseen {
+        /// The columns whose types it has inferred from text.
+        inferred: Vec<String>,
+    },
 }
 
 /// A statement's plan as Spark runs it.

@@ -9,6 +9,7 @@ use unskew_remedy::{
     decide,
 };
 use unskew_sql::NodeId;
+use unskew_sql::determinism::Nondeterminism;
 use unskew_sql::plan::Operation;
 
 use crate::cure::{Cure, Curing, Naming};
@@ -175,10 +176,16 @@ impl<'a> Fixer<'a> {
             Action::Leave(reason) => return Ok(Outcome::Left(reason.clone())),
             Action::Cure(candidates) => candidates,
         };
-        let mut declined = Vec::new();
-        for candidate in candidates {
+        let (mut declined, mut pending) = (Vec::new(), candidates.iter().rev().cloned().collect_vec());
+        while let Some(candidate) = pending.pop() {
             let mut naming = self.naming.clone();
-            match or_declined(self.cure(operator, decision, candidate, &mut naming, true))? {
+            match or_declined(self.cure(operator, decision, &candidate, &mut naming, true))? {
+                // The user could not have known, as rows that are made from a Python list are an RDD too.
+                Err(Decline::ReadTwice { cause: Nondeterminism::Source(_), .. })
+                    if self.choice.remedy == Some(Remedy::Isolate) && candidate.remedy == Remedy::Isolate =>
+                {
+                    pending.push(Candidate { remedy: Remedy::Salt, price: Ok(None) });
+                }
                 Ok(cure) => {
                     let outcome = Outcome::Rewritten(cure.rewrite.clone());
                     self.naming = naming;

@@ -13,7 +13,7 @@ mod engine;
 mod fixer;
 
 pub use analyse::{Analysis, Need, Operator, Skipped};
-pub use engine::{Engine, Input, Measured, Reading, Repeats, even_sample};
+pub use engine::{Definition, Engine, Input, Measured, Reading, Repeats, even_sample};
 pub use fixer::{Alternative, Backend, Fixed, Fixer, Outcome};
 use unskew_remedy::Decline;
 

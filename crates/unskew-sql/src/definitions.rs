@@ -5,6 +5,7 @@
 
 use unskew_model::same_name;
 
+use crate::namespace::is_path;
 use crate::parse::Definition;
 use crate::{Result, Unsupported};
 
@@ -76,8 +77,20 @@ impl Definitions {
         self.0.iter_mut().filter(|own| own.may_be(name)).for_each(|own| own.statement = Err(DOUBTFUL));
     }
 
-    pub fn doubt_stored(&mut self) {
-        self.0.iter_mut().filter(|own| !own.is_temporary).for_each(|own| own.statement = Err(DOUBTFUL));
+    /// Names of up to so many parts mean other tables from here on, while a view goes on reading its own.
+    pub fn doubt_relative_names(&mut self, parts: usize) {
+        let temporary: Vec<_> =
+            self.0.iter().filter(|entry| entry.is_temporary).map(|entry| entry.name.clone()).collect();
+        let is_relative = |table: &Vec<String>| {
+            table.len() <= parts
+                && !table.iter().any(|part| is_path(part))
+                && !temporary.iter().any(|name| is_same(name, table))
+        };
+        for entry in &mut self.0 {
+            if !entry.is_temporary || entry.statement.as_ref().is_ok_and(|view| view.tables.iter().any(is_relative)) {
+                entry.statement = Err(DOUBTFUL);
+            }
+        }
     }
 
     /// A table keeps the columns that it was made with, and a view its names for them.

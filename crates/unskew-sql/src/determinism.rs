@@ -29,9 +29,9 @@ pub enum Nondeterminism {
     /// As the user knows it, such as `LIMIT`.
     #[error("{0}")]
     Step(String),
-    /// It runs again only where the cache above it is lost.
-    #[error("{0} below a cache that can be lost")]
-    BelowCache(Box<Self>),
+    /// Spark's plan does not show how this source makes its rows.
+    #[error("{0}")]
+    Source(&'static str),
 }
 
 impl Nondeterminism {
@@ -59,7 +59,7 @@ impl Nondeterminism {
             NodeKind::EvalPython => "a Python function".into(),
             NodeKind::UserFunction(_) => "a user's function".into(),
             NodeKind::Unknown if OBJECT_NODES.contains(&name) => "a user's function".into(),
-            NodeKind::Scan(Source::Database) => "a live database".into(),
+            NodeKind::Scan(Source::Database) => return Some(Self::Source("a live database")),
             NodeKind::Unknown => format!("the node {}, which we do not know,", name.split(' ').next().unwrap_or(name)),
             _ => return None,
         }))
@@ -72,13 +72,9 @@ impl Nondeterminism {
         (!is_rank).then(|| Self::Ties(name.into()))
     }
 
-    pub fn below_cache(self) -> Self {
-        if self == Self::FloatSum { self } else { Self::BelowCache(Box::new(self)) }
-    }
-
-    /// The first, unless that is below a cache or a mere floating-point sum, and there is worse.
+    /// The first, unless that is only a doubt about a source or a floating-point sum, and there is worse.
     pub fn worst(causes: impl IntoIterator<Item = Self>) -> Option<Self> {
-        causes.into_iter().min_by_key(|cause| (matches!(cause, Self::BelowCache(_)), *cause == Self::FloatSum))
+        causes.into_iter().min_by_key(|cause| (matches!(cause, Self::Source(_)), *cause == Self::FloatSum))
     }
 }
 

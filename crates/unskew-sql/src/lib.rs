@@ -22,6 +22,7 @@ mod error;
 pub mod expr;
 pub mod functions;
 pub mod names;
+pub mod namespace;
 mod parse;
 pub mod plan;
 pub mod pushdown;

@@ -4,6 +4,7 @@ use itertools::Itertools;
 use unskew_model::SparkConf;
 
 use crate::definitions::{Defining, Definitions};
+use crate::namespace::Namespace;
 use crate::parse::{Definition, Meaning, Source, Token, TokenKind, scan};
 use crate::span::Position;
 use crate::variables::{Variables, restored};
@@ -17,6 +18,7 @@ pub struct Part {
     pub span: Span,
     pub line: usize,
     pub conf: SparkConf,
+    pub namespace: Namespace,
     pub content: Content,
 }
 
@@ -45,6 +47,8 @@ struct State<'a> {
     settings: Vec<(String, String)>,
     first_variables: Variables,
     definitions: Definitions,
+    /// `None` after a `USE` that we cannot read.
+    namespace: Option<Namespace>,
 }
 
 /// The spans of the statements. A compound statement takes the rest of the text.
@@ -74,6 +78,7 @@ pub fn read(text: &str, conf: &SparkConf, variables: Variables) -> Result<Vec<Pa
         settings: Vec::new(),
         first_variables: variables,
         definitions: Definitions::default(),
+        namespace: Some(Namespace::default()),
     };
     let lenient = Dialect::of_expressions(conf).unwrap_or(Dialect::standard(conf));
     let (mut line, mut counted_to, mut parts) = (1, 0, Vec::new());
@@ -86,6 +91,12 @@ pub fn read(text: &str, conf: &SparkConf, variables: Variables) -> Result<Vec<Pa
             Meaning::Sets { .. } | Meaning::Resets(_) => Content::Setting,
             _ => state.query(span.of(text), &filled, &conf).map_or_else(Content::Unread, Content::Query),
         };
+        let namespace = state.namespace.clone().unwrap_or_default();
+        if matches!(meaning, Meaning::UsesSchema(_) | Meaning::UsesCatalog(_)) {
+            // One --table must not stand for a name both before and after it.
+            let earlier = parts.iter_mut().filter(|part: &&mut Part| part.namespace == Namespace::default());
+            earlier.for_each(|part| part.namespace = Namespace::first());
+        }
         state.apply(meaning, filled, &content);
         let content = match content {
             Content::Unread(Error::Syntax { expected, found, position }) => {
@@ -94,7 +105,7 @@ pub fn read(text: &str, conf: &SparkConf, variables: Variables) -> Result<Vec<Pa
             }
             other => other,
         };
-        parts.push(Part { span, line, conf, content });
+        parts.push(Part { span, line, conf, namespace, content });
     }
     Ok(parts)
 }
@@ -114,6 +125,13 @@ impl State<'_> {
             _ => error,
         })?;
         let Defining { text, tables, variables: of_views } = self.definitions.needed_by(&alone.tables)?;
+        let is_relative = |table: &&Vec<String>| Namespace::of_catalog("").qualified(table) != **table;
+        let mut relative = tables.iter().filter(is_relative).filter(|table| !self.definitions.has(table));
+        if let Some(table) = relative.next().filter(|_| self.namespace.is_none()) {
+            return Err(
+                Unsupported::Table(format!("it reads {}, after a USE that we cannot read", table.join("."))).into()
+            );
+        }
         Ok(Query {
             text: text + filled,
             tables,
@@ -145,9 +163,19 @@ impl State<'_> {
                 self.definitions.doubt(&name, "whose rows the script changes")
             }
             Meaning::Drops(name) => self.definitions.drop(&name),
-            Meaning::ChangesSchema => self.definitions.doubt_stored(),
+            Meaning::UsesCatalog(name) => self.enter(name.as_deref().map(Namespace::of_catalog)),
+            Meaning::UsesSchema(name) => {
+                self.enter(name.zip(self.namespace.as_ref()).map(|(name, now)| now.using(&name)))
+            }
             Meaning::Writes(_) | Meaning::Nothing => {}
         }
+    }
+
+    fn enter(&mut self, namespace: Option<Namespace>) {
+        let keeps_catalog =
+            namespace.as_ref().zip(self.namespace.as_ref()).is_some_and(|(new, old)| new.has_catalog_of(old));
+        self.definitions.doubt_relative_names(if keeps_catalog { 1 } else { 2 });
+        self.namespace = namespace;
     }
 
     fn defining(

@@ -94,6 +94,7 @@ struct Choice {
     hot_sides: Vec<HotSide>,
     max_broadcast: String,
     cores: Option<usize>,
+    is_connect: bool,
     stand_ins: HashMap<String, StandIn>,
 }
 
@@ -130,17 +131,18 @@ fn rewrite(operator: &Operator, choice: Choice, spark: &Session) -> Result<live:
     choice.settings.iter().for_each(|(name, value)| drop(conf.set(name, value)));
     let max_broadcast = parse_size(&choice.max_broadcast).and_then(|size| size.try_into().ok());
     let not_a_size = || Error::Usage(format!("max_broadcast takes a size such as 64MB, not {}", choice.max_broadcast));
-    let (cluster, stand_ins) = (Cluster::new(conf, choice.cores), choice.stand_ins);
+    let (cluster, stand_ins, is_connect) = (Cluster::new(conf, choice.cores), choice.stand_ins, choice.is_connect);
     let choice = unskew_remedy::Choice {
         remedy: (choice.remedy != "auto").then(|| choice.remedy.parse()).transpose().map_err(Error::Usage)?,
         is_for_one_operator: false,
         small_side: None,
+        reads_once: false,
         weighs_prices: choice.cores.is_some(),
         max_broadcast: max_broadcast.ok_or_else(not_a_size)?,
         hot_keys: choice.hot_keys,
         hot_sides: choice.hot_sides,
     };
-    let request = live::Request { spark, cluster, choice, stand_ins };
+    let request = live::Request { spark, cluster, choice, is_connect, stand_ins };
     let answer = match operator {
         Operator::Join { on, how } => live::join(&request, on, how),
         Operator::Aggregate { by, results } => live::aggregate(&request, by, results),

@@ -8,6 +8,7 @@ use unskew_engine::{Embedded, Session, from_rewrite, from_sql};
 use unskew_model::Remark;
 use unskew_remedy::{Choice, Cluster, Remedy};
 use unskew_rewrite::{Analysis, Need, Skipped, or_declined};
+use unskew_sql::namespace::Namespace;
 use unskew_sql::script::{self, Content, Part, Query};
 use unskew_sql::{Dialect, Span};
 
@@ -55,7 +56,7 @@ impl Script {
     pub fn read(sql: &Sql, output: Option<&Path>, watch: &Watch) -> Result<Self> {
         let (text, mut session) = (sql.text()?, sql.session(sql.resources.settings(watch), output)?);
         let parts = script::read(&text, &session.settings.conf, sql.variables()).map_err(from_sql)?;
-        let tables = queries(&parts).flat_map(|query| &query.tables).unique().cloned().collect_vec();
+        let tables = parts.iter().flat_map(tables_of).unique().collect_vec();
         // A script may read what it has just written, so a path that is not there fails only its readers.
         let missing = sql.find_tables(&mut session, &tables, output)?;
         Ok(Self { text, masks_paths: false, parts, session, missing })
@@ -64,16 +65,14 @@ impl Script {
     /// A mistake in one statement is a note on it, unless no other could be analysed.
     pub fn each(&self, target: &Target, choice: &Choice, mut visit: impl FnMut(Statement) -> Result<()>) -> Result<()> {
         let (mut mistake, mut has_analysed, mut with_settings) = (None, false, None::<Session>);
+        let mut namespace = Namespace::default();
         for (at, part) in self.parts.iter().enumerate() {
             let place = (self.parts.len() > 1).then(|| format!("statement {}, at line {}", at + 1, part.line));
             let mut visit = |state| visit(Statement { number: at + 1, place: place.clone(), span: part.span, state });
-            if at > 0
-                && matches!(
-                    (&self.parts[at - 1].content, &part.content),
-                    (Content::Setting, Content::Query(_) | Content::Unread(_))
-                )
-            {
-                with_settings = Some(self.session.with_conf(&part.conf)?);
+            let follows_setting = at > 0 && matches!(self.parts[at - 1].content, Content::Setting);
+            if (follows_setting && !matches!(part.content, Content::Setting)) || part.namespace != namespace {
+                namespace = part.namespace.clone();
+                with_settings = Some(self.session.with(&part.conf, &namespace)?);
             }
             let session = with_settings.as_ref().unwrap_or(&self.session);
             let (cluster, engine) = target.on(session);
@@ -132,8 +131,9 @@ impl Script {
     }
 }
 
-fn queries(parts: &[Part]) -> impl Iterator<Item = &Query> {
-    parts.iter().filter_map(|part| if let Content::Query(query) = &part.content { Some(query) } else { None })
+fn tables_of(part: &Part) -> Vec<Vec<String>> {
+    let Content::Query(query) = &part.content else { return Vec::new() };
+    query.tables.iter().map(|table| part.namespace.qualified(table)).collect()
 }
 
 fn is_mistake(error: &unskew_sql::Error) -> bool {

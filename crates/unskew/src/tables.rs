@@ -114,7 +114,7 @@ impl Target {
 fn path_in(name: &[String]) -> Option<&String> {
     let [format, path] = name else { return None };
     let is_format = matches!(&*format.to_lowercase(), "parquet" | "delta" | "json" | "csv");
-    (is_format && path.contains(['/', '\\', '.'])).then_some(path)
+    (is_format && unskew_sql::namespace::is_path(path)).then_some(path)
 }
 
 fn folded(name: &str) -> Vec<String> {

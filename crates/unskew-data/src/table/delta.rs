@@ -88,6 +88,7 @@ pub fn open(folder: &Location, options: &Options) -> Result<Table> {
         files,
         declared,
         renamed: Some(Arc::new(stored)),
+        holds_its_definition: true,
         warnings: Vec::new(),
         sample: None,
         watch: options.watch.clone(),

@@ -78,6 +78,7 @@ pub fn open(paths: &[String], options: &Options) -> Result<Table> {
         files,
         declared,
         renamed: None,
+        holds_its_definition: false,
         warnings,
         sample: None,
         watch: options.watch.clone(),

@@ -88,6 +88,8 @@ pub struct Table {
     declared: Vec<Column>,
     /// The stored columns, where their fields have other names in the files.
     renamed: Option<SchemaRef>,
+    /// Whether its schema is the one that any catalog gives it, as that of a Delta table is.
+    pub holds_its_definition: bool,
     /// What a user should know before trusting a result.
     pub warnings: Vec<String>,
     sample: Option<Arc<Sample>>,
@@ -146,6 +148,17 @@ impl Table {
             declared.unwrap_or_else(|| Column::new(field.name(), spark::spark_type(field.data_type())))
         };
         self.schema.fields().iter().map(column).collect()
+    }
+
+    /// The columns whose values are text in the files or in their folders' names, whatever their types are.
+    pub fn inferred_columns(&self) -> Vec<String> {
+        let is_text = |origin: &Origin| !self.is_parquet() || matches!(origin, Origin::Partition(_));
+        self.column_names()
+            .into_iter()
+            .zip(&self.origins)
+            .filter(|(_, origin)| is_text(origin))
+            .map(|(name, _)| name)
+            .collect()
     }
 
     pub fn is_csv(&self) -> bool {

@@ -3,11 +3,9 @@
 use itertools::Itertools;
 use unskew_model::{DataType, KeyValues, OperatorKind};
 use unskew_remedy::operator::{self, Relation, Top};
-use unskew_remedy::recipe::{Item, Step};
-use unskew_remedy::remedies::window::{self, ranges};
+use unskew_remedy::remedies::window::{self, ranges, wide_sums};
 use unskew_remedy::{Decline, HotKey, Remedy};
 use unskew_sql::determinism::Nondeterminism;
-use unskew_sql::quote;
 
 use super::branch::{Branch, Order, Rows};
 use super::recipe::Facts;
@@ -17,9 +15,6 @@ use crate::plan::{Plan, Probe, RecipeInput};
 use crate::refusal::Refusal;
 use crate::region::{Operator, Window};
 use crate::value::{Call, SortKey, Value};
-
-/// It holds any `BIGINT`, and Spark sums it in ten more digits.
-const WIDE_INTEGER: DataType = DataType::Decimal(20, 0);
 
 /// What a cured window hands on to the next.
 pub(super) struct Done {
@@ -77,7 +72,7 @@ impl<'a> Branch<'a> {
 
         let (most_rows, ansi) = (self.most_rows(input), self.case.session.is_ansi());
         if rewrite.cut.is_some() && window.calls.iter().any(|call| call.may_overflow_decimal(most_rows, ansi)) {
-            return Err(Refusal::DecimalOverflow);
+            return Err(Decline::LongDecimals.into());
         }
         let leaves_order_as_it_is = window.partition_by.is_empty() && window.order_by.is_empty();
         let is_in_order = rows.order > Order::Arrival || self.case.evidence.shuffles[self.shuffle].follows_sort;
@@ -86,7 +81,7 @@ impl<'a> Branch<'a> {
             return Err(Refusal::EarlierSort);
         }
         let widened = window.calls.iter().filter(|call| self.needs_wide_sum(call, input));
-        widened.for_each(|call| narrow(&call.output.name(), &mut rewrite.recipe.steps));
+        widened.for_each(|call| wide_sums::narrow(&call.output.name(), &mut rewrite.recipe.steps));
         self.in_total_order.extend((is_untied && rewrite.cut.is_some()).then_some(at));
         let has_later_results = has_later_calls && rewrite.cut.is_some();
         self.windows.insert(at, Done { has_later_results, cut: rewrite.cut.clone() });
@@ -181,7 +176,7 @@ impl<'a> Branch<'a> {
     fn in_sql(&self, call: &Call, input: usize) -> Result<operator::Call, Decline> {
         let mut in_sql = call.read().ok_or_else(|| Decline::NoRanges(format!("{} in this form", call.name)))?;
         if self.needs_wide_sum(call, input) {
-            in_sql.call.operands[0] = in_sql.call.operands[0].clone().cast(&WIDE_INTEGER, false);
+            wide_sums::widen(&mut in_sql);
         }
         Ok(in_sql)
     }
@@ -237,18 +232,5 @@ impl<'a> Branch<'a> {
                 && self.varies_on(Rerun::WithinJob, input, window, ahead).is_none();
         let have_sql = ahead.iter().all(|call| call.read().is_some());
         (are_safe && have_sql && ahead.iter().map(|call| call.output.id).all_unique()).then_some(ahead)
-    }
-}
-
-/// Casts a result back to `BIGINT`, which raises an error just where Spark's own sum would have overflowed.
-fn narrow(output: &str, steps: &mut [Step]) {
-    let items = steps.last_mut().into_iter().flat_map(|step| &mut step.branches).flat_map(|select| &mut select.items);
-    for item in items {
-        let wide = match item {
-            Item::Column(name) if name == output => name.clone(),
-            Item::Named { expression, name } if name == output => expression.clone(),
-            _ => continue,
-        };
-        *item = Item::named(quote::cast(&wide, &DataType::BigInt), output);
     }
 }

@@ -57,7 +57,8 @@ impl Join {
     }
 
     pub(super) fn has_key(&self, side: Side, keys: &[&HotKey], draft: &Draft) -> Expr {
-        Expr::is_one_of(&self.key(side), keys.iter().map(|key| &key.values), draft.dialect)
+        let test = if self.may_be_padded { Expr::is_one_of_trimmed } else { Expr::is_one_of };
+        test(&self.key(side), keys.iter().map(|key| &key.values), draft.dialect)
     }
 
     /// A condition that holds for the rows that can match nothing because of a NULL.

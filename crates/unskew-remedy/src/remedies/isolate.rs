@@ -13,7 +13,7 @@ use unskew_sql::Expr;
 use super::{Remedy, Rewrite};
 use crate::hot::total;
 use crate::operator::Join;
-use crate::recipe::{Draft, Select, Spread};
+use crate::recipe::{Draft, Item, Select, Spread};
 use crate::sizing::Partitions;
 use crate::skew::Key;
 use crate::{Decline, HotKey, Price, Result, Sizing};
@@ -91,7 +91,10 @@ pub(super) fn rewrite(join: &Join, sizing: Sizing, mut draft: Draft) -> Result<R
         let hot = (!matching.is_empty()).then(|| join.has_key(side, &matching, &draft));
         let apart = Expr::any(hot.into_iter().chain(classes.has_nulls().then(|| join.has_null_key(side))));
         let input = &join.inputs[side];
-        draft.step(&format!("{}_ordinary", input.label), Select::from(&input.name).filter(format!("NOT ({apart})")))
+        let rows = Select::from(&input.name).filter(format!("NOT ({apart})"));
+        let rows =
+            if join.join_type.keeps_unmatched(side.other()) { never_folded(join, rows, &mut draft) } else { rows };
+        draft.step(&format!("{}_ordinary", input.label), rows)
     });
     let mut branches = vec![join.of(&ordinary, join.join_type)];
     for large in Side::BOTH.into_iter().filter(|side| !classes.matching[*side].is_empty()) {
@@ -108,6 +111,18 @@ pub(super) fn rewrite(join: &Join, sizing: Sizing, mut draft: Draft) -> Result<R
     Ok(Rewrite { price: price(sizing)?, ..Rewrite::new(Remedy::Isolate, draft, classes.summary()) })
 }
 
+/// The rows of a side that an outer join may leave NULL, in a form that Spark's optimiser never takes for empty.
+///
+/// It can tell that a filter leaves none of some inline rows, and would then put a literal NULL for their columns.
+/// Spark 3.5, and 4 without ANSI mode, take `NULL NOT IN (subquery)` for NULL, though it is true of an empty subquery.
+/// The optimiser looks through `explode`, but through no other generator.
+fn never_folded(join: &Join, rows: Select, draft: &mut Draft) -> Select {
+    match join.join_type.only_filters() {
+        true => rows,
+        false => rows.adding([Item::named("inline(array(struct(1)))", &draft.names.fresh("once"))]),
+    }
+}
+
 /// Each side's rows of the keys that are hot on the `large` side.
 fn class_rows(join: &Join, classes: &Classes, large: Side, draft: &mut Draft) -> Sides<String> {
     Side::BOTH.map(|side| {
@@ -116,6 +131,9 @@ fn class_rows(join: &Join, classes: &Classes, large: Side, draft: &mut Draft) ->
         // Two spellings of one value, such as 1 and 1.0, must not put its rows in both classes.
         if large == Side::Right && !classes.matching[Side::Left].is_empty() {
             select = select.filter(format!("NOT ({})", join.has_key(side, &classes.matching[Side::Left], draft)));
+        }
+        if side != large && join.join_type.keeps_unmatched(large) {
+            select = never_folded(join, select, draft);
         }
         draft.step(&format!("{}_{}", input.label, if side == large { "hot" } else { "partners" }), select)
     })

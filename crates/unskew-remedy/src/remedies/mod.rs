@@ -12,7 +12,6 @@ mod rebalance;
 mod salt;
 pub mod subquery;
 pub mod window;
-mod witness;
 
 use std::fmt;
 
@@ -93,12 +92,15 @@ pub struct Rewrite {
     pub price: Option<Price>,
     /// The ranges that a window leaves its rows in.
     pub cut: Option<window::Cut>,
+    /// Whether Spark can no longer move a later filter below the operator, where it would have.
+    pub holds_back_filters: bool,
 }
 
 impl Rewrite {
     /// For a cure that needs no steps.
     pub fn in_place(remedy: Remedy, summary: String, price: Option<Price>) -> Self {
-        Self { remedy, recipe: Recipe::default(), summary, cautions: Vec::new(), price, cut: None }
+        let holds_back_filters = matches!(remedy, Remedy::Window | Remedy::Aggregate);
+        Self { remedy, recipe: Recipe::default(), summary, cautions: Vec::new(), price, cut: None, holds_back_filters }
     }
 
     fn new(remedy: Remedy, draft: Draft, summary: String) -> Self {

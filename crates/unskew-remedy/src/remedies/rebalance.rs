@@ -67,7 +67,7 @@ fn hinted(write: &Write, sizing: Sizing, mut draft: Draft) -> Rewrite {
 fn salted(write: &Write, sizing: Sizing, mut draft: Draft) -> Result<Rewrite> {
     require_literals(&write.by)?;
     let (input, partitions) = (&write.input, sizing.partitions());
-    let row_hash = input.row_hash()?;
+    let row_hash = input.row_hash_beside(&write.by)?;
     let mut loads = sizing.skew().map_or(vec![0; partitions], |skew| skew.work_without(sizing.counted()));
     let (mut arms, mut all_pieces) = (String::new(), 0);
     for (rank, (key, pieces)) in (1..).zip(sizing.hot.iter().zip(sizing.pieces())) {

@@ -4,16 +4,16 @@
 //! pair meets exactly once. A key that is hot on both sides is cut both ways, into a grid. Other keys have one piece,
 //! and NULL keys are cut without any copy, as they match nothing. Where the join type keeps unmatched rows of a copied
 //! side, no one piece can tell that a row is unmatched. Those rows are found apart, by a second reading of the inputs.
-//! Where that is unsafe or costly, a [`Witness`] decides, or else [`gathered`] brings each row's copies together.
+//! Where that is unsafe or costly, [`gathered`] brings each row's copies together.
 //!
-//! It declines a key that it cannot test, or whose value may change between the test and the join.
+//! It declines a key that it cannot test, or whose value may change between the test and the join, and rows that
+//! have nothing but their key to hash.
 
 use itertools::Itertools;
 use unskew_model::units::counted;
 use unskew_model::{JoinType, Side, Sides, SparkVersion};
 
 use super::gather::{Undecided, gathered};
-use super::witness::Witness;
 use super::{Remedy, Rewrite};
 use crate::operator::Join;
 use crate::price::{Stage, Work};
@@ -31,13 +31,13 @@ struct Grid<'a> {
 
 /// A column that salting adds to one side.
 #[derive(Clone)]
-pub(super) struct Salt {
-    pub value: String,
-    pub name: String,
+struct Salt {
+    value: String,
+    name: String,
 }
 
 /// How the salted sides are joined.
-pub(super) struct Pairing<'a> {
+struct Pairing<'a> {
     join: &'a Join,
     condition: String,
     /// The side that is looked up in a hash table, where that is safe.
@@ -45,15 +45,14 @@ pub(super) struct Pairing<'a> {
 }
 
 /// How the copied rows that matched nothing are found, where the join keeps those.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 enum Unmatched {
     Apart,
-    Witnessed,
     Gathered,
 }
 
 impl Pairing<'_> {
-    pub fn of(&self, salted: &Sides<String>) -> Select {
+    fn of(&self, salted: &Sides<String>) -> Select {
         let joined = self.join.on(salted, self.join.join_type, self.condition.clone());
         Select { shuffle_hash: self.hashed.map(|side| salted[side].clone()), ..joined }
     }
@@ -97,14 +96,9 @@ impl<'a> Grid<'a> {
 /// Before the recipe is written.
 pub(super) fn usual_price(sizing: Sizing) -> Option<Price> {
     let shape = sizing.case.shape;
-    let is_outer = shape.join.as_ref().is_some_and(|join| !join.join_type.only_filters());
     let parses_text = shape.lineage.iter().any(|input| input.parses_text);
-    let unmatched = match undecided_sides(sizing, &Grid::all(sizing))[..] {
-        _ if !shape.has_costly_input() && !parses_text => Unmatched::Apart,
-        [side] if is_outer && shape.lineage[side.other()].is_cheap() => Unmatched::Witnessed,
-        _ => Unmatched::Gathered,
-    };
-    price(sizing, unmatched)
+    let is_one_pass = sizing.case.choice.reads_once || shape.has_costly_input() || parses_text;
+    price(sizing, if is_one_pass { Unmatched::Gathered } else { Unmatched::Apart })
 }
 
 fn undecided_sides(sizing: Sizing, grids: &[Grid]) -> Vec<Side> {
@@ -137,7 +131,6 @@ fn price(sizing: Sizing, unmatched: Unmatched) -> Option<Price> {
         Unmatched::Apart => {
             price.stages.extend(Side::BOTH.repeat(sides.len()).into_iter().map(|side| sizing.reading(skew, side, 0)));
         }
-        Unmatched::Witnessed => price.stages.insert(0, sizing.whole_reading(skew, sides[0].other(), 0)),
         Unmatched::Gathered => {
             price.stages.push(Stage::new(price.task_rows.clone(), [Work::Shuffle(1.0), Work::Merge, Work::Window]));
             price.extra_shuffle_bytes += shuffled.iter().sum::<i64>();
@@ -151,16 +144,17 @@ pub(super) fn rewrite(join: &Join, sizing: Sizing, mut draft: Draft) -> Result<R
     let grids = Grid::all(sizing);
     let mut salts: Sides<Vec<Salt>> = Default::default();
     let (mut condition, mut copy_numbers) = (join.condition.operand().to_string(), [None, None]);
-    let mut pieces: Sides<Option<Salt>> = Default::default();
     for cut in Side::BOTH {
         let Some(count) = piece_count(join, &grids, cut, cut, &draft) else { continue };
         let [piece, copy] = ["piece", "copy"].map(|role| draft.names.fresh(&format!("{cut}_{role}")));
         condition += &format!(" AND {piece} = {copy}");
         draft.recipe.salts.push(Side::BOTH.map(|side| if side == cut { piece.clone() } else { copy.clone() }));
-        pieces[cut] = Some(Salt { value: format!("pmod({}, {count})", join.inputs[cut].row_hash()?), name: piece });
-        salts[cut].extend(pieces[cut].clone());
+        let row_hash = join.inputs[cut].row_hash_beside(&join.key(cut))?;
+        salts[cut].push(Salt { value: format!("pmod({row_hash}, {count})"), name: piece });
         let copies = piece_count(join, &grids, cut, cut.other(), &draft);
-        let value = copies.as_ref().map_or("0".into(), |count| format!("explode(sequence(0, {count} - 1))"));
+        // Spark would take a constant out of the join's key, and then shuffle by the user's key alone.
+        let value =
+            copies.as_ref().map_or("explode(array(0))".into(), |count| format!("explode(sequence(0, {count} - 1))"));
         copy_numbers[cut.other()] = copies.map(|count| (copy.clone(), count));
         salts[cut.other()].push(Salt { value, name: copy });
     }
@@ -176,15 +170,9 @@ pub(super) fn rewrite(join: &Join, sizing: Sizing, mut draft: Draft) -> Result<R
         Some(Undecided { side, condition, number, count })
     };
     let undecided = Side::BOTH.into_iter().filter_map(undecided).collect_vec();
-    let witness = undecided.iter().exactly_one().ok().and_then(|undecided| {
-        let (keys, piece) = (copied_keys(&grids, undecided.side), pieces[undecided.side.other()].as_ref()?);
-        Some(Witness { join, undecided, keys, piece }).filter(Witness::suits)
-    });
     let pairing = Pairing { join, condition, hashed: side_to_hash(join, &grids, sizing) };
     let (unmatched, branches) = if undecided.is_empty() || (!join.prefers_one_pass && join.read_twice().is_ok()) {
         (Unmatched::Apart, with_unmatched_apart(&pairing, &grids, &salted, &undecided, &mut draft)?)
-    } else if let Some(witness) = witness {
-        (Unmatched::Witnessed, vec![witness.joined(salted, &pairing, &mut draft)])
     } else {
         let sides = Side::BOTH.into_iter().filter(|side| *side == Side::Left || !join.join_type.only_filters());
         let names = |side: Side| salts[side].iter().map(|salt| salt.name.clone());
@@ -198,6 +186,7 @@ pub(super) fn rewrite(join: &Join, sizing: Sizing, mut draft: Draft) -> Result<R
     Ok(Rewrite {
         cautions: vec!["rows that are identical in every hashed column stay in one piece".into()],
         price: price(sizing, unmatched),
+        holds_back_filters: unmatched == Unmatched::Gathered,
         ..Rewrite::new(Remedy::Salt, draft, format!("cut {keys} into {pieces}, and copy only the rows that match"))
     })
 }

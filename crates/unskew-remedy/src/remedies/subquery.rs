@@ -28,13 +28,20 @@ pub struct Salts {
 }
 
 /// `outer` has the columns to hash, as the subquery's place in the text names them.
-pub fn salts(keys: &Sides<Vec<Expr>>, outer: &Relation, sizing: Sizing, dialect: &Dialect) -> Result<Salts> {
+pub fn salts(
+    keys: &Sides<Vec<Expr>>,
+    may_be_padded: bool,
+    outer: &Relation,
+    sizing: Sizing,
+    dialect: &Dialect,
+) -> Result<Salts> {
     require_literals(&keys[Side::Left])?;
     let cut = sizing.hot.iter().zip(sizing.pieces()).filter(|(key, _)| key.side != HotSide::Right).collect_vec();
     let count = |side: Side| {
         let is_cut = |key: &HotKey| side == Side::Left || !sizing.case.shape.never_matches(&key.values);
         let arm = |(key, pieces): &(&HotKey, u64)| {
-            format!("WHEN {} THEN {pieces}", Expr::is_one_of(&keys[side], [&key.values], dialect))
+            let test = if may_be_padded { Expr::is_one_of_trimmed } else { Expr::is_one_of };
+            format!("WHEN {} THEN {pieces}", test(&keys[side], [&key.values], dialect))
         };
         match cut.iter().filter(|(key, _)| is_cut(key)).map(arm).join(" ") {
             arms if arms.is_empty() => "1".into(),

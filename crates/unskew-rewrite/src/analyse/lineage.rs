@@ -34,14 +34,15 @@ impl Analysis {
         [0, 1].map(|side| inputs.get(side).map_or(Lineage::SCAN, |input| of_nodes[input.rows.node.index()]))
     }
 
-    /// A session is asked what its views and frames hide, but only for a join or a window that may need a cure.
+    /// A session is asked what its views and frames hide, but only for an operator that may need a cure.
     pub(super) fn lineage(&self, operator: &Operator, engine: &dyn Engine) -> Result<Sides<Lineage>> {
         let mut lineages = operator.shape.lineage;
         let (is_join, is_window) = (operator.shape.join.is_some(), operator.shape.kind == OperatorKind::Window);
-        if (is_join || is_window) && operator.statistics.skew().is_none_or(|skew| skew.is_skewed()) {
+        let may_hash = is_join || is_window || operator.shape.harmless.is_none();
+        if may_hash && operator.statistics.skew().is_none_or(|skew| skew.is_skewed()) {
             for (input, lineage) in self.inputs(operator).iter().zip(&mut lineages) {
-                let whole = or_declined(engine.lineage(input))?.ok().flatten().unwrap_or(*lineage);
-                // A window is read once, whatever lies below it.
+                let whole = or_declined(engine.lineage(input, *lineage))?.unwrap_or(*lineage);
+                // Any other input is read once, whatever lies below it.
                 *lineage = if is_join { whole } else { Lineage { parses_text: whole.parses_text, ..*lineage } };
             }
         }

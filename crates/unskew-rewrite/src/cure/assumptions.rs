@@ -45,5 +45,10 @@ impl Curing<'_> {
 
 fn test(condition: &str, assumption: &str) -> String {
     let message = format!("this rewrite assumes {assumption}: run unskew fix again, with --spark-version and --conf");
-    format!("assert_true({condition}, {}) IS NULL", quote::string(&message))
+    assertion(condition, &message)
+}
+
+/// A condition for a filter that lets every row pass, or else fails the query.
+pub(super) fn assertion(condition: &str, message: &str) -> String {
+    format!("assert_true({condition}, {}) IS NULL", quote::string(message))
 }

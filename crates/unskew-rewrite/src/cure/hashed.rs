@@ -2,6 +2,7 @@
 
 use itertools::Itertools;
 use unskew_model::{DataType, Side, same_name};
+use unskew_remedy::Decline;
 use unskew_sql::block::Source;
 use unskew_sql::{ColumnId, Expr, NodeId};
 
@@ -20,6 +21,8 @@ pub(super) struct Salted {
     pub columns: Vec<ColumnId>,
     /// The share of its hot rows that repeat another in all those columns, if a sample was taken.
     pub repeated_share: Option<f64>,
+    /// Whether that sample has hardly more kinds of row than there are hot keys.
+    pub are_alike: bool,
 }
 
 impl Curing<'_> {
@@ -57,25 +60,43 @@ impl Curing<'_> {
             let more = self.columns_to_hash(side, sources, read, &self.operator.keys[side as usize], wanted);
             read.iter().copied().chain(more).unique().collect_vec()
         };
-        let measured = |columns: Vec<ColumnId>| {
-            self.repeated_share(side, node, &columns).map(|repeated_share| Salted { columns, repeated_share })
+        let (few, many) = (self.sampled(side, node, with(FEW_COLUMNS))?, with(MANY_COLUMNS));
+        let salted = match few.repeated_share {
+            Some(share) if share > HARMLESS_REPEATS && many.len() > few.columns.len() => {
+                self.sampled(side, node, many)?
+            }
+            _ => few,
         };
-        let (few, many) = (measured(with(FEW_COLUMNS))?, with(MANY_COLUMNS));
-        match few.repeated_share {
-            Some(share) if share > HARMLESS_REPEATS && many.len() > few.columns.len() => measured(many),
-            _ => Ok(few),
+        match salted.are_alike {
+            true => Err(Decline::AlikeRows(self.operator.shape.label(side)).into()),
+            false => Ok(salted),
         }
     }
 
     /// A drop-in, or a query whose keys were not counted, starts no job for this.
-    fn repeated_share(&self, side: Side, node: NodeId, columns: &[ColumnId]) -> Result<Option<f64>> {
+    fn sampled(&self, side: Side, node: NodeId, columns: Vec<ColumnId>) -> Result<Salted> {
         if self.backend != Backend::Text || self.sizing.skew().is_none() {
-            return Ok(None);
+            return Ok(Salted::unsampled(columns));
         }
         let values = columns.iter().map(|column| self.plan().read(*column));
         let hashed = values.filter(|value| value.data_type.is_atomic()).take(MANY_COLUMNS).collect_vec();
-        let sample = or_declined(self.engine.sample(&self.hot_rows(side, node), &hashed, 1.0, ROWS_TO_COMPARE))?.ok();
-        Ok(sample.map(|rows| (rows.len() - rows.iter().unique().count()) as f64 / rows.len().max(1) as f64))
+        let sample = or_declined(self.engine.sample(&self.hot_rows(side, node), &hashed, 1.0, ROWS_TO_COMPARE))?;
+        let Ok(rows) = sample else { return Ok(Salted::unsampled(columns)) };
+        let kinds = rows.iter().unique().count();
+        // The first rows of a sorted table are alike whatever the others are.
+        let is_doubtful = kinds <= 2 * self.sizing.hot.len() && rows.len() > 100 && hashed.len() == columns.len();
+        let all = is_doubtful.then(|| self.engine.repeats(&self.hot_rows(side, node), &hashed)).transpose()?;
+        Ok(Salted {
+            columns,
+            repeated_share: Some((rows.len() - kinds) as f64 / rows.len().max(1) as f64),
+            are_alike: all.is_some_and(|all| all.distinct_rows <= 2 * self.sizing.hot.len() as u64),
+        })
+    }
+}
+
+impl Salted {
+    pub fn unsampled(columns: Vec<ColumnId>) -> Self {
+        Self { columns, repeated_share: None, are_alike: false }
     }
 }
 

@@ -47,17 +47,18 @@ impl Curing<'_> {
         }
 
         let (merged, output) = self.columns_read_later(join, site, block);
-        if self.remedy == Remedy::Isolate {
-            self.require_no_search_for_absent(join, &output)?;
-        }
         let [left, right] =
             Side::BOTH.map(|side| self.side_columns(join, side, block.sources_in(site.sides[side].span), &output));
         let sides = [left?, right?];
-        let rows = Side::BOTH
+        let mut rows = Side::BOTH
             .map(|side| self.rows(&self.operator.shape.label(side), join.inputs[side], sides[side].columns.clone()));
         let mut pipeline = Pipeline::new(&rows[Side::Left].name, output);
+        let compared = self.operator.equalities.concat();
+        let [left, right] = Side::BOTH
+            .map(|side| self.with_definitions_tested(&mut rows[side], site.sides[side].span, &compared, &mut pipeline));
+        pipeline.result = left?;
         self.guard(&mut pipeline);
-        let names = [pipeline.result.clone(), rows[Side::Right].name.clone()];
+        let names = [pipeline.result.clone(), right?];
         let description = self.describe_join(join, &rows, &names, &pipeline.columns)?;
         let mut rewrite = self.recipe(&Description::Join(Box::new(description)))?;
         if let Some(share) = sides.iter().filter_map(|side| side.repeated_share).reduce(f64::max) {
@@ -90,11 +91,14 @@ impl Curing<'_> {
     fn side_columns(&self, join: &Join, side: Side, sources: &[Source], output: &[ColumnId]) -> Result<Salted> {
         let read = output.iter().copied().chain(join.conditions.iter().flat_map(Expr::columns));
         let columns = read.filter(|column| self.plan().side_of(join, *column) == side).collect_vec();
-        let is_cut = self.sizing.hot.iter().any(|key| key.larger_side() == side || key.side == HotSide::Both);
-        if self.remedy == Remedy::Salt && is_cut {
+        if self.remedy == Remedy::Salt && self.is_cut(side) {
             return self.salted(side, join.inputs[side], sources, &columns);
         }
-        Ok(Salted { columns, repeated_share: None })
+        Ok(Salted::unsampled(columns))
+    }
+
+    pub(super) fn is_cut(&self, side: Side) -> bool {
+        self.sizing.hot.iter().any(|key| key.larger_side() == side || key.side == HotSide::Both)
     }
 
     fn describe_join(
@@ -142,7 +146,7 @@ impl Curing<'_> {
             volatile_key: operator.equalities.iter().flatten().find_map(volatile),
             volatile_condition: volatile(&condition),
             prefers_one_pass: self.prefers_one_pass(join),
-            is_cheap: operator.shape.lineage.map(Lineage::is_cheap),
+            may_be_padded: self.has_key_that_may_be_char(),
             predicate_columns: has_predicate.then(|| Side::BOTH.map(|side| compared(side).map(column).collect())),
             output: output.iter().map(|own| (plan.side_of(join, *own), self.naming.flat(*own).to_owned())).collect(),
         })
@@ -153,7 +157,7 @@ impl Curing<'_> {
         let lineage = self.operator.shape.lineage;
         let is_filtered = join.inputs.iter().any(|input| self.gains_filters(*input));
         let is_costly = |input: &Lineage| input.operators > 0 && !input.is_cheap() && (!is_filtered || input.is_long());
-        lineage.iter().any(|input| input.parses_text || is_costly(input))
+        self.sizing.case.choice.reads_once || lineage.iter().any(|input| input.parses_text || is_costly(input))
     }
 
     fn merge_keys(&mut self, merged: &[(ColumnId, Sides<ColumnId>)], pipeline: &mut Pipeline) {

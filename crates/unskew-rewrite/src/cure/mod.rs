@@ -2,12 +2,13 @@
 //!
 //! Within the steps every column has a flat name, which no other column and no word of the statement has.
 
-mod absent;
 mod assumptions;
+mod definitions;
 mod handover;
 mod hashed;
 mod join;
 mod later;
+mod later_steps;
 mod raising;
 mod retry;
 mod select;
@@ -28,6 +29,7 @@ use unskew_sql::functions::Determinism;
 use unskew_sql::plan::Operation;
 use unskew_sql::{ColumnId, Expr, Names, NodeId, Plan, quote};
 
+pub use self::definitions::StarTest;
 pub use self::handover::Handover;
 use crate::edit::Change;
 use crate::{Analysis, Backend, Engine, Operator, Reading, Result};
@@ -63,6 +65,8 @@ pub struct Rows {
     pub columns: Vec<ColumnId>,
     /// For the columns that an earlier window has left them.
     pub handover: Option<Handover>,
+    /// Set where a star is written out over tables whose columns we only infer.
+    pub star_test: Option<StarTest>,
 }
 
 #[derive(Debug, Clone)]
@@ -163,6 +167,12 @@ impl Pipeline {
 
 impl<'a> Curing<'a> {
     pub fn cure(mut self) -> Result<Cure> {
+        let cure = self.steps()?;
+        self.require_indifference_to_later_steps(&cure.rewrite)?;
+        Ok(cure)
+    }
+
+    fn steps(&mut self) -> Result<Cure> {
         self.require_no_placement()?;
         if let Some(block) = self.block().filter(|block| !block.is_complete) {
             let unclear = block.obstacle.clone().map(Decline::from);
@@ -233,7 +243,7 @@ impl<'a> Curing<'a> {
     fn rows(&mut self, label: &str, node: NodeId, columns: impl IntoIterator<Item = ColumnId>) -> Rows {
         let columns = columns.into_iter().sorted().dedup().collect_vec();
         self.name_columns(&columns, "merged");
-        Rows { name: self.naming.taken.fresh(&format!("{label}_rows")), node, columns, handover: None }
+        Rows { name: self.naming.taken.fresh(&format!("{label}_rows")), node, columns, handover: None, star_test: None }
     }
 
     /// The rows of one of the operator's inputs that have a hot key.

@@ -69,7 +69,7 @@ fn may_raise(part: &Expr) -> bool {
 }
 
 /// Spark writes a computed column out in a filter that it pushes down, so its expression counts too.
-fn raises_anywhere(key: &Expr, plan: &Plan) -> bool {
+pub(super) fn raises_anywhere(key: &Expr, plan: &Plan) -> bool {
     let (mut pending, mut seen) = (vec![key], HashSet::<ColumnId>::new());
     while let Some(expression) = pending.pop() {
         if expression.walk().any(may_raise) {

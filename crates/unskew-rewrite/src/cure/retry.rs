@@ -54,14 +54,14 @@ impl<'a> Curing<'a> {
             return Ok(columns);
         }
         let items = columns.iter().map(|column| self.plan().read(*column)).collect_vec();
-        let hidden = self.engine.hidden_variation(&self.analysis.measured.rows(node), &items)?;
+        let hidden = self.engine.hidden_variation(&self.analysis.measured.rows(node), &items, self.trusts_sources())?;
         Ok(columns.into_iter().enumerate().filter(|(at, _)| !hidden.contains(at)).map(|(_, column)| column).collect())
     }
 
     /// A view's rows count too, as an aggregate above it varies with them.
     fn hides_nothing(&self, node: NodeId, columns: &[ColumnId]) -> Result<bool> {
         for (rows, items) in self.below_cures(node, columns) {
-            if !self.engine.hidden_nondeterminism(&rows, &items)?.is_empty() {
+            if self.engine.hidden_nondeterminism(&rows, &items)?.iter().any(|cause| !self.is_trusted(cause)) {
                 return Ok(false);
             }
         }
@@ -99,7 +99,18 @@ impl<'a> Curing<'a> {
     /// What could change a window's rows, their order, or the values that its ranges carry to each other.
     pub(super) fn unrepeatable(&self, window: &Window, order: &[Expr]) -> Result<Option<Nondeterminism>> {
         let carried = window.calls.iter().flat_map(|own| &own.call.operands).cloned().collect_vec();
-        self.nondeterminism(window.input, &[&self.operator.keys[0], order].concat(), &carried)
+        let cause = self.nondeterminism(window.input, &[&self.operator.keys[0], order].concat(), &carried)?;
+        Ok(cause.filter(|cause| !self.is_trusted(cause)))
+    }
+
+    /// Whoever names a remedy vouches that a retried task gets the same rows from an RDD or a database, which Spark's
+    /// own `repartition` assumes too. Rows made from a Python list are an RDD as well, and no plan tells them apart.
+    fn trusts_sources(&self) -> bool {
+        self.sizing.case.choice.remedy.is_some()
+    }
+
+    fn is_trusted(&self, cause: &Nondeterminism) -> bool {
+        self.trusts_sources() && matches!(cause, Nondeterminism::Source(_))
     }
 
     /// The results of a cured window repeat, where those of the user's own depend on the order of rows that tie.

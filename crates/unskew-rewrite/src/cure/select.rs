@@ -4,22 +4,29 @@
 //! that its `HAVING` and its `ORDER BY` go on meaning what they did.
 
 use itertools::Itertools;
-use unskew_model::{Column, Side};
+use unskew_model::{Column, DataType, Side};
 use unskew_remedy::operator::{self, Call, Operator as Description, Relation};
 use unskew_remedy::recipe::{Item, Select};
-use unskew_remedy::remedies::window::ranges;
+use unskew_remedy::remedies::window::{ranges, wide_sums};
 use unskew_remedy::remedies::{aggregate, window};
 use unskew_remedy::{Decline, Rewrite, Skew};
 use unskew_sql::block::{Block, Obstacle};
 use unskew_sql::determinism::Nondeterminism;
-use unskew_sql::plan::{Aggregate, Computed, Operation, SortKey, Window};
+use unskew_sql::plan::{Aggregate, Computed, FrameBound, Operation, SortKey, Window};
 use unskew_sql::{ColumnId, Expr, NodeId, Unsupported};
 
-use super::handover::Shared;
+use super::handover::{Shared, is_left_to_chance};
 use super::hashed::FEW_COLUMNS;
 use super::{Cure, Curing, Form, Pipeline, Rows};
 use crate::engine::typed;
 use crate::{Result, edit};
+
+/// Spark's sum has ten more digits than its values, and at most 38.
+const MAX_SUMMED_DIGITS: u8 = 28;
+
+fn adds_up(call: &Expr) -> bool {
+    call.as_call().is_some_and(|call| matches!(&*call.name, "sum" | "avg" | "mean"))
+}
 
 impl<'a> Curing<'a> {
     fn select_block(&self) -> &'a Block {
@@ -117,10 +124,35 @@ impl<'a> Curing<'a> {
         }
         let names = description.later_calls.iter().map(|call| call.output.clone());
         pipeline.later_results = later_columns.into_iter().zip(names).collect();
-        let rewrite = self.recipe(&Description::Window(Box::new(description)))?;
+        let wide = self.widen_sums(&mut description)?;
+        let mut rewrite = self.recipe(&Description::Window(Box::new(description)))?;
+        wide.iter().for_each(|output| wide_sums::narrow(output, &mut rewrite.recipe.steps));
         pipeline.columns.extend(outputs);
         pipeline.untied.extend((is_untied && rewrite.cut.is_some()).then_some(self.operator.node));
         Ok(self.finish(rows, pipeline, rewrite))
+    }
+
+    /// Nothing bounds the values that a rewrite will meet, so it goes by their types. Returns the sums' columns.
+    fn widen_sums(&self, window: &mut operator::Window) -> Result<Vec<String>> {
+        let ansi = self.analysis.bound.dialect.coercion.ansi;
+        let computed = if window.ready.is_empty() { &mut window.calls[..] } else { &mut [] };
+        let mut wide = Vec::new();
+        for sum in computed.iter_mut().chain(&mut window.later_calls).filter(|call| adds_up(&call.call)) {
+            let is_bounded =
+                sum.frame.as_ref().is_some_and(|frame| ![frame.first, frame.last].contains(&FrameBound::Unbounded));
+            match sum.call.arguments().first().map(|value| &value.data_type) {
+                _ if is_bounded => {}
+                Some(DataType::Decimal(digits, _)) if *digits > MAX_SUMMED_DIGITS => {
+                    return Err(Decline::LongDecimals.into());
+                }
+                Some(DataType::BigInt) if ansi && sum.name() == "sum" => {
+                    wide_sums::widen(sum);
+                    wide.push(sum.output.clone());
+                }
+                _ => {}
+            }
+        }
+        Ok(wide)
     }
 
     /// A window's input, and whether its stable columns tell apart all the rows that the query can.
@@ -156,9 +188,8 @@ impl<'a> Curing<'a> {
         if let Some(call) = aggregate.keys.iter().find(|key| key.value.is_volatile()) {
             return Err(Unsupported::construct(format!("grouping by {}", call.value)).into());
         }
-        let rows = self.select_rows(aggregate.input, all().flat_map(|computed| computed.value.columns()).collect());
-        let mut pipeline = Pipeline::new(&rows.name, rows.columns.clone());
-        self.guard(&mut pipeline);
+        let columns = all().flat_map(|computed| computed.value.columns()).collect();
+        let (rows, mut pipeline) = self.select_rows(aggregate.input, columns)?;
         self.name_columns(&all().map(|computed| computed.column).collect_vec(), "group");
         let computed = aggregate.keys.iter().filter(|key| !key.passes_through()).collect_vec();
         if !computed.is_empty() {
@@ -174,11 +205,26 @@ impl<'a> Curing<'a> {
         Ok(Item::named(self.copied(&computed.value)?, self.naming.flat(computed.column)))
     }
 
-    fn select_rows(&mut self, node: NodeId, mut columns: Vec<ColumnId>) -> Rows {
+    /// The rows of its `FROM` and `WHERE`, and the steps that test what the rewrite assumes of them.
+    fn select_rows(&mut self, node: NodeId, mut columns: Vec<ColumnId>) -> Result<(Rows, Pipeline)> {
         if columns.is_empty() {
             columns.extend(self.select_block().rows.visible.first());
         }
-        self.rows(&self.label(), node, columns)
+        let (mut rows, plan) = (self.rows(&self.label(), node, columns), self.plan());
+        let mut pipeline = Pipeline::new(&rows.name, rows.columns.clone());
+        let in_select =
+            plan.ids().filter(|id| self.analysis.block(*id).is_some_and(|own| std::ptr::eq(own, self.select_block())));
+        let of_operator = |id: NodeId| match &plan[id].operation {
+            Operation::Window(window) => {
+                let sums = window.calls.iter().map(|call| &call.call).filter(|call| adds_up(call));
+                window.order_by.iter().map(|key| &key.value).chain(sums).cloned().collect()
+            }
+            _ => Vec::new(),
+        };
+        let typed = in_select.flat_map(of_operator).collect_vec();
+        self.with_definitions_tested(&mut rows, self.select_block().rows.span, &typed, &mut pipeline)?;
+        self.guard(&mut pipeline);
+        Ok((rows, pipeline))
     }
 
     fn window_input(&mut self, window: &Window, earlier: Option<&Cure>) -> Result<(Rows, Pipeline)> {
@@ -206,10 +252,7 @@ impl<'a> Curing<'a> {
                         FEW_COLUMNS,
                     ));
                 }
-                let rows = self.select_rows(window.input, columns);
-                let mut pipeline = Pipeline::new(&rows.name, rows.columns.clone());
-                self.guard(&mut pipeline);
-                (rows, pipeline)
+                self.select_rows(window.input, columns)?
             }
         };
         if let Some(having) = block.aggregate.map(|node| self.having(node, window)).transpose()?.flatten() {
@@ -224,6 +267,9 @@ impl<'a> Curing<'a> {
         let below = std::iter::successors(Some(window.input), |node| plan[*node].operation.inputs().first().copied());
         let filters =
             below.take_while(|node| *node >= aggregate).flat_map(|node| &plan[node].filters).cloned().collect_vec();
+        if let Some(filter) = filters.iter().find(|filter| is_left_to_chance(filter)) {
+            return Err(Unsupported::construct(format!("HAVING {filter} ahead of a window")).into());
+        }
         (!filters.is_empty()).then(|| self.copied(&Expr::all(filters))).transpose()
     }
 

@@ -62,6 +62,16 @@ impl<'a> Curing<'a> {
         if bound.depends_on_mode || !self.operator.equalities.iter().all(is_alike) {
             return declined("its keys are compared in a type that depends on the session");
         }
+        if self
+            .operator
+            .equalities
+            .iter()
+            .flatten()
+            .flat_map(Expr::columns)
+            .any(|column| self.has_inferred_type(column))
+        {
+            return declined("its key's type is inferred from text, and only the cure of a join can test that");
+        }
         let is_fixed = |key: &Expr| {
             let mut calls = key.walk().filter_map(Expr::as_call);
             !key.is_volatile() && key.subqueries().next().is_none() && calls.all(|call| call.function().is_some())
@@ -78,7 +88,7 @@ impl<'a> Curing<'a> {
         let hashed = |column: ColumnId| Some(Column::new(speller.spell(column).ok()?, plan[column].data_type.clone()));
         let columns = self.columns_beside_key(block)?.into_iter().filter_map(hashed).collect();
         let outer = Relation::to_hash(self.operator.shape.label(Side::Left), columns);
-        Ok(subquery::salts(&keys, &outer, self.sizing, &bound.dialect)?)
+        Ok(subquery::salts(&keys, self.has_key_that_may_be_char(), &outer, self.sizing, &bound.dialect)?)
     }
 
     /// Stored columns of the key's own tables. Those of another would hold the subquery back until that is joined.
@@ -155,7 +165,12 @@ impl<'a> Curing<'a> {
         if sought.len() != subquery.columns.len() {
             return declined("it is IN over values that its subquery computes from the outer query");
         }
-        let equal = |[outer, inner]: Sides<Expr>| outer.compare(Comparison::Equal, inner);
+        // Spark pads two CHAR(n) columns for `=`, but not for IN, and not the result of a call.
+        let may_be_padded = self.has_key_that_may_be_char();
+        let equal = |[outer, inner]: Sides<Expr>| match may_be_padded && inner.data_type == DataType::String {
+            true => outer.compare(Comparison::Equal, Expr::call("concat", vec![inner], DataType::String)),
+            false => outer.compare(Comparison::Equal, inner),
+        };
         let (mut changes, rewrite) =
             self.exists(block, join, sought.into_iter().map(|own| equal(own.sides)).collect())?;
         changes.push(Change::Replace(Span::new(written.span.start, subquery.span.start), "EXISTS (".into()));

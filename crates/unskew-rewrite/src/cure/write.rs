@@ -27,7 +27,7 @@ impl Curing<'_> {
         let label = self.operator.shape.label(Side::Left);
         self.name_columns(columns, &label);
         let name = self.naming.taken.fresh("result_rows");
-        let rows = Rows { name, node: site.output.node, columns: columns.clone(), handover: None };
+        let rows = Rows { name, node: site.output.node, columns: columns.clone(), handover: None, star_test: None };
         let mut pipeline = Pipeline::new(&rows.name, columns.clone());
         let rewrite = self.recipe(&Description::Write(Write {
             input: self.relation(Side::Left, rows.node, &rows.name, columns)?,

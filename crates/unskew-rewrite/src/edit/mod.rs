@@ -24,9 +24,9 @@ use std::collections::BTreeSet;
 
 use itertools::Itertools;
 use unskew_model::Side;
-use unskew_remedy::Result;
+use unskew_remedy::{Decline, Result};
 use unskew_sql::block::{self, AskedBy, Block, Site};
-use unskew_sql::{ColumnId, Names, NodeId, Span};
+use unskew_sql::{ColumnId, Names, NodeId, Span, quote};
 
 use self::exposure::Exposure;
 use self::hints::Hints;
@@ -35,7 +35,7 @@ pub use self::spelling::{Speller, own_name, own_qualifier};
 use self::text::new_line;
 pub use self::text::{Change, Edits};
 use crate::Analysis;
-use crate::cure::{Cure, Form, Handover, Naming, Pipeline, Rows};
+use crate::cure::{Cure, Form, Handover, Naming, Pipeline, Rows, StarTest};
 
 /// The columns that a block's text reads outside a span.
 pub fn columns_read_outside(block: &Block, span: Span) -> BTreeSet<ColumnId> {
@@ -220,7 +220,26 @@ impl<'a> Editor<'a> {
         };
         let handed =
             rows.handover.iter().flat_map(|handover| &handover.columns).filter_map(|names| names.last().cloned());
-        rows.columns.iter().map(item).process_results(|items| items.chain(handed).join(", "))
+        let star_test = rows.star_test.as_ref().map(|test| self.star_test(block, test)).transpose()?;
+        rows.columns.iter().map(item).process_results(|items| items.chain(handed).chain(star_test).join(", "))
+    }
+
+    /// The type of a struct has the names of its fields, in order.
+    fn star_test(&self, block: &Block, test: &StarTest) -> Result<String> {
+        let of_source = |source: &usize| {
+            let source = &block.sources[*source];
+            let prefix = match own_qualifier(block, source) {
+                Some(qualifier) => format!("{}.", quote::name(qualifier)),
+                None if block.sources.len() == 1 => String::new(),
+                None => return Err(Decline::Position("beside a star over a subquery without an alias")),
+            };
+            let name =
+                |column: &ColumnId| own_name(&self.analysis.bound, *column).map(|name| format!("{prefix}{name}"));
+            let known = source.columns.iter().map(name).process_results(|mut names| names.join(", "))?;
+            Ok(format!("lower(typeof(struct({prefix}*))) = lower(typeof(struct({known})))"))
+        };
+        let tests = test.sources.iter().map(of_source).process_results(|mut tests| tests.join(" AND "))?;
+        Ok(format!("{tests} AS {}", test.name))
     }
 
     fn remark(&self, pipeline: &Pipeline) -> String {

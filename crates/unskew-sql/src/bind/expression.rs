@@ -29,7 +29,7 @@ impl<'a> Binder<'a> {
                 return Ok(literal);
             }
             Kind::Star(_) => return unsupported("a star in this place"),
-            Kind::Call(call) => return self.call(call, written),
+            Kind::Call(call) => return self.call(call, written).map(|call| self.with_layout_settled(call, written)),
             Kind::Struct(aliases) => return self.structure(aliases, written),
             Kind::Subquery(form, query) => return self.subquery(*form, query, written),
             Kind::Apply(op) => (op.clone(), self.expressions(&written.operands)?),
@@ -43,6 +43,22 @@ impl<'a> Binder<'a> {
             }
         };
         Ok(self.as_written(op, operands, written))
+    }
+
+    /// A rewrite tests a table's columns with `lower(typeof(struct(..)))`, and an engine need not compute them for that.
+    fn with_layout_settled(&mut self, call: Expr, written: &ast::Expr) -> Expr {
+        fn argument<'e>(call: &'e Expr, name: &str) -> Option<&'e Expr> {
+            call.arguments().first().filter(|_| call.as_call().is_some_and(|call| call.name == name))
+        }
+        match argument(&call, "lower").and_then(|inner| argument(inner, "typeof")) {
+            Some(fields) if fields.op == Op::Struct && self.catalog.decides_types() => {
+                let layout = fields.data_type.to_string().replace('`', "").to_lowercase();
+                let mut literal = self.as_written(Op::Literal(Some(layout)), Vec::new(), written);
+                literal.data_type = unskew_model::DataType::String;
+                literal
+            }
+            _ => call,
+        }
     }
 
     /// A star among them stands for its columns.

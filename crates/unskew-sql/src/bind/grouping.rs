@@ -93,6 +93,10 @@ impl<'a> Binder<'a> {
         let value_of = |column| items.iter().find(|item| !item.is_generator && item.columns == [column]);
         let inlined =
             expression.substituted(|column| Some(value_of(level.is_output(column).then_some(column)?)?.value.clone()));
+        let aliased = expression.columns().filter(|column| level.is_output(*column)).filter_map(value_of);
+        if level.clause != Clause::GroupBy && aliased.into_iter().any(|item| item.value.is_volatile()) {
+            return unsupported("an alias of a random value in HAVING, which a copy would draw again");
+        }
         let reads_output = inlined.columns().any(|column| level.is_output(column));
         match reads_output || has_window(&inlined) {
             true => unsupported("an alias of a generator, a window or another alias in GROUP BY or HAVING"),

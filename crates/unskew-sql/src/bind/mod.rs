@@ -30,6 +30,11 @@ use crate::{Dialect, Error, NodeId, Plan, Result, Unsupported};
 pub trait Catalog {
     /// By the parts of the table's name.
     fn columns(&self, table: &[String]) -> Result<Vec<Column>>;
+
+    /// Whether the query will run on these very columns, so that a test of their types is settled without reading them.
+    fn decides_types(&self) -> bool {
+        false
+    }
 }
 
 #[derive(Debug, Clone)]

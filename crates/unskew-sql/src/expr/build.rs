@@ -118,6 +118,26 @@ impl Expr {
         Self::any(wanted.into_iter().filter(|values| values.len() == key.len()).filter_map(has_key))
     }
 
+    /// As [`Self::is_one_of`], but blind to the spaces at the end of a text. Spark pads a `CHAR(n)` column when it
+    /// compares it with a literal, and not with a `STRING`. So only this test agrees on all the values that match.
+    pub fn is_one_of_trimmed<'a>(
+        key: &[Self],
+        wanted: impl IntoIterator<Item = &'a KeyValues>,
+        dialect: &Dialect,
+    ) -> Self {
+        let is_text = |part: &Self| part.data_type == DataType::String;
+        let part = |part: &Self| match is_text(part) {
+            true => Self::call("rtrim", vec![part.clone()], DataType::String),
+            false => part.clone(),
+        };
+        let value = |(value, part): (&Option<String>, &Self)| {
+            value.as_deref().map(|text| if is_text(part) { text.trim_end_matches(' ') } else { text }.to_owned())
+        };
+        let fitting = wanted.into_iter().filter(|values| values.len() == key.len());
+        let trimmed = fitting.map(|values| values.iter().zip(key).map(value).collect()).unique().collect_vec();
+        Self::is_one_of(&key.iter().map(part).collect_vec(), &trimmed, dialect)
+    }
+
     fn has_value(&self, text: Option<&str>, dialect: &Dialect) -> Option<Self> {
         let Some(text) = text else { return Some(self.clone().null_test(false)) };
         if !self.data_type.is_floating() {

@@ -19,8 +19,9 @@ pub enum Meaning {
     Alters(Vec<String>),
     /// Its rows change.
     Writes(Vec<String>),
-    /// Names may mean other tables from here on.
-    ChangesSchema,
+    /// Names mean other tables from here on. It is `None` where we cannot read the schema's name.
+    UsesSchema(Option<Vec<String>>),
+    UsesCatalog(Option<String>),
     Drops(Vec<String>),
     Nothing,
 }
@@ -78,8 +79,15 @@ impl Parser<'_> {
                 .then_some(Meaning::Alters(name))
                 .filter(|_| !self.is_any(1, &["PARTITION", "IF", "CONSTRAINT"]));
         }
-        if self.eat_any(&["USE", "SET CATALOG"]).is_some() {
-            return Some(Meaning::ChangesSchema);
+        let whole_name = |parser: &mut Self| {
+            let name = parser.name_parts().filter(|_| is_whole)?;
+            (parser.peek(0).kind == TokenKind::End).then_some(name)
+        };
+        if self.eat_any(&["USE CATALOG", "SET CATALOG"]).is_some() {
+            return Some(Meaning::UsesCatalog(whole_name(self).map(|name| name.join("."))));
+        }
+        if self.eat_any(&["USE DATABASE", "USE SCHEMA", "USE NAMESPACE", "USE"]).is_some() {
+            return Some(Meaning::UsesSchema(whole_name(self)));
         }
         let has = |parser: &Self, word: &str| (0..parser.tokens.len()).any(|ahead| parser.is(ahead, word));
         let (start, replaces) = (self.next, self.at("CREATE OR REPLACE") || self.at("REPLACE"));

@@ -26,6 +26,7 @@ pub mod top;
 mod totals;
 mod visits;
 mod whole;
+pub mod wide_sums;
 
 use itertools::Itertools;
 use unskew_model::DataType;
@@ -205,7 +206,7 @@ pub(super) fn rewrite(window: &Window, sizing: Sizing, mut draft: Draft) -> Resu
         Some(cut) => Ranges::shared(cut),
         None => {
             let ranges = Ranges::new(window, &prepared, sizing, &mut draft)?;
-            let (searched, range) = ranges.numbering(&rows, input, &mut draft)?;
+            let (searched, range) = ranges.numbering(&rows, window, &mut draft)?;
             let range = prepared.of_hot_rows(range, sizing, &draft);
             let ranged = Select::from(&searched).adding([Item::named(range, &ranges.cut.column)]);
             rows = draft.step(&format!("{}_ranged", input.label), ranged);

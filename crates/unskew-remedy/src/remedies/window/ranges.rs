@@ -12,7 +12,7 @@ use unskew_sql::{Dialect, Expr};
 
 use super::visits::{Toward, Visit};
 use super::{Prepared, SortColumn};
-use crate::operator::{Relation, Window};
+use crate::operator::Window;
 use crate::recipe::{Draft, Item, Select};
 use crate::{Decline, HotKey, Result, Sizing};
 
@@ -169,10 +169,17 @@ impl Ranges {
     ///
     /// It finds a group of boundaries, and then the place in that group, in an array. One `CASE` over all of them makes
     /// a method that is too long for the JVM to compile, and each further step uses up passes of Spark's analyser.
-    pub fn numbering(&self, rows: &str, input: &Relation, draft: &mut Draft) -> Result<(String, String)> {
+    pub fn numbering(&self, rows: &str, window: &Window, draft: &mut Draft) -> Result<(String, String)> {
         let (first_id, count) = (self.cut.first_id, self.boundaries.len());
         if self.order.is_empty() {
-            return Ok((rows.into(), format!("{first_id} + pmod({}, {})", input.row_hash()?, self.cut.count)));
+            return Ok((
+                rows.into(),
+                format!(
+                    "{first_id} + pmod({}, {})",
+                    window.input.row_hash_beside(&window.partition_by)?,
+                    self.cut.count
+                ),
+            ));
         }
         if count == 0 {
             return Ok((rows.into(), first_id.to_string()));

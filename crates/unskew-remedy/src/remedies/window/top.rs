@@ -49,7 +49,11 @@ pub(super) fn rewrite(
         _ => format!("{call}() OVER (PARTITION BY {} ORDER BY {order})", partition.join(", ")),
     };
     let [piece, rank] = ["piece", "rank_in_piece"].map(|wish| draft.names.fresh(wish));
-    let dealt = prepared.of_hot_rows(format!("pmod({}, {pieces})", input.row_hash()?), sizing, &draft);
+    let dealt = prepared.of_hot_rows(
+        format!("pmod({}, {pieces})", input.row_hash_beside(&window.partition_by)?),
+        sizing,
+        &draft,
+    );
     let by = [&keys[..], std::slice::from_ref(&piece)].concat();
     let spread = Spread::Repartition { partitions: sizing.partitions(), by: by.clone() };
     let dealt = Select::from(rows).adding([Item::named(dealt, &piece)]).spread(Some(spread));

@@ -1,0 +1,169 @@
+//! `fix` sees a table's files, and not what Spark's catalog says of it. Where a rewrite would give other rows under
+//! another definition, it tests that definition when it runs, and fails with the cause. No test reads a row.
+
+use itertools::Itertools;
+use unskew_model::{DataType, same_name};
+use unskew_remedy::Decline;
+use unskew_remedy::recipe::Select;
+use unskew_sql::block::Source;
+use unskew_sql::plan::Operation;
+use unskew_sql::{ColumnId, Expr, NodeId, Op, Span};
+
+use super::assumptions::assertion;
+use super::{Curing, Pipeline, Rows};
+use crate::{Backend, Definition, Result};
+
+const NEXT_STEP: &str = "Run the query as it was, or through unskew.sql, which sees the definition";
+
+/// One more column of some rows, which is true if the stars of these sources give the columns that we know.
+#[derive(Debug, Clone)]
+pub struct StarTest {
+    pub name: String,
+    /// Positions among the block's sources.
+    pub sources: Vec<usize>,
+}
+
+impl Curing<'_> {
+    /// The table that a column is stored in, if we do not see its definition, with the columns that we infer.
+    fn unseen_definition(&self, table: NodeId) -> Option<Vec<String>> {
+        let Operation::Table { name, .. } = &self.plan()[table].operation else { return None };
+        match self.engine.definition(name) {
+            Definition::Known => None,
+            Definition::Unseen { inferred } => Some(inferred),
+        }
+    }
+
+    /// Only a column that is passed on as it is stored keeps the mark by which Spark pads it.
+    fn may_be_char(&self, column: ColumnId) -> bool {
+        let plan = self.plan();
+        plan[column].data_type == DataType::String && self.unseen_definition(plan[plan[column].origin].node).is_some()
+    }
+
+    pub(super) fn has_key_that_may_be_char(&self) -> bool {
+        self.operator.equalities.iter().flatten().filter_map(Expr::as_column).any(|column| self.may_be_char(column))
+    }
+
+    /// Adds a step that tests the definitions behind some rows, if the rewrite depends on them, and returns the name to
+    /// read the rows by. `text` is where they are written, and `computed` has the expressions whose types matter.
+    pub(super) fn with_definitions_tested(
+        &mut self,
+        rows: &mut Rows,
+        text: Span,
+        computed: &[Expr],
+        pipeline: &mut Pipeline,
+    ) -> Result<String> {
+        if self.backend != Backend::Text {
+            return Ok(rows.name.clone());
+        }
+        let typed = computed.iter().flat_map(Expr::columns).filter(|column| rows.columns.contains(column)).unique();
+        let mut tests = typed.filter_map(|column| self.type_test(column)).collect_vec();
+        tests.extend(self.padding_test(rows)?);
+        rows.star_test = self.star_test(text);
+        if let Some(StarTest { name, .. }) = &rows.star_test {
+            tests.push(assertion(name, &format!("unskew: a table has other columns than its files. {NEXT_STEP}")));
+        }
+        if tests.is_empty() {
+            return Ok(rows.name.clone());
+        }
+        let name = self.naming.taken.fresh("definition_checked");
+        pipeline.push(name.clone(), Select::from(&rows.name).filter(tests.join(" AND ")));
+        Ok(name)
+    }
+
+    pub(super) fn has_inferred_type(&self, column: ColumnId) -> bool {
+        let plan = self.plan();
+        let mut stored = plan.demands([(plan[column].node, [column].into())], |_| false).into_iter();
+        stored.any(|(node, read)| {
+            let inferred = self.unseen_definition(node).unwrap_or_default();
+            let is_source = |source: &&ColumnId| !self.is_stored(column) || **source == plan[column].origin;
+            read.iter().filter(is_source).any(|source| inferred.iter().any(|name| same_name(name, &plan[*source].name)))
+        })
+    }
+
+    fn type_test(&self, column: ColumnId) -> Option<String> {
+        let (flat, data_type) = (self.naming.flat(column), &self.plan()[column].data_type);
+        let accepted = match data_type {
+            _ if !self.has_inferred_type(column) || !data_type.is_atomic() => return None,
+            _ if data_type.is_integer() => "'tinyint', 'smallint', 'int', 'bigint'".into(),
+            // Dates that are written as text have the same order.
+            DataType::Date => "'date', 'string'".into(),
+            other => format!("'{other}'"),
+        };
+        let message = format!("unskew: a table declares another type for {flat} than {data_type}. {NEXT_STEP}");
+        Some(assertion(&format!("typeof({flat}) IN ({accepted})"), &message))
+    }
+
+    /// A table comes back as a lateral subquery, whose columns Spark no longer pads. A union gives a text the mark of
+    /// its first branch, and only a text that is not padded equals the empty one.
+    fn padding_test(&self, rows: &Rows) -> Result<Option<String>> {
+        if self.block().is_none_or(|block| block.sources.len() < 2) {
+            return Ok(None);
+        }
+        let plan = self.plan();
+        let is_known = |column: &&ColumnId| matches!(plan[**column].data_type, DataType::Char(_));
+        if let Some(column) = rows.columns.iter().filter(is_known).find(|column| self.may_be_compared_later(**column)) {
+            return Err(Decline::Padded(plan[*column].name.clone()).into());
+        }
+        let doubted = rows.columns.iter().filter(|column| self.may_be_char(**column));
+        let doubted = doubted.filter(|column| self.may_be_compared_later(**column));
+        let names = doubted.map(|column| self.naming.flat(*column)).collect_vec();
+        let (empty, are_empty) = (names.iter().map(|_| "''"), names.iter().map(|name| format!("{name} = ''")));
+        let probe = format!(
+            "(SELECT {} FROM (SELECT {} FROM {} WHERE false UNION ALL SELECT {}))",
+            are_empty.format(" AND "),
+            names.join(", "),
+            rows.name,
+            empty.format(", ")
+        );
+        let message = format!("unskew: a table declares {} as CHAR(n). Cast it to STRING", names.join(" or "));
+        Ok((!names.is_empty()).then(|| assertion(&probe, &message)))
+    }
+
+    /// By the statement, or by whoever reads its result.
+    fn may_be_compared_later(&self, column: ColumnId) -> bool {
+        let (plan, bound, node) = (self.plan(), &self.analysis.bound, self.operator.node);
+        let is_it = |other: ColumnId| plan[other].origin == plan[column].origin;
+        let is_kept = match &self.analysis.statement.target {
+            Some(target) => !target.is_by_position,
+            None => matches!(plan[column].data_type, DataType::Char(_)),
+        };
+        let is_returned = bound.output.as_ref().map_or(true, |output| output.columns.iter().copied().any(is_it));
+        let later = plan.ids().filter(|later| *later > node).flat_map(|later| plan[later].expressions());
+        let mut parts = later.chain(&plan[node].filters).flat_map(Expr::walk);
+        let compares = |part: &Expr| match &part.op {
+            Op::Compare(_) | Op::In { .. } | Op::Between { .. } | Op::Case { has_subject: true } | Op::Subquery(_) => {
+                true
+            }
+            Op::Call(call) => matches!(&*call.name, "nullif" | "decode" | "equal_null"),
+            _ => false,
+        };
+        (is_kept && is_returned)
+            || parts.any(|part| compares(part) && part.operands.iter().filter_map(Expr::as_column).any(is_it))
+    }
+
+    /// The sources within `text` whose columns a star outside it gives, where those come from unseen definitions.
+    fn star_test(&mut self, text: Span) -> Option<StarTest> {
+        let (block, plan) = (self.block()?, self.plan());
+        let is_starred = |source: &Source| {
+            let mut stars = block.stars.iter().filter(|star| !text.contains(star.span));
+            stars.any(|star| source.columns.iter().any(|column| star.columns.contains(column)))
+        };
+        let has_unseen_columns = |source: &Source| {
+            let tables = source.columns.iter().map(|column| plan[plan[*column].origin].node).unique();
+            let is_table = source.columns.iter().all(|column| plan[*column].origin == *column);
+            let mut inner = self.analysis.bound.blocks.iter().filter(|inner| !std::ptr::eq(*inner, block));
+            (is_table || inner.any(|inner| !inner.stars.is_empty()))
+                && tables.into_iter().any(|table| self.unseen_definition(table).is_some())
+        };
+        // An earlier cure of this SELECT has tested the sources that it replaced.
+        let is_replaced = |source: &Source| {
+            let mut joins = self.earlier_in_block().filter(|cure| matches!(cure.form, super::Form::Join(..)));
+            joins.any(|cure| source.columns.iter().all(|column| plan[*column].node < cure.node))
+        };
+        let is_tested = |source: &Source| {
+            text.contains(source.span) && is_starred(source) && has_unseen_columns(source) && !is_replaced(source)
+        };
+        let sources = block.sources.iter().positions(is_tested).collect_vec();
+        (!sources.is_empty()).then(|| StarTest { name: self.naming.taken.fresh("has_known_columns"), sources })
+    }
+}

@@ -1,0 +1,61 @@
+//! Later steps can spare an operator's input some work: Spark moves a filter down to the scan, and reads no column that
+//! is dropped. A rewrite may lose that, and with it the guard of a cast or the tolerance of a malformed record.
+
+use itertools::Itertools;
+use unskew_model::Side;
+use unskew_remedy::{Decline, Remedy, Rewrite};
+use unskew_sql::Expr;
+
+use super::Curing;
+use super::raising::raises_anywhere;
+use crate::{Backend, Input, Result};
+
+impl Curing<'_> {
+    pub(super) fn require_indifference_to_later_steps(&self, rewrite: &Rewrite) -> Result<()> {
+        if rewrite.remedy == Remedy::Broadcast {
+            return Ok(());
+        }
+        for (side, input) in Side::BOTH.into_iter().zip(self.analysis.inputs(self.operator)) {
+            if rewrite.holds_back_filters {
+                self.require_no_guard_held_back(&input)?;
+            }
+            let evaluated = self.evaluated(side, &input, rewrite)?;
+            self.engine.require_indifference_to_later_steps(&input, &self.operator.shape.label(side), &evaluated)?;
+        }
+        Ok(())
+    }
+
+    /// What a rewrite may compute for every row of an input.
+    fn evaluated(&self, side: Side, input: &Input, rewrite: &Rewrite) -> Result<Vec<Expr>> {
+        if rewrite.holds_back_filters {
+            return Ok(input.key.iter().cloned().chain(input.shuffled_values()).unique().collect());
+        }
+        let is_hashed = rewrite.remedy != Remedy::Isolate && self.operator.subquery.is_none();
+        let is_cut = self.operator.shape.join.is_none() || self.is_cut(side);
+        let hashed =
+            if is_hashed && is_cut { self.repeating(input.rows.node, input.shuffled.clone())? } else { Vec::new() };
+        let key = input.key.iter().map(|part| self.without_raising_casts(part));
+        Ok(key.chain(hashed.into_iter().map(|column| self.plan().read(column))).unique().collect())
+    }
+
+    /// The engine tries an input with the query's own filters in place, and tries no pair of rows.
+    fn require_no_guard_held_back(&self, input: &Input) -> Result<()> {
+        let (plan, node) = (self.plan(), self.operator.node);
+        if !self.analysis.bound.dialect.coercion.ansi || self.operator.subquery.is_some() {
+            return Ok(());
+        }
+        let of_rows = if self.gains_filters(input.rows.node) { input.shuffled_values() } else { Vec::new() };
+        let may_be_filtered = self.backend != Backend::Text || self.gains_filters(node);
+        let conditions = plan[node].operation.expressions().into_iter().filter(|_| self.operator.shape.join.is_some());
+        let is_tried = |term: &Expr| {
+            let mut equalities = self.operator.equalities.iter();
+            self.backend != Backend::Text
+                && equalities.any(|sides| sides.iter().all(|side| term.operands.contains(side)))
+        };
+        let of_pairs = conditions.filter(|term| may_be_filtered && !is_tried(term));
+        match of_rows.iter().chain(of_pairs).find(|value| raises_anywhere(value, plan)) {
+            Some(value) => Err(Decline::GuardHeldBack(value.to_string()).into()),
+            None => Ok(()),
+        }
+    }
+}
