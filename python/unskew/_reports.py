@@ -150,7 +150,9 @@ def profile(
         table, interpreter = os.fspath(df_or_path), None
     else:
         _spark.require_batch(df_or_path)
-        table, interpreter = "the DataFrame", Interpreter(df_or_path.sparkSession, {"input": df_or_path})
+        # Spark's own errors may quote data, so for a masked report they pass through ours.
+        interpreter = Interpreter(df_or_path.sparkSession, {"input": df_or_path}, tolerates_all=mask_keys)
+        table = "the DataFrame"
         setting = str(interpreter.spark.conf.get("spark.sql.shuffle.partitions"))
         partitions = int(setting) if partitions is None and setting.isdigit() else partitions
     flags = _flags(where=where, sample=sample, approx=approx, top=top, partitions=partitions, seed=seed)

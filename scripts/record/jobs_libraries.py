@@ -113,7 +113,7 @@ def graphframes_motif(spark: SparkSession) -> None:
 
 def graphframes_hub(spark: SparkSession) -> None:
     """The library both plans and runs its joins."""
-    edges = spark.range(0, 12_000_000, 1, 8).selectExpr("IF(id % 10 < 8, 0, id % 20000) AS src", "id % 19997 AS dst")
+    edges = spark.range(0, 3_000_000, 1, 8).selectExpr("IF(id % 10 < 8, 0, id % 20000) AS src", "id % 19997 AS dst")
     paths = graph(spark, spark.table("vertices").select("id"), edges).labelPropagation().setAlgorithm("graphframes")
     drain(DataFrame(paths.setUseLocalCheckpoints(True).maxIter(1).run(), spark))
 
@@ -153,5 +153,5 @@ RECORDINGS = [
     COMET_JOIN,
     replace(COMET_JOIN, name="comet_with_plugin", has_plugin=True),
     Recording("graphframes_motif", "3.5", graphframes_motif, SCALED, ("vertices", "edges"), GRAPHFRAMES),
-    Recording("graphframes_hub", "3.5", graphframes_hub, SCALED, ("vertices",), GRAPHFRAMES),
+    Recording("graphframes_hub", "3.5", graphframes_hub, SCALED, ("vertices",), GRAPHFRAMES, heap="6g"),
 ]

@@ -25,7 +25,7 @@ def fixed(spark, tmp_path):
         flags = [f"--table={name}={tmp_path / name}" for name in FILES]
         flags += [f"--conf={name}={value}" for name, value in SETTINGS.items()]
         done = command("fix", query, f"--remedy={remedy}", "--check", f"--spark-version={spark.version[:3]}", *flags)
-        assert "unskew:" in done.stdout, done.stderr
+        assert done.stderr.startswith("rewrote"), done.stderr
         return spark.sql(done.stdout)
 
     with spark_conf(spark, SMALL_DATA | SETTINGS):

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use itertools::Itertools;
 use unskew_eventlog::{Application, Ending, Job, Outcome, Stage};
-use unskew_model::units::counted;
+use unskew_model::units::{counted, duration};
 
 /// A sentence names no more stages or jobs than this.
 const MAX_NAMED: usize = 3;
@@ -102,6 +102,25 @@ impl<'a> Completion<'a> {
             .map(|(id, _)| *id)
             .filter(|id| self.broken_executions.binary_search(id).is_err() && !roots.contains(id))
             .find(|id| self.last_successful_job.contains_key(id) || Some(*id) == last)
+    }
+
+    /// The task that failed last, or else the longest that never ended, and where to look next.
+    pub fn last_task(&self) -> Option<String> {
+        let stages = self.application.stages.values().filter(|stage| !self.is_finished(stage));
+        let tasks = stages.flat_map(|stage| stage.tasks.iter().map(move |task| (stage.id, task)));
+        let told = tasks.filter_map(|(stage, task)| match &task.outcome {
+            Outcome::Failed { reason, .. } => Some((task.finish_ms, task, stage, format!("ended in {reason}"))),
+            Outcome::Running => Some((0, task, stage, "was still running".into())),
+            _ => None,
+        });
+        let (_, task, stage, fate) = told.max_by_key(|(failed_ms, task, ..)| (*failed_ms, task.run_ms()))?;
+        let (executor, _) = self.application.executors.get(task.executor as usize)?;
+        Some(format!(
+            "Task {} of stage {stage} {fate} after {}. Look for its error in the log of executor {executor}; if that is \
+            an OutOfMemoryError, give the task more memory, or the stage more partitions.",
+            task.id,
+            duration(task.run_ms())
+        ))
     }
 
     /// Such as `stage 4`, if the log stops while any runs.

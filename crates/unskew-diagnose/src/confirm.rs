@@ -10,13 +10,14 @@ use unskew_model::{KeyCount, OperatorKind, Remark, hash};
 use unskew_remedy::price::Measured;
 use unskew_remedy::{Cluster, Observed};
 
+use crate::author::Author;
 use crate::chain::Chain;
 use crate::load::Load;
 use crate::plan::{Partitioning, PlanNode};
 use crate::stage::View;
-use crate::trace::{KeyQuery, Tracer};
+use crate::trace::{Doubt, KeyQuery, ScanCount, Tracer, doubt};
 use crate::values::suspicion_of_cast;
-use crate::{Cause, Finding, HotKey, estimate};
+use crate::{Cause, Finding, HotKey, estimate, plugin};
 
 /// What a masked report calls the step that a trace could not follow.
 const A_STEP: &str = "a step of the job";
@@ -46,11 +47,15 @@ pub struct Evidence {
     pub partitions: usize,
     /// The operators that [`Finding::operator_query`] ends in.
     pub cured_together: Vec<OperatorKind>,
+    /// If the tables give these counts, that query reads them as the job did. `None` if no count could show that.
+    pub scan_counts: Option<Vec<ScanCount>>,
     /// Of the first of them.
     pub observed: Observed,
     pub measured: Measured,
     /// A key's cost grows with the square of its rows, so it may stall a task without filling it.
     pub(crate) costs_the_square: bool,
+    /// The plug-in is off, and would report this shuffle if it were on.
+    can_observe: bool,
     /// A dedup below may keep other rows each time that it runs.
     reads_chance: bool,
     /// Known only if the task read one whole hash partition, whose hash we can compute.
@@ -71,11 +76,14 @@ impl Evidence {
         let (exchange, consumer) = (chain.exchange, chain.nodes.first().copied());
         let (shuffle, mut tracer) = (exchange.shuffle(), Tracer::new(view, exchange.plan, map_path));
         finding.python_call = Tracer::new(view, exchange.plan, map_path).python_calls(chain).ok();
+        let arguments =
+            finding.python_call.iter_mut().flat_map(|calls| &mut calls.0).flat_map(|call| &mut call.arguments);
+        finding.doubts.of_python = arguments.flat_map(|code| doubt::take(code, &view.conf)).collect();
         let mut query = match tracer.key_query(exchange, consumer) {
             Ok(query) => query,
             Err(stop) => {
                 let stopped = Remark::around(stop, A_STEP, |step| format!("the key cannot be traced past {step}"));
-                return finding.key_remarks.extend([stopped, next_step(finding)]);
+                return finding.key_remarks.extend([stopped, next_step(finding, plugin::could_watch(view))]);
             }
         };
         finding.key_query = query.has_key().then(|| query.sql());
@@ -85,6 +93,9 @@ impl Evidence {
             query.keys.iter().find_map(|key| suspicion_of_cast(key.data_type.as_ref(), key.before_cast.is_some())),
         );
         finding.operator_query = tracer.operator_query(chain).ok();
+        finding.doubts.of_sql =
+            finding.operator_query.iter_mut().flat_map(|sql| doubt::take(sql, &view.conf)).collect();
+        finding.doubts.of_sql.extend((!tracer.scan_counts.is_empty()).then_some(Doubt::Reader));
         query.tables = tracer.tables;
         let is_hashed = shuffle.partitioning == Partitioning::Hash && !shuffle.is_null_safe && exchange.is_exchange();
         let slow_partition = (is_hashed && exchange.reader().is_none())
@@ -116,6 +127,7 @@ impl Evidence {
         };
         finding.evidence = Some(Self {
             cured_together: chain.cured_together().iter().filter_map(PlanNode::consumer_kind).collect(),
+            scan_counts: tracer.scan_counts.into_iter().collect(),
             slow_partition,
             shuffled_rows,
             task_rows,
@@ -143,9 +155,11 @@ impl Evidence {
             cluster: view.cluster(),
             partitions: chain.exchange.shuffle().partitions,
             cured_together: Vec::new(),
+            scan_counts: None,
             observed: Observed::Stalled,
             measured: estimate::measured(view),
             costs_the_square: cause == Cause::JoinExplosion,
+            can_observe: plugin::could_watch(view),
             reads_chance: chain.reads_chance(),
             slow_partition: None,
             shuffled_rows: view.written(chain.exchange, Metric::RecordsWritten),
@@ -162,13 +176,17 @@ fn rows_sorted_by(input: PlanNode, view: &View) -> u64 {
 }
 
 /// How to name a key that the log does not lead to.
-fn next_step(finding: &Finding) -> Remark {
+fn next_step(finding: &Finding, can_observe: bool) -> Remark {
+    let is_plain = finding.key_columns == finding.masked_key_columns && !finding.key_columns.is_empty();
     let keys = unskew_remedy::python::strings(&finding.key_columns);
-    Remark::plain(match finding.key_columns == finding.masked_key_columns && !finding.key_columns.is_empty() {
-        true => {
-            format!("for exact counts, call unskew.profile(df, {keys}) on the rows that enter this step, or {OBSERVE}")
-        }
-        false => format!("for exact counts, {OBSERVE}"),
+    let by_hand = match finding.origin.author {
+        Author::MaybePython if is_plain => format!("call unskew.profile(df, {keys}) on the rows that enter this step"),
+        _ => "group the rows that enter this step by its key, and count them".into(),
+    };
+    Remark::plain(match (can_observe, finding.origin.author) {
+        (true, Author::Library) => format!("for exact counts, {OBSERVE}"),
+        (true, _) => format!("for exact counts, {by_hand}, or {OBSERVE}"),
+        (false, _) => format!("for exact counts, {by_hand}"),
     })
 }
 
@@ -277,7 +295,7 @@ impl Finding {
         let remarks = [
             hot.is_empty().then(|| Remark::plain("no single key stands out")),
             Some(remark),
-            (!is_whole).then(|| next_step(self)),
+            (!is_whole).then(|| next_step(self, evidence.can_observe)),
         ];
         self.hot_keys = hot
             .iter()

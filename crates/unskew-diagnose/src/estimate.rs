@@ -46,7 +46,7 @@ pub struct Prices {
 impl Prices {
     pub fn quote(&self, remedy: Remedy, samples: usize) -> Option<Quote> {
         let (_, price) = self.of_remedies.iter().find(|(own, _)| *own == remedy)?;
-        Some(self.baseline.quote(price, samples))
+        self.baseline.possible_quote(price, samples)
     }
 }
 
@@ -108,7 +108,7 @@ impl Estimate {
         let Some(prices) = self.prices(view, chain, finding.aqe) else { return };
         for advice in finding.remedies.iter_mut().filter(|advice| !advice.conf.is_empty()) {
             let price = self.case().sizing(&self.hot).with_settings(&advice.conf);
-            advice.price = price.map(|price| prices.baseline.quote(&price, 0));
+            advice.price = price.and_then(|price| prices.baseline.possible_quote(&price, 0));
         }
         (finding.as_written, finding.prices) = (Some(prices.baseline.doing_nothing()), Some(prices));
     }
@@ -116,7 +116,10 @@ impl Estimate {
     fn prices(&self, view: &View, chain: &Chain, aqe: Aqe) -> Option<Prices> {
         let sizing = self.case().sizing(&self.hot);
         let layers = layers(chain);
-        let mut as_written = sizing.in_tasks(view.loads.iter().map(|load| load.shuffled.records).collect())?;
+        let join = chain.nodes.first().filter(|node| node.kind.is_join());
+        let made = |load: &Load| join.map_or(0, |join| load.task.update(join.metric(Metric::OutputRows)));
+        let task_rows = view.loads.iter().map(|load| load.shuffled.records.max(made(load)));
+        let mut as_written = sizing.in_tasks(task_rows.collect())?;
         as_written.stages.last_mut()?.work.extend((1..layers.count).map(|_| Work::Window));
         let baseline = Baseline {
             as_written,
@@ -213,9 +216,12 @@ fn skew(view: &View, shape: &Shape, exchanges: Sides<Option<PlanNode>>, join: Op
     let key = |(at, load): (usize, &&Load)| {
         let mut rows = Side::BOTH.map(|side| read(side, load).saturating_sub(in_each_partition[side]));
         let fewer = if rows[Side::Left] < rows[Side::Right] { Side::Left } else { Side::Right };
-        // A few partners are lost in the noise of the other keys, but show in what the join yields.
-        if let Some(join) = join.filter(|_| rows[fewer] <= STANDS_OUT * in_each_partition[fewer].max(FEW_ROWS)) {
-            rows[fewer] = (load.task.update(join.metric(Metric::OutputRows)) / rows[fewer.other()].max(1)).max(1);
+        if let Some(join) = join {
+            let by_output = (load.task.update(join.metric(Metric::OutputRows)) / rows[fewer.other()].max(1)).max(1);
+            // A few partners are lost in the noise of the other keys, but show in what the join yields. And a task that
+            // AQE has merged reads many rows that are no partners.
+            let are_few = rows[fewer] <= STANDS_OUT * in_each_partition[fewer].max(FEW_ROWS);
+            rows[fewer] = if are_few { by_output } else { rows[fewer].min(by_output) };
         }
         (vec![Some(at.to_string())], rows)
     };

@@ -13,6 +13,7 @@ use unskew_remedy::python::DropIns;
 
 use crate::estimate::Prices;
 use crate::plan::PlanNode;
+use crate::trace::Doubts;
 use crate::{Confirmation, Evidence, OnMoreCores, Origin, PlanLine, PluginNote, Quote, Repeats, Straggler};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
@@ -25,6 +26,8 @@ pub enum Cause {
     FewKeys,
     SlowTask,
     LargeRow,
+    FewTasks,
+    OutOfMemory,
 }
 
 #[derive(Debug, Clone, Serialize, JsonSchema)]
@@ -76,6 +79,8 @@ pub struct Finding {
     #[serde(skip)]
     pub python_call: Option<DropIns>,
     #[serde(skip)]
+    pub doubts: Doubts,
+    #[serde(skip)]
     pub prices: Option<Prices>,
     /// What goes after the remedies, whatever the cause is.
     #[serde(skip)]
@@ -99,6 +104,8 @@ pub struct Advice {
     pub remedy: Option<Remedy>,
     pub name: String,
     pub description: Remark,
+    /// The job would give other rows. Such advice is never the first.
+    pub changes_results: bool,
     pub conf: BTreeMap<String, String>,
     /// Spark SQL.
     pub code: Option<String>,
@@ -139,11 +146,16 @@ impl Advice {
             remedy: None,
             name: name.into(),
             description: Remark::plain(description),
+            changes_results: false,
             conf: BTreeMap::new(),
             code: None,
             python: None,
             price: None,
         }
+    }
+
+    pub fn changing_results(name: &str, description: &str) -> Self {
+        Self { changes_results: true, ..Self::new(name, format!("{description}. This changes the job's results")) }
     }
 
     pub fn of(remedy: Remedy, description: impl Into<String>) -> Self {

@@ -8,6 +8,7 @@ use unskew_model::conf::AQE;
 use unskew_model::{SparkConf, SparkVersion};
 
 use crate::load::loads;
+use crate::origin::DBT_SESSION;
 use crate::plan::PlanNode;
 use crate::stage::View;
 use crate::text::attributes_in;
@@ -27,6 +28,8 @@ pub struct Index<'a> {
     warm_from_ms: Vec<u64>,
     /// The queries that made checkpoints, with their root executions, by the ids of the attributes that they mention.
     pub checkpoints: HashMap<u64, Vec<(Option<u64>, PlanNode<'a>)>>,
+    pub is_pyspark: bool,
+    pub is_dbt_session: bool,
     /// What a masked report calls each path.
     pub masked_paths: HashMap<String, String>,
 }
@@ -72,8 +75,14 @@ impl<'a> Index<'a> {
             let warm = &mut warm_from_ms[task.executor as usize];
             *warm = task.finish_ms.min(*warm);
         }
+        let executions = || application.executions.values();
+        // PySpark calls the JVM by reflection.
+        let is_of_py4j =
+            |stack: &str| ["py4j.", ".internal.reflect.", "sun.reflect."].iter().any(|own| stack.contains(own));
         Self {
             application,
+            is_pyspark: executions().any(|own| is_of_py4j(&own.call_stack) || own.description.contains(".py:")),
+            is_dbt_session: executions().any(|own| own.description.contains(DBT_SESSION)),
             nodes,
             by_rdd: ran().rev().filter_map(|stage| Some((stage.rdd?, stage))).collect(),
             by_query: ran().into_group_map_by(|stage| query_of(application, stage)),

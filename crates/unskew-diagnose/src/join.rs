@@ -141,9 +141,9 @@ fn with_follower(follower: PlanNode, estimate: &Estimate, is_left_to_aqe: bool) 
         NodeKind::Aggregate if !follower.payloads().contains(&Payload::AllValues) => {
             Advice::of(Remedy::Aggregate, both("aggregate", "aggregate by key and value first"))
         }
-        _ => Advice::new(
+        _ => Advice::changing_results(
             "cap_or_chunk",
-            format!(
+            &format!(
                 "the {} after the join needs all of a key's rows in one task, so no cure for the join helps; \
                 cap those rows, or add a chunk number to its key",
                 follower.name

@@ -3,10 +3,12 @@
 //! Internal to unskew. It does no I/O and never sees DataFusion: it says which query would name the key, and judges
 //! the counts that someone else brings back.
 
+mod author;
 mod cause;
 mod chain;
 mod completion;
 mod confirm;
+mod cut;
 mod estimate;
 mod finding;
 mod index;
@@ -18,6 +20,7 @@ mod place;
 mod plan;
 mod plugin;
 mod quote;
+mod ranking;
 mod repeats;
 mod schedule;
 mod size;
@@ -26,6 +29,7 @@ mod straggler;
 mod table;
 mod text;
 pub mod trace;
+mod value_names;
 mod values;
 
 use std::sync::OnceLock;
@@ -45,6 +49,7 @@ pub use straggler::{Spread, Straggler, TaskState, Unit};
 pub use table::is_path;
 pub use text::node_name;
 use unskew_eventlog::Application;
+pub use value_names::values_in_names;
 
 /// Calls a function with each number below a count, in any order and on any threads.
 pub type ForEach<'a> = &'a dyn Fn(usize, &(dyn Fn(usize) + Sync));

@@ -4,7 +4,7 @@ use itertools::Itertools;
 use unskew_eventlog::Metric;
 use unskew_model::node::NodeKind;
 use unskew_model::units::{bytes, count, percent};
-use unskew_model::{Side, SparkVersion, conf};
+use unskew_model::{Side, conf};
 use unskew_sql::functions::{self, Determinism};
 
 use crate::Note;
@@ -21,11 +21,12 @@ const NEAR_BROADCAST_LIMIT: [(Metric, u64); 2] = [(Metric::DataSize, 4 << 30), (
 
 pub fn of_stage(view: &View) -> Vec<Note> {
     let mut notes = vec![view.spill(), view.group_by_key(), view.skew_hint()];
-    if let Some(exchange) = view.output {
+    // The user can do nothing about the shuffles of a cure.
+    if let Some(exchange) = view.output.filter(|exchange| !exchange.is_of_cure()) {
         notes.extend([view.wide_rows(exchange), view.random_key(exchange), view.repeated_shuffle(exchange)]);
     }
     for (exchange, _) in &view.inputs {
-        notes.extend([view.merged_into_one_task(*exchange), view.late_filter(*exchange)]);
+        notes.push(view.late_filter(*exchange));
     }
     for join in view.running.iter().copied().filter(|node| node.kind.is_join()) {
         notes.extend([view.small_side(join), view.low_skew_factor(join), view.large_broadcast(join)]);
@@ -106,18 +107,6 @@ impl View<'_> {
         let message = "the rows were already shuffled by this key; one shuffle may do";
         (is_repeated && exchange.shuffle().partitioning == Partitioning::Hash)
             .then(|| self.note("repeated_shuffle", &exchange.text, message))
-    }
-
-    fn merged_into_one_task(&self, exchange: PlanNode) -> Option<Note> {
-        let is_merged = matches!(exchange.reader_kind(), NodeKind::ShuffleRead { is_coalesced: true, .. });
-        let is_slow = matches!(&self.loads[..], [only] if only.ms >= 3_000);
-        let change = match self.conf.version < SparkVersion(3, 2) {
-            true => format!("raise {}", conf::MIN_PARTITIONS),
-            false => format!("lower {}", conf::MIN_PARTITION_SIZE),
-        };
-        let message = format!("AQE merged it into one task, which hides any skew; {change} to spread it");
-        let has_many_rows = self.written(exchange, Metric::RecordsWritten) >= MANY_ROWS;
-        (is_merged && is_slow && has_many_rows).then(|| self.note("merged_into_one_task", &exchange.text, message))
     }
 
     fn late_filter(&self, exchange: PlanNode) -> Option<Note> {

@@ -6,15 +6,19 @@ use serde::Serialize;
 use unskew_eventlog::Execution;
 use unskew_model::node::NodeKind;
 
+use crate::author::Author;
 use crate::index::MATERIALIZING;
 use crate::plan::PlanNode;
 use crate::stage::View;
 
+/// The file with which dbt runs Spark in its own process.
+pub const DBT_SESSION: &str = "/dbt/adapters/spark/session.py";
 /// Frames of these packages are not the user's.
 const LIBRARIES: [&str; 9] =
     ["java.", "jdk.", "sun.", "scala.", "py4j.", "org.apache.", "io.delta.", "com.databricks.", "io.grpc."];
 /// Nor are call sites in these files.
-const LIBRARY_FILES: [&str; 10] = [
+const LIBRARY_FILES: [&str; 11] = [
+    DBT_SESSION,
     "AccessorImpl.java",
     "Accessor.java",
     "CompletableFuture.java",
@@ -39,7 +43,8 @@ pub struct Origin {
     pub description: Option<String>,
     pub job_group: Option<String>,
     pub job_tags: Vec<String>,
-    /// Its `node_id`, from the comment that dbt adds to a query.
+    /// Its `node_id`, from the comment that dbt adds to a query. Its session method logs none, so then it is the
+    /// name of the table that the model writes.
     pub dbt_model: Option<String>,
     /// The notebook or script, on Databricks.
     pub notebook: Option<String>,
@@ -52,6 +57,8 @@ pub struct Origin {
     /// The operator is part of a `MERGE`, so it is no call of the user's.
     #[serde(skip)]
     pub is_merge: bool,
+    #[serde(skip)]
+    pub author: Author,
 }
 
 impl Origin {
@@ -81,8 +88,15 @@ impl Origin {
             writes: executions.iter().find_map(|execution| written(execution)),
             hint: None,
             is_merge: operator.is_some_and(|node| is_join_of_merge(view, node)),
+            author: Author::default(),
         };
-        let is_placed = origin.call_site.is_some() || origin.description.is_some() || !origin.job_tags.is_empty();
+        if view.index.is_dbt_session && origin.dbt_model.is_none() {
+            let table = origin.writes.as_ref().and_then(|name| name.rsplit(['.', '/']).next());
+            origin.dbt_model = table.map(|name| name.trim_end_matches("__dbt_tmp").into());
+        }
+        origin.author = Author::of(view, operator, &origin);
+        let labels = [&origin.call_site, &origin.description, &origin.dbt_model];
+        let is_placed = labels.iter().any(|label| label.is_some()) || !origin.job_tags.is_empty();
         origin.hint = (!is_placed).then(|| NO_LINE.into());
         origin
     }
@@ -186,7 +200,7 @@ fn is_join_of_merge(view: &View, join: PlanNode) -> bool {
         && !view.execution.is_some_and(|own| own.description.ends_with(MATERIALIZING))
 }
 
-fn written(execution: &Execution) -> Option<String> {
+pub fn written(execution: &Execution) -> Option<String> {
     let plan = execution.plans.last().filter(|plan| !plan.nodes.is_empty())?;
     PlanNode { plan, id: 0 }.descent().take(4).find_map(|node| node.written_table(&|| plan.description()))
 }

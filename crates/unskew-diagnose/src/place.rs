@@ -3,14 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
-use unskew_eventlog::{Application, Metrics, Stage};
+use unskew_eventlog::{Application, Metric, Metrics, Stage};
 use unskew_model::OperatorKind;
+use unskew_model::plugin::Report;
 
 use crate::index::{Index, Query, query_of};
-use crate::plan::PlanNode;
+use crate::plan::{PlanNode, plain_keys};
 use crate::stage::View;
 use crate::text::{key_name, readable, stem};
-use crate::{Completion, Finding, TaskSize};
+use crate::{Completion, Finding, TaskSize, origin};
 
 /// Lines of a plan's outline on either side of its skewed shuffle.
 const CONTEXT_LINES: usize = 30;
@@ -21,6 +22,8 @@ pub struct Place {
     /// The key's columns, or without a shuffle the name of the stage's operation.
     keys: BTreeSet<String>,
     tables: BTreeSet<String>,
+    /// What its query writes, which tells two models with the same operator apart.
+    writes: Option<String>,
 }
 
 impl Place {
@@ -34,7 +37,8 @@ impl Place {
             |node: PlanNode<'a>| node.subtree().filter_map(|scan| view.checkpointed(scan)).chain([node]);
         let tables =
             nodes.into_iter().flat_map(with_checkpoints).flat_map(PlanNode::tables).map(|table| stem(&table)).collect();
-        Self { operator, keys: keys.into_iter().map(|key| stem(&key_name(key))).collect(), tables }
+        let keys = keys.into_iter().map(|key| stem(&key_name(key))).collect();
+        Self { operator, keys, tables, writes: view.executions().find_map(origin::written).as_deref().map(stem) }
     }
 
     /// Rather than a stage as a whole, of which unrelated jobs have many alike.
@@ -44,6 +48,11 @@ impl Place {
 
     /// A remedy keeps an operator's kind and tables. It adds columns to the key, and may put a table's name before one.
     pub fn matches(&self, other: &Self) -> bool {
+        self.writes == other.writes && self.matches_but_for_target(other)
+    }
+
+    /// The same, for a job that now writes elsewhere.
+    pub fn matches_but_for_target(&self, other: &Self) -> bool {
         const OURS: [&str; 5] = ["_piece", "_copy", "shared_salt", "range_id", "folded_value"];
         self.matches_but_for(other, |key| key == "piece" || OURS.iter().any(|end| key.ends_with(end)))
     }
@@ -51,7 +60,7 @@ impl Place {
     /// The same, whatever columns one key has beyond the other, since a salt by hand may have any name.
     pub fn resembles(&self, other: &Self) -> bool {
         let has_key = |place: &Self| place.is_operator() && !place.keys.is_empty();
-        self.matches(other) || (has_key(self) && has_key(other) && self.matches_but_for(other, |_| true))
+        self.matches_but_for_target(other) || (has_key(self) && has_key(other) && self.matches_but_for(other, |_| true))
     }
 
     fn matches_but_for(&self, other: &Self, may_be_added: impl Fn(&str) -> bool) -> bool {
@@ -112,12 +121,8 @@ fn is_preview(view: &View) -> bool {
 
 fn places<'a>(view: &View<'a>) -> Vec<Place> {
     let of_join = |node: PlanNode<'a>| {
-        Some(Place::new(
-            view,
-            OperatorKind::Join,
-            Some(node.join()?.keys.concat()).filter(|keys| !keys.is_empty())?,
-            [node],
-        ))
+        let keys = node.join()?.keys.into_iter().flat_map(|keys| plain_keys(&keys)).map(|(key, _)| key).collect_vec();
+        (!keys.is_empty()).then(|| Place::new(view, OperatorKind::Join, keys, [node]))
     };
     let of_shuffle = |exchange: PlanNode<'a>| {
         let (operator, consumer) = exchange.reading_operator();
@@ -139,8 +144,27 @@ fn places<'a>(view: &View<'a>) -> Vec<Place> {
             .then(|| Place::new(view, OperatorKind::Scan, [], [node]))
             .filter(|own| !own.tables.is_empty())
     };
-    let running = view.running.iter().filter_map(|node| of_join(*node).or_else(|| of_scan(*node)));
-    exchanges().map(of_shuffle).chain(running).chain([whole]).collect()
+    // All the stages of a cure stand for the operators that it replaced, whatever nodes they run.
+    let of_cured = |exchange: PlanNode<'a>| {
+        let is_its = |report: &&Report| exchange.metric(Metric::RecordsWritten) == Some(report.rows_metric);
+        let is_cured = |node: &PlanNode| node.cure().is_some();
+        match view.index.application.plugin_reports.iter().find(is_its) {
+            _ if exchange.has_rest() => {
+                let joins = exchange.above_in_stage().take_while(is_cured).filter_map(of_join);
+                [of_shuffle(exchange)].into_iter().chain(joins).collect()
+            }
+            Some(report) => {
+                let keys = report.key_columns.iter().map(String::as_str);
+                vec![Place::new(view, report.operator, keys, exchange.cure())]
+            }
+            None => Vec::new(),
+        }
+    };
+    let cured = view.cures().unique_by(|cure| cure.id).flat_map(PlanNode::cured_shuffles).flat_map(of_cured);
+    let is_as_written = |node: &PlanNode| node.cure().is_none();
+    let running = view.running.iter().copied().filter(is_as_written);
+    let running = running.filter_map(|node| of_join(node).or_else(|| of_scan(node)));
+    cured.chain(exchanges().filter(is_as_written).map(of_shuffle)).chain(running).chain([whole]).collect()
 }
 
 #[derive(Debug, Clone)]

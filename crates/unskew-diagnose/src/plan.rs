@@ -250,6 +250,11 @@ impl<'a> PlanNode<'a> {
         arguments.any(|own| own.starts_with("REPARTITION") || own.starts_with("REBALANCE") || own == "false")
     }
 
+    /// Whether AQE may cut this exchange's large partitions, whatever reads them.
+    pub fn is_rebalance(&self) -> bool {
+        self.is_exchange() && split(self.arguments(), ", ").iter().any(|own| own.starts_with("REBALANCE"))
+    }
+
     fn in_place_of_shuffle(&self) -> Shuffle<'a> {
         let keys = self.ancestors().next().map_or(Vec::new(), |operator| match operator.join() {
             Some(JoinNode { keys: [left, right], .. }) => {

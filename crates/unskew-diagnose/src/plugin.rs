@@ -8,8 +8,10 @@ use serde::Serialize;
 use unskew_eventlog::Metric;
 use unskew_model::aqe::Aqe;
 use unskew_model::plugin::{self, MIN_ROW_LOAD, Measure, Outcome, Report};
+use unskew_model::units::size_setting;
 use unskew_model::{OperatorKind, Remark, conf};
 
+use crate::author::Author;
 use crate::load::Load;
 use crate::plan::PlanNode;
 use crate::stage::View;
@@ -53,6 +55,11 @@ pub fn add_reports(findings: &mut Vec<Finding>, stages: &[View], reports: &[Repo
         });
         let Some(finding) = at.map(|at| &mut findings[at]) else { continue };
         add_report(finding, report);
+        // The plug-in reports what it expects of AQE. The plan shows what came of that.
+        let mut exchanges = readers.iter().flat_map(|view| &view.inputs).map(|(exchange, _)| *exchange);
+        if finding.aqe == Aqe::Handled && report.outcome != Outcome::Cured && !exchanges.any(PlanNode::was_split) {
+            (finding.aqe, finding.aqe_reason) = (Aqe::Unknown, Some(Remark::plain("AQE did not split it")));
+        }
         if finding.has_masked_keys() && finding.evidence.is_none() {
             trace_keys(finding, report, readers, paths);
         }
@@ -127,9 +134,18 @@ fn add_report(finding: &mut Finding, report: &Report) {
     });
 }
 
-/// Only where it would run, would call the partition skewed, and has a remedy for the operator.
-pub fn advice(finding: &Finding, view: &View) -> Option<Advice> {
-    let runs_here = plugin::SPARK_LINES.contains(&view.conf.version) && view.conf.adaptive();
+/// Whether turning the plug-in on would have it look at this stage's shuffles. It passes over streams, and the
+/// shuffles of another engine.
+pub fn could_watch(view: &View) -> bool {
+    plugin::SPARK_LINES.contains(&view.conf.version)
+        && view.conf.adaptive()
+        && !view.index.application.has_plugin
+        && !view.is_in_stream()
+        && view.inputs.iter().all(|(exchange, _)| exchange.name == "Exchange")
+}
+
+/// Only where it would run and has a remedy for the operator. Under its threshold, only if there is no code to change.
+pub fn advise(finding: &mut Finding, view: &View) {
     let can_cut = finding.remedies.iter().any(|advice| advice.remedy.is_some() || advice.name == "narrow_merge")
         && !view.inputs.is_empty()
         && view.inputs.iter().all(|(exchange, _)| is_cuttable(*exchange, finding.operator));
@@ -138,22 +154,33 @@ pub fn advice(finding: &Finding, view: &View) -> Option<Advice> {
         let produced = produced.map(|join| own.task.update(join.metric(Metric::OutputRows))).max().unwrap_or(0);
         own.shuffled.bytes.max((own.shuffled.records.max(produced) as f64 * MIN_ROW_LOAD) as u64)
     };
-    let is_large = view.loads.iter().map(load).max()? > view.conf.number(conf::SKEW_THRESHOLD);
+    let largest = view.loads.iter().map(load).max().unwrap_or(0);
+    let is_large = largest > view.conf.number(conf::SKEW_THRESHOLD);
     let is_of_shuffle = matches!(finding.cause, Cause::KeySkew | Cause::JoinExplosion | Cause::SinglePartition)
         && !finding.plan.is_empty()
         && view.loads.iter().all(|own| own.scanned.records == 0);
+    let is_of_library = finding.origin.author == Author::Library;
+    let has_no_line = is_of_library || finding.origin.is_merge;
+    if !(could_watch(view) && can_cut && is_of_shuffle && (is_large || has_no_line)) {
+        return;
+    }
+    let why = if is_of_library { "a library runs this query, so " } else { "" };
     let description = format!(
-        "change no code, and turn on the Spark plug-in, with unskew-spark-{}.jar. It names the key, and cures it or says why not",
+        "{why}change no code, and turn on the Spark plug-in, with unskew-spark-{}.jar. It names the key, and cures it \
+        or says why not",
         view.conf.version
     );
-    let would_help = runs_here && can_cut && is_large && is_of_shuffle && !view.index.application.has_plugin;
-    would_help.then(|| Advice::new("plugin", description).setting("spark.plugins", plugin::CLASS))
+    let mut advice = Advice::new("plugin", description).setting("spark.plugins", plugin::CLASS);
+    if !is_large {
+        advice = advice.setting(conf::SKEW_THRESHOLD, size_setting(largest / 2));
+    }
+    let first_rewrite = finding.remedies.iter().position(|own| own.conf.is_empty()).filter(|_| is_of_library);
+    finding.remedies.insert(first_rewrite.unwrap_or(finding.remedies.len()), advice);
 }
 
 fn is_cuttable(exchange: PlanNode, operator: OperatorKind) -> bool {
     // Its text has the table's partition columns, as a list, right after `ifPartitionNotExists`.
     let writes_folders =
         |node: PlanNode| node.name.contains("InsertIntoHadoopFsRelation") && node.text.contains("false, [");
-    let is_sparks_own = exchange.name == "Exchange";
-    is_sparks_own && (operator != OperatorKind::Repartition || exchange.above_in_stage().any(writes_folders))
+    operator != OperatorKind::Repartition || exchange.above_in_stage().any(writes_folders)
 }

@@ -6,6 +6,9 @@ use unskew_model::units::{bytes, count, counted, duration};
 use unskew_remedy::price::{Measured, Pace, SAMPLING_QUERY_MS, Time};
 use unskew_remedy::{Price, Sizing};
 
+/// Times the work that was measured. No remedy adds as much, so such a price rests on a wrong guess about the rows.
+const MOST_WORK: u64 = 4;
+
 /// Every figure is estimated, for the operator and the stages that feed it.
 #[derive(Debug, Clone, Serialize, JsonSchema)]
 pub struct Quote {
@@ -72,6 +75,12 @@ impl Baseline {
         let mut more_cores =
             (1..=8).map(|doublings| self.cores << doublings).filter(|_| quote.saving_ms <= 0 || quote.is_close());
         Quote { gains_from_cores: more_cores.find(gains), ..quote }
+    }
+
+    /// As [`Self::quote`], unless the run that was measured makes that price incredible.
+    pub fn possible_quote(&self, price: &Price, samples: usize) -> Option<Quote> {
+        let most_ms = self.doing_nothing().total_work_ms.saturating_mul(MOST_WORK);
+        Some(self.quote(price, samples)).filter(|quote| quote.total_work_ms <= most_ms)
     }
 
     fn of_times(&self, price: &Price, [time, sampling]: [Time; 2], as_written: Time) -> Quote {

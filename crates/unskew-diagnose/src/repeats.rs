@@ -5,6 +5,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::Finding;
+use crate::table::without_partitions;
 use crate::text::stem;
 
 /// The findings of one operator that ran several times. Each of them has the same figures here.
@@ -41,9 +42,15 @@ fn problem(finding: &Finding) -> String {
             (finding.plugin.as_ref().map(|note| note.outcome), finding.is_reassurance()),
             (&origin.call_site, &origin.dbt_model, &origin.notebook, origin.description.as_deref().map(stem)),
             origin.reads.iter().flatten().map(|table| stem(table)).collect_vec(),
+            origin.writes.as_deref().map(target),
             shape.collect_vec(),
         )
     )
+}
+
+/// A loop may write a table for each day, and a folder for each of any values.
+fn target(written: &str) -> String {
+    stem(without_partitions(written))
 }
 
 impl Finding {

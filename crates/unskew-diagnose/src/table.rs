@@ -41,7 +41,9 @@ impl<'a> PlanNode<'a> {
                 .and_then(|paths| paths.split(',').next())
         };
         let path = list(self.scan_field("Location")?).first().copied().or_else(in_name)?;
-        Some(without_partitions(&public(path)).to_owned())
+        // A stream lists the files of its batch.
+        let folder = path.rsplit_once('/').filter(|(_, file)| file.starts_with("part-")).map(|(folder, _)| folder);
+        Some(without_partitions(&public(folder.unwrap_or(path))).to_owned())
     }
 
     /// A scanned table's whole name, or else its folder.
@@ -78,9 +80,21 @@ impl<'a> PlanNode<'a> {
 
     /// Those that Iceberg applies itself, in its own form.
     pub fn pushed_filters(&self) -> Vec<&'a str> {
-        let Some((_, rest)) = self.node().text.split_once("[filters=") else { return Vec::new() };
-        let filters = split(split(rest, ", groupedBy=")[0], "]")[0];
+        let text = &self.node().text;
+        let rest = match text.split_once("IcebergScan(") {
+            Some((_, scan)) => scan.split_once(", filters="),
+            None => text.split_once("[filters="),
+        };
+        let Some((_, rest)) = rest else { return Vec::new() };
+        let filters = [", runtimeFilters=", ", groupedBy=", "]"].iter().fold(rest, |own, end| split(own, end)[0]);
         split(filters, ", ").into_iter().filter(|filter| !filter.is_empty()).collect()
+    }
+
+    /// The branch of an Iceberg table that a scan reads, unless that is the main one.
+    pub fn branch(&self) -> Option<&'a str> {
+        let head = self.node().text.split("filters=").next()?;
+        let (_, rest) = head.split_once("(branch=").or_else(|| head.split_once(", branch="))?;
+        rest.split([')', ',']).next().filter(|name| !["null", "main"].contains(name))
     }
 
     /// How many buckets a scan reads its table in, with a task for each.

@@ -6,24 +6,28 @@ use unskew_model::units::count;
 use unskew_model::{DataType, KeyCount, OperatorKind, Remark};
 use unskew_sql::quote;
 
-use crate::{Advice, Cause, Finding};
+use crate::{Advice, Finding};
+
+const DROP_PLACEHOLDER: &str = "drop_placeholder";
 
 impl Finding {
-    /// Replaces the remarks on the key. The one on a placeholder is added to them.
+    /// Replaces the remarks on the key. A value that may be a placeholder adds a remark, and advice after all other.
     pub(crate) fn set_key_remarks(&mut self, remarks: impl IntoIterator<Item = Remark>) {
         let is_missing = |value: &Option<String>| value.as_deref().is_some_and(is_placeholder);
         let placeholder = self.hot_keys.iter().find(|key| key.values.iter().any(is_missing)).map(|key| {
-            let next = match (self.operator, self.cause) {
-                (_, Cause::JoinExplosion) => "its rows match one another by accident; filter them out, or make it NULL",
-                (OperatorKind::Join, _) => {
-                    "its rows may not need this join; set them aside, and add them back after it"
-                }
-                _ => "its rows are no real group; they may not need this step",
-            };
             Remark::around(describe(&key.values), "a hot key", |key| {
-                format!("{key} looks like a placeholder for a missing value. If it is one, {next}")
+                format!("{key} may be a real key, or a placeholder for a missing value; the log cannot tell")
             })
         });
+        self.remedies.retain(|advice| advice.name != DROP_PLACEHOLDER);
+        if placeholder.is_some() && !self.remedies.is_empty() {
+            let next = match self.operator {
+                OperatorKind::Join => "its rows match only by accident, so make it NULL before the join",
+                _ => "its rows are no real group, so leave them out of this step",
+            };
+            let description = format!("only if you know that the hot key is a placeholder: {next}");
+            self.remedies.push(Advice::changing_results(DROP_PLACEHOLDER, &description));
+        }
         self.key_remarks = remarks.into_iter().chain(placeholder).collect();
     }
 
@@ -65,8 +69,9 @@ impl Finding {
         self.key_remarks.retain(|remark| !remark.contains("placeholder"));
         self.key_remarks
             .insert(0, made.within(|made| format!("{made}. So the job's result is probably wrong. {mend}")));
-        let check = "mend the cast first: a cure for the skew would only compute the wrong result sooner";
-        self.remedies.insert(0, Advice::new("check_cast", check));
+        let check = "mend the cast, as a cure for the skew only computes the same doubtful result sooner";
+        self.remedies.retain(|advice| advice.name != DROP_PLACEHOLDER);
+        self.remedies.insert(0, Advice::changing_results("check_cast", check));
     }
 }
 

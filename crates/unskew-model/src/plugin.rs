@@ -81,12 +81,18 @@ pub enum Outcome {
 impl Report {
     /// What the keys have shares of, as in `70% of the rows`.
     pub fn whole(&self) -> String {
-        let measure = match self.share_of {
-            Measure::Rows => "the rows",
-            Measure::Bytes => "the bytes",
-            Measure::Pairs => "the join's pairs",
-        };
+        let measure = self.share_of.whole();
         format!("{measure}{}", if self.is_inside_cut { " within an earlier cut" } else { "" })
+    }
+}
+
+impl Measure {
+    pub fn whole(self) -> &'static str {
+        match self {
+            Self::Rows => "the rows",
+            Self::Bytes => "the bytes",
+            Self::Pairs => "the join's pairs",
+        }
     }
 }
 

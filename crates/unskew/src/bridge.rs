@@ -15,8 +15,8 @@ use unskew_model::{KeyValues, SparkConf, conf};
 use unskew_remedy::recipe::On;
 use unskew_remedy::{Cluster, Decline, HotSide};
 
-use crate::cli::{Arguments, Command, Format, Reporting};
-use crate::report::{self, Printable, Report, secrets};
+use crate::cli::{Arguments, Command, Format, Reporting, asks_for_masks};
+use crate::report::{self, Printable, Report, mask, secrets};
 use crate::{diagnose, profile};
 
 /// Takes a question for Spark. Returns `{"rows": ..}`, or `{"declined": reason}`.
@@ -105,7 +105,11 @@ pub fn call(request: &str, ask: Ask, watch: &Watch) -> Result<String> {
         .map_err(|error| Error::Usage(format!("an argument is not valid: {error}")))?
     {
         Call::Settings => conf::modelled().collect(),
-        Call::Report { arguments, on_spark } => run(arguments, on_spark.then_some(&spark), watch)?,
+        Call::Report { arguments, on_spark } => {
+            let masks = asks_for_masks(&arguments);
+            let report = run(arguments, on_spark.then_some(&spark), watch);
+            report.map_err(|error| if masks { mask::error(error) } else { error })?
+        }
         Call::PartitionStats { label, partition_rows } => partition_stats(&label, &partition_rows),
         Call::CheckJoinType { how } => json!(live::join_type(&how).map_err(from_rewrite)?),
         Call::WindowLayers(call) => json!(call.layers().map_err(from_rewrite)?),

@@ -1,5 +1,6 @@
 //! The command line. Flags become checked values here, before any work starts.
 
+use std::ffi::OsStr;
 use std::path::PathBuf;
 
 use chrono::{DateTime, NaiveDate, Utc};
@@ -331,4 +332,9 @@ fn key(text: &str) -> Result<KeyValues, String> {
     } else {
         Ok(vec![Some(text.into())])
     }
+}
+
+/// It holds for arguments that cannot be parsed too, as their error would quote them.
+pub fn asks_for_masks(arguments: &[impl AsRef<OsStr>]) -> bool {
+    arguments.iter().any(|argument| argument.as_ref() == "--mask-keys")
 }

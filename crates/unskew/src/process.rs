@@ -6,10 +6,12 @@ use std::time::Duration;
 
 use clap::{CommandFactory, Parser};
 use indicatif::{ProgressBar, ProgressStyle};
+use itertools::Itertools;
 use tokio::signal::unix::{SignalKind, signal};
 use unskew_data::{Error, Result, STACK_BYTES, Watch};
 
-use crate::cli::{Arguments, Command, Reported};
+use crate::cli::{Arguments, Command, Reported, asks_for_masks};
+use crate::report::mask;
 use crate::status::Status;
 use crate::{demo, diagnose, fix, output, plan, profile, report, run};
 
@@ -17,8 +19,14 @@ const INTERRUPTED: u8 = 130;
 
 /// The first argument is the program's name. Returns the exit status.
 pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    let arguments = arguments.into_iter().collect_vec();
+    let masks = asks_for_masks(&arguments);
     let command = match Arguments::try_parse_from(arguments) {
         Ok(arguments) => arguments.command,
+        Err(usage) if masks && usage.use_stderr() => {
+            output::tell(format!("error: {}", mask::error(Error::Usage(String::new()))));
+            return usage.exit_code() as u8;
+        }
         Err(usage) => {
             let _ = usage.print();
             return usage.exit_code() as u8;
@@ -40,7 +48,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Err(_) if watch.advance(0).is_err() => INTERRUPTED,
         Err(Error::Interrupted) => Status::Done as u8,
         Err(error) => {
-            output::tell(format!("error: {error}"));
+            output::tell(format!("error: {}", if masks { mask::error(error) } else { error }));
             Status::Unreadable as u8
         }
     }

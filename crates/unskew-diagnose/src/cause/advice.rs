@@ -1,11 +1,19 @@
 //! Advice that more than one cause gives.
 
 use unskew_model::node::NodeKind;
+use unskew_model::units::size_setting;
+use unskew_model::{SparkVersion, conf};
 use unskew_remedy::Remedy;
 
 use crate::Advice;
 use crate::chain::Chain;
+use crate::load::Load;
 use crate::plan::PlanNode;
+use crate::stage::View;
+
+const ICEBERG_ADVISORY_SIZE: &str = "spark.sql.iceberg.advisory-partition-size";
+/// More would end the write sooner on many cores, but leave more and smaller files.
+const PIECES_OF_A_WRITE: u64 = 8;
 
 /// For `applyInPandas` and its kin, which no rewrite of ours can cut.
 pub fn for_user_function(node: Option<PlanNode>) -> Option<Advice> {
@@ -13,7 +21,7 @@ pub fn for_user_function(node: Option<PlanNode>) -> Option<Advice> {
     let description = format!(
         "{} hands all of a key's rows to one call of your function, so neither AQE nor a rewrite can cut them. \
         If the function can work on parts, add a second column to the grouping, such as a day or pmod(hash(id), 32), \
-        and combine the parts' results. If not, sample or cap the largest groups first",
+        and combine the parts' results",
         node.name
     );
     Some(Advice::new("split_group", description))
@@ -33,5 +41,38 @@ pub fn for_window(cure: &str, exchange: Option<PlanNode>) -> Advice {
 pub fn for_merge() -> Advice {
     let description = "the join belongs to a MERGE, so it cannot be rewritten. Keep one source row for each key, \
         leave out placeholder keys, and put the target's partition columns in ON, so that fewer of its rows are joined";
-    Advice::new("narrow_merge", description)
+    Advice::changing_results("narrow_merge", description)
+}
+
+/// Iceberg asks Spark for a shuffle of its own before a write, whatever the job has done to the rows.
+pub fn is_icebergs(view: &View, exchange: PlanNode) -> bool {
+    let is_written = exchange.above_in_stage().any(|node| node.text.contains("IcebergWrite"));
+    // Until Spark 3.4 its shuffle reads like a repartition of the job's.
+    is_written
+        && exchange.reading_operator().1.is_none()
+        && (exchange.is_rebalance() || view.conf.version < SparkVersion(3, 4))
+}
+
+/// For a shuffle that is there to place a write's rows, and that no `REBALANCE` of the user's would improve on.
+pub fn for_write(view: &View, exchange: PlanNode, load: &Load) -> Option<Advice> {
+    let size = (load.shuffled.bytes / PIECES_OF_A_WRITE).max(1);
+    let effect = "so that AQE cuts the large task. The files get smaller, here and in the session's later writes";
+    match (is_icebergs(view, exchange), exchange.is_rebalance()) {
+        (true, true) => {
+            let description = format!(
+                "Iceberg shuffles the rows itself, whatever the job did before. Lower its own advisory size, {effect}"
+            );
+            Some(Advice::new("iceberg_advisory_size", description).setting(ICEBERG_ADVISORY_SIZE, size))
+        }
+        (true, false) => {
+            let description = "Iceberg shuffles the rows itself, whatever the job did before, and AQE may not cut \
+                that shuffle before Spark 3.4. Set the table's write.distribution-mode to range, with a sort order";
+            Some(Advice::new("iceberg_distribution", description))
+        }
+        (false, true) => {
+            let description = format!("this is a REBALANCE already. Lower the advisory size, {effect}");
+            Some(Advice::new("advisory_size", description).setting(conf::ADVISORY_SIZE, size_setting(size)))
+        }
+        (false, false) => None,
+    }
 }

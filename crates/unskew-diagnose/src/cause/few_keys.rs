@@ -27,6 +27,11 @@ pub fn find(case: &Case) -> Option<Finding> {
     };
     finding.remedies.push(match finding.operator {
         _ if let Some(advice) = advice::for_user_function(consumer) => advice,
+        OperatorKind::Repartition
+            if let Some(advice) = exchange.and_then(|own| advice::for_write(case.view, own, load)) =>
+        {
+            advice
+        }
         OperatorKind::Window => {
             advice::for_window("cut each key's rows into ordered ranges, and carry the totals across", exchange)
         }

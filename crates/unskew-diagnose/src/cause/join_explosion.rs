@@ -32,13 +32,8 @@ pub fn find(case: &Case) -> Option<Finding> {
         );
         let spreading = attribute(case, &mut finding, *join, &load);
         finding.aqe_reason = Some(Remark::plain(Verdict::blind_to_explosion().reason));
-        finding.remedies = vec![
-            Advice::new(
-                "deduplicate",
-                "if the key should be unique on one side, or is a placeholder, remove the extra rows before the join",
-            ),
-            spreading,
-        ];
+        let deduplicate = "if the key should be unique on one side, remove the extra rows before the join";
+        finding.remedies = vec![spreading, Advice::changing_results("deduplicate", deduplicate)];
         Some(finding)
     })
 }

@@ -87,6 +87,10 @@ pub fn advise(case: &Case, finding: &mut Finding, exchange: PlanNode, consumer: 
     let estimate = LazyCell::new(|| Estimate::of(view, &chain, is_repeatable));
     finding.remedies = match (finding.operator, consumer) {
         _ if let Some(advice) = advice::for_user_function(consumer) => vec![advice],
+        (OperatorKind::Repartition, _) if let Some(advice) = advice::for_write(view, exchange, load) => {
+            finding.operator_query = None;
+            vec![advice]
+        }
         (OperatorKind::Join, Some(node)) => {
             let verdict = join::verdict(view, node, exchange, view.writer_of(exchange), load);
             (finding.aqe, finding.aqe_reason) = (verdict.aqe, Some(Remark::plain(&verdict.reason)));
@@ -108,7 +112,9 @@ pub fn advise(case: &Case, finding: &mut Finding, exchange: PlanNode, consumer: 
             let cure = "cut the hot key's rows into ordered ranges, and carry the totals across";
             vec![advice::for_window(cure, Some(exchange))]
         }
-        (OperatorKind::Aggregate, _) if has_list() => vec![Advice::new("cap_or_chunk", Decline::List.to_string())],
+        (OperatorKind::Aggregate, _) if has_list() => {
+            vec![Advice::changing_results("cap_or_chunk", &Decline::List.to_string())]
+        }
         (OperatorKind::Aggregate, Some(node)) if exchange.shuffle().is_users && node.payloads().is_empty() => {
             let description = "remove the repartition before the aggregate. It sends all of a key's rows to one task, \
                 where the aggregate alone would combine them first";

@@ -38,7 +38,11 @@ fn has_wide_rows(case: &Case, load: &Load) -> bool {
         below.is_some_and(|node| node.is_aggregate() && node.is_first_phase())
     };
     let is_in_rows = match load.shuffled.records {
-        0 => load.is_computing() || load.scanned.bytes / load.records().max(1) >= WIDE_ROW_BYTES,
+        0 => {
+            load.is_computing()
+                || case.computed_more(load)
+                || load.scanned.bytes / load.records().max(1) >= WIDE_ROW_BYTES
+        }
         _ => case.view.hot_input(load).is_some_and(|(exchange, _)| !sends_totals(exchange)),
     };
     is_in_rows
@@ -64,7 +68,7 @@ fn by_bytes(case: &Case) -> Option<Finding> {
     finding.operator = reader.map_or(OperatorKind::Scan, |(kind, _)| kind);
     finding.operator_name = reader.and_then(|(_, node)| node).map_or(finding.operator.to_string(), title);
     let description = "no shuffle can cut a row. Find the large ones, by sorting on size() or length() of the arrays, \
-        maps and strings. Then set them aside, or cut them with slice() or explode() and repartition the pieces";
+        maps and strings. Then cut them with slice() or explode(), and repartition the pieces";
     finding.remedies.push(Advice::new("split_row", description));
     Some(finding)
 }

@@ -2,13 +2,16 @@
 
 mod advice;
 mod few_keys;
+mod few_tasks;
 mod hot_bucket;
 mod input_skew;
 mod join_explosion;
 mod key_skew;
 mod large_row;
 mod merged;
+mod out_of_memory;
 mod quadratic;
+mod repeated_row;
 mod single_partition;
 mod slow_task;
 mod warm_up;
@@ -26,7 +29,7 @@ use crate::load::{Amount, Load};
 use crate::origin::action_of;
 use crate::plan::PlanNode;
 use crate::stage::View;
-use crate::{Advice, Cause, Confirmation, Evidence, Finding, Origin, Straggler, place, plugin, schedule, trace};
+use crate::{Cause, Confirmation, Evidence, Finding, Origin, Straggler, author, place, plugin, schedule, trace};
 
 /// Less time than this beyond the peers' median is noise, whatever the ratio.
 const NOISE_MS: u64 = 1_000;
@@ -49,6 +52,7 @@ pub struct Case<'a> {
 pub fn examine(view: &View, map_path: &dyn Fn(&str) -> String) -> Option<Finding> {
     let case = Case::of(view, map_path);
     let causes = [
+        repeated_row::find,
         large_row::find,
         key_skew::find,
         join_explosion::find,
@@ -58,6 +62,8 @@ pub fn examine(view: &View, map_path: &dyn Fn(&str) -> String) -> Option<Finding
         quadratic::find,
         single_partition::find,
         few_keys::find,
+        few_tasks::find,
+        out_of_memory::find,
         slow_task::find,
     ];
     let mut finding = causes.iter().find_map(|find| find(&case))?;
@@ -66,6 +72,7 @@ pub fn examine(view: &View, map_path: &dyn Fn(&str) -> String) -> Option<Finding
         finding.remedies.push(advice::for_merge());
         (finding.operator_query, finding.last_advice) = (None, Vec::new());
     }
+    author::fit_advice(&mut finding);
     let mut remedies = std::mem::take(&mut finding.remedies);
     for (remedy, advice) in remedies.iter_mut().filter_map(|advice| Some((advice.remedy?, advice))) {
         advice.python = finding.python_call.as_ref().map(|calls| calls.using(remedy, None));
@@ -73,7 +80,8 @@ pub fn examine(view: &View, map_path: &dyn Fn(&str) -> String) -> Option<Finding
     }
     finding.remedies = remedies;
     finding.remedies.append(&mut finding.last_advice);
-    finding.remedies.extend(plugin::advice(&finding, view));
+    few_tasks::advise(&case, &mut finding);
+    plugin::advise(&mut finding, view);
     Some(finding)
 }
 
@@ -107,6 +115,17 @@ impl<'a> Case<'a> {
 
     fn is_uneven(&self, load: &Load, measure: impl Fn(&Load) -> u64) -> bool {
         self.usual(load, &measure).is_some_and(|usual| over(measure(load), usual) >= UNEVEN)
+    }
+
+    /// Whether a task's CPU time explains why it is slow. On a busy host every task gets only a part of a core, while
+    /// one that waits gets a far smaller part than its peers.
+    fn computed_more(&self, load: &Load) -> bool {
+        let usual = self.usual(load, |peer| peer.cpu_ms()).zip(self.usual(load, |peer| peer.ms));
+        usual.is_some_and(|(cpu_ms, ms)| {
+            let keeps_pace = 4.0 * over(load.cpu_ms(), load.ms) >= over(cpu_ms, ms);
+            let excess_ms = if keeps_pace { NOISE_MS / 2 } else { SEVERAL_SECONDS_MS };
+            over(load.cpu_ms(), cpu_ms) >= UNEVEN_ON_EVEN_DATA && load.cpu_ms() >= cpu_ms + excess_ms
+        })
     }
 
     /// In bytes or in records: `collect_list` sends one record for each key, however large.
@@ -143,7 +162,8 @@ impl<'a> Case<'a> {
     }
 
     fn finding(&self, cause: Cause, load: &Load, explanation: String) -> Finding {
-        self.finding_against(cause, load, matches!(cause, Cause::FewKeys | Cause::SinglePartition), explanation)
+        let is_alone = matches!(cause, Cause::FewKeys | Cause::FewTasks | Cause::SinglePartition);
+        self.finding_against(cause, load, is_alone, explanation)
     }
 
     /// A task that `is_alone`, or one of a few, is judged against the tasks that had nothing to do.
@@ -207,6 +227,7 @@ impl<'a> Case<'a> {
             as_written: None,
             evidence: None,
             python_call: None,
+            doubts: Default::default(),
             prices: None,
             last_advice: Vec::new(),
             plan: Vec::new(),
@@ -223,12 +244,6 @@ impl<'a> Case<'a> {
         let chain = Chain::of(exchange);
         Evidence::attach(finding, self.view, &chain, load, self.map_path);
         finding.last_advice = trace::window_advice(&chain);
-        let mut nodes = chain.nodes.last().unwrap_or(&exchange).subtree();
-        if finding.operator_query.is_some() && nodes.any(|node| trace::has_guessed_results(&node.text)) {
-            let description = "a log shows no literal's type, so check the constants, and the results of IF and CASE, \
-                in any code for this stage: 100 may be '100' in your job, and 0.5 a double";
-            finding.last_advice.push(Advice::new("check_literals", description));
-        }
         consumer
     }
 }

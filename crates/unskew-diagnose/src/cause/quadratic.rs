@@ -35,22 +35,27 @@ pub fn find(case: &Case) -> Option<Finding> {
             case.usual(load, |own| own.records()).is_some_and(|usual| over(load.records(), usual) >= SOMEWHAT_MORE);
         let (excess, ratio) =
             if has_more { (COUPLE_OF_SECONDS_MS, UNEVEN) } else { (SEVERAL_SECONDS_MS, UNEVEN_ON_EVEN_DATA) };
-        let stands_out = |usual: u64| load.cpu_ms() >= usual + excess && over(load.cpu_ms(), usual) >= ratio;
+        let stands_out = |measure: fn(&Load) -> u64| {
+            let is_over = |usual: u64| measure(load) >= usual + excess && over(measure(load), usual) >= ratio;
+            case.usual(load, measure).is_some_and(is_over)
+        };
         let is_cold = case.view.index.is_cold(load.task) && case.is_warming_up(load);
-        load.is_computing() && !is_cold && case.usual(load, |own| own.cpu_ms()).is_some_and(stands_out)
+        let is_held_back = || !load.is_computing() && stands_out(|own| own.ms) && case.computed_more(load);
+        !is_cold && (stands_out(|own| own.cpu_ms()) || is_held_back())
     };
     let alone = || {
         let [only] = case.busy[..] else { return None };
-        let is_slow = only.ms >= SEVERAL_SECONDS_MS && over(only.ms, only.records()) >= SLOW_ROW_MS;
-        (is_slow && only.is_computing() && only.shuffled.records > 0 && !case.is_warming_up(&only)).then_some(only)
+        let busy_ms = only.ms.min(2 * only.cpu_ms());
+        let is_slow = busy_ms >= SEVERAL_SECONDS_MS && over(busy_ms, only.records()) >= SLOW_ROW_MS;
+        (is_slow && only.shuffled.records > 0 && !case.is_warming_up(&only)).then_some(only)
     };
     let load = case.busy.iter().max_by_key(|load| load.cpu_ms()).filter(is_costly).copied().or_else(alone)?;
-    let peers = case.usual(&load, |own| own.records()).zip(case.usual(&load, |peer| peer.ms));
+    let peers = case.usual(&load, |own| own.records()).zip(case.usual(&load, |peer| peer.cpu_ms()));
     let peers = peers.map_or("no other task shares the work".into(), |(records, ms)| {
         format!("its peers' median is {} for {}", duration(ms), count(records))
     });
-    let measured =
-        format!("One task computed for {} on {} records; {peers}.", duration(load.ms), count(load.records()));
+    let (taken, cpu, records) = (duration(load.ms), duration(load.cpu_ms()), count(load.records()));
+    let measured = format!("One task took {taken}, and {cpu} of CPU time for {records} records; {peers}.");
 
     let mut finding = match windowed.filter(|exchange| !exchange.shuffle().keys.is_empty()) {
         Some(exchange) => {
@@ -67,9 +72,9 @@ pub fn find(case: &Case) -> Option<Finding> {
             let mut finding = case.finding(Cause::JoinExplosion, &load, format!("{measured} {why}"));
             let spreading = join_explosion::attribute(case, &mut finding, join?, &load);
             finding.aqe_reason = Some(Remark::plain(Verdict::blind_to_explosion().reason));
-            let narrow = "if the key is a placeholder, filter it out or make it NULL before the join. If not, add a \
-                coarse step of the range, such as the day, to the join's equalities, so that fewer pairs are tested";
-            finding.remedies = vec![Advice::new("narrow_join", narrow), spreading];
+            let narrow = "if the condition is a range, add a coarse step of it, such as the day, to the join's \
+                equalities, with a row for each step that a range touches. Fewer pairs are then tested";
+            finding.remedies = vec![spreading, Advice::new("narrow_join", narrow)];
             finding
         }
     };

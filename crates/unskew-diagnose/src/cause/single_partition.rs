@@ -40,10 +40,9 @@ pub fn find(case: &Case) -> Option<Finding> {
     let consumer = exchange.and_then(|exchange| case.attribute(&mut finding, exchange, load));
     finding.remedies.push(match finding.operator {
         _ if let Some(advice) = advice::for_user_function(consumer) => advice,
-        OperatorKind::Window => advice::for_window(
-            "add a PARTITION BY, or cut the rows into ordered ranges and carry the totals across",
-            exchange,
-        ),
+        OperatorKind::Window => {
+            advice::for_window("cut the rows into ordered ranges, and carry the totals across", exchange)
+        }
         _ => Advice::new(
             "keep_partitions",
             "keep several partitions for the work, and reduce to one only at the end, if at all",

@@ -24,7 +24,13 @@ pub fn find(case: &Case) -> Option<Finding> {
         |same: bool| case.busy.iter().filter(move |peer| (host(peer) == host(&load)) == same).map(|peer| peer.ms);
     let is_host =
         on_host(true).count() > 1 && on_host(false).count() > 0 && median(on_host(true)) > 3 * median(on_host(false));
+    let computed_more = case.computed_more(&load) && !is_host;
     let why = match () {
+        _ if computed_more => format!(
+            "It used {} of CPU time against {}, so look for a row or a key that is costly to process.",
+            duration(load.cpu_ms()),
+            duration(case.usual(&load, |peer| peer.cpu_ms())?)
+        ),
         _ if is_host => format!("Most tasks on {} are slow, so look at that host.", host(&load)?),
         _ if task.metric(|m| m.gc_ms) > load.ms / 3 => "Much of it was garbage collection.".into(),
         _ if task.metric(|m| m.fetch_wait_ms) > load.ms / 3 => {
@@ -44,7 +50,8 @@ pub fn find(case: &Case) -> Option<Finding> {
             duration(usual)
         ),
     );
-    if !case.view.conf.flag(SPECULATION) {
+    // A second copy would have as much to compute.
+    if !computed_more && !case.view.conf.flag(SPECULATION) {
         finding.remedies.push(Advice::new("speculation", "start a second copy of slow tasks; this helps if the machine is the cause, and is set when the application starts").setting(SPECULATION, true));
     }
     Some(finding)

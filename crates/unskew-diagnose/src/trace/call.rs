@@ -5,9 +5,9 @@ use unskew_model::{Column, DataType};
 use unskew_sql::functions::{self, Determinism, Kind, Returns};
 use unskew_sql::quote;
 
-use super::Traced;
 use super::expression::{Translator, Value, is_literal, parts_of, unreadable};
 use super::literal::{atomic_type, scala_struct, scala_type};
+use super::{Doubt, Traced};
 use crate::text::{enclosed, split};
 
 /// The types of literals among a function's arguments: `s`tring, `d`ate, `t`imestamp or `n`umber.
@@ -25,6 +25,10 @@ const SIGNATURES: &[(&str, &str)] = &[
     ("date_add date_sub add_months", "dn"),
     ("from_unixtime", "ns"),
 ];
+
+/// The functions whose integers are far from their type's limits.
+const SMALL_RESULTS: &str = "count length datediff unix_timestamp to_unix_timestamp year quarter month dayofmonth \
+    dayofweek dayofyear weekofyear hour minute second instr locate";
 
 fn listed(names: &str, name: &str) -> bool {
     names.split(' ').any(|own| own == name)
@@ -102,7 +106,9 @@ impl Translator<'_> {
                 let wanted = self.expression(wanted, parts_of(&list).1.as_ref())?;
                 Value::new(printed(name, &[list, wanted]), DataType::Boolean)
             }
-            ("size", [collection, ..]) => Value::new(printed(name, &[one(collection)?]), DataType::Int),
+            ("size", [collection, options @ ..]) => Value::new(printed(name, &[one(collection)?]), DataType::Int)
+                .small_if(true)
+                .doubting((options == ["false"]).then_some(Doubt::SizeOfNull)),
             ("hash" | "xxhash64", [values @ .., "42"]) if !values.iter().any(|own| is_literal(own)) => {
                 let values: Vec<Value> = values.iter().map(|own| one(own)).try_collect()?;
                 Value::new(printed(name, &values), if name == "hash" { DataType::Int } else { DataType::BigInt })
@@ -127,6 +133,7 @@ impl Translator<'_> {
                     .filter(|own| name == "coalesce" || !listed("true false LEGACY ANSI TRY", own));
                 let values = self.operands(&kept.collect_vec(), None)?;
                 Value::new(printed(name, &values), values.first().and_then(|value| value.data_type.clone()))
+                    .small_if(values.iter().all(|value| value.is_small))
             }
             // Spark sums a short decimal as a long, and then makes a decimal of that.
             ("sum", [long])
@@ -174,9 +181,9 @@ impl Translator<'_> {
     fn plain_call(self, name: &str, mut arguments: Vec<&str>, inner: &str) -> Traced<Value> {
         let signature = SIGNATURES.iter().find(|(names, _)| listed(names, name)).map(|(_, types)| types.as_bytes());
         // These end in whether to fail on a bad value, which the session decides.
-        if listed("unix_timestamp to_unix_timestamp parse_url next_day make_date conv round bround", name) {
-            arguments.pop_if(|last| listed("true false", last));
-        }
+        let has_flag = listed("unix_timestamp to_unix_timestamp parse_url next_day make_date conv round bround", name);
+        let flag = arguments.pop_if(|last| has_flag && listed("true false", last));
+        let is_lenient = flag == Some("false") || arguments.contains(&"TRY");
         while arguments.len() > signature.map_or(1, <[u8]>::len) && arguments.pop_if(|last| is_option(last)).is_some() {
         }
         // Without a signature to count by, two texts in a row may be one with a comma in it.
@@ -212,7 +219,13 @@ impl Translator<'_> {
             Some(Returns::TextOrFirst | Returns::First) => values.first().and_then(|first| first.data_type.clone()),
             _ => None,
         };
-        Ok(Value::new(printed(name, &values), data_type))
+        let mut sql = printed(name, &values);
+        if listed("sum avg count", name) {
+            sql = sql.replace(Doubt::IntegerType.mark(), "");
+        }
+        Ok(Value::new(sql, data_type)
+            .small_if(listed(SMALL_RESULTS, name))
+            .doubting(is_lenient.then_some(Doubt::Lenient)))
     }
 
     /// Names and values come in turn.
@@ -265,7 +278,12 @@ fn cast(name: &str, operand: Value, to: DataType) -> Value {
     let is_long = matches!(operand.data_type, Some(DataType::BigInt | DataType::Decimal(..)));
     let may_merge = (is_text && to != DataType::String) || (is_long && to.is_floating());
     let sql = format!("{}{}", if name == "try_cast" { "TRY_" } else { "" }, quote::cast(&operand.sql, &to));
-    Value { before_cast: operand.before_cast.or(may_merge.then_some(operand.sql)), ..Value::new(sql, to) }
+    let is_narrow = operand
+        .data_type
+        .as_ref()
+        .is_some_and(|from| *from == DataType::Timestamp || (from.is_integer() && *from != DataType::BigInt));
+    let is_small = to == DataType::BigInt && (is_narrow || operand.is_small);
+    Value { before_cast: operand.before_cast.or(may_merge.then_some(operand.sql)), is_small, ..Value::new(sql, to) }
 }
 
 fn ddl(data_type: &DataType) -> String {

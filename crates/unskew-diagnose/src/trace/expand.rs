@@ -4,7 +4,8 @@ use itertools::Itertools;
 use unskew_model::DataType;
 use unskew_sql::Names;
 
-use super::expression::{Value, translate, translate_alike};
+use super::doubt::unmarked;
+use super::expression::{Value, is_literal, translate, translate_alike};
 use super::{Column, Rows, Traced, Tracer, named, project, public_name};
 use crate::plan::PlanNode;
 use crate::text::{attribute, enclosed, is_cut, items, list, split};
@@ -76,6 +77,9 @@ impl Tracer<'_> {
         let value = |at: usize| {
             let texts = copies.iter().map(|copy| copy[at]).collect_vec();
             let mut values = translate_alike(&texts, &rows.columns, None)?;
+            // These literals are Spark's own.
+            let own = values.iter_mut().zip(&texts).filter(|(_, text)| is_literal(text));
+            own.for_each(|(value, _)| value.sql = unmarked(&value.sql));
             if texts.iter().all_equal() {
                 return values.pop().ok_or_else(|| cut_short.to_owned());
             }

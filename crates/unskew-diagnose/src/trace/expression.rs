@@ -7,8 +7,8 @@ use itertools::Itertools;
 use unskew_model::DataType;
 use unskew_sql::quote;
 
-use super::literal::{interval, literal};
-use super::{Column, Traced};
+use super::literal::{interval, is_surely_text, literal, type_doubt};
+use super::{Column, Doubt, Traced};
 use crate::text::{attribute, attributes_in, enclosed, is_compiled, split};
 
 const MAX_DEPTH: usize = 400;
@@ -22,11 +22,22 @@ pub struct Value {
     pub data_type: Option<DataType>,
     /// If it is a cast that can make one value of many, the SQL of what is cast.
     pub before_cast: Option<String>,
+    /// It is an integer so far from its type's limits that a sum of two cannot pass them.
+    pub is_small: bool,
 }
 
 impl Value {
     pub fn new(sql: String, data_type: impl Into<Option<DataType>>) -> Self {
-        Self { sql, data_type: data_type.into(), before_cast: None }
+        Self { sql, data_type: data_type.into(), before_cast: None, is_small: false }
+    }
+
+    pub fn doubting(mut self, doubt: impl Into<Option<Doubt>>) -> Self {
+        self.sql.extend(doubt.into().map(Doubt::mark));
+        self
+    }
+
+    pub fn small_if(self, is_small: bool) -> Self {
+        Self { is_small, ..self }
     }
 }
 
@@ -36,7 +47,8 @@ pub(super) fn translate(text: &str, columns: &[Column]) -> Traced<Value> {
 
 /// A bare literal takes the expected type.
 pub(super) fn translate_as(text: &str, columns: &[Column], expected: Option<&DataType>) -> Traced<Value> {
-    Translator { columns, depth: 0 }.expression(text, expected)
+    let value = Translator { columns, depth: 0 }.expression(text, expected)?;
+    Ok(value.doubting(type_doubt(text).filter(|_| expected.is_none() && is_literal(text))))
 }
 
 /// See [`Translator::alike`].
@@ -68,7 +80,20 @@ pub struct Translator<'a> {
 impl Translator<'_> {
     /// Literals take the type of the first value that has one, or else `fallback`. Any of them may be NULL.
     pub fn alike(self, texts: &[&str], fallback: Option<&DataType>) -> Traced<Vec<Value>> {
-        self.of_one_type(texts, fallback, Self::expression)
+        // One literal that can only be text makes all of them text.
+        let is_text = |own: &&str| is_literal(own) && is_surely_text(own);
+        let are_texts = fallback.is_none() && texts.iter().any(is_text);
+        let mut values =
+            self.of_one_type(texts, fallback.or(are_texts.then_some(&DataType::String)), Self::expression)?;
+        let has_typed = values.iter().any(|value| value.data_type.is_some());
+        for (value, text) in values.iter_mut().zip(texts).filter(|(_, text)| is_literal(text)) {
+            let is_word = *text == "null" && value.data_type == Some(DataType::String);
+            // Beside a column of an unknown type, a whole number or a truth value takes that type.
+            let is_settled = has_typed || (texts.iter().any(|own| !is_literal(own)) && !text.contains('.'));
+            let doubt = if is_word { Some(Doubt::NullOrWord) } else { type_doubt(text).filter(|_| !is_settled) };
+            *value = value.clone().doubting(doubt);
+        }
+        Ok(values)
     }
 
     /// As [`Self::alike`], for operands.
@@ -186,14 +211,17 @@ impl Translator<'_> {
             " INSET " => split(rest, ", "),
             _ => vec![rest],
         };
+        // Spark makes an equality of a list of one, so two pieces are two values.
+        let may_be_fewer = items.len() > 2;
         let values = self.operands(&[vec![subject], items].concat(), Some(&DataType::String))?;
+        let doubt = (may_be_fewer && values[0].data_type == Some(DataType::String)).then_some(Doubt::Commas);
         let (subject, list) = (&values[0].sql, values[1..].iter().map(|value| &value.sql).join(", "));
         let sql = if word == " LIKE " {
             format!("({subject} LIKE {list}{escape})")
         } else {
             format!("({subject} IN ({list}))")
         };
-        Ok(Value::new(sql, DataType::Boolean))
+        Ok(Value::new(sql, DataType::Boolean).doubting(doubt))
     }
 
     fn operation(self, inner: &str) -> Traced<Value> {
@@ -214,7 +242,24 @@ impl Translator<'_> {
             _ if ARITHMETIC.contains(&operator) => values[0].data_type.clone(),
             _ => Some(DataType::Boolean),
         };
-        Ok(Value::new(format!("({} {operator} {})", values[0].sql, values[1].sql), data_type))
+        let is_constant = |at: usize| operands[at].parse::<f64>().is_ok_and(|own| own != 0.0 && own != -1.0);
+        let is_floating = values.iter().any(|value| value.data_type.as_ref().is_some_and(DataType::is_floating));
+        let are_small = values.iter().all(|value| value.is_small);
+        let doubt = match operator {
+            "/" | "%" if !is_constant(1) => Some(Doubt::Lenient),
+            "+" | "-" | "*" if is_floating => None,
+            // Outside ANSI mode, a decimal that overflows is NULL either way.
+            "+" | "-" | "*" if matches!(data_type, Some(DataType::Decimal(..))) => {
+                values.iter().any(|value| is_wide(value.data_type.as_ref())).then_some(Doubt::Lenient)
+            }
+            "+" | "-" if are_small => None,
+            "*" if are_small && data_type == Some(DataType::BigInt) && (is_constant(0) || is_constant(1)) => None,
+            "+" | "-" | "*" => Some(Doubt::Overflow),
+            _ => None,
+        };
+        let is_small = (are_small && operator != "*") || (operator == "%" && values[1].is_small);
+        let sql = format!("({} {operator} {})", values[0].sql, values[1].sql);
+        Ok(Value::new(sql, data_type).small_if(is_small).doubting(doubt))
     }
 
     /// A moment plus an interval, a negation, an element or a field.
@@ -229,7 +274,9 @@ impl Translator<'_> {
         if let Some((parent, index)) = text.strip_suffix(']').and_then(|rest| rest.rsplit_once('[')) {
             let parent = self.expression(parent, None)?;
             let (key, element) = parts_of(&parent);
-            return Ok(Value::new(format!("{}[{}]", parent.sql, self.expression(index, key.as_ref())?.sql), element));
+            let doubt = (!matches!(parent.data_type, Some(DataType::Map(..)))).then_some(Doubt::Lenient);
+            let sql = format!("{}[{}]", parent.sql, self.expression(index, key.as_ref())?.sql);
+            return Ok(Value::new(sql, element).doubting(doubt));
         }
         let split = text.rsplit_once('.').filter(|(_, field)| !field.contains(['#', ' ', ')']));
         let (parent, field) = split.ok_or_else(|| unreadable(text))?;
@@ -238,6 +285,11 @@ impl Translator<'_> {
         let data_type = fields.iter().find(|own| own.name == field).map(|own| own.data_type.clone());
         Ok(Value::new(format!("{}.{}", parent.sql, quote::name(field)), data_type))
     }
+}
+
+/// Whether a product of two such decimals may have more digits than Spark keeps.
+fn is_wide(data_type: Option<&DataType>) -> bool {
+    !matches!(data_type, Some(DataType::Decimal(..=18, _)))
 }
 
 /// The types of a collection's keys and of its elements.

@@ -4,6 +4,7 @@ use itertools::Itertools;
 use unskew_model::DataType;
 use unskew_sql::Names;
 
+use super::doubt::unmarked;
 use super::expression::{Value, translate};
 use super::{Gap, Reading, TableRef, Traced, Tracer};
 use crate::plan::PlanNode;
@@ -78,11 +79,18 @@ impl Tracer<'_> {
         let rows = if is_first_phase { self.before_aggregate(below) } else { self.rows(below) }?;
         let keys: Vec<Value> =
             input.shuffle().keys.iter().map(|key| translate(unsorted(key), &rows.columns)).try_collect()?;
+        // The log's own counts will show whether this query is right.
+        let plain = |key: Value| Value {
+            sql: unmarked(&key.sql),
+            before_cast: key.before_cast.as_deref().map(unmarked),
+            ..key
+        };
+        let (keys, reading) = (keys.into_iter().map(plain).collect_vec(), rows.reading.unmarked());
         let mut taken = Names::avoiding(["row_count"]);
         Ok(KeyQuery {
-            excludes_null: keys.iter().any(|key| rows.reading.filters.contains(&format!("({} IS NOT NULL)", key.sql))),
+            excludes_null: keys.iter().any(|key| reading.filters.contains(&format!("({} IS NOT NULL)", key.sql))),
             names: input.masked_key_names().iter().map(|name| taken.fresh(name)).collect(),
-            rows: rows.reading,
+            rows: reading,
             keys,
             tables: self.tables.clone(),
             own_tables: self.tables.len(),

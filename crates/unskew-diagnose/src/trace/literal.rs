@@ -3,10 +3,13 @@
 use unskew_model::{Column, DataType};
 use unskew_sql::quote;
 
-use super::Traced;
+use super::doubt::has_marks;
 use super::expression::Value;
-use crate::text::{aliased, called_functions, enclosed, is_cut, items, split};
+use super::{Doubt, Traced};
+use crate::text::{called_functions, enclosed, is_cut, split};
 
+/// Times this, a small integer is still far from the limits of a BIGINT.
+const SMALL: u64 = 1 << 20;
 const MAX_TYPE_DEPTH: usize = 50;
 
 pub fn literal(text: &str, data_type: Option<&DataType>) -> Traced<Value> {
@@ -28,6 +31,7 @@ pub fn literal(text: &str, data_type: Option<&DataType>) -> Traced<Value> {
     // Spark prints no number with a sign or a zero ahead of it.
     let is_code = matches!(text.as_bytes(), [b'+', ..] | [b'0', b'0'..=b'9', ..]);
     let sql = match data_type {
+        _ if has_marks(text) => None,
         _ if text == "null" => Some("NULL".into()),
         // Timestamps print in the session's zone, or as microseconds inside a set.
         Some(DataType::Timestamp) if is_number => Some(format!("timestamp_micros({text})")),
@@ -41,7 +45,8 @@ pub fn literal(text: &str, data_type: Option<&DataType>) -> Traced<Value> {
         }
         None => Some(quote::string(text)),
     };
-    Ok(Value::new(sql.ok_or("a literal that the log does not show plainly")?, data_type.cloned()))
+    let is_small = text.parse::<i64>().is_ok_and(|number| number.unsigned_abs() < SMALL);
+    Ok(Value::new(sql.ok_or("a literal that the log does not show plainly")?, data_type.cloned()).small_if(is_small))
 }
 
 /// Spark has folded the calls of constants, so one that is left is such as `rand(7)`, and no literal.
@@ -83,26 +88,22 @@ pub fn scala_type(text: &str, depth: usize) -> Option<DataType> {
     }
 }
 
-/// Whether plan text has a constant column, or an `IF` or a `CASE` of only literals, whose type we had to guess.
-pub fn has_guessed_results(text: &str) -> bool {
-    let is_open = |own: &str| {
-        let own = own.trim_matches(['(', ')', '[', ']', ',']);
-        own.parse::<f64>().is_ok() || own.parse::<bool>().is_ok() || quote::literal(own, &DataType::Date).is_some()
-    };
-    // As results, these mostly count rows or answer a test.
-    let is_doubtful = |own: &str| {
-        is_open(own) && !["0", "1", "-1", "true", "false"].contains(&own.trim_matches(['(', ')', ']', ',']))
-    };
-    let words: Vec<&str> = text.split(' ').collect();
-    let has_constant = items(text).into_iter().filter_map(aliased).any(|(value, ..)| is_open(value));
-    has_constant
-        || words.windows(3).any(|three| match *three {
-            [before, "ELSE" | "else", after] => {
-                !before.contains('#') && !after.contains('#') && (is_doubtful(before) || is_doubtful(after))
-            }
-            ["THEN", only, end] => end.starts_with("END") && is_doubtful(only),
-            _ => false,
-        })
+/// For a literal whose type nothing beside it shows: `100` may be text, and `0.5` a double or a decimal.
+pub fn type_doubt(text: &str) -> Option<Doubt> {
+    match () {
+        _ if text == "null" || text.starts_with("cast(") || is_surely_text(text) => None,
+        _ if text.parse::<i64>().is_ok() => Some(Doubt::IntegerType),
+        _ => Some(Doubt::LiteralType),
+    }
+}
+
+/// Whether no value of another type is printed so.
+pub fn is_surely_text(text: &str) -> bool {
+    let is_code = matches!(text.as_bytes(), [b'+', ..] | [b'0', b'0'..=b'9', ..]) && !text.contains(['-', ':']);
+    let is_moment = text.starts_with(|c: char| c.is_ascii_digit()) && text.matches(['-', ':']).count() >= 2;
+    let is_other = ["0x", "INTERVAL ", "[", "keys: [", "cast("].iter().any(|start| text.starts_with(start))
+        || ["null", "true", "false"].contains(&text);
+    is_code || !(is_moment || is_other || text.parse::<f64>().is_ok())
 }
 
 #[cfg(test)]
@@ -111,11 +112,11 @@ mod tests {
 
     #[test]
     fn a_guess_is_noticed() {
-        for item in ["CASE WHEN a#1 THEN 100 ELSE 200 END", "if (a#1) 1.0 else 0.0", "2026-01-01", "1"] {
-            assert!(has_guessed_results(&format!("Project [b#2, {item} AS c#3]")), "{item}");
+        for text in ["100", "-1", "1.0", "1.0E10", "NaN", "true", "2026-01-01", "2026-01-01 10:00:00", "0x1F"] {
+            assert!(type_doubt(text).is_some(), "{text}");
         }
-        for item in ["CASE WHEN a#1 THEN 1 ELSE 0 END", "if (a#1) 100 else b#2", "web", "(b#2 + 5)"] {
-            assert!(!has_guessed_results(&format!("Project [b#2, {item} AS c#3]")), "{item}");
+        for text in ["web", "007", "+49", "", "3rd", "null"] {
+            assert_eq!(type_doubt(text), None, "{text}");
         }
     }
 }

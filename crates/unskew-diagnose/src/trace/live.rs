@@ -5,6 +5,7 @@ use itertools::Itertools;
 use unskew_model::Side;
 use unskew_sql::quote;
 
+use super::doubt::unmarked;
 use super::expression::{Value, translate};
 use super::{Column, Traced};
 use crate::text::split;
@@ -38,7 +39,7 @@ pub fn join_condition(plan: &str, sides: &[Vec<unskew_model::Column>; 2]) -> Tra
         let mentioned = sides[side].iter().flat_map(move |column| mentions(condition, column, ["l.", "r."][side]));
         mentioned.filter(move |column| ids(left_output, &column.name).contains(&column.id) == (side == Side::Left))
     };
-    translate(condition, &Side::BOTH.into_iter().flat_map(of_side).collect_vec()).map(|value| value.sql)
+    translate(condition, &Side::BOTH.into_iter().flat_map(of_side).collect_vec()).map(|value| unmarked(&value.sql))
 }
 
 /// The one item of a sort, with its direction.
@@ -47,5 +48,5 @@ pub fn sort_order(plan: &str, columns: &[unskew_model::Column]) -> Traced<String
     let (value, direction) =
         item.split_at(item.rfind(" ASC NULLS ").max(item.rfind(" DESC NULLS ")).unwrap_or(item.len()));
     let mentioned = columns.iter().flat_map(|column| mentions(value, column, "")).collect_vec();
-    Ok(translate(value, &mentioned)?.sql + direction)
+    Ok(unmarked(&translate(value, &mentioned)?.sql) + direction)
 }

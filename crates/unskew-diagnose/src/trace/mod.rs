@@ -7,6 +7,7 @@ mod aggregate;
 mod call;
 mod combine;
 mod description;
+pub(crate) mod doubt;
 mod expand;
 mod expression;
 mod key_query;
@@ -20,19 +21,21 @@ mod python_window;
 mod scan;
 mod window;
 
+pub use doubt::{Doubt, Doubts};
 use itertools::Itertools;
 pub use key_query::KeyQuery;
-pub(crate) use literal::has_guessed_results;
 pub use live::{join_condition, sort_order};
-pub use scan::TableRef;
+pub use scan::{ScanCount, TableRef};
 use unskew_eventlog::Plan;
+use unskew_model::DataType;
 use unskew_model::node::NodeKind;
 use unskew_sql::Names;
 use unskew_sql::quote;
 pub(crate) use window::{advice as window_advice, grows_with_square};
 
 use self::description::Description;
-use self::expression::{Value, translate};
+use self::doubt::{marks_of, unmarked};
+use self::expression::{Value, translate, translate_as};
 use crate::plan::PlanNode;
 use crate::stage::View;
 use crate::text::{
@@ -69,6 +72,10 @@ impl Reading {
         Self { from: from.into(), filters: Vec::new() }
     }
 
+    fn unmarked(&self) -> Self {
+        Self { from: unmarked(&self.from), filters: self.filters.iter().map(|test| unmarked(test)).collect() }
+    }
+
     fn filter(&self, separator: &str) -> String {
         if self.filters.is_empty() { String::new() } else { format!("{separator}WHERE {}", self.filters.join(" AND ")) }
     }
@@ -96,6 +103,8 @@ pub(crate) struct Tracer<'a> {
     map_path: &'a dyn Fn(&str) -> String,
     aliases: Names,
     pub tables: Vec<TableRef>,
+    /// One for each scan that may have had options or a version. It is `None` if no count could rule those out.
+    pub scan_counts: Vec<Option<ScanCount>>,
     /// A count of keys may lack a step. Code for the user may not.
     may_leave_out: bool,
     gaps: Vec<Gap>,
@@ -111,6 +120,7 @@ impl<'a> Tracer<'a> {
             map_path,
             aliases: Names::default(),
             tables: Vec::new(),
+            scan_counts: Vec::new(),
             may_leave_out: false,
             gaps: Vec::new(),
             computes_windows: false,
@@ -149,8 +159,15 @@ impl<'a> Tracer<'a> {
                 Ok(project(self.input_rows(node)?, &self.description.output(node)))
             }
             NodeKind::Filter => {
-                let mut rows = self.input_rows(node)?;
-                self.add_filter(&mut rows, node.arguments().trim_end_matches(": boolean")).map(|()| rows)
+                let (scans, mut rows) = (self.scan_counts.len(), self.input_rows(node)?);
+                self.add_filter(&mut rows, node.arguments().trim_end_matches(": boolean"))?;
+                // A scan skips some of the rows that this filter would drop, so only the filter's count is certain.
+                let input = node.inputs().next().and_then(PlanNode::unwrapped);
+                if input.is_some_and(|own| matches!(own.kind, NodeKind::Scan(_))) && self.scan_counts.len() == scans + 1
+                {
+                    self.scan_counts[scans] = self.scan_counts[scans].take().and(self.count_of(node, &rows));
+                }
+                Ok(rows)
             }
             NodeKind::ReusedExchange | NodeKind::CachedRelation => self.renamed(node),
             NodeKind::Window => self.earlier_window(node),
@@ -221,7 +238,10 @@ impl<'a> Tracer<'a> {
         let name = |column: &Column| Some(taken.fresh(&public_name(&column.name, &column.value.as_ref().ok()?.sql)));
         let names = rows.columns.iter().map(name).collect_vec();
         let item = |(column, name): (&Column, &Option<String>)| {
-            Some(format!("{} AS {}", column.value.as_ref().ok()?.sql, name.as_ref()?))
+            let sql = &column.value.as_ref().ok()?.sql;
+            // The doubts about a column of Spark's own count where it is used.
+            let is_helper = is_internal(&column.name) && !sql.contains(" OVER (");
+            Some(format!("{} AS {}", if is_helper { unmarked(sql) } else { sql.clone() }, name.as_ref()?))
         };
         let items = rows.columns.iter().zip(&names).filter_map(item).join(", ");
         let items = if items.is_empty() { "1 AS one" } else { &items };
@@ -237,7 +257,8 @@ impl<'a> Tracer<'a> {
         let alias = self.aliases.fresh(wish);
         for (column, name) in columns.iter_mut().zip(names) {
             if let (Ok(value), Some(name)) = (&mut column.value, name) {
-                *value = Value::new(format!("{alias}.{name}"), value.data_type.clone());
+                let sql = format!("{alias}.{name}{}", marks_of(&value.sql));
+                *value = Value { sql, before_cast: None, ..value.clone() };
             }
         }
         Rows { reading: Reading::of(&format!("({query}) AS {alias}")), columns }
@@ -250,11 +271,11 @@ fn named(node: PlanNode) -> String {
 
 /// Where Spark made the name up, one after the field or the function that the column holds.
 fn public_name(name: &str, sql: &str) -> String {
-    let is_word = |c: char| c.is_alphanumeric() || c == '_';
+    let (sql, is_word) = (unmarked(sql), |c: char| c.is_alphanumeric() || c == '_');
     match sql.trim_start_matches('(').split_once('(') {
         _ if !is_internal(name) && !is_made_from_text(name) => name.into(),
         Some((function, _)) if function.chars().all(is_word) => format!("{}_result", function.to_lowercase()),
-        _ if sql.chars().all(|c| is_word(c) || c == '.') => sql.rsplit('.').next().unwrap_or(sql).into(),
+        _ if sql.chars().all(|c| is_word(c) || c == '.') => sql.rsplit('.').next().unwrap_or(&sql).into(),
         _ => "computed".into(),
     }
 }
@@ -262,7 +283,9 @@ fn public_name(name: &str, sql: &str) -> String {
 fn project(rows: Rows, items: &[impl AsRef<str>]) -> Rows {
     let column = |item: &str| {
         let (text, name, id) = aliased(item).or_else(|| attribute(item).map(|(name, id)| (item, name, id)))?;
-        Some(Column { id, name: quote::unquoted(name), value: translate(text, &rows.columns) })
+        // The only type that a log shows is that of a BIGINT, by an `L` after its id.
+        let data_type = item.ends_with('L').then_some(DataType::BigInt);
+        Some(Column { id, name: quote::unquoted(name), value: translate_as(text, &rows.columns, data_type.as_ref()) })
     };
     Rows { columns: items.iter().filter_map(|item| column(item.as_ref())).collect(), reading: rows.reading }
 }

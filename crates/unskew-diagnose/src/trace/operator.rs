@@ -19,6 +19,7 @@ fn whole(rows: Rows) -> Traced<Rows> {
 impl Tracer<'_> {
     pub fn operator_query(&mut self, chain: &Chain) -> Traced<String> {
         (self.aliases, self.may_leave_out, self.computes_windows) = (Names::default(), false, true);
+        self.scan_counts.clear();
         let exchange = chain.exchange;
         match chain.cured_together().last().copied() {
             Some(node) if node.kind.is_shuffle_join() => Ok(Self::select(&whole(self.join(node)?)?, "").0),

@@ -58,9 +58,14 @@ fn test(text: &str, alias: &str, depth: usize) -> Option<String> {
     if ["IS NULL", "IS NOT NULL"].contains(&rest) {
         return Some(format!("({column} {rest})"));
     }
-    let operators = ["=", "!=", "<", "<=", ">", ">=", "IN", "NOT IN"];
+    let operators = ["=", "!=", "<", "<=", ">", ">=", "IN", "NOT IN", "LIKE", "NOT LIKE"];
     let (operator, operand) =
         operators.iter().find_map(|own| Some((own, rest.strip_prefix(own)?.strip_prefix(' ')?)))?;
+    // Its only pattern is a prefix, which it prints unescaped.
+    if let Some(prefix) = operand.strip_suffix("%'").filter(|_| operator.ends_with("LIKE")) {
+        let test = format!("startswith({column}, {})", value(&format!("{prefix}'"), &column)?);
+        return Some(if operator.starts_with("NOT") { format!("(NOT {test})") } else { test });
+    }
     Some(match enclosed(operand, '(').filter(|_| operator.ends_with("IN")) {
         Some(list) => {
             let values = split(list, ", ").into_iter().map(|own| value(own, &column)).collect::<Option<Vec<_>>>()?;

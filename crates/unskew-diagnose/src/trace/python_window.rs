@@ -48,7 +48,7 @@ impl WindowDraft {
                 _ if call.order.is_empty() => call.over(&[]).replace("OVER ()", WHOLE),
                 _ => call.over(&[("ORDER BY", &call.order)]),
             };
-            self.add_result(&call.name, call.id, Value::new(sql, call.data_type));
+            self.add_result(&call.name, call.id, call.value(sql));
         }
         Ok(())
     }

@@ -1,13 +1,14 @@
 //! A logged scan as a table that Spark SQL reads: by its name if a catalog has it, and else by its path.
 
 use itertools::Itertools;
+use unskew_eventlog::{Metric, Stage};
 use unskew_model::DataType;
 use unskew_model::node::{NodeKind, Source};
 use unskew_sql::quote;
 
 use super::description::Description;
 use super::expression::Value;
-use super::{Column, Reading, Rows, Traced, Tracer, named, project};
+use super::{Column, Doubt, Reading, Rows, Traced, Tracer, named, project};
 use crate::plan::PlanNode;
 use crate::table::{public, without_partitions};
 use crate::text::{attribute, attributes_in, enclosed, list, split};
@@ -41,6 +42,13 @@ impl TableRef {
             parts => parts.iter().map(|part| quote::name(part)).join("."),
         }
     }
+}
+
+/// A query with a row for each that the job kept of a table, and how many those were.
+#[derive(Debug, Clone)]
+pub struct ScanCount {
+    pub query: String,
+    pub rows: u64,
 }
 
 /// Whoever reads the table applies such a test.
@@ -116,7 +124,8 @@ impl Tracer<'_> {
             table(vec![files.format.clone(), path.clone()], false, Some(path))
         };
         let tables = match (name.clone(), root) {
-            (Some(name), _) => {
+            (Some(mut name), _) => {
+                name.extend(node.branch().map(|branch| format!("branch_{branch}")));
                 let only = files.paths.first().filter(|_| files.paths.len() == 1 && !files.has_more);
                 vec![table(name, true, files.root().or(only.map(String::as_str)).map(self.map_path))]
             }
@@ -153,7 +162,12 @@ impl Tracer<'_> {
             let needed = data_type.as_ref().filter(|to| is_text && to.is_atomic() && **to != DataType::String);
             let value = match is_about_deleted_rows(&format!("{own}#")) || own.starts_with("_tmp_metadata") {
                 true => Err("a column of Delta's own".into()),
-                false => Ok(Value::new(needed.map_or(sql.clone(), |to| quote::cast(&sql, to)), data_type)),
+                false => {
+                    let is_inferred = name.is_none() && stored.is_none() && files.format != "delta";
+                    let is_returned = output.contains(&(own, *id));
+                    let value = Value::new(needed.map_or(sql.clone(), |to| quote::cast(&sql, to)), data_type);
+                    Ok(value.doubting((is_inferred && is_returned).then_some(Doubt::PartitionType)))
+                }
             };
             Column { id: *id, name: (*own).into(), value }
         };
@@ -172,7 +186,29 @@ impl Tracer<'_> {
         rows.columns.extend(read.filter(|own| !output.contains(own)).map(|own| column(&own)));
         filters.into_iter().try_for_each(|filter| self.add_filter(&mut rows, filter))?;
         rows.columns.truncate(output.len());
-        self.add_pushed_filters(&mut rows, node, &alias).map(|()| rows)
+        self.add_pushed_filters(&mut rows, node, &alias)?;
+        // A catalog keeps a table's options. Those of these formats choose rows, but those of text change values too.
+        let has_versions = files.format == "delta" || node.name.starts_with("BatchScan");
+        let shows_in_count = name.is_some() || ["parquet", "orc", "delta"].contains(&&*files.format);
+        if name.is_none() || has_versions {
+            self.scan_counts.push(self.count_of(node, &rows).filter(|_| shows_in_count));
+        }
+        Ok(rows)
+    }
+
+    /// `rows` are those of the node.
+    pub(super) fn count_of(&self, node: PlanNode, rows: &Rows) -> Option<ScanCount> {
+        let (metric, reading) = (node.metric(Metric::OutputRows)?, rows.reading.unmarked());
+        let index = self.view.index;
+        let total = |stages: &mut dyn Iterator<Item = &Stage>| {
+            stages.flat_map(Stage::successes).map(|task| task.update(Some(metric))).sum::<u64>()
+        };
+        let rows = match total(&mut index.stages_beside(self.view.stage).iter().copied()) {
+            // An earlier query may have cached them.
+            0 => total(&mut index.application.stages.values()),
+            own => own,
+        };
+        Some(ScanCount { query: format!("SELECT 1 AS c0 FROM {}{}", reading.from, reading.filter(" ")), rows })
     }
 
     /// A checkpoint keeps the ids of its columns, so the trace goes on in the query that made it.

@@ -7,11 +7,11 @@ use unskew_sql::plan::{Frame, FrameBound};
 
 use super::expression::{Value, translate, translate_as};
 use super::literal::interval;
-use super::{Column, Rows, Traced, Tracer};
+use super::{Column, Doubt, Rows, Traced, Tracer};
 use crate::Advice;
 use crate::chain::Chain;
 use crate::plan::PlanNode;
-use crate::text::{attribute, enclosed, items, split};
+use crate::text::{attribute, enclosed, items, split, unsorted};
 
 const DIRECTIONS: [&str; 4] = [" ASC NULLS FIRST", " ASC NULLS LAST", " DESC NULLS FIRST", " DESC NULLS LAST"];
 
@@ -20,6 +20,7 @@ pub(super) struct WindowCall {
     pub id: u64,
     pub call: String,
     pub data_type: Option<DataType>,
+    pub is_small: bool,
     /// Empty for the function's default.
     pub frame: String,
     pub partition: Vec<String>,
@@ -80,12 +81,12 @@ impl WindowCall {
         let nulls = |ignores: &str| if ignores == "true" { " IGNORE NULLS" } else { "" };
         let untyped = |sql: String| Value::new(sql, None);
         let of_value = |value: &str, print: &dyn Fn(&Value) -> Traced<String>| {
-            translate(value, columns).and_then(|value| Ok(Value::new(print(&value)?, value.data_type)))
+            translate(value, columns).and_then(|value| Ok(Value { sql: print(&value)?, before_cast: None, ..value }))
         };
         let (call, takes_frame) = match (function, &arguments[..]) {
             ("row_number" | "rank" | "dense_rank" | "percent_rank" | "cume_dist", _) => {
                 let data_type = (!["percent_rank", "cume_dist"].contains(&function)).then_some(DataType::Int);
-                (Value::new(format!("{function}()"), data_type), false)
+                (Value::new(format!("{function}()"), data_type).small_if(true), false)
             }
             ("ntile", [tiles]) if tiles.parse::<u32>().is_ok() => (untyped(format!("ntile({tiles})")), false),
             // Releases differ in the sign of the logged offset, but not in that of the frame.
@@ -95,7 +96,12 @@ impl WindowCall {
                     default if default == "NULL" => Ok(format!("{function}({}, {offset})", value.sql)),
                     default => Ok(format!("{function}({}, {offset}, {default})", value.sql)),
                 };
-                (of_value(value, &print)?, false)
+                // Where the NULLs all lie beyond the last value that it could reach, passing over them changes nothing.
+                let end = if (function == "lag") == (offset > 0) { "FIRST" } else { "LAST" };
+                let first_order = keys.iter().find(|key| DIRECTIONS.iter().any(|direction| key.ends_with(direction)));
+                let is_of_order = first_order.is_some_and(|key| unsorted(key) == *value && key.ends_with(end));
+                let doubt = (!is_of_order || *default != "null").then_some(Doubt::IgnoreNulls);
+                (of_value(value, &print)?.doubting(doubt), false)
             }
             ("first" | "last" | "first_value" | "last_value", [value, ignores]) => {
                 (of_value(value, &|value| Ok(format!("{function}({}){}", value.sql, nulls(ignores))))?, true)
@@ -117,10 +123,16 @@ impl WindowCall {
             id,
             call: call.sql,
             data_type: call.data_type,
+            is_small: call.is_small,
             frame: if takes_frame && !is_default { frame.text } else { String::new() },
             partition: partition.into_iter().map(|key| translate(key, columns).map(|key| key.sql)).try_collect()?,
             order: order.into_iter().map(|key| sort_key(key, columns)).try_collect()?,
         })
+    }
+
+    /// `sql` is one of its spellings.
+    pub fn value(&self, sql: String) -> Value {
+        Value::new(sql, self.data_type.clone()).small_if(self.is_small)
     }
 
     pub fn sql(&self) -> String {
@@ -158,7 +170,7 @@ impl Tracer<'_> {
             let (name, id) =
                 item.rsplit(" AS ").next().and_then(attribute).ok_or("a window that the log cuts short")?;
             let value = match self.computes_windows {
-                true => WindowCall::read(item, &rows.columns).map(|call| Value::new(call.sql(), call.data_type)),
+                true => WindowCall::read(item, &rows.columns).map(|call| call.value(call.sql())),
                 false => Err(format!("the window function {}", item.split('(').next().unwrap_or_default())),
             };
             rows.columns.push(Column { id, name: name.into(), value });
@@ -184,12 +196,7 @@ pub fn grows_with_square(window: PlanNode) -> bool {
 pub fn advice(chain: &Chain) -> Vec<Advice> {
     let calls = chain.windows().flat_map(|node| items(&node.node().text)).filter_map(Logged::of).collect_vec();
     let mirrored = calls.iter().filter_map(|own| mirror_advice(own.function, &own.frame)).unique();
-    let offset = calls.iter().find(|own| matches!(own.function, "lag" | "lead")).map(|own| {
-        let hidden =
-            "a log does not show IGNORE NULLS on it, so if your job has that, add it to any code for this stage";
-        Advice::new("check_nulls", format!("check {}(): {hidden}", own.function))
-    });
-    mirrored.map(|text| Advice::new("mirror_frame", text)).chain(offset).collect()
+    mirrored.map(|text| Advice::new("mirror_frame", text)).collect()
 }
 
 #[cfg(test)]
@@ -205,7 +212,7 @@ mod tests {
         let item =
             format!("{call} windowspecdefinition(k#1, t#2 DESC NULLS LAST, specifiedwindowframe({frame})) AS r#9");
         let call = WindowCall::read(&item, &[(1, "k"), (2, "t"), (3, "v")].map(column)).unwrap();
-        call.sql().replace("PARTITION BY k ORDER BY t DESC NULLS LAST", "w")
+        crate::trace::doubt::unmarked(&call.sql()).replace("PARTITION BY k ORDER BY t DESC NULLS LAST", "w")
     }
 
     #[test]

@@ -80,6 +80,11 @@ impl<'a> Binder<'a> {
     pub(super) fn typed(&mut self, mut expression: Expr) -> Expr {
         let coercion = self.dialect.coercion;
         expression.data_type = expression.inferred_type(coercion);
+        if let (Op::Field(key), [parent]) = (&expression.op, &expression.operands[..])
+            && !matches!(parent.data_type, DataType::Struct(_) | DataType::Array(_))
+        {
+            self.map_keys.insert(key.clone());
+        }
         self.depends_on_mode |= expression.data_type != expression.inferred_type(coercion.with_other_mode());
         expression
     }

@@ -17,7 +17,7 @@ mod resolve;
 mod scope;
 mod select;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use unskew_model::Column;
 
@@ -48,6 +48,8 @@ pub struct Bound {
     pub sites: HashMap<NodeId, Site>,
     /// Some expression would have another type in the other ANSI mode.
     pub depends_on_mode: bool,
+    /// The keys that are written as names, as in `tags.colour`. They are data all the same.
+    pub map_keys: BTreeSet<String>,
 }
 
 pub fn bind(statement: &Statement, catalog: &dyn Catalog, dialect: Dialect) -> Result<Bound> {
@@ -64,13 +66,14 @@ pub fn bind(statement: &Statement, catalog: &dyn Catalog, dialect: Dialect) -> R
         blocks: Vec::new(),
         sites: HashMap::new(),
         depends_on_mode: false,
+        map_keys: BTreeSet::new(),
         tables: HashMap::new(),
         ctes: Vec::new(),
         levels: Vec::new(),
     };
     let output = tolerated(binder.statement(statement))?;
-    let Binder { plan, blocks, sites, depends_on_mode, .. } = binder;
-    Ok(Bound { dialect, plan, output, blocks, sites, depends_on_mode })
+    let Binder { plan, blocks, sites, depends_on_mode, map_keys, .. } = binder;
+    Ok(Bound { dialect, plan, output, blocks, sites, depends_on_mode, map_keys })
 }
 
 struct Binder<'a> {
@@ -81,6 +84,7 @@ struct Binder<'a> {
     blocks: Vec<Block>,
     sites: HashMap<NodeId, Site>,
     depends_on_mode: bool,
+    map_keys: BTreeSet<String>,
     /// The catalog's answers so far.
     tables: HashMap<Vec<String>, Vec<Column>>,
     /// Those in scope, the innermost last.

@@ -1,12 +1,13 @@
 //! Groups runs into recurring jobs, and ranks those by the time that they lose.
 
+use std::cmp::Reverse;
 use std::sync::LazyLock;
 
 use itertools::Itertools;
 use regex::Regex;
 use schemars::JsonSchema;
 use serde::Serialize;
-use unskew_diagnose::TaskSize;
+use unskew_diagnose::{Cause, TaskSize};
 use unskew_model::Severity;
 use unskew_model::quantile::median;
 use unskew_model::units::counted;
@@ -72,7 +73,11 @@ pub(super) fn jobs(all: &[Run]) -> Vec<Job> {
     };
     let by_name = (0..all.len()).sorted_by_key(|at| all[*at].start_ms).into_group_map_by(stem);
     let jobs = by_name.into_iter().map(job);
-    jobs.sorted_by(|a, b| (b.time_lost_ms, b.severity, &a.name).cmp(&(a.time_lost_ms, a.severity, &b.name))).collect()
+    // A slow task on even data is more often the machine's fault than the job's.
+    let has_skew =
+        |job: &Job| job.places.iter().flat_map(|at| all[*at].problems()).any(|own| own.cause != Cause::SlowTask);
+    jobs.sorted_by_cached_key(|job| (Reverse((has_skew(job), job.time_lost_ms, job.severity)), job.name.clone()))
+        .collect()
 }
 
 fn straggler_size(run: &Run) -> TaskSize {

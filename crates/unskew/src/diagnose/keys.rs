@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use unskew_data::{Error, Result, Watch};
+use unskew_diagnose::trace::{Doubt, ScanCount};
 use unskew_diagnose::{Confirmation, Evidence, Finding};
 use unskew_engine::{Embedded, Session, Settings, count, from_rewrite};
 use unskew_live::counts::Keys;
@@ -58,6 +59,7 @@ impl Namer<'_> {
         let mut opened = Opened::default();
         let outcome = self.counter(evidence, &mut opened).and_then(|counter| {
             count_keys(finding, evidence, &counter, counted)?;
+            check_readers(finding, evidence, &counter, counted);
             Ok(counter.write_code(finding, evidence, self.arguments.reporting.mask_keys))
         });
         let because = |error: &Error, what: &str, next: &str| {
@@ -126,6 +128,18 @@ fn count_keys(finding: &mut Finding, evidence: &Evidence, counter: &Counter, cou
         finding.set_values_before_cast(&before.top, before.rows);
     }
     Ok(())
+}
+
+/// A log has no reader's options and no table's version, but it has the number of rows that each scan gave.
+fn check_readers(finding: &mut Finding, evidence: &Evidence, counter: &Counter, counted: &mut Counted) {
+    let Some(scans) = evidence.scan_counts.as_ref().filter(|_| finding.operator_query.is_some()) else { return };
+    let agrees = |scan: &ScanCount| {
+        let summary = counted.entry((scan.query.clone(), 1)).or_insert_with(|| counter.count(&scan.query, 1));
+        summary.as_ref().is_ok_and(|summary| summary.rows == scan.rows)
+    };
+    if scans.iter().all(agrees) {
+        finding.doubts.of_sql.remove(&Doubt::Reader);
+    }
 }
 
 impl Counter<'_> {

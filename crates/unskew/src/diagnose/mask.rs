@@ -13,6 +13,7 @@ use crate::report::mask::{HIDDEN, Mask};
 
 pub fn diagnosis(Diagnosis { applications, jobs, comparison, unreadable }: &mut Diagnosis, mask: &mut Mask) {
     // Names are checked against the values, so those come first.
+    applications.iter().flat_map(|run| &run.values_in_names).for_each(|value| mask.hide_in_names(value));
     let findings = applications.iter_mut().flat_map(|run| &mut run.findings);
     findings.flat_map(|finding| &mut finding.hot_keys).for_each(|key| mask.key(&mut key.values));
     applications.iter_mut().flat_map(|run| &mut run.findings).for_each(|own| finding(own, mask));
@@ -28,6 +29,7 @@ pub fn diagnosis(Diagnosis { applications, jobs, comparison, unreadable }: &mut 
     if let Some(comparison) = comparison {
         comparison.baseline = HIDDEN.into();
         for change in &mut comparison.changes {
+            change.dbt_model = None;
             change.key_columns.clone_from(&change.masked_key_columns);
             change.key_columns.iter_mut().for_each(|name| mask.name(name));
         }
@@ -84,6 +86,7 @@ fn finding(finding: &mut Finding, mask: &mut Mask) {
         // Never printed.
         evidence: _,
         python_call: _,
+        doubts: _,
         prices: _,
         last_advice: _,
     } = finding;
@@ -117,6 +120,7 @@ fn origin(origin: &mut Origin) {
         writes,
         hint: _,
         is_merge: _,
+        author: _,
     } = origin;
     call_site.iter_mut().for_each(keep_action);
     let labels = [description, job_group, dbt_model, notebook].into_iter().flatten().chain(job_tags);

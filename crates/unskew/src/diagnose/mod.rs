@@ -41,7 +41,7 @@ const FINDINGS_TO_DRAW: usize = 10;
 #[derive(Serialize, JsonSchema)]
 pub struct Diagnosis {
     applications: Vec<Run>,
-    /// The applications by their job's name. The job that loses the most time is first.
+    /// The applications by their job's name. Those with skew are first, by the time that they lose.
     jobs: Vec<fleet::Job>,
     /// With `--baseline`.
     comparison: Option<Comparison>,
@@ -114,9 +114,11 @@ pub fn diagnose(arguments: &Diagnose, spark: Option<&(dyn Spark + Sync)>, watch:
     let earlier =
         arguments.baseline.as_ref().map(|log| Reader { counts_keys: false, ..reader }.read(std::slice::from_ref(log)));
     let earlier = earlier.transpose()?;
-    let (applications, mut errors) = reader.read(&arguments.logs)?;
+    let (mut applications, mut errors) = reader.read(&arguments.logs)?;
     let comparison = earlier.map(|(earlier, faults)| {
         errors.extend(faults);
+        // A comparison may name the baseline's columns.
+        applications[0].values_in_names.extend(earlier.iter().flat_map(|run| run.values_in_names.clone()));
         baseline::compare(&earlier, &applications)
     });
     Ok(Diagnosis {
@@ -187,9 +189,16 @@ impl Reader<'_> {
         let tables = paths.unique().filter(|path| !is_remote(path)).flat_map(Location::parse).collect();
         let reads_tables = self.counts_keys;
         Namer { arguments: self.arguments, spark: self.spark, watch: self.watch, reads_tables }.name_all(&mut findings);
-        findings.iter_mut().for_each(|finding| finding.evidence = None);
+        for finding in &mut findings {
+            finding.evidence = None;
+            finding.rank_remedies();
+            finding.add_blanks();
+        }
 
         let mut run = Run::new(log, &application, findings, notes);
+        if self.arguments.reporting.mask_keys {
+            run.values_in_names = unskew_diagnose::values_in_names(&application);
+        }
         let to_draw =
             run.shown().take(if self.arguments.reporting.format == Format::Html { FINDINGS_TO_DRAW } else { 0 });
         let drawn =

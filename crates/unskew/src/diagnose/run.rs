@@ -1,7 +1,7 @@
 //! One attempt of one application, as a report keeps it.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 use schemars::JsonSchema;
@@ -37,11 +37,17 @@ pub struct Run {
     /// Such as `stage 4`, if the log stops while any runs.
     #[serde(skip)]
     pub running_stages: Option<String>,
+    /// What the log shows of the task at which it went wrong.
+    #[serde(skip)]
+    pub last_task: Option<String>,
     /// By the finding's stage.
     #[serde(skip)]
     pub drawn_tasks: BTreeMap<u32, chart::Tasks>,
     #[serde(skip)]
     pub shape: Option<Shape>,
+    /// For a masked report.
+    #[serde(skip)]
+    pub values_in_names: BTreeSet<String>,
     /// The local tables that its key queries read.
     #[serde(skip)]
     pub tables: Vec<Location>,
@@ -65,8 +71,10 @@ impl Run {
             findings,
             notes,
             running_stages: completion.running_stages(),
+            last_task: completion.last_task(),
             drawn_tasks: BTreeMap::new(),
             shape: None,
+            values_in_names: BTreeSet::new(),
             tables: Vec::new(),
         };
         run.free_text().for_each(redact_free_text);

@@ -37,6 +37,8 @@ pub struct Forecast {
     unanalysed: Vec<usize>,
     #[serde(skip)]
     has_analysed_a_query: bool,
+    #[serde(skip)]
+    map_keys: Vec<String>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -115,6 +117,7 @@ impl Report for Forecast {
     }
 
     fn mask(&mut self, mask: &mut Mask) {
+        self.map_keys.iter().for_each(|key| mask.hide_in_names(key));
         for operator in &mut self.operators {
             operator.sides.iter_mut().flat_map(|side| &mut side.hot_keys).for_each(|key| mask.key(&mut key.values));
             operator.output.iter_mut().for_each(|key| mask.key(&mut key.values));
@@ -146,6 +149,7 @@ pub fn predict(arguments: &Plan, watch: &Watch) -> Result<Forecast> {
                     ..own
                 };
                 forecast.has_analysed_a_query = true;
+                forecast.map_keys.extend(own.analysis.bound.map_keys.iter().cloned());
                 forecast.operators.extend(operators(own, &choice)?.into_iter().map(placed));
                 let skipped = own.analysis.skipped.iter().map(Skipped::remark).collect();
                 (skipped, own.analysis.advice().into_iter().map(Remark::plain).collect())

@@ -3,6 +3,7 @@
 use itertools::Itertools;
 use unskew_model::OperatorKind;
 use unskew_model::key::max_over_mean;
+use unskew_model::plugin::Measure;
 use unskew_model::units::{bytes, count, counted, duration, over, ratio};
 
 use super::{Forecast, KeyOutput, OperatorReport, SideReport};
@@ -87,7 +88,7 @@ fn charts(side: &SideReport) -> Vec<Block> {
     });
     let (title, rows) = (format!("Rows in each partition of {}", side.name), side.partition_rows.clone());
     let partitions = Chart::Columns(Columns { title, noun: "partition", rows, ceiling: 0, limit });
-    report::top_keys(side.hot_keys.iter().map(|key| (&key.values, key.share)))
+    report::top_keys(Measure::Rows, side.hot_keys.iter().map(|key| (&key.values, key.share)))
         .into_iter()
         .chain([Block::Chart(partitions)])
         .collect()

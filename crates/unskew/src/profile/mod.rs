@@ -18,7 +18,7 @@ use unskew_sql::quote;
 pub use self::frame::of_frame;
 pub use self::table::of_table;
 use crate::cli::Profile;
-use crate::report::mask::Mask;
+use crate::report::mask::{HIDDEN, Mask};
 use crate::report::{self, Block, Caveat, CaveatKind, Report};
 
 /// The verdict looks at this many keys, however few are listed.
@@ -129,6 +129,10 @@ impl Report for KeyProfile {
 
     fn mask(&mut self, mask: &mut Mask) {
         self.verdict.mask();
+        // What follows a dot may be a map's key.
+        for name in &mut self.key_columns {
+            *name = name.split_once('.').map_or(name.clone(), |(column, _)| format!("{column}.{HIDDEN}"));
+        }
         self.top_keys.iter_mut().for_each(|key| mask.key(&mut key.values));
     }
 }

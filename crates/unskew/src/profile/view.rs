@@ -1,6 +1,8 @@
 //! A profile for people.
 
 use itertools::Itertools;
+use unskew_model::Severity;
+use unskew_model::plugin::Measure;
 use unskew_model::units::{bytes, count, counted, over, percent, ratio};
 use unskew_model::{SparkConf, aqe};
 
@@ -43,7 +45,7 @@ pub fn blocks(report: &KeyProfile) -> Vec<Block> {
     let header = row(["key", rows, "share", "uncompressed (estimated)", "partition"]);
     let header = header.into_iter().chain([Cell::drawing(String::new())]).collect();
     blocks.push(Block::Table([header].into_iter().chain(report.top_keys.iter().map(top)).collect()));
-    blocks.extend(report::top_keys(report.top_keys.iter().map(|key| (&key.values, key.share))));
+    blocks.extend(report::top_keys(Measure::Rows, report.top_keys.iter().map(|key| (&key.values, key.share))));
     blocks.push(Block::Field(
         "Rows",
         format!(
@@ -123,15 +125,12 @@ pub fn blocks(report: &KeyProfile) -> Vec<Block> {
             ),
         ));
     }
-    let helps = if partitions.max_rows_with_8x * 2 < largest { "would help" } else { "would not help" };
-    blocks.push(Block::Field(
-        "",
-        format!(
-            "more partitions {helps}: with {}, the largest has {}",
-            count(8 * partitions.count as u64),
-            counted(partitions.max_rows_with_8x, "row")
-        ),
-    ));
+    // More partitions make any partition smaller, which is no help where no key stands out.
+    if report.severity > Severity::Low {
+        let helps = if partitions.max_rows_with_8x * 2 < largest { "would help" } else { "would not help" };
+        let (more, rows) = (count(8 * partitions.count as u64), counted(partitions.max_rows_with_8x, "row"));
+        blocks.push(Block::Field("", format!("more partitions {helps}: with {more}, the largest has {rows}")));
+    }
     blocks.push(partition_chart(report));
     blocks.extend(report.notes.iter().map(|note| Block::Field("Note", note.clone())));
     blocks

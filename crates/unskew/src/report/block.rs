@@ -4,6 +4,7 @@ use itertools::Itertools;
 use unskew_diagnose::PlanLine;
 use unskew_model::KeyValues;
 use unskew_model::key::describe;
+use unskew_model::plugin::Measure;
 use unskew_model::text::shortened;
 
 use super::chart::Chart;
@@ -135,8 +136,9 @@ pub fn key(values: &[Option<String>]) -> String {
     describe(&values.iter().map(|value| Some(shortened(value.as_ref()?, KEY_CHARACTERS))).collect_vec())
 }
 
-/// A chart of keys, each with its share of the rows.
-pub fn top_keys<'a>(keys: impl Iterator<Item = (&'a KeyValues, f64)>) -> Option<Block> {
+/// A chart of keys, each with its share.
+pub fn top_keys<'a>(measure: Measure, keys: impl Iterator<Item = (&'a KeyValues, f64)>) -> Option<Block> {
     let bars = keys.take(10).map(|(values, share)| (key(values), share)).collect_vec();
-    (!bars.is_empty()).then_some(Block::Chart(Chart::Bars { title: "The largest keys' share of the rows", bars }))
+    let title = format!("The largest keys' share of {}", measure.whole());
+    (!bars.is_empty()).then_some(Block::Chart(Chart::Bars { title, bars }))
 }

@@ -5,6 +5,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use unskew_data::Error;
 use unskew_diagnose::Advice;
 use unskew_model::{KeyValues, SparkConf};
 use unskew_remedy::python;
@@ -23,6 +24,8 @@ pub struct Mask {
     numbers: HashMap<String, usize>,
     /// The values hidden so far, each as its words joined by `_`, since a name may have been made from one.
     values: HashSet<String>,
+    /// Names that are values, for those that have no words or very many.
+    whole_names: HashSet<String>,
 }
 
 fn words(text: &str) -> Vec<&str> {
@@ -63,6 +66,23 @@ fn shapes_the_query(so_far: &[&str]) -> bool {
     }
 }
 
+/// An error may quote a path, a query or a value, in words that are not ours. So only its kind is kept.
+pub fn error(error: Error) -> Error {
+    let what = match error {
+        Error::Interrupted => return error,
+        Error::File { .. } => "an input cannot be read",
+        Error::Usage(_) => "the arguments or the query are not valid",
+        Error::Declined(_) => "the embedded engine cannot be trusted with this input",
+        Error::Query(_) | Error::Failed(_) => "the command failed",
+    };
+    let message = format!("{what}. The reason may quote your data; to see it, run again without masking the keys");
+    match error {
+        Error::Usage(_) => Error::Usage(message),
+        Error::Declined(_) => Error::Declined(message),
+        _ => Error::Failed(message),
+    }
+}
+
 impl Mask {
     /// Numbers the values, so that a reader can still tell keys apart. NULL stays NULL.
     pub fn key(&mut self, values: &mut KeyValues) {
@@ -78,7 +98,17 @@ impl Mask {
         self.values.extend(Some(words(value).join("_")).filter(|value| value.chars().count() >= least));
     }
 
+    /// For a value that a name is known to be made from, however short it is.
+    pub fn hide_in_names(&mut self, value: &str) {
+        let joined = words(value).join("_");
+        self.values.extend([joined.to_lowercase(), joined].into_iter().filter(|value| !value.is_empty()));
+        self.whole_names.insert(value.into());
+    }
+
     fn holds_a_value(&self, name: &str) -> bool {
+        if self.whole_names.contains(name.trim_matches('`')) {
+            return true;
+        }
         let words = words(name);
         let runs = (0..words.len())
             .flat_map(|start| (start + 1..=words.len().min(start + MAX_WORDS)).map(move |end| start..end));
@@ -145,7 +175,7 @@ impl Mask {
     }
 
     pub fn advice(&mut self, advice: &mut Advice) {
-        let Advice { description, code, python, remedy: _, name: _, conf: _, price: _ } = advice;
+        let Advice { description, code, python, remedy: _, name: _, changes_results: _, conf: _, price: _ } = advice;
         description.mask();
         code.iter_mut().for_each(|code| self.sql(code));
         python.iter_mut().for_each(|line| self.python(line));

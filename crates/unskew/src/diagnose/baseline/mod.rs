@@ -58,6 +58,7 @@ pub struct Change {
     pub key_columns: Vec<String>,
     #[serde(skip)]
     pub masked_key_columns: Vec<String>,
+    pub dbt_model: Option<String>,
     /// Of the finding now, or without one, of the baseline's.
     pub severity: Severity,
     /// Null if that run has no such operator.
@@ -158,6 +159,7 @@ pub(super) fn compare(earlier: &[Run], later: &[Run]) -> Result<Comparison> {
             operator: finding.operator,
             key_columns: finding.key_columns.clone(),
             masked_key_columns: finding.masked_key_columns.clone(),
+            dbt_model: finding.origin.dbt_model.clone(),
             severity: finding.severity,
             before,
             after,

@@ -93,7 +93,8 @@ impl Shape {
     }
 
     pub fn cost(&self, place: &Place) -> Option<Cost> {
-        self.cost_where(|other| other.matches(place)).or_else(|| self.cost_where(|other| other.resembles(place)))
+        let tests = [Place::matches, Place::matches_but_for_target, Place::resembles];
+        tests.into_iter().find_map(|test| self.cost_where(|other| test(other, place)))
     }
 
     fn cost_where(&self, test: impl Fn(&Place) -> bool) -> Option<Cost> {

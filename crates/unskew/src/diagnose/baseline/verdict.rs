@@ -49,6 +49,11 @@ pub fn judge(cause: Cause, then: Option<Sighting>, now: Option<Sighting>) -> (St
     // The baseline's time then says only how long the task lasted, not how long it would have taken.
     let was_stopped = then.is_some_and(|then| !then.cost.is_finished);
     let has_more_data = !is_on_even_data && after.has_more_data(before);
+    // A busy machine changes neither a task's data nor its CPU time.
+    let is_halved = |measure: fn(TaskSize) -> u64| measure(before) >= 2 * measure(after).max(1);
+    let is_shorter = before.is_slower(after)
+        || (is_halved(|own| own.ms) && (is_halved(|own| own.cpu_ms) || before.has_more_data(after)))
+        || (is_halved(|own| own.rows) && after.ms < before.ms);
 
     match () {
         _ if has_straggler && !had_straggler && (is_slower || has_more_data || now.has_failed()) => {
@@ -57,16 +62,17 @@ pub fn judge(cause: Cause, then: Option<Sighting>, now: Option<Sighting>) -> (St
         _ if now.has_failed() && !then.is_some_and(Sighting::has_failed) => (Status::Worse, "its slow task now fails"),
         _ if is_slower && (!was_stopped || has_more_data) => (Status::Worse, "its longest task has grown"),
         _ if !now.cost.is_finished => (Status::NotCompared, "it did not run to its end"),
-        _ if !had_straggler => (Status::Unchanged, "its longest task differs from the baseline's only by noise"),
+        _ if !had_straggler && is_shorter => (Status::Better, "its longest task is shorter, though it stands out now"),
+        _ if !had_straggler => (Status::Unchanged, "its longest task stands out now, but has not grown beyond noise"),
         _ if has_straggler && then.is_some_and(Sighting::has_failed) => {
             (Status::Better, "its slow task no longer fails, but is still a straggler")
         }
-        _ if has_straggler && before.is_slower(after) => (Status::Better, "its straggler is shorter, but still there"),
+        _ if has_straggler && is_shorter => (Status::Better, "its straggler is shorter, but still there"),
         _ if has_straggler => (Status::Unchanged, "it has the same straggler"),
         _ if before.has_more_data(after) || before.ms > FAR_SHORTER * after.ms || was_stopped => {
             (Status::Fixed, "it ran to its end without its straggler")
         }
-        _ if before.is_slower(after) => (Status::Better, "its longest task is shorter, but has as much data"),
+        _ if is_shorter => (Status::Better, "its longest task is shorter, but has as much data"),
         _ => (Status::Unchanged, "no task stands out now, but its longest has about the same time and data"),
     }
 }

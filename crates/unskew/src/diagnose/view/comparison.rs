@@ -1,11 +1,15 @@
 //! A run against its baseline, for people.
 
 use itertools::Itertools;
+use unskew_model::OperatorKind;
 use unskew_model::units::{bytes, count, duration, over};
 
 use super::on;
-use crate::diagnose::baseline::{Change, Comparison, Cost, Status, Usage};
+use crate::diagnose::baseline::{Change, Comparison, Cost, Status, Totals, Usage};
 use crate::report::{Block, Cell, row};
+
+/// Two runs of one job differ by this much.
+const NOISE_MS: u64 = 1_000;
 
 type Measure = (&'static str, fn(&Usage) -> u64, fn(u64) -> String);
 
@@ -31,7 +35,31 @@ fn word(change: &Change) -> &'static str {
 }
 
 fn operator(change: &Change) -> String {
-    format!("{}{}", format!("{:?}", change.operator).to_lowercase(), on(&change.key_columns))
+    let name = if change.operator == OperatorKind::Other { "stage".into() } else { change.operator.to_string() };
+    let model = change.dbt_model.as_ref().map_or(String::new(), |model| format!(" in {model}"));
+    format!("{name}{}{model}", on(&change.key_columns))
+}
+
+/// Such as `took 64% longer`, if the run as a whole cost clearly more.
+fn loss(comparison: &Comparison) -> Option<String> {
+    let Totals { before, after } = &comparison.application;
+    let rise = |before: u64, after: u64| {
+        let is_clear = before > 0 && after > before + (before / 10).max(NOISE_MS);
+        is_clear.then(|| format!("{:.0}%", 100.0 * over(after - before, before)))
+    };
+    let longer = rise(before.wall_ms, after.wall_ms).map(|rise| format!("took {rise} longer"));
+    let costlier = rise(before.cpu_ms, after.cpu_ms).map(|rise| format!("used {rise} more CPU"));
+    Some(longer.into_iter().chain(costlier).join(" and ")).filter(|own| comparison.is_like_for_like && !own.is_empty())
+}
+
+fn sentence(change: &Change) -> Block {
+    let costs = change.before.as_ref().zip(change.after.as_ref()).filter(|_| change.status != Status::NotCompared);
+    let figures = costs.map_or(String::new(), |(before, after)| {
+        let course = |pick: fn(&Usage) -> u64| [before, after].map(|own| duration(pick(&own.usage))).join(" to ");
+        let (longest, cpu) = (course(|own| own.longest_task_ms), course(|own| own.cpu_ms));
+        format!(" Its longest task went from {longest}, and its CPU from {cpu}.")
+    });
+    Block::Line(format!("The {} is {}: {}.{figures}", operator(change), word(change), change.reason))
 }
 
 pub fn verdict(comparison: &Comparison, is_whole: bool) -> Vec<Block> {
@@ -42,10 +70,9 @@ pub fn verdict(comparison: &Comparison, is_whole: bool) -> Vec<Block> {
         _ if is_whole && comparison.caveats().is_empty() => "neither run has skew to fix",
         _ => "no verdict",
     };
-    let line =
-        |change: &Change| Block::Line(format!("The {} is {}: {}.", operator(change), word(change), change.reason));
-    let lines = comparison.changes.iter().map(line);
-    [Block::heading(format!("Against the baseline: {verdict}"))].into_iter().chain(lines).collect()
+    let loss = loss(comparison).map_or(String::new(), |loss| format!("; the whole run {loss}"));
+    let heading = Block::heading(format!("Against the baseline: {verdict}{loss}"));
+    [heading].into_iter().chain(comparison.changes.iter().map(sentence)).collect()
 }
 
 pub fn figures(comparison: &Comparison) -> Vec<Block> {
@@ -55,7 +82,7 @@ pub fn figures(comparison: &Comparison) -> Vec<Block> {
         let [before, after] = [&change.before, &change.after].map(Option::as_ref);
         let is_comparable = [before, after].iter().all(|cost| cost.is_some_and(|cost| cost.is_finished));
         let mut rows = table(&MEASURES[..5], [before, after].map(|cost| Some(&cost?.usage)), is_comparable);
-        rows[0].push("stages".to_owned().into());
+        rows[0].push("where".to_owned().into());
         rows[1].push(stages(before));
         rows[2].push(stages(after));
         rows.iter_mut().skip(3).for_each(|row| row.push(Cell::default()));
@@ -77,7 +104,8 @@ fn stages(cost: Option<&Cost>) -> Cell {
     let Some(cost) = cost else { return "none".to_owned().into() };
     let more = if cost.stage_ids.len() > MAX_IDS { ", …" } else { "" };
     let ending = if cost.is_finished { "" } else { " (unfinished)" };
-    format!("{}{more}{ending}", cost.stage_ids.iter().take(MAX_IDS).join(", ")).into()
+    let noun = if cost.stage_ids.len() == 1 { "stage" } else { "stages" };
+    format!("{noun} {}{more}{ending}", cost.stage_ids.iter().take(MAX_IDS).join(", ")).into()
 }
 
 /// A run that stopped early would look like a saving, so there is a change only if the two are comparable.

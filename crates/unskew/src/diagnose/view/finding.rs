@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use unskew_diagnose::{Advice, Cause, Confirmation, Finding, HotKey, Spread, TaskState, Unit};
 use unskew_model::aqe::Aqe;
-use unskew_model::plugin::Outcome;
+use unskew_model::plugin::{Measure, Outcome};
 use unskew_model::units::{bytes, count, counted, duration, percent, ratio};
 
 use super::on;
@@ -41,15 +41,17 @@ pub fn blocks(finding: &Finding, run: &Run, folds_evidence: bool) -> Vec<Block> 
 }
 
 fn place(finding: &Finding) -> String {
-    format!("stage {}, {}{}", finding.stage_id, finding.operator_name, on(&finding.key_columns))
+    let model = finding.origin.dbt_model.as_ref().map_or(String::new(), |model| format!(" in {model}"));
+    format!("stage {}, {}{}{model}", finding.stage_id, finding.operator_name, on(&finding.key_columns))
 }
 
-fn cause(finding: &Finding) -> &'static str {
+pub fn cause(finding: &Finding) -> &'static str {
     let is_cured = finding.is_reassurance() && finding.plugin.as_ref().is_some_and(|own| own.outcome == Outcome::Cured);
     match finding.cause {
         Cause::KeySkew if is_cured => "a hot key, which the plug-in cured",
         Cause::JoinExplosion if is_cured => "a join that multiplies rows, which the plug-in cured",
         Cause::SinglePartition if is_cured => "a single partition, which the plug-in cured",
+        Cause::KeySkew if finding.operator_name.ends_with(" ALL") => "a repeated row",
         Cause::KeySkew if finding.aqe == Aqe::Handled => "a hot key, which AQE split",
         Cause::KeySkew => "a hot key",
         Cause::JoinExplosion => "a join that multiplies rows",
@@ -57,7 +59,9 @@ fn cause(finding: &Finding) -> &'static str {
         Cause::SinglePartition => "a single partition",
         Cause::FewKeys => "too few keys",
         Cause::LargeRow => "a huge row",
-        Cause::SlowTask => "a slow task, not skew",
+        Cause::FewTasks => "too few tasks",
+        Cause::OutOfMemory => "out of memory",
+        Cause::SlowTask => "a slow task on even data",
     }
 }
 
@@ -103,7 +107,15 @@ fn hot_key(key: &HotKey, finding: &Finding) -> String {
         _ => "",
     };
     let (columns, values) = (finding.key_columns.join(", "), report::key(&key.values));
-    format!("{columns} = {values} has {qualifier}{}, {}", counted(key.rows, "row"), percent(key.share))
+    let whole = Some(measure(finding)).filter(|own| *own != Measure::Rows).map(|own| format!(" of {}", own.whole()));
+    let (rows, share) = (counted(key.rows, "row"), percent(key.share));
+    format!("{columns} = {values} has {qualifier}{rows}, {share}{}", whole.unwrap_or_default())
+}
+
+/// What the keys' shares are shares of.
+fn measure(finding: &Finding) -> Measure {
+    let note = finding.plugin.as_ref().filter(|_| finding.confirmation == Confirmation::Sampled);
+    note.map_or(Measure::Rows, |note| note.share_of)
 }
 
 fn evidence(finding: &Finding, run: &Run) -> Vec<Block> {
@@ -125,7 +137,7 @@ fn evidence(finding: &Finding, run: &Run) -> Vec<Block> {
         let charts = [Chart::Timeline(tasks.clone()), Chart::TimeAgainstData(tasks.clone()), in_its_run(finding, run)];
         blocks.extend(charts.map(Block::Chart));
     }
-    blocks.extend(report::top_keys(finding.hot_keys.iter().map(|key| (&key.values, key.share))));
+    blocks.extend(report::top_keys(measure(finding), finding.hot_keys.iter().map(|key| (&key.values, key.share))));
     blocks.extend((drawn.is_some() && !finding.plan.is_empty()).then(|| Block::Plan(finding.plan.clone())));
     blocks
 }

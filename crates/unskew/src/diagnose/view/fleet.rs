@@ -47,14 +47,15 @@ pub fn ranking(jobs: &[Job], all: &[Run]) -> Vec<Block> {
         let fix = first.and_then(|own| own.remedies.first()).map_or("", |advice| &advice.name);
         let (runs, lost) = (count(job.runs as u64), duration(job.time_lost_ms));
         let straggler = job.longest_straggler_ms.map(duration).unwrap_or_default();
-        let mut cells =
-            row([&job.name, &runs, &lost, &straggler, trend, &worst(job.severity, job.partial_runs == 0), &key, fix]);
+        let (worst, cause) = (worst(job.severity, job.partial_runs == 0), first.map_or("", finding::cause));
+        let mut cells = row([&job.name, &runs, &lost, &straggler, trend, &worst, cause, &key, fix]);
         cells[0].anchor = Some(anchor(rank));
         cells
     };
     let affected = jobs.iter().filter(|job| job.severity.is_some()).count();
     let (jobs_in_all, runs_in_all) = (counted(jobs.len() as u64, "job"), counted(all.len() as u64, "run"));
-    let header = row(["job", "runs", "time lost (estimated)", "straggler", "trend", "worst", "where", "first fix"]);
+    let header =
+        row(["job", "runs", "time lost (estimated)", "straggler", "trend", "worst", "cause", "where", "first fix"]);
     vec![
         Block::title(format!("Findings in {affected} of {jobs_in_all}, over {runs_in_all}")),
         Block::Table([header].into_iter().chain(jobs.iter().enumerate().map(line)).collect()),

@@ -12,6 +12,8 @@ use super::Diagnosis;
 use super::run::Run;
 use crate::report::Block;
 
+const ON_THE_DRIVER: &str = "No task failed, so look for the cause in the driver's log.";
+
 pub fn blocks(diagnosis: &Diagnosis) -> Vec<Block> {
     let (mut blocks, body) = match &diagnosis.applications[..] {
         [only] => (vec![Block::title(format!("Application {}", name(only))), Block::Line(about(only))], None),
@@ -81,8 +83,7 @@ fn after_findings(run: &Run, is_whole: bool) -> Vec<Block> {
 
 fn without_findings(run: &Run, is_whole: bool) -> [Block; 2] {
     let (stages, checked) = (counted(run.stages.len() as u64, "stage"), checked(run));
-    let causes =
-        "hot keys, exploding joins, huge rows, oversized inputs, single partitions, too few keys and slow tasks";
+    let causes = "hot keys, exploding joins, huge rows, oversized inputs, single partitions, too few keys or tasks, and slow tasks";
     let (heading, line) = match () {
         _ if run.stages.is_empty() => {
             ("Nothing to judge: no task ran in this log".into(), "Give the log of a run that did its work.".into())
@@ -92,7 +93,10 @@ fn without_findings(run: &Run, is_whole: bool) -> [Block; 2] {
         }
         _ => (
             "No verdict: this may be only a part of the job".into(),
-            format!("Nothing stands out in its {checked}, but the rest may be skewed."),
+            match &run.last_task {
+                Some(task) => format!("{task} The {checked} that the log has show no skew, but the rest may."),
+                None => format!("The {checked} that the log has show no skew, but the rest may. {ON_THE_DRIVER}"),
+            },
         ),
     };
     [Block::heading(heading), Block::Line(line)]

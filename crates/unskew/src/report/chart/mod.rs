@@ -28,7 +28,7 @@ pub enum Chart {
     TimeAgainstData(Tasks),
     /// Each with its share of the whole.
     Bars {
-        title: &'static str,
+        title: String,
         bars: Vec<(String, f64)>,
     },
     Columns(Columns),

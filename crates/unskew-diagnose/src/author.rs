@@ -1,0 +1,57 @@
+//! Whose code made an operator, and in what language. Code to paste is of use only to someone who has the line.
+
+use crate::plan::PlanNode;
+use crate::stage::View;
+use crate::{Finding, Origin};
+
+/// They plan joins and windows of their own.
+const LIBRARIES: [&str; 7] = [
+    "org.graphframes.",
+    "org.apache.spark.ml.",
+    "org.apache.spark.graphx.",
+    "org.apache.hudi.",
+    "org.apache.sedona.",
+    "com.amazon.deequ.",
+    "com.johnsnowlabs.",
+];
+/// GraphFrames also plans joins that the job's own action runs. These are in the columns that it makes for them.
+const MARKS_OF_GRAPHFRAMES: [&str; 3] = ["__tmp-", "_pregel_", "struct(src, src#"];
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Author {
+    /// The log cannot tell PySpark from SQL that a server was sent.
+    #[default]
+    MaybePython,
+    /// A job in Scala, Java or dbt, or the plan of a stream, which takes no drop-in.
+    NotPython,
+    Library,
+}
+
+impl Author {
+    pub(crate) fn of(view: &View, operator: Option<PlanNode>, origin: &Origin) -> Self {
+        let callers = || view.executions().filter_map(|execution| execution.call_stack.lines().nth(1));
+        let is_known = |caller: &str| LIBRARIES.iter().any(|package| caller.contains(package));
+        let is_marked = |node: PlanNode| MARKS_OF_GRAPHFRAMES.iter().any(|mark| node.text.contains(mark));
+        let is_on_jvm = origin
+            .call_site
+            .as_ref()
+            .is_some_and(|site| [".scala:", ".java:", ".kt:", "<console>:"].iter().any(|ending| site.contains(ending)));
+        match () {
+            _ if callers().any(is_known) || operator.is_some_and(|node| node.subtree().any(is_marked)) => Self::Library,
+            // A PySpark job has no Scala of its own.
+            _ if is_on_jvm && view.index.is_pyspark && callers().any(|own| !own.contains("io.delta.")) => Self::Library,
+            _ if is_on_jvm || origin.dbt_model.is_some() || view.is_plan_of_stream() => Self::NotPython,
+            _ => Self::MaybePython,
+        }
+    }
+}
+
+/// Takes away the code that its reader would have no place for.
+pub fn fit_advice(finding: &mut Finding) {
+    if finding.origin.author != Author::MaybePython {
+        finding.python_call = None;
+    }
+    if finding.origin.author == Author::Library {
+        finding.operator_query = None;
+    }
+}

@@ -1,0 +1,92 @@
+//! AQE merges partitions by their bytes, so a small shuffle gets one task or a few, however costly its rows are.
+
+use unskew_eventlog::Metric;
+use unskew_model::node::NodeKind;
+use unskew_model::units::{bytes, count, counted, duration};
+use unskew_model::{OperatorKind, SparkVersion, conf};
+
+use super::{Case, MANY_ROWS, SEVERAL_SECONDS_MS, advice, join_explosion};
+use crate::load::Load;
+use crate::plan::PlanNode;
+use crate::{Advice, Cause, Finding, TaskSize};
+
+/// With few rows, a shorter task may be all start-up, or the commit of a write.
+const LONG_MS: u64 = 10_000;
+
+/// The shuffle and the longest task, if AQE left at least half of the cores without one.
+fn merged<'a>(case: &Case<'a>) -> Option<(PlanNode<'a>, Load<'a>)> {
+    let (view, tasks) = (case.view, case.view.stage.planned_tasks);
+    let load = *view.loads.iter().max_by_key(|load| load.ms)?;
+    let (exchange, _) = view.hot_input(&load)?;
+    let is_merged = matches!(exchange.reader_kind(), NodeKind::ShuffleRead { is_coalesced: true, is_split: false, .. });
+    let are_few = 2 * tasks <= view.cluster().cores.max(2) && 4 * tasks <= exchange.shuffle().partitions;
+    (is_merged && are_few && !case.is_coalesced()).then_some((exchange, load))
+}
+
+/// A join that made far more rows than its task read.
+fn multiplying_join<'a>(case: &Case<'a>, load: &Load) -> Option<PlanNode<'a>> {
+    let multiplies = |join: &PlanNode| load.task.update(join.metric(Metric::OutputRows)) > 2 * load.records();
+    case.view.running.iter().copied().filter(|node| node.kind.is_shuffle_join()).find(multiplies)
+}
+
+pub fn find(case: &Case) -> Option<Finding> {
+    let (exchange, load) = merged(case)?;
+    let made = TaskSize::of(case.view, &load).made_rows;
+    let least_ms = if load.records().max(made) >= MANY_ROWS { SEVERAL_SECONDS_MS } else { LONG_MS };
+    if !load.finished() || load.ms < least_ms || (case.view.index.is_cold(load.task) && load.ms < LONG_MS) {
+        return None;
+    }
+    let tasks = case.view.stage.planned_tasks as u64;
+    let multiplied = if made > 2 * load.records() { format!(", made {} rows", count(made)) } else { String::new() };
+    let explanation = format!(
+        "AQE merged {} into {}, as they hold only {}. {} read {} records{multiplied} and took {}.",
+        counted(exchange.shuffle().partitions as u64, "partition"),
+        counted(tasks, "task"),
+        bytes(case.view.loads.iter().map(|load| load.shuffled.bytes).sum()),
+        if tasks == 1 { "It" } else { "The longest" },
+        count(load.records()),
+        duration(load.ms),
+    );
+    let mut finding = case.finding(Cause::FewTasks, &load, explanation);
+    match multiplying_join(case, &load) {
+        Some(join) => {
+            let spreading = join_explosion::attribute(case, &mut finding, join, &load);
+            finding.evidence.iter_mut().for_each(|evidence| evidence.costs_the_square = true);
+            finding.remedies.push(spreading);
+        }
+        None => {
+            case.attribute(&mut finding, exchange, &load);
+            (finding.operator_query, finding.python_call) = (None, None);
+        }
+    }
+    Some(finding)
+}
+
+/// Whatever else is wrong with such a stage, AQE would merge a remedy's pieces too. So this advice comes first.
+pub fn advise(case: &Case, finding: &mut Finding) {
+    let is_of_shuffle = matches!(finding.cause, Cause::FewTasks | Cause::KeySkew | Cause::JoinExplosion);
+    let is_only_cause = finding.cause == Cause::FewTasks || case.view.stage.planned_tasks == 1;
+    let Some((exchange, load)) = merged(case).filter(|_| is_of_shuffle && is_only_cause) else { return };
+    let settings = &case.view.conf;
+    let for_session = "it affects every later query of the session";
+    let advice = match finding.operator {
+        OperatorKind::Repartition
+            if advice::is_icebergs(case.view, exchange)
+                && let Some(advice) = advice::for_write(case.view, exchange, &load) =>
+        {
+            advice
+        }
+        // Where rows are multiplied or tested in pairs, equal bytes are not equal work.
+        _ if !finding.remedies.is_empty() || settings.version < SparkVersion(3, 2) => {
+            Advice::new("more_tasks", format!("keep AQE from merging the partitions; {for_session}"))
+                .setting(conf::COALESCE, false)
+        }
+        _ => {
+            let advice = Advice::new("more_tasks", format!("let AQE leave a task for each core; {for_session}"))
+                .setting(conf::MIN_PARTITION_SIZE, "1k");
+            if settings.flag(conf::PARALLELISM_FIRST) { advice } else { advice.setting(conf::PARALLELISM_FIRST, true) }
+        }
+    };
+    finding.remedies.retain(|own| own.name != advice.name);
+    finding.remedies.insert(0, advice);
+}

@@ -1,0 +1,32 @@
+//! A hot value in `EXCEPT ALL` or `INTERSECT ALL`. Spark counts each distinct row, and one task makes all its copies.
+
+use unskew_eventlog::Metric;
+use unskew_model::units::count;
+
+use super::Case;
+use crate::load::Load;
+use crate::{Advice, Cause, Finding};
+
+pub fn find(case: &Case) -> Option<Finding> {
+    let generator = case.view.running.iter().find(|node| node.arguments().starts_with("replicaterows("))?;
+    let made = |load: &Load| load.task.update(generator.metric(Metric::OutputRows));
+    let load = case.straggler(|load| case.is_uneven(load, made))?;
+    let explanation = format!(
+        "One task made {} rows from the {} that it read; its peers' median is {}. Spark counts each distinct row and \
+        then repeats it, so one task makes every copy of a much repeated row.",
+        count(made(&load)),
+        count(load.records()),
+        count(case.usual(&load, made)?),
+    );
+    let mut finding = case.finding(Cause::KeySkew, &load, explanation);
+    if let Some((exchange, _)) = case.view.hot_input(&load) {
+        case.attribute(&mut finding, exchange, &load);
+    }
+    let is_intersection = generator.arguments().starts_with("replicaterows(min_count");
+    finding.operator_name = if is_intersection { "INTERSECT ALL" } else { "EXCEPT ALL" }.into();
+    (finding.operator_query, finding.python_call) = (None, None);
+    let description = "put a repartition(n), with no columns, right after the exceptAll or intersectAll, so that the \
+        work on the copies is shared";
+    finding.remedies.push(Advice::new("repartition", description));
+    Some(finding)
+}

@@ -1,0 +1,33 @@
+//! The order of a finding's advice. The first is the one that we would choose.
+
+use itertools::Itertools;
+
+use crate::{Advice, Finding, Quote};
+
+/// Lower is better. Estimates are rough, so prices of one class keep the order that their remedies have by merit.
+fn class(price: &Quote, best_saving_ms: i64) -> u8 {
+    match () {
+        _ if price.is_close() => 2,
+        _ if price.saving_ms < 0 => 3,
+        _ if price.saving_ms < best_saving_ms / 2 => 1,
+        _ => 0,
+    }
+}
+
+impl Finding {
+    pub fn rank_remedies(&mut self) {
+        // Advice without a price keeps its place.
+        let places = self.remedies.iter().positions(|advice| advice.price.is_some()).collect_vec();
+        let priced = places.iter().map(|at| self.remedies[*at].clone()).collect_vec();
+        let best = priced.iter().flat_map(|advice| &advice.price).map(|price| price.saving_ms).max().unwrap_or(0);
+        let ranked = priced.into_iter().sorted_by_key(|advice| advice.price.as_ref().map(|price| class(price, best)));
+        places.into_iter().zip(ranked).for_each(|(at, advice)| self.remedies[at] = advice);
+
+        self.remedies.sort_by_key(|advice| (advice.name == "declined", advice.changes_results));
+        if self.remedies.first().is_some_and(|first| first.changes_results) {
+            let description = "we know no way to share these rows between tasks that keeps the job's results. So give \
+                the task less to do: compute costly expressions before the shuffle, and select only the columns in use";
+            self.remedies.insert(0, Advice::new("lighten_task", description));
+        }
+    }
+}

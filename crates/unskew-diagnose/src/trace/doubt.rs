@@ -1,0 +1,114 @@
+//! What a log cannot show of the job's code. Code that depends on it starts with a blank, and does not run as it is.
+//!
+//! A doubt is a mark in the SQL of a value, so it goes wherever that value is used, and nowhere else. The marks are
+//! characters that Unicode keeps for a program's own use. They are taken out before any SQL leaves the trace.
+
+use std::collections::BTreeSet;
+
+use itertools::Itertools;
+use unskew_model::{SparkConf, conf};
+
+use self::Doubt::*;
+use crate::Finding;
+
+const FIRST_MARK: u32 = 0xFDD0;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Doubt {
+    IgnoreNulls,
+    /// As [`Self::LiteralType`], but a sum is the same for every type of integer.
+    IntegerType,
+    LiteralType,
+    NullOrWord,
+    Commas,
+    Overflow,
+    /// A `try_` function reads like its plain form, which only in ANSI mode gives something else.
+    Lenient,
+    /// `array_size` reads like `size`, which only outside ANSI mode gives something else.
+    SizeOfNull,
+    PartitionType,
+    Reader,
+}
+
+const ALL: [Doubt; 10] =
+    [IgnoreNulls, IntegerType, LiteralType, NullOrWord, Commas, Overflow, Lenient, SizeOfNull, PartitionType, Reader];
+
+impl Doubt {
+    pub fn mark(self) -> char {
+        char::from_u32(FIRST_MARK + self as u32).unwrap_or_default()
+    }
+
+    fn of(character: char) -> Option<Self> {
+        ALL.get((character as u32).checked_sub(FIRST_MARK)? as usize).copied()
+    }
+
+    fn matters(self, settings: &SparkConf) -> bool {
+        match self {
+            Lenient => settings.flag(conf::ANSI),
+            SizeOfNull => !settings.flag(conf::ANSI) && settings.flag(conf::SIZE_OF_NULL),
+            _ => true,
+        }
+    }
+
+    /// They have no quotes or digits, which a masked report would take for data.
+    fn question(self) -> &'static str {
+        match self {
+            IgnoreNulls => {
+                "whether lag or lead has IGNORE NULLS. If yours has, add it, or in SQL give your query to unskew fix"
+            }
+            IntegerType | LiteralType => {
+                "the type of a constant, or of the results of IF or CASE. Give each the type that it has in your job"
+            }
+            NullOrWord => "whether a result of IF or CASE is NULL, or the word null. Make each as it is in your job",
+            Commas => "whether the texts of an IN list have commas in them. Make each list as it is in your job",
+            Overflow => "whether the arithmetic is try_add, try_subtract or try_multiply. Put back any that you have",
+            Lenient => "whether your job has try_divide, get or another form that gives NULL for an error. Put it back",
+            SizeOfNull => "whether size is array_size, which gives NULL for NULL. Put it back if so",
+            PartitionType => "the types of the partition columns. If your job reads with a schema, cast them to it",
+            Reader => "the options of a reader, or the version of a table. Read each table as your job does",
+        }
+    }
+}
+
+pub fn has_marks(text: &str) -> bool {
+    text.chars().any(|character| Doubt::of(character).is_some())
+}
+
+pub fn marks_of(sql: &str) -> String {
+    sql.chars().filter(|character| Doubt::of(*character).is_some()).unique().collect()
+}
+
+pub fn unmarked(sql: &str) -> String {
+    sql.replace(|character| Doubt::of(character).is_some(), "")
+}
+
+/// Takes the marks out of some code. Returns the doubts that matter under these settings.
+pub fn take(code: &mut String, settings: &SparkConf) -> BTreeSet<Doubt> {
+    let doubts = code.chars().filter_map(Doubt::of).filter(|doubt| doubt.matters(settings)).collect();
+    *code = unmarked(code);
+    doubts
+}
+
+/// Python has only the operator, while SQL also has the steps before it.
+#[derive(Debug, Clone, Default)]
+pub struct Doubts {
+    pub of_sql: BTreeSet<Doubt>,
+    pub of_python: BTreeSet<Doubt>,
+}
+
+impl Finding {
+    /// Call it once, when the code is final.
+    pub fn add_blanks(&mut self) {
+        let add = |code: &mut Option<String>, doubts: &BTreeSet<Doubt>| {
+            let questions = doubts.iter().map(|doubt| doubt.question()).dedup();
+            let blanks =
+                questions.map(|own| format!("<The log does not show {own}. Then delete this line.>\n")).join("");
+            code.iter_mut().for_each(|code| code.insert_str(0, &blanks));
+        };
+        add(&mut self.operator_query, &self.doubts.of_sql);
+        for advice in &mut self.remedies {
+            add(&mut advice.code, &self.doubts.of_sql);
+            add(&mut advice.python, &self.doubts.of_python);
+        }
+    }
+}
