@@ -24,7 +24,12 @@ TABLES = {
     "bookings": Table(
         480_000,
         4,
-        ["id AS booking_id", ROOM, "timestamp_seconds(id * 60) AS starts_at", "timestamp_seconds(id * 60 + 59) AS ends_at"],
+        [
+            "id AS booking_id",
+            ROOM,
+            "timestamp_seconds(id * 60) AS starts_at",
+            "timestamp_seconds(id * 60 + 59) AS ends_at",
+        ],
     ),
     # Shop 7 has 2,000 rows and a hundred others have 200 each, so shop 7 has half of all pairs.
     "visits": Table(22_000, 2, ["id AS visit_id", "IF(id < 2000, 7, id DIV 200) AS shop_id"]),
@@ -32,9 +37,7 @@ TABLES = {
     "edges": Table(300_000, 4, ["id + 1 AS src", "IF(id % 300 < 210, 0, id % 20000 + 1) AS dst"]),
     "vertices": Table(20_001, 2, ["id", "concat('page ', id) AS title"]),
     # A company's switchboard is the number of 2,500 contacts, and every other number is that of two.
-    "contacts": Table(
-        100_000, 4, ["id AS contact_id", "IF(id < 2500, 4930123456, 4940000000 + id DIV 2) AS phone"]
-    ),
+    "contacts": Table(100_000, 4, ["id AS contact_id", "IF(id < 2500, 4930123456, 4940000000 + id DIV 2) AS phone"]),
 }
 
 

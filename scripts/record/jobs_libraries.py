@@ -113,9 +113,10 @@ def graphframes_motif(spark: SparkSession) -> None:
 
 def graphframes_hub(spark: SparkSession) -> None:
     """The library both plans and runs its joins."""
-    edges = spark.range(0, 3_000_000, 1, 8).selectExpr("IF(id % 10 < 8, 0, id % 20000) AS src", "id % 19997 AS dst")
-    paths = graph(spark, spark.table("vertices").select("id"), edges).labelPropagation().setAlgorithm("graphframes")
-    drain(DataFrame(paths.setUseLocalCheckpoints(True).maxIter(1).run(), spark))
+    edges = spark.range(0, 4_000_000, 1, 8).selectExpr("IF(id % 10 < 8, 0, id) AS src", "id + 1 AS dst")
+    vertices = spark.range(0, 4_000_001, 1, 8)
+    components = graph(spark, vertices, edges).connectedComponents().setBroadcastThreshold(-1)
+    drain(DataFrame(components.setUseLocalCheckpoints(True).run(), spark))
 
 
 BRANCH = Recording("iceberg_4_1_filters", "4.1", iceberg_branch, catalog.ICEBERG | SCALED_SKEW, TRIPS, ICEBERG_4_1)

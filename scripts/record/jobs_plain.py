@@ -128,7 +128,9 @@ RECORDINGS = [
     Recording("merged_then_explode", "3.5", merged_then_explode, tables=("trips",)),
     Recording("merged_then_join", "4.3", merged_then_join, tables=("visits",)),
     Recording("except_all_hot_value", "3.5", except_all_hot_value, SCALED, ("trips",), markers=("replicaterows",)),
-    Recording("intersect_all_hot_value", "4.3", intersect_all_hot_value, SCALED, ("trips",), markers=("replicaterows",)),
+    Recording(
+        "intersect_all_hot_value", "4.3", intersect_all_hot_value, SCALED, ("trips",), markers=("replicaterows",)
+    ),
     Recording("graph_hub", "4.3", graph_hub, SCALED_SKEW, ("vertices", "edges")),
     Recording("find_duplicates", "3.5", find_duplicates, SCALED, ("contacts",)),
     STREAM,

@@ -242,3 +242,7 @@ WHERE NOT (n IN (SELECT id FROM texts WHERE code = 'none'));
 -- rewritten
 SELECT l.id FROM l LEFT JOIN r ON l.k = r.k
 WHERE r.v IN (SELECT v FROM r) AND l.v NOT IN (SELECT id FROM texts WHERE code = 'none');
+
+-- name: having_reads_a_random_alias
+-- A second draw for HAVING would let values through that the first has put over the limit.
+SELECT count_if(x > 0.3) AS n FROM (SELECT id, max(v) * 0 + rand() AS x FROM l GROUP BY id HAVING x <= 0.3);

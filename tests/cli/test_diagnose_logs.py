@@ -61,11 +61,11 @@ ADVICE = {
     "hot_bucket": ["isolate", "salt", "ignore_buckets"],
     "jdbc_ranges": ["jdbc_ranges", "repartition"],
     "quadratic_frame": ["window", "mirror_frame"],
-    "range_join_placeholder": ["narrow_join", "salt"],
+    "range_join_placeholder": ["salt", "narrow_join"],
     "pandas_group": ["split_group"],
     "one_row_group": ["repartition", "split_input"],
-    "delta_merge": ["narrow_merge"],
-    "iceberg_merge": ["narrow_merge"],
+    "delta_merge": ["plugin", "narrow_merge"],
+    "iceberg_merge": ["plugin", "narrow_merge"],
 }
 
 
@@ -83,11 +83,11 @@ def counted(name):
 def test_a_value_that_a_cast_made_is_a_wrong_result():
     (finding,) = counted("ids_merged_by_cast")
     assert re.match(r"A cast made this value: .* such as '\d{19}' .* probably wrong", finding["key_remarks"][0])
-    assert advice(finding)[0] == "check_cast"
+    assert advice(finding)[-1] == "check_cast" and finding["remedies"][-1]["changes_results"]
 
 
-def test_a_placeholder_is_called_one():
-    assert "'0' looks like a placeholder" in counted("range_join_placeholder")[0]["key_remarks"][-1]
+def test_a_value_that_may_be_a_placeholder_is_pointed_out():
+    assert "'0' may be a real key, or a placeholder" in counted("range_join_placeholder")[0]["key_remarks"][-1]
     assert "placeholder" not in str(counted("pandas_group")[0]["key_remarks"])
 
 

@@ -148,7 +148,9 @@ def test_a_salt_reads_more_columns_where_rows_repeat_and_says_what_is_left(tmp_p
 
     unique = salted("unique", keys.append_column("serial", pa.array(range(200))))
     assert "l.serial" in unique.stdout and "identical" not in unique.stderr
-    assert "about 99% of the hot rows are identical" in salted("alike", keys).stderr
+    some = salted("some", keys.append_column("serial", pa.array([0] * 50 + list(range(150)))))
+    assert some.stderr.startswith("rewrote") and "% of the hot rows are identical" in some.stderr
+    assert "salt declines: the hot rows of l hardly differ" in salted("alike", keys).stderr
 
 
 def test_reads_the_query_from_a_file(fix, tmp_path):

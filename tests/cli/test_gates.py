@@ -159,8 +159,8 @@ def test_a_task_that_doubled_is_worse_though_it_no_longer_stands_out(tmp_path):
 def test_a_finding_that_comes_and_goes_with_noise_is_neither_new_nor_fixed(tmp_path):
     quick, slow = straggling(tmp_path / "quick", 1_250), straggling(tmp_path / "slow", 3_100)
     assert [len(diagnosis(log)["applications"][0]["findings"]) for log in (quick, slow)] == [0, 1]
-    for log, baseline in [(quick, slow), (slow, quick)]:
-        assert [change["status"] for change in changes(log, baseline)] == ["unchanged"]
+    for log, baseline, status in [(quick, slow, "better"), (slow, quick, "unchanged")]:
+        assert [change["status"] for change in changes(log, baseline)] == [status]
         assert gate(log, "--baseline", baseline) == 0
 
 

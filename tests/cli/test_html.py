@@ -137,11 +137,11 @@ def test_the_verdict_is_on_the_first_screen(browser, pages):
 @pytest.mark.parametrize(
     ("view", "answer"),
     [
-        ("demo", ["city-reconciliation", "stage 6", "city = 'Москва'", "1. isolate", "unskew.join(orders"]),
-        ("diagnose", ["open-tickets", "stage 4", "account = 'globex'", "1. aqe_settings", "SET spark.sql"]),
+        ("demo", ["city-reconciliation", "stage 6", "city = 'Москва'", "1. salt", "unskew.join(orders"]),
+        ("diagnose", ["open-tickets", "stage 4", "account = 'globex'", "1. broadcast", "unskew.join("]),
         ("failed", ["ran out of memory", "fleet-report", "driver_id = '7'", "1. aqe_settings", "SET spark.sql"]),
         ("masked", ["MASKED", "city = 'key_1'", "unskew.join(table_1"]),
-        ("regression", ["1 worse", "account = 'globex'", "1. aqe_settings", "SET spark.sql"]),
+        ("regression", ["1 worse", "Its longest task went from", "account = 'globex'", "1. "]),
         ("plan", ["join of tickets", "'globex'", "1. "]),
     ],
 )

@@ -197,3 +197,19 @@ def test_jobs_whose_names_are_hidden_stay_apart(tmp_path):
     other = write_run(tmp_path / "b", name="export quokka", app_id="app-b")
     jobs = json.loads(unskew(*arguments, other, "--mask-keys", "--format=json").stdout)["jobs"]
     assert sorted((job["name"], job["logs"]) for job in jobs) == [("***", ["log_1"]), ("***", ["log_2"])]
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["diagnose", "/quokka/missing"],
+        ["profile", CORPUS / "warehouse" / "tickets", "--key=account", "--where", "quokka = 1"],
+        ["profile", CORPUS / "warehouse" / "tickets", "--key=quokka"],
+        ["profile", CORPUS / "warehouse" / "tickets", "--key=account", "--top=quokka"],
+        ["plan", "SELECT * FROM quokka"],
+    ],
+)
+def test_an_error_that_stops_the_command_is_masked(arguments):
+    plain, masked = unskew(*arguments, check=False), unskew(*arguments, "--mask-keys", check=False)
+    assert "quokka" in plain.stderr and "quokka" not in masked.stdout + masked.stderr
+    assert masked.returncode == plain.returncode != 0 and "without masking" in masked.stderr

@@ -140,4 +140,4 @@ def test_a_subtotal_stalls_only_if_it_gathers_its_rows(plan):
 def test_a_sort_with_no_column_to_break_ties_by_is_declined(run):
     query = "SELECT user_id FROM events ORDER BY user_id"
     done = run("fix", query)
-    assert done.stdout.strip() == query and "no column that can be hashed" in done.stderr
+    assert done.stdout.strip() == query and "no column beside its key that can be hashed" in done.stderr

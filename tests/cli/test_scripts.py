@@ -173,3 +173,14 @@ def test_a_mistake_is_placed_in_the_file_and_stops_nothing_else(run):
 def test_a_script_past_the_limit_is_refused(run):
     done = run("plan", "SELECT 1;" * 1001, check=False)
     assert done.returncode == 2 and "1,000 statements" in done.stderr
+
+
+def test_use_decides_which_table_a_name_means(tables):
+    flags = [f"--table=shop.events={tables['visits']}", f"--table=depot.events={tables['cities']}"]
+
+    def rows(script):
+        query = f"{script}; SELECT rank() OVER (PARTITION BY city ORDER BY city) FROM events"
+        (operator,) = json.loads(unskew("plan", *flags, "--format=json", "--", query).stdout)["operators"]
+        return operator["sides"][0]["rows"]
+
+    assert rows("USE shop") == rows("USE depot; USE SCHEMA shop") > rows("USE depot")

@@ -153,3 +153,24 @@ def test_a_recorded_runs_key_query_runs_on_spark(session, case, table):
     query, (hot,) = report["applications"][0]["findings"][0]["key_query"], truth["findings"][0]["hot_keys"]
     folder = warehouse / truth.get("tables", {}).get(table, "")
     assert session[0].submit(top_key, query, table, folder).result() == (int(hot["values"][0]), hot["rows"])
+
+
+def largest_write(conf):
+    """The most rows in one file of a partitioned Iceberg table, and all its rows."""
+    spark, name = SparkSession.active(), f"lake.db.regions_{len(conf)}"
+    rows = (
+        "SELECT id, IF(id % 10 < 7, 7, id % 30) AS region, sha2(string(id), 256) AS payload FROM range(0, 400000, 1, 8)"
+    )
+    with spark_conf(spark, {"spark.unskew.mode": "off"} | conf):
+        spark.sql(f"CREATE TABLE {name} USING iceberg PARTITIONED BY (region) AS {rows}")
+    return tuple(spark.sql(f"SELECT max(record_count), sum(record_count) FROM {name}.files").first())
+
+
+@pytest.mark.needs_command
+def test_the_advice_for_an_iceberg_write_cuts_its_large_task(session):
+    log = ROOT / "tests" / "data" / "jobs" / "iceberg_partitioned_write.zstd"
+    (finding,) = json.loads(unskew("diagnose", log, "--no-keys", "--format=json").stdout)["applications"][0]["findings"]
+    (before, total), (after, same) = (
+        session[0].submit(largest_write, conf).result() for conf in [{}, finding["remedies"][0]["conf"]]
+    )
+    assert 2 * after <= before and total == same

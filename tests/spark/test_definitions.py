@@ -21,7 +21,9 @@ def fixed(spark, tmp_path):
     def fix(query, remedy, a=PLAIN_A, b=PLAIN_B, form="parquet"):
         for name, columns in (("a", a), ("b", b)):
             spark.sql(FILES[name]).coalesce(1).write.options(header=True).save(str(tmp_path / name), form)
-            spark.sql(f"CREATE TABLE {name} ({columns}) USING {form} OPTIONS (header true) LOCATION '{tmp_path / name}'")
+            spark.sql(
+                f"CREATE TABLE {name} ({columns}) USING {form} OPTIONS (header true) LOCATION '{tmp_path / name}'"
+            )
         flags = [f"--table={name}={tmp_path / name}" for name in FILES]
         flags += [f"--conf={name}={value}" for name, value in SETTINGS.items()]
         done = command("fix", query, f"--remedy={remedy}", "--check", f"--spark-version={spark.version[:3]}", *flags)
@@ -67,7 +69,9 @@ def test_a_session_declines_a_char_column_that_it_can_see(spark, fixed):
         unskew.sql(spark, FILTERED, remedy="salt")
 
 
-@pytest.mark.parametrize("columns", [PLAIN_A + ", added INT", "k STRING, id BIGINT, flag STRING"], ids=["more", "order"])
+@pytest.mark.parametrize(
+    "columns", [PLAIN_A + ", added INT", "k STRING, id BIGINT, flag STRING"], ids=["more", "order"]
+)
 @pytest.mark.parametrize(
     ("remedy", "query"),
     [

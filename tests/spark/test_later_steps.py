@@ -62,7 +62,9 @@ class TestOnAnySession:
 
     def test_what_a_union_hides_is_hidden_without_skew_too(self, spark, sides):
         left, _ = sides
-        even, skewed = (unskew.aggregate(left, "k", **keys, ids="collect_set(id % 3)") for keys in ({}, {"hot_keys": [1]}))
+        even, skewed = (
+            unskew.aggregate(left, "k", **keys, ids="collect_set(id % 3)") for keys in ({}, {"hot_keys": [1]})
+        )
         for later in (lambda df: df.select(left["k"]), lambda df: df.where(F.count("id") > 1).select("k")):
             assert outcome(lambda: later(even)) == outcome(lambda: later(skewed))  # noqa: B023
 

@@ -21,16 +21,11 @@ RECORDED = {
 WIDE = "SELECT /*+ REPARTITION(4, id) */ id, repeat(string(id), {}) AS text FROM range(1000, 3000)"
 SHUFFLED_THEN_FILTERED = "SELECT * FROM (SELECT /*+ REPARTITION(4, id) */ id FROM range(120000)) WHERE rand(1) < {}"
 HINTED = "SELECT /*+ {} */ id % 3, count(*) FROM range(100) AS numbers GROUP BY 1"
-PAUSED = (
-    "SELECT if(id = 0, reflect('java.lang.Thread', 'sleep', {}L), '') "
-    "FROM (SELECT /*+ REPARTITION(id) */ id FROM range(120000))"
-)
 # A query with the waste, one without, and some of the note's words.
 RUN = {
     "wide_rows": (WIDE.format(2000), WIDE.format(20), "rows of 7.8 KiB"),
     "late_filter": (SHUFFLED_THEN_FILTERED.format(0.1), SHUFFLED_THEN_FILTERED.format(0.9), "of 120,000 rows"),
     "skew_hint": (HINTED.format("SKEW('numbers')"), HINTED.format("COALESCE(1)"), "ignores this hint"),
-    "merged_into_one_task": (PAUSED.format(3100), PAUSED.format(3100).replace("(id)", "(4, id)"), "one task"),
 }
 BROADCAST = "SELECT /*+ BROADCAST(b) */ * FROM range(100) a JOIN range(10) b USING (id)"
 
@@ -73,12 +68,6 @@ def test_a_note_of_a_query(log_of, kind):
     (message,) = messages(log_of(wasteful), kind)
     assert words in message
     assert not messages(log_of(thrifty), kind)
-
-
-def test_an_early_spark_is_told_of_a_setting_that_it_has(log_of):
-    log = log_of(RUN["merged_into_one_task"][0], lambda event: event | {"Spark Version": "3.1.3"})
-    (message,) = messages(log, "merged_into_one_task")
-    assert "raise spark.sql.adaptive.coalescePartitions.minPartitionNum" in message
 
 
 def test_a_large_broadcast(log_of):

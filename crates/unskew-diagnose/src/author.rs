@@ -1,8 +1,10 @@
 //! Whose code made an operator, and in what language. Code to paste is of use only to someone who has the line.
 
+use unskew_model::OperatorKind;
+
 use crate::plan::PlanNode;
 use crate::stage::View;
-use crate::{Finding, Origin};
+use crate::{Advice, Finding, Origin, join};
 
 /// They plan joins and windows of their own.
 const LIBRARIES: [&str; 7] = [
@@ -47,11 +49,27 @@ impl Author {
 }
 
 /// Takes away the code that its reader would have no place for.
-pub fn fit_advice(finding: &mut Finding) {
+pub fn drop_code(finding: &mut Finding) {
     if finding.origin.author != Author::MaybePython {
         finding.python_call = None;
     }
     if finding.origin.author == Author::Library {
         finding.operator_query = None;
+    }
+}
+
+/// Only settings reach into a library.
+pub fn keep_settings(finding: &mut Finding, view: &View) {
+    if finding.origin.author != Author::Library || finding.remedies.is_empty() {
+        return;
+    }
+    finding.remedies.retain(|advice| !advice.conf.is_empty());
+    if finding.operator == OperatorKind::Join && finding.remedies.is_empty() {
+        finding.remedies.extend(join::broadcast_setting(view));
+    }
+    if finding.remedies.is_empty() {
+        let description = "a library runs this query, and we know no setting of Spark's that would help. Look in its \
+            manual for an option about skew, or show this report to its makers";
+        finding.remedies.push(Advice::new("library_options", description));
     }
 }

@@ -179,15 +179,16 @@ fn rows_sorted_by(input: PlanNode, view: &View) -> u64 {
 fn next_step(finding: &Finding, can_observe: bool) -> Remark {
     let is_plain = finding.key_columns == finding.masked_key_columns && !finding.key_columns.is_empty();
     let keys = unskew_remedy::python::strings(&finding.key_columns);
-    let by_hand = match finding.origin.author {
-        Author::MaybePython if is_plain => format!("call unskew.profile(df, {keys}) on the rows that enter this step"),
-        _ => "group the rows that enter this step by its key, and count them".into(),
-    };
-    Remark::plain(match (can_observe, finding.origin.author) {
+    let by_hand = "group the rows that enter this step by its key, and count them";
+    let sentence = |own: &str| match (can_observe, finding.origin.author) {
         (true, Author::Library) => format!("for exact counts, {OBSERVE}"),
-        (true, _) => format!("for exact counts, {by_hand}, or {OBSERVE}"),
-        (false, _) => format!("for exact counts, {by_hand}"),
-    })
+        (true, _) => format!("for exact counts, {own}, or {OBSERVE}"),
+        (false, _) => format!("for exact counts, {own}"),
+    };
+    let call = format!("call unskew.profile(df, {keys}) on the rows that enter this step");
+    let has_call = is_plain && finding.origin.author == Author::MaybePython;
+    // A column may be named after a value.
+    Remark::around(if has_call { &call } else { by_hand }, by_hand, sentence)
 }
 
 impl Finding {

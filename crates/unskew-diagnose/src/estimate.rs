@@ -106,7 +106,7 @@ impl Estimate {
     /// Gives the finding the prices of doing nothing, of its settings and of its remedies.
     pub fn price(&self, finding: &mut Finding, view: &View, chain: &Chain) {
         let Some(prices) = self.prices(view, chain, finding.aqe) else { return };
-        for advice in finding.remedies.iter_mut().filter(|advice| !advice.conf.is_empty()) {
+        for advice in finding.remedies.iter_mut().filter(|advice| advice.name == "aqe_settings") {
             let price = self.case().sizing(&self.hot).with_settings(&advice.conf);
             advice.price = price.and_then(|price| prices.baseline.possible_quote(&price, 0));
         }

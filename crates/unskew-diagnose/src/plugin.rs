@@ -174,8 +174,7 @@ pub fn advise(finding: &mut Finding, view: &View) {
     if !is_large {
         advice = advice.setting(conf::SKEW_THRESHOLD, size_setting(largest / 2));
     }
-    let first_rewrite = finding.remedies.iter().position(|own| own.conf.is_empty()).filter(|_| is_of_library);
-    finding.remedies.insert(first_rewrite.unwrap_or(finding.remedies.len()), advice);
+    finding.remedies.push(advice);
 }
 
 fn is_cuttable(exchange: PlanNode, operator: OperatorKind) -> bool {

@@ -26,7 +26,8 @@ impl Finding {
         self.remedies.sort_by_key(|advice| (advice.name == "declined", advice.changes_results));
         if self.remedies.first().is_some_and(|first| first.changes_results) {
             let description = "we know no way to share these rows between tasks that keeps the job's results. So give \
-                the task less to do: compute costly expressions before the shuffle, and select only the columns in use";
+                the task less to do: compute costly expressions before the shuffle, select only the columns in use, \
+                and raise spark.executor.memory if it spills or fails";
             self.remedies.insert(0, Advice::new("lighten_task", description));
         }
     }

@@ -39,7 +39,7 @@ pub fn find(case: &Case) -> Option<Finding> {
     let tasks = case.view.stage.planned_tasks as u64;
     let multiplied = if made > 2 * load.records() { format!(", made {} rows", count(made)) } else { String::new() };
     let explanation = format!(
-        "AQE merged {} into {}, as they hold only {}. {} read {} records{multiplied} and took {}.",
+        "AQE merged {} into {}, going by their size of {}. {} read {} records{multiplied} and took {}.",
         counted(exchange.shuffle().partitions as u64, "partition"),
         counted(tasks, "task"),
         bytes(case.view.loads.iter().map(|load| load.shuffled.bytes).sum()),
@@ -57,6 +57,10 @@ pub fn find(case: &Case) -> Option<Finding> {
         None => {
             case.attribute(&mut finding, exchange, &load);
             (finding.operator_query, finding.python_call) = (None, None);
+            // An aggregate has folded a key's rows before they get here, so their number explains nothing.
+            if finding.operator == OperatorKind::Aggregate {
+                (finding.key_query, finding.evidence, finding.key_remarks) = (None, None, Vec::new());
+            }
         }
     }
     Some(finding)

@@ -72,7 +72,7 @@ pub fn examine(view: &View, map_path: &dyn Fn(&str) -> String) -> Option<Finding
         finding.remedies.push(advice::for_merge());
         (finding.operator_query, finding.last_advice) = (None, Vec::new());
     }
-    author::fit_advice(&mut finding);
+    author::drop_code(&mut finding);
     let mut remedies = std::mem::take(&mut finding.remedies);
     for (remedy, advice) in remedies.iter_mut().filter_map(|advice| Some((advice.remedy?, advice))) {
         advice.python = finding.python_call.as_ref().map(|calls| calls.using(remedy, None));
@@ -82,6 +82,7 @@ pub fn examine(view: &View, map_path: &dyn Fn(&str) -> String) -> Option<Finding
     finding.remedies.append(&mut finding.last_advice);
     few_tasks::advise(&case, &mut finding);
     plugin::advise(&mut finding, view);
+    author::keep_settings(&mut finding, view);
     Some(finding)
 }
 

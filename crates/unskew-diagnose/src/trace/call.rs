@@ -5,8 +5,8 @@ use unskew_model::{Column, DataType};
 use unskew_sql::functions::{self, Determinism, Kind, Returns};
 use unskew_sql::quote;
 
-use super::expression::{Translator, Value, is_literal, parts_of, unreadable};
-use super::literal::{atomic_type, scala_struct, scala_type};
+use super::expression::{Translator, Value, is_literal, parts_of, shifted_moment, unreadable};
+use super::literal::{atomic_type, interval, scala_struct, scala_type};
 use super::{Doubt, Traced};
 use crate::text::{enclosed, split};
 
@@ -59,7 +59,18 @@ impl Translator<'_> {
         let text = |own: &str| self.operand(own, Some(&DataType::String));
         Ok(match (name, &arguments[..]) {
             ("cast" | "ansi_cast" | "try_cast", _) if let [operand, to] = split(inner, " as ")[..] => {
-                cast(name, one(operand)?, atomic_type(to)?)
+                let (value, to) = (one(operand)?, atomic_type(to)?);
+                // Spark adds this cast itself, and would add it again.
+                let is_sparks = shifted_moment(operand).is_some() && value.data_type.as_ref() == Some(&to);
+                if is_sparks { value } else { cast(name, value, to) }
+            }
+            ("date_add", [day, days]) if let Some((sign, span)) = whole_days(days) => {
+                Value::new(format!("({} {sign} {span})", one(day)?.sql), DataType::Date)
+            }
+            ("between", [_, _, _]) => {
+                let values = self.operands(&arguments, None)?;
+                let sql = format!("({} BETWEEN {} AND {})", values[0].sql, values[1].sql, values[2].sql);
+                Value::new(sql, DataType::Boolean)
             }
             ("knownfloatingpointnormalized" | "normalizenanandzero" | "knownnotnull" | "promote_precision", _) => {
                 one(inner)?
@@ -255,6 +266,13 @@ impl Translator<'_> {
         let sql = format!("from_json({}, {})", self.expression(rest[0], None)?.sql, quote::string(&ddl(&data_type)));
         Ok(Value::new(sql, data_type))
     }
+}
+
+/// The sign and the interval, if this is what Spark makes of one that is added to a date.
+fn whole_days(argument: &str) -> Option<(char, &str)> {
+    let (sign, call) = argument.strip_prefix('-').map_or(('+', argument), |rest| ('-', rest));
+    let span = call.strip_prefix("extractansiintervaldays(")?.strip_suffix(')')?;
+    interval(span).map(|_| (sign, span))
 }
 
 /// The value and the length, if this is Spark's padding of a `CHAR` column.

@@ -264,9 +264,9 @@ impl Translator<'_> {
 
     /// A moment plus an interval, a negation, an element or a field.
     fn without_brackets(self, text: &str) -> Traced<Value> {
-        if let Some((moment, span)) = text.rsplit_once(" + ").filter(|(_, span)| interval(span).is_some()) {
+        if let Some((moment, sign, span)) = shifted_moment(text) {
             let moment = self.expression(moment, None)?;
-            return Ok(Value::new(format!("({} + {span})", moment.sql), moment.data_type));
+            return Ok(Value::new(format!("({} {sign} {span})", moment.sql), moment.data_type));
         }
         if let Some(operand) = text.strip_prefix('-') {
             return self.expression(operand, None).map(|own| Value::new(format!("(- {})", own.sql), own.data_type));
@@ -285,6 +285,14 @@ impl Translator<'_> {
         let data_type = fields.iter().find(|own| own.name == field).map(|own| own.data_type.clone());
         Ok(Value::new(format!("{}.{}", parent.sql, quote::name(field)), data_type))
     }
+}
+
+/// A moment plus or minus an interval, in its three parts.
+pub fn shifted_moment(text: &str) -> Option<(&str, char, &str)> {
+    ['+', '-'].into_iter().find_map(|sign| {
+        let (moment, span) = text.rsplit_once(&format!(" {sign} "))?;
+        interval(span).map(|_| (moment, sign, span))
+    })
 }
 
 /// Whether a product of two such decimals may have more digits than Spark keeps.

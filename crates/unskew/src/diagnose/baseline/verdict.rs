@@ -49,11 +49,9 @@ pub fn judge(cause: Cause, then: Option<Sighting>, now: Option<Sighting>) -> (St
     // The baseline's time then says only how long the task lasted, not how long it would have taken.
     let was_stopped = then.is_some_and(|then| !then.cost.is_finished);
     let has_more_data = !is_on_even_data && after.has_more_data(before);
-    // A busy machine changes neither a task's data nor its CPU time.
     let is_halved = |measure: fn(TaskSize) -> u64| measure(before) >= 2 * measure(after).max(1);
-    let is_shorter = before.is_slower(after)
-        || (is_halved(|own| own.ms) && (is_halved(|own| own.cpu_ms) || before.has_more_data(after)))
-        || (is_halved(|own| own.rows) && after.ms < before.ms);
+    let is_shorter =
+        before.is_slower(after) || is_halved(|own| own.ms) || (is_halved(|own| own.rows) && after.ms < before.ms);
 
     match () {
         _ if has_straggler && !had_straggler && (is_slower || has_more_data || now.has_failed()) => {
