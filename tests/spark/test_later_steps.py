@@ -129,7 +129,7 @@ def test_rows_that_are_only_a_key_are_declined(sides, remedy):
 
 def test_a_range_does_not_overflow_where_the_running_sum_does_not(spark, sides):
     """The running sum swings between the two ends of BIGINT, so the sum of a range is twice what fits."""
-    step = "CASE WHEN id = 0 THEN -9000000000000000000 WHEN (id - 1) % 4 < 2 THEN 9000000000000000000 ELSE -9000000000000000000 END"
+    step = "IF(id > 0 AND (id - 1) % 4 < 2, 1, -1) * 9000000000000000000"
     rows = spark.sql(f"SELECT id, 1 AS k, {step} AS step FROM range(3000)")
     with spark_conf(spark, {"spark.sql.ansi.enabled": "true"}), fires("window"):
         summed = unskew.window(rows, "k", "id", remedy="window", total="sum(step)")

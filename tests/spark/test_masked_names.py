@@ -16,7 +16,8 @@ from support import unskew as command
 def visits(spark, tmp_path_factory):
     folder = tmp_path_factory.mktemp("masked") / "visits"
     spark.sql("""
-        SELECT id, IF(id % 2 = 0, 'quokka', 'QZ') AS kind, IF(id % 10 < 7, 5, id) AS shop, IF(id % 10 < 7, 'x', string(id)) AS word,
+        SELECT id, IF(id % 2 = 0, 'quokka', 'QZ') AS kind, IF(id % 10 < 7, 5, id) AS shop,
+               IF(id % 10 < 7, 'x', string(id)) AS word,
                map('quokka', IF(id % 10 < 7, 5, id), 'QZ', IF(id % 10 < 7, 5, id)) AS labels
         FROM range(0, 2000, 1, 2)""").write.parquet(str(folder))
     with spark_conf(spark, traces.SETTINGS):
