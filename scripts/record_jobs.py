@@ -2,7 +2,7 @@
 """Record the event logs in tests/data/jobs that belong to the installed PySpark version.
 
 Needs Java and the zstd command. Run it once each with PySpark 3.5, 4.1 and 4.3. Maven fetches the libraries that a job
-needs, and the dbt jobs need dbt-core and dbt-spark in the same environment as PySpark.
+needs, and the dbt jobs need 'dbt-core<1.11' and 'dbt-spark<1.10' beside PySpark.
 A table is written only if its folder is missing; after changing one, delete it and record its jobs again.
 """
 
