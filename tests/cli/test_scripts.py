@@ -184,3 +184,14 @@ def test_use_decides_which_table_a_name_means(tables):
         return operator["sides"][0]["rows"]
 
     assert rows("USE shop") == rows("USE depot; USE SCHEMA shop") > rows("USE depot")
+
+
+def test_a_view_is_left_where_its_readers_could_tell_the_rewrite(run, tmp_path):
+    (tmp_path / "prices.csv").write_text("id,city\n" + "".join(f"{at},{max(at, 900)}\n" for at in range(1000)))
+    over_text = "SELECT id, rank() OVER (PARTITION BY city ORDER BY id) AS place FROM prices"
+    guarded = "SELECT v.id, n FROM (SELECT *, int(city) AS n FROM visits) v FULL JOIN cities c ON v.city = c.city"
+    for query, reason in [(over_text, "parsed from text"), (guarded, "keep a later filter")]:
+        flags = [f"--table=prices={tmp_path / 'prices.csv'}", "--remedy=" + ("window" if "OVER" in query else "salt")]
+        assert "rewrote" in run("fix", f"CREATE TABLE t AS {query}", *flags).stderr
+        view = run("fix", f"CREATE VIEW t AS {query}", *flags).stderr
+        assert "rewrote" not in view and reason in view

@@ -96,3 +96,20 @@ def test_an_order_that_is_declared_as_text_is_named(fixed):
 
 def test_a_wider_integer_passes(spark, fixed):
     same_rows(fixed(RANKED, "window", form="csv"), spark.sql(RANKED))
+
+
+def test_malformed_records_are_dropped_as_they_were(spark, tmp_path):
+    """Spark finds a price malformed only if it reads it, which the second query does not."""
+    (tmp_path / "prices.csv").write_text(
+        "id,k,price\n" + "".join(f"{at},{max(at, 90)},{at % 2 or 'n/a'}\n" for at in range(100))
+    )
+    path, options = tmp_path / "prices.csv", "header true, mode 'DROPMALFORMED'"
+    spark.sql(f"CREATE TEMP VIEW prices (id INT, k INT, price INT) USING csv OPTIONS (path '{path}', {options})")
+    flags = [f"--table=prices={path}", "--remedy=salt", f"--spark-version={spark.version[:3]}"]
+    flags += [f"--conf={name}={value}" for name, value in SETTINGS.items()]
+    with spark_conf(spark, SMALL_DATA | SETTINGS):
+        for columns in ["id, price", "id"]:
+            query = f"SELECT {columns}, n FROM prices FULL JOIN (VALUES (90, 1), (7, 2)) AS few(k, n) USING (k)"
+            done = command("fix", query, *flags)
+            assert done.stderr.startswith("rewrote") and same_rows(spark.sql(done.stdout), spark.sql(query))
+    spark.catalog.dropTempView("prices")

@@ -77,6 +77,11 @@ pub enum Decline {
         cache or store its rows first"
     )]
     Malformed(String),
+    #[error(
+        "{0} is parsed from text, and which records are malformed depends on the columns that the view's readers select; \
+        fix the query that reads the view, or make it a table"
+    )]
+    ViewOverText(String),
     #[error("{0} is CHAR(n), which Spark would no longer pad when it compares it; cast it to STRING")]
     Padded(String),
     #[error("the query would then scan its tables more than the limit of {0} times")]

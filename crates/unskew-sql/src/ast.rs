@@ -38,6 +38,8 @@ pub struct Target {
     pub partitioned_by: Vec<String>,
     /// Whether the query's columns go to the table's by position, so that their names do not matter.
     pub is_by_position: bool,
+    /// Its readers add filters of their own, and choose its columns.
+    pub is_view: bool,
 }
 
 impl Statement {

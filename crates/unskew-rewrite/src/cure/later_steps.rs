@@ -20,9 +20,26 @@ impl Curing<'_> {
                 self.require_no_guard_held_back(&input)?;
             }
             let evaluated = self.evaluated(side, &input, rewrite)?;
+            if self.is_of_view() {
+                self.require_indifference_to_readers(side, &evaluated)?;
+            }
             self.engine.require_indifference_to_later_steps(&input, &self.operator.shape.label(side), &evaluated)?;
         }
         Ok(())
+    }
+
+    fn is_of_view(&self) -> bool {
+        self.analysis.statement.target.as_ref().is_some_and(|target| target.is_view)
+    }
+
+    /// A view outlives the data that we could try it on.
+    fn require_indifference_to_readers(&self, side: Side, evaluated: &[Expr]) -> Result<()> {
+        let (shape, is_ansi) = (&self.operator.shape, self.analysis.bound.dialect.coercion.ansi);
+        match evaluated.iter().find(|value| is_ansi && raises_anywhere(value, self.plan())) {
+            _ if shape.lineage[side].parses_text => Err(Decline::ViewOverText(shape.label(side)).into()),
+            Some(value) => Err(Decline::GuardHeldBack(value.to_string()).into()),
+            None => Ok(()),
+        }
     }
 
     /// What a rewrite may compute for every row of an input.
@@ -45,7 +62,7 @@ impl Curing<'_> {
             return Ok(());
         }
         let of_rows = if self.gains_filters(input.rows.node) { input.shuffled_values() } else { Vec::new() };
-        let may_be_filtered = self.backend != Backend::Text || self.gains_filters(node);
+        let may_be_filtered = self.backend != Backend::Text || self.is_of_view() || self.gains_filters(node);
         let conditions = plan[node].operation.expressions().into_iter().filter(|_| self.operator.shape.join.is_some());
         let is_tried = |term: &Expr| {
             let mut equalities = self.operator.equalities.iter();

@@ -56,10 +56,12 @@ impl Parser<'_> {
     fn target(&mut self) -> Result<Target> {
         let verb = self.advance();
         let is_insert = self.text_of(verb).eq_ignore_ascii_case("INSERT");
-        let mut target = Target { span: verb.span, partitioned_by: Vec::new(), is_by_position: is_insert };
+        let mut target =
+            Target { span: verb.span, partitioned_by: Vec::new(), is_by_position: is_insert, is_view: false };
         let mut follows_as = false;
         while !((is_insert || follows_as || self.at("SELECT") || self.at("( SELECT")) && self.at_query_of_target()) {
             follows_as = self.at("AS");
+            target.is_view |= !is_insert && self.at("VIEW");
             if self.peek(0).kind == TokenKind::End || self.at(";") {
                 return Err(Error::NoQuery(self.text_of(verb).to_uppercase()));
             } else if self.at("REPLACE WHERE") {
