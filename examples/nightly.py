@@ -108,9 +108,11 @@ def with_first_advice(job: Job, log: Path) -> Job:
     for finding in diagnosis.applications[0].findings:
         if finding.cause == "key_skew":
             (key,), advice = finding.key_columns, finding.remedies[0]
-            print(f"Applying: {advice.python or advice.conf}")
+            # A blank asks whether the job has try_subtract. It has none, so that line is only deleted.
+            call = advice.python and advice.python.splitlines()[-1]
+            print(f"Applying: {call or advice.conf}")
             # You would paste the line into your job. This script wrote the log itself, so it can trust it.
-            steps = {key: eval(f"lambda {FRAMES[key]}: {advice.python}")} if advice.python else {}
+            steps = {key: eval(f"lambda {FRAMES[key]}: {call}")} if call else {}
             job = replace(job, settings=job.settings | advice.conf, **steps)
     return job
 

@@ -186,7 +186,7 @@ WHERE NOT code <=> '2.0';
 -- Spark never computes `n`, so the salt must not hash it.
 -- flags: --remedy=salt --hot-key=1 --conf=spark.sql.ansi.enabled=true
 -- rewritten
-SELECT v FROM (SELECT * FROM (SELECT id % 2 AS k, CAST(code AS INT) AS n FROM texts) t JOIN r USING (k));
+SELECT id, v FROM (SELECT * FROM (SELECT id, id % 2 AS k, CAST(code AS INT) AS n FROM texts) t JOIN (SELECT k, v FROM r) USING (k));
 
 -- name: tumbling_window
 -- `window` is a column that no table lists.

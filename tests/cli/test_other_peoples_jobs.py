@@ -208,3 +208,12 @@ def test_the_first_fix_keeps_the_results_and_every_price_is_possible(log, wareho
             assert all(price["total_work_ms"] <= 5 * finding["as_written"]["total_work_ms"] for price in prices)
             saves = [price["saving_ms"] >= price["wall_ms"] // 8 for price in prices]
             assert saves == sorted(saves, reverse=True)
+
+
+def test_a_broadcast_that_was_too_large_is_named(tmp_path):
+    def fail(event):
+        if event["Event"].endswith("SQLExecutionEnd"):
+            event["errorMessage"] = "Not enough memory to build and broadcast the table to all worker nodes."
+        return event.get("Stage ID") != 3
+
+    assert "a broadcast was too large" in unskew("diagnose", edited("merged_then_join", tmp_path / "log", fail)).stdout

@@ -37,6 +37,10 @@ def cpu_ms_by_stage(run):
     return total
 
 
+RANKED = "SELECT id, rank() OVER (PARTITION BY {} ORDER BY ts, id) AS place FROM events"
+JOBS["two cures in one stage"] = (f"{RANKED.format('user')} UNION ALL {RANKED.format('device')}", {})
+
+
 @pytest.mark.parametrize("name", JOBS)
 def test_a_cure_is_seen_with_all_its_stages(tried, tmp_path, name):
     plain, ours = tried.both(*JOBS[name])

@@ -41,6 +41,8 @@ HIDDEN = {
     "try_divide": (f"max(try_divide(seq, id)) {OVER}", "try_divide", ANSI),
     "try_multiply": (f"count(try_multiply(seq, 2000000)) {OVER}", "try_multiply", LEGACY),
     "get": (f"max(get(tags, 2)) {OVER}", "try_divide, get", ANSI),
+    "try_to_timestamp": (f"max(try_to_timestamp(buyer)) {OVER}", "try_to_date", ANSI),
+    "a long as an argument": (f"max(shiftleft(1L, seq % 40)) {OVER}", "the type of a constant", LEGACY),
     "array_size": (f"min(array_size(tags)) {OVER}", "array_size", LEGACY),
 }
 
@@ -66,6 +68,7 @@ SHOWN = {
     "text beside text": (f"max(IF(shop = 5, '9', 'none')) {OVER}", ANSI),
     "a division by a constant": (f"max(seq / 2) {OVER}", ANSI),
     "a division outside ANSI mode": (f"max(try_divide(seq, id)) {OVER}", LEGACY),
+    "a small integer": (f"max(coalesce(smallint(shop), 0S)) {OVER}", LEGACY),
     "a rank from zero": (f"row_number() {OVER} - 1", ANSI),
 }
 
@@ -84,15 +87,25 @@ def test_what_it_shows_needs_none(spark, lake, tmp_path, name):
 
 READERS = {
     "some of the files": lambda read, lake: read.option("pathGlobFilter", "part-00000*").parquet(f"{lake}/a"),
+    "another type": lambda read, lake: read.schema("id LONG, buyer BINARY").parquet(f"{lake}/a"),
+    "a column too many": lambda read, lake: read.schema("other LONG, buyer STRING").parquet(f"{lake}/a").toDF("id", "buyer"),
     "a word for NULL": lambda read, lake: read.options(header=True, sep=";", nullValue="b7").csv(f"{lake}/orders_csv"),
 }
 
 
 @pytest.mark.parametrize("name", READERS)
 def test_a_readers_options_are_a_blank_in_sql_alone(spark, lake, tmp_path, name):
-    rows = READERS[name](spark.read, lake).selectExpr("id", "buyer AS k")
-    _, fix = first_fix(spark, rows.join(spark.table("buyers"), "k", "full"), tmp_path)
-    assert "the options of a reader" in str(blanks(fix["code"])) and not blanks(fix["python"])
+    rows = READERS[name](spark.read, lake).selectExpr("id", "string(buyer) AS k")
+    (finding,) = traces.diagnose(spark, rows.join(spark.table("buyers"), "k", "full").collect, tmp_path)
+    assert "the options of a reader" in str(blanks(finding["operator_query"]))
+    assert not blanks(finding["remedies"][0]["python"])
+
+
+def test_plain_files_need_no_blank(spark, lake, tmp_path):
+    rows = traces.orders(spark, lake).where("buyer IN ('guest', 'b7', 'b8')").drop("labels")
+    job = rows.selectExpr("*", f"max(CASE WHEN shop = 5 THEN 1L ELSE 0L END) {OVER} AS flag")
+    (finding,) = traces.diagnose(spark, job.collect, tmp_path)
+    assert spark.sql(finding["operator_query"]).schema["flag"].dataType == job.schema["flag"].dataType
 
 
 def test_a_masked_report_keeps_its_blanks(spark, lake, tmp_path):

@@ -151,14 +151,13 @@ def cached(df):
 
 
 @pytest.mark.parametrize("later", ["true", "id > 5", "size > 0", "city = 'Atlantis'", "id IS NULL"])
-def test_a_cached_dedup_is_not_shuffled_twice(tables, later):
-    """Atlantis has no visits, which is no contradiction, wherever Spark moves a later filter."""
+def test_a_cached_dedup_keeps_its_rows_under_a_later_filter(tables, later):
     numbered = tables["visits"].selectExpr("*", "row_number() OVER (PARTITION BY id ORDER BY spent) AS copy")
     cities = tables["cities"].selectExpr("IF(size = 9, 'Atlantis', city) AS city", "size")
     with cached(numbered.where("copy = 1").drop("copy")) as unique:
         with fires("salt"):
             joined = unskew.join(unique, cities, "city", "full", remedy="salt", **HOT)
-        assert "witness" in joined._jdf.queryExecution().analyzed().toString()
+        assert leaves(joined) == 2
         same_rows(joined.where(later), unique.join(cities, "city", "full").where(later))
 
 
@@ -169,8 +168,8 @@ def test_chance_above_a_cache_is_read_once(tables):
 
 
 @pytest.mark.parametrize("first", ["Москва", "Bern"])
-def test_a_lost_cache_that_comes_back_with_other_rows_is_an_error(spark, tables, tmp_path, first):
-    """The later filter would drop the matched rows, which may be all that shows the change."""
+def test_a_cache_that_comes_back_with_other_rows_gives_those_rows(spark, tables, tmp_path, first):
+    """A cache can be lost, so a second reading of it could disagree with the first."""
 
     def changing(_):
         try:
@@ -183,8 +182,10 @@ def test_a_lost_cache_that_comes_back_with_other_rows_is_an_error(spark, tables,
     one_row = spark.range(0, 1, 1, 1).select(city("id").alias("city"))
     with cached(one_row.selectExpr("city", "explode(sequence(1, 200)) AS id")) as visits, fires("salt"):
         joined = unskew.join(visits, tables["cities"], "city", "full", remedy="salt", **HOT)
-    with pytest.raises(Exception, match="two readings of one side of a salted join gave different rows"):
-        joined.where("id IS NULL").collect()
+    rows = joined.collect()
+    (seen,) = {row.city for row in rows if row.id is not None}
+    assert len({row.id for row in rows} - {None}) == 200
+    assert not any(row.city == seen for row in rows if row.id is None)
 
 
 def test_a_collation_between_two_windows_keeps_its_rank(spark, tables):

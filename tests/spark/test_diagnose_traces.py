@@ -170,3 +170,33 @@ def test_the_report_says_where_in_the_code(spark, lake, tmp_path):
     spark.sql("DROP TABLE joined")
     assert (saved["origin"]["call_site"], saved["origin"]["writes"]) == (None, "default.joined")
     assert "setJobDescription" in saved["origin"]["hint"]
+
+
+def test_a_function_that_sees_whole_partitions_gets_no_rewrite(spark, lake, tmp_path):
+    placed = traces.orders(spark, lake).select("id", "buyer").repartition("buyer")
+    _, finding = finding_of(spark, placed.mapInArrow(lambda batches: batches, placed.schema), tmp_path)
+    assert [(remedy["name"], remedy["python"]) for remedy in finding["remedies"]] == [("split_group", None)]
+
+
+def test_a_job_that_reads_both_keys_of_a_join_by_names_keeps_them(spark, lake, tmp_path):
+    orders, buyers = traces.keyed("buyer")(spark, lake), spark.table("buyers")
+    columns = [orders["id"], buyers["k"], buyers["rank"]]
+    rows, finding = finding_of(spark, orders.join(buyers, "k", "full").select(columns), tmp_path)
+    lines = [remedy["python"] for remedy in finding["remedies"] if remedy["python"]]
+    assert lines and finding["remedies"][0]["python"]
+    for line in lines:
+        joined = eval(line, {"prepared_orders": orders, "buyers": buyers, "unskew": unskew})
+        same_multiset(joined.select(columns).collect(), rows)
+
+
+def test_a_streams_own_operators_get_nothing_that_it_cannot_take(spark, lake, tmp_path):
+    def job():
+        rows = spark.readStream.schema("id LONG, buyer STRING").parquet(f"{lake}/a")
+        joined = rows.join(spark.table("buyers"), rows.buyer == F.col("k"), "left").dropDuplicates(["buyer"])
+        writer = joined.writeStream.option("checkpointLocation", str(tmp_path / "state")).format("parquet")
+        writer.trigger(availableNow=True).start(str(tmp_path / "out")).awaitTermination()
+
+    findings = traces.diagnose(spark, job, tmp_path)
+    remedies = [remedy for finding in findings for remedy in finding["remedies"]]
+    assert findings and not any(remedy["python"] or remedy["code"] or remedy["conf"] for remedy in remedies)
+    assert "repartition" not in [finding["operator"] for finding in findings]

@@ -106,10 +106,10 @@ class TestOnAnySession:
             kept.unpersist()
 
     def test_a_remedy_and_hot_keys_read_no_row(self, tables):
-        unreadable = tables["visits"].where("assert_true(id < 0) IS NULL")
+        unreadable = tables["visits"].where("reflect('java.lang.Long', 'parseLong', concat('x', id)) <> ''")
         with fires("salt"):
             result = unskew.join(unreadable, tables["cities"], "city", **SALT)
-        with pytest.raises(Exception, match="is not true"):
+        with pytest.raises(Exception, match="NumberFormatException|InvocationTargetException|For input string"):
             result.collect()
 
     def test_a_star_keeps_a_column_selected_twice(self, tables):

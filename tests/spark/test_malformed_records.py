@@ -31,13 +31,13 @@ def cities(spark):
 def read_prices(spark, tmp_path):
     """Every record of the hot key has a malformed price."""
 
-    def read(form="csv", mode="DROPMALFORMED", more=""):
+    def read(form="csv", mode="DROPMALFORMED", more="", price="INT"):
         if form == "xml" and spark.version < "4":
             pytest.skip("Spark 3 does not read XML")
         quoted = '"N/A"' if form == "json" else "N/A"
         text = "".join(LINES[form].format(*record) for record in RECORDS).replace("N/A", quoted)
         (tmp_path / "prices").write_text(f"<rows>{text}</rows>" if form == "xml" else text)
-        reader = spark.read.schema("id INT, city STRING, price INT" + more).options(mode=mode, rowTag="row")
+        reader = spark.read.schema(f"id INT, city STRING, price {price}{more}").options(mode=mode, rowTag="row")
         prices = reader.load(str(tmp_path / "prices"), form)
         prices.createOrReplaceTempView("prices")
         return prices
@@ -46,29 +46,34 @@ def read_prices(spark, tmp_path):
     spark.catalog.dropTempView("prices")
 
 
+def assert_left_alone(left, right, on, how, **options):
+    """A later select may drop the price, and with it what makes a record malformed."""
+    with pytest.warns(unskew.NotRewrittenWarning, match="has malformed records"):
+        joined = unskew.join(left, right, on, how, **options)
+    same_rows(joined.select("id"), left.join(right, on, how).select("id"))
+
+
+@pytest.mark.parametrize("form", LINES)
+def test_malformed_records_are_declined(cities, read_prices, form):
+    assert_left_alone(read_prices(form), cities, "city", "full", **HOT)
+
+
+def test_and_so_are_corrupt_records_that_are_kept(cities, read_prices):
+    prices = read_prices(mode="PERMISSIVE", more=", _corrupt_record STRING").where("_corrupt_record IS NOT NULL")
+    with pytest.raises(unskew.DeclinedError, match="has malformed records"):
+        unskew.join(prices, cities, "city", "full", remedy="isolate", **HOT)
+    on = (prices.city == cities.city) & (prices.id > cities.size)
+    with pytest.raises(unskew.DeclinedError, match="has malformed records"):
+        unskew.join(prices, cities, on, "semi", remedy="isolate", hot_keys=["hot"], hot_side="right")
+
+
 @pytest.mark.parametrize("form", LINES)
 @pytest.mark.parametrize("options", [{}, {"remedy": "isolate", **HOT}], ids=["auto", "isolate"])
 def test_a_full_join_does_not_read_the_key_alone(cities, read_prices, form, options):
-    prices = read_prices(form)
+    prices = read_prices(form, price="STRING")
     with fires("salt"):
         joined = unskew.join(prices, cities, "city", "full", **options)
     same_rows(joined, prices.join(cities, "city", "full"))
-
-
-def test_nor_where_it_keeps_the_corrupt_records(cities, read_prices):
-    prices = read_prices(mode="PERMISSIVE", more=", _corrupt_record STRING").where("_corrupt_record IS NOT NULL")
-    with fires("salt"):
-        joined = unskew.join(prices, cities, "city", "full", remedy="isolate", **HOT)
-    same_rows(joined, prices.join(cities, "city", "full"))
-
-
-@pytest.mark.parametrize("how", ["full", "semi"])
-def test_nor_of_the_partners_under_a_predicate(cities, read_prices, how):
-    prices = read_prices(mode="PERMISSIVE", more=", _corrupt_record STRING").where("_corrupt_record IS NOT NULL")
-    on = (prices.city == cities.city) & (prices.id > cities.size)
-    with fires("salt"):
-        joined = unskew.join(prices, cities, on, how, remedy="isolate", hot_keys=["hot"], hot_side="right")
-    same_rows(joined, prices.join(cities, on, how))
 
 
 def test_nor_from_a_cache_that_is_gone_when_it_runs(cities, read_prices):
@@ -80,11 +85,10 @@ def test_nor_from_a_cache_that_is_gone_when_it_runs(cities, read_prices):
 
 
 @pytest.mark.parametrize("how", ["semi", "anti"])
-@pytest.mark.parametrize(("named", "used"), [("auto", "isolate"), ("salt", "salt")])
-def test_a_join_that_only_filters_reads_the_key_alone(cities, read_prices, how, named, used):
+def test_a_join_that_only_filters_reads_the_key_alone(cities, read_prices, how):
     prices = read_prices()
-    with fires(used):
-        joined = unskew.join(cities, prices, "city", how, remedy=named, hot_keys=["hot"], hot_side="right")
+    with fires("isolate"):
+        joined = unskew.join(cities, prices, "city", how, hot_keys=["hot"], hot_side="right")
     same_rows(joined, cities.join(prices, "city", how))
 
 

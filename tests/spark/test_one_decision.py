@@ -109,5 +109,7 @@ def test_the_front_ends_agree(session, name):
     offered = re.search(r"hot_keys=(\[.*?\])", messages[0])
     keys["drop-in"] = json.loads(offered[1]) if offered else []
 
-    assert remedies == dict.fromkeys(remedies, job.remedy)
+    # A drop-in's join by names uses no union, and on this log's two cores only a salt saves time.
+    exceptions = {"drop-in": "salt", "diagnose": "salt"} if name == "full_join" else {}
+    assert remedies == dict.fromkeys(remedies, job.remedy) | exceptions
     assert keys == dict.fromkeys(keys, job.hot_keys)

@@ -24,8 +24,10 @@ pub enum Author {
     /// The log cannot tell PySpark from SQL that a server was sent.
     #[default]
     MaybePython,
-    /// A job in Scala, Java or dbt, or the plan of a stream, which takes no drop-in.
+    /// A job in Scala, Java or dbt.
     NotPython,
+    /// Rather than a query that `foreachBatch` runs for one.
+    Stream,
     Library,
 }
 
@@ -42,10 +44,19 @@ impl Author {
             _ if callers().any(is_known) || operator.is_some_and(|node| node.subtree().any(is_marked)) => Self::Library,
             // A PySpark job has no Scala of its own.
             _ if is_on_jvm && view.index.is_pyspark && callers().any(|own| !own.contains("io.delta.")) => Self::Library,
-            _ if is_on_jvm || origin.dbt_model.is_some() || view.is_plan_of_stream() => Self::NotPython,
+            _ if view.is_in_stream() && !operator.is_some_and(reads_batch) => Self::Stream,
+            _ if is_on_jvm || origin.dbt_model.is_some() => Self::NotPython,
             _ => Self::MaybePython,
         }
     }
+}
+
+/// `foreachBatch` hands over its batch as an RDD, and a query of that is no stream.
+fn reads_batch(operator: PlanNode) -> bool {
+    let is_streaming =
+        |node: PlanNode| ["MicroBatch", "Streaming", "StateStore"].iter().any(|own| node.text.contains(own));
+    let mut own = operator.subtree().chain(operator.ancestors());
+    operator.subtree().any(|node| node.name.starts_with("Scan ExistingRDD")) && !own.any(is_streaming)
 }
 
 /// Takes away the code that its reader would have no place for.
@@ -53,7 +64,7 @@ pub fn drop_code(finding: &mut Finding) {
     if finding.origin.author != Author::MaybePython {
         finding.python_call = None;
     }
-    if finding.origin.author == Author::Library {
+    if matches!(finding.origin.author, Author::Library | Author::Stream) {
         finding.operator_query = None;
     }
 }

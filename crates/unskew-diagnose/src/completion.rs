@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use itertools::Itertools;
 use unskew_eventlog::{Application, Ending, Job, Outcome, Stage};
+use unskew_model::conf::BROADCAST;
 use unskew_model::units::{counted, duration};
 
 /// A sentence names no more stages or jobs than this.
@@ -104,8 +105,14 @@ impl<'a> Completion<'a> {
             .find(|id| self.last_successful_job.contains_key(id) || Some(*id) == last)
     }
 
-    /// The task that failed last, or else the longest that never ended, and where to look next.
-    pub fn last_task(&self) -> Option<String> {
+    /// The broadcast or the task that failed last, or else the longest task that never ended, and the next step.
+    pub fn breaking_point(&self) -> Option<String> {
+        if let Some((query, _)) = self.application.executions.iter().rfind(|(_, own)| own.failed_to_broadcast) {
+            return Some(format!(
+                "Query {query} failed as a broadcast was too large. Remove its hint, set {BROADCAST}=-1, or raise \
+                spark.driver.memory."
+            ));
+        }
         let stages = self.application.stages.values().filter(|stage| !self.is_finished(stage));
         let tasks = stages.flat_map(|stage| stage.tasks.iter().map(move |task| (stage.id, task)));
         let told = tasks.filter_map(|(stage, task)| match &task.outcome {

@@ -19,6 +19,8 @@ use crate::trace::{Doubt, KeyQuery, ScanCount, Tracer, doubt};
 use crate::values::suspicion_of_cast;
 use crate::{Cause, Finding, HotKey, estimate, plugin};
 
+/// Of the work. More tasks cannot share that of one key, so they would save at most the rest.
+const DOMINANT_SHARE: f64 = 0.75;
 /// What a masked report calls the step that a trace could not follow.
 const A_STEP: &str = "a step of the job";
 const OBSERVE: &str = "run the job with the plug-in and spark.unskew.mode=observe";
@@ -293,6 +295,10 @@ impl Finding {
             return;
         }
         self.confirmation = confirmation;
+        let work = |key: &KeyCount| (key.rows as f64).powi(if evidence.costs_the_square { 2 } else { 1 });
+        let others = total.saturating_sub(top.iter().map(|key| key.rows).sum()) as f64;
+        let whole = top.iter().map(work).sum::<f64>() + others;
+        self.has_dominant_key = top.first().is_some_and(|first| work(first) > DOMINANT_SHARE * whole);
         let remarks = [
             hot.is_empty().then(|| Remark::plain("no single key stands out")),
             Some(remark),

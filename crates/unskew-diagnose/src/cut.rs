@@ -1,5 +1,7 @@
 //! The part of a plan that the plug-in has put in an operator's place.
 
+use itertools::Itertools;
+
 use crate::plan::PlanNode;
 use crate::stage::View;
 
@@ -30,8 +32,11 @@ impl PlanNode<'_> {
 }
 
 impl<'a> View<'a> {
-    /// The cures that this stage is a part of.
+    /// The cures that this stage is a part of, and any others that end in the same tasks, as in a union. Without the
+    /// plug-in, all of those are one stage.
     pub fn cures(&self) -> impl Iterator<Item = PlanNode<'a>> {
-        self.inputs.iter().filter_map(|(exchange, _)| exchange.cure())
+        let top = |cure: PlanNode<'a>| cure.above_in_stage().last().unwrap_or(cure);
+        let tops = self.inputs.iter().filter_map(|(exchange, _)| exchange.cure()).map(top).unique_by(|own| own.id);
+        tops.flat_map(move |own| own.subtree().filter(move |node| node.name == "UnskewCut" && top(*node).id == own.id))
     }
 }

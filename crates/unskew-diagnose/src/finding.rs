@@ -79,6 +79,8 @@ pub struct Finding {
     #[serde(skip)]
     pub python_call: Option<DropIns>,
     #[serde(skip)]
+    pub has_dominant_key: bool,
+    #[serde(skip)]
     pub doubts: Doubts,
     #[serde(skip)]
     pub prices: Option<Prices>,
@@ -127,6 +129,11 @@ impl Finding {
         let is_cured =
             self.plugin.as_ref().is_some_and(|note| note.outcome == Outcome::Cured) && self.time_lost_ms == 0;
         self.severity == Severity::Low && (self.aqe == Aqe::Handled || is_cured)
+    }
+
+    /// Whether it is about `EXCEPT ALL` or `INTERSECT ALL`.
+    pub fn is_of_repeated_row(&self) -> bool {
+        self.operator_name.ends_with(" ALL")
     }
 
     /// The price of a remedy's Python, from the rows and times in the log.

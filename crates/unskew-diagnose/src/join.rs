@@ -43,7 +43,7 @@ pub fn verdict(view: &View, join: PlanNode, exchange: PlanNode, maps: Option<&St
         return Verdict::plain(Aqe::Unknown, "the plan does not give the join's type");
     };
     let mut query = join.ancestors().take_while(|node| node.kind != NodeKind::CachedRelation);
-    if view.conf.adaptive() && !query.any(|node| node.is_adaptive()) {
+    if (view.conf.adaptive() || view.is_in_stream()) && !query.any(|node| node.is_adaptive()) {
         let reason =
             "the plan shows that this query ran without AQE, as a stream does, and in some releases what is cached";
         return Verdict::plain(Aqe::Disabled, reason);

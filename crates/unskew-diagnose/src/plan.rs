@@ -250,6 +250,18 @@ impl<'a> PlanNode<'a> {
         arguments.any(|own| own.starts_with("REPARTITION") || own.starts_with("REBALANCE") || own == "false")
     }
 
+    /// The first step after this exchange that may count on where its rows lie: a user's function, or a node that we
+    /// do not know, such as a stream's join. A write does not.
+    pub fn reader_of_layout(self) -> Option<Self> {
+        let is_write = |node: &Self| {
+            ["Write", "Insert", "Append", "Overwrite", "ReplaceData", "AsSelect", "Save"]
+                .iter()
+                .any(|word| node.name.contains(word))
+        };
+        let mut steps = self.above_in_stage().take_while(|node| !is_write(node));
+        steps.find(|node| matches!(node.kind, NodeKind::UserFunction(_) | NodeKind::Unknown))
+    }
+
     /// Whether AQE may cut this exchange's large partitions, whatever reads them.
     pub fn is_rebalance(&self) -> bool {
         self.is_exchange() && split(self.arguments(), ", ").iter().any(|own| own.starts_with("REBALANCE"))

@@ -1,7 +1,9 @@
 //! The order of a finding's advice. The first is the one that we would choose.
 
 use itertools::Itertools;
+use unskew_remedy::Remedy;
 
+use crate::cause::MORE_TASKS;
 use crate::{Advice, Finding, Quote};
 
 /// Lower is better. Estimates are rough, so prices of one class keep the order that their remedies have by merit.
@@ -23,7 +25,12 @@ impl Finding {
         let ranked = priced.into_iter().sorted_by_key(|advice| advice.price.as_ref().map(|price| class(price, best)));
         places.into_iter().zip(ranked).for_each(|(at, advice)| self.remedies[at] = advice);
 
-        self.remedies.sort_by_key(|advice| (advice.name == "declined", advice.changes_results));
+        // The union that `isolate` returns would hide a key that the job goes on to read.
+        let needs_both_keys = self.python_call.iter().flat_map(|calls| &calls.0).any(|call| call.needs_both_keys);
+        let is_unfit = |advice: &Advice| needs_both_keys && advice.remedy == Some(Remedy::Isolate);
+        self.remedies.iter_mut().filter(|advice| is_unfit(advice)).for_each(|advice| advice.python = None);
+        let helps_less = |advice: &Advice| is_unfit(advice) || (self.has_dominant_key && advice.name == MORE_TASKS);
+        self.remedies.sort_by_key(|advice| (advice.name == "declined", advice.changes_results, helps_less(advice)));
         if self.remedies.first().is_some_and(|first| first.changes_results) {
             let description = "we know no way to share these rows between tasks that keeps the job's results. So give \
                 the task less to do: compute costly expressions before the shuffle, select only the columns in use, \

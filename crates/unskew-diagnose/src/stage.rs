@@ -60,16 +60,6 @@ impl<'a> View<'a> {
             || self.executions().any(|execution| execution.call_stack.contains("DataStreamWriter."))
     }
 
-    /// Rather than a query that `foreachBatch` runs.
-    pub fn is_plan_of_stream(&self) -> bool {
-        let is_streaming = |name: &str| ["MicroBatch", "Streaming", "StateStore"].iter().any(|own| name.contains(own));
-        let mut nodes = self.execution.iter().flat_map(|own| own.plans.last()).flat_map(|plan| &plan.nodes);
-        let is_outermost = self.execution.is_some_and(|own| self.executions().all(|root| std::ptr::eq(root, own)));
-        let has_root = self.execution.is_some_and(|own| own.root.is_some());
-        nodes.any(|node| is_streaming(&node.name) || node.text.contains("MicroBatchWrite"))
-            || (self.is_in_stream() && has_root && is_outermost)
-    }
-
     /// The tasks that had anything to do.
     pub fn busy(&self) -> Vec<Load<'a>> {
         let busy = self.loads.iter().filter(|load| !load.is_empty()).copied().collect_vec();

@@ -4,35 +4,34 @@ use std::collections::BTreeSet;
 
 use unskew_eventlog::Application;
 
-use crate::text::{aliased, enclosed, items, split};
-
 /// In any of the application's plans, since a cache or a checkpoint carries a name from one query to another.
 pub fn values_in_names(application: &Application) -> BTreeSet<String> {
     let mut values = BTreeSet::new();
     for plan in application.executions.values().flat_map(|execution| &execution.plans) {
         let description = plan.description();
         let texts = plan.nodes.iter().map(|node| node.text.as_str()).chain(description.lines());
-        // A line of the description starts with a count, as in `Output [2]: `.
-        let lists = texts.map(|text| text.split_once("]: ").map_or(text, |(_, list)| list));
-        values.extend(lists.flat_map(values_in).map(String::from));
+        // A plan's lists are cut at commas, so a part of a value may pass for a whole name.
+        let parts = texts.flat_map(values_in).flat_map(|value| value.split(", ").chain([value]));
+        values.extend(parts.map(String::from));
     }
     values
 }
 
+/// A value may hold any bracket, so nothing here counts on those to match.
 fn values_in(text: &str) -> Vec<&str> {
-    let is_value = |own: &&str| !own.contains('#');
-    let after = |start: &'static str| text.match_indices(start).map(move |(at, _)| &text[at + start.len()..]);
     // Its arguments are two columns, the values, and two offsets.
     let of_pivots =
-        text.match_indices("pivotfirst(").filter_map(|(at, _)| enclosed(&text[at..], '(')).flat_map(|inside| {
-            let arguments = split(inside, ", ");
-            arguments[..arguments.len().saturating_sub(2)].to_vec()
-        });
+        text.split("pivotfirst(").skip(1).flat_map(|rest| rest.split(", 0, 0)").next()).flat_map(|own| own.split(", "));
     // A pivot of other types is an aggregate for each value.
-    let compared = after(" <=> ").map(|rest| split(rest, ")")[0]).filter(|_| text.contains("if ("));
-    let named = items(text).into_iter().filter_map(aliased);
-    let is_made = |(sql, name, _): &(&str, &str, u64)| sql.contains("__pivot_") || sql.contains(&format!("[{name}]"));
-    of_pivots.chain(compared).filter(is_value).chain(named.filter(is_made).map(|(_, name, _)| name)).collect()
+    let is_slow_pivot = text.contains(" <=> ") && (text.contains("if (") || text.contains("IF("));
+    let compared = text.split(" <=> ").skip(1).filter(|_| is_slow_pivot).flat_map(|rest| rest.split("))").next());
+    let named = text.match_indices(" AS ").filter_map(|(at, _)| {
+        let (before, name) = (&text[..at], text[at + " AS ".len()..].split_once('#')?.0);
+        let is_of_pivot =
+            (before.ends_with(']') && before.contains("__pivot_")) || (is_slow_pivot && text.starts_with("Results"));
+        (is_of_pivot || before.ends_with(&format!("[{name}]"))).then_some(name)
+    });
+    of_pivots.chain(compared).filter(|own| !own.contains('#')).chain(named).collect()
 }
 
 #[cfg(test)]

@@ -175,5 +175,7 @@ pub struct Execution {
     pub plans: Vec<Plan>,
     /// Metrics that the driver set, by accumulator id. An AQE reader's sizes come once for each task, in order.
     pub driver_metrics: BTreeMap<u64, Vec<u64>>,
+    /// A broadcast was too large for the driver, or for Spark's limits.
+    pub failed_to_broadcast: bool,
     pub ending: Option<Ending>,
 }

@@ -44,7 +44,10 @@ impl Builder {
                 self.saw_time(time_ms);
                 self.application.jobs.entry(id).or_default().ending = Some(ending);
             }
-            Event::ExecutionEnd(id, ending) => self.application.executions.entry(id).or_default().ending = Some(ending),
+            Event::ExecutionEnd { id, ending, is_of_broadcast } => {
+                let execution = self.application.executions.entry(id).or_default();
+                (execution.ending, execution.failed_to_broadcast) = (Some(ending), is_of_broadcast);
+            }
             Event::Environment { settings, has_plugin } => {
                 (self.application.settings, self.application.has_plugin) = (self.shared(settings), has_plugin);
             }

@@ -24,7 +24,11 @@ pub enum Event {
         time_ms: u64,
         ending: Ending,
     },
-    ExecutionEnd(u64, Ending),
+    ExecutionEnd {
+        id: u64,
+        ending: Ending,
+        is_of_broadcast: bool,
+    },
     Environment {
         settings: SettingValues,
         has_plugin: bool,
@@ -117,7 +121,9 @@ fn event(name: &str, line: &[u8]) -> serde_json::Result<Event> {
                 Some("") => Ending::Succeeded,
                 Some(_) => Ending::Failed,
             };
-            Event::ExecutionEnd(end.execution_id, ending)
+            let signs = ["Not enough memory to build and broadcast", "Cannot broadcast the table"];
+            let is_of_broadcast = end.error_message.is_some_and(|text| signs.iter().any(|sign| text.contains(sign)));
+            Event::ExecutionEnd { id: end.execution_id, ending, is_of_broadcast }
         }
         "SparkListenerEnvironmentUpdate" => {
             let properties = serde_json::from_slice::<Environment>(line)?.properties;

@@ -141,7 +141,7 @@ impl<'a> Call<'a> {
             _ if self.request.choice.remedy.is_some() => return Err(unskew_remedy::Decline::AlreadyPartial.into()),
             _ => return Ok(only(left(&self.title, &Reason::Harmless(Harmless::PartialAggregate)))),
         };
-        let (small_side, reads_once) = (self.small_side, self.keeps_inputs_in_reach());
+        let (small_side, reads_once) = (self.small_side, self.keeps_inputs_in_reach(first));
         let choice = Choice { is_for_one_operator: true, small_side, reads_once, ..self.request.choice.clone() };
         let backend = Backend::Frames { may_hint: self.may_hint };
         let mut fixer = Fixer::new(&analysis, &self.remote, &self.request.cluster, &choice, backend);
@@ -171,8 +171,10 @@ impl<'a> Call<'a> {
 
     /// A union hides its inputs from Spark Connect, and the second key of a join by names from any session. Code that
     /// names those must not break on the day that the data becomes skewed, so such a join gets a union only on request.
-    fn keeps_inputs_in_reach(&self) -> bool {
-        (self.using.is_some() || self.request.is_connect) && self.request.choice.remedy != Some(Remedy::Isolate)
+    fn keeps_inputs_in_reach(&self, operator: &Operator) -> bool {
+        let returns_both = operator.shape.join.as_ref().is_some_and(|join| !join.join_type.only_filters());
+        ((self.using.is_some() && returns_both) || self.request.is_connect)
+            && self.request.choice.remedy != Some(Remedy::Isolate)
     }
 
     fn left(&self, operator: &Operator, reason: &Reason) -> String {

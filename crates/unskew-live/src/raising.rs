@@ -20,6 +20,9 @@ const IN_ANY_MODE: [&str; 9] = [
 /// An index into an array is printed as `tags#1[2]`, and has no name.
 const IN_ANSI_MODE: [&str; 6] = ["element_at(", "elt(", "make_date(", "make_timestamp(", "next_day(", "parse_url("];
 
+const HELPERS: [&str; 5] = ["absent", "passed", "range_id", "untied_range_id", "host_range"];
+const NUMBERING: [&str; 5] = ["row_number", "rank", "dense_rank", "count", "sum"];
+
 pub fn may_raise(plan: &str, is_ansi: bool) -> bool {
     let is_users_code = |name: &str| matches!(NodeKind::of(name, ""), NodeKind::EvalPython);
     // A later filter gets neither into a cache nor below the results of a window, which Spark calls `_we0` and so on.
@@ -87,7 +90,21 @@ fn may_parse_text(value: &str, to: &str, plan: &str) -> bool {
     };
     let is_number = value.ends_with('L') || (value.starts_with('(') && value.ends_with(')')) || is_stored_number();
     let is_wide = to.starts_with("bigint") || to.starts_with("double") || to.starts_with("decimal");
-    reads_rows(value) && to != "string" && !(is_number && is_wide)
+    reads_rows(value) && to != "string" && !(is_number && is_wide) && !reads_only_helpers(value, plan)
+}
+
+/// An earlier rewrite's own columns are numbers or NULL. Trying them would run a chain of calls again for each call.
+fn reads_only_helpers(value: &str, plan: &str) -> bool {
+    let is_helper = |name: &str| {
+        let name = name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '_');
+        let function = name.split_once('_').filter(|(role, _)| ["local", "range", "relayed"].contains(role));
+        let is_ours = HELPERS.contains(&name) || function.is_some_and(|(_, own)| NUMBERING.contains(&own));
+        is_ours && !plan.contains(&format!("{name}:string"))
+    };
+    let words = value.split(|c: char| !c.is_alphanumeric() && c != '_' && c != '#');
+    let (helpers, others): (Vec<_>, Vec<_>) =
+        words.filter_map(|word| word.split_once('#')).partition(|(name, _)| is_helper(name));
+    !helpers.is_empty() && others.iter().all(|(_, id)| id.ends_with('L'))
 }
 
 #[cfg(test)]
@@ -117,6 +134,8 @@ mod tests {
             "(id#5L % 10)",
             "cast(n#1 as string)",
             "cast(_we0#7L as int)",
+            "cast(absent#8 as bigint)",
+            "cast((cast(local_row_number#6 as bigint) + relayed_sum#7L) as int)",
         ] {
             assert!(!raises(safe, true), "{safe}");
         }

@@ -56,6 +56,8 @@ pub struct DropIn {
     pub small_side: Option<Side>,
     /// Of a join that AQE will split. It names no remedy, so the drop-in cures it only if the data says otherwise.
     pub is_left_to_aqe: bool,
+    /// Of a join by names, after which the job also reads the key that the merged one hides.
+    pub needs_both_keys: bool,
 }
 
 /// The calls for operators that run in one task, in their order.
@@ -65,7 +67,16 @@ pub struct DropIns(pub Vec<DropIn>);
 impl DropIn {
     pub fn new(kind: OperatorKind, arguments: Vec<String>) -> Self {
         let helpers = Vec::new();
-        Self { kind, arguments, previous: None, shares_key: true, helpers, small_side: None, is_left_to_aqe: false }
+        Self {
+            kind,
+            arguments,
+            previous: None,
+            shares_key: true,
+            helpers,
+            small_side: None,
+            is_left_to_aqe: false,
+            needs_both_keys: false,
+        }
     }
 
     fn source(&self, previous: Option<String>, remedy: Remedy, hot: Option<&[HotKey]>) -> String {

@@ -27,6 +27,15 @@ pub fn for_user_function(node: Option<PlanNode>) -> Option<Advice> {
     Some(Advice::new("split_group", description))
 }
 
+/// For a step that sees a whole partition, and may count on finding all of a key's rows there.
+pub fn for_whole_partitions(step: &str) -> Advice {
+    let description = format!(
+        "{step} may count on having all of a key's rows in one task, so we offer no rewrite. If it can work on parts, \
+        add a second column to the key, such as a day or pmod(hash(id), 32), and combine the parts' results"
+    );
+    Advice::new("split_group", description)
+}
+
 /// The cure declines an input that a retried task could change, and so does not help until that is stored.
 pub fn for_window(cure: &str, exchange: Option<PlanNode>) -> Advice {
     if !exchange.is_some_and(|exchange| Chain::of(exchange).reads_chance()) {
@@ -57,7 +66,14 @@ pub fn is_icebergs(view: &View, exchange: PlanNode) -> bool {
 pub fn for_write(view: &View, exchange: PlanNode, load: &Load) -> Option<Advice> {
     let size = (load.shuffled.bytes / PIECES_OF_A_WRITE).max(1);
     let effect = "so that AQE cuts the large task. The files get smaller, here and in the session's later writes";
+    let writers = view.writer_of(exchange).map_or(usize::MAX, |maps| maps.successes().count());
+    let is_uncut = exchange.was_split() && load.shuffled.bytes > 2 * view.conf.number(conf::ADVISORY_SIZE);
     match (is_icebergs(view, exchange), exchange.is_rebalance()) {
+        (is_icebergs, true) if writers == 1 || (is_uncut && !is_icebergs) => {
+            let description = "AQE cuts a partition only between map tasks, and too few wrote this one. Put a \
+                repartition(n), with no columns, before the REBALANCE or the write";
+            Some(Advice::new("repartition", description))
+        }
         (true, true) => {
             let description = format!(
                 "Iceberg shuffles the rows itself, whatever the job did before. Lower its own advisory size, {effect}"

@@ -5,7 +5,8 @@ use unskew_model::units::counted;
 use unskew_remedy::Remedy;
 
 use super::{Case, SEVERAL_SECONDS_MS, advice};
-use crate::plan::Partitioning;
+use crate::plan::{Partitioning, PlanNode};
+use crate::text::node_name;
 use crate::{Advice, Cause, Finding};
 
 pub fn find(case: &Case) -> Option<Finding> {
@@ -31,6 +32,10 @@ pub fn find(case: &Case) -> Option<Finding> {
             if let Some(advice) = exchange.and_then(|own| advice::for_write(case.view, own, load)) =>
         {
             advice
+        }
+        OperatorKind::Repartition if let Some(reader) = exchange.and_then(PlanNode::reader_of_layout) => {
+            finding.operator_query = None;
+            advice::for_whole_partitions(&node_name(&reader.name))
         }
         OperatorKind::Window => {
             advice::for_window("cut each key's rows into ordered ranges, and carry the totals across", exchange)

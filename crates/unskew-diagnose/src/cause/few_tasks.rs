@@ -12,6 +12,8 @@ use crate::{Advice, Cause, Finding, TaskSize};
 
 /// With few rows, a shorter task may be all start-up, or the commit of a write.
 const LONG_MS: u64 = 10_000;
+const FEW_ROWS: u64 = 10;
+pub const MORE_TASKS: &str = "more_tasks";
 
 /// The shuffle and the longest task, if AQE left at least half of the cores without one.
 fn merged<'a>(case: &Case<'a>) -> Option<(PlanNode<'a>, Load<'a>)> {
@@ -29,13 +31,18 @@ fn multiplying_join<'a>(case: &Case<'a>, load: &Load) -> Option<PlanNode<'a>> {
     case.view.running.iter().copied().filter(|node| node.kind.is_shuffle_join()).find(multiplies)
 }
 
-pub fn find(case: &Case) -> Option<Finding> {
+/// The same, if that task was slow, and had rows to share.
+pub fn slow_and_merged<'a>(case: &Case<'a>) -> Option<(PlanNode<'a>, Load<'a>)> {
     let (exchange, load) = merged(case)?;
+    let rows = load.records().max(TaskSize::of(case.view, &load).made_rows);
+    let is_all_work = rows >= MANY_ROWS && !case.view.index.is_cold(load.task);
+    let is_slow = load.ms >= if is_all_work { SEVERAL_SECONDS_MS } else { LONG_MS };
+    (load.finished() && is_slow && rows >= FEW_ROWS).then_some((exchange, load))
+}
+
+pub fn find(case: &Case) -> Option<Finding> {
+    let (exchange, load) = slow_and_merged(case)?;
     let made = TaskSize::of(case.view, &load).made_rows;
-    let least_ms = if load.records().max(made) >= MANY_ROWS { SEVERAL_SECONDS_MS } else { LONG_MS };
-    if !load.finished() || load.ms < least_ms || (case.view.index.is_cold(load.task) && load.ms < LONG_MS) {
-        return None;
-    }
     let tasks = case.view.stage.planned_tasks as u64;
     let multiplied = if made > 2 * load.records() { format!(", made {} rows", count(made)) } else { String::new() };
     let explanation = format!(
@@ -61,6 +68,11 @@ pub fn find(case: &Case) -> Option<Finding> {
             if finding.operator == OperatorKind::Aggregate {
                 (finding.key_query, finding.evidence, finding.key_remarks) = (None, None, Vec::new());
             }
+            if exchange.reader_of_layout().is_none() && !advice::is_icebergs(case.view, exchange) {
+                let description =
+                    "put a repartition(n), with no columns, just before the costly step, or after an explode";
+                finding.remedies.push(Advice::new("repartition", description));
+            }
         }
     }
     Some(finding)
@@ -72,6 +84,14 @@ pub fn advise(case: &Case, finding: &mut Finding) {
     let is_only_cause = finding.cause == Cause::FewTasks || case.view.stage.planned_tasks == 1;
     let Some((exchange, load)) = merged(case).filter(|_| is_of_shuffle && is_only_cause) else { return };
     let settings = &case.view.conf;
+    // Then the rows lie in one partition, or the copies of one row are the work.
+    let is_past_help =
+        load.shuffled.bytes > 4 * settings.number(conf::MIN_PARTITION_SIZE) && settings.flag(conf::PARALLELISM_FIRST);
+    if (is_past_help && !advice::is_icebergs(case.view, exchange) && !finding.remedies.is_empty())
+        || finding.is_of_repeated_row()
+    {
+        return;
+    }
     let for_session = "it affects every later query of the session";
     let advice = match finding.operator {
         OperatorKind::Repartition
@@ -81,12 +101,12 @@ pub fn advise(case: &Case, finding: &mut Finding) {
             advice
         }
         // Where rows are multiplied or tested in pairs, equal bytes are not equal work.
-        _ if !finding.remedies.is_empty() || settings.version < SparkVersion(3, 2) => {
-            Advice::new("more_tasks", format!("keep AQE from merging the partitions; {for_session}"))
+        _ if finding.remedies.iter().any(|own| own.remedy.is_some()) || settings.version < SparkVersion(3, 2) => {
+            Advice::new(MORE_TASKS, format!("keep AQE from merging the partitions; {for_session}"))
                 .setting(conf::COALESCE, false)
         }
         _ => {
-            let advice = Advice::new("more_tasks", format!("let AQE leave a task for each core; {for_session}"))
+            let advice = Advice::new(MORE_TASKS, format!("let AQE leave a task for each core; {for_session}"))
                 .setting(conf::MIN_PARTITION_SIZE, "1k");
             if settings.flag(conf::PARALLELISM_FIRST) { advice } else { advice.setting(conf::PARALLELISM_FIRST, true) }
         }

@@ -16,6 +16,7 @@ use crate::chain::Chain;
 use crate::estimate::Estimate;
 use crate::load::Load;
 use crate::plan::{Partitioning, PlanNode};
+use crate::text::node_name;
 use crate::{Advice, Cause, Finding, join};
 
 pub fn find(case: &Case) -> Option<Finding> {
@@ -90,6 +91,13 @@ pub fn advise(case: &Case, finding: &mut Finding, exchange: PlanNode, consumer: 
         (OperatorKind::Repartition, _) if let Some(advice) = advice::for_write(view, exchange, load) => {
             finding.operator_query = None;
             vec![advice]
+        }
+        (OperatorKind::Repartition, _) if let Some(reader) = exchange.reader_of_layout() => {
+            if !exchange.shuffle().is_users {
+                (finding.operator, finding.operator_name) = (OperatorKind::Other, node_name(&reader.name));
+            }
+            finding.operator_query = None;
+            vec![advice::for_whole_partitions(&node_name(&reader.name))]
         }
         (OperatorKind::Join, Some(node)) => {
             let verdict = join::verdict(view, node, exchange, view.writer_of(exchange), load);
@@ -168,10 +176,11 @@ fn of_rdd(case: &Case, mut finding: Finding) -> Finding {
             "reduce_by_key",
             "use reduceByKey or aggregateByKey, which combine a key's values before the shuffle",
         ),
-        _ => Advice::of(
+        _ if finding.operator == OperatorKind::Join => Advice::of(
             Remedy::Isolate,
             "process the hot keys apart, with their partners in a broadcast variable, and union the rest",
         ),
+        _ => advice::for_whole_partitions("the code of this stage"),
     });
     finding
 }

@@ -16,6 +16,7 @@ mod single_partition;
 mod slow_task;
 mod warm_up;
 
+pub use few_tasks::MORE_TASKS;
 use itertools::Itertools;
 use unskew_eventlog::Outcome;
 use unskew_model::OperatorKind;
@@ -228,6 +229,7 @@ impl<'a> Case<'a> {
             as_written: None,
             evidence: None,
             python_call: None,
+            has_dominant_key: false,
             doubts: Default::default(),
             prices: None,
             last_advice: Vec::new(),

@@ -3,20 +3,23 @@
 use unskew_eventlog::Metric;
 use unskew_model::units::count;
 
-use super::Case;
+use super::{Case, few_tasks};
 use crate::load::Load;
 use crate::{Advice, Cause, Finding};
 
 pub fn find(case: &Case) -> Option<Finding> {
     let generator = case.view.running.iter().find(|node| node.arguments().starts_with("replicaterows("))?;
     let made = |load: &Load| load.task.update(generator.metric(Metric::OutputRows));
-    let load = case.straggler(|load| case.is_uneven(load, made))?;
+    let alone =
+        || few_tasks::slow_and_merged(case).map(|(_, load)| load).filter(|load| made(load) > 2 * load.records());
+    let load = case.straggler(|load| case.is_uneven(load, made)).or_else(alone)?;
+    let peers =
+        case.usual(&load, made).map_or(String::new(), |usual| format!("; its peers' median is {}", count(usual)));
     let explanation = format!(
-        "One task made {} rows from the {} that it read; its peers' median is {}. Spark counts each distinct row and \
-        then repeats it, so one task makes every copy of a much repeated row.",
+        "One task made {} rows from the {} that it read{peers}. Spark counts each distinct row and then repeats it, so \
+        one task makes every copy of a much repeated row.",
         count(made(&load)),
         count(load.records()),
-        count(case.usual(&load, made)?),
     );
     let mut finding = case.finding(Cause::KeySkew, &load, explanation);
     if let Some((exchange, _)) = case.view.hot_input(&load) {

@@ -5,8 +5,8 @@ use unskew_model::{Column, DataType};
 use unskew_sql::functions::{self, Determinism, Kind, Returns};
 use unskew_sql::quote;
 
-use super::expression::{Translator, Value, is_literal, parts_of, shifted_moment, unreadable};
-use super::literal::{atomic_type, interval, scala_struct, scala_type};
+use super::expression::{Translator, Value, as_results, is_literal, parts_of, shifted_moment, unreadable};
+use super::literal::{atomic_type, interval, is_surely_text, scala_struct, scala_type, type_doubt};
 use super::{Doubt, Traced};
 use crate::text::{enclosed, split};
 
@@ -139,10 +139,11 @@ impl Translator<'_> {
                 Value::new(printed(name, &[one(value)?, text(&rest[..end].join(", "))?]), DataType::Timestamp)
             }
             ("coalesce" | "greatest" | "least" | "pmod" | "abs" | "min" | "max", _) => {
-                let kept = arguments
-                    .into_iter()
-                    .filter(|own| name == "coalesce" || !listed("true false LEGACY ANSI TRY", own));
-                let values = self.operands(&kept.collect_vec(), None)?;
+                let is_kept = |own: &&str| name == "coalesce" || !listed("true false LEGACY ANSI TRY", own);
+                let kept = arguments.into_iter().filter(is_kept).collect_vec();
+                let is_text = |own: &&str| is_literal(own) && is_surely_text(own);
+                let fallback = kept.iter().any(is_text).then_some(DataType::String);
+                let values = as_results(self.operands(&kept, fallback.as_ref())?, &kept);
                 Value::new(printed(name, &values), values.first().and_then(|value| value.data_type.clone()))
                     .small_if(values.iter().all(|value| value.is_small))
             }
@@ -197,6 +198,13 @@ impl Translator<'_> {
         let is_lenient = flag == Some("false") || arguments.contains(&"TRY");
         while arguments.len() > signature.map_or(1, <[u8]>::len) && arguments.pop_if(|last| is_option(last)).is_some() {
         }
+        // Some aggregates end in two offsets into their buffers.
+        if arguments.len() > 2
+            && arguments.ends_with(&["0", "0"])
+            && functions::find(name).is_some_and(|own| own.kind == Kind::Aggregate)
+        {
+            arguments.truncate(arguments.len() - 2);
+        }
         // Without a signature to count by, two texts in a row may be one with a comma in it.
         let is_text = |own: &str| is_literal(own) && own.parse::<f64>().is_err();
         let has_pair = arguments.iter().tuple_windows().any(|(a, b)| is_text(a) && is_text(b));
@@ -222,7 +230,10 @@ impl Translator<'_> {
                 Some(b't') => Some(DataType::Timestamp),
                 _ => None,
             };
-            self.operand(text, expected.as_ref())
+            // A function takes its result's type from its first argument, or from all that it collects.
+            let decides_type = (at == 0 && !listed("count sum sequence", name)) || name == "map";
+            let is_guessed = decides_type && signature.is_none() && is_literal(text) && type_doubt(text).is_some();
+            self.operand(text, expected.as_ref()).map(|value| value.doubting(is_guessed.then_some(Doubt::LiteralType)))
         };
         let values: Vec<Value> = arguments.iter().enumerate().map(argument).try_collect()?;
         let data_type = match functions::find(name).map(|function| function.returns) {
@@ -244,7 +255,7 @@ impl Translator<'_> {
         let (mut values, mut fields) = (Vec::new(), Vec::new());
         for pair in arguments.chunks(2) {
             let [name, value] = pair else { return Err(unreadable(inner)) };
-            let value = self.expression(value, None)?;
+            let value = as_results(vec![self.expression(value, None)?], &[value]).swap_remove(0);
             fields.push(value.data_type.clone().map(|own| Column::new(*name, own)));
             values.extend([Value::new(quote::string(name), None), value]);
         }
@@ -301,7 +312,14 @@ fn cast(name: &str, operand: Value, to: DataType) -> Value {
         .as_ref()
         .is_some_and(|from| *from == DataType::Timestamp || (from.is_integer() && *from != DataType::BigInt));
     let is_small = to == DataType::BigInt && (is_narrow || operand.is_small);
-    Value { before_cast: operand.before_cast.or(may_merge.then_some(operand.sql)), is_small, ..Value::new(sql, to) }
+    // Without a format, `try_to_timestamp` and `try_to_date` read like a cast.
+    let parses_moment = is_text && name != "try_cast" && matches!(to, DataType::Date | DataType::Timestamp);
+    let value = Value {
+        before_cast: operand.before_cast.or(may_merge.then_some(operand.sql)),
+        is_small,
+        ..Value::new(sql, to)
+    };
+    value.doubting(parses_moment.then_some(Doubt::Lenient))
 }
 
 fn ddl(data_type: &DataType) -> String {

@@ -57,15 +57,21 @@ impl Doubt {
                 "whether lag or lead has IGNORE NULLS. If yours has, add it, or in SQL give your query to unskew fix"
             }
             IntegerType | LiteralType => {
-                "the type of a constant, or of the results of IF or CASE. Give each the type that it has in your job"
+                "the type of a constant, as among the results of IF or CASE. Give each the type that it has in your job"
             }
-            NullOrWord => "whether a result of IF or CASE is NULL, or the word null. Make each as it is in your job",
+            NullOrWord => {
+                "whether a result of IF, CASE or nullif is NULL, or the word null. Make each as it is in your job"
+            }
             Commas => "whether the texts of an IN list have commas in them. Make each list as it is in your job",
             Overflow => "whether the arithmetic is try_add, try_subtract or try_multiply. Put back any that you have",
-            Lenient => "whether your job has try_divide, get or another form that gives NULL for an error. Put it back",
+            Lenient => {
+                "whether your job has try_divide, get, try_to_date or another form that gives NULL for an error. Put it back"
+            }
             SizeOfNull => "whether size is array_size, which gives NULL for NULL. Put it back if so",
             PartitionType => "the types of the partition columns. If your job reads with a schema, cast them to it",
-            Reader => "the options of a reader, or the version of a table. Read each table as your job does",
+            Reader => {
+                "the options of a reader, the version of a table, or the quotes in its filter, and no count has confirmed them. Read each table as your job does"
+            }
         }
     }
 }

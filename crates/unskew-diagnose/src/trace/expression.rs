@@ -48,12 +48,28 @@ pub(super) fn translate(text: &str, columns: &[Column]) -> Traced<Value> {
 /// A bare literal takes the expected type.
 pub(super) fn translate_as(text: &str, columns: &[Column], expected: Option<&DataType>) -> Traced<Value> {
     let value = Translator { columns, depth: 0 }.expression(text, expected)?;
-    Ok(value.doubting(type_doubt(text).filter(|_| expected.is_none() && is_literal(text))))
+    Ok(as_results(vec![value], &[text]).swap_remove(0))
 }
 
 /// See [`Translator::alike`].
 pub(super) fn translate_alike(texts: &[&str], columns: &[Column], fallback: Option<&DataType>) -> Traced<Vec<Value>> {
     Translator { columns, depth: 0 }.alike(texts, fallback)
+}
+
+/// For values of which any may become a result, so that their literals decide its type.
+pub fn as_results(values: Vec<Value>, texts: &[&str]) -> Vec<Value> {
+    let are_literals = texts.iter().all(|text| is_literal(text));
+    let settled = |(mut value, text): (Value, &&str)| match &value.data_type {
+        _ if !is_literal(text) => value,
+        None => value.doubting(type_doubt(text)),
+        Some(DataType::String) if value.sql == "NULL" && texts.len() > 1 => value.doubting(Doubt::NullOrWord),
+        Some(DataType::BigInt) if are_literals && text.parse::<i64>().is_ok() => {
+            value.sql.push('L');
+            value
+        }
+        Some(_) => value,
+    };
+    values.into_iter().zip(texts).map(settled).collect()
 }
 
 pub fn is_literal(text: &str) -> bool {
@@ -83,17 +99,8 @@ impl Translator<'_> {
         // One literal that can only be text makes all of them text.
         let is_text = |own: &&str| is_literal(own) && is_surely_text(own);
         let are_texts = fallback.is_none() && texts.iter().any(is_text);
-        let mut values =
-            self.of_one_type(texts, fallback.or(are_texts.then_some(&DataType::String)), Self::expression)?;
-        let has_typed = values.iter().any(|value| value.data_type.is_some());
-        for (value, text) in values.iter_mut().zip(texts).filter(|(_, text)| is_literal(text)) {
-            let is_word = *text == "null" && value.data_type == Some(DataType::String);
-            // Beside a column of an unknown type, a whole number or a truth value takes that type.
-            let is_settled = has_typed || (texts.iter().any(|own| !is_literal(own)) && !text.contains('.'));
-            let doubt = if is_word { Some(Doubt::NullOrWord) } else { type_doubt(text).filter(|_| !is_settled) };
-            *value = value.clone().doubting(doubt);
-        }
-        Ok(values)
+        let values = self.of_one_type(texts, fallback.or(are_texts.then_some(&DataType::String)), Self::expression)?;
+        Ok(as_results(values, texts))
     }
 
     /// As [`Self::alike`], for operands.
@@ -136,7 +143,9 @@ impl Translator<'_> {
         if let Some((name, id)) = attribute(text)
             && let Some(column) = self.columns.iter().find(|own| own.id == id && own.name.eq_ignore_ascii_case(name))
         {
-            return column.value.clone();
+            // The only type that a log shows is that of a BIGINT, by an `L` after its id.
+            let shown = text.ends_with('L').then_some(DataType::BigInt);
+            return column.value.clone().map(|value| Value { data_type: value.data_type.or(shown), ..value });
         }
         if is_literal(text) {
             return if is_compiled(text) { Err(unreadable(text)) } else { literal(text, expected) };

@@ -38,6 +38,9 @@ pub fn literal(text: &str, data_type: Option<&DataType>) -> Traced<Value> {
         Some(DataType::Timestamp) => Some(quote::cast(&quote::string(text), &DataType::Timestamp)),
         Some(DataType::Date) if is_number => Some(format!("date_add(DATE '1970-01-01', {text})")),
         Some(DataType::Binary) => quote::literal(text.trim_start_matches("0x"), &DataType::Binary),
+        // As plain numbers they would be INTs, and make an INT of the result.
+        Some(known @ DataType::SmallInt) => quote::literal(text, known).map(|sql| sql + "S"),
+        Some(known @ DataType::TinyInt) => quote::literal(text, known).map(|sql| sql + "Y"),
         Some(known) => quote::literal(text, known),
         None if (is_number && !is_code) || text == "true" || text == "false" => Some(text.into()),
         None if text.starts_with('[') || text.starts_with("keys: [") => {

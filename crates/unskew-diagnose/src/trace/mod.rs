@@ -165,7 +165,12 @@ impl<'a> Tracer<'a> {
                 let input = node.inputs().next().and_then(PlanNode::unwrapped);
                 if input.is_some_and(|own| matches!(own.kind, NodeKind::Scan(_))) && self.scan_counts.len() == scans + 1
                 {
-                    self.scan_counts[scans] = self.scan_counts[scans].take().and(self.count_of(node, &rows));
+                    let type_tests = self.scan_counts[scans].take().map(|count| count.type_tests);
+                    self.scan_counts[scans] = type_tests.and_then(|tests| self.count_of(node, &rows, tests));
+                    // The same count shows whether the filter's lists were read rightly.
+                    if self.scan_counts[scans].is_some() {
+                        rows.reading.filters.iter_mut().for_each(|test| *test = test.replace(Doubt::Commas.mark(), ""));
+                    }
                 }
                 Ok(rows)
             }
@@ -283,7 +288,6 @@ fn public_name(name: &str, sql: &str) -> String {
 fn project(rows: Rows, items: &[impl AsRef<str>]) -> Rows {
     let column = |item: &str| {
         let (text, name, id) = aliased(item).or_else(|| attribute(item).map(|(name, id)| (item, name, id)))?;
-        // The only type that a log shows is that of a BIGINT, by an `L` after its id.
         let data_type = item.ends_with('L').then_some(DataType::BigInt);
         Some(Column { id, name: quote::unquoted(name), value: translate_as(text, &rows.columns, data_type.as_ref()) })
     };

@@ -30,8 +30,26 @@ pub(super) fn join(index: &Index, node: PlanNode, columns: &[Column]) -> Option<
         None => "condition".into(),
     };
     let [left, right] = frames;
+    let needs_both_keys = (on.starts_with('"') || on.starts_with("[\"")) && reads_hidden_key(node, &join);
     let arguments = vec![left, right, format!("on={on}"), format!("how=\"{how:?}\"").to_lowercase()];
-    Some(DropIn::new(OperatorKind::Join, arguments))
+    Some(DropIn { needs_both_keys, ..DropIn::new(OperatorKind::Join, arguments) })
+}
+
+/// A join by names shows the left key, or the right one in a right join, or in a full join whichever is not NULL.
+fn reads_hidden_key(node: PlanNode, join: &JoinNode) -> bool {
+    let above = node.ancestors().find(|own| !own.kind.is_wrapper() && own.kind != NodeKind::Filter);
+    let Some(project) = above.filter(|own| own.kind == NodeKind::Project) else {
+        return !join.join_type.only_filters();
+    };
+    join.keys[0].iter().zip(&join.keys[1]).any(|(left, right)| {
+        let rest = project.text.replace(&format!("coalesce({left}, {right})"), "");
+        let is_read = |key: &str| attributes_in(key).any(|own| attributes_in(&rest).contains(&own));
+        match join.join_type {
+            JoinType::Full => is_read(left) || is_read(right),
+            JoinType::Right => is_read(left),
+            _ => is_read(right),
+        }
+    })
 }
 
 /// For a join that only compares columns.

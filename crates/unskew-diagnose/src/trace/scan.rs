@@ -49,6 +49,8 @@ impl TableRef {
 pub struct ScanCount {
     pub query: String,
     pub rows: u64,
+    /// The query has no rows unless the files have the types that the job read.
+    pub(super) type_tests: Vec<String>,
 }
 
 /// Whoever reads the table applies such a test.
@@ -191,14 +193,27 @@ impl Tracer<'_> {
         let has_versions = files.format == "delta" || node.name.starts_with("BatchScan");
         let shows_in_count = name.is_some() || ["parquet", "orc", "delta"].contains(&&*files.format);
         if name.is_none() || has_versions {
-            self.scan_counts.push(self.count_of(node, &rows).filter(|_| shows_in_count));
+            // A schema that the job gave may have other columns or types than the files.
+            let is_pruned = |own: &unskew_model::Column| {
+                let ids = output.iter().filter(|(name, _)| name.eq_ignore_ascii_case(&own.name));
+                let parts = ids.flat_map(|(name, id)| [format!("{name}#{id}."), format!("{name}#{id}[")]).collect_vec();
+                node.ancestors().any(|above| parts.iter().any(|part| above.text.contains(part)))
+            };
+            let has_struct = |own: &unskew_model::Column| own.data_type.to_string().contains("struct<");
+            let typed = files.stored.iter().filter(|own| name.is_none() && !(has_struct(own) && is_pruned(own)));
+            let test = |own: &unskew_model::Column| {
+                format!("typeof({alias}.{}) = {}", quote::name(&own.name), quote::string(&own.data_type.to_string()))
+            };
+            let count = self.count_of(node, &rows, typed.map(test).collect());
+            self.scan_counts.push(count.filter(|_| shows_in_count));
         }
         Ok(rows)
     }
 
     /// `rows` are those of the node.
-    pub(super) fn count_of(&self, node: PlanNode, rows: &Rows) -> Option<ScanCount> {
-        let (metric, reading) = (node.metric(Metric::OutputRows)?, rows.reading.unmarked());
+    pub(super) fn count_of(&self, node: PlanNode, rows: &Rows, type_tests: Vec<String>) -> Option<ScanCount> {
+        let (metric, mut reading) = (node.metric(Metric::OutputRows)?, rows.reading.unmarked());
+        reading.filters.extend(type_tests.clone());
         let index = self.view.index;
         let total = |stages: &mut dyn Iterator<Item = &Stage>| {
             stages.flat_map(Stage::successes).map(|task| task.update(Some(metric))).sum::<u64>()
@@ -208,7 +223,11 @@ impl Tracer<'_> {
             0 => total(&mut index.application.stages.values()),
             own => own,
         };
-        Some(ScanCount { query: format!("SELECT 1 AS c0 FROM {}{}", reading.from, reading.filter(" ")), rows })
+        Some(ScanCount {
+            query: format!("SELECT 1 AS c0 FROM {}{}", reading.from, reading.filter(" ")),
+            rows,
+            type_tests,
+        })
     }
 
     /// A checkpoint keeps the ids of its columns, so the trace goes on in the query that made it.

@@ -106,7 +106,8 @@ impl Curing<'_> {
         }
         let doubted = rows.columns.iter().filter(|column| self.may_be_char(**column));
         let doubted = doubted.filter(|column| self.may_be_compared_later(**column));
-        let names = doubted.map(|column| self.naming.flat(*column)).collect_vec();
+        let (names, own_names): (Vec<_>, Vec<_>) =
+            doubted.map(|column| (self.naming.flat(*column), plan[*column].name.clone())).unzip();
         let (empty, are_empty) = (names.iter().map(|_| "''"), names.iter().map(|name| format!("{name} = ''")));
         let probe = format!(
             "(SELECT {} FROM (SELECT {} FROM {} WHERE false UNION ALL SELECT {}))",
@@ -115,7 +116,7 @@ impl Curing<'_> {
             rows.name,
             empty.format(", ")
         );
-        let message = format!("unskew: a table declares {} as CHAR(n). Cast it to STRING", names.join(" or "));
+        let message = format!("unskew: a table declares {} as CHAR(n). Cast it to STRING", own_names.join(" or "));
         Ok((!names.is_empty()).then(|| assertion(&probe, &message)))
     }
 

@@ -86,6 +86,7 @@ fn finding(finding: &mut Finding, mask: &mut Mask) {
         // Never printed.
         evidence: _,
         python_call: _,
+        has_dominant_key: _,
         doubts: _,
         prices: _,
         last_advice: _,

@@ -37,9 +37,9 @@ pub struct Run {
     /// Such as `stage 4`, if the log stops while any runs.
     #[serde(skip)]
     pub running_stages: Option<String>,
-    /// What the log shows of the task at which it went wrong.
+    /// What the log shows of where it went wrong.
     #[serde(skip)]
-    pub last_task: Option<String>,
+    pub breaking_point: Option<String>,
     /// By the finding's stage.
     #[serde(skip)]
     pub drawn_tasks: BTreeMap<u32, chart::Tasks>,
@@ -71,7 +71,7 @@ impl Run {
             findings,
             notes,
             running_stages: completion.running_stages(),
-            last_task: completion.last_task(),
+            breaking_point: completion.breaking_point(),
             drawn_tasks: BTreeMap::new(),
             shape: None,
             values_in_names: BTreeSet::new(),

@@ -84,6 +84,8 @@ fn open(scans: &[&TableRef], query: &KeyQuery, arguments: &Diagnose, session: &S
         return Err(Error::Usage(format!("{path} is on another host, which only --remote-data allows")));
     }
     let columns = scans.iter().flat_map(|scan| &scan.columns).filter(|column| column.data_type.is_atomic());
+    // Parquet that is read by its path keeps its own types, so that they can be held against the job's.
+    let columns = columns.filter(|_| table.is_in_catalog || table.format != "parquet");
     let column_types = columns.map(|column| (column.name.clone(), column.data_type.clone())).collect_vec();
     let no_header = scans.iter().any(|scan| lacks_header(scan));
     // The log lists a table's partition folders only when the job named them itself.

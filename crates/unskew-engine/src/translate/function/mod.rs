@@ -50,6 +50,9 @@ impl Translator<'_> {
     fn of_the_session(&self, name: &str, arguments: &[Expr]) -> Result<Option<df::Expr>> {
         Ok(Some(match (name, arguments) {
             ("typeof", [value]) if value.data_type.is_atomic() => lit(value.data_type.to_string()),
+            ("typeof", [value]) if value.as_column().is_some() && !value.data_type.to_string().contains("unknown") => {
+                lit(value.data_type.to_string())
+            }
             ("version", []) => lit(self.coercion.version.to_string()),
             ("assert_true", [condition, message @ ..]) => {
                 let message =

@@ -67,6 +67,9 @@ pub fn judge(cause: Cause, then: Option<Sighting>, now: Option<Sighting>) -> (St
         }
         _ if has_straggler && is_shorter => (Status::Better, "its straggler is shorter, but still there"),
         _ if has_straggler => (Status::Unchanged, "it has the same straggler"),
+        _ if before.has_more_data(after) && after.ms >= before.ms && !was_stopped => {
+            (Status::Unchanged, "its largest task has less data, but is no shorter")
+        }
         _ if before.has_more_data(after) || before.ms > FAR_SHORTER * after.ms || was_stopped => {
             (Status::Fixed, "it ran to its end without its straggler")
         }

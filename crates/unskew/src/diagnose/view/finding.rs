@@ -51,7 +51,7 @@ pub fn cause(finding: &Finding) -> &'static str {
         Cause::KeySkew if is_cured => "a hot key, which the plug-in cured",
         Cause::JoinExplosion if is_cured => "a join that multiplies rows, which the plug-in cured",
         Cause::SinglePartition if is_cured => "a single partition, which the plug-in cured",
-        Cause::KeySkew if finding.operator_name.ends_with(" ALL") => "a repeated row",
+        Cause::KeySkew if finding.is_of_repeated_row() => "a repeated row",
         Cause::KeySkew if finding.aqe == Aqe::Handled => "a hot key, which AQE split",
         Cause::KeySkew => "a hot key",
         Cause::JoinExplosion => "a join that multiplies rows",

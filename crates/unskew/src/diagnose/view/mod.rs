@@ -93,7 +93,7 @@ fn without_findings(run: &Run, is_whole: bool) -> [Block; 2] {
         }
         _ => (
             "No verdict: this may be only a part of the job".into(),
-            match &run.last_task {
+            match &run.breaking_point {
                 Some(task) => format!("{task} The {checked} that the log has show no skew, but the rest may."),
                 None => format!("The {checked} that the log has show no skew, but the rest may. {ON_THE_DRIVER}"),
             },
