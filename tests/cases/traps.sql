@@ -212,7 +212,7 @@ SELECT l.id, (SELECT count(*) FROM r AS other WHERE other.k = l.v) AS n FROM l F
 
 -- name: filter_by_a_wider_table
 -- The size of `long_texts` must not be worked out from the columns that its subquery reads.
--- flags: --remedy=salt --hot-key=1000000000000000000
+-- flags: --remedy=isolate --hot-key=1000000000000000000
 -- rewritten
 WITH known AS (SELECT v FROM l)
 SELECT t.b FROM (SELECT b FROM long_texts WHERE length(b) - 18 IN (SELECT v FROM known)) t JOIN long_texts u ON t.b = u.b;

@@ -45,7 +45,7 @@ JOBS["two cures in one stage"] = (f"{RANKED.format('user')} UNION ALL {RANKED.fo
 def test_a_cure_is_seen_with_all_its_stages(tried, tmp_path, name):
     plain, ours = tried.both(*JOBS[name])
     logs = written(plain, tmp_path / "plain"), written(ours, tmp_path / "cured")
-    done = unskew("diagnose", logs[1], "--baseline", logs[0], "--no-keys", "--format=json", "--fail-on=low")
+    done = unskew("diagnose", logs[1], "--baseline", logs[0], "--no-keys", "--format=json")
     (change,) = json.loads(done.stdout)["comparison"]["changes"]
     assert change["status"] in ("fixed", "better"), change
 

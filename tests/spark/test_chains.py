@@ -128,7 +128,7 @@ def test_a_running_total_of_a_lag_needs_no_shuffle_of_its_own(tables):
 
 def test_a_count_of_rows_that_a_view_picks_by_chance_places_no_row_after_a_cured_window(spark, tables):
     tables["visits"].sample(0.5).createOrReplaceTempView("some_visits")
-    query = """SELECT * FROM (SELECT city, id - lag(id) OVER (PARTITION BY city ORDER BY id) AS gap FROM visits) v
+    query = """SELECT * FROM (SELECT city, id, id - lag(id) OVER (PARTITION BY city ORDER BY id) gap FROM visits) v
         CROSS JOIN (SELECT count(*) AS by_chance FROM some_visits) n FULL JOIN cities c ON v.city = c.city"""
     with fires("window", "salt"):
         result = unskew.sql(spark, query, hot_keys=["Москва"], max_broadcast=1)

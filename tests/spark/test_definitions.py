@@ -55,7 +55,7 @@ FILTERED = "SELECT a.id, b.v FROM a LEFT JOIN b ON a.k = b.k WHERE a.flag = 'x'"
 
 
 def test_a_char_column_that_is_compared_later_is_named(fixed):
-    with pytest.raises(Exception, match=r"unskew: a table declares a_flag as CHAR"):
+    with pytest.raises(Exception, match=r"unskew: a table declares flag as CHAR"):
         fixed(FILTERED, "salt", a="id BIGINT, k STRING, flag CHAR(2)").collect()
 
 

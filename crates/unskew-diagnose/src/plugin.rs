@@ -64,6 +64,30 @@ pub fn add_reports(findings: &mut Vec<Finding>, stages: &[View], reports: &[Repo
             trace_keys(finding, report, readers, paths);
         }
     }
+    for finding in findings.iter_mut().filter(|finding| finding.plugin.is_none() && finding.cause != Cause::SlowTask) {
+        let view =
+            stages.iter().find(|view| (view.stage.id, view.stage.attempt) == (finding.stage_id, finding.attempt));
+        // The operators of such a stage are the cure's, so the finding is about the one that it replaced.
+        if let Some(report) = view.and_then(|view| report_of_step(view, reports)) {
+            (finding.cause, finding.operator_name) = (cause_of(report), report.operator.to_string());
+            add_report(finding, report);
+        }
+    }
+}
+
+/// The report of the cure whose own shuffles are all that a stage reads.
+fn report_of_step<'r>(view: &View, reports: &'r [Report]) -> Option<&'r Report> {
+    let (first, _) = view.inputs.first().filter(|_| view.inputs.iter().all(|(own, _)| own.is_of_cure()))?;
+    let metrics = first.cure()?.cured_shuffles().filter_map(|own| own.metric(Metric::RecordsWritten)).collect_vec();
+    reports.iter().find(|report| report.outcome == Outcome::Cured && metrics.contains(&report.rows_metric))
+}
+
+fn cause_of(report: &Report) -> Cause {
+    match report.share_of {
+        Measure::Pairs => Cause::JoinExplosion,
+        _ if report.key_columns.is_empty() => Cause::SinglePartition,
+        _ => Cause::KeySkew,
+    }
 }
 
 /// The tables can name the keys that the plug-in has masked.
@@ -77,14 +101,9 @@ fn trace_keys(finding: &mut Finding, report: &Report, readers: &[&View], paths: 
 }
 
 fn own_finding(report: &Report, view: &View) -> Option<Finding> {
-    let cause = match report.share_of {
-        Measure::Pairs => Cause::JoinExplosion,
-        _ if report.key_columns.is_empty() => Cause::SinglePartition,
-        _ => Cause::KeySkew,
-    };
     let explanation =
         format!("The plug-in found shuffle {} skewed. No task of this stage stands out for it.", report.shuffle_id);
-    let finding = cause::without_straggler(view, cause, explanation).filter(|_| !view.is_sampling())?;
+    let finding = cause::without_straggler(view, cause_of(report), explanation).filter(|_| !view.is_sampling())?;
     Some(Finding { operator_name: report.operator.to_string(), ..finding })
 }
 

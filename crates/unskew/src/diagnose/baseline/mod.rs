@@ -10,6 +10,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use unskew_data::{Error, Result};
 use unskew_diagnose::{Finding, Place};
+use unskew_model::plugin::Outcome;
 use unskew_model::units::{count, counted};
 use unskew_model::{OperatorKind, Severity};
 
@@ -116,6 +117,12 @@ impl<'a> Side<'a> {
         self.problems.iter().find(|(other, _)| other.matches(place)).map(|(_, finding)| *finding)
     }
 
+    fn cured(&self) -> Vec<(&'a Place, &'a Finding)> {
+        let is_cured = |finding: &&Finding| finding.plugin.as_ref().is_some_and(|note| note.outcome == Outcome::Cured);
+        let cured = self.run.findings.iter().filter(is_cured);
+        cured.filter_map(|finding| Some((self.shape.places.of_finding(finding)?, finding))).collect()
+    }
+
     /// A stage's finding names one of its operators, but its straggler holds up them all.
     fn sighting<'c>(&self, place: &Place, cost: &'c Option<Cost>) -> Option<Sighting<'c>>
     where
@@ -166,7 +173,13 @@ pub(super) fn compare(earlier: &[Run], later: &[Run]) -> Result<Comparison> {
         }
     };
     let gone = before.problems.iter().filter(|(place, _)| after.problem_at(place).is_none());
+    // The plug-in may cure what is too mild for a finding, and that has a price too.
+    let (cured_then, cured_now) = (before.cured(), after.cured());
+    let newly_cured = cured_now.iter().filter(|(place, _)| !cured_then.iter().any(|(other, _)| other.matches(place)));
     let changes = after.problems.iter().chain(gone).map(change);
+    let changes = changes.chain(
+        newly_cured.map(change).filter(|change| change.status != Status::NotCompared && change.before.is_some()),
+    );
     // An operator whose key has gained a column is found under both keys.
     let stages = |cost: &Option<Cost>| cost.as_ref().map(|cost| cost.stage_ids.clone());
     let changes = changes.unique_by(|change| (change.operator, stages(&change.before), stages(&change.after)));

@@ -39,7 +39,7 @@ impl Sighting<'_> {
     }
 }
 
-/// The status and its reason. One of the two runs has a finding, of this cause.
+/// The status and its reason. One of the two runs has a finding or a cure, for this cause.
 pub fn judge(cause: Cause, then: Option<Sighting>, now: Option<Sighting>) -> (Status, &'static str) {
     let Some(now) = now else { return (Status::NotCompared, "this run has no such operator, or never got to it") };
     let [before, after] = [then, Some(now)].map(|own| own.map_or(TaskSize::default(), |own| own.size(cause)));
@@ -60,8 +60,10 @@ pub fn judge(cause: Cause, then: Option<Sighting>, now: Option<Sighting>) -> (St
         _ if now.has_failed() && !then.is_some_and(Sighting::has_failed) => (Status::Worse, "its slow task now fails"),
         _ if is_slower && (!was_stopped || has_more_data) => (Status::Worse, "its longest task has grown"),
         _ if !now.cost.is_finished => (Status::NotCompared, "it did not run to its end"),
-        _ if !had_straggler && is_shorter => (Status::Better, "its longest task is shorter, though it stands out now"),
-        _ if !had_straggler => (Status::Unchanged, "its longest task stands out now, but has not grown beyond noise"),
+        _ if !had_straggler && is_shorter => (Status::Better, "its longest task is clearly shorter"),
+        _ if !had_straggler => {
+            (Status::Unchanged, "the baseline had no straggler there, and its longest task has not grown beyond noise")
+        }
         _ if has_straggler && then.is_some_and(Sighting::has_failed) => {
             (Status::Better, "its slow task no longer fails, but is still a straggler")
         }
