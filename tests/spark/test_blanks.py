@@ -88,7 +88,9 @@ def test_what_it_shows_needs_none(spark, lake, tmp_path, name):
 READERS = {
     "some of the files": lambda read, lake: read.option("pathGlobFilter", "part-00000*").parquet(f"{lake}/a"),
     "another type": lambda read, lake: read.schema("id LONG, buyer BINARY").parquet(f"{lake}/a"),
-    "a column too many": lambda read, lake: read.schema("other LONG, buyer STRING").parquet(f"{lake}/a").toDF("id", "buyer"),
+    "a column too many": lambda read, lake: (
+        read.schema("other LONG, buyer STRING").parquet(f"{lake}/a").toDF("id", "buyer")
+    ),
     "a word for NULL": lambda read, lake: read.options(header=True, sep=";", nullValue="b7").csv(f"{lake}/orders_csv"),
 }
 

@@ -27,7 +27,9 @@ def visits(spark, tmp_path_factory):
 NAMING = {
     "a pivot": lambda rows: rows.groupBy("id").pivot("kind", ["quokka", "QZ"]).agg(F.max("shop")),
     "a pivot of text": lambda rows: rows.groupBy("id").pivot("kind", ["quokka", "QZ"]).agg(F.max("word")),
-    "a pivot with odd values": lambda rows: rows.groupBy("id").pivot("kind", ["sad :(", "quokka", "QZ"]).agg(F.max("shop")),
+    "a pivot with odd values": lambda rows: (
+        rows.groupBy("id").pivot("kind", ["sad :(", "quokka", "QZ"]).agg(F.max("shop"))
+    ),
     "a pivot in a checkpoint": lambda rows: NAMING["a pivot"](rows).localCheckpoint(),
     "a map": lambda rows: rows.select("id", "labels.quokka", "labels.QZ"),
 }

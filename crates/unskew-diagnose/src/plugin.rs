@@ -69,6 +69,9 @@ pub fn add_reports(findings: &mut Vec<Finding>, stages: &[View], reports: &[Repo
             stages.iter().find(|view| (view.stage.id, view.stage.attempt) == (finding.stage_id, finding.attempt));
         // The operators of such a stage are the cure's, so the finding is about the one that it replaced.
         if let Some(report) = view.and_then(|view| report_of_step(view, reports)) {
+            if finding.cause == Cause::FewKeys {
+                finding.explanation = "A step of the plug-in's cure left most of its tasks without rows.".into();
+            }
             (finding.cause, finding.operator_name) = (cause_of(report), report.operator.to_string());
             add_report(finding, report);
         }
