@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pyspark.sql import Window
 from pyspark.sql import functions as F
 
-from support import logged_events, unskew
+from support import logged_events, spark_conf, unskew
 
 # A plan's description stays on, as users have it.
 SETTINGS = {
@@ -41,7 +41,11 @@ def make_tables(spark, lake):
     ).write.saveAsTable("buyers")
 
 
-def drop_tables(spark):
+def lake(spark, folder):
+    """The body of a fixture, which gives the folder while the tables exist."""
+    with spark_conf(spark, SETTINGS):
+        make_tables(spark, folder)
+        yield folder
     for name in ["sales", "sales_csv", "padded", "buyers"]:
         spark.sql(f"DROP TABLE {name}")
 

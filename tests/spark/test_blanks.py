@@ -14,11 +14,7 @@ OVER = "OVER (PARTITION BY buyer ORDER BY seq)"
 
 @pytest.fixture(scope="module")
 def lake(spark, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("lake")
-    with spark_conf(spark, traces.SETTINGS):
-        traces.make_tables(spark, folder)
-        yield folder
-        traces.drop_tables(spark)
+    yield from traces.lake(spark, tmp_path_factory.mktemp("lake"))
 
 
 def blanks(code):

@@ -19,11 +19,7 @@ INTERNAL_NAME = re.compile(r"\b_w|\bwe?\d\b|groupingexpression|_extract_|pythonU
 
 @pytest.fixture(scope="module")
 def lake(spark, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("lake")
-    with spark_conf(spark, traces.SETTINGS):
-        traces.make_tables(spark, folder)
-        yield folder
-        traces.drop_tables(spark)
+    yield from traces.lake(spark, tmp_path_factory.mktemp("lake"))
 
 
 def finding_of(spark, frame, folder, *flags):
