@@ -83,7 +83,7 @@ def counted(name):
 def test_a_value_that_a_cast_made_is_a_wrong_result():
     (finding,) = counted("ids_merged_by_cast")
     assert re.match(r"A cast made this value: .* such as '\d{19}' .* probably wrong", finding["key_remarks"][0])
-    assert advice(finding)[-1] == "check_cast" and finding["remedies"][-1]["changes_results"]
+    assert next(own["name"] for own in finding["remedies"] if own["changes_results"]) == "check_cast"
 
 
 def test_a_value_that_may_be_a_placeholder_is_pointed_out():

@@ -128,13 +128,15 @@ def test_the_plugin_is_not_advised_where_it_declines(name):
     assert "plug-in" not in text(name) and worst(name)["remedies"][0]["python"]
 
 
-@pytest.mark.parametrize("name", ["graphframes_motif", "graphframes_hub"])
-def test_a_librarys_join_gets_only_settings(name):
-    joins = [finding for finding in findings(name) if finding["operator"] == "join" and finding["remedies"]]
-    assert joins
-    for finding in joins:
-        assert finding["remedies"][0]["conf"]
-        assert not any(remedy["python"] or remedy["code"] for remedy in finding["remedies"])
+def test_a_librarys_join_gets_a_setting_and_the_plugin():
+    remedies = worst("graphframes_motif")["remedies"]
+    assert [remedy["name"] for remedy in remedies[:2]] == ["aqe_settings", "plugin"]
+    assert not any(remedy["python"] or remedy["code"] for remedy in remedies)
+
+
+def test_where_neither_can_help_it_says_so():
+    """One side is a cache that lies by the key already, which neither AQE nor the plug-in can read in parts."""
+    assert {tuple(advice(finding)) for finding in findings("graphframes_hub")} == {("library_options",)}
 
 
 def test_two_dbt_models_with_the_same_window_are_both_named():

@@ -1,10 +1,8 @@
 //! Whose code made an operator, and in what language. Code to paste is of use only to someone who has the line.
 
-use unskew_model::OperatorKind;
-
 use crate::plan::PlanNode;
 use crate::stage::View;
-use crate::{Advice, Finding, Origin, join};
+use crate::{Advice, Finding, Origin};
 
 /// They plan joins and windows of their own.
 const LIBRARIES: [&str; 7] = [
@@ -70,14 +68,11 @@ pub fn drop_code(finding: &mut Finding) {
 }
 
 /// Only settings reach into a library.
-pub fn keep_settings(finding: &mut Finding, view: &View) {
+pub fn keep_settings(finding: &mut Finding) {
     if finding.origin.author != Author::Library || finding.remedies.is_empty() {
         return;
     }
     finding.remedies.retain(|advice| !advice.conf.is_empty());
-    if finding.operator == OperatorKind::Join && finding.remedies.is_empty() {
-        finding.remedies.extend(join::broadcast_setting(view));
-    }
     if finding.remedies.is_empty() {
         let description = "a library runs this query, and we know no setting of Spark's that would help. Look in its \
             manual for an option about skew, or show this report to its makers";

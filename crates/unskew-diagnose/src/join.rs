@@ -4,7 +4,7 @@ use unskew_eventlog::{Metric, Stage};
 use unskew_model::aqe::{Aqe, JoinFacts, Verdict};
 use unskew_model::node::{JoinStrategy, NodeKind};
 use unskew_model::quantile::median;
-use unskew_model::units::{bytes, counted, size_setting};
+use unskew_model::units::{bytes, counted};
 use unskew_model::{Side, SparkVersion, conf};
 use unskew_remedy::Remedy;
 use unskew_sql::functions::Payload;
@@ -15,10 +15,7 @@ use crate::estimate::Estimate;
 use crate::load::{Amount, Load};
 use crate::plan::PlanNode;
 use crate::stage::View;
-use crate::text::{items, node_name};
-
-/// A driver of the usual size holds this much, though a broadcast takes several times its rows' bytes.
-const MOST_TO_BROADCAST: u64 = 64 << 20;
+use crate::text::node_name;
 
 /// Spark 3.0 splits the shuffle of a repartition like any other.
 fn shape_fault(input: PlanNode, version: SparkVersion) -> Option<String> {
@@ -128,35 +125,6 @@ pub fn advice(estimate: &Estimate, chain: &Chain, verdict: &Verdict, is_left_to_
         )
     });
     Advice::of_settings(&verdict.settings).into_iter().chain(rewrites).chain(repartition).collect()
-}
-
-/// The threshold at which AQE would broadcast the side of the slow task's join that is not hot, if that is small enough.
-pub fn broadcast_setting(view: &View) -> Option<Advice> {
-    let load = view.loads.iter().max_by_key(|load| load.ms)?;
-    let (hot, _) = view.hot_input(load)?;
-    let join = hot.reading_operator().1?;
-    let is_other = |(_, input): &(Side, PlanNode)| input.subtree().all(|node| node.id != hot.id);
-    let (side, other) = Side::BOTH.into_iter().zip(join.inputs()).find(is_other)?;
-    let source = other.descent().find(|node| node.is_exchange() || node.kind.is_scan() || node.kind.is_join())?;
-    let size = match source.kind {
-        NodeKind::ShuffleExchange => view.written(source, Metric::DataSize),
-        // A log has a cache's rows and columns, but only its compressed size.
-        NodeKind::CachedScan => {
-            let rows: u64 = view.loads.iter().map(|own| own.task.update(source.metric(Metric::OutputRows))).sum();
-            let stored: u64 = view.loads.iter().map(|own| own.scanned.bytes).sum();
-            stored.max(rows * 8 * items(&source.text).len() as u64)
-        }
-        _ => return None,
-    };
-    let description = format!(
-        "a library runs this query, so let AQE broadcast the join's {side} side, of about {}; it affects every later \
-        join of the session, and takes that much memory in the driver and each executor",
-        bytes(size)
-    );
-    let advice =
-        Advice::new("broadcast_threshold", description).setting(conf::RUNTIME_BROADCAST, size_setting(2 * size));
-    let may_broadcast = join.join()?.join_type.may_replicate(side) && (1..=MOST_TO_BROADCAST).contains(&size);
-    (may_broadcast && view.conf.adaptive() && view.conf.version >= SparkVersion(3, 2)).then_some(advice)
 }
 
 /// A cure for the join alone would only move the straggler.

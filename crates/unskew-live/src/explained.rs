@@ -55,7 +55,9 @@ pub(crate) fn is_whole(plan: &str) -> bool {
 }
 
 pub(crate) fn is_listing(line: &str) -> bool {
-    LISTINGS.iter().any(|listing| line.starts_with(listing))
+    // Spark 3.5 prints a cached plan as a tree too, though each of its nodes has an entry.
+    let is_branch = line.trim_start_matches([' ', ':']).trim_start_matches('+').starts_with("- ");
+    is_branch || line.contains(", CachedRDDBuilder(") || LISTINGS.iter().any(|listing| line.starts_with(listing))
 }
 
 pub(crate) fn of_expressions(text: &str) -> impl Iterator<Item = Nondeterminism> {

@@ -83,7 +83,7 @@ pub fn examine(view: &View, map_path: &dyn Fn(&str) -> String) -> Option<Finding
     finding.remedies.append(&mut finding.last_advice);
     few_tasks::advise(&case, &mut finding);
     plugin::advise(&mut finding, view);
-    author::keep_settings(&mut finding, view);
+    author::keep_settings(&mut finding);
     Some(finding)
 }
 
