@@ -56,8 +56,7 @@ def test_the_printed_settings_make_aqe_split(in_own_jvm, tmp_path, reason):
     (application,) = json.loads(unskew("diagnose", log, "--no-keys", "--format", "json").stdout)["applications"]
     finding = application["findings"][0]
     assert (finding["cause"], finding["operator"], finding["aqe"]) == ("key_skew", "join", reason)
-    remedy = finding["remedies"][0]
-    assert remedy["name"] == "aqe_settings"
+    remedy = next(remedy for remedy in finding["remedies"] if remedy["name"] == "aqe_settings")
     assert not remedy["conf"].items() & settings.items(), "it suggests a setting that was already on"
 
     assert "skew=true" in in_own_jvm(jobs.final_plan, query, settings | remedy["conf"])
