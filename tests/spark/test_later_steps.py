@@ -42,12 +42,12 @@ class TestOnAnySession:
         same_rows(joined.where(later), left.join(right, "k", how).where(later))
 
     @pytest.mark.parametrize("how", ["inner", "left", "right", "full"])
-    @pytest.mark.parametrize("hot_side", ["left", "right"])
+    @pytest.mark.parametrize("hot_side", ["left", "right", "both"])
     def test_a_join_keeps_every_way_to_name_a_column(self, sides, how, hot_side):
         left, right = sides[0].alias("l"), sides[1].alias("r")
         with fires("salt"):
             joined = unskew.join(left, right, "k", how, hot_keys=[1], hot_side=hot_side, **NO_BROADCAST)
-        for columns in (["l.*"], ["r.*"], ["r.k", "l.k"], [left["id"], right["v"]], [right["k"]]):
+        for columns in (["l.*"], ["r.*"], ["r.k", "l.k"], [left["id"], right["v"]], [right["k"]], [left["*"]]):
             assert outcome(lambda: joined.select(*columns)) == outcome(  # noqa: B023
                 lambda: left.join(right, "k", how).select(*columns)  # noqa: B023
             )
@@ -134,3 +134,42 @@ def test_a_range_does_not_overflow_where_the_running_sum_does_not(spark, sides):
     with spark_conf(spark, {"spark.sql.ansi.enabled": "true"}), fires("window"):
         summed = unskew.window(rows, "k", "id", remedy="window", total="sum(step)")
         same_rows(summed, rows.selectExpr("*", "sum(step) OVER (PARTITION BY k ORDER BY id) AS total"))
+
+
+FRAMES = [
+    "",
+    "ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING",
+    "ROWS BETWEEN 1 FOLLOWING AND UNBOUNDED FOLLOWING",
+]
+
+
+@pytest.mark.parametrize("frame", FRAMES, ids=["running", "whole", "rest"])
+def test_a_sum_in_halves_is_exact(spark, sides, frame):
+    step = "IF(id % 7 = 0, NULL, xxhash64(id) div 5000)"
+    rows = spark.sql(f"SELECT id, IF(id < 900, 1, id % 9) AS k, {step} AS step FROM range(1000)")
+    with spark_conf(spark, {"spark.sql.ansi.enabled": "true"}), fires("window"):
+        summed = unskew.window(rows, "k", "id", remedy="window", total=f"sum(step) OVER ({frame})")
+        same_rows(summed, rows.selectExpr("*", f"sum(step) OVER (PARTITION BY k ORDER BY id {frame}) AS total"))
+
+
+@pytest.mark.parametrize(("start", "step"), [(2**63 - 1000, 1), (-(2**63) + 999, -1)])
+def test_a_sum_in_halves_overflows_just_where_sparks_does(spark, sides, start, step):
+    def summed(count):
+        rows = spark.sql(f"SELECT id, 1 AS k, IF(id = 0, {start}, {step}) AS step FROM range({count})")
+        return unskew.window(rows, "k", "id", remedy="window", total="sum(step)").orderBy("id").collect()
+
+    with spark_conf(spark, {"spark.sql.ansi.enabled": "true"}):
+        assert summed(1000)[-1].total == start + 999 * step
+        with pytest.raises(Exception, match="ARITHMETIC_OVERFLOW"):
+            summed(1001)
+
+
+@pytest.mark.parametrize("hot_key", [1, 2, 95, 1000])
+def test_a_full_join_shuffles_once_and_computes_no_key_of_a_missing_row(spark, sides, hot_key):
+    """Key 1 is only on the left, 2 only on the right, 95 on both, and 1000 on neither."""
+    left, right = sides[0], sides[1].toDF("j", "v")
+    on = "k = j * (1 + 0 div coalesce(j, 0))"
+    with spark_conf(spark, {"spark.sql.ansi.enabled": "true"}), fires("salt"):
+        joined = unskew.join(left, right, F.expr(on), "full", remedy="salt", hot_keys=[hot_key], hot_side="both")
+        same_rows(joined, left.join(right, F.expr(on), "full"))
+    assert "Window" not in joined._jdf.queryExecution().executedPlan().toString()

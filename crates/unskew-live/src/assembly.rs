@@ -1,7 +1,7 @@
 //! Puts a drop-in's cures together as one program over its frames.
 //!
 //! Later code may name the frames' own columns, as in `result.drop(cities.city)`, so those must keep their identity. A
-//! cure that reads each frame once only adds columns to it, which the caller then drops. Any other returns new columns,
+//! cure that takes each frame's rows once only adds columns to it, which the caller then drops. Any other returns new columns,
 //! and the caller unions them below an empty copy of the plain call.
 
 use std::collections::HashSet;
@@ -42,6 +42,11 @@ fn parts(cure: &Cure) -> (&[Rows], &Pipeline) {
     }
 }
 
+fn with_every_column(step: &Step) -> Step {
+    let added = step.branches[0].items.iter().filter(|item| matches!(item, Item::Named { .. })).cloned();
+    Step { branches: vec![step.branches[0].clone().adding(added)], ..step.clone() }
+}
+
 impl<'a> Assembly<'a> {
     pub fn new(analysis: &'a Analysis, cures: &'a [Cure], mut naming: Naming) -> Self {
         let plan = &analysis.bound.plan;
@@ -77,22 +82,23 @@ impl<'a> Assembly<'a> {
                 && self.analysis.bound.dialect.coercion.version < SparkVersion(4, 0)
         };
         let keeps_rows = |step: &Step| matches!(&step.branches[..], [only] if only.group_by.is_none() && !only.distinct && !needs_view(only));
-        cure.readings.iter().all(|readings| *readings == 1) && parts(cure).1.steps.iter().all(keeps_rows)
+        let lookups = &cure.rewrite.recipe.lookups;
+        cure.readings.iter().sum::<u64>() == (cure.readings.len() + lookups.len()) as u64
+            && parts(cure).1.steps.iter().all(|step| keeps_rows(step) || lookups.contains(&step.name))
     }
 
     /// Adds the steps for a node's rows, with every column so far, and returns the name of the last.
     fn in_place(&mut self, node: NodeId) -> Result<String> {
         let plan = &self.analysis.bound.plan;
-        if let Some((inputs, pipeline)) = self.cures.iter().find(|cure| cure.node == node).map(parts) {
+        if let Some(cure) = self.cures.iter().find(|cure| cure.node == node) {
+            let (inputs, pipeline) = parts(cure);
             for rows in inputs {
                 let below = self.in_place(rows.node)?;
                 self.program.steps.push(Step { name: rows.name.clone(), branches: vec![Select::from(&below)] });
             }
             for step in &pipeline.steps {
-                let added = step.branches[0].items.iter().filter(|item| matches!(item, Item::Named { .. })).cloned();
-                self.program
-                    .steps
-                    .push(Step { branches: vec![step.branches[0].clone().adding(added)], ..step.clone() });
+                let is_lookup = cure.rewrite.recipe.lookups.contains(&step.name);
+                self.program.steps.push(if is_lookup { step.clone() } else { with_every_column(step) });
             }
             return Ok(pipeline.result.clone());
         }

@@ -141,8 +141,8 @@ impl<'a> Call<'a> {
             _ if self.request.choice.remedy.is_some() => return Err(unskew_remedy::Decline::AlreadyPartial.into()),
             _ => return Ok(only(left(&self.title, &Reason::Harmless(Harmless::PartialAggregate)))),
         };
-        let (small_side, reads_once) = (self.small_side, self.keeps_inputs_in_reach(first));
-        let choice = Choice { is_for_one_operator: true, small_side, reads_once, ..self.request.choice.clone() };
+        let (small_side, avoids_union) = (self.small_side, self.keeps_inputs_in_reach(first));
+        let choice = Choice { is_for_one_operator: true, small_side, avoids_union, ..self.request.choice.clone() };
         let backend = Backend::Frames { may_hint: self.may_hint };
         let mut fixer = Fixer::new(&analysis, &self.remote, &self.request.cluster, &choice, backend);
         if self.kind == OperatorKind::Window {

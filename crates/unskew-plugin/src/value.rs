@@ -218,6 +218,7 @@ impl Call {
             call: if self.ignores_nulls { call.ignoring_nulls() } else { call },
             frame: self.frame.as_ref().map(Frame::read),
             output: self.output.name(),
+            may_overflow: false,
         })
     }
 }

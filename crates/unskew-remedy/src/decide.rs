@@ -35,8 +35,8 @@ pub struct Choice {
     pub small_side: Option<Side>,
     /// The data and the cores are the real ones, so a cure that would clearly lose time is not applied.
     pub weighs_prices: bool,
-    /// The result must stay a plain chain of steps over each input, so that later code can name their columns.
-    pub reads_once: bool,
+    /// Later code may name the inputs' own columns, which a union would hide.
+    pub avoids_union: bool,
 }
 
 impl Default for Choice {
@@ -49,7 +49,7 @@ impl Default for Choice {
             max_broadcast: DEFAULT_MAX_BROADCAST,
             small_side: None,
             weighs_prices: false,
-            reads_once: false,
+            avoids_union: false,
         }
     }
 }
@@ -230,7 +230,7 @@ impl<'a> Case<'a> {
         let only = self.only_remedy(hot);
         let allowed =
             Remedy::for_operator(self.shape.kind).filter(|own| only.is_none_or(|only| only == *own)).filter(|own| {
-                *own != Remedy::Isolate || !(self.choice.reads_once || self.isolate_parses_fewer_columns(hot))
+                *own != Remedy::Isolate || !(self.choice.avoids_union || self.isolate_parses_fewer_columns(hot))
             });
         // A follower is priced with its own cure.
         let shape = self.shape.without_follower();

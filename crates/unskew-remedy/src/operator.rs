@@ -158,6 +158,8 @@ pub struct Call {
     pub call: Expr,
     pub frame: Option<Frame>,
     pub output: String,
+    /// Whether it is a `sum` of whole numbers that may raise an error if its rows are added up in other groups.
+    pub may_overflow: bool,
 }
 
 impl Call {

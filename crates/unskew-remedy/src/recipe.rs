@@ -19,6 +19,8 @@ pub struct Recipe {
     pub names: Names,
     /// The columns of the left and the right side that it adds to a join's key.
     pub salts: Vec<Sides<String>>,
+    /// The steps that read an input once more, only to tell which rows to drop.
+    pub lookups: Vec<String>,
     /// What it adds to a sort's keys.
     pub sort_key: Option<String>,
 }

@@ -140,7 +140,7 @@ fn rewrite(operator: &Operator, choice: Choice, spark: &Session) -> Result<live:
         remedy: (choice.remedy != "auto").then(|| choice.remedy.parse()).transpose().map_err(Error::Usage)?,
         is_for_one_operator: false,
         small_side: None,
-        reads_once: false,
+        avoids_union: false,
         weighs_prices: choice.cores.is_some(),
         max_broadcast: max_broadcast.ok_or_else(not_a_size)?,
         hot_keys: choice.hot_keys,

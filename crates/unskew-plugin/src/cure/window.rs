@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use unskew_model::{DataType, KeyValues, OperatorKind};
 use unskew_remedy::operator::{self, Relation, Top};
-use unskew_remedy::remedies::window::{self, ranges, wide_sums};
+use unskew_remedy::remedies::window::{self, ranges};
 use unskew_remedy::{Decline, HotKey, Remedy};
 use unskew_sql::determinism::Nondeterminism;
 
@@ -68,7 +68,7 @@ impl<'a> Branch<'a> {
         }
         let (has_later_calls, keeps_order) = (!description.later_calls.is_empty(), description.keeps_order);
         let (name, is_untied) = (description.input.name.clone(), description.is_untied);
-        let mut rewrite = self.rewrite(Remedy::Window, &operator::Operator::Window(Box::new(description)), sizing)?;
+        let rewrite = self.rewrite(Remedy::Window, &operator::Operator::Window(Box::new(description)), sizing)?;
 
         let (most_rows, ansi) = (self.most_rows(input), self.case.session.is_ansi());
         if rewrite.cut.is_some() && window.calls.iter().any(|call| call.may_overflow_decimal(most_rows, ansi)) {
@@ -80,8 +80,6 @@ impl<'a> Branch<'a> {
         if leaves_order_as_it_is && is_in_order && mixes_rows {
             return Err(Refusal::EarlierSort);
         }
-        let widened = window.calls.iter().filter(|call| self.needs_wide_sum(call, input));
-        widened.for_each(|call| wide_sums::narrow(&call.output.name(), &mut rewrite.recipe.steps));
         self.in_total_order.extend((is_untied && rewrite.cut.is_some()).then_some(at));
         let has_later_results = has_later_calls && rewrite.cut.is_some();
         self.windows.insert(at, Done { has_later_results, cut: rewrite.cut.clone() });
@@ -174,11 +172,8 @@ impl<'a> Branch<'a> {
     }
 
     fn in_sql(&self, call: &Call, input: usize) -> Result<operator::Call, Decline> {
-        let mut in_sql = call.read().ok_or_else(|| Decline::NoRanges(format!("{} in this form", call.name)))?;
-        if self.needs_wide_sum(call, input) {
-            wide_sums::widen(&mut in_sql);
-        }
-        Ok(in_sql)
+        let in_sql = call.read().ok_or_else(|| Decline::NoRanges(format!("{} in this form", call.name)))?;
+        Ok(operator::Call { may_overflow: self.needs_wide_sum(call, input), ..in_sql })
     }
 
     /// The map tasks have sampled the sort keys that were in the shuffle. Others take a short job.

@@ -89,18 +89,31 @@ impl Join {
             None => (Select::from(&rows[side.other()]), self.keys.iter().map(|key| Compared::key(key, side)).collect()),
             Some(columns) => (pairs, columns[side].iter().map(Compared::column).try_collect()?),
         };
-        let names = compared.iter().map(|_| draft.names.fresh("matched_value")).collect_vec();
-        let items = compared.iter().zip(&names).map(|(term, name)| Item::named(&term.matched, name));
-        let matched = draft.step(&format!("{}_matched", self.inputs[side].label), source.items(items).distinct());
-        let on = compared
-            .iter()
-            .zip(&names)
-            .map(|(term, name)| format!("{} {} {name}", term.own, term.equals))
-            .join(" AND ");
+        let (matched, on) = self.matched(draft, side, source, &compared);
         let join_type = if self.join_type == JoinType::Semi { JoinType::Semi } else { JoinType::Anti };
         let decided = Select::from(&rows[side]).join(join_type, &matched, on);
         let decided = if self.predicate_columns.is_none() { decided.broadcast(&matched) } else { decided };
         Ok(self.without_partner(draft, side, decided))
+    }
+
+    /// As [`Self::matched`] for the keys of `others`, to be looked up by those of the join's rows where `only` holds.
+    pub(super) fn looked_up(&self, draft: &mut Draft, side: Side, others: Select, only: &str) -> (String, String) {
+        let compared = |key: &JoinKey| match (key.sides[side].as_column(), Compared::key(key, side)) {
+            (Some(_), term) => term,
+            // It might raise an error on the NULLs that an outer join fills in.
+            (None, term) => Compared { own: format!("IF({only}, {}, NULL)", term.own), ..term },
+        };
+        let (matched, on) = self.matched(draft, side, others, &self.keys.iter().map(compared).collect_vec());
+        (matched, format!("{on} AND ({only})"))
+    }
+
+    /// A step with the values that matched, and the condition on which a row of `side` finds its own there.
+    fn matched(&self, draft: &mut Draft, side: Side, source: Select, compared: &[Compared]) -> (String, String) {
+        let names = compared.iter().map(|_| draft.names.fresh("matched_value")).collect_vec();
+        let items = compared.iter().zip(&names).map(|(term, name)| Item::named(&term.matched, name));
+        let matched = draft.step(&format!("{}_matched", self.inputs[side].label), source.items(items).distinct());
+        let mut terms = compared.iter().zip(&names).map(|(term, name)| format!("{} {} {name}", term.own, term.equals));
+        (matched, terms.join(" AND "))
     }
 }
 

@@ -3,8 +3,7 @@
 //! A row of the cut side goes to one piece, chosen by a hash of the row, and a partner goes to all of them, so each
 //! pair meets exactly once. A key that is hot on both sides is cut both ways, into a grid. Other keys have one piece,
 //! and NULL keys are cut without any copy, as they match nothing. Where the join type keeps unmatched rows of a copied
-//! side, no one piece can tell that a row is unmatched. Those rows are found apart, by a second reading of the inputs.
-//! Where that is unsafe or costly, [`gathered`] brings each row's copies together.
+//! side, no one piece can tell that a row is unmatched. [`Unmatched`] has the ways to find that out.
 //!
 //! It declines a key that it cannot test, or whose value may change between the test and the join, and rows that
 //! have nothing but their key to hash.
@@ -19,7 +18,7 @@ use crate::operator::Join;
 use crate::price::{Stage, Work};
 use crate::recipe::{Draft, Item, Select, Spread};
 use crate::sizing::Partitions;
-use crate::{Case, HotKey, HotSide, Price, Result, Sizing};
+use crate::{Case, Choice, HotKey, HotSide, Price, Result, Sizing};
 
 /// How one key is cut.
 struct Grid<'a> {
@@ -47,8 +46,23 @@ struct Pairing<'a> {
 /// How the copied rows that matched nothing are found, where the join keeps those.
 #[derive(Clone, Copy, PartialEq)]
 enum Unmatched {
+    /// With only equalities, a row is unmatched if a second reading of the other side does not show its key.
+    LookedUp,
+    /// A second reading of both sides decides those rows, and a union adds them.
     Apart,
+    /// A second shuffle brings each row's copies together: see [`gathered`].
     Gathered,
+}
+
+impl Unmatched {
+    fn of(join_type: JoinType, has_predicate: bool, may_read_twice: bool, choice: &Choice) -> Self {
+        match may_read_twice {
+            // The copy that stands for a semi join's row may lie in a piece that holds no match.
+            true if !has_predicate && join_type != JoinType::Semi => Self::LookedUp,
+            true if !choice.avoids_union => Self::Apart,
+            _ => Self::Gathered,
+        }
+    }
 }
 
 impl Pairing<'_> {
@@ -95,10 +109,10 @@ impl<'a> Grid<'a> {
 
 /// Before the recipe is written.
 pub(super) fn usual_price(sizing: Sizing) -> Option<Price> {
-    let shape = sizing.case.shape;
-    let parses_text = shape.lineage.iter().any(|input| input.parses_text);
-    let is_one_pass = sizing.case.choice.reads_once || shape.has_costly_input() || parses_text;
-    price(sizing, if is_one_pass { Unmatched::Gathered } else { Unmatched::Apart })
+    let Case { shape, choice, .. } = sizing.case;
+    let join = shape.join.as_ref()?;
+    let may_read_twice = !shape.has_costly_input() && !shape.lineage.iter().any(|input| input.parses_text);
+    price(sizing, Unmatched::of(join.join_type, join.has_predicate, may_read_twice, choice))
 }
 
 fn undecided_sides(sizing: Sizing, grids: &[Grid]) -> Vec<Side> {
@@ -128,6 +142,7 @@ fn price(sizing: Sizing, unmatched: Unmatched) -> Option<Price> {
     let sides = undecided_sides(sizing, &grids);
     match unmatched {
         _ if sides.is_empty() => {}
+        Unmatched::LookedUp => price.stages.extend(sides.iter().map(|side| sizing.reading(skew, side.other(), 0))),
         Unmatched::Apart => {
             price.stages.extend(Side::BOTH.repeat(sides.len()).into_iter().map(|side| sizing.reading(skew, side, 0)));
         }
@@ -171,13 +186,19 @@ pub(super) fn rewrite(join: &Join, sizing: Sizing, mut draft: Draft) -> Result<R
     };
     let undecided = Side::BOTH.into_iter().filter_map(undecided).collect_vec();
     let pairing = Pairing { join, condition, hashed: side_to_hash(join, &grids, sizing) };
-    let (unmatched, branches) = if undecided.is_empty() || (!join.prefers_one_pass && join.read_twice().is_ok()) {
-        (Unmatched::Apart, with_unmatched_apart(&pairing, &grids, &salted, &undecided, &mut draft)?)
-    } else {
-        let sides = Side::BOTH.into_iter().filter(|side| *side == Side::Left || !join.join_type.only_filters());
-        let names = |side: Side| salts[side].iter().map(|salt| salt.name.clone());
-        let place = sides.flat_map(|side| join.key(side).into_iter().map(|part| part.to_string()).chain(names(side)));
-        (Unmatched::Gathered, vec![gathered(join, pairing.of(&salted), &undecided, &place.collect_vec(), &mut draft)?])
+    let may_read_twice = !join.prefers_one_pass && join.read_twice().is_ok();
+    let unmatched = Unmatched::of(join.join_type, join.predicate_columns.is_some(), may_read_twice, sizing.case.choice);
+    let branches = match unmatched {
+        _ if undecided.is_empty() => vec![pairing.of(&salted)],
+        Unmatched::LookedUp => vec![with_unmatched_looked_up(&pairing, &grids, &salted, &undecided, &mut draft)],
+        Unmatched::Apart => with_unmatched_apart(&pairing, &grids, &salted, &undecided, &mut draft)?,
+        Unmatched::Gathered => {
+            let sides = Side::BOTH.into_iter().filter(|side| *side == Side::Left || !join.join_type.only_filters());
+            let names = |side: Side| salts[side].iter().map(|salt| salt.name.clone());
+            let place =
+                sides.flat_map(|side| join.key(side).into_iter().map(|part| part.to_string()).chain(names(side)));
+            vec![gathered(join, pairing.of(&salted), &undecided, &place.collect_vec(), &mut draft)?]
+        }
     };
     draft.union("joined", branches);
 
@@ -186,7 +207,7 @@ pub(super) fn rewrite(join: &Join, sizing: Sizing, mut draft: Draft) -> Result<R
     Ok(Rewrite {
         cautions: vec!["rows that are identical in every hashed column stay in one piece".into()],
         price: price(sizing, unmatched),
-        holds_back_filters: unmatched == Unmatched::Gathered,
+        holds_back_filters: unmatched == Unmatched::Gathered && !undecided.is_empty(),
         ..Rewrite::new(Remedy::Salt, draft, format!("cut {keys} into {pieces}, and copy only the rows that match"))
     })
 }
@@ -205,6 +226,29 @@ fn side_to_hash(join: &Join, grids: &[Grid], sizing: Sizing) -> Option<Side> {
             && statistics.bytes(*side).is_some_and(|size| size <= choice.max_broadcast)
     };
     Side::BOTH.into_iter().find(is_small).filter(|_| is_full && is_safe)
+}
+
+/// The salted join, in which only the first copy stands for a row, and only if the other side lacks its key.
+fn with_unmatched_looked_up(
+    pairing: &Pairing,
+    grids: &[Grid],
+    salted: &Sides<String>,
+    undecided: &[Undecided],
+    draft: &mut Draft,
+) -> Select {
+    let (join, mut rows) = (pairing.join, pairing.of(salted));
+    for Undecided { side, condition, number, .. } in undecided {
+        let with_copies = draft.step("with_copies", rows.adding([]));
+        let is_copied = join.has_key(side.other(), &copied_keys(grids, *side), draft);
+        let others = Select::from(&join.inputs[side.other()].name).filter(is_copied);
+        let (matched, on) = join.looked_up(draft, *side, others, condition);
+        rows = Select::from(&with_copies)
+            .join(JoinType::Anti, &matched, on)
+            .broadcast(&matched)
+            .filter(format!("NOT ({condition}) OR {number} = 0"));
+        draft.recipe.lookups.push(matched);
+    }
+    rows.items(join.output.iter().map(|(_, name)| Item::column(name)))
 }
 
 /// The branches of a union: the salted join without its undecided copies, and then the rows that stand for those.

@@ -157,7 +157,7 @@ impl Curing<'_> {
         let lineage = self.operator.shape.lineage;
         let is_filtered = join.inputs.iter().any(|input| self.gains_filters(*input));
         let is_costly = |input: &Lineage| input.operators > 0 && !input.is_cheap() && (!is_filtered || input.is_long());
-        self.sizing.case.choice.reads_once || lineage.iter().any(|input| input.parses_text || is_costly(input))
+        lineage.iter().any(|input| input.parses_text || is_costly(input))
     }
 
     fn merge_keys(&mut self, merged: &[(ColumnId, Sides<ColumnId>)], pipeline: &mut Pipeline) {

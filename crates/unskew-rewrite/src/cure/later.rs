@@ -43,7 +43,7 @@ impl<'a> Curing<'a> {
             read.extend(call.columns().filter(|column| self.plan()[*column].node != self.operator.node));
             let Ok(call) = or_declined(self.copied(&call))? else { return Ok(Vec::new()) };
             let output = self.naming.taken.fresh("later_result");
-            calls.push((own.column, Call { call, frame: own.frame.clone(), output }));
+            calls.push((own.column, Call { call, frame: own.frame.clone(), output, may_overflow: false }));
         }
         // A view or a frame may hide that one of its columns varies.
         let read = read.into_iter().unique().map(|column| self.plan().read(column)).collect_vec();

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use unskew_model::{Column, DataType, Side};
 use unskew_remedy::operator::{self, Call, Operator as Description, Relation};
 use unskew_remedy::recipe::{Item, Select};
-use unskew_remedy::remedies::window::{ranges, wide_sums};
+use unskew_remedy::remedies::window::ranges;
 use unskew_remedy::remedies::{aggregate, window};
 use unskew_remedy::{Decline, Rewrite, Skew};
 use unskew_sql::block::{Block, Obstacle};
@@ -124,19 +124,17 @@ impl<'a> Curing<'a> {
         }
         let names = description.later_calls.iter().map(|call| call.output.clone());
         pipeline.later_results = later_columns.into_iter().zip(names).collect();
-        let wide = self.widen_sums(&mut description)?;
-        let mut rewrite = self.recipe(&Description::Window(Box::new(description)))?;
-        wide.iter().for_each(|output| wide_sums::narrow(output, &mut rewrite.recipe.steps));
+        self.guard_sums(&mut description)?;
+        let rewrite = self.recipe(&Description::Window(Box::new(description)))?;
         pipeline.columns.extend(outputs);
         pipeline.untied.extend((is_untied && rewrite.cut.is_some()).then_some(self.operator.node));
         Ok(self.finish(rows, pipeline, rewrite))
     }
 
-    /// Nothing bounds the values that a rewrite will meet, so it goes by their types. Returns the sums' columns.
-    fn widen_sums(&self, window: &mut operator::Window) -> Result<Vec<String>> {
+    /// Nothing bounds the values that a rewrite will meet, so it goes by their types.
+    fn guard_sums(&self, window: &mut operator::Window) -> Result<()> {
         let ansi = self.analysis.bound.dialect.coercion.ansi;
         let computed = if window.ready.is_empty() { &mut window.calls[..] } else { &mut [] };
-        let mut wide = Vec::new();
         for sum in computed.iter_mut().chain(&mut window.later_calls).filter(|call| adds_up(&call.call)) {
             let is_bounded =
                 sum.frame.as_ref().is_some_and(|frame| ![frame.first, frame.last].contains(&FrameBound::Unbounded));
@@ -145,14 +143,11 @@ impl<'a> Curing<'a> {
                 Some(DataType::Decimal(digits, _)) if *digits > MAX_SUMMED_DIGITS => {
                     return Err(Decline::LongDecimals.into());
                 }
-                Some(DataType::BigInt) if ansi && sum.name() == "sum" => {
-                    wide_sums::widen(sum);
-                    wide.push(sum.output.clone());
-                }
+                Some(DataType::BigInt) => sum.may_overflow = ansi && sum.name() == "sum",
                 _ => {}
             }
         }
-        Ok(wide)
+        Ok(())
     }
 
     /// A window's input, and whether its stable columns tell apart all the rows that the query can.
@@ -179,7 +174,12 @@ impl<'a> Curing<'a> {
     fn call(&self, input: NodeId, call: &Expr, output: ColumnId) -> Result<Call> {
         let mut call = call.clone();
         call.operands = typed(self.engine, &self.analysis.measured.rows(input), call.operands)?;
-        Ok(Call { call: self.copied(&call)?, frame: None, output: self.naming.flat(output).into() })
+        Ok(Call {
+            call: self.copied(&call)?,
+            frame: None,
+            output: self.naming.flat(output).into(),
+            may_overflow: false,
+        })
     }
 
     /// The rows that enter an aggregate, with a column for each of its keys.

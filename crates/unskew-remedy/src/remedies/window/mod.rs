@@ -26,7 +26,7 @@ pub mod top;
 mod totals;
 mod visits;
 mod whole;
-pub mod wide_sums;
+mod wide_sums;
 
 use itertools::Itertools;
 use unskew_model::DataType;

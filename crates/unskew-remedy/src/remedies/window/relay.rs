@@ -3,7 +3,6 @@
 use itertools::Itertools;
 use unskew_model::DataType;
 use unskew_sql::expr::Direction;
-use unskew_sql::quote::cast;
 
 use super::frames::{Part, rows_up_to};
 use super::ranges::{Cut, Ranges, UNCUT};
@@ -69,11 +68,11 @@ impl Argument {
         Self::Stored("*".into())
     }
 
-    pub fn cast(&self, to: &DataType) -> Self {
+    pub fn map(&self, change: impl Fn(&str) -> String) -> Self {
         match self {
-            Self::Stored(value) => Self::Stored(cast(value, to)),
+            Self::Stored(value) => Self::Stored(change(value)),
             Self::OfResults { carried, at_host } => {
-                Self::OfResults { carried: cast(carried, to), at_host: cast(at_host, to) }
+                Self::OfResults { carried: change(carried), at_host: change(at_host) }
             }
         }
     }

@@ -6,6 +6,7 @@ use unskew_sql::quote::cast;
 
 use super::frames::Part;
 use super::relay::{Argument, Order, Relay};
+use super::wide_sums::from_halves;
 use crate::operator::Call;
 use crate::{Decline, Result};
 
@@ -24,6 +25,7 @@ pub(super) enum Rank {
 pub(super) enum Total {
     Count,
     Sum(DataType),
+    WideSum,
     Avg(DataType),
     Min,
     Max,
@@ -106,6 +108,7 @@ impl Total {
         Ok(match (name, call.call.arguments()) {
             _ if !call.is_plain() => return Err(Decline::NoRanges(format!("{name} in this form"))),
             ("count", [] | [_]) => Self::Count,
+            ("sum", [_]) if call.may_overflow => Self::WideSum,
             ("sum", [value]) if adds_exactly(value) => Self::Sum(value.data_type.clone()),
             ("avg" | "mean", [value]) if adds_exactly(value) => Self::Avg(value.data_type.clone()),
             ("min", [value]) if value.data_type.is_hashable() => Self::Min,
@@ -123,6 +126,7 @@ impl Total {
         match self {
             Self::Count => count(relay, value, part),
             Self::Sum(data_type) => sum(relay, value, &sum_type(data_type), part),
+            Self::WideSum => from_halves(|half| sum(relay, &value.map(half), &DataType::BigInt, part)),
             Self::Avg(data_type) => average(relay, value, data_type, part),
             Self::Min => extreme(relay, ["min", "least"], value, part),
             Self::Max => extreme(relay, ["max", "greatest"], value, part),
@@ -163,7 +167,7 @@ fn extreme(relay: &mut Relay, [aggregate, of_two]: [&str; 2], value: &Argument, 
 
 fn average(relay: &mut Relay, value: &Argument, data_type: &DataType, part: Part) -> String {
     let DataType::Decimal(precision, scale) = *data_type else {
-        let value = value.cast(&DataType::Double);
+        let value = value.map(|value| cast(value, &DataType::Double));
         return format!("{} / nullif({}, 0)", sum(relay, &value, &DataType::Double, part), count(relay, &value, part));
     };
     let total = sum(relay, value, &sum_type(data_type), part);

@@ -9,6 +9,7 @@ use unskew_sql::Expr;
 use unskew_sql::functions::{Determinism, Kind, Payload};
 
 use super::frames::{Extent, Part};
+use super::wide_sums::from_halves;
 use super::{is_hot, may_read_twice};
 use crate::operator::{Call, Window, require_literals};
 use crate::recipe::{Draft, Item, Select, same_keys};
@@ -25,18 +26,26 @@ pub(super) fn suits(window: &Window) -> bool {
     may_read_twice(window) && !window.keeps_order && window.calls.iter().all(is_of_whole)
 }
 
+/// `over` makes it a window function, unless it is empty.
+fn aggregate(call: &Call, over: &str) -> String {
+    match call.call.arguments() {
+        [] => format!("count(*){over}"),
+        [value] if call.may_overflow => from_halves(|half| format!("sum({}){over}", half(&value.to_string()))),
+        _ => format!("{}{over}", call.call),
+    }
+}
+
 pub(super) fn rewrite(window: &Window, sizing: Sizing, mut draft: Draft) -> Result<Rewrite> {
     require_literals(&window.partition_by)?;
     let (input, keys) = (&window.input, &window.partition_by);
     let is_hot = is_hot(keys, sizing, &draft);
-    let text = |call: &Call| if call.call.arguments().is_empty() { "count(*)".into() } else { call.call.to_string() };
     let columns = || input.columns.iter().map(|column| Item::column(&column.name));
 
     let hot = draft.step(&format!("{}_hot", input.label), Select::from(&input.name).filter(&is_hot));
     let names = keys.iter().map(|_| draft.names.fresh("totals_of")).collect_vec();
     let keyed = Select::from(&hot).adding(keys.iter().zip(&names).map(|(key, name)| Item::named(key, name)));
     let keyed = draft.step(&format!("{}_keyed", input.label), keyed);
-    let results = window.calls.iter().map(|call| Item::named(text(call), &call.output));
+    let results = window.calls.iter().map(|call| Item::named(aggregate(call, ""), &call.output));
     let totals = draft.step("totals", Select::from(&keyed).group_by(names.clone()).items(results));
 
     let on = same_keys(keys.iter().map(Expr::operand).zip(&names));
@@ -44,8 +53,8 @@ pub(super) fn rewrite(window: &Window, sizing: Sizing, mut draft: Draft) -> Resu
     let results = window.calls.iter().map(|call| Item::column(&call.output));
     let mut branches = vec![joined.broadcast(&totals).items(columns().chain(results))];
     if !keys.is_empty() {
-        let over = |call: &Call| format!("{} OVER (PARTITION BY {})", text(call), keys.iter().join(", "));
-        let results = window.calls.iter().map(|call| Item::named(over(call), &call.output));
+        let over = format!(" OVER (PARTITION BY {})", keys.iter().join(", "));
+        let results = window.calls.iter().map(|call| Item::named(aggregate(call, &over), &call.output));
         branches.push(Select::from(&input.name).filter(format!("NOT ({is_hot})")).items(columns().chain(results)));
     }
     draft.add("windowed", branches);

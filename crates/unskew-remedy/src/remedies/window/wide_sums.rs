@@ -1,28 +1,18 @@
 //! A range's own sum can overflow where no running total does, as when large values of both signs take turns. In ANSI
-//! mode that would raise an error, so whole numbers are added up as decimals, and the result is cast back.
+//! mode that would raise an error, so the upper and the lower half of each `BIGINT` are added up apart.
+//!
+//! Neither half's sum can overflow below two billion rows, which is the most that Spark's own window holds. A decimal
+//! would be wide enough too, but costs a cure about 40% more CPU.
 
-use unskew_model::DataType;
-use unskew_sql::quote;
+const HALF_BITS: u32 = 32;
+const UNIT: i64 = 1 << HALF_BITS;
 
-use crate::operator::Call;
-use crate::recipe::{Item, Step};
+/// Makes an expression for one half of a value.
+pub(super) type Half = fn(&str) -> String;
 
-/// It holds any `BIGINT`, and Spark sums it in ten more digits.
-const WIDE_INTEGER: DataType = DataType::Decimal(20, 0);
-
-pub fn widen(sum: &mut Call) {
-    sum.call.operands[0] = sum.call.operands[0].clone().cast(&WIDE_INTEGER, false);
-}
-
-/// Casts a result back to `BIGINT`, which raises an error just where Spark's own sum would have overflowed.
-pub fn narrow(output: &str, steps: &mut [Step]) {
-    let items = steps.last_mut().into_iter().flat_map(|step| &mut step.branches).flat_map(|select| &mut select.items);
-    for item in items {
-        let wide = match item {
-            Item::Column(name) if name == output => name.clone(),
-            Item::Named { expression, name } if name == output => expression.clone(),
-            _ => continue,
-        };
-        *item = Item::named(quote::cast(&wide, &DataType::BigInt), output);
-    }
+/// The whole sum, given that of a half. It raises an error just where its result does not fit, as Spark's does.
+pub(super) fn from_halves(sum_of: impl FnMut(Half) -> String) -> String {
+    let halves: [Half; 2] = [|value| format!("({value}) div {UNIT}"), |value| format!("({value}) % {UNIT}")];
+    let [upper, lower] = halves.map(sum_of);
+    format!("({upper} + shiftright({lower}, {HALF_BITS})) * {UNIT} + ({lower} & {})", UNIT - 1)
 }
