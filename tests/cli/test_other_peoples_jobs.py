@@ -136,7 +136,8 @@ def test_a_librarys_join_gets_a_setting_and_the_plugin():
 
 def test_where_neither_can_help_it_says_so():
     """One side is a cache that lies by the key already, which neither AQE nor the plug-in can read in parts."""
-    assert {tuple(advice(finding)) for finding in findings("graphframes_hub")} == {("library_options",)}
+    offered = {tuple(advice(finding)) for finding in findings("graphframes_hub")}
+    assert offered == {("library_options",), ("library_options", "drop_placeholder")}
 
 
 def test_two_dbt_models_with_the_same_window_are_both_named():
@@ -196,7 +197,7 @@ def every_log():
     yield pytest.param(ROOT / "examples/cities/eventlog.zstd", ROOT / "examples/cities/warehouse", id="demo")
 
 
-@pytest.mark.parametrize(("log", "warehouse"), every_log())
+@pytest.mark.parametrize(("log", "warehouse"), list(every_log()))
 @pytest.mark.parametrize("keys", [[], ["--no-keys"]], ids=["counted", "from the log alone"])
 def test_the_first_fix_keeps_the_results_and_every_price_is_possible(log, warehouse, keys):
     for run in diagnosis(log, f"--map-path=file:/warehouse={warehouse}", *keys)["applications"]:
