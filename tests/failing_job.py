@@ -72,11 +72,22 @@ def two_turns(spark):
     skewed(spark)
 
 
-def salted(spark):
+def salted_join(spark):
     orders, customers = tables(spark)
     copies = customers.selectExpr("*", "explode(sequence(0, IF(customer = -1, 63, 0))) AS salt")
     pieces = orders.selectExpr("*", "int(IF(customer = -1, order_id % 64, 0)) AS salt")
-    sign(pieces.join(copies, ["customer", "salt"], "full"), rounds=1)
+    return pieces.join(copies, ["customer", "salt"], "full")
+
+
+def salted(spark):
+    sign(salted_join(spark), rounds=1)
+
+
+def beside_a_cache(spark):
+    """The join's stage also reads a cache, whose own shuffle was far larger than the join's."""
+    cached = spark.range(2_000_000).repartition(8, "id").where("rand(1) < 0.001").cache()
+    cached.count()
+    sign(salted_join(spark).unionByName(cached, allowMissingColumns=True), rounds=1)
 
 
 def previewed(spark):

@@ -16,7 +16,7 @@ pytest.importorskip("pyspark")
 
 # The first of them has a cold JVM.
 RERUNS = [f"healthy{number}" for number in range(11)]
-WHOLE = ["skewed", "salted", "previewed", "two_turns"]
+WHOLE = ["skewed", "salted", "beside_a_cache", "previewed", "two_turns"]
 CAVEATS = {"task_throws": "failed", "out_of_memory": "failed", "killed": "incomplete"}
 ENDINGS = ["driver_throws", *CAVEATS]
 
@@ -78,6 +78,7 @@ def test_a_broken_run_is_not_fixed_and_passes_no_baseline_gate(runs, ending, bas
         ("previewed", ["not_compared"]),
         ("healthy1", ["fixed"]),
         ("salted", ["fixed"]),
+        ("beside_a_cache", ["fixed"]),
     ],
 )
 def test_what_became_of_the_join(runs, ending, statuses):

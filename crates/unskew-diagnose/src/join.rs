@@ -39,7 +39,7 @@ pub fn verdict(view: &View, join: PlanNode, exchange: PlanNode, maps: Option<&St
     let Some(join_type) = join.join().map(|join| join.join_type) else {
         return Verdict::plain(Aqe::Unknown, "the plan does not give the join's type");
     };
-    let mut query = join.ancestors().take_while(|node| node.kind != NodeKind::CachedRelation);
+    let mut query = join.ancestors().take_while(|node| node.kind != NodeKind::CachedScan);
     if (view.conf.adaptive() || view.is_in_stream()) && !query.any(|node| node.is_adaptive()) {
         let reason =
             "the plan shows that this query ran without AQE, as a stream does, and in some releases what is cached";

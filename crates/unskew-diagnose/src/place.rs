@@ -115,7 +115,10 @@ impl Places {
 
 fn is_preview(view: &View) -> bool {
     let total = |stage: &Stage, pick: fn(&Metrics) -> u64| stage.successes().map(|task| task.metric(pick)).sum::<u64>();
-    let written = view.index.parents(view.stage).into_iter().map(|map| total(map, |m| m.shuffle_write_records));
+    let spared = view.inputs.iter().filter(|(exchange, _)| view.is_spared_by_cache(*exchange));
+    let spared = spared.filter_map(|(_, map)| Some(map.as_ref()?.id)).collect_vec();
+    let maps = view.index.parents(view.stage).into_iter().filter(|map| !spared.contains(&map.id));
+    let written = maps.map(|map| total(map, |m| m.shuffle_write_records));
     view.stage.attempt == 0 && total(view.stage, |m| m.shuffle_read_records) < written.sum::<u64>() / 2
 }
 
@@ -164,7 +167,8 @@ fn places<'a>(view: &View<'a>) -> Vec<Place> {
     let is_as_written = |node: &PlanNode| node.cure().is_none();
     let running = view.running.iter().copied().filter(is_as_written);
     let running = running.filter_map(|node| of_join(node).or_else(|| of_scan(node)));
-    cured.chain(exchanges().filter(is_as_written).map(of_shuffle)).chain(running).chain([whole]).collect()
+    let read = exchanges().filter(|exchange| is_as_written(exchange) && !view.is_spared_by_cache(*exchange));
+    cured.chain(read.map(of_shuffle)).chain(running).chain([whole]).collect()
 }
 
 #[derive(Debug, Clone)]

@@ -27,6 +27,10 @@ pub struct View<'a> {
     pub output: Option<PlanNode<'a>>,
 }
 
+fn is_below_cache(node: PlanNode) -> bool {
+    node.ancestors().any(|above| above.kind == NodeKind::CachedScan)
+}
+
 impl<'a> View<'a> {
     /// The command that started its query, if one did, and then the query.
     pub fn executions(&self) -> impl Iterator<Item = &'a Execution> {
@@ -48,8 +52,14 @@ impl<'a> View<'a> {
     pub fn is_sampling(&self) -> bool {
         let plan = self.execution.and_then(|execution| execution.plans.last());
         let is_marked = plan.is_some_and(|plan| plan.description().contains(SAMPLING_MARK));
-        let mut nodes = self.running.iter().copied().chain(self.inputs.iter().map(|(exchange, _)| *exchange));
-        is_marked && !nodes.any(|node| node.ancestors().any(|above| above.kind == NodeKind::CachedRelation))
+        let read = self.inputs.iter().map(|(exchange, _)| *exchange).filter(|own| !self.is_spared_by_cache(*own));
+        is_marked && !self.running.iter().copied().chain(read).any(is_below_cache)
+    }
+
+    /// Spark lists a shuffle among a stage's inputs even where a cache already holds what was made of it.
+    pub fn is_spared_by_cache(&self, exchange: PlanNode) -> bool {
+        let records = exchange.metric(Metric::RecordsRead);
+        is_below_cache(exchange) && records.is_some() && self.stage.tasks.iter().all(|task| task.update(records) == 0)
     }
 
     /// Whether it belongs to a stream's batch, or to a query that `foreachBatch` runs for one.
