@@ -26,6 +26,15 @@ pub struct Place {
     writes: Option<String>,
 }
 
+fn is_added_by_remedy(key: &str) -> bool {
+    const ENDINGS: [&str; 6] = ["_piece", "_copy", "shared_salt", "range_id", "host_range", "folded_value"];
+    matches!(key, "piece" | "place") || ENDINGS.iter().any(|end| key.ends_with(end))
+}
+
+fn is_renamed(new: &str, old: &str) -> bool {
+    new == old || new.ends_with(&format!("_{old}"))
+}
+
 impl Place {
     fn new<'a, 'k>(
         view: &View<'a>,
@@ -53,8 +62,7 @@ impl Place {
 
     /// The same, for a job that now writes elsewhere.
     pub fn matches_but_for_target(&self, other: &Self) -> bool {
-        const OURS: [&str; 5] = ["_piece", "_copy", "shared_salt", "range_id", "folded_value"];
-        self.matches_but_for(other, |key| key == "piece" || OURS.iter().any(|end| key.ends_with(end)))
+        self.matches_but_for(other, is_added_by_remedy)
     }
 
     /// The same, whatever columns one key has beyond the other, since a salt by hand may have any name.
@@ -63,9 +71,17 @@ impl Place {
         self.matches_but_for_target(other) || (has_key(self) && has_key(other) && self.matches_but_for(other, |_| true))
     }
 
+    /// Whether it is a window on that join's key, which runs in the join's tasks until a remedy gives it a shuffle.
+    pub fn follows(&self, join: &Self) -> bool {
+        let keys = self.keys.iter().filter(|key| !is_added_by_remedy(key)).collect_vec();
+        (self.operator, join.operator) == (OperatorKind::Window, OperatorKind::Join)
+            && (&self.tables, &self.writes) == (&join.tables, &join.writes)
+            && !keys.is_empty()
+            && keys.iter().all(|key| join.keys.iter().any(|own| is_renamed(key, own)))
+    }
+
     fn matches_but_for(&self, other: &Self, may_be_added: impl Fn(&str) -> bool) -> bool {
         let extends = |more: &Self, fewer: &Self| {
-            let is_renamed = |a: &String, b: &String| a == b || a.ends_with(&format!("_{b}"));
             fewer.keys.iter().all(|key| more.keys.iter().any(|own| is_renamed(own, key)))
                 && more.keys.iter().all(|own| may_be_added(own) || fewer.keys.iter().any(|key| is_renamed(own, key)))
         };
@@ -129,9 +145,11 @@ fn places<'a>(view: &View<'a>) -> Vec<Place> {
     };
     let of_shuffle = |exchange: PlanNode<'a>| {
         let (operator, consumer) = exchange.reading_operator();
-        consumer
-            .and_then(of_join)
-            .unwrap_or_else(|| Place::new(view, operator, exchange.key_names().iter().map(String::as_str), [exchange]))
+        let keys = exchange.key_names();
+        // A salted join's second shuffle gathers its copies, by nothing that the user named.
+        let gathers = !keys.is_empty() && keys.iter().all(|key| stem(key) == "fate");
+        let join = if gathers { exchange.subtree().find_map(of_join) } else { consumer.and_then(of_join) };
+        join.unwrap_or_else(|| Place::new(view, operator, keys.iter().map(String::as_str), [exchange]))
     };
     let exchanges = || view.inputs.iter().map(|(exchange, _)| *exchange);
     let name = if view.execution.is_some() { "" } else { &view.stage.name };

@@ -148,7 +148,7 @@ pub(super) fn compare(earlier: &[Run], later: &[Run]) -> Result<Comparison> {
     let is_cut_short = !after.run.is_whole() || stopped_early.is_some();
 
     let change = |(place, finding): &(&Place, &Finding)| {
-        let costs = [before.shape.cost(place), after.shape.cost(place)];
+        let costs = [before.shape, after.shape].map(|shape| shape.cost(place, before.shape));
         let (then, now) = (before.sighting(place, &costs[0]), after.sighting(place, &costs[1]));
         let ran_less_often = then.zip(now).is_some_and(|(then, now)| now.cost.queries < then.cost.queries);
         let (status, reason) = match verdict::judge(finding.cause, then, now) {

@@ -92,9 +92,17 @@ impl Shape {
         together(self.stages.values())
     }
 
-    pub fn cost(&self, place: &Place) -> Option<Cost> {
+    /// Where the `baseline` ran a window in a join's own tasks, the join's cost has that window's, wherever it now runs.
+    pub fn cost(&self, place: &Place, baseline: &Self) -> Option<Cost> {
         let tests = [Place::matches, Place::matches_but_for_target, Place::resembles];
-        tests.into_iter().find_map(|test| self.cost_where(|other| test(other, place)))
+        let (test, own) = tests.into_iter().find_map(|test| Some((test, self.find(|other| test(other, place))?)))?;
+        let in_baseline = tests.into_iter().find_map(|test| baseline.find(|other| test(other, place)));
+        let was_shared = in_baseline.is_some_and(|join| baseline.find(|other| other.follows(join)).is_none());
+        self.cost_where(|other| test(other, place) || (was_shared && other.follows(own)))
+    }
+
+    fn find(&self, test: impl Fn(&Place) -> bool) -> Option<&Place> {
+        self.places.0.values().flat_map(|stage| &stage.places).find(|place| test(place))
     }
 
     fn cost_where(&self, test: impl Fn(&Place) -> bool) -> Option<Cost> {
