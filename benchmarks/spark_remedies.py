@@ -121,9 +121,11 @@ def cases(spark: SparkSession, paths: dict[str, Path]) -> dict[str, Case]:
             f"(SELECT {', '.join(items)} FROM {name})", spark.read.parquet(str(paths[name])).selectExpr(*items)
         )
 
-    def join(title: str, left: Table, right: Table, how: str, **targets: float) -> Case:
+    def join(title: str, left: Table, right: Table, how: str, remedy: str, **targets: float) -> Case:
         plain = f"SELECT * FROM {left.sql} l {how} JOIN {right.sql} r USING (user_id)"
-        return Case(title, plain, lambda: unskew.join(left.frame, right.frame, "user_id", how), **targets)
+        return Case(
+            title, plain, lambda: unskew.join(left.frame, right.frame, "user_id", how, remedy=remedy), **targets
+        )
 
     def window(title: str, function: str, targets: dict[str, float], rows: str = "") -> Case:
         plain = f"SELECT *, {function} OVER ({IN_ORDER} {rows}) AS value FROM {hot.sql}"
@@ -137,12 +139,13 @@ def cases(spark: SparkSession, paths: dict[str, Path]) -> dict[str, Case]:
     of_window = {"speed_up": WINDOW_SPEED_UP, "max_cpu": MAX_CPU}
     gaps = f"SELECT *, ts - lag(ts) OVER ({IN_ORDER}) AS gap FROM {hot.sql}"
     return {
-        "healthy": join("Healthy join", events("even"), users, "inner", max_wall=MAX_AUTO_WALL),
-        "view": join("The same, through a view", viewed, users, "inner", max_wall=MAX_AUTO_WALL),
-        "split": join("Inner join, which AQE splits", hot, users, "inner", max_wall=MAX_AUTO_WALL),
-        "full": join("Full outer join, hot key", hot, users, "full", **of_join),
-        "nulls": join("Full outer join, NULL keys", events("missing"), users, "full", **of_join),
-        "left": join("Left join, hot key on the right", users, hot, "left", **of_join),
+        "healthy": join("Healthy join", events("even"), users, "inner", "auto", max_wall=MAX_AUTO_WALL),
+        "view": join("The same, through a view", viewed, users, "inner", "auto", max_wall=MAX_AUTO_WALL),
+        "split": join("Inner join, which AQE splits", hot, users, "inner", "auto", max_wall=MAX_AUTO_WALL),
+        "full": join("Full outer join, hot key", hot, users, "full", "auto", **of_join),
+        "isolate": join("The same, with `isolate` named", hot, users, "full", "isolate", **of_join),
+        "nulls": join("Full outer join, NULL keys", events("missing"), users, "full", "auto", **of_join),
+        "left": join("Left join, hot key on the right", users, hot, "left", "auto", **of_join),
         "row_number": window("`row_number`", "row_number()", {"speed_up": PLAIN_WINDOW_SPEED_UP}),
         "running_sum": window("Running sum", "sum(amount)", {"speed_up": PLAIN_WINDOW_SPEED_UP}),
         "fill": window("Forward fill", "last(IF(amount < 50, amount, NULL), true)", of_window),

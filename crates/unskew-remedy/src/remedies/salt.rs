@@ -142,7 +142,10 @@ fn price(sizing: Sizing, unmatched: Unmatched) -> Option<Price> {
     let sides = undecided_sides(sizing, &grids);
     match unmatched {
         _ if sides.is_empty() => {}
-        Unmatched::LookedUp => price.stages.extend(sides.iter().map(|side| sizing.reading(skew, side.other(), 0))),
+        Unmatched::LookedUp => {
+            price.stages.last_mut()?.work.extend(sides.iter().map(|_| Work::Probe));
+            price.stages.extend(sides.iter().map(|side| sizing.reading(skew, side.other(), 0)));
+        }
         Unmatched::Apart => {
             price.stages.extend(Side::BOTH.repeat(sides.len()).into_iter().map(|side| sizing.reading(skew, side, 0)));
         }

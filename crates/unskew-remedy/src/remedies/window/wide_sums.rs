@@ -2,7 +2,7 @@
 //! mode that would raise an error, so the upper and the lower half of each `BIGINT` are added up apart.
 //!
 //! Neither half's sum can overflow below two billion rows, which is the most that Spark's own window holds. A decimal
-//! would be wide enough too, but costs a cure about 40% more CPU.
+//! would be wide enough too, but adds about twice as much to the CPU.
 
 const HALF_BITS: u32 = 32;
 const UNIT: i64 = 1 << HALF_BITS;
