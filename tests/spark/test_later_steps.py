@@ -173,3 +173,18 @@ def test_a_full_join_shuffles_once_and_computes_no_key_of_a_missing_row(spark, s
         joined = unskew.join(left, right, F.expr(on), "full", remedy="salt", hot_keys=[hot_key], hot_side="both")
         same_rows(joined, left.join(right, F.expr(on), "full"))
     assert "Window" not in joined._jdf.queryExecution().executedPlan().toString()
+
+
+@pytest.mark.parametrize("hot_keys", [[4], [4, 3]])
+@pytest.mark.parametrize("how", ["right", "full"])
+@pytest.mark.parametrize("way", ["looked up", "apart", "gathered"])
+def test_no_salt_computes_a_key_of_the_nulls_that_a_join_fills_in(spark, sides, way, how, hot_keys):
+    left, right = (
+        spark.range(1, 5).selectExpr("id AS a", "-id AS p"),
+        spark.range(3, 7).selectExpr("id AS b", "-id AS q"),
+    )
+    left = left.limit(9) if way == "gathered" else left
+    with spark_conf(spark, {"spark.sql.ansi.enabled": "true"}), fires("salt"):
+        on = F.expr("12 div coalesce(a, 0) = b" + (" AND p + q < 0" if way == "apart" else ""))
+        joined = unskew.join(left, right, on, how, remedy="salt", hot_keys=hot_keys, hot_side="both")
+        same_rows(joined, left.join(right, on, how))

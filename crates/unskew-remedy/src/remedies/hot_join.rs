@@ -96,15 +96,28 @@ impl Join {
         Ok(self.without_partner(draft, side, decided))
     }
 
-    /// As [`Self::matched`] for the keys of `others`, to be looked up by those of the join's rows where `only` holds.
-    pub(super) fn looked_up(&self, draft: &mut Draft, side: Side, others: Select, only: &str) -> (String, String) {
-        let compared = |key: &JoinKey| match (key.sides[side].as_column(), Compared::key(key, side)) {
-            (Some(_), term) => term,
-            // It might raise an error on the NULLs that an outer join fills in.
-            (None, term) => Compared { own: format!("IF({only}, {}, NULL)", term.own), ..term },
+    /// This join with a column in place of each computed key, and the items that make those. After an outer join, a
+    /// key that was computed again might raise an error on the NULLs that it fills in.
+    pub(super) fn with_keys_as_columns(&self, draft: &mut Draft) -> (Self, Sides<Vec<Item>>) {
+        let (mut join, mut items) = (self.clone(), Sides::<Vec<Item>>::default());
+        for (key, side) in (0..self.keys.len()).cartesian_product(Side::BOTH) {
+            let part = &mut join.keys[key].sides[side];
+            if part.as_column().is_none() {
+                let name = draft.names.fresh(&format!("{side}_key"));
+                items[side].push(Item::named(&*part, &name));
+                *part = Expr::outside(&name, part.data_type.clone());
+            }
+        }
+        (join, items)
+    }
+
+    /// As [`Self::matched`] for the keys of `others`, to be looked up by those that the join's rows have `carried`.
+    pub(super) fn looked_up(&self, draft: &mut Draft, side: Side, others: Select, carried: &Self) -> (String, String) {
+        let compared = |(key, carried): (&JoinKey, &JoinKey)| Compared {
+            own: Compared::key(carried, side).own,
+            ..Compared::key(key, side)
         };
-        let (matched, on) = self.matched(draft, side, others, &self.keys.iter().map(compared).collect_vec());
-        (matched, format!("{on} AND ({only})"))
+        self.matched(draft, side, others, &self.keys.iter().zip(&carried.keys).map(compared).collect_vec())
     }
 
     /// A step with the values that matched, and the condition on which a row of `side` finds its own there.

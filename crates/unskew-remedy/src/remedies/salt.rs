@@ -38,6 +38,8 @@ struct Salt {
 /// How the salted sides are joined.
 struct Pairing<'a> {
     join: &'a Join,
+    /// The same, with the keys as its result holds them.
+    carried: &'a Join,
     condition: String,
     /// The side that is looked up in a hash table, where that is safe.
     hashed: Option<Side>,
@@ -176,11 +178,16 @@ pub(super) fn rewrite(join: &Join, sizing: Sizing, mut draft: Draft) -> Result<R
         copy_numbers[cut.other()] = copies.map(|count| (copy.clone(), count));
         salts[cut.other()].push(Salt { value, name: copy });
     }
-    let salted = Side::BOTH.map(|side| salted_side(join, side, &salts[side], sizing, &mut draft));
+    let keeps_copies = |side: Side| join.join_type.keeps_unmatched(side) && copy_numbers[side].is_some();
+    let (carried, key_columns) = match Side::BOTH.into_iter().any(keeps_copies) {
+        true => join.with_keys_as_columns(&mut draft),
+        false => (join.clone(), Default::default()),
+    };
+    let salted = Side::BOTH.map(|side| salted_side(join, side, &salts[side], &key_columns[side], sizing, &mut draft));
 
     let undecided = |side: Side| {
         let (number, count) = copy_numbers[side].clone().filter(|_| !join.join_type.may_replicate(side))?;
-        let is_copied = join.has_key(side, &copied_keys(&grids, side), &draft);
+        let is_copied = carried.has_key(side, &copied_keys(&grids, side), &draft);
         let condition = match salts[side.other()].first() {
             Some(partner) if !join.join_type.only_filters() => format!("{} IS NULL AND ({is_copied})", partner.name),
             _ => is_copied.to_string(),
@@ -188,7 +195,7 @@ pub(super) fn rewrite(join: &Join, sizing: Sizing, mut draft: Draft) -> Result<R
         Some(Undecided { side, condition, number, count })
     };
     let undecided = Side::BOTH.into_iter().filter_map(undecided).collect_vec();
-    let pairing = Pairing { join, condition, hashed: side_to_hash(join, &grids, sizing) };
+    let pairing = Pairing { join, carried: &carried, condition, hashed: side_to_hash(join, &grids, sizing) };
     let may_read_twice = !join.prefers_one_pass && join.read_twice().is_ok();
     let unmatched = Unmatched::of(join.join_type, join.predicate_columns.is_some(), may_read_twice, sizing.case.choice);
     let branches = match unmatched {
@@ -199,8 +206,8 @@ pub(super) fn rewrite(join: &Join, sizing: Sizing, mut draft: Draft) -> Result<R
             let sides = Side::BOTH.into_iter().filter(|side| *side == Side::Left || !join.join_type.only_filters());
             let names = |side: Side| salts[side].iter().map(|salt| salt.name.clone());
             let place =
-                sides.flat_map(|side| join.key(side).into_iter().map(|part| part.to_string()).chain(names(side)));
-            vec![gathered(join, pairing.of(&salted), &undecided, &place.collect_vec(), &mut draft)?]
+                sides.flat_map(|side| carried.key(side).into_iter().map(|part| part.to_string()).chain(names(side)));
+            vec![gathered(&carried, pairing.of(&salted), &undecided, &place.collect_vec(), &mut draft)?]
         }
     };
     draft.union("joined", branches);
@@ -244,9 +251,9 @@ fn with_unmatched_looked_up(
         let with_copies = draft.step("with_copies", rows.adding([]));
         let is_copied = join.has_key(side.other(), &copied_keys(grids, *side), draft);
         let others = Select::from(&join.inputs[side.other()].name).filter(is_copied);
-        let (matched, on) = join.looked_up(draft, *side, others, condition);
+        let (matched, on) = join.looked_up(draft, *side, others, pairing.carried);
         rows = Select::from(&with_copies)
-            .join(JoinType::Anti, &matched, on)
+            .join(JoinType::Anti, &matched, format!("{on} AND ({condition})"))
             .broadcast(&matched)
             .filter(format!("NOT ({condition}) OR {number} = 0"));
         draft.recipe.lookups.push(matched);
@@ -289,13 +296,13 @@ fn piece_count(join: &Join, grids: &[Grid], cut: Side, side: Side, draft: &Draft
     (!arms.is_empty()).then(|| format!("CASE {arms} ELSE 1 END"))
 }
 
-fn salted_side(join: &Join, side: Side, salts: &[Salt], sizing: Sizing, draft: &mut Draft) -> String {
+fn salted_side(join: &Join, side: Side, salts: &[Salt], keys: &[Item], sizing: Sizing, draft: &mut Draft) -> String {
     let (input, key) = (&join.inputs[side], join.key(side));
     let by = key.iter().map(ToString::to_string).chain(salts.iter().map(|salt| salt.name.clone()));
     // AQE merges partitions by the bytes that they read, which would put exploding pieces back together.
     let is_pinned = sizing.explodes() && key.iter().all(|part| part.as_column().is_some());
     let spread = is_pinned.then(|| Spread::Repartition { partitions: sizing.partitions(), by: by.collect() });
-    let items = salts.iter().map(|salt| Item::named(&salt.value, &salt.name));
+    let items = salts.iter().map(|salt| Item::named(&salt.value, &salt.name)).chain(keys.iter().cloned());
     draft.step(&format!("{}_salted", input.label), Select::from(&input.name).adding(items).spread(spread))
 }
 
