@@ -32,7 +32,8 @@ from pathlib import Path
 from separate_spark import session, write_log_of_python
 
 folder, settings = Path(sys.argv[1]), {"spark.eventLog.compress": "false", "spark.eventLog.rolling.enabled": "false"}
-with session(settings | {"spark.sql.adaptive.coalescePartitions.enabled": "false"}) as spark:
+settings["spark.sql.adaptive.coalescePartitions.enabled"] = "false"
+with session(settings) as spark:
     columns = "id", "IF(id % 10 < 9, 0, id % 1000) AS k", "xxhash64(id) AS ts"
     spark.range(0, int(sys.argv[2]), 1, 4).selectExpr(*columns).write.parquet(str(folder / "events"))
     spark.range(1000).selectExpr("id AS k", "id AS v").write.parquet(str(folder / "users"))

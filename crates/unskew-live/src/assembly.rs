@@ -1,8 +1,8 @@
 //! Puts a drop-in's cures together as one program over its frames.
 //!
 //! Later code may name the frames' own columns, as in `result.drop(cities.city)`, so those must keep their identity. A
-//! cure that takes each frame's rows once only adds columns to it, which the caller then drops. Any other returns new columns,
-//! and the caller unions them below an empty copy of the plain call.
+//! cure that only adds columns to each frame, and perhaps looks keys up, keeps it; the caller then drops those. Any other
+//! returns new columns, and the caller unions them below an empty copy of the plain call.
 
 use std::collections::HashSet;
 

@@ -56,5 +56,5 @@ pub(super) fn gathered(
     let stays = draft.names.fresh("stays");
     let judged = Select::from(&grouped).adding([Item::named(format!("CASE {verdicts}ELSE true END"), &stays)]);
     let kept = Select::from(&draft.step("judged", judged)).filter(stays);
-    Ok(kept.items(join.output.iter().map(|(_, name)| Item::column(name))))
+    Ok(kept.items(join.output_items()))
 }

@@ -35,9 +35,11 @@ impl Join {
     }
 
     pub(super) fn on(&self, [left, right]: &Sides<String>, join_type: JoinType, condition: String) -> Select {
-        Select::from(left)
-            .join(join_type, right, condition)
-            .items(self.output.iter().map(|(_, name)| Item::column(name)))
+        Select::from(left).join(join_type, right, condition).items(self.output_items())
+    }
+
+    pub(super) fn output_items(&self) -> impl Iterator<Item = Item> {
+        self.output.iter().map(|(_, name)| Item::column(name))
     }
 
     /// The output for `rows` of one side, with NULL for the other side's columns.
@@ -46,7 +48,7 @@ impl Join {
     /// without ANSI mode, then take `NULL NOT IN (subquery)` for NULL, though it is true of an empty subquery.
     pub(super) fn without_partner(&self, draft: &mut Draft, side: Side, rows: Select) -> Select {
         if self.output.iter().all(|(of, _)| *of == side) {
-            return rows.items(self.output.iter().map(|(_, name)| Item::column(name)));
+            return rows.items(self.output_items());
         }
         let absent = draft.names.fresh("absent");
         let rows = rows.adding([Item::named("explode(array(NULL))", &absent)]);

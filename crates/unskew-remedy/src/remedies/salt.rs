@@ -258,7 +258,7 @@ fn with_unmatched_looked_up(
             .filter(format!("NOT ({condition}) OR {number} = 0"));
         draft.recipe.lookups.push(matched);
     }
-    rows.items(join.output.iter().map(|(_, name)| Item::column(name)))
+    rows.items(join.output_items())
 }
 
 /// The branches of a union: the salted join without its undecided copies, and then the rows that stand for those.

@@ -8,6 +8,8 @@ use serde::Serialize;
 use unskew_diagnose::{Place, PlacedStage, Places, TaskSize};
 use unskew_eventlog::{Application, Metrics, Stage};
 
+type Likeness = fn(&Place, &Place) -> bool;
+
 pub struct Shape {
     pub places: Places,
     stages: BTreeMap<(u32, u32), StageUsage>,
@@ -94,11 +96,16 @@ impl Shape {
 
     /// Where the `baseline` ran a window in a join's own tasks, the join's cost has that window's, wherever it now runs.
     pub fn cost(&self, place: &Place, baseline: &Self) -> Option<Cost> {
-        let tests = [Place::matches, Place::matches_but_for_target, Place::resembles];
-        let (test, own) = tests.into_iter().find_map(|test| Some((test, self.find(|other| test(other, place))?)))?;
-        let in_baseline = tests.into_iter().find_map(|test| baseline.find(|other| test(other, place)));
-        let was_shared = in_baseline.is_some_and(|join| baseline.find(|other| other.follows(join)).is_none());
+        let (test, own) = self.closest(place)?;
+        let was_shared =
+            baseline.closest(place).is_some_and(|(_, join)| baseline.find(|other| other.follows(join)).is_none());
         self.cost_where(|other| test(other, place) || (was_shared && other.follows(own)))
+    }
+
+    /// The strictest test by which this run has that place, and the first of its own that passes.
+    fn closest(&self, place: &Place) -> Option<(Likeness, &Place)> {
+        let tests: [Likeness; 3] = [Place::matches, Place::matches_but_for_target, Place::resembles];
+        tests.into_iter().find_map(|test| Some((test, self.find(|other| test(other, place))?)))
     }
 
     fn find(&self, test: impl Fn(&Place) -> bool) -> Option<&Place> {
