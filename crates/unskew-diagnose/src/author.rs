@@ -1,7 +1,7 @@
 //! Whose code made an operator, and in what language. Code to paste is of use only to someone who has the line.
 
 use crate::plan::PlanNode;
-use crate::stage::View;
+use crate::stage::StageView;
 use crate::{Advice, Finding, Origin};
 
 /// They plan joins and windows of their own.
@@ -30,7 +30,7 @@ pub enum Author {
 }
 
 impl Author {
-    pub(crate) fn of(view: &View, operator: Option<PlanNode>, origin: &Origin) -> Self {
+    pub(crate) fn of(view: &StageView, operator: Option<PlanNode>, origin: &Origin) -> Self {
         let callers = || view.executions().filter_map(|execution| execution.call_stack.lines().nth(1));
         let is_known = |caller: &str| LIBRARIES.iter().any(|package| caller.contains(package));
         let is_marked = |node: PlanNode| MARKS_OF_GRAPHFRAMES.iter().any(|mark| node.text.contains(mark));
@@ -41,7 +41,9 @@ impl Author {
         match () {
             _ if callers().any(is_known) || operator.is_some_and(|node| node.subtree().any(is_marked)) => Self::Library,
             // A PySpark job has no Scala of its own.
-            _ if is_on_jvm && view.index.is_pyspark && callers().any(|own| !own.contains("io.delta.")) => Self::Library,
+            _ if is_on_jvm && view.index.is_pyspark && callers().any(|caller| !caller.contains("io.delta.")) => {
+                Self::Library
+            }
             _ if view.is_in_stream() && !operator.is_some_and(reads_batch) => Self::Stream,
             _ if is_on_jvm || origin.dbt_model.is_some() => Self::NotPython,
             _ => Self::MaybePython,
@@ -52,9 +54,9 @@ impl Author {
 /// `foreachBatch` hands over its batch as an RDD, and a query of that is no stream.
 fn reads_batch(operator: PlanNode) -> bool {
     let is_streaming =
-        |node: PlanNode| ["MicroBatch", "Streaming", "StateStore"].iter().any(|own| node.text.contains(own));
-    let mut own = operator.subtree().chain(operator.ancestors());
-    operator.subtree().any(|node| node.name.starts_with("Scan ExistingRDD")) && !own.any(is_streaming)
+        |node: PlanNode| ["MicroBatch", "Streaming", "StateStore"].iter().any(|marker| node.text.contains(marker));
+    let mut related_nodes = operator.subtree().chain(operator.ancestors());
+    operator.subtree().any(|node| node.name.starts_with("Scan ExistingRDD")) && !related_nodes.any(is_streaming)
 }
 
 /// Takes away the code that its reader would have no place for.

@@ -6,17 +6,17 @@ use unskew_model::node::NodeKind;
 use unskew_sql::functions::{self, Determinism, Payload};
 
 use crate::plan::PlanNode;
-use crate::text::{called_functions, list, split};
+use crate::plan_text::{called_functions, list, split};
 
 /// It starts with the operator that reads the shuffle, and is empty if none needs it.
 #[derive(Clone)]
-pub struct Chain<'a> {
+pub struct OperatorChain<'a> {
     /// Or, for rows that need none, the first operator's input.
     pub exchange: PlanNode<'a>,
     pub nodes: Vec<PlanNode<'a>>,
 }
 
-impl<'a> Chain<'a> {
+impl<'a> OperatorChain<'a> {
     /// It ends before the first operator that a shuffle of its own would leave unharmed.
     pub fn of(exchange: PlanNode<'a>) -> Self {
         let (width, mut nodes) = (exchange.shuffle().keys.len(), Vec::<PlanNode>::new());
@@ -55,13 +55,15 @@ impl<'a> Chain<'a> {
     }
 
     /// Whether a second reading of its inputs could give other rows, as after a dedup among ties.
-    pub fn reads_chance(&self) -> bool {
-        let is_chance = |name: &str| {
+    pub fn has_nondeterministic_input(&self) -> bool {
+        let is_nondeterministic = |name: &str| {
             let function = functions::find(name.trim_start_matches("partial_"));
-            function.is_some_and(|own| !matches!(own.determinism, Determinism::Deterministic | Determinism::FloatSum))
+            function.is_some_and(|function| {
+                !matches!(function.determinism, Determinism::Deterministic | Determinism::FloatSum)
+            })
         };
         let inputs = self.nodes.first().map_or(vec![self.exchange], |first| first.inputs().collect());
-        inputs.into_iter().flat_map(PlanNode::subtree).any(|node| called_functions(&node.text).any(is_chance))
+        inputs.into_iter().flat_map(PlanNode::subtree).any(|node| called_functions(&node.text).any(is_nondeterministic))
     }
 
     pub fn windows(&self) -> impl Iterator<Item = PlanNode<'a>> {

@@ -22,9 +22,9 @@ impl<'a> Completion<'a> {
     pub fn of(application: &'a Application) -> Self {
         let successes = application.jobs.iter().filter(|(_, job)| job.ending == Some(Ending::Succeeded));
         let last_successful_job = successes.filter_map(|(id, job)| Some((job.execution?, *id))).collect();
-        let own = Self { application, last_successful_job, broken_executions: Vec::new() };
-        let broken_executions = own.broken_jobs().filter_map(|(_, job)| job.execution).sorted().collect();
-        Self { broken_executions, ..own }
+        let completion = Self { application, last_successful_job, broken_executions: Vec::new() };
+        let broken_executions = completion.broken_jobs().filter_map(|(_, job)| job.execution).sorted().collect();
+        Self { broken_executions, ..completion }
     }
 
     /// AQE abandons a job whose output a new plan does not need, and the query goes on without it.
@@ -32,7 +32,7 @@ impl<'a> Completion<'a> {
         let Some(execution) = job.execution.filter(|_| matches!(job.ending, None | Some(Ending::Cancelled))) else {
             return false;
         };
-        match self.application.executions.get(&execution).and_then(|own| own.ending) {
+        match self.application.executions.get(&execution).and_then(|query| query.ending) {
             Some(Ending::Succeeded) => true,
             Some(Ending::Untold) => self.last_successful_job.get(&execution).is_some_and(|last| *last > id),
             _ => false,
@@ -51,7 +51,7 @@ impl<'a> Completion<'a> {
         };
         let has_every_task = stage.failure.is_some() || stage.successes().count() >= stage.planned_tasks;
         let is_whole = |execution: u64| {
-            let ending = self.application.executions.get(&execution).and_then(|own| own.ending);
+            let ending = self.application.executions.get(&execution).and_then(|query| query.ending);
             matches!(ending, Some(Ending::Succeeded | Ending::Untold))
                 && self.broken_executions.binary_search(&execution).is_err()
         };
@@ -65,14 +65,14 @@ impl<'a> Completion<'a> {
         let ending_in = |ending: Option<Ending>| {
             self.broken_jobs().filter(|(_, job)| job.ending == ending).map(|(id, _)| id).collect_vec()
         };
-        let [failed, cancelled, open] = [Some(Ending::Failed), Some(Ending::Cancelled), None].map(ending_in);
+        let [failed, cancelled, unfinished] = [Some(Ending::Failed), Some(Ending::Cancelled), None].map(ending_in);
         let sentences = [
             (!failed.is_empty()).then(|| format!("{} failed{}", named("job", &failed), self.cause(failed[0]))),
             // Spark cancels the other jobs of a query that failed.
             (failed.is_empty() && !cancelled.is_empty())
                 .then(|| format!("Spark or the user cancelled {}", named("job", &cancelled))),
-            (application.ended && !open.is_empty())
-                .then(|| format!("the application ended before {} did", named("job", &open))),
+            (application.ended && !unfinished.is_empty())
+                .then(|| format!("the application ended before {} did", named("job", &unfinished))),
             self.failed_on_driver()
                 .map(|query| format!("query {query} failed on the driver, though the program may have caught that")),
             (application.exit_code != 0).then(|| format!("the driver exited with the code {}", application.exit_code)),
@@ -89,7 +89,7 @@ impl<'a> Completion<'a> {
             Outcome::Failed { reason, .. } => Some((false, stage, format!("ended in {reason}"))),
             _ => None,
         });
-        described.max().map_or(String::new(), |(_, stage, fate)| format!(": a task of stage {stage} {fate}"))
+        described.max().map_or(String::new(), |(_, stage, ending)| format!(": a task of stage {stage} {ending}"))
     }
 
     /// A query that failed though none of its jobs did. Programs try a command and go on without it, as in dropping a
@@ -107,7 +107,9 @@ impl<'a> Completion<'a> {
 
     /// The broadcast or the task that failed last, or else the longest task that never ended, and the next step.
     pub fn breaking_point(&self) -> Option<String> {
-        if let Some((query, _)) = self.application.executions.iter().rfind(|(_, own)| own.failed_to_broadcast) {
+        if let Some((query, _)) =
+            self.application.executions.iter().rfind(|(_, execution)| execution.failed_to_broadcast)
+        {
             return Some(format!(
                 "Query {query} failed as a broadcast was too large. Remove its hint, set {BROADCAST}=-1, or raise \
                 spark.driver.memory."
@@ -115,16 +117,17 @@ impl<'a> Completion<'a> {
         }
         let stages = self.application.stages.values().filter(|stage| !self.is_finished(stage));
         let tasks = stages.flat_map(|stage| stage.tasks.iter().map(move |task| (stage.id, task)));
-        let told = tasks.filter_map(|(stage, task)| match &task.outcome {
+        let failed_or_running = tasks.filter_map(|(stage, task)| match &task.outcome {
             Outcome::Failed { reason, .. } => Some((task.finish_ms, task, stage, format!("ended in {reason}"))),
             Outcome::Running => Some((0, task, stage, "was still running".into())),
             _ => None,
         });
-        let (_, task, stage, fate) = told.max_by_key(|(failed_ms, task, ..)| (*failed_ms, task.run_ms()))?;
+        let (_, task, stage, ending) =
+            failed_or_running.max_by_key(|(failed_ms, task, ..)| (*failed_ms, task.run_ms()))?;
         let (executor, _) = self.application.executors.get(task.executor as usize)?;
         Some(format!(
-            "Task {} of stage {stage} {fate} after {}. Look for its error in the log of executor {executor}; if that is \
-            an OutOfMemoryError, give the task more memory, or the stage more partitions.",
+            "Task {} of stage {stage} {ending} after {}. Look for its error in the log of executor {executor}; if that \
+            is an OutOfMemoryError, give the task more memory, or the stage more partitions.",
             task.id,
             duration(task.run_ms())
         ))

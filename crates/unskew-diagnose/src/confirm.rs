@@ -11,18 +11,18 @@ use unskew_remedy::price::Measured;
 use unskew_remedy::{Cluster, Observed};
 
 use crate::author::Author;
-use crate::chain::Chain;
-use crate::load::Load;
+use crate::chain::OperatorChain;
+use crate::hot_values::suspicion_of_cast;
+use crate::load::TaskLoad;
 use crate::plan::{Partitioning, PlanNode};
-use crate::stage::View;
+use crate::stage::StageView;
 use crate::trace::{Doubt, KeyQuery, ScanCount, Tracer, doubt};
-use crate::values::suspicion_of_cast;
 use crate::{Cause, Finding, HotKey, estimate, plugin};
 
 /// Of the work. More tasks cannot share that of one key, so they would save at most the rest.
 const DOMINANT_SHARE: f64 = 0.75;
 /// What a masked report calls the step that a trace could not follow.
-const A_STEP: &str = "a step of the job";
+const MASKED_STEP: &str = "a step of the job";
 const OBSERVE: &str = "run the job with the plug-in and spark.unskew.mode=observe";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
@@ -55,11 +55,11 @@ pub struct Evidence {
     pub observed: Observed,
     pub measured: Measured,
     /// A key's cost grows with the square of its rows, so it may stall a task without filling it.
-    pub(crate) costs_the_square: bool,
+    pub(crate) has_quadratic_cost: bool,
     /// The plug-in is off, and would report this shuffle if it were on.
     can_observe: bool,
     /// A dedup below may keep other rows each time that it runs.
-    reads_chance: bool,
+    has_nondeterministic_input: bool,
     /// Known only if the task read one whole hash partition, whose hash we can compute.
     slow_partition: Option<usize>,
     shuffled_rows: u64,
@@ -70,9 +70,9 @@ pub struct Evidence {
 impl Evidence {
     pub(crate) fn attach(
         finding: &mut Finding,
-        view: &View,
-        chain: &Chain,
-        load: &Load,
+        view: &StageView,
+        chain: &OperatorChain,
+        load: &TaskLoad,
         map_path: &dyn Fn(&str) -> String,
     ) {
         let (exchange, consumer) = (chain.exchange, chain.nodes.first().copied());
@@ -83,13 +83,14 @@ impl Evidence {
         finding.doubts.of_python = arguments.flat_map(|code| doubt::take(code, &view.conf)).collect();
         let mut query = match tracer.key_query(exchange, consumer) {
             Ok(query) => query,
-            Err(stop) => {
-                let stopped = Remark::around(stop, A_STEP, |step| format!("the key cannot be traced past {step}"));
-                return finding.key_remarks.extend([stopped, next_step(finding, plugin::could_watch(view))]);
+            Err(obstacle) => {
+                let stopped =
+                    Remark::around(obstacle, MASKED_STEP, |step| format!("the key cannot be traced past {step}"));
+                return finding.key_remarks.extend([stopped, next_step(finding, plugin::would_inspect(view))]);
             }
         };
         finding.key_query = query.has_key().then(|| query.sql());
-        let left_out = |step| Remark::around(step, A_STEP, |step| format!("the key query leaves out {step}"));
+        let left_out = |step| Remark::around(step, MASKED_STEP, |step| format!("the key query leaves out {step}"));
         finding.key_remarks.extend(query.gaps.iter().map(|gap| &gap.step).unique().map(left_out));
         finding.key_remarks.extend(
             query.keys.iter().find_map(|key| suspicion_of_cast(key.data_type.as_ref(), key.before_cast.is_some())),
@@ -139,19 +140,19 @@ impl Evidence {
 
     /// For a shuffle whose keys the plug-in has masked. A cure's tasks say nothing of its partitions.
     pub(crate) fn of_keys(
-        view: &View,
+        view: &StageView,
         exchange: PlanNode,
         cause: Cause,
         map_path: &dyn Fn(&str) -> String,
     ) -> Option<Self> {
-        let (chain, mut tracer) = (Chain::of(exchange), Tracer::new(view, exchange.plan, map_path));
+        let (chain, mut tracer) = (OperatorChain::of(exchange), Tracer::new(view, exchange.plan, map_path));
         let mut query = tracer.key_query(exchange, chain.nodes.first().copied()).ok().filter(KeyQuery::has_key)?;
         query.tables = tracer.tables;
         Some(Self::of_shuffle(view, &chain, cause, query))
     }
 
     /// With nothing about any one task.
-    fn of_shuffle(view: &View, chain: &Chain, cause: Cause, query: KeyQuery) -> Self {
+    fn of_shuffle(view: &StageView, chain: &OperatorChain, cause: Cause, query: KeyQuery) -> Self {
         Self {
             query,
             cluster: view.cluster(),
@@ -160,9 +161,9 @@ impl Evidence {
             scan_counts: None,
             observed: Observed::Stalled,
             measured: estimate::measured(view),
-            costs_the_square: cause == Cause::JoinExplosion,
-            can_observe: plugin::could_watch(view),
-            reads_chance: chain.reads_chance(),
+            has_quadratic_cost: cause == Cause::JoinExplosion,
+            can_observe: plugin::would_inspect(view),
+            has_nondeterministic_input: chain.has_nondeterministic_input(),
             slow_partition: None,
             shuffled_rows: view.written(chain.exchange, Metric::RecordsWritten),
             task_rows: None,
@@ -171,7 +172,7 @@ impl Evidence {
 }
 
 /// The rows of an operator's input that is no shuffle, if a sort has read them all. A join may stop early.
-fn rows_sorted_by(input: PlanNode, view: &View) -> u64 {
+fn rows_sorted_by(input: PlanNode, view: &StageView) -> u64 {
     let mut nodes = input.descent().skip_while(|node| node.name != "Sort");
     let counter = nodes.find_map(|node| node.metric(Metric::OutputRows));
     view.stage.successes().map(|task| task.update(counter)).sum()
@@ -182,10 +183,10 @@ fn next_step(finding: &Finding, can_observe: bool) -> Remark {
     let is_plain = finding.key_columns == finding.masked_key_columns && !finding.key_columns.is_empty();
     let keys = unskew_remedy::python::strings(&finding.key_columns);
     let by_hand = "group the rows that enter this step by its key, and count them";
-    let sentence = |own: &str| match (can_observe, finding.origin.author) {
+    let sentence = |how_to_count: &str| match (can_observe, finding.origin.author) {
         (true, Author::Library) => format!("for exact counts, {OBSERVE}"),
-        (true, _) => format!("for exact counts, {own}, or {OBSERVE}"),
-        (false, _) => format!("for exact counts, {own}"),
+        (true, _) => format!("for exact counts, {how_to_count}, or {OBSERVE}"),
+        (false, _) => format!("for exact counts, {how_to_count}"),
     };
     let call = format!("call unskew.profile(df, {keys}) on the rows that enter this step");
     let has_call = is_plain && finding.origin.author == Author::MaybePython;
@@ -208,12 +209,12 @@ impl Finding {
         let threshold = HotThreshold::new(total, partitions, top.iter().map(|key| key.rows));
         // A key that multiplies rows is hot by what it yields, which a count of one side does not show.
         let multiplies = |key: &KeyCount| {
-            evidence.costs_the_square
+            evidence.has_quadratic_cost
                 && top.first().is_some_and(|first| key.rows * 2 > first.rows)
                 && key.rows > 3 * top[top.len() / 2].rows
         };
         let hot = top.iter().filter(|key| threshold.is_hot(key.rows) || multiplies(key)).take(10).collect_vec();
-        let mut faults = Vec::new();
+        let mut discrepancies = Vec::new();
         let gaps = &evidence.query.gaps;
         // Steps that only drop rows have dropped none, if the totals agree.
         let is_whole = gaps.is_empty() || (total == evidence.shuffled_rows && gaps.iter().all(|gap| !gap.may_add_rows));
@@ -224,14 +225,14 @@ impl Finding {
             && !lacks_rows
             && (total < evidence.shuffled_rows || (is_exact && total > evidence.shuffled_rows))
         {
-            faults.push(format!(
+            discrepancies.push(format!(
                 "the tables now give {} rows, but the job shuffled {}",
                 count(total),
                 count(evidence.shuffled_rows)
             ));
         }
         if !hot.is_empty() && !hot.iter().any(|key| in_slow(key)) {
-            faults.push("no hot key hashes to the slow task's partition".into());
+            discrepancies.push("no hot key hashes to the slow task's partition".into());
         }
         let fits_task = |read: u64| match evidence.slow_partition {
             Some(slow) => partition_rows.get(slow) == Some(&read),
@@ -243,11 +244,11 @@ impl Finding {
             }
         };
         if is_exact
-            && !evidence.reads_chance
-            && faults.is_empty()
+            && !evidence.has_nondeterministic_input
+            && discrepancies.is_empty()
             && evidence.task_rows.is_some_and(|read| read > 0 && !fits_task(read))
         {
-            faults.push("the hot partition's rows differ from what the slow task read".into());
+            discrepancies.push("the hot partition's rows differ from what the slow task read".into());
         }
         let agreed = [
             (evidence.slow_partition.is_some() && !hot.is_empty()).then_some("it hashes to the slow task's partition"),
@@ -255,29 +256,29 @@ impl Finding {
         ];
         let agreed = agreed.into_iter().flatten().join(", and ");
         let (confirmation, remark) = match () {
-            _ if !faults.is_empty() && evidence.reads_chance && gaps.is_empty() => (
+            _ if !discrepancies.is_empty() && evidence.has_nondeterministic_input && gaps.is_empty() => (
                 Confirmation::Unconfirmed,
                 Remark::plain(format!(
                     "not confirmed: {}. A dedup may have kept other rows, or the data has changed",
-                    faults.join("; ")
+                    discrepancies.join("; ")
                 )),
             ),
-            _ if !faults.is_empty() => (
+            _ if !discrepancies.is_empty() => (
                 Confirmation::Mismatch,
                 Remark::plain(format!(
                     "NOT confirmed, so the data has changed since the run, or the log hides part of the query: {}",
-                    faults.join("; ")
+                    discrepancies.join("; ")
                 )),
             ),
             _ if lacks_rows => (
                 Confirmation::Unconfirmed,
-                Remark::around(left_out, A_STEP, |steps| {
+                Remark::around(left_out, MASKED_STEP, |steps| {
                     format!("not confirmed: these are the counts before {steps}, and the job shuffled more rows")
                 }),
             ),
             _ if !is_whole => (
                 Confirmation::UpperBound,
-                Remark::around(left_out, A_STEP, |steps| {
+                Remark::around(left_out, MASKED_STEP, |steps| {
                     format!("the rows are upper bounds, as the count leaves out {steps}")
                 }),
             ),
@@ -287,7 +288,8 @@ impl Finding {
             _ => (Confirmation::Confirmed, Remark::plain(format!("confirmed: {agreed}"))),
         };
         // The plug-in saw the rows that the job shuffled. Only exact counts improve on that, or names for masked keys.
-        let was_sampled = |key: &&KeyCount| self.hot_keys.iter().any(|own| own.partition == key.partition(partitions));
+        let was_sampled =
+            |key: &&KeyCount| self.hot_keys.iter().any(|sampled| sampled.partition == key.partition(partitions));
         let names_masked_keys =
             self.has_masked_keys() && confirmation != Confirmation::Mismatch && hot.iter().any(was_sampled);
         let is_better = names_masked_keys || (confirmation == Confirmation::Confirmed && !hot.is_empty());
@@ -295,7 +297,7 @@ impl Finding {
             return;
         }
         self.confirmation = confirmation;
-        let work = |key: &KeyCount| (key.rows as f64).powi(if evidence.costs_the_square { 2 } else { 1 });
+        let work = |key: &KeyCount| (key.rows as f64).powi(if evidence.has_quadratic_cost { 2 } else { 1 });
         let others = total.saturating_sub(top.iter().map(|key| key.rows).sum()) as f64;
         let whole = top.iter().map(work).sum::<f64>() + others;
         self.has_dominant_key = top.first().is_some_and(|first| work(first) > DOMINANT_SHARE * whole);

@@ -15,15 +15,15 @@ use unskew_remedy::{
     Statistics, decide,
 };
 
-use crate::chain::Chain;
-use crate::load::Load;
+use crate::chain::OperatorChain;
+use crate::load::TaskLoad;
 use crate::plan::PlanNode;
-use crate::stage::View;
-use crate::text::{list, split};
+use crate::plan_text::{list, split};
+use crate::stage::StageView;
 use crate::{Baseline, Finding, Quote};
 
 /// Times the rows of the median task.
-const STANDS_OUT: u64 = 3;
+const HOT_TASK_FACTOR: u64 = 3;
 /// A partition may have this many more than the mean by chance.
 const FEW_ROWS: u64 = 100;
 
@@ -45,14 +45,14 @@ pub struct Prices {
 
 impl Prices {
     pub fn quote(&self, remedy: Remedy, samples: usize) -> Option<Quote> {
-        let (_, price) = self.of_remedies.iter().find(|(own, _)| *own == remedy)?;
+        let (_, price) = self.of_remedies.iter().find(|(priced_remedy, _)| *priced_remedy == remedy)?;
         self.baseline.possible_quote(price, samples)
     }
 }
 
 impl Estimate {
     /// `is_repeatable` says that a second reading of the inputs is known to give the same rows.
-    pub fn of(view: &View, chain: &Chain, is_repeatable: bool) -> Self {
+    pub fn of(view: &StageView, chain: &OperatorChain, is_repeatable: bool) -> Self {
         let (kind, operator) = chain.exchange.reading_operator();
         let join = operator.filter(|node| node.kind.is_join());
         let inputs: Sides<Option<PlanNode>> = match join {
@@ -92,19 +92,19 @@ impl Estimate {
 
     /// The side of a join that may be broadcast.
     pub fn small_side(&self) -> Option<Side> {
-        self.candidates.iter().find(|own| own.remedy == Remedy::Broadcast && own.price.is_ok())?;
+        self.candidates.iter().find(|candidate| candidate.remedy == Remedy::Broadcast && candidate.price.is_ok())?;
         broadcast::roles(self.case().sizing(&self.hot)).ok().map(|roles| roles.small)
     }
 
     /// The price of a join that needs no cure, as AQE splits it once the window after it has a shuffle of its own.
-    pub fn left_to_aqe(&self, chain: &Chain, aqe: Aqe) -> Option<Price> {
+    pub fn left_to_aqe(&self, chain: &OperatorChain, aqe: Aqe) -> Option<Price> {
         let has_window_next = chain.nodes.get(1).is_some_and(|node| node.kind == NodeKind::Window);
         let is_held_by_window = aqe == Aqe::ExtraShuffle && has_window_next && self.small_side().is_none();
         is_held_by_window.then(|| self.case().sizing(&self.hot).surely_split())?
     }
 
     /// Gives the finding the prices of doing nothing, of its settings and of its remedies.
-    pub fn price(&self, finding: &mut Finding, view: &View, chain: &Chain) {
+    pub fn price(&self, finding: &mut Finding, view: &StageView, chain: &OperatorChain) {
         let Some(prices) = self.prices(view, chain, finding.aqe) else { return };
         for advice in finding.remedies.iter_mut().filter(|advice| advice.name == "aqe_settings") {
             let price = self.case().sizing(&self.hot).with_settings(&advice.conf);
@@ -113,11 +113,11 @@ impl Estimate {
         (finding.as_written, finding.prices) = (Some(prices.baseline.doing_nothing()), Some(prices));
     }
 
-    fn prices(&self, view: &View, chain: &Chain, aqe: Aqe) -> Option<Prices> {
+    fn prices(&self, view: &StageView, chain: &OperatorChain, aqe: Aqe) -> Option<Prices> {
         let sizing = self.case().sizing(&self.hot);
         let layers = layers(chain);
         let join = chain.nodes.first().filter(|node| node.kind.is_join());
-        let made = |load: &Load| join.map_or(0, |join| load.task.update(join.metric(Metric::OutputRows)));
+        let made = |load: &TaskLoad| join.map_or(0, |join| load.task.update(join.metric(Metric::OutputRows)));
         let task_rows = view.loads.iter().map(|load| load.shuffled.records.max(made(load)));
         let mut as_written = sizing.in_tasks(task_rows.collect())?;
         as_written.stages.last_mut()?.work.extend((1..layers.count).map(|_| Work::Window));
@@ -157,7 +157,7 @@ impl Estimate {
     }
 }
 
-fn layers(chain: &Chain) -> Layers {
+fn layers(chain: &OperatorChain) -> Layers {
     let only_calls = |window: PlanNode, names: &[&str]| {
         let calls = split(window.arguments(), ", ").first().map_or(Vec::new(), |calls| list(calls));
         calls.iter().all(|call| call.split_once('(').is_some_and(|(name, _)| names.contains(&name)))
@@ -168,7 +168,7 @@ fn layers(chain: &Chain) -> Layers {
     Layers { count: chain.windows().count(), starts_with_pair }
 }
 
-pub(crate) fn measured(view: &View) -> Measured {
+pub(crate) fn measured(view: &StageView) -> Measured {
     let times = |stage: &Stage| {
         let by_start = stage.successes().sorted_by_key(|task| task.launch_ms);
         by_start.map(|task| task.finish_ms.saturating_sub(task.launch_ms)).collect_vec()
@@ -197,7 +197,7 @@ fn lineage(input: PlanNode, is_repeatable: bool) -> Lineage {
 }
 
 /// `None` where the records that were shuffled are not the operator's rows, or some task did not finish.
-fn skew(view: &View, shape: &Shape, exchanges: Sides<Option<PlanNode>>, join: Option<PlanNode>) -> Option<Skew> {
+fn skew(view: &StageView, shape: &Shape, exchanges: Sides<Option<PlanNode>>, join: Option<PlanNode>) -> Option<Skew> {
     let written = |side: Side, metric: Metric| exchanges[side].map_or(0, |exchange| view.written(exchange, metric));
     let total = Side::BOTH.map(|side| written(side, Metric::RecordsWritten));
     let is_whole = total[Side::Left] > 0 && (join.is_none() || total[Side::Right] > 0);
@@ -205,22 +205,22 @@ fn skew(view: &View, shape: &Shape, exchanges: Sides<Option<PlanNode>>, join: Op
         return None;
     }
     let usual = unskew_model::quantile::median(view.loads.iter().map(|load| load.shuffled.records));
-    let stands_out = |load: &&Load| load.shuffled.records > STANDS_OUT * usual || view.loads.len() == 1;
+    let stands_out = |load: &&TaskLoad| load.shuffled.records > HOT_TASK_FACTOR * usual || view.loads.len() == 1;
     let hot_loads =
         view.loads.iter().filter(stands_out).k_largest_by_key(100, |load| load.shuffled.records).collect_vec();
-    let read = |side: Side, load: &Load| exchanges[side].map_or(0, |exchange| view.read_of(exchange, load).records);
+    let read = |side: Side, load: &TaskLoad| exchanges[side].map_or(0, |exchange| view.read_of(exchange, load).records);
     let in_each_partition = Side::BOTH.map(|side| {
         let rest = total[side].saturating_sub(hot_loads.iter().map(|load| read(side, load)).sum());
         rest / shape.partitions.saturating_sub(hot_loads.len()).max(1) as u64
     });
-    let key = |(at, load): (usize, &&Load)| {
+    let key = |(at, load): (usize, &&TaskLoad)| {
         let mut rows = Side::BOTH.map(|side| read(side, load).saturating_sub(in_each_partition[side]));
         let fewer = if rows[Side::Left] < rows[Side::Right] { Side::Left } else { Side::Right };
         if let Some(join) = join {
             let by_output = (load.task.update(join.metric(Metric::OutputRows)) / rows[fewer.other()].max(1)).max(1);
             // A few partners are lost in the noise of the other keys, but show in what the join yields. And a task that
             // AQE has merged reads many rows that are no partners.
-            let are_few = rows[fewer] <= STANDS_OUT * in_each_partition[fewer].max(FEW_ROWS);
+            let are_few = rows[fewer] <= HOT_TASK_FACTOR * in_each_partition[fewer].max(FEW_ROWS);
             rows[fewer] = if are_few { by_output } else { rows[fewer].min(by_output) };
         }
         (vec![Some(at.to_string())], rows)

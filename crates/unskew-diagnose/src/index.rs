@@ -10,20 +10,20 @@ use unskew_model::{SparkConf, SparkVersion};
 use crate::load::loads;
 use crate::origin::DBT_SESSION;
 use crate::plan::PlanNode;
-use crate::stage::View;
-use crate::text::attributes_in;
+use crate::plan_text::attributes_in;
+use crate::stage::StageView;
 
 /// How Delta ends its description of the query that checkpoints the source of a `MERGE`.
 pub const MATERIALIZING: &str = "materialize source";
 
-pub struct Index<'a> {
+pub struct ApplicationIndex<'a> {
     pub application: &'a Application,
     /// A reused exchange is in the plan more than once, with the same metrics.
     nodes: HashMap<u64, Vec<(Metric, PlanNode<'a>)>>,
     /// AQE lists a map stage again under an id that never runs; its RDD finds the one that did.
     by_rdd: HashMap<u64, &'a Stage>,
     /// The stages that ran, by their execution or else their job.
-    by_query: HashMap<Query, Vec<&'a Stage>>,
+    by_query: HashMap<QueryId, Vec<&'a Stage>>,
     /// When each executor had first finished a task with any data.
     warm_from_ms: Vec<u64>,
     /// The queries that made checkpoints, with their root executions, by the ids of the attributes that they mention.
@@ -34,9 +34,9 @@ pub struct Index<'a> {
     pub masked_paths: HashMap<String, String>,
 }
 
-pub type Query = Option<Result<u64, u32>>;
+pub type QueryId = Option<Result<u64, u32>>;
 
-pub fn query_of(application: &Application, stage: &Stage) -> Query {
+pub fn query_of(application: &Application, stage: &Stage) -> QueryId {
     stage.job.map(|job| application.jobs.get(&job).and_then(|job| job.execution).ok_or(job))
 }
 
@@ -47,8 +47,11 @@ fn checkpoints(application: &Application) -> HashMap<u64, Vec<(Option<u64>, Plan
             || called.ends_with(".localCheckpoint")
             || execution.description.ends_with(MATERIALIZING)
     };
-    let plans =
-        application.executions.values().filter(is_checkpoint).filter_map(|own| Some((own.root, own.plans.last()?)));
+    let plans = application
+        .executions
+        .values()
+        .filter(is_checkpoint)
+        .filter_map(|execution| Some((execution.root, execution.plans.last()?)));
     let mentions = plans.flat_map(|(root, plan)| {
         let ids = plan.nodes.iter().flat_map(|node| attributes_in(&node.text)).map(|(_, id)| id).unique();
         ids.map(move |id| (id, (root, PlanNode { plan, id: 0 })))
@@ -56,7 +59,7 @@ fn checkpoints(application: &Application) -> HashMap<u64, Vec<(Option<u64>, Plan
     mentions.into_group_map()
 }
 
-impl<'a> Index<'a> {
+impl<'a> ApplicationIndex<'a> {
     pub fn new(application: &'a Application) -> Self {
         let mut nodes: HashMap<u64, Vec<(Metric, PlanNode)>> = HashMap::new();
         for plan in application.executions.values().flat_map(|execution| execution.plans.iter().rev()) {
@@ -78,11 +81,12 @@ impl<'a> Index<'a> {
         let executions = || application.executions.values();
         // PySpark calls the JVM by reflection.
         let is_of_py4j =
-            |stack: &str| ["py4j.", ".internal.reflect.", "sun.reflect."].iter().any(|own| stack.contains(own));
+            |stack: &str| ["py4j.", ".internal.reflect.", "sun.reflect."].iter().any(|frame| stack.contains(frame));
         Self {
             application,
-            is_pyspark: executions().any(|own| is_of_py4j(&own.call_stack) || own.description.contains(".py:")),
-            is_dbt_session: executions().any(|own| own.description.contains(DBT_SESSION)),
+            is_pyspark: executions()
+                .any(|execution| is_of_py4j(&execution.call_stack) || execution.description.contains(".py:")),
+            is_dbt_session: executions().any(|execution| execution.description.contains(DBT_SESSION)),
             nodes,
             by_rdd: ran().rev().filter_map(|stage| Some((stage.rdd?, stage))).collect(),
             by_query: ran().into_group_map_by(|stage| query_of(application, stage)),
@@ -93,7 +97,7 @@ impl<'a> Index<'a> {
     }
 
     /// All the stages of a stage's query.
-    pub fn stages_beside(&self, stage: &Stage) -> &[&'a Stage] {
+    pub fn stages_of_same_query(&self, stage: &Stage) -> &[&'a Stage] {
         self.by_query.get(&query_of(self.application, stage)).map_or(&[], Vec::as_slice)
     }
 
@@ -132,7 +136,7 @@ impl<'a> Index<'a> {
             .find(PlanNode::is_exchange)
     }
 
-    pub fn view(&'a self, stage: &'a Stage) -> View<'a> {
+    pub fn view(&'a self, stage: &'a Stage) -> StageView<'a> {
         let application = self.application;
         let job = stage.job.and_then(|job| application.jobs.get(&job));
         let execution = job.and_then(|job| application.executions.get(&job.execution?));
@@ -150,7 +154,7 @@ impl<'a> Index<'a> {
 
         // Vendors turn AQE on in releases where Spark has it off, and the log has no defaults.
         if execution
-            .and_then(|own| own.plans.last())
+            .and_then(|execution| execution.plans.last())
             .is_some_and(|plan| plan.nodes.iter().any(|node| node.is_adaptive()))
         {
             drop(conf.set(AQE, "true"));
@@ -178,7 +182,7 @@ impl<'a> Index<'a> {
             };
             *exchange = copies.into_iter().find(feeds_stage).unwrap_or(*exchange);
         }
-        View {
+        StageView {
             index: self,
             stage,
             execution,

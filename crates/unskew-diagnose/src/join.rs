@@ -10,17 +10,17 @@ use unskew_remedy::Remedy;
 use unskew_sql::functions::Payload;
 
 use crate::Advice;
-use crate::chain::Chain;
+use crate::chain::OperatorChain;
 use crate::estimate::Estimate;
-use crate::load::{Amount, Load};
+use crate::load::{Amount, TaskLoad};
 use crate::plan::PlanNode;
-use crate::stage::View;
-use crate::text::node_name;
+use crate::plan_text::node_name;
+use crate::stage::StageView;
 
 /// Spark 3.0 splits the shuffle of a repartition like any other.
 fn shape_fault(input: PlanNode, version: SparkVersion) -> Option<String> {
     match input.descent().find(|node| !node.kind.is_wrapper() && node.kind != NodeKind::ReusedExchange)? {
-        node if node.is_exchange() => (node.shuffle().is_users && version > SparkVersion(3, 0))
+        node if node.is_exchange() => (node.shuffle().is_explicit_repartition && version > SparkVersion(3, 0))
             .then(|| "is shuffled by an explicit repartition".into()),
         node => {
             let cause = node
@@ -35,7 +35,7 @@ fn shape_fault(input: PlanNode, version: SparkVersion) -> Option<String> {
     }
 }
 
-pub fn verdict(view: &View, join: PlanNode, exchange: PlanNode, maps: Option<&Stage>, load: &Load) -> Verdict {
+pub fn verdict(view: &StageView, join: PlanNode, exchange: PlanNode, maps: Option<&Stage>, load: &TaskLoad) -> Verdict {
     let Some(join_type) = join.join().map(|join| join.join_type) else {
         return Verdict::plain(Aqe::Unknown, "the plan does not give the join's type");
     };
@@ -83,7 +83,7 @@ pub fn verdict(view: &View, join: PlanNode, exchange: PlanNode, maps: Option<&St
             .above_in_stage()
             .find_map(|node| node.consumer_kind())
             .map(|kind| format!("the {kind} above it")),
-        has_follower: Chain::of(exchange).follower().is_some(),
+        has_follower: OperatorChain::of(exchange).follower().is_some(),
         partitions,
         hot_bytes,
         believed_bytes: exchange.reader().and_then(|reader| {
@@ -100,10 +100,10 @@ pub fn verdict(view: &View, join: PlanNode, exchange: PlanNode, maps: Option<&St
         map_tasks: maps.map(|_| written().count()),
     };
     // The log has no block sizes. But a partition that passed every test and stayed whole must be mostly one block.
-    let mut fine = view.conf.clone();
-    let is_cuttable = fine.set(conf::ADVISORY_SIZE, "1").is_ok()
+    let mut finest_conf = view.conf.clone();
+    let is_cuttable = finest_conf.set(conf::ADVISORY_SIZE, "1").is_ok()
         && hot_bytes as f64 > 1.2 * view.conf.number(conf::ADVISORY_SIZE) as f64;
-    if is_cuttable && facts.verdict(&fine).is_none() && written().max().unwrap_or(0) * 2 >= hot_rows {
+    if is_cuttable && facts.verdict(&finest_conf).is_none() && written().max().unwrap_or(0) * 2 >= hot_rows {
         facts.map_tasks = Some(1);
     }
     let unknown = "nothing about this join forbids a split; a final repartition on the key, or another join whose split would add a shuffle, can veto it";
@@ -111,7 +111,7 @@ pub fn verdict(view: &View, join: PlanNode, exchange: PlanNode, maps: Option<&St
 }
 
 /// What can be pasted comes first.
-pub fn advice(estimate: &Estimate, chain: &Chain, verdict: &Verdict, is_left_to_aqe: bool) -> Vec<Advice> {
+pub fn advice(estimate: &Estimate, chain: &OperatorChain, verdict: &Verdict, is_left_to_aqe: bool) -> Vec<Advice> {
     if let Some(follower) = chain.follower() {
         return vec![with_follower(follower, estimate, is_left_to_aqe)];
     }

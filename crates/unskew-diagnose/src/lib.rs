@@ -8,9 +8,9 @@ mod cause;
 mod chain;
 mod completion;
 mod confirm;
-mod cut;
 mod estimate;
 mod finding;
+mod hot_values;
 mod index;
 mod join;
 mod load;
@@ -18,19 +18,19 @@ mod notes;
 mod origin;
 mod place;
 mod plan;
+mod plan_text;
 mod plugin;
-mod quote;
+mod plugin_nodes;
+mod pricing;
 mod ranking;
 mod repeats;
 mod schedule;
-mod size;
 mod stage;
 mod straggler;
 mod table;
-mod text;
+mod task_size;
 pub mod trace;
 mod value_names;
-mod values;
 
 use std::sync::OnceLock;
 
@@ -40,14 +40,14 @@ pub use finding::{Advice, Cause, Finding, HotKey, Note};
 use itertools::Itertools;
 pub use origin::{Origin, action_of};
 pub use place::{Place, PlacedStage, Places, PlanLine};
+pub use plan_text::node_name;
 pub use plugin::PluginNote;
-pub use quote::{Baseline, Quote};
+pub use pricing::{Baseline, Quote};
 pub use repeats::Repeats;
 pub use schedule::OnMoreCores;
-pub use size::TaskSize;
 pub use straggler::{Spread, Straggler, TaskState, Unit};
 pub use table::is_path;
-pub use text::node_name;
+pub use task_size::TaskSize;
 use unskew_eventlog::Application;
 pub use value_names::values_in_names;
 
@@ -65,7 +65,7 @@ pub struct Paths<'a> {
 
 /// The findings, those that cost the most time first, and the notes.
 pub fn diagnose(application: &Application, paths: Paths, for_each: ForEach) -> (Vec<Finding>, Vec<Note>) {
-    let mut index = index::Index::new(application);
+    let mut index = index::ApplicationIndex::new(application);
     if paths.are_masked {
         index.mask_paths();
     }

@@ -6,7 +6,7 @@ use unskew_model::quantile::median;
 
 /// One task of a stage, by the attempt that tells the most, and what it had to read.
 #[derive(Clone, Copy)]
-pub struct Load<'a> {
+pub struct TaskLoad<'a> {
     pub task: &'a Task,
     pub ms: u64,
     pub shuffled: Amount,
@@ -19,7 +19,7 @@ pub struct Amount {
     pub records: u64,
 }
 
-impl Load<'_> {
+impl TaskLoad<'_> {
     pub fn is_empty(&self) -> bool {
         self.shuffled == Amount::default() && self.scanned.records == 0
     }
@@ -42,8 +42,8 @@ impl Load<'_> {
     }
 }
 
-pub fn loads<'a>(stage: &'a Stage, parents: &[&Stage]) -> Vec<Load<'a>> {
-    let load = |task: &'a Task| Load {
+pub fn loads<'a>(stage: &'a Stage, parents: &[&Stage]) -> Vec<TaskLoad<'a>> {
+    let load = |task: &'a Task| TaskLoad {
         task,
         ms: task.run_ms(),
         shuffled: Amount {
@@ -57,16 +57,17 @@ pub fn loads<'a>(stage: &'a Stage, parents: &[&Stage]) -> Vec<Load<'a>> {
         return loads;
     }
     let done: std::collections::HashSet<u32> = loads.iter().map(|load| load.task.index).collect();
-    let open = stage.tasks.iter().filter(|task| !done.contains(&task.index) && task.outcome != Outcome::FetchFailed);
-    let mut open = open
+    let unfinished =
+        stage.tasks.iter().filter(|task| !done.contains(&task.index) && task.outcome != Outcome::FetchFailed);
+    let mut unfinished = unfinished
         .sorted_by_key(|task| std::cmp::Reverse(task.run_ms()))
         .unique_by(|task| task.index)
         .map(load)
         .collect_vec();
     // A task that never finished reports little or nothing. What the others left unread must be its share.
     let others = stage.planned_tasks.saturating_sub(loads.len() + 1);
-    if let Some(longest) = open.first_mut().filter(|_| stage.attempt == 0 && loads.len() >= others) {
-        let unread = |written: fn(&unskew_eventlog::Metrics) -> u64, read: fn(&Load) -> u64| {
+    if let Some(longest) = unfinished.first_mut().filter(|_| stage.attempt == 0 && loads.len() >= others) {
+        let unread = |written: fn(&unskew_eventlog::Metrics) -> u64, read: fn(&TaskLoad) -> u64| {
             let total: u64 =
                 parents.iter().flat_map(|parent| parent.successes()).map(|task| task.metric(written)).sum();
             let read = loads.iter().map(read);
@@ -76,6 +77,6 @@ pub fn loads<'a>(stage: &'a Stage, parents: &[&Stage]) -> Vec<Load<'a>> {
         *bytes = unread(|m| m.shuffle_write_bytes, |load| load.shuffled.bytes).max(*bytes);
         *records = unread(|m| m.shuffle_write_records, |load| load.shuffled.records).max(*records);
     }
-    loads.extend(open);
+    loads.extend(unfinished);
     loads
 }

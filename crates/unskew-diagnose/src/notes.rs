@@ -10,8 +10,8 @@ use unskew_sql::functions::{self, Determinism};
 use crate::Note;
 use crate::origin::action_of;
 use crate::plan::{Partitioning, PlanNode};
-use crate::stage::View;
-use crate::text::{called_functions, key_name, list, readable};
+use crate::plan_text::{called_functions, key_name, list, readable};
+use crate::stage::StageView;
 
 const WIDE_ROW_BYTES: u64 = 4 << 10;
 const MANY_ROWS: u64 = 100_000;
@@ -19,10 +19,10 @@ const SMALL_SIDE_BYTES: u64 = 10 << 20;
 /// Half of what a broadcast fails at.
 const NEAR_BROADCAST_LIMIT: [(Metric, u64); 2] = [(Metric::DataSize, 4 << 30), (Metric::OutputRows, 170_000_000)];
 
-pub fn of_stage(view: &View) -> Vec<Note> {
+pub fn of_stage(view: &StageView) -> Vec<Note> {
     let mut notes = vec![view.spill(), view.group_by_key(), view.skew_hint()];
     // The user can do nothing about the shuffles of a cure.
-    if let Some(exchange) = view.output.filter(|exchange| !exchange.is_of_cure()) {
+    if let Some(exchange) = view.output.filter(|exchange| !exchange.is_added_by_cure()) {
         notes.extend([view.wide_rows(exchange), view.random_key(exchange), view.repeated_shuffle(exchange)]);
     }
     for (exchange, _) in &view.inputs {
@@ -38,10 +38,10 @@ pub fn of_stage(view: &View) -> Vec<Note> {
 fn calls_random(expression: &str) -> bool {
     called_functions(expression)
         .filter_map(|name| functions::find(&name.to_lowercase()))
-        .any(|own| own.determinism == Determinism::Random)
+        .any(|function| function.determinism == Determinism::Random)
 }
 
-impl View<'_> {
+impl StageView<'_> {
     fn note(&self, kind: &'static str, node: &str, message: impl Into<String>) -> Note {
         Note { kind, stage_id: self.stage.id, node: readable(node), message: message.into() }
     }

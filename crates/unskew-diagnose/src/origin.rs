@@ -9,7 +9,7 @@ use unskew_model::node::NodeKind;
 use crate::author::Author;
 use crate::index::MATERIALIZING;
 use crate::plan::PlanNode;
-use crate::stage::View;
+use crate::stage::StageView;
 
 /// The file with which dbt runs Spark in its own process.
 pub const DBT_SESSION: &str = "/dbt/adapters/spark/session.py";
@@ -63,20 +63,22 @@ pub struct Origin {
 
 impl Origin {
     /// `operator` is the node that stalled, if one is known.
-    pub(crate) fn of(view: &View, operator: Option<PlanNode>) -> Self {
+    pub(crate) fn of(view: &StageView, operator: Option<PlanNode>) -> Self {
         let (job, executions) = (view.job, view.executions().collect_vec());
-        let described =
-            executions.iter().map(|own| &own.description).chain(job.and_then(|job| job.description.as_ref()));
+        let described = executions
+            .iter()
+            .map(|execution| &execution.description)
+            .chain(job.and_then(|job| job.description.as_ref()));
         let (sites, descriptions): (Vec<&String>, Vec<_>) = described.partition(|text| is_call_site(text));
         // A stage is named after the action, unless AQE started it from a thread of its own.
         let sites = job.and_then(|job| job.call_site.as_ref()).into_iter().chain(sites).chain([&view.stage.name]);
         let of_stack = executions.iter().find_map(|execution| caller(execution));
         // Delta describes its own steps, and Connect its requests.
-        let is_users = |text: &&&String| {
+        let is_written_by_user = |text: &&&String| {
             !text.is_empty()
-                && !["Delta: ", "MERGE operation", "Spark Connect - "].iter().any(|own| text.starts_with(own))
+                && !["Delta: ", "MERGE operation", "Spark Connect - "].iter().any(|prefix| text.starts_with(prefix))
         };
-        let description = descriptions.iter().find(is_users);
+        let description = descriptions.iter().find(is_written_by_user);
         let mut origin = Self {
             call_site: sites.into_iter().find(|site| is_users_call_site(site)).cloned().or(of_stack),
             description: description.map(|text| first_words(&without_dbt_comment(text))),
@@ -102,7 +104,7 @@ impl Origin {
     }
 
     /// The most telling of it in one line.
-    pub(crate) fn source(&self, view: &View) -> String {
+    pub(crate) fn source(&self, view: &StageView) -> String {
         let logged = || {
             let described = view.executions().map(|execution| &execution.description).find(|text| !text.is_empty());
             first_words(described.unwrap_or(&view.stage.name))
@@ -129,7 +131,8 @@ fn is_call_site(text: &str) -> bool {
 }
 
 fn is_users_call_site(text: &str) -> bool {
-    place_of(text).is_some_and(|(file, line)| line > 0 && !LIBRARY_FILES.iter().any(|own| file.contains(own)))
+    place_of(text)
+        .is_some_and(|(file, line)| line > 0 && !LIBRARY_FILES.iter().any(|library_file| file.contains(library_file)))
 }
 
 /// A description hides the call site, but not the stack, whose frames read `package.Class.method(File.scala:12)`.
@@ -142,12 +145,12 @@ fn caller(execution: &Execution) -> Option<String> {
 
 /// Spark adds tags of its own, and wraps those of a session.
 fn users_tags(tags: &str) -> Vec<String> {
-    let own = |tag: &str| match tag.split_once("_Tag_").filter(|_| tag.starts_with("SparkConnect_SessionTag")) {
+    let users_tag = |tag: &str| match tag.split_once("_Tag_").filter(|_| tag.starts_with("SparkConnect_SessionTag")) {
         Some((_, tag)) => Some(tag.to_owned()),
         None if tag.starts_with("spark-session-") => Some(tag.split_once("-thread-")?.1.get(37..)?.to_owned()),
         None => (!tag.starts_with("SparkConnect_") && !tag.starts_with("broadcast exchange")).then(|| tag.to_owned()),
     };
-    tags.split(',').filter_map(own).filter(|tag| !tag.is_empty()).collect()
+    tags.split(',').filter_map(users_tag).filter(|tag| !tag.is_empty()).collect()
 }
 
 fn dbt_comment(text: &str) -> Option<&str> {
@@ -176,10 +179,10 @@ fn first_words(text: &str) -> String {
     if length > MAX_DESCRIPTION_BYTES { format!("{kept} …") } else { kept }
 }
 
-fn reads(view: &View, operator: Option<PlanNode>) -> Vec<Vec<String>> {
+fn reads(view: &StageView, operator: Option<PlanNode>) -> Vec<Vec<String>> {
     let below = |node: PlanNode| {
         let checkpoints = node.subtree().filter_map(|scan| view.checkpointed(scan));
-        checkpoints.chain([node]).flat_map(|own| view.index.table_names(own)).collect_vec()
+        checkpoints.chain([node]).flat_map(|root| view.index.table_names(root)).collect_vec()
     };
     match operator {
         Some(join) if join.kind.is_join() => join.inputs().map(below).collect(),
@@ -192,12 +195,12 @@ fn reads(view: &View, operator: Option<PlanNode>) -> Vec<Vec<String>> {
 }
 
 /// Any join below the topmost is the user's own, in the source of the `MERGE`.
-fn is_join_of_merge(view: &View, join: PlanNode) -> bool {
-    let mut nodes = view.executions().flat_map(|own| &own.plans).flat_map(|plan| &plan.nodes);
+fn is_join_of_merge(view: &StageView, join: PlanNode) -> bool {
+    let mut nodes = view.executions().flat_map(|execution| &execution.plans).flat_map(|plan| &plan.nodes);
     let mut above = join.ancestors().take_while(|node| node.kind != NodeKind::Subquery);
     nodes.any(|node| node.name.contains("MergeInto") || node.name == "MergeRows")
         && !above.any(|node| node.kind.is_join())
-        && !view.execution.is_some_and(|own| own.description.ends_with(MATERIALIZING))
+        && !view.execution.is_some_and(|execution| execution.description.ends_with(MATERIALIZING))
 }
 
 pub fn written(execution: &Execution) -> Option<String> {

@@ -7,10 +7,10 @@ use unskew_eventlog::{Application, Metric, Metrics, Stage};
 use unskew_model::OperatorKind;
 use unskew_model::plugin::Report;
 
-use crate::index::{Index, Query, query_of};
+use crate::index::{ApplicationIndex, QueryId, query_of};
 use crate::plan::{PlanNode, plain_keys};
-use crate::stage::View;
-use crate::text::{key_name, readable, stem};
+use crate::plan_text::{key_name, readable, stem};
+use crate::stage::StageView;
 use crate::{Completion, Finding, TaskSize, origin};
 
 /// Lines of a plan's outline on either side of its skewed shuffle.
@@ -37,7 +37,7 @@ fn is_renamed(new: &str, old: &str) -> bool {
 
 impl Place {
     fn new<'a, 'k>(
-        view: &View<'a>,
+        view: &StageView<'a>,
         operator: OperatorKind,
         keys: impl IntoIterator<Item = &'k str>,
         nodes: impl IntoIterator<Item = PlanNode<'a>>,
@@ -77,13 +77,16 @@ impl Place {
         (self.operator, join.operator) == (OperatorKind::Window, OperatorKind::Join)
             && (&self.tables, &self.writes) == (&join.tables, &join.writes)
             && !keys.is_empty()
-            && keys.iter().all(|key| join.keys.iter().any(|own| is_renamed(key, own)))
+            && keys.iter().all(|key| join.keys.iter().any(|join_key| is_renamed(key, join_key)))
     }
 
     fn matches_but_for(&self, other: &Self, may_be_added: impl Fn(&str) -> bool) -> bool {
         let extends = |more: &Self, fewer: &Self| {
-            fewer.keys.iter().all(|key| more.keys.iter().any(|own| is_renamed(own, key)))
-                && more.keys.iter().all(|own| may_be_added(own) || fewer.keys.iter().any(|key| is_renamed(own, key)))
+            fewer.keys.iter().all(|key| more.keys.iter().any(|new_key| is_renamed(new_key, key)))
+                && more
+                    .keys
+                    .iter()
+                    .all(|new_key| may_be_added(new_key) || fewer.keys.iter().any(|key| is_renamed(new_key, key)))
         };
         (self.operator, &self.tables) == (other.operator, &other.tables)
             && (extends(self, other) || extends(other, self))
@@ -102,13 +105,13 @@ pub struct PlacedStage {
     /// It left most of its shuffles unread, as under a limit.
     pub is_preview: bool,
     /// The execution that it is part of, or else its job.
-    pub query: Query,
+    pub query: QueryId,
 }
 
 impl Places {
     pub fn of(application: &Application) -> Self {
-        let (index, completion) = (Index::new(application), Completion::of(application));
-        let placed = |view: View| PlacedStage {
+        let (index, completion) = (ApplicationIndex::new(application), Completion::of(application));
+        let placed = |view: StageView| PlacedStage {
             places: places(&view),
             largest_task: TaskSize::largest(&view.loads.iter().map(|load| TaskSize::of(&view, load)).collect_vec()),
             is_finished: completion.is_finished(view.stage),
@@ -122,23 +125,23 @@ impl Places {
 
     pub fn of_finding(&self, finding: &Finding) -> Option<&Place> {
         let places = &self.0.get(&(finding.stage_id, finding.attempt))?.places;
-        let is_its = |place: &&Place| {
+        let is_of_finding = |place: &&Place| {
             place.operator == finding.operator && finding.key_columns.iter().all(|key| place.keys.contains(&stem(key)))
         };
-        places.iter().find(is_its).or(places.last())
+        places.iter().find(is_of_finding).or(places.last())
     }
 }
 
-fn is_preview(view: &View) -> bool {
+fn is_preview(view: &StageView) -> bool {
     let total = |stage: &Stage, pick: fn(&Metrics) -> u64| stage.successes().map(|task| task.metric(pick)).sum::<u64>();
-    let spared = view.inputs.iter().filter(|(exchange, _)| view.is_spared_by_cache(*exchange));
+    let spared = view.inputs.iter().filter(|(exchange, _)| view.is_skipped_for_cache(*exchange));
     let spared = spared.filter_map(|(_, map)| Some(map.as_ref()?.id)).collect_vec();
     let maps = view.index.parents(view.stage).into_iter().filter(|map| !spared.contains(&map.id));
     let written = maps.map(|map| total(map, |m| m.shuffle_write_records));
     view.stage.attempt == 0 && total(view.stage, |m| m.shuffle_read_records) < written.sum::<u64>() / 2
 }
 
-fn places<'a>(view: &View<'a>) -> Vec<Place> {
+fn places<'a>(view: &StageView<'a>) -> Vec<Place> {
     let of_join = |node: PlanNode<'a>| {
         let keys = node.join()?.keys.into_iter().flat_map(|keys| plain_keys(&keys)).map(|(key, _)| key).collect_vec();
         (!keys.is_empty()).then(|| Place::new(view, OperatorKind::Join, keys, [node]))
@@ -163,14 +166,14 @@ fn places<'a>(view: &View<'a>) -> Vec<Place> {
         node.kind
             .is_scan()
             .then(|| Place::new(view, OperatorKind::Scan, [], [node]))
-            .filter(|own| !own.tables.is_empty())
+            .filter(|place| !place.tables.is_empty())
     };
     // All the stages of a cure stand for the operators that it replaced, whatever nodes they run.
     let of_cured = |exchange: PlanNode<'a>| {
-        let is_its = |report: &&Report| exchange.metric(Metric::RecordsWritten) == Some(report.rows_metric);
+        let is_of_exchange = |report: &&Report| exchange.metric(Metric::RecordsWritten) == Some(report.rows_metric);
         let is_cured = |node: &PlanNode| node.cure().is_some();
-        match view.index.application.plugin_reports.iter().find(is_its) {
-            _ if exchange.has_rest() => {
+        match view.index.application.plugin_reports.iter().find(is_of_exchange) {
+            _ if exchange.feeds_original_operator() => {
                 let joins = exchange.above_in_stage().take_while(is_cured).filter_map(of_join);
                 [of_shuffle(exchange)].into_iter().chain(joins).collect()
             }
@@ -185,7 +188,7 @@ fn places<'a>(view: &View<'a>) -> Vec<Place> {
     let is_as_written = |node: &PlanNode| node.cure().is_none();
     let running = view.running.iter().copied().filter(is_as_written);
     let running = running.filter_map(|node| of_join(node).or_else(|| of_scan(node)));
-    let read = exchanges().filter(|exchange| is_as_written(exchange) && !view.is_spared_by_cache(*exchange));
+    let read = exchanges().filter(|exchange| is_as_written(exchange) && !view.is_skipped_for_cache(*exchange));
     cured.chain(read.map(of_shuffle)).chain(running).chain([whole]).collect()
 }
 

@@ -5,7 +5,9 @@ use unskew_model::JoinType;
 use unskew_model::OperatorKind;
 use unskew_model::node::{Grouping, NodeKind};
 
-use crate::text::{aliased, attribute, enclosed, is_internal, items, key_name, list, masked_key_name, split, unsorted};
+use crate::plan_text::{
+    aliased, attribute, enclosed, is_internal, items, key_name, list, masked_key_name, split, unsorted,
+};
 
 const USUAL_PARTITIONS: usize = 200;
 
@@ -32,13 +34,13 @@ pub enum Partitioning {
     Other,
 }
 
-pub struct Shuffle<'a> {
+pub struct LoggedShuffle<'a> {
     pub partitioning: Partitioning,
     /// For `a <=> b`, just `a`.
     pub keys: Vec<&'a str>,
     pub is_null_safe: bool,
     pub partitions: usize,
-    pub is_users: bool,
+    pub is_explicit_repartition: bool,
 }
 
 pub struct JoinNode<'a> {
@@ -93,7 +95,9 @@ impl<'a> PlanNode<'a> {
         let shuffle = self.shuffle();
         match self.above_in_stage().find_map(|node| Some((node.consumer_kind()?, Some(node)))) {
             Some(found) => found,
-            None if shuffle.partitioning == Partitioning::Range && !shuffle.is_users => (OperatorKind::Sort, None),
+            None if shuffle.partitioning == Partitioning::Range && !shuffle.is_explicit_repartition => {
+                (OperatorKind::Sort, None)
+            }
             None => (OperatorKind::Repartition, None),
         }
     }
@@ -153,10 +157,10 @@ impl<'a> PlanNode<'a> {
                 || (node.is_aggregate() && node.is_first_phase())
                 || matches!(node.kind, NodeKind::Project | NodeKind::Filter)
         };
-        let own = usize::from(!is_passed(&self));
+        let skipped_nodes = usize::from(!is_passed(&self));
         let defining = self
             .descent()
-            .skip(own)
+            .skip(skipped_nodes)
             .take_while(is_passed)
             .filter(|node| node.kind == NodeKind::Project || node.is_aggregate());
         defining
@@ -171,7 +175,7 @@ impl<'a> PlanNode<'a> {
         let definitions = self.internal_definitions();
         let defined = |key: &'a str| {
             let id = attribute(unsorted(key)).map(|(_, id)| id);
-            definitions.iter().find(|(.., own)| Some(*own) == id).map_or(key, |(text, ..)| text)
+            definitions.iter().find(|(.., defined_id)| Some(*defined_id) == id).map_or(key, |(text, ..)| text)
         };
         self.shuffle().keys.into_iter().map(defined).collect()
     }
@@ -215,7 +219,7 @@ impl<'a> PlanNode<'a> {
     }
 
     /// Of an exchange. For an operator's input that needs none, as it lies in buckets, the one that it stands for.
-    pub fn shuffle(&self) -> Shuffle<'a> {
+    pub fn shuffle(&self) -> LoggedShuffle<'a> {
         if !self.is_exchange() {
             return self.in_place_of_shuffle();
         }
@@ -233,21 +237,23 @@ impl<'a> PlanNode<'a> {
         let partitioning =
             if is_single { Partitioning::Single } else { found.map_or(Partitioning::Other, |(kind, _)| kind) };
         let (keys, null_safe): (Vec<_>, Vec<_>) = plain_keys(&keys).into_iter().unzip();
-        Shuffle {
+        LoggedShuffle {
             partitioning,
             keys,
             is_null_safe: null_safe.contains(&true),
             partitions,
-            is_users: self.was_asked_for(),
+            is_explicit_repartition: self.has_repartition_origin(),
         }
     }
 
     /// Its origin is `REPARTITION_BY_COL` or the like, in Spark 3.1 `REPARTITION` or `REPARTITION_WITH_NUM`, and in 3.0
     /// `false`. Photon has it on the stage above.
-    fn was_asked_for(&self) -> bool {
+    fn has_repartition_origin(&self) -> bool {
         let stage = self.ancestors().next().filter(|above| above.name.ends_with("ShuffleMapStage"));
         let mut arguments = [Some(*self), stage].into_iter().flatten().flat_map(|node| split(node.arguments(), ", "));
-        arguments.any(|own| own.starts_with("REPARTITION") || own.starts_with("REBALANCE") || own == "false")
+        arguments.any(|argument| {
+            argument.starts_with("REPARTITION") || argument.starts_with("REBALANCE") || argument == "false"
+        })
     }
 
     /// The first step after this exchange that may count on where its rows lie: a user's function, or a node that we
@@ -264,10 +270,10 @@ impl<'a> PlanNode<'a> {
 
     /// Whether AQE may cut this exchange's large partitions, whatever reads them.
     pub fn is_rebalance(&self) -> bool {
-        self.is_exchange() && split(self.arguments(), ", ").iter().any(|own| own.starts_with("REBALANCE"))
+        self.is_exchange() && split(self.arguments(), ", ").iter().any(|argument| argument.starts_with("REBALANCE"))
     }
 
-    fn in_place_of_shuffle(&self) -> Shuffle<'a> {
+    fn in_place_of_shuffle(&self) -> LoggedShuffle<'a> {
         let keys = self.ancestors().next().map_or(Vec::new(), |operator| match operator.join() {
             Some(JoinNode { keys: [left, right], .. }) => {
                 if operator.children.first() == Some(&self.id) {
@@ -281,12 +287,12 @@ impl<'a> PlanNode<'a> {
         });
         let (keys, null_safe): (Vec<_>, Vec<_>) = plain_keys(&keys).into_iter().unzip();
         let partitions = self.descent().find_map(|node| node.buckets()).unwrap_or(USUAL_PARTITIONS);
-        Shuffle {
+        LoggedShuffle {
             partitioning: Partitioning::Hash,
             keys,
             is_null_safe: null_safe.contains(&true),
             partitions: partitions.clamp(1, unskew_model::conf::MAX_PARTITIONS),
-            is_users: false,
+            is_explicit_repartition: false,
         }
     }
 

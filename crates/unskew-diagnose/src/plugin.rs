@@ -12,9 +12,9 @@ use unskew_model::units::size_setting;
 use unskew_model::{OperatorKind, Remark, conf};
 
 use crate::author::Author;
-use crate::load::Load;
+use crate::load::TaskLoad;
 use crate::plan::PlanNode;
-use crate::stage::View;
+use crate::stage::StageView;
 use crate::{Advice, Cause, Confirmation, Evidence, Finding, HotKey, Paths, cause};
 
 /// What the plug-in did about the shuffle.
@@ -32,24 +32,27 @@ pub struct PluginNote {
 }
 
 /// A report joins the finding of a stage that reads its shuffle. Without one, it becomes a finding of low severity.
-pub fn add_reports(findings: &mut Vec<Finding>, stages: &[View], reports: &[Report], paths: Paths) {
+pub fn add_reports(findings: &mut Vec<Finding>, stages: &[StageView], reports: &[Report], paths: Paths) {
     if reports.is_empty() {
         return;
     }
-    let rows_metrics =
-        |view: &View| view.inputs.iter().filter_map(|(own, _)| own.metric(Metric::RecordsWritten)).collect_vec();
+    let rows_metrics = |view: &StageView| {
+        view.inputs.iter().filter_map(|(exchange, _)| exchange.metric(Metric::RecordsWritten)).collect_vec()
+    };
     let readers =
         stages.iter().flat_map(|view| rows_metrics(view).into_iter().map(move |id| (id, view))).into_group_map();
-    let mut of_stages: HashMap<u32, usize> = findings.iter().enumerate().map(|(at, own)| (own.stage_id, at)).collect();
+    let mut of_stages: HashMap<u32, usize> =
+        findings.iter().enumerate().map(|(at, finding)| (finding.stage_id, at)).collect();
     // A broadcast leaves the key's rows where they are, so nothing is skewed.
     for report in reports.iter().filter(|report| report.aqe != Aqe::Broadcast) {
         let readers = readers.get(&report.rows_metric).map_or(&[][..], Vec::as_slice);
-        let is_open = |at: &usize| findings[*at].plugin.is_none() && findings[*at].cause != Cause::SlowTask;
-        let stalled = readers.iter().filter_map(|view| of_stages.get(&view.stage.id).copied()).filter(is_open).min();
+        let can_take_report = |at: &usize| findings[*at].plugin.is_none() && findings[*at].cause != Cause::SlowTask;
+        let stalled =
+            readers.iter().filter_map(|view| of_stages.get(&view.stage.id).copied()).filter(can_take_report).min();
         let at = stalled.or_else(|| {
             let without_finding =
                 readers.iter().max_by_key(|view| (!of_stages.contains_key(&view.stage.id), view.stage.id));
-            findings.push(own_finding(report, without_finding?)?);
+            findings.push(finding_from_report(report, without_finding?)?);
             of_stages.entry(findings[findings.len() - 1].stage_id).or_insert(findings.len() - 1);
             Some(findings.len() - 1)
         });
@@ -79,9 +82,11 @@ pub fn add_reports(findings: &mut Vec<Finding>, stages: &[View], reports: &[Repo
 }
 
 /// The report of the cure whose own shuffles are all that a stage reads.
-fn report_of_step<'r>(view: &View, reports: &'r [Report]) -> Option<&'r Report> {
-    let (first, _) = view.inputs.first().filter(|_| view.inputs.iter().all(|(own, _)| own.is_of_cure()))?;
-    let metrics = first.cure()?.cured_shuffles().filter_map(|own| own.metric(Metric::RecordsWritten)).collect_vec();
+fn report_of_step<'r>(view: &StageView, reports: &'r [Report]) -> Option<&'r Report> {
+    let (first, _) =
+        view.inputs.first().filter(|_| view.inputs.iter().all(|(exchange, _)| exchange.is_added_by_cure()))?;
+    let metrics =
+        first.cure()?.cured_shuffles().filter_map(|exchange| exchange.metric(Metric::RecordsWritten)).collect_vec();
     reports.iter().find(|report| report.outcome == Outcome::Cured && metrics.contains(&report.rows_metric))
 }
 
@@ -94,7 +99,7 @@ fn cause_of(report: &Report) -> Cause {
 }
 
 /// The tables can name the keys that the plug-in has masked.
-fn trace_keys(finding: &mut Finding, report: &Report, readers: &[&View], paths: Paths) {
+fn trace_keys(finding: &mut Finding, report: &Report, readers: &[&StageView], paths: Paths) {
     let is_reported = |exchange: &PlanNode| exchange.metric(Metric::RecordsWritten) == Some(report.rows_metric);
     finding.evidence = readers.iter().find_map(|view| {
         let exchange = view.inputs.iter().map(|(exchange, _)| *exchange).find(is_reported)?;
@@ -103,7 +108,7 @@ fn trace_keys(finding: &mut Finding, report: &Report, readers: &[&View], paths: 
     finding.key_query = finding.evidence.as_ref().map(|evidence| evidence.query.sql());
 }
 
-fn own_finding(report: &Report, view: &View) -> Option<Finding> {
+fn finding_from_report(report: &Report, view: &StageView) -> Option<Finding> {
     let explanation =
         format!("The plug-in found shuffle {} skewed. No task of this stage stands out for it.", report.shuffle_id);
     let finding = cause::without_straggler(view, cause_of(report), explanation).filter(|_| !view.is_sampling())?;
@@ -158,7 +163,7 @@ fn add_report(finding: &mut Finding, report: &Report) {
 
 /// Whether turning the plug-in on would have it look at this stage's shuffles. It passes over streams, and the
 /// shuffles of another engine.
-pub fn could_watch(view: &View) -> bool {
+pub fn would_inspect(view: &StageView) -> bool {
     plugin::SPARK_LINES.contains(&view.conf.version)
         && view.conf.adaptive()
         && !view.index.application.has_plugin
@@ -167,23 +172,23 @@ pub fn could_watch(view: &View) -> bool {
 }
 
 /// Only where it would run and has a remedy for the operator. Under its threshold, only if there is no code to change.
-pub fn advise(finding: &mut Finding, view: &View) {
+pub fn advise(finding: &mut Finding, view: &StageView) {
     let can_cut = finding.remedies.iter().any(|advice| advice.remedy.is_some() || advice.name == "narrow_merge")
         && !view.inputs.is_empty()
         && view.inputs.iter().all(|(exchange, _)| is_cuttable(*exchange, finding.operator));
-    let load = |own: &Load| {
+    let load = |task_load: &TaskLoad| {
         let produced = view.running.iter().filter(|node| node.kind.is_shuffle_join());
-        let produced = produced.map(|join| own.task.update(join.metric(Metric::OutputRows))).max().unwrap_or(0);
-        own.shuffled.bytes.max((own.shuffled.records.max(produced) as f64 * MIN_ROW_LOAD) as u64)
+        let produced = produced.map(|join| task_load.task.update(join.metric(Metric::OutputRows))).max().unwrap_or(0);
+        task_load.shuffled.bytes.max((task_load.shuffled.records.max(produced) as f64 * MIN_ROW_LOAD) as u64)
     };
     let largest = view.loads.iter().map(load).max().unwrap_or(0);
     let is_large = largest > view.conf.number(conf::SKEW_THRESHOLD);
     let is_of_shuffle = matches!(finding.cause, Cause::KeySkew | Cause::JoinExplosion | Cause::SinglePartition)
         && !finding.plan.is_empty()
-        && view.loads.iter().all(|own| own.scanned.records == 0);
+        && view.loads.iter().all(|task_load| task_load.scanned.records == 0);
     let is_of_library = finding.origin.author == Author::Library;
     let has_no_line = is_of_library || finding.origin.is_merge;
-    if !(could_watch(view) && can_cut && is_of_shuffle && (is_large || has_no_line)) {
+    if !(would_inspect(view) && can_cut && is_of_shuffle && (is_large || has_no_line)) {
         return;
     }
     let why = if is_of_library { "a library runs this query, so " } else { "" };

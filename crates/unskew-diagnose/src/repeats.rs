@@ -5,8 +5,8 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::Finding;
+use crate::plan_text::stem;
 use crate::table::without_partitions;
-use crate::text::stem;
 
 /// The findings of one operator that ran several times. Each of them has the same figures here.
 #[derive(Debug, Clone, Copy, Serialize, JsonSchema)]

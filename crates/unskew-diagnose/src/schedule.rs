@@ -6,7 +6,7 @@ use serde::Serialize;
 use unskew_eventlog::Stage;
 use unskew_model::replay;
 
-use crate::stage::View;
+use crate::stage::StageView;
 
 /// A small cluster's. A run that had a quarter of these or more is compared with four times its own.
 const MANY_CORES: usize = 64;
@@ -21,10 +21,10 @@ pub struct OnMoreCores {
 /// The run's cores, the time lost on them, and that on more.
 ///
 /// `even_ms` replaces the slowest task's time where its excess was no work that others could share.
-pub fn time_lost(view: &View, even_ms: Option<u64>) -> (usize, u64, Option<OnMoreCores>) {
+pub fn time_lost(view: &StageView, even_ms: Option<u64>) -> (usize, u64, Option<OnMoreCores>) {
     let start = |stage: &Stage| stage.tasks.iter().map(|task| task.launch_ms).min().unwrap_or(0);
     let end = |stage: &Stage| stage.tasks.iter().map(|task| task.finish_ms).max().unwrap_or(0);
-    let stages = view.index.stages_beside(view.stage).iter();
+    let stages = view.index.stages_of_same_query(view.stage).iter();
     let stages = stages.map(|stage| (*stage, start(stage), end(stage))).sorted_by_key(|stage| stage.1).collect_vec();
     // AQE runs stages as separate jobs, so a stage is taken to wait for those that had ended when it began.
     let replayed = |(at, (stage, start, _)): (usize, &(&Stage, u64, u64))| {

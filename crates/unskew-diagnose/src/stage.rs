@@ -8,18 +8,18 @@ use unskew_model::node::{NodeKind, SAMPLING_MARK};
 use unskew_model::quantile::median;
 use unskew_remedy::Cluster;
 
-use crate::index::Index;
-use crate::load::{Amount, Load};
+use crate::index::ApplicationIndex;
+use crate::load::{Amount, TaskLoad};
 use crate::plan::PlanNode;
-use crate::text::{attributes_in, items};
+use crate::plan_text::{attributes_in, items};
 
-pub struct View<'a> {
-    pub index: &'a Index<'a>,
+pub struct StageView<'a> {
+    pub index: &'a ApplicationIndex<'a>,
     pub stage: &'a Stage,
     pub execution: Option<&'a Execution>,
     pub job: Option<&'a Job>,
     pub conf: SparkConf,
-    pub loads: Vec<Load<'a>>,
+    pub loads: Vec<TaskLoad<'a>>,
     /// The exchanges that it reads, each with the stage that wrote it.
     pub inputs: Vec<(PlanNode<'a>, Option<&'a Stage>)>,
     /// The nodes that produced rows in it.
@@ -31,10 +31,10 @@ fn is_below_cache(node: PlanNode) -> bool {
     node.ancestors().any(|above| above.kind == NodeKind::CachedScan)
 }
 
-impl<'a> View<'a> {
+impl<'a> StageView<'a> {
     /// The command that started its query, if one did, and then the query.
     pub fn executions(&self) -> impl Iterator<Item = &'a Execution> {
-        let root = self.execution.and_then(|own| self.index.application.executions.get(&own.root?));
+        let root = self.execution.and_then(|execution| self.index.application.executions.get(&execution.root?));
         root.into_iter().chain(self.execution)
     }
 
@@ -43,7 +43,11 @@ impl<'a> View<'a> {
         let columns = items(&scan.node().text);
         let (_, id) = attributes_in(columns.first().filter(|_| scan.name.starts_with("Scan ExistingRDD"))?).next()?;
         let (all, root) = (self.index.checkpoints.get(&id)?, self.execution?.root);
-        let (_, plan) = all.iter().filter(|(own, _)| own.is_none() || *own == root).exactly_one().ok()?;
+        let (_, plan) = all
+            .iter()
+            .filter(|(checkpoint_root, _)| checkpoint_root.is_none() || *checkpoint_root == root)
+            .exactly_one()
+            .ok()?;
         Some(*plan).filter(|made| !std::ptr::eq(made.plan, scan.plan))
     }
 
@@ -52,12 +56,13 @@ impl<'a> View<'a> {
     pub fn is_sampling(&self) -> bool {
         let plan = self.execution.and_then(|execution| execution.plans.last());
         let is_marked = plan.is_some_and(|plan| plan.description().contains(SAMPLING_MARK));
-        let read = self.inputs.iter().map(|(exchange, _)| *exchange).filter(|own| !self.is_spared_by_cache(*own));
+        let read =
+            self.inputs.iter().map(|(exchange, _)| *exchange).filter(|exchange| !self.is_skipped_for_cache(*exchange));
         is_marked && !self.running.iter().copied().chain(read).any(is_below_cache)
     }
 
     /// Spark lists a shuffle among a stage's inputs even where a cache already holds what was made of it.
-    pub fn is_spared_by_cache(&self, exchange: PlanNode) -> bool {
+    pub fn is_skipped_for_cache(&self, exchange: PlanNode) -> bool {
         let records = exchange.metric(Metric::RecordsRead);
         is_below_cache(exchange) && records.is_some() && self.stage.tasks.iter().all(|task| task.update(records) == 0)
     }
@@ -71,13 +76,13 @@ impl<'a> View<'a> {
     }
 
     /// The tasks that had anything to do.
-    pub fn busy(&self) -> Vec<Load<'a>> {
+    pub fn busy(&self) -> Vec<TaskLoad<'a>> {
         let busy = self.loads.iter().filter(|load| !load.is_empty()).copied().collect_vec();
         if busy.is_empty() { self.loads.clone() } else { busy }
     }
 
     /// The shuffle of which this task read the most, beyond its peers.
-    pub fn hot_input(&self, load: &Load) -> Option<(PlanNode<'a>, Option<&'a Stage>)> {
+    pub fn hot_input(&self, load: &TaskLoad) -> Option<(PlanNode<'a>, Option<&'a Stage>)> {
         // The rows of one key may compress to almost nothing.
         let weight = |read: Amount| read.bytes + 8 * read.records;
         let busy = self.busy();
@@ -98,7 +103,7 @@ impl<'a> View<'a> {
     }
 
     /// What a task read, or had to read, of one shuffle.
-    pub fn read_of(&self, exchange: PlanNode, load: &Load) -> Amount {
+    pub fn read_of(&self, exchange: PlanNode, load: &TaskLoad) -> Amount {
         let read = |task: &Task| Amount {
             bytes: exchange.bytes_read(task),
             records: task.update(exchange.metric(Metric::RecordsRead)),
@@ -111,8 +116,8 @@ impl<'a> View<'a> {
             self.written(exchange, written).saturating_sub(by_others).min(measure(load.shuffled))
         };
         Amount {
-            bytes: unread(Metric::BytesWritten, |own| own.bytes),
-            records: unread(Metric::RecordsWritten, |own| own.records),
+            bytes: unread(Metric::BytesWritten, |amount| amount.bytes),
+            records: unread(Metric::RecordsWritten, |amount| amount.records),
         }
     }
 

@@ -7,8 +7,8 @@ use unskew_model::quantile::{Quantiles, lower_median};
 use unskew_model::units::over;
 
 use crate::TaskSize;
-use crate::load::Load;
-use crate::stage::View;
+use crate::load::TaskLoad;
+use crate::stage::StageView;
 
 /// The task that a finding is about.
 #[derive(Debug, Clone, Serialize, JsonSchema)]
@@ -56,9 +56,9 @@ pub enum Unit {
     Records,
 }
 
-type Measure = fn(&Load) -> u64;
+type TaskMeasure = fn(&TaskLoad) -> u64;
 
-const MEASURES: [(&str, Unit, Measure); 9] = [
+const MEASURES: [(&str, Unit, TaskMeasure); 9] = [
     ("duration", Unit::Milliseconds, |load| load.ms),
     ("GC", Unit::Milliseconds, |load| load.task.metric(|m| m.gc_ms)),
     ("input", Unit::Bytes, |load| load.scanned.bytes),
@@ -71,10 +71,10 @@ const MEASURES: [(&str, Unit, Measure); 9] = [
 ];
 
 impl Straggler {
-    pub(crate) fn of(view: &View, load: &Load, peers: &[&Load]) -> Self {
+    pub(crate) fn of(view: &StageView, load: &TaskLoad, peers: &[&TaskLoad]) -> Self {
         let executors = &view.index.application.executors;
         let (executor, host) = executors.get(load.task.executor as usize).cloned().unwrap_or_default();
-        let spread = |(name, unit, measure): (&'static str, Unit, Measure)| {
+        let spread = |(name, unit, measure): (&'static str, Unit, TaskMeasure)| {
             let of_peers = || peers.iter().map(|peer| measure(peer));
             let (quantiles, median) = (Quantiles::of(of_peers()), lower_median(of_peers())?);
             let max = quantiles.max.max(measure(load));

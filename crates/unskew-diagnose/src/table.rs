@@ -3,9 +3,9 @@
 use itertools::Itertools;
 use unskew_model::node::{NodeKind, Source};
 
-use crate::index::Index;
+use crate::index::ApplicationIndex;
 use crate::plan::PlanNode;
-use crate::text::{enclosed, list, split};
+use crate::plan_text::{enclosed, list, split};
 
 impl<'a> PlanNode<'a> {
     /// The parts of a scanned table's name in its catalog.
@@ -43,7 +43,7 @@ impl<'a> PlanNode<'a> {
         let path = list(self.scan_field("Location")?).first().copied().or_else(in_name)?;
         // A stream lists the files of its batch.
         let folder = path.rsplit_once('/').filter(|(_, file)| file.starts_with("part-")).map(|(folder, _)| folder);
-        Some(without_partitions(&public(folder.unwrap_or(path))).to_owned())
+        Some(without_partitions(&without_credentials(folder.unwrap_or(path))).to_owned())
     }
 
     /// A scanned table's whole name, or else its folder.
@@ -86,7 +86,8 @@ impl<'a> PlanNode<'a> {
             None => text.split_once("[filters="),
         };
         let Some((_, rest)) = rest else { return Vec::new() };
-        let filters = [", runtimeFilters=", ", groupedBy=", "]"].iter().fold(rest, |own, end| split(own, end)[0]);
+        let filters =
+            [", runtimeFilters=", ", groupedBy=", "]"].iter().fold(rest, |remaining, end| split(remaining, end)[0]);
         split(filters, ", ").into_iter().filter(|filter| !filter.is_empty()).collect()
     }
 
@@ -118,14 +119,16 @@ impl<'a> PlanNode<'a> {
         let arguments = split(&arguments, ", ");
         let last_word = |argument: &str| argument.rsplit(' ').next().unwrap_or_default().to_owned();
         let is_name = |(at, word): &(usize, String)| word.starts_with('`') && (*at == 0 || word.contains("`.`"));
-        let quoted = arguments.iter().map(|own| last_word(own)).enumerate().find(is_name).map(|(_, word)| word);
+        let quoted =
+            arguments.iter().map(|argument| last_word(argument)).enumerate().find(is_name).map(|(_, word)| word);
         let of_connector = || Some(self.text.split_once("(table=")?.1.split([',', ')']).next()?.to_owned());
         let after_catalog = || arguments.get(1).filter(|_| is_any(&["TableAsSelect"])).map(|name| last_word(name));
-        let folder =
-            || arguments.iter().map(|own| last_word(own)).find(|word| word.contains(":/") && !word.contains('['));
+        let folder = || {
+            arguments.iter().map(|argument| last_word(argument)).find(|word| word.contains(":/") && !word.contains('['))
+        };
         let name = quoted.or_else(of_connector).or_else(after_catalog).map(|name| name.replace('`', ""));
         let name = name.map(|name| name.trim_start_matches("spark_catalog.").to_owned());
-        name.or_else(|| folder().map(|path| public(&path)))
+        name.or_else(|| folder().map(|path| without_credentials(&path)))
     }
 }
 
@@ -142,7 +145,7 @@ pub fn is_path(table: &str) -> bool {
     table.contains('/')
 }
 
-impl Index<'_> {
+impl ApplicationIndex<'_> {
     /// Gives each table that is read by its path a number, to be called by in place of any step of that path.
     pub fn mask_paths(&mut self) {
         let plans = self.application.executions.values().flat_map(|execution| &execution.plans);
@@ -171,7 +174,7 @@ pub fn without_partitions(mut path: &str) -> &str {
 }
 
 /// A password or a signature in a path must reach no report.
-pub fn public(path: &str) -> String {
+pub fn without_credentials(path: &str) -> String {
     let path = path.split('?').next().unwrap_or(path);
     match path.split_once("://") {
         Some((scheme, rest))

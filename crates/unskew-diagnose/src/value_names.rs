@@ -20,8 +20,11 @@ pub fn values_in_names(application: &Application) -> BTreeSet<String> {
 /// A value may hold any bracket, so nothing here counts on those to match.
 fn values_in(text: &str) -> Vec<&str> {
     // Its arguments are two columns, the values, and two offsets.
-    let of_pivots =
-        text.split("pivotfirst(").skip(1).flat_map(|rest| rest.split(", 0, 0)").next()).flat_map(|own| own.split(", "));
+    let of_pivots = text
+        .split("pivotfirst(")
+        .skip(1)
+        .flat_map(|rest| rest.split(", 0, 0)").next())
+        .flat_map(|arguments| arguments.split(", "));
     // A pivot of other types is an aggregate for each value.
     let is_slow_pivot = text.contains(" <=> ") && (text.contains("if (") || text.contains("IF("));
     let compared = text.split(" <=> ").skip(1).filter(|_| is_slow_pivot).flat_map(|rest| rest.split("))").next());
@@ -31,7 +34,7 @@ fn values_in(text: &str) -> Vec<&str> {
             (before.ends_with(']') && before.contains("__pivot_")) || (is_slow_pivot && text.starts_with("Results"));
         (is_of_pivot || before.ends_with(&format!("[{name}]"))).then_some(name)
     });
-    of_pivots.chain(compared).filter(|own| !own.contains('#')).chain(named).collect()
+    of_pivots.chain(compared).filter(|value| !value.contains('#')).chain(named).collect()
 }
 
 #[cfg(test)]

@@ -6,10 +6,10 @@ use unskew_model::{SparkVersion, conf};
 use unskew_remedy::Remedy;
 
 use crate::Advice;
-use crate::chain::Chain;
-use crate::load::Load;
+use crate::chain::OperatorChain;
+use crate::load::TaskLoad;
 use crate::plan::PlanNode;
-use crate::stage::View;
+use crate::stage::StageView;
 
 const ICEBERG_ADVISORY_SIZE: &str = "spark.sql.iceberg.advisory-partition-size";
 /// More would end the write sooner on many cores, but leave more and smaller files.
@@ -38,7 +38,7 @@ pub fn for_whole_partitions(step: &str) -> Advice {
 
 /// The cure declines an input that a retried task could change, and so does not help until that is stored.
 pub fn for_window(cure: &str, exchange: Option<PlanNode>) -> Advice {
-    if !exchange.is_some_and(|exchange| Chain::of(exchange).reads_chance()) {
+    if !exchange.is_some_and(|exchange| OperatorChain::of(exchange).has_nondeterministic_input()) {
         return Advice::of(Remedy::Window, cure);
     }
     let store =
@@ -54,7 +54,7 @@ pub fn for_merge() -> Advice {
 }
 
 /// Iceberg asks Spark for a shuffle of its own before a write, whatever the job has done to the rows.
-pub fn is_icebergs(view: &View, exchange: PlanNode) -> bool {
+pub fn is_icebergs(view: &StageView, exchange: PlanNode) -> bool {
     let is_written = exchange.above_in_stage().any(|node| node.text.contains("IcebergWrite"));
     // Until Spark 3.4 its shuffle reads like a repartition of the job's.
     is_written
@@ -63,7 +63,7 @@ pub fn is_icebergs(view: &View, exchange: PlanNode) -> bool {
 }
 
 /// For a shuffle that is there to place a write's rows, and that no `REBALANCE` of the user's would improve on.
-pub fn for_write(view: &View, exchange: PlanNode, load: &Load) -> Option<Advice> {
+pub fn for_write(view: &StageView, exchange: PlanNode, load: &TaskLoad) -> Option<Advice> {
     let size = (load.shuffled.bytes / PIECES_OF_A_WRITE).max(1);
     let effect = "so that AQE cuts the large task. The files get smaller, here and in the session's later writes";
     let writers = view.writer_of(exchange).map_or(usize::MAX, |maps| maps.successes().count());

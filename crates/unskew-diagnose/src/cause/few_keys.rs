@@ -4,32 +4,36 @@ use unskew_model::OperatorKind;
 use unskew_model::units::counted;
 use unskew_remedy::Remedy;
 
-use super::{Case, SEVERAL_SECONDS_MS, advice};
+use super::{SEVERAL_SECONDS_MS, StageAnalysis, advice};
 use crate::plan::{Partitioning, PlanNode};
-use crate::text::node_name;
+use crate::plan_text::node_name;
 use crate::{Advice, Cause, Finding};
 
-pub fn find(case: &Case) -> Option<Finding> {
-    let load = case.busy.iter().max_by_key(|load| load.ms)?;
-    let (busy, all) = (case.busy.len() as u64, case.view.loads.iter().filter(|load| load.finished()).count() as u64);
-    if busy * 4 > all || load.shuffled.records == 0 || case.usual(load, |peer| peer.ms)? < SEVERAL_SECONDS_MS * 2 / 3 {
+pub fn find(analysis: &StageAnalysis) -> Option<Finding> {
+    let load = analysis.busy.iter().max_by_key(|load| load.ms)?;
+    let (busy, all) =
+        (analysis.busy.len() as u64, analysis.view.loads.iter().filter(|load| load.finished()).count() as u64);
+    if busy * 4 > all
+        || load.shuffled.records == 0
+        || analysis.peer_median(load, |peer| peer.ms)? < SEVERAL_SECONDS_MS * 2 / 3
+    {
         return None;
     }
-    let mut finding = case.finding(
+    let mut finding = analysis.finding(
         Cause::FewKeys,
         load,
         format!("Only {busy} of {} got any rows, so the key has about that many values.", counted(all, "task")),
     );
-    let exchange = case.view.hot_input(load).map(|(exchange, _)| exchange);
+    let exchange = analysis.view.hot_input(load).map(|(exchange, _)| exchange);
     let consumer = match exchange {
         Some(exchange) if exchange.shuffle().partitioning != Partitioning::Hash => return None,
-        Some(exchange) => case.attribute(&mut finding, exchange, load),
+        Some(exchange) => analysis.attribute_to_shuffle(&mut finding, exchange, load),
         None => None,
     };
     finding.remedies.push(match finding.operator {
         _ if let Some(advice) = advice::for_user_function(consumer) => advice,
         OperatorKind::Repartition
-            if let Some(advice) = exchange.and_then(|own| advice::for_write(case.view, own, load)) =>
+            if let Some(advice) = exchange.and_then(|exchange| advice::for_write(analysis.view, exchange, load)) =>
         {
             advice
         }

@@ -5,8 +5,8 @@ use unskew_model::node::NodeKind;
 use unskew_model::units::{bytes, count, counted, duration};
 use unskew_model::{OperatorKind, SparkVersion, conf};
 
-use super::{Case, MANY_ROWS, SEVERAL_SECONDS_MS, advice, join_explosion};
-use crate::load::Load;
+use super::{MANY_ROWS, SEVERAL_SECONDS_MS, StageAnalysis, advice, join_explosion};
+use crate::load::TaskLoad;
 use crate::plan::PlanNode;
 use crate::{Advice, Cause, Finding, TaskSize};
 
@@ -16,59 +16,59 @@ const FEW_ROWS: u64 = 10;
 pub const MORE_TASKS: &str = "more_tasks";
 
 /// The shuffle and the longest task, if AQE left at least half of the cores without one.
-fn merged<'a>(case: &Case<'a>) -> Option<(PlanNode<'a>, Load<'a>)> {
-    let (view, tasks) = (case.view, case.view.stage.planned_tasks);
+fn merged_shuffle<'a>(analysis: &StageAnalysis<'a>) -> Option<(PlanNode<'a>, TaskLoad<'a>)> {
+    let (view, tasks) = (analysis.view, analysis.view.stage.planned_tasks);
     let load = *view.loads.iter().max_by_key(|load| load.ms)?;
     let (exchange, _) = view.hot_input(&load)?;
     let is_merged = matches!(exchange.reader_kind(), NodeKind::ShuffleRead { is_coalesced: true, is_split: false, .. });
     let are_few = 2 * tasks <= view.cluster().cores.max(2) && 4 * tasks <= exchange.shuffle().partitions;
-    (is_merged && are_few && !case.is_coalesced()).then_some((exchange, load))
+    (is_merged && are_few && !analysis.is_coalesced()).then_some((exchange, load))
 }
 
 /// A join that made far more rows than its task read.
-fn multiplying_join<'a>(case: &Case<'a>, load: &Load) -> Option<PlanNode<'a>> {
+fn multiplying_join<'a>(analysis: &StageAnalysis<'a>, load: &TaskLoad) -> Option<PlanNode<'a>> {
     let multiplies = |join: &PlanNode| load.task.update(join.metric(Metric::OutputRows)) > 2 * load.records();
-    case.view.running.iter().copied().filter(|node| node.kind.is_shuffle_join()).find(multiplies)
+    analysis.view.running.iter().copied().filter(|node| node.kind.is_shuffle_join()).find(multiplies)
 }
 
 /// The same, if that task was slow, and had rows to share.
-pub fn slow_and_merged<'a>(case: &Case<'a>) -> Option<(PlanNode<'a>, Load<'a>)> {
-    let (exchange, load) = merged(case)?;
-    let rows = load.records().max(TaskSize::of(case.view, &load).made_rows);
-    let is_all_work = rows >= MANY_ROWS && !case.view.index.is_cold(load.task);
+pub fn slow_and_merged<'a>(analysis: &StageAnalysis<'a>) -> Option<(PlanNode<'a>, TaskLoad<'a>)> {
+    let (exchange, load) = merged_shuffle(analysis)?;
+    let rows = load.records().max(TaskSize::of(analysis.view, &load).output_rows);
+    let is_all_work = rows >= MANY_ROWS && !analysis.view.index.is_cold(load.task);
     let is_slow = load.ms >= if is_all_work { SEVERAL_SECONDS_MS } else { LONG_MS };
     (load.finished() && is_slow && rows >= FEW_ROWS).then_some((exchange, load))
 }
 
-pub fn find(case: &Case) -> Option<Finding> {
-    let (exchange, load) = slow_and_merged(case)?;
-    let made = TaskSize::of(case.view, &load).made_rows;
-    let tasks = case.view.stage.planned_tasks as u64;
+pub fn find(analysis: &StageAnalysis) -> Option<Finding> {
+    let (exchange, load) = slow_and_merged(analysis)?;
+    let made = TaskSize::of(analysis.view, &load).output_rows;
+    let tasks = analysis.view.stage.planned_tasks as u64;
     let multiplied = if made > 2 * load.records() { format!(", made {} rows", count(made)) } else { String::new() };
     let explanation = format!(
         "AQE merged {} into {}, going by their size of {}. {} read {} records{multiplied} and took {}.",
         counted(exchange.shuffle().partitions as u64, "partition"),
         counted(tasks, "task"),
-        bytes(case.view.loads.iter().map(|load| load.shuffled.bytes).sum()),
+        bytes(analysis.view.loads.iter().map(|load| load.shuffled.bytes).sum()),
         if tasks == 1 { "It" } else { "The longest" },
         count(load.records()),
         duration(load.ms),
     );
-    let mut finding = case.finding(Cause::FewTasks, &load, explanation);
-    match multiplying_join(case, &load) {
+    let mut finding = analysis.finding(Cause::FewTasks, &load, explanation);
+    match multiplying_join(analysis, &load) {
         Some(join) => {
-            let spreading = join_explosion::attribute(case, &mut finding, join, &load);
-            finding.evidence.iter_mut().for_each(|evidence| evidence.costs_the_square = true);
+            let spreading = join_explosion::attribute_to_join(analysis, &mut finding, join, &load);
+            finding.evidence.iter_mut().for_each(|evidence| evidence.has_quadratic_cost = true);
             finding.remedies.push(spreading);
         }
         None => {
-            case.attribute(&mut finding, exchange, &load);
+            analysis.attribute_to_shuffle(&mut finding, exchange, &load);
             (finding.operator_query, finding.python_call) = (None, None);
             // An aggregate has folded a key's rows before they get here, so their number explains nothing.
             if finding.operator == OperatorKind::Aggregate {
                 (finding.key_query, finding.evidence, finding.key_remarks) = (None, None, Vec::new());
             }
-            if exchange.reader_of_layout().is_none() && !advice::is_icebergs(case.view, exchange) {
+            if exchange.reader_of_layout().is_none() && !advice::is_icebergs(analysis.view, exchange) {
                 let description =
                     "put a repartition(n), with no columns, just before the costly step, or after an explode";
                 finding.remedies.push(Advice::new("repartition", description));
@@ -79,15 +79,15 @@ pub fn find(case: &Case) -> Option<Finding> {
 }
 
 /// Whatever else is wrong with such a stage, AQE would merge a remedy's pieces too. So this advice comes first.
-pub fn advise(case: &Case, finding: &mut Finding) {
+pub fn advise(analysis: &StageAnalysis, finding: &mut Finding) {
     let is_of_shuffle = matches!(finding.cause, Cause::FewTasks | Cause::KeySkew | Cause::JoinExplosion);
-    let is_only_cause = finding.cause == Cause::FewTasks || case.view.stage.planned_tasks == 1;
-    let Some((exchange, load)) = merged(case).filter(|_| is_of_shuffle && is_only_cause) else { return };
-    let settings = &case.view.conf;
+    let is_only_cause = finding.cause == Cause::FewTasks || analysis.view.stage.planned_tasks == 1;
+    let Some((exchange, load)) = merged_shuffle(analysis).filter(|_| is_of_shuffle && is_only_cause) else { return };
+    let settings = &analysis.view.conf;
     // Then the rows lie in one partition, or the copies of one row are the work.
     let is_past_help =
         load.shuffled.bytes > 4 * settings.number(conf::MIN_PARTITION_SIZE) && settings.flag(conf::PARALLELISM_FIRST);
-    if (is_past_help && !advice::is_icebergs(case.view, exchange) && !finding.remedies.is_empty())
+    if (is_past_help && !advice::is_icebergs(analysis.view, exchange) && !finding.remedies.is_empty())
         || finding.is_of_repeated_row()
     {
         return;
@@ -95,13 +95,13 @@ pub fn advise(case: &Case, finding: &mut Finding) {
     let for_session = "it affects every later query of the session";
     let advice = match finding.operator {
         OperatorKind::Repartition
-            if advice::is_icebergs(case.view, exchange)
-                && let Some(advice) = advice::for_write(case.view, exchange, &load) =>
+            if advice::is_icebergs(analysis.view, exchange)
+                && let Some(advice) = advice::for_write(analysis.view, exchange, &load) =>
         {
             advice
         }
         // Where rows are multiplied or tested in pairs, equal bytes are not equal work.
-        _ if finding.remedies.iter().any(|own| own.remedy.is_some()) || settings.version < SparkVersion(3, 2) => {
+        _ if finding.remedies.iter().any(|remedy| remedy.remedy.is_some()) || settings.version < SparkVersion(3, 2) => {
             Advice::new(MORE_TASKS, format!("keep AQE from merging the partitions; {for_session}"))
                 .setting(conf::COALESCE, false)
         }
@@ -111,6 +111,6 @@ pub fn advise(case: &Case, finding: &mut Finding) {
             if settings.flag(conf::PARALLELISM_FIRST) { advice } else { advice.setting(conf::PARALLELISM_FIRST, true) }
         }
     };
-    finding.remedies.retain(|own| own.name != advice.name);
+    finding.remedies.retain(|existing| existing.name != advice.name);
     finding.remedies.insert(0, advice);
 }

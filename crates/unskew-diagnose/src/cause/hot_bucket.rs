@@ -4,23 +4,24 @@ use unskew_model::aqe::Aqe;
 use unskew_model::units::{count, duration};
 use unskew_model::{OperatorKind, Remark, Side};
 
-use super::{Case, key_skew};
-use crate::load::Load;
+use super::{StageAnalysis, key_skew};
+use crate::load::TaskLoad;
 use crate::plan::PlanNode;
 use crate::{Advice, Cause, Finding};
 use unskew_eventlog::Metric;
 
 const BUCKETING: &str = "spark.sql.sources.bucketing.enabled";
 
-pub fn find(case: &Case) -> Option<Finding> {
-    let scans = || case.view.running.iter().copied().filter(|node| node.buckets().is_some());
+pub fn find(analysis: &StageAnalysis) -> Option<Finding> {
+    let scans = || analysis.view.running.iter().copied().filter(|node| node.buckets().is_some());
     scans().next()?;
-    let read = |scan: PlanNode, load: &Load| load.task.update(scan.metric(Metric::OutputRows));
-    let load = case.straggler(|load| {
-        load.scanned.records > load.shuffled.records && case.is_uneven(load, |peer| peer.scanned.records)
+    let read = |scan: PlanNode, load: &TaskLoad| load.task.update(scan.metric(Metric::OutputRows));
+    let load = analysis.straggler(|load| {
+        load.scanned.records > load.shuffled.records && analysis.is_uneven(load, |peer| peer.scanned.records)
     })?;
-    let excess =
-        |scan: &PlanNode| read(*scan, &load).saturating_sub(case.usual(&load, |peer| read(*scan, peer)).unwrap_or(0));
+    let excess = |scan: &PlanNode| {
+        read(*scan, &load).saturating_sub(analysis.peer_median(&load, |peer| read(*scan, peer)).unwrap_or(0))
+    };
     let scan = scans().max_by_key(excess)?;
     let operator = scan.above_in_stage().find(|node| node.consumer_kind().is_some())?;
     let input = scan.ancestors().take_while(|node| node.id != operator.id).last().unwrap_or(scan);
@@ -28,15 +29,15 @@ pub fn find(case: &Case) -> Option<Finding> {
         "One task read a bucket of {} records in {}; its peers' median is {} in {}.",
         count(load.scanned.records),
         duration(load.ms),
-        count(case.usual(&load, |peer| peer.scanned.records)?),
-        duration(case.usual(&load, |peer| peer.ms)?),
+        count(analysis.peer_median(&load, |peer| peer.scanned.records)?),
+        duration(analysis.peer_median(&load, |peer| peer.ms)?),
     );
-    let mut finding = case.finding(Cause::KeySkew, &load, explanation);
-    let consumer = case.attribute(&mut finding, input, &load);
+    let mut finding = analysis.finding(Cause::KeySkew, &load, explanation);
+    let consumer = analysis.attribute_to_shuffle(&mut finding, input, &load);
     let side = if operator.inputs().next().is_some_and(|left| left.id == input.id) { Side::Left } else { Side::Right };
     let only_combines = operator.is_aggregate() && operator.payloads().is_empty();
     if !only_combines {
-        key_skew::advise(case, &mut finding, input, consumer, &load);
+        key_skew::advise(analysis, &mut finding, input, consumer, &load);
     }
     if finding.operator == OperatorKind::Join {
         finding.aqe = Aqe::PlanShape;

@@ -5,30 +5,30 @@ use unskew_model::node::{NodeKind, Source};
 use unskew_model::quantile::median;
 use unskew_model::units::{bytes, count, counted, over};
 
-use super::{Case, MANY_ROWS, SEVERAL_SECONDS_MS, UNEVEN};
-use crate::load::Load;
+use super::{MANY_ROWS, SEVERAL_SECONDS_MS, StageAnalysis, UNEVEN_RATIO};
+use crate::load::TaskLoad;
 use crate::{Advice, Cause, Finding};
 use unskew_eventlog::Metric;
 
-pub fn find(case: &Case) -> Option<Finding> {
+pub fn find(analysis: &StageAnalysis) -> Option<Finding> {
     // Bytes alone also vary with caches and compression. Some sources count no records.
-    let reads_more = |load: &Load| match load.scanned.records {
-        0 => case.is_uneven(load, |peer| peer.scanned.bytes),
-        _ => case.is_uneven(load, |peer| peer.scanned.records),
+    let reads_more = |load: &TaskLoad| match load.scanned.records {
+        0 => analysis.is_uneven(load, |peer| peer.scanned.bytes),
+        _ => analysis.is_uneven(load, |peer| peer.scanned.records),
     };
-    let uneven = case.straggler(reads_more);
-    let load = uneven.or_else(|| with_idle_peers(case)).or_else(|| alone(case))?;
-    let scans = case.view.running.iter().filter(|node| node.kind.is_scan());
+    let uneven = analysis.straggler(reads_more);
+    let load = uneven.or_else(|| with_idle_peers(analysis)).or_else(|| alone(analysis))?;
+    let scans = analysis.view.running.iter().filter(|node| node.kind.is_scan());
     let scan = scans.max_by_key(|scan| load.task.update(scan.metric(Metric::OutputRows)));
     let source =
-        scan.map_or(Source::Other, |scan| if let NodeKind::Scan(own) = scan.kind { own } else { Source::Other });
+        scan.map_or(Source::Other, |scan| if let NodeKind::Scan(source) = scan.kind { source } else { Source::Other });
 
-    let idle = case.view.loads.len() - case.busy.len();
+    let idle = analysis.view.loads.len() - analysis.busy.len();
     let amount = |size: u64, records: u64| match size {
         0 => counted(records, "record"),
         _ => format!("{} of input ({} records)", bytes(size), count(records)),
     };
-    let usual = |measure: fn(&Load) -> u64| case.usual(&load, measure).unwrap_or(0);
+    let usual = |measure: fn(&TaskLoad) -> u64| analysis.peer_median(&load, measure).unwrap_or(0);
     let others = match (uneven, idle) {
         (Some(_), _) => {
             format!(
@@ -37,10 +37,12 @@ pub fn find(case: &Case) -> Option<Finding> {
             )
         }
         (None, 0) => "no other task shares the work".into(),
-        (None, _) => format!("{} of the {} tasks read none", count(idle as u64), count(case.view.loads.len() as u64)),
+        (None, _) => {
+            format!("{} of the {} tasks read none", count(idle as u64), count(analysis.view.loads.len() as u64))
+        }
     };
     let explanation = format!("One task read {}; {others}.", amount(load.scanned.bytes, load.scanned.records));
-    let mut finding = case.finding_against(Cause::InputSkew, &load, uneven.is_none(), explanation);
+    let mut finding = analysis.finding_against(Cause::InputSkew, &load, uneven.is_none(), explanation);
     finding.operator = OperatorKind::Scan;
     finding.operator_name = match (source, scan) {
         // Its name holds the query.
@@ -53,7 +55,7 @@ pub fn find(case: &Case) -> Option<Finding> {
         _ if is_in_memory => {
             Advice::new("repartition_first", "the rows were cached or checkpointed unevenly; repartition before that")
         }
-        Source::Database if case.view.stage.planned_tasks == 1 => Advice::new(
+        Source::Database if analysis.view.stage.planned_tasks == 1 => Advice::new(
             "jdbc_ranges",
             "one connection reads the whole table; set partitionColumn, lowerBound, upperBound and numPartitions",
         ),
@@ -81,26 +83,30 @@ pub fn find(case: &Case) -> Option<Finding> {
     Some(finding)
 }
 
-fn is_long(load: &Load) -> bool {
+fn is_long(load: &TaskLoad) -> bool {
     load.ms >= SEVERAL_SECONDS_MS && load.scanned.records >= MANY_ROWS && load.scanned.records > load.shuffled.records
 }
 
 /// Spark cuts a file by bytes, and each row group goes to one of the pieces. That leaves cores idle if there are few.
-fn with_idle_peers<'a>(case: &Case<'a>) -> Option<Load<'a>> {
-    let load = *case.busy.iter().max_by_key(|load| load.ms)?;
-    let idle = case.view.loads.iter().filter(|load| load.is_empty() && load.finished());
-    let (busy, usual) = (case.busy.len(), median(idle.clone().map(|load| load.ms)));
-    let are_few =
-        (busy == 1 && idle.clone().count() > 0) || (idle.count() >= 3 * busy && 2 * busy <= case.view.cluster().cores);
-    (are_few && is_long(&load) && over(load.ms, usual) >= UNEVEN && !case.is_coalesced()).then_some(load)
+fn with_idle_peers<'a>(analysis: &StageAnalysis<'a>) -> Option<TaskLoad<'a>> {
+    let load = *analysis.busy.iter().max_by_key(|load| load.ms)?;
+    let idle = analysis.view.loads.iter().filter(|load| load.is_empty() && load.finished());
+    let (busy, usual) = (analysis.busy.len(), median(idle.clone().map(|load| load.ms)));
+    let are_few = (busy == 1 && idle.clone().count() > 0)
+        || (idle.count() >= 3 * busy && 2 * busy <= analysis.view.cluster().cores);
+    (are_few && is_long(&load) && over(load.ms, usual) >= UNEVEN_RATIO && !analysis.is_coalesced()).then_some(load)
 }
 
 /// Spark cuts any other source that is large enough to be slow.
-fn alone<'a>(case: &Case<'a>) -> Option<Load<'a>> {
+fn alone<'a>(analysis: &StageAnalysis<'a>) -> Option<TaskLoad<'a>> {
     let is_whole = |kind| matches!(kind, NodeKind::Scan(Source::TextFiles | Source::Database));
-    let is_alone = case.view.stage.planned_tasks == 1 && case.view.running.iter().any(|node| is_whole(node.kind));
-    case.busy
+    let is_alone =
+        analysis.view.stage.planned_tasks == 1 && analysis.view.running.iter().any(|node| is_whole(node.kind));
+    analysis
+        .busy
         .first()
-        .filter(|only| is_alone && is_long(only) && case.warm_ms(only) >= SEVERAL_SECONDS_MS && !case.is_coalesced())
+        .filter(|only| {
+            is_alone && is_long(only) && analysis.warm_ms(only) >= SEVERAL_SECONDS_MS && !analysis.is_coalesced()
+        })
         .copied()
 }

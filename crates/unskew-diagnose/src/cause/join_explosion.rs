@@ -7,22 +7,22 @@ use unskew_model::units::count;
 use unskew_model::{OperatorKind, Remark};
 use unskew_remedy::Remedy;
 
-use super::{Case, title};
-use crate::chain::Chain;
-use crate::load::Load;
+use super::{StageAnalysis, title};
+use crate::chain::OperatorChain;
+use crate::load::TaskLoad;
 use crate::plan::PlanNode;
 use crate::{Advice, Cause, Evidence, Finding, Origin};
 
-pub fn find(case: &Case) -> Option<Finding> {
-    case.view.running.iter().filter(|node| node.kind.is_join()).find_map(|join| {
-        let produced = |load: &Load| load.task.update(join.metric(Metric::OutputRows));
-        let load = case.straggler(|load| {
+pub fn find(analysis: &StageAnalysis) -> Option<Finding> {
+    analysis.view.running.iter().filter(|node| node.kind.is_join()).find_map(|join| {
+        let produced = |load: &TaskLoad| load.task.update(join.metric(Metric::OutputRows));
+        let load = analysis.straggler(|load| {
             produced(load) > 2 * load.records()
-                && case.is_uneven(load, produced)
-                && !case.is_uneven(load, |peer| peer.scanned.records)
+                && analysis.is_uneven(load, produced)
+                && !analysis.is_uneven(load, |peer| peer.scanned.records)
         })?;
-        let (rows, usual) = (count(produced(&load)), count(case.usual(&load, produced)?));
-        let mut finding = case.finding(
+        let (rows, usual) = (count(produced(&load)), count(analysis.peer_median(&load, produced)?));
+        let mut finding = analysis.finding(
             Cause::JoinExplosion,
             &load,
             format!(
@@ -30,7 +30,7 @@ pub fn find(case: &Case) -> Option<Finding> {
                 count(load.records())
             ),
         );
-        let spreading = attribute(case, &mut finding, *join, &load);
+        let spreading = attribute_to_join(analysis, &mut finding, *join, &load);
         finding.aqe_reason = Some(Remark::plain(Verdict::blind_to_explosion().reason));
         let deduplicate = "if the key should be unique on one side, remove the extra rows before the join";
         finding.remedies = vec![spreading, Advice::changing_results("deduplicate", deduplicate)];
@@ -39,19 +39,25 @@ pub fn find(case: &Case) -> Option<Finding> {
 }
 
 /// Names a join and its key. Returns the advice that spreads one key's pairs over several tasks.
-pub fn attribute<'a>(case: &Case<'a>, finding: &mut Finding, join: PlanNode<'a>, load: &Load) -> Advice {
-    let is_broadcast = |input: &PlanNode| input.unwrapped().is_some_and(|own| own.kind == NodeKind::BroadcastExchange);
+pub fn attribute_to_join<'a>(
+    analysis: &StageAnalysis<'a>,
+    finding: &mut Finding,
+    join: PlanNode<'a>,
+    load: &TaskLoad,
+) -> Advice {
+    let is_broadcast =
+        |input: &PlanNode| input.unwrapped().is_some_and(|node| node.kind == NodeKind::BroadcastExchange);
     let input = join.inputs().find(|input| !is_broadcast(input));
     if let Some(input) = input.filter(|_| join.kind.is_shuffle_join()) {
-        case.attribute(finding, input.descent().find(PlanNode::is_exchange).unwrap_or(input), load);
+        analysis.attribute_to_shuffle(finding, input.descent().find(PlanNode::is_exchange).unwrap_or(input), load);
         return Advice::of(Remedy::Salt, "cut the key on both sides, into a grid of pieces");
     }
     (finding.operator, finding.operator_name) = (OperatorKind::Join, title(join));
-    finding.origin = Origin::of(case.view, Some(join));
+    finding.origin = Origin::of(analysis.view, Some(join));
     if let Some(input) = input.filter(|input| !input.is_exchange() && !input.shuffle().keys.is_empty()) {
         finding.set_key_of(input);
-        let chain = Chain { exchange: input, nodes: vec![join] };
-        Evidence::attach(finding, case.view, &chain, load, case.map_path);
+        let chain = OperatorChain { exchange: input, nodes: vec![join] };
+        Evidence::attach(finding, analysis.view, &chain, load, analysis.map_path);
         (finding.operator_query, finding.python_call) = (None, None);
     }
     let description = "the key's rows lie together on the side that is not broadcast; put a repartition(n), with no \

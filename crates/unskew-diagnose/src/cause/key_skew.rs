@@ -11,55 +11,56 @@ use unskew_model::{Remark, Severity, SparkVersion, conf};
 use unskew_remedy::{Decline, Observed, Remedy};
 use unskew_sql::functions::Payload;
 
-use super::{COUPLE_OF_SECONDS_MS, Case, NOISE_MS, SEVERAL_SECONDS_MS, advice};
-use crate::chain::Chain;
+use super::{COUPLE_OF_SECONDS_MS, NOISE_MS, SEVERAL_SECONDS_MS, StageAnalysis, advice};
+use crate::chain::OperatorChain;
 use crate::estimate::Estimate;
-use crate::load::Load;
+use crate::load::TaskLoad;
 use crate::plan::{Partitioning, PlanNode};
-use crate::text::node_name;
+use crate::plan_text::node_name;
 use crate::{Advice, Cause, Finding, join};
 
-pub fn find(case: &Case) -> Option<Finding> {
-    let reads_more = |load: &Load| {
+pub fn find(analysis: &StageAnalysis) -> Option<Finding> {
+    let reads_more = |load: &TaskLoad| {
         load.shuffled.bytes >= load.scanned.bytes
-            && case.reads_more(load, |peer| peer.shuffled)
-            && case.holds_hot_partition(load) != Some(false)
+            && analysis.reads_more(load, |peer| peer.shuffled)
+            && analysis.holds_hot_partition(load) != Some(false)
     };
     let among_merged = || {
-        let load = case.busy.iter().max_by_key(|load| load.ms)?;
-        let is_slow = load.ms >= COUPLE_OF_SECONDS_MS.max(case.usual(load, |peer| peer.ms)? + NOISE_MS);
-        (is_slow && case.holds_hot_partition(load)?).then_some(*load)
+        let load = analysis.busy.iter().max_by_key(|load| load.ms)?;
+        let is_slow = load.ms >= COUPLE_OF_SECONDS_MS.max(analysis.peer_median(load, |peer| peer.ms)? + NOISE_MS);
+        (is_slow && analysis.holds_hot_partition(load)?).then_some(*load)
     };
     let has_everything = || {
-        case.busy
+        analysis
+            .busy
             .first()
             .filter(|only| {
-                case.busy.len() == 1
-                    && case.view.loads.len() > 1
+                analysis.busy.len() == 1
+                    && analysis.view.loads.len() > 1
                     && only.ms >= SEVERAL_SECONDS_MS
                     && only.shuffled.bytes > 0
             })
             .copied()
     };
-    let load = case.straggler(reads_more).or_else(has_everything).or_else(among_merged)?;
+    let load = analysis.straggler(reads_more).or_else(has_everything).or_else(among_merged)?;
     let by_key = |exchange: PlanNode| {
         matches!(exchange.shuffle().partitioning, Partitioning::Hash | Partitioning::Range)
             && !matches!(exchange.reader_kind(), NodeKind::ShuffleRead { is_local: true, .. })
     };
-    case.view.hot_input(&load).is_none_or(|(exchange, _)| by_key(exchange)).then(|| describe(case, &load))
+    analysis.view.hot_input(&load).is_none_or(|(exchange, _)| by_key(exchange)).then(|| describe(analysis, &load))
 }
 
 /// A split by AQE is always reported, even when no task stands out.
-pub fn find_split(case: &Case) -> Option<Finding> {
-    let (exchange, _) = case.view.inputs.iter().find(|(exchange, _)| {
+pub fn find_split(analysis: &StageAnalysis) -> Option<Finding> {
+    let (exchange, _) = analysis.view.inputs.iter().find(|(exchange, _)| {
         exchange.was_split() && exchange.above_in_stage().any(|node| node.kind.is_shuffle_join())
     })?;
-    Some(describe(case, case.busy.iter().max_by_key(|load| exchange.bytes_read(load.task))?))
+    Some(describe(analysis, analysis.busy.iter().max_by_key(|load| exchange.bytes_read(load.task))?))
 }
 
-fn describe(case: &Case, load: &Load) -> Finding {
-    let view = case.view;
-    let usual = |measure: fn(&Load) -> u64| case.usual(load, measure);
+fn describe(analysis: &StageAnalysis, load: &TaskLoad) -> Finding {
+    let view = analysis.view;
+    let usual = |measure: fn(&TaskLoad) -> u64| analysis.peer_median(load, measure);
     let peers = match [usual(|peer| peer.shuffled.records), usual(|peer| peer.shuffled.bytes), usual(|peer| peer.ms)] {
         [Some(records), Some(size), Some(ms)] => {
             format!("its peers' median is {} ({}) in {}", count(records), bytes(size), duration(ms))
@@ -72,19 +73,25 @@ fn describe(case: &Case, load: &Load) -> Finding {
         true => format!("One task read {read} in {taken}; {peers}."),
         false => format!("One task had about {read} to read; {peers}."),
     };
-    let mut finding = case.finding(Cause::KeySkew, load, explanation);
-    let Some((exchange, _)) = view.hot_input(load) else { return of_rdd(case, finding) };
-    let consumer = case.attribute(&mut finding, exchange, load);
-    advise(case, &mut finding, exchange, consumer, load);
+    let mut finding = analysis.finding(Cause::KeySkew, load, explanation);
+    let Some((exchange, _)) = view.hot_input(load) else { return of_rdd(analysis, finding) };
+    let consumer = analysis.attribute_to_shuffle(&mut finding, exchange, load);
+    advise(analysis, &mut finding, exchange, consumer, load);
     finding
 }
 
 /// `consumer` is the operator that reads the exchange.
-pub fn advise(case: &Case, finding: &mut Finding, exchange: PlanNode, consumer: Option<PlanNode>, load: &Load) {
-    let view = case.view;
+pub fn advise(
+    analysis: &StageAnalysis,
+    finding: &mut Finding,
+    exchange: PlanNode,
+    consumer: Option<PlanNode>,
+    load: &TaskLoad,
+) {
+    let view = analysis.view;
     let has_list = || consumer.is_some_and(|node| node.payloads().contains(&Payload::AllValues));
-    let chain = Chain::of(exchange);
-    let is_repeatable = finding.operator_query.is_some() && !chain.reads_chance();
+    let chain = OperatorChain::of(exchange);
+    let is_repeatable = finding.operator_query.is_some() && !chain.has_nondeterministic_input();
     let estimate = LazyCell::new(|| Estimate::of(view, &chain, is_repeatable));
     finding.remedies = match (finding.operator, consumer) {
         _ if let Some(advice) = advice::for_user_function(consumer) => vec![advice],
@@ -93,7 +100,7 @@ pub fn advise(case: &Case, finding: &mut Finding, exchange: PlanNode, consumer: 
             vec![advice]
         }
         (OperatorKind::Repartition, _) if let Some(reader) = exchange.reader_of_layout() => {
-            if !exchange.shuffle().is_users {
+            if !exchange.shuffle().is_explicit_repartition {
                 (finding.operator, finding.operator_name) = (OperatorKind::Other, node_name(&reader.name));
             }
             finding.operator_query = None;
@@ -123,7 +130,9 @@ pub fn advise(case: &Case, finding: &mut Finding, exchange: PlanNode, consumer: 
         (OperatorKind::Aggregate, _) if has_list() => {
             vec![Advice::changing_results("cap_or_chunk", &Decline::List.to_string())]
         }
-        (OperatorKind::Aggregate, Some(node)) if exchange.shuffle().is_users && node.payloads().is_empty() => {
+        (OperatorKind::Aggregate, Some(node))
+            if exchange.shuffle().is_explicit_repartition && node.payloads().is_empty() =>
+        {
             let description = "remove the repartition before the aggregate. It sends all of a key's rows to one task, \
                 where the aggregate alone would combine them first";
             vec![Advice::new("drop_repartition", description)]
@@ -149,10 +158,13 @@ pub fn advise(case: &Case, finding: &mut Finding, exchange: PlanNode, consumer: 
     estimate.price(finding, view, &chain);
 }
 
-fn of_rdd(case: &Case, mut finding: Finding) -> Finding {
-    let stage = case.view.stage;
+fn of_rdd(analysis: &StageAnalysis, mut finding: Finding) -> Finding {
+    let stage = analysis.view.stage;
     let operations = || {
-        stage.operations.iter().chain(case.view.index.parents(stage).into_iter().flat_map(|parent| &parent.operations))
+        stage
+            .operations
+            .iter()
+            .chain(analysis.view.index.parents(stage).into_iter().flat_map(|parent| &parent.operations))
     };
     let kinds = [
         ("join", OperatorKind::Join),

@@ -8,13 +8,13 @@ use unskew_model::key::REWRITE_RATIO;
 use unskew_model::node::NodeKind;
 use unskew_model::units::over;
 
-use super::Case;
-use crate::load::Load;
+use super::StageAnalysis;
+use crate::load::TaskLoad;
 
-impl Case<'_> {
+impl StageAnalysis<'_> {
     /// `None` unless the stage is such a one.
-    pub(super) fn holds_hot_partition(&self, load: &Load) -> Option<bool> {
-        let is_few = (2..=3).contains(&self.busy.len()) && self.busy.iter().all(Load::finished);
+    pub(super) fn holds_hot_partition(&self, load: &TaskLoad) -> Option<bool> {
+        let is_few = (2..=3).contains(&self.busy.len()) && self.busy.iter().all(TaskLoad::finished);
         let (exchange, _) = is_few.then(|| self.view.hot_input(load))??;
         if !matches!(exchange.reader_kind(), NodeKind::ShuffleRead { is_coalesced: true, is_split: false, .. }) {
             return None;
@@ -26,8 +26,8 @@ impl Case<'_> {
         let is_one_partition =
             load.shuffled.bytes > share + 2 * mean && over(load.shuffled.bytes, mean) > REWRITE_RATIO;
         // It goes by bytes, and the rows of one key compress well.
-        let more_rows = over(load.shuffled.records, self.usual(load, |peer| peer.shuffled.records)?);
-        let more_bytes = over(load.shuffled.bytes, self.usual(load, |peer| peer.shuffled.bytes)?);
+        let more_rows = over(load.shuffled.records, self.peer_median(load, |peer| peer.shuffled.records)?);
+        let more_bytes = over(load.shuffled.bytes, self.peer_median(load, |peer| peer.shuffled.bytes)?);
         let is_plain_share = load.shuffled.bytes <= share + 2 * mean;
         match () {
             _ if is_one_partition || (more_rows > 2.0 && more_rows > 1.5 * more_bytes) => Some(true),

@@ -25,11 +25,11 @@ use unskew_model::aqe::Aqe;
 use unskew_model::quantile::{lower_median, median};
 use unskew_model::units::{duration, over};
 
-use crate::chain::Chain;
-use crate::load::{Amount, Load};
+use crate::chain::OperatorChain;
+use crate::load::{Amount, TaskLoad};
 use crate::origin::action_of;
 use crate::plan::PlanNode;
-use crate::stage::View;
+use crate::stage::StageView;
 use crate::{Cause, Confirmation, Evidence, Finding, Origin, Straggler, author, place, plugin, schedule, trace};
 
 /// Less time than this beyond the peers' median is noise, whatever the ratio.
@@ -37,21 +37,21 @@ const NOISE_MS: u64 = 1_000;
 const COUPLE_OF_SECONDS_MS: u64 = 1_500;
 const SEVERAL_SECONDS_MS: u64 = 3_000;
 /// Times the peers' time and data.
-const UNEVEN: f64 = 3.0;
+const UNEVEN_RATIO: f64 = 3.0;
 /// Times the peers' time, for a task with no more data.
-const UNEVEN_ON_EVEN_DATA: f64 = 5.0;
+const SLOW_TASK_RATIO: f64 = 5.0;
 const MANY_ROWS: u64 = 50_000;
 
-pub struct Case<'a> {
-    view: &'a View<'a>,
-    busy: Vec<Load<'a>>,
+pub struct StageAnalysis<'a> {
+    view: &'a StageView<'a>,
+    busy: Vec<TaskLoad<'a>>,
     /// Those that stand out in time, the slowest first.
-    slow: Vec<Load<'a>>,
+    slow: Vec<TaskLoad<'a>>,
     map_path: &'a dyn Fn(&str) -> String,
 }
 
-pub fn examine(view: &View, map_path: &dyn Fn(&str) -> String) -> Option<Finding> {
-    let case = Case::of(view, map_path);
+pub fn examine(view: &StageView, map_path: &dyn Fn(&str) -> String) -> Option<Finding> {
+    let analysis = StageAnalysis::of(view, map_path);
     let causes = [
         repeated_row::find,
         large_row::find,
@@ -67,7 +67,7 @@ pub fn examine(view: &View, map_path: &dyn Fn(&str) -> String) -> Option<Finding
         out_of_memory::find,
         slow_task::find,
     ];
-    let mut finding = causes.iter().find_map(|find| find(&case))?;
+    let mut finding = causes.iter().find_map(|find| find(&analysis))?;
     if finding.origin.is_merge && finding.operator == OperatorKind::Join && !finding.remedies.is_empty() {
         finding.remedies.retain(|advice| advice.name == "aqe_settings");
         finding.remedies.push(advice::for_merge());
@@ -81,69 +81,69 @@ pub fn examine(view: &View, map_path: &dyn Fn(&str) -> String) -> Option<Finding
     }
     finding.remedies = remedies;
     finding.remedies.append(&mut finding.last_advice);
-    few_tasks::advise(&case, &mut finding);
+    few_tasks::advise(&analysis, &mut finding);
     plugin::advise(&mut finding, view);
     author::keep_settings(&mut finding);
     Some(finding)
 }
 
 /// For a stage in which no task stands out. It is about the task that read the most.
-pub fn without_straggler(view: &View, cause: Cause, explanation: String) -> Option<Finding> {
-    let case = Case::of(view, &str::to_owned);
-    let load = case.busy.iter().max_by_key(|load| load.shuffled.bytes)?;
+pub fn without_straggler(view: &StageView, cause: Cause, explanation: String) -> Option<Finding> {
+    let analysis = StageAnalysis::of(view, &str::to_owned);
+    let load = analysis.busy.iter().max_by_key(|load| load.shuffled.bytes)?;
     Some(Finding {
         severity: Severity::Low,
         time_lost_ms: 0,
         on_more_cores: None,
-        ..case.finding(cause, load, explanation)
+        ..analysis.finding(cause, load, explanation)
     })
 }
 
-impl<'a> Case<'a> {
-    fn of(view: &'a View<'a>, map_path: &'a dyn Fn(&str) -> String) -> Self {
-        let case = Self { view, busy: view.busy(), slow: Vec::new(), map_path };
-        let long = case.busy.iter().filter(|load| load.ms >= NOISE_MS).k_largest_by_key(20, |load| load.ms);
-        Self { slow: long.filter(|load| case.stands_out(load)).copied().collect(), ..case }
+impl<'a> StageAnalysis<'a> {
+    fn of(view: &'a StageView<'a>, map_path: &'a dyn Fn(&str) -> String) -> Self {
+        let analysis = Self { view, busy: view.busy(), slow: Vec::new(), map_path };
+        let long = analysis.busy.iter().filter(|load| load.ms >= NOISE_MS).k_largest_by_key(20, |load| load.ms);
+        Self { slow: long.filter(|load| analysis.stands_out(load)).copied().collect(), ..analysis }
     }
 
     /// The other busy tasks that finished.
-    fn peers(&self, load: &Load) -> impl Iterator<Item = &Load<'a>> {
+    fn peers(&self, load: &TaskLoad) -> impl Iterator<Item = &TaskLoad<'a>> {
         self.busy.iter().filter(|peer| peer.finished() && !std::ptr::eq(peer.task, load.task))
     }
 
-    fn usual(&self, load: &Load, measure: impl Fn(&Load) -> u64) -> Option<u64> {
+    fn peer_median(&self, load: &TaskLoad, measure: impl Fn(&TaskLoad) -> u64) -> Option<u64> {
         lower_median(self.peers(load).map(measure))
     }
 
-    fn is_uneven(&self, load: &Load, measure: impl Fn(&Load) -> u64) -> bool {
-        self.usual(load, &measure).is_some_and(|usual| over(measure(load), usual) >= UNEVEN)
+    fn is_uneven(&self, load: &TaskLoad, measure: impl Fn(&TaskLoad) -> u64) -> bool {
+        self.peer_median(load, &measure).is_some_and(|usual| over(measure(load), usual) >= UNEVEN_RATIO)
     }
 
     /// Whether a task's CPU time explains why it is slow. On a busy host every task gets only a part of a core, while
     /// one that waits gets a far smaller part than its peers.
-    fn computed_more(&self, load: &Load) -> bool {
-        let usual = self.usual(load, |peer| peer.cpu_ms()).zip(self.usual(load, |peer| peer.ms));
+    fn computed_more(&self, load: &TaskLoad) -> bool {
+        let usual = self.peer_median(load, |peer| peer.cpu_ms()).zip(self.peer_median(load, |peer| peer.ms));
         usual.is_some_and(|(cpu_ms, ms)| {
             let keeps_pace = 4.0 * over(load.cpu_ms(), load.ms) >= over(cpu_ms, ms);
             let excess_ms = if keeps_pace { NOISE_MS / 2 } else { SEVERAL_SECONDS_MS };
-            over(load.cpu_ms(), cpu_ms) >= UNEVEN_ON_EVEN_DATA && load.cpu_ms() >= cpu_ms + excess_ms
+            over(load.cpu_ms(), cpu_ms) >= SLOW_TASK_RATIO && load.cpu_ms() >= cpu_ms + excess_ms
         })
     }
 
     /// In bytes or in records: `collect_list` sends one record for each key, however large.
-    fn reads_more(&self, load: &Load, amount: fn(&Load) -> Amount) -> bool {
+    fn reads_more(&self, load: &TaskLoad, amount: fn(&TaskLoad) -> Amount) -> bool {
         self.is_uneven(load, |peer| amount(peer).bytes) || self.is_uneven(load, |peer| amount(peer).records)
     }
 
     /// The slowest task that stands out in time and passes a test of its data.
-    fn straggler(&self, test: impl Fn(&Load) -> bool) -> Option<Load<'a>> {
+    fn straggler(&self, test: impl Fn(&TaskLoad) -> bool) -> Option<TaskLoad<'a>> {
         self.slow.iter().find(|load| test(load)).copied()
     }
 
-    fn stands_out(&self, load: &Load) -> bool {
-        self.usual(load, |peer| peer.ms).is_some_and(|usual| {
+    fn stands_out(&self, load: &TaskLoad) -> bool {
+        self.peer_median(load, |peer| peer.ms).is_some_and(|usual| {
             // A task that died or is still running would have taken longer than the log shows.
-            let is_slow = |ms: u64| ms >= usual + NOISE_MS && (over(ms, usual) >= UNEVEN || !load.finished());
+            let is_slow = |ms: u64| ms >= usual + NOISE_MS && (over(ms, usual) >= UNEVEN_RATIO || !load.finished());
             // One pause of the JVM can make a task take a second, so a short one needs the data to show for it.
             let is_no_pause = || load.ms >= COUPLE_OF_SECONDS_MS || is_slow(self.explained_ms(load));
             is_slow(load.ms) && is_slow(self.warm_ms(load)) && is_no_pause()
@@ -151,35 +151,35 @@ impl<'a> Case<'a> {
     }
 
     /// A task's time, but no more than its data explains at the pace of its peers.
-    fn explained_ms(&self, load: &Load) -> u64 {
-        let measures: [fn(&Load) -> u64; 3] = [
-            |own| own.records(),
+    fn explained_ms(&self, load: &TaskLoad) -> u64 {
+        let measures: [fn(&TaskLoad) -> u64; 3] = [
+            |load| load.records(),
             |load| load.shuffled.bytes + load.scanned.bytes,
             |load| load.task.updates.iter().map(|(_, amount)| *amount).max().unwrap_or(0),
         ];
-        let more = measures.map(|measure| over(measure(load), self.usual(load, measure).unwrap_or(0)));
+        let more = measures.map(|measure| over(measure(load), self.peer_median(load, measure).unwrap_or(0)));
         let explained =
-            self.usual(load, |peer| peer.ms).unwrap_or(0).max(1) as f64 * more.into_iter().fold(1.0, f64::max);
+            self.peer_median(load, |peer| peer.ms).unwrap_or(0).max(1) as f64 * more.into_iter().fold(1.0, f64::max);
         load.ms.min(explained as u64)
     }
 
-    fn finding(&self, cause: Cause, load: &Load, explanation: String) -> Finding {
+    fn finding(&self, cause: Cause, load: &TaskLoad, explanation: String) -> Finding {
         let is_alone = matches!(cause, Cause::FewKeys | Cause::FewTasks | Cause::SinglePartition);
         self.finding_against(cause, load, is_alone, explanation)
     }
 
     /// A task that `is_alone`, or one of a few, is judged against the tasks that had nothing to do.
-    fn finding_against(&self, cause: Cause, load: &Load, is_alone: bool, explanation: String) -> Finding {
+    fn finding_against(&self, cause: Cause, load: &TaskLoad, is_alone: bool, explanation: String) -> Finding {
         let (view, origin) = (self.view, Origin::of(self.view, None));
         let usual = self
-            .usual(load, |peer| peer.ms)
+            .peer_median(load, |peer| peer.ms)
             .filter(|_| !is_alone)
             .unwrap_or_else(|| median(view.loads.iter().filter(|load| load.is_empty()).map(|load| load.ms)));
         let mut severity = Severity::of_task(load.ms.saturating_sub(usual), over(load.ms, usual));
         let ran_out_of_memory = view.stage.tasks.iter().any(|task| {
             task.index == load.task.index && matches!(task.outcome, Outcome::Failed { out_of_memory: true, .. })
         });
-        let fate = match &load.task.outcome {
+        let ending = match &load.task.outcome {
             _ if ran_out_of_memory && load.finished() => " An earlier attempt of it ran out of memory.".into(),
             _ if ran_out_of_memory => format!(" It ran out of memory after {}.", duration(load.ms)),
             Outcome::Failed { reason, .. } => format!(" It failed with {reason} after {}.", duration(load.ms)),
@@ -210,7 +210,7 @@ impl<'a> Case<'a> {
             masked_key_columns: Vec::new(),
             source: origin.source(view),
             origin,
-            explanation: explanation + &fate,
+            explanation: explanation + &ending,
             slowest_task_ms: load.ms,
             task: Straggler::of(view, load, &peers),
             time_lost_ms,
@@ -238,13 +238,18 @@ impl<'a> Case<'a> {
     }
 
     /// Names the operator that reads a shuffle, its key, and the query that counts it. Returns the operator's node.
-    fn attribute(&self, finding: &mut Finding, exchange: PlanNode<'a>, load: &Load) -> Option<PlanNode<'a>> {
+    fn attribute_to_shuffle(
+        &self,
+        finding: &mut Finding,
+        exchange: PlanNode<'a>,
+        load: &TaskLoad,
+    ) -> Option<PlanNode<'a>> {
         let (operator, consumer) = exchange.reading_operator();
         (finding.operator, finding.plan) = (operator, place::outline(exchange));
         finding.operator_name = consumer.map_or(operator.to_string(), title);
         finding.set_key_of(exchange);
         finding.origin = Origin::of(self.view, consumer.or(Some(exchange)));
-        let chain = Chain::of(exchange);
+        let chain = OperatorChain::of(exchange);
         Evidence::attach(finding, self.view, &chain, load, self.map_path);
         finding.last_advice = trace::window_advice(&chain);
         consumer

@@ -7,14 +7,16 @@ use unskew_model::aqe::Verdict;
 use unskew_model::node::NodeKind;
 use unskew_model::units::{count, duration, over};
 
-use super::{COUPLE_OF_SECONDS_MS, Case, SEVERAL_SECONDS_MS, UNEVEN, UNEVEN_ON_EVEN_DATA, join_explosion, key_skew};
-use crate::chain::Chain;
-use crate::load::Load;
+use super::{
+    COUPLE_OF_SECONDS_MS, SEVERAL_SECONDS_MS, SLOW_TASK_RATIO, StageAnalysis, UNEVEN_RATIO, join_explosion, key_skew,
+};
+use crate::chain::OperatorChain;
+use crate::load::TaskLoad;
 use crate::plan::PlanNode;
 use crate::{Advice, Cause, Finding, trace};
 
 /// The square of this is about the ratio of times that any straggler has.
-const SOMEWHAT_MORE: f64 = 1.5;
+const MORE_ROWS_RATIO: f64 = 1.5;
 /// A task with no peers must take this long for each row, which is some fifty times the usual.
 const SLOW_ROW_MS: f64 = 0.05;
 
@@ -22,35 +24,38 @@ fn compares_pairs(node: PlanNode) -> bool {
     node.join().is_some_and(|join| join.condition.is_some() && !join.keys[0].is_empty())
 }
 
-pub fn find(case: &Case) -> Option<Finding> {
-    let is_window = |node: &PlanNode| node.kind == NodeKind::Window && trace::grows_with_square(*node);
-    let mut exchanges = case.view.inputs.iter().map(|(exchange, _)| *exchange);
-    let windowed = exchanges.find(|exchange| Chain::of(*exchange).nodes.iter().any(is_window));
-    let join = case.view.running.iter().copied().find(|node| compares_pairs(*node));
+pub fn find(analysis: &StageAnalysis) -> Option<Finding> {
+    let is_window = |node: &PlanNode| node.kind == NodeKind::Window && trace::is_quadratic_window(*node);
+    let mut exchanges = analysis.view.inputs.iter().map(|(exchange, _)| *exchange);
+    let windowed = exchanges.find(|exchange| OperatorChain::of(*exchange).nodes.iter().any(is_window));
+    let join = analysis.view.running.iter().copied().find(|node| compares_pairs(*node));
     windowed.or(join)?;
 
     // By CPU time, which a busy machine leaves alone.
-    let is_costly = |load: &&Load| {
-        let has_more =
-            case.usual(load, |own| own.records()).is_some_and(|usual| over(load.records(), usual) >= SOMEWHAT_MORE);
+    let is_costly = |load: &&TaskLoad| {
+        let has_more = analysis
+            .peer_median(load, |peer| peer.records())
+            .is_some_and(|usual| over(load.records(), usual) >= MORE_ROWS_RATIO);
         let (excess, ratio) =
-            if has_more { (COUPLE_OF_SECONDS_MS, UNEVEN) } else { (SEVERAL_SECONDS_MS, UNEVEN_ON_EVEN_DATA) };
-        let stands_out = |measure: fn(&Load) -> u64| {
+            if has_more { (COUPLE_OF_SECONDS_MS, UNEVEN_RATIO) } else { (SEVERAL_SECONDS_MS, SLOW_TASK_RATIO) };
+        let stands_out = |measure: fn(&TaskLoad) -> u64| {
             let is_over = |usual: u64| measure(load) >= usual + excess && over(measure(load), usual) >= ratio;
-            case.usual(load, measure).is_some_and(is_over)
+            analysis.peer_median(load, measure).is_some_and(is_over)
         };
-        let is_cold = case.view.index.is_cold(load.task) && case.is_warming_up(load);
-        let is_held_back = || !load.is_computing() && stands_out(|own| own.ms) && case.computed_more(load);
-        !is_cold && (stands_out(|own| own.cpu_ms()) || is_held_back())
+        let is_cold = analysis.view.index.is_cold(load.task) && analysis.is_warming_up(load);
+        let is_held_back =
+            || !load.is_computing() && stands_out(|task_load| task_load.ms) && analysis.computed_more(load);
+        !is_cold && (stands_out(|task_load| task_load.cpu_ms()) || is_held_back())
     };
     let alone = || {
-        let [only] = case.busy[..] else { return None };
+        let [only] = analysis.busy[..] else { return None };
         let busy_ms = only.ms.min(2 * only.cpu_ms());
         let is_slow = busy_ms >= SEVERAL_SECONDS_MS && over(busy_ms, only.records()) >= SLOW_ROW_MS;
-        (is_slow && only.shuffled.records > 0 && !case.is_warming_up(&only)).then_some(only)
+        (is_slow && only.shuffled.records > 0 && !analysis.is_warming_up(&only)).then_some(only)
     };
-    let load = case.busy.iter().max_by_key(|load| load.cpu_ms()).filter(is_costly).copied().or_else(alone)?;
-    let peers = case.usual(&load, |own| own.records()).zip(case.usual(&load, |peer| peer.cpu_ms()));
+    let load = analysis.busy.iter().max_by_key(|load| load.cpu_ms()).filter(is_costly).copied().or_else(alone)?;
+    let peers =
+        analysis.peer_median(&load, |peer| peer.records()).zip(analysis.peer_median(&load, |peer| peer.cpu_ms()));
     let peers = peers.map_or("no other task shares the work".into(), |(records, ms)| {
         format!("its peers' median is {} for {}", duration(ms), count(records))
     });
@@ -61,16 +66,16 @@ pub fn find(case: &Case) -> Option<Finding> {
         Some(exchange) => {
             let why =
                 "The window's frame takes time with the square of a key's rows, so one large key is the likely cause.";
-            let mut finding = case.finding(Cause::KeySkew, &load, format!("{measured} {why}"));
-            let consumer = case.attribute(&mut finding, exchange, &load);
-            key_skew::advise(case, &mut finding, exchange, consumer, &load);
+            let mut finding = analysis.finding(Cause::KeySkew, &load, format!("{measured} {why}"));
+            let consumer = analysis.attribute_to_shuffle(&mut finding, exchange, &load);
+            key_skew::advise(analysis, &mut finding, exchange, consumer, &load);
             finding
         }
         None => {
             let why = "The join tests its condition on every pair of a key's rows, so a key with many rows on both \
                 sides is the likely cause.";
-            let mut finding = case.finding(Cause::JoinExplosion, &load, format!("{measured} {why}"));
-            let spreading = join_explosion::attribute(case, &mut finding, join?, &load);
+            let mut finding = analysis.finding(Cause::JoinExplosion, &load, format!("{measured} {why}"));
+            let spreading = join_explosion::attribute_to_join(analysis, &mut finding, join?, &load);
             finding.aqe_reason = Some(Remark::plain(Verdict::blind_to_explosion().reason));
             let narrow = "if the condition is a range, add a coarse step of it, such as the day, to the join's \
                 equalities, with a row for each step that a range touches. Fewer pairs are then tested";
@@ -78,6 +83,6 @@ pub fn find(case: &Case) -> Option<Finding> {
             finding
         }
     };
-    finding.evidence.iter_mut().for_each(|evidence| evidence.costs_the_square = true);
+    finding.evidence.iter_mut().for_each(|evidence| evidence.has_quadratic_cost = true);
     Some(finding)
 }

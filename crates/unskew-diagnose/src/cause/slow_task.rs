@@ -4,32 +4,34 @@ use unskew_model::conf::SPECULATION;
 use unskew_model::quantile::median;
 use unskew_model::units::{duration, over};
 
-use super::{Case, SEVERAL_SECONDS_MS, UNEVEN_ON_EVEN_DATA};
-use crate::load::Load;
+use super::{SEVERAL_SECONDS_MS, SLOW_TASK_RATIO, StageAnalysis};
+use crate::load::TaskLoad;
 use crate::{Advice, Cause, Finding};
 
-pub fn find(case: &Case) -> Option<Finding> {
+pub fn find(analysis: &StageAnalysis) -> Option<Finding> {
     // Beside what AQE had left over, a full task is slow for good reason.
-    let is_full = |load: &Load| case.holds_hot_partition(load).is_some() && case.reads_more(load, |peer| peer.shuffled);
-    let is_slow = |load: &Load| {
-        let usual = case.usual(load, |peer| peer.ms).unwrap_or(0);
-        load.ms >= usual + SEVERAL_SECONDS_MS && over(load.ms, usual) >= UNEVEN_ON_EVEN_DATA
+    let is_full = |load: &TaskLoad| {
+        analysis.holds_hot_partition(load).is_some() && analysis.reads_more(load, |peer| peer.shuffled)
     };
-    let load = case.straggler(|load| is_slow(load) && !case.is_warming_up(load) && !is_full(load))?;
-    let (task, usual) = (load.task, case.usual(&load, |peer| peer.ms)?);
-    let host = |load: &Load| {
-        case.view.index.application.executors.get(load.task.executor as usize).map(|executor| &executor.1)
+    let is_slow = |load: &TaskLoad| {
+        let usual = analysis.peer_median(load, |peer| peer.ms).unwrap_or(0);
+        load.ms >= usual + SEVERAL_SECONDS_MS && over(load.ms, usual) >= SLOW_TASK_RATIO
+    };
+    let load = analysis.straggler(|load| is_slow(load) && !analysis.is_warming_up(load) && !is_full(load))?;
+    let (task, usual) = (load.task, analysis.peer_median(&load, |peer| peer.ms)?);
+    let host = |load: &TaskLoad| {
+        analysis.view.index.application.executors.get(load.task.executor as usize).map(|executor| &executor.1)
     };
     let on_host =
-        |same: bool| case.busy.iter().filter(move |peer| (host(peer) == host(&load)) == same).map(|peer| peer.ms);
+        |same: bool| analysis.busy.iter().filter(move |peer| (host(peer) == host(&load)) == same).map(|peer| peer.ms);
     let is_host =
         on_host(true).count() > 1 && on_host(false).count() > 0 && median(on_host(true)) > 3 * median(on_host(false));
-    let computed_more = case.computed_more(&load) && !is_host;
+    let computed_more = analysis.computed_more(&load) && !is_host;
     let why = match () {
         _ if computed_more => format!(
             "It used {} of CPU time against {}, so look for a row or a key that is costly to process.",
             duration(load.cpu_ms()),
-            duration(case.usual(&load, |peer| peer.cpu_ms())?)
+            duration(analysis.peer_median(&load, |peer| peer.cpu_ms())?)
         ),
         _ if is_host => format!("Most tasks on {} are slow, so look at that host.", host(&load)?),
         _ if task.metric(|m| m.gc_ms) > load.ms / 3 => "Much of it was garbage collection.".into(),
@@ -41,7 +43,7 @@ pub fn find(case: &Case) -> Option<Finding> {
         }
         _ => "Look for a row that is costly to process, or a busy machine.".into(),
     };
-    let mut finding = case.finding(
+    let mut finding = analysis.finding(
         Cause::SlowTask,
         &load,
         format!(
@@ -51,7 +53,7 @@ pub fn find(case: &Case) -> Option<Finding> {
         ),
     );
     // A second copy would have as much to compute.
-    if !computed_more && !case.view.conf.flag(SPECULATION) {
+    if !computed_more && !analysis.view.conf.flag(SPECULATION) {
         finding.remedies.push(Advice::new("speculation", "start a second copy of slow tasks; this helps if the machine is the cause, and is set when the application starts").setting(SPECULATION, true));
     }
     Some(finding)

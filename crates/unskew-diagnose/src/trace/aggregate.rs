@@ -2,14 +2,14 @@
 
 use itertools::Itertools;
 
-use super::expression::{Value, translate};
-use super::{Column, Rows, Traced, Tracer, project};
+use super::expression::{SqlValue, translate};
+use super::{Traced, TracedColumn, TracedRows, Tracer, project};
 use crate::plan::PlanNode;
-use crate::text::{attribute, enclosed, is_cut, items, list};
+use crate::plan_text::{attribute, enclosed, is_truncation_marker, items, list};
 
 impl Tracer<'_> {
     /// The rows that enter an aggregate, with any keys that it computes.
-    pub(super) fn before_aggregate(&mut self, node: PlanNode) -> Traced<Rows> {
+    pub(super) fn before_aggregate(&mut self, node: PlanNode) -> Traced<TracedRows> {
         let mut rows = self.input_rows(node)?;
         for key in project(rows.clone(), &self.keys_of(node)?).columns {
             rows.columns.retain(|column| column.id != key.id);
@@ -18,7 +18,7 @@ impl Tracer<'_> {
         Ok(rows)
     }
 
-    pub(super) fn aggregate(&mut self, node: PlanNode) -> Traced<Rows> {
+    pub(super) fn aggregate(&mut self, node: PlanNode) -> Traced<TracedRows> {
         if node.is_first_phase() {
             return self.before_aggregate(node).map(|rows| project(rows, &self.keys_of(node).unwrap_or_default()));
         }
@@ -26,9 +26,9 @@ impl Tracer<'_> {
         let groups = project(rows.clone(), &keys).columns.into_iter().map(|key| key.value.map(|key| key.sql));
         let groups: Vec<String> = match { groups }.try_collect() {
             Ok(groups) => groups,
-            Err(stop) => {
+            Err(obstacle) => {
                 let results = self.results_of(node, &[]).map_or(keys, |(_, results)| results);
-                self.leave_out(format!("a GROUP BY of {stop}"), false)?;
+                self.leave_out(format!("a GROUP BY of {obstacle}"), false)?;
                 return Ok(project(rows, &results));
             }
         };
@@ -42,7 +42,7 @@ impl Tracer<'_> {
     /// A `distinct` of a wide table has more keys than the node's text shows.
     fn keys_of(&self, node: PlanNode) -> Traced<Vec<String>> {
         let shown = items(&node.node().text);
-        let keys = match shown.last().is_some_and(|last| is_cut(last)) {
+        let keys = match shown.last().is_some_and(|last| is_truncation_marker(last)) {
             true => self.description.of_aggregate(node).map(|entry| items(entry.field("Keys"))),
             false => Some(shown),
         };
@@ -50,14 +50,19 @@ impl Tracer<'_> {
     }
 
     /// The values of an aggregate's functions, and the items of its output, which read those and its keys.
-    pub(super) fn results_of(&self, node: PlanNode, input: &[Column]) -> Option<(Vec<Column>, Vec<String>)> {
+    pub(super) fn results_of(
+        &self,
+        node: PlanNode,
+        input: &[TracedColumn],
+    ) -> Option<(Vec<TracedColumn>, Vec<String>)> {
         let entry = self.description.of_aggregate(node)?;
         let calls = list(entry.field("Functions"));
         // Only the first phase shows a FILTER clause.
         let first_phase = node.descent().skip(1).find(PlanNode::is_aggregate).filter(PlanNode::is_partial_aggregate);
-        let filters =
-            first_phase.and_then(|own| self.description.of_aggregate(own)).map(|own| list(own.field("Functions")));
-        let is_filtered = |own: PlanNode| own.text.contains(" FILTER (WHERE ");
+        let filters = first_phase
+            .and_then(|phase| self.description.of_aggregate(phase))
+            .map(|entry| list(entry.field("Functions")));
+        let is_filtered = |phase: PlanNode| phase.text.contains(" FILTER (WHERE ");
         let has_filters = node
             .descent()
             .skip(1)
@@ -66,18 +71,23 @@ impl Tracer<'_> {
             .any(is_filtered);
         let value = |at: usize, call: &str| {
             let value = translate(call, input)?;
-            let partial = filters.as_ref().and_then(|calls| calls.get(at)).filter(|own| own.starts_with("partial_"));
-            match partial.map(|own| own.split_once(" FILTER ").and_then(|(_, rest)| enclosed(rest, '('))) {
+            let partial = filters
+                .as_ref()
+                .and_then(|calls| calls.get(at))
+                .filter(|partial_call| partial_call.starts_with("partial_"));
+            match partial
+                .map(|partial_call| partial_call.split_once(" FILTER ").and_then(|(_, rest)| enclosed(rest, '(')))
+            {
                 Some(Some(test)) => {
                     let test = translate(test.trim_start_matches("WHERE "), input)?;
-                    Ok(Value::new(format!("{} FILTER (WHERE {})", value.sql, test.sql), value.data_type))
+                    Ok(SqlValue::new(format!("{} FILTER (WHERE {})", value.sql, test.sql), value.data_type))
                 }
                 None if has_filters => Err("an aggregate's FILTER clause".into()),
                 _ => Ok(value),
             }
         };
         let column = |(at, (call, output)): (usize, (&str, &str))| {
-            attribute(output).map(|(name, id)| Column { id, name: name.into(), value: value(at, call) })
+            attribute(output).map(|(name, id)| TracedColumn { id, name: name.into(), value: value(at, call) })
         };
         let functions =
             calls.into_iter().zip(items(entry.field("Aggregate Attributes"))).enumerate().filter_map(column);

@@ -107,8 +107,9 @@ impl Finding {
     pub fn add_blanks(&mut self) {
         let add = |code: &mut Option<String>, doubts: &BTreeSet<Doubt>| {
             let questions = doubts.iter().map(|doubt| doubt.question()).dedup();
-            let blanks =
-                questions.map(|own| format!("<The log does not show {own}. Then delete this line.>\n")).join("");
+            let blanks = questions
+                .map(|question| format!("<The log does not show {question}. Then delete this line.>\n"))
+                .join("");
             code.iter_mut().for_each(|code| code.insert_str(0, &blanks));
         };
         add(&mut self.operator_query, &self.doubts.of_sql);

@@ -5,25 +5,32 @@ use unskew_model::DataType;
 use unskew_sql::Names;
 
 use super::doubt::unmarked;
-use super::expression::{Value, is_literal, translate, translate_alike};
-use super::{Column, Rows, Traced, Tracer, named, project, public_name};
+use super::expression::{SqlValue, is_literal, translate, translate_alike};
+use super::{Traced, TracedColumn, TracedRows, Tracer, node_label, project, readable_column_name};
 use crate::plan::PlanNode;
-use crate::text::{attribute, enclosed, is_cut, items, list, split};
+use crate::plan_text::{attribute, enclosed, is_truncation_marker, items, list, split};
 
 impl Tracer<'_> {
-    pub(super) fn expand(&mut self, node: PlanNode) -> Traced<Rows> {
+    pub(super) fn expand(&mut self, node: PlanNode) -> Traced<TracedRows> {
         let rows = self.input_rows(node)?;
         let expanded = match split(node.arguments(), ", ")[..] {
             [copies, outputs] if copies.starts_with('[') => self.copies(&rows, copies, outputs),
             [generator, kept, is_outer, outputs] => self.generate(&rows, generator, kept, is_outer == "true", outputs),
             // Spark leaves out a list that is empty.
             [generator, is_outer, outputs] => self.generate(&rows, generator, "[]", is_outer == "true", outputs),
-            _ => Err(named(node)),
+            _ => Err(node_label(node)),
         };
-        expanded.or_else(|stop| self.passing_over(node, rows, stop, true))
+        expanded.or_else(|obstacle| self.skip_node(node, rows, obstacle, true))
     }
 
-    fn generate(&mut self, rows: &Rows, generator: &str, kept: &str, is_outer: bool, outputs: &str) -> Traced<Rows> {
+    fn generate(
+        &mut self,
+        rows: &TracedRows,
+        generator: &str,
+        kept: &str,
+        is_outer: bool,
+        outputs: &str,
+    ) -> Traced<TracedRows> {
         let (name, arguments) = generator.split('(').next().zip(enclosed(generator, '(')).ok_or("a generator")?;
         let outputs = items(outputs).into_iter().map(attribute).collect::<Option<Vec<_>>>();
         let outputs = outputs.ok_or("a generator whose columns the log cuts short")?;
@@ -48,23 +55,26 @@ impl Tracer<'_> {
         };
         types.splice(0..0, (name == "posexplode").then_some(DataType::Int));
         let (alias, mut taken) = (self.aliases.fresh("exploded"), Names::default());
-        let names = outputs.iter().map(|(own, _)| taken.fresh(&public_name(own, "element"))).collect_vec();
-        let mut rows = if items(kept).iter().any(|item| is_cut(item)) {
+        let names = outputs
+            .iter()
+            .map(|(logged_name, _)| taken.fresh(&readable_column_name(logged_name, "element")))
+            .collect_vec();
+        let mut rows = if items(kept).iter().any(|item| is_truncation_marker(item)) {
             rows.clone()
         } else {
             project(rows.clone(), &items(kept))
         };
         let outer = if is_outer { "OUTER " } else { "" };
-        rows.reading.from += &format!("\nLATERAL VIEW {outer}{name}({arguments}) {alias} AS {}", names.join(", "));
-        for (at, ((own, id), name)) in outputs.into_iter().zip(names).enumerate() {
-            let value = Ok(Value::new(format!("{alias}.{name}"), types.get(at).cloned()));
-            rows.columns.push(Column { id, name: own.into(), value });
+        rows.source.from += &format!("\nLATERAL VIEW {outer}{name}({arguments}) {alias} AS {}", names.join(", "));
+        for (at, ((logged_name, id), name)) in outputs.into_iter().zip(names).enumerate() {
+            let value = Ok(SqlValue::new(format!("{alias}.{name}"), types.get(at).cloned()));
+            rows.columns.push(TracedColumn { id, name: logged_name.into(), value });
         }
         Ok(rows)
     }
 
     /// Each row once for each list of expressions. A union would read the table as often.
-    fn copies(&mut self, rows: &Rows, copies: &str, outputs: &str) -> Traced<Rows> {
+    fn copies(&mut self, rows: &TracedRows, copies: &str, outputs: &str) -> Traced<TracedRows> {
         let cut_short = "grouping sets that the log cuts short";
         let outputs = items(outputs).into_iter().map(attribute).collect::<Option<Vec<_>>>().ok_or(cut_short)?;
         let values_of = |copy| {
@@ -78,20 +88,20 @@ impl Tracer<'_> {
             let texts = copies.iter().map(|copy| copy[at]).collect_vec();
             let mut values = translate_alike(&texts, &rows.columns, None)?;
             // These literals are Spark's own.
-            let own = values.iter_mut().zip(&texts).filter(|(_, text)| is_literal(text));
-            own.for_each(|(value, _)| value.sql = unmarked(&value.sql));
+            let literals = values.iter_mut().zip(&texts).filter(|(_, text)| is_literal(text));
+            literals.for_each(|(value, _)| value.sql = unmarked(&value.sql));
             if texts.iter().all_equal() {
                 return values.pop().ok_or_else(|| cut_short.to_owned());
             }
-            let arm = |(number, value): (usize, &Value)| format!("WHEN {number} THEN {}", value.sql);
+            let arm = |(number, value): (usize, &SqlValue)| format!("WHEN {number} THEN {}", value.sql);
             let sql = format!("CASE {alias}.number {} END", values.iter().enumerate().map(arm).join(" "));
-            Ok(Value::new(sql, values[0].data_type.clone()))
+            Ok(SqlValue::new(sql, values[0].data_type.clone()))
         };
         let column =
-            |(at, (name, id)): (usize, &(&str, u64))| Column { id: *id, name: (*name).into(), value: value(at) };
+            |(at, (name, id)): (usize, &(&str, u64))| TracedColumn { id: *id, name: (*name).into(), value: value(at) };
         let columns = outputs.iter().enumerate().map(column).collect();
-        let mut reading = rows.reading.clone();
-        reading.from += &format!("\nLATERAL VIEW explode(array({})) {alias} AS number", (0..copies.len()).join(", "));
-        Ok(Rows { reading, columns })
+        let mut source = rows.source.clone();
+        source.from += &format!("\nLATERAL VIEW explode(array({})) {alias} AS number", (0..copies.len()).join(", "));
+        Ok(TracedRows { source, columns })
     }
 }

@@ -8,8 +8,8 @@ use unskew_model::DataType;
 use unskew_sql::quote;
 
 use super::literal::{interval, is_surely_text, literal, type_doubt};
-use super::{Column, Doubt, Traced};
-use crate::text::{attribute, attributes_in, enclosed, is_compiled, split};
+use super::{Doubt, Traced, TracedColumn};
+use crate::plan_text::{attribute, attributes_in, enclosed, is_compiled, split};
 
 const MAX_DEPTH: usize = 400;
 const MAX_SQL_BYTES: usize = 100_000;
@@ -17,7 +17,7 @@ const COMPARISONS: [&str; 6] = ["<=>", "=", "<=", ">=", "<", ">"];
 const ARITHMETIC: [&str; 9] = ["+", "-", "*", "/", "%", "div", "&", "|", "^"];
 
 #[derive(Debug, Clone)]
-pub struct Value {
+pub struct SqlValue {
     pub sql: String,
     pub data_type: Option<DataType>,
     /// If it is a cast that can make one value of many, the SQL of what is cast.
@@ -26,12 +26,12 @@ pub struct Value {
     pub is_small: bool,
 }
 
-impl Value {
+impl SqlValue {
     pub fn new(sql: String, data_type: impl Into<Option<DataType>>) -> Self {
         Self { sql, data_type: data_type.into(), before_cast: None, is_small: false }
     }
 
-    pub fn doubting(mut self, doubt: impl Into<Option<Doubt>>) -> Self {
+    pub fn with_doubt(mut self, doubt: impl Into<Option<Doubt>>) -> Self {
         self.sql.extend(doubt.into().map(Doubt::mark));
         self
     }
@@ -41,28 +41,32 @@ impl Value {
     }
 }
 
-pub(super) fn translate(text: &str, columns: &[Column]) -> Traced<Value> {
+pub(super) fn translate(text: &str, columns: &[TracedColumn]) -> Traced<SqlValue> {
     translate_as(text, columns, None)
 }
 
 /// A bare literal takes the expected type.
-pub(super) fn translate_as(text: &str, columns: &[Column], expected: Option<&DataType>) -> Traced<Value> {
+pub(super) fn translate_as(text: &str, columns: &[TracedColumn], expected: Option<&DataType>) -> Traced<SqlValue> {
     let value = Translator { columns, depth: 0 }.expression(text, expected)?;
     Ok(as_results(vec![value], &[text]).swap_remove(0))
 }
 
 /// See [`Translator::alike`].
-pub(super) fn translate_alike(texts: &[&str], columns: &[Column], fallback: Option<&DataType>) -> Traced<Vec<Value>> {
+pub(super) fn translate_alike(
+    texts: &[&str],
+    columns: &[TracedColumn],
+    fallback: Option<&DataType>,
+) -> Traced<Vec<SqlValue>> {
     Translator { columns, depth: 0 }.alike(texts, fallback)
 }
 
 /// For values of which any may become a result, so that their literals decide its type.
-pub fn as_results(values: Vec<Value>, texts: &[&str]) -> Vec<Value> {
+pub fn as_results(values: Vec<SqlValue>, texts: &[&str]) -> Vec<SqlValue> {
     let are_literals = texts.iter().all(|text| is_literal(text));
-    let settled = |(mut value, text): (Value, &&str)| match &value.data_type {
+    let settled = |(mut value, text): (SqlValue, &&str)| match &value.data_type {
         _ if !is_literal(text) => value,
-        None => value.doubting(type_doubt(text)),
-        Some(DataType::String) if value.sql == "NULL" && texts.len() > 1 => value.doubting(Doubt::NullOrWord),
+        None => value.with_doubt(type_doubt(text)),
+        Some(DataType::String) if value.sql == "NULL" && texts.len() > 1 => value.with_doubt(Doubt::NullOrWord),
         Some(DataType::BigInt) if are_literals && text.parse::<i64>().is_ok() => {
             value.sql.push('L');
             value
@@ -89,22 +93,22 @@ pub fn unreadable(text: &str) -> String {
 
 #[derive(Clone, Copy)]
 pub struct Translator<'a> {
-    columns: &'a [Column],
+    columns: &'a [TracedColumn],
     depth: usize,
 }
 
 impl Translator<'_> {
     /// Literals take the type of the first value that has one, or else `fallback`. Any of them may be NULL.
-    pub fn alike(self, texts: &[&str], fallback: Option<&DataType>) -> Traced<Vec<Value>> {
+    pub fn alike(self, texts: &[&str], fallback: Option<&DataType>) -> Traced<Vec<SqlValue>> {
         // One literal that can only be text makes all of them text.
-        let is_text = |own: &&str| is_literal(own) && is_surely_text(own);
+        let is_text = |text: &&str| is_literal(text) && is_surely_text(text);
         let are_texts = fallback.is_none() && texts.iter().any(is_text);
         let values = self.of_one_type(texts, fallback.or(are_texts.then_some(&DataType::String)), Self::expression)?;
         Ok(as_results(values, texts))
     }
 
     /// As [`Self::alike`], for operands.
-    pub fn operands(self, texts: &[&str], fallback: Option<&DataType>) -> Traced<Vec<Value>> {
+    pub fn operands(self, texts: &[&str], fallback: Option<&DataType>) -> Traced<Vec<SqlValue>> {
         self.of_one_type(texts, fallback, Self::operand)
     }
 
@@ -112,26 +116,26 @@ impl Translator<'_> {
         self,
         texts: &[&str],
         fallback: Option<&DataType>,
-        read_literal: fn(Self, &str, Option<&DataType>) -> Traced<Value>,
-    ) -> Traced<Vec<Value>> {
+        read_literal: fn(Self, &str, Option<&DataType>) -> Traced<SqlValue>,
+    ) -> Traced<Vec<SqlValue>> {
         let known = |text: &&str| (!is_literal(text)).then(|| self.expression(text, None)).transpose();
-        let known: Vec<Option<Value>> = texts.iter().map(known).try_collect()?;
+        let known: Vec<Option<SqlValue>> = texts.iter().map(known).try_collect()?;
         let data_type = known.iter().flatten().find_map(|value| value.data_type.clone()).or(fallback.cloned());
-        let value = |(known, text): (Option<Value>, &&str)| {
+        let value = |(known, text): (Option<SqlValue>, &&str)| {
             known.map_or_else(|| read_literal(self, text, data_type.as_ref()), Ok)
         };
         known.into_iter().zip(texts).map(value).collect()
     }
 
     /// Spark folds away a comparison or a call with NULL in it, so `null` there is the word.
-    pub fn operand(self, text: &str, expected: Option<&DataType>) -> Traced<Value> {
+    pub fn operand(self, text: &str, expected: Option<&DataType>) -> Traced<SqlValue> {
         match (text, expected) {
-            ("null", Some(DataType::String)) => Ok(Value::new(quote::string(text), DataType::String)),
+            ("null", Some(DataType::String)) => Ok(SqlValue::new(quote::string(text), DataType::String)),
             _ => self.expression(text, expected),
         }
     }
 
-    pub fn expression(self, text: &str, expected: Option<&DataType>) -> Traced<Value> {
+    pub fn expression(self, text: &str, expected: Option<&DataType>) -> Traced<SqlValue> {
         if self.depth > MAX_DEPTH {
             return Err("an expression that is nested too deeply".into());
         }
@@ -139,26 +143,27 @@ impl Translator<'_> {
         if value.sql.len() > MAX_SQL_BYTES { Err("an expression that is too long".into()) } else { Ok(value) }
     }
 
-    fn of_any_form(self, text: &str, expected: Option<&DataType>) -> Traced<Value> {
+    fn of_any_form(self, text: &str, expected: Option<&DataType>) -> Traced<SqlValue> {
         if let Some((name, id)) = attribute(text)
-            && let Some(column) = self.columns.iter().find(|own| own.id == id && own.name.eq_ignore_ascii_case(name))
+            && let Some(column) =
+                self.columns.iter().find(|column| column.id == id && column.name.eq_ignore_ascii_case(name))
         {
             // The only type that a log shows is that of a BIGINT, by an `L` after its id.
             let shown = text.ends_with('L').then_some(DataType::BigInt);
-            return column.value.clone().map(|value| Value { data_type: value.data_type.or(shown), ..value });
+            return column.value.clone().map(|value| SqlValue { data_type: value.data_type.or(shown), ..value });
         }
         if is_literal(text) {
             return if is_compiled(text) { Err(unreadable(text)) } else { literal(text, expected) };
         }
         if let Some(operand) = text.strip_prefix("NOT ") {
-            return Ok(Value::new(format!("(NOT {})", self.expression(operand, None)?.sql), DataType::Boolean));
+            return Ok(SqlValue::new(format!("(NOT {})", self.expression(operand, None)?.sql), DataType::Boolean));
         }
         if text.starts_with("if (") {
             return self.conditional(text, expected);
         }
         for word in [" IN ", " INSET ", " LIKE "] {
             if let [subject, rest] = split(text, word)[..] {
-                return self.test_of(subject, word, rest);
+                return self.in_or_like(subject, word, rest);
             }
         }
         if let Some(body) = text.strip_prefix("CASE WHEN ").and_then(|rest| rest.strip_suffix(" END")) {
@@ -175,7 +180,7 @@ impl Translator<'_> {
     }
 
     /// `if (test) a else b`, in which `a` may be another.
-    fn conditional(self, text: &str, expected: Option<&DataType>) -> Traced<Value> {
+    fn conditional(self, text: &str, expected: Option<&DataType>) -> Traced<SqlValue> {
         let test = enclosed(text, '(').ok_or_else(|| unreadable(text))?;
         let branches = text.get("if () ".len() + test.len()..).unwrap_or_default();
         let (mut open, mut length) = (1, 0);
@@ -187,7 +192,7 @@ impl Translator<'_> {
             }
         }
         // A further `else` must be a further `if`'s, or one of them is part of a literal.
-        let is_plain = |own: &&str| own.starts_with("if (") || split(own, " else ").len() == 1;
+        let is_plain = |branch: &&str| branch.starts_with("if (") || split(branch, " else ").len() == 1;
         let otherwise = branches.get(length..).filter(is_plain).ok_or_else(|| unreadable(text))?;
         let values = self.alike(&[&branches[..length - " else ".len()], otherwise], expected)?;
         // In `if (t) a else b IN (c)`, the IN may be of the whole.
@@ -196,24 +201,25 @@ impl Translator<'_> {
             return Err(unreadable(text));
         }
         let sql = format!("IF({}, {}, {})", self.expression(test, None)?.sql, values[0].sql, values[1].sql);
-        Ok(Value::new(sql, values.iter().find_map(|value| value.data_type.clone())))
+        Ok(SqlValue::new(sql, values.iter().find_map(|value| value.data_type.clone())))
     }
 
-    fn case(self, body: &str, expected: Option<&DataType>) -> Traced<Value> {
+    fn case(self, body: &str, expected: Option<&DataType>) -> Traced<SqlValue> {
         let parts = split(body, " ELSE ");
         let arm = |arm| split(arm, " THEN ").into_iter().collect_tuple().ok_or_else(|| unreadable(body));
         let arms: Vec<(&str, &str)> = split(parts[0], " WHEN ").into_iter().map(arm).try_collect()?;
         let results = self.alike(&arms.iter().map(|arm| arm.1).chain(parts.get(1).copied()).collect_vec(), expected)?;
-        let tests: Vec<Value> = arms.iter().map(|arm| self.expression(arm.0, None)).try_collect()?;
+        let tests: Vec<SqlValue> = arms.iter().map(|arm| self.expression(arm.0, None)).try_collect()?;
         let otherwise = results.get(arms.len()).map_or(String::new(), |result| format!(" ELSE {}", result.sql));
         let arms = tests.iter().zip(&results).map(|(test, result)| format!("WHEN {} THEN {}", test.sql, result.sql));
-        Ok(Value::new(format!("CASE {}{otherwise} END", arms.format(" ")), results[0].data_type.clone()))
+        Ok(SqlValue::new(format!("CASE {}{otherwise} END", arms.format(" ")), results[0].data_type.clone()))
     }
 
-    fn test_of(self, subject: &str, word: &str, rest: &str) -> Traced<Value> {
-        let escape = rest.strip_suffix('\'').and_then(|own| own.rsplit_once(" ESCAPE '")).filter(|_| word == " LIKE ");
-        let (rest, escape) =
-            escape.map_or((rest, String::new()), |(own, escape)| (own, format!(" ESCAPE {}", quote::string(escape))));
+    fn in_or_like(self, subject: &str, word: &str, rest: &str) -> Traced<SqlValue> {
+        let escape =
+            rest.strip_suffix('\'').and_then(|rest| rest.rsplit_once(" ESCAPE '")).filter(|_| word == " LIKE ");
+        let (rest, escape) = escape
+            .map_or((rest, String::new()), |(pattern, escape)| (pattern, format!(" ESCAPE {}", quote::string(escape))));
         let items = match word {
             " IN " if rest.starts_with('(') => split(enclosed(rest, '(').ok_or_else(|| unreadable(subject))?, ","),
             " IN " => return Err(unreadable(rest)),
@@ -230,10 +236,10 @@ impl Translator<'_> {
         } else {
             format!("({subject} IN ({list}))")
         };
-        Ok(Value::new(sql, DataType::Boolean).doubting(doubt))
+        Ok(SqlValue::new(sql, DataType::Boolean).with_doubt(doubt))
     }
 
-    fn operation(self, inner: &str) -> Traced<Value> {
+    fn operation(self, inner: &str) -> Traced<SqlValue> {
         let operators = ["OR", "AND"].iter().chain(&COMPARISONS).chain(&ARITHMETIC);
         let mut splits = operators.map(|operator| (*operator, split(inner, &format!(" {operator} "))));
         let (operator, operands) = splits.find(|(_, parts)| parts.len() == 2).ok_or_else(|| unreadable(inner))?;
@@ -251,7 +257,7 @@ impl Translator<'_> {
             _ if ARITHMETIC.contains(&operator) => values[0].data_type.clone(),
             _ => Some(DataType::Boolean),
         };
-        let is_constant = |at: usize| operands[at].parse::<f64>().is_ok_and(|own| own != 0.0 && own != -1.0);
+        let is_constant = |at: usize| operands[at].parse::<f64>().is_ok_and(|number| number != 0.0 && number != -1.0);
         let is_floating = values.iter().any(|value| value.data_type.as_ref().is_some_and(DataType::is_floating));
         let are_small = values.iter().all(|value| value.is_small);
         let doubt = match operator {
@@ -268,31 +274,34 @@ impl Translator<'_> {
         };
         let is_small = (are_small && operator != "*") || (operator == "%" && values[1].is_small);
         let sql = format!("({} {operator} {})", values[0].sql, values[1].sql);
-        Ok(Value::new(sql, data_type).small_if(is_small).doubting(doubt))
+        Ok(SqlValue::new(sql, data_type).small_if(is_small).with_doubt(doubt))
     }
 
     /// A moment plus an interval, a negation, an element or a field.
-    fn without_brackets(self, text: &str) -> Traced<Value> {
+    fn without_brackets(self, text: &str) -> Traced<SqlValue> {
         if let Some((moment, sign, span)) = shifted_moment(text) {
             let moment = self.expression(moment, None)?;
-            return Ok(Value::new(format!("({} {sign} {span})", moment.sql), moment.data_type));
+            return Ok(SqlValue::new(format!("({} {sign} {span})", moment.sql), moment.data_type));
         }
         if let Some(operand) = text.strip_prefix('-') {
-            return self.expression(operand, None).map(|own| Value::new(format!("(- {})", own.sql), own.data_type));
+            return self
+                .expression(operand, None)
+                .map(|value| SqlValue::new(format!("(- {})", value.sql), value.data_type));
         }
         if let Some((parent, index)) = text.strip_suffix(']').and_then(|rest| rest.rsplit_once('[')) {
             let parent = self.expression(parent, None)?;
             let (key, element) = parts_of(&parent);
             let doubt = (!matches!(parent.data_type, Some(DataType::Map(..)))).then_some(Doubt::Lenient);
             let sql = format!("{}[{}]", parent.sql, self.expression(index, key.as_ref())?.sql);
-            return Ok(Value::new(sql, element).doubting(doubt));
+            return Ok(SqlValue::new(sql, element).with_doubt(doubt));
         }
         let split = text.rsplit_once('.').filter(|(_, field)| !field.contains(['#', ' ', ')']));
         let (parent, field) = split.ok_or_else(|| unreadable(text))?;
         let parent = self.expression(parent, None)?;
         let fields = if let Some(DataType::Struct(fields)) = &parent.data_type { &fields[..] } else { &[] };
-        let data_type = fields.iter().find(|own| own.name == field).map(|own| own.data_type.clone());
-        Ok(Value::new(format!("{}.{}", parent.sql, quote::name(field)), data_type))
+        let data_type =
+            fields.iter().find(|candidate| candidate.name == field).map(|candidate| candidate.data_type.clone());
+        Ok(SqlValue::new(format!("{}.{}", parent.sql, quote::name(field)), data_type))
     }
 }
 
@@ -310,7 +319,7 @@ fn is_wide(data_type: Option<&DataType>) -> bool {
 }
 
 /// The types of a collection's keys and of its elements.
-pub fn parts_of(collection: &Value) -> (Option<DataType>, Option<DataType>) {
+pub fn parts_of(collection: &SqlValue) -> (Option<DataType>, Option<DataType>) {
     match collection.data_type.clone() {
         Some(DataType::Array(element)) => (Some(DataType::Int), Some(*element)),
         Some(DataType::Map(key, value)) => (Some(*key), Some(*value)),

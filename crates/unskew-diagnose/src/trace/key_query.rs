@@ -5,15 +5,15 @@ use unskew_model::DataType;
 use unskew_sql::Names;
 
 use super::doubt::unmarked;
-use super::expression::{Value, translate};
-use super::{Gap, Reading, TableRef, Traced, Tracer};
+use super::expression::{SqlValue, translate};
+use super::{Gap, RowSource, TableRef, Traced, Tracer};
 use crate::plan::PlanNode;
-use crate::text::unsorted;
+use crate::plan_text::unsorted;
 
 #[derive(Debug, Clone)]
 pub struct KeyQuery {
-    rows: Reading,
-    pub(crate) keys: Vec<Value>,
+    source: RowSource,
+    pub(crate) keys: Vec<SqlValue>,
     names: Vec<String>,
     /// The tables of this query, then those that only the operator's reads.
     pub tables: Vec<TableRef>,
@@ -38,14 +38,14 @@ impl KeyQuery {
     /// One row for each that enters the shuffle, with its key as `c0`, `c1` and so on.
     pub fn each_row(&self) -> String {
         let items = self.keys.iter().enumerate().map(|(at, key)| format!("{} AS c{at}", key.sql)).join(", ");
-        format!("SELECT {items} FROM {}{}", self.rows.from, self.rows.filter(" "))
+        format!("SELECT {items} FROM {}{}", self.source.from, self.source.filter(" "))
     }
 
     /// As [`Self::each_row`], for one value of the rows that pass a test.
     pub(crate) fn each_value(&self, value: &str, test: String) -> String {
-        let mut rows = self.rows.clone();
-        rows.filters.push(test);
-        format!("SELECT {value} AS c0 FROM {}{}", rows.from, rows.filter(" "))
+        let mut source = self.source.clone();
+        source.filters.push(test);
+        format!("SELECT {value} AS c0 FROM {}{}", source.from, source.filter(" "))
     }
 
     pub fn sql(&self) -> String {
@@ -53,8 +53,8 @@ impl KeyQuery {
         let (positions, count) = ((1..=self.keys.len()).join(", "), self.keys.len() + 1);
         format!(
             "SELECT {items}, count(*) AS row_count\nFROM {}{}\nGROUP BY {positions} ORDER BY {count} DESC LIMIT 20",
-            self.rows.from,
-            self.rows.filter("\n")
+            self.source.from,
+            self.source.filter("\n")
         )
     }
 }
@@ -77,20 +77,20 @@ impl Tracer<'_> {
         // For an aggregate, a key's rows are those before its first phase has folded them.
         let is_first_phase = below.is_aggregate() && consumer.is_some_and(|node| node.is_aggregate());
         let rows = if is_first_phase { self.before_aggregate(below) } else { self.rows(below) }?;
-        let keys: Vec<Value> =
+        let keys: Vec<SqlValue> =
             input.shuffle().keys.iter().map(|key| translate(unsorted(key), &rows.columns)).try_collect()?;
         // The log's own counts will show whether this query is right.
-        let plain = |key: Value| Value {
+        let plain = |key: SqlValue| SqlValue {
             sql: unmarked(&key.sql),
             before_cast: key.before_cast.as_deref().map(unmarked),
             ..key
         };
-        let (keys, reading) = (keys.into_iter().map(plain).collect_vec(), rows.reading.unmarked());
+        let (keys, source) = (keys.into_iter().map(plain).collect_vec(), rows.source.unmarked());
         let mut taken = Names::avoiding(["row_count"]);
         Ok(KeyQuery {
-            excludes_null: keys.iter().any(|key| reading.filters.contains(&format!("({} IS NOT NULL)", key.sql))),
+            excludes_null: keys.iter().any(|key| source.filters.contains(&format!("({} IS NOT NULL)", key.sql))),
             names: input.masked_key_names().iter().map(|name| taken.fresh(name)).collect(),
-            rows: reading,
+            source,
             keys,
             tables: self.tables.clone(),
             own_tables: self.tables.len(),

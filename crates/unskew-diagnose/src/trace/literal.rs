@@ -4,16 +4,16 @@ use unskew_model::{Column, DataType};
 use unskew_sql::quote;
 
 use super::doubt::has_marks;
-use super::expression::Value;
+use super::expression::SqlValue;
 use super::{Doubt, Traced};
-use crate::text::{called_functions, enclosed, is_cut, split};
+use crate::plan_text::{called_functions, enclosed, is_truncation_marker, split};
 
 /// Times this, a small integer is still far from the limits of a BIGINT.
-const SMALL: u64 = 1 << 20;
+const SMALL_INTEGER_LIMIT: u64 = 1 << 20;
 const MAX_TYPE_DEPTH: usize = 50;
 
-pub fn literal(text: &str, data_type: Option<&DataType>) -> Traced<Value> {
-    if is_cut(text) {
+pub fn literal(text: &str, data_type: Option<&DataType>) -> Traced<SqlValue> {
+    if is_truncation_marker(text) {
         return Err("a list that the log cuts short (raise spark.sql.debug.maxToStringFields)".into());
     }
     if let Some(name) = called(text).filter(|name| !(text.starts_with("cast(") && *name == "decimal")) {
@@ -25,7 +25,7 @@ pub fn literal(text: &str, data_type: Option<&DataType>) -> Traced<Value> {
         cast.filter(|(operand, _)| !operand.starts_with("cast(") && data_type != Some(&DataType::String))
     {
         let to = atomic_type(to)?;
-        return Ok(Value::new(quote::cast(&literal(operand, None)?.sql, &to), to));
+        return Ok(SqlValue::new(quote::cast(&literal(operand, None)?.sql, &to), to));
     }
     let is_number = text.parse::<f64>().is_ok() && text.ends_with(|c: char| c.is_ascii_digit());
     // Spark prints no number with a sign or a zero ahead of it.
@@ -48,8 +48,8 @@ pub fn literal(text: &str, data_type: Option<&DataType>) -> Traced<Value> {
         }
         None => Some(quote::string(text)),
     };
-    let is_small = text.parse::<i64>().is_ok_and(|number| number.unsigned_abs() < SMALL);
-    Ok(Value::new(sql.ok_or("a literal that the log does not show plainly")?, data_type.cloned()).small_if(is_small))
+    let is_small = text.parse::<i64>().is_ok_and(|number| number.unsigned_abs() < SMALL_INTEGER_LIMIT);
+    Ok(SqlValue::new(sql.ok_or("a literal that the log does not show plainly")?, data_type.cloned()).small_if(is_small))
 }
 
 /// Spark has folded the calls of constants, so one that is left is such as `rand(7)`, and no literal.

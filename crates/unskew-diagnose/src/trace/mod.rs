@@ -4,43 +4,43 @@
 //! count of keys, a step that cannot be rebuilt is left out, and noted as a [`Gap`].
 
 mod aggregate;
-mod call;
-mod combine;
+mod analysed_plan;
 mod description;
 pub(crate) mod doubt;
 mod expand;
 mod expression;
+mod function_call;
+mod iceberg_filters;
+mod join_union;
 mod key_query;
 mod literal;
-mod live;
 mod operator;
-mod pushed;
 mod python;
 mod python_join;
 mod python_window;
 mod scan;
 mod window;
 
+pub use analysed_plan::{join_condition, sort_order};
 pub use doubt::{Doubt, Doubts};
 use itertools::Itertools;
 pub use key_query::KeyQuery;
-pub use live::{join_condition, sort_order};
 pub use scan::{ScanCount, TableRef};
 use unskew_eventlog::Plan;
 use unskew_model::DataType;
 use unskew_model::node::NodeKind;
 use unskew_sql::Names;
 use unskew_sql::quote;
-pub(crate) use window::{advice as window_advice, grows_with_square};
+pub(crate) use window::{advice as window_advice, is_quadratic_window};
 
-use self::description::Description;
+use self::description::PlanDescription;
 use self::doubt::{marks_of, unmarked};
-use self::expression::{Value, translate, translate_as};
+use self::expression::{SqlValue, translate, translate_as};
 use crate::plan::PlanNode;
-use crate::stage::View;
-use crate::text::{
+use crate::plan_text::{
     aliased, attribute, attributes_in, enclosed, is_internal, is_made_from_text, list, node_name, split,
 };
+use crate::stage::StageView;
 
 /// The error names what stopped the trace.
 type Traced<T> = Result<T, String>;
@@ -54,20 +54,20 @@ pub(crate) struct Gap {
 }
 
 #[derive(Debug, Clone)]
-struct Column {
+struct TracedColumn {
     id: u64,
     name: String,
-    value: Traced<Value>,
+    value: Traced<SqlValue>,
 }
 
 /// Some rows as Spark SQL, of which any expressions can be asked.
 #[derive(Debug, Clone)]
-struct Reading {
+struct RowSource {
     from: String,
     filters: Vec<String>,
 }
 
-impl Reading {
+impl RowSource {
     fn of(from: &str) -> Self {
         Self { from: from.into(), filters: Vec::new() }
     }
@@ -82,24 +82,28 @@ impl Reading {
 }
 
 #[derive(Debug, Clone)]
-struct Rows {
-    reading: Reading,
-    columns: Vec<Column>,
+struct TracedRows {
+    source: RowSource,
+    columns: Vec<TracedColumn>,
 }
 
-impl Rows {
+impl TracedRows {
     /// Gives the same fate to every attribute of these nodes that is not yet known.
-    fn lack<'a>(&mut self, nodes: impl IntoIterator<Item = PlanNode<'a>>, stop: &str) {
+    fn mark_untraceable<'a>(&mut self, nodes: impl IntoIterator<Item = PlanNode<'a>>, obstacle: &str) {
         let known: std::collections::HashSet<u64> = self.columns.iter().map(|column| column.id).collect();
         let mentioned = nodes.into_iter().flat_map(|node| attributes_in(&node.node().text)).unique();
         let unknown = mentioned.filter(|(_, id)| !known.contains(id));
-        self.columns.extend(unknown.map(|(name, id)| Column { id, name: name.into(), value: Err(stop.into()) }));
+        self.columns.extend(unknown.map(|(name, id)| TracedColumn {
+            id,
+            name: name.into(),
+            value: Err(obstacle.into()),
+        }));
     }
 }
 
 pub(crate) struct Tracer<'a> {
-    view: &'a View<'a>,
-    description: Description,
+    view: &'a StageView<'a>,
+    description: PlanDescription,
     map_path: &'a dyn Fn(&str) -> String,
     aliases: Names,
     pub tables: Vec<TableRef>,
@@ -113,10 +117,10 @@ pub(crate) struct Tracer<'a> {
 }
 
 impl<'a> Tracer<'a> {
-    pub fn new(view: &'a View<'a>, plan: &Plan, map_path: &'a dyn Fn(&str) -> String) -> Self {
+    pub fn new(view: &'a StageView<'a>, plan: &Plan, map_path: &'a dyn Fn(&str) -> String) -> Self {
         Self {
             view,
-            description: Description::of(plan),
+            description: PlanDescription::of(plan),
             map_path,
             aliases: Names::default(),
             tables: Vec::new(),
@@ -141,11 +145,11 @@ impl<'a> Tracer<'a> {
         self.gaps.push(Gap { step: step.into(), may_add_rows: false });
     }
 
-    fn input_rows(&mut self, node: PlanNode) -> Traced<Rows> {
-        self.rows(node.inputs().next().ok_or_else(|| named(node))?)
+    fn input_rows(&mut self, node: PlanNode) -> Traced<TracedRows> {
+        self.rows(node.inputs().next().ok_or_else(|| node_label(node))?)
     }
 
-    fn rows(&mut self, node: PlanNode) -> Traced<Rows> {
+    fn rows(&mut self, node: PlanNode) -> Traced<TracedRows> {
         match node.kind {
             _ if node.is_partial_aggregate() => self.before_aggregate(node),
             NodeKind::Aggregate => self.aggregate(node),
@@ -163,13 +167,14 @@ impl<'a> Tracer<'a> {
                 self.add_filter(&mut rows, node.arguments().trim_end_matches(": boolean"))?;
                 // A scan skips some of the rows that this filter would drop, so only the filter's count is certain.
                 let input = node.inputs().next().and_then(PlanNode::unwrapped);
-                if input.is_some_and(|own| matches!(own.kind, NodeKind::Scan(_))) && self.scan_counts.len() == scans + 1
+                if input.is_some_and(|below| matches!(below.kind, NodeKind::Scan(_)))
+                    && self.scan_counts.len() == scans + 1
                 {
                     let type_tests = self.scan_counts[scans].take().map(|count| count.type_tests);
                     self.scan_counts[scans] = type_tests.and_then(|tests| self.count_of(node, &rows, tests));
                     // The same count shows whether the filter's lists were read rightly.
                     if self.scan_counts[scans].is_some() {
-                        rows.reading.filters.iter_mut().for_each(|test| *test = test.replace(Doubt::Commas.mark(), ""));
+                        rows.source.filters.iter_mut().for_each(|test| *test = test.replace(Doubt::Commas.mark(), ""));
                     }
                 }
                 Ok(rows)
@@ -179,9 +184,9 @@ impl<'a> Tracer<'a> {
             NodeKind::EvalPython => {
                 let (mut rows, lists) = (self.input_rows(node)?, split(node.arguments(), ", "));
                 for (call, output) in list(lists[0]).into_iter().zip(list(lists.get(1).unwrap_or(&""))) {
-                    let (name, id) = attribute(output).ok_or_else(|| named(node))?;
+                    let (name, id) = attribute(output).ok_or_else(|| node_label(node))?;
                     let value = Err(format!("the Python UDF {}", call.split('(').next().unwrap_or(call)));
-                    rows.columns.push(Column { id, name: name.into(), value });
+                    rows.columns.push(TracedColumn { id, name: name.into(), value });
                 }
                 Ok(rows)
             }
@@ -191,27 +196,33 @@ impl<'a> Tracer<'a> {
             NodeKind::Scan(_) => self.scan(node),
             _ => {
                 let rows = self.input_rows(node)?;
-                self.passing_over(node, rows, named(node), !matches!(node.kind, NodeKind::Limit | NodeKind::Sample))
+                self.skip_node(node, rows, node_label(node), !matches!(node.kind, NodeKind::Limit | NodeKind::Sample))
             }
         }
     }
 
     /// The rows below a node, in place of its own. A column that keeps its id has passed through unchanged.
-    fn passing_over(&mut self, node: PlanNode, mut rows: Rows, stop: String, may_add_rows: bool) -> Traced<Rows> {
-        rows.lack([node], &stop);
-        self.leave_out(stop, may_add_rows).map(|()| rows)
+    fn skip_node(
+        &mut self,
+        node: PlanNode,
+        mut rows: TracedRows,
+        obstacle: String,
+        may_add_rows: bool,
+    ) -> Traced<TracedRows> {
+        rows.mark_untraceable([node], &obstacle);
+        self.leave_out(obstacle, may_add_rows).map(|()| rows)
     }
 
-    fn renamed(&mut self, node: PlanNode) -> Traced<Rows> {
+    fn renamed(&mut self, node: PlanNode) -> Traced<TracedRows> {
         let (mut rows, names) = (self.input_rows(node)?, self.description.output(node));
-        (rows.columns.len() == names.len()).then_some(()).ok_or_else(|| named(node))?;
+        (rows.columns.len() == names.len()).then_some(()).ok_or_else(|| node_label(node))?;
         for (column, (name, id)) in rows.columns.iter_mut().zip(names.iter().filter_map(|name| attribute(name))) {
             (column.name, column.id) = (name.into(), id);
         }
         Ok(rows)
     }
 
-    fn add_filter(&mut self, rows: &mut Rows, condition: &str) -> Traced<()> {
+    fn add_filter(&mut self, rows: &mut TracedRows, condition: &str) -> Traced<()> {
         let mut pending = vec![condition];
         while let Some(test) = pending.pop() {
             let inner = enclosed(test, '(').filter(|inner| test.starts_with('(') && inner.len() + 2 == test.len());
@@ -222,9 +233,9 @@ impl<'a> Tracer<'a> {
                     self.leave_out_shortcut("a run-time filter");
                 }
                 _ => match translate(test, &rows.columns) {
-                    Ok(test) if rows.reading.filters.contains(&test.sql) => {}
-                    Ok(test) => rows.reading.filters.push(test.sql),
-                    Err(stop) => self.leave_out(format!("a filter with {stop}"), false)?,
+                    Ok(test) if rows.source.filters.contains(&test.sql) => {}
+                    Ok(test) => rows.source.filters.push(test.sql),
+                    Err(obstacle) => self.leave_out(format!("a filter with {obstacle}"), false)?,
                 },
             }
         }
@@ -232,17 +243,19 @@ impl<'a> Tracer<'a> {
     }
 
     /// The rows as a `SELECT`, and the names of its columns. Columns that cannot be rebuilt have none.
-    fn select(rows: &Rows, suffix: &str) -> (String, Vec<Option<String>>) {
+    fn select(rows: &TracedRows, suffix: &str) -> (String, Vec<Option<String>>) {
         let (rest, names) = Self::after_select(rows, suffix);
         (format!("SELECT {rest}"), names)
     }
 
     /// The same without its first word, so that a hint can go ahead of it.
-    fn after_select(rows: &Rows, suffix: &str) -> (String, Vec<Option<String>>) {
+    fn after_select(rows: &TracedRows, suffix: &str) -> (String, Vec<Option<String>>) {
         let mut taken = Names::default();
-        let name = |column: &Column| Some(taken.fresh(&public_name(&column.name, &column.value.as_ref().ok()?.sql)));
+        let name = |column: &TracedColumn| {
+            Some(taken.fresh(&readable_column_name(&column.name, &column.value.as_ref().ok()?.sql)))
+        };
         let names = rows.columns.iter().map(name).collect_vec();
-        let item = |(column, name): (&Column, &Option<String>)| {
+        let item = |(column, name): (&TracedColumn, &Option<String>)| {
             let sql = &column.value.as_ref().ok()?.sql;
             // The doubts about a column of Spark's own count where it is used.
             let is_helper = is_internal(&column.name) && !sql.contains(" OVER (");
@@ -250,32 +263,32 @@ impl<'a> Tracer<'a> {
         };
         let items = rows.columns.iter().zip(&names).filter_map(item).join(", ");
         let items = if items.is_empty() { "1 AS one" } else { &items };
-        (format!("{items}\nFROM {}{}{suffix}", rows.reading.from, rows.reading.filter(" ")), names)
+        (format!("{items}\nFROM {}{}{suffix}", rows.source.from, rows.source.filter(" ")), names)
     }
 
     fn subquery(
         &mut self,
-        wish: &str,
+        preferred_alias: &str,
         (query, names): (String, Vec<Option<String>>),
-        mut columns: Vec<Column>,
-    ) -> Rows {
-        let alias = self.aliases.fresh(wish);
+        mut columns: Vec<TracedColumn>,
+    ) -> TracedRows {
+        let alias = self.aliases.fresh(preferred_alias);
         for (column, name) in columns.iter_mut().zip(names) {
             if let (Ok(value), Some(name)) = (&mut column.value, name) {
                 let sql = format!("{alias}.{name}{}", marks_of(&value.sql));
-                *value = Value { sql, before_cast: None, ..value.clone() };
+                *value = SqlValue { sql, before_cast: None, ..value.clone() };
             }
         }
-        Rows { reading: Reading::of(&format!("({query}) AS {alias}")), columns }
+        TracedRows { source: RowSource::of(&format!("({query}) AS {alias}")), columns }
     }
 }
 
-fn named(node: PlanNode) -> String {
+fn node_label(node: PlanNode) -> String {
     format!("the node {}", node_name(&node.name))
 }
 
 /// Where Spark made the name up, one after the field or the function that the column holds.
-fn public_name(name: &str, sql: &str) -> String {
+fn readable_column_name(name: &str, sql: &str) -> String {
     let (sql, is_word) = (unmarked(sql), |c: char| c.is_alphanumeric() || c == '_');
     match sql.trim_start_matches('(').split_once('(') {
         _ if !is_internal(name) && !is_made_from_text(name) => name.into(),
@@ -285,11 +298,15 @@ fn public_name(name: &str, sql: &str) -> String {
     }
 }
 
-fn project(rows: Rows, items: &[impl AsRef<str>]) -> Rows {
+fn project(rows: TracedRows, items: &[impl AsRef<str>]) -> TracedRows {
     let column = |item: &str| {
         let (text, name, id) = aliased(item).or_else(|| attribute(item).map(|(name, id)| (item, name, id)))?;
         let data_type = item.ends_with('L').then_some(DataType::BigInt);
-        Some(Column { id, name: quote::unquoted(name), value: translate_as(text, &rows.columns, data_type.as_ref()) })
+        Some(TracedColumn {
+            id,
+            name: quote::unquoted(name),
+            value: translate_as(text, &rows.columns, data_type.as_ref()),
+        })
     };
-    Rows { columns: items.iter().filter_map(|item| column(item.as_ref())).collect(), reading: rows.reading }
+    TracedRows { columns: items.iter().filter_map(|item| column(item.as_ref())).collect(), source: rows.source }
 }

@@ -7,18 +7,18 @@ use unskew_remedy::python::{DropIn, DropIns, is_identifier, string, strings};
 use unskew_sql::Names;
 use unskew_sql::quote;
 
-use super::expression::{Value, translate};
+use super::expression::{SqlValue, translate};
 use super::python_join::join;
 use super::python_window::{WindowDraft, computed};
 use super::window::sort_key;
-use super::{Column, Traced, Tracer, public_name};
-use crate::chain::Chain;
-use crate::index::Index;
+use super::{Traced, TracedColumn, Tracer, readable_column_name};
+use crate::chain::OperatorChain;
+use crate::index::ApplicationIndex;
 use crate::plan::PlanNode;
-use crate::text::{aliased, attributes_in, is_internal, items, list};
+use crate::plan_text::{aliased, attributes_in, is_internal, items, list};
 
 /// A variable named after the tables that a node reads.
-pub(super) fn frame(index: &Index, node: PlanNode, fallback: &str) -> String {
+pub(super) fn frame(index: &ApplicationIndex, node: PlanNode, fallback: &str) -> String {
     let tables =
         index.short_table_names(node).into_iter().map(|table| table.replace(|c: char| !c.is_ascii_alphanumeric(), "_"));
     let name = match &tables.collect_vec()[..] {
@@ -26,17 +26,17 @@ pub(super) fn frame(index: &Index, node: PlanNode, fallback: &str) -> String {
         [table] if node.subtree().any(changes_rows) => format!("prepared_{table}"),
         [table] if is_identifier(table) && !["unskew", "spark", "F"].contains(&&**table) => table.clone(),
         [table] => format!("table_{table}"),
-        [one, other] => format!("{one}_with_{other}"),
-        [one, ..] => format!("{one}_with_others"),
+        [first, second] => format!("{first}_with_{second}"),
+        [first, ..] => format!("{first}_with_others"),
     };
     Some(name).filter(|name| is_identifier(name)).unwrap_or(fallback.into())
 }
 
 /// Puts in the meaning of the columns that Spark computed below a node, under names of its own.
-pub(super) fn with_definitions(mut columns: Vec<Column>, node: PlanNode) -> Vec<Column> {
+pub(super) fn with_definitions(mut columns: Vec<TracedColumn>, node: PlanNode) -> Vec<TracedColumn> {
     columns.retain(|column| !is_internal(&column.name));
     for (text, name, id) in node.internal_definitions().into_iter().rev() {
-        columns.push(Column { id, name: name.into(), value: translate(text, &columns) });
+        columns.push(TracedColumn { id, name: name.into(), value: translate(text, &columns) });
     }
     columns
 }
@@ -45,15 +45,18 @@ pub(super) fn with_definitions(mut columns: Vec<Column>, node: PlanNode) -> Vec<
 fn changes_rows(node: PlanNode) -> bool {
     // Spark adds these itself, for the columns that a join compares.
     let is_compared = |id: u64| {
-        let joins = node.ancestors().filter(|own| own.kind.is_join());
-        let renamed = node.ancestors().filter(|own| own.kind == NodeKind::Project).flat_map(|own| computed(&own));
-        let aliases =
-            renamed.filter(|(text, ..)| attributes_in(text).any(|(_, own)| own == id)).map(|(.., id)| id).collect_vec();
-        let is_shared = node.ancestors().any(|own| own.kind == NodeKind::ReusedExchange);
+        let joins = node.ancestors().filter(|above| above.kind.is_join());
+        let renamed =
+            node.ancestors().filter(|above| above.kind == NodeKind::Project).flat_map(|above| computed(&above));
+        let aliases = renamed
+            .filter(|(text, ..)| attributes_in(text).any(|(_, read_id)| read_id == id))
+            .map(|(.., id)| id)
+            .collect_vec();
+        let is_shared = node.ancestors().any(|above| above.kind == NodeKind::ReusedExchange);
         is_shared
             || joins
                 .flat_map(|join| attributes_in(&join.node().text))
-                .any(|(_, own)| own == id || aliases.contains(&own))
+                .any(|(_, compared_id)| compared_id == id || aliases.contains(&compared_id))
     };
     let only_drops_nulls = |filter: &str| {
         let is_null_test =
@@ -65,8 +68,8 @@ fn changes_rows(node: PlanNode) -> bool {
         NodeKind::Scan(_) => {
             let applied =
                 ["PartitionFilters", "RequiredDataFilters"].into_iter().filter_map(|name| node.scan_field(name));
-            let own = applied.flat_map(list).chain(node.trailing_filters());
-            !own.filter(|filter| !filter.starts_with("dynamicpruning")).all(only_drops_nulls)
+            let scan_filters = applied.flat_map(list).chain(node.trailing_filters());
+            !scan_filters.filter(|filter| !filter.starts_with("dynamicpruning")).all(only_drops_nulls)
                 || node.pushed_filters().iter().any(|filter| !filter.ends_with(" IS NOT NULL"))
         }
         // The table may have another column of the key's name.
@@ -115,7 +118,7 @@ fn next_project<'a>(mut nodes: impl Iterator<Item = PlanNode<'a>>) -> Option<Pla
 }
 
 impl Tracer<'_> {
-    pub fn python_calls(&mut self, chain: &Chain) -> Traced<DropIns> {
+    pub fn python_calls(&mut self, chain: &OperatorChain) -> Traced<DropIns> {
         let (exchange, columns) = (chain.exchange, self.named_columns(chain));
         let keys = exchange.shuffle().keys;
         if chain.nodes.is_empty() {
@@ -161,13 +164,14 @@ impl Tracer<'_> {
     }
 
     /// The attributes that the stage mentions, each as a column of its name, with its type if a scan gives that.
-    fn named_columns(&mut self, chain: &Chain) -> Vec<Column> {
+    fn named_columns(&mut self, chain: &OperatorChain) -> Vec<TracedColumn> {
         let top = chain.nodes.last().unwrap_or(&chain.exchange);
         let scans = top.subtree().filter(|node| node.kind.is_scan());
         let stored = scans.filter_map(|scan| self.scan(scan).ok()).flat_map(|rows| rows.columns).collect_vec();
         let column = |(name, id): (&str, u64)| {
-            let data_type = stored.iter().find(|own| own.id == id).and_then(|own| own.value.clone().ok()?.data_type);
-            Column { id, name: name.into(), value: Ok(Value::new(quote::name(name), data_type)) }
+            let data_type =
+                stored.iter().find(|column| column.id == id).and_then(|column| column.value.clone().ok()?.data_type);
+            TracedColumn { id, name: name.into(), value: Ok(SqlValue::new(quote::name(name), data_type)) }
         };
         let inputs = chain.nodes.iter().flat_map(|node| node.inputs()).chain([chain.exchange]);
         let definitions = inputs.flat_map(PlanNode::internal_definitions).map(|(text, ..)| text);
@@ -177,14 +181,14 @@ impl Tracer<'_> {
         texts.flat_map(attributes_in).unique().map(column).collect()
     }
 
-    fn aggregate_call(&self, node: PlanNode, input: String, columns: &[Column]) -> Traced<DropIn> {
+    fn aggregate_call(&self, node: PlanNode, input: String, columns: &[TracedColumn]) -> Traced<DropIn> {
         let by: Vec<String> =
             items(&node.text).iter().map(|key| translate(key, columns).map(|key| key.sql)).try_collect()?;
         let (functions, results) = self.results_of(node, columns).ok_or("an aggregate")?;
         let (columns, mut keywords) = ([columns, &functions].concat(), Keywords::default());
         for (text, name, _) in results.iter().filter_map(|item| aliased(item)).filter(|(text, ..)| text.contains('(')) {
             let sql = translate(text, &columns)?.sql;
-            keywords.add(&public_name(name, &sql), &sql);
+            keywords.add(&readable_column_name(name, &sql), &sql);
         }
         if keywords.arguments.is_empty() {
             return Err("an aggregate that is one phase of several".into());

@@ -5,16 +5,16 @@ use unskew_model::node::NodeKind;
 use unskew_model::{JoinType, OperatorKind, Side, Sides};
 use unskew_remedy::python::{DropIn, string, strings};
 
-use super::Column;
-use super::combine::equalities;
+use super::TracedColumn;
 use super::expression::translate;
+use super::join_union::equalities;
 use super::python::{frame, with_definitions};
-use crate::index::Index;
+use crate::index::ApplicationIndex;
 use crate::plan::{JoinNode, PlanNode, plain_keys};
-use crate::text::{attributes_in, is_internal, key_name};
+use crate::plan_text::{attributes_in, is_internal, key_name};
 
 /// `columns` has the attributes that the join mentions.
-pub(super) fn join(index: &Index, node: PlanNode, columns: &[Column]) -> Option<DropIn> {
+pub(super) fn join(index: &ApplicationIndex, node: PlanNode, columns: &[TracedColumn]) -> Option<DropIn> {
     let (join, inputs) = node.join().zip(node.inputs().collect_array::<2>())?;
     let how = Some(join.join_type).filter(|how| *how != JoinType::Subquery)?;
     let mut frames = Side::BOTH.map(|side| frame(index, inputs[side], &side.to_string()));
@@ -37,13 +37,13 @@ pub(super) fn join(index: &Index, node: PlanNode, columns: &[Column]) -> Option<
 
 /// A join by names shows the left key, or the right one in a right join, or in a full join whichever is not NULL.
 fn reads_hidden_key(node: PlanNode, join: &JoinNode) -> bool {
-    let above = node.ancestors().find(|own| !own.kind.is_wrapper() && own.kind != NodeKind::Filter);
-    let Some(project) = above.filter(|own| own.kind == NodeKind::Project) else {
+    let above = node.ancestors().find(|ancestor| !ancestor.kind.is_wrapper() && ancestor.kind != NodeKind::Filter);
+    let Some(project) = above.filter(|ancestor| ancestor.kind == NodeKind::Project) else {
         return !join.join_type.only_filters();
     };
     join.keys[0].iter().zip(&join.keys[1]).any(|(left, right)| {
         let rest = project.text.replace(&format!("coalesce({left}, {right})"), "");
-        let is_read = |key: &str| attributes_in(key).any(|own| attributes_in(&rest).contains(&own));
+        let is_read = |key: &str| attributes_in(key).any(|attribute| attributes_in(&rest).contains(&attribute));
         match join.join_type {
             JoinType::Full => is_read(left) || is_read(right),
             JoinType::Right => is_read(left),
@@ -53,13 +53,14 @@ fn reads_hidden_key(node: PlanNode, join: &JoinNode) -> bool {
 }
 
 /// For a join that only compares columns.
-fn by_columns(join: &JoinNode, frames: &Sides<String>, columns: &[Column]) -> Option<String> {
+fn by_columns(join: &JoinNode, frames: &Sides<String>, columns: &[TracedColumn]) -> Option<String> {
     let named = |(key, is_null_safe): (&str, bool)| (key_name(key), is_null_safe);
     let [left, right] = join.keys.each_ref().map(|keys| plain_keys(keys).into_iter().map(named).collect_vec());
     let is_column = |(name, _): &(String, bool)| !name.contains(['(', '.', '[', ' ']) && !is_internal(name);
     // A cast may be the user's own, so only one that widens an integer may go unsaid.
-    let is_integer =
-        |text: &str| translate(text, columns).is_ok_and(|own| own.data_type.is_some_and(|own| own.is_integer()));
+    let is_integer = |text: &str| {
+        translate(text, columns).is_ok_and(|value| value.data_type.is_some_and(|data_type| data_type.is_integer()))
+    };
     let is_said = |key: &&str| match key.split_once("cast(").and_then(|(_, rest)| rest.split_once(" as ")) {
         Some((operand, to)) => is_integer(operand) && to.starts_with("bigint)"),
         None => true,
@@ -81,10 +82,10 @@ fn by_columns(join: &JoinNode, frames: &Sides<String>, columns: &[Column]) -> Op
 }
 
 /// The whole condition, with the sides called `l` and `r`.
-fn as_sql(join: &JoinNode, inputs: Sides<PlanNode>, columns: &[Column]) -> Option<String> {
+fn as_sql(join: &JoinNode, inputs: Sides<PlanNode>, columns: &[TracedColumn]) -> Option<String> {
     let [left, right] = Side::BOTH.map(|side| {
-        let ids = own_attributes(inputs[side]);
-        let qualified = |column: &Column| {
+        let ids = visible_attribute_ids(inputs[side]);
+        let qualified = |column: &TracedColumn| {
             let mut column = column.clone();
             let value =
                 column.value.as_mut().ok().filter(|_| ids.contains(&column.id) && !is_internal(&column.name))?;
@@ -95,13 +96,13 @@ fn as_sql(join: &JoinNode, inputs: Sides<PlanNode>, columns: &[Column]) -> Optio
     });
     let mut tests = equalities(join, &left, &right).ok()?;
     tests.extend(
-        join.condition.map(|test| translate(test, &[left, right].concat())).transpose().ok()?.map(|own| own.sql),
+        join.condition.map(|test| translate(test, &[left, right].concat())).transpose().ok()?.map(|value| value.sql),
     );
     Some(tests.join(" AND "))
 }
 
 /// Below a reused exchange or a cache are the ids of another reader.
-fn own_attributes(input: PlanNode) -> Vec<u64> {
+fn visible_attribute_ids(input: PlanNode) -> Vec<u64> {
     let (mut ids, mut pending) = (Vec::new(), vec![input]);
     while let Some(node) = pending.pop() {
         let is_shared = matches!(node.kind, NodeKind::ReusedExchange | NodeKind::CachedScan);

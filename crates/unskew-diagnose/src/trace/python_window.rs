@@ -7,15 +7,15 @@ use unskew_model::OperatorKind;
 use unskew_model::node::NodeKind;
 use unskew_remedy::python::{DropIn, strings};
 
-use super::expression::{Value, translate};
+use super::expression::{SqlValue, translate};
 use super::python::Keywords;
 use super::window::WindowCall;
-use super::{Column, Traced};
+use super::{Traced, TracedColumn};
 use crate::plan::PlanNode;
-use crate::text::{aliased, attributes_in, is_internal, items};
+use crate::plan_text::{aliased, attributes_in, is_internal, items};
 
 pub(super) struct WindowDraft {
-    columns: Vec<Column>,
+    columns: Vec<TracedColumn>,
     /// Spark's own columns, such as `_we0`, whose SQL holds a window function.
     unnamed: HashSet<u64>,
     keywords: Keywords,
@@ -26,7 +26,7 @@ pub(super) struct WindowDraft {
 
 impl WindowDraft {
     /// `columns` are those of the frame.
-    pub fn new(columns: Vec<Column>) -> Self {
+    pub fn new(columns: Vec<TracedColumn>) -> Self {
         let (unnamed, helpers) = Default::default();
         Self { columns, unnamed, keywords: Keywords::default(), helpers, clauses: None }
     }
@@ -45,7 +45,7 @@ impl WindowDraft {
                 _ if call.partition.iter().sorted().ne(partition.iter().sorted()) => return Err("another key".into()),
                 _ if call.order == *order && call.frame.is_empty() => call.call.clone(),
                 _ if call.order == *order => call.over(&[]),
-                _ if call.order.is_empty() => call.over(&[]).replace("OVER ()", WHOLE),
+                _ if call.order.is_empty() => call.over(&[]).replace("OVER ()", WHOLE_PARTITION),
                 _ => call.over(&[("ORDER BY", &call.order)]),
             };
             self.add_result(&call.name, call.id, call.value(sql));
@@ -61,7 +61,8 @@ impl WindowDraft {
             }
         }
         // A filter may read a result that has no name.
-        let unread = above.is_none().then(|| self.columns.iter().map(|own| (own.name.clone(), own.id)).collect_vec());
+        let unread =
+            above.is_none().then(|| self.columns.iter().map(|column| (column.name.clone(), column.id)).collect_vec());
         let helpers = self.helpers.clone();
         unread.into_iter().flatten().for_each(|(name, id)| self.name_helper(&name, id));
         let clauses = ["partition_by", "order_by"].into_iter().zip(self.clauses.ok_or("a window")?);
@@ -80,7 +81,7 @@ impl WindowDraft {
         Ok(())
     }
 
-    fn add_result(&mut self, name: &str, id: u64, value: Value) {
+    fn add_result(&mut self, name: &str, id: u64, value: SqlValue) {
         if is_internal(name) {
             self.unnamed.insert(id);
             return self.define(name, id, value);
@@ -88,7 +89,7 @@ impl WindowDraft {
         let keyword = self.keywords.add(name, &value.sql);
         // In a call, the name of one of the frame's columns means that column, and not a result that replaces it.
         let replaces = self.columns.iter().any(|column| column.name.eq_ignore_ascii_case(name) && column.id != id);
-        self.define(name, id, Value { sql: keyword, ..value });
+        self.define(name, id, SqlValue { sql: keyword, ..value });
         if let Some(column) = self.columns.last_mut().filter(|_| replaces) {
             column.value = Err(format!("a window that reads the replaced column {name}"));
         }
@@ -100,7 +101,7 @@ impl WindowDraft {
             let function = value.sql.split(['(', ' ']).find(|word| !word.is_empty()).unwrap_or_default().to_lowercase();
             let keyword = self.keywords.add(&format!("{function}_result"), &value.sql);
             self.helpers.push(keyword.clone());
-            self.define(name, id, Value { sql: keyword, ..value });
+            self.define(name, id, SqlValue { sql: keyword, ..value });
         }
     }
 
@@ -108,14 +109,14 @@ impl WindowDraft {
         attributes_in(text).any(|(_, id)| self.unnamed.contains(&id))
     }
 
-    fn define(&mut self, name: &str, id: u64, value: Value) {
+    fn define(&mut self, name: &str, id: u64, value: SqlValue) {
         self.columns.retain(|column| column.id != id);
-        self.columns.push(Column { id, name: name.into(), value: Ok(value) });
+        self.columns.push(TracedColumn { id, name: name.into(), value: Ok(value) });
     }
 }
 
 /// A function without an order, in a call that has one.
-const WHOLE: &str = "OVER (ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING)";
+const WHOLE_PARTITION: &str = "OVER (ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING)";
 
 /// The expressions of a projection, each with its name and id.
 pub(super) fn computed<'a>(project: &PlanNode<'a>) -> Vec<(&'a str, &'a str, u64)> {

@@ -6,12 +6,12 @@ use unskew_model::DataType;
 use unskew_model::node::{NodeKind, Source};
 use unskew_sql::quote;
 
-use super::description::Description;
-use super::expression::Value;
-use super::{Column, Doubt, Reading, Rows, Traced, Tracer, named, project};
+use super::description::PlanDescription;
+use super::expression::SqlValue;
+use super::{Doubt, RowSource, Traced, TracedColumn, TracedRows, Tracer, node_label, project};
 use crate::plan::PlanNode;
-use crate::table::{public, without_partitions};
-use crate::text::{attribute, attributes_in, enclosed, list, split};
+use crate::plan_text::{attribute, attributes_in, enclosed, list, split};
+use crate::table::{without_credentials, without_partitions};
 
 const FORMATS: [&str; 7] = ["parquet", "csv", "json", "delta", "orc", "avro", "text"];
 /// A range needs no file, so a log alone could keep us counting for ever.
@@ -59,7 +59,7 @@ pub fn is_about_deleted_rows(test: &str) -> bool {
 }
 
 /// What the log says of a scan's files.
-struct Files {
+struct ScanFiles {
     format: String,
     paths: Vec<String>,
     has_more: bool,
@@ -70,8 +70,8 @@ struct Files {
     filters: Vec<String>,
 }
 
-impl Files {
-    fn of(node: PlanNode, description: &Description) -> Self {
+impl ScanFiles {
+    fn of(node: PlanNode, description: &PlanDescription) -> Self {
         let entry = node.metadata.is_empty().then(|| description.by_output(node)).flatten();
         let field = |name: &str| entry.map_or(node.scan_field(name).unwrap_or_default(), |entry| entry.field(name));
         let index = field("Location").split(['(', '[']).next().unwrap_or_default();
@@ -82,7 +82,7 @@ impl Files {
         let filters = ["PartitionFilters", "RequiredDataFilters"].into_iter().flat_map(|name| list(field(name)));
         Self {
             format: if is_delta { "delta".into() } else { field("Format").to_lowercase() },
-            paths: listed.iter().take_while(is_whole).map(|path| public(path)).collect(),
+            paths: listed.iter().take_while(is_whole).map(|path| without_credentials(path)).collect(),
             has_more: !listed.iter().all(|path| is_whole(&path)),
             is_selection: index == "TahoeBatchFileIndex",
             stored: if let DataType::Struct(fields) = stored { fields } else { Vec::new() },
@@ -98,7 +98,7 @@ impl Files {
 }
 
 impl Tracer<'_> {
-    pub(super) fn scan(&mut self, node: PlanNode) -> Traced<Rows> {
+    pub(super) fn scan(&mut self, node: PlanNode) -> Traced<TracedRows> {
         if let Some(checkpointed) = self.view.checkpointed(node) {
             return self.checkpoint(node, checkpointed);
         }
@@ -108,7 +108,7 @@ impl Tracer<'_> {
         let output = self.description.output(node);
         let is_long = |id: u64| output.iter().any(|item| item.ends_with(&format!("#{id}L")));
         let output = output.iter().filter_map(|item| attribute(item)).collect_vec();
-        let files = Files::of(node, &self.description);
+        let files = ScanFiles::of(node, &self.description);
         let reads_partitions =
             output.iter().any(|(name, _)| files.paths.first().is_some_and(|path| path.contains(&format!("/{name}="))));
         let (name, root) = (node.catalog_name(), files.root().filter(|_| reads_partitions));
@@ -132,7 +132,7 @@ impl Tracer<'_> {
                 vec![table(name, true, files.root().or(only.map(String::as_str)).map(self.map_path))]
             }
             _ if node.kind == NodeKind::Scan(Source::Database) => return Err("a JDBC table".into()),
-            _ if files.format.is_empty() => return Err(named(node)),
+            _ if files.format.is_empty() => return Err(node_label(node)),
             _ if !FORMATS.contains(&&*files.format) => return Err(format!("a scan of {}", files.format)),
             (None, Some(root)) => vec![by_path(root)],
             (None, None) if files.paths.is_empty() => return Err(CUT_PATHS.into()),
@@ -141,43 +141,47 @@ impl Tracer<'_> {
         };
         let alias = self.aliases.fresh(&short_name);
         // A union goes by position, and files may differ in the order of their columns.
-        let names = Some(output.iter().map(|(own, _)| quote::name(own)).join(", ")).filter(|names| !names.is_empty());
+        let names = Some(output.iter().map(|(column_name, _)| quote::name(column_name)).join(", "))
+            .filter(|names| !names.is_empty());
         let names = names.unwrap_or("1".into());
         let from = match &tables[..] {
             [only] => only.sql(),
             several => {
                 format!(
                     "({})",
-                    several.iter().map(|own| format!("SELECT {names} FROM {}", own.sql())).join(" UNION ALL ")
+                    several.iter().map(|table| format!("SELECT {names} FROM {}", table.sql())).join(" UNION ALL ")
                 )
             }
         };
         self.tables.extend(tables);
 
-        let column = |(own, id): &(&str, u64)| {
-            let stored = files.stored.iter().find(|column| column.name.eq_ignore_ascii_case(own));
+        let column = |(column_name, id): &(&str, u64)| {
+            let stored = files.stored.iter().find(|column| column.name.eq_ignore_ascii_case(column_name));
             let data_type =
-                stored.map(|own| own.data_type.clone()).or_else(|| is_long(*id).then_some(DataType::BigInt));
-            let sql = format!("{alias}.{}", quote::name(own));
+                stored.map(|stored| stored.data_type.clone()).or_else(|| is_long(*id).then_some(DataType::BigInt));
+            let sql = format!("{alias}.{}", quote::name(column_name));
             // Read by its path, a text file has only strings.
             let is_text = name.is_none() && matches!(&*files.format, "csv" | "json");
             let needed = data_type.as_ref().filter(|to| is_text && to.is_atomic() && **to != DataType::String);
-            let value = match is_about_deleted_rows(&format!("{own}#")) || own.starts_with("_tmp_metadata") {
-                true => Err("a column of Delta's own".into()),
-                false => {
-                    let is_inferred = name.is_none() && stored.is_none() && files.format != "delta";
-                    let is_returned = output.contains(&(own, *id));
-                    let value = Value::new(needed.map_or(sql.clone(), |to| quote::cast(&sql, to)), data_type);
-                    Ok(value.doubting((is_inferred && is_returned).then_some(Doubt::PartitionType)))
-                }
-            };
-            Column { id: *id, name: (*own).into(), value }
+            let value =
+                match is_about_deleted_rows(&format!("{column_name}#")) || column_name.starts_with("_tmp_metadata") {
+                    true => Err("a column of Delta's own".into()),
+                    false => {
+                        let is_inferred = name.is_none() && stored.is_none() && files.format != "delta";
+                        let is_returned = output.contains(&(column_name, *id));
+                        let value = SqlValue::new(needed.map_or(sql.clone(), |to| quote::cast(&sql, to)), data_type);
+                        Ok(value.with_doubt((is_inferred && is_returned).then_some(Doubt::PartitionType)))
+                    }
+                };
+            TracedColumn { id: *id, name: (*column_name).into(), value }
         };
-        let mut rows =
-            Rows { reading: Reading::of(&format!("{from} AS {alias}")), columns: output.iter().map(column).collect() };
+        let mut rows = TracedRows {
+            source: RowSource::of(&format!("{from} AS {alias}")),
+            columns: output.iter().map(column).collect(),
+        };
         match (&name, root) {
             (None, _) if files.has_more => self.leave_out(format!("the choice of partitions in {CUT_PATHS}"), false)?,
-            (None, Some(root)) => rows.reading.filters.push(partitions_among(&files.paths, root, &alias)),
+            (None, Some(root)) => rows.source.filters.push(partitions_among(&files.paths, root, &alias)),
             _ if files.is_selection => self.leave_out_shortcut("Delta's choice of the files to rewrite"),
             _ => {}
         }
@@ -185,7 +189,7 @@ impl Tracer<'_> {
         let filters = files.filters.iter().map(String::as_str).chain(node.trailing_filters()).collect_vec();
         let read =
             filters.iter().flat_map(|filter| attributes_in(filter)).filter(|(name, _)| !name.contains("ubquery"));
-        rows.columns.extend(read.filter(|own| !output.contains(own)).map(|own| column(&own)));
+        rows.columns.extend(read.filter(|mentioned| !output.contains(mentioned)).map(|mentioned| column(&mentioned)));
         filters.into_iter().try_for_each(|filter| self.add_filter(&mut rows, filter))?;
         rows.columns.truncate(output.len());
         self.add_pushed_filters(&mut rows, node, &alias)?;
@@ -194,15 +198,20 @@ impl Tracer<'_> {
         let shows_in_count = name.is_some() || ["parquet", "orc", "delta"].contains(&&*files.format);
         if name.is_none() || has_versions {
             // A schema that the job gave may have other columns or types than the files.
-            let is_pruned = |own: &unskew_model::Column| {
-                let ids = output.iter().filter(|(name, _)| name.eq_ignore_ascii_case(&own.name));
+            let is_pruned = |stored: &unskew_model::Column| {
+                let ids = output.iter().filter(|(name, _)| name.eq_ignore_ascii_case(&stored.name));
                 let parts = ids.flat_map(|(name, id)| [format!("{name}#{id}."), format!("{name}#{id}[")]).collect_vec();
                 node.ancestors().any(|above| parts.iter().any(|part| above.text.contains(part)))
             };
-            let has_struct = |own: &unskew_model::Column| own.data_type.to_string().contains("struct<");
-            let typed = files.stored.iter().filter(|own| name.is_none() && !(has_struct(own) && is_pruned(own)));
-            let test = |own: &unskew_model::Column| {
-                format!("typeof({alias}.{}) = {}", quote::name(&own.name), quote::string(&own.data_type.to_string()))
+            let has_struct = |stored: &unskew_model::Column| stored.data_type.to_string().contains("struct<");
+            let typed =
+                files.stored.iter().filter(|stored| name.is_none() && !(has_struct(stored) && is_pruned(stored)));
+            let test = |stored: &unskew_model::Column| {
+                format!(
+                    "typeof({alias}.{}) = {}",
+                    quote::name(&stored.name),
+                    quote::string(&stored.data_type.to_string())
+                )
             };
             let count = self.count_of(node, &rows, typed.map(test).collect());
             self.scan_counts.push(count.filter(|_| shows_in_count));
@@ -211,51 +220,51 @@ impl Tracer<'_> {
     }
 
     /// `rows` are those of the node.
-    pub(super) fn count_of(&self, node: PlanNode, rows: &Rows, type_tests: Vec<String>) -> Option<ScanCount> {
-        let (metric, mut reading) = (node.metric(Metric::OutputRows)?, rows.reading.unmarked());
-        reading.filters.extend(type_tests.clone());
+    pub(super) fn count_of(&self, node: PlanNode, rows: &TracedRows, type_tests: Vec<String>) -> Option<ScanCount> {
+        let (metric, mut source) = (node.metric(Metric::OutputRows)?, rows.source.unmarked());
+        source.filters.extend(type_tests.clone());
         let index = self.view.index;
         let total = |stages: &mut dyn Iterator<Item = &Stage>| {
             stages.flat_map(Stage::successes).map(|task| task.update(Some(metric))).sum::<u64>()
         };
-        let rows = match total(&mut index.stages_beside(self.view.stage).iter().copied()) {
+        let rows = match total(&mut index.stages_of_same_query(self.view.stage).iter().copied()) {
             // An earlier query may have cached them.
             0 => total(&mut index.application.stages.values()),
-            own => own,
+            in_query => in_query,
         };
         Some(ScanCount {
-            query: format!("SELECT 1 AS c0 FROM {}{}", reading.from, reading.filter(" ")),
+            query: format!("SELECT 1 AS c0 FROM {}{}", source.from, source.filter(" ")),
             rows,
             type_tests,
         })
     }
 
     /// A checkpoint keeps the ids of its columns, so the trace goes on in the query that made it.
-    fn checkpoint(&mut self, scan: PlanNode, made_by: PlanNode) -> Traced<Rows> {
+    fn checkpoint(&mut self, scan: PlanNode, made_by: PlanNode) -> Traced<TracedRows> {
         let output = self.description.output(scan);
-        let own = std::mem::replace(&mut self.description, Description::of(made_by.plan));
+        let outer_description = std::mem::replace(&mut self.description, PlanDescription::of(made_by.plan));
         let rows = self.rows(made_by);
-        self.description = own;
+        self.description = outer_description;
         Ok(project(rows?, &output))
     }
 
     /// From `Range (0, 100, step=1, splits=8)`. Only the description has its column.
-    fn range(&mut self, node: PlanNode) -> Traced<Rows> {
+    fn range(&mut self, node: PlanNode) -> Traced<TracedRows> {
         let output =
             self.description.by_arguments(node).and_then(|entry| attribute(list(entry.field("Output")).first()?));
-        let (name, id) = output.map(|(name, id)| (name.to_owned(), id)).ok_or_else(|| named(node))?;
+        let (name, id) = output.map(|(name, id)| (name.to_owned(), id)).ok_or_else(|| node_label(node))?;
         let bounds = split(enclosed(&node.text, '(').unwrap_or_default(), ", ");
-        let bounds = bounds.iter().take(3).map(|own| own.trim_start_matches("step=").parse::<i64>());
-        let bounds: Vec<i64> = { bounds }.try_collect().map_err(|_| named(node))?;
+        let bounds = bounds.iter().take(3).map(|bound| bound.trim_start_matches("step=").parse::<i64>());
+        let bounds: Vec<i64> = { bounds }.try_collect().map_err(|_| node_label(node))?;
         if let [start, end, step] = bounds[..]
             && end.abs_diff(start) / step.unsigned_abs().max(1) > MAX_RANGE_ROWS
         {
             return Err("a range of over 50,000,000 rows".into());
         }
         let alias = self.aliases.fresh("numbers");
-        let column = Column { id, name, value: Ok(Value::new(format!("{alias}.id"), DataType::BigInt)) };
-        Ok(Rows {
-            reading: Reading::of(&format!("range({}) AS {alias}", bounds.iter().join(", "))),
+        let column = TracedColumn { id, name, value: Ok(SqlValue::new(format!("{alias}.id"), DataType::BigInt)) };
+        Ok(TracedRows {
+            source: RowSource::of(&format!("range({}) AS {alias}", bounds.iter().join(", "))),
             columns: vec![column],
         })
     }

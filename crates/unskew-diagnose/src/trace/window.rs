@@ -5,13 +5,13 @@ use unskew_model::DataType;
 use unskew_remedy::remedies::window::mirror_advice;
 use unskew_sql::plan::{Frame, FrameBound};
 
-use super::expression::{Value, translate, translate_as};
+use super::expression::{SqlValue, translate, translate_as};
 use super::literal::interval;
-use super::{Column, Doubt, Rows, Traced, Tracer};
+use super::{Doubt, Traced, TracedColumn, TracedRows, Tracer};
 use crate::Advice;
-use crate::chain::Chain;
+use crate::chain::OperatorChain;
 use crate::plan::PlanNode;
-use crate::text::{attribute, enclosed, items, split, unsorted};
+use crate::plan_text::{attribute, enclosed, items, split, unsorted};
 
 const DIRECTIONS: [&str; 4] = [" ASC NULLS FIRST", " ASC NULLS LAST", " DESC NULLS FIRST", " DESC NULLS LAST"];
 
@@ -28,7 +28,7 @@ pub(super) struct WindowCall {
 }
 
 /// The parts of an item, as they are logged.
-struct Logged<'a> {
+struct LoggedWindowCall<'a> {
     function: &'a str,
     call: &'a str,
     keys: Vec<&'a str>,
@@ -36,7 +36,7 @@ struct Logged<'a> {
     output: (&'a str, u64),
 }
 
-impl<'a> Logged<'a> {
+impl<'a> LoggedWindowCall<'a> {
     fn of(item: &'a str) -> Option<Self> {
         let (call, rest) = item.split_once(" windowspecdefinition")?;
         let mut keys = split(enclosed(rest, '(')?, ", ");
@@ -67,32 +67,33 @@ fn bound(text: &str) -> Option<(FrameBound, String)> {
 }
 
 /// With its direction, unless that is the default.
-pub(super) fn sort_key(entry: &str, columns: &[Column]) -> Traced<String> {
+pub(super) fn sort_key(entry: &str, columns: &[TracedColumn]) -> Traced<String> {
     let found = DIRECTIONS.iter().find_map(|direction| Some((entry.strip_suffix(direction)?, *direction)));
     let (key, direction) = found.ok_or("a sort key without a direction")?;
     Ok(translate(key, columns)?.sql + direction.trim_start_matches(DIRECTIONS[0]))
 }
 
 impl WindowCall {
-    pub fn read(item: &str, columns: &[Column]) -> Traced<Self> {
+    pub fn read(item: &str, columns: &[TracedColumn]) -> Traced<Self> {
         let unreadable = || format!("the window function {}", item.split('(').next().unwrap_or_default());
-        let Logged { function, call, keys, frame, output: (name, id) } = Logged::of(item).ok_or_else(unreadable)?;
+        let LoggedWindowCall { function, call, keys, frame, output: (name, id) } =
+            LoggedWindowCall::of(item).ok_or_else(unreadable)?;
         let arguments = split(enclosed(call, '(').unwrap_or_default(), ", ");
         let nulls = |ignores: &str| if ignores == "true" { " IGNORE NULLS" } else { "" };
-        let untyped = |sql: String| Value::new(sql, None);
-        let of_value = |value: &str, print: &dyn Fn(&Value) -> Traced<String>| {
-            translate(value, columns).and_then(|value| Ok(Value { sql: print(&value)?, before_cast: None, ..value }))
+        let untyped = |sql: String| SqlValue::new(sql, None);
+        let of_value = |value: &str, print: &dyn Fn(&SqlValue) -> Traced<String>| {
+            translate(value, columns).and_then(|value| Ok(SqlValue { sql: print(&value)?, before_cast: None, ..value }))
         };
         let (call, takes_frame) = match (function, &arguments[..]) {
             ("row_number" | "rank" | "dense_rank" | "percent_rank" | "cume_dist", _) => {
                 let data_type = (!["percent_rank", "cume_dist"].contains(&function)).then_some(DataType::Int);
-                (Value::new(format!("{function}()"), data_type).small_if(true), false)
+                (SqlValue::new(format!("{function}()"), data_type).small_if(true), false)
             }
             ("ntile", [tiles]) if tiles.parse::<u32>().is_ok() => (untyped(format!("ntile({tiles})")), false),
             // Releases differ in the sign of the logged offset, but not in that of the frame.
             ("lag" | "lead", [value, _, default]) if let FrameBound::Offset(offset) = frame.first => {
                 let offset = if function == "lag" { offset.saturating_neg() } else { offset };
-                let print = |value: &Value| match translate_as(default, columns, value.data_type.as_ref())?.sql {
+                let print = |value: &SqlValue| match translate_as(default, columns, value.data_type.as_ref())?.sql {
                     default if default == "NULL" => Ok(format!("{function}({}, {offset})", value.sql)),
                     default => Ok(format!("{function}({}, {offset}, {default})", value.sql)),
                 };
@@ -101,7 +102,7 @@ impl WindowCall {
                 let first_order = keys.iter().find(|key| DIRECTIONS.iter().any(|direction| key.ends_with(direction)));
                 let is_of_order = first_order.is_some_and(|key| unsorted(key) == *value && key.ends_with(end));
                 let doubt = (!is_of_order || *default != "null").then_some(Doubt::IgnoreNulls);
-                (of_value(value, &print)?.doubting(doubt), false)
+                (of_value(value, &print)?.with_doubt(doubt), false)
             }
             ("first" | "last" | "first_value" | "last_value", [value, ignores]) => {
                 (of_value(value, &|value| Ok(format!("{function}({}){}", value.sql, nulls(ignores))))?, true)
@@ -131,8 +132,8 @@ impl WindowCall {
     }
 
     /// `sql` is one of its spellings.
-    pub fn value(&self, sql: String) -> Value {
-        Value::new(sql, self.data_type.clone()).small_if(self.is_small)
+    pub fn value(&self, sql: String) -> SqlValue {
+        SqlValue::new(sql, self.data_type.clone()).small_if(self.is_small)
     }
 
     pub fn sql(&self) -> String {
@@ -149,7 +150,7 @@ impl WindowCall {
 
 impl Tracer<'_> {
     /// A window below the operator. Unless it is computed, its results are unknown, and its rows are its input's.
-    pub(super) fn earlier_window(&mut self, node: PlanNode) -> Traced<Rows> {
+    pub(super) fn earlier_window(&mut self, node: PlanNode) -> Traced<TracedRows> {
         let rows = self.window(node)?;
         if !self.computes_windows {
             return Ok(rows);
@@ -157,12 +158,14 @@ impl Tracer<'_> {
         Ok(self.subquery("windowed", Self::select(&rows, ""), rows.columns))
     }
 
-    pub(super) fn window(&mut self, node: PlanNode) -> Traced<Rows> {
+    pub(super) fn window(&mut self, node: PlanNode) -> Traced<TracedRows> {
         let known_gaps = self.gaps.len();
         let mut rows = self.input_rows(node)?;
         // A filter above does what such a limit below the window does.
-        let limits =
-            node.descent().skip(1).take_while(|own| own.kind.is_wrapper() || own.is_exchange() || own.is_group_limit());
+        let limits = node
+            .descent()
+            .skip(1)
+            .take_while(|below| below.kind.is_wrapper() || below.is_exchange() || below.is_group_limit());
         let limits = limits.filter(PlanNode::is_group_limit).count();
         self.gaps.truncate(self.gaps.len().saturating_sub(limits).max(known_gaps));
         self.passed_a_window = true;
@@ -173,29 +176,32 @@ impl Tracer<'_> {
                 true => WindowCall::read(item, &rows.columns).map(|call| call.value(call.sql())),
                 false => Err(format!("the window function {}", item.split('(').next().unwrap_or_default())),
             };
-            rows.columns.push(Column { id, name: name.into(), value });
+            rows.columns.push(TracedColumn { id, name: name.into(), value });
         }
         Ok(rows)
     }
 }
 
 /// Whether Spark reads a good part of a key's rows again for each of them.
-pub fn grows_with_square(window: PlanNode) -> bool {
-    items(&window.node().text).into_iter().filter_map(Logged::of).any(|Logged { function, frame, .. }| {
-        match (frame.first, frame.last) {
-            (FrameBound::Unbounded, FrameBound::Unbounded) => false,
-            // It copies all that it has so far.
-            (FrameBound::Unbounded, _) => function.starts_with("collect_"),
-            (_, FrameBound::Unbounded) => true,
-            _ => !frame.counts_rows,
-        }
-    })
+pub fn is_quadratic_window(window: PlanNode) -> bool {
+    items(&window.node().text).into_iter().filter_map(LoggedWindowCall::of).any(
+        |LoggedWindowCall { function, frame, .. }| {
+            match (frame.first, frame.last) {
+                (FrameBound::Unbounded, FrameBound::Unbounded) => false,
+                // It copies all that it has so far.
+                (FrameBound::Unbounded, _) => function.starts_with("collect_"),
+                (_, FrameBound::Unbounded) => true,
+                _ => !frame.counts_rows,
+            }
+        },
+    )
 }
 
 /// What the user should know of the windows in a slow task, beside their remedy.
-pub fn advice(chain: &Chain) -> Vec<Advice> {
-    let calls = chain.windows().flat_map(|node| items(&node.node().text)).filter_map(Logged::of).collect_vec();
-    let mirrored = calls.iter().filter_map(|own| mirror_advice(own.function, &own.frame)).unique();
+pub fn advice(chain: &OperatorChain) -> Vec<Advice> {
+    let calls =
+        chain.windows().flat_map(|node| items(&node.node().text)).filter_map(LoggedWindowCall::of).collect_vec();
+    let mirrored = calls.iter().filter_map(|call| mirror_advice(call.function, &call.frame)).unique();
     mirrored.map(|text| Advice::new("mirror_frame", text)).collect()
 }
 
@@ -204,10 +210,10 @@ mod tests {
     use super::*;
 
     fn sql(call: &str, frame: &str) -> String {
-        let column = |(id, name): (u64, &str)| Column {
+        let column = |(id, name): (u64, &str)| TracedColumn {
             id,
             name: name.into(),
-            value: Ok(Value::new(name.into(), DataType::Int)),
+            value: Ok(SqlValue::new(name.into(), DataType::Int)),
         };
         let item =
             format!("{call} windowspecdefinition(k#1, t#2 DESC NULLS LAST, specifiedwindowframe({frame})) AS r#9");

@@ -5,11 +5,11 @@ use unskew_model::node::{JoinStrategy, NodeKind};
 use unskew_model::{JoinType, Side};
 
 use super::expression::translate;
-use super::{Column, Reading, Rows, Traced, Tracer, named};
+use super::{RowSource, Traced, TracedColumn, TracedRows, Tracer, node_label};
 use crate::plan::{JoinNode, PlanNode, plain_keys};
 
 /// The equalities of a join, as SQL over the columns of its two sides.
-pub(super) fn equalities(join: &JoinNode, left: &[Column], right: &[Column]) -> Traced<Vec<String>> {
+pub(super) fn equalities(join: &JoinNode, left: &[TracedColumn], right: &[TracedColumn]) -> Traced<Vec<String>> {
     let test = |((a, is_null_safe), (b, _)): ((&str, bool), (&str, bool))| {
         let operator = if is_null_safe { "<=>" } else { "=" };
         Ok(format!("{} {operator} {}", translate(a, left)?.sql, translate(b, right)?.sql))
@@ -18,8 +18,8 @@ pub(super) fn equalities(join: &JoinNode, left: &[Column], right: &[Column]) -> 
 }
 
 impl Tracer<'_> {
-    pub(super) fn join(&mut self, node: PlanNode) -> Traced<Rows> {
-        let inputs: [PlanNode; 2] = node.inputs().collect_array().ok_or_else(|| named(node))?;
+    pub(super) fn join(&mut self, node: PlanNode) -> Traced<TracedRows> {
+        let inputs: [PlanNode; 2] = node.inputs().collect_array().ok_or_else(|| node_label(node))?;
         let (before, mut after_left) = ((self.tables.len(), self.gaps.len()), (0, 0));
         let sides = Side::BOTH.map(|side| {
             after_left = (self.tables.len(), self.gaps.len());
@@ -27,23 +27,24 @@ impl Tracer<'_> {
         });
         let is_right_whole = self.gaps.len() == after_left.1;
         let join = node.join();
-        let stop = match (&sides, &join) {
-            ([Err(stop), _] | [_, Err(stop)], _) => format!("a join to {stop}"),
-            (_, None) => named(node),
+        let obstacle = match (&sides, &join) {
+            ([Err(obstacle), _] | [_, Err(obstacle)], _) => format!("a join to {obstacle}"),
+            (_, None) => node_label(node),
             // More rows on its right would leave fewer of the left.
             (_, Some(join)) if join.join_type == JoinType::Anti && !is_right_whole && self.may_leave_out => {
                 "an anti join whose right side is not all known".into()
             }
             ([Ok(left), Ok(right)], Some(join)) => match self.joined(node, join, [left, right]) {
                 Ok(rows) => return Ok(rows),
-                Err(stop) => format!("a join with {stop}"),
+                Err(obstacle) => format!("a join with {obstacle}"),
             },
         };
         // The side that is kept is the one most likely to hold the key: not a lookup table.
         let only_filters =
             join.is_some_and(|join| join.join_type.only_filters() || join.join_type == JoinType::Subquery);
         let is_lookup = |side: Side| {
-            sides[side].is_err() || inputs[side].unwrapped().is_some_and(|own| own.kind == NodeKind::BroadcastExchange)
+            sides[side].is_err()
+                || inputs[side].unwrapped().is_some_and(|input| input.kind == NodeKind::BroadcastExchange)
         };
         let kept =
             if !only_filters && is_lookup(Side::Left) && sides[Side::Right].is_ok() { Side::Right } else { Side::Left };
@@ -55,11 +56,11 @@ impl Tracer<'_> {
             self.gaps.drain(before.1..after_left.1);
         }
         let mut rows = sides[kept].clone()?;
-        rows.lack(inputs[kept.other()].subtree(), &stop);
-        self.passing_over(node, rows, stop, !only_filters)
+        rows.mark_untraceable(inputs[kept.other()].subtree(), &obstacle);
+        self.skip_node(node, rows, obstacle, !only_filters)
     }
 
-    fn joined(&mut self, node: PlanNode, join: &JoinNode, sides: [&Rows; 2]) -> Traced<Rows> {
+    fn joined(&mut self, node: PlanNode, join: &JoinNode, sides: [&TracedRows; 2]) -> Traced<TracedRows> {
         if join.join_type == JoinType::Subquery {
             return Err("a subquery under OR".into());
         }
@@ -72,37 +73,37 @@ impl Tracer<'_> {
         let mut tables =
             node.inputs().map(|input| index.short_table_names(input).into_iter().next().unwrap_or("other".into()));
         let [left, right] = sides.map(|rows| {
-            let wish = format!("{}_input", tables.next().unwrap_or_default());
-            self.subquery(&wish, Self::select(rows, ""), rows.columns.clone())
+            let preferred_alias = format!("{}_input", tables.next().unwrap_or_default());
+            self.subquery(&preferred_alias, Self::select(rows, ""), rows.columns.clone())
         });
         let mut tests = equalities(join, &left.columns, &right.columns)?;
         let both = [left.columns.clone(), right.columns].concat();
         match join.condition.map(|condition| translate(condition, &both)).transpose() {
             Ok(test) => tests.extend(test.map(|test| test.sql)),
-            Err(stop) if join.join_type == JoinType::Anti || tests.is_empty() => return Err(stop),
-            Err(stop) => self.leave_out(format!("a join's condition with {stop}"), false)?,
+            Err(obstacle) if join.join_type == JoinType::Anti || tests.is_empty() => return Err(obstacle),
+            Err(obstacle) => self.leave_out(format!("a join's condition with {obstacle}"), false)?,
         }
         let from = format!(
             "{}\n{} JOIN {}\nON {}",
-            left.reading.from,
+            left.source.from,
             join.join_type.to_string().to_uppercase(),
-            right.reading.from,
+            right.source.from,
             if tests.is_empty() { "true".into() } else { tests.join(" AND ") }
         );
-        Ok(Rows {
-            reading: Reading::of(&from),
+        Ok(TracedRows {
+            source: RowSource::of(&from),
             columns: if join.join_type.only_filters() { left.columns } else { both },
         })
     }
 
     /// Branches line up by position, and take the first one's ids.
-    pub(super) fn union(&mut self, node: PlanNode) -> Traced<Rows> {
-        let mut branches: Vec<Rows> = node.inputs().map(|input| self.rows(input)).try_collect()?;
+    pub(super) fn union(&mut self, node: PlanNode) -> Traced<TracedRows> {
+        let mut branches: Vec<TracedRows> = node.inputs().map(|input| self.rows(input)).try_collect()?;
         let widths = branches.iter().map(|rows| rows.columns.len());
         let width = { widths }.all_equal_value().map_err(|_| "a Union whose columns the log does not all show")?;
         for at in 0..width {
-            if let Some(stop) = branches.iter().find_map(|rows| rows.columns[at].value.clone().err()) {
-                branches.iter_mut().for_each(|rows| rows.columns[at].value = Err(stop.clone()));
+            if let Some(obstacle) = branches.iter().find_map(|rows| rows.columns[at].value.clone().err()) {
+                branches.iter_mut().for_each(|rows| rows.columns[at].value = Err(obstacle.clone()));
             }
         }
         let query = branches.iter().map(|rows| Self::select(rows, "").0).join(" UNION ALL ");

@@ -7,7 +7,7 @@ use unskew_remedy::price::{Measured, Pace, SAMPLING_QUERY_MS, Time};
 use unskew_remedy::{Price, Sizing};
 
 /// Times the work that was measured. No remedy adds as much, so such a price rests on a wrong guess about the rows.
-const MOST_WORK: u64 = 4;
+const MAX_WORK_FACTOR: u64 = 4;
 
 /// Every figure is estimated, for the operator and the stages that feed it.
 #[derive(Debug, Clone, Serialize, JsonSchema)]
@@ -46,12 +46,12 @@ impl Baseline {
     }
 
     fn pace(&self) -> Pace {
-        self.measured.as_ref().map_or(Pace::MODEL, |own| Pace::measured(&self.as_written, own))
+        self.measured.as_ref().map_or(Pace::MODEL, |measured| Pace::measured(&self.as_written, measured))
     }
 
     fn time(&self, cores: usize, pace: Pace) -> Time {
         match &self.measured {
-            Some(own) => self.as_written.time_with(own.operator_ms.clone(), cores, pace),
+            Some(measured) => self.as_written.time_with(measured.operator_ms.clone(), cores, pace),
             None => self.as_written.time(cores, pace),
         }
     }
@@ -66,11 +66,12 @@ impl Baseline {
         let sampling = Price { stages: vec![self.sampling.stages.clone(); samples].concat(), ..Price::default() };
         let pace = self.pace();
         let times = |cores: usize| {
-            let [own, sampling] = [price, &sampling].map(|own| own.time(cores, pace));
-            [own, Time { wall_ms: sampling.wall_ms + samples as u64 * SAMPLING_QUERY_MS, ..sampling }]
+            let [candidate, sampling] = [price, &sampling].map(|priced| priced.time(cores, pace));
+            [candidate, Time { wall_ms: sampling.wall_ms + samples as u64 * SAMPLING_QUERY_MS, ..sampling }]
         };
-        let gains =
-            |cores: &usize| times(*cores).iter().map(|own| own.wall_ms).sum::<u64>() < self.time(*cores, pace).wall_ms;
+        let gains = |cores: &usize| {
+            times(*cores).iter().map(|time| time.wall_ms).sum::<u64>() < self.time(*cores, pace).wall_ms
+        };
         let quote = self.of_times(price, times(self.cores), self.time(self.cores, pace));
         let mut more_cores =
             (1..=8).map(|doublings| self.cores << doublings).filter(|_| quote.saving_ms <= 0 || quote.is_close());
@@ -79,7 +80,7 @@ impl Baseline {
 
     /// As [`Self::quote`], unless the run that was measured makes that price incredible.
     pub fn possible_quote(&self, price: &Price, samples: usize) -> Option<Quote> {
-        let most_ms = self.doing_nothing().total_work_ms.saturating_mul(MOST_WORK);
+        let most_ms = self.doing_nothing().total_work_ms.saturating_mul(MAX_WORK_FACTOR);
         Some(self.quote(price, samples)).filter(|quote| quote.total_work_ms <= most_ms)
     }
 

@@ -5,10 +5,10 @@ use unskew_model::{Column, DataType};
 use unskew_sql::functions::{self, Determinism, Kind, Returns};
 use unskew_sql::quote;
 
-use super::expression::{Translator, Value, as_results, is_literal, parts_of, shifted_moment, unreadable};
+use super::expression::{SqlValue, Translator, as_results, is_literal, parts_of, shifted_moment, unreadable};
 use super::literal::{atomic_type, interval, is_surely_text, scala_struct, scala_type, type_doubt};
 use super::{Doubt, Traced};
-use crate::text::{enclosed, split};
+use crate::plan_text::{enclosed, split};
 
 /// The types of literals among a function's arguments: `s`tring, `d`ate, `t`imestamp or `n`umber.
 #[rustfmt::skip]
@@ -30,11 +30,11 @@ const SIGNATURES: &[(&str, &str)] = &[
 const SMALL_RESULTS: &str = "count length datediff unix_timestamp to_unix_timestamp year quarter month dayofmonth \
     dayofweek dayofyear weekofyear hour minute second instr locate";
 
-fn listed(names: &str, name: &str) -> bool {
-    names.split(' ').any(|own| own == name)
+fn is_listed(names: &str, name: &str) -> bool {
+    names.split(' ').any(|listed_name| listed_name == name)
 }
 
-fn printed(name: &str, values: &[Value]) -> String {
+fn call_sql(name: &str, values: &[SqlValue]) -> String {
     format!("{name}({})", values.iter().map(|value| &value.sql).join(", "))
 }
 
@@ -42,7 +42,7 @@ fn printed(name: &str, values: &[Value]) -> String {
 fn is_repeatable(name: &str) -> bool {
     functions::find(name).is_some_and(|function| {
         let is_stable = matches!(function.determinism, Determinism::Deterministic | Determinism::FloatSum);
-        (is_stable && matches!(function.kind, Kind::Scalar | Kind::Aggregate)) || listed("max_by min_by", name)
+        (is_stable && matches!(function.kind, Kind::Scalar | Kind::Aggregate)) || is_listed("max_by min_by", name)
     })
 }
 
@@ -53,30 +53,30 @@ fn with_commas(arguments: Vec<&str>) -> Vec<&str> {
 }
 
 impl Translator<'_> {
-    pub fn call(self, name: &str, inner: &str) -> Traced<Value> {
+    pub fn call(self, name: &str, inner: &str) -> Traced<SqlValue> {
         let arguments = split(inner, ", ");
-        let one = |text: &str| self.expression(text, None);
-        let text = |own: &str| self.operand(own, Some(&DataType::String));
+        let expression = |text: &str| self.expression(text, None);
+        let text = |argument: &str| self.operand(argument, Some(&DataType::String));
         Ok(match (name, &arguments[..]) {
             ("cast" | "ansi_cast" | "try_cast", _) if let [operand, to] = split(inner, " as ")[..] => {
-                let (value, to) = (one(operand)?, atomic_type(to)?);
+                let (value, to) = (expression(operand)?, atomic_type(to)?);
                 // Spark adds this cast itself, and would add it again.
                 let is_sparks = shifted_moment(operand).is_some() && value.data_type.as_ref() == Some(&to);
                 if is_sparks { value } else { cast(name, value, to) }
             }
             ("date_add", [day, days]) if let Some((sign, span)) = whole_days(days) => {
-                Value::new(format!("({} {sign} {span})", one(day)?.sql), DataType::Date)
+                SqlValue::new(format!("({} {sign} {span})", expression(day)?.sql), DataType::Date)
             }
             ("between", [_, _, _]) => {
                 let values = self.operands(&arguments, None)?;
                 let sql = format!("({} BETWEEN {} AND {})", values[0].sql, values[1].sql, values[2].sql);
-                Value::new(sql, DataType::Boolean)
+                SqlValue::new(sql, DataType::Boolean)
             }
             ("knownfloatingpointnormalized" | "normalizenanandzero" | "knownnotnull" | "promote_precision", _) => {
-                one(inner)?
+                expression(inner)?
             }
-            ("isnull", _) => Value::new(format!("({} IS NULL)", one(inner)?.sql), DataType::Boolean),
-            ("isnotnull", _) => Value::new(format!("({} IS NOT NULL)", one(inner)?.sql), DataType::Boolean),
+            ("isnull", _) => SqlValue::new(format!("({} IS NULL)", expression(inner)?.sql), DataType::Boolean),
+            ("isnotnull", _) => SqlValue::new(format!("({} IS NOT NULL)", expression(inner)?.sql), DataType::Boolean),
             ("concat" | "concat_ws", _) => {
                 let arguments = with_commas(arguments);
                 let mut pairs = arguments.iter().skip(usize::from(name == "concat_ws")).tuple_windows();
@@ -84,131 +84,147 @@ impl Translator<'_> {
                 if pairs.any(|(a, b)| is_literal(a) && is_literal(b)) {
                     return Err(unreadable(inner));
                 }
-                let values: Vec<Value> = arguments.into_iter().map(text).try_collect()?;
+                let values: Vec<SqlValue> = arguments.into_iter().map(text).try_collect()?;
                 let data_type = if name == "concat" { values[0].data_type.clone() } else { Some(DataType::String) };
-                Value::new(printed(name, &values), data_type)
+                SqlValue::new(call_sql(name, &values), data_type)
             }
             ("trim" | "ltrim" | "rtrim", [value, characters @ ..])
                 if let Some(characters) =
                     characters.join(", ").strip_prefix("Some(").and_then(|rest| rest.strip_suffix(')')) =>
             {
-                let end = [("ltrim", "LEADING"), ("rtrim", "TRAILING")].into_iter().find(|(own, _)| *own == name);
-                let (characters, value) = (text(characters)?.sql, one(value)?.sql);
+                let end =
+                    [("ltrim", "LEADING"), ("rtrim", "TRAILING")].into_iter().find(|(function, _)| *function == name);
+                let (characters, value) = (text(characters)?.sql, expression(value)?.sql);
                 let sql = end.map_or(format!("btrim({value}, {characters})"), |(_, end)| {
                     format!("trim({end} {characters} FROM {value})")
                 });
-                Value::new(sql, DataType::String)
+                SqlValue::new(sql, DataType::String)
             }
             ("element_at", [parts, at, "Some()", _]) if let Some(parts) = parts.strip_prefix("stringsplitsql(") => {
                 let parts = with_commas(split(parts.strip_suffix(')').unwrap_or(parts), ", "));
                 let [value, separator] = parts[..] else { return Err(unreadable(inner)) };
-                Value::new(printed("split_part", &[one(value)?, text(separator)?, one(at)?]), DataType::String)
+                SqlValue::new(
+                    call_sql("split_part", &[expression(value)?, text(separator)?, expression(at)?]),
+                    DataType::String,
+                )
             }
             ("element_at", [collection, key, options @ ..])
-                if options.iter().all(|own| listed("None true false", own)) =>
+                if options.iter().all(|option| is_listed("None true false", option)) =>
             {
-                let collection = one(collection)?;
+                let collection = expression(collection)?;
                 let (key_type, element) = parts_of(&collection);
                 let name = if options == ["None", "false"] { "try_element_at" } else { name };
-                Value::new(printed(name, &[collection, self.expression(key, key_type.as_ref())?]), element)
+                SqlValue::new(call_sql(name, &[collection, self.expression(key, key_type.as_ref())?]), element)
             }
             ("array_contains", [list, wanted]) => {
-                let list = one(list)?;
+                let list = expression(list)?;
                 let wanted = self.expression(wanted, parts_of(&list).1.as_ref())?;
-                Value::new(printed(name, &[list, wanted]), DataType::Boolean)
+                SqlValue::new(call_sql(name, &[list, wanted]), DataType::Boolean)
             }
-            ("size", [collection, options @ ..]) => Value::new(printed(name, &[one(collection)?]), DataType::Int)
-                .small_if(true)
-                .doubting((options == ["false"]).then_some(Doubt::SizeOfNull)),
-            ("hash" | "xxhash64", [values @ .., "42"]) if !values.iter().any(|own| is_literal(own)) => {
-                let values: Vec<Value> = values.iter().map(|own| one(own)).try_collect()?;
-                Value::new(printed(name, &values), if name == "hash" { DataType::Int } else { DataType::BigInt })
+            ("size", [collection, options @ ..]) => {
+                SqlValue::new(call_sql(name, &[expression(collection)?]), DataType::Int)
+                    .small_if(true)
+                    .with_doubt((options == ["false"]).then_some(Doubt::SizeOfNull))
+            }
+            ("hash" | "xxhash64", [values @ .., "42"]) if !values.iter().any(|argument| is_literal(argument)) => {
+                let values: Vec<SqlValue> = values.iter().map(|argument| expression(argument)).try_collect()?;
+                SqlValue::new(call_sql(name, &values), if name == "hash" { DataType::Int } else { DataType::BigInt })
             }
             ("hash" | "xxhash64", _) => return Err("a hash of a literal, whose type the log does not show".into()),
             ("struct" | "named_struct", _) => self.structure(&arguments, inner)?,
             ("array", _) => {
                 let values = self.alike(&arguments, None)?;
-                Value::new(printed(name, &values), values[0].data_type.clone().map(|own| DataType::Array(own.into())))
+                SqlValue::new(
+                    call_sql(name, &values),
+                    values[0].data_type.clone().map(|element_type| DataType::Array(element_type.into())),
+                )
             }
             ("from_json", _) => self.parsed_json(&arguments)?,
             ("gettimestamp", [value, rest @ ..])
-                if let Some(end) = rest.iter().position(|own| *own == "TimestampType") =>
+                if let Some(end) = rest.iter().position(|argument| *argument == "TimestampType") =>
             {
-                let is_lenient = rest.get(end + 1).is_some_and(|own| own.starts_with("try_"));
+                let is_lenient = rest.get(end + 1).is_some_and(|function| function.starts_with("try_"));
                 let name = if is_lenient { "try_to_timestamp" } else { "to_timestamp" };
-                Value::new(printed(name, &[one(value)?, text(&rest[..end].join(", "))?]), DataType::Timestamp)
+                SqlValue::new(
+                    call_sql(name, &[expression(value)?, text(&rest[..end].join(", "))?]),
+                    DataType::Timestamp,
+                )
             }
             ("coalesce" | "greatest" | "least" | "pmod" | "abs" | "min" | "max", _) => {
-                let is_kept = |own: &&str| name == "coalesce" || !listed("true false LEGACY ANSI TRY", own);
+                let is_kept =
+                    |argument: &&str| name == "coalesce" || !is_listed("true false LEGACY ANSI TRY", argument);
                 let kept = arguments.into_iter().filter(is_kept).collect_vec();
-                let is_text = |own: &&str| is_literal(own) && is_surely_text(own);
+                let is_text = |argument: &&str| is_literal(argument) && is_surely_text(argument);
                 let fallback = kept.iter().any(is_text).then_some(DataType::String);
                 let values = as_results(self.operands(&kept, fallback.as_ref())?, &kept);
-                Value::new(printed(name, &values), values.first().and_then(|value| value.data_type.clone()))
+                SqlValue::new(call_sql(name, &values), values.first().and_then(|value| value.data_type.clone()))
                     .small_if(values.iter().all(|value| value.is_small))
             }
             // Spark sums a short decimal as a long, and then makes a decimal of that.
             ("sum", [long])
-                if let Some(decimal) = long.strip_prefix("UnscaledValue(").and_then(|own| own.strip_suffix(')')) =>
+                if let Some(decimal) = long.strip_prefix("UnscaledValue(").and_then(|rest| rest.strip_suffix(')')) =>
             {
-                Value::new(printed(name, &[one(decimal)?]), None)
+                SqlValue::new(call_sql(name, &[expression(decimal)?]), None)
             }
             ("makedecimal", _)
                 if let [sum, precision, scale] = split(inner, ",")[..]
                     && sum.starts_with("sum(UnscaledValue(") =>
             {
-                Value::new(one(sum)?.sql, atomic_type(&format!("decimal({precision},{scale})"))?)
+                SqlValue::new(expression(sum)?.sql, atomic_type(&format!("decimal({precision},{scale})"))?)
             }
             ("count", _) if let Some(counted) = inner.strip_prefix("distinct ") => {
-                let values: Vec<Value> = split(counted, ", ").into_iter().map(one).try_collect()?;
-                Value::new(printed(name, &values).replacen('(', "(DISTINCT ", 1), DataType::BigInt)
+                let values: Vec<SqlValue> = split(counted, ", ").into_iter().map(expression).try_collect()?;
+                SqlValue::new(call_sql(name, &values).replacen('(', "(DISTINCT ", 1), DataType::BigInt)
             }
             ("array_join", [list, separator @ .., for_nulls])
                 if let [separator] = with_commas(separator.to_vec())[..] =>
             {
-                let for_nulls = for_nulls.strip_prefix("Some(").and_then(|own| own.strip_suffix(')')).map(text);
-                let values: Vec<Value> = [one(list), text(separator)].into_iter().chain(for_nulls).try_collect()?;
-                Value::new(printed(name, &values), DataType::String)
+                let for_nulls = for_nulls.strip_prefix("Some(").and_then(|rest| rest.strip_suffix(')')).map(text);
+                let values: Vec<SqlValue> =
+                    [expression(list), text(separator)].into_iter().chain(for_nulls).try_collect()?;
+                SqlValue::new(call_sql(name, &values), DataType::String)
             }
             // After the percentage come a frequency, two offsets, and whether the order is reversed.
             ("percentile", [value, share, "1", "0", "0"] | [value, share, "1", "0", "0", "false"]) => {
-                Value::new(printed(name, &[one(value)?, one(share)?]), None)
+                SqlValue::new(call_sql(name, &[expression(value)?, expression(share)?]), None)
             }
             ("percentile", _) => return Err("percentile() with a frequency or in reverse".into()),
-            ("static_invoke" | "staticinvoke", _) if let Some([value, length]) = padded(inner) => {
-                Value::new(format!("rpad({}, {}, ' ')", one(value)?.sql, one(length)?.sql), DataType::String)
-            }
+            ("static_invoke" | "staticinvoke", _) if let Some([value, length]) = padded(inner) => SqlValue::new(
+                format!("rpad({}, {}, ' ')", expression(value)?.sql, expression(length)?.sql),
+                DataType::String,
+            ),
             ("collect_set" | "collect_list", [.., "false"]) => return Err(format!("{name}() that keeps NULLs")),
-            ("collect_set" | "collect_list", [value, ..]) => Value::new(printed(name, &[one(value)?]), None),
+            ("collect_set" | "collect_list", [value, ..]) => SqlValue::new(call_sql(name, &[expression(value)?]), None),
             ("first" | "last", [value, ignores_nulls @ ("true" | "false")]) => {
-                let value = one(value)?;
+                let value = expression(value)?;
                 let option = if *ignores_nulls == "true" { ", true" } else { "" };
-                Value::new(format!("{name}({}{option})", value.sql), value.data_type)
+                SqlValue::new(format!("{name}({}{option})", value.sql), value.data_type)
             }
             _ if is_repeatable(name) => self.plain_call(name, arguments, inner)?,
             _ => return Err(format!("the function {name}()")),
         })
     }
 
-    fn plain_call(self, name: &str, mut arguments: Vec<&str>, inner: &str) -> Traced<Value> {
-        let signature = SIGNATURES.iter().find(|(names, _)| listed(names, name)).map(|(_, types)| types.as_bytes());
+    fn plain_call(self, name: &str, mut arguments: Vec<&str>, inner: &str) -> Traced<SqlValue> {
+        let signature = SIGNATURES.iter().find(|(names, _)| is_listed(names, name)).map(|(_, types)| types.as_bytes());
         // These end in whether to fail on a bad value, which the session decides.
-        let has_flag = listed("unix_timestamp to_unix_timestamp parse_url next_day make_date conv round bround", name);
-        let flag = arguments.pop_if(|last| has_flag && listed("true false", last));
+        let has_flag =
+            is_listed("unix_timestamp to_unix_timestamp parse_url next_day make_date conv round bround", name);
+        let flag = arguments.pop_if(|last| has_flag && is_listed("true false", last));
         let is_lenient = flag == Some("false") || arguments.contains(&"TRY");
         while arguments.len() > signature.map_or(1, <[u8]>::len) && arguments.pop_if(|last| is_option(last)).is_some() {
         }
         // Some aggregates end in two offsets into their buffers.
         if arguments.len() > 2
             && arguments.ends_with(&["0", "0"])
-            && functions::find(name).is_some_and(|own| own.kind == Kind::Aggregate)
+            && functions::find(name).is_some_and(|function| function.kind == Kind::Aggregate)
         {
             arguments.truncate(arguments.len() - 2);
         }
         // Without a signature to count by, two texts in a row may be one with a comma in it.
-        let is_text = |own: &str| is_literal(own) && own.parse::<f64>().is_err();
+        let is_text = |argument: &str| is_literal(argument) && argument.parse::<f64>().is_err();
         let has_pair = arguments.iter().tuple_windows().any(|(a, b)| is_text(a) && is_text(b));
-        if signature.is_none() && (has_pair || arguments.iter().any(|own| own.starts_with("Some("))) {
+        if signature.is_none() && (has_pair || arguments.iter().any(|argument| argument.starts_with("Some("))) {
             return Err(unreadable(inner));
         }
         // Of three empty ones, any two may be the comma.
@@ -231,51 +247,53 @@ impl Translator<'_> {
                 _ => None,
             };
             // A function takes its result's type from its first argument, or from all that it collects.
-            let decides_type = (at == 0 && !listed("count sum sequence", name)) || name == "map";
+            let decides_type = (at == 0 && !is_listed("count sum sequence", name)) || name == "map";
             let is_guessed = decides_type && signature.is_none() && is_literal(text) && type_doubt(text).is_some();
-            self.operand(text, expected.as_ref()).map(|value| value.doubting(is_guessed.then_some(Doubt::LiteralType)))
+            self.operand(text, expected.as_ref())
+                .map(|value| value.with_doubt(is_guessed.then_some(Doubt::LiteralType)))
         };
-        let values: Vec<Value> = arguments.iter().enumerate().map(argument).try_collect()?;
+        let values: Vec<SqlValue> = arguments.iter().enumerate().map(argument).try_collect()?;
         let data_type = match functions::find(name).map(|function| function.returns) {
             Some(Returns::Type(ddl)) => Some(DataType::parse(ddl)),
             Some(Returns::TextOrFirst | Returns::First) => values.first().and_then(|first| first.data_type.clone()),
             _ => None,
         };
-        let mut sql = printed(name, &values);
-        if listed("sum avg count", name) {
+        let mut sql = call_sql(name, &values);
+        if is_listed("sum avg count", name) {
             sql = sql.replace(Doubt::IntegerType.mark(), "");
         }
-        Ok(Value::new(sql, data_type)
-            .small_if(listed(SMALL_RESULTS, name))
-            .doubting(is_lenient.then_some(Doubt::Lenient)))
+        Ok(SqlValue::new(sql, data_type)
+            .small_if(is_listed(SMALL_RESULTS, name))
+            .with_doubt(is_lenient.then_some(Doubt::Lenient)))
     }
 
     /// Names and values come in turn.
-    fn structure(self, arguments: &[&str], inner: &str) -> Traced<Value> {
+    fn structure(self, arguments: &[&str], inner: &str) -> Traced<SqlValue> {
         let (mut values, mut fields) = (Vec::new(), Vec::new());
         for pair in arguments.chunks(2) {
             let [name, value] = pair else { return Err(unreadable(inner)) };
             let value = as_results(vec![self.expression(value, None)?], &[value]).swap_remove(0);
-            fields.push(value.data_type.clone().map(|own| Column::new(*name, own)));
-            values.extend([Value::new(quote::string(name), None), value]);
+            fields.push(value.data_type.clone().map(|field_type| Column::new(*name, field_type)));
+            values.extend([SqlValue::new(quote::string(name), None), value]);
         }
-        Ok(Value::new(
-            printed("named_struct", &values),
+        Ok(SqlValue::new(
+            call_sql("named_struct", &values),
             fields.into_iter().collect::<Option<_>>().map(DataType::Struct),
         ))
     }
 
     /// The schema comes first, then any options, then the text.
-    fn parsed_json(self, arguments: &[&str]) -> Traced<Value> {
+    fn parsed_json(self, arguments: &[&str]) -> Traced<SqlValue> {
         let unknown = "from_json() with options, or with a schema that the log cuts short";
-        let (schema, rest) = arguments.split_at(arguments.iter().position(|own| !is_literal(own)).ok_or(unknown)?);
+        let (schema, rest) =
+            arguments.split_at(arguments.iter().position(|argument| !is_literal(argument)).ok_or(unknown)?);
         let data_type = match schema {
             [whole] if !whole.starts_with("StructField") => scala_type(whole, 0),
             fields => scala_struct(fields, 0),
         };
         let data_type = data_type.ok_or(unknown)?;
         let sql = format!("from_json({}, {})", self.expression(rest[0], None)?.sql, quote::string(&ddl(&data_type)));
-        Ok(Value::new(sql, data_type))
+        Ok(SqlValue::new(sql, data_type))
     }
 }
 
@@ -296,13 +314,13 @@ fn padded(call: &str) -> Option<[&str; 2]> {
 /// What Spark adds to a call: a time zone, a mode, or the lack of an optional argument.
 fn is_option(argument: &str) -> bool {
     let is_zone = |zone: &str| {
-        listed("UTC GMT Z", zone) || zone.contains('/') || zone.starts_with(['+', '-']) || zone.starts_with("GMT")
+        is_listed("UTC GMT Z", zone) || zone.contains('/') || zone.starts_with(['+', '-']) || zone.starts_with("GMT")
     };
-    listed("None LEGACY ANSI TRY", argument)
-        || argument.strip_prefix("Some(").and_then(|own| own.strip_suffix(')')).is_some_and(is_zone)
+    is_listed("None LEGACY ANSI TRY", argument)
+        || argument.strip_prefix("Some(").and_then(|rest| rest.strip_suffix(')')).is_some_and(is_zone)
 }
 
-fn cast(name: &str, operand: Value, to: DataType) -> Value {
+fn cast(name: &str, operand: SqlValue, to: DataType) -> SqlValue {
     let is_text = operand.data_type.as_ref().is_none_or(|from| *from == DataType::String);
     let is_long = matches!(operand.data_type, Some(DataType::BigInt | DataType::Decimal(..)));
     let may_merge = (is_text && to != DataType::String) || (is_long && to.is_floating());
@@ -314,12 +332,12 @@ fn cast(name: &str, operand: Value, to: DataType) -> Value {
     let is_small = to == DataType::BigInt && (is_narrow || operand.is_small);
     // Without a format, `try_to_timestamp` and `try_to_date` read like a cast.
     let parses_moment = is_text && name != "try_cast" && matches!(to, DataType::Date | DataType::Timestamp);
-    let value = Value {
+    let value = SqlValue {
         before_cast: operand.before_cast.or(may_merge.then_some(operand.sql)),
         is_small,
-        ..Value::new(sql, to)
+        ..SqlValue::new(sql, to)
     };
-    value.doubting(parses_moment.then_some(Doubt::Lenient))
+    value.with_doubt(parses_moment.then_some(Doubt::Lenient))
 }
 
 fn ddl(data_type: &DataType) -> String {

@@ -6,15 +6,15 @@
 use unskew_eventlog::Metric;
 
 use crate::Cause;
-use crate::load::Load;
-use crate::stage::View;
+use crate::load::TaskLoad;
+use crate::stage::StageView;
 
 /// Times the data, and then times the duration too.
-const MORE: f64 = 1.25;
+const GROWTH_FACTOR: f64 = 1.25;
 const NOISE_MS: u64 = 1_000;
 /// On the same data: times the duration and the CPU time, or times the duration alone.
-const MORE_WORK: f64 = 1.5;
-const MUCH_LONGER: f64 = 2.0;
+const LARGE_GROWTH_FACTOR: f64 = 1.5;
+const SAME_DATA_SLOWDOWN_FACTOR: f64 = 2.0;
 const NOISE_ON_SAME_DATA_MS: u64 = 3_000;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -25,7 +25,7 @@ pub struct TaskSize {
     pub rows: u64,
     pub bytes: u64,
     /// The most that one of its operators made.
-    pub made_rows: u64,
+    pub output_rows: u64,
 }
 
 fn exceeds(more: u64, less: u64, factor: f64) -> bool {
@@ -33,13 +33,13 @@ fn exceeds(more: u64, less: u64, factor: f64) -> bool {
 }
 
 impl TaskSize {
-    pub(crate) fn of(view: &View, load: &Load) -> Self {
+    pub(crate) fn of(view: &StageView, load: &TaskLoad) -> Self {
         let made = view.running.iter().map(|node| load.task.update(node.metric(Metric::OutputRows)));
         Self {
             ms: load.ms,
             cpu_ms: load.cpu_ms(),
             rows: load.records(),
-            made_rows: made.max().unwrap_or(0),
+            output_rows: made.max().unwrap_or(0),
             bytes: load.shuffled.bytes + load.scanned.bytes,
         }
     }
@@ -48,11 +48,11 @@ impl TaskSize {
     pub fn summary(all: &[Self], summarize: impl Fn(Vec<u64>) -> u64) -> Self {
         let of = |measure: fn(&Self) -> u64| summarize(all.iter().map(measure).collect());
         Self {
-            ms: of(|own| own.ms),
-            cpu_ms: of(|own| own.cpu_ms),
-            rows: of(|own| own.rows),
-            bytes: of(|own| own.bytes),
-            made_rows: of(|own| own.made_rows),
+            ms: of(|task| task.ms),
+            cpu_ms: of(|task| task.cpu_ms),
+            rows: of(|task| task.rows),
+            bytes: of(|task| task.bytes),
+            output_rows: of(|task| task.output_rows),
         }
     }
 
@@ -64,8 +64,8 @@ impl TaskSize {
     /// With only the data that makes a task slow for this cause. A cure may well change the rest.
     pub fn for_cause(self, cause: Cause) -> Self {
         match cause {
-            Cause::JoinExplosion => Self { rows: self.made_rows, bytes: 0, ..self },
-            Cause::LargeRow => Self { rows: self.made_rows.max(self.rows), ..self },
+            Cause::JoinExplosion => Self { rows: self.output_rows, bytes: 0, ..self },
+            Cause::LargeRow => Self { rows: self.output_rows.max(self.rows), ..self },
             Cause::InputSkew | Cause::SlowTask if self.rows > 0 => Self { bytes: 0, ..self },
             _ => self,
         }
@@ -73,14 +73,18 @@ impl TaskSize {
 
     /// Bytes also vary with compression, so they tell only where the rows are no fewer.
     pub fn has_more_data(self, other: Self) -> bool {
-        exceeds(self.rows, other.rows, MORE)
-            || (exceeds(self.bytes, other.bytes, MORE_WORK) && !exceeds(other.rows, self.rows, MORE))
+        exceeds(self.rows, other.rows, GROWTH_FACTOR)
+            || (exceeds(self.bytes, other.bytes, LARGE_GROWTH_FACTOR) && !exceeds(other.rows, self.rows, GROWTH_FACTOR))
     }
 
     pub fn is_slower(self, other: Self) -> bool {
         let is_longer = |factor: f64, by_ms: u64| exceeds(self.ms, other.ms, factor) && self.ms > other.ms + by_ms;
-        let factor = if exceeds(self.cpu_ms, other.cpu_ms, MORE_WORK) { MORE_WORK } else { MUCH_LONGER };
-        (self.has_more_data(other) && is_longer(MORE, NOISE_MS)) || is_longer(factor, NOISE_ON_SAME_DATA_MS)
+        let factor = if exceeds(self.cpu_ms, other.cpu_ms, LARGE_GROWTH_FACTOR) {
+            LARGE_GROWTH_FACTOR
+        } else {
+            SAME_DATA_SLOWDOWN_FACTOR
+        };
+        (self.has_more_data(other) && is_longer(GROWTH_FACTOR, NOISE_MS)) || is_longer(factor, NOISE_ON_SAME_DATA_MS)
     }
 }
 
@@ -89,7 +93,7 @@ mod tests {
     use super::*;
 
     fn task(ms: u64, cpu_ms: u64, rows: u64) -> TaskSize {
-        TaskSize { ms, cpu_ms, rows, bytes: rows * 10, made_rows: rows }
+        TaskSize { ms, cpu_ms, rows, bytes: rows * 10, output_rows: rows }
     }
 
     #[test]

@@ -7,9 +7,9 @@ use unskew_model::DataType;
 use unskew_model::value::{shifted, timestamp_text};
 use unskew_sql::quote;
 
-use super::{Rows, Traced, Tracer};
+use super::{Traced, TracedRows, Tracer};
 use crate::plan::PlanNode;
-use crate::text::{enclosed, readable, split};
+use crate::plan_text::{enclosed, readable, split};
 
 /// Smaller numbers would be days before 1980, which tables are not cut by.
 const DAYS: std::ops::Range<i64> = 3_652..2_932_897;
@@ -17,7 +17,7 @@ const MICROSECONDS: std::ops::Range<i64> = 100_000_000_000_000..254_000_000_000_
 const MAX_DEPTH: usize = 100;
 
 impl Tracer<'_> {
-    pub(super) fn add_pushed_filters(&mut self, rows: &mut Rows, scan: PlanNode, alias: &str) -> Traced<()> {
+    pub(super) fn add_pushed_filters(&mut self, rows: &mut TracedRows, scan: PlanNode, alias: &str) -> Traced<()> {
         let later = scan.ancestors().find(|node| !node.kind.is_wrapper()).filter(|node| node.name == "Filter");
         for filter in scan.pushed_filters() {
             // What Iceberg cannot settle from a partition, Spark tests again.
@@ -29,9 +29,9 @@ impl Tracer<'_> {
             };
             let is_tested_later =
                 later.is_some_and(|node| !node.text.contains(" OR ") && node.arguments().split(" AND ").any(is_same));
-            match test(filter, alias, 0) {
+            match filter_sql(filter, alias, 0) {
                 _ if is_tested_later => {}
-                Some(sql) => rows.reading.filters.push(sql),
+                Some(sql) => rows.source.filters.push(sql),
                 None => self.leave_out(format!("a filter that Iceberg applies to {}", quote::name(column)), false)?,
             }
         }
@@ -39,8 +39,8 @@ impl Tracer<'_> {
     }
 }
 
-fn test(text: &str, alias: &str, depth: usize) -> Option<String> {
-    let inner = |own: &str| test(own, alias, depth + 1);
+fn filter_sql(text: &str, alias: &str, depth: usize) -> Option<String> {
+    let inner = |part: &str| filter_sql(part, alias, depth + 1);
     if depth >= MAX_DEPTH {
         return None;
     }
@@ -49,7 +49,7 @@ fn test(text: &str, alias: &str, depth: usize) -> Option<String> {
     }
     if let Some(inside) = enclosed(text, '(').filter(|inside| text.starts_with('(') && inside.len() + 2 == text.len()) {
         let joined =
-            [" OR ", " AND "].into_iter().map(|word| (word, split(inside, word))).find(|(_, own)| own.len() > 1);
+            [" OR ", " AND "].into_iter().map(|word| (word, split(inside, word))).find(|(_, parts)| parts.len() > 1);
         let (word, parts) = joined.unwrap_or(("", vec![inside]));
         return Some(format!("({})", parts.into_iter().map(inner).collect::<Option<Vec<_>>>()?.join(word)));
     }
@@ -60,25 +60,28 @@ fn test(text: &str, alias: &str, depth: usize) -> Option<String> {
     }
     let operators = ["=", "!=", "<", "<=", ">", ">=", "IN", "NOT IN", "LIKE", "NOT LIKE"];
     let (operator, operand) =
-        operators.iter().find_map(|own| Some((own, rest.strip_prefix(own)?.strip_prefix(' ')?)))?;
+        operators.iter().find_map(|operator| Some((operator, rest.strip_prefix(operator)?.strip_prefix(' ')?)))?;
     // Its only pattern is a prefix, which it prints unescaped.
     if let Some(prefix) = operand.strip_suffix("%'").filter(|_| operator.ends_with("LIKE")) {
-        let test = format!("startswith({column}, {})", value(&format!("{prefix}'"), &column)?);
+        let test = format!("startswith({column}, {})", literal_sql(&format!("{prefix}'"), &column)?);
         return Some(if operator.starts_with("NOT") { format!("(NOT {test})") } else { test });
     }
     Some(match enclosed(operand, '(').filter(|_| operator.ends_with("IN")) {
         Some(list) => {
-            let values = split(list, ", ").into_iter().map(|own| value(own, &column)).collect::<Option<Vec<_>>>()?;
+            let values = split(list, ", ")
+                .into_iter()
+                .map(|literal| literal_sql(literal, &column))
+                .collect::<Option<Vec<_>>>()?;
             format!("({column} {operator} ({}))", values.join(", "))
         }
-        None => format!("({column} {operator} {})", value(operand, &column)?),
+        None => format!("({column} {operator} {})", literal_sql(operand, &column)?),
     })
 }
 
 /// The log does not give the column's type, so where a number may be a moment, the query asks.
-fn value(text: &str, column: &str) -> Option<String> {
+fn literal_sql(text: &str, column: &str) -> Option<String> {
     if let Some(inside) = text.strip_prefix('\'') {
-        return inside.strip_suffix('\'').filter(|own| !own.contains('\'')).map(quote::string);
+        return inside.strip_suffix('\'').filter(|content| !content.contains('\'')).map(quote::string);
     }
     let moment = match text.parse::<i64>() {
         Ok(days) if DAYS.contains(&days) => shifted("1970-01-01", &DataType::Date, days)?,
@@ -97,7 +100,7 @@ mod tests {
 
     #[test]
     fn filters_become_sql_or_nothing() {
-        let sql = |text| test(text, "t", 0);
+        let sql = |text| filter_sql(text, "t", 0);
         assert_eq!(sql("(region IN (0, 2) OR city = 'Oslo')").unwrap(), "((t.region IN (0, 2)) OR (t.city = 'Oslo'))");
         assert_eq!(
             sql("day >= 20454").unwrap(),

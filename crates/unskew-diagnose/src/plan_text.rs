@@ -67,7 +67,7 @@ pub fn items(text: &str) -> Vec<&str> {
 }
 
 /// Whether Spark cut a list short here.
-pub fn is_cut(entry: &str) -> bool {
+pub fn is_truncation_marker(entry: &str) -> bool {
     entry.starts_with("... ") && entry.ends_with(" more fields")
 }
 

@@ -49,12 +49,13 @@ impl Finding {
     pub fn set_values_before_cast(&mut self, top: &[KeyCount], rows: u64) {
         let Some(hot) = self.hot_keys.first() else { return };
         let is_null = hot.values.contains(&None);
-        let own = top.iter().find(|value| !is_null || value.values == [None]).map_or(0, |value| value.rows);
-        if own * 2 > rows {
+        let uncast_rows = top.iter().find(|value| !is_null || value.values == [None]).map_or(0, |value| value.rows);
+        if uncast_rows * 2 > rows {
             return;
         }
-        let examples = top.iter().filter(|value| value.values != [None]).take(2).map(|own| describe(&own.values));
-        let made = format!("A cast made this value: {} of its rows had other values before", count(rows - own));
+        let examples =
+            top.iter().filter(|value| value.values != [None]).take(2).map(|example| describe(&example.values));
+        let made = format!("A cast made this value: {} of its rows had other values before", count(rows - uncast_rows));
         let made = Remark::quoting(format!("{made}, such as {}", examples.format(" and ")), made);
         let mut keys = self.evidence.iter().flat_map(|evidence| &evidence.query.keys);
         // Whoever writes TRY_CAST has asked for NULLs.

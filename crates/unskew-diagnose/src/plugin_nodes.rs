@@ -3,40 +3,43 @@
 use itertools::Itertools;
 
 use crate::plan::PlanNode;
-use crate::stage::View;
+use crate::stage::StageView;
 
 impl PlanNode<'_> {
     /// Whether the plug-in added this exchange.
-    pub fn is_of_cure(self) -> bool {
+    pub fn is_added_by_cure(self) -> bool {
         let above = self.ancestors().find(|node| !node.name.ends_with("QueryStage") && !node.name.starts_with("Input"));
         above.is_some_and(|node| ["UnskewShuffle", "UnskewBroadcast", "UnskewCollect"].contains(&&*node.name))
     }
 
     /// The outermost cure that runs this node, or reads this exchange.
     pub fn cure(self) -> Option<Self> {
-        let is_jobs_exchange = |node: &Self| node.name.ends_with("Exchange") && !node.is_of_cure();
+        let is_jobs_exchange = |node: &Self| node.name.ends_with("Exchange") && !node.is_added_by_cure();
         self.ancestors().take_while(|node| !is_jobs_exchange(node)).filter(|node| node.name == "UnskewCut").last()
     }
 
     /// Of a cure, the job's own shuffles that it reads.
     pub fn cured_shuffles(self) -> impl Iterator<Item = Self> {
         let is_read = move |node: &Self| node.cure().is_some_and(|cure| cure.id == self.id);
-        self.subtree().filter(|node| node.is_exchange() && !node.is_of_cure()).filter(is_read)
+        self.subtree().filter(|node| node.is_exchange() && !node.is_added_by_cure()).filter(is_read)
     }
 
     /// Of such a shuffle, whether the operator as it was written reads its other partitions.
-    pub fn has_rest(self) -> bool {
+    pub fn feeds_original_operator(self) -> bool {
         let slice = self.ancestors().find(|node| !node.kind.is_wrapper() && node.name != "ReusedExchange");
         slice.is_none_or(|node| node.name != "UnskewSlice" || node.text.contains("the rest of"))
     }
 }
 
-impl<'a> View<'a> {
+impl<'a> StageView<'a> {
     /// The cures that this stage is a part of, and any others that end in the same tasks, as in a union. Without the
     /// plug-in, all of those are one stage.
     pub fn cures(&self) -> impl Iterator<Item = PlanNode<'a>> {
         let top = |cure: PlanNode<'a>| cure.above_in_stage().last().unwrap_or(cure);
-        let tops = self.inputs.iter().filter_map(|(exchange, _)| exchange.cure()).map(top).unique_by(|own| own.id);
-        tops.flat_map(move |own| own.subtree().filter(move |node| node.name == "UnskewCut" && top(*node).id == own.id))
+        let tops =
+            self.inputs.iter().filter_map(|(exchange, _)| exchange.cure()).map(top).unique_by(|top_node| top_node.id);
+        tops.flat_map(move |top_node| {
+            top_node.subtree().filter(move |node| node.name == "UnskewCut" && top(*node).id == top_node.id)
+        })
     }
 }

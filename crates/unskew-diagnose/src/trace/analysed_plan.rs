@@ -6,9 +6,9 @@ use unskew_model::Side;
 use unskew_sql::quote;
 
 use super::doubt::unmarked;
-use super::expression::{Value, translate};
-use super::{Column, Traced};
-use crate::text::split;
+use super::expression::{SqlValue, translate};
+use super::{Traced, TracedColumn};
+use crate::plan_text::split;
 
 /// What follows the name of the topmost node of that name.
 fn node<'a>(plan: &'a str, name: &str) -> Option<&'a str> {
@@ -21,11 +21,11 @@ fn ids(text: &str, name: &str) -> Vec<u64> {
     text.match_indices(&format!("{name}#")).filter_map(digits).collect()
 }
 
-fn mentions(text: &str, column: &unskew_model::Column, qualifier: &str) -> Vec<Column> {
-    let value = Value::new(format!("{qualifier}{}", quote::name(&column.name)), column.data_type.clone());
+fn mentions(text: &str, column: &unskew_model::Column, qualifier: &str) -> Vec<TracedColumn> {
+    let value = SqlValue::new(format!("{qualifier}{}", quote::name(&column.name)), column.data_type.clone());
     ids(text, &column.name)
         .into_iter()
-        .map(|id| Column { id, name: column.name.clone(), value: Ok(value.clone()) })
+        .map(|id| TracedColumn { id, name: column.name.clone(), value: Ok(value.clone()) })
         .collect()
 }
 
