@@ -1,10 +1,11 @@
-//! Whose code made an operator, and in what language. Code to paste is of use only to someone who has the line.
+//! Decides whose code made an operator, and in what language. Code to paste helps only a user who owns the line that it
+//! replaces.
 
 use crate::plan::PlanNode;
 use crate::stage::StageView;
 use crate::{Advice, Finding, Origin};
 
-/// They plan joins and windows of their own.
+/// The packages of libraries that plan joins and windows of their own.
 const LIBRARIES: [&str; 7] = [
     "org.graphframes.",
     "org.apache.spark.ml.",
@@ -14,18 +15,21 @@ const LIBRARIES: [&str; 7] = [
     "com.amazon.deequ.",
     "com.johnsnowlabs.",
 ];
-/// GraphFrames also plans joins that the job's own action runs. These are in the columns that it makes for them.
+/// Text in the columns that GraphFrames makes for its joins. A job's own action may run those joins, so the call stack
+/// does not always show the library.
 const MARKS_OF_GRAPHFRAMES: [&str; 3] = ["__tmp-", "_pregel_", "struct(src, src#"];
 
+/// Whose code made an operator.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Author {
-    /// The log cannot tell PySpark from SQL that a server was sent.
+    /// A job that may be in PySpark. The log cannot tell PySpark from SQL that a server was sent.
     #[default]
     MaybePython,
     /// A job in Scala, Java or dbt.
     NotPython,
-    /// Rather than a query that `foreachBatch` runs for one.
+    /// A streaming query itself, rather than a query that `foreachBatch` runs for a stream.
     Stream,
+    /// A library that plans the operator for the job, such as GraphFrames or Spark ML.
     Library,
 }
 
@@ -40,7 +44,7 @@ impl Author {
             .is_some_and(|site| [".scala:", ".java:", ".kt:", "<console>:"].iter().any(|ending| site.contains(ending)));
         match () {
             _ if callers().any(is_known) || operator.is_some_and(|node| node.subtree().any(is_marked)) => Self::Library,
-            // A PySpark job has no Scala of its own.
+            // A PySpark job has no Scala of its own, so a call site on the JVM belongs to a library.
             _ if is_on_jvm && view.index.is_pyspark && callers().any(|caller| !caller.contains("io.delta.")) => {
                 Self::Library
             }
@@ -51,7 +55,8 @@ impl Author {
     }
 }
 
-/// `foreachBatch` hands over its batch as an RDD, and a query of that is no stream.
+/// Whether the operator is in a query that `foreachBatch` runs. `foreachBatch` hands over its batch as an RDD, and a
+/// query of that RDD is not a stream.
 fn reads_batch(operator: PlanNode) -> bool {
     let is_streaming =
         |node: PlanNode| ["MicroBatch", "Streaming", "StateStore"].iter().any(|marker| node.text.contains(marker));
@@ -59,7 +64,7 @@ fn reads_batch(operator: PlanNode) -> bool {
     operator.subtree().any(|node| node.name.starts_with("Scan ExistingRDD")) && !related_nodes.any(is_streaming)
 }
 
-/// Takes away the code that its reader would have no place for.
+/// Removes the Python and SQL that the operator's author would have no place to paste.
 pub fn drop_code(finding: &mut Finding) {
     if finding.origin.author != Author::MaybePython {
         finding.python_call = None;
@@ -69,7 +74,8 @@ pub fn drop_code(finding: &mut Finding) {
     }
 }
 
-/// Only settings reach into a library.
+/// If a library planned the operator, keeps only the advice that changes settings, since the user cannot change the
+/// library's code.
 pub fn keep_settings(finding: &mut Finding) {
     if finding.origin.author != Author::Library || finding.remedies.is_empty() {
         return;

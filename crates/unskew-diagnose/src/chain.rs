@@ -1,4 +1,4 @@
-//! The operators that one hot key stalls together: those that share a shuffle, and so a task.
+//! Finds the operators that one hot key stalls together, because they share a shuffle and so run in the same task.
 
 use itertools::Itertools;
 use unskew_model::OperatorKind;
@@ -8,16 +8,18 @@ use unskew_sql::functions::{self, Determinism, Payload};
 use crate::plan::PlanNode;
 use crate::plan_text::{called_functions, list, split};
 
-/// It starts with the operator that reads the shuffle, and is empty if none needs it.
+/// A shuffle, and the consecutive operators that a hot key in that shuffle stalls.
 #[derive(Clone)]
 pub struct OperatorChain<'a> {
-    /// Or, for rows that need none, the first operator's input.
+    /// The shuffle's exchange or, for rows that need no shuffle, the first operator's input.
     pub exchange: PlanNode<'a>,
+    /// The operators, starting with the one that reads the shuffle. Empty if no operator needs the shuffle.
     pub nodes: Vec<PlanNode<'a>>,
 }
 
 impl<'a> OperatorChain<'a> {
-    /// It ends before the first operator that a shuffle of its own would leave unharmed.
+    /// Returns the chain above an exchange. The chain ends before the first operator that the hot key would not stall
+    /// if that operator had a shuffle of its own.
     pub fn of(exchange: PlanNode<'a>) -> Self {
         let (width, mut nodes) = (exchange.shuffle().keys.len(), Vec::<PlanNode>::new());
         for node in exchange.above_in_stage() {
@@ -54,7 +56,7 @@ impl<'a> OperatorChain<'a> {
         }
     }
 
-    /// Whether a second reading of its inputs could give other rows, as after a dedup among ties.
+    /// Whether a second reading of the chain's inputs could give other rows, as after a dedup among ties.
     pub fn has_nondeterministic_input(&self) -> bool {
         let is_nondeterministic = |name: &str| {
             let function = functions::find(name.trim_start_matches("partial_"));
@@ -72,13 +74,15 @@ impl<'a> OperatorChain<'a> {
 }
 
 impl<'a> PlanNode<'a> {
-    /// Of a window. Spark leaves out the lists that are empty.
+    /// The `PARTITION BY` keys of a window node. Spark leaves empty lists out of the node's text, so the second list
+    /// may hold the sort keys instead.
     pub fn partition_by(&self) -> Vec<&'a str> {
         let keys = split(self.arguments(), ", ").get(1).map_or(Vec::new(), |keys| list(keys));
         keys.into_iter().filter(|key| !key.contains(" NULLS ")).collect_vec()
     }
 
-    /// Of those of an aggregate's functions that send more than one row for a key.
+    /// What an aggregate node's functions send through the shuffle, for the functions that send more than one row for a
+    /// key.
     pub fn payloads(&self) -> Vec<Payload> {
         let payload = |call: &str| Some(functions::find(call.split('(').next()?)?.payload);
         self.functions().into_iter().filter_map(payload).filter(|payload| *payload != Payload::Partial).collect()

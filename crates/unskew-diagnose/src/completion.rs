@@ -1,4 +1,4 @@
-//! Which of an application's work ran to its end, and which failed.
+//! Tells which of an application's stages, jobs and queries ran to their end, and which failed.
 
 use std::collections::HashMap;
 
@@ -7,14 +7,15 @@ use unskew_eventlog::{Application, Ending, Job, Outcome, Stage};
 use unskew_model::conf::BROADCAST;
 use unskew_model::units::{counted, duration};
 
-/// A sentence names no more stages or jobs than this.
+/// The most stages or jobs that a sentence lists by id.
 const MAX_NAMED: usize = 3;
 
+/// How an application's jobs and queries ended.
 pub struct Completion<'a> {
     application: &'a Application,
-    /// By execution.
+    /// The id of the last job that succeeded in each SQL execution, by the execution's id.
     last_successful_job: HashMap<u64, u32>,
-    /// The executions of the jobs that failed or never ended.
+    /// The sorted ids of the SQL executions with a job that failed or never ended.
     broken_executions: Vec<u64>,
 }
 
@@ -27,7 +28,8 @@ impl<'a> Completion<'a> {
         Self { broken_executions, ..completion }
     }
 
-    /// AQE abandons a job whose output a new plan does not need, and the query goes on without it.
+    /// Whether AQE abandoned the job. AQE abandons a job whose output a new plan does not need, and the query goes on
+    /// without that job.
     fn was_abandoned(&self, id: u32, job: &Job) -> bool {
         let Some(execution) = job.execution.filter(|_| matches!(job.ending, None | Some(Ending::Cancelled))) else {
             return false;
@@ -59,7 +61,8 @@ impl<'a> Completion<'a> {
             && job.execution.map_or(job.ending == Some(Ending::Succeeded), is_whole)
     }
 
-    /// A sentence for each way in which the application went wrong. They quote no message, only classes of errors.
+    /// Returns a sentence for each way in which the application went wrong. The sentences quote no error message, only
+    /// the classes of errors.
     pub fn failures(&self) -> Vec<String> {
         let application = self.application;
         let ending_in = |ending: Option<Ending>| {
@@ -80,7 +83,7 @@ impl<'a> Completion<'a> {
         sentences.into_iter().flatten().collect()
     }
 
-    /// What the log shows of the task that made a job fail.
+    /// Describes the task that made a job fail, as the end of a sentence. Empty if the log shows no failed task.
     fn cause(&self, job: u32) -> String {
         let stages = self.application.stages.values().filter(|stage| stage.job == Some(job));
         let failures = stages.flat_map(|stage| stage.tasks.iter().map(move |task| (stage.id, task)));
@@ -92,8 +95,8 @@ impl<'a> Completion<'a> {
         described.max().map_or(String::new(), |(_, stage, ending)| format!(": a task of stage {stage} {ending}"))
     }
 
-    /// A query that failed though none of its jobs did. Programs try a command and go on without it, as in dropping a
-    /// table that may not exist, so one that ran no job counts only if it was the last.
+    /// The id of a query that failed though none of its jobs did. Programs try a command and go on if it fails, as in
+    /// dropping a table that may not exist, so a query that ran no job counts only if it was the last query.
     fn failed_on_driver(&self) -> Option<u64> {
         let executions = &self.application.executions;
         let last = executions.iter().next_back().map(|(id, last)| last.root.unwrap_or(*id));
@@ -105,7 +108,8 @@ impl<'a> Completion<'a> {
             .find(|id| self.last_successful_job.contains_key(id) || Some(*id) == last)
     }
 
-    /// The broadcast or the task that failed last, or else the longest task that never ended, and the next step.
+    /// Describes where the application broke, and what to do next. That is the last broadcast that failed, or else the
+    /// last task that failed, or else the longest task that never ended.
     pub fn breaking_point(&self) -> Option<String> {
         if let Some((query, _)) =
             self.application.executions.iter().rfind(|(_, execution)| execution.failed_to_broadcast)
@@ -133,7 +137,7 @@ impl<'a> Completion<'a> {
         ))
     }
 
-    /// Such as `stage 4`, if the log stops while any runs.
+    /// Names the stages that were still running where the log stops, as in `stage 4`.
     pub fn running_stages(&self) -> Option<String> {
         let is_running = |stage: &&Stage| stage.submitted_ms.is_some() && stage.completed_ms.is_none();
         let running = self.application.stages.values().filter(is_running).map(|stage| stage.id).dedup().collect_vec();

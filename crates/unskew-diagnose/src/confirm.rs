@@ -1,4 +1,4 @@
-//! Checks counted keys against the log. The data may have changed since the run.
+//! Checks the keys that were counted in the tables against the log, since the data may have changed since the run.
 
 use itertools::Itertools;
 use schemars::JsonSchema;
@@ -19,7 +19,8 @@ use crate::stage::StageView;
 use crate::trace::{Doubt, KeyQuery, ScanCount, Tracer, doubt};
 use crate::{Cause, Finding, HotKey, estimate, plugin};
 
-/// Of the work. More tasks cannot share that of one key, so they would save at most the rest.
+/// The share of the work above which one key dominates. More tasks cannot divide one key's work, so they would save at
+/// most the remaining share.
 const DOMINANT_SHARE: f64 = 0.75;
 /// What a masked report calls the step that a trace could not follow.
 const MASKED_STEP: &str = "a step of the job";
@@ -29,9 +30,9 @@ const OBSERVE: &str = "run the job with the plug-in and spark.unskew.mode=observ
 #[serde(rename_all = "snake_case")]
 pub enum Confirmation {
     NotCounted,
-    /// The log agrees with the counts in all that it can show.
+    /// The log agrees with the counts wherever it can check them.
     Confirmed,
-    /// A step that drops rows was left out, so the counts may be too high.
+    /// The key query leaves out a step that drops rows, so the counts may be too high.
     UpperBound,
     /// The log has nothing to check the counts against.
     Unconfirmed,
@@ -47,20 +48,22 @@ pub struct Evidence {
     pub query: KeyQuery,
     pub cluster: Cluster,
     pub partitions: usize,
-    /// The operators that [`Finding::operator_query`] ends in.
+    /// The kinds of the operators that [`Finding::operator_query`] ends in, which are cured together.
     pub cured_together: Vec<OperatorKind>,
-    /// If the tables give these counts, that query reads them as the job did. `None` if no count could show that.
+    /// The row counts that the tables must give to show that [`Finding::operator_query`] reads them as the job did.
+    /// `None` if no count could show that.
     pub scan_counts: Option<Vec<ScanCount>>,
-    /// Of the first of them.
+    /// What the log shows of the first operator in `cured_together`.
     pub observed: Observed,
     pub measured: Measured,
-    /// A key's cost grows with the square of its rows, so it may stall a task without filling it.
+    /// Whether a key's cost grows with the square of its rows, so that a key may stall a task that reads little.
     pub(crate) has_quadratic_cost: bool,
-    /// The plug-in is off, and would report this shuffle if it were on.
+    /// Whether the plug-in is off, and would report this shuffle if it were on.
     can_observe: bool,
-    /// A dedup below may keep other rows each time that it runs.
+    /// Whether the operator's input may have other rows each time that it is computed, as after a dedup among ties.
     has_nondeterministic_input: bool,
-    /// Known only if the task read one whole hash partition, whose hash we can compute.
+    /// The partition that the slow task read. Known only if the task read one whole hash partition, whose hash we can
+    /// compute.
     slow_partition: Option<usize>,
     shuffled_rows: u64,
     /// The records that the slow task read, if it read whole partitions.
@@ -68,6 +71,8 @@ pub struct Evidence {
 }
 
 impl Evidence {
+    /// Traces the chain's inputs, and gives the finding its key query, its operator as SQL and as Python, and the
+    /// evidence to check counts against.
     pub(crate) fn attach(
         finding: &mut Finding,
         view: &StageView,
@@ -138,7 +143,8 @@ impl Evidence {
         });
     }
 
-    /// For a shuffle whose keys the plug-in has masked. A cure's tasks say nothing of its partitions.
+    /// Returns the evidence for a shuffle whose keys the plug-in has masked. The evidence covers no single task,
+    /// because a cure's tasks say nothing about the shuffle's partitions.
     pub(crate) fn of_keys(
         view: &StageView,
         exchange: PlanNode,
@@ -151,7 +157,7 @@ impl Evidence {
         Some(Self::of_shuffle(view, &chain, cause, query))
     }
 
-    /// With nothing about any one task.
+    /// Returns the evidence about the shuffle as a whole, with nothing about any single task.
     fn of_shuffle(view: &StageView, chain: &OperatorChain, cause: Cause, query: KeyQuery) -> Self {
         Self {
             query,
@@ -171,14 +177,15 @@ impl Evidence {
     }
 }
 
-/// The rows of an operator's input that is no shuffle, if a sort has read them all. A join may stop early.
+/// The number of rows in an operator's input that has no shuffle, if a sort has read them all. A join cannot be trusted
+/// to count them, as it may stop reading early.
 fn rows_sorted_by(input: PlanNode, view: &StageView) -> u64 {
     let mut nodes = input.descent().skip_while(|node| node.name != "Sort");
     let counter = nodes.find_map(|node| node.metric(Metric::OutputRows));
     view.stage.successes().map(|task| task.update(counter)).sum()
 }
 
-/// How to name a key that the log does not lead to.
+/// Returns a remark that tells the user how to count the keys when the log is not enough to trace them.
 fn next_step(finding: &Finding, can_observe: bool) -> Remark {
     let is_plain = finding.key_columns == finding.masked_key_columns && !finding.key_columns.is_empty();
     let keys = unskew_remedy::python::strings(&finding.key_columns);
@@ -190,24 +197,25 @@ fn next_step(finding: &Finding, can_observe: bool) -> Remark {
     };
     let call = format!("call unskew.profile(df, {keys}) on the rows that enter this step");
     let has_call = is_plain && finding.origin.author == Author::MaybePython;
-    // A column may be named after a value.
+    // A column may be named after a value, so a masked report does not show the call.
     Remark::around(if has_call { &call } else { by_hand }, by_hand, sentence)
 }
 
 impl Finding {
-    /// Whether its hot keys are those of the plug-in's report, without their values.
+    /// Whether the finding's hot keys come from a report in which the plug-in masked their values.
     pub fn has_masked_keys(&self) -> bool {
         self.confirmation == Confirmation::Sampled && self.plugin.as_ref().is_some_and(|note| note.is_masked)
     }
 
-    /// Takes the largest keys, and the rows of each hash partition.
+    /// Checks the counts of the largest keys and of each hash partition against the log, and sets the finding's hot
+    /// keys and its confirmation from them.
     pub fn set_counts(&mut self, top: &[KeyCount], partition_rows: &[u64]) {
         let Some(evidence) = &self.evidence else { return };
         let (total, partitions): (u64, usize) = (partition_rows.iter().sum(), evidence.partitions);
         let in_slow =
             |key: &KeyCount| evidence.slow_partition.is_none_or(|slow| key.partition(partitions) == Some(slow));
         let threshold = HotThreshold::new(total, partitions, top.iter().map(|key| key.rows));
-        // A key that multiplies rows is hot by what it yields, which a count of one side does not show.
+        // A key that multiplies rows is hot because of the join's output, which a count of one side does not show.
         let multiplies = |key: &KeyCount| {
             evidence.has_quadratic_cost
                 && top.first().is_some_and(|first| key.rows * 2 > first.rows)
@@ -216,7 +224,7 @@ impl Finding {
         let hot = top.iter().filter(|key| threshold.is_hot(key.rows) || multiplies(key)).take(10).collect_vec();
         let mut discrepancies = Vec::new();
         let gaps = &evidence.query.gaps;
-        // Steps that only drop rows have dropped none, if the totals agree.
+        // If the totals agree, the steps that were left out and can only drop rows have dropped none.
         let is_whole = gaps.is_empty() || (total == evidence.shuffled_rows && gaps.iter().all(|gap| !gap.may_add_rows));
         let is_exact = is_whole && !evidence.query.is_before_aggregation;
         let lacks_rows = total < evidence.shuffled_rows && gaps.iter().any(|gap| gap.may_add_rows);
@@ -287,7 +295,8 @@ impl Finding {
             }
             _ => (Confirmation::Confirmed, Remark::plain(format!("confirmed: {agreed}"))),
         };
-        // The plug-in saw the rows that the job shuffled. Only exact counts improve on that, or names for masked keys.
+        // The plug-in sampled the rows that the job really shuffled. Counts replace its estimates only if they are
+        // confirmed, or if they name keys that it masked.
         let was_sampled =
             |key: &&KeyCount| self.hot_keys.iter().any(|sampled| sampled.partition == key.partition(partitions));
         let names_masked_keys =

@@ -1,6 +1,7 @@
-//! The facts for a decision and its prices, from a log alone.
+//! Estimates, from a log alone, the statistics that are needed to choose remedies and to price them.
 //!
-//! A log names no key, but a task that read far more than its share holds one. So each such task stands for a hot key.
+//! A log names no key, but a task that read far more than its share must hold a hot key. So each such task stands for
+//! one hot key.
 
 use itertools::Itertools;
 use unskew_eventlog::{Metric, Stage};
@@ -22,21 +23,23 @@ use crate::plan_text::{list, split};
 use crate::stage::StageView;
 use crate::{Baseline, Finding, Quote};
 
-/// Times the rows of the median task.
+/// A task is taken to hold a hot key if it read more than this many times the rows of the median task.
 const HOT_TASK_FACTOR: u64 = 3;
-/// A partition may have this many more than the mean by chance.
+/// The rows by which a partition may exceed the mean through random variation alone.
 const FEW_ROWS: u64 = 100;
 
+/// The remedies for a stalled operator, with the estimated statistics that they were chosen from.
 pub(crate) struct Estimate {
     pub shape: Shape,
     pub statistics: Statistics,
     cluster: Cluster,
     choice: Choice,
-    /// The best first.
+    /// The candidate remedies, with the best first.
     pub candidates: Vec<Candidate>,
     hot: Vec<HotKey>,
 }
 
+/// The prices of an operator's remedies, and the baseline that they are compared with.
 #[derive(Debug, Clone)]
 pub struct Prices {
     pub baseline: Baseline,
@@ -51,7 +54,8 @@ impl Prices {
 }
 
 impl Estimate {
-    /// `is_repeatable` says that a second reading of the inputs is known to give the same rows.
+    /// Estimates the remedies for a chain's operator. `is_repeatable` says that a second reading of the inputs is known
+    /// to give the same rows.
     pub fn of(view: &StageView, chain: &OperatorChain, is_repeatable: bool) -> Self {
         let (kind, operator) = chain.exchange.reading_operator();
         let join = operator.filter(|node| node.kind.is_join());
@@ -90,13 +94,14 @@ impl Estimate {
         Case { shape: &self.shape, statistics: &self.statistics, cluster: &self.cluster, choice: &self.choice }
     }
 
-    /// The side of a join that may be broadcast.
+    /// The side of a join that is small enough to broadcast, if a broadcast is among the candidates.
     pub fn small_side(&self) -> Option<Side> {
         self.candidates.iter().find(|candidate| candidate.remedy == Remedy::Broadcast && candidate.price.is_ok())?;
         broadcast::roles(self.case().sizing(&self.hot)).ok().map(|roles| roles.small)
     }
 
-    /// The price of a join that needs no cure, as AQE splits it once the window after it has a shuffle of its own.
+    /// The price of a join that needs no cure, because AQE splits it once the window after it has a shuffle of its own.
+    /// `None` for any other operator.
     pub fn left_to_aqe(&self, chain: &OperatorChain, aqe: Aqe) -> Option<Price> {
         let has_window_next = chain.nodes.get(1).is_some_and(|node| node.kind == NodeKind::Window);
         let is_held_by_window = aqe == Aqe::ExtraShuffle && has_window_next && self.small_side().is_none();
@@ -192,11 +197,12 @@ fn lineage(input: PlanNode, is_repeatable: bool) -> Lineage {
         lineage.scans += u64::from(node.kind.is_scan());
         lineage.operators += u64::from(node.consumer_kind().is_some() || node.kind == NodeKind::Limit);
     }
-    // What cannot be read twice is treated as what should not be.
+    // An input that cannot safely be read twice is given an operator, so that it counts as too costly to read twice.
     Lineage { operators: lineage.operators.max(u64::from(!is_repeatable)), ..lineage }
 }
 
-/// `None` where the records that were shuffled are not the operator's rows, or some task did not finish.
+/// Estimates the hot keys from what each task read. Returns `None` if the shuffled records are not the operator's rows,
+/// or if some task did not finish.
 fn skew(view: &StageView, shape: &Shape, exchanges: Sides<Option<PlanNode>>, join: Option<PlanNode>) -> Option<Skew> {
     let written = |side: Side, metric: Metric| exchanges[side].map_or(0, |exchange| view.written(exchange, metric));
     let total = Side::BOTH.map(|side| written(side, Metric::RecordsWritten));
@@ -218,8 +224,8 @@ fn skew(view: &StageView, shape: &Shape, exchanges: Sides<Option<PlanNode>>, joi
         let fewer = if rows[Side::Left] < rows[Side::Right] { Side::Left } else { Side::Right };
         if let Some(join) = join {
             let by_output = (load.task.update(join.metric(Metric::OutputRows)) / rows[fewer.other()].max(1)).max(1);
-            // A few partners are lost in the noise of the other keys, but show in what the join yields. And a task that
-            // AQE has merged reads many rows that are no partners.
+            // A hot key's few partners are lost among the rows of the other keys, but show in the join's output. And a
+            // task that AQE has merged reads many rows that are not partners.
             let are_few = rows[fewer] <= HOT_TASK_FACTOR * in_each_partition[fewer].max(FEW_ROWS);
             rows[fewer] = if are_few { by_output } else { rows[fewer].min(by_output) };
         }

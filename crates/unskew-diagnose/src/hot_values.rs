@@ -1,4 +1,5 @@
-//! What a hot value says of the data: that it stands for a missing one, or that a cast made it.
+//! Checks whether a hot key points to a fault in the data: a placeholder for a missing value, or a cast that made one
+//! value of many.
 
 use itertools::Itertools;
 use unskew_model::key::{describe, is_placeholder};
@@ -11,7 +12,8 @@ use crate::{Advice, Finding};
 const DROP_PLACEHOLDER: &str = "drop_placeholder";
 
 impl Finding {
-    /// Replaces the remarks on the key. A value that may be a placeholder adds a remark, and advice after all other.
+    /// Replaces the remarks on the key. A hot key that may be a placeholder adds a remark, and advice at the end of the
+    /// list.
     pub(crate) fn set_key_remarks(&mut self, remarks: impl IntoIterator<Item = Remark>) {
         let is_missing = |value: &Option<String>| value.as_deref().is_some_and(is_placeholder);
         let placeholder = self.hot_keys.iter().find(|key| key.values.iter().any(is_missing)).map(|key| {
@@ -31,12 +33,13 @@ impl Finding {
         self.key_remarks = remarks.into_iter().chain(placeholder).collect();
     }
 
-    /// A query for the values that a cast turned into the hottest key, as `c0`, if one may have.
+    /// Returns a query for the values that a cast turned into the hottest key, as the column `c0`. `None` if no cast
+    /// can have made that key.
     pub fn values_before_cast(&self) -> Option<String> {
         let (query, hot) = (&self.evidence.as_ref()?.query, self.hot_keys.first()?);
         query.keys.iter().zip(&hot.values).find_map(|(key, value)| {
             let (before, data_type) = (key.before_cast.as_ref()?, key.data_type.as_ref()?);
-            // A date is meant to merge the moments of its day.
+            // A cast to a date is meant to merge the timestamps of a day, so only numbers and NULL are checked.
             let literal = match value {
                 Some(text) => quote::literal(text, data_type).filter(|_| data_type.is_numeric())?,
                 None => "NULL".into(),
@@ -45,7 +48,8 @@ impl Finding {
         })
     }
 
-    /// Takes the largest values of that query, and the number of all its rows.
+    /// Takes the most frequent values and the row count of the query from [`Self::values_before_cast`], and warns if
+    /// the cast made at least half of the hot key's rows.
     pub fn set_values_before_cast(&mut self, top: &[KeyCount], rows: u64) {
         let Some(hot) = self.hot_keys.first() else { return };
         let is_null = hot.values.contains(&None);
@@ -58,7 +62,7 @@ impl Finding {
         let made = format!("A cast made this value: {} of its rows had other values before", count(rows - uncast_rows));
         let made = Remark::quoting(format!("{made}, such as {}", examples.format(" and ")), made);
         let mut keys = self.evidence.iter().flat_map(|evidence| &evidence.query.keys);
-        // Whoever writes TRY_CAST has asked for NULLs.
+        // A user who writes TRY_CAST has asked for NULLs, so the result is not in doubt.
         if is_null && keys.any(|key| key.sql.starts_with("TRY_CAST(")) {
             return self.key_remarks.push(made);
         }
@@ -76,7 +80,7 @@ impl Finding {
     }
 }
 
-/// For a key that has not been counted.
+/// Returns a warning for a key that is cast to a floating-point type and has not been counted.
 pub(crate) fn suspicion_of_cast(data_type: Option<&DataType>, is_cast: bool) -> Option<Remark> {
     let remark =
         "the key is cast to a floating-point number, in which different ids of over 15 digits become one value";

@@ -1,4 +1,4 @@
-//! An application, indexed so that a stage finds its plan, its settings and the stages that feed it.
+//! Indexes an application, so that a stage can be tied to its plan, its settings and the stages that feed it.
 
 use std::collections::HashMap;
 
@@ -18,15 +18,18 @@ pub const MATERIALIZING: &str = "materialize source";
 
 pub struct ApplicationIndex<'a> {
     pub application: &'a Application,
-    /// A reused exchange is in the plan more than once, with the same metrics.
+    /// The plan nodes that report each accumulator, by its id. An accumulator may have several nodes, because a reused
+    /// exchange is in the plan more than once, with the same metrics.
     nodes: HashMap<u64, Vec<(Metric, PlanNode<'a>)>>,
-    /// AQE lists a map stage again under an id that never runs; its RDD finds the one that did.
+    /// The stages that ran, by the id of their RDD. AQE lists a map stage again under an id that never runs, and the
+    /// RDD leads to the stage that did run.
     by_rdd: HashMap<u64, &'a Stage>,
-    /// The stages that ran, by their execution or else their job.
+    /// The stages that ran, by their SQL execution or else their job.
     by_query: HashMap<QueryId, Vec<&'a Stage>>,
-    /// When each executor had first finished a task with any data.
+    /// For each executor, the time at which it first finished a task that read any data.
     warm_from_ms: Vec<u64>,
-    /// The queries that made checkpoints, with their root executions, by the ids of the attributes that they mention.
+    /// The plans that made checkpoints, each with its root execution, by the ids of the attributes that the plan
+    /// mentions.
     pub checkpoints: HashMap<u64, Vec<(Option<u64>, PlanNode<'a>)>>,
     pub is_pyspark: bool,
     pub is_dbt_session: bool,
@@ -34,6 +37,8 @@ pub struct ApplicationIndex<'a> {
     pub masked_paths: HashMap<String, String>,
 }
 
+/// Identifies a stage's query: `Ok` with the id of its SQL execution, or else `Err` with the id of its job. `None` if
+/// the stage has no job.
 pub type QueryId = Option<Result<u64, u32>>;
 
 pub fn query_of(application: &Application, stage: &Stage) -> QueryId {
@@ -79,7 +84,7 @@ impl<'a> ApplicationIndex<'a> {
             *warm = task.finish_ms.min(*warm);
         }
         let executions = || application.executions.values();
-        // PySpark calls the JVM by reflection.
+        // PySpark calls the JVM by reflection, which shows in the call stack.
         let is_of_py4j =
             |stack: &str| ["py4j.", ".internal.reflect.", "sun.reflect."].iter().any(|frame| stack.contains(frame));
         Self {
@@ -96,12 +101,12 @@ impl<'a> ApplicationIndex<'a> {
         }
     }
 
-    /// All the stages of a stage's query.
+    /// All the stages that ran for the same query as this stage, including the stage itself.
     pub fn stages_of_same_query(&self, stage: &Stage) -> &[&'a Stage] {
         self.by_query.get(&query_of(self.application, stage)).map_or(&[], Vec::as_slice)
     }
 
-    /// Whether a task was among the first that its executor ever did any work in.
+    /// Whether a task started before its executor had finished any task that read data.
     pub fn is_cold(&self, task: &Task) -> bool {
         self.warm_from_ms.get(task.executor as usize).is_none_or(|warm| task.launch_ms < *warm)
     }
@@ -114,7 +119,7 @@ impl<'a> ApplicationIndex<'a> {
             .collect()
     }
 
-    /// The nodes whose metric a stage's tasks add to.
+    /// The plan nodes that have this metric, and whose accumulator the stage's tasks updated.
     fn nodes_of(&self, stage: &Stage, wanted: Metric) -> Vec<PlanNode<'a>> {
         let mut ids: Vec<u64> = Vec::new();
         stage.tasks.iter().flat_map(|task| &task.updates).for_each(|(id, _)| {
@@ -145,14 +150,14 @@ impl<'a> ApplicationIndex<'a> {
         );
         let layers =
             [Some(&application.settings), execution.map(|execution| &execution.settings), job.map(|job| &job.settings)];
-        // A vendor's own value, such as "auto", leaves the default in place.
+        // A value that only a vendor's Spark accepts, such as "auto", fails to parse and leaves the default in place.
         layers
             .into_iter()
             .flatten()
             .flat_map(|settings| settings.iter())
             .for_each(|(name, value)| drop(conf.set(name, value)));
 
-        // Vendors turn AQE on in releases where Spark has it off, and the log has no defaults.
+        // Vendors turn AQE on in releases where Spark has it off, and the log lists no defaults, so the plan decides.
         if execution
             .and_then(|execution| execution.plans.last())
             .is_some_and(|plan| plan.nodes.iter().any(|node| node.is_adaptive()))

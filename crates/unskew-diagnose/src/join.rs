@@ -1,4 +1,4 @@
-//! What AQE did with a skewed join, from the facts that a log gives.
+//! Works out from a log why AQE did or did not split a skewed join, and gives the advice for that join.
 
 use unskew_eventlog::{Metric, Stage};
 use unskew_model::aqe::{Aqe, JoinFacts, Verdict};
@@ -17,7 +17,8 @@ use crate::plan::PlanNode;
 use crate::plan_text::node_name;
 use crate::stage::StageView;
 
-/// Spark 3.0 splits the shuffle of a repartition like any other.
+/// Describes what keeps AQE from splitting this input of a join, if anything does. An explicit repartition does, except
+/// in Spark 3.0, which splits that shuffle like any other.
 fn shape_fault(input: PlanNode, version: SparkVersion) -> Option<String> {
     match input.descent().find(|node| !node.kind.is_wrapper() && node.kind != NodeKind::ReusedExchange)? {
         node if node.is_exchange() => (node.shuffle().is_explicit_repartition && version > SparkVersion(3, 0))
@@ -35,6 +36,7 @@ fn shape_fault(input: PlanNode, version: SparkVersion) -> Option<String> {
     }
 }
 
+/// Returns what AQE did with a skewed join, and why. `maps` is the stage that wrote `exchange`.
 pub fn verdict(view: &StageView, join: PlanNode, exchange: PlanNode, maps: Option<&Stage>, load: &TaskLoad) -> Verdict {
     let Some(join_type) = join.join().map(|join| join.join_type) else {
         return Verdict::plain(Aqe::Unknown, "the plan does not give the join's type");
@@ -91,7 +93,8 @@ pub fn verdict(view: &StageView, join: PlanNode, exchange: PlanNode, maps: Optio
                 .get(load.task.partition.unwrap_or(load.task.index) as usize)
                 .copied()
         }),
-        // Once partitions are coalesced, the mean of the others is the nearest that we can get.
+        // Once partitions are coalesced the median is unknown, and the mean of the other partitions is the nearest
+        // figure.
         median_bytes: if view.stage.planned_tasks == partitions {
             median(sizes())
         } else {
@@ -99,7 +102,8 @@ pub fn verdict(view: &StageView, join: PlanNode, exchange: PlanNode, maps: Optio
         },
         map_tasks: maps.map(|_| written().count()),
     };
-    // The log has no block sizes. But a partition that passed every test and stayed whole must be mostly one block.
+    // The log has no block sizes. But a partition that passed all of AQE's tests and was not split must be mostly one
+    // block.
     let mut finest_conf = view.conf.clone();
     let is_cuttable = finest_conf.set(conf::ADVISORY_SIZE, "1").is_ok()
         && hot_bytes as f64 > 1.2 * view.conf.number(conf::ADVISORY_SIZE) as f64;
@@ -110,7 +114,7 @@ pub fn verdict(view: &StageView, join: PlanNode, exchange: PlanNode, maps: Optio
     facts.verdict(&view.conf).unwrap_or(Verdict::plain(Aqe::Unknown, unknown))
 }
 
-/// What can be pasted comes first.
+/// Returns the advice for a skewed join, starting with the settings and code that can be pasted.
 pub fn advice(estimate: &Estimate, chain: &OperatorChain, verdict: &Verdict, is_left_to_aqe: bool) -> Vec<Advice> {
     if let Some(follower) = chain.follower() {
         return vec![with_follower(follower, estimate, is_left_to_aqe)];
@@ -127,7 +131,8 @@ pub fn advice(estimate: &Estimate, chain: &OperatorChain, verdict: &Verdict, is_
     Advice::of_settings(&verdict.settings).into_iter().chain(rewrites).chain(repartition).collect()
 }
 
-/// A cure for the join alone would only move the straggler.
+/// Returns one piece of advice for a join and for the operator that follows on its key. A cure for the join alone would
+/// only move the straggler to that operator.
 fn with_follower(follower: PlanNode, estimate: &Estimate, is_left_to_aqe: bool) -> Advice {
     let of_join = match describe(estimate, Remedy::Broadcast) {
         Some(broadcast) => broadcast.description.to_string(),

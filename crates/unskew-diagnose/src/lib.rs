@@ -1,7 +1,8 @@
-//! An application in, findings and key queries out.
+//! Diagnoses a Spark application from its parsed event log: finds the slow stages, their causes, and the queries that
+//! would name their hot keys.
 //!
-//! Internal to unskew. It does no I/O and never sees DataFusion: it says which query would name the key, and judges
-//! the counts that someone else brings back.
+//! This crate is internal to unskew. It does no I/O and never sees DataFusion: it says which query would name a key,
+//! and judges the counts that its caller brings back.
 
 mod author;
 mod cause;
@@ -54,16 +55,16 @@ pub use value_names::values_in_names;
 /// Calls a function with each number below a count, in any order and on any threads.
 pub type ForEach<'a> = &'a dyn Fn(usize, &(dyn Fn(usize) + Sync));
 
-/// What becomes of the paths in a log.
+/// How a diagnosis treats the table paths in a log.
 #[derive(Clone, Copy)]
 pub struct Paths<'a> {
-    /// To where the tables are now.
+    /// Maps a path in the log to where that table is now.
     pub map: &'a (dyn Fn(&str) -> String + Sync),
-    /// No alias or variable is then named after a step of one.
+    /// Whether the report hides paths. If it does, no alias or variable is named after a part of a path.
     pub are_masked: bool,
 }
 
-/// The findings, those that cost the most time first, and the notes.
+/// Returns the application's findings, with those that cost the most time first, and its notes.
 pub fn diagnose(application: &Application, paths: Paths, for_each: ForEach) -> (Vec<Finding>, Vec<Note>) {
     let mut index = index::ApplicationIndex::new(application);
     if paths.are_masked {

@@ -1,10 +1,11 @@
-//! What each task of a stage had to do.
+//! Measures how long each task of a stage ran, and how much it had to read.
 
 use itertools::Itertools;
 use unskew_eventlog::{Outcome, Stage, Task};
 use unskew_model::quantile::median;
 
-/// One task of a stage, by the attempt that tells the most, and what it had to read.
+/// The time that one task of a stage took, and what it had to read. The figures are those of the attempt that
+/// succeeded, or else of the longest attempt.
 #[derive(Clone, Copy)]
 pub struct TaskLoad<'a> {
     pub task: &'a Task,
@@ -13,6 +14,7 @@ pub struct TaskLoad<'a> {
     pub scanned: Amount,
 }
 
+/// An amount of data that a task read.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Amount {
     pub bytes: u64,
@@ -32,7 +34,8 @@ impl TaskLoad<'_> {
         self.task.metric(|m| m.cpu_ms)
     }
 
-    /// Rather than waiting, for a disk, the network or Python.
+    /// Whether the task used the JVM's CPU for at least half of its time, rather than waiting for a disk, the network
+    /// or Python.
     pub fn is_computing(&self) -> bool {
         self.cpu_ms() >= self.ms / 2
     }
@@ -64,7 +67,8 @@ pub fn loads<'a>(stage: &'a Stage, parents: &[&Stage]) -> Vec<TaskLoad<'a>> {
         .unique_by(|task| task.index)
         .map(load)
         .collect_vec();
-    // A task that never finished reports little or nothing. What the others left unread must be its share.
+    // A task that never finished reports little or nothing, so its share is taken to be what the other tasks left
+    // unread.
     let others = stage.planned_tasks.saturating_sub(loads.len() + 1);
     if let Some(longest) = unfinished.first_mut().filter(|_| stage.attempt == 0 && loads.len() >= others) {
         let unread = |written: fn(&unskew_eventlog::Metrics) -> u64, read: fn(&TaskLoad) -> u64| {

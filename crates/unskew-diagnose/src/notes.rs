@@ -1,4 +1,4 @@
-//! Waste that is not skew.
+//! Finds waste that is not skew, such as spills, wide rows and late filters, and reports it as notes.
 
 use itertools::Itertools;
 use unskew_eventlog::Metric;
@@ -13,10 +13,13 @@ use crate::plan::{Partitioning, PlanNode};
 use crate::plan_text::{called_functions, key_name, list, readable};
 use crate::stage::StageView;
 
+/// The mean size above which shuffled rows get a `wide_rows` note.
 const WIDE_ROW_BYTES: u64 = 4 << 10;
+/// The fewest shuffled rows for which a late filter is worth a note.
 const MANY_ROWS: u64 = 100_000;
+/// The size below which a shuffled side of a join could be broadcast. It is Spark's default broadcast threshold.
 const SMALL_SIDE_BYTES: u64 = 10 << 20;
-/// Half of what a broadcast fails at.
+/// About half of the bytes and of the rows at which Spark fails a broadcast.
 const NEAR_BROADCAST_LIMIT: [(Metric, u64); 2] = [(Metric::DataSize, 4 << 30), (Metric::OutputRows, 170_000_000)];
 
 pub fn of_stage(view: &StageView) -> Vec<Note> {

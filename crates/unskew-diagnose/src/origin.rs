@@ -1,4 +1,4 @@
-//! Where in the user's code a stage comes from, as far as the log tells.
+//! Finds where in the user's code a stage comes from, as far as the log tells.
 
 use itertools::Itertools;
 use schemars::JsonSchema;
@@ -13,10 +13,10 @@ use crate::stage::StageView;
 
 /// The file with which dbt runs Spark in its own process.
 pub const DBT_SESSION: &str = "/dbt/adapters/spark/session.py";
-/// Frames of these packages are not the user's.
+/// The packages whose stack frames are not the user's code.
 const LIBRARIES: [&str; 9] =
     ["java.", "jdk.", "sun.", "scala.", "py4j.", "org.apache.", "io.delta.", "com.databricks.", "io.grpc."];
-/// Nor are call sites in these files.
+/// The files whose call sites are not the user's code.
 const LIBRARY_FILES: [&str; 11] = [
     DBT_SESSION,
     "AccessorImpl.java",
@@ -43,8 +43,8 @@ pub struct Origin {
     pub description: Option<String>,
     pub job_group: Option<String>,
     pub job_tags: Vec<String>,
-    /// Its `node_id`, from the comment that dbt adds to a query. Its session method logs none, so then it is the
-    /// name of the table that the model writes.
+    /// The dbt model's `node_id`, from the comment that dbt adds to a query. dbt's session method logs no such comment,
+    /// so there this is the name of the table that the model writes.
     pub dbt_model: Option<String>,
     /// The notebook or script, on Databricks.
     pub notebook: Option<String>,
@@ -52,9 +52,9 @@ pub struct Origin {
     pub reads: Vec<Vec<String>>,
     /// The table or folder that the query writes.
     pub writes: Option<String>,
-    /// What would put the place in the log, if nothing does.
+    /// Advice on how to get the code's location into the log. Null if the log has a location already.
     pub hint: Option<String>,
-    /// The operator is part of a `MERGE`, so it is no call of the user's.
+    /// Whether the operator is part of a `MERGE`, and so is not a call in the user's code.
     #[serde(skip)]
     pub is_merge: bool,
     #[serde(skip)]
@@ -62,7 +62,7 @@ pub struct Origin {
 }
 
 impl Origin {
-    /// `operator` is the node that stalled, if one is known.
+    /// Returns the origin of a stage. `operator` is the node that stalled, if one is known.
     pub(crate) fn of(view: &StageView, operator: Option<PlanNode>) -> Self {
         let (job, executions) = (view.job, view.executions().collect_vec());
         let described = executions
@@ -70,10 +70,10 @@ impl Origin {
             .map(|execution| &execution.description)
             .chain(job.and_then(|job| job.description.as_ref()));
         let (sites, descriptions): (Vec<&String>, Vec<_>) = described.partition(|text| is_call_site(text));
-        // A stage is named after the action, unless AQE started it from a thread of its own.
+        // A stage is named after the action, unless AQE started the stage from one of AQE's threads.
         let sites = job.and_then(|job| job.call_site.as_ref()).into_iter().chain(sites).chain([&view.stage.name]);
         let of_stack = executions.iter().find_map(|execution| caller(execution));
-        // Delta describes its own steps, and Connect its requests.
+        // Delta sets descriptions for its own steps, and Spark Connect for its requests, so those are not the user's.
         let is_written_by_user = |text: &&&String| {
             !text.is_empty()
                 && !["Delta: ", "MERGE operation", "Spark Connect - "].iter().any(|prefix| text.starts_with(prefix))
@@ -103,7 +103,8 @@ impl Origin {
         origin
     }
 
-    /// The most telling of it in one line.
+    /// One line that says where the stage comes from: the user's description, or else the call site, or else whatever
+    /// Spark logged.
     pub(crate) fn source(&self, view: &StageView) -> String {
         let logged = || {
             let described = view.executions().map(|execution| &execution.description).find(|text| !text.is_empty());
@@ -120,7 +121,8 @@ fn place_of(text: &str) -> Option<(&str, u32)> {
     Some((file, line.parse().ok()?))
 }
 
-/// The `save` of `save at Job.scala:24`. A stage may be named after a compiled function, or anything that its user set.
+/// Returns the action in a call site, such as the `save` of `save at Job.scala:24`. Returns `None` for other text,
+/// since a stage may be named after a compiled function, or anything that its user set.
 pub fn action_of(call_site: &str) -> Option<&str> {
     let (action, _) = call_site.split_once(" at ").filter(|_| is_call_site(call_site))?;
     action.chars().all(|c| c.is_ascii_alphanumeric() || c == '_').then_some(action)
@@ -135,7 +137,8 @@ fn is_users_call_site(text: &str) -> bool {
         .is_some_and(|(file, line)| line > 0 && !LIBRARY_FILES.iter().any(|library_file| file.contains(library_file)))
 }
 
-/// A description hides the call site, but not the stack, whose frames read `package.Class.method(File.scala:12)`.
+/// Returns the user's call site from an execution's call stack, whose frames read
+/// `package.Class.method(File.scala:12)`. A job description hides the call site, but not the stack.
 fn caller(execution: &Execution) -> Option<String> {
     let (called, caller) = execution.call_stack.split_once('\n')?;
     let (class, place) = caller.rsplit('/').next()?.strip_suffix(')')?.split_once('(')?;
@@ -143,7 +146,7 @@ fn caller(execution: &Execution) -> Option<String> {
     (is_users_call_site(&site) && !LIBRARIES.iter().any(|package| class.starts_with(package))).then_some(site)
 }
 
-/// Spark adds tags of its own, and wraps those of a session.
+/// Returns the job tags that the user set. Spark adds tags of its own, and puts a prefix before a session's tags.
 fn users_tags(tags: &str) -> Vec<String> {
     let users_tag = |tag: &str| match tag.split_once("_Tag_").filter(|_| tag.starts_with("SparkConnect_SessionTag")) {
         Some((_, tag)) => Some(tag.to_owned()),
@@ -166,7 +169,8 @@ fn without_dbt_comment(text: &str) -> String {
     dbt_comment(text).map_or(text.to_owned(), |comment| text.replace(comment, ""))
 }
 
-/// Whole words only: half of a URL would keep its password from being recognised.
+/// Shortens a description to one line of whole words. Half of a URL would keep its password from being recognised and
+/// hidden.
 fn first_words(text: &str) -> String {
     let mut length = 0;
     let fits = |word: &&str| {
@@ -194,7 +198,8 @@ fn reads(view: &StageView, operator: Option<PlanNode>) -> Vec<Vec<String>> {
     }
 }
 
-/// Any join below the topmost is the user's own, in the source of the `MERGE`.
+/// Whether a join is the one that Spark plans for a `MERGE`. Any join below the topmost is the user's own, in the
+/// source of the `MERGE`.
 fn is_join_of_merge(view: &StageView, join: PlanNode) -> bool {
     let mut nodes = view.executions().flat_map(|execution| &execution.plans).flat_map(|plan| &plan.nodes);
     let mut above = join.ancestors().take_while(|node| node.kind != NodeKind::Subquery);
@@ -203,6 +208,7 @@ fn is_join_of_merge(view: &StageView, join: PlanNode) -> bool {
         && !view.execution.is_some_and(|execution| execution.description.ends_with(MATERIALIZING))
 }
 
+/// The table or folder that an execution writes.
 pub fn written(execution: &Execution) -> Option<String> {
     let plan = execution.plans.last().filter(|plan| !plan.nodes.is_empty())?;
     PlanNode { plan, id: 0 }.descent().take(4).find_map(|node| node.written_table(&|| plan.description()))

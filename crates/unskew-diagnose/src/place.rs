@@ -1,4 +1,5 @@
-//! Where a stage stands in its plan, in terms that survive from one run to the next and through our own rewrites.
+//! Identifies where a stage stands in its plan, in terms that stay the same from one run to the next and through
+//! unskew's rewrites.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,16 +14,17 @@ use crate::plan_text::{key_name, readable, stem};
 use crate::stage::StageView;
 use crate::{Completion, Finding, TaskSize, origin};
 
-/// Lines of a plan's outline on either side of its skewed shuffle.
+/// The most lines that a plan's outline shows on either side of the skewed shuffle.
 const CONTEXT_LINES: usize = 30;
 
+/// Identifies an operator, or a whole stage, so that it can be found in another run of the job.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Place {
     operator: OperatorKind,
     /// The key's columns, or without a shuffle the name of the stage's operation.
     keys: BTreeSet<String>,
     tables: BTreeSet<String>,
-    /// What its query writes, which tells two models with the same operator apart.
+    /// The table or folder that the query writes, which tells apart two dbt models with the same operator.
     writes: Option<String>,
 }
 
@@ -50,28 +52,32 @@ impl Place {
         Self { operator, keys, tables, writes: view.executions().find_map(origin::written).as_deref().map(stem) }
     }
 
-    /// Rather than a stage as a whole, of which unrelated jobs have many alike.
+    /// Whether the place is an operator, rather than a stage as a whole. Unrelated jobs have many whole stages that
+    /// look alike.
     pub fn is_operator(&self) -> bool {
         self.operator != OperatorKind::Other
     }
 
-    /// A remedy keeps an operator's kind and tables. It adds columns to the key, and may put a table's name before one.
+    /// Whether two places are the same, allowing for a remedy. A remedy keeps an operator's kind and tables. It adds
+    /// columns to the key, and may put a table's name before a column's.
     pub fn matches(&self, other: &Self) -> bool {
         self.writes == other.writes && self.matches_but_for_target(other)
     }
 
-    /// The same, for a job that now writes elsewhere.
+    /// As [`Self::matches`], but the two queries may write to different tables.
     pub fn matches_but_for_target(&self, other: &Self) -> bool {
         self.matches_but_for(other, is_added_by_remedy)
     }
 
-    /// The same, whatever columns one key has beyond the other, since a salt by hand may have any name.
+    /// As [`Self::matches_but_for_target`], but one key may have any extra columns, since a salt that was added by hand
+    /// may have any name.
     pub fn resembles(&self, other: &Self) -> bool {
         let has_key = |place: &Self| place.is_operator() && !place.keys.is_empty();
         self.matches_but_for_target(other) || (has_key(self) && has_key(other) && self.matches_but_for(other, |_| true))
     }
 
-    /// Whether it is a window on that join's key, which runs in the join's tasks until a remedy gives it a shuffle.
+    /// Whether this place is a window on the key of `join`. Such a window runs in the join's tasks until a remedy gives
+    /// it a shuffle.
     pub fn follows(&self, join: &Self) -> bool {
         let keys = self.keys.iter().filter(|key| !is_added_by_remedy(key)).collect_vec();
         (self.operator, join.operator) == (OperatorKind::Window, OperatorKind::Join)
@@ -93,18 +99,18 @@ impl Place {
     }
 }
 
-/// What a comparison needs of every stage that ran, by its id and attempt.
+/// What a comparison of two runs needs to know of every stage that ran, by the stage's id and attempt.
 pub struct Places(pub BTreeMap<(u32, u32), PlacedStage>);
 
 pub struct PlacedStage {
-    /// One for each operator in it, and last one for it as a whole.
+    /// A place for each operator in the stage, and last a place for the stage as a whole.
     pub places: Vec<Place>,
     pub largest_task: TaskSize,
-    /// See [`Completion::is_finished`].
+    /// Whether the stage's query ran to its end. See [`Completion::is_finished`].
     pub is_finished: bool,
-    /// It left most of its shuffles unread, as under a limit.
+    /// Whether the stage left most of its shuffled input unread, as it does under a limit.
     pub is_preview: bool,
-    /// The execution that it is part of, or else its job.
+    /// The SQL execution that the stage is part of, or else its job.
     pub query: QueryId,
 }
 
@@ -149,7 +155,8 @@ fn places<'a>(view: &StageView<'a>) -> Vec<Place> {
     let of_shuffle = |exchange: PlanNode<'a>| {
         let (operator, consumer) = exchange.reading_operator();
         let keys = exchange.key_names();
-        // A salted join's second shuffle gathers its copies, by nothing that the user named.
+        // A salted join's second shuffle gathers the copies of a row by generated columns, so it is placed by the join
+        // below it.
         let gathers = !keys.is_empty() && keys.iter().all(|key| stem(key) == "fate");
         let join = if gathers { exchange.subtree().find_map(of_join) } else { consumer.and_then(of_join) };
         join.unwrap_or_else(|| Place::new(view, operator, keys.iter().map(String::as_str), [exchange]))
@@ -199,7 +206,7 @@ pub struct PlanLine {
     pub is_skewed: bool,
 }
 
-/// The plan around one node, without the nodes that change no rows.
+/// Returns the lines of the plan around one node, without the wrapper nodes that change no rows.
 pub(crate) fn outline(marked: PlanNode) -> Vec<PlanLine> {
     let is_shown = |node: &PlanNode| node.id == marked.id || !node.kind.is_wrapper();
     let at = |id| PlanNode { id, ..marked };

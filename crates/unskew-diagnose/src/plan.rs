@@ -1,4 +1,4 @@
-//! Reads meaning from a logged plan's nodes, whose arguments are only text.
+//! Walks a logged plan, and reads keys, join types and partitioning from its nodes, whose arguments are only text.
 
 use unskew_eventlog::{Metric, Node, NodeId, Plan};
 use unskew_model::JoinType;
@@ -9,6 +9,7 @@ use crate::plan_text::{
     aliased, attribute, enclosed, is_internal, items, key_name, list, masked_key_name, split, unsorted,
 };
 
+/// Spark's default number of shuffle partitions, for an input whose number the plan does not show.
 const USUAL_PARTITIONS: usize = 200;
 
 /// A node, with the plan that it is in.
@@ -34,12 +35,14 @@ pub enum Partitioning {
     Other,
 }
 
+/// How an exchange partitions its rows.
 pub struct LoggedShuffle<'a> {
     pub partitioning: Partitioning,
-    /// For `a <=> b`, just `a`.
+    /// The partitioning keys. For a null-safe comparison `a <=> b`, the key is just `a`.
     pub keys: Vec<&'a str>,
     pub is_null_safe: bool,
     pub partitions: usize,
+    /// Whether the job asked for the shuffle, with a repartition or a rebalance.
     pub is_explicit_repartition: bool,
 }
 
@@ -58,7 +61,7 @@ impl<'a> PlanNode<'a> {
         self.node().text.split_once(' ').map_or("", |(_, rest)| rest)
     }
 
-    /// Without subqueries.
+    /// The node's children, without its subqueries.
     pub fn inputs(self) -> impl Iterator<Item = Self> {
         self.node()
             .children
@@ -79,18 +82,18 @@ impl<'a> PlanNode<'a> {
         })
     }
 
-    /// This node and its first inputs, down to a leaf.
+    /// This node, its first input, that node's first input, and so on down to a leaf.
     pub fn descent(self) -> impl Iterator<Item = Self> {
         std::iter::successors(Some(self), |node| node.inputs().next())
     }
 
-    /// This node and all below it.
+    /// This node and all the nodes below it, without subqueries.
     pub fn subtree(self) -> impl Iterator<Item = Self> {
         let mut pending = vec![self];
         std::iter::from_fn(move || pending.pop().inspect(|node| pending.extend(node.inputs())))
     }
 
-    /// The operator that needs this exchange, and its node if it has one.
+    /// The kind of the operator that needs this exchange, and the operator's node if it has one.
     pub fn reading_operator(self) -> (OperatorKind, Option<Self>) {
         let shuffle = self.shuffle();
         match self.above_in_stage().find_map(|node| Some((node.consumer_kind()?, Some(node)))) {
@@ -110,7 +113,7 @@ impl<'a> PlanNode<'a> {
         self.kind == NodeKind::Aggregate
     }
 
-    /// The first node at or below this one that is no mere wrapper.
+    /// The first node at or below this one that is not a mere wrapper.
     pub fn unwrapped(self) -> Option<Self> {
         self.descent().find(|node| !node.kind.is_wrapper())
     }
@@ -128,7 +131,8 @@ impl<'a> PlanNode<'a> {
         matches!(self.kind, NodeKind::WindowGroupLimit { .. })
     }
 
-    /// Of an aggregate. A `distinct` has no function to tell by, but its second phase reads a shuffle or its first.
+    /// Whether this aggregate node is the phase that runs before the shuffle. A `distinct` has no function to tell by,
+    /// but its second phase reads a shuffle or its first phase.
     pub fn is_first_phase(&self) -> bool {
         let input = self.inputs().next().and_then(Self::unwrapped);
         let is_placed = |input: Self| match input.kind {
@@ -148,7 +152,8 @@ impl<'a> PlanNode<'a> {
         }
     }
 
-    /// What Spark computed just below this node under names of its own, from the top down.
+    /// The expressions that Spark computed just below this node under generated names, from the top down. Each is its
+    /// text, its name and its id.
     pub fn internal_definitions(self) -> Vec<(&'a str, &'a str, u64)> {
         let is_passed = |node: &Self| {
             node.kind.is_wrapper()
@@ -170,7 +175,8 @@ impl<'a> PlanNode<'a> {
             .collect()
     }
 
-    /// The keys of its shuffle, with what Spark's own names stand for.
+    /// The keys of this node's shuffle, with each of Spark's generated names replaced by the expression that it stands
+    /// for.
     fn defined_keys(self) -> Vec<&'a str> {
         let definitions = self.internal_definitions();
         let defined = |key: &'a str| {
@@ -180,23 +186,23 @@ impl<'a> PlanNode<'a> {
         self.shuffle().keys.into_iter().map(defined).collect()
     }
 
-    /// The keys of its shuffle, as their user wrote them.
+    /// The keys of this node's shuffle, as the user wrote them.
     pub fn key_names(self) -> Vec<String> {
         self.defined_keys().into_iter().map(key_name).collect()
     }
 
-    /// The same without their literals.
+    /// The keys of this node's shuffle without their literals, for a masked report.
     pub fn masked_key_names(self) -> Vec<String> {
         self.defined_keys().into_iter().map(masked_key_name).collect()
     }
 
-    /// Whether both are one exchange, which a plan may hold more than once.
+    /// Whether this node and `other` are the same exchange, which a plan may hold more than once.
     pub fn is_same_exchange(&self, other: &Node) -> bool {
         self.metrics == other.metrics
             || self.metric(Metric::RecordsWritten).is_some_and(|id| other.metric(Metric::RecordsWritten) == Some(id))
     }
 
-    /// The kind of an operator that needs its input partitioned.
+    /// The kind of operator that this node is, if it is one that needs its input partitioned by a key.
     pub fn consumer_kind(&self) -> Option<OperatorKind> {
         match self.kind {
             kind if kind.is_shuffle_join() => Some(OperatorKind::Join),
@@ -218,7 +224,8 @@ impl<'a> PlanNode<'a> {
         Some(JoinNode { keys, join_type, condition })
     }
 
-    /// Of an exchange. For an operator's input that needs none, as it lies in buckets, the one that it stands for.
+    /// The partitioning of an exchange. For an operator's input that needs no exchange, as it lies in buckets, this is
+    /// the partitioning that takes the exchange's place.
     pub fn shuffle(&self) -> LoggedShuffle<'a> {
         if !self.is_exchange() {
             return self.in_place_of_shuffle();
@@ -246,8 +253,9 @@ impl<'a> PlanNode<'a> {
         }
     }
 
-    /// Its origin is `REPARTITION_BY_COL` or the like, in Spark 3.1 `REPARTITION` or `REPARTITION_WITH_NUM`, and in 3.0
-    /// `false`. Photon has it on the stage above.
+    /// Whether the job asked for this exchange. The exchange's origin is then `REPARTITION_BY_COL` or the like, in
+    /// Spark 3.1 `REPARTITION` or `REPARTITION_WITH_NUM`, and in 3.0 `false`. Photon has the origin on the stage node
+    /// above.
     fn has_repartition_origin(&self) -> bool {
         let stage = self.ancestors().next().filter(|above| above.name.ends_with("ShuffleMapStage"));
         let mut arguments = [Some(*self), stage].into_iter().flatten().flat_map(|node| split(node.arguments(), ", "));
@@ -256,8 +264,8 @@ impl<'a> PlanNode<'a> {
         })
     }
 
-    /// The first step after this exchange that may count on where its rows lie: a user's function, or a node that we
-    /// do not know, such as a stream's join. A write does not.
+    /// The first step after this exchange that may rely on which partition each row is in: a user's function, or a node
+    /// that we do not know, such as a stream's join. A write does not rely on that.
     pub fn reader_of_layout(self) -> Option<Self> {
         let is_write = |node: &Self| {
             ["Write", "Insert", "Append", "Overwrite", "ReplaceData", "AsSelect", "Save"]
@@ -268,7 +276,7 @@ impl<'a> PlanNode<'a> {
         steps.find(|node| matches!(node.kind, NodeKind::UserFunction(_) | NodeKind::Unknown))
     }
 
-    /// Whether AQE may cut this exchange's large partitions, whatever reads them.
+    /// Whether this exchange is a `REBALANCE`, whose large partitions AQE may split whatever reads them.
     pub fn is_rebalance(&self) -> bool {
         self.is_exchange() && split(self.arguments(), ", ").iter().any(|argument| argument.starts_with("REBALANCE"))
     }
@@ -303,7 +311,7 @@ impl<'a> PlanNode<'a> {
             .find(|node| matches!(node.kind, NodeKind::ShuffleRead { .. }))
     }
 
-    /// What AQE made of this exchange's partitions.
+    /// The kind of this exchange's AQE reader, which says whether AQE split or coalesced the partitions.
     pub fn reader_kind(self) -> NodeKind {
         self.reader().map_or(NodeKind::Unknown, |reader| reader.kind)
     }
@@ -317,7 +325,8 @@ impl<'a> PlanNode<'a> {
     }
 }
 
-/// Folds each `coalesce(a, zero), isnull(a)` back into `a`, marked as null-safe.
+/// Returns the keys, each with whether it is null-safe. Spark plans a null-safe key `a` as the pair
+/// `coalesce(a, zero), isnull(a)`, which is folded back into `a`.
 pub fn plain_keys<'a>(keys: &[&'a str]) -> Vec<(&'a str, bool)> {
     let mut plain: Vec<(&str, bool)> = Vec::new();
     for key in keys {

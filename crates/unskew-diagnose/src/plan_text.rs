@@ -1,14 +1,15 @@
-//! The grammar of a logged plan's text: brackets, lists and attributes.
+//! Parses the text of a logged plan's nodes: brackets, lists and attributes.
 
 use itertools::Itertools;
 use unskew_model::text::shortened;
 
+/// The most characters of a node's text that a report shows.
 const LINE_CHARACTERS: usize = 160;
 
 /// Splits at a separator outside all brackets, and outside any `CASE ... END`.
 pub fn split<'a>(text: &'a str, separator: &str) -> Vec<&'a str> {
     let (mut parts, mut start, mut depth, mut cases) = (Vec::new(), 0, 0_i32, 0);
-    // Separators and brackets are ASCII, so bytes will do.
+    // Separators and brackets are ASCII, so the text can be scanned as bytes.
     for (at, byte) in text.bytes().enumerate() {
         if Some(&byte) == separator.as_bytes().first()
             && depth == 0
@@ -37,21 +38,22 @@ fn starts_between_words(text: &str) -> bool {
     !text.starts_with(|c: char| c.is_alphanumeric() || c == '_' || c == '#')
 }
 
-/// What the first bracket of this kind encloses.
+/// Returns the text inside the first bracket of the kind `open`.
 pub fn enclosed(text: &str, open: char) -> Option<&str> {
     let rest = &text[text.find(open)? + 1..];
     let parts = split(rest, if open == '(' { ")" } else { "]" });
     (parts.len() > 1).then(|| parts[0])
 }
 
-/// The entries of the first list in square brackets. An empty string is printed as nothing, so other spaces stay.
+/// The entries of the first list in square brackets. Spark prints an empty string as nothing, so only the one space
+/// after a comma is trimmed.
 pub fn list(text: &str) -> Vec<&str> {
     let entries = split(enclosed(text, '[').unwrap_or_default(), ",").into_iter().enumerate();
     let entries = entries.map(|(at, entry)| entry.strip_prefix(' ').filter(|_| at > 0).unwrap_or(entry));
     entries.filter(|entry| !entry.is_empty()).collect()
 }
 
-/// As [`list`], for columns. Each ends in an attribute, so any other comma is a literal's.
+/// As [`list`], for a list of columns. Each column ends in an attribute, so any other comma is part of a literal.
 pub fn items(text: &str) -> Vec<&str> {
     let inside = enclosed(text, '[').unwrap_or_default();
     let (mut items, mut start, mut end) = (Vec::new(), 0, 0);
@@ -66,37 +68,37 @@ pub fn items(text: &str) -> Vec<&str> {
     items
 }
 
-/// Whether Spark cut a list short here.
+/// Whether a list's entry is the `... 3 more fields` with which Spark cuts a list short.
 pub fn is_truncation_marker(entry: &str) -> bool {
     entry.starts_with("... ") && entry.ends_with(" more fields")
 }
 
-/// `city#12L` as its name and id.
+/// Splits an attribute such as `city#12L` into its name and id.
 pub fn attribute(text: &str) -> Option<(&str, u64)> {
     let (name, id) = text.rsplit_once('#')?;
     Some((name, id.trim_end_matches('L').parse().ok()?))
 }
 
-/// `expression AS name#id`, in its three parts.
+/// Splits `expression AS name#id` into its expression, name and id.
 pub fn aliased(item: &str) -> Option<(&str, &str, u64)> {
     let parts = split(item, " AS ");
     let output = parts.last().filter(|_| parts.len() > 1)?;
     attribute(output).map(|(name, id)| (&item[..item.len() - output.len() - " AS ".len()], name, id))
 }
 
-/// The plainly named attributes in plan text.
+/// The name and id of each attribute in plan text whose name is a plain word.
 pub fn attributes_in(text: &str) -> impl Iterator<Item = (&str, u64)> {
     let words = text.split(|c: char| !c.is_alphanumeric() && c != '_' && c != '#');
     words.filter_map(attribute).filter(|(name, _)| !name.is_empty())
 }
 
-/// The words that an opening bracket follows.
+/// The names of the functions that a text calls, taken to be the words just before an opening bracket.
 pub fn called_functions(text: &str) -> impl Iterator<Item = &str> {
     let before_calls = text.match_indices('(').map(|(at, _)| &text[..at]);
     before_calls.filter_map(|text| text.rsplit(|c: char| !c.is_alphanumeric() && c != '_').next())
 }
 
-/// Whether Spark made up this name, for a part that it took out of an expression.
+/// Whether Spark generated this column name, for a part that it took out of an expression.
 pub fn is_internal(name: &str) -> bool {
     let is_numbered = |prefix: &&str| name.strip_prefix(prefix).is_some_and(|rest| rest.parse::<u32>().is_ok());
     ["_w", "_we", "_gen_alias_", "_gen_input_", "_common_expr_", "pythonUDF"].iter().any(is_numbered)
@@ -115,7 +117,8 @@ pub fn readable(text: &str) -> String {
     let ends_word = |c: char| " ,()[]".contains(c);
     let word = |word: &str| match is_compiled(word) {
         true => format!("<function>{}", word.matches(ends_word).next().unwrap_or_default()),
-        // Such as `org.apache.spark.NoopWrite$@498a6536`, an object that has no text of its own.
+        // An object without a `toString` prints like `org.apache.spark.NoopWrite$@498a6536`, so only its class name is
+        // kept.
         false if let Some((class, hash)) = word.split_once("$@") => {
             format!(
                 "{}{}",
@@ -128,7 +131,7 @@ pub fn readable(text: &str) -> String {
     shortened(&start.split_inclusive(ends_word).map(word).collect::<String>(), LINE_CHARACTERS)
 }
 
-/// Whether it has the name that the JVM gives to a function of Scala's or Java's.
+/// Whether a text has the name that the JVM gives to a Scala or Java lambda.
 pub fn is_compiled(text: &str) -> bool {
     text.contains("$Lambda") || text.contains("$anonfun$")
 }
@@ -163,7 +166,7 @@ pub fn key_name(key: &str) -> String {
     readable(bare_key(key))
 }
 
-/// A column's name, or for any other key the columns that it reads.
+/// Names a key without its literals: a column by its name, and any other key by the columns that it reads.
 pub fn masked_key_name(key: &str) -> String {
     let key = bare_key(key);
     match attribute(key) {
@@ -180,7 +183,8 @@ pub fn is_made_from_text(name: &str) -> bool {
     name.contains(['(', '[']) || name.starts_with("CASE ")
 }
 
-/// Paths and call sites carry dates and line numbers, and a rewrite numbers the columns that clash.
+/// Reduces a name to its letters, in lower case, so that it can be compared between runs. Paths and call sites carry
+/// dates and line numbers, and a rewrite numbers the columns that clash.
 pub fn stem(name: &str) -> String {
     let lower = name.to_lowercase();
     lower.split(|c: char| !c.is_alphabetic()).filter(|word| !word.is_empty()).collect::<Vec<_>>().join("_")

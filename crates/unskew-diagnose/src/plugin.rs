@@ -1,4 +1,4 @@
-//! The plug-in in a diagnosis: what it said of a shuffle, or the advice to turn it on.
+//! Adds the Spark plug-in's part to a diagnosis: what it reported about a shuffle, or the advice to turn it on.
 
 use std::collections::HashMap;
 
@@ -21,17 +21,18 @@ use crate::{Advice, Cause, Confirmation, Evidence, Finding, HotKey, Paths, cause
 #[derive(Debug, Clone, Serialize, JsonSchema)]
 pub struct PluginNote {
     pub outcome: Outcome,
-    /// Those that it applied, or would have.
+    /// The remedies that the plug-in applied, or would have applied.
     pub remedies: Vec<String>,
-    /// What it did, or why it did nothing.
+    /// What the plug-in did, or why it did nothing.
     pub summary: String,
-    /// What the shares of sampled keys are shares of.
+    /// The total that the sampled keys' shares are measured against.
     pub share_of: Measure,
-    /// It hid the keys' values, under `spark.unskew.maskKeys`.
+    /// Whether the plug-in hid the keys' values, under `spark.unskew.maskKeys`.
     pub is_masked: bool,
 }
 
-/// A report joins the finding of a stage that reads its shuffle. Without one, it becomes a finding of low severity.
+/// Adds each of the plug-in's reports to the finding of a stage that reads the reported shuffle. A report with no such
+/// finding becomes a finding of low severity.
 pub fn add_reports(findings: &mut Vec<Finding>, stages: &[StageView], reports: &[Report], paths: Paths) {
     if reports.is_empty() {
         return;
@@ -58,7 +59,7 @@ pub fn add_reports(findings: &mut Vec<Finding>, stages: &[StageView], reports: &
         });
         let Some(finding) = at.map(|at| &mut findings[at]) else { continue };
         add_report(finding, report);
-        // The plug-in reports what it expects of AQE. The plan shows what came of that.
+        // The plug-in reports what it expects AQE to do, but the plan shows what AQE did.
         let mut exchanges = readers.iter().flat_map(|view| &view.inputs).map(|(exchange, _)| *exchange);
         if finding.aqe == Aqe::Handled && report.outcome != Outcome::Cured && !exchanges.any(PlanNode::was_split) {
             (finding.aqe, finding.aqe_reason) = (Aqe::Unknown, Some(Remark::plain("AQE did not split it")));
@@ -70,7 +71,8 @@ pub fn add_reports(findings: &mut Vec<Finding>, stages: &[StageView], reports: &
     for finding in findings.iter_mut().filter(|finding| finding.plugin.is_none() && finding.cause != Cause::SlowTask) {
         let view =
             stages.iter().find(|view| (view.stage.id, view.stage.attempt) == (finding.stage_id, finding.attempt));
-        // The operators of such a stage are the cure's, so the finding is about the one that it replaced.
+        // A stage that reads only a cure's shuffles runs the cure's operators, so its finding is about the operator
+        // that the cure replaced.
         if let Some(report) = view.and_then(|view| report_of_step(view, reports)) {
             if finding.cause == Cause::FewKeys {
                 finding.explanation = "A step of the plug-in's cure left most of its tasks without rows.".into();
@@ -81,7 +83,7 @@ pub fn add_reports(findings: &mut Vec<Finding>, stages: &[StageView], reports: &
     }
 }
 
-/// The report of the cure whose own shuffles are all that a stage reads.
+/// Returns the report of a cure, if the stage reads only shuffles that this cure added.
 fn report_of_step<'r>(view: &StageView, reports: &'r [Report]) -> Option<&'r Report> {
     let (first, _) =
         view.inputs.first().filter(|_| view.inputs.iter().all(|(exchange, _)| exchange.is_added_by_cure()))?;
@@ -98,7 +100,7 @@ fn cause_of(report: &Report) -> Cause {
     }
 }
 
-/// The tables can name the keys that the plug-in has masked.
+/// Gives the finding a key query, so that counting the tables can name the keys that the plug-in has masked.
 fn trace_keys(finding: &mut Finding, report: &Report, readers: &[&StageView], paths: Paths) {
     let is_reported = |exchange: &PlanNode| exchange.metric(Metric::RecordsWritten) == Some(report.rows_metric);
     finding.evidence = readers.iter().find_map(|view| {
@@ -124,7 +126,7 @@ fn add_report(finding: &mut Finding, report: &Report) {
         (finding.aqe, finding.aqe_reason) =
             (report.aqe, Some(Remark::quoting(&report.aqe_reason, "the plug-in's reason is masked")));
     }
-    // The plan in the log is then a recipe's, and no longer the user's.
+    // After a cure, the plan in the log is the cure's and not the user's, so nothing that was traced from it holds.
     if report.outcome == Outcome::Cured {
         (finding.remedies, finding.as_written, finding.evidence) = (Vec::new(), None, None);
         (finding.key_query, finding.operator_query) = (None, None);
@@ -161,8 +163,8 @@ fn add_report(finding: &mut Finding, report: &Report) {
     });
 }
 
-/// Whether turning the plug-in on would have it look at this stage's shuffles. It passes over streams, and the
-/// shuffles of another engine.
+/// Whether the plug-in is off, and would look at this stage's shuffles if it were on. The plug-in skips streams, and
+/// the shuffles of another engine.
 pub fn would_inspect(view: &StageView) -> bool {
     plugin::SPARK_LINES.contains(&view.conf.version)
         && view.conf.adaptive()
@@ -171,7 +173,8 @@ pub fn would_inspect(view: &StageView) -> bool {
         && view.inputs.iter().all(|(exchange, _)| exchange.name == "Exchange")
 }
 
-/// Only where it would run and has a remedy for the operator. Under its threshold, only if there is no code to change.
+/// Adds the advice to turn the plug-in on, if it would run and has a remedy for the operator. For a task under the
+/// plug-in's size threshold, the advice is given only if the user has no code to change.
 pub fn advise(finding: &mut Finding, view: &StageView) {
     let can_cut = finding.remedies.iter().any(|advice| advice.remedy.is_some() || advice.name == "narrow_merge")
         && !view.inputs.is_empty()
@@ -205,7 +208,7 @@ pub fn advise(finding: &mut Finding, view: &StageView) {
 }
 
 fn is_cuttable(exchange: PlanNode, operator: OperatorKind) -> bool {
-    // Its text has the table's partition columns, as a list, right after `ifPartitionNotExists`.
+    // The write node's text lists the table's partition columns right after the flag `ifPartitionNotExists`.
     let writes_folders =
         |node: PlanNode| node.name.contains("InsertIntoHadoopFsRelation") && node.text.contains("false, [");
     operator != OperatorKind::Repartition || exchange.above_in_stage().any(writes_folders)

@@ -1,4 +1,4 @@
-//! The part of a plan that the plug-in has put in an operator's place.
+//! Reads the plan nodes that the plug-in puts in an operator's place when it cures the operator.
 
 use itertools::Itertools;
 
@@ -18,13 +18,14 @@ impl PlanNode<'_> {
         self.ancestors().take_while(|node| !is_jobs_exchange(node)).filter(|node| node.name == "UnskewCut").last()
     }
 
-    /// Of a cure, the job's own shuffles that it reads.
+    /// For a cure's node, the exchanges that the cure reads and that the job had without the plug-in.
     pub fn cured_shuffles(self) -> impl Iterator<Item = Self> {
         let is_read = move |node: &Self| node.cure().is_some_and(|cure| cure.id == self.id);
         self.subtree().filter(|node| node.is_exchange() && !node.is_added_by_cure()).filter(is_read)
     }
 
-    /// Of such a shuffle, whether the operator as it was written reads its other partitions.
+    /// For a shuffle that a cure reads, whether the operator as it was written still reads the partitions that were not
+    /// cut.
     pub fn feeds_original_operator(self) -> bool {
         let slice = self.ancestors().find(|node| !node.kind.is_wrapper() && node.name != "ReusedExchange");
         slice.is_none_or(|node| node.name != "UnskewSlice" || node.text.contains("the rest of"))
@@ -32,8 +33,8 @@ impl PlanNode<'_> {
 }
 
 impl<'a> StageView<'a> {
-    /// The cures that this stage is a part of, and any others that end in the same tasks, as in a union. Without the
-    /// plug-in, all of those are one stage.
+    /// The cures that this stage is a part of, and any other cures that end in the same tasks, as in a union. Without
+    /// the plug-in, the work of all these cures would be one stage.
     pub fn cures(&self) -> impl Iterator<Item = PlanNode<'a>> {
         let top = |cure: PlanNode<'a>| cure.above_in_stage().last().unwrap_or(cure);
         let tops =

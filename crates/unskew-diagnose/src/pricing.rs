@@ -1,4 +1,4 @@
-//! A candidate's price as a report gives it, beside that of doing nothing.
+//! Turns a candidate remedy's price into the times that a report shows, compared with doing nothing.
 
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -6,39 +6,42 @@ use unskew_model::units::{bytes, count, counted, duration};
 use unskew_remedy::price::{Measured, Pace, SAMPLING_QUERY_MS, Time};
 use unskew_remedy::{Price, Sizing};
 
-/// Times the work that was measured. No remedy adds as much, so such a price rests on a wrong guess about the rows.
+/// The most total work that a price may claim, as a multiple of the work that was measured. No remedy adds as much, so
+/// a higher price rests on a wrong guess about the rows.
 const MAX_WORK_FACTOR: u64 = 4;
 
-/// Every figure is estimated, for the operator and the stages that feed it.
+/// The price of a remedy, or of doing nothing. Every figure is an estimate, for the operator and the stages that feed
+/// it.
 #[derive(Debug, Clone, Serialize, JsonSchema)]
 pub struct Quote {
     pub cores: usize,
     pub largest_task_rows: u64,
     pub longest_task_ms: u64,
-    /// Of all tasks together, the sampling's too.
+    /// The time of all tasks together, including those of the sampling queries.
     pub total_work_ms: u64,
     pub extra_shuffle_bytes: i64,
-    /// The queries that a drop-in runs first, which the wall time includes.
+    /// The time of the sampling queries that a drop-in runs first, which `wall_ms` includes.
     pub sampling_ms: u64,
     pub wall_ms: u64,
-    /// On `cores`. Negative for a loss.
+    /// The wall time saved on `cores` cores, compared with doing nothing. Negative for a loss.
     pub saving_ms: i64,
-    /// For a loss or a small saving, about the fewest cores on which it would gain. Null if there are none.
+    /// For a loss or a small saving, about the fewest cores on which the remedy would save time. Null if no larger
+    /// cluster that was tried would gain.
     pub gains_from_cores: Option<usize>,
 }
 
-/// What candidates are compared with.
+/// The price of the operator as it is written, which candidate remedies are compared with.
 #[derive(Debug, Clone)]
 pub struct Baseline {
     pub as_written: Price,
-    /// One query that reads the keys.
+    /// The price of one query that samples the keys.
     pub sampling: Price,
     pub measured: Option<Measured>,
     pub cores: usize,
 }
 
 impl Baseline {
-    /// `None` where nothing was counted.
+    /// Returns the baseline for counted keys, or `None` if nothing was counted.
     pub fn of(sizing: Sizing, measured: Option<Measured>) -> Option<Self> {
         let (shape, cluster) = (sizing.case.shape, sizing.case.cluster);
         let as_written = sizing.as_predicted(&shape.predict(sizing.skew()?, cluster))?;
@@ -61,7 +64,7 @@ impl Baseline {
         self.of_times(&self.as_written, [time, Time::default()], time)
     }
 
-    /// Of a candidate that first runs so many sampling queries.
+    /// Returns the quote for a candidate that first runs `samples` sampling queries.
     pub fn quote(&self, price: &Price, samples: usize) -> Quote {
         let sampling = Price { stages: vec![self.sampling.stages.clone(); samples].concat(), ..Price::default() };
         let pace = self.pace();
@@ -78,7 +81,7 @@ impl Baseline {
         Quote { gains_from_cores: more_cores.find(gains), ..quote }
     }
 
-    /// As [`Self::quote`], unless the run that was measured makes that price incredible.
+    /// As [`Self::quote`], but `None` if the price claims far more work than the operator takes as it is written.
     pub fn possible_quote(&self, price: &Price, samples: usize) -> Option<Quote> {
         let most_ms = self.doing_nothing().total_work_ms.saturating_mul(MAX_WORK_FACTOR);
         Some(self.quote(price, samples)).filter(|quote| quote.total_work_ms <= most_ms)
@@ -101,12 +104,12 @@ impl Baseline {
 }
 
 impl Quote {
-    /// The estimate is not good enough to tell the sign of a small change.
+    /// Whether the saving or loss is so small that the estimate cannot tell which of the two it is.
     pub fn is_close(&self) -> bool {
         self.saving_ms.unsigned_abs() < self.wall_ms / 8
     }
 
-    /// Such as `saves 3.0 s on 8 cores`.
+    /// Sums up the saving or loss in words, such as `saves 3.0 s on 8 cores`.
     pub fn verdict(&self) -> String {
         let (change, cores) = (duration(self.saving_ms.unsigned_abs()), counted(self.cores as u64, "core"));
         match self.gains_from_cores {

@@ -1,4 +1,4 @@
-//! The order of a finding's advice. The first is the one that we would choose.
+//! Orders a finding's advice, so that the advice that we would choose comes first.
 
 use itertools::Itertools;
 use unskew_remedy::Remedy;
@@ -6,7 +6,8 @@ use unskew_remedy::Remedy;
 use crate::cause::MORE_TASKS;
 use crate::{Advice, Finding, Quote};
 
-/// Lower is better. Estimates are rough, so prices of one class keep the order that their remedies have by merit.
+/// The rank of a price, in which lower is better. Estimates are rough, so remedies whose prices are in one class keep
+/// the order that they have by merit.
 fn class(price: &Quote, best_saving_ms: i64) -> u8 {
     match () {
         _ if price.is_close() => 2,
@@ -18,7 +19,7 @@ fn class(price: &Quote, best_saving_ms: i64) -> u8 {
 
 impl Finding {
     pub fn rank_remedies(&mut self) {
-        // Advice without a price keeps its place.
+        // Advice without a price keeps its position in the list.
         let places = self.remedies.iter().positions(|advice| advice.price.is_some()).collect_vec();
         let priced = places.iter().map(|at| self.remedies[*at].clone()).collect_vec();
         let best = priced.iter().flat_map(|advice| &advice.price).map(|price| price.saving_ms).max().unwrap_or(0);

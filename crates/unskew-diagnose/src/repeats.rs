@@ -1,4 +1,4 @@
-//! One problem that a loop runs into many times.
+//! Groups the findings of one problem that came up in several stages, as it does in a loop.
 
 use itertools::Itertools;
 use schemars::JsonSchema;
@@ -8,17 +8,17 @@ use crate::Finding;
 use crate::plan_text::stem;
 use crate::table::without_partitions;
 
-/// The findings of one operator that ran several times. Each of them has the same figures here.
+/// The totals for the findings of one operator that ran several times. Each of those findings has the same totals.
 #[derive(Debug, Clone, Copy, Serialize, JsonSchema)]
 pub struct Repeats {
-    /// The costliest of them, which reports show, and whose keys are counted.
+    /// The stage that lost the most time. Reports show this stage, and only its keys are counted.
     pub shown_stage_id: u32,
     pub stages: usize,
-    /// Estimated, over all of them.
+    /// The estimated time lost over all the stages.
     pub time_lost_ms: u64,
 }
 
-/// The costliest findings must come first.
+/// Sets `repeats` on the findings that share a problem. `findings` must be sorted with the costliest first.
 pub fn mark(findings: &mut [Finding]) {
     let by_problem = (0..findings.len()).into_group_map_by(|at| problem(&findings[*at]));
     for places in by_problem.into_values().filter(|places| places.len() > 1) {
@@ -31,7 +31,8 @@ pub fn mark(findings: &mut [Finding]) {
     }
 }
 
-/// What stays the same from one turn of a loop to the next, which dates, numbers and literals do not.
+/// Returns a key that is the same for a finding in every turn of a loop. The key leaves out dates, numbers and
+/// literals, which change from turn to turn.
 fn problem(finding: &Finding) -> String {
     let origin = &finding.origin;
     let shape = finding.plan.iter().map(|line| (line.depth, line.is_skewed, line.text.split([' ', '(']).next()));
@@ -48,18 +49,19 @@ fn problem(finding: &Finding) -> String {
     )
 }
 
-/// A loop may write a table for each day, and a folder for each of any values.
+/// A written table's name without the parts that change in a loop, which may write a table for each day, or a partition
+/// folder for each value.
 fn target(written: &str) -> String {
     stem(without_partitions(written))
 }
 
 impl Finding {
-    /// Whether another finding stands for this one.
+    /// Whether another finding of the same problem is shown in place of this finding.
     pub fn is_repeat(&self) -> bool {
         self.repeats.is_some_and(|repeats| repeats.shown_stage_id != self.stage_id)
     }
 
-    /// With its repeats'.
+    /// The time that this problem lost in all the stages where it came up.
     pub fn whole_time_lost_ms(&self) -> u64 {
         self.repeats.map_or(self.time_lost_ms, |repeats| repeats.time_lost_ms)
     }

@@ -1,4 +1,4 @@
-//! A stage, tied to its plan, its settings and the stages that feed it.
+//! Ties a stage to its plan, its settings and the stages that feed it.
 
 use itertools::Itertools;
 use unskew_eventlog::{Execution, Job, Metric, Stage, Task};
@@ -13,6 +13,7 @@ use crate::load::{Amount, TaskLoad};
 use crate::plan::PlanNode;
 use crate::plan_text::{attributes_in, items};
 
+/// One attempt of a stage, with all that the log tells of it.
 pub struct StageView<'a> {
     pub index: &'a ApplicationIndex<'a>,
     pub stage: &'a Stage,
@@ -20,10 +21,11 @@ pub struct StageView<'a> {
     pub job: Option<&'a Job>,
     pub conf: SparkConf,
     pub loads: Vec<TaskLoad<'a>>,
-    /// The exchanges that it reads, each with the stage that wrote it.
+    /// The exchanges that the stage reads, each with the stage that wrote it.
     pub inputs: Vec<(PlanNode<'a>, Option<&'a Stage>)>,
-    /// The nodes that produced rows in it.
+    /// The plan nodes that produced rows in the stage.
     pub running: Vec<PlanNode<'a>>,
+    /// The exchange that the stage writes.
     pub output: Option<PlanNode<'a>>,
 }
 
@@ -32,13 +34,14 @@ fn is_below_cache(node: PlanNode) -> bool {
 }
 
 impl<'a> StageView<'a> {
-    /// The command that started its query, if one did, and then the query.
+    /// The SQL executions that the stage belongs to: the command that started its query, if a command did, and then the
+    /// query.
     pub fn executions(&self) -> impl Iterator<Item = &'a Execution> {
         let root = self.execution.and_then(|execution| self.index.application.executions.get(&execution.root?));
         root.into_iter().chain(self.execution)
     }
 
-    /// The plan that made the rows of a scan, if they are a checkpoint's and only one plan can have.
+    /// The plan that made the rows of a scan, if the scan reads a checkpoint that only one plan can have made.
     pub fn checkpointed(&self, scan: PlanNode) -> Option<PlanNode<'a>> {
         let columns = items(&scan.node().text);
         let (_, id) = attributes_in(columns.first().filter(|_| scan.name.starts_with("Scan ExistingRDD"))?).next()?;
@@ -51,8 +54,8 @@ impl<'a> StageView<'a> {
         Some(*plan).filter(|made| !std::ptr::eq(made.plan, scan.plan))
     }
 
-    /// Whether it belongs to a query with which the Python package looked at the data. What such a query caches is
-    /// the user's own work, and is not done again.
+    /// Whether the stage belongs to a query with which the Python package sampled the data. A stage that fills a cache
+    /// for such a query does not count, since that is the user's own work and is not done again.
     pub fn is_sampling(&self) -> bool {
         let plan = self.execution.and_then(|execution| execution.plans.last());
         let is_marked = plan.is_some_and(|plan| plan.description().contains(SAMPLING_MARK));
@@ -61,13 +64,14 @@ impl<'a> StageView<'a> {
         is_marked && !self.running.iter().copied().chain(read).any(is_below_cache)
     }
 
-    /// Spark lists a shuffle among a stage's inputs even where a cache already holds what was made of it.
+    /// Whether the stage read nothing of this exchange because of a cache. Spark lists a shuffle among a stage's inputs
+    /// even where a cache already holds the rows that were made from it.
     pub fn is_skipped_for_cache(&self, exchange: PlanNode) -> bool {
         let records = exchange.metric(Metric::RecordsRead);
         is_below_cache(exchange) && records.is_some() && self.stage.tasks.iter().all(|task| task.update(records) == 0)
     }
 
-    /// Whether it belongs to a stream's batch, or to a query that `foreachBatch` runs for one.
+    /// Whether the stage belongs to a stream's batch, or to a query that `foreachBatch` runs for a batch.
     pub fn is_in_stream(&self) -> bool {
         let described = self.executions().map(|execution| &execution.description);
         let mut described = described.chain(self.job.and_then(|job| job.description.as_ref()));
@@ -75,15 +79,15 @@ impl<'a> StageView<'a> {
             || self.executions().any(|execution| execution.call_stack.contains("DataStreamWriter."))
     }
 
-    /// The tasks that had anything to do.
+    /// The tasks that read any data, or all the tasks if none did.
     pub fn busy(&self) -> Vec<TaskLoad<'a>> {
         let busy = self.loads.iter().filter(|load| !load.is_empty()).copied().collect_vec();
         if busy.is_empty() { self.loads.clone() } else { busy }
     }
 
-    /// The shuffle of which this task read the most, beyond its peers.
+    /// The shuffle in which a task's reading most exceeds its peers' median, with the stage that wrote that shuffle.
     pub fn hot_input(&self, load: &TaskLoad) -> Option<(PlanNode<'a>, Option<&'a Stage>)> {
-        // The rows of one key may compress to almost nothing.
+        // The rows of one key may compress to almost nothing, so records count as well as bytes.
         let weight = |read: Amount| read.bytes + 8 * read.records;
         let busy = self.busy();
         let excess = |(exchange, _): &&(PlanNode, Option<&'a Stage>)| {
@@ -133,6 +137,7 @@ impl<'a> StageView<'a> {
         self.inputs.iter().find(|(known, _)| known.is_same_exchange(&exchange))?.1
     }
 
+    /// The total of an exchange's metric over the map tasks that wrote the exchange.
     pub fn written(&self, exchange: PlanNode, metric: Metric) -> u64 {
         let maps = self.writer_of(exchange);
         maps.iter().flat_map(|maps| maps.successes()).map(|task| task.update(exchange.metric(metric))).sum()

@@ -1,4 +1,4 @@
-//! The task that a finding is about, beside its peers.
+//! Describes the task that a finding is about, and compares it with its peers.
 
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -19,12 +19,13 @@ pub struct Straggler {
     pub executor: String,
     pub host: String,
     pub state: TaskState,
-    /// Of shuffles and tables together. Unless it finished, this is estimated from what its peers left.
+    /// The records that the task read, from shuffles and tables together. For a task that did not finish, this is
+    /// estimated from what its peers left unread.
     pub read_records: u64,
     pub read_bytes: u64,
     #[serde(skip)]
     pub size: TaskSize,
-    /// Each measure that is not zero throughout.
+    /// The quantiles of each measure that is not zero for every task.
     #[serde(skip)]
     pub spreads: Vec<Spread>,
 }
@@ -34,18 +35,18 @@ pub struct Straggler {
 pub enum TaskState {
     Finished,
     Failed,
-    /// It was killed, or the log stops while it runs.
+    /// The task was killed, or the log stops while the task runs.
     Unfinished,
 }
 
-/// One measure of a stage's tasks. The maximum is of all, and the other quantiles are of the straggler's peers, so that
-/// the median is the one that the finding was judged against.
+/// The quantiles of one measure of a stage's tasks. The maximum includes the straggler, but the other quantiles cover
+/// only its peers, so that the median is the one that the finding was judged against.
 #[derive(Debug, Clone)]
 pub struct Spread {
     pub name: &'static str,
     pub unit: Unit,
     pub quantiles: Quantiles,
-    /// The maximum is that of a task which never finished.
+    /// Whether the maximum belongs to a task that never finished.
     pub is_open: bool,
 }
 

@@ -1,4 +1,4 @@
-//! The tables that a plan reads and writes, by the names that their user knows.
+//! Finds the tables that a plan reads and writes, under the names that the user knows them by.
 
 use itertools::Itertools;
 use unskew_model::node::{NodeKind, Source};
@@ -13,7 +13,7 @@ impl<'a> PlanNode<'a> {
         let name = match self.node().name.split(' ').collect_vec()[..] {
             [_, "ExistingRDD", ..] => return None,
             ["BatchScan", name] | [_, _, name] => name,
-            // Before Spark 3.4 the name follows the columns.
+            // Before Spark 3.4 the table's name follows the columns in the node's text.
             ["BatchScan"] => self.node().text.split_once("] ")?.1.split(' ').next()?,
             _ => return None,
         };
@@ -21,7 +21,8 @@ impl<'a> PlanNode<'a> {
         is_name.then(|| name.split('.').map(|part| part.trim_matches('`').to_owned()).collect())
     }
 
-    /// A scan's `Location`, or the like. For a V2 source only the text has it, cut to 100 characters.
+    /// A field of a scan's metadata, such as `Location`. For a V2 source only the node's text has the field, cut to 100
+    /// characters.
     pub fn scan_field(&self, name: &str) -> Option<&'a str> {
         let in_text = || {
             let rest = self.node().text.split_once(&format!(" {name}: "))?.1;
@@ -41,7 +42,7 @@ impl<'a> PlanNode<'a> {
                 .and_then(|paths| paths.split(',').next())
         };
         let path = list(self.scan_field("Location")?).first().copied().or_else(in_name)?;
-        // A stream lists the files of its batch.
+        // A stream's scan lists the files of its batch, so the table is their folder.
         let folder = path.rsplit_once('/').filter(|(_, file)| file.starts_with("part-")).map(|(folder, _)| folder);
         Some(without_partitions(&without_credentials(folder.unwrap_or(path))).to_owned())
     }
@@ -50,7 +51,7 @@ impl<'a> PlanNode<'a> {
     pub fn table_name(&self) -> Option<String> {
         let of_database = || {
             let source = enclosed(&self.name, '(').filter(|_| self.kind == NodeKind::Scan(Source::Database))?;
-            // It may be a query, with values in it.
+            // A JDBC source may be a query with values in it, which must not reach a report.
             Some(if source.contains([' ', '(']) { "a JDBC query".into() } else { source.replace(['"', '`'], "") })
         };
         let named = || Some(self.catalog_name()?.iter().skip_while(|part| *part == "spark_catalog").join("."));
@@ -63,22 +64,23 @@ impl<'a> PlanNode<'a> {
         scans.filter_map(|scan| scan.table_name()).unique().collect()
     }
 
-    /// The last word of each of those names, or the last step of its path.
+    /// The short names of the tables that are read at or below this node: the last part of each table's name or path.
     pub fn tables(self) -> Vec<String> {
         short_names(&self.table_names())
     }
 
-    /// A Hive scan ends in its filters of partitions, and a V2 scan in those that were found at run time.
+    /// The filters at the end of a scan's text. A Hive scan ends in its partition filters, and a V2 scan in its
+    /// run-time filters.
     pub fn trailing_filters(&self) -> Vec<&'a str> {
         let text = &self.node().text;
-        // What comes before may be cut short anywhere, which leaves its brackets open.
+        // The text before the filters may be cut short anywhere, which leaves its brackets open.
         match text.split_once(", HiveTableRelation") {
             Some((_, relation)) => relation.rfind("], [").map_or(Vec::new(), |at| list(&relation[at..])),
             None => text.rsplit_once(" RuntimeFilters: ").map_or(Vec::new(), |(_, filters)| list(filters)),
         }
     }
 
-    /// Those that Iceberg applies itself, in its own form.
+    /// The filters that an Iceberg scan applies itself, as Iceberg prints them.
     pub fn pushed_filters(&self) -> Vec<&'a str> {
         let text = &self.node().text;
         let rest = match text.split_once("IcebergScan(") {
@@ -104,14 +106,14 @@ impl<'a> PlanNode<'a> {
         selected.split_once(" out of ")?.1.split(' ').next()?.parse().ok()
     }
 
-    /// The table or the folder that a command writes. `described` is its plan's description.
+    /// The table or the folder that a command writes. `described` returns the description of the command's plan.
     pub fn written_table(&self, described: &dyn Fn() -> String) -> Option<String> {
         let is_any = |words: &[&str]| words.iter().any(|word| self.name.contains(word));
         let commands = ["Insert", "AsSelect", "MergeInto", "Save", "Append", "Overwrite", "ReplaceData", "WriteDelta"];
         if !is_any(&commands) || self.text.contains("NoopWrite") {
             return None;
         }
-        // Some commands have their arguments only in the description.
+        // Some commands have their arguments only in the plan's description.
         let arguments = match self.node().text.split_once(", ") {
             Some(_) => self.text.clone(),
             None => described().lines().find(|line| line.starts_with("Arguments: "))?.to_owned(),
@@ -140,13 +142,14 @@ fn short_names(names: &[String]) -> Vec<String> {
     names.iter().filter_map(last).unique().collect()
 }
 
-/// Rather than a name in a catalog.
+/// Whether a table is named by a path, rather than by a name in a catalog.
 pub fn is_path(table: &str) -> bool {
     table.contains('/')
 }
 
 impl ApplicationIndex<'_> {
-    /// Gives each table that is read by its path a number, to be called by in place of any step of that path.
+    /// Gives each table that is read by its path a numbered name, which a masked report uses in place of any part of
+    /// that path.
     pub fn mask_paths(&mut self) {
         let plans = self.application.executions.values().flat_map(|execution| &execution.plans);
         let nodes = plans.flat_map(|plan| (0..plan.nodes.len()).map(move |id| PlanNode { plan, id }));
@@ -155,17 +158,18 @@ impl ApplicationIndex<'_> {
         self.masked_paths = numbered.map(|(path, number)| (path, format!("table_{number}"))).collect();
     }
 
-    /// As [`PlanNode::table_names`], for a report.
+    /// As [`PlanNode::table_names`], but with the numbered names of masked paths.
     pub fn table_names(&self, node: PlanNode) -> Vec<String> {
         node.table_names().into_iter().map(|name| self.masked_paths.get(&name).cloned().unwrap_or(name)).collect()
     }
 
-    /// As [`PlanNode::tables`], for a report.
+    /// As [`PlanNode::tables`], but with the numbered names of masked paths.
     pub fn short_table_names(&self, node: PlanNode) -> Vec<String> {
         short_names(&self.table_names(node))
     }
 }
 
+/// Returns a path without its trailing partition folders, such as `day=1`.
 pub fn without_partitions(mut path: &str) -> &str {
     while let Some((parent, _)) = path.trim_end_matches('/').rsplit_once('/').filter(|(_, step)| step.contains('=')) {
         path = parent;
@@ -173,7 +177,7 @@ pub fn without_partitions(mut path: &str) -> &str {
     path
 }
 
-/// A password or a signature in a path must reach no report.
+/// Returns a path without its password or its query string, which may hold a signature. Neither may reach a report.
 pub fn without_credentials(path: &str) -> String {
     let path = path.split('?').next().unwrap_or(path);
     match path.split_once("://") {

@@ -1,7 +1,7 @@
-//! How large a task is, and whether two differ by more than chance.
+//! Measures how large a task is, and decides whether two tasks differ by more than noise.
 //!
-//! A task's data is the same in every run of a job, while its time varies with the machine, and with warm-up. So a small
-//! change in time counts if the data changed with it, and only a large one if not.
+//! A task's data is the same in every run of a job, while its time varies with the machine, and with warm-up. So a
+//! small change in time counts only if the data changed with it, while a large change always counts.
 
 use unskew_eventlog::Metric;
 
@@ -9,22 +9,27 @@ use crate::Cause;
 use crate::load::TaskLoad;
 use crate::stage::StageView;
 
-/// Times the data, and then times the duration too.
+/// The factor by which a task's rows must grow to count as more data. With more data, the same factor in its duration
+/// counts as slower.
 const GROWTH_FACTOR: f64 = 1.25;
+/// The extra time that a task with more data must take to count as slower.
 const NOISE_MS: u64 = 1_000;
-/// On the same data: times the duration and the CPU time, or times the duration alone.
+/// The factor by which a task's bytes must grow to count as more data. On the same data, a task counts as slower if
+/// both its duration and its CPU time grow by this factor.
 const LARGE_GROWTH_FACTOR: f64 = 1.5;
+/// The factor by which the duration alone must grow for a task with the same data to count as slower.
 const SAME_DATA_SLOWDOWN_FACTOR: f64 = 2.0;
+/// The extra time that a task with the same data must take to count as slower.
 const NOISE_ON_SAME_DATA_MS: u64 = 3_000;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct TaskSize {
     pub ms: u64,
     pub cpu_ms: u64,
-    /// That it read.
+    /// The records that the task read, from shuffles and tables together.
     pub rows: u64,
     pub bytes: u64,
-    /// The most that one of its operators made.
+    /// The most rows that any one of the task's operators produced.
     pub output_rows: u64,
 }
 
@@ -56,12 +61,12 @@ impl TaskSize {
         }
     }
 
-    /// The most that any has of each measure.
+    /// The largest value of each measure among the tasks.
     pub fn largest(all: &[Self]) -> Self {
         Self::summary(all, |values| values.into_iter().max().unwrap_or(0))
     }
 
-    /// With only the data that makes a task slow for this cause. A cure may well change the rest.
+    /// Keeps only the measures of data that make a task slow for this cause. A cure may well change the other measures.
     pub fn for_cause(self, cause: Cause) -> Self {
         match cause {
             Cause::JoinExplosion => Self { rows: self.output_rows, bytes: 0, ..self },
@@ -71,7 +76,8 @@ impl TaskSize {
         }
     }
 
-    /// Bytes also vary with compression, so they tell only where the rows are no fewer.
+    /// Whether this task has clearly more data than `other`. Bytes also vary with compression, so they count only if
+    /// the rows are not clearly fewer.
     pub fn has_more_data(self, other: Self) -> bool {
         exceeds(self.rows, other.rows, GROWTH_FACTOR)
             || (exceeds(self.bytes, other.bytes, LARGE_GROWTH_FACTOR) && !exceeds(other.rows, self.rows, GROWTH_FACTOR))

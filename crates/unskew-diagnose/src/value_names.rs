@@ -1,10 +1,11 @@
-//! The values that Spark has named columns after: those of a pivot, and a map's keys.
+//! Finds the data values that Spark has named columns after, which are a pivot's values and a map's keys.
 
 use std::collections::BTreeSet;
 
 use unskew_eventlog::Application;
 
-/// In any of the application's plans, since a cache or a checkpoint carries a name from one query to another.
+/// Returns the values that columns are named after in any of the application's plans. All the plans count, since a
+/// cache or a checkpoint carries a name from one query to another.
 pub fn values_in_names(application: &Application) -> BTreeSet<String> {
     let mut values = BTreeSet::new();
     for plan in application.executions.values().flat_map(|execution| &execution.plans) {
@@ -17,15 +18,16 @@ pub fn values_in_names(application: &Application) -> BTreeSet<String> {
     values
 }
 
-/// A value may hold any bracket, so nothing here counts on those to match.
+/// Returns the values that columns are named after in one line of a plan. A value may hold any bracket, so this does
+/// not rely on brackets to match.
 fn values_in(text: &str) -> Vec<&str> {
-    // Its arguments are two columns, the values, and two offsets.
+    // The arguments of `pivotfirst` are two columns, the pivot's values, and two offsets.
     let of_pivots = text
         .split("pivotfirst(")
         .skip(1)
         .flat_map(|rest| rest.split(", 0, 0)").next())
         .flat_map(|arguments| arguments.split(", "));
-    // A pivot of other types is an aggregate for each value.
+    // For types that `pivotfirst` does not support, Spark plans a pivot as one aggregate for each value.
     let is_slow_pivot = text.contains(" <=> ") && (text.contains("if (") || text.contains("IF("));
     let compared = text.split(" <=> ").skip(1).filter(|_| is_slow_pivot).flat_map(|rest| rest.split("))").next());
     let named = text.match_indices(" AS ").filter_map(|(at, _)| {

@@ -12,10 +12,12 @@ use crate::plan::PlanNode;
 use crate::stage::StageView;
 
 const ICEBERG_ADVISORY_SIZE: &str = "spark.sql.iceberg.advisory-partition-size";
-/// More would end the write sooner on many cores, but leave more and smaller files.
+/// The number of tasks into which the advice splits a write's largest task. More tasks would end the write sooner on
+/// many cores, but leave more and smaller files.
 const PIECES_OF_A_WRITE: u64 = 8;
 
-/// For `applyInPandas` and its kin, which no rewrite of ours can cut.
+/// Returns the advice for `applyInPandas` and similar operators, whose groups no rewrite can split. `None` for any
+/// other node.
 pub fn for_user_function(node: Option<PlanNode>) -> Option<Advice> {
     let node = node.filter(|node| matches!(node.kind, NodeKind::UserFunction(_)))?;
     let description = format!(
@@ -27,7 +29,7 @@ pub fn for_user_function(node: Option<PlanNode>) -> Option<Advice> {
     Some(Advice::new("split_group", description))
 }
 
-/// For a step that sees a whole partition, and may count on finding all of a key's rows there.
+/// Returns the advice for a step that sees a whole partition, and may rely on finding all of a key's rows there.
 pub fn for_whole_partitions(step: &str) -> Advice {
     let description = format!(
         "{step} may count on having all of a key's rows in one task, so we offer no rewrite. If it can work on parts, \
@@ -36,7 +38,8 @@ pub fn for_whole_partitions(step: &str) -> Advice {
     Advice::new("split_group", description)
 }
 
-/// The cure declines an input that a retried task could change, and so does not help until that is stored.
+/// Returns the advice for a skewed window. The window remedy declines an input that a retried task could change, so the
+/// advice then says to store that input first.
 pub fn for_window(cure: &str, exchange: Option<PlanNode>) -> Advice {
     if !exchange.is_some_and(|exchange| OperatorChain::of(exchange).has_nondeterministic_input()) {
         return Advice::of(Remedy::Window, cure);
@@ -46,23 +49,25 @@ pub fn for_window(cure: &str, exchange: Option<PlanNode>) -> Advice {
     Advice::of(Remedy::Window, format!("{cure}. {store}"))
 }
 
-/// The join of a `MERGE` is Spark's own, so there is no call to replace.
+/// Returns the advice for the join of a `MERGE`. Spark plans that join itself, so the user has no call to replace.
 pub fn for_merge() -> Advice {
     let description = "the join belongs to a MERGE, so it cannot be rewritten. Keep one source row for each key, \
         leave out placeholder keys, and put the target's partition columns in ON, so that fewer of its rows are joined";
     Advice::changing_results("narrow_merge", description)
 }
 
-/// Iceberg asks Spark for a shuffle of its own before a write, whatever the job has done to the rows.
+/// Whether Iceberg asked for this exchange. Iceberg asks Spark for a shuffle before a write, whatever the job has done
+/// to the rows.
 pub fn is_icebergs(view: &StageView, exchange: PlanNode) -> bool {
     let is_written = exchange.above_in_stage().any(|node| node.text.contains("IcebergWrite"));
-    // Until Spark 3.4 its shuffle reads like a repartition of the job's.
+    // Before Spark 3.4, Iceberg's shuffle looks like a repartition that the job asked for.
     is_written
         && exchange.reading_operator().1.is_none()
         && (exchange.is_rebalance() || view.conf.version < SparkVersion(3, 4))
 }
 
-/// For a shuffle that is there to place a write's rows, and that no `REBALANCE` of the user's would improve on.
+/// Returns the advice for a shuffle that distributes a write's rows, and that a `REBALANCE` hint would not improve on.
+/// `None` for any other shuffle.
 pub fn for_write(view: &StageView, exchange: PlanNode, load: &TaskLoad) -> Option<Advice> {
     let size = (load.shuffled.bytes / PIECES_OF_A_WRITE).max(1);
     let effect = "so that AQE cuts the large task. The files get smaller, here and in the session's later writes";

@@ -1,4 +1,4 @@
-//! Too few distinct keys: a handful of tasks share the work evenly, and the rest have none.
+//! Finds a stage with too few distinct keys: a handful of tasks share the work evenly, and the rest have none.
 
 use unskew_model::OperatorKind;
 use unskew_model::units::counted;

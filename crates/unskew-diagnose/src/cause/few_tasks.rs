@@ -1,4 +1,5 @@
-//! AQE merges partitions by their bytes, so a small shuffle gets one task or a few, however costly its rows are.
+//! Finds a stage that AQE left with too few tasks. AQE merges partitions by their bytes, so a small shuffle gets one
+//! task or a few, however costly its rows are.
 
 use unskew_eventlog::Metric;
 use unskew_model::node::NodeKind;
@@ -10,12 +11,15 @@ use crate::load::TaskLoad;
 use crate::plan::PlanNode;
 use crate::{Advice, Cause, Finding, TaskSize};
 
-/// With few rows, a shorter task may be all start-up, or the commit of a write.
+/// How long a task with few rows, or on a cold executor, must take to be reported. A shorter task may be all start-up,
+/// or the commit of a write.
 const LONG_MS: u64 = 10_000;
+/// The fewest rows that are worth sharing between more tasks.
 const FEW_ROWS: u64 = 10;
 pub const MORE_TASKS: &str = "more_tasks";
 
-/// The shuffle and the longest task, if AQE left at least half of the cores without one.
+/// Returns the stage's shuffle and its longest task, if AQE merged the partitions so far that at least half of the
+/// cores had no task.
 fn merged_shuffle<'a>(analysis: &StageAnalysis<'a>) -> Option<(PlanNode<'a>, TaskLoad<'a>)> {
     let (view, tasks) = (analysis.view, analysis.view.stage.planned_tasks);
     let load = *view.loads.iter().max_by_key(|load| load.ms)?;
@@ -31,7 +35,7 @@ fn multiplying_join<'a>(analysis: &StageAnalysis<'a>, load: &TaskLoad) -> Option
     analysis.view.running.iter().copied().filter(|node| node.kind.is_shuffle_join()).find(multiplies)
 }
 
-/// The same, if that task was slow, and had rows to share.
+/// Returns the merged shuffle and the longest task, if that task was also slow and had enough rows to share.
 pub fn slow_and_merged<'a>(analysis: &StageAnalysis<'a>) -> Option<(PlanNode<'a>, TaskLoad<'a>)> {
     let (exchange, load) = merged_shuffle(analysis)?;
     let rows = load.records().max(TaskSize::of(analysis.view, &load).output_rows);
@@ -64,7 +68,7 @@ pub fn find(analysis: &StageAnalysis) -> Option<Finding> {
         None => {
             analysis.attribute_to_shuffle(&mut finding, exchange, &load);
             (finding.operator_query, finding.python_call) = (None, None);
-            // An aggregate has folded a key's rows before they get here, so their number explains nothing.
+            // An aggregate combines a key's rows before the shuffle, so a count of those rows explains nothing.
             if finding.operator == OperatorKind::Aggregate {
                 (finding.key_query, finding.evidence, finding.key_remarks) = (None, None, Vec::new());
             }
@@ -78,13 +82,14 @@ pub fn find(analysis: &StageAnalysis) -> Option<Finding> {
     Some(finding)
 }
 
-/// Whatever else is wrong with such a stage, AQE would merge a remedy's pieces too. So this advice comes first.
+/// Adds the advice to keep more tasks, if AQE merged the stage's partitions into too few. This advice comes first,
+/// because AQE would merge a remedy's pieces too, whatever else is wrong with the stage.
 pub fn advise(analysis: &StageAnalysis, finding: &mut Finding) {
     let is_of_shuffle = matches!(finding.cause, Cause::FewTasks | Cause::KeySkew | Cause::JoinExplosion);
     let is_only_cause = finding.cause == Cause::FewTasks || analysis.view.stage.planned_tasks == 1;
     let Some((exchange, load)) = merged_shuffle(analysis).filter(|_| is_of_shuffle && is_only_cause) else { return };
     let settings = &analysis.view.conf;
-    // Then the rows lie in one partition, or the copies of one row are the work.
+    // More tasks do not help if the rows lie in one partition, or if the work is to copy one row.
     let is_past_help =
         load.shuffled.bytes > 4 * settings.number(conf::MIN_PARTITION_SIZE) && settings.flag(conf::PARALLELISM_FIRST);
     if (is_past_help && !advice::is_icebergs(analysis.view, exchange) && !finding.remedies.is_empty())
@@ -100,7 +105,7 @@ pub fn advise(analysis: &StageAnalysis, finding: &mut Finding) {
         {
             advice
         }
-        // Where rows are multiplied or tested in pairs, equal bytes are not equal work.
+        // Where rows are multiplied or tested in pairs, equal bytes are not equal work, so merging is turned off.
         _ if finding.remedies.iter().any(|remedy| remedy.remedy.is_some()) || settings.version < SparkVersion(3, 2) => {
             Advice::new(MORE_TASKS, format!("keep AQE from merging the partitions; {for_session}"))
                 .setting(conf::COALESCE, false)

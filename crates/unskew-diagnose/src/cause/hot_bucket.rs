@@ -1,4 +1,4 @@
-//! A hot key in a bucketed table. There is no shuffle: each bucket is one task, however large.
+//! Finds a hot key in a bucketed table. There is no shuffle: each bucket is one task, however large.
 
 use unskew_model::aqe::Aqe;
 use unskew_model::units::{count, duration};

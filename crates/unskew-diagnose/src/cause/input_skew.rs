@@ -1,4 +1,4 @@
-//! An oversized input: one task reads far more of a table than its peers, before any shuffle.
+//! Finds an oversized input: one task reads far more of a table than its peers, before any shuffle.
 
 use unskew_model::OperatorKind;
 use unskew_model::node::{NodeKind, Source};
@@ -11,7 +11,8 @@ use crate::{Advice, Cause, Finding};
 use unskew_eventlog::Metric;
 
 pub fn find(analysis: &StageAnalysis) -> Option<Finding> {
-    // Bytes alone also vary with caches and compression. Some sources count no records.
+    // Records are compared, since bytes also vary with caches and compression. Only a source that counts no records is
+    // judged by bytes.
     let reads_more = |load: &TaskLoad| match load.scanned.records {
         0 => analysis.is_uneven(load, |peer| peer.scanned.bytes),
         _ => analysis.is_uneven(load, |peer| peer.scanned.records),
@@ -45,7 +46,7 @@ pub fn find(analysis: &StageAnalysis) -> Option<Finding> {
     let mut finding = analysis.finding_against(Cause::InputSkew, &load, uneven.is_none(), explanation);
     finding.operator = OperatorKind::Scan;
     finding.operator_name = match (source, scan) {
-        // Its name holds the query.
+        // A JDBC scan's name holds the query, which must not reach a report.
         (Source::Database, _) => "Scan JDBC".into(),
         (_, Some(scan)) => scan.name.trim_end().into(),
         _ => finding.operator_name,
@@ -87,7 +88,8 @@ fn is_long(load: &TaskLoad) -> bool {
     load.ms >= SEVERAL_SECONDS_MS && load.scanned.records >= MANY_ROWS && load.scanned.records > load.shuffled.records
 }
 
-/// Spark cuts a file by bytes, and each row group goes to one of the pieces. That leaves cores idle if there are few.
+/// Returns the longest task of a scan in which most tasks read nothing. Spark splits a file by bytes, and each row
+/// group goes to one split, so a file with few row groups leaves cores idle.
 fn with_idle_peers<'a>(analysis: &StageAnalysis<'a>) -> Option<TaskLoad<'a>> {
     let load = *analysis.busy.iter().max_by_key(|load| load.ms)?;
     let idle = analysis.view.loads.iter().filter(|load| load.is_empty() && load.finished());
@@ -97,7 +99,8 @@ fn with_idle_peers<'a>(analysis: &StageAnalysis<'a>) -> Option<TaskLoad<'a>> {
     (are_few && is_long(&load) && over(load.ms, usual) >= UNEVEN_RATIO && !analysis.is_coalesced()).then_some(load)
 }
 
-/// Spark cuts any other source that is large enough to be slow.
+/// Returns the slow, only task of a scan of text files or of a database. Spark splits any other source that is large
+/// enough to be slow.
 fn alone<'a>(analysis: &StageAnalysis<'a>) -> Option<TaskLoad<'a>> {
     let is_whole = |kind| matches!(kind, NodeKind::Scan(Source::TextFiles | Source::Database));
     let is_alone =

@@ -1,4 +1,4 @@
-//! A join that multiplies rows: reads are even, but one task produces far more than its peers.
+//! Finds a join that multiplies rows: reads are even, but one task produces far more than its peers.
 
 use unskew_eventlog::Metric;
 use unskew_model::aqe::Verdict;
@@ -38,7 +38,7 @@ pub fn find(analysis: &StageAnalysis) -> Option<Finding> {
     })
 }
 
-/// Names a join and its key. Returns the advice that spreads one key's pairs over several tasks.
+/// Makes the finding name a join and its key. Returns the advice that spreads one key's pairs over several tasks.
 pub fn attribute_to_join<'a>(
     analysis: &StageAnalysis<'a>,
     finding: &mut Finding,

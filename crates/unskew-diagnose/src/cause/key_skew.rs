@@ -1,4 +1,4 @@
-//! A hot key: one task reads far more of a shuffle than its peers.
+//! Finds a hot key: one task reads far more of a shuffle than its peers.
 
 use std::cell::LazyCell;
 
@@ -50,7 +50,7 @@ pub fn find(analysis: &StageAnalysis) -> Option<Finding> {
     analysis.view.hot_input(&load).is_none_or(|(exchange, _)| by_key(exchange)).then(|| describe(analysis, &load))
 }
 
-/// A split by AQE is always reported, even when no task stands out.
+/// Finds a join whose skewed partition AQE split. A split is always reported, even when no task stands out.
 pub fn find_split(analysis: &StageAnalysis) -> Option<Finding> {
     let (exchange, _) = analysis.view.inputs.iter().find(|(exchange, _)| {
         exchange.was_split() && exchange.above_in_stage().any(|node| node.kind.is_shuffle_join())
@@ -80,7 +80,7 @@ fn describe(analysis: &StageAnalysis, load: &TaskLoad) -> Finding {
     finding
 }
 
-/// `consumer` is the operator that reads the exchange.
+/// Gives the finding its remedies for a hot key, with their prices. `consumer` is the operator that reads the exchange.
 pub fn advise(
     analysis: &StageAnalysis,
     finding: &mut Finding,
@@ -158,6 +158,7 @@ pub fn advise(
     estimate.price(finding, view, &chain);
 }
 
+/// Completes the finding of a stage that has no SQL plan, from the names of its RDD operations.
 fn of_rdd(analysis: &StageAnalysis, mut finding: Finding) -> Finding {
     let stage = analysis.view.stage;
     let operations = || {

@@ -1,4 +1,4 @@
-//! A huge row: one task has no more rows than its peers, but far more data in them.
+//! Finds a huge row: one task has no more rows than its peers, but far more data in them.
 
 use unskew_eventlog::Metric;
 use unskew_model::OperatorKind;
@@ -10,9 +10,10 @@ use crate::load::{Amount, TaskLoad};
 use crate::plan::PlanNode;
 use crate::{Advice, Cause, Finding};
 
-/// Times the peers' rows, up to which a task's are taken to be even.
+/// A task's rows count as even while they are fewer than this many times its peers' median.
 const EVEN_ROWS_RATIO: f64 = 1.5;
-/// A file's bytes also vary with caches and compression, which cost no CPU and leave its rows narrow.
+/// The mean size from which a scan's rows count as wide even if the task used little CPU. A file's bytes also vary with
+/// caches and compression, which cost no CPU and leave its rows narrow.
 const WIDE_ROW_BYTES: u64 = 1 << 10;
 
 pub fn find(analysis: &StageAnalysis) -> Option<Finding> {
@@ -25,7 +26,7 @@ fn has_even_rows(analysis: &StageAnalysis, load: &TaskLoad) -> bool {
         .is_some_and(|usual| load.finished() && over(load.records(), usual) < EVEN_ROWS_RATIO)
 }
 
-/// What a task read of the input that it has the most of, and its peers' median of that.
+/// Returns what a task read of its hottest shuffle, or else of its tables, and its peers' median for the same input.
 fn amounts(analysis: &StageAnalysis, load: &TaskLoad) -> Option<[Amount; 2]> {
     let exchange = if load.shuffled.records > 0 { Some(analysis.view.hot_input(load)?.0) } else { None };
     let read = |task_load: &TaskLoad| {
@@ -37,7 +38,8 @@ fn amounts(analysis: &StageAnalysis, load: &TaskLoad) -> Option<[Amount; 2]> {
 }
 
 fn has_wide_rows(analysis: &StageAnalysis, load: &TaskLoad) -> bool {
-    // An aggregate sends one record for a key, however hot it is.
+    // An aggregate's first phase sends one record for a key, however hot the key is, so a large record may be a hot
+    // key.
     let sends_totals = |exchange: PlanNode| {
         let below = exchange.descent().skip(1).find(|node| !node.kind.is_wrapper());
         below.is_some_and(|node| node.is_aggregate() && node.is_first_phase())
@@ -84,7 +86,7 @@ fn by_bytes(analysis: &StageAnalysis) -> Option<Finding> {
 fn by_exploding(analysis: &StageAnalysis) -> Option<Finding> {
     analysis.view.running.iter().filter(|node| node.kind == NodeKind::Expand).find_map(|generator| {
         let made = |load: &TaskLoad| load.task.update(generator.metric(Metric::OutputRows));
-        // Rows that a join has multiplied are that join's doing.
+        // Rows that a join has multiplied are blamed on the join, and not on the generator.
         let is_made_by_generator = |load: &TaskLoad| {
             let joins = analysis.view.running.iter().filter(|node| node.kind.is_join());
             joins.into_iter().all(|join| load.task.update(join.metric(Metric::OutputRows)) < made(load) / 2)

@@ -1,4 +1,4 @@
-//! Why a stage is slow, one file for each cause. The first that fits is the stage's finding.
+//! Finds why a stage is slow, with one file for each cause. The first cause that fits is the stage's finding.
 
 mod advice;
 mod few_keys;
@@ -32,24 +32,30 @@ use crate::plan::PlanNode;
 use crate::stage::StageView;
 use crate::{Cause, Confirmation, Evidence, Finding, Origin, Straggler, author, place, plugin, schedule, trace};
 
-/// Less time than this beyond the peers' median is noise, whatever the ratio.
+/// A task must take this much longer than its peers' median to stand out. Less is noise, whatever the ratio.
 const NOISE_MS: u64 = 1_000;
+/// The duration below which a slow task may just have met a pause of the JVM.
 const COUPLE_OF_SECONDS_MS: u64 = 1_500;
+/// The time that a task must take, or exceed its peers by, where its data alone does not show it to be skewed.
 const SEVERAL_SECONDS_MS: u64 = 3_000;
-/// Times the peers' time and data.
+/// How many times its peers' median a straggler's time and data must be.
 const UNEVEN_RATIO: f64 = 3.0;
-/// Times the peers' time, for a task with no more data.
+/// How many times its peers' median time a task must take to stand out with no more data than they have.
 const SLOW_TASK_RATIO: f64 = 5.0;
+/// The fewest rows for which a slow task without peers is blamed on its data, rather than on start-up.
 const MANY_ROWS: u64 = 50_000;
 
+/// A stage and its slow tasks, which each cause examines.
 pub struct StageAnalysis<'a> {
     view: &'a StageView<'a>,
+    /// The tasks that read any data, or all the tasks if none did.
     busy: Vec<TaskLoad<'a>>,
-    /// Those that stand out in time, the slowest first.
+    /// The tasks that took much longer than their peers, with the slowest first.
     slow: Vec<TaskLoad<'a>>,
     map_path: &'a dyn Fn(&str) -> String,
 }
 
+/// Returns the stage's finding, with its advice, if any cause fits.
 pub fn examine(view: &StageView, map_path: &dyn Fn(&str) -> String) -> Option<Finding> {
     let analysis = StageAnalysis::of(view, map_path);
     let causes = [
@@ -87,7 +93,8 @@ pub fn examine(view: &StageView, map_path: &dyn Fn(&str) -> String) -> Option<Fi
     Some(finding)
 }
 
-/// For a stage in which no task stands out. It is about the task that read the most.
+/// Returns a finding of low severity for a stage in which no task stands out. The finding is about the task that read
+/// the most.
 pub fn without_straggler(view: &StageView, cause: Cause, explanation: String) -> Option<Finding> {
     let analysis = StageAnalysis::of(view, &str::to_owned);
     let load = analysis.busy.iter().max_by_key(|load| load.shuffled.bytes)?;
@@ -106,7 +113,7 @@ impl<'a> StageAnalysis<'a> {
         Self { slow: long.filter(|load| analysis.stands_out(load)).copied().collect(), ..analysis }
     }
 
-    /// The other busy tasks that finished.
+    /// A task's peers: the stage's other tasks that had data and finished.
     fn peers(&self, load: &TaskLoad) -> impl Iterator<Item = &TaskLoad<'a>> {
         self.busy.iter().filter(|peer| peer.finished() && !std::ptr::eq(peer.task, load.task))
     }
@@ -119,8 +126,8 @@ impl<'a> StageAnalysis<'a> {
         self.peer_median(load, &measure).is_some_and(|usual| over(measure(load), usual) >= UNEVEN_RATIO)
     }
 
-    /// Whether a task's CPU time explains why it is slow. On a busy host every task gets only a part of a core, while
-    /// one that waits gets a far smaller part than its peers.
+    /// Whether a task's CPU time explains why it is slow. On a busy host every task gets only a part of a core, while a
+    /// task that waits gets a far smaller part than its peers.
     fn computed_more(&self, load: &TaskLoad) -> bool {
         let usual = self.peer_median(load, |peer| peer.cpu_ms()).zip(self.peer_median(load, |peer| peer.ms));
         usual.is_some_and(|(cpu_ms, ms)| {
@@ -130,7 +137,8 @@ impl<'a> StageAnalysis<'a> {
         })
     }
 
-    /// In bytes or in records: `collect_list` sends one record for each key, however large.
+    /// Whether a task read far more than its peers, in bytes or in records. Bytes count too because `collect_list`
+    /// sends one record for each key, however large.
     fn reads_more(&self, load: &TaskLoad, amount: fn(&TaskLoad) -> Amount) -> bool {
         self.is_uneven(load, |peer| amount(peer).bytes) || self.is_uneven(load, |peer| amount(peer).records)
     }
@@ -144,7 +152,8 @@ impl<'a> StageAnalysis<'a> {
         self.peer_median(load, |peer| peer.ms).is_some_and(|usual| {
             // A task that died or is still running would have taken longer than the log shows.
             let is_slow = |ms: u64| ms >= usual + NOISE_MS && (over(ms, usual) >= UNEVEN_RATIO || !load.finished());
-            // One pause of the JVM can make a task take a second, so a short one needs the data to show for it.
+            // One pause of the JVM can make a task take a second, so a short task counts only if its data explains its
+            // time.
             let is_no_pause = || load.ms >= COUPLE_OF_SECONDS_MS || is_slow(self.explained_ms(load));
             is_slow(load.ms) && is_slow(self.warm_ms(load)) && is_no_pause()
         })
@@ -168,7 +177,8 @@ impl<'a> StageAnalysis<'a> {
         self.finding_against(cause, load, is_alone, explanation)
     }
 
-    /// A task that `is_alone`, or one of a few, is judged against the tasks that had nothing to do.
+    /// Returns a finding about a task, with no operator or advice yet. A task that `is_alone`, as the only busy task or
+    /// one of a few, is judged against the tasks that had nothing to do.
     fn finding_against(&self, cause: Cause, load: &TaskLoad, is_alone: bool, explanation: String) -> Finding {
         let (view, origin) = (self.view, Origin::of(self.view, None));
         let usual = self
@@ -192,7 +202,7 @@ impl<'a> StageAnalysis<'a> {
         let even_ms = (cause == Cause::SlowTask).then_some(usual);
         let (cores, time_lost_ms, on_more_cores) = match load.finished() {
             true => schedule::time_lost(view, even_ms),
-            // A replay would end it where the log does, as if it had been done.
+            // A replay would end an unfinished task where the log ends, as if the task had finished there.
             false => (view.cluster().cores, load.ms.saturating_sub(usual), None),
         };
         let mut peers = self.peers(load).collect_vec();
@@ -237,7 +247,8 @@ impl<'a> StageAnalysis<'a> {
         }
     }
 
-    /// Names the operator that reads a shuffle, its key, and the query that counts it. Returns the operator's node.
+    /// Makes the finding name the operator that reads a shuffle, its key, and the query that counts the key. Returns
+    /// the operator's node.
     fn attribute_to_shuffle(
         &self,
         finding: &mut Finding,
@@ -256,7 +267,7 @@ impl<'a> StageAnalysis<'a> {
     }
 }
 
-/// Such as `SortMergeJoin (inner)`.
+/// An operator's name for a report, such as `SortMergeJoin (inner)`.
 fn title(operator: PlanNode) -> String {
     let join_type = operator.join().map_or(String::new(), |join| format!(" ({})", join.join_type));
     format!("{}{join_type}", operator.name.split('(').next().unwrap_or_default())

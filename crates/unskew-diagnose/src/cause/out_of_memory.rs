@@ -1,4 +1,5 @@
-//! A task that ran out of memory, where no other cause shows. Its peers may have died with it, or never started.
+//! Finds a task that ran out of memory, where no other cause shows. The task's peers may have died with it, or never
+//! started.
 
 use unskew_eventlog::Outcome;
 use unskew_model::units::counted;

@@ -1,6 +1,7 @@
-//! A key that costs the square of its rows, in a window's frame or a join's condition.
+//! Finds a key whose cost is the square of its rows, in a window's frame or a join's condition.
 //!
-//! Such a key need not stand out in what its task reads or yields. The evidence is the plan, and a task that computed.
+//! Such a key need not stand out in what its task reads or produces. The evidence is the plan, and a task that used far
+//! more CPU time than its peers.
 
 use unskew_model::Remark;
 use unskew_model::aqe::Verdict;
@@ -15,9 +16,10 @@ use crate::load::TaskLoad;
 use crate::plan::PlanNode;
 use crate::{Advice, Cause, Finding, trace};
 
-/// The square of this is about the ratio of times that any straggler has.
+/// How many times its peers' rows a task must have to count as having more. The square of this ratio is about the ratio
+/// of times that any straggler has.
 const MORE_ROWS_RATIO: f64 = 1.5;
-/// A task with no peers must take this long for each row, which is some fifty times the usual.
+/// The time for each row from which a task with no peers counts as slow. It is some fifty times the usual time.
 const SLOW_ROW_MS: f64 = 0.05;
 
 fn compares_pairs(node: PlanNode) -> bool {
@@ -31,7 +33,7 @@ pub fn find(analysis: &StageAnalysis) -> Option<Finding> {
     let join = analysis.view.running.iter().copied().find(|node| compares_pairs(*node));
     windowed.or(join)?;
 
-    // By CPU time, which a busy machine leaves alone.
+    // Tasks are compared by CPU time, which a busy machine does not inflate.
     let is_costly = |load: &&TaskLoad| {
         let has_more = analysis
             .peer_median(load, |peer| peer.records())

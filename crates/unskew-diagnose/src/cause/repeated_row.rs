@@ -1,4 +1,5 @@
-//! A hot value in `EXCEPT ALL` or `INTERSECT ALL`. Spark counts each distinct row, and one task makes all its copies.
+//! Finds a much repeated row in `EXCEPT ALL` or `INTERSECT ALL`. Spark counts each distinct row, and one task makes all
+//! the copies of that row.
 
 use unskew_eventlog::Metric;
 use unskew_model::units::count;

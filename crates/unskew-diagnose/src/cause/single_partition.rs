@@ -1,4 +1,4 @@
-//! A plan that forces many rows through one task.
+//! Finds a plan that forces many rows through one task.
 
 use unskew_model::OperatorKind;
 use unskew_model::units::count;

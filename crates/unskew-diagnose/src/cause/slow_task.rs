@@ -1,4 +1,4 @@
-//! A task that is slow on the same data as its peers, which is no skew at all.
+//! Finds a task that is slow on the same amount of data as its peers, which is not skew at all.
 
 use unskew_model::conf::SPECULATION;
 use unskew_model::quantile::median;
@@ -9,7 +9,7 @@ use crate::load::TaskLoad;
 use crate::{Advice, Cause, Finding};
 
 pub fn find(analysis: &StageAnalysis) -> Option<Finding> {
-    // Beside what AQE had left over, a full task is slow for good reason.
+    // Where AQE merged a shuffle into a few tasks, a full task is rightly slower than the task with the leftovers.
     let is_full = |load: &TaskLoad| {
         analysis.holds_hot_partition(load).is_some() && analysis.reads_more(load, |peer| peer.shuffled)
     };
@@ -52,7 +52,7 @@ pub fn find(analysis: &StageAnalysis) -> Option<Finding> {
             duration(usual)
         ),
     );
-    // A second copy would have as much to compute.
+    // Speculation does not help a task that is slow from computing, as a second copy would have as much to compute.
     if !computed_more && !analysis.view.conf.flag(SPECULATION) {
         finding.remedies.push(Advice::new("speculation", "start a second copy of slow tasks; this helps if the machine is the cause, and is set when the application starts").setting(SPECULATION, true));
     }

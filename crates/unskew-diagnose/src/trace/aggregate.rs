@@ -1,4 +1,4 @@
-//! Aggregates, which `distinct` and `dropDuplicates` are too.
+//! Traces aggregates, which include `distinct` and `dropDuplicates`.
 
 use itertools::Itertools;
 
@@ -8,7 +8,7 @@ use crate::plan::PlanNode;
 use crate::plan_text::{attribute, enclosed, is_truncation_marker, items, list};
 
 impl Tracer<'_> {
-    /// The rows that enter an aggregate, with any keys that it computes.
+    /// The rows that enter an aggregate, with any keys that the aggregate computes.
     pub(super) fn before_aggregate(&mut self, node: PlanNode) -> Traced<TracedRows> {
         let mut rows = self.input_rows(node)?;
         for key in project(rows.clone(), &self.keys_of(node)?).columns {
@@ -39,7 +39,8 @@ impl Tracer<'_> {
         Ok(self.subquery("grouped", Self::select(&rows, &suffix), rows.columns))
     }
 
-    /// A `distinct` of a wide table has more keys than the node's text shows.
+    /// An aggregate's grouping keys. They come from the plan's description if the node's text cuts them short, as for a
+    /// `distinct` of a wide table.
     fn keys_of(&self, node: PlanNode) -> Traced<Vec<String>> {
         let shown = items(&node.node().text);
         let keys = match shown.last().is_some_and(|last| is_truncation_marker(last)) {
@@ -49,7 +50,8 @@ impl Tracer<'_> {
         Ok(keys.ok_or("an aggregate whose keys the log cuts short")?.into_iter().map(String::from).collect())
     }
 
-    /// The values of an aggregate's functions, and the items of its output, which read those and its keys.
+    /// Returns a column for each of an aggregate's functions, and the items of its output, which read those columns and
+    /// the keys.
     pub(super) fn results_of(
         &self,
         node: PlanNode,
@@ -57,7 +59,7 @@ impl Tracer<'_> {
     ) -> Option<(Vec<TracedColumn>, Vec<String>)> {
         let entry = self.description.of_aggregate(node)?;
         let calls = list(entry.field("Functions"));
-        // Only the first phase shows a FILTER clause.
+        // Only an aggregate's first phase shows a FILTER clause.
         let first_phase = node.descent().skip(1).find(PlanNode::is_aggregate).filter(PlanNode::is_partial_aggregate);
         let filters = first_phase
             .and_then(|phase| self.description.of_aggregate(phase))

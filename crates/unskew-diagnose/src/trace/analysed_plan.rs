@@ -1,5 +1,5 @@
-//! Reads a PySpark Column back from the text of an analysed plan. Literals are printed without quotes, so the caller
-//! must have Spark confirm the result.
+//! Reads a PySpark Column back as SQL from the text of an analysed plan. Literals are printed without quotes, so the
+//! caller must have Spark confirm the result.
 
 use itertools::Itertools;
 use unskew_model::Side;
@@ -10,7 +10,7 @@ use super::expression::{SqlValue, translate};
 use super::{Traced, TracedColumn};
 use crate::plan_text::split;
 
-/// What follows the name of the topmost node of that name.
+/// Returns the text after `name` in the topmost node that starts with that name.
 fn node<'a>(plan: &'a str, name: &str) -> Option<&'a str> {
     plan.lines().find_map(|line| line.trim_start_matches(['+', '-', ' ']).strip_prefix(name))
 }
@@ -29,8 +29,8 @@ fn mentions(text: &str, column: &unskew_model::Column, qualifier: &str) -> Vec<T
         .collect()
 }
 
-/// A semi join's condition, as SQL that calls its sides `l` and `r`. Above the join, the plan selects the left side's
-/// columns that the condition may use.
+/// Returns a semi join's condition, as SQL that calls the join's sides `l` and `r`. Above the join, the plan must
+/// select the left side's columns that the condition may use.
 pub fn join_condition(plan: &str, sides: &[Vec<unskew_model::Column>; 2]) -> Traced<String> {
     let parts = split(node(plan, "Join ").unwrap_or_default(), ", ");
     let condition = parts.into_iter().find(|part| part.contains('#')).ok_or("a join without a condition")?;
@@ -42,7 +42,7 @@ pub fn join_condition(plan: &str, sides: &[Vec<unskew_model::Column>; 2]) -> Tra
     translate(condition, &Side::BOTH.into_iter().flat_map(of_side).collect_vec()).map(|value| unmarked(&value.sql))
 }
 
-/// The one item of a sort, with its direction.
+/// Returns the only sort key of a plan's `Sort` as SQL, with its direction.
 pub fn sort_order(plan: &str, columns: &[unskew_model::Column]) -> Traced<String> {
     let item = node(plan, "Sort [").and_then(|rest| rest.rsplit_once("], ")).ok_or("a plan without a sort")?.0;
     let (value, direction) =

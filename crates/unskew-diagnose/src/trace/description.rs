@@ -1,4 +1,5 @@
-//! A plan as `EXPLAIN FORMATTED` prints it, which has the lists that a node's one-line form cuts or lacks.
+//! Reads a plan as `EXPLAIN FORMATTED` prints it. That form has the whole of the lists that a node's one-line form cuts
+//! short or lacks.
 
 use itertools::Itertools;
 use unskew_eventlog::Plan;
@@ -8,12 +9,12 @@ use crate::plan_text::{is_truncation_marker, items, list};
 
 pub struct PlanDescription(String);
 
-/// One node's part of it: lines such as `Output [2]: [id#1L, city#2]`.
+/// One node's part of a plan's description, with lines such as `Output [2]: [id#1L, city#2]`.
 #[derive(Clone, Copy)]
 pub struct NodeEntry<'a>(&'a str);
 
 impl<'a> NodeEntry<'a> {
-    /// Empty if the entry lacks it.
+    /// The value of the line that starts with `title`, or an empty string if the entry has no such line.
     pub fn field(self, title: &str) -> &'a str {
         let line = self.0.lines().find(|line| line.starts_with(title));
         line.and_then(|line| line.split_once(": ")).map_or("", |(_, value)| value)
@@ -40,7 +41,7 @@ impl PlanDescription {
 
     /// The entry of a node whose text is its name and its arguments.
     pub fn by_arguments(&self, node: PlanNode) -> Option<NodeEntry<'_>> {
-        // Two with the same arguments cannot be told apart.
+        // Two nodes with the same arguments but different outputs cannot be told apart.
         let alike = self.entries(node).filter(|entry| {
             entry.field("Arguments").starts_with(node.text.split(", splits").next().unwrap_or_default())
         });
@@ -52,7 +53,7 @@ impl PlanDescription {
         let is_of_node = |entry: &NodeEntry| {
             is_start_of(&keys, &items(entry.field("Keys"))) && is_start_of(&functions, &list(entry.field("Functions")))
         };
-        // The two phases of a distinct read alike, and the later one is listed later.
+        // The two phases of a distinct look alike, and the second phase is listed after the first.
         self.entries(node)
             .filter(is_of_node)
             .nth(usize::from(functions.is_empty() && !node.is_first_phase()))
@@ -67,7 +68,7 @@ impl PlanDescription {
     }
 }
 
-/// Whether a list, which may end in `... 3 more fields`, stands for this whole one.
+/// Whether the list `shown`, which may end in `... 3 more fields`, stands for the list `whole`.
 fn is_start_of(shown: &[&str], whole: &[&str]) -> bool {
     match shown {
         [start @ .., cut] if is_truncation_marker(cut) => {

@@ -1,7 +1,8 @@
-//! What a log cannot show of the job's code. Code that depends on it starts with a blank, and does not run as it is.
+//! Tracks doubts: the details of a job's code that a log cannot show. Generated code that depends on a doubt starts
+//! with a blank for the user to fill in, and does not run as it is.
 //!
-//! A doubt is a mark in the SQL of a value, so it goes wherever that value is used, and nowhere else. The marks are
-//! characters that Unicode keeps for a program's own use. They are taken out before any SQL leaves the trace.
+//! A doubt is a mark in the SQL of a value, so the doubt goes wherever that value is used, and nowhere else. The marks
+//! are characters that Unicode keeps for a program's own use. They are taken out before any SQL leaves the trace.
 
 use std::collections::BTreeSet;
 
@@ -11,22 +12,32 @@ use unskew_model::{SparkConf, conf};
 use self::Doubt::*;
 use crate::Finding;
 
+/// The code point of the first doubt's mark, where Unicode's range of noncharacters starts.
 const FIRST_MARK: u32 = 0xFDD0;
 
+/// A detail of the job's code that the log does not show.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Doubt {
+    /// Whether a `lag` or `lead` has `IGNORE NULLS`.
     IgnoreNulls,
-    /// As [`Self::LiteralType`], but a sum is the same for every type of integer.
+    /// The type of an integer literal. Unlike [`Self::LiteralType`], this doubt does not affect a sum, which is the
+    /// same for every type of integer.
     IntegerType,
+    /// The type of a literal that nothing beside it gives a type.
     LiteralType,
+    /// Whether a logged `null` is NULL or the string.
     NullOrWord,
+    /// Whether the strings of an `IN` list have commas in them.
     Commas,
+    /// Whether arithmetic is `try_add`, `try_subtract` or `try_multiply`, which differ on overflow.
     Overflow,
-    /// A `try_` function reads like its plain form, which only in ANSI mode gives something else.
+    /// Whether a function is in its `try_` form. Both forms are logged alike, and differ only in ANSI mode.
     Lenient,
-    /// `array_size` reads like `size`, which only outside ANSI mode gives something else.
+    /// Whether `size` is really `array_size`. Both are logged alike, and differ only outside ANSI mode.
     SizeOfNull,
+    /// The types of the partition columns of a table that is read by its path.
     PartitionType,
+    /// The options of a reader, the version of a table, or the quotes in a scan's filter.
     Reader,
 }
 
@@ -50,7 +61,7 @@ impl Doubt {
         }
     }
 
-    /// They have no quotes or digits, which a masked report would take for data.
+    /// The text of the doubt's blank. The text has no quotes or digits, which a masked report would take for data.
     fn question(self) -> &'static str {
         match self {
             IgnoreNulls => {
@@ -95,7 +106,8 @@ pub fn take(code: &mut String, settings: &SparkConf) -> BTreeSet<Doubt> {
     doubts
 }
 
-/// Python has only the operator, while SQL also has the steps before it.
+/// The doubts about a finding's SQL and about its Python. The Python has only the operator, while the SQL also has the
+/// steps before the operator.
 #[derive(Debug, Clone, Default)]
 pub struct Doubts {
     pub of_sql: BTreeSet<Doubt>,
@@ -103,7 +115,7 @@ pub struct Doubts {
 }
 
 impl Finding {
-    /// Call it once, when the code is final.
+    /// Puts a blank for each doubt at the start of the finding's code. Call this once, when the code is final.
     pub fn add_blanks(&mut self) {
         let add = |code: &mut Option<String>, doubts: &BTreeSet<Doubt>| {
             let questions = doubts.iter().map(|doubt| doubt.question()).dedup();

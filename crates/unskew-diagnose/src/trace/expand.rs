@@ -1,4 +1,4 @@
-//! Nodes that make several rows of one: generators such as `explode`, and the copies of a `ROLLUP`.
+//! Traces the nodes that make several rows from one: generators such as `explode`, and the `Expand` of a `ROLLUP`.
 
 use itertools::Itertools;
 use unskew_model::DataType;
@@ -16,7 +16,7 @@ impl Tracer<'_> {
         let expanded = match split(node.arguments(), ", ")[..] {
             [copies, outputs] if copies.starts_with('[') => self.copies(&rows, copies, outputs),
             [generator, kept, is_outer, outputs] => self.generate(&rows, generator, kept, is_outer == "true", outputs),
-            // Spark leaves out a list that is empty.
+            // Spark leaves out the list of kept columns when it is empty.
             [generator, is_outer, outputs] => self.generate(&rows, generator, "[]", is_outer == "true", outputs),
             _ => Err(node_label(node)),
         };
@@ -73,7 +73,8 @@ impl Tracer<'_> {
         Ok(rows)
     }
 
-    /// Each row once for each list of expressions. A union would read the table as often.
+    /// Traces an `Expand`, which copies each row once for each list of expressions. The SQL uses a lateral view, as a
+    /// union would read the table once for each list.
     fn copies(&mut self, rows: &TracedRows, copies: &str, outputs: &str) -> Traced<TracedRows> {
         let cut_short = "grouping sets that the log cuts short";
         let outputs = items(outputs).into_iter().map(attribute).collect::<Option<Vec<_>>>().ok_or(cut_short)?;
@@ -87,7 +88,7 @@ impl Tracer<'_> {
         let value = |at: usize| {
             let texts = copies.iter().map(|copy| copy[at]).collect_vec();
             let mut values = translate_alike(&texts, &rows.columns, None)?;
-            // These literals are Spark's own.
+            // Spark generated these literals, so they raise no doubt about the user's code.
             let literals = values.iter_mut().zip(&texts).filter(|(_, text)| is_literal(text));
             literals.for_each(|(value, _)| value.sql = unmarked(&value.sql));
             if texts.iter().all_equal() {

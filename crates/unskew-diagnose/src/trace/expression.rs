@@ -1,7 +1,7 @@
-//! A logged expression as SQL.
+//! Translates a logged expression to SQL.
 //!
-//! The log prints literals without quotes, so each takes its type from what it is compared with. A literal that looks
-//! like syntax makes the text unreadable, and then we stop rather than guess.
+//! The log prints literals without quotes, so each literal takes its type from what it is compared with. A literal that
+//! looks like syntax makes the text unreadable, and then the translation stops rather than guess.
 
 use itertools::Itertools;
 use unskew_model::DataType;
@@ -11,18 +11,22 @@ use super::literal::{interval, is_surely_text, literal, type_doubt};
 use super::{Doubt, Traced, TracedColumn};
 use crate::plan_text::{attribute, attributes_in, enclosed, is_compiled, split};
 
+/// The deepest nesting that is translated, so that a log cannot overflow the stack.
 const MAX_DEPTH: usize = 400;
+/// The longest SQL for one expression. Columns are written out where they are used, so the text could grow
+/// exponentially.
 const MAX_SQL_BYTES: usize = 100_000;
 const COMPARISONS: [&str; 6] = ["<=>", "=", "<=", ">=", "<", ">"];
 const ARITHMETIC: [&str; 9] = ["+", "-", "*", "/", "%", "div", "&", "|", "^"];
 
+/// A translated expression: its SQL, and what is known of its result.
 #[derive(Debug, Clone)]
 pub struct SqlValue {
     pub sql: String,
     pub data_type: Option<DataType>,
-    /// If it is a cast that can make one value of many, the SQL of what is cast.
+    /// The SQL of the operand, if the expression is a cast that can turn different values into one.
     pub before_cast: Option<String>,
-    /// It is an integer so far from its type's limits that a sum of two cannot pass them.
+    /// Whether the value is an integer so far from its type's limits that a sum of two such values cannot overflow.
     pub is_small: bool,
 }
 
@@ -45,13 +49,13 @@ pub(super) fn translate(text: &str, columns: &[TracedColumn]) -> Traced<SqlValue
     translate_as(text, columns, None)
 }
 
-/// A bare literal takes the expected type.
+/// Translates an expression. A bare literal takes the `expected` type.
 pub(super) fn translate_as(text: &str, columns: &[TracedColumn], expected: Option<&DataType>) -> Traced<SqlValue> {
     let value = Translator { columns, depth: 0 }.expression(text, expected)?;
     Ok(as_results(vec![value], &[text]).swap_remove(0))
 }
 
-/// See [`Translator::alike`].
+/// Translates expressions that share a type. See [`Translator::alike`].
 pub(super) fn translate_alike(
     texts: &[&str],
     columns: &[TracedColumn],
@@ -60,7 +64,8 @@ pub(super) fn translate_alike(
     Translator { columns, depth: 0 }.alike(texts, fallback)
 }
 
-/// For values of which any may become a result, so that their literals decide its type.
+/// Settles the literals among values of which any may become a result, such as the branches of a `CASE`. Those literals
+/// decide the result's type, so each gets a suffix or a doubt where its type is not plain.
 pub fn as_results(values: Vec<SqlValue>, texts: &[&str]) -> Vec<SqlValue> {
     let are_literals = texts.iter().all(|text| is_literal(text));
     let settled = |(mut value, text): (SqlValue, &&str)| match &value.data_type {
@@ -98,16 +103,17 @@ pub struct Translator<'a> {
 }
 
 impl Translator<'_> {
-    /// Literals take the type of the first value that has one, or else `fallback`. Any of them may be NULL.
+    /// Translates expressions that share a type, any of which may be NULL. Literals take the type of the first
+    /// expression that has one, or else `fallback`.
     pub fn alike(self, texts: &[&str], fallback: Option<&DataType>) -> Traced<Vec<SqlValue>> {
-        // One literal that can only be text makes all of them text.
+        // One literal that can only be a string makes all the literals strings.
         let is_text = |text: &&str| is_literal(text) && is_surely_text(text);
         let are_texts = fallback.is_none() && texts.iter().any(is_text);
         let values = self.of_one_type(texts, fallback.or(are_texts.then_some(&DataType::String)), Self::expression)?;
         Ok(as_results(values, texts))
     }
 
-    /// As [`Self::alike`], for operands.
+    /// As [`Self::alike`], for the operands of a comparison or a call. See [`Self::operand`].
     pub fn operands(self, texts: &[&str], fallback: Option<&DataType>) -> Traced<Vec<SqlValue>> {
         self.of_one_type(texts, fallback, Self::operand)
     }
@@ -127,7 +133,8 @@ impl Translator<'_> {
         known.into_iter().zip(texts).map(value).collect()
     }
 
-    /// Spark folds away a comparison or a call with NULL in it, so `null` there is the word.
+    /// Translates an operand of a comparison or a call. Spark folds those away if they have NULL in them, so where a
+    /// string is expected `null` is the word.
     pub fn operand(self, text: &str, expected: Option<&DataType>) -> Traced<SqlValue> {
         match (text, expected) {
             ("null", Some(DataType::String)) => Ok(SqlValue::new(quote::string(text), DataType::String)),
@@ -148,7 +155,7 @@ impl Translator<'_> {
             && let Some(column) =
                 self.columns.iter().find(|column| column.id == id && column.name.eq_ignore_ascii_case(name))
         {
-            // The only type that a log shows is that of a BIGINT, by an `L` after its id.
+            // The only type that a log shows for an attribute is BIGINT, by an `L` after the id.
             let shown = text.ends_with('L').then_some(DataType::BigInt);
             return column.value.clone().map(|value| SqlValue { data_type: value.data_type.or(shown), ..value });
         }
@@ -179,7 +186,7 @@ impl Translator<'_> {
         }
     }
 
-    /// `if (test) a else b`, in which `a` may be another.
+    /// Translates `if (test) a else b`, in which `a` may be another `if`.
     fn conditional(self, text: &str, expected: Option<&DataType>) -> Traced<SqlValue> {
         let test = enclosed(text, '(').ok_or_else(|| unreadable(text))?;
         let branches = text.get("if () ".len() + test.len()..).unwrap_or_default();
@@ -191,11 +198,12 @@ impl Translator<'_> {
                 break;
             }
         }
-        // A further `else` must be a further `if`'s, or one of them is part of a literal.
+        // A further `else` must belong to a further `if`. Otherwise some `else` is part of a literal.
         let is_plain = |branch: &&str| branch.starts_with("if (") || split(branch, " else ").len() == 1;
         let otherwise = branches.get(length..).filter(is_plain).ok_or_else(|| unreadable(text))?;
         let values = self.alike(&[&branches[..length - " else ".len()], otherwise], expected)?;
-        // In `if (t) a else b IN (c)`, the IN may be of the whole.
+        // In `if (t) a else b IN (c)`, the IN may apply to the whole `if`, so branches of which only one is Boolean are
+        // refused.
         if values.iter().filter_map(|value| Some(value.data_type.as_ref()? == &DataType::Boolean)).unique().count() > 1
         {
             return Err(unreadable(text));
@@ -226,7 +234,7 @@ impl Translator<'_> {
             " INSET " => split(rest, ", "),
             _ => vec![rest],
         };
-        // Spark makes an equality of a list of one, so two pieces are two values.
+        // Spark turns an IN list of one value into an equality, so two pieces must be two values.
         let may_be_fewer = items.len() > 2;
         let values = self.operands(&[vec![subject], items].concat(), Some(&DataType::String))?;
         let doubt = (may_be_fewer && values[0].data_type == Some(DataType::String)).then_some(Doubt::Commas);
@@ -245,7 +253,7 @@ impl Translator<'_> {
         let (operator, operands) = splits.find(|(_, parts)| parts.len() == 2).ok_or_else(|| unreadable(inner))?;
         // A string literal is cast to whatever it is compared with.
         let mut values = self.operands(&operands, COMPARISONS.contains(&operator).then_some(&DataType::String))?;
-        // A decimal literal has just the digits that it shows, and those decide the result's.
+        // A decimal literal has just the digits that it shows, and those decide the result's precision and scale.
         for (value, text) in values.iter_mut().zip(&operands).filter(|(_, text)| text.parse::<f64>().is_ok()) {
             if ARITHMETIC.contains(&operator) && matches!(value.data_type, Some(DataType::Decimal(..))) {
                 value.sql = format!("{text}BD");
@@ -277,7 +285,8 @@ impl Translator<'_> {
         Ok(SqlValue::new(sql, data_type).small_if(is_small).with_doubt(doubt))
     }
 
-    /// A moment plus an interval, a negation, an element or a field.
+    /// Translates the forms that Spark prints without enclosing brackets: a date or timestamp plus an interval, a
+    /// negation, a collection's element, or a struct's field.
     fn without_brackets(self, text: &str) -> Traced<SqlValue> {
         if let Some((moment, sign, span)) = shifted_moment(text) {
             let moment = self.expression(moment, None)?;
@@ -305,7 +314,7 @@ impl Translator<'_> {
     }
 }
 
-/// A moment plus or minus an interval, in its three parts.
+/// Splits a date or timestamp plus or minus an interval into its operand, sign and interval.
 pub fn shifted_moment(text: &str) -> Option<(&str, char, &str)> {
     ['+', '-'].into_iter().find_map(|sign| {
         let (moment, span) = text.rsplit_once(&format!(" {sign} "))?;
@@ -313,7 +322,7 @@ pub fn shifted_moment(text: &str) -> Option<(&str, char, &str)> {
     })
 }
 
-/// Whether a product of two such decimals may have more digits than Spark keeps.
+/// Whether a product of two decimals of this type may have more digits than Spark keeps.
 fn is_wide(data_type: Option<&DataType>) -> bool {
     !matches!(data_type, Some(DataType::Decimal(..=18, _)))
 }

@@ -1,4 +1,5 @@
-//! A logged call of a function as SQL. Spark prints its own options among the arguments, and some of its own names.
+//! Translates a logged call of a function to SQL. Spark prints internal options among the arguments, and internal names
+//! for some functions.
 
 use itertools::Itertools;
 use unskew_model::{Column, DataType};
@@ -26,7 +27,7 @@ const SIGNATURES: &[(&str, &str)] = &[
     ("from_unixtime", "ns"),
 ];
 
-/// The functions whose integers are far from their type's limits.
+/// The functions whose integer results are far from their type's limits.
 const SMALL_RESULTS: &str = "count length datediff unix_timestamp to_unix_timestamp year quarter month dayofmonth \
     dayofweek dayofyear weekofyear hour minute second instr locate";
 
@@ -38,7 +39,8 @@ fn call_sql(name: &str, values: &[SqlValue]) -> String {
     format!("{name}({})", values.iter().map(|value| &value.sql).join(", "))
 }
 
-/// Running it again gives what the job got, but for the last bits of a sum, or the row that a dedup happens to keep.
+/// Whether calling a function again gives what the job got, but for the last bits of a sum, or the row that a dedup
+/// happens to keep.
 fn is_repeatable(name: &str) -> bool {
     functions::find(name).is_some_and(|function| {
         let is_stable = matches!(function.determinism, Determinism::Deterministic | Determinism::FloatSum);
@@ -46,7 +48,7 @@ fn is_repeatable(name: &str) -> bool {
     })
 }
 
-/// The literal `', '` reads like two empty ones.
+/// Restores each literal `', '` among the arguments, which a split at commas turns into two empty arguments.
 fn with_commas(arguments: Vec<&str>) -> Vec<&str> {
     let merged = |a: &'_ str, b: &'_ str| a.is_empty() && b.is_empty();
     arguments.into_iter().coalesce(|a, b| if merged(a, b) { Ok(", ") } else { Err((a, b)) }).collect()
@@ -60,7 +62,7 @@ impl Translator<'_> {
         Ok(match (name, &arguments[..]) {
             ("cast" | "ansi_cast" | "try_cast", _) if let [operand, to] = split(inner, " as ")[..] => {
                 let (value, to) = (expression(operand)?, atomic_type(to)?);
-                // Spark adds this cast itself, and would add it again.
+                // Spark adds this cast around a date or timestamp plus an interval, and would add it again.
                 let is_sparks = shifted_moment(operand).is_some() && value.data_type.as_ref() == Some(&to);
                 if is_sparks { value } else { cast(name, value, to) }
             }
@@ -80,7 +82,7 @@ impl Translator<'_> {
             ("concat" | "concat_ws", _) => {
                 let arguments = with_commas(arguments);
                 let mut pairs = arguments.iter().skip(usize::from(name == "concat_ws")).tuple_windows();
-                // Two literals in a row may be one with a comma in it.
+                // Two literals in a row may really be one string with a comma in it.
                 if pairs.any(|(a, b)| is_literal(a) && is_literal(b)) {
                     return Err(unreadable(inner));
                 }
@@ -184,7 +186,7 @@ impl Translator<'_> {
                     [expression(list), text(separator)].into_iter().chain(for_nulls).try_collect()?;
                 SqlValue::new(call_sql(name, &values), DataType::String)
             }
-            // After the percentage come a frequency, two offsets, and whether the order is reversed.
+            // After the percentage, Spark prints a frequency, two offsets, and whether the order is reversed.
             ("percentile", [value, share, "1", "0", "0"] | [value, share, "1", "0", "0", "false"]) => {
                 SqlValue::new(call_sql(name, &[expression(value)?, expression(share)?]), None)
             }
@@ -207,7 +209,7 @@ impl Translator<'_> {
 
     fn plain_call(self, name: &str, mut arguments: Vec<&str>, inner: &str) -> Traced<SqlValue> {
         let signature = SIGNATURES.iter().find(|(names, _)| is_listed(names, name)).map(|(_, types)| types.as_bytes());
-        // These end in whether to fail on a bad value, which the session decides.
+        // These functions end in a flag for whether to fail on a bad value, which the session's settings decide.
         let has_flag =
             is_listed("unix_timestamp to_unix_timestamp parse_url next_day make_date conv round bround", name);
         let flag = arguments.pop_if(|last| has_flag && is_listed("true false", last));
@@ -221,13 +223,13 @@ impl Translator<'_> {
         {
             arguments.truncate(arguments.len() - 2);
         }
-        // Without a signature to count by, two texts in a row may be one with a comma in it.
+        // Without a signature to count by, two strings in a row may be one string with a comma in it.
         let is_text = |argument: &str| is_literal(argument) && argument.parse::<f64>().is_err();
         let has_pair = arguments.iter().tuple_windows().any(|(a, b)| is_text(a) && is_text(b));
         if signature.is_none() && (has_pair || arguments.iter().any(|argument| argument.starts_with("Some("))) {
             return Err(unreadable(inner));
         }
-        // Of three empty ones, any two may be the comma.
+        // Among three empty arguments in a row, either pair may be the literal comma.
         let is_ambiguous = arguments.windows(3).any(|three| three == ["", "", ""]);
         if signature.is_some_and(|types| arguments.len() > types.len()) && !is_ambiguous {
             arguments = with_commas(arguments);
@@ -267,7 +269,7 @@ impl Translator<'_> {
             .with_doubt(is_lenient.then_some(Doubt::Lenient)))
     }
 
-    /// Names and values come in turn.
+    /// Translates a struct, whose arguments alternate between a field's name and its value.
     fn structure(self, arguments: &[&str], inner: &str) -> Traced<SqlValue> {
         let (mut values, mut fields) = (Vec::new(), Vec::new());
         for pair in arguments.chunks(2) {
@@ -282,7 +284,7 @@ impl Translator<'_> {
         ))
     }
 
-    /// The schema comes first, then any options, then the text.
+    /// Translates `from_json`, whose logged arguments are the schema, then any options, then the JSON text.
     fn parsed_json(self, arguments: &[&str]) -> Traced<SqlValue> {
         let unknown = "from_json() with options, or with a schema that the log cuts short";
         let (schema, rest) =
@@ -297,21 +299,21 @@ impl Translator<'_> {
     }
 }
 
-/// The sign and the interval, if this is what Spark makes of one that is added to a date.
+/// Returns the sign and the interval, if the argument is what Spark makes of an interval that is added to a date.
 fn whole_days(argument: &str) -> Option<(char, &str)> {
     let (sign, call) = argument.strip_prefix('-').map_or(('+', argument), |rest| ('-', rest));
     let span = call.strip_prefix("extractansiintervaldays(")?.strip_suffix(')')?;
     interval(span).map(|_| (sign, span))
 }
 
-/// The value and the length, if this is Spark's padding of a `CHAR` column.
+/// Returns the value and the length, if the call is Spark's padding of a `CHAR` column.
 fn padded(call: &str) -> Option<[&str; 2]> {
     let rest = call.split_once("readSidePadding")?.1;
     let arguments = rest.strip_prefix(", ").or_else(|| enclosed(rest, '('))?;
     split(arguments, ", ").into_iter().next_array()
 }
 
-/// What Spark adds to a call: a time zone, a mode, or the lack of an optional argument.
+/// Whether Spark added this argument to a call: a time zone, an evaluation mode, or `None` for an optional argument.
 fn is_option(argument: &str) -> bool {
     let is_zone = |zone: &str| {
         is_listed("UTC GMT Z", zone) || zone.contains('/') || zone.starts_with(['+', '-']) || zone.starts_with("GMT")
@@ -330,7 +332,7 @@ fn cast(name: &str, operand: SqlValue, to: DataType) -> SqlValue {
         .as_ref()
         .is_some_and(|from| *from == DataType::Timestamp || (from.is_integer() && *from != DataType::BigInt));
     let is_small = to == DataType::BigInt && (is_narrow || operand.is_small);
-    // Without a format, `try_to_timestamp` and `try_to_date` read like a cast.
+    // Without a format, `try_to_timestamp` and `try_to_date` are logged like a plain cast.
     let parses_moment = is_text && name != "try_cast" && matches!(to, DataType::Date | DataType::Timestamp);
     let value = SqlValue {
         before_cast: operand.before_cast.or(may_merge.then_some(operand.sql)),

@@ -1,6 +1,6 @@
-//! The filters that Iceberg applies itself. Those on partitions are in no other node.
+//! Translates the filters that Iceberg applies itself. Its filters on partitions are in no other node of the plan.
 //!
-//! It prints them as SQL, but with a date as its days since 1970 and a timestamp as its microseconds.
+//! Iceberg prints its filters as SQL, but with a date as its days since 1970 and a timestamp as its microseconds.
 
 use itertools::Itertools;
 use unskew_model::DataType;
@@ -11,16 +11,20 @@ use super::{Traced, TracedRows, Tracer};
 use crate::plan::PlanNode;
 use crate::plan_text::{enclosed, readable, split};
 
-/// Smaller numbers would be days before 1980, which tables are not cut by.
+/// The numbers that may be a date, as days since 1970. Smaller numbers would be days before 1980, which tables are not
+/// partitioned by.
 const DAYS: std::ops::Range<i64> = 3_652..2_932_897;
+/// The numbers that may be a timestamp, as microseconds since 1970.
 const MICROSECONDS: std::ops::Range<i64> = 100_000_000_000_000..254_000_000_000_000_000;
+/// The deepest nesting of a filter that is translated, so that a log cannot overflow the stack.
 const MAX_DEPTH: usize = 100;
 
 impl Tracer<'_> {
     pub(super) fn add_pushed_filters(&mut self, rows: &mut TracedRows, scan: PlanNode, alias: &str) -> Traced<()> {
         let later = scan.ancestors().find(|node| !node.kind.is_wrapper()).filter(|node| node.name == "Filter");
         for filter in scan.pushed_filters() {
-            // What Iceberg cannot settle from a partition, Spark tests again.
+            // Spark tests again each filter that Iceberg cannot settle from the partitions, and such a filter is not
+            // added twice.
             let column = filter.trim_start_matches('(').split(' ').next().unwrap_or_default();
             let is_same = |part: &str| match filter.strip_prefix(column) {
                 Some(" IS NOT NULL") => part.trim_start_matches('(').starts_with(&format!("isnotnull({column}#")),
@@ -61,7 +65,7 @@ fn filter_sql(text: &str, alias: &str, depth: usize) -> Option<String> {
     let operators = ["=", "!=", "<", "<=", ">", ">=", "IN", "NOT IN", "LIKE", "NOT LIKE"];
     let (operator, operand) =
         operators.iter().find_map(|operator| Some((operator, rest.strip_prefix(operator)?.strip_prefix(' ')?)))?;
-    // Its only pattern is a prefix, which it prints unescaped.
+    // Iceberg's only LIKE pattern is a prefix, which it prints unescaped.
     if let Some(prefix) = operand.strip_suffix("%'").filter(|_| operator.ends_with("LIKE")) {
         let test = format!("startswith({column}, {})", literal_sql(&format!("{prefix}'"), &column)?);
         return Some(if operator.starts_with("NOT") { format!("(NOT {test})") } else { test });
@@ -78,7 +82,8 @@ fn filter_sql(text: &str, alias: &str, depth: usize) -> Option<String> {
     })
 }
 
-/// The log does not give the column's type, so where a number may be a moment, the query asks.
+/// Translates a literal in a filter on `column`. The log does not give the column's type, so where a number may be a
+/// date or a timestamp, the SQL tests the type.
 fn literal_sql(text: &str, column: &str) -> Option<String> {
     if let Some(inside) = text.strip_prefix('\'') {
         return inside.strip_suffix('\'').filter(|content| !content.contains('\'')).map(quote::string);

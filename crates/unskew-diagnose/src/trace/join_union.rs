@@ -1,4 +1,4 @@
-//! Joins and unions.
+//! Traces joins and unions.
 
 use itertools::Itertools;
 use unskew_model::node::{JoinStrategy, NodeKind};
@@ -30,7 +30,8 @@ impl Tracer<'_> {
         let obstacle = match (&sides, &join) {
             ([Err(obstacle), _] | [_, Err(obstacle)], _) => format!("a join to {obstacle}"),
             (_, None) => node_label(node),
-            // More rows on its right would leave fewer of the left.
+            // Extra rows on the right of an anti join would leave too few rows of the left, so the count would be no
+            // upper bound.
             (_, Some(join)) if join.join_type == JoinType::Anti && !is_right_whole && self.may_leave_out => {
                 "an anti join whose right side is not all known".into()
             }
@@ -39,7 +40,7 @@ impl Tracer<'_> {
                 Err(obstacle) => format!("a join with {obstacle}"),
             },
         };
-        // The side that is kept is the one most likely to hold the key: not a lookup table.
+        // The join is left out, and the side that most likely holds the key is kept, which is not a lookup table.
         let only_filters =
             join.is_some_and(|join| join.join_type.only_filters() || join.join_type == JoinType::Subquery);
         let is_lookup = |side: Side| {
@@ -96,7 +97,7 @@ impl Tracer<'_> {
         })
     }
 
-    /// Branches line up by position, and take the first one's ids.
+    /// Traces a union. Its branches line up by position, and its columns take the ids of the first branch.
     pub(super) fn union(&mut self, node: PlanNode) -> Traced<TracedRows> {
         let mut branches: Vec<TracedRows> = node.inputs().map(|input| self.rows(input)).try_collect()?;
         let widths = branches.iter().map(|rows| rows.columns.len());

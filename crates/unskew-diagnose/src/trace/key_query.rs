@@ -1,4 +1,4 @@
-//! The query that counts the keys which enter an operator.
+//! Builds the query that counts the keys which enter an operator.
 
 use itertools::Itertools;
 use unskew_model::DataType;
@@ -15,18 +15,18 @@ pub struct KeyQuery {
     source: RowSource,
     pub(crate) keys: Vec<SqlValue>,
     names: Vec<String>,
-    /// The tables of this query, then those that only the operator's reads.
+    /// The tables that this query reads, followed by the tables that only the operator's query reads.
     pub tables: Vec<TableRef>,
-    /// How many of them are this query's.
+    /// How many of `tables`, from the start, this query reads.
     pub own_tables: usize,
-    /// The job's steps that it lacks.
+    /// The job's steps that this query leaves out.
     pub(crate) gaps: Vec<Gap>,
     pub(crate) is_before_aggregation: bool,
     pub(crate) excludes_null: bool,
 }
 
 impl KeyQuery {
-    /// A window without `PARTITION BY` has none.
+    /// Whether the operator has a key. A window without `PARTITION BY` has none.
     pub fn has_key(&self) -> bool {
         !self.keys.is_empty()
     }
@@ -35,13 +35,13 @@ impl KeyQuery {
         self.keys.iter().map(|key| key.data_type.clone()).collect()
     }
 
-    /// One row for each that enters the shuffle, with its key as `c0`, `c1` and so on.
+    /// Returns SQL with one row for each row that enters the shuffle, and the key's parts as `c0`, `c1` and so on.
     pub fn each_row(&self) -> String {
         let items = self.keys.iter().enumerate().map(|(at, key)| format!("{} AS c{at}", key.sql)).join(", ");
         format!("SELECT {items} FROM {}{}", self.source.from, self.source.filter(" "))
     }
 
-    /// As [`Self::each_row`], for one value of the rows that pass a test.
+    /// As [`Self::each_row`], but selects only `value`, from the rows that pass `test`.
     pub(crate) fn each_value(&self, value: &str, test: String) -> String {
         let mut source = self.source.clone();
         source.filters.push(test);
@@ -60,7 +60,8 @@ impl KeyQuery {
 }
 
 impl Tracer<'_> {
-    /// A window costs far more than a count, so earlier ones are computed only if the key or a filter needs them.
+    /// Builds the key query for an operator's input. A window costs far more than a count, so earlier windows are
+    /// computed only if the key or a filter needs them.
     pub fn key_query(&mut self, input: PlanNode, consumer: Option<PlanNode>) -> Traced<KeyQuery> {
         self.may_leave_out = true;
         let cheap = self.trace_key(input, consumer);
@@ -74,12 +75,12 @@ impl Tracer<'_> {
     fn trace_key(&mut self, input: PlanNode, consumer: Option<PlanNode>) -> Traced<KeyQuery> {
         let mut nodes = input.descent().skip(usize::from(input.is_exchange()));
         let below = nodes.find(|node| !node.kind.is_wrapper()).ok_or("an exchange without an input")?;
-        // For an aggregate, a key's rows are those before its first phase has folded them.
+        // For an aggregate, a key's rows are counted before the first phase has combined them.
         let is_first_phase = below.is_aggregate() && consumer.is_some_and(|node| node.is_aggregate());
         let rows = if is_first_phase { self.before_aggregate(below) } else { self.rows(below) }?;
         let keys: Vec<SqlValue> =
             input.shuffle().keys.iter().map(|key| translate(unsorted(key), &rows.columns)).try_collect()?;
-        // The log's own counts will show whether this query is right.
+        // The doubts are dropped, because the log's own counts will show whether this query is right.
         let plain = |key: SqlValue| SqlValue {
             sql: unmarked(&key.sql),
             before_cast: key.before_cast.as_deref().map(unmarked),

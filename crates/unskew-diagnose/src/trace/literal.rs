@@ -1,4 +1,5 @@
-//! A logged literal or type as SQL. The log prints literals without quotes, so each needs its type from elsewhere.
+//! Translates a logged literal or type to SQL. The log prints literals without quotes, so each literal needs its type
+//! from elsewhere.
 
 use unskew_model::{Column, DataType};
 use unskew_sql::quote;
@@ -8,8 +9,10 @@ use super::expression::SqlValue;
 use super::{Doubt, Traced};
 use crate::plan_text::{called_functions, enclosed, is_truncation_marker, split};
 
-/// Times this, a small integer is still far from the limits of a BIGINT.
+/// The limit below which an integer literal counts as small. A small value times this limit is still far from the
+/// limits of a BIGINT.
 const SMALL_INTEGER_LIMIT: u64 = 1 << 20;
+/// The deepest nesting of a type that is parsed, so that a log cannot overflow the stack.
 const MAX_TYPE_DEPTH: usize = 50;
 
 pub fn literal(text: &str, data_type: Option<&DataType>) -> Traced<SqlValue> {
@@ -28,7 +31,7 @@ pub fn literal(text: &str, data_type: Option<&DataType>) -> Traced<SqlValue> {
         return Ok(SqlValue::new(quote::cast(&literal(operand, None)?.sql, &to), to));
     }
     let is_number = text.parse::<f64>().is_ok() && text.ends_with(|c: char| c.is_ascii_digit());
-    // Spark prints no number with a sign or a zero ahead of it.
+    // Spark prints no number with a plus sign or a leading zero, so text that has either is a string.
     let is_code = matches!(text.as_bytes(), [b'+', ..] | [b'0', b'0'..=b'9', ..]);
     let sql = match data_type {
         _ if has_marks(text) => None,
@@ -38,7 +41,7 @@ pub fn literal(text: &str, data_type: Option<&DataType>) -> Traced<SqlValue> {
         Some(DataType::Timestamp) => Some(quote::cast(&quote::string(text), &DataType::Timestamp)),
         Some(DataType::Date) if is_number => Some(format!("date_add(DATE '1970-01-01', {text})")),
         Some(DataType::Binary) => quote::literal(text.trim_start_matches("0x"), &DataType::Binary),
-        // As plain numbers they would be INTs, and make an INT of the result.
+        // Without a suffix, SMALLINT and TINYINT literals would be INTs, and make the result an INT.
         Some(known @ DataType::SmallInt) => quote::literal(text, known).map(|sql| sql + "S"),
         Some(known @ DataType::TinyInt) => quote::literal(text, known).map(|sql| sql + "Y"),
         Some(known) => quote::literal(text, known),
@@ -52,7 +55,8 @@ pub fn literal(text: &str, data_type: Option<&DataType>) -> Traced<SqlValue> {
     Ok(SqlValue::new(sql.ok_or("a literal that the log does not show plainly")?, data_type.cloned()).small_if(is_small))
 }
 
-/// Spark has folded the calls of constants, so one that is left is such as `rand(7)`, and no literal.
+/// The name of a function that a text without attributes calls. Spark has folded the calls of constants, so a call that
+/// is left, such as `rand(7)`, is not a literal.
 fn called(text: &str) -> Option<&str> {
     let mut names = called_functions(text);
     names.find(|name| unskew_sql::functions::find(name).is_some() || *name == "UDF")
@@ -62,7 +66,7 @@ pub fn atomic_type(text: &str) -> Traced<DataType> {
     Some(DataType::parse(text)).filter(DataType::is_atomic).ok_or_else(|| format!("a cast to {text}"))
 }
 
-/// Such as `INTERVAL '-7' DAY`, in its amount and its unit.
+/// Splits an interval such as `INTERVAL '-7' DAY` into its amount and its unit.
 pub fn interval(text: &str) -> Option<(&str, &str)> {
     let (amount, unit) = text.strip_prefix("INTERVAL '")?.split_once("' ")?;
     let is_plain = amount.chars().all(|c| c.is_ascii_digit() || "-:. ".contains(c))
@@ -70,7 +74,7 @@ pub fn interval(text: &str) -> Option<(&str, &str)> {
     is_plain.then_some((amount, unit))
 }
 
-/// Fields as Scala prints them: `StructField(id,LongType,true)`.
+/// Parses a struct's fields as Scala prints them, such as `StructField(id,LongType,true)`.
 pub fn scala_struct(fields: &[&str], depth: usize) -> Option<DataType> {
     let field = |text: &&str| match split(enclosed(text.trim().strip_prefix("StructField")?, '(')?, ",")[..] {
         [name, data_type, _] => Some(Column::new(name, scala_type(data_type, depth)?)),
@@ -91,7 +95,7 @@ pub fn scala_type(text: &str, depth: usize) -> Option<DataType> {
     }
 }
 
-/// For a literal whose type nothing beside it shows: `100` may be text, and `0.5` a double or a decimal.
+/// The doubt about a literal whose type nothing beside it shows: `100` may be text, and `0.5` a double or a decimal.
 pub fn type_doubt(text: &str) -> Option<Doubt> {
     match () {
         _ if text == "null" || text.starts_with("cast(") || is_surely_text(text) => None,
@@ -100,7 +104,7 @@ pub fn type_doubt(text: &str) -> Option<Doubt> {
     }
 }
 
-/// Whether no value of another type is printed so.
+/// Whether a literal must be a string, because no value of another type is printed that way.
 pub fn is_surely_text(text: &str) -> bool {
     let is_code = matches!(text.as_bytes(), [b'+', ..] | [b'0', b'0'..=b'9', ..]) && !text.contains(['-', ':']);
     let is_moment = text.starts_with(|c: char| c.is_ascii_digit()) && text.matches(['-', ':']).count() >= 2;

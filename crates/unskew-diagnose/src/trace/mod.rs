@@ -42,17 +42,18 @@ use crate::plan_text::{
 };
 use crate::stage::StageView;
 
-/// The error names what stopped the trace.
+/// The result of a trace, whose error names what stopped the trace.
 type Traced<T> = Result<T, String>;
 
 /// A step of the job that a key query lacks.
 #[derive(Debug, Clone)]
 pub(crate) struct Gap {
     pub step: String,
-    /// If not, it only drops some, and the counts are upper bounds.
+    /// Whether the step may add rows. If not, the step only drops rows, and the counts are upper bounds.
     pub may_add_rows: bool,
 }
 
+/// An attribute of the plan, with its SQL or the reason why it cannot be rebuilt.
 #[derive(Debug, Clone)]
 struct TracedColumn {
     id: u64,
@@ -60,7 +61,7 @@ struct TracedColumn {
     value: Traced<SqlValue>,
 }
 
-/// Some rows as Spark SQL, of which any expressions can be asked.
+/// The `FROM` and `WHERE` clauses of some rows, from which any expressions can be selected.
 #[derive(Debug, Clone)]
 struct RowSource {
     from: String,
@@ -81,6 +82,7 @@ impl RowSource {
     }
 }
 
+/// The output of a plan node: where its rows come from, and its columns.
 #[derive(Debug, Clone)]
 struct TracedRows {
     source: RowSource,
@@ -88,7 +90,8 @@ struct TracedRows {
 }
 
 impl TracedRows {
-    /// Gives the same fate to every attribute of these nodes that is not yet known.
+    /// Adds every attribute of these nodes that is not yet a column, as a column that `obstacle` keeps from being
+    /// rebuilt.
     fn mark_untraceable<'a>(&mut self, nodes: impl IntoIterator<Item = PlanNode<'a>>, obstacle: &str) {
         let known: std::collections::HashSet<u64> = self.columns.iter().map(|column| column.id).collect();
         let mentioned = nodes.into_iter().flat_map(|node| attributes_in(&node.node().text)).unique();
@@ -101,15 +104,18 @@ impl TracedRows {
     }
 }
 
+/// Walks down a logged plan and rebuilds its nodes as SQL, noting the tables that they read.
 pub(crate) struct Tracer<'a> {
     view: &'a StageView<'a>,
     description: PlanDescription,
     map_path: &'a dyn Fn(&str) -> String,
     aliases: Names,
     pub tables: Vec<TableRef>,
-    /// One for each scan that may have had options or a version. It is `None` if no count could rule those out.
+    /// A count for each scan that may have had reader options or a version. An entry is `None` if no count could rule
+    /// those out.
     pub scan_counts: Vec<Option<ScanCount>>,
-    /// A count of keys may lack a step. Code for the user may not.
+    /// Whether a step that cannot be rebuilt may be left out. A count of keys may lack a step, but code for the user
+    /// may not.
     may_leave_out: bool,
     gaps: Vec<Gap>,
     computes_windows: bool,
@@ -140,7 +146,8 @@ impl<'a> Tracer<'a> {
         Ok(())
     }
 
-    /// It drops only rows that a later step would drop too, so code may lack it as well.
+    /// Notes a step that drops only rows which a later step would drop too. Even code for the user may leave out such a
+    /// step.
     fn leave_out_shortcut(&mut self, step: &str) {
         self.gaps.push(Gap { step: step.into(), may_add_rows: false });
     }
@@ -172,7 +179,7 @@ impl<'a> Tracer<'a> {
                 {
                     let type_tests = self.scan_counts[scans].take().map(|count| count.type_tests);
                     self.scan_counts[scans] = type_tests.and_then(|tests| self.count_of(node, &rows, tests));
-                    // The same count shows whether the filter's lists were read rightly.
+                    // The filter's count also shows whether its IN lists were read rightly, so that doubt is dropped.
                     if self.scan_counts[scans].is_some() {
                         rows.source.filters.iter_mut().for_each(|test| *test = test.replace(Doubt::Commas.mark(), ""));
                     }
@@ -201,7 +208,8 @@ impl<'a> Tracer<'a> {
         }
     }
 
-    /// The rows below a node, in place of its own. A column that keeps its id has passed through unchanged.
+    /// Leaves a node out, and returns the rows below it in place of its output. A column that keeps its id has passed
+    /// through the node unchanged.
     fn skip_node(
         &mut self,
         node: PlanNode,
@@ -242,13 +250,13 @@ impl<'a> Tracer<'a> {
         Ok(())
     }
 
-    /// The rows as a `SELECT`, and the names of its columns. Columns that cannot be rebuilt have none.
+    /// Returns the rows as a `SELECT`, and the names of its columns. A column that cannot be rebuilt has no name.
     fn select(rows: &TracedRows, suffix: &str) -> (String, Vec<Option<String>>) {
         let (rest, names) = Self::after_select(rows, suffix);
         (format!("SELECT {rest}"), names)
     }
 
-    /// The same without its first word, so that a hint can go ahead of it.
+    /// As [`Self::select`], but without the word `SELECT`, so that a hint can go ahead of the columns.
     fn after_select(rows: &TracedRows, suffix: &str) -> (String, Vec<Option<String>>) {
         let mut taken = Names::default();
         let name = |column: &TracedColumn| {
@@ -257,7 +265,7 @@ impl<'a> Tracer<'a> {
         let names = rows.columns.iter().map(name).collect_vec();
         let item = |(column, name): (&TracedColumn, &Option<String>)| {
             let sql = &column.value.as_ref().ok()?.sql;
-            // The doubts about a column of Spark's own count where it is used.
+            // The doubts about a column that Spark generated count only where that column is used.
             let is_helper = is_internal(&column.name) && !sql.contains(" OVER (");
             Some(format!("{} AS {}", if is_helper { unmarked(sql) } else { sql.clone() }, name.as_ref()?))
         };
@@ -287,7 +295,8 @@ fn node_label(node: PlanNode) -> String {
     format!("the node {}", node_name(&node.name))
 }
 
-/// Where Spark made the name up, one after the field or the function that the column holds.
+/// A column's name for generated code. Where Spark made the name up, the column is named after the field or the
+/// function that it holds.
 fn readable_column_name(name: &str, sql: &str) -> String {
     let (sql, is_word) = (unmarked(sql), |c: char| c.is_alphanumeric() || c == '_');
     match sql.trim_start_matches('(').split_once('(') {

@@ -1,4 +1,4 @@
-//! The skewed operator as a query of its own, which the remedies then rewrite.
+//! Writes the skewed operator as a query of its own, which the remedies then rewrite.
 
 use itertools::Itertools;
 use unskew_model::OperatorKind;
@@ -11,7 +11,7 @@ use crate::chain::OperatorChain;
 use crate::plan::PlanNode;
 use crate::plan_text::attribute;
 
-/// Leaving out a column would hand over code that is not the user's operator.
+/// Fails if any column cannot be rebuilt. Leaving out a column would hand over code that is not the user's operator.
 fn require_all_columns(rows: TracedRows) -> Traced<TracedRows> {
     rows.columns.iter().find_map(|column| column.value.clone().err()).map_or(Ok(rows), Err)
 }

@@ -1,4 +1,4 @@
-//! The skewed operators as calls of the Python package.
+//! Writes the skewed operators as calls of the Python package.
 
 use itertools::Itertools;
 use unskew_model::OperatorKind;
@@ -17,7 +17,7 @@ use crate::index::ApplicationIndex;
 use crate::plan::PlanNode;
 use crate::plan_text::{aliased, attributes_in, is_internal, items, list};
 
-/// A variable named after the tables that a node reads.
+/// The name of a DataFrame variable for a node, made from the tables that the node reads.
 pub(super) fn frame(index: &ApplicationIndex, node: PlanNode, fallback: &str) -> String {
     let tables =
         index.short_table_names(node).into_iter().map(|table| table.replace(|c: char| !c.is_ascii_alphanumeric(), "_"));
@@ -32,7 +32,8 @@ pub(super) fn frame(index: &ApplicationIndex, node: PlanNode, fallback: &str) ->
     Some(name).filter(|name| is_identifier(name)).unwrap_or(fallback.into())
 }
 
-/// Puts in the meaning of the columns that Spark computed below a node, under names of its own.
+/// Replaces the columns that Spark computed below a node under generated names with the expressions that they stand
+/// for.
 pub(super) fn with_definitions(mut columns: Vec<TracedColumn>, node: PlanNode) -> Vec<TracedColumn> {
     columns.retain(|column| !is_internal(&column.name));
     for (text, name, id) in node.internal_definitions().into_iter().rev() {
@@ -41,9 +42,9 @@ pub(super) fn with_definitions(mut columns: Vec<TracedColumn>, node: PlanNode) -
     columns
 }
 
-/// After such a node, a table's bare name would stand for other rows.
+/// Whether a node changes its table's rows, so that a variable with the table's bare name would stand for other rows.
 fn changes_rows(node: PlanNode) -> bool {
-    // Spark adds these itself, for the columns that a join compares.
+    // Spark adds `isnotnull` filters itself for the columns that a join compares, so those filters do not count.
     let is_compared = |id: u64| {
         let joins = node.ancestors().filter(|above| above.kind.is_join());
         let renamed =
@@ -72,7 +73,7 @@ fn changes_rows(node: PlanNode) -> bool {
             !scan_filters.filter(|filter| !filter.starts_with("dynamicpruning")).all(only_drops_nulls)
                 || node.pushed_filters().iter().any(|filter| !filter.ends_with(" IS NOT NULL"))
         }
-        // The table may have another column of the key's name.
+        // A projection counts if it computes a key, since the table may have another column of the key's name.
         NodeKind::Project => {
             let exchanges = node.ancestors().filter(PlanNode::is_exchange);
             let keys = exchanges.flat_map(|exchange| attributes_in(&exchange.node().text)).collect_vec();
@@ -83,7 +84,7 @@ fn changes_rows(node: PlanNode) -> bool {
     }
 }
 
-/// Named expressions as keyword arguments.
+/// The keyword arguments of a Python call, each of which names an SQL expression.
 pub(super) struct Keywords {
     taken: Names,
     pub arguments: Vec<String>,
@@ -97,7 +98,7 @@ impl Default for Keywords {
 }
 
 impl Keywords {
-    /// Returns the keyword.
+    /// Adds an argument, and returns its keyword, which differs from `name` if that is taken or is no identifier.
     pub fn add(&mut self, name: &str, sql: &str) -> String {
         let is_free = is_identifier(name) && self.taken.claim(name);
         let keyword = if is_free { name.into() } else { self.taken.fresh(&format!("{name}_value")) };
@@ -106,12 +107,12 @@ impl Keywords {
     }
 }
 
-/// The nodes between two in a stage that do anything.
+/// The nodes between `lower` and `upper` in a stage, without the wrappers.
 fn between<'a>(lower: PlanNode<'a>, upper: PlanNode<'a>) -> Vec<PlanNode<'a>> {
     lower.ancestors().take_while(|node| node.id != upper.id).filter(|node| !node.kind.is_wrapper()).collect()
 }
 
-/// The projection that comes next among these nodes, if one does.
+/// The first of these nodes that is not a wrapper, an exchange or a group limit, if it is a projection.
 fn next_project<'a>(mut nodes: impl Iterator<Item = PlanNode<'a>>) -> Option<PlanNode<'a>> {
     let is_passed = |node: &PlanNode| node.kind.is_wrapper() || node.is_exchange() || node.is_group_limit();
     nodes.find(|node| !is_passed(node)).filter(|node| node.kind == NodeKind::Project)
@@ -198,17 +199,19 @@ impl Tracer<'_> {
     }
 }
 
-/// Makes a call read the one before, if the job does nothing to the rows in between.
+/// Makes a call read the result of the call before it, if the job does nothing to the rows in between.
 fn link(call: &mut DropIn, earlier: PlanNode, node: PlanNode, key_width: usize) {
     let is_idle = |step: &PlanNode| match step.kind {
         NodeKind::Project => computed(step).iter().all(|(_, name, _)| name.starts_with("_w")),
         _ => step.is_partial_aggregate(),
     };
     let is_join = call.kind == OperatorKind::Join;
-    // A join's condition may name its frames.
+    // A join's condition may name its DataFrames, so only a join by column names can take the earlier call as an
+    // argument.
     let is_by_name = !is_join || call.arguments[2].starts_with("on=\"") || call.arguments[2].starts_with("on=[\"");
     let input = node.inputs().position(|input| input.subtree().any(|below| below.id == earlier.id));
     call.previous = input.filter(|_| is_by_name && between(earlier, node).iter().all(is_idle));
-    // A later join's key may be hot on its other side too, and the parts of a key may come in another order.
+    // A later call reuses the hot keys only if it is no join and the key has one part. A later join's key may be hot on
+    // its other side too, and the parts of a key may come in another order.
     call.shares_key = !is_join && key_width == 1;
 }

@@ -1,4 +1,4 @@
-//! A join as a call of `unskew.join`.
+//! Writes a join as a call of `unskew.join`.
 
 use itertools::Itertools;
 use unskew_model::node::NodeKind;
@@ -13,7 +13,7 @@ use crate::index::ApplicationIndex;
 use crate::plan::{JoinNode, PlanNode, plain_keys};
 use crate::plan_text::{attributes_in, is_internal, key_name};
 
-/// `columns` has the attributes that the join mentions.
+/// Returns the call for a join node. `columns` has the attributes that the join mentions.
 pub(super) fn join(index: &ApplicationIndex, node: PlanNode, columns: &[TracedColumn]) -> Option<DropIn> {
     let (join, inputs) = node.join().zip(node.inputs().collect_array::<2>())?;
     let how = Some(join.join_type).filter(|how| *how != JoinType::Subquery)?;
@@ -35,7 +35,8 @@ pub(super) fn join(index: &ApplicationIndex, node: PlanNode, columns: &[TracedCo
     Some(DropIn { needs_both_keys, ..DropIn::new(OperatorKind::Join, arguments) })
 }
 
-/// A join by names shows the left key, or the right one in a right join, or in a full join whichever is not NULL.
+/// Whether the job reads a key column that a join by names would hide. A join by names shows the left key, or the right
+/// key in a right join, or in a full join whichever key is not NULL.
 fn reads_hidden_key(node: PlanNode, join: &JoinNode) -> bool {
     let above = node.ancestors().find(|ancestor| !ancestor.kind.is_wrapper() && ancestor.kind != NodeKind::Filter);
     let Some(project) = above.filter(|ancestor| ancestor.kind == NodeKind::Project) else {
@@ -52,12 +53,12 @@ fn reads_hidden_key(node: PlanNode, join: &JoinNode) -> bool {
     })
 }
 
-/// For a join that only compares columns.
+/// Returns the `on` argument for a join that only compares columns, or `None` for any other join.
 fn by_columns(join: &JoinNode, frames: &Sides<String>, columns: &[TracedColumn]) -> Option<String> {
     let named = |(key, is_null_safe): (&str, bool)| (key_name(key), is_null_safe);
     let [left, right] = join.keys.each_ref().map(|keys| plain_keys(keys).into_iter().map(named).collect_vec());
     let is_column = |(name, _): &(String, bool)| !name.contains(['(', '.', '[', ' ']) && !is_internal(name);
-    // A cast may be the user's own, so only one that widens an integer may go unsaid.
+    // A cast may be the user's own, so only a cast that widens an integer may be left out.
     let is_integer = |text: &str| {
         translate(text, columns).is_ok_and(|value| value.data_type.is_some_and(|data_type| data_type.is_integer()))
     };
@@ -81,7 +82,7 @@ fn by_columns(join: &JoinNode, frames: &Sides<String>, columns: &[TracedColumn])
     Some(format!("[{}]", left.iter().zip(&right).map(test).join(", ")))
 }
 
-/// The whole condition, with the sides called `l` and `r`.
+/// Returns a join's whole condition as SQL, with the sides called `l` and `r`.
 fn as_sql(join: &JoinNode, inputs: Sides<PlanNode>, columns: &[TracedColumn]) -> Option<String> {
     let [left, right] = Side::BOTH.map(|side| {
         let ids = visible_attribute_ids(inputs[side]);
@@ -101,7 +102,8 @@ fn as_sql(join: &JoinNode, inputs: Sides<PlanNode>, columns: &[TracedColumn]) ->
     Some(tests.join(" AND "))
 }
 
-/// Below a reused exchange or a cache are the ids of another reader.
+/// The ids of the attributes at or below a join's input. The search stops at a reused exchange or a cache, because the
+/// ids below those belong to another reader.
 fn visible_attribute_ids(input: PlanNode) -> Vec<u64> {
     let (mut ids, mut pending) = (Vec::new(), vec![input]);
     while let Some(node) = pending.pop() {

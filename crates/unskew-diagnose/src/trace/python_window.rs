@@ -1,4 +1,4 @@
-//! Windows that follow one another in a task, as one call of `unskew.window`.
+//! Writes the windows that follow one another in a task as one call of `unskew.window`.
 
 use std::collections::HashSet;
 
@@ -14,29 +14,30 @@ use super::{Traced, TracedColumn};
 use crate::plan::PlanNode;
 use crate::plan_text::{aliased, attributes_in, is_internal, items};
 
+/// A call of `unskew.window` that is being put together, one plan node at a time.
 pub(super) struct WindowDraft {
     columns: Vec<TracedColumn>,
-    /// Spark's own columns, such as `_we0`, whose SQL holds a window function.
+    /// The ids of the columns with generated names, such as `_we0`, whose SQL holds a window function.
     unnamed: HashSet<u64>,
     keywords: Keywords,
     helpers: Vec<String>,
-    /// Of the first function.
+    /// The `PARTITION BY` and `ORDER BY` keys of the first window function, which become those of the call.
     clauses: Option<[Vec<String>; 2]>,
 }
 
 impl WindowDraft {
-    /// `columns` are those of the frame.
+    /// Starts a call on a DataFrame that has these columns.
     pub fn new(columns: Vec<TracedColumn>) -> Self {
         let (unnamed, helpers) = Default::default();
         Self { columns, unnamed, keywords: Keywords::default(), helpers, clauses: None }
     }
 
-    /// A window, or a projection between two.
+    /// Adds a window node, or a projection between two windows.
     pub fn add(&mut self, node: PlanNode) -> Traced<()> {
         if node.kind != NodeKind::Window {
             return computed(&node).into_iter().try_for_each(|item| self.add_expression(item));
         }
-        // One window function cannot hold another.
+        // One window function cannot hold another, so each unnamed result that this window reads gets a name.
         attributes_in(&node.text).for_each(|(name, id)| self.name_helper(name, id));
         for item in items(&node.node().text) {
             let call = WindowCall::read(item, &self.columns)?;
@@ -53,14 +54,15 @@ impl WindowDraft {
         Ok(())
     }
 
-    /// Of the projection after the last window, only what completes a result.
+    /// Returns the call. From `above`, the projection after the last window, it takes only the expressions that
+    /// complete a window's result.
     pub fn finish(mut self, above: Option<PlanNode>, frame: String) -> Traced<DropIn> {
         for item in above.iter().flat_map(computed) {
             if self.reads_unnamed(item.0) {
                 self.add_expression(item)?;
             }
         }
-        // A filter may read a result that has no name.
+        // Without a projection above, a filter may read a result that has no name, so every result gets one.
         let unread =
             above.is_none().then(|| self.columns.iter().map(|column| (column.name.clone(), column.id)).collect_vec());
         let helpers = self.helpers.clone();
@@ -87,7 +89,7 @@ impl WindowDraft {
             return self.define(name, id, value);
         }
         let keyword = self.keywords.add(name, &value.sql);
-        // In a call, the name of one of the frame's columns means that column, and not a result that replaces it.
+        // In a call, the name of one of the DataFrame's columns means that column, and not a result that replaces it.
         let replaces = self.columns.iter().any(|column| column.name.eq_ignore_ascii_case(name) && column.id != id);
         self.define(name, id, SqlValue { sql: keyword, ..value });
         if let Some(column) = self.columns.last_mut().filter(|_| replaces) {
@@ -115,7 +117,7 @@ impl WindowDraft {
     }
 }
 
-/// A function without an order, in a call that has one.
+/// The `OVER` clause for a function without an order, in a call that has an order.
 const WHOLE_PARTITION: &str = "OVER (ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING)";
 
 /// The expressions of a projection, each with its name and id.

@@ -1,4 +1,4 @@
-//! A logged scan as a table that Spark SQL reads: by its name if a catalog has it, and else by its path.
+//! Traces a logged scan to a table that Spark SQL can read: by its name if a catalog has it, and otherwise by its path.
 
 use itertools::Itertools;
 use unskew_eventlog::{Metric, Stage};
@@ -14,24 +14,26 @@ use crate::plan_text::{attribute, attributes_in, enclosed, list, split};
 use crate::table::{without_credentials, without_partitions};
 
 const FORMATS: [&str; 7] = ["parquet", "csv", "json", "delta", "orc", "avro", "text"];
-/// A range needs no file, so a log alone could keep us counting for ever.
+/// The most rows of a `Range` that are traced. A range needs no file, so a log alone could keep a count running for
+/// ever.
 const MAX_RANGE_ROWS: u64 = 50_000_000;
 const CUT_PATHS: &str = "a scan whose paths the log cuts short (raise spark.sql.maxMetadataStringLength)";
-/// Delta adds these to a scan, to apply deletion vectors.
+/// The columns that Delta adds to a scan, to apply deletion vectors.
 const DELETED_ROW_MARKS: [&str; 2] = ["__delta_internal_is_row_deleted#", "_computed_column_skip_row#"];
 
+/// A table that a traced query reads.
 #[derive(Debug, Clone, PartialEq)]
 pub struct TableRef {
-    /// As our queries call it: a catalog's name, or a format and a path.
+    /// The table's name in the traced queries: the parts of a catalog's name, or a format and a path.
     pub name: Vec<String>,
     pub is_in_catalog: bool,
-    /// A word for it, to make names from.
+    /// A short word for the table, from which aliases are made.
     pub alias: String,
-    /// Such as `parquet` or `delta`. Empty if the log does not say.
+    /// The table's format, such as `parquet` or `delta`. Empty if the log does not say.
     pub format: String,
-    /// After `--map-path`. A Hive or Iceberg table's is not in the log.
+    /// The table's path, after `--map-path`. The log has no path for a Hive or Iceberg table.
     pub path: Option<String>,
-    /// The stored columns that the job read, with its types for them.
+    /// The stored columns that the job read, with the types that the job read them as.
     pub columns: Vec<unskew_model::Column>,
 }
 
@@ -44,16 +46,17 @@ impl TableRef {
     }
 }
 
-/// A query with a row for each that the job kept of a table, and how many those were.
+/// A query that gives one row for each row that the job kept of a table, and the number of rows that the job kept.
 #[derive(Debug, Clone)]
 pub struct ScanCount {
     pub query: String,
     pub rows: u64,
-    /// The query has no rows unless the files have the types that the job read.
+    /// The tests that make the query return no rows unless the files have the types that the job read.
     pub(super) type_tests: Vec<String>,
 }
 
-/// Whoever reads the table applies such a test.
+/// Whether a filter applies Delta's deletion vectors. Any reader of the table applies those, so a trace skips the
+/// filter.
 pub fn is_about_deleted_rows(test: &str) -> bool {
     DELETED_ROW_MARKS.iter().any(|mark| test.contains(mark))
 }
@@ -63,10 +66,10 @@ struct ScanFiles {
     format: String,
     paths: Vec<String>,
     has_more: bool,
-    /// Delta listed some of the table's files itself, as for a `MERGE`.
+    /// Whether Delta chose some of the table's files itself, as it does for a `MERGE`.
     is_selection: bool,
     stored: Vec<unskew_model::Column>,
-    /// Those that no later node applies again.
+    /// The scan's filters that no later node applies again.
     filters: Vec<String>,
 }
 
@@ -90,7 +93,7 @@ impl ScanFiles {
         }
     }
 
-    /// The folder whose partitions all the paths are.
+    /// The table's folder, if all the paths are partitions of one folder.
     fn root(&self) -> Option<&str> {
         let root = self.paths.iter().map(|path| without_partitions(path)).all_equal_value().ok()?;
         (root != self.paths[0]).then_some(root)
@@ -140,7 +143,8 @@ impl Tracer<'_> {
             (None, None) => files.paths.iter().map(|path| by_path(path)).collect(),
         };
         let alias = self.aliases.fresh(&short_name);
-        // A union goes by position, and files may differ in the order of their columns.
+        // The columns are listed by name, because a union goes by position, and files may differ in the order of their
+        // columns.
         let names = Some(output.iter().map(|(column_name, _)| quote::name(column_name)).join(", "))
             .filter(|names| !names.is_empty());
         let names = names.unwrap_or("1".into());
@@ -160,7 +164,7 @@ impl Tracer<'_> {
             let data_type =
                 stored.map(|stored| stored.data_type.clone()).or_else(|| is_long(*id).then_some(DataType::BigInt));
             let sql = format!("{alias}.{}", quote::name(column_name));
-            // Read by its path, a text file has only strings.
+            // A CSV or JSON file that is read by its path has only strings, so its columns are cast.
             let is_text = name.is_none() && matches!(&*files.format, "csv" | "json");
             let needed = data_type.as_ref().filter(|to| is_text && to.is_atomic() && **to != DataType::String);
             let value =
@@ -193,7 +197,8 @@ impl Tracer<'_> {
         filters.into_iter().try_for_each(|filter| self.add_filter(&mut rows, filter))?;
         rows.columns.truncate(output.len());
         self.add_pushed_filters(&mut rows, node, &alias)?;
-        // A catalog keeps a table's options. Those of these formats choose rows, but those of text change values too.
+        // A catalog keeps a table's options, but the log lacks those of a path. The options of Parquet, ORC and Delta
+        // only choose rows, which a count shows, while those of text formats change values too.
         let has_versions = files.format == "delta" || node.name.starts_with("BatchScan");
         let shows_in_count = name.is_some() || ["parquet", "orc", "delta"].contains(&&*files.format);
         if name.is_none() || has_versions {
@@ -219,7 +224,8 @@ impl Tracer<'_> {
         Ok(rows)
     }
 
-    /// `rows` are those of the node.
+    /// Returns the query that counts a node's output, with the count that the log gives. `rows` is the node's traced
+    /// output.
     pub(super) fn count_of(&self, node: PlanNode, rows: &TracedRows, type_tests: Vec<String>) -> Option<ScanCount> {
         let (metric, mut source) = (node.metric(Metric::OutputRows)?, rows.source.unmarked());
         source.filters.extend(type_tests.clone());
@@ -228,7 +234,7 @@ impl Tracer<'_> {
             stages.flat_map(Stage::successes).map(|task| task.update(Some(metric))).sum::<u64>()
         };
         let rows = match total(&mut index.stages_of_same_query(self.view.stage).iter().copied()) {
-            // An earlier query may have cached them.
+            // The node did not run in this query, so an earlier query may have cached its rows.
             0 => total(&mut index.application.stages.values()),
             in_query => in_query,
         };
@@ -239,7 +245,8 @@ impl Tracer<'_> {
         })
     }
 
-    /// A checkpoint keeps the ids of its columns, so the trace goes on in the query that made it.
+    /// Traces the scan of a checkpoint. A checkpoint keeps the ids of its columns, so the trace goes on in the query
+    /// that made the checkpoint.
     fn checkpoint(&mut self, scan: PlanNode, made_by: PlanNode) -> Traced<TracedRows> {
         let output = self.description.output(scan);
         let outer_description = std::mem::replace(&mut self.description, PlanDescription::of(made_by.plan));
@@ -248,7 +255,7 @@ impl Tracer<'_> {
         Ok(project(rows?, &output))
     }
 
-    /// From `Range (0, 100, step=1, splits=8)`. Only the description has its column.
+    /// Traces a node such as `Range (0, 100, step=1, splits=8)`. Only the plan's description has the range's column.
     fn range(&mut self, node: PlanNode) -> Traced<TracedRows> {
         let output =
             self.description.by_arguments(node).and_then(|entry| attribute(list(entry.field("Output")).first()?));
@@ -270,7 +277,7 @@ impl Tracer<'_> {
     }
 }
 
-/// A test for the rows of some partitions' folders.
+/// Returns a SQL condition that keeps only the rows of these partition folders under `root`.
 fn partitions_among(paths: &[String], root: &str, alias: &str) -> String {
     let decoded = |text| percent_encoding::percent_decode_str(text).decode_utf8_lossy();
     let of_step = |(name, value)| match value {

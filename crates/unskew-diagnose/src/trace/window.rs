@@ -1,4 +1,4 @@
-//! One function of a logged `Window` node, in pieces of SQL.
+//! Traces logged `Window` nodes, and translates each of their functions to SQL.
 
 use itertools::Itertools;
 use unskew_model::DataType;
@@ -15,19 +15,20 @@ use crate::plan_text::{attribute, enclosed, items, split, unsorted};
 
 const DIRECTIONS: [&str; 4] = [" ASC NULLS FIRST", " ASC NULLS LAST", " DESC NULLS FIRST", " DESC NULLS LAST"];
 
+/// One function of a `Window` node, in pieces of SQL.
 pub(super) struct WindowCall {
     pub name: String,
     pub id: u64,
     pub call: String,
     pub data_type: Option<DataType>,
     pub is_small: bool,
-    /// Empty for the function's default.
+    /// The frame clause, or an empty string for the function's default frame.
     pub frame: String,
     pub partition: Vec<String>,
     pub order: Vec<String>,
 }
 
-/// The parts of an item, as they are logged.
+/// The parts of one function of a `Window` node, as they are logged.
 struct LoggedWindowCall<'a> {
     function: &'a str,
     call: &'a str,
@@ -48,7 +49,7 @@ impl<'a> LoggedWindowCall<'a> {
     }
 }
 
-/// One end of a frame, and its SQL.
+/// Parses one end of a window frame. Returns the bound and its SQL.
 fn bound(text: &str) -> Option<(FrameBound, String)> {
     let side = |is_before: bool| if is_before { "PRECEDING" } else { "FOLLOWING" };
     Some(match text {
@@ -66,7 +67,7 @@ fn bound(text: &str) -> Option<(FrameBound, String)> {
     })
 }
 
-/// With its direction, unless that is the default.
+/// Translates a sort key, with its direction unless that is the default.
 pub(super) fn sort_key(entry: &str, columns: &[TracedColumn]) -> Traced<String> {
     let found = DIRECTIONS.iter().find_map(|direction| Some((entry.strip_suffix(direction)?, *direction)));
     let (key, direction) = found.ok_or("a sort key without a direction")?;
@@ -90,14 +91,15 @@ impl WindowCall {
                 (SqlValue::new(format!("{function}()"), data_type).small_if(true), false)
             }
             ("ntile", [tiles]) if tiles.parse::<u32>().is_ok() => (untyped(format!("ntile({tiles})")), false),
-            // Releases differ in the sign of the logged offset, but not in that of the frame.
+            // Releases differ in the sign of the logged offset, but not in the sign of the frame, so the frame is used.
             ("lag" | "lead", [value, _, default]) if let FrameBound::Offset(offset) = frame.first => {
                 let offset = if function == "lag" { offset.saturating_neg() } else { offset };
                 let print = |value: &SqlValue| match translate_as(default, columns, value.data_type.as_ref())?.sql {
                     default if default == "NULL" => Ok(format!("{function}({}, {offset})", value.sql)),
                     default => Ok(format!("{function}({}, {offset}, {default})", value.sql)),
                 };
-                // Where the NULLs all lie beyond the last value that it could reach, passing over them changes nothing.
+                // IGNORE NULLS changes nothing if the NULLs all sort beyond the last value that the function could
+                // reach.
                 let end = if (function == "lag") == (offset > 0) { "FIRST" } else { "LAST" };
                 let first_order = keys.iter().find(|key| DIRECTIONS.iter().any(|direction| key.ends_with(direction)));
                 let is_of_order = first_order.is_some_and(|key| unsorted(key) == *value && key.ends_with(end));
@@ -131,7 +133,7 @@ impl WindowCall {
         })
     }
 
-    /// `sql` is one of its spellings.
+    /// Returns the function's result as a value, given one way of writing the function as `sql`.
     pub fn value(&self, sql: String) -> SqlValue {
         SqlValue::new(sql, self.data_type.clone()).small_if(self.is_small)
     }
@@ -140,7 +142,7 @@ impl WindowCall {
         self.over(&[("PARTITION BY", &self.partition), ("ORDER BY", &self.order)])
     }
 
-    /// With these clauses, and its frame.
+    /// Returns the function's SQL, with these clauses and its frame in `OVER`.
     pub fn over(&self, clauses: &[(&str, &Vec<String>)]) -> String {
         let written = clauses.iter().filter(|(_, keys)| !keys.is_empty());
         let written = written.map(|(title, keys)| format!("{title} {}", keys.join(", ")));
@@ -149,7 +151,8 @@ impl WindowCall {
 }
 
 impl Tracer<'_> {
-    /// A window below the operator. Unless it is computed, its results are unknown, and its rows are its input's.
+    /// Traces a window below the operator. Unless windows are being computed, the window's results are unknown, and its
+    /// rows are those of its input.
     pub(super) fn earlier_window(&mut self, node: PlanNode) -> Traced<TracedRows> {
         let rows = self.window(node)?;
         if !self.computes_windows {
@@ -161,7 +164,7 @@ impl Tracer<'_> {
     pub(super) fn window(&mut self, node: PlanNode) -> Traced<TracedRows> {
         let known_gaps = self.gaps.len();
         let mut rows = self.input_rows(node)?;
-        // A filter above does what such a limit below the window does.
+        // A group limit below the window is not a gap, because a filter above the window drops the same rows.
         let limits = node
             .descent()
             .skip(1)
@@ -182,13 +185,13 @@ impl Tracer<'_> {
     }
 }
 
-/// Whether Spark reads a good part of a key's rows again for each of them.
+/// Whether Spark reads a good part of a key's rows again for each row, so that the window's cost is quadratic.
 pub fn is_quadratic_window(window: PlanNode) -> bool {
     items(&window.node().text).into_iter().filter_map(LoggedWindowCall::of).any(
         |LoggedWindowCall { function, frame, .. }| {
             match (frame.first, frame.last) {
                 (FrameBound::Unbounded, FrameBound::Unbounded) => false,
-                // It copies all that it has so far.
+                // A running `collect_list` or `collect_set` copies all the values that it has so far, for every row.
                 (FrameBound::Unbounded, _) => function.starts_with("collect_"),
                 (_, FrameBound::Unbounded) => true,
                 _ => !frame.counts_rows,
@@ -197,7 +200,7 @@ pub fn is_quadratic_window(window: PlanNode) -> bool {
     )
 }
 
-/// What the user should know of the windows in a slow task, beside their remedy.
+/// Returns the advice about the frames of the windows in a slow task, which is given beside their remedy.
 pub fn advice(chain: &OperatorChain) -> Vec<Advice> {
     let calls =
         chain.windows().flat_map(|node| items(&node.node().text)).filter_map(LoggedWindowCall::of).collect_vec();
