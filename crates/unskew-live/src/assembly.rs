@@ -107,7 +107,8 @@ impl<'a> Assembly<'a> {
                 (name.concat(), columns.iter().map(|column| (*column, plan.read(*column))).collect())
             }
             Operation::Project { input, columns } => {
-                let values = columns.iter().map(|own| (own.column, self.naming.flattened(&own.value))).collect();
+                let values =
+                    columns.iter().map(|computed| (computed.column, self.naming.flattened(&computed.value))).collect();
                 (self.in_place(*input)?, values)
             }
             _ => return Err(Unsupported::construct("a generator, or several operators, in a call").into()),

@@ -9,21 +9,21 @@ use unskew_remedy::recipe::{Item, Select};
 use unskew_rewrite::Result;
 use unskew_sql::{Dialect, Expr};
 
-use crate::sampling::Drawn;
-use crate::texts::Texts;
+use crate::sampling::SampleInput;
+use crate::texts::TextColumns;
 use crate::{Program, Remote, sampling};
 
 /// The relative standard error of `approx_count_distinct`, by default.
 const DISTINCT_ERROR: f64 = 0.05;
 const ROWS_TO_SIZE: u64 = 4096;
 
-pub struct Keys<'a> {
+pub struct KeyCounter<'a> {
     remote: &'a Remote<'a>,
     program: Program,
     pub types: Vec<DataType>,
 }
 
-impl<'a> Keys<'a> {
+impl<'a> KeyCounter<'a> {
     /// The program returns the key as `c0`, `c1` and so on.
     pub fn new(remote: &'a Remote, program: Program) -> Result<Self> {
         // Padding matters to a comparison, but not to a count.
@@ -41,7 +41,7 @@ impl<'a> Keys<'a> {
     }
 
     /// Spark's hash of the key, its place among the finer partitions, and whether it has a NULL.
-    fn placing(&self, partitions: usize) -> [Item; 3] {
+    fn partitioning_items(&self, partitions: usize) -> [Item; 3] {
         let hash = format!("hash({})", self.columns().join(", "));
         [
             Item::named(format!("{hash} & 4294967295"), "key_hash"),
@@ -55,10 +55,10 @@ impl<'a> Keys<'a> {
         const BY_SIZE: i64 = 0;
         const BY_PLACE: i64 = 1;
         const TOP_KEY: i64 = 2;
-        let ((mut program, read), texts) = (self.read(), Texts(self.types.clone()));
+        let ((mut program, read), texts) = (self.read(), TextColumns(self.types.clone()));
         let counted =
             program.step([Select::from(&read).group_by(self.columns()).items([Item::named("count(*)", "n")])]);
-        let placed = program.step([Select::from(&counted).adding(self.placing(partitions))]);
+        let placed = program.step([Select::from(&counted).adding(self.partitioning_items(partitions))]);
         let kinds =
             program
                 .step([Select::from(&placed)
@@ -86,7 +86,7 @@ impl<'a> Keys<'a> {
 
         let mut summary = empty(partitions);
         for row in self.remote.collect(program, branches)? {
-            let [kind, bucket, rows, keys, nulls] = Texts::numbers(&row);
+            let [kind, bucket, rows, keys, nulls] = TextColumns::numbers(&row);
             let [bucket, rows, keys, nulls] = [bucket, rows, keys, nulls].map(|number| number as u64);
             match kind {
                 BY_SIZE => drop(summary.keys_by_rows.insert(bucket, keys)),
@@ -111,14 +111,15 @@ impl<'a> Keys<'a> {
         require_literals(&key)?;
         let ((program, read), dialect) = (self.read(), Dialect::standard(&SparkConf::default()));
         let shape = Shape::new(OperatorKind::Other, Vec::new(), self.types.clone(), partitions);
-        let proposed = sampling::draw(self.remote, program, &[Drawn::whole(read)], &shape)?.skew(&shape).keys;
+        let proposed = sampling::draw(self.remote, program, &[SampleInput::whole(read)], &shape)?.skew(&shape).keys;
         let cases = proposed
             .iter()
             .enumerate()
             .map(|(at, proposal)| format!("WHEN {} THEN {at}", Expr::is_one_of(&key, [&proposal.values], &dialect)));
         let proposal = Item::named(format!("CASE WHEN false THEN -1 {} ELSE -1 END", cases.format(" ")), "proposal");
         let (mut program, read) = self.read();
-        let placed = program.step([Select::from(&read).adding(self.placing(partitions).into_iter().chain([proposal]))]);
+        let placed = program
+            .step([Select::from(&read).adding(self.partitioning_items(partitions).into_iter().chain([proposal]))]);
         // Spark's hashes pass over a NULL, so its place is hashed too.
         let distinct = format!(
             "approx_count_distinct(xxhash64({}))",
@@ -136,7 +137,7 @@ impl<'a> Keys<'a> {
         for row in
             self.remote.collect(program, [counted.items(figures.map(|(figure, name)| Item::named(figure, name)))])?
         {
-            let [proposal, place, rows, nulls, keys, key_hash] = Texts::numbers(&row).map(|number| number as u64);
+            let [proposal, place, rows, nulls, keys, key_hash] = TextColumns::numbers(&row).map(|number| number as u64);
             add(&mut summary, place as usize, rows, nulls);
             if let Some(key) = proposed.get(proposal as usize) {
                 summary.top.push(KeyCount { values: key.values.clone(), rows, hash: Some(key_hash as u32) });
@@ -183,6 +184,7 @@ pub fn row_width(remote: &Remote, frame: &str, columns: &[Column]) -> Result<f64
         format!("CAST(avg({}{lengths}) AS BIGINT)", 8 * (columns.len() + columns.len().div_ceil(64))),
         "width",
     );
-    let [width] = Texts::numbers(&remote.collect(program, [Select::from(&first).group_by([]).items([mean])])?.concat());
+    let [width] =
+        TextColumns::numbers(&remote.collect(program, [Select::from(&first).group_by([]).items([mean])])?.concat());
     Ok(width as f64)
 }

@@ -12,11 +12,11 @@ use unskew_sql::{Dialect, Names, Unsupported, quote};
 
 use crate::assembly::Assembly;
 use crate::query::leaving_errors_to_spark;
-use crate::request::{left, rewrote};
-use crate::{Answer, Layer, Program, Question, Remote, Request, StandIn, explained};
+use crate::request::{left_alone, rewrote};
+use crate::{Layer, Program, Question, Remote, RewriteAnswer, RewriteRequest, StandIn, explained};
 
-struct Call<'a> {
-    request: &'a Request<'a>,
+struct DropInCall<'a> {
+    request: &'a RewriteRequest<'a>,
     remote: Remote<'a>,
     dialect: Dialect,
     kind: OperatorKind,
@@ -35,9 +35,9 @@ pub fn join_type(how: &str) -> Result<JoinType> {
 }
 
 /// A condition calls the sides `l` and `r`.
-pub fn join(request: &Request, on: &On, how: &str) -> Result<Answer> {
+pub fn join(request: &RewriteRequest, on: &On, how: &str) -> Result<RewriteAnswer> {
     let join_type = join_type(how)?;
-    let mut call = Call { title: format!("{join_type} join"), ..Call::new(request, OperatorKind::Join)? };
+    let mut call = DropInCall { title: format!("{join_type} join"), ..DropInCall::new(request, OperatorKind::Join)? };
     let plain = |mode: Question| call.remote.explain(mode, &Program::of(Select::from("plain")));
     match request.choice.remedy {
         None if explained::is_broadcast_join(&plain(Question::Formatted)?) => call.observed = Some(Observed::Broadcast),
@@ -55,15 +55,15 @@ pub fn join(request: &Request, on: &On, how: &str) -> Result<Answer> {
 }
 
 /// Returns the keys, then the results, which are expressions over aggregate functions.
-pub fn aggregate(request: &Request, by: &[String], results: &[String]) -> Result<Answer> {
-    let call = Call::new(request, OperatorKind::Aggregate)?;
+pub fn aggregate(request: &RewriteRequest, by: &[String], results: &[String]) -> Result<RewriteAnswer> {
+    let call = DropInCall::new(request, OperatorKind::Aggregate)?;
     let items: Vec<String> = by.iter().chain(results).map(|item| call.checked(item)).try_collect()?;
     let group_by = if by.is_empty() { String::new() } else { format!(" GROUP BY {}", (1..=by.len()).join(", ")) };
     call.answer(&format!("SELECT {} FROM input{group_by}", items.join(", ")))
 }
 
-pub fn window(request: &Request, layers: &[Layer]) -> Result<Answer> {
-    let mut call = Call::new(request, OperatorKind::Window)?;
+pub fn window(request: &RewriteRequest, layers: &[Layer]) -> Result<RewriteAnswer> {
+    let mut call = DropInCall::new(request, OperatorKind::Window)?;
     let mut query = String::from("input");
     for Layer(results) in layers {
         let item =
@@ -76,8 +76,8 @@ pub fn window(request: &Request, layers: &[Layer]) -> Result<Answer> {
 }
 
 /// `may_hint` is false where the session cannot pass a `REBALANCE` hint on.
-pub fn rebalance(request: &Request, by: &[String], may_hint: bool) -> Result<Answer> {
-    let call = Call { may_hint, ..Call::new(request, OperatorKind::Repartition)? };
+pub fn rebalance(request: &RewriteRequest, by: &[String], may_hint: bool) -> Result<RewriteAnswer> {
+    let call = DropInCall { may_hint, ..DropInCall::new(request, OperatorKind::Repartition)? };
     let columns = call.remote.frame_columns("input")?;
     let mut names = Names::avoiding(columns.iter().map(|column| &column.name));
     let (mut items, mut keys) = (String::from("*"), Vec::new());
@@ -94,12 +94,12 @@ pub fn rebalance(request: &Request, by: &[String], may_hint: bool) -> Result<Ans
 }
 
 /// Each key has its direction.
-pub fn sort(request: &Request, by: &[String]) -> Result<Answer> {
-    Call::new(request, OperatorKind::Sort)?.answer(&format!("SELECT * FROM input ORDER BY {}", by.join("\n, ")))
+pub fn sort(request: &RewriteRequest, by: &[String]) -> Result<RewriteAnswer> {
+    DropInCall::new(request, OperatorKind::Sort)?.answer(&format!("SELECT * FROM input ORDER BY {}", by.join("\n, ")))
 }
 
-impl<'a> Call<'a> {
-    fn new(request: &'a Request, kind: OperatorKind) -> Result<Self> {
+impl<'a> DropInCall<'a> {
+    fn new(request: &'a RewriteRequest, kind: OperatorKind) -> Result<Self> {
         if let Some(remedy) = request.choice.remedy.filter(|remedy| remedy.operator() != kind) {
             let fitting = Remedy::for_operator(kind).join(", ");
             return Err(Error::Usage(format!("{remedy} is no remedy for this call; use auto, {fitting}")));
@@ -108,7 +108,7 @@ impl<'a> Call<'a> {
         remote.is_ansi = dialect.coercion.ansi;
         remote.stand_ins = Some(&request.stand_ins);
         remote.cores = request.choice.weighs_prices.then_some(request.cluster.cores);
-        remote.may_leave = request.choice.remedy.is_none().then_some(&request.cluster);
+        remote.aqe_cluster = request.choice.remedy.is_none().then_some(&request.cluster);
         let (title, results) = (kind.to_string(), Vec::new());
         Ok(Self {
             request,
@@ -130,18 +130,18 @@ impl<'a> Call<'a> {
         Ok(format!("{text}\n"))
     }
 
-    fn answer(&self, query: &str) -> Result<Answer> {
-        let only = |message: String| Answer { messages: vec![message], ..Answer::default() };
+    fn answer(&self, query: &str) -> Result<RewriteAnswer> {
+        let only = |message: String| RewriteAnswer { messages: vec![message], ..RewriteAnswer::default() };
         let analysis = self.analysis(query)?;
         let first = match (analysis.operators.first(), analysis.skipped.first(), self.observed) {
             (Some(first), None, _) => first,
-            (_, _, Some(Observed::Broadcast)) => return Ok(only(left(&self.title, &Reason::Broadcast))),
+            (_, _, Some(Observed::Broadcast)) => return Ok(only(left_alone(&self.title, &Reason::Broadcast))),
             (_, Some(skipped), _) => return Err(skipped.reason.clone().into()),
-            _ if self.kind == OperatorKind::Window => return Ok(Answer::default()),
+            _ if self.kind == OperatorKind::Window => return Ok(RewriteAnswer::default()),
             _ if self.request.choice.remedy.is_some() => return Err(unskew_remedy::Decline::AlreadyPartial.into()),
-            _ => return Ok(only(left(&self.title, &Reason::Harmless(Harmless::PartialAggregate)))),
+            _ => return Ok(only(left_alone(&self.title, &Reason::Harmless(Harmless::PartialAggregate)))),
         };
-        let (small_side, avoids_union) = (self.small_side, self.keeps_inputs_in_reach(first));
+        let (small_side, avoids_union) = (self.small_side, self.must_avoid_union(first));
         let choice = Choice { is_for_one_operator: true, small_side, avoids_union, ..self.request.choice.clone() };
         let backend = Backend::Frames { may_hint: self.may_hint };
         let mut fixer = Fixer::new(&analysis, &self.remote, &self.request.cluster, &choice, backend);
@@ -149,13 +149,15 @@ impl<'a> Call<'a> {
             fixer.naming.keep_own_names(&analysis);
         }
         let of_input = |frame: &str| self.request.stand_ins.get(frame).cloned();
-        let mut answer =
-            Answer { stand_in: StandIn::of_result(&analysis, first, &self.results, of_input), ..Answer::default() };
+        let mut answer = RewriteAnswer {
+            stand_in: StandIn::of_result(&analysis, first, &self.results, of_input),
+            ..RewriteAnswer::default()
+        };
         for operator in &analysis.operators {
             let decision = fixer.decide(operator);
             answer.messages.push(match fixer.fix(operator, &decision)? {
                 Outcome::Declined(reason) => return Err(reason.into()),
-                Outcome::Left(reason) => self.left(operator, &reason),
+                Outcome::Left(reason) => self.left_alone(operator, &reason),
                 Outcome::Rewritten(rewrite) => self.rewrote(operator, &decision, &rewrite),
             });
         }
@@ -171,14 +173,14 @@ impl<'a> Call<'a> {
 
     /// A union hides its inputs from Spark Connect, and the second key of a join by names from any session. Code that
     /// names those must not break on the day that the data becomes skewed, so such a join gets a union only on request.
-    fn keeps_inputs_in_reach(&self, operator: &Operator) -> bool {
+    fn must_avoid_union(&self, operator: &Operator) -> bool {
         let returns_both = operator.shape.join.as_ref().is_some_and(|join| !join.join_type.only_filters());
         ((self.using.is_some() && returns_both) || self.request.is_connect)
             && self.request.choice.remedy != Some(Remedy::Isolate)
     }
 
-    fn left(&self, operator: &Operator, reason: &Reason) -> String {
-        let mut message = left(&self.title, reason);
+    fn left_alone(&self, operator: &Operator, reason: &Reason) -> String {
+        let mut message = left_alone(&self.title, reason);
         if let Some(files) = operator.statistics.skew().and_then(|skew| skew.read_one_file_in) {
             message += &format!(", going by one file in {files}");
         }

@@ -6,7 +6,7 @@ use unskew_remedy::Lineage;
 use unskew_remedy::remedies::window::UNTIED_RANGES;
 use unskew_sql::determinism::Nondeterminism;
 
-use crate::variation::{Entry, entries};
+use crate::variation::{PlanEntry, entries};
 
 /// Types, and the words of a plan's own arguments, that are printed like a call.
 const NO_CALLS: [&str; 7] = ["decimal", "char", "varchar", "time", "Some", "hashpartitioning", "rangepartitioning"];
@@ -41,12 +41,12 @@ pub fn nondeterminism(plan: &str) -> Vec<Nondeterminism> {
         None if is_listing(line) || is_untied_window(line) => Vec::new(),
         // The last step of an aggregate lists these calls again, with their types.
         None if line.starts_with("Functions") => {
-            of_expressions(line).filter(|cause| *cause != Nondeterminism::FloatSum).collect()
+            nondeterminism_in(line).filter(|cause| *cause != Nondeterminism::FloatSum).collect()
         }
-        None => of_expressions(line).collect(),
+        None => nondeterminism_in(line).collect(),
     };
     let of_lines = plan.lines().skip_while(|line| title(line).is_none()).flat_map(of_line);
-    of_lines.chain(entries(plan).iter().filter_map(Entry::unseen_source)).collect()
+    of_lines.chain(entries(plan).iter().filter_map(PlanEntry::unseen_source)).collect()
 }
 
 /// `spark.sql.maxPlanStringLength` cuts a plan short, and then it ends with a count of what is missing.
@@ -60,15 +60,15 @@ pub(crate) fn is_listing(line: &str) -> bool {
     is_branch || line.contains(", CachedRDDBuilder(") || LISTINGS.iter().any(|listing| line.starts_with(listing))
 }
 
-pub(crate) fn of_expressions(text: &str) -> impl Iterator<Item = Nondeterminism> {
-    of_calls(text).chain(of_frames(text))
+pub(crate) fn nondeterminism_in(text: &str) -> impl Iterator<Item = Nondeterminism> {
+    nondeterminism_of_calls(text).chain(nondeterminism_of_frames(text))
 }
 
 /// Of a formatted plan.
 pub(crate) fn only_picks_from_cache(plan: &str) -> bool {
     let tree = plan.lines().skip(1).take_while(|line| !line.is_empty());
     let computes =
-        |entry: &Entry| entry.kind() == NodeKind::Filter || entry.lines.iter().any(|line| line.contains('('));
+        |entry: &PlanEntry| entry.kind() == NodeKind::Filter || entry.lines.iter().any(|line| line.contains('('));
     let all = entries(plan);
     let mut above = all.iter().rev().take_while(|entry| matches!(entry.kind(), NodeKind::Project | NodeKind::Filter));
     NodeKind::picks_from_cache(tree.map(|line| NodeKind::of(node_name(line), ""))) && !above.any(computes)
@@ -80,7 +80,7 @@ pub(crate) fn title(line: &str) -> Option<(u32, &str)> {
     Some((number.parse().ok()?, name))
 }
 
-fn of_calls(line: &str) -> impl Iterator<Item = Nondeterminism> {
+fn nondeterminism_of_calls(line: &str) -> impl Iterator<Item = Nondeterminism> {
     let mut open = Vec::new();
     line.char_indices().filter_map(move |(at, character)| {
         open.extend((character == '(').then_some(at));
@@ -121,7 +121,7 @@ pub(crate) fn is_untied_window(line: &str) -> bool {
 }
 
 /// An aggregate over a frame of rows depends on the order of rows that tie.
-fn of_frames(line: &str) -> Option<Nondeterminism> {
+fn nondeterminism_of_frames(line: &str) -> Option<Nondeterminism> {
     let of_rows = line.matches("(RowFrame").count()
         - line.matches("(RowFrame, unboundedpreceding$(), unboundedfollowing").count();
     // Ranks have such a frame too, but give ties one value.
@@ -201,7 +201,7 @@ mod tests {
     }
 
     #[test]
-    fn finds_chance_in_a_plan() {
+    fn finds_nondeterminism_in_a_plan() {
         assert_eq!(causes("(1) Project\nOutput [1]: [(cast(a#1 as decimal(9,2)) + f(x)#3) AS rand#2]"), [""; 0]);
         assert_eq!(causes("(1) Project\nOutput [1]: [floor(rand(7)) AS b#2]"), ["rand()"]);
         assert_eq!(causes("(1) SortAggregate\nFunctions [1]: [partial_first(a#1, false)]"), ["first()"]);
@@ -214,7 +214,7 @@ mod tests {
     }
 
     #[test]
-    fn what_we_do_not_know_may_be_chance() {
+    fn what_we_do_not_know_may_be_nondeterministic() {
         assert_eq!(
             causes("(1) VendorShuffleRows [codegen id : 1]"),
             ["the node VendorShuffleRows, which we do not know,"]

@@ -13,7 +13,7 @@ use crate::query::leaving_errors_to_spark;
 pub struct Layer(pub Vec<(String, String)>);
 
 #[derive(Debug, Deserialize)]
-pub struct WindowCall {
+pub struct WindowArguments {
     /// The names of the frame's columns.
     pub columns: Vec<String>,
     pub partition_by: Vec<String>,
@@ -21,7 +21,7 @@ pub struct WindowCall {
     pub results: Vec<(String, String)>,
 }
 
-impl WindowCall {
+impl WindowArguments {
     /// The name of one of the frame's columns always means that column, so a result that replaces one comes last.
     pub fn layers(&self) -> Result<Vec<Layer>> {
         let clause = |keywords: &str, items: &[String]| match items {

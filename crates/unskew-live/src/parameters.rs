@@ -7,7 +7,7 @@ use unskew_remedy::recipe::Select;
 use unskew_rewrite::Result;
 use unskew_sql::{Dialect, Unsupported, quote};
 
-use crate::texts::Texts;
+use crate::texts::TextColumns;
 use crate::{Program, Remote};
 
 /// The frame `parameters` has their values in one row, as `c0`, `c1` and so on.
@@ -20,7 +20,7 @@ pub struct Parameters {
 impl Parameters {
     pub(crate) fn put_into(&self, text: &str, dialect: &Dialect, engine: &Remote) -> Result<String> {
         let types = engine.frame_columns("parameters")?.into_iter().map(|column| column.data_type).collect_vec();
-        let (texts, places) = (Texts(types.clone()), unskew_sql::parse(text, dialect)?.parameters);
+        let (texts, places) = (TextColumns(types.clone()), unskew_sql::parse(text, dialect)?.parameters);
         let row = engine.collect(Program::default(), [Select::from("parameters").items(texts.items())])?.concat();
         let values = texts.read(&row);
         if self.names.is_none() && places.len() != values.len() {

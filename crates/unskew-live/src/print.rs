@@ -117,14 +117,17 @@ impl Printer<'_> {
     }
 
     fn node(&self, id: NodeId) -> String {
-        let own = self.plan.needs(id, &self.demands[&id]).own;
+        let needed = self.plan.needs(id, &self.demands[&id]).own;
         let query = match &self.plan[id].operation {
             Operation::Table { name, columns } => {
                 let item = |column: &ColumnId| {
                     format!("{} AS {}", quote::name(&self.plan[*column].name), column.unique_name())
                 };
                 let table = name.iter().map(|part| quote::name(part)).join(".");
-                format!("SELECT {} FROM {table}", list(columns.iter().filter(|column| own.contains(column)).map(item)))
+                format!(
+                    "SELECT {} FROM {table}",
+                    list(columns.iter().filter(|column| needed.contains(column)).map(item))
+                )
             }
             Operation::Range { arguments, column } => {
                 format!("SELECT id AS {} FROM range({})", column.unique_name(), self.expressions(arguments))
@@ -140,15 +143,15 @@ impl Printer<'_> {
             Operation::Cte { definition, columns } => {
                 let items = columns
                     .iter()
-                    .filter(|computed| own.contains(&computed.column))
+                    .filter(|computed| needed.contains(&computed.column))
                     .map(|computed| self.item(computed));
                 format!("SELECT {} FROM {}", list(items), name(*definition))
             }
             Operation::Project { input, columns } => {
-                let read = columns.iter().filter(|computed| own.contains(&computed.column)).collect_vec();
-                let reads_own =
+                let read = columns.iter().filter(|computed| needed.contains(&computed.column)).collect_vec();
+                let reads_sibling =
                     |computed: &Computed| computed.value.columns().any(|column| self.plan[column].node == id);
-                let layers = read.chunk_by(|_, next| !reads_own(next));
+                let layers = read.chunk_by(|_, next| !reads_sibling(next));
                 layers.fold(self.node(*input), |below, layer| {
                     adding(layer.iter().map(|computed| self.item(computed)), &below)
                 })
@@ -160,8 +163,8 @@ impl Printer<'_> {
                     self.expression(&Expr::all(join.conditions.clone()))
                 )
             }
-            Operation::Aggregate(aggregate) => self.aggregate(aggregate, &own),
-            Operation::Window(window) => self.window(window, &own),
+            Operation::Aggregate(aggregate) => self.aggregate(aggregate, &needed),
+            Operation::Window(window) => self.window(window, &needed),
             Operation::Generate { input, generator, is_outer, columns } => {
                 let (rows, outer) = (adding([], &self.node(*input)), if *is_outer { "OUTER " } else { "" });
                 format!("{rows} LATERAL VIEW {outer}{} g AS {}", self.expression(generator), names(columns))
@@ -169,7 +172,7 @@ impl Printer<'_> {
             Operation::Distinct { input, columns } => {
                 format!("SELECT DISTINCT {} FROM ({}) AS t", names(columns), self.node(*input))
             }
-            Operation::Set(set) => self.set(set, &own),
+            Operation::Set(set) => self.set(set, &needed),
             Operation::Sort { input, keys } => {
                 adding([], &self.node(*input)) + &order(keys, &|key| self.expression(key))
             }
@@ -184,7 +187,7 @@ impl Printer<'_> {
         self.filtered(query, &self.plan[id].filters)
     }
 
-    fn aggregate(&self, aggregate: &Aggregate, own: &Columns) -> String {
+    fn aggregate(&self, aggregate: &Aggregate, needed: &Columns) -> String {
         let computed = aggregate.keys.iter().filter(|key| !key.passes_through());
         let rows = adding(computed.map(|key| self.item(key)), &self.node(aggregate.input));
         let call = |call: &Computed| {
@@ -197,7 +200,7 @@ impl Printer<'_> {
             self.item(&call)
         };
         let keys = aggregate.keys.iter().map(|key| key.column).collect_vec();
-        let calls = aggregate.calls.iter().filter(|call| own.contains(&call.column)).map(call);
+        let calls = aggregate.calls.iter().filter(|call| needed.contains(&call.column)).map(call);
         let query =
             select(keys.iter().map(|key| key.unique_name()).chain(calls).chain(["count(*) AS n".into()]), &rows);
         match &aggregate.sets {
@@ -210,16 +213,16 @@ impl Printer<'_> {
         }
     }
 
-    fn window(&self, window: &Window, own: &Columns) -> String {
-        let calls = window.calls.iter().filter(|call| own.contains(&call.column)).map(|call| {
+    fn window(&self, window: &Window, needed: &Columns) -> String {
+        let calls = window.calls.iter().filter(|call| needed.contains(&call.column)).map(|call| {
             format!("{} AS {}", window_call(window, call, &|part| self.expression(part)), call.column.unique_name())
         });
         adding(calls, &self.node(window.input))
     }
 
-    fn set(&self, set: &Set, own: &Columns) -> String {
+    fn set(&self, set: &Set, needed: &Columns) -> String {
         let operand = |input: &unskew_sql::plan::Output| {
-            let read = input.columns.iter().zip(&set.columns).filter(|(_, column)| own.contains(column));
+            let read = input.columns.iter().zip(&set.columns).filter(|(_, column)| needed.contains(column));
             select(
                 read.map(|(from, to)| format!("{} AS {}", from.unique_name(), to.unique_name())),
                 &self.node(input.node),

@@ -111,7 +111,7 @@ impl Program {
         let values: Vec<(ColumnId, String)> = match &plan[node].operation {
             Operation::Table { name, columns } => return Ok(table(self, &name.concat(), columns, &needs.own)),
             Operation::Project { columns, .. } => {
-                columns.iter().map(|own| (own.column, own.value.renamed(name_of).to_string())).collect()
+                columns.iter().map(|computed| (computed.column, computed.value.renamed(name_of).to_string())).collect()
             }
             Operation::Window(window) => {
                 let text = |expression: &Expr| expression.renamed(name_of).to_string();

@@ -6,8 +6,8 @@ use unskew_remedy::Decline;
 use unskew_rewrite::{Analysis, Backend, Error, Fixed, Fixer, Outcome, Result};
 use unskew_sql::{Dialect, Statement, Unsupported};
 
-use crate::request::{left, rewrote};
-use crate::{Answer, Parameters, Program, Remote, Request};
+use crate::request::{left_alone, rewrote};
+use crate::{Parameters, Program, Remote, RewriteAnswer, RewriteRequest};
 
 /// Whatever is wrong with the text is for Spark to say, when it runs the plain call.
 pub fn leaving_errors_to_spark<T>(result: Result<T>) -> Result<T> {
@@ -17,22 +17,24 @@ pub fn leaving_errors_to_spark<T>(result: Result<T>) -> Result<T> {
     })
 }
 
-pub fn sql(request: &Request, text: &str, parameters: Option<&Parameters>) -> Result<Answer> {
+pub fn sql(request: &RewriteRequest, text: &str, parameters: Option<&Parameters>) -> Result<RewriteAnswer> {
     let (mut engine, conf) = (Remote::new(request.spark), &request.cluster.conf);
     let dialect = Dialect::of_queries(conf)?;
     engine.is_ansi = dialect.coercion.ansi;
-    let filled = parameters.map_or(Ok(text.into()), |own| own.put_into(text, &dialect, &engine));
+    let filled = parameters.map_or(Ok(text.into()), |parameters| parameters.put_into(text, &dialect, &engine));
     let mut analysis =
         leaving_errors_to_spark(Analysis::of(&leaving_errors_to_spark(filled)?, dialect, conf, &engine))?;
     request.count(&mut analysis, &engine)?;
 
     let mut fixer = Fixer::new(&analysis, &engine, &request.cluster, &request.choice, Backend::Text);
-    let mut answer =
-        Answer { warnings: analysis.skipped.iter().map(ToString::to_string).collect(), ..Answer::default() };
+    let mut answer = RewriteAnswer {
+        warnings: analysis.skipped.iter().map(ToString::to_string).collect(),
+        ..RewriteAnswer::default()
+    };
     answer.messages.extend(analysis.advice());
     for Fixed { operator, outcome, .. } in fixer.fix_all()? {
         match outcome {
-            Outcome::Left(reason) => answer.messages.push(left(&operator.title, &reason)),
+            Outcome::Left(reason) => answer.messages.push(left_alone(&operator.title, &reason)),
             Outcome::Rewritten(rewrite) => answer.messages.push(rewrote(&operator.title, &rewrite)),
             Outcome::Declined(reason) if request.choice.remedy.is_some() => return Err(reason.into()),
             Outcome::Declined(reason) => {

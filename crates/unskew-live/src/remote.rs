@@ -13,7 +13,7 @@ use unskew_sql::determinism::Nondeterminism;
 use unskew_sql::{Catalog, ColumnId, Expr, NodeId, Unsupported, quote};
 
 use crate::stand_in::StandIn;
-use crate::texts::Texts;
+use crate::texts::TextColumns;
 use crate::{Program, Question, Spark, explained, print, sampling, variation};
 
 pub struct Remote<'a> {
@@ -23,7 +23,7 @@ pub struct Remote<'a> {
     /// By the name of the frame that each stands in for.
     pub(crate) stand_ins: Option<&'a HashMap<String, StandIn>>,
     /// Set where a join may be left to this cluster's AQE, for which a smaller sample will do.
-    pub(crate) may_leave: Option<&'a Cluster>,
+    pub(crate) aqe_cluster: Option<&'a Cluster>,
     pub(crate) cores: Option<usize>,
     pub(crate) is_ansi: bool,
     /// What [`Self::costed`] has found so far.
@@ -36,7 +36,7 @@ impl<'a> Remote<'a> {
             spark,
             reads_frames: false,
             stand_ins: None,
-            may_leave: None,
+            aqe_cluster: None,
             cores: None,
             is_ansi: true,
             plans: RefCell::default(),
@@ -57,7 +57,7 @@ impl<'a> Remote<'a> {
     }
 
     /// An input's plan, with its sizes.
-    pub(crate) fn costed(&self, input: &Input) -> Result<String> {
+    pub(crate) fn costed_plan(&self, input: &Input) -> Result<String> {
         if let Some(known) = self.plans.borrow().get(&input.rows.node) {
             return Ok(known.clone());
         }
@@ -75,8 +75,8 @@ impl<'a> Remote<'a> {
         self.add_for_sample(&mut program, rows, items).map(|_| program)
     }
 
-    fn drawn(&self, rows: &Reading, items: &[Expr], fraction: f64, limit: u64) -> Result<Vec<KeyValues>> {
-        let texts = Texts(items.iter().map(|item| item.data_type.clone()).collect());
+    fn sample_rows(&self, rows: &Reading, items: &[Expr], fraction: f64, limit: u64) -> Result<Vec<KeyValues>> {
+        let texts = TextColumns(items.iter().map(|item| item.data_type.clone()).collect());
         let mut program = self.sampled_program(rows, items)?;
         let draw = Item::named(format!("rand({})", sampling::SEED), "draw");
         let plan = self.cores.map(|_| self.explain(Question::Cost, &program)).transpose()?;
@@ -90,7 +90,7 @@ impl<'a> Remote<'a> {
         Ok(rows.iter().map(|row| texts.read(row)).collect())
     }
 
-    pub(crate) fn formatted(&self, rows: &Reading, items: &[Expr]) -> Result<String> {
+    pub(crate) fn formatted_plan(&self, rows: &Reading, items: &[Expr]) -> Result<String> {
         self.explain(Question::Formatted, &self.program(rows, items)?)
     }
 
@@ -153,19 +153,19 @@ impl Catalog for Remote<'_> {
 
 impl Engine for Remote<'_> {
     fn count(&self, shape: &Shape, inputs: &[Input]) -> Result<Skew> {
-        self.survey(shape, inputs)
+        self.find_hot_keys(shape, inputs)
     }
 
     fn sample(&self, rows: &Reading, items: &[Expr], fraction: f64, limit: u64) -> Result<Vec<KeyValues>> {
-        self.drawn(rows, items, fraction, limit)
+        self.sample_rows(rows, items, fraction, limit)
     }
 
     fn sort_keys(&self, rows: &Reading, order: &[Expr], all_rows: Option<u64>, wanted: u64) -> Result<Vec<KeyValues>> {
         // Of rows that were not counted, this many give a full sample of a key that is worth cutting.
         const ONE_IN: u64 = 128;
         let one_in = all_rows.map_or(ONE_IN, |rows| rows / wanted);
-        if let Some(picked) = self.picked_early(rows, &[], order, one_in)? {
-            let sample = or_declined(self.drawn(&picked, order, 1.0, wanted))?.unwrap_or_default();
+        if let Some(picked) = self.with_pushed_down_sample(rows, &[], order, one_in)? {
+            let sample = or_declined(self.sample_rows(&picked, order, 1.0, wanted))?.unwrap_or_default();
             if sample.iter().map(|row| &row[0]).unique().count() as u64 > wanted / 4 {
                 return Ok(sample);
             }
@@ -180,7 +180,7 @@ impl Engine for Remote<'_> {
         let counts = [Item::named("count(*)", "all_rows"), Item::named(distinct, "distinct_rows")];
         let counted = Select::from(program.result()).group_by([]).items(counts);
         let [rows, distinct_rows] =
-            Texts::numbers(&self.collect(program, [counted])?.concat()).map(|count| count as u64);
+            TextColumns::numbers(&self.collect(program, [counted])?.concat()).map(|count| count as u64);
         Ok(Repeats { rows, distinct_rows })
     }
 
@@ -189,11 +189,11 @@ impl Engine for Remote<'_> {
     }
 
     fn planned_bytes(&self, input: &Input) -> Result<Option<u64>> {
-        Ok(explained::size(&self.costed(input)?))
+        Ok(explained::size(&self.costed_plan(input)?))
     }
 
     fn lineage(&self, input: &Input, _seen: Lineage) -> Result<Lineage> {
-        Ok(explained::lineage(&self.costed(input)?))
+        Ok(explained::lineage(&self.costed_plan(input)?))
     }
 
     fn require_indifference_to_later_steps(&self, input: &Input, label: &str, evaluated: &[Expr]) -> Result<()> {
@@ -202,13 +202,13 @@ impl Engine for Remote<'_> {
     }
 
     fn hidden_variation(&self, rows: &Reading, items: &[Expr], trusts_sources: bool) -> Result<Vec<usize>> {
-        let varying = variation::varying_names(&self.formatted(rows, items)?, trusts_sources);
+        let varying = variation::varying_names(&self.formatted_plan(rows, items)?, trusts_sources);
         Ok((0..items.len())
             .filter(|at| varying.as_ref().is_none_or(|names| names.contains(&format!("c{at}"))))
             .collect())
     }
 
     fn hidden_nondeterminism(&self, rows: &Reading, items: &[Expr]) -> Result<Vec<Nondeterminism>> {
-        Ok(explained::nondeterminism(&self.formatted(rows, items)?))
+        Ok(explained::nondeterminism(&self.formatted_plan(rows, items)?))
     }
 }

@@ -11,7 +11,7 @@ use unskew_rewrite::{Analysis, Engine, Need, Result};
 use crate::assembly::Assembled;
 use crate::{Spark, StandIn};
 
-pub struct Request<'a> {
+pub struct RewriteRequest<'a> {
     pub spark: &'a dyn Spark,
     pub cluster: Cluster,
     pub choice: Choice,
@@ -22,7 +22,7 @@ pub struct Request<'a> {
 
 /// With neither a program nor a statement, the plain call stands.
 #[derive(Debug, Default, Serialize)]
-pub struct Answer {
+pub struct RewriteAnswer {
     pub assembled: Option<Assembled>,
     pub statement: Option<String>,
     /// For a sort, one more key.
@@ -34,7 +34,7 @@ pub struct Answer {
     pub stand_in: Option<StandIn>,
 }
 
-impl Request<'_> {
+impl RewriteRequest<'_> {
     /// Samples only where the counts could change a decision.
     pub(crate) fn count(&self, analysis: &mut Analysis, engine: &dyn Engine) -> Result<()> {
         let analysis_keeps_sorts = analysis.keeps_sorts;
@@ -53,7 +53,7 @@ impl Request<'_> {
     }
 }
 
-pub fn left(title: &str, reason: &Reason) -> String {
+pub fn left_alone(title: &str, reason: &Reason) -> String {
     format!("left the {title} as it is: {reason}")
 }
 

@@ -9,7 +9,7 @@ use unskew_remedy::recipe::{Item, Select, Spread};
 use unskew_remedy::{Shape, Skew};
 use unskew_rewrite::Result;
 
-use crate::texts::Texts;
+use crate::texts::TextColumns;
 use crate::{Program, Remote};
 
 pub const SEED: u64 = 42;
@@ -23,7 +23,7 @@ const WEIGHT: &str = "greatest(1, least(400, position div 500))";
 pub const ORIGINS: u64 = 16;
 
 /// One input of a sample.
-pub struct Drawn {
+pub struct SampleInput {
     /// A step that returns the key as `c0`, `c1` and so on.
     pub step: String,
     /// The step has one in this many of the input's rows.
@@ -34,7 +34,7 @@ pub struct Drawn {
     pub tasks: Option<usize>,
 }
 
-pub struct Sample {
+pub struct KeySample {
     keys: Vec<(KeyValues, Sides<u64>)>,
     totals: Sides<u64>,
     /// The most rows that one task read.
@@ -43,17 +43,17 @@ pub struct Sample {
     pub origins: Sides<u64>,
 }
 
-impl Drawn {
+impl SampleInput {
     pub fn whole(step: String) -> Self {
         Self { step, one_in: 1, origin: "0".into(), tasks: None }
     }
 }
 
-pub fn draw(remote: &Remote, mut program: Program, inputs: &[Drawn], shape: &Shape) -> Result<Sample> {
-    let texts = Texts(shape.key_types.clone());
+pub fn draw(remote: &Remote, mut program: Program, inputs: &[SampleInput], shape: &Shape) -> Result<KeySample> {
+    let texts = TextColumns(shape.key_types.clone());
     let columns = || (0..shape.key_types.len()).map(|at| format!("c{at}"));
     let mut branches = Vec::new();
-    for (side, Drawn { step, origin, tasks, .. }) in inputs.iter().enumerate() {
+    for (side, SampleInput { step, origin, tasks, .. }) in inputs.iter().enumerate() {
         let numbered = program.step([Select::from(step).adding([Item::named(POSITION, "position")])]);
         // Each drawn row also counts toward a total, whose group is not negative.
         let group = Item::named(format!("explode(array(-1, pmod({origin}, {ORIGINS})))"), "total");
@@ -84,9 +84,10 @@ pub fn draw(remote: &Remote, mut program: Program, inputs: &[Drawn], shape: &Sha
     let items = [Item::named("int(total >= 0)", "is_total")].into_iter().chain(figures).chain(texts.items());
 
     let one_in = Side::BOTH.map(|side| inputs.get(side as usize).map_or(1, |input| input.one_in));
-    let mut sample = Sample { keys: Vec::new(), totals: [0; 2], task_rows: [1; 2], origins: [0; 2] };
+    let mut sample = KeySample { keys: Vec::new(), totals: [0; 2], task_rows: [1; 2], origins: [0; 2] };
     for row in remote.collect(program, [Select::from(&largest).items(items)])? {
-        let [is_total, rows0, draws0, last0, rows1, draws1, last1] = Texts::numbers(&row).map(|number| number as u64);
+        let [is_total, rows0, draws0, last0, rows1, draws1, last1] =
+            TextColumns::numbers(&row).map(|number| number as u64);
         let (rows, draws, last) = ([rows0 * one_in[0], rows1 * one_in[1]], [draws0, draws1], [last0, last1]);
         if is_total == 0 {
             // A lone partner that happened to be drawn is one row, not a hundred.
@@ -103,7 +104,7 @@ pub fn draw(remote: &Remote, mut program: Program, inputs: &[Drawn], shape: &Sha
     Ok(sample)
 }
 
-impl Sample {
+impl KeySample {
     /// Adds rows whose key is all NULL.
     pub fn add_nulls(&mut self, side: Side, rows: u64, width: usize) {
         let key = vec![None; width];

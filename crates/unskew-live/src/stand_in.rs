@@ -44,7 +44,7 @@ impl StandIn {
         let Operation::Table { name, columns } = &plan[table_of(plan, input)].operation else { return None };
         let (unnamable, earlier) = (analysis.unnamable_columns(), of_input(&name.concat()));
         let is_kept = |name: &String| {
-            !replaced.iter().any(|own| analysis.bound.dialect.same_name(own, name))
+            !replaced.iter().any(|replaced_name| analysis.bound.dialect.same_name(replaced_name, name))
                 && earlier.as_ref().is_none_or(|earlier| earlier.columns.contains(name))
         };
         let names =

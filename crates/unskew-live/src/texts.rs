@@ -5,9 +5,9 @@ use unskew_model::{DataType, KeyValues};
 use unskew_remedy::recipe::Item;
 
 /// Brings the columns `c0`, `c1` and so on to the driver in our text form, whatever the session's time zone.
-pub struct Texts(pub Vec<DataType>);
+pub struct TextColumns(pub Vec<DataType>);
 
-impl Texts {
+impl TextColumns {
     pub fn items(&self) -> impl Iterator<Item = Item> {
         self.0.iter().enumerate().map(|(at, data_type)| {
             let text = match data_type {

@@ -8,20 +8,22 @@ use unskew_remedy::recipe::{Item, Select};
 use unskew_rewrite::{Engine, Error, Input, Result};
 use unskew_sql::Expr;
 
-use crate::{Program, Question, Remote, explained, raising};
+use crate::{Program, Question, Remote, explained, runtime_errors};
 
 impl Remote<'_> {
     /// Declines if computing these values for every row raises an error, which a later filter may be there to prevent.
     pub(crate) fn require_no_error(&self, input: &Input, label: &str, evaluated: &[Expr]) -> Result<()> {
-        if evaluated.is_empty() || !raising::may_raise(&self.formatted(&input.rows, evaluated)?, self.is_ansi) {
+        if evaluated.is_empty()
+            || !runtime_errors::may_raise(&self.formatted_plan(&input.rows, evaluated)?, self.is_ansi)
+        {
             return Ok(());
         }
-        self.tried(input, label, &[evaluated.to_vec()]).map(drop)
+        self.run_trial(input, label, &[evaluated.to_vec()]).map(drop)
     }
 
     /// Declines text in which reading fewer columns gives other rows, as Spark parses only the columns that it reads.
     pub(crate) fn require_well_formed(&self, input: &Input, label: &str) -> Result<()> {
-        let lineage = explained::lineage(&self.costed(input)?);
+        let lineage = explained::lineage(&self.costed_plan(input)?);
         let others = input.shuffled_values().into_iter().filter(|value| !input.key.contains(value)).collect_vec();
         if !lineage.parses_text || lineage.is_cached || others.is_empty() {
             return Ok(());
@@ -31,7 +33,7 @@ impl Remote<'_> {
         let with_key = |values: Vec<&Expr>| input.key.iter().chain(values).cloned().collect_vec();
         let readings = [others.iter().collect(), texts().step_by(2).collect(), texts().skip(1).step_by(2).collect()];
         let readings = readings.into_iter().map(with_key).unique().collect_vec();
-        let digests = self.tried(input, label, &readings)?;
+        let digests = self.run_trial(input, label, &readings)?;
         let of_values = readings.iter().zip(&digests).flat_map(|(values, digest)| values.iter().zip(&digest[1..]));
         let is_alike = digests.iter().map(|digest| &digest[0]).all_equal()
             && of_values.into_group_map().values().all(|digests| digests.iter().all_equal());
@@ -39,7 +41,7 @@ impl Remote<'_> {
     }
 
     /// For each reading, the number of rows and then a digest of each value. They run as one query.
-    fn tried(&self, input: &Input, label: &str, readings: &[Vec<Expr>]) -> Result<Vec<Vec<String>>> {
+    fn run_trial(&self, input: &Input, label: &str, readings: &[Vec<Expr>]) -> Result<Vec<Vec<String>>> {
         let (mut program, mut branches) = (Program::default(), Vec::new());
         for (number, values) in readings.iter().enumerate() {
             let varying = self.hidden_variation(&input.rows, values, true)?;

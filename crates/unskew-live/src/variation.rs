@@ -9,16 +9,16 @@ use itertools::Itertools;
 use unskew_model::node::{NodeKind, Source};
 use unskew_sql::determinism::Nondeterminism;
 
-use crate::explained::{is_listing, is_untied_window, is_whole, of_expressions, title};
+use crate::explained::{is_listing, is_untied_window, is_whole, nondeterminism_in, title};
 
 /// One numbered node of the plan.
-pub(crate) struct Entry<'a> {
+pub(crate) struct PlanEntry<'a> {
     name: &'a str,
     pub lines: Vec<&'a str>,
 }
 
 /// Columns that vary if any that they read does, or in any case.
-struct Definition<'a> {
+struct ColumnDefinition<'a> {
     columns: Vec<&'a str>,
     reads: Vec<&'a str>,
     varies: bool,
@@ -27,32 +27,39 @@ struct Definition<'a> {
 /// `None` if the plan is not all there. With `trusts_sources`, an RDD or a database is taken to repeat its rows.
 pub fn varying_names(plan: &str, trusts_sources: bool) -> Option<HashSet<String>> {
     let entries = is_whole(plan).then(|| entries(plan))?;
-    let conditions = entries.iter().flat_map(Entry::conditions).flat_map(columns_in).collect_vec();
-    let mut definitions = entries.iter().flat_map(Entry::definitions).collect_vec();
+    let conditions = entries.iter().flat_map(PlanEntry::conditions).flat_map(columns_in).collect_vec();
+    let mut definitions = entries.iter().flat_map(PlanEntry::definitions).collect_vec();
     let doubted = entries.iter().filter(|entry| !trusts_sources && entry.unseen_source().is_some()).collect_vec();
-    definitions.extend(doubted.iter().map(|scan| Definition {
+    definitions.extend(doubted.iter().map(|scan| ColumnDefinition {
         columns: scan.outputs(),
         reads: Vec::new(),
         varies: true,
     }));
     definitions.extend(across_unions(&entries));
     definitions.extend(across_caches(&entries));
-    let of_ties = closure(&entries.iter().flat_map(Entry::results_of_ties).collect_vec(), &definitions);
+    let of_ties = with_dependents(&entries.iter().flat_map(PlanEntry::results_of_ties).collect_vec(), &definitions);
     if conditions.iter().any(|column| of_ties.contains(column)) {
-        definitions.extend(entries.iter().filter_map(Entry::survivors));
+        definitions.extend(entries.iter().filter_map(PlanEntry::varying_after_dedup));
     }
-    let mut varying = definitions.iter().filter(|own| own.varies).flat_map(|own| own.columns.clone()).collect_vec();
+    let mut varying = definitions
+        .iter()
+        .filter(|definition| definition.varies)
+        .flat_map(|definition| definition.columns.clone())
+        .collect_vec();
     // A result of many rows varies if there may be other rows.
-    let so_far = closure(&varying, &definitions);
+    let so_far = with_dependents(&varying, &definitions);
     let is_tested = |column: &&str| so_far.contains(column) && !of_ties.contains(column);
-    if conditions.iter().any(is_tested) || !doubted.is_empty() || entries.iter().any(Entry::picks_rows_by_chance) {
-        varying.extend(entries.iter().flat_map(Entry::results_of_many_rows));
+    if conditions.iter().any(is_tested)
+        || !doubted.is_empty()
+        || entries.iter().any(PlanEntry::picks_rows_nondeterministically)
+    {
+        varying.extend(entries.iter().flat_map(PlanEntry::results_of_many_rows));
     }
-    Some(closure(&varying, &definitions).into_iter().map(String::from).collect())
+    Some(with_dependents(&varying, &definitions).into_iter().map(String::from).collect())
 }
 
 /// A union goes by position, and its entry lists nothing. So any earlier list that is as long as its result may be an input.
-fn across_unions<'a>(entries: &[Entry<'a>]) -> Vec<Definition<'a>> {
+fn across_unions<'a>(entries: &[PlanEntry<'a>]) -> Vec<ColumnDefinition<'a>> {
     let mut definitions = Vec::new();
     for (at, next) in entries.iter().enumerate().skip(1).filter(|(at, _)| entries[at - 1].kind() == NodeKind::Union) {
         definitions.extend(by_position(&next.inputs(), &entries[..at]));
@@ -61,7 +68,7 @@ fn across_unions<'a>(entries: &[Entry<'a>]) -> Vec<Definition<'a>> {
 }
 
 /// Spark may read a cache under other names than those of the plan that fills it, which is listed after it.
-fn across_caches<'a>(entries: &[Entry<'a>]) -> Vec<Definition<'a>> {
+fn across_caches<'a>(entries: &[PlanEntry<'a>]) -> Vec<ColumnDefinition<'a>> {
     let mut definitions = Vec::new();
     for (at, cache) in entries.iter().enumerate().filter(|(_, entry)| entry.kind() == NodeKind::CachedRelation) {
         let arguments = cache.computing().find(|line| line.starts_with("Arguments")).unwrap_or("");
@@ -75,14 +82,14 @@ fn across_caches<'a>(entries: &[Entry<'a>]) -> Vec<Definition<'a>> {
     definitions
 }
 
-fn by_position<'a>(columns: &[&'a str], sources: &[Entry<'a>]) -> Vec<Definition<'a>> {
-    let lists = sources.iter().map(Entry::outputs).filter(|list| list.len() == columns.len());
-    let of_pair = |(read, column)| Definition { columns: vec![column], reads: vec![read], varies: false };
+fn by_position<'a>(columns: &[&'a str], sources: &[PlanEntry<'a>]) -> Vec<ColumnDefinition<'a>> {
+    let lists = sources.iter().map(PlanEntry::outputs).filter(|list| list.len() == columns.len());
+    let of_pair = |(read, column)| ColumnDefinition { columns: vec![column], reads: vec![read], varies: false };
     lists.flat_map(|list| list.into_iter().zip(columns.iter().copied())).map(of_pair).collect()
 }
 
 /// These columns, and all that are computed from them.
-fn closure<'a>(columns: &[&'a str], definitions: &[Definition<'a>]) -> HashSet<&'a str> {
+fn with_dependents<'a>(columns: &[&'a str], definitions: &[ColumnDefinition<'a>]) -> HashSet<&'a str> {
     let mut found: HashSet<&str> = columns.iter().copied().collect();
     loop {
         let before = found.len();
@@ -97,11 +104,11 @@ fn closure<'a>(columns: &[&'a str], definitions: &[Definition<'a>]) -> HashSet<&
     }
 }
 
-pub(crate) fn entries(plan: &str) -> Vec<Entry<'_>> {
-    let mut entries: Vec<Entry> = Vec::new();
+pub(crate) fn entries(plan: &str) -> Vec<PlanEntry<'_>> {
+    let mut entries: Vec<PlanEntry> = Vec::new();
     for line in plan.lines() {
         match (title(line), entries.last_mut()) {
-            (Some((_, name)), _) => entries.push(Entry { name, lines: Vec::new() }),
+            (Some((_, name)), _) => entries.push(PlanEntry { name, lines: Vec::new() }),
             (None, Some(entry)) => entry.lines.push(line),
             (None, None) => {}
         }
@@ -109,7 +116,7 @@ pub(crate) fn entries(plan: &str) -> Vec<Entry<'_>> {
     entries
 }
 
-impl<'a> Entry<'a> {
+impl<'a> PlanEntry<'a> {
     pub fn kind(&self) -> NodeKind {
         NodeKind::of(self.name, "")
     }
@@ -157,9 +164,9 @@ impl<'a> Entry<'a> {
         items.filter_map(|item| columns_in(item).last()).collect()
     }
 
-    fn picks_rows_by_chance(&self) -> bool {
+    fn picks_rows_nondeterministically(&self) -> bool {
         Nondeterminism::of_planned_node(self.name).is_some() && self.kind() != NodeKind::EvalPython
-            || self.conditions().flat_map(of_expressions).next().is_some()
+            || self.conditions().flat_map(nondeterminism_in).next().is_some()
     }
 
     fn results_of_many_rows(&self) -> Vec<&'a str> {
@@ -169,7 +176,7 @@ impl<'a> Entry<'a> {
 
     /// A call of the user's own is printed like a column that is named after it.
     fn runs_users_code(&self) -> bool {
-        let calls = self.computing().filter(|line| line.starts_with("Functions")).flat_map(of_expressions);
+        let calls = self.computing().filter(|line| line.starts_with("Functions")).flat_map(nondeterminism_in);
         matches!(self.kind(), NodeKind::UserFunction(_) | NodeKind::Unknown)
             || calls.into_iter().any(|cause| matches!(cause, Nondeterminism::UnknownFunction(_)))
     }
@@ -179,13 +186,13 @@ impl<'a> Entry<'a> {
         self.computing().filter(move |line| starts.iter().any(|start| line.starts_with(start)))
     }
 
-    fn definitions(&self) -> Vec<Definition<'a>> {
+    fn definitions(&self) -> Vec<ColumnDefinition<'a>> {
         let (mut definitions, runs_users_code) = (Vec::new(), self.runs_users_code());
         for line in self.computing() {
-            definitions.extend(aliases(line).map(|(expression, column)| Definition {
+            definitions.extend(aliases(line).map(|(expression, column)| ColumnDefinition {
                 columns: vec![column],
                 reads: columns_in(expression).collect(),
-                varies: runs_users_code || (!is_untied_window(line) && of_expressions(expression).next().is_some()),
+                varies: runs_users_code || (!is_untied_window(line) && nondeterminism_in(expression).next().is_some()),
             }));
         }
         definitions.extend(self.without_aliases());
@@ -193,14 +200,14 @@ impl<'a> Entry<'a> {
     }
 
     /// A generator, a Python function and the like list their new columns apart from what they make them of.
-    fn without_aliases(&self) -> Option<Definition<'a>> {
+    fn without_aliases(&self) -> Option<ColumnDefinition<'a>> {
         let (kind, inputs) = (self.kind(), self.inputs());
         // In the arguments of these nodes, the word can only be in a literal.
         let never_names = matches!(kind, NodeKind::Expand | NodeKind::EvalPython | NodeKind::UserFunction(_));
         let line =
             self.computing().find(|line| line.starts_with("Arguments") && (never_names || !line.contains(" AS ")))?;
         if self.runs_users_code() {
-            return Some(Definition { columns: columns_in(line).collect(), reads: Vec::new(), varies: true });
+            return Some(ColumnDefinition { columns: columns_in(line).collect(), reads: Vec::new(), varies: true });
         }
         let (reads, columns) = match line.rsplit_once('[').filter(|_| self.name.starts_with("Generate")) {
             Some((generator, made)) => {
@@ -208,22 +215,22 @@ impl<'a> Entry<'a> {
             }
             None => columns_in(line).partition(|column| inputs.contains(column)),
         };
-        let varies = kind == NodeKind::EvalPython || of_expressions(line).next().is_some();
-        (!inputs.is_empty()).then_some(Definition { columns, reads, varies })
+        let varies = kind == NodeKind::EvalPython || nondeterminism_in(line).next().is_some();
+        (!inputs.is_empty()).then_some(ColumnDefinition { columns, reads, varies })
     }
 
     fn results_of_ties(&self) -> Vec<&'a str> {
         let calls = self.computing().filter(|line| self.kind() == NodeKind::Window && !is_untied_window(line));
-        let depends_on_ties = |call: &str| of_expressions(call).any(|cause| cause != Nondeterminism::FloatSum);
+        let depends_on_ties = |call: &str| nondeterminism_in(call).any(|cause| cause != Nondeterminism::FloatSum);
         calls.flat_map(aliases).filter(|(call, _)| depends_on_ties(call)).map(|(_, column)| column).collect()
     }
 
     /// A dedup may keep another of the rows that tie, which is alike only in its window's keys.
-    fn survivors(&self) -> Option<Definition<'a>> {
+    fn varying_after_dedup(&self) -> Option<ColumnDefinition<'a>> {
         let (_, keys) = self.computing().find_map(|line| line.rsplit_once(" AS "))?;
         let keys = columns_in(keys).collect_vec();
         let columns = self.inputs().into_iter().filter(|column| !keys.contains(column)).collect();
-        (!self.results_of_ties().is_empty()).then_some(Definition { columns, reads: Vec::new(), varies: true })
+        (!self.results_of_ties().is_empty()).then_some(ColumnDefinition { columns, reads: Vec::new(), varies: true })
     }
 }
 
@@ -260,7 +267,7 @@ mod tests {
     }
 
     #[test]
-    fn chance_reaches_the_columns_that_are_computed_from_it() {
+    fn nondeterminism_reaches_the_columns_that_are_computed_from_it() {
         let plan = "(1) SortAggregate\nResults [2]: [id#1, first(a#2)()#7 AS a#8]\n\
             (2) Project\nOutput [3]: [id#1 AS c0#9, (a#8 + 1) AS c1#10, concat(id#1, x) AS c2#11, uuid(Some(3)) AS c3#12]";
         assert_eq!(varying(plan), ["a", "c1", "c3"]);
@@ -274,7 +281,7 @@ mod tests {
     }
 
     #[test]
-    fn chance_passes_a_union_by_position_and_a_generator_under_an_old_name() {
+    fn nondeterminism_passes_a_union_by_position_and_a_generator_under_an_old_name() {
         let union =
             "(1) Project\nOutput [2]: [k#1, uuid(Some(1)) AS r#2]\n(2) Union\n(3) Filter\nInput [2]: [k#3, a#4]";
         assert_eq!(varying(union), ["a", "r"]);
@@ -303,7 +310,7 @@ mod tests {
     }
 
     #[test]
-    fn a_survivor_is_alike_only_in_the_keys_of_its_window() {
+    fn a_deduplicated_row_repeats_only_in_the_keys_of_its_window() {
         let window = "(1) Window\nInput [3]: [id#1, ts#2, a#3]\nArguments: [row_number() windowspecdefinition(id#1, \
             ts#2 DESC, specifiedwindowframe(RowFrame, unboundedpreceding$(), currentrow$())) AS n#4], [id#1], [ts#2 DESC]";
         assert_eq!(varying(window), ["n"]);

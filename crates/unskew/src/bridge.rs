@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 pub use unskew_data::{Error, Result, STACK_BYTES, Watch};
 use unskew_engine::from_rewrite;
-use unskew_live::{self as live, Layer, Parameters, Program, Question, Remote, StandIn, WindowCall};
+use unskew_live::{self as live, Layer, Parameters, Program, Question, Remote, StandIn, WindowArguments};
 use unskew_model::key::{WARNING_RATIO, max_over_mean};
 use unskew_model::units::{count, counted, over, parse_size, ratio};
 use unskew_model::{KeyValues, SparkConf, conf};
@@ -22,13 +22,13 @@ use crate::{diagnose, profile};
 /// Takes a question for Spark. Returns `{"rows": ..}`, or `{"declined": reason}`.
 pub type Ask<'a> = &'a (dyn Fn(String) -> Result<String> + Sync);
 
-struct Session<'a>(Ask<'a>);
+struct PythonSession<'a>(Ask<'a>);
 
-impl live::Spark for Session<'_> {
+impl live::Spark for PythonSession<'_> {
     fn ask(&self, question: Question, program: &Program) -> unskew_rewrite::Result<Vec<KeyValues>> {
         #[derive(Deserialize)]
         #[serde(rename_all = "snake_case")]
-        enum Answer {
+        enum SparkReply {
             Rows(Vec<KeyValues>),
             Declined(String),
         }
@@ -36,15 +36,15 @@ impl live::Spark for Session<'_> {
         let answer =
             self.0(json!({ "question": question, "program": program }).to_string()).map_err(|error| failed(&error))?;
         match serde_json::from_str(&answer).map_err(|error| failed(&error))? {
-            Answer::Rows(rows) => Ok(rows),
-            Answer::Declined(reason) => Err(Decline::Engine(reason).into()),
+            SparkReply::Rows(rows) => Ok(rows),
+            SparkReply::Declined(reason) => Err(Decline::Engine(reason).into()),
         }
     }
 }
 
 #[derive(Deserialize)]
 #[serde(tag = "call", rename_all = "snake_case")]
-enum Call {
+enum BridgeRequest {
     /// The names of the settings that a rewrite needs.
     Settings,
     /// `diagnose` or `profile`, with the command's own arguments.
@@ -67,16 +67,16 @@ enum Call {
     CheckJoinType {
         how: String,
     },
-    WindowLayers(WindowCall),
+    WindowLayers(WindowArguments),
     Rewrite {
-        operator: Operator,
-        choice: Choice,
+        operator: DropInOperator,
+        choice: RewriteOptions,
     },
 }
 
 #[derive(Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
-enum Operator {
+enum DropInOperator {
     Join { on: On, how: String },
     Aggregate { by: Vec<String>, results: Vec<String> },
     Window { layers: Vec<Layer> },
@@ -86,7 +86,7 @@ enum Operator {
 }
 
 #[derive(Deserialize)]
-struct Choice {
+struct RewriteOptions {
     spark_version: String,
     settings: BTreeMap<String, String>,
     remedy: String,
@@ -99,37 +99,37 @@ struct Choice {
 }
 
 pub fn call(request: &str, ask: Ask, watch: &Watch) -> Result<String> {
-    let spark = Session(ask);
+    let spark = PythonSession(ask);
     let columns = |frame: &str| Remote::of_frames(&spark).frame_columns(frame).map_err(from_rewrite);
     let answer = match serde_json::from_str(request)
         .map_err(|error| Error::Usage(format!("an argument is not valid: {error}")))?
     {
-        Call::Settings => conf::modelled().collect(),
-        Call::Report { arguments, on_spark } => {
+        BridgeRequest::Settings => conf::modelled().collect(),
+        BridgeRequest::Report { arguments, on_spark } => {
             let masks = asks_for_masks(&arguments);
             let report = run(arguments, on_spark.then_some(&spark), watch);
             report.map_err(|error| if masks { mask::error(error) } else { error })?
         }
-        Call::PartitionStats { label, partition_rows } => partition_stats(&label, &partition_rows),
-        Call::CheckJoinType { how } => json!(live::join_type(&how).map_err(from_rewrite)?),
-        Call::WindowLayers(call) => json!(call.layers().map_err(from_rewrite)?),
-        Call::Order { plan } => {
+        BridgeRequest::PartitionStats { label, partition_rows } => partition_stats(&label, &partition_rows),
+        BridgeRequest::CheckJoinType { how } => json!(live::join_type(&how).map_err(from_rewrite)?),
+        BridgeRequest::WindowLayers(call) => json!(call.layers().map_err(from_rewrite)?),
+        BridgeRequest::Order { plan } => {
             let order = unskew_diagnose::trace::sort_order(&plan, &columns("input")?);
             order
                 .map_err(|stop| Error::Declined(format!("we cannot read its order past {stop}; pass it as SQL text")))?
                 .into()
         }
-        Call::Condition { plan } => {
+        BridgeRequest::Condition { plan } => {
             let sides = [columns("left")?, columns("right")?];
             let condition = unskew_diagnose::trace::join_condition(&plan, &sides);
             condition.map_err(|stop| Error::Declined(format!("we cannot read its condition past {stop}")))?.into()
         }
-        Call::Rewrite { operator, choice } => json!(rewrite(&operator, choice, &spark)?),
+        BridgeRequest::Rewrite { operator, choice } => json!(rewrite(&operator, choice, &spark)?),
     };
     Ok(answer.to_string())
 }
 
-fn rewrite(operator: &Operator, choice: Choice, spark: &Session) -> Result<live::Answer> {
+fn rewrite(operator: &DropInOperator, choice: RewriteOptions, spark: &PythonSession) -> Result<live::RewriteAnswer> {
     let mut conf = SparkConf::new(choice.spark_version.parse().map_err(Error::Usage)?);
     // A vendor's own value, such as "auto", leaves the default in place.
     choice.settings.iter().for_each(|(name, value)| drop(conf.set(name, value)));
@@ -146,19 +146,19 @@ fn rewrite(operator: &Operator, choice: Choice, spark: &Session) -> Result<live:
         hot_keys: choice.hot_keys,
         hot_sides: choice.hot_sides,
     };
-    let request = live::Request { spark, cluster, choice, is_connect, stand_ins };
+    let request = live::RewriteRequest { spark, cluster, choice, is_connect, stand_ins };
     let answer = match operator {
-        Operator::Join { on, how } => live::join(&request, on, how),
-        Operator::Aggregate { by, results } => live::aggregate(&request, by, results),
-        Operator::Window { layers } => live::window(&request, layers),
-        Operator::Rebalance { by, may_hint } => live::rebalance(&request, by, *may_hint),
-        Operator::Sort { by } => live::sort(&request, by),
-        Operator::Query { text, parameters } => live::sql(&request, text, parameters.as_ref()),
+        DropInOperator::Join { on, how } => live::join(&request, on, how),
+        DropInOperator::Aggregate { by, results } => live::aggregate(&request, by, results),
+        DropInOperator::Window { layers } => live::window(&request, layers),
+        DropInOperator::Rebalance { by, may_hint } => live::rebalance(&request, by, *may_hint),
+        DropInOperator::Sort { by } => live::sort(&request, by),
+        DropInOperator::Query { text, parameters } => live::sql(&request, text, parameters.as_ref()),
     };
     answer.map_err(from_rewrite)
 }
 
-fn run(arguments: Vec<String>, spark: Option<&Session>, watch: &Watch) -> Result<Value> {
+fn run(arguments: Vec<String>, spark: Option<&PythonSession>, watch: &Watch) -> Result<Value> {
     fn every_format(report: impl Report, reporting: &Reporting) -> Result<Value> {
         let report = Printable::new(report, reporting);
         let [json, text, html] = [Format::Json, Format::Text, Format::Html].map(|format| report.render(format));

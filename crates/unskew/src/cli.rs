@@ -25,19 +25,19 @@ pub enum Command {
     #[command(
         after_help = "Example:\n  unskew diagnose eventlog.zstd --map-path s3://lake=./lake\n  unskew diagnose after.zstd --baseline before.zstd --fail-on medium"
     )]
-    Diagnose(Diagnose),
+    Diagnose(DiagnoseArgs),
     /// Measure a key's skew in a table
     #[command(after_help = "Example:\n  unskew profile orders/ --key city")]
-    Profile(Profile),
+    Profile(ProfileArgs),
     /// Predict a query's skew, and what AQE will do about it
     #[command(after_help = "Example:\n  unskew plan @job.sql --table orders=orders/ --table cities=cities/")]
-    Plan(Plan),
+    Plan(PlanArgs),
     /// Print a query that is balanced and returns the same rows
     #[command(after_help = "Example:\n  unskew fix @job.sql --table orders=orders/ --table cities=cities/ --check")]
-    Fix(Fix),
+    Fix(FixArgs),
     /// Run a query on the embedded engine, whose joins split their own hot keys
     #[command(after_help = "Example:\n  unskew run 'SELECT city, count(*) FROM o GROUP BY city' --table o=orders/")]
-    Run(Run),
+    Run(RunArgs),
     /// Show a diagnosis of a built-in log; it needs no files and no Java
     #[command(after_help = "Example:\n  unskew demo --format html -o demo.html")]
     Demo(Reporting),
@@ -114,7 +114,7 @@ pub struct Resources {
 }
 
 #[derive(Args, Default)]
-pub struct Diagnose {
+pub struct DiagnoseArgs {
     /// Event logs: files, rolling directories, zips, folders of them, or History Server URLs
     #[arg(required = true, value_name = "LOG")]
     pub logs: Vec<String>,
@@ -147,7 +147,7 @@ pub struct Diagnose {
 }
 
 #[derive(Args)]
-pub struct Profile {
+pub struct ProfileArgs {
     /// A Parquet, CSV or JSON Lines file, a folder or glob of them, or a Delta table
     pub table: String,
     /// The key's columns; a struct's field is parent.field
@@ -184,7 +184,7 @@ pub struct Profile {
 }
 
 #[derive(Args)]
-pub struct Sql {
+pub struct SqlArgs {
     /// Spark SQL, or @file.sql
     #[arg(allow_hyphen_values = true)]
     pub query: String,
@@ -205,7 +205,7 @@ pub struct Sql {
 }
 
 #[derive(Args)]
-pub struct Target {
+pub struct TargetArgs {
     /// The cluster's cores [default: spark.default.parallelism, or 2]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
     pub cores: Option<u32>,
@@ -218,21 +218,21 @@ pub struct Target {
 }
 
 #[derive(Args)]
-pub struct Plan {
+pub struct PlanArgs {
     #[command(flatten)]
-    pub sql: Sql,
+    pub sql: SqlArgs,
     #[command(flatten)]
-    pub target: Target,
+    pub target: TargetArgs,
     #[command(flatten)]
     pub reporting: Reporting,
 }
 
 #[derive(Args)]
-pub struct Fix {
+pub struct FixArgs {
     #[command(flatten)]
-    pub sql: Sql,
+    pub sql: SqlArgs,
     #[command(flatten)]
-    pub target: Target,
+    pub target: TargetArgs,
     /// Use only this one: broadcast, isolate, salt, aggregate, window, rebalance or break_ties
     #[arg(long, value_name = "NAME")]
     pub remedy: Option<Remedy>,
@@ -252,9 +252,9 @@ pub enum RowFormat {
 }
 
 #[derive(Args)]
-pub struct Run {
+pub struct RunArgs {
     #[command(flatten)]
-    pub sql: Sql,
+    pub sql: SqlArgs,
     /// Write a .parquet, .csv or .jsonl file, which appears only when complete
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,

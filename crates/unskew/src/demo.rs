@@ -2,8 +2,8 @@
 
 use unskew_data::{Error, Result, Watch};
 
-use crate::cli::{Diagnose, Reporting};
-use crate::status::Status;
+use crate::cli::{DiagnoseArgs, Reporting};
+use crate::status::ExitStatus;
 use crate::{diagnose, output};
 
 macro_rules! embedded {
@@ -24,7 +24,7 @@ const FILES: [(&str, &[u8]); 11] = embedded!(
     "warehouse/orders/part-00007.zstd.parquet"
 );
 
-pub fn run(reporting: Reporting, watch: &Watch) -> Result<Status> {
+pub fn run(reporting: Reporting, watch: &Watch) -> Result<ExitStatus> {
     let failed =
         |error| Error::Failed(format!("cannot unpack the example: {error}; point TMPDIR at a folder with free space"));
     let folder = tempfile::Builder::new().prefix("unskew-demo-").tempdir().map_err(failed)?;
@@ -36,11 +36,11 @@ pub fn run(reporting: Reporting, watch: &Watch) -> Result<Status> {
             .map_err(failed)?;
     }
     let root = folder.path().display();
-    let arguments = Diagnose {
+    let arguments = DiagnoseArgs {
         logs: vec![format!("{root}/eventlog.zstd")],
         map_path: vec![("file:/warehouse".into(), format!("{root}/warehouse"))],
         reporting,
-        ..Diagnose::default()
+        ..DiagnoseArgs::default()
     };
     let mut diagnosis = diagnose::diagnose(&arguments, None, watch)?;
     diagnosis.relocate(&root.to_string(), "examples/cities");

@@ -11,11 +11,11 @@ use unskew_remedy::{Choice, Price};
 use unskew_rewrite::{Analysis, Backend, Fixed, Fixer, Outcome};
 use unskew_sql::Span;
 
-use crate::cli::Fix;
+use crate::cli::FixArgs;
 use crate::output;
 use crate::report::printable;
-use crate::script::{Analysed, Script, State};
-use crate::status::Status;
+use crate::script::{Analysed, Script, StatementState};
+use crate::status::ExitStatus;
 
 /// What the statements so far have come to.
 #[derive(Default)]
@@ -32,7 +32,7 @@ fn tell(message: impl AsRef<str>) {
     output::tell(printable(message.as_ref(), false));
 }
 
-pub fn run(arguments: &Fix, watch: &Watch) -> Result<Status> {
+pub fn run(arguments: &FixArgs, watch: &Watch) -> Result<ExitStatus> {
     let script = Script::read(&arguments.sql, None, watch)?;
     let choice = Choice {
         remedy: arguments.remedy,
@@ -41,17 +41,19 @@ pub fn run(arguments: &Fix, watch: &Watch) -> Result<Status> {
         ..Choice::default()
     };
     let mut progress = Progress::default();
-    script.each(&arguments.target, &choice, |statement| {
+    script.for_each_statement(&arguments.target, &choice, |statement| {
         match &statement.state {
-            State::Setting => tell(statement.placed("it is a setting, which the later statements are analysed under")),
-            State::NoQuery(note) => tell(statement.placed(note)),
-            State::Unanalysed(note) => {
+            StatementState::Setting => {
+                tell(statement.placed("it is a setting, which the later statements are analysed under"))
+            }
+            StatementState::NoQuery(note) => tell(statement.placed(note)),
+            StatementState::Unanalysed(note) => {
                 progress.unanalysed_parts += 1;
                 tell(statement.placed(note));
             }
-            State::Analysed(own) => {
+            StatementState::Analysed(analysed) => {
                 statement.place.iter().for_each(|place| tell(format!("{place}:")));
-                let fixed = progress.fix(own, &choice, arguments.check)?;
+                let fixed = progress.fix(analysed, &choice, arguments.check)?;
                 progress.rewrites.extend(fixed.map(|text| (statement.span, text)));
             }
         }
@@ -81,15 +83,15 @@ pub fn run(arguments: &Fix, watch: &Watch) -> Result<Status> {
         _ if arguments.check && unanalysed.is_some() && progress.rewrites.is_empty() => {
             nothing_proved("there was no rewrite to compare, and a part that we could not analyse may need one")
         }
-        _ if progress.has_failed_check => Status::GateTripped,
-        _ => Status::Done,
+        _ if progress.has_failed_check => ExitStatus::GateTripped,
+        _ => ExitStatus::Done,
     })
 }
 
 impl Progress {
     /// Returns the statement, if it was rewritten.
-    fn fix(&mut self, own: &Analysed, choice: &Choice, is_checked: bool) -> Result<Option<String>> {
-        let Analysed { query, session, engine, cluster, analysis } = *own;
+    fn fix(&mut self, analysed: &Analysed, choice: &Choice, is_checked: bool) -> Result<Option<String>> {
+        let Analysed { query, session, engine, cluster, analysis } = *analysed;
         let mut fixer = Fixer::new(analysis, engine, cluster, choice, Backend::Text);
         let outcomes = fixer.fix_all().map_err(from_rewrite)?;
         outcomes.iter().for_each(|fixed| explain(fixed, cluster.cores));
@@ -99,10 +101,12 @@ impl Progress {
             tell("the query has no join, aggregate or window that shuffles by a key");
         }
         self.settings.push(crate::plan::settings_for(outcomes.iter().map(|fixed| &fixed.decision)));
-        let is_starved = |fixed: &&Fixed| fixed.operator.lacks_rows() && matches!(fixed.outcome, Outcome::Left(_));
-        let starved = outcomes.iter().filter(is_starved).collect_vec();
-        starved.iter().for_each(|fixed| tell(format!("note: the {}: {}", fixed.operator.title, crate::plan::NO_ROWS)));
-        self.unanalysed_parts += (analysis.skipped.len() + starved.len()) as u64;
+        let lacks_rows = |fixed: &&Fixed| fixed.operator.lacks_rows() && matches!(fixed.outcome, Outcome::Left(_));
+        let without_rows = outcomes.iter().filter(lacks_rows).collect_vec();
+        without_rows
+            .iter()
+            .for_each(|fixed| tell(format!("note: the {}: {}", fixed.operator.title, crate::plan::NO_ROWS)));
+        self.unanalysed_parts += (analysis.skipped.len() + without_rows.len()) as u64;
         self.has_analysed |= !analysis.operators.is_empty() || analysis.skipped.is_empty();
 
         let Some(fixed) = fixer.text().map_err(from_rewrite)? else { return Ok(None) };
@@ -119,7 +123,7 @@ impl Progress {
                 "note: the rewrite holds only for the given value of {names}; fix the script again for another"
             ));
         }
-        self.has_failed_check |= is_checked && matches!(check(session, analysis, &fixed)?, Status::GateTripped);
+        self.has_failed_check |= is_checked && matches!(check(session, analysis, &fixed)?, ExitStatus::GateTripped);
         Ok(Some(statement))
     }
 }
@@ -157,22 +161,22 @@ fn offer_settings(settings: &BTreeMap<String, String>) {
     }
 }
 
-fn nothing_proved(reason: impl std::fmt::Display) -> Status {
+fn nothing_proved(reason: impl std::fmt::Display) -> ExitStatus {
     tell(format!("check FAILED, as it could compare nothing: {reason}"));
-    Status::GateTripped
+    ExitStatus::GateTripped
 }
 
 /// Checks the statement as it was printed.
-fn check(session: &Session, original: &Analysis, fixed: &str) -> Result<Status> {
+fn check(session: &Session, original: &Analysis, fixed: &str) -> Result<ExitStatus> {
     let comparison = match session.bind(fixed).and_then(|(_, fixed)| compare(session, &original.bound, &fixed)) {
         Ok(comparison) => comparison,
         Err(error @ (Error::Declined(_) | Error::Query(_) | Error::Usage(_))) => return Ok(nothing_proved(error)),
         Err(error) => return Err(error),
     };
     if let Some(difference) = &comparison.difference {
-        let chance = "Unless the query leaves rows to chance (ties in a window's order, LIMIT, rand)";
-        tell(format!("check FAILED: {difference}. {chance}, do not use the rewrite"));
-        return Ok(Status::GateTripped);
+        let proviso = "Unless the query leaves rows to chance (ties in a window's order, LIMIT, rand)";
+        tell(format!("check FAILED: {difference}. {proviso}, do not use the rewrite"));
+        return Ok(ExitStatus::GateTripped);
     }
     comparison
         .left_out
@@ -190,5 +194,5 @@ fn check(session: &Session, original: &Analysis, fixed: &str) -> Result<Status> 
     tell(
         "  It ran on the embedded engine, so it cannot prove the rows' order, nor that Spark reads the query as we do",
     );
-    Ok(Status::Done)
+    Ok(ExitStatus::Done)
 }

@@ -4,7 +4,7 @@ use crate::cli::{Allowed, Reporting};
 use crate::report::{Caveat, CaveatKind, Report};
 
 /// Why the report does not pass, if there is a gate and it does not.
-pub fn objection(report: &impl Report, reporting: &Reporting) -> Option<String> {
+pub fn failure_reason(report: &impl Report, reporting: &Reporting) -> Option<String> {
     let (limit, caveats) = (reporting.fail_on?, report.caveats());
     if let Some(caveat) = caveats.iter().find(|caveat| caveat.kind == CaveatKind::NothingToJudge) {
         return Some(format!("it has nothing to judge: {}", caveat.message));

@@ -14,7 +14,7 @@ use unskew_data::{Error, Result};
 use crate::cli::Reporting;
 use crate::gate;
 use crate::report::{self, Printable, Report, secrets};
-use crate::status::Status;
+use crate::status::ExitStatus;
 
 pub static PROGRESS: OnceLock<ProgressBar> = OnceLock::new();
 
@@ -89,12 +89,12 @@ pub fn print(target: Option<&Path>, text: &str) -> Result<()> {
 }
 
 /// Writes a report, and judges it at the gate. Returns it as it was printed.
-pub fn report<T: Report>(reporting: &Reporting, report: T) -> Result<(Status, T)> {
+pub fn report<T: Report>(reporting: &Reporting, report: T) -> Result<(ExitStatus, T)> {
     let printable = Printable::new(report, reporting);
     print(reporting.output.as_deref(), &printable.render(reporting.format)?)?;
-    let objection = gate::objection(&printable.report, reporting);
-    objection.iter().for_each(|objection| tell(format!("the gate is not passed, as {objection}")));
-    Ok((if objection.is_some() { Status::GateTripped } else { Status::Done }, printable.report))
+    let failure_reason = gate::failure_reason(&printable.report, reporting);
+    failure_reason.iter().for_each(|failure_reason| tell(format!("the gate is not passed, as {failure_reason}")));
+    Ok((if failure_reason.is_some() { ExitStatus::GateTripped } else { ExitStatus::Done }, printable.report))
 }
 
 /// Rows and SQL go to a file or a pipe exactly. A terminal is shown the characters that it would obey.

@@ -12,7 +12,7 @@ use unskew_data::{Error, Result, STACK_BYTES, Watch};
 
 use crate::cli::{Arguments, Command, Reported, asks_for_masks};
 use crate::report::mask;
-use crate::status::Status;
+use crate::status::ExitStatus;
 use crate::{demo, diagnose, fix, output, plan, profile, report, run};
 
 const INTERRUPTED: u8 = 130;
@@ -46,16 +46,16 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     match supervise(command, &watch) {
         Ok(status) => status as u8,
         Err(_) if watch.advance(0).is_err() => INTERRUPTED,
-        Err(Error::Interrupted) => Status::Done as u8,
+        Err(Error::Interrupted) => ExitStatus::Done as u8,
         Err(error) => {
             output::tell(format!("error: {}", if masks { mask::error(error) } else { error }));
-            Status::Unreadable as u8
+            ExitStatus::Unreadable as u8
         }
     }
 }
 
-fn execute(command: Command, watch: &Watch) -> Result<Status> {
-    let print = |text: &str| output::print(None, text).map(|()| Status::Done);
+fn execute(command: Command, watch: &Watch) -> Result<ExitStatus> {
+    let print = |text: &str| output::print(None, text).map(|()| ExitStatus::Done);
     match command {
         Command::Diagnose(arguments) => diagnose::run(&arguments, watch),
         Command::Profile(arguments) => {
@@ -77,7 +77,7 @@ fn execute(command: Command, watch: &Watch) -> Result<Status> {
 }
 
 /// Runs a command on a thread with a deep stack, while this one draws progress and waits for Ctrl-C.
-fn supervise(command: Command, watch: &Watch) -> Result<Status> {
+fn supervise(command: Command, watch: &Watch) -> Result<ExitStatus> {
     let failed = |error: std::io::Error| Error::Failed(error.to_string());
     tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(failed)?.block_on(async {
         let mut interrupts = signal(SignalKind::interrupt()).map_err(failed)?;

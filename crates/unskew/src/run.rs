@@ -17,16 +17,16 @@ use unskew_engine::{Query, Session, Settings};
 use unskew_model::units::{bytes, count, counted};
 use unskew_sql::Dialect;
 
-use crate::cli::{RowFormat, Run};
+use crate::cli::{RowFormat, RunArgs};
 use crate::output::{self, tell, write_error};
 use crate::report;
 use crate::spreadsheet::Formulas;
-use crate::status::Status;
+use crate::status::ExitStatus;
 
 /// Rows are aligned in pages, so that printing needs no more memory for a longer result.
 const PAGE_ROWS: usize = 10_000;
 
-pub fn run(arguments: &Run, watch: &Watch) -> Result<Status> {
+pub fn run(arguments: &RunArgs, watch: &Watch) -> Result<ExitStatus> {
     let (text, target) = (arguments.sql.variables().fill(&arguments.sql.text()?), arguments.output.as_deref());
     // `None` is Parquet.
     let format =
@@ -46,7 +46,7 @@ pub fn run(arguments: &Run, watch: &Watch) -> Result<Status> {
         ..arguments.sql.resources.settings(watch)
     };
     let mut session = arguments.sql.session(settings, target)?;
-    let tables = unskew_sql::parse(&text, &Dialect::standard(&session.settings.conf)).map(|own| own.tables);
+    let tables = unskew_sql::parse(&text, &Dialect::standard(&session.settings.conf)).map(|statement| statement.tables);
     if let Some((_, error)) = arguments.sql.find_tables(&mut session, &tables.unwrap_or_default(), target)?.pop() {
         return Err(error);
     }
@@ -71,7 +71,7 @@ pub fn run(arguments: &Run, watch: &Watch) -> Result<Status> {
         }
         joins.iter().for_each(explain);
     }
-    Ok(Status::Done)
+    Ok(ExitStatus::Done)
 }
 
 fn write_rows(

@@ -12,7 +12,7 @@ use unskew_sql::namespace::Namespace;
 use unskew_sql::script::{self, Content, Part, Query};
 use unskew_sql::{Dialect, Span};
 
-use crate::cli::{Sql, Target};
+use crate::cli::{SqlArgs, TargetArgs};
 
 pub struct Script {
     pub text: String,
@@ -24,16 +24,16 @@ pub struct Script {
     missing: Vec<(Vec<String>, Error)>,
 }
 
-pub struct Statement<'a> {
+pub struct ScriptStatement<'a> {
     /// From 1.
     pub number: usize,
     /// Such as `statement 2, at line 7`. `None` for the only one.
     pub place: Option<String>,
     pub span: Span,
-    pub state: State<'a>,
+    pub state: StatementState<'a>,
 }
 
-pub enum State<'a> {
+pub enum StatementState<'a> {
     Analysed(Analysed<'a>),
     Setting,
     /// Such as `DROP TABLE`. It has a note that says so.
@@ -53,7 +53,7 @@ pub struct Analysed<'a> {
 
 impl Script {
     /// `output` is the file that the command will write.
-    pub fn read(sql: &Sql, output: Option<&Path>, watch: &Watch) -> Result<Self> {
+    pub fn read(sql: &SqlArgs, output: Option<&Path>, watch: &Watch) -> Result<Self> {
         let (text, mut session) = (sql.text()?, sql.session(sql.resources.settings(watch), output)?);
         let parts = script::read(&text, &session.settings.conf, sql.variables()).map_err(from_sql)?;
         let tables = parts.iter().flat_map(tables_of).unique().collect_vec();
@@ -63,12 +63,18 @@ impl Script {
     }
 
     /// A mistake in one statement is a note on it, unless no other could be analysed.
-    pub fn each(&self, target: &Target, choice: &Choice, mut visit: impl FnMut(Statement) -> Result<()>) -> Result<()> {
+    pub fn for_each_statement(
+        &self,
+        target: &TargetArgs,
+        choice: &Choice,
+        mut visit: impl FnMut(ScriptStatement) -> Result<()>,
+    ) -> Result<()> {
         let (mut mistake, mut has_analysed, mut with_settings) = (None, false, None::<Session>);
         let mut namespace = Namespace::default();
         for (at, part) in self.parts.iter().enumerate() {
             let place = (self.parts.len() > 1).then(|| format!("statement {}, at line {}", at + 1, part.line));
-            let mut visit = |state| visit(Statement { number: at + 1, place: place.clone(), span: part.span, state });
+            let mut visit =
+                |state| visit(ScriptStatement { number: at + 1, place: place.clone(), span: part.span, state });
             let follows_setting = at > 0 && matches!(self.parts[at - 1].content, Content::Setting);
             if (follows_setting && !matches!(part.content, Content::Setting)) || part.namespace != namespace {
                 namespace = part.namespace.clone();
@@ -79,24 +85,25 @@ impl Script {
             let analysed = match &part.content {
                 Content::Setting => Ok(None),
                 Content::Query(query)
-                    if let Some((_, error)) = self.missing.iter().find(|own| query.tables.contains(&own.0)) =>
+                    if let Some((_, error)) =
+                        self.missing.iter().find(|missing_table| query.tables.contains(&missing_table.0)) =>
                 {
                     Err(unskew_rewrite::Error::Sql(unskew_sql::Error::Catalog(error.to_string())))
                 }
                 Content::Query(query) => {
-                    self.analyse(&query.text, &engine, &cluster, choice).map(|own| Some((query, own)))
+                    self.analyse(&query.text, &engine, &cluster, choice).map(|analysis| Some((query, analysis)))
                 }
                 Content::Unread(error) => Err(error.clone().into()),
             };
             let passed_over = |note: Remark| match &part.content {
-                Content::Unread(error) if error.runs_no_query() => State::NoQuery(note),
-                _ => State::Unanalysed(note),
+                Content::Unread(error) if error.runs_no_query() => StatementState::NoQuery(note),
+                _ => StatementState::Unanalysed(note),
             };
             match or_declined(analysed) {
-                Ok(Ok(None)) => visit(State::Setting)?,
+                Ok(Ok(None)) => visit(StatementState::Setting)?,
                 Ok(Ok(Some((query, analysis)))) => {
                     has_analysed = true;
-                    visit(State::Analysed(Analysed {
+                    visit(StatementState::Analysed(Analysed {
                         query,
                         session,
                         engine: &engine,
@@ -140,7 +147,7 @@ fn is_mistake(error: &unskew_sql::Error) -> bool {
     !matches!(error, unskew_sql::Error::ChangesRows(_) | unskew_sql::Error::NoQuery(_))
 }
 
-impl Statement<'_> {
+impl ScriptStatement<'_> {
     /// A sentence about it, which says which it is if there are several.
     pub fn placed(&self, sentence: impl std::fmt::Display) -> String {
         self.place.as_ref().map_or(sentence.to_string(), |place| format!("{place}: {sentence}"))

@@ -2,7 +2,7 @@
 
 /// How a command that ran to its end turned out.
 #[derive(Clone, Copy)]
-pub enum Status {
+pub enum ExitStatus {
     Done = 0,
     GateTripped = 1,
     Unreadable = 2,

@@ -11,7 +11,7 @@ use unskew_model::SparkConf;
 use unskew_remedy::Cluster;
 use unskew_sql::variables::Variables;
 
-use crate::cli::{Resources, Sql, Target};
+use crate::cli::{Resources, SqlArgs, TargetArgs};
 use crate::output;
 
 impl Resources {
@@ -27,7 +27,7 @@ impl Resources {
     }
 }
 
-impl Sql {
+impl SqlArgs {
     pub fn text(&self) -> Result<String> {
         let Some(path) = self.query.strip_prefix('@') else {
             return Ok(self.query.trim_start_matches('\u{feff}').into());
@@ -102,7 +102,7 @@ impl Sql {
     }
 }
 
-impl Target {
+impl TargetArgs {
     pub fn on<'a>(&self, session: &'a Session) -> (Cluster, Embedded<'a>) {
         let cluster = Cluster::new(session.settings.conf.clone(), self.cores.map(|cores| cores as usize));
         let engine = Embedded::new(session, cluster.cores, self.scale);
@@ -128,11 +128,11 @@ pub fn flag_for<'a>(
     flags: &'a [(String, String)],
 ) -> Option<&'a (String, String)> {
     let is_alike = |a: &[String], b: &[String]| a.ends_with(b) || b.ends_with(a);
-    let own = folded(&name.join("."));
-    let alike = flags.iter().map(|flag| (flag, folded(&flag.0))).filter(|(_, given)| is_alike(given, &own));
-    let fullest = alike.max_set_by_key(|(_, given)| given.len().min(own.len()));
+    let wanted = folded(&name.join("."));
+    let alike = flags.iter().map(|flag| (flag, folded(&flag.0))).filter(|(_, given)| is_alike(given, &wanted));
+    let fullest = alike.max_set_by_key(|(_, given)| given.len().min(wanted.len()));
     let (flag, given) = fullest.into_iter().exactly_one().ok()?;
     // One flag cannot stand for both prod.orders and staging.orders.
     let mut others = all.iter().map(|other| folded(&other.join(".")));
-    (!others.any(|other| is_alike(&other, &given) && !is_alike(&other, &own))).then_some(flag)
+    (!others.any(|other| is_alike(&other, &given) && !is_alike(&other, &wanted))).then_some(flag)
 }

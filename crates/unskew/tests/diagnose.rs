@@ -36,7 +36,7 @@ fn check_cases(folder: &str, expected: usize) {
         // The log has the files of every table but Iceberg's.
         let tables = truth["tables"].as_object().into_iter().flatten().filter(|(name, _)| name.starts_with("lake."));
         let tables =
-            tables.map(|(name, own)| format!("--table={name}={}/{}", warehouse.display(), own.as_str().unwrap()));
+            tables.map(|(name, path)| format!("--table={name}={}/{}", warehouse.display(), path.as_str().unwrap()));
         let flags: Vec<String> =
             tables.chain([format!("--map-path=file:/warehouse={}", warehouse.display())]).collect();
         let flags: Vec<&str> = flags.iter().map(String::as_str).collect();

@@ -60,7 +60,7 @@ pub fn write_code(finding: &mut Finding, engine: &dyn Engine, evidence: &Evidenc
             }
         }
     }
-    finding.as_written = finding.as_written.take().or(baseline.map(|own| own.doing_nothing()));
+    finding.as_written = finding.as_written.take().or(baseline.map(|baseline| baseline.doing_nothing()));
     finding.remedies.retain(|advice| !is_rewrite(advice));
     finding.remedies.splice(place..place, if rewrites.is_empty() { declined } else { rewrites });
     Ok(())
@@ -71,14 +71,18 @@ pub fn copy_code(from: &Finding, to: &mut Finding) {
     if from.operator_query.is_none() || from.operator_query != to.operator_query {
         return;
     }
-    let own = |advice: &Advice| {
+    let repriced = |advice: &Advice| {
         let price = match advice.remedy {
             Some(remedy) => to.quote(remedy, true),
-            None => to.remedies.iter().find(|own| own.name == advice.name).and_then(|own| own.price.clone()),
+            None => to
+                .remedies
+                .iter()
+                .find(|existing| existing.name == advice.name)
+                .and_then(|existing| existing.price.clone()),
         };
         Advice { price, ..advice.clone() }
     };
-    to.remedies = from.remedies.iter().map(own).collect();
+    to.remedies = from.remedies.iter().map(repriced).collect();
     to.doubts = from.doubts.clone();
 }
 
@@ -88,7 +92,12 @@ fn keep_stalled(analysis: &mut Analysis, kind: OperatorKind, evidence: &Evidence
     let last = analysis.bound.sites.keys().max().copied();
     let mut kinds = if together.is_empty() { vec![kind] } else { together.to_vec() };
     let mut kept = Vec::new();
-    for operator in analysis.operators.iter().rev().filter(|_| analysis.operators.last().map(|own| own.node) == last) {
+    for operator in analysis
+        .operators
+        .iter()
+        .rev()
+        .filter(|_| analysis.operators.last().map(|last_operator| last_operator.node) == last)
+    {
         if kinds.pop_if(|kind| *kind == operator.shape.kind).is_some() {
             kept.push(operator.node);
         }

@@ -42,7 +42,7 @@ pub struct Job {
     pub logs: Vec<String>,
     /// Its runs' places among the applications, in the order of `logs`.
     #[serde(skip)]
-    pub places: Vec<usize>,
+    pub run_indices: Vec<usize>,
 }
 
 #[derive(Clone, Copy, Serialize, JsonSchema)]
@@ -57,25 +57,26 @@ pub(super) fn jobs(all: &[Run]) -> Vec<Job> {
     static MARK: LazyLock<Regex> = LazyLock::new(|| Regex::new(RUN_MARK).expect("the pattern is valid"));
     let name = |at: usize| all[at].name.as_deref().unwrap_or(&all[at].log);
     let stem = |at: &usize| if all.len() > 1 { MARK.replace_all(name(*at), "*").into_owned() } else { String::new() };
-    let job = |(stem, places): (String, Vec<usize>)| {
-        let runs = || places.iter().map(|at| &all[*at]);
+    let job = |(stem, run_indices): (String, Vec<usize>)| {
+        let runs = || run_indices.iter().map(|at| &all[*at]);
         Job {
-            name: places.iter().map(|at| name(*at)).all_equal_value().map_or(stem, String::from),
-            runs: places.len(),
+            name: run_indices.iter().map(|at| name(*at)).all_equal_value().map_or(stem, String::from),
+            runs: run_indices.len(),
             severity: runs().flat_map(|run| &run.findings).map(|finding| finding.severity).max(),
             time_lost_ms: runs().map(Run::time_lost_ms).fold(0, u64::saturating_add),
-            longest_straggler_ms: runs().filter_map(Run::worst_straggler).map(|own| own.slowest_task_ms).max(),
+            longest_straggler_ms: runs().filter_map(Run::worst_straggler).map(|finding| finding.slowest_task_ms).max(),
             partial_runs: runs().filter(|run| !run.is_whole()).count(),
             trend: trend(&runs().filter(|run| run.is_whole()).map(straggler_size).collect_vec()),
             logs: runs().map(|run| run.log.clone()).collect(),
-            places,
+            run_indices,
         }
     };
     let by_name = (0..all.len()).sorted_by_key(|at| all[*at].start_ms).into_group_map_by(stem);
     let jobs = by_name.into_iter().map(job);
     // A slow task on even data is more often the machine's fault than the job's.
-    let has_skew =
-        |job: &Job| job.places.iter().flat_map(|at| all[*at].problems()).any(|own| own.cause != Cause::SlowTask);
+    let has_skew = |job: &Job| {
+        job.run_indices.iter().flat_map(|at| all[*at].problems()).any(|finding| finding.cause != Cause::SlowTask)
+    };
     jobs.sorted_by_cached_key(|job| (Reverse((has_skew(job), job.time_lost_ms, job.severity)), job.name.clone()))
         .collect()
 }
@@ -99,7 +100,7 @@ fn trend(stragglers: &[TaskSize]) -> Option<Trend> {
 /// One for each kind, since each run has its own further down.
 pub(super) fn caveats(runs: &[Run]) -> Vec<Caveat> {
     let of_kind = |(kind, what): (CaveatKind, &str)| {
-        let affected = runs.iter().filter(|run| run.caveats().iter().any(|own| own.kind == kind)).collect_vec();
+        let affected = runs.iter().filter(|run| run.caveats().iter().any(|caveat| caveat.kind == kind)).collect_vec();
         let names = affected.iter().take(MAX_NAMED).map(|run| run.id.as_ref().unwrap_or(&run.log)).join(", ");
         let more = if affected.len() > MAX_NAMED { " and others" } else { "" };
         let message = format!("{} of {} {what}: {names}{more}", affected.len(), counted(runs.len() as u64, "run"));

@@ -11,7 +11,7 @@ use unskew_data::location::wait;
 use unskew_data::{Error, Result, Watch};
 use url::Url;
 
-use crate::cli::Diagnose;
+use crate::cli::DiagnoseArgs;
 
 const API: [&str; 3] = ["api", "v1", "applications"];
 const PAUSES_BETWEEN_TRIES: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(1)];
@@ -20,7 +20,7 @@ const SIGN_IN: &str = "set UNSKEW_HISTORY_TOKEN, or UNSKEW_HISTORY_USER and UNSK
 
 /// One resource of a server.
 #[derive(Clone)]
-pub struct Request {
+pub struct HistoryRequest {
     client: Client,
     credentials: Credentials,
     pub url: Url,
@@ -35,10 +35,10 @@ enum Credentials {
     Basic(String, Option<String>),
 }
 
-enum Fault {
+enum FetchError {
     /// Worth another try.
-    Passing(String),
-    Lasting(String),
+    Transient(String),
+    Permanent(String),
 }
 
 pub fn is_url(text: &str) -> bool {
@@ -46,14 +46,14 @@ pub fn is_url(text: &str) -> bool {
 }
 
 /// The downloads that a URL stands for: one application's, or those of the applications that the server lists.
-pub fn find(text: &str, arguments: &Diagnose, watch: &Watch) -> Result<Vec<Request>> {
+pub fn find(text: &str, arguments: &DiagnoseArgs, watch: &Watch) -> Result<Vec<HistoryRequest>> {
     let given = Url::parse(text).map_err(|error| Error::file(text, format!("{error}; copy the URL again")))?;
     let (root, application) = split(&given);
-    let patience = Duration::from_secs(arguments.timeout.into());
+    let timeout = Duration::from_secs(arguments.timeout.into());
     let client =
-        Client::builder().redirect(reqwest::redirect::Policy::none()).connect_timeout(patience).read_timeout(patience);
+        Client::builder().redirect(reqwest::redirect::Policy::none()).connect_timeout(timeout).read_timeout(timeout);
     let client = client.build().map_err(|error| Error::file(&root, causes(&error)))?;
-    let at = |url: Url| Request { client: client.clone(), credentials: Credentials::of(&given), url };
+    let at = |url: Url| HistoryRequest { client: client.clone(), credentials: Credentials::of(&given), url };
     let request = |steps: &[&str]| at(below(&root, &[&API, steps].concat()));
     if let Some((proxy, id)) = yarn_proxy(&root).filter(|_| application.is_empty()) {
         return at(proxy).through_proxy(&id, watch).map(|download| vec![download]);
@@ -77,8 +77,8 @@ pub fn find(text: &str, arguments: &Diagnose, watch: &Watch) -> Result<Vec<Reque
     listing.url.query_pairs_mut().extend_pairs(since).append_pair("limit", &arguments.limit.to_string());
     let listed: Vec<Listed> = listing.fetch(watch, |file| {
         serde_json::from_reader(BufReader::new(file)).map_err(|error| match error.is_eof() {
-            true => Fault::Passing("the list of applications was cut short".into()),
-            false => Fault::Lasting(format!(
+            true => FetchError::Transient("the list of applications was cut short".into()),
+            false => FetchError::Permanent(format!(
                 "the answer is no list of applications; check the URL, or if it is a sign-in page, {SIGN_IN}"
             )),
         })
@@ -152,7 +152,7 @@ impl Credentials {
     }
 }
 
-impl Request {
+impl HistoryRequest {
     /// Once an application has ended, YARN's proxy redirects to its page on the History Server.
     fn through_proxy(self, id: &str, watch: &Watch) -> Result<Self> {
         let (proxy, page) = (self.clone(), format!("/history/{id}"));
@@ -170,11 +170,11 @@ impl Request {
         Ok(Self { client: self.client, credentials, url })
     }
 
-    async fn redirect_to(&self, page: &str) -> std::result::Result<Url, Fault> {
+    async fn redirect_to(&self, page: &str) -> std::result::Result<Url, FetchError> {
         let (url, response) = self.follow(&|url| url.path().contains(page)).await?;
         match response.map(|response| response.status()) {
             None => Ok(url),
-            Some(status) => Err(self.refusal(status).unwrap_or(Fault::Lasting(
+            Some(status) => Err(self.refusal(status).unwrap_or(FetchError::Permanent(
                 "YARN does not redirect to a History Server, so the application is running, or was started without \
                 spark.yarn.historyServer.address; pass the History Server's URL, or the log's file"
                     .into(),
@@ -196,16 +196,16 @@ impl Request {
             let mut first = [0];
             match (std::io::Read::read_exact(&mut file, &mut first), zip::ZipArchive::new(&file).is_ok()) {
                 (_, true) => Ok(file),
-                (Ok(()), _) if first != *b"P" => Err(Fault::Lasting(format!(
+                (Ok(()), _) if first != *b"P" => Err(FetchError::Permanent(format!(
                     "the answer is no zip of event logs; check the URL, or if it is a sign-in page, {}",
                     self.sign_in()
                 ))),
-                _ => Err(Fault::Passing("the download was cut short".into())),
+                _ => Err(FetchError::Transient("the download was cut short".into())),
             }
         })
     }
 
-    fn fetch<T>(&self, watch: &Watch, read: impl Fn(File) -> std::result::Result<T, Fault>) -> Result<T> {
+    fn fetch<T>(&self, watch: &Watch, read: impl Fn(File) -> std::result::Result<T, FetchError>) -> Result<T> {
         let save = || {
             let request = self.clone();
             async move { request.save().await }
@@ -214,11 +214,11 @@ impl Request {
     }
 
     /// Tries again after a fault that may pass.
-    fn attempt<A: Send + 'static, T, F: Future<Output = std::result::Result<A, Fault>> + Send + 'static>(
+    fn attempt<A: Send + 'static, T, F: Future<Output = std::result::Result<A, FetchError>> + Send + 'static>(
         &self,
         watch: &Watch,
         start: impl Fn() -> F,
-        read: impl Fn(A) -> std::result::Result<T, Fault>,
+        read: impl Fn(A) -> std::result::Result<T, FetchError>,
     ) -> Result<T> {
         let mut pauses = PAUSES_BETWEEN_TRIES.into_iter();
         loop {
@@ -226,45 +226,47 @@ impl Request {
             let saved = wait(async move {
                 tokio::select! {
                     saved = request => saved,
-                    () = cancelled(for_request) => Err(Fault::Lasting(String::new())),
+                    () = cancelled(for_request) => Err(FetchError::Permanent(String::new())),
                 }
             });
             watch.advance(0)?;
             match (saved.and_then(&read), pauses.next()) {
                 (Ok(answer), _) => return Ok(answer),
-                (Err(Fault::Passing(_)), Some(pause)) => std::thread::sleep(pause),
-                (Err(Fault::Passing(cause)), None) => {
+                (Err(FetchError::Transient(_)), Some(pause)) => std::thread::sleep(pause),
+                (Err(FetchError::Transient(cause)), None) => {
                     let tries = PAUSES_BETWEEN_TRIES.len() + 1;
                     return Err(Error::file(
                         &self.url,
                         format!("{cause}. After {tries} tries, check the server and try again"),
                     ));
                 }
-                (Err(Fault::Lasting(cause)), _) => return Err(Error::file(&self.url, cause)),
+                (Err(FetchError::Permanent(cause)), _) => return Err(Error::file(&self.url, cause)),
             }
         }
     }
 
-    fn refusal(&self, status: StatusCode) -> Option<Fault> {
+    fn refusal(&self, status: StatusCode) -> Option<FetchError> {
         let answered = format!("the server answered {status}");
         Some(match status {
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
-                Fault::Lasting(format!("{answered}; {}", self.sign_in()))
+                FetchError::Permanent(format!("{answered}; {}", self.sign_in()))
             }
             StatusCode::NOT_FOUND => {
-                Fault::Lasting(format!("{answered}; check the URL, and that it still lists the application"))
+                FetchError::Permanent(format!("{answered}; check the URL, and that it still lists the application"))
             }
-            _ if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS => Fault::Passing(answered),
-            _ if !status.is_success() => Fault::Lasting(format!("{answered}; check the URL")),
+            _ if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS => FetchError::Transient(answered),
+            _ if !status.is_success() => FetchError::Permanent(format!("{answered}; check the URL")),
             _ => return None,
         })
     }
 
-    async fn save(&self) -> std::result::Result<File, Fault> {
-        let mut response = self.follow(&|_| false).await?.1.ok_or(Fault::Lasting(String::new()))?;
+    async fn save(&self) -> std::result::Result<File, FetchError> {
+        let mut response = self.follow(&|_| false).await?.1.ok_or(FetchError::Permanent(String::new()))?;
         self.refusal(response.status()).map_or(Ok(()), Err)?;
         let unsaved = |error| {
-            Fault::Lasting(format!("the download cannot be saved: {error}; point TMPDIR at a folder with free space"))
+            FetchError::Permanent(format!(
+                "the download cannot be saved: {error}; point TMPDIR at a folder with free space"
+            ))
         };
         let mut file = tempfile::tempfile().map_err(unsaved)?;
         while let Some(bytes) = response.chunk().await.map_err(|error| broken(&error, "the download was cut short"))? {
@@ -278,7 +280,7 @@ impl Request {
     async fn follow(
         &self,
         is_sought: &(dyn Fn(&Url) -> bool + Sync),
-    ) -> std::result::Result<(Url, Option<reqwest::Response>), Fault> {
+    ) -> std::result::Result<(Url, Option<reqwest::Response>), FetchError> {
         let (mut url, mut secure) = (self.url.clone(), self.url.clone());
         let _ = secure.set_scheme("https");
         for _ in 0..=MAX_REDIRECTS {
@@ -293,7 +295,7 @@ impl Request {
                 None => return Ok((url, Some(response))),
             }
         }
-        Err(Fault::Lasting(format!("the server redirects in a loop; check the URL, or {SIGN_IN}")))
+        Err(FetchError::Permanent(format!("the server redirects in a loop; check the URL, or {SIGN_IN}")))
     }
 }
 
@@ -303,8 +305,8 @@ async fn cancelled(watch: Watch) {
     }
 }
 
-fn broken(error: &reqwest::Error, what: &str) -> Fault {
-    Fault::Passing(match () {
+fn broken(error: &reqwest::Error, what: &str) -> FetchError {
+    FetchError::Transient(match () {
         _ if error.is_timeout() => "the server stayed silent for longer than --timeout".into(),
         _ if error.is_connect() => format!("we cannot connect: {}", causes(error)),
         _ => format!("{what}: {}", causes(error)),

@@ -6,20 +6,20 @@ use unskew_data::{Error, Result, Watch};
 use unskew_diagnose::trace::{Doubt, ScanCount};
 use unskew_diagnose::{Confirmation, Evidence, Finding};
 use unskew_engine::{Embedded, Session, Settings, count, from_rewrite};
-use unskew_live::counts::Keys;
+use unskew_live::counts::KeyCounter;
 use unskew_live::{Program, Remote, Spark};
 use unskew_model::Remark;
 use unskew_model::summary::Summary;
 
 use super::code::{copy_code, write_code};
-use super::tables::{self, Opened};
-use crate::cli::Diagnose;
+use super::tables::{self, CsvLayouts};
+use crate::cli::DiagnoseArgs;
 
 const KEYS_TO_COUNT: usize = 100;
 const MAX_PARTITIONS: usize = 1 << 20;
 
-pub struct Namer<'a> {
-    pub arguments: &'a Diagnose,
+pub struct HotKeyFinder<'a> {
+    pub arguments: &'a DiagnoseArgs,
     pub spark: Option<&'a (dyn Spark + Sync)>,
     pub watch: &'a Watch,
     /// If not, queries are only made fit to paste.
@@ -27,26 +27,27 @@ pub struct Namer<'a> {
 }
 
 /// By a query and its number of partitions.
-type Counted = HashMap<(String, usize), Result<Summary>>;
+type CountCache = HashMap<(String, usize), Result<Summary>>;
 
-enum Counter<'a> {
+enum CountingEngine<'a> {
     Spark(Remote<'a>),
     /// With the error of a table that only the code needs.
     Embedded(Box<Session>, Option<Error>),
 }
 
-impl Namer<'_> {
+impl HotKeyFinder<'_> {
     /// What goes wrong here becomes a remark, since the rest of a finding stands without its keys.
-    pub fn name_all(&self, findings: &mut [Finding]) {
-        let (mut counted, mut shown) = (Counted::new(), HashMap::<u32, Shown>::new());
+    pub fn find_for_all(&self, findings: &mut [Finding]) {
+        let (mut counted, mut shown) = (CountCache::new(), HashMap::<u32, Representative>::new());
         for finding in findings {
             let Some(evidence) = finding.evidence.clone() else { continue };
             let opened = match finding.repeats.and_then(|repeats| shown.get(&repeats.shown_stage_id)) {
-                _ if !self.reads_tables => Opened::default(),
-                Some(first) if finding.is_repeat() => first.lend_to(finding, &evidence, &counted),
+                _ if !self.reads_tables => CsvLayouts::default(),
+                Some(first) if finding.is_repeat() => first.copy_to(finding, &evidence, &counted),
                 _ => {
-                    let opened = self.name(finding, &evidence, &mut counted);
-                    let kept = finding.repeats.map(|_| Shown { finding: finding.clone(), opened: opened.clone() });
+                    let opened = self.find_for_one(finding, &evidence, &mut counted);
+                    let kept =
+                        finding.repeats.map(|_| Representative { finding: finding.clone(), opened: opened.clone() });
                     shown.extend(kept.map(|kept| (finding.stage_id, kept)));
                     opened
                 }
@@ -55,8 +56,8 @@ impl Namer<'_> {
         }
     }
 
-    fn name(&self, finding: &mut Finding, evidence: &Evidence, counted: &mut Counted) -> Opened {
-        let mut opened = Opened::default();
+    fn find_for_one(&self, finding: &mut Finding, evidence: &Evidence, counted: &mut CountCache) -> CsvLayouts {
+        let mut opened = CsvLayouts::default();
         let outcome = self.counter(evidence, &mut opened).and_then(|counter| {
             count_keys(finding, evidence, &counter, counted)?;
             check_readers(finding, evidence, &counter, counted);
@@ -75,8 +76,8 @@ impl Namer<'_> {
                 because(error, "not counted", ". If the table has moved, pass map_path or tables")
             }
             Err(error @ Error::File { .. }) => {
-                let own = &evidence.query.tables[..evidence.query.own_tables];
-                let flag = if own.iter().any(|table| table.is_in_catalog) {
+                let key_tables = &evidence.query.tables[..evidence.query.own_tables];
+                let flag = if key_tables.iter().any(|table| table.is_in_catalog) {
                     "--table NAME=PATH"
                 } else {
                     "--map-path FROM=TO"
@@ -89,7 +90,7 @@ impl Namer<'_> {
         opened
     }
 
-    fn counter(&self, evidence: &Evidence, opened: &mut Opened) -> Result<Counter<'_>> {
+    fn counter(&self, evidence: &Evidence, opened: &mut CsvLayouts) -> Result<CountingEngine<'_>> {
         let needs_files =
             |table| tables::is_bare_csv(table) || tables::given_path(table, &evidence.query, self.arguments).is_some();
         if let Some(remote) =
@@ -98,17 +99,18 @@ impl Namer<'_> {
             // The session may have another catalog than the job had, and the log may have the table's files.
             let has_files = evidence.query.tables.iter().any(|table| table.is_in_catalog && table.path.is_some());
             let is_unknown = || {
-                evidence.query.has_key() && Keys::new(&remote, Program::of_query(evidence.query.each_row())).is_err()
+                evidence.query.has_key()
+                    && KeyCounter::new(&remote, Program::of_query(evidence.query.each_row())).is_err()
             };
             if !(has_files && is_unknown()) {
-                return Ok(Counter::Spark(remote));
+                return Ok(CountingEngine::Spark(remote));
             }
         }
         let settings =
             Settings { conf: evidence.cluster.conf.clone(), watch: self.watch.clone(), ..Settings::default() };
         let mut session = Session::new(settings)?;
         let missing = tables::open_all(&mut session, &evidence.query, self.arguments, opened)?;
-        Ok(Counter::Embedded(Box::new(session), missing))
+        Ok(CountingEngine::Embedded(Box::new(session), missing))
     }
 }
 
@@ -116,7 +118,12 @@ fn query_of(evidence: &Evidence) -> (String, usize) {
     (evidence.query.each_row(), evidence.partitions)
 }
 
-fn count_keys(finding: &mut Finding, evidence: &Evidence, counter: &Counter, counted: &mut Counted) -> Result<()> {
+fn count_keys(
+    finding: &mut Finding,
+    evidence: &Evidence,
+    counter: &CountingEngine,
+    counted: &mut CountCache,
+) -> Result<()> {
     if !evidence.query.has_key() {
         return Ok(());
     }
@@ -131,7 +138,7 @@ fn count_keys(finding: &mut Finding, evidence: &Evidence, counter: &Counter, cou
 }
 
 /// A log has no reader's options and no table's version, but it has the number of rows that each scan gave.
-fn check_readers(finding: &mut Finding, evidence: &Evidence, counter: &Counter, counted: &mut Counted) {
+fn check_readers(finding: &mut Finding, evidence: &Evidence, counter: &CountingEngine, counted: &mut CountCache) {
     let Some(scans) = evidence.scan_counts.as_ref().filter(|_| finding.operator_query.is_some()) else { return };
     let agrees = |scan: &ScanCount| {
         let summary = counted.entry((scan.query.clone(), 1)).or_insert_with(|| counter.count(&scan.query, 1));
@@ -142,11 +149,11 @@ fn check_readers(finding: &mut Finding, evidence: &Evidence, counter: &Counter, 
     }
 }
 
-impl Counter<'_> {
+impl CountingEngine<'_> {
     fn count(&self, query: &str, partitions: usize) -> Result<Summary> {
         let partitions = partitions.min(MAX_PARTITIONS);
         match self {
-            Self::Spark(remote) => Keys::new(remote, Program::of_query(query.into()))
+            Self::Spark(remote) => KeyCounter::new(remote, Program::of_query(query.into()))
                 .and_then(|keys| keys.exact(KEYS_TO_COUNT, partitions))
                 .map_err(from_rewrite),
             Self::Embedded(session, _) => count::exact(session, &session.plan(query)?, KEYS_TO_COUNT, partitions),
@@ -165,13 +172,13 @@ impl Counter<'_> {
 }
 
 /// The finding that stands for its repeats.
-struct Shown {
+struct Representative {
     finding: Finding,
-    opened: Opened,
+    opened: CsvLayouts,
 }
 
-impl Shown {
-    fn lend_to(&self, repeat: &mut Finding, evidence: &Evidence, counted: &Counted) -> Opened {
+impl Representative {
+    fn copy_to(&self, repeat: &mut Finding, evidence: &Evidence, counted: &CountCache) -> CsvLayouts {
         match counted.get(&query_of(evidence)) {
             Some(Ok(summary)) => repeat.set_counts(&summary.top, &summary.partition_rows(evidence.partitions)),
             _ if evidence.query.has_key() => {

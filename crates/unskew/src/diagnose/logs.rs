@@ -9,18 +9,18 @@ use unskew_eventlog::{self as eventlog, Application, Reader, layout};
 use unskew_model::Remark;
 
 use super::history;
-use crate::cli::Diagnose;
+use crate::cli::DiagnoseArgs;
 
 pub const HOW_TO_GET_A_LOG: &str = "To get one, run the job with spark.eventLog.enabled=true and spark.eventLog.dir set to a folder, \
     or download it from the History Server";
 
 /// Takes an application with its log's name, or the reason that it could not be read.
-type Take<'a> = &'a mut dyn FnMut(Result<(String, Application)>);
+type OnLog<'a> = &'a mut dyn FnMut(Result<(String, Application)>);
 
-pub enum Source {
+pub enum LogSource {
     /// The files of one log, or one zip of any number of logs.
     Files(Log, Vec<File>),
-    Server(history::Request),
+    Server(history::HistoryRequest),
 }
 
 pub struct Log {
@@ -30,19 +30,22 @@ pub struct Log {
     is_incidental: bool,
 }
 
-pub fn find(path: &str, arguments: &Diagnose, watch: &Watch) -> Result<Vec<Source>> {
+pub fn find(path: &str, arguments: &DiagnoseArgs, watch: &Watch) -> Result<Vec<LogSource>> {
     if history::is_url(path) {
-        return Ok(history::find(path, arguments, watch)?.into_iter().map(Source::Server).collect());
+        return Ok(history::find(path, arguments, watch)?.into_iter().map(LogSource::Server).collect());
     }
     let location = Location::parse(path)?;
     let (names, files): (Vec<String>, Vec<File>) = location.list()?.into_iter().unzip();
     if names == [""] {
-        return Ok(vec![Source::Files(Log { name: path.into(), warnings: Vec::new(), is_incidental: false }, files)]);
+        return Ok(vec![LogSource::Files(
+            Log { name: path.into(), warnings: Vec::new(), is_incidental: false },
+            files,
+        )]);
     }
     let folder = location.split_glob().0;
     let source = |found: layout::LogFiles| {
         let parts = found.parts.iter().map(|part| files[*part].clone()).collect();
-        Source::Files(Log::among(&names, folder.join(&found.name).to_string(), found), parts)
+        LogSource::Files(Log::among(&names, folder.join(&found.name).to_string(), found), parts)
     };
     let sources = layout::group(&names).into_iter().map(source).collect_vec();
     if sources.is_empty() {
@@ -61,7 +64,7 @@ impl Log {
         Self { name, warnings: found.warnings, is_incidental }
     }
 
-    fn deliver(&self, read: std::result::Result<Application, eventlog::Error>, take: Take) {
+    fn deliver(&self, read: std::result::Result<Application, eventlog::Error>, take: OnLog) {
         match read {
             Ok(mut application) => {
                 application.warnings.extend(self.warnings.iter().map(Remark::plain));
@@ -76,7 +79,7 @@ impl Log {
     }
 }
 
-impl Source {
+impl LogSource {
     pub fn files(&self) -> &[File] {
         match self {
             Self::Files(_, files) => files,
@@ -85,7 +88,7 @@ impl Source {
     }
 
     /// It parses on so many threads.
-    pub fn read(&self, threads: usize, watch: &Watch, take: Take) {
+    pub fn read(&self, threads: usize, watch: &Watch, take: OnLog) {
         let is_zip =
             |file: &File| file.size >= 4 && file.read_range(0..4).is_ok_and(|magic| magic == b"PK\x03\x04"[..]);
         let result = match (self, self.files()) {
@@ -115,7 +118,7 @@ impl Source {
     }
 }
 
-fn read_zip(zip: &Log, mut input: impl Read + Seek + Send, threads: usize, watch: &Watch, take: Take) -> Result<()> {
+fn read_zip(zip: &Log, mut input: impl Read + Seek + Send, threads: usize, watch: &Watch, take: OnLog) -> Result<()> {
     let size = input.seek(SeekFrom::End(0)).map_err(|error| Error::file(&zip.name, error))?;
     let damaged =
         |error| Error::file(&zip.name, format!("the zip is cut short or damaged ({error}); download it again"));

@@ -16,12 +16,12 @@ pub fn diagnosis(Diagnosis { applications, jobs, comparison, unreadable }: &mut 
     applications.iter().flat_map(|run| &run.values_in_names).for_each(|value| mask.hide_in_names(value));
     let findings = applications.iter_mut().flat_map(|run| &mut run.findings);
     findings.flat_map(|finding| &mut finding.hot_keys).for_each(|key| mask.key(&mut key.values));
-    applications.iter_mut().flat_map(|run| &mut run.findings).for_each(|own| finding(own, mask));
-    applications.iter_mut().zip(1..).for_each(|(own, number)| run(own, number, mask));
+    applications.iter_mut().flat_map(|run| &mut run.findings).for_each(|finding| mask_finding(finding, mask));
+    applications.iter_mut().zip(1..).for_each(|(run, number)| mask_run(run, number, mask));
     for job in jobs {
-        job.logs = job.places.iter().map(|at| applications[*at].log.clone()).collect();
+        job.logs = job.run_indices.iter().map(|at| applications[*at].log.clone()).collect();
         // A job without a name goes by the path of its log.
-        if job.places.iter().any(|at| applications[*at].name.as_deref().is_none_or(|name| name == HIDDEN)) {
+        if job.run_indices.iter().any(|at| applications[*at].name.as_deref().is_none_or(|name| name == HIDDEN)) {
             job.name = HIDDEN.into();
         }
     }
@@ -36,7 +36,7 @@ pub fn diagnosis(Diagnosis { applications, jobs, comparison, unreadable }: &mut 
     }
 }
 
-fn run(run: &mut Run, number: usize, mask: &Mask) {
+fn mask_run(run: &mut Run, number: usize, mask: &Mask) {
     run.log = format!("log_{number}");
     run.name.iter_mut().for_each(|name| mask.name(name));
     run.warnings.iter_mut().for_each(Remark::mask);
@@ -51,13 +51,13 @@ fn keep_action(call_site: &mut String) {
     *call_site = action_of(call_site).map_or(HIDDEN.into(), |action| format!("{action} at {HIDDEN}"));
 }
 
-fn finding(finding: &mut Finding, mask: &mut Mask) {
+fn mask_finding(finding: &mut Finding, mask: &mut Mask) {
     let Finding {
         key_columns,
         masked_key_columns,
         operator_name,
         source,
-        origin: own_origin,
+        origin,
         key_remarks,
         key_query,
         operator_query,
@@ -96,7 +96,7 @@ fn finding(finding: &mut Finding, mask: &mut Mask) {
         *operator_name = node_name(operator_name);
     }
     keep_action(source);
-    origin(own_origin);
+    mask_origin(origin);
     key_remarks.iter_mut().for_each(Remark::mask);
     [key_query, operator_query].into_iter().flatten().for_each(|query| mask.sql(query));
     remedies.iter_mut().for_each(|advice| mask.advice(advice));
@@ -106,10 +106,10 @@ fn finding(finding: &mut Finding, mask: &mut Mask) {
     // A plan's text has its literals without quotes.
     plan.iter_mut().for_each(|line| line.text = node_name(&line.text));
     aqe_reason.iter_mut().for_each(Remark::mask);
-    plugin.iter_mut().for_each(plugin_note);
+    plugin.iter_mut().for_each(mask_plugin_note);
 }
 
-fn origin(origin: &mut Origin) {
+fn mask_origin(origin: &mut Origin) {
     let Origin {
         call_site,
         description,
@@ -130,7 +130,7 @@ fn origin(origin: &mut Origin) {
 }
 
 /// Its words come from the log, and a reason for declining may quote an expression.
-fn plugin_note(PluginNote { remedies, summary, outcome: _, share_of: _, is_masked: _ }: &mut PluginNote) {
+fn mask_plugin_note(PluginNote { remedies, summary, outcome: _, share_of: _, is_masked: _ }: &mut PluginNote) {
     remedies.retain(|name| name.parse::<Remedy>().is_ok());
     *summary = remedies.iter().map(String::as_str).chain(["the details are masked"]).join("; ");
 }

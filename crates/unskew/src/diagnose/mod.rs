@@ -26,14 +26,14 @@ use unskew_live::Spark;
 use unskew_model::units::counted;
 use unskew_model::{Remark, Severity};
 
-use self::baseline::{Comparison, Shape};
-use self::keys::Namer;
+use self::baseline::{Comparison, RunOutline};
+use self::keys::HotKeyFinder;
 use self::run::Run;
-use crate::cli::{Diagnose, Format};
+use crate::cli::{DiagnoseArgs, Format};
 use crate::output;
 use crate::report::mask::Mask;
 use crate::report::{Block, Caveat, CaveatKind, Report};
-use crate::status::Status;
+use crate::status::ExitStatus;
 
 /// Only the costliest findings get charts, so that neither the page nor the memory grows with the logs.
 const FINDINGS_TO_DRAW: usize = 10;
@@ -99,20 +99,22 @@ impl Report for Diagnosis {
     }
 }
 
-pub fn run(arguments: &Diagnose, watch: &Watch) -> Result<Status> {
+pub fn run(arguments: &DiagnoseArgs, watch: &Watch) -> Result<ExitStatus> {
     let (status, diagnosis) = output::report(&arguments.reporting, diagnose(arguments, None, watch)?)?;
     for run in &diagnosis.applications {
         run.warnings.iter().for_each(|warning| output::tell(format!("warning: {}: {warning}", run.log)));
     }
     diagnosis.unreadable.iter().for_each(|error| output::tell(format!("error: {error}")));
-    Ok(if diagnosis.unreadable.is_empty() { status } else { Status::Unreadable })
+    Ok(if diagnosis.unreadable.is_empty() { status } else { ExitStatus::Unreadable })
 }
 
 /// With `spark`, the keys are counted there.
-pub fn diagnose(arguments: &Diagnose, spark: Option<&(dyn Spark + Sync)>, watch: &Watch) -> Result<Diagnosis> {
-    let reader = Reader { arguments, spark, watch, counts_keys: !arguments.no_keys };
-    let earlier =
-        arguments.baseline.as_ref().map(|log| Reader { counts_keys: false, ..reader }.read(std::slice::from_ref(log)));
+pub fn diagnose(arguments: &DiagnoseArgs, spark: Option<&(dyn Spark + Sync)>, watch: &Watch) -> Result<Diagnosis> {
+    let reader = LogReader { arguments, spark, watch, counts_keys: !arguments.no_keys };
+    let earlier = arguments
+        .baseline
+        .as_ref()
+        .map(|log| LogReader { counts_keys: false, ..reader }.read(std::slice::from_ref(log)));
     let earlier = earlier.transpose()?;
     let (mut applications, mut errors) = reader.read(&arguments.logs)?;
     let comparison = earlier.map(|(earlier, faults)| {
@@ -130,24 +132,24 @@ pub fn diagnose(arguments: &Diagnose, spark: Option<&(dyn Spark + Sync)>, watch:
 }
 
 #[derive(Clone, Copy)]
-struct Reader<'a> {
-    arguments: &'a Diagnose,
+struct LogReader<'a> {
+    arguments: &'a DiagnoseArgs,
     spark: Option<&'a (dyn Spark + Sync)>,
     watch: &'a Watch,
     counts_keys: bool,
 }
 
-impl Reader<'_> {
+impl LogReader<'_> {
     /// Fails only if no log at all can be read.
     fn read(&self, paths: &[String]) -> Result<(Vec<Run>, Vec<Error>)> {
         let found = paths.iter().map(|path| logs::find(path, self.arguments, self.watch));
         let (sources, mut errors): (Vec<_>, Vec<_>) = found.flatten_ok().partition_result();
-        let files = || sources.iter().flat_map(logs::Source::files);
+        let files = || sources.iter().flat_map(logs::LogSource::files);
         output::protect(self.arguments.reporting.output.as_deref(), files().map(|file| &file.location))?;
         self.watch.expect(files().map(|file| file.size).sum());
         let threads = Settings::default().threads;
         let for_one_log = threads.div_ceil(sources.len().max(1));
-        let read_one = |results: &mut Vec<(usize, Result<Run>)>, (at, source): (usize, &logs::Source)| {
+        let read_one = |results: &mut Vec<(usize, Result<Run>)>, (at, source): (usize, &logs::LogSource)| {
             source.read(for_one_log, self.watch, &mut |read| {
                 results.push((at, read.map(|(log, application)| self.examine(log, application, for_one_log))));
                 if results.last().is_some_and(|(_, run)| run.as_ref().is_ok_and(|run| !run.drawn_tasks.is_empty())) {
@@ -188,7 +190,8 @@ impl Reader<'_> {
             .flat_map(|query| query.tables.iter().filter_map(|table| tables::path_of(table, query, self.arguments)));
         let tables = paths.unique().filter(|path| !is_remote(path)).flat_map(Location::parse).collect();
         let reads_tables = self.counts_keys;
-        Namer { arguments: self.arguments, spark: self.spark, watch: self.watch, reads_tables }.name_all(&mut findings);
+        HotKeyFinder { arguments: self.arguments, spark: self.spark, watch: self.watch, reads_tables }
+            .find_for_all(&mut findings);
         for finding in &mut findings {
             finding.evidence = None;
             finding.rank_remedies();
@@ -204,7 +207,7 @@ impl Reader<'_> {
         let drawn =
             to_draw.filter_map(|finding| Some((finding.stage_id, stages::tasks_to_draw(finding, &application)?)));
         run.drawn_tasks = drawn.collect();
-        Run { shape: self.arguments.baseline.as_ref().map(|_| Shape::of(&application)), tables, ..run }
+        Run { outline: self.arguments.baseline.as_ref().map(|_| RunOutline::of(&application)), tables, ..run }
     }
 }
 

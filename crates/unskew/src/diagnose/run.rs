@@ -11,7 +11,7 @@ use unskew_diagnose::{Completion, Finding, Note};
 use unskew_eventlog::Application;
 use unskew_model::Remark;
 
-use super::baseline::Shape;
+use super::baseline::RunOutline;
 use super::stages::{self, StageReport};
 use crate::report::secrets::redact_free_text;
 use crate::report::{Caveat, CaveatKind, chart};
@@ -42,9 +42,9 @@ pub struct Run {
     pub breaking_point: Option<String>,
     /// By the finding's stage.
     #[serde(skip)]
-    pub drawn_tasks: BTreeMap<u32, chart::Tasks>,
+    pub drawn_tasks: BTreeMap<u32, chart::DrawnTasks>,
     #[serde(skip)]
-    pub shape: Option<Shape>,
+    pub outline: Option<RunOutline>,
     /// For a masked report.
     #[serde(skip)]
     pub values_in_names: BTreeSet<String>,
@@ -73,7 +73,7 @@ impl Run {
             running_stages: completion.running_stages(),
             breaking_point: completion.breaking_point(),
             drawn_tasks: BTreeMap::new(),
-            shape: None,
+            outline: None,
             values_in_names: BTreeSet::new(),
             tables: Vec::new(),
         };

@@ -69,27 +69,27 @@ pub fn summarize(stage: &Stage) -> StageReport {
     }
 }
 
-pub fn tasks_to_draw(finding: &Finding, application: &Application) -> Option<chart::Tasks> {
-    let (tasks, own) = (&application.stages.get(&(finding.stage_id, finding.attempt))?.tasks, &finding.task);
+pub fn tasks_to_draw(finding: &Finding, application: &Application) -> Option<chart::DrawnTasks> {
+    let (tasks, straggler) = (&application.stages.get(&(finding.stage_id, finding.attempt))?.tasks, &finding.task);
     let all = || 0..tasks.len();
-    let read = |task: &Task| match task.index == own.index && task.outcome != Outcome::Success {
+    let read = |task: &Task| match task.index == straggler.index && task.outcome != Outcome::Success {
         // An attempt that never finished reports little of what it had to read.
-        true => own.read_bytes,
+        true => straggler.read_bytes,
         false => task.metric(|metrics| metrics.input_bytes.saturating_add(metrics.shuffle_read_bytes)),
     };
     let start = tasks.iter().map(|task| task.launch_ms).min()?;
-    let first = all().find(|at| tasks[*at].id == own.id)?;
+    let first = all().find(|at| tasks[*at].id == straggler.id)?;
     let slowest = all().k_largest_by_key(TASKS_TO_DRAW, |at| tasks[*at].run_ms());
     let largest = all().k_largest_by_key(TASKS_TO_DRAW, |at| read(&tasks[*at]));
     let rest = all().step_by(tasks.len().div_ceil(TASKS_TO_DRAW));
-    let drawn = |task: &Task| chart::Task {
+    let drawn = |task: &Task| chart::DrawnTask {
         id: task.id,
         executor: application.executors.get(task.executor as usize).map(|(id, _)| id.clone()).unwrap_or_default(),
         start_ms: task.launch_ms - start,
         ms: task.run_ms(),
         read_bytes: read(task),
     };
-    Some(chart::Tasks {
+    Some(chart::DrawnTasks {
         drawn: [first]
             .into_iter()
             .chain(slowest)
@@ -99,6 +99,6 @@ pub fn tasks_to_draw(finding: &Finding, application: &Application) -> Option<cha
             .map(|at| drawn(&tasks[at]))
             .collect(),
         in_stage: tasks.len(),
-        first_finished: own.state == TaskState::Finished,
+        first_finished: straggler.state == TaskState::Finished,
     })
 }

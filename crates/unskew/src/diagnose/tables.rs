@@ -12,11 +12,11 @@ use unskew_engine::Session;
 use unskew_model::Remark;
 use unskew_sql::{Names, quote};
 
-use crate::cli::Diagnose;
+use crate::cli::DiagnoseArgs;
 use crate::tables::flag_for;
 
 /// What reading them showed of the CSV tables, by path: each one's layout and all its columns.
-pub type Opened = HashMap<String, (CsvLayout, Vec<String>)>;
+pub type CsvLayouts = HashMap<String, (CsvLayout, Vec<String>)>;
 
 /// By the longest prefix that ends where a step of the path does.
 pub fn map_path(path: &str, mappings: &[(String, String)]) -> String {
@@ -31,13 +31,18 @@ pub fn map_path(path: &str, mappings: &[(String, String)]) -> String {
 }
 
 /// What `--table` says of one of a query's tables.
-pub fn given_path<'a>(table: &TableRef, query: &KeyQuery, arguments: &'a Diagnose) -> Option<&'a str> {
-    let in_catalog = query.tables.iter().filter(|own| own.is_in_catalog).map(|own| own.name.clone()).collect_vec();
+pub fn given_path<'a>(table: &TableRef, query: &KeyQuery, arguments: &'a DiagnoseArgs) -> Option<&'a str> {
+    let in_catalog = query
+        .tables
+        .iter()
+        .filter(|candidate| candidate.is_in_catalog)
+        .map(|candidate| candidate.name.clone())
+        .collect_vec();
     let (_, path) = flag_for(&table.name, &in_catalog, &arguments.tables).filter(|_| table.is_in_catalog)?;
     Some(path)
 }
 
-pub fn path_of<'a>(table: &'a TableRef, query: &KeyQuery, arguments: &'a Diagnose) -> Option<&'a str> {
+pub fn path_of<'a>(table: &'a TableRef, query: &KeyQuery, arguments: &'a DiagnoseArgs) -> Option<&'a str> {
     given_path(table, query, arguments).or(table.path.as_deref())
 }
 
@@ -55,8 +60,8 @@ pub fn is_bare_csv(table: &TableRef) -> bool {
 pub fn open_all(
     session: &mut Session,
     query: &KeyQuery,
-    arguments: &Diagnose,
-    opened: &mut Opened,
+    arguments: &DiagnoseArgs,
+    opened: &mut CsvLayouts,
 ) -> Result<Option<Error>> {
     let mut missing = None;
     for first in query.tables.iter().unique_by(|table| &table.name) {
@@ -67,7 +72,7 @@ pub fn open_all(
                 opened.extend(first.path.clone().zip(layout));
                 session.register(&first.name.join("."), table);
             }
-            Err(error) if query.tables[..query.own_tables].iter().any(|own| own.name == first.name) => {
+            Err(error) if query.tables[..query.own_tables].iter().any(|key_table| key_table.name == first.name) => {
                 return Err(error);
             }
             Err(error) => missing = Some(error),
@@ -76,7 +81,7 @@ pub fn open_all(
     Ok(missing)
 }
 
-fn open(scans: &[&TableRef], query: &KeyQuery, arguments: &Diagnose, session: &Session) -> Result<Table> {
+fn open(scans: &[&TableRef], query: &KeyQuery, arguments: &DiagnoseArgs, session: &Session) -> Result<Table> {
     let table = scans[0];
     let path = scans.iter().find_map(|scan| path_of(scan, query, arguments));
     let path = path.ok_or_else(|| Error::file(table.name.join("."), "the log does not say where its files are"))?;
@@ -96,12 +101,12 @@ fn open(scans: &[&TableRef], query: &KeyQuery, arguments: &Diagnose, session: &S
 }
 
 /// Our queries read a CSV table by its path. This puts in what makes Spark read it as the job did.
-pub fn spell_for_spark(finding: &mut Finding, evidence: &Evidence, opened: &Opened) {
+pub fn spell_for_spark(finding: &mut Finding, evidence: &Evidence, opened: &CsvLayouts) {
     let mut names = Names::default();
     for table in evidence.query.tables.iter().filter(|table| is_bare_csv(table)).unique_by(|table| &table.name) {
         let (path, bare) = (table.path.as_deref().unwrap_or_default(), table.sql());
         let is_known = |(_, columns): &&(CsvLayout, Vec<String>)| {
-            table.columns.iter().all(|read| columns.iter().any(|own| unskew_model::same_name(own, &read.name)))
+            table.columns.iter().all(|read| columns.iter().any(|column| unskew_model::same_name(column, &read.name)))
         };
         let (ahead, spelled) = match opened.get(path).filter(is_known) {
             Some((layout, _)) if !layout.has_header && layout.delimiter == b',' => continue,

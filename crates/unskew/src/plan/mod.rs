@@ -19,10 +19,10 @@ use unskew_remedy::skew::Key;
 use unskew_remedy::{Action, Choice, Decision, Prediction, Price, Reason, Rewrite, Skew};
 use unskew_rewrite::{Analysis, Backend, Fixer, Operator, Skipped};
 
-use crate::cli::Plan;
+use crate::cli::PlanArgs;
 use crate::report::mask::{HIDDEN, Mask};
 use crate::report::{Block, Caveat, CaveatKind, Report};
-use crate::script::{Analysed, Script, State};
+use crate::script::{Analysed, Script, StatementState};
 
 pub const NO_ROWS: &str = "these tables give an input of it no rows, so its keys say nothing";
 
@@ -103,9 +103,9 @@ impl Report for Forecast {
     }
 
     fn caveats(&self) -> Vec<Caveat> {
-        let (starved, judged): (Vec<_>, Vec<_>) = self.operators.iter().partition(|operator| operator.lacks_rows);
+        let (without_rows, judged): (Vec<_>, Vec<_>) = self.operators.iter().partition(|operator| operator.lacks_rows);
         let parts = self.unanalysed.iter().map(|at| self.notes[*at].to_string());
-        let parts = parts.chain(starved.iter().map(|own| format!("{}: {NO_ROWS}", own.description)));
+        let parts = parts.chain(without_rows.iter().map(|operator| format!("{}: {NO_ROWS}", operator.description)));
         let parts = parts.map(|message| CaveatKind::NotAnalysed.with(message)).collect_vec();
         let is_blank = !self.has_analysed_a_query || (judged.is_empty() && !parts.is_empty());
         let blank = is_blank.then(|| CaveatKind::NothingToJudge.with("no join, aggregate or window was analysed"));
@@ -132,27 +132,27 @@ pub fn advice(rewrite: &Rewrite, code: String) -> Advice {
     Advice { code: Some(code), ..Advice::of(rewrite.remedy, description) }
 }
 
-pub fn predict(arguments: &Plan, watch: &Watch) -> Result<Forecast> {
+pub fn predict(arguments: &PlanArgs, watch: &Watch) -> Result<Forecast> {
     let mut script = Script::read(&arguments.sql, arguments.reporting.output.as_deref(), watch)?;
     script.masks_paths = arguments.reporting.mask_keys;
     let mut forecast = Forecast { scale: arguments.target.scale, ..Forecast::default() };
     let choice = Choice { max_broadcast: arguments.target.max_broadcast, ..Choice::default() };
-    script.each(&arguments.target, &choice, |statement| {
+    script.for_each_statement(&arguments.target, &choice, |statement| {
         let (unanalysed, others) = match &statement.state {
-            State::Setting => (Vec::new(), Vec::new()),
-            State::NoQuery(note) => (Vec::new(), vec![note.clone()]),
-            State::Unanalysed(note) => (vec![note.clone()], Vec::new()),
-            State::Analysed(own) => {
-                let placed = |own: OperatorReport| OperatorReport {
+            StatementState::Setting => (Vec::new(), Vec::new()),
+            StatementState::NoQuery(note) => (Vec::new(), vec![note.clone()]),
+            StatementState::Unanalysed(note) => (vec![note.clone()], Vec::new()),
+            StatementState::Analysed(analysed) => {
+                let placed = |report: OperatorReport| OperatorReport {
                     statement: statement.number,
-                    description: statement.placed(own.description),
-                    ..own
+                    description: statement.placed(report.description),
+                    ..report
                 };
                 forecast.has_analysed_a_query = true;
-                forecast.map_keys.extend(own.analysis.bound.map_keys.iter().cloned());
-                forecast.operators.extend(operators(own, &choice)?.into_iter().map(placed));
-                let skipped = own.analysis.skipped.iter().map(Skipped::remark).collect();
-                (skipped, own.analysis.advice().into_iter().map(Remark::plain).collect())
+                forecast.map_keys.extend(analysed.analysis.bound.map_keys.iter().cloned());
+                forecast.operators.extend(operators(analysed, &choice)?.into_iter().map(placed));
+                let skipped = analysed.analysis.skipped.iter().map(Skipped::remark).collect();
+                (skipped, analysed.analysis.advice().into_iter().map(Remark::plain).collect())
             }
         };
         forecast.unanalysed.extend((0..unanalysed.len()).map(|at| forecast.notes.len() + at));
@@ -203,7 +203,10 @@ fn operators(
 }
 
 fn offers_settings(decision: &Decision) -> bool {
-    let has_settings = decision.prediction.as_ref().is_some_and(|own| own.stalls && !own.verdict.settings.is_empty());
+    let has_settings = decision
+        .prediction
+        .as_ref()
+        .is_some_and(|prediction| prediction.stalls && !prediction.verdict.settings.is_empty());
     has_settings && !matches!(decision.action, Action::Leave(Reason::Trivial(_)))
 }
 
@@ -280,12 +283,12 @@ impl OperatorReport {
 fn hot_on_side(hot: &[Key], skew: &Skew, side: Side) -> Vec<HotKey> {
     let (rows, partitions, explodes) = (skew.inputs[side].rows(), skew.partitions(), skew.explodes());
     let threshold = HotThreshold::new(rows, partitions, skew.keys.iter().map(|key| key.rows[side]));
-    let own = hot.iter().filter(|key| threshold.is_hot(key.rows[side]) || (explodes && key.rows[side] > 1));
+    let side_keys = hot.iter().filter(|key| threshold.is_hot(key.rows[side]) || (explodes && key.rows[side] > 1));
     let report = |key: &Key| HotKey {
         values: key.values.clone(),
         rows: key.rows[side],
         share: over(key.rows[side], rows),
         partition: Some(hash::partition(key.hash, partitions)),
     };
-    own.sorted_by_key(|key| std::cmp::Reverse(key.rows[side])).map(report).collect()
+    side_keys.sorted_by_key(|key| std::cmp::Reverse(key.rows[side])).map(report).collect()
 }

@@ -7,7 +7,7 @@ use unskew_model::plugin::Measure;
 use unskew_model::units::{bytes, count, counted, duration, over, ratio};
 
 use super::{Forecast, KeyOutput, OperatorReport, SideReport};
-use crate::report::chart::{Chart, Columns, Limit};
+use crate::report::chart::{Chart, ColumnChart, LimitLine};
 use crate::report::{self, Block, CAVEATS_AT_THE_TOP, row};
 
 pub fn blocks(forecast: &Forecast) -> Vec<Block> {
@@ -32,8 +32,9 @@ pub fn blocks(forecast: &Forecast) -> Vec<Block> {
 }
 
 fn of_operator(operator: &OperatorReport, scale: f64) -> Vec<Block> {
-    let severity =
-        operator.severity.map_or(if operator.lacks_rows { "no rows" } else { "ok" }.into(), |own| own.to_string());
+    let severity = operator
+        .severity
+        .map_or(if operator.lacks_rows { "no rows" } else { "ok" }.into(), |severity| severity.to_string());
     let key = if operator.key_columns.is_empty() { "no key".into() } else { operator.key_columns.join(", ") };
     let mut blocks = vec![Block::rated(severity, format!("{} on {key}", operator.description))];
     blocks.extend(report::fields("Hot key", hot_keys(operator, scale).take(5)));
@@ -82,12 +83,12 @@ fn pairing(key: &KeyOutput, scale: f64) -> String {
 }
 
 fn charts(side: &SideReport) -> Vec<Block> {
-    let limit = side.split_above_bytes.map(|limit| Limit {
+    let limit = side.split_above_bytes.map(|limit| LimitLine {
         rows: (limit as f64 * over(side.rows, side.estimated_bytes)) as u64,
         name: format!("AQE's threshold of {}, compressed", bytes(limit)),
     });
     let (title, rows) = (format!("Rows in each partition of {}", side.name), side.partition_rows.clone());
-    let partitions = Chart::Columns(Columns { title, noun: "partition", rows, ceiling: 0, limit });
+    let partitions = Chart::Columns(ColumnChart { title, noun: "partition", rows, ceiling: 0, limit });
     report::top_keys(Measure::Rows, side.hot_keys.iter().map(|key| (&key.values, key.share)))
         .into_iter()
         .chain([Block::Chart(partitions)])
@@ -100,7 +101,7 @@ fn before_and_after(operator: &OperatorReport) -> Vec<Block> {
     let after = operator
         .remedies
         .iter()
-        .filter_map(|own| Some((&*own.advice.name, &own.task_rows, own.advice.price.as_ref()?)));
+        .filter_map(|remedy| Some((&*remedy.advice.name, &remedy.task_rows, remedy.advice.price.as_ref()?)));
     let cases = [("as written", &operator.task_rows, &operator.as_written)].into_iter().chain(after).collect_vec();
     let wall = format!("on {}", counted(operator.as_written.cores as u64, "core"));
     let titles = ["estimated", "tasks", "largest task's rows", "its time", "total work", &wall, "extra shuffle"];
@@ -113,7 +114,7 @@ fn before_and_after(operator: &OperatorReport) -> Vec<Block> {
     });
     let charts = cases.iter().take(2).map(|(name, tasks, _)| {
         let title = format!("Rows in each task: {name} (estimated)");
-        Block::Chart(Chart::Columns(Columns { title, noun: "task", rows: tasks.to_vec(), ceiling, limit: None }))
+        Block::Chart(Chart::Columns(ColumnChart { title, noun: "task", rows: tasks.to_vec(), ceiling, limit: None }))
     });
     [Block::Table([header].into_iter().chain(lines).collect())].into_iter().chain(charts).collect()
 }

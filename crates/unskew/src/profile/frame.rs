@@ -3,14 +3,14 @@
 use itertools::Itertools;
 use unskew_data::Result;
 use unskew_engine::from_rewrite;
-use unskew_live::counts::{self, Keys};
+use unskew_live::counts::{self, KeyCounter};
 use unskew_live::{Program, Remote, Spark};
 use unskew_remedy::recipe::{Item, Select};
 
-use super::{Counted, KeyProfile, MIN_TOP_KEYS, Sampled, key_column, report, require_hashable};
-use crate::cli::Profile;
+use super::{KeyCounts, KeyProfile, MIN_TOP_KEYS, Sampled, key_column, report, require_hashable};
+use crate::cli::ProfileArgs;
 
-pub fn of_frame(arguments: &Profile, spark: &dyn Spark) -> Result<KeyProfile> {
+pub fn of_frame(arguments: &ProfileArgs, spark: &dyn Spark) -> Result<KeyProfile> {
     let remote = Remote::of_frames(spark);
     let columns = remote.frame_columns("input").map_err(from_rewrite)?;
     let names = columns.iter().map(|column| column.name.clone()).collect_vec();
@@ -19,7 +19,7 @@ pub fn of_frame(arguments: &Profile, spark: &dyn Spark) -> Result<KeyProfile> {
     let draw = (every > 1).then(|| format!("rand({}) < {:e}", arguments.seed as i64, 1.0 / every as f64));
     let rows = arguments.condition.iter().cloned().chain(draw).fold(Select::from("input"), Select::filter);
     let items = key.iter().enumerate().map(|(at, key)| Item::named(key, &format!("c{at}")));
-    let keys = Keys::new(&remote, Program::of(rows.items(items))).map_err(from_rewrite)?;
+    let keys = KeyCounter::new(&remote, Program::of(rows.items(items))).map_err(from_rewrite)?;
     require_hashable(&keys.types, &arguments.key)?;
 
     let (top, partitions) = ((arguments.top as usize).max(MIN_TOP_KEYS), arguments.partitions as usize);
@@ -27,7 +27,7 @@ pub fn of_frame(arguments: &Profile, spark: &dyn Spark) -> Result<KeyProfile> {
         keys.approximate(top, partitions).map_err(from_rewrite)?.into()
     } else {
         let sample = (every > 1).then(|| Sampled { every, interval: Box::new(move |rows| interval(rows, every)) });
-        Counted { summary: keys.exact(top, partitions).map_err(from_rewrite)?, sample, sketch: None }
+        KeyCounts { summary: keys.exact(top, partitions).map_err(from_rewrite)?, sample, sketch: None }
     };
     Ok(report(arguments, &counted, &keys.types, counts::row_width(&remote, "input", &columns).map_err(from_rewrite)?))
 }

@@ -17,7 +17,7 @@ use unskew_sql::quote;
 
 pub use self::frame::of_frame;
 pub use self::table::of_table;
-use crate::cli::Profile;
+use crate::cli::ProfileArgs;
 use crate::report::mask::{HIDDEN, Mask};
 use crate::report::{self, Block, Caveat, CaveatKind, Report};
 
@@ -93,7 +93,7 @@ struct Partitions {
 
 /// What was counted, and how.
 #[derive(Default)]
-struct Counted {
+struct KeyCounts {
     summary: Summary,
     sample: Option<Sampled>,
     /// The distinct keys with their interval, and the most rows that an unlisted key can have.
@@ -107,7 +107,7 @@ struct Sampled {
     interval: Box<dyn Fn(u64) -> [u64; 2]>,
 }
 
-impl From<Approximate> for Counted {
+impl From<Approximate> for KeyCounts {
     fn from(found: Approximate) -> Self {
         let sketch = (found.unlisted_at_most > 0).then_some((found.distinct_keys, found.unlisted_at_most));
         Self { summary: found.summary, sample: None, sketch }
@@ -158,8 +158,8 @@ fn require_hashable(types: &[DataType], keys: &[String]) -> Result<()> {
 }
 
 fn report(
-    arguments: &Profile,
-    Counted { summary, sample, sketch }: &Counted,
+    arguments: &ProfileArgs,
+    KeyCounts { summary, sample, sketch }: &KeyCounts,
     types: &[DataType],
     width: f64,
 ) -> KeyProfile {

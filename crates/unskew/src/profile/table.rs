@@ -8,11 +8,11 @@ use unskew_model::same_name;
 use unskew_model::{DataType, conf};
 use unskew_sql::{Dialect, quote};
 
-use super::{Counted, KeyProfile, MIN_TOP_KEYS, Sampled, key_column, report, require_hashable};
-use crate::cli::Profile;
+use super::{KeyCounts, KeyProfile, MIN_TOP_KEYS, Sampled, key_column, report, require_hashable};
+use crate::cli::ProfileArgs;
 use crate::output;
 
-pub fn of_table(arguments: &Profile, watch: &Watch) -> Result<KeyProfile> {
+pub fn of_table(arguments: &ProfileArgs, watch: &Watch) -> Result<KeyProfile> {
     let given = arguments.key_type.as_ref().map(|types| &types.0);
     if given.is_some_and(|types| types.len() != arguments.key.len()) {
         return Err(Error::Usage("--key-type needs one type for each column of --key".into()));
@@ -34,7 +34,7 @@ pub fn of_table(arguments: &Profile, watch: &Watch) -> Result<KeyProfile> {
     }
     output::protect(arguments.reporting.output.as_deref(), table.files().map(|file| &file.location))?;
     let (top, partitions) = ((arguments.top as usize).max(MIN_TOP_KEYS), arguments.partitions as usize);
-    let (mut counted, mut types, mut width) = (Counted::default(), Vec::new(), 0.0);
+    let (mut counted, mut types, mut width) = (KeyCounts::default(), Vec::new(), 0.0);
     if !table.schema.fields().is_empty() {
         let mut settings = arguments.resources.settings(watch);
         // Text that is no number fails a comparison rather than the command.
@@ -55,7 +55,7 @@ pub fn of_table(arguments: &Profile, watch: &Watch) -> Result<KeyProfile> {
                 every: sample.every,
                 interval: Box::new(move |rows| sample.interval(rows)),
             });
-            Counted { summary: count::exact(&session, &query, top, partitions)?, sample, sketch: None }
+            KeyCounts { summary: count::exact(&session, &query, top, partitions)?, sample, sketch: None }
         };
         width = table.row_width()?;
     }
@@ -72,7 +72,7 @@ pub fn of_table(arguments: &Profile, watch: &Watch) -> Result<KeyProfile> {
     Ok(report)
 }
 
-fn key_query(session: &Session, table: &Table, arguments: &Profile) -> Result<Query> {
+fn key_query(session: &Session, table: &Table, arguments: &ProfileArgs) -> Result<Query> {
     let names = table.column_names();
     let column = |(at, key): (usize, &String)| {
         let hint = ". If the file has a title above its header, delete it; if it has no header, use --no-header";

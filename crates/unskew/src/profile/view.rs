@@ -7,7 +7,7 @@ use unskew_model::units::{bytes, count, counted, over, percent, ratio};
 use unskew_model::{SparkConf, aqe};
 
 use super::{KeyProfile, TopKey};
-use crate::report::chart::{Chart, Columns, Limit};
+use crate::report::chart::{Chart, ColumnChart, LimitLine};
 use crate::report::{self, Block, Cell, row};
 
 fn figure(value: u64, interval: Option<[u64; 2]>) -> String {
@@ -143,9 +143,9 @@ fn partition_chart(profile: &KeyProfile) -> Block {
         let sizes = rows.iter().map(|rows| (*rows as f64 * width) as u64).collect_vec();
         let limit = aqe::SkewRule::of(&conf).limit(&sizes);
         let name = format!("AQE's default threshold of {}, if the rows did not compress", bytes(limit));
-        Limit { rows: (limit as f64 / width) as u64, name }
+        LimitLine { rows: (limit as f64 / width) as u64, name }
     });
-    Block::Chart(Chart::Columns(Columns {
+    Block::Chart(Chart::Columns(ColumnChart {
         title: "Rows in each partition".into(),
         noun: "partition",
         rows,

@@ -56,7 +56,7 @@ fn element(block: &Block, is_first_title: bool) -> Markup {
         Block::Line(text) => html! { p { (line(text)) } },
         Block::Field(label, text) => html! { p.field { b { (label) } span { (line(text)) } } },
         Block::Table(rows) => table(rows),
-        Block::Code(own) => code(own),
+        Block::Code(snippet) => code(snippet),
         Block::Folded { summary, blocks } => html! {
             details.part { summary { (line(summary)) } @for block in blocks { (element(block, false)) } }
         },

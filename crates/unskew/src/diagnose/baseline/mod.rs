@@ -1,6 +1,6 @@
 //! Compares a run with an earlier one, operator by operator.
 
-mod shape;
+mod outline;
 mod verdict;
 
 use std::cmp::Reverse;
@@ -14,8 +14,8 @@ use unskew_model::plugin::Outcome;
 use unskew_model::units::{count, counted};
 use unskew_model::{OperatorKind, Severity};
 
-pub use self::shape::{Cost, Shape, Usage};
-use self::verdict::Sighting;
+pub use self::outline::{Cost, RunOutline, Usage};
+use self::verdict::OperatorRun;
 pub use self::verdict::Status;
 use super::run::Run;
 use crate::report::{Caveat, CaveatKind};
@@ -35,7 +35,7 @@ pub struct Comparison {
     pub is_like_for_like: bool,
     /// The run lacks work that the baseline did.
     #[serde(skip)]
-    pub is_of_a_part: bool,
+    pub is_partial_run: bool,
     /// Why the run as a whole cannot be held against the baseline.
     #[serde(skip)]
     mismatch: Option<String>,
@@ -88,26 +88,26 @@ impl Comparison {
     }
 }
 
-struct Side<'a> {
+struct ComparedRun<'a> {
     run: &'a Run,
-    shape: &'a Shape,
+    outline: &'a RunOutline,
     /// The worst problem of each place, the worst first.
     problems: Vec<(&'a Place, &'a Finding)>,
 }
 
-impl<'a> Side<'a> {
+impl<'a> ComparedRun<'a> {
     /// Takes the last attempt of the one application.
     fn of(runs: &'a [Run]) -> Result<Self> {
         let last = runs.iter().max_by_key(|run| run.start_ms).filter(|_| runs.iter().map(|run| &run.id).all_equal());
-        let Some((run, shape)) = last.and_then(|run| Some((run, run.shape.as_ref()?))) else {
+        let Some((run, outline)) = last.and_then(|run| Some((run, run.outline.as_ref()?))) else {
             let logs = runs.iter().map(|run| &run.log).take(2).join(" and ");
             return Err(Error::Usage(format!(
                 "--baseline compares one application with one, but {logs} are on the same side; name a single log"
             )));
         };
-        let mut side = Self { run, shape, problems: Vec::new() };
+        let mut side = Self { run, outline, problems: Vec::new() };
         for finding in run.problems().sorted_by_key(|finding| Reverse((finding.severity, finding.slowest_task_ms))) {
-            let place = shape.places.of_finding(finding).filter(|place| side.problem_at(place).is_none());
+            let place = outline.places.of_finding(finding).filter(|place| side.problem_at(place).is_none());
             side.problems.extend(place.map(|place| (place, finding)));
         }
         Ok(side)
@@ -120,44 +120,44 @@ impl<'a> Side<'a> {
     fn cured(&self) -> Vec<(&'a Place, &'a Finding)> {
         let is_cured = |finding: &&Finding| finding.plugin.as_ref().is_some_and(|note| note.outcome == Outcome::Cured);
         let cured = self.run.findings.iter().filter(is_cured);
-        cured.filter_map(|finding| Some((self.shape.places.of_finding(finding)?, finding))).collect()
+        cured.filter_map(|finding| Some((self.outline.places.of_finding(finding)?, finding))).collect()
     }
 
     /// A stage's finding names one of its operators, but its straggler holds up them all.
-    fn sighting<'c>(&self, place: &Place, cost: &'c Option<Cost>) -> Option<Sighting<'c>>
+    fn operator_run<'c>(&self, place: &Place, cost: &'c Option<Cost>) -> Option<OperatorRun<'c>>
     where
         'a: 'c,
     {
         let cost = cost.as_ref()?;
-        let in_its_stages =
+        let stage_findings =
             self.run.problems().filter(|finding| cost.stage_ids.binary_search(&finding.stage_id).is_ok());
-        let finding = self.problem_at(place).or_else(|| in_its_stages.max_by_key(|finding| finding.slowest_task_ms));
-        Some(Sighting { finding, cost })
+        let finding = self.problem_at(place).or_else(|| stage_findings.max_by_key(|finding| finding.slowest_task_ms));
+        Some(OperatorRun { finding, cost })
     }
 }
 
 pub(super) fn compare(earlier: &[Run], later: &[Run]) -> Result<Comparison> {
-    let (before, after) = (Side::of(earlier)?, Side::of(later)?);
-    let whole = |side: &Side| {
-        let usage = side.shape.usage();
+    let (before, after) = (ComparedRun::of(earlier)?, ComparedRun::of(later)?);
+    let whole = |side: &ComparedRun| {
+        let usage = side.outline.usage();
         Usage { wall_ms: usage.wall_ms.max(side.run.duration_ms), ..usage }
     };
     let application = Totals { before: whole(&before), after: whole(&after) };
     let has_little_input = application.after.input_rows.saturating_mul(MUCH_LESS_INPUT) < application.before.input_rows;
-    let stopped_early = other_course(before.shape, after.shape);
+    let stopped_early = why_stopped_early(before.outline, after.outline);
     let is_cut_short = !after.run.is_whole() || stopped_early.is_some();
 
     let change = |(place, finding): &(&Place, &Finding)| {
-        let costs = [before.shape, after.shape].map(|shape| shape.cost(place, before.shape));
-        let (then, now) = (before.sighting(place, &costs[0]), after.sighting(place, &costs[1]));
+        let costs = [before.outline, after.outline].map(|outline| outline.cost(place, before.outline));
+        let (then, now) = (before.operator_run(place, &costs[0]), after.operator_run(place, &costs[1]));
         let ran_less_often = then.zip(now).is_some_and(|(then, now)| now.cost.queries < then.cost.queries);
         let (status, reason) = match verdict::judge(finding.cause, then, now) {
-            own @ (Status::New | Status::Worse | Status::NotCompared, _) => own,
+            judgement @ (Status::New | Status::Worse | Status::NotCompared, _) => judgement,
             _ if has_little_input => (Status::NotCompared, "this run had too little data to tell"),
             (status, _) if ran_less_often && (is_cut_short || status != Status::Unchanged) => {
                 (Status::NotCompared, "this run did not run it on all its rows as often as the baseline did")
             }
-            own => own,
+            judgement => judgement,
         };
         let [before, after] = costs;
         Change {
@@ -193,24 +193,24 @@ pub(super) fn compare(earlier: &[Run], later: &[Run]) -> Result<Comparison> {
         _ => before.run.stages.is_empty().then_some("the baseline ran no task"),
     };
     let mismatch = stopped_early.map(String::from).or(little_input);
-    let is_of_a_part = stopped_early.is_some();
+    let is_partial_run = stopped_early.is_some();
     let is_like_for_like = !is_cut_short && mismatch.is_none() && baseline_fault.is_none();
     Ok(Comparison {
         baseline: before.run.log.clone(),
         changes,
         application,
         is_like_for_like,
-        is_of_a_part,
+        is_partial_run,
         mismatch,
         baseline_fault,
     })
 }
 
 /// A log does not show an exception in the driver's own code. All that tells of one is the work that never came.
-fn other_course(before: &Shape, after: &Shape) -> Option<&'static str> {
+fn why_stopped_early(before: &RunOutline, after: &RunOutline) -> Option<&'static str> {
     // A job of RDDs has no plan, and so no operators.
     let has_operators = !before.queries(true).is_empty();
-    let [earlier, later] = [before, after].map(|shape| shape.queries(has_operators));
+    let [earlier, later] = [before, after].map(|outline| outline.queries(has_operators));
     let places = later.iter().flatten().unique().collect_vec();
     let ran_again = |place: &&Place| places.iter().any(|other| other.resembles(place));
     match earlier.last()? {

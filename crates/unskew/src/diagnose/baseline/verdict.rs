@@ -24,12 +24,12 @@ pub enum Status {
 
 /// What one run shows of the operator.
 #[derive(Clone, Copy)]
-pub struct Sighting<'a> {
+pub struct OperatorRun<'a> {
     pub finding: Option<&'a Finding>,
     pub cost: &'a Cost,
 }
 
-impl Sighting<'_> {
+impl OperatorRun<'_> {
     fn size(self, cause: Cause) -> TaskSize {
         self.finding.map_or(self.cost.largest_task, |finding| finding.task.size).for_cause(cause)
     }
@@ -40,9 +40,9 @@ impl Sighting<'_> {
 }
 
 /// The status and its reason. One of the two runs has a finding or a cure, for this cause.
-pub fn judge(cause: Cause, then: Option<Sighting>, now: Option<Sighting>) -> (Status, &'static str) {
+pub fn judge(cause: Cause, then: Option<OperatorRun>, now: Option<OperatorRun>) -> (Status, &'static str) {
     let Some(now) = now else { return (Status::NotCompared, "this run has no such operator, or never got to it") };
-    let [before, after] = [then, Some(now)].map(|own| own.map_or(TaskSize::default(), |own| own.size(cause)));
+    let [before, after] = [then, Some(now)].map(|run| run.map_or(TaskSize::default(), |run| run.size(cause)));
     let is_on_even_data = now.finding.map_or(cause, |finding| finding.cause) == Cause::SlowTask;
     let is_slower = after.is_slower(before) && (!is_on_even_data || after.ms > before.ms + SLOW_TASK_NOISE_MS);
     let (had_straggler, has_straggler) = (then.is_some_and(|then| then.finding.is_some()), now.finding.is_some());
@@ -51,20 +51,22 @@ pub fn judge(cause: Cause, then: Option<Sighting>, now: Option<Sighting>) -> (St
     let has_more_data = !is_on_even_data && after.has_more_data(before);
     let is_halved = |measure: fn(TaskSize) -> u64| measure(before) >= 2 * measure(after).max(1);
     let is_shorter =
-        before.is_slower(after) || is_halved(|own| own.ms) || (is_halved(|own| own.rows) && after.ms < before.ms);
+        before.is_slower(after) || is_halved(|size| size.ms) || (is_halved(|size| size.rows) && after.ms < before.ms);
 
     match () {
         _ if has_straggler && !had_straggler && (is_slower || has_more_data || now.has_failed()) => {
             (Status::New, "the baseline had no such straggler")
         }
-        _ if now.has_failed() && !then.is_some_and(Sighting::has_failed) => (Status::Worse, "its slow task now fails"),
+        _ if now.has_failed() && !then.is_some_and(OperatorRun::has_failed) => {
+            (Status::Worse, "its slow task now fails")
+        }
         _ if is_slower && (!was_stopped || has_more_data) => (Status::Worse, "its longest task has grown"),
         _ if !now.cost.is_finished => (Status::NotCompared, "it did not run to its end"),
         _ if !had_straggler && is_shorter => (Status::Better, "its longest task is clearly shorter"),
         _ if !had_straggler => {
             (Status::Unchanged, "the baseline had no straggler there, and its longest task has not grown beyond noise")
         }
-        _ if has_straggler && then.is_some_and(Sighting::has_failed) => {
+        _ if has_straggler && then.is_some_and(OperatorRun::has_failed) => {
             (Status::Better, "its slow task no longer fails, but is still a straggler")
         }
         _ if has_straggler && is_shorter => (Status::Better, "its straggler is shorter, but still there"),

@@ -11,10 +11,10 @@ use crate::report::{Block, Cell, row};
 /// Two runs of one job differ by this much.
 const NOISE_MS: u64 = 1_000;
 
-type Measure = (&'static str, fn(&Usage) -> u64, fn(u64) -> String);
+type Metric = (&'static str, fn(&Usage) -> u64, fn(u64) -> String);
 
 /// The last is for the whole application only.
-const MEASURES: [Measure; 6] = [
+const METRICS: [Metric; 6] = [
     ("longest task", |usage| usage.longest_task_ms, duration),
     ("wall time", |usage| usage.wall_ms, duration),
     ("total CPU", |usage| usage.cpu_ms, duration),
@@ -49,14 +49,15 @@ fn loss(comparison: &Comparison) -> Option<String> {
     };
     let longer = rise(before.wall_ms, after.wall_ms).map(|rise| format!("took {rise} longer"));
     let costlier = rise(before.cpu_ms, after.cpu_ms).map(|rise| format!("used {rise} more CPU"));
-    Some(longer.into_iter().chain(costlier).join(" and ")).filter(|own| comparison.is_like_for_like && !own.is_empty())
+    Some(longer.into_iter().chain(costlier).join(" and "))
+        .filter(|text| comparison.is_like_for_like && !text.is_empty())
 }
 
 fn sentence(change: &Change) -> Block {
     let costs = change.before.as_ref().zip(change.after.as_ref()).filter(|_| change.status != Status::NotCompared);
     let figures = costs.map_or(String::new(), |(before, after)| {
-        let course = |pick: fn(&Usage) -> u64| [before, after].map(|own| duration(pick(&own.usage))).join(" to ");
-        let (longest, cpu) = (course(|own| own.longest_task_ms), course(|own| own.cpu_ms));
+        let course = |pick: fn(&Usage) -> u64| [before, after].map(|cost| duration(pick(&cost.usage))).join(" to ");
+        let (longest, cpu) = (course(|usage| usage.longest_task_ms), course(|usage| usage.cpu_ms));
         format!(" Its longest task went from {longest}, and its CPU from {cpu}.")
     });
     Block::Line(format!("The {} is {}: {}.{figures}", operator(change), word(change), change.reason))
@@ -81,7 +82,7 @@ pub fn figures(comparison: &Comparison) -> Vec<Block> {
         blocks.push(Block::rated(word(change), format!("{} ({})", operator(change), change.severity)));
         let [before, after] = [&change.before, &change.after].map(Option::as_ref);
         let is_comparable = [before, after].iter().all(|cost| cost.is_some_and(|cost| cost.is_finished));
-        let mut rows = table(&MEASURES[..5], [before, after].map(|cost| Some(&cost?.usage)), is_comparable);
+        let mut rows = table(&METRICS[..5], [before, after].map(|cost| Some(&cost?.usage)), is_comparable);
         rows[0].push("where".to_owned().into());
         rows[1].push(stages(before));
         rows[2].push(stages(after));
@@ -92,7 +93,7 @@ pub fn figures(comparison: &Comparison) -> Vec<Block> {
     blocks.push(Block::heading("The whole application"));
     blocks.push(Block::Field("Baseline", comparison.baseline.clone()));
     blocks.push(Block::Table(table(
-        &MEASURES,
+        &METRICS,
         [Some(&totals.before), Some(&totals.after)],
         comparison.is_like_for_like,
     )));
@@ -109,9 +110,9 @@ fn stages(cost: Option<&Cost>) -> Cell {
 }
 
 /// A run that stopped early would look like a saving, so there is a change only if the two are comparable.
-fn table(measures: &[Measure], [before, after]: [Option<&Usage>; 2], is_comparable: bool) -> Vec<Vec<Cell>> {
-    let line = |name: &str, cell: &dyn Fn(&Measure) -> String| {
-        row([name]).into_iter().chain(measures.iter().map(|measure| cell(measure).into())).collect_vec()
+fn table(metrics: &[Metric], [before, after]: [Option<&Usage>; 2], is_comparable: bool) -> Vec<Vec<Cell>> {
+    let line = |name: &str, cell: &dyn Fn(&Metric) -> String| {
+        row([name]).into_iter().chain(metrics.iter().map(|metric| cell(metric).into())).collect_vec()
     };
     let of_run =
         |name, usage: Option<&Usage>| line(name, &|(_, pick, show)| usage.map(pick).map(show).unwrap_or_default());

@@ -9,7 +9,7 @@ use unskew_model::units::{bytes, count, counted, duration, percent, ratio};
 use super::on;
 use crate::diagnose::run::Run;
 use crate::diagnose::stages::StageReport;
-use crate::report::chart::{Chart, Span};
+use crate::report::chart::{Chart, StageSpan};
 use crate::report::{self, Block, Cell, row};
 
 /// More would push the fix off the first screen, so the others are with the evidence.
@@ -32,7 +32,7 @@ pub fn blocks(finding: &Finding, run: &Run, folds_evidence: bool) -> Vec<Block> 
     blocks.extend(finding.plugin.as_ref().map(|note| Block::Field("Plug-in", note.outcome.with(&note.summary))));
     blocks.extend(report::remedies(&finding.remedies, |advice| beyond_the_straggler(advice, finding)));
     let as_written = finding.as_written.as_ref().filter(|_| !finding.remedies.is_empty());
-    blocks.extend(as_written.map(|own| Block::Field("As it is", own.figures())));
+    blocks.extend(as_written.map(|quote| Block::Field("As it is", quote.figures())));
     match folds_evidence {
         true => blocks.push(Block::Folded { summary: "The evidence".into(), blocks: evidence(finding, run) }),
         false => blocks.extend(evidence(finding, run)),
@@ -46,7 +46,8 @@ fn place(finding: &Finding) -> String {
 }
 
 pub fn cause(finding: &Finding) -> &'static str {
-    let is_cured = finding.is_reassurance() && finding.plugin.as_ref().is_some_and(|own| own.outcome == Outcome::Cured);
+    let is_cured =
+        finding.is_reassurance() && finding.plugin.as_ref().is_some_and(|note| note.outcome == Outcome::Cured);
     match finding.cause {
         Cause::KeySkew if is_cured => "a hot key, which the plug-in cured",
         Cause::JoinExplosion if is_cured => "a join that multiplies rows, which the plug-in cured",
@@ -107,7 +108,9 @@ fn hot_key(key: &HotKey, finding: &Finding) -> String {
         _ => "",
     };
     let (columns, values) = (finding.key_columns.join(", "), report::key(&key.values));
-    let whole = Some(measure(finding)).filter(|own| *own != Measure::Rows).map(|own| format!(" of {}", own.whole()));
+    let whole = Some(measure(finding))
+        .filter(|share_of| *share_of != Measure::Rows)
+        .map(|share_of| format!(" of {}", share_of.whole()));
     let (rows, share) = (counted(key.rows, "row"), percent(key.share));
     format!("{columns} = {values} has {qualifier}{rows}, {share}{}", whole.unwrap_or_default())
 }
@@ -134,7 +137,8 @@ fn evidence(finding: &Finding, run: &Run) -> Vec<Block> {
     blocks.extend(spreads(&task.spreads));
     let drawn = run.drawn_tasks.get(&finding.stage_id);
     if let Some(tasks) = drawn {
-        let charts = [Chart::Timeline(tasks.clone()), Chart::TimeAgainstData(tasks.clone()), in_its_run(finding, run)];
+        let charts =
+            [Chart::Timeline(tasks.clone()), Chart::TimeAgainstData(tasks.clone()), stages_chart(finding, run)];
         blocks.extend(charts.map(Block::Chart));
     }
     blocks.extend(report::top_keys(measure(finding), finding.hot_keys.iter().map(|key| (&key.values, key.share))));
@@ -142,12 +146,13 @@ fn evidence(finding: &Finding, run: &Run) -> Vec<Block> {
     blocks
 }
 
-fn in_its_run(finding: &Finding, run: &Run) -> Chart {
+fn stages_chart(finding: &Finding, run: &Run) -> Chart {
     let first_task = || run.stages.iter().map(|stage| stage.start_ms).min().unwrap_or(0);
     let start = if run.start_ms > 0 { run.start_ms } else { first_task() };
-    let is_own = |stage: &StageReport| (stage.stage_id, stage.attempt) == (finding.stage_id, finding.attempt);
-    let drawn = run.stages.iter().k_largest_by_key(STAGES_TO_DRAW, |own| (is_own(own), own.end_ms - own.start_ms));
-    let span = |stage: &StageReport| Span {
+    let has_finding = |stage: &StageReport| (stage.stage_id, stage.attempt) == (finding.stage_id, finding.attempt);
+    let drawn =
+        run.stages.iter().k_largest_by_key(STAGES_TO_DRAW, |stage| (has_finding(stage), stage.end_ms - stage.start_ms));
+    let span = |stage: &StageReport| StageSpan {
         stage_id: stage.stage_id,
         start_ms: stage.start_ms.saturating_sub(start),
         end_ms: stage.end_ms.saturating_sub(start),

@@ -21,7 +21,7 @@ fn anchor(rank: usize) -> String {
 
 /// The costliest first, and of equals the latest.
 fn runs_of<'a>(job: &Job, all: &'a [Run]) -> Vec<&'a Run> {
-    let runs = job.places.iter().rev().map(|at| &all[*at]);
+    let runs = job.run_indices.iter().rev().map(|at| &all[*at]);
     runs.sorted_by_key(|run| Reverse((run.time_lost_ms(), run.findings.len()))).collect()
 }
 
@@ -38,13 +38,18 @@ pub fn ranking(jobs: &[Job], all: &[Run]) -> Vec<Block> {
             Trend::Steady => "steady",
         });
         let first = runs_of(job, all).first().and_then(|run| run.shown().next());
-        let key = first.map_or(String::new(), |own| match own.hot_keys.first() {
+        let key = first.map_or(String::new(), |finding| match finding.hot_keys.first() {
             Some(key) => {
-                format!("stage {} on {} = {}", own.stage_id, own.key_columns.join(", "), report::key(&key.values))
+                format!(
+                    "stage {} on {} = {}",
+                    finding.stage_id,
+                    finding.key_columns.join(", "),
+                    report::key(&key.values)
+                )
             }
-            None => format!("stage {}{}", own.stage_id, super::on(&own.key_columns)),
+            None => format!("stage {}{}", finding.stage_id, super::on(&finding.key_columns)),
         });
-        let fix = first.and_then(|own| own.remedies.first()).map_or("", |advice| &advice.name);
+        let fix = first.and_then(|finding| finding.remedies.first()).map_or("", |advice| &advice.name);
         let (runs, lost) = (count(job.runs as u64), duration(job.time_lost_ms));
         let straggler = job.longest_straggler_ms.map(duration).unwrap_or_default();
         let (worst, cause) = (worst(job.severity, job.partial_runs == 0), first.map_or("", finding::cause));
@@ -90,15 +95,15 @@ pub fn each_job(jobs: &[Job], all: &[Run]) -> Vec<Block> {
 fn in_full(run: &Run, opening: String) -> Vec<Block> {
     let caveats = run.caveats();
     let opening = [Block::Line(opening)].into_iter().chain(caveats.iter().map(Caveat::block));
-    let findings = run.shown().flat_map(|own| finding::blocks(own, run, true));
+    let findings = run.shown().flat_map(|finding| finding::blocks(finding, run, true));
     opening.chain(findings).chain(after_findings(run, run.is_whole())).collect()
 }
 
 fn table_of_runs(runs: &[&Run]) -> Vec<Block> {
     let line = |run: &&Run| -> Vec<Cell> {
-        let (first, ending) = (run.shown().next(), run.caveats().iter().map(|own| own.kind.label()).join(", "));
-        let straggler = run.worst_straggler().map(|own| duration(own.slowest_task_ms)).unwrap_or_default();
-        let worst = worst(first.map(|own| own.severity), run.is_whole());
+        let (first, ending) = (run.shown().next(), run.caveats().iter().map(|caveat| caveat.kind.label()).join(", "));
+        let straggler = run.worst_straggler().map(|finding| duration(finding.slowest_task_ms)).unwrap_or_default();
+        let worst = worst(first.map(|finding| finding.severity), run.is_whole());
         let (started, times) = (started(run).unwrap_or_default(), [run.duration_ms, run.time_lost_ms()].map(duration));
         row([&id(run), &started, &times[0], &times[1], &straggler, &worst, &ending])
     };

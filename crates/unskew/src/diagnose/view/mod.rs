@@ -23,13 +23,15 @@ pub fn blocks(diagnosis: &Diagnosis) -> Vec<Block> {
         blocks.push(Block::heading(format!("{} could not be read", counted(diagnosis.unreadable.len() as u64, "log"))));
         blocks.extend(diagnosis.unreadable.iter().map(|error| Block::Line(error.to_string())));
     }
-    let regressed = diagnosis.comparison.iter().flat_map(|own| own.regressions()).flat_map(|change| &change.after);
+    let regressed =
+        diagnosis.comparison.iter().flat_map(|comparison| comparison.regressions()).flat_map(|change| &change.after);
     let regressed = regressed.flat_map(|cost| &cost.stage_ids).collect_vec();
     let body = body.unwrap_or_else(|| {
         let run = &diagnosis.applications[0];
         let findings = run.shown().sorted_by_key(|finding| !regressed.contains(&&finding.stage_id));
-        let is_whole = run.is_whole() && diagnosis.comparison.as_ref().is_none_or(|own| !own.is_of_a_part);
-        let blocks = findings.flat_map(|own| finding::blocks(own, run, false));
+        let is_whole =
+            run.is_whole() && diagnosis.comparison.as_ref().is_none_or(|comparison| !comparison.is_partial_run);
+        let blocks = findings.flat_map(|finding| finding::blocks(finding, run, false));
         blocks.chain(after_findings(run, is_whole)).collect()
     });
     let Some(comparison) = &diagnosis.comparison else { return blocks.into_iter().chain(body).collect() };

@@ -10,17 +10,17 @@ const MAX_COLUMNS: usize = 200;
 /// Times the tallest column. To reach a higher limit, the scale would flatten them all.
 const HIGHEST_LIMIT: u64 = 4;
 
-pub struct Columns {
+pub struct ColumnChart {
     pub title: String,
     /// What a column is, such as `partition`.
     pub noun: &'static str,
     pub rows: Vec<u64>,
     /// Charts with one of these share a scale.
     pub ceiling: u64,
-    pub limit: Option<Limit>,
+    pub limit: Option<LimitLine>,
 }
 
-pub struct Limit {
+pub struct LimitLine {
     pub rows: u64,
     pub name: String,
 }
@@ -34,7 +34,7 @@ fn rounded(rows: u64) -> String {
     }
 }
 
-impl Columns {
+impl ColumnChart {
     pub(super) fn figure(&self) -> Figure {
         let (rows, noun) = (&self.rows, self.noun);
         let (peak, largest) = rows.iter().copied().enumerate().max_by_key(|(_, rows)| *rows).unwrap_or_default();
@@ -61,7 +61,7 @@ impl Columns {
             (ticked_axis(foot, &counted(rows.len() as u64, noun), &ticks))
             (vertical_axis(top, "rows", ceiling, rounded))
         };
-        let legend = self.limit.iter().map(|Limit { rows, name }| match drawn_limit {
+        let legend = self.limit.iter().map(|LimitLine { rows, name }| match drawn_limit {
             Some(_) => format!("The dashed line is {name}: about {}.", counted(*rows, "row")),
             None => format!("Above this chart lies {name}: about {} the largest {noun}.", ratio(over(*rows, largest))),
         });

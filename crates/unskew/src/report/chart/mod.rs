@@ -8,9 +8,9 @@ mod tasks;
 use maud::{Markup, html};
 use unskew_model::units::percent;
 
-pub use self::columns::{Columns, Limit};
-pub use self::stages::Span;
-pub use self::tasks::{Task, Tasks};
+pub use self::columns::{ColumnChart, LimitLine};
+pub use self::stages::StageSpan;
+pub use self::tasks::{DrawnTask, DrawnTasks};
 use super::printable;
 
 const PLOT_HEIGHT: usize = 120;
@@ -21,17 +21,17 @@ const AXIS_HEIGHT: usize = 2 * TEXT_HEIGHT;
 pub enum Chart {
     /// The finding's stage is first.
     Stages {
-        spans: Vec<Span>,
+        spans: Vec<StageSpan>,
         end_ms: u64,
     },
-    Timeline(Tasks),
-    TimeAgainstData(Tasks),
+    Timeline(DrawnTasks),
+    TimeAgainstData(DrawnTasks),
     /// Each with its share of the whole.
     Bars {
         title: String,
         bars: Vec<(String, f64)>,
     },
-    Columns(Columns),
+    Columns(ColumnChart),
 }
 
 struct Figure {
@@ -125,12 +125,12 @@ fn vertical_axis(top: usize, name: &str, end: u64, unit: fn(u64) -> String) -> M
 }
 
 /// Lays spans of time into rows, each into the first that is free when it starts.
-struct Rows {
+struct RowPacker {
     free_at: Vec<u64>,
     most: usize,
 }
 
-impl Rows {
+impl RowPacker {
     fn at_most(most: usize) -> Self {
         Self { free_at: Vec::new(), most }
     }

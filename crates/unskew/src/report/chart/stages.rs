@@ -4,28 +4,29 @@ use itertools::Itertools;
 use maud::html;
 use unskew_model::units::{duration, over};
 
-use super::{AXIS_HEIGHT, Figure, Rows, TEXT_HEIGHT, across, horizontal_axis, label};
+use super::{AXIS_HEIGHT, Figure, RowPacker, TEXT_HEIGHT, across, horizontal_axis, label};
 
 const ROW_HEIGHT: usize = 12;
 const MAX_ROWS: usize = 6;
 
 /// A stage, from the start of its application.
-pub struct Span {
+pub struct StageSpan {
     pub stage_id: u32,
     pub start_ms: u64,
     pub end_ms: u64,
 }
 
-pub(super) fn figure(spans: &[Span], end_ms: u64) -> Figure {
+pub(super) fn figure(spans: &[StageSpan], end_ms: u64) -> Figure {
     let end = spans.iter().map(|span| span.end_ms).fold(end_ms, u64::max);
-    let mut rows = Rows::at_most(MAX_ROWS);
+    let mut rows = RowPacker::at_most(MAX_ROWS);
     let others = spans.iter().skip(1).sorted_by_key(|span| span.start_ms);
     // The finding's stage has the top row to itself.
     let placed = others.map(|span| (span, 1 + rows.place(span.start_ms, span.end_ms)));
-    let placed = placed.chain(spans.first().map(|own| (own, 0))).collect_vec();
+    let placed = placed.chain(spans.first().map(|span| (span, 0))).collect_vec();
     let bottom = TEXT_HEIGHT + (1 + rows.free_at.len()) * ROW_HEIGHT + 2;
-    let described =
-        |span: &Span| format!("stage {}, from {} to {}", span.stage_id, duration(span.start_ms), duration(span.end_ms));
+    let described = |span: &StageSpan| {
+        format!("stage {}, from {} to {}", span.stage_id, duration(span.start_ms), duration(span.end_ms))
+    };
     let marks = html! {
         @for (span, row) in placed {
             @let width = over(span.end_ms - span.start_ms, end).max(0.002);

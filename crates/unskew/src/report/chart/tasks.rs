@@ -5,14 +5,14 @@ use maud::html;
 use unskew_model::text::shortened;
 use unskew_model::units::{bytes, count, duration, over};
 
-use super::{AXIS_HEIGHT, Figure, PLOT_HEIGHT, Rows, TEXT_HEIGHT, across, horizontal_axis, label, vertical_axis};
+use super::{AXIS_HEIGHT, Figure, PLOT_HEIGHT, RowPacker, TEXT_HEIGHT, across, horizontal_axis, label, vertical_axis};
 
 const ROW_HEIGHT: usize = 9;
 const MAX_LANES: usize = 24;
 const MAX_ROWS_IN_LANE: usize = 8;
 
 #[derive(Clone)]
-pub struct Task {
+pub struct DrawnTask {
     pub id: u64,
     pub executor: String,
     /// From the start of the stage.
@@ -22,16 +22,16 @@ pub struct Task {
 }
 
 #[derive(Clone)]
-pub struct Tasks {
+pub struct DrawnTasks {
     /// The finding's task is first.
-    pub drawn: Vec<Task>,
+    pub drawn: Vec<DrawnTask>,
     pub in_stage: usize,
     /// Unless it did, the first task's time is a lower bound, and its data an estimate.
     pub first_finished: bool,
 }
 
-impl Tasks {
-    fn time_of(&self, first: &Task) -> String {
+impl DrawnTasks {
+    fn time_of(&self, first: &DrawnTask) -> String {
         format!("task {}: {}{}", first.id, if self.first_finished { "" } else { "over " }, duration(first.ms))
     }
 
@@ -39,14 +39,14 @@ impl Tasks {
         let tasks = &self.drawn;
         let end = tasks.iter().map(|task| task.start_ms + task.ms).max().unwrap_or(0);
         let named = tasks.iter().map(|task| &task.executor).unique().take(MAX_LANES).collect_vec();
-        let lane_of = |task: &Task| named.iter().position(|name| **name == task.executor).unwrap_or(MAX_LANES);
+        let lane_of = |task: &DrawnTask| named.iter().position(|name| **name == task.executor).unwrap_or(MAX_LANES);
         let lanes = tasks.iter().enumerate().into_group_map_by(|(_, task)| lane_of(task));
         let (mut y, mut marks) = (0, Vec::new());
         for (lane, tasks) in lanes.into_iter().sorted_by_key(|(lane, _)| *lane) {
             let name =
                 named.get(lane).map_or("other executors".into(), |name| format!("executor {}", shortened(name, 12)));
             marks.push(label(0.0, y + 13, &name));
-            let mut rows = Rows::at_most(MAX_ROWS_IN_LANE);
+            let mut rows = RowPacker::at_most(MAX_ROWS_IN_LANE);
             // The finding's task has a row to itself, so that no other covers it.
             let first_row = usize::from(lane == 0);
             for (rank, task) in tasks.into_iter().sorted_by_key(|(_, task)| task.start_ms) {
@@ -74,10 +74,10 @@ impl Tasks {
     }
 
     pub(super) fn time_against_data(&self) -> Figure {
-        let most = |pick: fn(&Task) -> u64| self.drawn.iter().map(pick).max().unwrap_or(0);
+        let most = |pick: fn(&DrawnTask) -> u64| self.drawn.iter().map(pick).max().unwrap_or(0);
         let (longest, largest, top) = (most(|task| task.ms), most(|task| task.read_bytes), TEXT_HEIGHT + 8);
-        let x = |task: &Task| over(task.read_bytes, largest);
-        let y = |task: &Task| top + PLOT_HEIGHT - (over(task.ms, longest) * PLOT_HEIGHT as f64) as usize;
+        let x = |task: &DrawnTask| over(task.read_bytes, largest);
+        let y = |task: &DrawnTask| top + PLOT_HEIGHT - (over(task.ms, longest) * PLOT_HEIGHT as f64) as usize;
         let about = if self.first_finished { "" } else { "about " };
         let marks = html! {
             (horizontal_axis(top + PLOT_HEIGHT, "data read", largest, bytes))

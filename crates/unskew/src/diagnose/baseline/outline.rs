@@ -8,9 +8,9 @@ use serde::Serialize;
 use unskew_diagnose::{Place, PlacedStage, Places, TaskSize};
 use unskew_eventlog::{Application, Metrics, Stage};
 
-type Likeness = fn(&Place, &Place) -> bool;
+type PlaceMatcher = fn(&Place, &Place) -> bool;
 
-pub struct Shape {
+pub struct RunOutline {
     pub places: Places,
     stages: BTreeMap<(u32, u32), StageUsage>,
 }
@@ -51,7 +51,7 @@ pub struct Cost {
     pub queries: usize,
 }
 
-fn together<'a>(stages: impl Iterator<Item = &'a StageUsage>) -> Usage {
+fn combined_usage<'a>(stages: impl Iterator<Item = &'a StageUsage>) -> Usage {
     let (mut all, mut reached_ms) = (Usage::default(), 0);
     for StageUsage { usage, start_ms } in stages.sorted_by_key(|stage| stage.start_ms) {
         let end_ms = start_ms + usage.wall_ms;
@@ -83,7 +83,7 @@ fn usage_of(stage: &Stage) -> Option<StageUsage> {
     Some(StageUsage { usage, start_ms })
 }
 
-impl Shape {
+impl RunOutline {
     pub fn of(application: &Application) -> Self {
         let stages = application.stages.iter().filter_map(|(id, stage)| Some((*id, usage_of(stage)?)));
         Self { places: Places::of(application), stages: stages.collect() }
@@ -91,20 +91,20 @@ impl Shape {
 
     /// Of every stage, a drop-in's sampling too.
     pub fn usage(&self) -> Usage {
-        together(self.stages.values())
+        combined_usage(self.stages.values())
     }
 
     /// Where the `baseline` ran a window in a join's own tasks, the join's cost has that window's, wherever it now runs.
     pub fn cost(&self, place: &Place, baseline: &Self) -> Option<Cost> {
-        let (test, own) = self.closest(place)?;
+        let (test, matched_place) = self.closest(place)?;
         let was_shared =
             baseline.closest(place).is_some_and(|(_, join)| baseline.find(|other| other.follows(join)).is_none());
-        self.cost_where(|other| test(other, place) || (was_shared && other.follows(own)))
+        self.cost_where(|other| test(other, place) || (was_shared && other.follows(matched_place)))
     }
 
     /// The strictest test by which this run has that place, and the first of its own that passes.
-    fn closest(&self, place: &Place) -> Option<(Likeness, &Place)> {
-        let tests: [Likeness; 3] = [Place::matches, Place::matches_but_for_target, Place::resembles];
+    fn closest(&self, place: &Place) -> Option<(PlaceMatcher, &Place)> {
+        let tests: [PlaceMatcher; 3] = [Place::matches, Place::matches_but_for_target, Place::resembles];
         tests.into_iter().find_map(|test| Some((test, self.find(|other| test(other, place))?)))
     }
 
@@ -118,7 +118,7 @@ impl Shape {
         (!ids.is_empty()).then(|| Cost {
             stage_ids: ids.iter().map(|(id, _)| *id).dedup().collect(),
             is_finished: stages.iter().all(|stage| stage.is_finished),
-            usage: together(ids.iter().filter_map(|id| self.stages.get(id))),
+            usage: combined_usage(ids.iter().filter_map(|id| self.stages.get(id))),
             largest_task: TaskSize::largest(&stages.iter().map(|stage| stage.largest_task).collect_vec()),
             queries: stages.iter().filter(|stage| !stage.is_preview).map(|stage| stage.query).unique().count(),
         })

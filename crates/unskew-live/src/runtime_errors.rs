@@ -4,7 +4,7 @@ use itertools::Itertools;
 use unskew_model::node::NodeKind;
 use unskew_sql::determinism::Nondeterminism;
 
-use crate::explained::{is_listing, of_expressions, title};
+use crate::explained::{is_listing, nondeterminism_in, title};
 
 const IN_ANY_MODE: [&str; 9] = [
     "raise_error(",
@@ -40,7 +40,7 @@ pub fn may_raise(plan: &str, is_ansi: bool) -> bool {
         None => {
             let is_udf = |cause: Nondeterminism| matches!(cause, Nondeterminism::UnknownFunction(_));
             IN_ANY_MODE.iter().any(|call| line.contains(call))
-                || of_expressions(line).any(is_udf)
+                || nondeterminism_in(line).any(is_udf)
                 || (is_ansi && raises_in_ansi_mode(line, plan))
         }
     })
@@ -98,8 +98,9 @@ fn reads_only_helpers(value: &str, plan: &str) -> bool {
     let is_helper = |name: &str| {
         let name = name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '_');
         let function = name.split_once('_').filter(|(role, _)| ["local", "range", "relayed"].contains(role));
-        let is_ours = HELPERS.contains(&name) || function.is_some_and(|(_, own)| NUMBERING.contains(&own));
-        is_ours && !plan.contains(&format!("{name}:string"))
+        let is_generated =
+            HELPERS.contains(&name) || function.is_some_and(|(_, function_name)| NUMBERING.contains(&function_name));
+        is_generated && !plan.contains(&format!("{name}:string"))
     };
     let words = value.split(|c: char| !c.is_alphanumeric() && c != '_' && c != '#');
     let (helpers, others): (Vec<_>, Vec<_>) =

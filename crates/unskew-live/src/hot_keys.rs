@@ -14,7 +14,7 @@ use unskew_rewrite::{Engine, Input, Reading, Result, or_declined};
 use unskew_sql::plan::Operation;
 use unskew_sql::{ColumnId, Expr, quote};
 
-use crate::sampling::{self, Drawn, ORIGINS, Sample};
+use crate::sampling::{self, KeySample, ORIGINS, SampleInput};
 use crate::stand_in::{StandIn, table_of};
 use crate::{Program, Question, Remote, explained};
 
@@ -41,27 +41,27 @@ fn picked_by_hash<'a>(rows: &Reading<'a>, values: &[Expr], one_in: u64) -> Optio
 }
 
 impl Remote<'_> {
-    pub(crate) fn survey(&self, shape: &Shape, inputs: &[Input]) -> Result<Skew> {
+    pub(crate) fn find_hot_keys(&self, shape: &Shape, inputs: &[Input]) -> Result<Skew> {
         unskew_remedy::operator::require_literals(inputs[0].key)?;
-        let shortcut = match (inputs, self.may_leave) {
-            ([_, _], Some(cluster)) => or_declined(self.some_files(shape, inputs, cluster))?,
-            ([input], _) if !input.order.is_empty() => or_declined(self.some_sort_keys(shape, input))?,
+        let shortcut = match (inputs, self.aqe_cluster) {
+            ([_, _], Some(cluster)) => or_declined(self.skew_from_some_files(shape, inputs, cluster))?,
+            ([input], _) if !input.order.is_empty() => or_declined(self.skew_from_some_sort_keys(shape, input))?,
             _ => Ok(None),
         };
         if let Ok(Some(skew)) = shortcut {
             return Ok(skew);
         }
-        let mut sample = self.all_rows(shape, inputs, true)?;
+        let mut sample = self.sample_all_rows(shape, inputs, true)?;
         let was_skewed = sample.skew(shape).is_skewed();
         self.add_padded_rows(&mut sample, shape, inputs);
         // Those rows are only a bound. Beside a hot key they cost little, but alone they are no reason for a cure.
         if !was_skewed && sample.skew(shape).is_skewed() {
-            sample = self.all_rows(shape, inputs, false)?;
+            sample = self.sample_all_rows(shape, inputs, false)?;
         }
-        self.sized(&sample, shape, inputs)
+        self.skew_with_sizes(&sample, shape, inputs)
     }
 
-    fn all_rows(&self, shape: &Shape, inputs: &[Input], may_stand_in: bool) -> Result<Sample> {
+    fn sample_all_rows(&self, shape: &Shape, inputs: &[Input], may_stand_in: bool) -> Result<KeySample> {
         let mut program = Program::default();
         let mut step = |input: &Input| {
             let of_key = |key: &[Expr]| match may_stand_in {
@@ -72,12 +72,12 @@ impl Remote<'_> {
             let copies: Vec<String> = keys.map(of_key).try_collect()?;
             let rows = program.step(copies.iter().map(|step| Select::from(step)));
             let rows = if input.is_folded { program.step([Select::from(&rows).distinct()]) } else { rows };
-            Ok::<_, unskew_rewrite::Error>(Drawn {
+            Ok::<_, unskew_rewrite::Error>(SampleInput {
                 tasks: self.tasks_to_read(input, may_stand_in, 1)?,
-                ..Drawn::whole(rows)
+                ..SampleInput::whole(rows)
             })
         };
-        let drawn: Vec<Drawn> = inputs.iter().map(&mut step).try_collect()?;
+        let drawn: Vec<SampleInput> = inputs.iter().map(&mut step).try_collect()?;
         sampling::draw(self, program, &drawn, shape)
     }
 
@@ -88,7 +88,7 @@ impl Remote<'_> {
         }
         let plan = match self.stand_in(&input.rows, input.key).filter(|_| may_stand_in) {
             Some(_) => self.explain(Question::Cost, &self.sampled_program(&input.rows, input.key)?)?,
-            None => self.costed(input)?,
+            None => self.costed_plan(input)?,
         };
         Ok(self.tasks_for(&plan, one_file_in))
     }
@@ -98,7 +98,7 @@ impl Remote<'_> {
         Some(self.cores?.max((explained::stored_bytes(plan)? / one_file_in / BYTES_FOR_A_TASK) as usize))
     }
 
-    fn add_padded_rows(&self, sample: &mut Sample, shape: &Shape, inputs: &[Input]) {
+    fn add_padded_rows(&self, sample: &mut KeySample, shape: &Shape, inputs: &[Input]) {
         for (side, input) in Side::BOTH.into_iter().zip(inputs) {
             if let Some(StandIn { null_rows: rows @ 1.., .. }) = self.stand_in(&input.rows, input.key) {
                 sample.add_nulls(side, *rows, shape.key_types.len());
@@ -107,12 +107,12 @@ impl Remote<'_> {
     }
 
     /// A key that lies only in the other files is missed. So this is for the sides that AQE would split in any case.
-    fn some_files(&self, shape: &Shape, inputs: &[Input], cluster: &Cluster) -> Result<Option<Skew>> {
+    fn skew_from_some_files(&self, shape: &Shape, inputs: &[Input], cluster: &Cluster) -> Result<Option<Skew>> {
         let has_aqe = cluster.conf.adaptive() && cluster.conf.flag(conf::SKEW_JOIN);
         let Some(join) = shape.join.as_ref().filter(|_| has_aqe && self.reads_frames) else { return Ok(None) };
         let mut stored = [None, None];
         for (side, input) in Side::BOTH.into_iter().zip(inputs) {
-            stored[side] = explained::scanned_file_bytes(&self.costed(input)?);
+            stored[side] = explained::scanned_file_bytes(&self.costed_plan(input)?);
         }
         let bytes = Side::BOTH.map(|side| stored[side].filter(|_| join.join_type.may_split(side)));
         let larger = if bytes[Side::Right] > bytes[Side::Left] { Side::Right } else { Side::Left };
@@ -122,15 +122,15 @@ impl Remote<'_> {
         }
         let (mut program, mut drawn) = (Program::default(), Vec::new());
         for (input, bytes) in inputs.iter().zip(bytes) {
-            let own = match bytes {
+            let sample_input = match bytes {
                 Some(_) => of_some_files(&mut program, input)?,
-                None => Drawn::whole(self.add_for_sample(&mut program, &input.rows, input.key)?),
+                None => SampleInput::whole(self.add_for_sample(&mut program, &input.rows, input.key)?),
             };
-            drawn.push(Drawn { tasks: self.tasks_to_read(input, true, own.one_in)?, ..own });
+            drawn.push(SampleInput { tasks: self.tasks_to_read(input, true, sample_input.one_in)?, ..sample_input });
         }
         let mut sample = sampling::draw(self, program, &drawn, shape)?;
         self.add_padded_rows(&mut sample, shape, inputs);
-        let skew = Skew { read_one_file_in: Some(ONE_FILE_IN), ..self.sized(&sample, shape, inputs)? };
+        let skew = Skew { read_one_file_in: Some(ONE_FILE_IN), ..self.skew_with_sizes(&sample, shape, inputs)? };
         let is_seen = |side: Side| {
             let matters = side == larger || skew.hot_keys().iter().any(|key| key.larger_side() == side);
             bytes[side].is_none() || sample.origins[side] >= if matters { ENOUGH_FILES } else { 1 }
@@ -139,18 +139,21 @@ impl Remote<'_> {
     }
 
     /// Rows that tie are picked together, so this holds only if the sort key has many values.
-    fn some_sort_keys(&self, shape: &Shape, input: &Input) -> Result<Option<Skew>> {
-        let Some(rows) = self.picked_early(&input.rows, input.key, &input.order, ONE_ROW_IN)? else { return Ok(None) };
+    fn skew_from_some_sort_keys(&self, shape: &Shape, input: &Input) -> Result<Option<Skew>> {
+        let Some(rows) = self.with_pushed_down_sample(&input.rows, input.key, &input.order, ONE_ROW_IN)? else {
+            return Ok(None);
+        };
         let (mut program, items) = (Program::default(), [input.key, &input.order[..1]].concat());
         let origin = format!("hash(c{})", input.key.len());
-        let drawn = Drawn { step: self.add(&mut program, &rows, &items)?, one_in: ONE_ROW_IN, origin, tasks: None };
+        let drawn =
+            SampleInput { step: self.add(&mut program, &rows, &items)?, one_in: ONE_ROW_IN, origin, tasks: None };
         let sample = sampling::draw(self, program, &[drawn], shape)?;
-        let skew = self.sized(&sample, shape, std::slice::from_ref(input))?;
+        let skew = self.skew_with_sizes(&sample, shape, std::slice::from_ref(input))?;
         Ok((sample.origins[Side::Left] == ORIGINS && skew.is_skewed()).then_some(skew))
     }
 
     /// Fewer of the rows, if that spares a join or the like most of its work.
-    pub(crate) fn picked_early<'a>(
+    pub(crate) fn with_pushed_down_sample<'a>(
         &self,
         rows: &Reading<'a>,
         key: &[Expr],
@@ -164,7 +167,7 @@ impl Remote<'_> {
     }
 
     /// Reading the other columns only to size them would cost more than the sample, so sizes come from the plan.
-    fn sized(&self, sample: &Sample, shape: &Shape, inputs: &[Input]) -> Result<Skew> {
+    fn skew_with_sizes(&self, sample: &KeySample, shape: &Shape, inputs: &[Input]) -> Result<Skew> {
         let mut skew = sample.skew(shape);
         let matters = !skew.hot_keys().is_empty();
         for (side, input) in Side::BOTH.into_iter().zip(inputs).filter(|_| matters) {
@@ -183,7 +186,7 @@ impl Remote<'_> {
 
     /// Whether Spark would group an input by the key without a shuffle, as it does a table with buckets by it.
     fn is_placed(&self, input: &Input) -> Result<bool> {
-        if !explained::may_be_placed(&self.costed(input)?) {
+        if !explained::may_be_placed(&self.costed_plan(input)?) {
             return Ok(false);
         }
         let mut program = Program::default();
@@ -224,7 +227,7 @@ impl Remote<'_> {
     }
 }
 
-fn of_some_files(program: &mut Program, Input { rows, key, .. }: &Input) -> Result<Drawn> {
+fn of_some_files(program: &mut Program, Input { rows, key, .. }: &Input) -> Result<SampleInput> {
     let (plan, name_of) = (&rows.of.plan, &ColumnId::unique_name);
     let select =
         program.over_frame(plan, rows.node, rows.columns(key), name_of, &mut |program, frame, _, needed| {
@@ -234,7 +237,7 @@ fn of_some_files(program: &mut Program, Input { rows, key, .. }: &Input) -> Resu
             let file = Item::named("int(xxhash64(_metadata.file_path) & 1023)", "file");
             Select::from(&program.step([picked.items(items.chain([file]))]))
         })?;
-    Ok(Drawn {
+    Ok(SampleInput {
         step: program.items_of(select, rows, key, [Item::column("file")]),
         one_in: ONE_FILE_IN,
         origin: "file".into(),
