@@ -7,7 +7,7 @@ from . import _native
 
 
 def main() -> int:
-    # Python's handler would only note a Ctrl-C for after the native call.
+    # Python's handler would delay a Ctrl-C until the native call returns.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     return _native.main(["unskew", *sys.argv[1:]])
 

@@ -1,6 +1,7 @@
-"""PySpark's ways to spell keys, orders and conditions, as the SQL text that Rust takes.
+"""Turns PySpark's ways to spell keys, orders and conditions into the SQL text that Rust takes.
 
-A Column has no public SQL form. It is read back from Spark's plan, and used only if Spark agrees that it is the same.
+A Column has no public SQL form. Its SQL is read back from Spark's plan, and used only if Spark agrees that the SQL
+means the same as the Column.
 """
 
 from __future__ import annotations
@@ -42,7 +43,7 @@ def as_column(df: DataFrame, key: Key) -> Column:
 
 
 def with_keys(df: DataFrame, keys: Keys | None) -> tuple[DataFrame, list[str], list[str]]:
-    """The frame with a new column for each Column of the key, the key as SQL, and the new columns' names."""
+    """Returns `df` with a new column for each Column in the key, the key as SQL, and the new columns' names."""
     texts, added = [], {}
     for key in listed(keys):
         texts.append(name_or_sql(df, key) if isinstance(key, str) else _spark.unique_name())
@@ -67,7 +68,10 @@ def order_column(df: DataFrame, order: Key) -> Column:
 
 
 def order_sql(df: DataFrame, order: Key, ordered_by: Callable[[Column], DataFrame]) -> str:
-    """`ordered_by` uses an order as the caller will, since a number is a position to a sort but not to a window."""
+    """Returns a sort order as SQL text.
+
+    `ordered_by` must apply an order as the caller will, since a number is a position to a sort but not to a window.
+    """
     if isinstance(order, str):
         return "{} {} NULLS {}".format(*_split_order(df, order))
 
@@ -90,17 +94,17 @@ def order_sql(df: DataFrame, order: Key, ordered_by: Callable[[Column], DataFram
 
 
 def join_on(interpreter: Interpreter, on: Keys | None, how: str) -> list[str] | str:
-    """The names to join by, or a condition that calls the sides `l` and `r`."""
+    """Returns the column names to join by, or a SQL condition that calls the sides `l` and `r`."""
     parts = listed(on)
     if not parts:
         raise DeclinedError("it has no equality to shuffle by")
     if all(isinstance(part, str) for part in parts):
         return list(map(str, parts))
     left, right, plain = (interpreter.frames[name] for name in ("left", "right", "plain"))
-    # A semi join returns only the left side, so one plan shows both the condition and whose each column is.
+    # A semi join returns only the left side, so one plan shows both the condition and which side each column is from.
     with suppress(_spark.analysis_error()):
         filtered = left.join(right, reduce(and_, parts), "semi")
-        # Spark prints only the start of a long list, so just the columns of the condition are listed.
+        # Spark prints only the start of a long list of columns, so only the condition's columns are selected.
         condition = _spark.analysed_plan(filtered).partition("Join LeftSemi")[2].partition("\n")[0].lower()
         mentioned = [expr(quoted(name)) for name in left.columns if f"{name.lower()}#" in condition]
         plan = _spark.analysed_plan(filtered.select(mentioned))

@@ -1,4 +1,4 @@
-"""Calls into Rust, which makes every decision and asks Spark through us."""
+"""Calls into Rust, which makes every decision and puts its questions to Spark through a callback."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What the package raises and warns with."""
+"""The package's exceptions and warnings."""
 
 
 class UnskewError(Exception):

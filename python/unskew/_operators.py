@@ -1,4 +1,7 @@
-"""The drop-ins. Each returns the plain call's rows, with its columns' names, order and types."""
+"""The drop-ins, which replace PySpark's calls.
+
+Each returns the plain call's rows. The columns have the same names and types, and come in the same order.
+"""
 
 from __future__ import annotations
 
@@ -83,8 +86,8 @@ def window(
 ) -> DataFrame:
     """`df.withColumns(...)` over one window, with a hot partition cut into ranges of its order.
 
-    Each result is SQL text, named by its keyword. Its window functions need no OVER, but may have one with a frame or
-    with another order. It may read an earlier result by name. An order may be text too, such as "ts DESC". `remedy` is
+    Each result is SQL text, named by its keyword. A window function needs no OVER, but may have one with a frame or
+    another order. A result may read an earlier result by name. An order may be text too, such as "ts DESC". `remedy` is
     "auto" or "window"; `hot_keys` is as for `join`.
 
     >>> unskew.window(clicks, partition_by="user_id", order_by="ts", n="row_number()", so_far="sum(bytes)")
@@ -120,7 +123,8 @@ def window(
         try:
             return adding({name: expr(text).over(over) for name, text in functions.items()})
         except _spark.analysis_error() as error:
-            # A Window fits only a lone call with no OVER. Any other result needs the order as text.
+            # PySpark's Window fits only a lone function call with no OVER. Any other result needs the order as SQL
+            # text.
             try:
                 orders()
             except DeclinedError as unread:
@@ -195,16 +199,19 @@ def sql(
         ]
         return fixed
 
-    # An INSERT runs at once. Should it fail, it may have written rows, so the plain query is never tried after it.
+    # An INSERT runs at once, and may have written rows by the time that it fails. So the plain query is never tried
+    # after a rewrite has failed.
     fixed = call.run(statement, None)
-    # A rewrite has the values in its query, but its target may still name one.
+    # A rewrite has the parameters' values written into its query, but its INSERT clause may still use a named
+    # parameter.
     result = spark.sql(fixed or query, None if fixed and not isinstance(args, dict) else args)
-    # A later filter can name a column that the plain query leaves out of its select list, and a rewrite lacks.
+    # A later filter can name a column that the plain query leaves out of its select list, but a rewrite lacks that
+    # column. The union makes such a filter fail whether or not the query was rewritten.
     return as_union(result) if result.columns and not result.isStreaming else result
 
 
 def _values_of(spark: SparkSession, args: dict[str, Any] | list[Any]) -> DataFrame:
-    """One row, in the types that Spark gives the parameters."""
+    """Returns the parameters' values as a DataFrame of one row, in the types that Spark gives them."""
     values = list(args.values()) if isinstance(args, dict) else list(args)
     items = ", ".join(f":p{at} AS c{at}" for at in range(len(values)))
     return spark.sql(f"SELECT {items}", {f"p{at}": value for at, value in enumerate(values)})
@@ -215,7 +222,10 @@ def _over(df: DataFrame) -> Interpreter:
 
 
 def _analysed(plain: DataFrame) -> DataFrame:
-    """Spark Connect analyses late. The caller's own mistake must be raised as it is, not as our reason to decline."""
+    """Makes Spark analyse the plain call at once.
+
+    Spark Connect analyses late, and a mistake of the caller's must be raised as it is, not as a reason to decline.
+    """
     _spark.types(plain)
     return plain
 

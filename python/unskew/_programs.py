@@ -19,7 +19,7 @@ Json = dict[str, Any]
 class Interpreter:
     spark: SparkSession
     frames: dict[str, DataFrame] = field(default_factory=dict)
-    # Whether any failure answers a question with its reason, instead of ending the call.
+    # Whether every failure is returned to Rust as a reason to decline, instead of being raised.
     tolerates_all: bool = False
     args: dict[str, Any] | list[Any] | None = None
 
@@ -45,7 +45,8 @@ class Interpreter:
                 return {"rows": [[None if value is None else str(value) for value in row] for row in df.collect()]}
             return {"rows": [[_spark.explain(df, question)]]}
         except Exception as error:
-            # A bad value may be in a row that the user's own query filters out before it computes the key.
+            # A bad value is only a reason to decline, as it may be in a row that the user's query filters out before it
+            # computes the key.
             reason = _spark.first_line(error) if self.tolerates_all else _spark.refusal(error)
             if reason is None and question == "trial":
                 reason = _spark.task_failure(error)

@@ -1,4 +1,4 @@
-"""The command's reports, as objects."""
+"""`diagnose`, `profile` and `partition_stats`, which return their reports as Python objects."""
 
 from __future__ import annotations
 
@@ -21,14 +21,14 @@ Location = Union[str, "os.PathLike[str]"]
 
 
 class Record:
-    """A part of a report. Its attributes are the fields of the command's JSON."""
+    """A part of a report, whose attributes are the fields of the command's JSON."""
 
     def __init__(self, fields: Json) -> None:
         vars(self).update({name: _attribute(name, value) for name, value in fields.items()})
         self._fields = fields
 
     def to_dict(self) -> dict[str, Any]:
-        """The fields as plain values, as in `--format json`."""
+        """Returns the fields as plain values, as in `--format json`."""
         return copy.deepcopy(self._fields)
 
     def __repr__(self) -> str:
@@ -42,7 +42,7 @@ class Record:
 def _attribute(name: str, value: object) -> object:
     if isinstance(value, list):
         return [_attribute(name, item) for item in value]
-    # Settings are keyed by Spark's dotted names.
+    # Settings stay a dict, since Spark's dotted names cannot be attributes.
     return Record(value) if isinstance(value, dict) and name != "conf" else copy.copy(value)
 
 
@@ -60,7 +60,7 @@ class _Report(Record):
     def _repr_html_(self) -> str:
         import html
 
-        # In a frame of its own, the page's styles and the notebook's leave each other alone.
+        # An iframe keeps the report's styles and the notebook's styles from affecting each other.
         page = html.escape(self._html)
         return f'<iframe title="unskew report" style="width:100%;height:48em;border:0" srcdoc="{page}"></iframe>'
 
@@ -85,7 +85,7 @@ class Profile(_Report):
 
 
 class PartitionStats(Record):
-    """The rows in a DataFrame's partitions. `ratio` is `max` over `mean`, and `empty` counts those without a row."""
+    """The row counts of a DataFrame's partitions. `ratio` is `max` over `mean`; `empty` counts the empty partitions."""
 
     label: str
     partitions: int
@@ -120,9 +120,9 @@ def diagnose(
     flags = _flags(no_keys=not keys, remote_data=remote_data, baseline=baseline, mask_keys=mask_keys, show_sql=show_sql)
     flags += [f"--map-path={logged}={os.fspath(actual)}" for logged, actual in (map_path or {}).items()]
     flags += [f"--table={name}={os.fspath(path)}" for name, path in (tables or {}).items()]
-    # Charts need every task, which only this format keeps.
+    # Charts need the tasks of each stage, which only the HTML format keeps.
     arguments = ["diagnose", "--format=html", *flags, "--", *map(os.fspath, listed(log))]
-    # A table that Spark fails to read costs a finding its keys, and no more.
+    # If Spark fails to read a table, the finding only goes without its keys.
     interpreter = None if spark is None else Interpreter(spark, tolerates_all=True)
     return Diagnosis(_bridge.call("report", interpreter, arguments=arguments, on_spark=spark is not None))
 
@@ -150,7 +150,7 @@ def profile(
         table, interpreter = os.fspath(df_or_path), None
     else:
         _spark.require_batch(df_or_path)
-        # Spark's own errors may quote data, so for a masked report they pass through ours.
+        # Spark's errors may quote data, so for a masked report they are passed to Rust, which masks them.
         interpreter = Interpreter(df_or_path.sparkSession, {"input": df_or_path}, tolerates_all=mask_keys)
         table = "the DataFrame"
         setting = str(interpreter.spark.conf.get("spark.sql.shuffle.partitions"))
@@ -177,12 +177,12 @@ def partition_stats(df: DataFrame, label: str) -> PartitionStats:
     1.02
     """
     _spark.require_batch(df)
-    # An empty partition has no row to count. A marker after the last one shows how many there are.
+    # An empty partition has no row to count. A marker row after the last partition shows how many there are.
     marker = df.sparkSession.range(0, 1, 1, 1).selectExpr("0 AS is_row")
     placed = df.selectExpr("1 AS is_row").union(marker).selectExpr("spark_partition_id() AS place", "is_row")
     counts = {place: rows for place, rows in placed.groupBy("place").sum("is_row").collect()}
     last = max(counts)
-    # Spark may put the marker in with a lone partition.
+    # If the DataFrame has a single partition, Spark may put the marker into that partition.
     partition_rows = [counts.get(place, 0) for place in range(last + bool(counts[last]))]
 
     stats = _bridge.call("partition_stats", label=label, partition_rows=partition_rows)

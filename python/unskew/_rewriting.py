@@ -18,13 +18,13 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-# For each result that is still in use, a frame that can be sampled in its place (`unskew_live::StandIn`).
+# For each drop-in result that is still in use, a DataFrame that can be sampled in its place (`unskew_live::StandIn`).
 _STAND_INS: WeakKeyDictionary[DataFrame, tuple[DataFrame, Json]] = WeakKeyDictionary()
 
 
 @dataclass
 class Rewriting:
-    """One call of a drop-in, with what its caller has decided."""
+    """One call of a drop-in, with the options that its caller gave."""
 
     kind: str
     remedy: str
@@ -53,7 +53,7 @@ class Rewriting:
     def in_place_of(
         self, plain: DataFrame, interpreter: Interpreter, helpers: Sequence[str] = (), **operator: object
     ) -> DataFrame:
-        """The rewritten operator without its `helpers` columns, or `plain` if it needs no rewrite."""
+        """Returns the rewritten operator without its `helpers` columns, or `plain` if it needs no rewrite."""
         decision = self.decide(interpreter, **operator)
         result = _assembled(plain, interpreter, helpers, **decision["assembled"]) if decision["assembled"] else plain
         if self.is_always_union and (not decision["assembled"] or decision["assembled"]["is_in_place"]):
@@ -78,7 +78,7 @@ class Rewriting:
 
 
 def _add_stand_ins(frames: dict[str, DataFrame]) -> Json:
-    """Adds to the frames those that can be sampled in their place, and describes them."""
+    """Adds the stand-in of each DataFrame that has one to `frames`, and returns the stand-ins' descriptions."""
     described = {}
     for name, df in list(frames.items()):
         if df in _STAND_INS:
@@ -112,9 +112,10 @@ def _assembled(
 
 
 def as_union(plain: DataFrame, rows: DataFrame | None = None) -> DataFrame:
-    """The rows under the plain call's columns, which a union takes from its first branch. Spark never runs that one.
+    """Returns `rows` in a union below an empty copy of `plain`, so that the result has the plain call's columns.
 
-    Later code cannot reach through a union to the inputs. So a call that may need one returns one on every day, and
-    such code fails on its first run, and not when the data first becomes skewed.
+    A union takes its columns from its first branch, and Spark never runs the empty branch. Later code cannot reach
+    through a union to the inputs' columns. So a call that may need a union always returns one, and such code fails on
+    its first run instead of when the data first becomes skewed.
     """
     return plain.limit(0).union(plain if rows is None else rows)

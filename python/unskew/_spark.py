@@ -1,4 +1,7 @@
-"""PySpark's rough edges. Only its public API is used, so that Spark Connect works, and it is imported on first use."""
+"""Helpers around PySpark.
+
+Only PySpark's public API is used, so that Spark Connect works. PySpark is imported on first use.
+"""
 
 from __future__ import annotations
 
@@ -18,9 +21,9 @@ if TYPE_CHECKING:
 
     from pyspark.sql import Column, DataFrame, SparkSession
 
-# Spark 3.5 wraps these in a general failure, so only their text tells them apart.
+# The errors that a bad value causes. Spark 3.5 wraps them in a general failure, so only their text tells them apart.
 _BAD_VALUE = re.compile(r"\[(CAST_|ARITHMETIC_OVERFLOW|DIVIDE_BY_ZERO|INVALID_ARRAY_INDEX|CANNOT_PARSE_).*")
-# Of the settings that bear on skew, those that Databricks serverless has.
+# The settings that bear on skew and that Databricks serverless lets a session read.
 _ON_SERVERLESS = ("spark.sql.session.timeZone", "spark.sql.shuffle.partitions", "spark.sql.files.maxPartitionBytes")
 _explaining = threading.Lock()
 
@@ -69,13 +72,16 @@ def types(df: DataFrame) -> list[str]:
 
 
 def declared_types(df: DataFrame) -> list[str]:
-    """As `types`, but CHAR(n) is told from STRING."""
+    """Like `types`, but returns CHAR(n) where the schema shows STRING."""
     declared = ((field.metadata or {}).get("__CHAR_VARCHAR_TYPE_STRING", "") for field in df.schema.fields)
     return [raw if raw.startswith("char(") else shown for raw, shown in zip(declared, types(df))]
 
 
 def repeats_a_column(df: DataFrame) -> bool:
-    """Whether one column is selected twice. A union takes such a copy out of `alias.*`, but keeps a mere namesake."""
+    """Whether one column is selected twice.
+
+    A union drops the second copy of a column from `alias.*`, but keeps a different column of the same name.
+    """
     names = df.columns
     if len(set(names)) == len(names):
         return False
@@ -91,10 +97,10 @@ def require_batch(*frames: DataFrame) -> None:
 
 
 def settings(spark: SparkSession, names: list[str]) -> dict[str, str]:
-    """Those of the settings that are set, and that the session lets us read."""
-    # Its default comes from the environment or the vendor, so Spark must tell us.
+    """Returns the values of the named settings that are set, and that the session lets us read."""
+    # The default of ANSI mode comes from the environment or the vendor, so Spark is always asked for its value.
     found = {"spark.sql.ansi.enabled": spark.conf.get("spark.sql.ansi.enabled")}
-    # Databricks serverless logs an error for each hidden setting that is asked for, so where we can, we ask for a list.
+    # Databricks serverless logs an error for each hidden setting that is asked for, so `getAll` is used if it exists.
     has_list = hasattr(type(spark.conf), "getAll")
     if has_list:
         found |= {name: value for name, value in spark.conf.getAll.items() if name in names}
@@ -107,7 +113,7 @@ def settings(spark: SparkSession, names: list[str]) -> dict[str, str]:
 
 
 def cores(spark: SparkSession) -> int | None:
-    """None where the session does not tell, or where their number follows the load."""
+    """The session's cores, or None under Spark Connect, which does not tell, or under dynamic allocation."""
     if is_connect(spark) or spark.conf.get("spark.dynamicAllocation.enabled", "false") != "false":
         return None
     return spark.sparkContext.defaultParallelism
@@ -118,7 +124,7 @@ def is_connect(spark: SparkSession) -> bool:
 
 
 class _ThreadOutput(io.StringIO):
-    """Keeps what this thread prints. Other threads' output goes where it did."""
+    """Captures what the current thread prints. Other threads' output still goes to the original stdout."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -136,7 +142,7 @@ def explain(df: DataFrame, mode: str) -> str:
 
 @contextmanager
 def quiet_errors() -> Iterator[None]:
-    """PySpark 4 logs a failed analysis with its whole stack, even one that we expect and handle."""
+    """Silences this thread's errors in PySpark 4, which logs the whole stack of a failed analysis that we handle."""
     loggers, thread = [], threading.get_ident()
     with suppress(ImportError):
         from pyspark.logger import PySparkLogger
@@ -166,7 +172,8 @@ def hints_take_columns(spark: SparkSession) -> bool:
 
 
 def may_hint_rebalance(spark: SparkSession) -> bool:
-    # Connect looks a view up when the query runs, by which time ours is gone.
+    # Spark 3 takes the hint only through a temporary view. Spark Connect looks a view up when the query runs, by which
+    # time the view has been dropped.
     return hints_take_columns(spark) or not is_connect(spark)
 
 
@@ -174,7 +181,7 @@ def hint_rebalance(df: DataFrame, by: list[str]) -> DataFrame:
     spark, view = df.sparkSession, unique_name()
     if hints_take_columns(spark):
         return df.hint("rebalance", *map(expr, by))
-    # Dropping a view uncaches any frame with the same plan, so the filter makes this plan like no other.
+    # Dropping a view uncaches any DataFrame with the same plan, so the filter makes this plan unique.
     df.where(f"'{view}' IS NOT NULL").createTempView(view)
     try:
         return spark.sql(f"SELECT /*+ REBALANCE({', '.join(by)}) */ * FROM {view}")

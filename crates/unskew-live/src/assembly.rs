@@ -1,8 +1,9 @@
-//! Puts a drop-in's cures together as one program over its frames.
+//! Assembles the cures for one drop-in call into a single [`Program`] over the caller's DataFrames.
 //!
-//! Later code may name the frames' own columns, as in `result.drop(cities.city)`, so those must keep their identity. A
-//! cure that only adds columns to each frame, and perhaps looks keys up, keeps it; the caller then drops those. Any other
-//! returns new columns, and the caller unions them below an empty copy of the plain call.
+//! The caller's later code may name an input's columns, as in `result.drop(cities.city)`, so those columns must keep
+//! their identity. A cure that only adds helper columns to each input, and perhaps looks keys up, keeps that identity:
+//! it is applied "in place", and the Python package drops the helpers afterwards. Any other cure returns new columns,
+//! which the package unions below an empty copy of the plain call.
 
 use std::collections::HashSet;
 
@@ -20,9 +21,9 @@ use crate::Program;
 #[derive(Debug, Serialize)]
 pub struct Assembled {
     pub program: Program,
-    /// Whether the program returns the plain call's own columns, among its helpers.
+    /// Whether the program returns the plain call's original columns, with helper columns beside them.
     pub is_in_place: bool,
-    /// In place: each of a window's results, with the helper that holds it.
+    /// For a program that is in place, the name of each window result and of the helper column that holds it.
     pub results: Vec<(String, String)>,
 }
 
@@ -56,7 +57,8 @@ impl<'a> Assembly<'a> {
         Self { analysis, cures, naming, unnamable: analysis.unnamable_columns(), program: Program::default() }
     }
 
-    /// `results` has the names of the query's last columns, if a window adds those. `using` has a join's names.
+    /// Builds the program. `results` has the names of the query's last columns, if a window adds them. `using` has the
+    /// column names of a join by names.
     pub fn finish(mut self, results: &[String], using: Option<&[String]>) -> Result<Assembled> {
         let (plan, output) = (&self.analysis.bound.plan, self.analysis.bound.output.clone()?);
         let is_in_place = self.cures.iter().all(|cure| self.only_adds_columns(cure));
@@ -76,7 +78,7 @@ impl<'a> Assembly<'a> {
     }
 
     fn only_adds_columns(&self, cure: &Cure) -> bool {
-        // Spark 3 takes that hint only through a view, which hides the frame's aliases.
+        // Spark 3 takes a `REBALANCE` hint only through a view, which hides the DataFrame's aliases.
         let needs_view = |select: &Select| {
             matches!(select.spread, Some(Spread::Rebalance { .. }))
                 && self.analysis.bound.dialect.coercion.version < SparkVersion(4, 0)
@@ -87,7 +89,7 @@ impl<'a> Assembly<'a> {
             && parts(cure).1.steps.iter().all(|step| keeps_rows(step) || lookups.contains(&step.name))
     }
 
-    /// Adds the steps for a node's rows, with every column so far, and returns the name of the last.
+    /// Adds the steps that compute a node's rows while keeping every earlier column. Returns the last step's name.
     fn in_place(&mut self, node: NodeId) -> Result<String> {
         let plan = &self.analysis.bound.plan;
         if let Some(cure) = self.cures.iter().find(|cure| cure.node == node) {
@@ -119,7 +121,8 @@ impl<'a> Assembly<'a> {
         Ok(self.program.step([Select::from(&below).adding(items)]))
     }
 
-    /// Joins by the user's names and the salts, so that Spark itself merges the keys.
+    /// Makes the cure's join a `USING` join on the user's column names and the salts, so that Spark itself merges the
+    /// key columns of the two sides.
     fn join_using(&mut self, cure: &Cure, names: &[String]) {
         let steps = &mut self.program.steps;
         let Some(at) = steps.iter().position(|step| !step.branches[0].joins.is_empty()) else { return };
@@ -127,7 +130,8 @@ impl<'a> Assembly<'a> {
         let shared = salts.iter().map(|_| self.naming.taken.fresh("shared_salt")).collect_vec();
         let joined = &mut steps[at].branches[0];
         joined.joins[0].on = On::Using([names, &shared].concat());
-        // The salts go into the steps that are joined, which keep their names, and with those their hints.
+        // The salts are added to the two joined steps under the steps' existing names, because hints refer to those
+        // names.
         let inputs = [joined.from.clone(), joined.joins[0].right.clone()];
         for side in Side::BOTH.into_iter().filter(|_| !salts.is_empty()) {
             let items = salts.iter().zip(&shared).map(|(salt, name)| Item::named(&salt[side], name));
@@ -136,7 +140,8 @@ impl<'a> Assembly<'a> {
         }
     }
 
-    /// The frames under their flat names, the cure's steps, and the query's own select list.
+    /// Adds the steps for a cure that is not in place: the inputs with their columns renamed to flat names, the cure's
+    /// steps, and the query's select list.
     fn renamed(&mut self, cure: &Cure) -> Result<()> {
         let (plan, output) = (&self.analysis.bound.plan, self.analysis.bound.output.clone()?);
         let (inputs, pipeline) = parts(cure);

@@ -1,4 +1,4 @@
-//! Has Spark count a key. Only totals and the largest keys come to the driver.
+//! Counts the rows of each key on Spark. Only totals and the largest keys are collected to the driver.
 
 use itertools::Itertools;
 use unskew_model::summary::{Approximate, FINER, Summary};
@@ -13,8 +13,9 @@ use crate::sampling::SampleInput;
 use crate::texts::TextColumns;
 use crate::{Program, Remote, sampling};
 
-/// The relative standard error of `approx_count_distinct`, by default.
+/// The default relative standard error of Spark's `approx_count_distinct`.
 const DISTINCT_ERROR: f64 = 0.05;
+/// How many of a DataFrame's first rows are read to estimate the mean width of a row.
 const ROWS_TO_SIZE: u64 = 4096;
 
 pub struct KeyCounter<'a> {
@@ -24,9 +25,9 @@ pub struct KeyCounter<'a> {
 }
 
 impl<'a> KeyCounter<'a> {
-    /// The program returns the key as `c0`, `c1` and so on.
+    /// `program` must return the key's columns as `c0`, `c1` and so on.
     pub fn new(remote: &'a Remote, program: Program) -> Result<Self> {
-        // Padding matters to a comparison, but not to a count.
+        // The padding of a `CHAR` matters to a comparison, but not to a count.
         let unpadded =
             |column: Column| if let DataType::Char(_) = column.data_type { DataType::String } else { column.data_type };
         Ok(Self { types: remote.described(&program)?.into_iter().map(unpadded).collect(), remote, program })
@@ -40,7 +41,8 @@ impl<'a> KeyCounter<'a> {
         (self.program.clone(), self.program.result().into())
     }
 
-    /// Spark's hash of the key, its place among the finer partitions, and whether it has a NULL.
+    /// Select items for Spark's hash of the key, the key's partition among `FINER` times as many partitions, and
+    /// whether any column of the key is NULL.
     fn partitioning_items(&self, partitions: usize) -> [Item; 3] {
         let hash = format!("hash({})", self.columns().join(", "));
         [
@@ -50,7 +52,7 @@ impl<'a> KeyCounter<'a> {
         ]
     }
 
-    /// One query, whose two branches share a shuffle.
+    /// Counts every key exactly. The totals and the largest keys are two branches of one query, which share a shuffle.
     pub fn exact(&self, top: usize, partitions: usize) -> Result<Summary> {
         const BY_SIZE: i64 = 0;
         const BY_PLACE: i64 = 1;
@@ -101,7 +103,8 @@ impl<'a> KeyCounter<'a> {
         Ok(summary)
     }
 
-    /// A sample proposes the largest keys. One pass, which shuffles no key, then counts them and each partition exactly.
+    /// Counts without shuffling every key. A sample proposes the largest keys, and one pass then counts the rows of
+    /// those keys and of each partition exactly.
     pub fn approximate(&self, top: usize, partitions: usize) -> Result<Approximate> {
         let key = self
             .columns()
@@ -120,7 +123,7 @@ impl<'a> KeyCounter<'a> {
         let (mut program, read) = self.read();
         let placed = program
             .step([Select::from(&read).adding(self.partitioning_items(partitions).into_iter().chain([proposal]))]);
-        // Spark's hashes pass over a NULL, so its place is hashed too.
+        // Spark's hash functions skip a NULL, so `isnull` is hashed too, to tell which column the NULL is in.
         let distinct = format!(
             "approx_count_distinct(xxhash64({}))",
             self.columns().map(|column| format!("{column}, isnull({column})")).join(", ")
@@ -144,7 +147,8 @@ impl<'a> KeyCounter<'a> {
                 *summary.keys_by_rows.entry(rows).or_default() += 1;
                 summary.partition_keys[hash::partition(key_hash as u32, partitions)] += 1;
             } else {
-                // No key is in two partitions, so their estimates add up, and none has more rows than its partition.
+                // No key is in two partitions, so the partitions' distinct counts add up. No key has more rows than its
+                // partition does.
                 others += keys;
                 variance += (keys as f64 * DISTINCT_ERROR).powi(2);
                 unlisted_at_most = rows.max(unlisted_at_most);
@@ -172,7 +176,8 @@ fn sort(keys: &mut [KeyCount]) {
     keys.sort_by(|a, b| b.rows.cmp(&a.rows).then_with(|| a.values.cmp(&b.values)));
 }
 
-/// The mean bytes of a shuffled row, from a frame's first rows: a word for each column, and its text if that is longer.
+/// Estimates the mean size of a shuffled row in bytes, from a DataFrame's first rows. Each column takes an 8-byte word,
+/// and a column of a wider type also takes the length of its text.
 pub fn row_width(remote: &Remote, frame: &str, columns: &[Column]) -> Result<f64> {
     let names = (0..columns.len()).map(|at| format!("c{at}")).collect_vec();
     let long = names.iter().zip(columns).filter(|(_, column)| column.data_type.default_width() > 8);

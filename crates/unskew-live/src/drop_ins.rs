@@ -1,6 +1,8 @@
-//! The drop-ins. Each call is written as a query of one operator, so it is analysed and decided as `fix` does it.
+//! The drop-ins: replacements for PySpark's join, aggregate, window, repartition and sort. Each call is written as a
+//! SQL query of one operator, so that it is analysed and decided by the same code as in `unskew fix`.
 //!
-//! A join reads the frames `left` and `right`, and `plain` is their untouched join. The others read the frame `input`.
+//! A join reads the DataFrames named `left` and `right`, and `plain` names their untouched join. The other drop-ins
+//! read the DataFrame named `input`.
 
 use itertools::Itertools;
 use unskew_model::units::ratio;
@@ -15,6 +17,7 @@ use crate::query::leaving_errors_to_spark;
 use crate::request::{left_alone, rewrote};
 use crate::{Layer, Program, Question, Remote, RewriteAnswer, RewriteRequest, StandIn, explained};
 
+/// The state of one drop-in call while its operator is analysed and rewritten.
 struct DropInCall<'a> {
     request: &'a RewriteRequest<'a>,
     remote: Remote<'a>,
@@ -34,7 +37,7 @@ pub fn join_type(how: &str) -> Result<JoinType> {
         .ok_or_else(|| Error::Usage(format!("how takes inner, left, right, full, semi or anti, not {how}")))
 }
 
-/// A condition calls the sides `l` and `r`.
+/// Decides on a join. A condition in `on` must call the two sides `l` and `r`.
 pub fn join(request: &RewriteRequest, on: &On, how: &str) -> Result<RewriteAnswer> {
     let join_type = join_type(how)?;
     let mut call = DropInCall { title: format!("{join_type} join"), ..DropInCall::new(request, OperatorKind::Join)? };
@@ -54,7 +57,8 @@ pub fn join(request: &RewriteRequest, on: &On, how: &str) -> Result<RewriteAnswe
     call.answer(&format!("SELECT * FROM `left` AS l {join_type} JOIN `right` AS r {constraint}"))
 }
 
-/// Returns the keys, then the results, which are expressions over aggregate functions.
+/// Decides on an aggregate whose output is the keys in `by`, followed by `results`, which are expressions over
+/// aggregate functions.
 pub fn aggregate(request: &RewriteRequest, by: &[String], results: &[String]) -> Result<RewriteAnswer> {
     let call = DropInCall::new(request, OperatorKind::Aggregate)?;
     let items: Vec<String> = by.iter().chain(results).map(|item| call.checked(item)).try_collect()?;
@@ -75,7 +79,7 @@ pub fn window(request: &RewriteRequest, layers: &[Layer]) -> Result<RewriteAnswe
     call.answer(&query[1..query.len() - 1])
 }
 
-/// `may_hint` is false where the session cannot pass a `REBALANCE` hint on.
+/// Decides on a repartition. `may_hint` is false where the session cannot be given a `REBALANCE` hint.
 pub fn rebalance(request: &RewriteRequest, by: &[String], may_hint: bool) -> Result<RewriteAnswer> {
     let call = DropInCall { may_hint, ..DropInCall::new(request, OperatorKind::Repartition)? };
     let columns = call.remote.frame_columns("input")?;
@@ -93,7 +97,7 @@ pub fn rebalance(request: &RewriteRequest, by: &[String], may_hint: bool) -> Res
     call.answer(&format!("SELECT {items} FROM input DISTRIBUTE BY {}", keys.join(", ")))
 }
 
-/// Each key has its direction.
+/// Decides on a sort. Each key in `by` includes its direction.
 pub fn sort(request: &RewriteRequest, by: &[String]) -> Result<RewriteAnswer> {
     DropInCall::new(request, OperatorKind::Sort)?.answer(&format!("SELECT * FROM input ORDER BY {}", by.join("\n, ")))
 }
@@ -124,7 +128,7 @@ impl<'a> DropInCall<'a> {
         })
     }
 
-    /// One expression, on a line of its own in case it ends in a comment.
+    /// Checks that the text is a single expression, and returns it with a line break, in case it ends in a SQL comment.
     fn checked(&self, text: &str) -> Result<String> {
         leaving_errors_to_spark(unskew_sql::check_expression(text, &self.dialect).map_err(Error::from))?;
         Ok(format!("{text}\n"))
@@ -171,8 +175,9 @@ impl<'a> DropInCall<'a> {
         Ok(answer)
     }
 
-    /// A union hides its inputs from Spark Connect, and the second key of a join by names from any session. Code that
-    /// names those must not break on the day that the data becomes skewed, so such a join gets a union only on request.
+    /// Whether the rewrite must avoid a union. A union hides its inputs' columns under Spark Connect, and in any
+    /// session it hides the second side's key of a join by names. Code that names those columns must not break on the
+    /// day that the data becomes skewed, so such a join gets a union only when the user asks for `isolate`.
     fn must_avoid_union(&self, operator: &Operator) -> bool {
         let returns_both = operator.shape.join.as_ref().is_some_and(|join| !join.join_type.only_filters());
         ((self.using.is_some() && returns_both) || self.request.is_connect)
@@ -222,7 +227,8 @@ impl<'a> DropInCall<'a> {
             };
         }
         self.request.count(&mut analysis, &self.remote)?;
-        // Only a recipe of one pass can carry columns that no name picks out, and a costly input gets such a recipe.
+        // Only a recipe of one pass can carry columns that have no unique name. The inputs are marked as costly to read
+        // twice, so that they get such a recipe.
         if !analysis.unnamable_columns().is_empty() {
             let inputs = analysis.operators.iter_mut().flat_map(|operator| &mut operator.shape.lineage);
             inputs.for_each(|input| (input.operators, input.is_cached) = (input.operators.max(1), false));

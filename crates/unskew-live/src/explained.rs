@@ -1,4 +1,5 @@
-//! What the text of `explain` says about a frame or a view, which is all that PySpark's public API shows of one.
+//! Reads facts about a DataFrame or a view from the text of `explain`, which is all that PySpark's public API shows of
+//! a plan.
 
 use unskew_model::node::{NodeKind, Source};
 use unskew_model::{DataType, Side};
@@ -8,9 +9,9 @@ use unskew_sql::determinism::Nondeterminism;
 
 use crate::variation::{PlanEntry, entries};
 
-/// Types, and the words of a plan's own arguments, that are printed like a call.
+/// The names of types and of plan arguments that Spark prints like function calls.
 const NO_CALLS: [&str; 7] = ["decimal", "char", "varchar", "time", "Some", "hashpartitioning", "rangepartitioning"];
-/// Lines of a node's entry that compute nothing.
+/// The prefixes of the lines in a node's entry that only list columns, paths or pushed filters, and compute nothing.
 const LISTINGS: [&str; 6] = ["Input", "Left output", "Right output", "Location", "PushedFilters", "ReadSchema"];
 
 pub fn is_broadcast_join(plan: &str) -> bool {
@@ -19,27 +20,28 @@ pub fn is_broadcast_join(plan: &str) -> bool {
     kinds.find(|kind| kind.is_join()).is_some_and(NodeKind::is_broadcast_join)
 }
 
-/// The side of a costed plan's last join that has a broadcast hint.
+/// The side that has a broadcast hint in the topmost join of a plan from `explain("cost")`.
 pub fn hinted_side(plan: &str) -> Option<Side> {
     let join = plan.lines().find(|line| node_name(line) == "Join")?;
     [Side::Right, Side::Left].into_iter().find(|side| join.contains(&format!("{side}Hint=(strategy=broadcast)")))
 }
 
-/// The name on a line of a plan's tree, after the branches that are drawn before it.
+/// The node's name on a line of a plan's tree, without the branches that are drawn before the name.
 fn node_name(line: &str) -> &str {
     line.split(|c: char| !c.is_ascii_alphanumeric()).find(|word| word.starts_with(char::is_alphabetic)).unwrap_or("")
 }
 
-/// All that could make a second reading give other rows. The formatted plan is read, as it cuts no list short.
+/// Lists everything in a plan that could make a second reading give different rows. The plan must come from
+/// `explain("formatted")`, the mode that cuts no list short.
 pub fn nondeterminism(plan: &str) -> Vec<Nondeterminism> {
     if !is_whole(plan) {
         return vec![Nondeterminism::Step("a plan that Spark shows only in part".into())];
     }
-    // Subqueries and cached plans are in the numbered entries only.
+    // Subqueries and cached plans appear only in the numbered entries, so those are read instead of the tree.
     let of_line = |line: &str| match title(line) {
         Some((_, name)) => Nondeterminism::of_planned_node(name).into_iter().collect(),
         None if is_listing(line) || is_untied_window(line) => Vec::new(),
-        // The last step of an aggregate lists these calls again, with their types.
+        // The last step of an aggregate lists these calls again with their types, so sums are judged there.
         None if line.starts_with("Functions") => {
             nondeterminism_in(line).filter(|cause| *cause != Nondeterminism::FloatSum).collect()
         }
@@ -49,13 +51,14 @@ pub fn nondeterminism(plan: &str) -> Vec<Nondeterminism> {
     of_lines.chain(entries(plan).iter().filter_map(PlanEntry::unseen_source)).collect()
 }
 
-/// `spark.sql.maxPlanStringLength` cuts a plan short, and then it ends with a count of what is missing.
+/// Whether a formatted plan was printed in full. A plan that `spark.sql.maxPlanStringLength` cuts short ends with a
+/// count of the missing characters.
 pub(crate) fn is_whole(plan: &str) -> bool {
     !plan.trim_end().ends_with("more characters") && plan.lines().any(|line| title(line).is_some())
 }
 
 pub(crate) fn is_listing(line: &str) -> bool {
-    // Spark 3.5 prints a cached plan as a tree too, though each of its nodes has an entry.
+    // Spark 3.5 also prints a cached plan as a tree, though each node of that plan has a numbered entry.
     let is_branch = line.trim_start_matches([' ', ':']).trim_start_matches('+').starts_with("- ");
     is_branch || line.contains(", CachedRDDBuilder(") || LISTINGS.iter().any(|listing| line.starts_with(listing))
 }
@@ -64,7 +67,7 @@ pub(crate) fn nondeterminism_in(text: &str) -> impl Iterator<Item = Nondetermini
     nondeterminism_of_calls(text).chain(nondeterminism_of_frames(text))
 }
 
-/// Of a formatted plan.
+/// Whether a formatted plan only selects columns of a cache, with no filter or function call above the cache.
 pub(crate) fn only_picks_from_cache(plan: &str) -> bool {
     let tree = plan.lines().skip(1).take_while(|line| !line.is_empty());
     let computes =
@@ -95,7 +98,8 @@ fn nondeterminism_of_calls(line: &str) -> impl Iterator<Item = Nondeterminism> {
             .unwrap_or(&written);
         let result = if gives_bigint(&line[at + 1..]) { DataType::BigInt } else { DataType::Unknown };
         match Nondeterminism::of_planned_function(name, &result)? {
-            // Neither a column that is named after a call, nor a type, is a call. A UDF may well take only constants.
+            // A column that is named after a call, as in `f(x)#3`, is no call, and neither is a type. Other names count
+            // as calls even if they read no column, since a UDF may take only constants.
             Nondeterminism::UnknownFunction(_) if line[at + 1..].starts_with('#') => None,
             Nondeterminism::UnknownFunction(_)
                 if !line[start..at].contains('#') && (NO_CALLS.contains(&spelled) || is_scala_object) =>
@@ -108,29 +112,32 @@ fn nondeterminism_of_calls(line: &str) -> impl Iterator<Item = Nondeterminism> {
     })
 }
 
-/// By the text after a call. A plan shows no type, but for the `L` after the id of a bigint, as in `sum(x)#7L`.
+/// Whether a call returns a `BIGINT`, judged by the text after the call. A plan shows no types, except for the `L`
+/// after the id of a `BIGINT`, as in `sum(x)#7L`.
 fn gives_bigint(rest: &str) -> bool {
     let in_window = || rest.strip_prefix(" windowspecdefinition(")?.split_once(" AS ")?.1.split(", ").next();
     let id = in_window().and_then(|name| name.rfind('#').map(|at| &name[at..])).unwrap_or(rest);
     id.strip_prefix('#').is_some_and(|id| id.trim_start_matches(|c: char| c.is_ascii_digit()).starts_with('L'))
 }
 
-/// Whether the line has the calls of an earlier cure of ours, which read only columns and get their rows in one order.
+/// Whether the line has the window calls of an earlier unskew cure in which no rows tie. Such calls read only columns
+/// and always get their rows in the same order, so their results repeat.
 pub(crate) fn is_untied_window(line: &str) -> bool {
     line.contains("windowspecdefinition(") && UNTIED_RANGES.iter().any(|column| line.contains(&format!(", {column}")))
 }
 
-/// An aggregate over a frame of rows depends on the order of rows that tie.
+/// Finds a window call over a `ROWS` frame, whose result depends on the order of rows that tie.
 fn nondeterminism_of_frames(line: &str) -> Option<Nondeterminism> {
     let of_rows = line.matches("(RowFrame").count()
         - line.matches("(RowFrame, unboundedpreceding$(), unboundedfollowing").count();
-    // Ranks have such a frame too, but give ties one value.
+    // Rank functions have a `ROWS` frame too, but give the same value to rows that tie.
     let names = line.match_indices('(').filter_map(|(at, _)| line[..at].rsplit(['[', '(', ' ']).next());
     let ranks = names.filter(|name| ["rank", "dense_rank", "percent_rank"].contains(name)).count();
     (of_rows > ranks).then(|| Nondeterminism::Step("a frame of rows that tie".into()))
 }
 
-/// The planner's size for a plan's result, unless that is a mere ceiling, as it is for a join or an RDD.
+/// The planner's estimate of a plan's result in bytes. `None` where the estimate is only a ceiling, as it is for a join
+/// or an RDD.
 pub fn size(plan: &str) -> Option<u64> {
     let optimized = plan.split("== Physical Plan ==").next()?;
     let (number, rest) = optimized.split_once("sizeInBytes=")?.1.split_once(' ')?;
@@ -140,11 +147,11 @@ pub fn size(plan: &str) -> Option<u64> {
     (bytes < 1e15 && !has_join).then_some(bytes as u64)
 }
 
-/// The kinds of the physical plan's nodes, with those below a cache.
+/// The kinds of the physical plan's nodes, including the nodes below a cache.
 fn physical_nodes(plan: &str) -> impl Iterator<Item = NodeKind> {
     let physical = plan.split_once("== Physical Plan ==").map_or("", |(_, physical)| physical);
     let kind = |line: &str| match NodeKind::of(node_name(line), "") {
-        // The next word is its format.
+        // The word after a scan's name is the file format, which the kind depends on.
         NodeKind::Scan(_) => NodeKind::of(&line[line.find(node_name(line)).unwrap_or(0)..], ""),
         other => other,
     };
@@ -158,12 +165,12 @@ pub fn lineage(plan: &str) -> Lineage {
         scans: physical_nodes(plan).filter(|kind| kind.is_scan()).count().max(1) as u64,
         operators: physical_nodes(plan).filter(is_operator).count() as u64,
         is_cached,
-        // Below a cache too, as that may be gone when the query runs.
+        // A scan of text below a cache counts too, as the cache may be gone when the query runs.
         parses_text: physical_nodes(plan).any(|kind| kind == NodeKind::Scan(Source::TextFiles)),
     }
 }
 
-/// A plain scan is placed by nothing.
+/// Whether a plan's rows may already be partitioned by some key. The rows of a single scan without buckets never are.
 pub fn may_be_placed(plan: &str) -> bool {
     plan.contains("Bucketed") || !lineage(plan).is_one_scan()
 }
@@ -175,7 +182,7 @@ pub fn groups_in_place(plan: &str) -> bool {
     nodes.nth(1).is_some_and(|below| below != NodeKind::ShuffleExchange)
 }
 
-/// The size of the files that a plan reads, if it only picks rows and columns of those.
+/// The size of the files that a plan scans, if the plan only filters and projects their rows.
 pub fn scanned_file_bytes(plan: &str) -> Option<u64> {
     let (optimized, physical) = plan.split_once("== Physical Plan ==")?;
     let is_narrow = |line: &str| matches!(node_name(line), "Project" | "Filter" | "ColumnarToRow" | "FileScan" | "");
@@ -183,7 +190,7 @@ pub fn scanned_file_bytes(plan: &str) -> Option<u64> {
     size(relation).filter(|_| physical.contains("FileScan") && physical.lines().all(is_narrow))
 }
 
-/// The same, or the size of the cache that it only picks from.
+/// The size of the cache or the files that a plan reads, if the plan only filters and projects their rows.
 pub fn stored_bytes(plan: &str) -> Option<u64> {
     let cache = plan.lines().find(|line| node_name(line) == "InMemoryRelation").filter(|_| lineage(plan).is_cached);
     cache.map_or_else(|| scanned_file_bytes(plan), size)

@@ -1,10 +1,10 @@
-//! Counts an operator's keys on a session, reading as little as the answer allows.
+//! Finds an operator's hot keys on a Spark session, reading as little data as the answer allows.
 //!
-//! The shortcuts are tried first, and each gives way to a sample of all the rows where it leaves doubt:
+//! Three shortcuts are tried first. Where a shortcut leaves doubt, all the rows are sampled instead.
 //!
-//! - a join of large tables reads a sixth of their files, which is enough to leave it to AQE;
-//! - a window over a join reads the rows that a hash of its sort keys picks, as Spark pushes that test down to the scan;
-//! - the result of an earlier call is sampled in its [`StandIn`].
+//! - A join of large tables reads a sixth of their files, which is enough to decide to leave the join to AQE.
+//! - A window over a join reads the rows that a hash of its sort key picks, as Spark pushes that filter to the scan.
+//! - The result of an earlier drop-in call is sampled through its [`StandIn`].
 
 use itertools::Itertools;
 use unskew_model::{DataType, Side, conf};
@@ -18,20 +18,25 @@ use crate::sampling::{self, KeySample, ORIGINS, SampleInput};
 use crate::stand_in::{StandIn, table_of};
 use crate::{Program, Question, Remote, explained};
 
+/// The shortcut for a join reads one in this many of a large table's files.
 const ONE_FILE_IN: u64 = 6;
-/// Below this, reading every file takes about as long.
+/// The smallest table of which only some files are read. For a smaller table, reading every file takes about as long.
 const MANY_BYTES: u64 = 64 << 20;
-/// With fewer, the files that were read say little about the size of the rest.
+/// The fewest files that a partial sample must see. Fewer files say little about the size of the rest.
 const ENOUGH_FILES: u64 = 3;
-/// Of files whose key alone is read. With less, a task takes longer to start than to run.
+/// The bytes of files that each sampling task should cover. Only the key is read, so with less a task takes longer to
+/// start than to run.
 const BYTES_FOR_A_TASK: u64 = 64 << 20;
+/// The shortcut for a window reads one in this many rows.
 const ONE_ROW_IN: u64 = 32;
-/// Until a plan's sizes say less, a string or a collection is taken to be this long.
+/// The assumed size of a string or a collection, unless the plan's size estimate shows that rows are smaller.
 const LONG_VALUE_BYTES: u64 = 1024;
-/// On the high side, so that we count on AQE only for a partition that is surely over its threshold.
+/// The assumed compression ratio of a shuffle. It is on the high side, so that a partition is left to AQE only if it is
+/// surely over AQE's skew threshold.
 const SHUFFLE_COMPRESSION: f64 = 6.0;
 
-/// The rows that a hash of some values picks. `None` unless Spark can push that test to a scan.
+/// Filters the rows to about one in `one_in`, by a hash of the first of `values`. `None` unless Spark can push that
+/// filter down to a scan.
 fn picked_by_hash<'a>(rows: &Reading<'a>, values: &[Expr], one_in: u64) -> Option<Reading<'a>> {
     let first = values.first().filter(|value| value.data_type.is_atomic() && !value.is_volatile())?;
     let hash = Expr::call("xxhash64", vec![first.clone()], DataType::BigInt);
@@ -54,7 +59,8 @@ impl Remote<'_> {
         let mut sample = self.sample_all_rows(shape, inputs, true)?;
         let was_skewed = sample.skew(shape).is_skewed();
         self.add_padded_rows(&mut sample, shape, inputs);
-        // Those rows are only a bound. Beside a hot key they cost little, but alone they are no reason for a cure.
+        // The stand-in's count of NULL-padded rows is only an upper bound. Beside a hot key those rows cost little, but
+        // alone they are no reason for a cure, so the real input is sampled.
         if !was_skewed && sample.skew(shape).is_skewed() {
             sample = self.sample_all_rows(shape, inputs, false)?;
         }
@@ -81,7 +87,8 @@ impl Remote<'_> {
         sampling::draw(self, program, &drawn, shape)
     }
 
-    /// `None` unless what is sampled is a plain scan or a cache, and the session's cores are known.
+    /// How many tasks should sample an input. `None` unless the sampled plan is a plain scan or a cache, and the
+    /// session's cores are known.
     fn tasks_to_read(&self, input: &Input, may_stand_in: bool, one_file_in: u64) -> Result<Option<usize>> {
         if self.cores.is_none() || input.is_folded {
             return Ok(None);
@@ -93,7 +100,7 @@ impl Remote<'_> {
         Ok(self.tasks_for(&plan, one_file_in))
     }
 
-    /// The same, from a costed plan.
+    /// How many tasks should sample the files or the cache in a plan from `explain("cost")`.
     pub(crate) fn tasks_for(&self, plan: &str, one_file_in: u64) -> Option<usize> {
         Some(self.cores?.max((explained::stored_bytes(plan)? / one_file_in / BYTES_FOR_A_TASK) as usize))
     }
@@ -106,7 +113,8 @@ impl Remote<'_> {
         }
     }
 
-    /// A key that lies only in the other files is missed. So this is for the sides that AQE would split in any case.
+    /// Estimates a join's skew from some of its files. Returns it only if the join can be left as it is. A key that
+    /// lies only in the unread files is missed, so files are skipped only on sides that AQE would split in any case.
     fn skew_from_some_files(&self, shape: &Shape, inputs: &[Input], cluster: &Cluster) -> Result<Option<Skew>> {
         let has_aqe = cluster.conf.adaptive() && cluster.conf.flag(conf::SKEW_JOIN);
         let Some(join) = shape.join.as_ref().filter(|_| has_aqe && self.reads_frames) else { return Ok(None) };
@@ -116,7 +124,8 @@ impl Remote<'_> {
         }
         let bytes = Side::BOTH.map(|side| stored[side].filter(|_| join.join_type.may_split(side)));
         let larger = if bytes[Side::Right] > bytes[Side::Left] { Side::Right } else { Side::Left };
-        // Where most is read in any case, a second sample would cost more than the first can save.
+        // Where most of the data must be read anyway, falling back to a full sample would cost more than skipping files
+        // can save.
         if bytes[larger] < Some(MANY_BYTES).max(stored[larger.other()]) {
             return Ok(None);
         }
@@ -138,7 +147,8 @@ impl Remote<'_> {
         Ok((Side::BOTH.into_iter().all(is_seen) && !shape.predict(&skew, cluster).stalls).then_some(skew))
     }
 
-    /// Rows that tie are picked together, so this holds only if the sort key has many values.
+    /// Estimates a window's skew from the rows that a hash of its first sort key picks. Rows that tie are picked
+    /// together, so the estimate is returned only if the sort key has many values.
     fn skew_from_some_sort_keys(&self, shape: &Shape, input: &Input) -> Result<Option<Skew>> {
         let Some(rows) = self.with_pushed_down_sample(&input.rows, input.key, &input.order, ONE_ROW_IN)? else {
             return Ok(None);
@@ -152,7 +162,7 @@ impl Remote<'_> {
         Ok((sample.origins[Side::Left] == ORIGINS && skew.is_skewed()).then_some(skew))
     }
 
-    /// Fewer of the rows, if that spares a join or the like most of its work.
+    /// Filters the rows by a hash of their first sort key, if that filter spares a join or the like most of its work.
     pub(crate) fn with_pushed_down_sample<'a>(
         &self,
         rows: &Reading<'a>,
@@ -166,7 +176,8 @@ impl Remote<'_> {
         Ok(picked_by_hash(rows, order, one_in).filter(|_| is_worth_it))
     }
 
-    /// Reading the other columns only to size them would cost more than the sample, so sizes come from the plan.
+    /// The sample's skew, with the inputs' sizes in bytes. The sizes come from the plan, as reading the other columns
+    /// only to size them would cost more than the sample.
     fn skew_with_sizes(&self, sample: &KeySample, shape: &Shape, inputs: &[Input]) -> Result<Skew> {
         let mut skew = sample.skew(shape);
         let matters = !skew.hot_keys().is_empty();
@@ -184,7 +195,7 @@ impl Remote<'_> {
         Ok(skew)
     }
 
-    /// Whether Spark would group an input by the key without a shuffle, as it does a table with buckets by it.
+    /// Whether Spark would group an input by the key without a shuffle, as it does a table that is bucketed by the key.
     fn is_placed(&self, input: &Input) -> Result<bool> {
         if !explained::may_be_placed(&self.costed_plan(input)?) {
             return Ok(false);
@@ -196,7 +207,7 @@ impl Remote<'_> {
         Ok(explained::groups_in_place(&self.explain(Question::Cost, &program)?))
     }
 
-    /// The stand-in of the frame below some rows, if it has all the columns that the items need.
+    /// The stand-in for the DataFrame below `rows`, if the stand-in has all the columns that `items` need.
     fn stand_in(&self, rows: &Reading, items: &[Expr]) -> Option<&StandIn> {
         let (plan, table) = (&rows.of.plan, table_of(&rows.of.plan, rows.node));
         let Operation::Table { name, .. } = &plan[table].operation else { return None };
@@ -205,7 +216,7 @@ impl Remote<'_> {
         needed.iter().all(|column| stand_in.columns.contains(&plan[*column].name)).then_some(stand_in)
     }
 
-    /// As [`Self::add`], where rows that are only alike will do.
+    /// Like [`Self::add`], but reads a stand-in where there is one, since a sample needs only similar rows.
     pub(crate) fn add_for_sample(&self, program: &mut Program, rows: &Reading, items: &[Expr]) -> Result<String> {
         let Some(stand_in) = self.stand_in(rows, items) else { return self.add(program, rows, items) };
         let plan = &rows.of.plan;
@@ -215,7 +226,7 @@ impl Remote<'_> {
             rows.columns(items),
             &ColumnId::unique_name,
             &mut |program, _, _, needed| {
-                // A join by name may have widened its key.
+                // A join by names may have widened its key's type, so the stand-in's column is cast to match.
                 let item = |column: &ColumnId| match (quote::name(&plan[*column].name), &plan[*column].data_type) {
                     (name, to) if to.is_numeric() => Item::named(quote::cast(&name, to), &column.unique_name()),
                     (name, _) => Item::named(name, &column.unique_name()),
@@ -231,7 +242,7 @@ fn of_some_files(program: &mut Program, Input { rows, key, .. }: &Input) -> Resu
     let (plan, name_of) = (&rows.of.plan, &ColumnId::unique_name);
     let select =
         program.over_frame(plan, rows.node, rows.columns(key), name_of, &mut |program, frame, _, needed| {
-            // Spark applies such a test when it lists the files.
+            // Spark applies a filter on `_metadata.file_path` when it lists the files, so the others are never opened.
             let picked = Select::from(frame).filter(format!("pmod(hash(_metadata.file_path), {ONE_FILE_IN}) = 0"));
             let items = needed.iter().map(|column| Item::named(plan.read(*column), &column.unique_name()));
             let file = Item::named("int(xxhash64(_metadata.file_path) & 1023)", "file");

@@ -1,4 +1,4 @@
-//! Sorts the results of one `window` call into layers, so that a result can read an earlier one.
+//! Sorts the results of one `unskew.window` call into layers, so that a result can read an earlier result.
 
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
@@ -8,13 +8,13 @@ use unskew_sql::{Dialect, SharedWindow};
 
 use crate::query::leaving_errors_to_spark;
 
-/// Results that are computed together. Each is a name, and SQL with all its `OVER` clauses.
+/// Window results that are computed in one step. Each pair is a name, and SQL with all its `OVER` clauses written out.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Layer(pub Vec<(String, String)>);
 
 #[derive(Debug, Deserialize)]
 pub struct WindowArguments {
-    /// The names of the frame's columns.
+    /// The names of the input DataFrame's columns.
     pub columns: Vec<String>,
     pub partition_by: Vec<String>,
     pub order_by: Vec<String>,
@@ -22,7 +22,8 @@ pub struct WindowArguments {
 }
 
 impl WindowArguments {
-    /// The name of one of the frame's columns always means that column, so a result that replaces one comes last.
+    /// Groups the results into layers. An input column's name always means that input column, so a result that replaces
+    /// an input column goes into the last layer.
     pub fn layers(&self) -> Result<Vec<Layer>> {
         let clause = |keywords: &str, items: &[String]| match items {
             [] => String::new(),

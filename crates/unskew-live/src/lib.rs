@@ -1,7 +1,7 @@
 //! Asks a live Spark session, and rewrites its DataFrames and queries.
 //!
-//! Internal to unskew. The Python package only runs [`Program`]s and answers [`Question`]s. What to ask, and what to
-//! make of the answers, is decided here.
+//! Internal to unskew. The Python package only runs [`Program`]s and answers [`Question`]s. This crate decides what to
+//! ask Spark, and what the answers mean.
 
 mod assembly;
 pub mod counts;

@@ -1,4 +1,4 @@
-//! Puts the values of `spark.sql`'s `args` into a statement, as literals of the types that Spark gives them.
+//! Substitutes the values of `spark.sql`'s `args` into a statement, as literals of the types that Spark gives them.
 
 use itertools::Itertools;
 use serde::Deserialize;
@@ -10,10 +10,10 @@ use unskew_sql::{Dialect, Unsupported, quote};
 use crate::texts::TextColumns;
 use crate::{Program, Remote};
 
-/// The frame `parameters` has their values in one row, as `c0`, `c1` and so on.
+/// A statement's parameters. Their values are the one row of the DataFrame `parameters`, in `c0`, `c1` and so on.
 #[derive(Debug, Deserialize)]
 pub struct Parameters {
-    /// `None` if they are given by position.
+    /// The parameters' names, or `None` if the parameters are positional.
     names: Option<Vec<String>>,
 }
 

@@ -1,4 +1,5 @@
-//! Some rows of a plan as a Spark SQL query, to count their keys. No rewrite is printed from here.
+//! Prints a part of a bound plan as a Spark SQL query, so that Spark can count or sample its keys. Rewrites are never
+//! printed by this module.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +10,7 @@ use unskew_sql::expr::SubqueryForm;
 use unskew_sql::plan::{Aggregate, Computed, Operation, Set, SortKey, Window, WindowCall};
 use unskew_sql::{ColumnId, Expr, NodeId, Op, Plan, quote};
 
-/// The items are called `c0`, `c1` and so on.
+/// Prints a query that computes `items` for `rows`, as the columns `c0`, `c1` and so on.
 pub fn query(rows: &Reading, items: &[Expr]) -> Result<String> {
     let plan = &rows.of.plan;
     let subqueries = items.iter().chain(&rows.filter).flat_map(Expr::subqueries);
@@ -61,7 +62,7 @@ fn adding(items: impl IntoIterator<Item = String>, query: &str) -> String {
 }
 
 fn order(keys: &[SortKey], text: &dyn Fn(&Expr) -> String) -> String {
-    // A constant sorts nothing, and a number would be taken for a position.
+    // A constant sorts nothing, and Spark would take an integer for a column's position.
     let key = |key: &SortKey| match key.value.as_integer() {
         Some(_) => "true".into(),
         None => format!("{} {}", text(&key.value), key.direction),
@@ -89,7 +90,7 @@ impl Printer<'_> {
                     SubqueryForm::Scalar => format!("({query})"),
                     SubqueryForm::Exists => format!("EXISTS ({query})"),
                     SubqueryForm::In { negated } => {
-                        // As a struct, several values would count as one.
+                        // Printed as a struct, the several values of a multi-column `IN` would count as one value.
                         let is_listed = subquery.columns.len() > 1 && part.operands[0].op == Op::Struct;
                         let values = if is_listed { &part.operands[0].operands[..] } else { &part.operands[..1] };
                         let values = values.iter().map(|value| self.expression(value)).join(", ");

@@ -1,4 +1,4 @@
-//! What a session is asked to run.
+//! The programs and questions that Rust sends to a Spark session, through the Python package.
 
 use serde::Serialize;
 use unskew_model::KeyValues;
@@ -11,37 +11,38 @@ use unskew_sql::{ColumnId, Expr, NodeId, Plan, Unsupported};
 use crate::print;
 
 type NameOf<'a> = &'a dyn Fn(ColumnId) -> String;
-/// Reads a frame, given its name, all its columns, and those that are needed.
+/// A callback that selects from a DataFrame, given the DataFrame's name, all its columns, and the needed columns.
 type ReadFrame<'a> = &'a mut dyn FnMut(&mut Program, &str, &[ColumnId], &Columns) -> Select;
 
-/// Steps over the caller's frames and over SQL queries. The last step is the result.
+/// A list of relational steps over the caller's DataFrames and over SQL queries. The last step is the result.
 #[derive(Debug, Clone, Default, Serialize)]
 pub struct Program {
-    /// New names for the columns of a frame, by position.
+    /// For each DataFrame that is renamed, its name and the new names of its columns, by position.
     pub renames: Vec<(String, Vec<String>)>,
-    /// Each with the name that steps read it by.
+    /// The SQL queries, each after the name by which steps read it.
     pub queries: Vec<(String, String)>,
-    /// Whether the queries have the caller's parameters in them.
+    /// Whether the queries hold the caller's parameter markers, and so must be run with the caller's `args`.
     pub takes_args: bool,
     pub steps: Vec<Step>,
 }
 
-/// Every answer is rows of text.
+/// What Spark is asked about a program. Every answer comes back as rows of text.
 #[derive(Debug, Clone, Copy, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Question {
     /// The name and type of each column.
     Columns,
     Rows,
-    /// The rows, where a task that fails is a reason to decline.
+    /// The program's rows, where a failed task is a reason to decline instead of an error.
     Trial,
-    /// What `explain` prints in the mode of this name.
+    /// The plan that `explain("formatted")` prints.
     Formatted,
+    /// The plan that `explain("cost")` prints.
     Cost,
 }
 
 pub trait Spark {
-    /// Declines a program that Spark cannot analyse.
+    /// Answers a question about a program. Declines a program that Spark cannot analyse.
     fn ask(&self, question: Question, program: &Program) -> Result<Vec<KeyValues>>;
 }
 
@@ -76,7 +77,8 @@ impl Program {
         self.steps.last().map_or("", |step| &step.name)
     }
 
-    /// Adds a step that returns the items as `c0`, `c1` and so on, of those rows of `select` that the reading wants.
+    /// Adds a step that filters `select` by the filter of `rows`, and returns `items` as `c0`, `c1` and so on, followed
+    /// by `more`. Returns the step's name.
     pub(crate) fn items_of(
         &mut self,
         select: Select,
@@ -90,7 +92,7 @@ impl Program {
         self.step([rows.filter.iter().map(flat).fold(select, Select::filter).items(items)])
     }
 
-    /// Some columns of a node that only adds columns to a frame.
+    /// Adds the steps that compute `columns` of a node, which must only add columns to one of the caller's DataFrames.
     pub(crate) fn frame(&mut self, plan: &Plan, node: NodeId, columns: Columns, name_of: NameOf) -> Result<Select> {
         self.over_frame(plan, node, columns, name_of, &mut |program, frame, stored, _| {
             program.renames.push((frame.into(), stored.iter().map(|column| name_of(*column)).collect()));
@@ -98,7 +100,7 @@ impl Program {
         })
     }
 
-    /// The same, where `table` reads the frame: from its name, all its columns, and those that are needed.
+    /// Like [`Self::frame`], but the callback `table` decides how the DataFrame at the bottom is read.
     pub(crate) fn over_frame(
         &mut self,
         plan: &Plan,

@@ -1,4 +1,4 @@
-//! `unskew.sql`: what `fix` does, over a session's own tables and views.
+//! `unskew.sql`: rewrites a query as `unskew fix` does, but over a live session's tables and views.
 
 use itertools::Itertools;
 use unskew_model::Column;
@@ -9,7 +9,7 @@ use unskew_sql::{Dialect, Statement, Unsupported};
 use crate::request::{left_alone, rewrote};
 use crate::{Parameters, Program, Remote, RewriteAnswer, RewriteRequest};
 
-/// Whatever is wrong with the text is for Spark to say, when it runs the plain call.
+/// Turns an error in the user's SQL into a decline, so that Spark reports the mistake when it runs the plain call.
 pub fn leaving_errors_to_spark<T>(result: Result<T>) -> Result<T> {
     result.map_err(|error| match error {
         Error::Sql(error) => Unsupported::Table(error.to_string()).into(),
@@ -46,7 +46,8 @@ pub fn sql(request: &RewriteRequest, text: &str, parameters: Option<&Parameters>
     match (&answer.statement, analysis.skipped.first()) {
         (Some(fixed), _) => {
             let fixed = leaving_errors_to_spark(unskew_sql::parse(fixed, &dialect).map_err(Error::from))?;
-            // Spark may name a column after a parameter otherwise than after our literal for it.
+            // Spark may name a column differently for a parameter than for its literal, so the rewrite is compared with
+            // the statement as the user wrote it.
             let original = parameters.map(|_| unskew_sql::parse(text, &dialect)).transpose()?;
             confirm_columns(&engine, original.as_ref().unwrap_or(&analysis.statement), &fixed)?;
         }
@@ -56,7 +57,7 @@ pub fn sql(request: &RewriteRequest, text: &str, parameters: Option<&Parameters>
     Ok(answer)
 }
 
-/// Has Spark analyse both queries, and runs neither.
+/// Declines unless the original and the rewritten query return the same columns. Spark analyses both, and runs neither.
 fn confirm_columns(engine: &Remote, original: &Statement, fixed: &Statement) -> Result<()> {
     let is_by_position = original.target.as_ref().is_some_and(|target| target.is_by_position);
     let columns = |statement: &Statement| {

@@ -1,4 +1,4 @@
-//! Answers the rewriter's questions about the data with Spark.
+//! Implements the rewriter's [`Engine`] on a live Spark session, which answers its questions about the data.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -18,15 +18,15 @@ use crate::{Program, Question, Spark, explained, print, sampling, variation};
 
 pub struct Remote<'a> {
     spark: &'a dyn Spark,
-    /// Whether a table's name means one of the caller's frames, rather than a table of the session.
+    /// Whether a table's name means one of the caller's DataFrames, rather than a table of the session.
     pub(crate) reads_frames: bool,
-    /// By the name of the frame that each stands in for.
+    /// The stand-ins, keyed by the name of the DataFrame that each one is sampled in place of.
     pub(crate) stand_ins: Option<&'a HashMap<String, StandIn>>,
-    /// Set where a join may be left to this cluster's AQE, for which a smaller sample will do.
+    /// The cluster, if a join may be left to its AQE. A smaller sample is enough for that decision.
     pub(crate) aqe_cluster: Option<&'a Cluster>,
     pub(crate) cores: Option<usize>,
     pub(crate) is_ansi: bool,
-    /// What [`Self::costed`] has found so far.
+    /// The plans that [`Self::costed_plan`] has fetched so far, by node.
     plans: RefCell<HashMap<NodeId, String>>,
 }
 
@@ -56,7 +56,7 @@ impl<'a> Remote<'a> {
         Ok(program.items_of(select, rows, items, []))
     }
 
-    /// An input's plan, with its sizes.
+    /// The text of `explain("cost")` for an input, which has the planner's sizes.
     pub(crate) fn costed_plan(&self, input: &Input) -> Result<String> {
         if let Some(known) = self.plans.borrow().get(&input.rows.node) {
             return Ok(known.clone());
@@ -83,7 +83,7 @@ impl<'a> Remote<'a> {
         let fewer_tasks =
             plan.and_then(|plan| self.tasks_for(&plan, 1)).map(|partitions| Spread::Coalesce { partitions });
         let drawn = program.step([Select::from(program.result()).adding([draw]).spread(fewer_tasks)]);
-        // Without the order, a limit would keep the rows of the first tasks.
+        // Without the order by `draw`, the limit would keep only rows of the first tasks.
         let kept =
             program.step([Select::from(&drawn).filter(format!("draw < {fraction:e}")).limit(limit, Some("draw"))]);
         let rows = self.collect(program, [Select::from(&kept).items(texts.items())])?;
@@ -99,7 +99,7 @@ impl<'a> Remote<'a> {
         self.add(&mut program, rows, items).map(|_| program)
     }
 
-    /// Runs a program with one more step.
+    /// Adds `last` as a final step, runs the program, and returns its rows.
     pub(crate) fn collect(&self, program: Program, last: impl IntoIterator<Item = Select>) -> Result<Vec<KeyValues>> {
         self.collect_as(Question::Rows, program, last)
     }
@@ -161,7 +161,8 @@ impl Engine for Remote<'_> {
     }
 
     fn sort_keys(&self, rows: &Reading, order: &[Expr], all_rows: Option<u64>, wanted: u64) -> Result<Vec<KeyValues>> {
-        // Of rows that were not counted, this many give a full sample of a key that is worth cutting.
+        // Where the rows were not counted, one row in this many gives a full sample of any key that is large enough to
+        // be worth splitting.
         const ONE_IN: u64 = 128;
         let one_in = all_rows.map_or(ONE_IN, |rows| rows / wanted);
         if let Some(picked) = self.with_pushed_down_sample(rows, &[], order, one_in)? {

@@ -1,4 +1,4 @@
-//! One call of a drop-in: what its caller has decided, and what it is told.
+//! The request and the answer of one drop-in call: what the caller has chosen, and what the caller is to run.
 
 use std::collections::HashMap;
 
@@ -16,30 +16,30 @@ pub struct RewriteRequest<'a> {
     pub cluster: Cluster,
     pub choice: Choice,
     pub is_connect: bool,
-    /// By the name of the frame that each stands in for.
+    /// The stand-ins, keyed by the name of the DataFrame that each one is sampled in place of.
     pub stand_ins: HashMap<String, StandIn>,
 }
 
-/// With neither a program nor a statement, the plain call stands.
+/// The decision on a drop-in call. If it has no program, statement or sort key, the caller runs the plain call.
 #[derive(Debug, Default, Serialize)]
 pub struct RewriteAnswer {
     pub assembled: Option<Assembled>,
     pub statement: Option<String>,
-    /// For a sort, one more key.
+    /// For a sort, an extra sort key that breaks ties.
     pub sort_key: Option<String>,
     pub messages: Vec<String>,
-    /// Skew that stays, and why.
+    /// Warnings that say which skew remains, and why.
     pub warnings: Vec<String>,
-    /// For the result, rewritten or not.
+    /// A DataFrame that later calls can sample in place of this call's result, whether or not the call was rewritten.
     pub stand_in: Option<StandIn>,
 }
 
 impl RewriteRequest<'_> {
-    /// Samples only where the counts could change a decision.
+    /// Samples the keys of those operators whose counts could change the decision.
     pub(crate) fn count(&self, analysis: &mut Analysis, engine: &dyn Engine) -> Result<()> {
         let analysis_keeps_sorts = analysis.keeps_sorts;
         analysis.count(engine, &self.cluster, |operator| {
-            // Sampling the sort of a whole query would run all of it.
+            // To sample a sort above a join or a shuffle would run the whole query below the sort.
             let is_too_costly = operator.shape.kind == OperatorKind::Sort
                 && operator.shape.lineage[0].operators > 0
                 && self.choice.remedy.is_none();

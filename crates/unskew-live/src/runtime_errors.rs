@@ -1,4 +1,5 @@
-//! Whether a formatted plan computes something that raises an error for a bad value. An overflow is not among those.
+//! Tells from a formatted plan whether it computes something that raises an error for a bad value. Arithmetic overflow
+//! is not looked for.
 
 use itertools::Itertools;
 use unskew_model::node::NodeKind;
@@ -6,6 +7,7 @@ use unskew_sql::determinism::Nondeterminism;
 
 use crate::explained::{is_listing, nondeterminism_in, title};
 
+/// Pieces of plan text that show an expression which can raise an error whether or not ANSI mode is on.
 const IN_ANY_MODE: [&str; 9] = [
     "raise_error(",
     "to_number(",
@@ -17,15 +19,19 @@ const IN_ANY_MODE: [&str; 9] = [
     "unbase64(",
     "UrlCodec",
 ];
-/// An index into an array is printed as `tags#1[2]`, and has no name.
+/// The calls that can raise an error only in ANSI mode. An array subscript can too, but is not listed, as Spark prints
+/// it without a name: `tags#1[2]`.
 const IN_ANSI_MODE: [&str; 6] = ["element_at(", "elt(", "make_date(", "make_timestamp(", "next_day(", "parse_url("];
 
+/// The names of helper columns that unskew's rewrites add.
 const HELPERS: [&str; 5] = ["absent", "passed", "range_id", "untied_range_id", "host_range"];
+/// The window functions after which a rewrite names its numeric helper columns, as in `local_row_number`.
 const NUMBERING: [&str; 5] = ["row_number", "rank", "dense_rank", "count", "sum"];
 
 pub fn may_raise(plan: &str, is_ansi: bool) -> bool {
     let is_users_code = |name: &str| matches!(NodeKind::of(name, ""), NodeKind::EvalPython);
-    // A later filter gets neither into a cache nor below the results of a window, which Spark calls `_we0` and so on.
+    // Spark pushes a later filter neither into a cache nor below a window's results (`_we0` and so on). So the plain
+    // call computes those for every row too.
     if crate::explained::only_picks_from_cache(plan) {
         return false;
     }
@@ -59,7 +65,7 @@ fn reads_rows(expression: &str) -> bool {
     expression.contains('#') && !expression.contains("_we")
 }
 
-/// Up to the bracket that closes one which was open before it.
+/// The start of the text, up to the first closing parenthesis that has no opening one in the text.
 fn first_operand(text: &str) -> &str {
     let mut depth = 0;
     let end = text.find(|character: char| {
@@ -69,13 +75,14 @@ fn first_operand(text: &str) -> &str {
     &text[..end.unwrap_or(text.len())]
 }
 
-/// The value and the type of each cast but `try_cast`.
+/// The operand and the target type of each cast on a line, except for `try_cast`.
 fn casts(line: &str) -> impl Iterator<Item = (&str, &str)> {
     let starts = line.match_indices("cast(").filter(|(at, _)| !line[..*at].ends_with("try_"));
     starts.filter_map(|(at, call)| first_operand(&line[at + call.len()..]).rsplit_once(" as "))
 }
 
-/// A plan shows the type only of a stored column, and of a `BIGINT`, whose id ends in `L`.
+/// Whether a cast may fail, as when it parses a string or narrows a number. A plan shows the type only of a stored
+/// column, and of a `BIGINT`, whose id ends in `L`.
 fn may_parse_text(value: &str, to: &str, plan: &str) -> bool {
     let stored_types = || {
         let field = format!("{}:", value.split_once('#').map_or("", |(name, _)| name));
@@ -93,7 +100,8 @@ fn may_parse_text(value: &str, to: &str, plan: &str) -> bool {
     reads_rows(value) && to != "string" && !(is_number && is_wide) && !reads_only_helpers(value, plan)
 }
 
-/// An earlier rewrite's own columns are numbers or NULL. Trying them would run a chain of calls again for each call.
+/// Whether an expression reads an earlier rewrite's helper columns, and otherwise only `BIGINT`s. The helpers are
+/// numbers or NULL, and a trial run for them would repeat a whole chain of drop-in calls for each call.
 fn reads_only_helpers(value: &str, plan: &str) -> bool {
     let is_helper = |name: &str| {
         let name = name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '_');

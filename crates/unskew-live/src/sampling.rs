@@ -1,8 +1,9 @@
 //! Finds the largest keys of an operator's inputs with one seeded query.
 //!
 //! No fixed fraction suits both a thousand rows and a billion, and the size is not known beforehand. So each task keeps
-//! its first thousand rows, half of the next five hundred, and so on down to one in four hundred. A kept row counts for
-//! as many as it stands for, which makes small tables exact and leaves every estimate unbiased.
+//! its first thousand rows, half of the next five hundred, and so on down to one in four hundred. A kept row is
+//! weighted by the number of rows that it stands for, which makes small tables exact and leaves every estimate
+//! unbiased.
 
 use unskew_model::{KeyValues, Side, Sides};
 use unskew_remedy::recipe::{Item, Select, Spread};
@@ -13,33 +14,35 @@ use crate::texts::TextColumns;
 use crate::{Program, Remote};
 
 pub const SEED: u64 = 42;
+/// How many of the largest keys are collected to the driver.
 const KEYS: u64 = 100;
-/// A key that was drawn less often may owe its place to chance.
+/// The fewest times that a key must be drawn to be listed. A key with fewer draws may rank high only by luck.
 const MIN_DRAWS: u64 = 8;
-/// `monotonically_increasing_id` keeps a row's position within its task in the low 33 bits.
+/// A row's position within its task, which `monotonically_increasing_id` keeps in its low 33 bits.
 const POSITION: &str = "monotonically_increasing_id() & 8589934591";
+/// How many rows a kept row stands for, given its position within its task.
 const WEIGHT: &str = "greatest(1, least(400, position div 500))";
-/// The totals are kept apart for this many classes of [`Drawn::origin`].
+/// The number of buckets of [`SampleInput::origin`] in which the row totals are counted separately.
 pub const ORIGINS: u64 = 16;
 
-/// One input of a sample.
+/// One operator input to be sampled.
 pub struct SampleInput {
-    /// A step that returns the key as `c0`, `c1` and so on.
+    /// The name of a step that returns the key as `c0`, `c1` and so on.
     pub step: String,
-    /// The step has one in this many of the input's rows.
+    /// The step returns one in this many of the input's rows.
     pub one_in: u64,
-    /// A number that tells apart the lots in which those rows were picked, such as their files.
+    /// SQL for a number that identifies the batch in which a row was picked, such as the row's file.
     pub origin: String,
-    /// Where it is known to be small, the most tasks that are worth starting.
+    /// The most tasks that are worth starting, where the input's size is known.
     pub tasks: Option<usize>,
 }
 
 pub struct KeySample {
     keys: Vec<(KeyValues, Sides<u64>)>,
     totals: Sides<u64>,
-    /// The most rows that one task read.
+    /// For each side, the most rows that one task read.
     task_rows: Sides<u64>,
-    /// In how many classes of origin each side has rows.
+    /// For each side, how many of the [`ORIGINS`] buckets have sampled rows.
     pub origins: Sides<u64>,
 }
 
@@ -55,7 +58,7 @@ pub fn draw(remote: &Remote, mut program: Program, inputs: &[SampleInput], shape
     let mut branches = Vec::new();
     for (side, SampleInput { step, origin, tasks, .. }) in inputs.iter().enumerate() {
         let numbered = program.step([Select::from(step).adding([Item::named(POSITION, "position")])]);
-        // Each drawn row also counts toward a total, whose group is not negative.
+        // Each drawn row is emitted twice: in group -1 to count its key, and in its origin's group to count a total.
         let group = Item::named(format!("explode(array(-1, pmod({origin}, {ORIGINS})))"), "total");
         let items = columns().chain(["position".into()]).map(|column| Item::column(&column));
         let drawn = Select::from(&numbered).filter(format!("rand({SEED}) * {WEIGHT} < 1"));
@@ -65,7 +68,7 @@ pub fn draw(remote: &Remote, mut program: Program, inputs: &[SampleInput], shape
     let drawn = program.step(branches);
     let keys = columns().map(|column| Item::named(format!("if(total < 0, {column}, NULL)"), &column));
     let by = || columns().chain(["total".into()]);
-    // A task writes a file for each partition, which costs more than its few rows do.
+    // The shuffle gets few partitions, since a task writes a file for each, which costs more than its few rows do.
     let spread = Spread::Repartition { partitions: shape.partitions.div_ceil(100), by: by().collect() };
     let keyed = Select::from(&drawn).items(keys.chain(["total", "side", "position"].map(Item::column)));
     let keyed = program.step([keyed.spread(Some(spread))]);
@@ -90,7 +93,7 @@ pub fn draw(remote: &Remote, mut program: Program, inputs: &[SampleInput], shape
             TextColumns::numbers(&row).map(|number| number as u64);
         let (rows, draws, last) = ([rows0 * one_in[0], rows1 * one_in[1]], [draws0, draws1], [last0, last1]);
         if is_total == 0 {
-            // A lone partner that happened to be drawn is one row, not a hundred.
+            // A key that was drawn only once or twice on a side may be a lone row there, so it is not scaled up.
             let rows = Side::BOTH.map(|side| if draws[side] < 3 { draws[side] } else { rows[side] });
             sample.keys.push((texts.read(&row[7..]), rows));
             continue;
@@ -105,7 +108,7 @@ pub fn draw(remote: &Remote, mut program: Program, inputs: &[SampleInput], shape
 }
 
 impl KeySample {
-    /// Adds rows whose key is all NULL.
+    /// Adds `rows` rows to one side, with a key whose `width` columns are all NULL.
     pub fn add_nulls(&mut self, side: Side, rows: u64, width: usize) {
         let key = vec![None; width];
         let at = self.keys.iter().position(|(values, _)| *values == key).unwrap_or(self.keys.len());
@@ -117,7 +120,7 @@ impl KeySample {
     pub fn skew(&self, shape: &Shape) -> Skew {
         let mut skew = Skew::from_top_keys(self.keys.clone(), self.totals, shape);
         for side in Side::BOTH {
-            // No task holds more of the hottest key than the largest task has rows.
+            // No map task holds more rows of the hottest key than the largest task has in all.
             let hottest = skew.keys.iter().map(|key| key.rows[side]).max().unwrap_or(0);
             let tasks = (hottest / self.task_rows[side]).clamp(1, 1 << 16) as usize;
             skew.inputs[side].map_shares = vec![1.0 / tasks as f64; tasks];

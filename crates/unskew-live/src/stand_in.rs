@@ -1,5 +1,5 @@
-//! A frame whose sample will do for a drop-in's result. Along a chain of calls, each would otherwise run all the
-//! earlier ones again to sample its key.
+//! Stand-ins: DataFrames that can be sampled in place of a drop-in's result. Without them, each call in a chain of
+//! drop-ins would run all the earlier calls again to sample its key.
 
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
@@ -11,21 +11,23 @@ use unskew_sql::{NodeId, Plan};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct StandIn {
-    /// The name that programs read it by.
+    /// The name by which programs read the stand-in DataFrame.
     pub frame: String,
-    /// Its columns that hold about the same values in the result.
+    /// The stand-in's columns that hold about the same values in the result.
     pub columns: Vec<String>,
-    /// At most this many more rows have NULL in all of those, from the other side of an outer join.
+    /// The most extra rows that the result can have with NULL in all of `columns`. They are the unmatched rows of an
+    /// outer join's other side.
     pub null_rows: u64,
 }
 
-/// The frame below a node.
+/// The leaf that is reached from a node by following first inputs: the DataFrame that the node reads.
 pub fn table_of(plan: &Plan, node: NodeId) -> NodeId {
     std::iter::successors(Some(node), |node| plan[*node].operation.inputs().first().copied()).last().unwrap_or(node)
 }
 
 impl StandIn {
-    /// `replaced` has the columns that the call overwrites, and `of_input` gives a frame's own stand-in.
+    /// Finds a stand-in for an operator's result. `replaced` has the columns that the call overwrites, and `of_input`
+    /// returns the stand-in that an input DataFrame has already.
     pub fn of_result(
         analysis: &Analysis,
         operator: &Operator,
@@ -57,7 +59,9 @@ impl StandIn {
     }
 }
 
-/// The larger side, unless a key multiplies its rows. If the join drops some, no key has more rows than it had there.
+/// The side of a join that can stand in for the result, and the most rows that the join pads with NULL on that side.
+/// That is the larger side, unless a key multiplies its rows. A join may drop rows, but then no key has more rows in
+/// the result than on that side.
 fn streamed_side(join_type: JoinType, skew: &Skew) -> Option<(Side, u64)> {
     let rows = skew.inputs.each_ref().map(|input| input.rows());
     let side = if rows[Side::Right] > rows[Side::Left] { Side::Right } else { Side::Left };

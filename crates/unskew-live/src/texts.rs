@@ -1,10 +1,11 @@
-//! Values on their way from Spark to the driver.
+//! Collects values from Spark to the driver as text.
 
 use unskew_model::value::timestamp_text;
 use unskew_model::{DataType, KeyValues};
 use unskew_remedy::recipe::Item;
 
-/// Brings the columns `c0`, `c1` and so on to the driver in our text form, whatever the session's time zone.
+/// The types of the columns `c0`, `c1` and so on. It brings their values to the driver in unskew's text form, whatever
+/// the session's time zone.
 pub struct TextColumns(pub Vec<DataType>);
 
 impl TextColumns {
@@ -34,7 +35,7 @@ impl TextColumns {
         row.iter().zip(&self.0).map(value).collect()
     }
 
-    /// A row of counts, in which NULL is zero.
+    /// Parses a row of counts, reading NULL as zero.
     pub fn numbers<const N: usize>(row: &[Option<String>]) -> [i64; N] {
         std::array::from_fn(|at| row.get(at).and_then(|text| text.as_ref()?.parse().ok()).unwrap_or(0))
     }

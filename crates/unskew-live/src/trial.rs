@@ -1,5 +1,8 @@
-//! A drop-in cannot see the filters and selects that follow it, which may spare the plain call some of its input. So
-//! where the plan shows that this could matter, the input is read whole first, to prove that it does not.
+//! Trial runs that check whether a drop-in's input can safely be read in full.
+//!
+//! A drop-in cannot see the filters and selects that follow it, which may spare the plain call some rows or columns of
+//! its input. Where the plan shows that this could change the result, the input is first read in full, to prove that it
+//! does not.
 
 use itertools::Itertools;
 use unskew_model::DataType;
@@ -11,7 +14,7 @@ use unskew_sql::Expr;
 use crate::{Program, Question, Remote, explained, runtime_errors};
 
 impl Remote<'_> {
-    /// Declines if computing these values for every row raises an error, which a later filter may be there to prevent.
+    /// Declines if computing `evaluated` for every row raises an error, which a later filter may be there to prevent.
     pub(crate) fn require_no_error(&self, input: &Input, label: &str, evaluated: &[Expr]) -> Result<()> {
         if evaluated.is_empty()
             || !runtime_errors::may_raise(&self.formatted_plan(&input.rows, evaluated)?, self.is_ansi)
@@ -21,14 +24,15 @@ impl Remote<'_> {
         self.run_trial(input, label, &[evaluated.to_vec()]).map(drop)
     }
 
-    /// Declines text in which reading fewer columns gives other rows, as Spark parses only the columns that it reads.
+    /// Declines an input from text files whose rows depend on which columns are read. That happens with malformed
+    /// records, as Spark parses only the columns that it reads.
     pub(crate) fn require_well_formed(&self, input: &Input, label: &str) -> Result<()> {
         let lineage = explained::lineage(&self.costed_plan(input)?);
         let others = input.shuffled_values().into_iter().filter(|value| !input.key.contains(value)).collect_vec();
         if !lineage.parses_text || lineage.is_cached || others.is_empty() {
             return Ok(());
         }
-        // Any text column may be the one for corrupt records. Each is read once beside only some of the others.
+        // Any string column may be the column for corrupt records. So each is also read with only some of the others.
         let texts = || others.iter().filter(|value| value.data_type == DataType::String);
         let with_key = |values: Vec<&Expr>| input.key.iter().chain(values).cloned().collect_vec();
         let readings = [others.iter().collect(), texts().step_by(2).collect(), texts().skip(1).step_by(2).collect()];
@@ -40,7 +44,8 @@ impl Remote<'_> {
         if is_alike { Ok(()) } else { Err(Decline::Malformed(label.into()).into()) }
     }
 
-    /// For each reading, the number of rows and then a digest of each value. They run as one query.
+    /// Reads the input once for each list of values, all in one query. Returns, for each list, the number of rows and
+    /// then a digest of each value.
     fn run_trial(&self, input: &Input, label: &str, readings: &[Vec<Expr>]) -> Result<Vec<Vec<String>>> {
         let (mut program, mut branches) = (Program::default(), Vec::new());
         for (number, values) in readings.iter().enumerate() {
@@ -49,7 +54,7 @@ impl Remote<'_> {
                 plain if plain.is_atomic() && !plain.is_floating() && !varying.contains(&at) => {
                     format!("sum(hash(c{at}))")
                 }
-                // Spark would not compute a value that it knows is never NULL just to count it.
+                // The hash forces Spark to compute the value, which a count alone skips if the value is never NULL.
                 other if other.is_hashable() => format!("count(c{at}) + 0 * coalesce(max(hash(c{at})), 0)"),
                 _ => format!("count(c{at})"),
             };

@@ -1,7 +1,7 @@
-//! Which columns of a formatted plan may have other values when a task is retried.
+//! Finds the columns of a formatted plan that may get different values when a task is retried.
 //!
-//! It follows columns by name, as their ids change at a union, a cache and a reused shuffle. So it may blame a column for
-//! another of the same name, which only leaves a salt one column fewer to hash.
+//! Columns are followed by name, as their ids change at a union, a cache and a reused shuffle. So a column may be
+//! marked as varying because of another with the same name, which only leaves a salt one column fewer to hash.
 
 use std::collections::HashSet;
 
@@ -11,20 +11,21 @@ use unskew_sql::determinism::Nondeterminism;
 
 use crate::explained::{is_listing, is_untied_window, is_whole, nondeterminism_in, title};
 
-/// One numbered node of the plan.
+/// The numbered entry of one node in a formatted plan: the node's name, and the lines below it.
 pub(crate) struct PlanEntry<'a> {
     name: &'a str,
     pub lines: Vec<&'a str>,
 }
 
-/// Columns that vary if any that they read does, or in any case.
+/// How some columns are computed. The `columns` vary if any column in `reads` does, and always if `varies` is set.
 struct ColumnDefinition<'a> {
     columns: Vec<&'a str>,
     reads: Vec<&'a str>,
     varies: bool,
 }
 
-/// `None` if the plan is not all there. With `trusts_sources`, an RDD or a database is taken to repeat its rows.
+/// The names of the columns that may vary, or `None` if the plan is cut short. With `trusts_sources`, an RDD or a
+/// database is assumed to give the same rows each time.
 pub fn varying_names(plan: &str, trusts_sources: bool) -> Option<HashSet<String>> {
     let entries = is_whole(plan).then(|| entries(plan))?;
     let conditions = entries.iter().flat_map(PlanEntry::conditions).flat_map(columns_in).collect_vec();
@@ -46,7 +47,7 @@ pub fn varying_names(plan: &str, trusts_sources: bool) -> Option<HashSet<String>
         .filter(|definition| definition.varies)
         .flat_map(|definition| definition.columns.clone())
         .collect_vec();
-    // A result of many rows varies if there may be other rows.
+    // The result of an aggregate or a window varies if the set of rows that it reads may vary.
     let so_far = with_dependents(&varying, &definitions);
     let is_tested = |column: &&str| so_far.contains(column) && !of_ties.contains(column);
     if conditions.iter().any(is_tested)
@@ -58,7 +59,8 @@ pub fn varying_names(plan: &str, trusts_sources: bool) -> Option<HashSet<String>
     Some(with_dependents(&varying, &definitions).into_iter().map(String::from).collect())
 }
 
-/// A union goes by position, and its entry lists nothing. So any earlier list that is as long as its result may be an input.
+/// Links the columns above each union to those below it. A union matches columns by position and its entry lists none,
+/// so any earlier node with as many output columns may be one of its inputs.
 fn across_unions<'a>(entries: &[PlanEntry<'a>]) -> Vec<ColumnDefinition<'a>> {
     let mut definitions = Vec::new();
     for (at, next) in entries.iter().enumerate().skip(1).filter(|(at, _)| entries[at - 1].kind() == NodeKind::Union) {
@@ -67,13 +69,14 @@ fn across_unions<'a>(entries: &[PlanEntry<'a>]) -> Vec<ColumnDefinition<'a>> {
     definitions
 }
 
-/// Spark may read a cache under other names than those of the plan that fills it, which is listed after it.
+/// Links a cache's columns to those of the plan that fills the cache, which is listed after it. Spark may read a cache
+/// under other column names than that plan has.
 fn across_caches<'a>(entries: &[PlanEntry<'a>]) -> Vec<ColumnDefinition<'a>> {
     let mut definitions = Vec::new();
     for (at, cache) in entries.iter().enumerate().filter(|(_, entry)| entry.kind() == NodeKind::CachedRelation) {
         let arguments = cache.computing().find(|line| line.starts_with("Arguments")).unwrap_or("");
         let columns = columns_in(arguments.split(']').next().unwrap_or("")).collect_vec();
-        // The last entry is the whole query's.
+        // The last entry belongs to the whole query, not to the plan that fills the cache.
         let filling = &entries[at + 1..entries.len().max(at + 2) - 1];
         if !filling.iter().any(|entry| entry.outputs() == columns) {
             definitions.extend(by_position(&columns, &entries[at + 1..]));
@@ -88,7 +91,7 @@ fn by_position<'a>(columns: &[&'a str], sources: &[PlanEntry<'a>]) -> Vec<Column
     lists.flat_map(|list| list.into_iter().zip(columns.iter().copied())).map(of_pair).collect()
 }
 
-/// These columns, and all that are computed from them.
+/// The given columns, and all columns that are computed from them, directly or not.
 fn with_dependents<'a>(columns: &[&'a str], definitions: &[ColumnDefinition<'a>]) -> HashSet<&'a str> {
     let mut found: HashSet<&str> = columns.iter().copied().collect();
     loop {
@@ -121,7 +124,8 @@ impl<'a> PlanEntry<'a> {
         NodeKind::of(self.name, "")
     }
 
-    /// Of a scan whose rows come neither from files nor from a checkpoint, so that no plan shows how they are made.
+    /// The nondeterminism of a scan whose rows come neither from files nor from a checkpoint. No plan shows how such
+    /// rows are made.
     pub fn unseen_source(&self) -> Option<Nondeterminism> {
         const STORED: [&str; 6] = [
             "Location: ",
@@ -150,7 +154,7 @@ impl<'a> PlanEntry<'a> {
         self.lines.iter().copied().filter(|line| line.starts_with("Input")).flat_map(columns_in).collect()
     }
 
-    /// Its input's columns, unless it lists its own.
+    /// The node's output columns, which are its input columns unless the entry lists others.
     fn outputs(&self) -> Vec<&'a str> {
         let Some(line) = self.lines.iter().find(|line| line.starts_with("Output") || line.starts_with("Results"))
         else {
@@ -174,7 +178,8 @@ impl<'a> PlanEntry<'a> {
         lines.flat_map(aliases).filter(|(expression, _)| expression.contains('(')).map(|(_, column)| column).collect()
     }
 
-    /// A call of the user's own is printed like a column that is named after it.
+    /// Whether the node may run the user's code. A call of such code is printed like a column that is named after the
+    /// call, so the node's results cannot be judged one by one.
     fn runs_users_code(&self) -> bool {
         let calls = self.computing().filter(|line| line.starts_with("Functions")).flat_map(nondeterminism_in);
         matches!(self.kind(), NodeKind::UserFunction(_) | NodeKind::Unknown)
@@ -199,10 +204,11 @@ impl<'a> PlanEntry<'a> {
         definitions
     }
 
-    /// A generator, a Python function and the like list their new columns apart from what they make them of.
+    /// The new columns of a node that defines them without `AS`. A generator, a Python function and the like list their
+    /// new columns apart from the columns that they read.
     fn without_aliases(&self) -> Option<ColumnDefinition<'a>> {
         let (kind, inputs) = (self.kind(), self.inputs());
-        // In the arguments of these nodes, the word can only be in a literal.
+        // In the arguments of these nodes, " AS " can only be part of a literal.
         let never_names = matches!(kind, NodeKind::Expand | NodeKind::EvalPython | NodeKind::UserFunction(_));
         let line =
             self.computing().find(|line| line.starts_with("Arguments") && (never_names || !line.contains(" AS ")))?;
@@ -225,7 +231,8 @@ impl<'a> PlanEntry<'a> {
         calls.flat_map(aliases).filter(|(call, _)| depends_on_ties(call)).map(|(_, column)| column).collect()
     }
 
-    /// A dedup may keep another of the rows that tie, which is alike only in its window's keys.
+    /// The columns that vary when a filter on this window's result removes duplicates. A retry may keep another of the
+    /// rows that tie, which is equal only in the window's partition and sort keys.
     fn varying_after_dedup(&self) -> Option<ColumnDefinition<'a>> {
         let (_, keys) = self.computing().find_map(|line| line.rsplit_once(" AS "))?;
         let keys = columns_in(keys).collect_vec();
@@ -234,7 +241,8 @@ impl<'a> PlanEntry<'a> {
     }
 }
 
-/// The last word of each column's name, or its id if the name ends in none, as `sum(x)#7` does.
+/// The columns in a piece of plan text. Each is identified by the last word of its name, or by its id if the name does
+/// not end in a word, as in `sum(x)#7`.
 fn columns_in(text: &str) -> impl Iterator<Item = &str> {
     text.match_indices('#').filter_map(|(at, _)| {
         let digits = text[at + 1..].chars().take_while(char::is_ascii_digit).count();
@@ -243,7 +251,8 @@ fn columns_in(text: &str) -> impl Iterator<Item = &str> {
     })
 }
 
-/// Each `expression AS column` of a line, whole, and its column. A cast's `as` is in lower case.
+/// For each `expression AS column` on a line, its whole text and its column. A cast does not match, as Spark prints the
+/// `as` of a cast in lower case.
 fn aliases(line: &str) -> impl Iterator<Item = (&str, &str)> {
     line.match_indices(" AS ").filter_map(|(at, _)| {
         let mut depth = 0;
@@ -251,7 +260,7 @@ fn aliases(line: &str) -> impl Iterator<Item = (&str, &str)> {
             depth += i32::from(")]".contains(character)) - i32::from("([".contains(character));
             depth < 0 || (depth == 0 && character == ',')
         });
-        // The name may itself be the text of a call, with columns in it.
+        // The alias may itself be the text of a call, with columns in it.
         let id = at + line[at..].find('#')?;
         let end = line[id..].find(", ").map_or(line.len(), |length| id + length);
         Some((&line[start.map_or(0, |start| start + 1)..end], columns_in(&line[at..end]).next()?))

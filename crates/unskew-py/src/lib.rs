@@ -22,10 +22,10 @@ fn main(python: Python, arguments: Vec<OsString>) -> u8 {
     python.detach(|| unskew::main(arguments))
 }
 
-/// Returns `ok` and the answer, or the kind of error and its message.
+/// Serves one request. Returns `ok` and the answer, or the kind of error and its message.
 ///
-/// The work runs on another thread. This one waits without the GIL, looks for Ctrl-C, and calls `ask`, since Spark's
-/// job groups and active session belong to the caller's thread.
+/// The work runs on another thread. The calling thread waits without the GIL, checks for Ctrl-C, and calls `ask`, since
+/// Spark's job groups and active session belong to the calling thread.
 #[pyfunction]
 fn call(python: Python, request: String, ask: Bound<PyAny>) -> PyResult<(&'static str, String)> {
     let ((events, inbox), watch) = (mpsc::channel(), Watch::default());
