@@ -1,4 +1,5 @@
-//! One libFuzzer target for each parser that we wrote. `UNSKEW_FUZZ` chooses it. An error is fine, and a panic is not.
+//! One libFuzzer target for each of unskew's own parsers, chosen by the variable `UNSKEW_FUZZ`. A parser may return an
+//! error for an input, but must not panic.
 
 #![no_main]
 
@@ -36,7 +37,8 @@ thread_local! {
     };
 }
 
-/// The first byte picks a real log. The rest becomes the text of its nodes that start with the same word.
+/// Fuzzes the parsers of plan text. The input's first byte picks a real log. The rest of the input replaces the text of
+/// each plan node of that log that starts with the same word.
 fn plans(input: &[u8]) {
     let Some((log, text)) = input.split_first() else { return };
     let text = String::from_utf8_lossy(text);
@@ -60,7 +62,7 @@ fn pages(input: &[u8]) -> unskew_data::Result<()> {
     fs::write(&file, input).unwrap();
     let mut session = Session::new(Settings { threads: 1, ..Settings::default() })?;
     session.register("t", Table::open(&[file.path().display().to_string()], &Options::default())?);
-    // One column is counted by its pages, and a pair row by row.
+    // A key of one column is counted from Parquet's pages, and a key of two row by row, so both are tried.
     let key = ["a", "a, b"][input.iter().fold(0, |all, byte| all ^ byte) as usize % 2];
     count::exact(&session, &session.plan(&format!("SELECT {key} FROM t"))?, 10, 8).map(drop)
 }

@@ -1,4 +1,5 @@
-//! What the Python package calls. Requests and answers are JSON, so that the native module needs to know none of them.
+//! The entry point for the Python package. Requests and answers are JSON, so that the native module needs to know none
+//! of their types.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -19,7 +20,7 @@ use crate::cli::{Arguments, Command, Format, Reporting, asks_for_masks};
 use crate::report::{self, Printable, Report, mask, secrets};
 use crate::{diagnose, profile};
 
-/// Takes a question for Spark. Returns `{"rows": ..}`, or `{"declined": reason}`.
+/// A callback that puts a question to Spark. It returns the JSON `{"rows": ..}` or `{"declined": reason}`.
 pub type Ask<'a> = &'a (dyn Fn(String) -> Result<String> + Sync);
 
 struct PythonSession<'a>(Ask<'a>);
@@ -45,9 +46,9 @@ impl live::Spark for PythonSession<'_> {
 #[derive(Deserialize)]
 #[serde(tag = "call", rename_all = "snake_case")]
 enum BridgeRequest {
-    /// The names of the settings that a rewrite needs.
+    /// Returns the names of the Spark settings that a rewrite needs.
     Settings,
-    /// `diagnose` or `profile`, with the command's own arguments.
+    /// Runs `diagnose` or `profile` with command-line arguments, and returns the report.
     Report {
         arguments: Vec<String>,
         on_spark: bool,
@@ -131,7 +132,7 @@ pub fn call(request: &str, ask: Ask, watch: &Watch) -> Result<String> {
 
 fn rewrite(operator: &DropInOperator, choice: RewriteOptions, spark: &PythonSession) -> Result<live::RewriteAnswer> {
     let mut conf = SparkConf::new(choice.spark_version.parse().map_err(Error::Usage)?);
-    // A vendor's own value, such as "auto", leaves the default in place.
+    // A value that cannot be parsed, such as a vendor's "auto", leaves the default in place.
     choice.settings.iter().for_each(|(name, value)| drop(conf.set(name, value)));
     let max_broadcast = parse_size(&choice.max_broadcast).and_then(|size| size.try_into().ok());
     let not_a_size = || Error::Usage(format!("max_broadcast takes a size such as 64MB, not {}", choice.max_broadcast));
@@ -214,7 +215,7 @@ fn partition_stats(label: &str, rows: &[u64]) -> Value {
     json!({ "figures": figures, "line": line, "is_skewed": spread > WARNING_RATIO })
 }
 
-/// An error's text, fit to show.
+/// An error's message, with credentials redacted.
 pub fn message(error: &Error) -> String {
     let mut text = error.to_string();
     secrets::redact_free_text(&mut text);

@@ -71,7 +71,7 @@ pub enum Format {
     Html,
 }
 
-/// Spelled as in a report's JSON.
+/// The kinds of caveat that `--allow` accepts, spelled as in a report's JSON.
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 #[value(rename_all = "snake_case")]
 pub enum Allowed {
@@ -92,7 +92,7 @@ pub struct Reporting {
     /// Exit with 1 at this severity or above (low, medium, high or critical), or if something could not be judged
     #[arg(long, value_name = "SEVERITY")]
     pub fail_on: Option<Severity>,
-    /// Let --fail-on pass in spite of these kinds of caveat, and judge what it can see
+    /// Let --fail-on pass in spite of these kinds of caveat, and judge only what the report could see
     #[arg(long, value_name = "KIND[,KIND...]", value_delimiter = ',', requires = "fail_on")]
     pub allow: Vec<Allowed>,
     /// Hide key values, literals, paths and descriptions
@@ -118,10 +118,10 @@ pub struct DiagnoseArgs {
     /// Event logs: files, rolling directories, zips, folders of them, or History Server URLs
     #[arg(required = true, value_name = "LOG")]
     pub logs: Vec<String>,
-    /// Read tables that the log has under FROM from under TO
+    /// Where the log has a table path that starts with FROM, read the table from TO instead
     #[arg(long, value_name = "FROM=TO", value_parser = pair)]
     pub map_path: Vec<(String, String)>,
-    /// Where the files of a catalog's table are
+    /// Where the files of a catalog table are
     #[arg(long = "table", value_name = "NAME=PATH", value_parser = pair)]
     pub tables: Vec<(String, String)>,
     /// Do not read any table; only give the query that would name the key
@@ -130,16 +130,16 @@ pub struct DiagnoseArgs {
     /// Allow reading tables from the object stores that the log names
     #[arg(long)]
     pub remote_data: bool,
-    /// Compare with this earlier run; skew that it had too does not trip --fail-on, unless it is worse
+    /// Compare with this earlier run; skew that the earlier run had too trips --fail-on only if it is worse
     #[arg(long, value_name = "LOG")]
     pub baseline: Option<String>,
-    /// From a History Server, read the applications that started since then, such as 7d or 2026-01-31
+    /// From a History Server, read only the applications that started after this time, such as 7d or 2026-01-31
     #[arg(long, value_name = "WHEN", value_parser = moment)]
     pub since: Option<DateTime<Utc>>,
     /// From a History Server, read at most this many applications
     #[arg(long, value_name = "N", default_value_t = 20, value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
     pub limit: u32,
-    /// How long a History Server may stay silent
+    /// How long to wait for a History Server that sends nothing
     #[arg(long, value_name = "SECONDS", default_value_t = 60, value_parser = clap::value_parser!(u32).range(1..=86_400))]
     pub timeout: u32,
     #[command(flatten)]
@@ -153,7 +153,7 @@ pub struct ProfileArgs {
     /// The key's columns; a struct's field is parent.field
     #[arg(long, required = true, value_name = "COL[,COL...]", value_delimiter = ',')]
     pub key: Vec<String>,
-    /// Spark's type for each key column, such as int, where it is not the stored one
+    /// Spark's type for each key column, such as int, if it differs from the stored type
     #[arg(long, value_name = "TYPE[,TYPE...]", value_parser = types)]
     pub key_type: Option<Types>,
     /// Count only the rows that pass this Spark SQL condition
@@ -162,19 +162,19 @@ pub struct ProfileArgs {
     /// Read about this fraction of the rows, and scale the counts up
     #[arg(long, value_name = "FRACTION", value_parser = fraction, conflicts_with = "approx")]
     pub sample: Option<f64>,
-    /// The seed of --sample
+    /// The random seed for --sample
     #[arg(long, default_value_t = 42)]
     pub seed: u64,
-    /// Count in fixed memory; the top keys' rows stay exact
+    /// Count in fixed memory; the row counts of the top keys stay exact
     #[arg(long)]
     pub approx: bool,
     /// How many keys to list
     #[arg(long, value_name = "N", default_value_t = 10, value_parser = clap::value_parser!(u32).range(0..=1_000_000))]
     pub top: u32,
-    /// The shuffle partitions to place rows in
+    /// The number of shuffle partitions to place rows in
     #[arg(long, value_name = "N", default_value_t = 200, value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
     pub partitions: u32,
-    /// A CSV file has no header; its columns are _c0, _c1 and so on
+    /// The CSV file has no header; its columns are _c0, _c1 and so on
     #[arg(long)]
     pub no_header: bool,
     #[command(flatten)]
@@ -194,7 +194,7 @@ pub struct SqlArgs {
     /// The value of ${NAME} in the query
     #[arg(long = "var", value_name = "NAME=VALUE", value_parser = pair)]
     pub variables: Vec<(String, String)>,
-    /// A Spark setting; those that we do not model are passed over
+    /// A Spark setting; settings that unskew does not model are ignored
     #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
     pub conf: Vec<(String, String)>,
     /// The Spark release whose behaviour to assume
@@ -209,10 +209,10 @@ pub struct TargetArgs {
     /// The cluster's cores [default: spark.default.parallelism, or 2]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
     pub cores: Option<u32>,
-    /// The tables are a sample, and the real ones are this many times larger
+    /// Treat the tables as a sample of real tables that are this many times larger
     #[arg(long, value_name = "F", default_value_t = 1.0, value_parser = scale)]
     pub scale: f64,
-    /// The most that a remedy may broadcast
+    /// The largest size that a remedy may broadcast
     #[arg(long, value_name = "SIZE", default_value = "64MB", value_parser = size)]
     pub max_broadcast: u64,
 }
@@ -233,10 +233,10 @@ pub struct FixArgs {
     pub sql: SqlArgs,
     #[command(flatten)]
     pub target: TargetArgs,
-    /// Use only this one: broadcast, isolate, salt, aggregate, window, rebalance or break_ties
+    /// Use only this remedy: broadcast, isolate, salt, aggregate, window, rebalance or break_ties
     #[arg(long, value_name = "NAME")]
     pub remedy: Option<Remedy>,
-    /// Take this key as hot instead of the measured ones: its text, or a JSON array such as '["17", null]'
+    /// Take this key as hot instead of the measured hot keys: its text, or a JSON array such as '["17", null]'
     #[arg(long = "hot-key", value_name = "KEY", value_parser = key, allow_hyphen_values = true)]
     pub hot_keys: Vec<KeyValues>,
     /// Run both queries on the embedded engine, and exit with 1 unless their rows are seen to be the same
@@ -334,7 +334,8 @@ fn key(text: &str) -> Result<KeyValues, String> {
     }
 }
 
-/// It holds for arguments that cannot be parsed too, as their error would quote them.
+/// Whether the raw arguments include `--mask-keys`. They are searched before parsing, since the error for arguments
+/// that cannot be parsed would quote them.
 pub fn asks_for_masks(arguments: &[impl AsRef<OsStr>]) -> bool {
     arguments.iter().any(|argument| argument.as_ref() == "--mask-keys")
 }

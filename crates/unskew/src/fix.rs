@@ -1,4 +1,4 @@
-//! `unskew fix`: the script with its skewed statements rewritten on stdout, and the reasons on stderr.
+//! `unskew fix`: prints the script to stdout with its skewed statements rewritten, and the reasons to stderr.
 
 use std::collections::BTreeMap;
 
@@ -17,7 +17,7 @@ use crate::report::printable;
 use crate::script::{Analysed, Script, StatementState};
 use crate::status::ExitStatus;
 
-/// What the statements so far have come to.
+/// The results of the script's statements that have been handled so far.
 #[derive(Default)]
 struct Progress {
     rewrites: Vec<(Span, String)>,
@@ -27,7 +27,7 @@ struct Progress {
     has_failed_check: bool,
 }
 
-/// A name may hold a line break, which must not pass for the start of another message.
+/// Prints a message on one line. A name may hold a line break, which must not pass for the start of another message.
 fn tell(message: impl AsRef<str>) {
     output::tell(printable(message.as_ref(), false));
 }
@@ -89,7 +89,7 @@ pub fn run(arguments: &FixArgs, watch: &Watch) -> Result<ExitStatus> {
 }
 
 impl Progress {
-    /// Returns the statement, if it was rewritten.
+    /// Fixes one statement and explains the decisions on stderr. Returns the statement's new text, if it was rewritten.
     fn fix(&mut self, analysed: &Analysed, choice: &Choice, is_checked: bool) -> Result<Option<String>> {
         let Analysed { query, session, engine, cluster, analysis } = *analysed;
         let mut fixer = Fixer::new(analysis, engine, cluster, choice, Backend::Text);
@@ -166,7 +166,8 @@ fn nothing_proved(reason: impl std::fmt::Display) -> ExitStatus {
     ExitStatus::GateTripped
 }
 
-/// Checks the statement as it was printed.
+/// Runs the original and the rewritten statement, and compares their rows. The rewrite is parsed again from its text,
+/// so that the check covers what is printed.
 fn check(session: &Session, original: &Analysis, fixed: &str) -> Result<ExitStatus> {
     let comparison = match session.bind(fixed).and_then(|(_, fixed)| compare(session, &original.bound, &fixed)) {
         Ok(comparison) => comparison,

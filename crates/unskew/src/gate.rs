@@ -1,9 +1,9 @@
-//! `--fail-on`. A gate passes only what it has seen.
+//! The gate of `--fail-on`, which fails a report for its severity, or for what the report could not see.
 
 use crate::cli::{Allowed, Reporting};
 use crate::report::{Caveat, CaveatKind, Report};
 
-/// Why the report does not pass, if there is a gate and it does not.
+/// Why the report fails the gate. `None` if the report passes, or if `--fail-on` was not given.
 pub fn failure_reason(report: &impl Report, reporting: &Reporting) -> Option<String> {
     let (limit, caveats) = (reporting.fail_on?, report.caveats());
     if let Some(caveat) = caveats.iter().find(|caveat| caveat.kind == CaveatKind::NothingToJudge) {

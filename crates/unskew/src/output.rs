@@ -1,4 +1,4 @@
-//! Where results and messages go.
+//! Writes results to stdout or a file, and messages to stderr.
 
 use std::borrow::Cow;
 use std::io::{self, BufWriter, IsTerminal, Write};
@@ -18,12 +18,12 @@ use crate::status::ExitStatus;
 
 pub static PROGRESS: OnceLock<ProgressBar> = OnceLock::new();
 
-/// For good, so that the bar never draws over a result.
+/// Hides the progress bar for the rest of the process, so that it never draws over a result.
 pub fn hide_progress() {
     PROGRESS.get_or_init(ProgressBar::hidden).finish_and_clear();
 }
 
-/// A message for the user. If stderr is closed there is nobody to tell.
+/// Prints a message to stderr, with credentials redacted. A closed stderr is ignored, as there is nobody to tell.
 pub fn tell(message: impl AsRef<str>) {
     hide_progress();
     let mut message = report::printable(message.as_ref(), true);
@@ -31,7 +31,7 @@ pub fn tell(message: impl AsRef<str>) {
     let _ = writeln!(io::stderr(), "{message}");
 }
 
-/// A closed pipe means that the reader has what it wanted.
+/// The error for a failed write. A closed pipe on stdout is only an interruption, as its reader has what it wanted.
 pub fn write_error(target: Option<&Path>, error: io::Error) -> Error {
     match target {
         None if error.kind() == io::ErrorKind::BrokenPipe => Error::Interrupted,
@@ -42,7 +42,7 @@ pub fn write_error(target: Option<&Path>, error: io::Error) -> Error {
     }
 }
 
-/// Refuses an output that is one of the inputs, or a file of one.
+/// Refuses an output file that is one of the inputs, or that lies in an input's folder.
 pub fn protect<'a>(target: Option<&Path>, inputs: impl IntoIterator<Item = &'a Location>) -> Result<()> {
     let Some(existing) = target.and_then(|path| path.canonicalize().ok()) else { return Ok(()) };
     match inputs.into_iter().find(|input| {
@@ -66,7 +66,7 @@ pub fn write<T>(target: Option<&Path>, produce: impl FnOnce(&mut (dyn Write + Se
             hide_progress();
             fill(&mut io::stdout())
         }
-        // Renaming over a device or a pipe would replace it.
+        // Renaming a temporary file over a device or a pipe would replace it, so those are written directly.
         Some(path) if path.exists() && !path.is_file() => fill(&mut std::fs::File::create(path).map_err(failed)?),
         Some(path) => {
             let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
@@ -82,13 +82,14 @@ pub fn write<T>(target: Option<&Path>, produce: impl FnOnce(&mut (dyn Write + Se
 
 pub fn print(target: Option<&Path>, text: &str) -> Result<()> {
     match write(target, |sink| writeln!(sink, "{text}").map_err(|error| write_error(target, error))) {
-        // A gate's status still stands.
+        // A closed pipe must not hide the gate's exit status, so it is no error here.
         Err(Error::Interrupted) => Ok(()),
         other => other,
     }
 }
 
-/// Writes a report, and judges it at the gate. Returns it as it was printed.
+/// Writes a report, and applies `--fail-on` to it. Returns the exit status, and the report as printed, which may be
+/// masked.
 pub fn report<T: Report>(reporting: &Reporting, report: T) -> Result<(ExitStatus, T)> {
     let printable = Printable::new(report, reporting);
     print(reporting.output.as_deref(), &printable.render(reporting.format)?)?;
@@ -97,7 +98,8 @@ pub fn report<T: Report>(reporting: &Reporting, report: T) -> Result<(ExitStatus
     Ok((if failure_reason.is_some() { ExitStatus::GateTripped } else { ExitStatus::Done }, printable.report))
 }
 
-/// Rows and SQL go to a file or a pipe exactly. A terminal is shown the characters that it would obey.
+/// Escapes control characters if the text goes to a terminal, which would obey them. Rows and SQL that go to a file or
+/// a pipe stay exact.
 pub fn fit_for<'a>(target: Option<&Path>, text: &'a str) -> Cow<'a, str> {
     if target.is_some() || !io::stdout().is_terminal() {
         return text.into();

@@ -17,7 +17,7 @@ use crate::{demo, diagnose, fix, output, plan, profile, report, run};
 
 const INTERRUPTED: u8 = 130;
 
-/// The first argument is the program's name. Returns the exit status.
+/// Runs the command, and returns its exit status. The first argument is the program's name.
 pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     let arguments = arguments.into_iter().collect_vec();
     let masks = asks_for_masks(&arguments);
@@ -32,7 +32,8 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
             return usage.exit_code() as u8;
         }
     };
-    // Damaged Parquet can panic in its decoder, which is caught and reported as the damage that it is.
+    // Damaged Parquet can make its decoder panic. That panic is caught and reported as damage, so the hook is silent
+    // about it.
     let report_panic = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
         if !panic
@@ -76,7 +77,7 @@ fn execute(command: Command, watch: &Watch) -> Result<ExitStatus> {
     }
 }
 
-/// Runs a command on a thread with a deep stack, while this one draws progress and waits for Ctrl-C.
+/// Runs a command on a thread with a deep stack, while the calling thread draws progress and waits for Ctrl-C.
 fn supervise(command: Command, watch: &Watch) -> Result<ExitStatus> {
     let failed = |error: std::io::Error| Error::Failed(error.to_string());
     tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(failed)?.block_on(async {
@@ -90,7 +91,7 @@ fn supervise(command: Command, watch: &Watch) -> Result<ExitStatus> {
                     output::hide_progress();
                     return finished.unwrap_or(Err(Error::Failed("unskew has a bug; please report the message above".into())));
                 }
-                // The first lets the command remove its temporary files. The second does not wait.
+                // The first Ctrl-C lets the command remove its temporary files. A second Ctrl-C exits without waiting.
                 _ = interrupts.recv() => watch.advance(0).map(|()| watch.cancel())?,
                 () = tokio::time::sleep(Duration::from_millis(200)), if std::io::stderr().is_terminal() => draw_progress(watch),
             }

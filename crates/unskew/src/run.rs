@@ -1,4 +1,4 @@
-//! `unskew run`: a query on the embedded engine.
+//! `unskew run`: runs a query on the embedded engine.
 
 use std::io::Write;
 use std::path::Path;
@@ -23,12 +23,12 @@ use crate::report;
 use crate::spreadsheet::Formulas;
 use crate::status::ExitStatus;
 
-/// Rows are aligned in pages, so that printing needs no more memory for a longer result.
+/// How many rows of text output are aligned together, so that printing needs no more memory for a longer result.
 const PAGE_ROWS: usize = 10_000;
 
 pub fn run(arguments: &RunArgs, watch: &Watch) -> Result<ExitStatus> {
     let (text, target) = (arguments.sql.variables().fill(&arguments.sql.text()?), arguments.output.as_deref());
-    // `None` is Parquet.
+    // A format of `None` means Parquet.
     let format =
         match target.map(|path| path.extension().unwrap_or_default().to_string_lossy().to_lowercase()).as_deref() {
             None => Some(arguments.format),

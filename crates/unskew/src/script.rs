@@ -20,14 +20,14 @@ pub struct Script {
     pub masks_paths: bool,
     parts: Vec<Part>,
     session: Session,
-    /// Why each path that the script names could not be read.
+    /// The name and the error of each table that the script names by a path which could not be read.
     missing: Vec<(Vec<String>, Error)>,
 }
 
 pub struct ScriptStatement<'a> {
-    /// From 1.
+    /// The statement's number in the script, counting from 1.
     pub number: usize,
-    /// Such as `statement 2, at line 7`. `None` for the only one.
+    /// Where the statement is, such as `statement 2, at line 7`. `None` if the script has only one statement.
     pub place: Option<String>,
     pub span: Span,
     pub state: StatementState<'a>,
@@ -36,13 +36,13 @@ pub struct ScriptStatement<'a> {
 pub enum StatementState<'a> {
     Analysed(Analysed<'a>),
     Setting,
-    /// Such as `DROP TABLE`. It has a note that says so.
+    /// A statement that runs no query, such as `DROP TABLE`, with a note that says so.
     NoQuery(Remark),
-    /// With a note that says why.
+    /// A statement that could not be analysed, with a note that says why.
     Unanalysed(Remark),
 }
 
-/// With every operator's keys counted.
+/// A query that has been analysed, with the keys of every operator counted.
 pub struct Analysed<'a> {
     pub query: &'a Query,
     pub session: &'a Session,
@@ -52,17 +52,19 @@ pub struct Analysed<'a> {
 }
 
 impl Script {
-    /// `output` is the file that the command will write.
+    /// Reads the script and opens its tables. `output` is the file that the command will write, which must not be an
+    /// input.
     pub fn read(sql: &SqlArgs, output: Option<&Path>, watch: &Watch) -> Result<Self> {
         let (text, mut session) = (sql.text()?, sql.session(sql.resources.settings(watch), output)?);
         let parts = script::read(&text, &session.settings.conf, sql.variables()).map_err(from_sql)?;
         let tables = parts.iter().flat_map(tables_of).unique().collect_vec();
-        // A script may read what it has just written, so a path that is not there fails only its readers.
+        // A script may read what it has just written, so a missing path fails only the statements that read it.
         let missing = sql.find_tables(&mut session, &tables, output)?;
         Ok(Self { text, masks_paths: false, parts, session, missing })
     }
 
-    /// A mistake in one statement is a note on it, unless no other could be analysed.
+    /// Analyses each statement and passes it to `visit`. An error in a statement's SQL becomes a note on that
+    /// statement, and fails the call only if no other statement could be analysed.
     pub fn for_each_statement(
         &self,
         target: &TargetArgs,
@@ -148,7 +150,7 @@ fn is_mistake(error: &unskew_sql::Error) -> bool {
 }
 
 impl ScriptStatement<'_> {
-    /// A sentence about it, which says which it is if there are several.
+    /// Prefixes a sentence with the statement's place in the script, if the script has several statements.
     pub fn placed(&self, sentence: impl std::fmt::Display) -> String {
         self.place.as_ref().map_or(sentence.to_string(), |place| format!("{place}: {sentence}"))
     }

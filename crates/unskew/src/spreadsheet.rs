@@ -1,4 +1,4 @@
-//! Text in a CSV file that a spreadsheet would run as a formula.
+//! Finds and escapes the cells of CSV output that a spreadsheet would run as formulas.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -10,9 +10,9 @@ use unskew_data::Result;
 use unskew_engine::Query;
 use unskew_model::units::counted;
 
-/// Counts such cells, and defuses them if it is asked to.
+/// Counts the cells that look like formulas. With `defuses`, it also puts an apostrophe before each.
 pub struct Formulas {
-    /// For each column. A negative number is no formula.
+    /// Whether each column is numeric. Numeric columns are skipped, as a negative number is no formula.
     is_number: Vec<bool>,
     defuses: bool,
     seen: u64,
@@ -32,13 +32,13 @@ impl Formulas {
         if self.defuses && is_formula(text) { format!("'{text}").into() } else { text.into() }
     }
 
-    /// No rows, under the columns' names.
+    /// An empty batch whose column names are the CSV header, with any formulas among them counted and defused.
     pub fn header(&mut self, names: &[String]) -> RecordBatch {
         let fields = names.iter().map(|name| Field::new(self.cell(name), DataType::Utf8, true));
         RecordBatch::new_empty(Arc::new(Schema::new(fields.collect_vec())))
     }
 
-    /// All its columns must be text by now.
+    /// Counts and defuses the formulas in a batch, whose columns must all be strings already.
     pub fn rows(&mut self, batch: RecordBatch) -> Result<RecordBatch> {
         let column = |(at, column): (usize, &ArrayRef)| -> ArrayRef {
             let texts = column.as_string::<i32>();

@@ -1,4 +1,4 @@
-//! From a command's flags to a session with its tables.
+//! Builds a session of the embedded engine, with its tables, from a command's flags.
 
 use std::path::Path;
 
@@ -37,7 +37,8 @@ impl SqlArgs {
         Ok(text.trim_start_matches('\u{feff}').into())
     }
 
-    /// `target` is the file that the command will write, which must be none of the inputs.
+    /// Creates a session with the tables of `--table`. `target` is the file that the command will write, which must not
+    /// be an input.
     pub fn session(&self, mut settings: Settings, target: Option<&Path>) -> Result<Session> {
         settings.conf = SparkConf::new(self.spark_version);
         self.conf
@@ -56,15 +57,15 @@ impl SqlArgs {
         Ok(session)
     }
 
-    /// As in Spark, a setting is a variable too.
+    /// The values for `${NAME}` in the query, from `--var` and `--conf`. As in Spark, a setting is a variable too.
     pub fn variables(&self) -> Variables {
         let mut variables = Variables::default();
         self.conf.iter().chain(&self.variables).for_each(|(name, value)| variables.set(name, value));
         variables
     }
 
-    /// Gives the session the tables that a query names by a path, or by more or fewer parts than `--table` has.
-    /// Returns the paths that could not be read.
+    /// Registers the tables that a query names by a path, or by a name with more or fewer parts than `--table` gave.
+    /// Returns the name and the error of each table whose path could not be read.
     pub fn find_tables(
         &self,
         session: &mut Session,
@@ -77,7 +78,7 @@ impl SqlArgs {
             let table = match &name[..] {
                 _ if session.table(name).is_ok() => continue,
                 _ if let Some(path) = path_in(name) => {
-                    // Spark reads such a CSV file as strings, and its header as a row.
+                    // Spark reads a CSV file that is named by its path as strings, and its header as a row.
                     let options =
                         Options { no_header: true, raw_files: parts[0] != "delta", watch, ..Options::default() };
                     match Table::open(std::slice::from_ref(path), &options) {
@@ -110,7 +111,7 @@ impl TargetArgs {
     }
 }
 
-/// The path of a name such as ``parquet.`data/orders` ``.
+/// The path in a table name such as ``parquet.`data/orders` ``.
 fn path_in(name: &[String]) -> Option<&String> {
     let [format, path] = name else { return None };
     let is_format = matches!(&*format.to_lowercase(), "parquet" | "delta" | "json" | "csv");
@@ -121,7 +122,7 @@ fn folded(name: &str) -> Vec<String> {
     name.to_lowercase().split('.').map(String::from).collect()
 }
 
-/// The `--table` that stands for one of a query's tables. Either name may leave out its first parts.
+/// The `--table` flag that stands for one of a query's tables. Either name may leave out its catalog or schema.
 pub fn flag_for<'a>(
     name: &[String],
     all: &[Vec<String>],

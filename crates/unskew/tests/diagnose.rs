@@ -33,7 +33,7 @@ fn check_cases(folder: &str, expected: usize) {
     assert_eq!(cases.len(), expected);
     for case in cases {
         let truth: Value = serde_json::from_slice(&std::fs::read(case.join("truth.json")).unwrap()).unwrap();
-        // The log has the files of every table but Iceberg's.
+        // The log has the path of every table except the Iceberg ones, so only those need `--table`.
         let tables = truth["tables"].as_object().into_iter().flatten().filter(|(name, _)| name.starts_with("lake."));
         let tables =
             tables.map(|(name, path)| format!("--table={name}={}/{}", warehouse.display(), path.as_str().unwrap()));

@@ -1,4 +1,4 @@
-//! Turns a finding's remedies into code, once its tables are in reach.
+//! Writes the code for a finding's remedies, once the finding's tables can be read.
 
 use itertools::Itertools;
 use unskew_data::{Error, Result};
@@ -9,7 +9,7 @@ use unskew_remedy::{Action, Choice, Decline, Observed};
 use unskew_rewrite::{Analysis, Backend, Engine, Fixer, Need};
 use unskew_sql::Dialect;
 
-/// Replaces the remedies that were only described by those that apply, each with its code.
+/// Replaces a finding's remedies that have only a description with the rewrites that apply, each with its code.
 pub fn write_code(finding: &mut Finding, engine: &dyn Engine, evidence: &Evidence, masks_paths: bool) -> Result<()> {
     let is_rewrite = |advice: &Advice| advice.remedy.is_some();
     let Some((text, place)) = finding.operator_query.as_ref().zip(finding.remedies.iter().position(is_rewrite)) else {
@@ -47,7 +47,7 @@ pub fn write_code(finding: &mut Finding, engine: &dyn Engine, evidence: &Evidenc
                 let price = finding.quote(rewrite.remedy, true).or_else(of_counts);
                 rewrites.push(Advice { python, price, ..crate::plan::advice(&rewrite, code) });
             }
-            // Only the SQL is out of our reach. The drop-in asks Spark itself.
+            // The engine's refusal only rules out SQL. The Python drop-in asks Spark itself, so it is still offered.
             Err(Decline::Engine(reason)) if finding.python_call.is_some() => {
                 let described = finding.remedies.iter().find(|advice| advice.remedy == Some(alternative.remedy));
                 rewrites.extend(described.cloned());
@@ -66,7 +66,7 @@ pub fn write_code(finding: &mut Finding, engine: &dyn Engine, evidence: &Evidenc
     Ok(())
 }
 
-/// Gives a repeat of the same operator over the same inputs the code that was written for it.
+/// Copies the remedies and their code to a finding that repeats the same operator over the same inputs.
 pub fn copy_code(from: &Finding, to: &mut Finding) {
     if from.operator_query.is_none() || from.operator_query != to.operator_query {
         return;
@@ -86,7 +86,8 @@ pub fn copy_code(from: &Finding, to: &mut Finding) {
     to.doubts = from.doubts.clone();
 }
 
-/// The query ends in the operators that stalled, and each reads the one before. Those below them are as they were.
+/// Keeps only the operators that stalled. They are the last operators of the query, and each reads the one before. The
+/// operators below them stay as they were written.
 fn keep_stalled(analysis: &mut Analysis, kind: OperatorKind, evidence: &Evidence) {
     let together = &evidence.cured_together;
     let last = analysis.bound.sites.keys().max().copied();

@@ -1,4 +1,4 @@
-//! Groups runs into recurring jobs, and ranks those by the time that they lose.
+//! Groups runs into recurring jobs, and ranks the jobs by the time that they lose to stragglers.
 
 use std::cmp::Reverse;
 use std::sync::LazyLock;
@@ -15,32 +15,33 @@ use unskew_model::units::counted;
 use super::run::Run;
 use crate::report::{Caveat, CaveatKind};
 
-/// A UUID, a date with any time after it, or a long number.
+/// Matches the part of a job's name that changes from run to run: a UUID, a date with any time after it, or a long
+/// number.
 const RUN_MARK: &str = "[[:xdigit:]]{8}(-[[:xdigit:]]{4}){3}-[[:xdigit:]]{12}\
     |[0-9]{4}[-_/.][0-9]{2}[-_/.][0-9]{2}([T _-][0-9]{2}[0-9:._+-]*Z?)?\
     |[0-9]{6,}([T_-][0-9]+)?";
-/// A caveat names no more runs than this.
+/// The most runs that one caveat names.
 const MAX_NAMED: usize = 3;
 
 #[derive(Serialize, JsonSchema)]
 pub struct Job {
-    /// With `*` where the runs' names differ.
+    /// The job's name, with `*` where the names of its runs differ.
     pub name: String,
     pub runs: usize,
-    /// Of its worst finding.
+    /// The severity of the job's worst finding.
     pub severity: Option<Severity>,
-    /// Estimated, over all its runs.
+    /// The estimated time lost, summed over all the job's runs.
     pub time_lost_ms: u64,
-    /// The longest task of any of its findings, but for those that AQE or the plug-in dealt with.
+    /// The longest task in any of the job's findings, except findings that AQE or the plug-in dealt with.
     pub longest_straggler_ms: Option<u64>,
-    /// Those that failed, or whose log is incomplete.
+    /// How many of the job's runs failed or have an incomplete log.
     pub partial_runs: usize,
-    /// The size of the worst straggler in the later half of its whole runs, against the earlier half. Null for fewer
-    /// than two.
+    /// How the worst straggler's size in the later half of the job's complete runs compares with the earlier half. Null
+    /// for fewer than two complete runs.
     pub trend: Option<Trend>,
-    /// The oldest first.
+    /// The logs of the job's runs, with the oldest first.
     pub logs: Vec<String>,
-    /// Its runs' places among the applications, in the order of `logs`.
+    /// The indices of the job's runs among the report's applications, in the order of `logs`.
     #[serde(skip)]
     pub run_indices: Vec<usize>,
 }
@@ -85,7 +86,8 @@ fn straggler_size(run: &Run) -> TaskSize {
     run.worst_straggler().map_or(TaskSize::default(), |finding| finding.task.size.for_cause(finding.cause))
 }
 
-/// The time lost would not do, as it depends on the cores that each run had.
+/// Compares the stragglers' sizes in the earlier and the later half of the runs. The time lost is not used, as it
+/// depends on the cores that each run had.
 fn trend(stragglers: &[TaskSize]) -> Option<Trend> {
     let half = Some(stragglers.len() / 2).filter(|half| *half > 0)?;
     let [earlier, later] =
@@ -97,7 +99,7 @@ fn trend(stragglers: &[TaskSize]) -> Option<Trend> {
     })
 }
 
-/// One for each kind, since each run has its own further down.
+/// One caveat of each kind for all the runs together. Each run's section of the report has the details.
 pub(super) fn caveats(runs: &[Run]) -> Vec<Caveat> {
     let of_kind = |(kind, what): (CaveatKind, &str)| {
         let affected = runs.iter().filter(|run| run.caveats().iter().any(|caveat| caveat.kind == kind)).collect_vec();

@@ -18,7 +18,7 @@ const PAUSES_BETWEEN_TRIES: [Duration; 2] = [Duration::from_millis(250), Duratio
 const MAX_REDIRECTS: usize = 10;
 const SIGN_IN: &str = "set UNSKEW_HISTORY_TOKEN, or UNSKEW_HISTORY_USER and UNSKEW_HISTORY_PASSWORD";
 
-/// One resource of a server.
+/// A request for one URL of a History Server, with the credentials to send.
 #[derive(Clone)]
 pub struct HistoryRequest {
     client: Client,
@@ -29,14 +29,14 @@ pub struct HistoryRequest {
 #[derive(Clone)]
 enum Credentials {
     None,
-    /// They were given for another server, which led to this one.
+    /// Credentials were given for another server, which redirected to this one, so they are not sent.
     Withheld,
     Bearer(String),
     Basic(String, Option<String>),
 }
 
 enum FetchError {
-    /// Worth another try.
+    /// A failure that may go away, so the request is worth another try.
     Transient(String),
     Permanent(String),
 }
@@ -45,7 +45,7 @@ pub fn is_url(text: &str) -> bool {
     text.starts_with("http://") || text.starts_with("https://")
 }
 
-/// The downloads that a URL stands for: one application's, or those of the applications that the server lists.
+/// The downloads that a URL stands for: the logs of one application, or of each application that the server lists.
 pub fn find(text: &str, arguments: &DiagnoseArgs, watch: &Watch) -> Result<Vec<HistoryRequest>> {
     let given = Url::parse(text).map_err(|error| Error::file(text, format!("{error}; copy the URL again")))?;
     let (root, application) = split(&given);
@@ -86,7 +86,8 @@ pub fn find(text: &str, arguments: &DiagnoseArgs, watch: &Watch) -> Result<Vec<H
     if listed.is_empty() {
         return Err(Error::file(root, "the History Server lists no application; try an earlier --since"));
     }
-    // Each by its own URL: the application's is a 404 once its first attempt has been cleaned away.
+    // Each attempt is fetched by its own URL, as the application's URL gives a 404 once its first attempt has been
+    // cleaned away.
     let downloads = listed.iter().take(arguments.limit as usize).flat_map(|application| {
         application.attempts.iter().map(|attempt| {
             request(&[Some(&*application.id), attempt.id.as_deref(), Some("logs")].into_iter().flatten().collect_vec())
@@ -103,7 +104,7 @@ fn below(root: &Url, steps: &[&str]) -> Url {
     url
 }
 
-/// For a page of YARN's about an application, the proxy's URL for it, and its id.
+/// For the URL of a YARN page about an application, returns the URL of YARN's proxy for it, and the application's id.
 fn yarn_proxy(page: &Url) -> Option<(Url, String)> {
     let steps = page.path().split('/').filter(|step| !step.is_empty()).collect_vec();
     let id = steps.iter().position(|step| step.starts_with("application_"))?;
@@ -116,7 +117,7 @@ fn yarn_proxy(page: &Url) -> Option<(Url, String)> {
     Some((below(&root, &["proxy", steps[id], ""]), steps[id].into()))
 }
 
-/// The server's root, and the application and attempt that a page's or the API's URL names.
+/// Splits the URL of a page or of the API into the server's root, and the application and attempt that the URL names.
 fn split(url: &Url) -> (Url, Vec<&str>) {
     let steps = url.path().split('/').filter(|step| !step.is_empty()).collect_vec();
     let of_api = steps.windows(API.len()).rposition(|window| window == API).map(|at| (at, at + API.len()));
@@ -153,7 +154,8 @@ impl Credentials {
 }
 
 impl HistoryRequest {
-    /// Once an application has ended, YARN's proxy redirects to its page on the History Server.
+    /// Returns the request for an application's logs, found through YARN's proxy. Once an application has ended, the
+    /// proxy redirects to the application's page on the History Server.
     fn through_proxy(self, id: &str, watch: &Watch) -> Result<Self> {
         let (proxy, page) = (self.clone(), format!("/history/{id}"));
         let landed = self.attempt(
@@ -164,7 +166,7 @@ impl HistoryRequest {
             },
             Ok,
         )?;
-        // The page's URL has an attempt even where the log has none.
+        // The attempt in the page's URL is dropped, as the page has one even where the log has none.
         let url = below(&split(&landed).0, &[&API[..], &[id, "logs"]].concat());
         let credentials = if url.origin() == self.url.origin() { self.credentials } else { Credentials::Withheld };
         Ok(Self { client: self.client, credentials, url })
@@ -189,8 +191,8 @@ impl HistoryRequest {
         }
     }
 
-    /// A zip of the application's attempts, in a file that is gone when closed. A zip's index is at its end, so it
-    /// cannot be read as it arrives.
+    /// Downloads a zip of the application's attempts to a temporary file, which is deleted when closed. A zip's index
+    /// is at its end, so the zip cannot be read as it arrives.
     pub fn download(&self, watch: &Watch) -> Result<File> {
         self.fetch(watch, |mut file| {
             let mut first = [0];
@@ -213,7 +215,8 @@ impl HistoryRequest {
         self.attempt(watch, save, read)
     }
 
-    /// Tries again after a fault that may pass.
+    /// Runs the request that `start` makes and passes its answer to `read`. Retries after a transient failure of
+    /// either.
     fn attempt<A: Send + 'static, T, F: Future<Output = std::result::Result<A, FetchError>> + Send + 'static>(
         &self,
         watch: &Watch,
@@ -275,8 +278,8 @@ impl HistoryRequest {
         file.rewind().map(|()| file).map_err(unsaved)
     }
 
-    /// Each redirect is a request of its own, so that credentials go only to the server that the user named. It stops
-    /// without a request at a URL that `is_sought`.
+    /// Sends the request and follows redirects one by one, so that credentials go only to the server that the user
+    /// named. At a URL for which `is_sought` holds, it stops and returns that URL without requesting it.
     async fn follow(
         &self,
         is_sought: &(dyn Fn(&Url) -> bool + Sync),
@@ -313,7 +316,8 @@ fn broken(error: &reqwest::Error, what: &str) -> FetchError {
     })
 }
 
-/// The outermost error only repeats the URL, which after a redirect may be a signed one.
+/// The causes of an error, without the outermost message. That message only repeats the URL, which after a redirect may
+/// hold a signature.
 fn causes(error: &reqwest::Error) -> String {
     std::iter::successors(std::error::Error::source(error), |error| error.source()).join(": ")
 }

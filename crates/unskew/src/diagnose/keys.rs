@@ -22,21 +22,22 @@ pub struct HotKeyFinder<'a> {
     pub arguments: &'a DiagnoseArgs,
     pub spark: Option<&'a (dyn Spark + Sync)>,
     pub watch: &'a Watch,
-    /// If not, queries are only made fit to paste.
+    /// Whether tables may be read. If not, the findings' queries are only prepared for pasting into Spark.
     pub reads_tables: bool,
 }
 
-/// By a query and its number of partitions.
+/// The results of the counts so far, keyed by the query and its number of partitions.
 type CountCache = HashMap<(String, usize), Result<Summary>>;
 
 enum CountingEngine<'a> {
     Spark(Remote<'a>),
-    /// With the error of a table that only the code needs.
+    /// The embedded engine's session, and the error for any unreadable table that only the remedies' code needs.
     Embedded(Box<Session>, Option<Error>),
 }
 
 impl HotKeyFinder<'_> {
-    /// What goes wrong here becomes a remark, since the rest of a finding stands without its keys.
+    /// Finds the hot keys of each finding, and writes its remedies' code. A failure becomes a remark on the finding,
+    /// since the rest of a finding is valid without its keys.
     pub fn find_for_all(&self, findings: &mut [Finding]) {
         let (mut counted, mut shown) = (CountCache::new(), HashMap::<u32, Representative>::new());
         for finding in findings {
@@ -96,7 +97,8 @@ impl HotKeyFinder<'_> {
         if let Some(remote) =
             self.spark.filter(|_| !evidence.query.tables.iter().any(needs_files)).map(|spark| Remote::new(spark))
         {
-            // The session may have another catalog than the job had, and the log may have the table's files.
+            // The session may have another catalog than the job had. If it cannot read the tables and the log has their
+            // paths, the embedded engine reads the files instead.
             let has_files = evidence.query.tables.iter().any(|table| table.is_in_catalog && table.path.is_some());
             let is_unknown = || {
                 evidence.query.has_key()
@@ -137,7 +139,8 @@ fn count_keys(
     Ok(())
 }
 
-/// A log has no reader's options and no table's version, but it has the number of rows that each scan gave.
+/// Removes the doubt about whether our SQL reads the tables as the job did, if each scan gives as many rows as in the
+/// log. A log has neither a reader's options nor a table's version, but it does have those row counts.
 fn check_readers(finding: &mut Finding, evidence: &Evidence, counter: &CountingEngine, counted: &mut CountCache) {
     let Some(scans) = evidence.scan_counts.as_ref().filter(|_| finding.operator_query.is_some()) else { return };
     let agrees = |scan: &ScanCount| {
@@ -171,7 +174,7 @@ impl CountingEngine<'_> {
     }
 }
 
-/// The finding that stands for its repeats.
+/// A finding that the report shows on behalf of its repeats, with the CSV layouts that were read for it.
 struct Representative {
     finding: Finding,
     opened: CsvLayouts,

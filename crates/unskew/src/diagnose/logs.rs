@@ -14,7 +14,7 @@ use crate::cli::DiagnoseArgs;
 pub const HOW_TO_GET_A_LOG: &str = "To get one, run the job with spark.eventLog.enabled=true and spark.eventLog.dir set to a folder, \
     or download it from the History Server";
 
-/// Takes an application with its log's name, or the reason that it could not be read.
+/// A callback that receives each log's name and application, or the reason why the log could not be read.
 type OnLog<'a> = &'a mut dyn FnMut(Result<(String, Application)>);
 
 pub enum LogSource {
@@ -26,7 +26,7 @@ pub enum LogSource {
 pub struct Log {
     name: String,
     warnings: Vec<String>,
-    /// It was found among others, where files that are no logs are to be expected.
+    /// Whether the file was merely found in a folder or a zip, where files that are not logs are expected and skipped.
     is_incidental: bool,
 }
 
@@ -87,7 +87,7 @@ impl LogSource {
         }
     }
 
-    /// It parses on so many threads.
+    /// Parses each log of this source on `threads` threads, and passes the results to `take`.
     pub fn read(&self, threads: usize, watch: &Watch, take: OnLog) {
         let is_zip =
             |file: &File| file.size >= 4 && file.read_range(0..4).is_ok_and(|magic| magic == b"PK\x03\x04"[..]);

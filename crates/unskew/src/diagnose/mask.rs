@@ -1,6 +1,6 @@
 //! What `--mask-keys` does to each field of a diagnosis.
 //!
-//! A finding is taken apart whole, so that a new field does not compile until it is either masked or kept here.
+//! A finding is destructured in full, so that a new field does not compile until this module masks or keeps it.
 
 use itertools::Itertools;
 use unskew_diagnose::{Finding, Note, Origin, PluginNote, action_of, is_path, node_name};
@@ -12,7 +12,7 @@ use super::run::Run;
 use crate::report::mask::{HIDDEN, Mask};
 
 pub fn diagnosis(Diagnosis { applications, jobs, comparison, unreadable }: &mut Diagnosis, mask: &mut Mask) {
-    // Names are checked against the values, so those come first.
+    // Values are masked first, because names are then checked for the values that were hidden.
     applications.iter().flat_map(|run| &run.values_in_names).for_each(|value| mask.hide_in_names(value));
     let findings = applications.iter_mut().flat_map(|run| &mut run.findings);
     findings.flat_map(|finding| &mut finding.hot_keys).for_each(|key| mask.key(&mut key.values));
@@ -20,7 +20,7 @@ pub fn diagnosis(Diagnosis { applications, jobs, comparison, unreadable }: &mut 
     applications.iter_mut().zip(1..).for_each(|(run, number)| mask_run(run, number, mask));
     for job in jobs {
         job.logs = job.run_indices.iter().map(|at| applications[*at].log.clone()).collect();
-        // A job without a name goes by the path of its log.
+        // A job without a name is named by the path of its log, which must be hidden too.
         if job.run_indices.iter().any(|at| applications[*at].name.as_deref().is_none_or(|name| name == HIDDEN)) {
             job.name = HIDDEN.into();
         }
@@ -46,7 +46,7 @@ fn mask_run(run: &mut Run, number: usize, mask: &Mask) {
     }
 }
 
-/// The rest of a call site is a path.
+/// Masks a call site except for its action, such as `save`. The rest of a call site is a path.
 fn keep_action(call_site: &mut String) {
     *call_site = action_of(call_site).map_or(HIDDEN.into(), |action| format!("{action} at {HIDDEN}"));
 }
@@ -65,9 +65,9 @@ fn mask_finding(finding: &mut Finding, mask: &mut Mask) {
         plugin,
         aqe_reason,
         plan,
-        // Masked already.
+        // The hot keys were masked before this function was called.
         hot_keys: _,
-        // Figures, hosts and our own words.
+        // These fields hold only figures, hosts and unskew's own words.
         stage_id: _,
         attempt: _,
         severity: _,
@@ -83,7 +83,7 @@ fn mask_finding(finding: &mut Finding, mask: &mut Mask) {
         aqe: _,
         confirmation: _,
         as_written: _,
-        // Never printed.
+        // These fields are never printed.
         evidence: _,
         python_call: _,
         has_dominant_key: _,
@@ -91,7 +91,7 @@ fn mask_finding(finding: &mut Finding, mask: &mut Mask) {
         prices: _,
         last_advice: _,
     } = finding;
-    // A join's name ends in its type, and a scan's in its table.
+    // A join's name ends in the join type, which can stay. A scan's name ends in its table, which cannot.
     if !operator_name.contains("Join (") {
         *operator_name = node_name(operator_name);
     }
@@ -100,10 +100,10 @@ fn mask_finding(finding: &mut Finding, mask: &mut Mask) {
     key_remarks.iter_mut().for_each(Remark::mask);
     [key_query, operator_query].into_iter().flatten().for_each(|query| mask.sql(query));
     remedies.iter_mut().for_each(|advice| mask.advice(advice));
-    // After a pivot, a column is named after a literal of the code.
+    // After a pivot, a column is named after a literal in the user's code.
     masked_key_columns.iter_mut().for_each(|name| mask.name(name));
     key_columns.clone_from(masked_key_columns);
-    // A plan's text has its literals without quotes.
+    // A plan's text shows literals without quotes, so only the nodes' names are kept.
     plan.iter_mut().for_each(|line| line.text = node_name(&line.text));
     aqe_reason.iter_mut().for_each(Remark::mask);
     plugin.iter_mut().for_each(mask_plugin_note);
@@ -129,7 +129,7 @@ fn mask_origin(origin: &mut Origin) {
     labels.chain(paths).for_each(|text| *text = HIDDEN.into());
 }
 
-/// Its words come from the log, and a reason for declining may quote an expression.
+/// Masks the plug-in's note. The note's text comes from the log, and a reason for declining may quote an expression.
 fn mask_plugin_note(PluginNote { remedies, summary, outcome: _, share_of: _, is_masked: _ }: &mut PluginNote) {
     remedies.retain(|name| name.parse::<Remedy>().is_ok());
     *summary = remedies.iter().map(String::as_str).chain(["the details are masked"]).join("; ");

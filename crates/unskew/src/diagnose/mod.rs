@@ -1,4 +1,4 @@
-//! `unskew diagnose`: from event logs to findings.
+//! `unskew diagnose`: reads event logs, and reports their skewed stages.
 
 mod baseline;
 mod code;
@@ -35,22 +35,22 @@ use crate::report::mask::Mask;
 use crate::report::{Block, Caveat, CaveatKind, Report};
 use crate::status::ExitStatus;
 
-/// Only the costliest findings get charts, so that neither the page nor the memory grows with the logs.
+/// How many findings get charts. Only the costliest do, so that neither the page nor the memory grows with the logs.
 const FINDINGS_TO_DRAW: usize = 10;
 
 #[derive(Serialize, JsonSchema)]
 pub struct Diagnosis {
     applications: Vec<Run>,
-    /// The applications by their job's name. Those with skew are first, by the time that they lose.
+    /// The applications, grouped into jobs by name. Jobs with skew come first, ordered by the time that they lose.
     jobs: Vec<fleet::Job>,
-    /// With `--baseline`.
+    /// The comparison with the earlier run. Null without `--baseline`.
     comparison: Option<Comparison>,
-    /// Why each of the other logs could not be read.
+    /// For each log that could not be read, the reason.
     unreadable: Vec<Remark>,
 }
 
 impl Diagnosis {
-    /// Makes the paths under one folder read as if they were under another.
+    /// Rewrites the report's paths under the folder `from`, so that they read as if they were under `to`.
     pub fn relocate(&mut self, from: &str, to: &str) {
         for run in &mut self.applications {
             let code = run.findings.iter_mut().flat_map(|finding| {
@@ -108,7 +108,7 @@ pub fn run(arguments: &DiagnoseArgs, watch: &Watch) -> Result<ExitStatus> {
     Ok(if diagnosis.unreadable.is_empty() { status } else { ExitStatus::Unreadable })
 }
 
-/// With `spark`, the keys are counted there.
+/// Diagnoses the logs. Keys are counted on `spark` if it is given, and otherwise on the embedded engine.
 pub fn diagnose(arguments: &DiagnoseArgs, spark: Option<&(dyn Spark + Sync)>, watch: &Watch) -> Result<Diagnosis> {
     let reader = LogReader { arguments, spark, watch, counts_keys: !arguments.no_keys };
     let earlier = arguments
@@ -119,7 +119,7 @@ pub fn diagnose(arguments: &DiagnoseArgs, spark: Option<&(dyn Spark + Sync)>, wa
     let (mut applications, mut errors) = reader.read(&arguments.logs)?;
     let comparison = earlier.map(|(earlier, faults)| {
         errors.extend(faults);
-        // A comparison may name the baseline's columns.
+        // A comparison may name the baseline's columns, so the values in those names must be masked too.
         applications[0].values_in_names.extend(earlier.iter().flat_map(|run| run.values_in_names.clone()));
         baseline::compare(&earlier, &applications)
     });
@@ -140,7 +140,7 @@ struct LogReader<'a> {
 }
 
 impl LogReader<'_> {
-    /// Fails only if no log at all can be read.
+    /// Returns the runs of the logs under `paths`, and the errors of unreadable logs. Fails if no log can be read.
     fn read(&self, paths: &[String]) -> Result<(Vec<Run>, Vec<Error>)> {
         let found = paths.iter().map(|path| logs::find(path, self.arguments, self.watch));
         let (sources, mut errors): (Vec<_>, Vec<_>) = found.flatten_ok().partition_result();

@@ -1,4 +1,4 @@
-//! One attempt of one application, as a report keeps it.
+//! What a report keeps of one attempt of one application.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -24,31 +24,31 @@ pub struct Run {
     pub name: Option<String>,
     pub log: String,
     pub spark_version: Option<String>,
-    /// Since the epoch, or 0 if the log does not say.
+    /// The start time in milliseconds since the epoch, or 0 if the log does not say.
     pub start_ms: u64,
     pub duration_ms: u64,
-    /// What is missing from the log, or could not be read.
+    /// Warnings about what is missing from the log, or could not be read.
     pub warnings: Vec<Remark>,
     /// The jobs and queries that failed or were cancelled.
     pub failures: Vec<String>,
     pub stages: Vec<StageReport>,
     pub findings: Vec<Finding>,
     pub notes: Vec<Note>,
-    /// Such as `stage 4`, if the log stops while any runs.
+    /// The stages that were still running where the log stops, such as `stage 4`.
     #[serde(skip)]
     pub running_stages: Option<String>,
-    /// What the log shows of where it went wrong.
+    /// A sentence on the failed broadcast or task, or the unfinished task, at which the run went wrong.
     #[serde(skip)]
     pub breaking_point: Option<String>,
-    /// By the finding's stage.
+    /// The tasks to draw in each finding's charts, keyed by the finding's stage id.
     #[serde(skip)]
     pub drawn_tasks: BTreeMap<u32, chart::DrawnTasks>,
     #[serde(skip)]
     pub outline: Option<RunOutline>,
-    /// For a masked report.
+    /// Data values that appear in the plans' column names, which a masked report must hide.
     #[serde(skip)]
     pub values_in_names: BTreeSet<String>,
-    /// The local tables that its key queries read.
+    /// The local tables that the findings' key queries read.
     #[serde(skip)]
     pub tables: Vec<Location>,
 }
@@ -92,7 +92,7 @@ impl Run {
         of_findings.chain(stages).chain(self.notes.iter_mut().map(|note| &mut note.node)).chain(&mut self.name)
     }
 
-    /// Whether it ran to its end, and the log has all of it.
+    /// Whether the application ran to its end, and the log has all of the run.
     pub fn is_whole(&self) -> bool {
         self.warnings.is_empty() && self.failures.is_empty()
     }
@@ -108,7 +108,8 @@ impl Run {
         self.findings.iter().fold(0, |sum, finding| sum.saturating_add(finding.time_lost_ms))
     }
 
-    /// One finding for each problem. The worst is first, though few cores may have lost little to it.
+    /// The findings that the report shows, without their repeats. They are ordered by severity before time lost, since
+    /// on few cores even the worst skew may lose little time.
     pub fn shown(&self) -> impl Iterator<Item = &Finding> {
         let problems = self.findings.iter().filter(|finding| !finding.is_repeat());
         problems.sorted_by_key(|finding| Reverse((finding.severity, finding.whole_time_lost_ms())))
@@ -119,7 +120,7 @@ impl Run {
         self.findings.iter().filter(|finding| !finding.is_reassurance())
     }
 
-    /// The problem with the longest task.
+    /// The finding with the longest task, among those that neither AQE nor the plug-in has dealt with.
     pub fn worst_straggler(&self) -> Option<&Finding> {
         self.problems().max_by_key(|finding| finding.slowest_task_ms)
     }

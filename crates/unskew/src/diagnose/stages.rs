@@ -9,7 +9,7 @@ use unskew_model::quantile::Quantiles;
 
 use crate::report::chart;
 
-/// A chart draws this many of the slowest tasks, as many of those that read the most, and as many of the rest.
+/// A chart draws this many of the slowest tasks, as many of the tasks that read the most, and as many of the rest.
 const TASKS_TO_DRAW: usize = 400;
 
 #[derive(Serialize, JsonSchema)]
@@ -17,7 +17,8 @@ pub struct StageReport {
     pub stage_id: u32,
     pub attempt: u32,
     pub name: String,
-    /// When its first task started and its last ended, since the epoch.
+    /// When the stage's first task started (`start_ms`) and its last task ended (`end_ms`), in milliseconds since the
+    /// epoch.
     pub start_ms: u64,
     pub end_ms: u64,
     pub successful_tasks: usize,
@@ -25,7 +26,7 @@ pub struct StageReport {
     pub summary: Summary,
 }
 
-/// The Spark UI's summary table, over the successful tasks.
+/// The quantiles of the Spark UI's summary table, over a stage's successful tasks.
 #[derive(Serialize, JsonSchema)]
 pub struct Summary {
     pub run_time_ms: Quantiles,
@@ -73,7 +74,7 @@ pub fn tasks_to_draw(finding: &Finding, application: &Application) -> Option<cha
     let (tasks, straggler) = (&application.stages.get(&(finding.stage_id, finding.attempt))?.tasks, &finding.task);
     let all = || 0..tasks.len();
     let read = |task: &Task| match task.index == straggler.index && task.outcome != Outcome::Success {
-        // An attempt that never finished reports little of what it had to read.
+        // An attempt that never finished reports little of what it had to read, so the finding's estimate is used.
         true => straggler.read_bytes,
         false => task.metric(|metrics| metrics.input_bytes.saturating_add(metrics.shuffle_read_bytes)),
     };

@@ -1,4 +1,4 @@
-//! The tables of a log: where their files are, and how Spark SQL can read those that need options.
+//! Opens the tables that a log names, and writes the Spark SQL that reads those which need CSV options.
 
 use std::collections::HashMap;
 
@@ -15,10 +15,10 @@ use unskew_sql::{Names, quote};
 use crate::cli::DiagnoseArgs;
 use crate::tables::flag_for;
 
-/// What reading them showed of the CSV tables, by path: each one's layout and all its columns.
+/// The layout and all the column names of each CSV table that was opened, keyed by the table's path.
 pub type CsvLayouts = HashMap<String, (CsvLayout, Vec<String>)>;
 
-/// By the longest prefix that ends where a step of the path does.
+/// Applies `--map-path` to a path. The mapping with the longest prefix wins, and a prefix must match whole segments.
 pub fn map_path(path: &str, mappings: &[(String, String)]) -> String {
     let bare =
         |text: &str| text.replacen("file:///", "/", 1).replacen("file:/", "/", 1).trim_end_matches('/').to_owned();
@@ -30,7 +30,7 @@ pub fn map_path(path: &str, mappings: &[(String, String)]) -> String {
     mappings.iter().filter_map(mapped).max().map_or(path.into(), |(_, mapped)| mapped)
 }
 
-/// What `--table` says of one of a query's tables.
+/// The path that `--table` gives for one of a query's tables, if any.
 pub fn given_path<'a>(table: &TableRef, query: &KeyQuery, arguments: &'a DiagnoseArgs) -> Option<&'a str> {
     let in_catalog = query
         .tables
@@ -46,17 +46,19 @@ pub fn path_of<'a>(table: &'a TableRef, query: &KeyQuery, arguments: &'a Diagnos
     given_path(table, query, arguments).or(table.path.as_deref())
 }
 
-/// Spark calls the columns of a CSV table without a header `_c0`, `_c1` and so on.
+/// Whether a CSV table was read without a header, in which case Spark calls its columns `_c0`, `_c1` and so on.
 fn lacks_header(table: &TableRef) -> bool {
     table.columns.iter().any(|column| column.name.strip_prefix("_c").is_some_and(|at| at.parse::<u32>().is_ok()))
 }
 
-/// Spark reads ``csv.`path` `` with commas and no header, and the log does not have the job's options.
+/// Whether a table is CSV that is read by its path. Spark reads ``csv.`path` `` with commas and no header, and the log
+/// does not have the options that the job used.
 pub fn is_bare_csv(table: &TableRef) -> bool {
     table.format == "csv" && !table.is_in_catalog
 }
 
-/// Fails for a table that the key query needs. Returns the error of one that only the operator does.
+/// Opens a query's tables and registers them with the session. Fails for a table that the key query needs. Returns the
+/// error for a table that only the operator's query needs.
 pub fn open_all(
     session: &mut Session,
     query: &KeyQuery,
@@ -89,7 +91,7 @@ fn open(scans: &[&TableRef], query: &KeyQuery, arguments: &DiagnoseArgs, session
         return Err(Error::Usage(format!("{path} is on another host, which only --remote-data allows")));
     }
     let columns = scans.iter().flat_map(|scan| &scan.columns).filter(|column| column.data_type.is_atomic());
-    // Parquet that is read by its path keeps its own types, so that they can be held against the job's.
+    // Parquet that is read by its path keeps its stored types, so that they can be compared with the job's types.
     let columns = columns.filter(|_| table.is_in_catalog || table.format != "parquet");
     let column_types = columns.map(|column| (column.name.clone(), column.data_type.clone())).collect_vec();
     let no_header = scans.iter().any(|scan| lacks_header(scan));
@@ -100,7 +102,8 @@ fn open(scans: &[&TableRef], query: &KeyQuery, arguments: &DiagnoseArgs, session
     Table::open(&[path.into()], &options)
 }
 
-/// Our queries read a CSV table by its path. This puts in what makes Spark read it as the job did.
+/// Edits a finding's queries so that Spark reads each CSV table as the job did. As first written, the queries read such
+/// a table by its path alone, without options.
 pub fn spell_for_spark(finding: &mut Finding, evidence: &Evidence, opened: &CsvLayouts) {
     let mut names = Names::default();
     for table in evidence.query.tables.iter().filter(|table| is_bare_csv(table)).unique_by(|table| &table.name) {
@@ -129,7 +132,8 @@ pub fn spell_for_spark(finding: &mut Finding, evidence: &Evidence, opened: &CsvL
     }
 }
 
-/// One query that every release of Spark runs. `columns` has the partition columns too.
+/// A subquery that parses a CSV table from lines of text, in a way that every release of Spark runs. `columns` includes
+/// the partition columns.
 fn from_lines(path: &str, layout: &CsvLayout, columns: &[String]) -> String {
     let schema = layout.names.iter().map(|name| format!("{} STRING", quote::name(name))).join(", ");
     let separator = quote::string(&char::from(layout.delimiter).to_string());

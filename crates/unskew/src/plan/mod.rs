@@ -29,10 +29,10 @@ pub const NO_ROWS: &str = "these tables give an input of it no rows, so its keys
 #[derive(Default, Serialize, JsonSchema)]
 pub struct Forecast {
     operators: Vec<OperatorReport>,
-    /// What was not analysed and why, and what would run faster if it were written otherwise.
+    /// Notes on what was not analysed and why, and on what would run faster if it were written differently.
     notes: Vec<Remark>,
     scale: f64,
-    /// The positions of the notes on parts that may hold skew.
+    /// The indices in `notes` of the notes on unanalysed parts of the script, which may hold skew.
     #[serde(skip)]
     unanalysed: Vec<usize>,
     #[serde(skip)]
@@ -43,12 +43,12 @@ pub struct Forecast {
 
 #[derive(Serialize, JsonSchema)]
 struct OperatorReport {
-    /// Which statement of the script it is in, from 1.
+    /// The number of the script's statement that has the operator, counting from 1.
     statement: usize,
     operator: OperatorKind,
     description: String,
     key_columns: Vec<String>,
-    /// Null when no task will stall.
+    /// The severity of the operator's skew. Null when no task will stall.
     severity: Option<Severity>,
     aqe: Aqe,
     aqe_reason: String,
@@ -59,11 +59,11 @@ struct OperatorReport {
     sides: Vec<SideReport>,
     /// For a join, the rows that each hot key yields before any other predicate.
     output: Vec<KeyOutput>,
-    /// The price of doing nothing.
+    /// The operator's price without any remedy.
     as_written: Quote,
     remedies: Vec<RemedyReport>,
     declined: Vec<Remark>,
-    /// An input has no rows, and no other shows skew.
+    /// Whether an input of the operator has no rows, while no other input shows skew.
     #[serde(skip)]
     lacks_rows: bool,
 }
@@ -74,7 +74,7 @@ struct SideReport {
     key: Vec<String>,
     key_types: Vec<String>,
     rows: u64,
-    /// Of its shuffle, after compression.
+    /// The estimated size of this side's shuffle in bytes, after compression.
     estimated_bytes: u64,
     split_above_bytes: Option<u64>,
     partition_rows: Vec<u64>,
@@ -210,7 +210,7 @@ fn offers_settings(decision: &Decision) -> bool {
     has_settings && !matches!(decision.action, Action::Leave(Reason::Trivial(_)))
 }
 
-/// One set that makes AQE split all the joins that some settings would.
+/// One set of Spark settings under which AQE splits every join that some settings would make it split.
 pub fn settings_for<'a>(decisions: impl Iterator<Item = &'a Decision>) -> BTreeMap<String, String> {
     let predictions = decisions.filter(|decision| offers_settings(decision)).flat_map(|decision| &decision.prediction);
     Verdict::merged_settings(predictions.map(|prediction| &prediction.verdict.settings))
@@ -228,7 +228,8 @@ impl RemedyReport {
 }
 
 impl OperatorReport {
-    /// Its description and its AQE reason have only the names of tables, which for a path is masked already.
+    /// Masks the SQL and the names in an operator's report. The description and the AQE reason stay, as they hold only
+    /// the names of tables, and a table that is named by a path is masked already.
     fn mask_text(&mut self, mask: &mut Mask) {
         self.sides.iter_mut().flat_map(|side| &mut side.key).for_each(|key| mask.sql(key));
         self.remedies.iter_mut().for_each(|remedy| mask.advice(&mut remedy.advice));
@@ -251,7 +252,7 @@ impl OperatorReport {
                 rows: input.rows(),
                 estimated_bytes: input.shuffled_bytes(input.rows()) as u64,
                 split_above_bytes: prediction.split_above_bytes.map(|limits| limits[side]),
-                // Without a key, Spark has one partition.
+                // An operator without a key runs in a single partition.
                 partition_rows: if key.is_empty() { vec![input.rows()] } else { input.partition_rows.clone() },
                 hot_keys: hot_on_side(&hot, skew, side),
                 key,
@@ -279,7 +280,7 @@ impl OperatorReport {
     }
 }
 
-/// Those of an operator's hot keys that owe it to this side.
+/// The operator's hot keys that are hot because of their rows on this side, with the largest first.
 fn hot_on_side(hot: &[Key], skew: &Skew, side: Side) -> Vec<HotKey> {
     let (rows, partitions, explodes) = (skew.inputs[side].rows(), skew.partitions(), skew.explodes());
     let threshold = HotThreshold::new(rows, partitions, skew.keys.iter().map(|key| key.rows[side]));

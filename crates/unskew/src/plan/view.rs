@@ -1,4 +1,4 @@
-//! A forecast for people.
+//! Lays out the forecast of `unskew plan` as report blocks.
 
 use itertools::Itertools;
 use unskew_model::OperatorKind;
@@ -72,7 +72,8 @@ fn hot_keys(operator: &OperatorReport, scale: f64) -> impl Iterator<Item = Strin
     joined.chain(alone.map(|key| format!("{}: {}", report::key(&key.values), counted(key.rows, "row"))))
 }
 
-/// A projection keeps a join's fan-out, so there a row has only as many partners as in the sample.
+/// Describes a hot key's input and output rows in a join. `--scale` keeps a join's fan-out, so in a scaled forecast a
+/// row has only as many partners as in the sample.
 fn pairing(key: &KeyOutput, scale: f64) -> String {
     let ([left, right], yielded) = (key.input_rows, count(key.rows));
     if scale <= 1.0 {

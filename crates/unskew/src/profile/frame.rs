@@ -1,4 +1,4 @@
-//! Profiles the frame `input` on Spark.
+//! Profiles a DataFrame on Spark. The Python package passes the DataFrame under the name `input`.
 
 use itertools::Itertools;
 use unskew_data::Result;
@@ -32,7 +32,7 @@ pub fn of_frame(arguments: &ProfileArgs, spark: &dyn Spark) -> Result<KeyProfile
     Ok(report(arguments, &counted, &keys.types, counts::row_width(&remote, "input", &columns).map_err(from_rewrite)?))
 }
 
-/// Chernoff's bounds for rows drawn independently, with 2.5% in each tail.
+/// A 95% interval for a row count, from Chernoff's bounds for rows drawn independently, with 2.5% in each tail.
 fn interval(drawn: u64, every: u64) -> [u64; 2] {
     let (count, tail) = (drawn as f64, 40_f64.ln());
     let (low, high) = (count - (2.0 * count * tail).sqrt(), count + tail + (tail * tail + 2.0 * count * tail).sqrt());

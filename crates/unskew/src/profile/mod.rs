@@ -1,4 +1,4 @@
-//! `unskew profile`: a key's skew in a table.
+//! `unskew profile`: measures a key's skew in a table.
 
 mod frame;
 mod table;
@@ -21,7 +21,7 @@ use crate::cli::ProfileArgs;
 use crate::report::mask::{HIDDEN, Mask};
 use crate::report::{self, Block, Caveat, CaveatKind, Report};
 
-/// The verdict looks at this many keys, however few are listed.
+/// The fewest top keys that are counted, however few the report lists, since the verdict depends on them.
 const MIN_TOP_KEYS: usize = 10;
 
 #[derive(JsonSchema, Serialize)]
@@ -34,13 +34,13 @@ pub struct KeyProfile {
     /// Whether every figure is exact.
     exact: bool,
     rows: u64,
-    /// 95% intervals, from a sample.
+    /// The 95% interval for `rows`. Null unless the rows were sampled, as are the other intervals for rows.
     rows_interval: Option<[u64; 2]>,
     null_rows: u64,
     null_rows_interval: Option<[u64; 2]>,
-    /// A sample cannot tell it.
+    /// The number of distinct keys. Null for a sample, which cannot tell that number.
     distinct_keys: Option<u64>,
-    /// At three standard errors, from a sketch.
+    /// The interval for `distinct_keys` at three standard errors. Null unless a sketch estimated the number.
     distinct_keys_interval: Option<[u64; 2]>,
     rows_per_key: RowsPerKey,
     top_keys: Vec<TopKey>,
@@ -49,12 +49,12 @@ pub struct KeyProfile {
     partitions: Partitions,
     notes: Vec<String>,
     next_step: String,
-    /// The verb that leads from the key's name to the verdict.
+    /// The verb between the key's name and the verdict, such as "is" in "city is skewed".
     #[serde(skip)]
     verb: &'static str,
 }
 
-/// Null where the mode cannot tell.
+/// The distribution of the number of rows in a key. A figure is null where `--sample` or `--approx` cannot tell it.
 #[derive(JsonSchema, Serialize, Default)]
 struct RowsPerKey {
     min: Option<u64>,
@@ -74,7 +74,7 @@ struct TopKey {
     rows: u64,
     rows_interval: Option<[u64; 2]>,
     share: f64,
-    /// Of its rows with all their columns, before compression.
+    /// The estimated size of the key's rows with all their columns, before compression.
     estimated_bytes: u64,
     partition: Option<usize>,
     placeholder: bool,
@@ -87,23 +87,23 @@ struct Partitions {
     distinct_keys: Option<Vec<u64>>,
     max_over_mean: f64,
     empty: usize,
-    /// The largest partition if there were eight times as many.
+    /// The rows of the largest partition if there were eight times as many partitions.
     max_rows_with_8x: u64,
 }
 
-/// What was counted, and how.
+/// The counts of a key, with the details of the sample or the sketch if the counts are not exact.
 #[derive(Default)]
 struct KeyCounts {
     summary: Summary,
     sample: Option<Sampled>,
-    /// The distinct keys with their interval, and the most rows that an unlisted key can have.
+    /// The estimated number of distinct keys with its interval, and the most rows that an unlisted key can have.
     sketch: Option<((u64, [u64; 2]), u64)>,
 }
 
 struct Sampled {
     /// One row in this many was counted.
     every: u64,
-    /// From a count in the sample to a 95% interval for the whole.
+    /// Turns a row count in the sample into a 95% interval for the count in the whole table.
     interval: Box<dyn Fn(u64) -> [u64; 2]>,
 }
 
@@ -129,7 +129,7 @@ impl Report for KeyProfile {
 
     fn mask(&mut self, mask: &mut Mask) {
         self.verdict.mask();
-        // What follows a dot may be a map's key.
+        // The part of a name after a dot may be a map's key, which is data.
         for name in &mut self.key_columns {
             *name = name.split_once('.').map_or(name.clone(), |(column, _)| format!("{column}.{HIDDEN}"));
         }
@@ -137,7 +137,7 @@ impl Report for KeyProfile {
     }
 }
 
-/// A key column as SQL. A name with dots is a struct's field, unless a column has that very name.
+/// Writes a key column as SQL. A name with dots means a struct's field, unless a column has exactly that name.
 fn key_column(key: &str, columns: &[String]) -> Result<String> {
     let key = quote::unquoted(key.trim());
     let exists = |wanted: &str| columns.iter().any(|name| same_name(name, wanted));
@@ -252,12 +252,12 @@ fn judge(summary: &Summary, per_key: &RowsPerKey, partitions: usize, scale: u64)
         );
     };
     let share = over(top.rows, summary.rows);
-    // The largest key is the first that a report masks, too.
+    // A masked report numbers the largest key first, so a fresh mask gives that key the same label.
     let mut masked = top.values.clone();
     Mask::default().key(&mut masked);
     let key = Remark::quoting(report::key(&top.values), report::key(&masked));
     let holds = key.within(|key| format!("{key} holds {} of the rows", units::percent(share)));
-    // With few keys the median may be the hot key itself, so it is also held against the mean of the others.
+    // With few keys the median may be the hot key itself, so the key is also compared with the mean of the others.
     let others = summary.distinct_keys().saturating_sub(1);
     let against_others = if others == 0 { f64::INFINITY } else { over(top.rows * others, summary.rows - top.rows) };
     let ratio = match (per_key.max_over_median, per_key.mean) {

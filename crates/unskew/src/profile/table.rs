@@ -20,7 +20,8 @@ pub fn of_table(arguments: &ProfileArgs, watch: &Watch) -> Result<KeyProfile> {
     let mut options = Options { no_header: arguments.no_header, watch: watch.clone(), ..Options::default() };
     let mut table = Table::open(std::slice::from_ref(&arguments.table), &options)?;
     if table.is_csv() && arguments.condition.is_some() {
-        // Numbers in the condition's columns compare as numbers, while the key stays as written.
+        // Types are inferred so that the condition compares numbers as numbers, while the key's columns stay as
+        // written.
         let keys = table
             .schema
             .fields()
@@ -37,7 +38,7 @@ pub fn of_table(arguments: &ProfileArgs, watch: &Watch) -> Result<KeyProfile> {
     let (mut counted, mut types, mut width) = (KeyCounts::default(), Vec::new(), 0.0);
     if !table.schema.fields().is_empty() {
         let mut settings = arguments.resources.settings(watch);
-        // Text that is no number fails a comparison rather than the command.
+        // With ANSI mode off, text that is not a number fails a comparison rather than the whole command.
         settings.conf.set(conf::ANSI, "false").map_err(|error| Error::Failed(error.to_string()))?;
         let mut session = Session::new(settings)?;
         let sampled = arguments

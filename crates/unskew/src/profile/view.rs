@@ -1,4 +1,4 @@
-//! A profile for people.
+//! Lays out a key's profile as report blocks.
 
 use itertools::Itertools;
 use unskew_model::Severity;
@@ -125,7 +125,7 @@ pub fn blocks(report: &KeyProfile) -> Vec<Block> {
             ),
         ));
     }
-    // More partitions make any partition smaller, which is no help where no key stands out.
+    // More partitions make any partition smaller, so the advice is given only where some key stands out.
     if report.severity > Severity::Low {
         let helps = if partitions.max_rows_with_8x * 2 < largest { "would help" } else { "would not help" };
         let (more, rows) = (count(8 * partitions.count as u64), counted(partitions.max_rows_with_8x, "row"));

@@ -1,4 +1,4 @@
-//! Remedies for people: what each does, its price, and something to paste.
+//! Lays out remedies as report blocks: what each does, its price, and settings or code to paste.
 
 use itertools::Itertools;
 use unskew_diagnose::Advice;
@@ -6,7 +6,8 @@ use unskew_diagnose::Advice;
 use super::Block;
 use super::block::Code;
 
-/// Numbered remedies with their settings, and the code of the first that has any. `remark` may add to a price.
+/// Numbered remedies with their settings, and the code of the first remedy that has any. `remark` may return a sentence
+/// to add after a remedy's price.
 pub fn remedies<'a>(
     advice: impl IntoIterator<Item = &'a Advice>,
     remark: impl Fn(&Advice) -> Option<&'static str>,

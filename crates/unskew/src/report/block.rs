@@ -1,4 +1,4 @@
-//! The parts that a report for people is made of.
+//! The blocks from which the text, Markdown and HTML reports are made.
 
 use itertools::Itertools;
 use unskew_diagnose::PlanLine;
@@ -9,37 +9,38 @@ use unskew_model::text::shortened;
 
 use super::chart::Chart;
 
-/// SQL with more of either is folded away.
+/// SQL with more lines than this, or with more bytes than [`SHORT_SQL_BYTES`], is folded away.
 const SHORT_SQL_LINES: usize = 6;
 const SHORT_SQL_BYTES: usize = 500;
-/// Of each part of a key. JSON and code have it whole.
+/// The most characters that are shown of each column's value in a key. JSON and code have the whole value.
 const KEY_CHARACTERS: usize = 120;
 
 pub enum Block {
-    /// What the reader must know before all else, after a word or two that sum it up.
+    /// A label of a word or two, and a warning that the reader must see before anything else.
     Warning(&'static str, String),
-    /// Opens the report, or one job of a fleet's.
+    /// The title of the report, or of one job in a report of many runs.
     Title {
         text: String,
         anchor: Option<String>,
     },
-    /// A rating is a word or two, such as a severity.
+    /// A section's heading, with an optional rating of a word or two, such as a severity.
     Heading {
         rating: Option<String>,
         text: String,
     },
     Line(String),
-    /// A label, which may be empty to continue the one before, and its text.
+    /// A label and its text. An empty label continues the previous field.
     Field(&'static str, String),
-    /// The first row is the header. Columns of numbers are aligned right.
+    /// A table whose first row is the header. Columns of numbers are aligned right.
     Table(Vec<Vec<Cell>>),
     Code(Code),
-    /// A terminal shows all of it, and the other formats only the summary until that is opened.
+    /// A collapsible section. Text output shows all its blocks, while Markdown and HTML show only the summary until the
+    /// reader opens the section.
     Folded {
         summary: String,
         blocks: Vec<Block>,
     },
-    /// Only HTML shows these three.
+    /// A link within the page. Only HTML shows links, charts and plans.
     Link {
         text: &'static str,
         anchor: &'static str,
@@ -51,13 +52,13 @@ pub enum Block {
 #[derive(Default)]
 pub struct Cell {
     pub text: String,
-    /// Of the title that it leads to, in HTML.
+    /// The anchor of the title that the cell links to, in HTML.
     pub anchor: Option<String>,
-    /// It is drawn in characters, where HTML has a chart.
+    /// Whether the cell is a bar drawn in characters. HTML leaves such a column out, as it has a chart instead.
     pub is_drawing: bool,
 }
 
-/// Something to paste.
+/// Code or settings for the reader to paste.
 pub struct Code {
     pub caption: &'static str,
     pub language: &'static str,
@@ -126,17 +127,17 @@ pub fn row<const N: usize>(cells: [&str; N]) -> Vec<Cell> {
     cells.map(|text| Cell::from(text.to_owned())).into()
 }
 
-/// Lines under one label.
+/// One field for each line, of which only the first shows the label.
 pub fn fields(label: &'static str, lines: impl IntoIterator<Item = String>) -> impl Iterator<Item = Block> {
     lines.into_iter().enumerate().map(move |(at, line)| Block::Field(if at == 0 { label } else { "" }, line))
 }
 
-/// A key for people to read.
+/// A key's values as text for a report, with long values shortened.
 pub fn key(values: &[Option<String>]) -> String {
     describe(&values.iter().map(|value| Some(shortened(value.as_ref()?, KEY_CHARACTERS))).collect_vec())
 }
 
-/// A chart of keys, each with its share.
+/// A bar chart of the largest keys' shares, or `None` if there are no keys.
 pub fn top_keys<'a>(measure: Measure, keys: impl Iterator<Item = (&'a KeyValues, f64)>) -> Option<Block> {
     let bars = keys.take(10).map(|(values, share)| (key(values), share)).collect_vec();
     let title = format!("The largest keys' share of {}", measure.whole());

@@ -1,11 +1,11 @@
-//! What a report could not see.
+//! Caveats, which say what a report could not see.
 
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::Block;
 
-/// A report lists any others further down.
+/// The most caveats that are listed at the top of a report. Any others are listed further down.
 pub const CAVEATS_AT_THE_TOP: usize = 5;
 
 #[derive(Clone, Serialize, JsonSchema)]
@@ -17,18 +17,19 @@ pub struct Caveat {
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum CaveatKind {
-    /// A job failed or was cancelled, so what came after it never ran.
+    /// A Spark job failed or was cancelled, so the work after that job never ran.
     Failed,
     /// A log is cut short, damaged or still being written.
     Incomplete,
     Unreadable,
-    /// A part of the query.
+    /// A part of the query was not analysed.
     NotAnalysed,
-    /// The run, or an operator of it, cannot be held against the baseline.
+    /// The run, or one of its operators, cannot be compared with the baseline.
     NotCompared,
-    /// There is no task, no row or no operator to go by. No gate passes this.
+    /// There is no task, row or operator to judge. A report with this caveat never passes `--fail-on`.
     NothingToJudge,
-    /// The baseline failed or is incomplete. This stops no gate, since whatever it lacks counts as new.
+    /// The baseline failed or is incomplete. This caveat does not trip `--fail-on`, since any skew that the baseline
+    /// lacks counts as new.
     PartialBaseline,
 }
 

@@ -1,4 +1,4 @@
-//! A report as one page that loads nothing. The template escapes every piece of text.
+//! Renders a report as one HTML page that loads nothing else. The template escapes every piece of text.
 
 use itertools::Itertools;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
@@ -66,7 +66,7 @@ fn element(block: &Block, is_first_title: bool) -> Markup {
     }
 }
 
-/// On a narrow screen each cell is shown after its column's name, so that none lies out of sight.
+/// Renders a table. On a narrow screen each cell is shown after its column's name, so that no cell lies out of sight.
 fn table(rows: &[Vec<Cell>]) -> Markup {
     let (header, rows) = (&rows[0], &rows[1..]);
     let shown = (0..header.len()).filter(|at| !header[*at].is_drawing);

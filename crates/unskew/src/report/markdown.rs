@@ -1,4 +1,4 @@
-//! A report for a ticket or a pull request.
+//! Renders a report as Markdown, for a ticket or a pull request.
 
 use itertools::Itertools;
 
@@ -14,7 +14,7 @@ pub fn page(blocks: &[Block]) -> String {
             Block::Heading { rating: Some(rating), text } => {
                 format!("### {}: {}", rating.to_uppercase(), escaped(text))
             }
-            // Or the number of a remedy would start a list.
+            // The dot after a remedy's number is escaped, or Markdown would start a list.
             Block::Line(text) | Block::Field("", text) => match escaped(text).split_once(". ") {
                 Some((number, rest)) if number.parse::<u32>().is_ok() => format!("{number}\\. {rest}"),
                 _ => escaped(text),
@@ -38,7 +38,7 @@ pub fn page(blocks: &[Block]) -> String {
 
 fn escaped(text: &str) -> String {
     let text = printable(text, false).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
-    // A browser would show a run of spaces as one, and so another key.
+    // A browser would show a run of spaces as one space, which would make a key look like a different key.
     let text = text.replace("  ", "&nbsp;&nbsp;");
     text.chars().flat_map(|c| "\\`*_[]|~#$".contains(c).then_some('\\').into_iter().chain([c])).collect()
 }
@@ -49,7 +49,7 @@ fn fenced(code: &Code) -> String {
     format!("{fence}{}\n{}\n{fence}", code.language, printable(&code.text, true))
 }
 
-/// The blank lines have the summary and the body read as Markdown.
+/// A collapsible section. The blank lines make the summary and the body render as Markdown inside the HTML tags.
 fn folded(summary: &str, body: &str) -> String {
     format!("<details><summary>\n\n{}\n\n</summary>\n\n{body}\n\n</details>", escaped(summary))
 }

@@ -1,7 +1,7 @@
-//! Takes the users' data out of a report that leaves the team.
+//! `--mask-keys`: takes the user's data out of a report that is shared outside the team.
 //!
-//! A report is masked field by field, before it is rendered. A sentence that quotes data brings its own masked form, as
-//! a [`Remark`](unskew_model::Remark). Code is cut into tokens, of which only words and symbols stay.
+//! A report is masked field by field, before it is rendered. A sentence that quotes data carries its own masked form,
+//! as a [`Remark`](unskew_model::Remark). Code is cut into tokens, of which only words and symbols stay.
 
 use std::collections::{HashMap, HashSet};
 
@@ -12,19 +12,19 @@ use unskew_remedy::python;
 use unskew_sql::{Dialect, Span, Token, TokenKind, quote};
 
 pub const HIDDEN: &str = "***";
-/// After one of these and a dot comes a path.
+/// The file formats that SQL can name as a table's prefix, as in ``parquet.`path` ``, so that a path follows them.
 const FORMATS: [&str; 8] = ["parquet", "delta", "csv", "json", "orc", "avro", "text", "binaryfile"];
-/// A shorter value would be found in names by chance.
+/// The fewest characters that a value needs to be searched for in names. A shorter value would match by coincidence.
 const TELLING_CHARACTERS: usize = 3;
-/// A value of more words is not looked for in names.
+/// The most words that a value may have to be searched for in names.
 const MAX_WORDS: usize = 12;
 
 #[derive(Default)]
 pub struct Mask {
     numbers: HashMap<String, usize>,
-    /// The values hidden so far, each as its words joined by `_`, since a name may have been made from one.
+    /// The values hidden so far, each as its words joined by `_`, since a name may have been made from a value.
     values: HashSet<String>,
-    /// Names that are values, for those that have no words or very many.
+    /// Values that are matched against a whole name, which catches values that have no words or very many.
     whole_names: HashSet<String>,
 }
 
@@ -32,7 +32,7 @@ fn words(text: &str) -> Vec<&str> {
     text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).collect()
 }
 
-/// A text that stops inside a quotation ends in a string, so that the rest is hidden.
+/// Cuts SQL into tokens. Text that stops inside a quotation ends in a string token, so that the rest is hidden.
 fn tokens(text: &str) -> Vec<Token> {
     let mut end = 0;
     let or_the_rest = |token: unskew_sql::Result<Token>| {
@@ -43,7 +43,8 @@ fn tokens(text: &str) -> Vec<Token> {
     unskew_sql::scan(text, &Dialect::standard(&SparkConf::default())).map(or_the_rest).collect()
 }
 
-/// `replace` takes the texts of the tokens so far, and returns what stands for the last of them, if anything does.
+/// Rewrites a text token by token. `replace` takes a token's kind and the texts of all tokens up to and including it,
+/// and returns the token's replacement, or `None` to keep the token.
 fn replace_tokens(text: &str, mut replace: impl FnMut(TokenKind, &[&str]) -> Option<String>) -> String {
     let (mut masked, mut end, mut so_far) = (String::new(), 0, Vec::new());
     for Token { kind, span } in tokens(text) {
@@ -55,7 +56,8 @@ fn replace_tokens(text: &str, mut replace: impl FnMut(TokenKind, &[&str]) -> Opt
     masked
 }
 
-/// A position after `BY`, or the count of `LIMIT` or `REPARTITION`.
+/// Whether the last token is a number that shapes the query instead of being data: a position after `BY`, or the count
+/// of `LIMIT` or `REPARTITION`.
 fn shapes_the_query(so_far: &[&str]) -> bool {
     let is_small = |token: &str| token.len() <= 3 && token.parse::<u16>().is_ok();
     let mut before = so_far.iter().rev().take(20).skip_while(|token| is_small(token) || **token == ",");
@@ -66,7 +68,7 @@ fn shapes_the_query(so_far: &[&str]) -> bool {
     }
 }
 
-/// An error may quote a path, a query or a value, in words that are not ours. So only its kind is kept.
+/// Masks an error by keeping only its kind. Its message may quote a path, a query or a value, in a library's words.
 pub fn error(error: Error) -> Error {
     let what = match error {
         Error::Interrupted => return error,
@@ -84,7 +86,8 @@ pub fn error(error: Error) -> Error {
 }
 
 impl Mask {
-    /// Numbers the values, so that a reader can still tell keys apart. NULL stays NULL.
+    /// Replaces a key's values with `key_1`, `key_2` and so on, so that a reader can still tell keys apart. NULL stays
+    /// NULL.
     pub fn key(&mut self, values: &mut KeyValues) {
         for value in values.iter_mut().flatten() {
             self.remember(value);
@@ -98,7 +101,8 @@ impl Mask {
         self.values.extend(Some(words(value).join("_")).filter(|value| value.chars().count() >= least));
     }
 
-    /// For a value that a name is known to be made from, however short it is.
+    /// Records a value that some name is known to be made from, so that such names are hidden however short the value
+    /// is.
     pub fn hide_in_names(&mut self, value: &str) {
         let joined = words(value).join("_");
         self.values.extend([joined.to_lowercase(), joined].into_iter().filter(|value| !value.is_empty()));
@@ -115,14 +119,15 @@ impl Mask {
         !self.values.is_empty() && runs.into_iter().any(|run| self.values.contains(&words[run].join("_")))
     }
 
-    /// For the name of a job or a column, which stays unless it spells out a value that has been hidden.
+    /// Hides the name of a job or a column if it contains a value that has been hidden.
     pub fn name(&self, name: &mut String) {
         if self.holds_a_value(name) {
             *name = HIDDEN.into();
         }
     }
 
-    /// Every literal goes, as a filter can name a key that we never counted. So do paths and comments.
+    /// Hides the literals, paths and comments of SQL. Every literal is hidden, as a filter can name a key that was
+    /// never counted.
     pub fn sql(&mut self, text: &mut String) {
         for Token { kind, span } in tokens(text) {
             match kind {
@@ -140,7 +145,7 @@ impl Mask {
                 TokenKind::String => Some(format!("'{HIDDEN}'")),
                 TokenKind::Number if !shapes_the_query(so_far) => Some(HIDDEN.into()),
                 TokenKind::Comment => Some(format!("/* {HIDDEN} */")),
-                // Spark names a column without an alias after its expression.
+                // Spark names a column without an alias after its expression, which may hold literals.
                 TokenKind::QuotedName if is_path || token.contains(['(', '/']) || self.holds_a_value(token) => {
                     Some(format!("`{HIDDEN}`"))
                 }
@@ -152,7 +157,8 @@ impl Mask {
         });
     }
 
-    /// For our calls of the Python package, whose strings hold SQL, but for the keys.
+    /// Masks a suggested call of the Python package. The strings in `hot_keys` are values, and all other strings are
+    /// SQL.
     fn python(&mut self, text: &mut String) {
         let mut is_in_keys = false;
         let without_values = replace_tokens(text, |kind, so_far| {
@@ -168,7 +174,7 @@ impl Mask {
                 _ => None,
             }
         });
-        // A keyword argument may be named after a value in its own string.
+        // A keyword argument may be named after a value in its string, so names are checked in a second pass.
         *text = replace_tokens(&without_values, |kind, so_far| {
             (kind == TokenKind::Word && self.holds_a_value(so_far[so_far.len() - 1])).then(|| HIDDEN.into())
         });

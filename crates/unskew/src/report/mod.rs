@@ -1,4 +1,5 @@
-//! A report as a few kinds of block, from which every format but JSON is made. Users' text is made harmless here.
+//! Renders reports. Every format but JSON is made from a list of [`Block`]s, and text from the user's data is escaped
+//! here.
 
 mod advice;
 mod block;
@@ -27,17 +28,17 @@ const SCHEMA_VERSION: u32 = 1;
 const MASKED: &str = "Keys read key_1, key_2 and so on, and are not the real ones. Literals, paths and descriptions are \
     hidden, so the code does not run as it is.";
 
-/// The result of a command. Its JSON is the type itself.
+/// The result of a command. The type's serialised form is the command's JSON.
 pub trait Report: Serialize + JsonSchema {
-    /// Whether its text comes from a log, which may hold credentials.
+    /// Whether the report has text from an event log, which may hold credentials.
     const QUOTES_A_LOG: bool = false;
 
     fn blocks(&self) -> Vec<Block>;
 
-    /// What it could not see. Every format starts with these.
+    /// What the report could not see. Every format starts with these caveats.
     fn caveats(&self) -> Vec<Caveat>;
 
-    /// What `--fail-on` judges.
+    /// The worst severity in the report, which `--fail-on` judges.
     fn worst(&self) -> Option<Severity>;
 
     fn mask(&mut self, mask: &mut Mask);
@@ -47,9 +48,9 @@ pub trait Report: Serialize + JsonSchema {
 struct Versioned<T> {
     #[schemars(extend("const" = SCHEMA_VERSION))]
     schema_version: u32,
-    /// What the report could not see. Unless this is empty, a lack of findings does not mean a lack of skew.
+    /// What the report could not see. Unless this list is empty, a lack of findings does not mean a lack of skew.
     caveats: Vec<Caveat>,
-    /// With `--mask-keys`.
+    /// Whether the report was masked with `--mask-keys`.
     is_masked: bool,
     #[serde(flatten)]
     report: T,
@@ -62,7 +63,8 @@ pub fn schema<T: Report>(command: &str) -> String {
     format!("{:#}", schema.as_value())
 }
 
-/// A report that has been masked if it is to be. Nothing else can be rendered.
+/// A report that has been masked, if `--mask-keys` was given. Only this type can be rendered, so masking cannot be
+/// skipped.
 pub struct Printable<'a, T> {
     pub report: T,
     reporting: &'a Reporting,

@@ -7,18 +7,19 @@ use regex::{Captures, Regex};
 use serde_json::Value;
 
 const SECRET_NAME: &str = r"(?:password|passwd|pwd|secret|token|signature|credential|(?:secret|access|api)[._-]?key(?:[._-]?id)?|account[._-]?key[\w.]*)";
-/// Up to its closing quote, past any that is doubled or follows a backslash, or to the end of a text that is cut short.
+/// Matches a quoted string up to its closing quote, past any quote that is doubled or follows a backslash. In a text
+/// that is cut short, it matches to the end.
 const QUOTED: &str = r#"(?:'(?:[^'\\]|\\.?|'')*(?:'|$)|"(?:[^"\\]|\\.?|"")*(?:"|$))"#;
-/// In each, the two groups stay and the rest is the secret.
+/// Patterns for credentials. In each pattern, the two capture groups are kept and the rest of the match is the secret.
 const CREDENTIALS: [&str; 5] = [
     r"(://)[^\s/@:]*:[^\s@]*(?:@[^\s/@]*)*(@)",
     r"(jdbc:oracle:[a-z]+:)[^\s@]+(@)",
     r#"((?:NAME|[?&;]sig)=)(?:\{(?:[^}]|\}\})*\}|QUOTED|[^\s&;)\]'"`]+)()"#,
-    // A name in quotes must have a separator after it, or its closing quote would open a secret.
+    // A name in quotes must have a separator after it, or its closing quote would be taken to open a secret.
     r#"(NAME(?:['"`]\s*(?:=>|[=,:]|\s)|\s*(?:=>|[=:]|\s))\s*)QUOTED()"#,
     r"(NAME -> |Bearer )[^\s,)]+()",
 ];
-/// A quick test that spares most text the patterns above.
+/// A cheap pattern that any text with a credential matches, so that most text skips the slower patterns.
 const HINTS: &str = "(?i-u)://[^ /@:]*[:@]|jdbc:|pass[wp]|_pass|pwd|secret|token|sig=|signature|credential|\
     (?:access|account|api|private)[._-]?key|bearer|identified|authorization";
 
@@ -48,8 +49,8 @@ pub fn redact(text: &mut String) {
     }
 }
 
-/// For what users wrote, such as a job's description. It takes more for a secret than [`redact`] may, since in our own
-/// code `token = other` compares two columns.
+/// Redacts credentials in text that users wrote, such as a job's description. It treats more as a secret than
+/// [`redact`] can, since in generated SQL `token = other` compares two columns.
 pub fn redact_free_text(text: &mut String) {
     static ASSIGNED: LazyLock<Regex> = LazyLock::new(|| {
         let name = format!(r#"(?:{SECRET_NAME}|passphrase|_pass|private[._-]?key)(?:_?\d+)?\\?['"`]?"#);
@@ -71,7 +72,7 @@ pub fn redact_free_text(text: &mut String) {
     }
 }
 
-/// Only the strings are touched, so every number keeps its digits.
+/// Redacts credentials in JSON text. Only the strings are touched, so every number keeps its digits.
 pub fn redact_json(json: String) -> String {
     let redacted = |found: &Captures| {
         let Ok(mut text) = serde_json::from_str(&found[0]) else { return found[0].to_owned() };

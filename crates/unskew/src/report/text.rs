@@ -1,4 +1,4 @@
-//! A report for a terminal.
+//! Renders a report as plain text, for a terminal.
 
 use itertools::Itertools;
 use unicode_width::UnicodeWidthStr;
@@ -9,7 +9,7 @@ use super::{Block, printable};
 
 const LABEL_WIDTH: usize = 10;
 
-/// The first row is the header.
+/// Lays out rows as a table of aligned columns. The first row is the header.
 pub fn aligned(rows: &[Vec<String>]) -> String {
     let rows = rows.iter().map(|row| row.iter().map(|cell| printable(cell, false)).collect_vec()).collect_vec();
     let column = |at: usize| {

@@ -20,7 +20,8 @@ pub use self::verdict::Status;
 use super::run::Run;
 use crate::report::{Caveat, CaveatKind};
 
-/// A run that reads this many times fewer rows may have no straggler only for lack of data.
+/// A run that reads this many times fewer rows than its baseline is not compared, as it may lack a straggler only for
+/// lack of data.
 const MUCH_LESS_INPUT: u64 = 3;
 
 #[derive(Serialize, JsonSchema)]
@@ -28,15 +29,15 @@ pub struct Comparison {
     /// The earlier run's log.
     pub baseline: String,
     pub changes: Vec<Change>,
-    /// Of the two runs as a whole, so that a cure's cost is in view.
+    /// The totals of the two whole runs, which show what a cure cost.
     pub application: Totals,
-    /// Both ran the same job to its end.
+    /// Whether both runs ran the same job to its end.
     #[serde(skip)]
     pub is_like_for_like: bool,
-    /// The run lacks work that the baseline did.
+    /// Whether this run lacks work that the baseline did.
     #[serde(skip)]
     pub is_partial_run: bool,
-    /// Why the run as a whole cannot be held against the baseline.
+    /// Why the run as a whole cannot be compared with the baseline, if it cannot.
     #[serde(skip)]
     mismatch: Option<String>,
     /// What is wrong with the baseline, if anything.
@@ -53,16 +54,17 @@ pub struct Totals {
 #[derive(Serialize, JsonSchema)]
 pub struct Change {
     pub status: Status,
-    /// What the status rests on.
+    /// The reason for the status.
     pub reason: &'static str,
     pub operator: OperatorKind,
     pub key_columns: Vec<String>,
     #[serde(skip)]
     pub masked_key_columns: Vec<String>,
     pub dbt_model: Option<String>,
-    /// Of the finding now, or without one, of the baseline's.
+    /// The severity of this run's finding, or of the baseline's finding if this run has none.
     pub severity: Severity,
-    /// Null if that run has no such operator.
+    /// The operator's cost in the baseline (`before`) and in this run (`after`). Null for a run that lacks the
+    /// operator.
     pub before: Option<Cost>,
     pub after: Option<Cost>,
 }
@@ -91,12 +93,12 @@ impl Comparison {
 struct ComparedRun<'a> {
     run: &'a Run,
     outline: &'a RunOutline,
-    /// The worst problem of each place, the worst first.
+    /// The worst finding at each place in the job, with the worst of all first.
     problems: Vec<(&'a Place, &'a Finding)>,
 }
 
 impl<'a> ComparedRun<'a> {
-    /// Takes the last attempt of the one application.
+    /// Takes the last attempt among `runs`, which must all belong to one application.
     fn of(runs: &'a [Run]) -> Result<Self> {
         let last = runs.iter().max_by_key(|run| run.start_ms).filter(|_| runs.iter().map(|run| &run.id).all_equal());
         let Some((run, outline)) = last.and_then(|run| Some((run, run.outline.as_ref()?))) else {
@@ -123,7 +125,8 @@ impl<'a> ComparedRun<'a> {
         cured.filter_map(|finding| Some((self.outline.places.of_finding(finding)?, finding))).collect()
     }
 
-    /// A stage's finding names one of its operators, but its straggler holds up them all.
+    /// What this run shows of the operator at `place`. A finding names only one operator of its stage, but the
+    /// straggler holds up all of them, so a finding in any of the operator's stages counts.
     fn operator_run<'c>(&self, place: &Place, cost: &'c Option<Cost>) -> Option<OperatorRun<'c>>
     where
         'a: 'c,
@@ -173,14 +176,14 @@ pub(super) fn compare(earlier: &[Run], later: &[Run]) -> Result<Comparison> {
         }
     };
     let gone = before.problems.iter().filter(|(place, _)| after.problem_at(place).is_none());
-    // The plug-in may cure what is too mild for a finding, and that has a price too.
+    // The plug-in may cure skew that is too mild for a finding, and the comparison must show that cure's cost too.
     let (cured_then, cured_now) = (before.cured(), after.cured());
     let newly_cured = cured_now.iter().filter(|(place, _)| !cured_then.iter().any(|(other, _)| other.matches(place)));
     let changes = after.problems.iter().chain(gone).map(change);
     let changes = changes.chain(
         newly_cured.map(change).filter(|change| change.status != Status::NotCompared && change.before.is_some()),
     );
-    // An operator whose key has gained a column is found under both keys.
+    // An operator whose key has gained a column is found under both keys, so duplicates are removed.
     let stages = |cost: &Option<Cost>| cost.as_ref().map(|cost| cost.stage_ids.clone());
     let changes = changes.unique_by(|change| (change.operator, stages(&change.before), stages(&change.after)));
     let changes = changes.sorted_by_key(|change| change.status).collect();
@@ -206,9 +209,10 @@ pub(super) fn compare(earlier: &[Run], later: &[Run]) -> Result<Comparison> {
     })
 }
 
-/// A log does not show an exception in the driver's own code. All that tells of one is the work that never came.
+/// Why the later run seems to have stopped early or to be another job, if it does. A log does not show an exception in
+/// the driver's code; the only sign of one is work that is missing.
 fn why_stopped_early(before: &RunOutline, after: &RunOutline) -> Option<&'static str> {
-    // A job of RDDs has no plan, and so no operators.
+    // A job that uses only RDDs has no plan, and so no operators.
     let has_operators = !before.queries(true).is_empty();
     let [earlier, later] = [before, after].map(|outline| outline.queries(has_operators));
     let places = later.iter().flatten().unique().collect_vec();

@@ -1,4 +1,4 @@
-//! What a comparison needs of a run, once its tasks are gone.
+//! The summary of a run that a comparison needs, kept after the run's tasks have been dropped.
 
 use std::collections::BTreeMap;
 
@@ -20,33 +20,33 @@ struct StageUsage {
     start_ms: u64,
 }
 
-/// What some stages took. All is measured, and covers the tasks that failed too.
+/// The measured time and data of a set of stages, including their failed tasks.
 #[derive(Clone, Copy, Default, Serialize, JsonSchema)]
 pub struct Usage {
     pub longest_task_ms: u64,
-    /// For an operator, while any of its stages ran.
+    /// The wall time. For an operator, the time during which any of its stages ran.
     pub wall_ms: u64,
-    /// Of the JVM's tasks. Python's workers are not counted.
+    /// The CPU time of the JVM's tasks. Python workers are not counted.
     pub cpu_ms: u64,
-    /// Read.
+    /// The bytes read from shuffles.
     pub shuffle_bytes: u64,
-    /// To disk.
+    /// The bytes spilled to disk.
     pub spill_bytes: u64,
-    /// Read from tables and caches.
+    /// The rows read from tables and caches.
     pub input_rows: u64,
 }
 
-/// Of all the stages that run an operator.
+/// The cost of all the stages that run an operator.
 #[derive(Serialize, JsonSchema)]
 pub struct Cost {
     pub stage_ids: Vec<u32>,
-    /// Whether each of their queries ran to its end.
+    /// Whether the query of every one of the stages ran to its end.
     pub is_finished: bool,
     #[serde(flatten)]
     pub usage: Usage,
     #[serde(skip)]
     pub largest_task: TaskSize,
-    /// Those that ran it on all its rows.
+    /// How many queries ran the operator on all its rows.
     #[serde(skip)]
     pub queries: usize,
 }
@@ -89,12 +89,13 @@ impl RunOutline {
         Self { places: Places::of(application), stages: stages.collect() }
     }
 
-    /// Of every stage, a drop-in's sampling too.
+    /// The usage of all the run's stages, including those in which a drop-in sampled keys.
     pub fn usage(&self) -> Usage {
         combined_usage(self.stages.values())
     }
 
-    /// Where the `baseline` ran a window in a join's own tasks, the join's cost has that window's, wherever it now runs.
+    /// The cost of the operator at `place`. If `baseline` ran a window in a join's tasks, the join's cost includes that
+    /// window's cost, in whichever stage the window runs in this run.
     pub fn cost(&self, place: &Place, baseline: &Self) -> Option<Cost> {
         let (test, matched_place) = self.closest(place)?;
         let was_shared =
@@ -102,7 +103,7 @@ impl RunOutline {
         self.cost_where(|other| test(other, place) || (was_shared && other.follows(matched_place)))
     }
 
-    /// The strictest test by which this run has that place, and the first of its own that passes.
+    /// The strictest test under which some place of this run matches `place`, and the first place that matches.
     fn closest(&self, place: &Place) -> Option<(PlaceMatcher, &Place)> {
         let tests: [PlaceMatcher; 3] = [Place::matches, Place::matches_but_for_target, Place::resembles];
         tests.into_iter().find_map(|test| Some((test, self.find(|other| test(other, place))?)))
@@ -124,7 +125,8 @@ impl RunOutline {
         })
     }
 
-    /// The places of each query, in the order that they started. Without `only_operators`, stages as a whole count too.
+    /// The places of each query, with the queries in the order in which they started. Unless `only_operators` is set,
+    /// places that stand for a whole stage are included.
     pub fn queries(&self, only_operators: bool) -> Vec<Vec<&Place>> {
         let places = self.places.0.values().flat_map(|stage| stage.places.iter().map(|place| (stage.query, place)));
         let places = places.filter(|(_, place)| !only_operators || place.is_operator()).unique().collect_vec();

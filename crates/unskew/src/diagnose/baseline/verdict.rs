@@ -1,4 +1,4 @@
-//! What became of one operator's straggler.
+//! Judges how one operator's straggler has changed between the baseline and the later run.
 
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -6,9 +6,10 @@ use unskew_diagnose::{Cause, Finding, TaskSize, TaskState};
 
 use super::Cost;
 
-/// A task on even data can lose some seconds to any busy machine.
+/// A slow task on even data must grow by more than this to count as slower, since any busy machine can delay a task by
+/// some seconds.
 const SLOW_TASK_NOISE_MS: u64 = 10_000;
-/// A task with as much data as before has lost its straggling only if it is this many times shorter.
+/// How many times shorter a task with as much data as before must be for its straggler to count as fixed.
 const FAR_SHORTER: u64 = 5;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
@@ -22,7 +23,7 @@ pub enum Status {
     Unchanged,
 }
 
-/// What one run shows of the operator.
+/// What one run shows of an operator: its cost, and its finding if it has one.
 #[derive(Clone, Copy)]
 pub struct OperatorRun<'a> {
     pub finding: Option<&'a Finding>,
@@ -39,14 +40,15 @@ impl OperatorRun<'_> {
     }
 }
 
-/// The status and its reason. One of the two runs has a finding or a cure, for this cause.
+/// Returns the operator's status and the reason for it. `then` is the baseline and `now` the later run. One of the two
+/// has a finding or a cure, whose cause is `cause`.
 pub fn judge(cause: Cause, then: Option<OperatorRun>, now: Option<OperatorRun>) -> (Status, &'static str) {
     let Some(now) = now else { return (Status::NotCompared, "this run has no such operator, or never got to it") };
     let [before, after] = [then, Some(now)].map(|run| run.map_or(TaskSize::default(), |run| run.size(cause)));
     let is_on_even_data = now.finding.map_or(cause, |finding| finding.cause) == Cause::SlowTask;
     let is_slower = after.is_slower(before) && (!is_on_even_data || after.ms > before.ms + SLOW_TASK_NOISE_MS);
     let (had_straggler, has_straggler) = (then.is_some_and(|then| then.finding.is_some()), now.finding.is_some());
-    // The baseline's time then says only how long the task lasted, not how long it would have taken.
+    // If the baseline was stopped, its time says only how long the task lasted, not how long it would have taken.
     let was_stopped = then.is_some_and(|then| !then.cost.is_finished);
     let has_more_data = !is_on_even_data && after.has_more_data(before);
     let is_halved = |measure: fn(TaskSize) -> u64| measure(before) >= 2 * measure(after).max(1);

@@ -1,4 +1,4 @@
-//! A run against its baseline, for people.
+//! Lays out the comparison of a run with its baseline as report blocks.
 
 use itertools::Itertools;
 use unskew_model::OperatorKind;
@@ -8,12 +8,12 @@ use super::on;
 use crate::diagnose::baseline::{Change, Comparison, Cost, Status, Totals, Usage};
 use crate::report::{Block, Cell, row};
 
-/// Two runs of one job differ by this much.
+/// Two runs of the same job can differ by this much time, so a smaller rise is not reported.
 const NOISE_MS: u64 = 1_000;
 
 type Metric = (&'static str, fn(&Usage) -> u64, fn(u64) -> String);
 
-/// The last is for the whole application only.
+/// The columns of a comparison's tables. The last, input rows, is shown only for the whole application.
 const METRICS: [Metric; 6] = [
     ("longest task", |usage| usage.longest_task_ms, duration),
     ("wall time", |usage| usage.wall_ms, duration),
@@ -40,7 +40,7 @@ fn operator(change: &Change) -> String {
     format!("{name}{}{model}", on(&change.key_columns))
 }
 
-/// Such as `took 64% longer`, if the run as a whole cost clearly more.
+/// A phrase such as `took 64% longer`, if the run as a whole cost clearly more than the baseline.
 fn loss(comparison: &Comparison) -> Option<String> {
     let Totals { before, after } = &comparison.application;
     let rise = |before: u64, after: u64| {
@@ -109,7 +109,8 @@ fn stages(cost: Option<&Cost>) -> Cell {
     format!("{noun} {}{more}{ending}", cost.stage_ids.iter().take(MAX_IDS).join(", ")).into()
 }
 
-/// A run that stopped early would look like a saving, so there is a change only if the two are comparable.
+/// A table of the metrics before and after. It has a row of changes only if the two runs are comparable, since a run
+/// that stopped early would look like a saving.
 fn table(metrics: &[Metric], [before, after]: [Option<&Usage>; 2], is_comparable: bool) -> Vec<Vec<Cell>> {
     let line = |name: &str, cell: &dyn Fn(&Metric) -> String| {
         row([name]).into_iter().chain(metrics.iter().map(|metric| cell(metric).into())).collect_vec()
@@ -122,7 +123,7 @@ fn table(metrics: &[Metric], [before, after]: [Option<&Usage>; 2], is_comparable
     [header, of_run("before", before), of_run("after", after)].into_iter().chain(changes).collect()
 }
 
-/// Nothing, where the baseline has none to take a share of.
+/// The change as a signed percentage, or an empty string if the baseline's figure is zero.
 fn change(before: u64, after: u64) -> String {
     match (100.0 * over(after, before)).round() as i64 - 100 {
         _ if before == 0 => String::new(),

@@ -1,4 +1,4 @@
-//! One finding for people.
+//! Lays out one finding as report blocks.
 
 use itertools::Itertools;
 use unskew_diagnose::{Advice, Cause, Confirmation, Finding, HotKey, Spread, TaskState, Unit};
@@ -12,11 +12,12 @@ use crate::diagnose::stages::StageReport;
 use crate::report::chart::{Chart, StageSpan};
 use crate::report::{self, Block, Cell, row};
 
-/// More would push the fix off the first screen, so the others are with the evidence.
+/// How many hot keys are listed above the fix. More would push the fix off the first screen, so the other keys are
+/// listed with the evidence.
 const KEYS_AT_THE_TOP: usize = 3;
-/// Of one input, in a line of the report.
+/// The most tables that the report names for one input of an operator.
 const MAX_TABLES: usize = 6;
-/// The longest of a run's, in its chart.
+/// How many of a run's stages its chart draws. The longest stages are chosen.
 const STAGES_TO_DRAW: usize = 300;
 
 pub fn blocks(finding: &Finding, run: &Run, folds_evidence: bool) -> Vec<Block> {
@@ -66,7 +67,7 @@ pub fn cause(finding: &Finding) -> &'static str {
     }
 }
 
-/// `None` where AQE or the plug-in has dealt with it.
+/// A sentence on what the straggler cost. `None` where AQE or the plug-in has dealt with the skew.
 fn cost(finding: &Finding, run: &Run) -> Option<String> {
     if finding.task.state != TaskState::Finished {
         return Some(
@@ -93,7 +94,8 @@ fn cost(finding: &Finding, run: &Run) -> Option<String> {
     })
 }
 
-/// The time lost is that of the same work in even tasks, so a remedy with less work can save more.
+/// A remark for a remedy that saves more time than the straggler lost. The time lost assumes the same work in even
+/// tasks, so a remedy that also does less work can save more.
 fn beyond_the_straggler(advice: &Advice, finding: &Finding) -> Option<&'static str> {
     let (price, as_written) = (advice.price.as_ref()?, finding.as_written.as_ref()?);
     let saves_more = price.saving_ms > (finding.time_lost_ms + finding.time_lost_ms / 4 + 500) as i64;
@@ -115,7 +117,7 @@ fn hot_key(key: &HotKey, finding: &Finding) -> String {
     format!("{columns} = {values} has {qualifier}{rows}, {share}{}", whole.unwrap_or_default())
 }
 
-/// What the keys' shares are shares of.
+/// What the hot keys' shares are measured in: rows, unless the plug-in's sample measured something else.
 fn measure(finding: &Finding) -> Measure {
     let note = finding.plugin.as_ref().filter(|_| finding.confirmation == Confirmation::Sampled);
     note.map_or(Measure::Rows, |note| note.share_of)
@@ -164,7 +166,7 @@ fn origin(finding: &Finding) -> Vec<Block> {
     let origin = &finding.origin;
     let labelled = |label: &str, text: &Option<String>| text.as_ref().map(|text| format!("{label} {text}"));
     let tags = Some(origin.job_tags.join(", ")).filter(|tags| !tags.is_empty());
-    // The action's name is all that such a call site tells.
+    // Where there is only a hint about the origin, the call site tells nothing but the action's name.
     let action = finding.source.split_once(" at ").filter(|(action, _)| action.chars().all(char::is_alphanumeric));
     let action = action.map_or(String::new(), |(action, _)| format!("{action}; "));
     let places = [

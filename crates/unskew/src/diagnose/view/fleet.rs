@@ -1,4 +1,4 @@
-//! Many runs for people: a table of jobs, and then each job's runs.
+//! Lays out a diagnosis of many runs as report blocks: a table of jobs, and then each job's runs.
 
 use std::cmp::Reverse;
 
@@ -10,22 +10,23 @@ use crate::diagnose::fleet::{Job, Trend};
 use crate::diagnose::run::Run;
 use crate::report::{self, Block, Caveat, Cell, row};
 
-/// With more applications than this, only the costliest run of each of this many jobs is shown in full.
+/// Limits the runs that are shown in full. With more applications than this, only the costliest run of each job is
+/// shown in full, and only for this many jobs.
 const RUNS_IN_FULL: usize = 50;
-/// In the table of one job.
+/// The most runs that the table of one job lists.
 const MAX_RUNS: usize = 30;
 
 fn anchor(rank: usize) -> String {
     format!("job-{}", rank + 1)
 }
 
-/// The costliest first, and of equals the latest.
+/// A job's runs, with the costliest first. Of equally costly runs, the latest is first.
 fn runs_of<'a>(job: &Job, all: &'a [Run]) -> Vec<&'a Run> {
     let runs = job.run_indices.iter().rev().map(|at| &all[*at]);
     runs.sorted_by_key(|run| Reverse((run.time_lost_ms(), run.findings.len()))).collect()
 }
 
-/// The lack of a finding says little of a part of a run.
+/// The text for a worst severity. An incomplete run without findings gets "not known", as its skew may be unseen.
 fn worst(severity: Option<impl ToString>, is_whole: bool) -> String {
     severity.map_or(if is_whole { "none" } else { "not known" }.into(), |severity| severity.to_string())
 }

@@ -1,4 +1,4 @@
-//! A diagnosis for people: the application, the stage, the key and the first fix, and then the evidence.
+//! Lays out a diagnosis as report blocks: the application, the stage, the key and the first fix, and then the evidence.
 
 mod comparison;
 mod finding;
@@ -36,7 +36,7 @@ pub fn blocks(diagnosis: &Diagnosis) -> Vec<Block> {
     });
     let Some(comparison) = &diagnosis.comparison else { return blocks.into_iter().chain(body).collect() };
     blocks.extend(comparison::verdict(comparison, diagnosis.applications.iter().all(Run::is_whole)));
-    // After a cure its cost is the news, and after a regression its fix.
+    // After a cure the figures matter most, so they come first. After a regression, the finding and its fix do.
     let figures = comparison::figures(comparison);
     blocks.extend(if regressed.is_empty() { [figures, body] } else { [body, figures] }.into_iter().flatten());
     blocks
@@ -70,7 +70,7 @@ fn on(key_columns: &[String]) -> String {
     if key_columns.is_empty() { String::new() } else { format!(" on {}", key_columns.join(", ")) }
 }
 
-/// The verdict if there is no finding, and the notes.
+/// The blocks that end a run's section: a verdict if the run has no finding, and the run's notes.
 fn after_findings(run: &Run, is_whole: bool) -> Vec<Block> {
     let mut blocks = Vec::new();
     if run.findings.is_empty() {

@@ -1,4 +1,4 @@
-//! The rows of each partition or task, as columns.
+//! A column chart of the rows in each partition or task.
 
 use itertools::Itertools;
 use maud::html;
@@ -7,15 +7,16 @@ use unskew_model::units::{count, counted, over, ratio};
 use super::{AXIS_HEIGHT, Figure, PLOT_HEIGHT, TEXT_HEIGHT, across, label, ticked_axis, vertical_axis};
 
 const MAX_COLUMNS: usize = 200;
-/// Times the tallest column. To reach a higher limit, the scale would flatten them all.
+/// The highest limit line that is drawn, as a multiple of the tallest column. A scale that reached a higher line would
+/// flatten all the columns.
 const HIGHEST_LIMIT: u64 = 4;
 
 pub struct ColumnChart {
     pub title: String,
-    /// What a column is, such as `partition`.
+    /// What each column stands for, such as `partition`.
     pub noun: &'static str,
     pub rows: Vec<u64>,
-    /// Charts with one of these share a scale.
+    /// The least value at the top of the vertical axis. Charts with the same ceiling share a scale.
     pub ceiling: u64,
     pub limit: Option<LimitLine>,
 }
@@ -25,7 +26,7 @@ pub struct LimitLine {
     pub name: String,
 }
 
-/// Short enough for a tick.
+/// Formats a row count briefly enough for an axis tick.
 fn rounded(rows: u64) -> String {
     match rows {
         ..10_000_000 => count(rows),
@@ -43,7 +44,7 @@ impl ColumnChart {
         let height = |rows: u64| (over(rows, ceiling) * PLOT_HEIGHT as f64).ceil() as usize;
         let (top, foot) = (TEXT_HEIGHT + 4, TEXT_HEIGHT + 4 + PLOT_HEIGHT);
 
-        // Neighbours share a column, which shows their largest, so that no outlier is averaged away.
+        // Neighbouring values share a column, which shows the largest of them, so that no outlier is averaged away.
         let sharing = rows.len().div_ceil(MAX_COLUMNS).max(1);
         let tallest = rows.chunks(sharing).filter_map(|rows| rows.iter().copied().max()).collect_vec();
         let step = 1.0 / tallest.len().max(1) as f64;

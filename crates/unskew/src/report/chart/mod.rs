@@ -1,5 +1,6 @@
-//! Charts as inline SVG. Horizontal positions are percentages, so a chart fills any width while its text keeps its size.
-//! What matters is marked by a word and a shape as well as by colour. Users' text goes below a chart, where it can wrap.
+//! Draws charts as inline SVG. Horizontal positions are percentages, so a chart fills any width while its text keeps
+//! its size. An outlier is marked by a word and a shape as well as by colour. Text from the user's data goes below a
+//! chart, where it can wrap.
 
 mod columns;
 mod stages;
@@ -15,18 +16,18 @@ use super::printable;
 
 const PLOT_HEIGHT: usize = 120;
 const TEXT_HEIGHT: usize = 18;
-/// For the ticks and the name below a plot.
+/// The height below a plot for the horizontal axis's ticks and name.
 const AXIS_HEIGHT: usize = 2 * TEXT_HEIGHT;
 
 pub enum Chart {
-    /// The finding's stage is first.
+    /// A timeline of a run's stages. The finding's stage is the first of `spans`.
     Stages {
         spans: Vec<StageSpan>,
         end_ms: u64,
     },
     Timeline(DrawnTasks),
     TimeAgainstData(DrawnTasks),
-    /// Each with its share of the whole.
+    /// Horizontal bars, each with a label and its share of the whole.
     Bars {
         title: String,
         bars: Vec<(String, f64)>,
@@ -38,7 +39,7 @@ struct Figure {
     title: String,
     height: usize,
     marks: Markup,
-    /// It needs room on the left.
+    /// Whether the figure has a vertical axis, which needs room on the left.
     has_vertical_axis: bool,
     legend: Vec<String>,
 }
@@ -84,7 +85,7 @@ fn across(share: f64) -> String {
     format!("{:.2}%", 100.0 * share)
 }
 
-/// It starts at `x`, is centred on it or ends there, whichever keeps it inside a narrow chart.
+/// A text label near `x`. It is aligned left, centred or aligned right, whichever keeps it inside a narrow chart.
 fn label(x: f64, y: usize, text: &str) -> Markup {
     let (x, anchor) = match x {
         ..0.4 => (x.min(0.1), "start"),
@@ -94,7 +95,7 @@ fn label(x: f64, y: usize, text: &str) -> Markup {
     html! { text x=(across(x)) y=(y) text-anchor=(anchor) { (printable(text, false)) } }
 }
 
-/// From zero to `end`.
+/// A horizontal axis from zero to `end`.
 fn horizontal_axis(y: usize, name: &str, end: u64, unit: fn(u64) -> String) -> Markup {
     let ticks = [0, end / 2, end].map(|value| (unskew_model::units::over(value, end), unit(value)));
     ticked_axis(y, name, &ticks)
@@ -112,7 +113,7 @@ fn ticked_axis(y: usize, name: &str, ticks: &[(f64, String)]) -> Markup {
     }
 }
 
-/// From zero at the foot of a plot that starts at `top`, up to `end`.
+/// A vertical axis from zero at the foot of the plot to `end` at its top, which lies at `top`.
 fn vertical_axis(top: usize, name: &str, end: u64, unit: fn(u64) -> String) -> Markup {
     html! {
         line.axis x1="0" x2="0" y1=(top) y2=(top + PLOT_HEIGHT) {}
@@ -124,7 +125,8 @@ fn vertical_axis(top: usize, name: &str, end: u64, unit: fn(u64) -> String) -> M
     }
 }
 
-/// Lays spans of time into rows, each into the first that is free when it starts.
+/// Packs spans of time into the rows of a timeline. Each span goes into the first row that is free when the span
+/// starts.
 struct RowPacker {
     free_at: Vec<u64>,
     most: usize,
@@ -135,7 +137,7 @@ impl RowPacker {
         Self { free_at: Vec::new(), most }
     }
 
-    /// With all rows taken, it overlaps in the one that is free soonest.
+    /// Returns the row for a span. If all rows are taken, the span overlaps another in the row that is free soonest.
     fn place(&mut self, start: u64, end: u64) -> usize {
         if self.free_at.len() < self.most && self.free_at.iter().all(|free| *free > start) {
             self.free_at.push(0);

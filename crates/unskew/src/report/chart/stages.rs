@@ -1,4 +1,4 @@
-//! Where a stage lies in its whole run.
+//! A timeline that shows a finding's stage among the other stages of its run.
 
 use itertools::Itertools;
 use maud::html;
@@ -9,7 +9,7 @@ use super::{AXIS_HEIGHT, Figure, RowPacker, TEXT_HEIGHT, across, horizontal_axis
 const ROW_HEIGHT: usize = 12;
 const MAX_ROWS: usize = 6;
 
-/// A stage, from the start of its application.
+/// When a stage started and ended, in milliseconds since the start of its application.
 pub struct StageSpan {
     pub stage_id: u32,
     pub start_ms: u64,

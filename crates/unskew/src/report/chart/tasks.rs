@@ -1,4 +1,4 @@
-//! The tasks of a stage: when they ran, and their time against their data.
+//! Two charts of a stage's tasks: a timeline, and a plot of each task's time against its data.
 
 use itertools::Itertools;
 use maud::html;
@@ -15,7 +15,7 @@ const MAX_ROWS_IN_LANE: usize = 8;
 pub struct DrawnTask {
     pub id: u64,
     pub executor: String,
-    /// From the start of the stage.
+    /// When the task started, in milliseconds since the start of the stage.
     pub start_ms: u64,
     pub ms: u64,
     pub read_bytes: u64,
@@ -23,10 +23,10 @@ pub struct DrawnTask {
 
 #[derive(Clone)]
 pub struct DrawnTasks {
-    /// The finding's task is first.
+    /// The tasks to draw, with the finding's task first.
     pub drawn: Vec<DrawnTask>,
     pub in_stage: usize,
-    /// Unless it did, the first task's time is a lower bound, and its data an estimate.
+    /// Whether the finding's task finished. If not, its time is a lower bound, and its data is an estimate.
     pub first_finished: bool,
 }
 
@@ -47,7 +47,7 @@ impl DrawnTasks {
                 named.get(lane).map_or("other executors".into(), |name| format!("executor {}", shortened(name, 12)));
             marks.push(label(0.0, y + 13, &name));
             let mut rows = RowPacker::at_most(MAX_ROWS_IN_LANE);
-            // The finding's task has a row to itself, so that no other covers it.
+            // The finding's task has a row to itself, so that no other task covers it.
             let first_row = usize::from(lane == 0);
             for (rank, task) in tasks.into_iter().sorted_by_key(|(_, task)| task.start_ms) {
                 let row = if rank == 0 { 0 } else { first_row + rows.place(task.start_ms, task.start_ms + task.ms) };
