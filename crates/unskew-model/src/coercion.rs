@@ -102,11 +102,11 @@ impl Coercion {
 
     /// The types to which Spark casts the operands of numeric arithmetic. Two decimals may differ.
     pub fn operands(self, operator: Arithmetic, a: &DataType, b: &DataType) -> Option<[DataType; 2]> {
-        let as_number = |own: &DataType, other: &DataType| match own {
-            String if self.ansi && other.is_numeric() => self.wider(own, other),
+        let as_number = |operand: &DataType, other: &DataType| match operand {
+            String if self.ansi && other.is_numeric() => self.wider(operand, other),
             String if !self.ansi => Some(Double),
             Void => Some(if other.is_numeric() { other.clone() } else { Double }),
-            _ => own.is_numeric().then(|| own.clone()),
+            _ => operand.is_numeric().then(|| operand.clone()),
         };
         let (a, b) = (as_number(a, b)?, as_number(b, a)?);
         let as_decimal =

@@ -173,7 +173,9 @@ impl SparkConf {
     /// Passes over a setting that we do not model.
     pub fn set(&mut self, name: &str, value: &str) -> Result<(), BadSetting> {
         let value = value.trim();
-        if let Some((name, _)) = ASSUMED_OF_EXPRESSIONS.iter().chain(&ASSUMED_OF_QUERIES).find(|own| own.0 == name) {
+        if let Some((name, _)) =
+            ASSUMED_OF_EXPRESSIONS.iter().chain(&ASSUMED_OF_QUERIES).find(|setting| setting.0 == name)
+        {
             self.values.insert(name, value.into());
         }
         let Some((name, kind, _)) = SETTINGS.iter().find(|setting| setting.0 == name) else { return Ok(()) };

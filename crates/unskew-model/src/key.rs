@@ -55,10 +55,10 @@ pub fn is_placeholder(text: &str) -> bool {
 
 /// `'Paris'`, `NULL` or `('17', NULL)`.
 pub fn describe(values: &[Option<String>]) -> String {
-    let one = |value: &Option<String>| value.as_ref().map_or("NULL".into(), |text| format!("'{text}'"));
+    let quoted = |value: &Option<String>| value.as_ref().map_or("NULL".into(), |text| format!("'{text}'"));
     match values {
-        [value] => one(value),
-        _ => format!("({})", values.iter().map(one).collect::<Vec<_>>().join(", ")),
+        [value] => quoted(value),
+        _ => format!("({})", values.iter().map(quoted).collect::<Vec<_>>().join(", ")),
     }
 }
 
@@ -78,9 +78,9 @@ impl HotThreshold {
         // A key with fewer rows cannot usefully be cut, however small the table.
         const TOO_FEW_ROWS: u64 = 7;
         let mean = total_rows / partitions.max(1) as u64;
-        let crowd = itertools::sorted(largest).rev().nth(MAX_HOT_KEYS).filter(|rows| *rows > mean);
+        let first_unlisted_rows = itertools::sorted(largest).rev().nth(MAX_HOT_KEYS).filter(|rows| *rows > mean);
         let stalls_alone = (REWRITE_RATIO * mean as f64) as u64;
-        Self(crowd.map_or(mean, |rows| rows.saturating_mul(3).min(stalls_alone)).max(TOO_FEW_ROWS))
+        Self(first_unlisted_rows.map_or(mean, |rows| rows.saturating_mul(3).min(stalls_alone)).max(TOO_FEW_ROWS))
     }
 
     pub fn is_hot(self, rows: u64) -> bool {

@@ -12,12 +12,12 @@ pub type Split = (usize, Range<u64>);
 /// The splits that each task reads. `files` gives each file's size and whether it can be cut.
 pub fn map_tasks(files: &[(u64, bool)], conf: &SparkConf, parallelism: usize) -> Vec<Vec<Split>> {
     let open_cost = conf.number(FILE_OPEN_COST);
-    let wanted = Some(conf.number(MIN_FILE_TASKS)).filter(|tasks| *tasks > 0).unwrap_or(parallelism.max(1) as u64);
+    let min_tasks = Some(conf.number(MIN_FILE_TASKS)).filter(|tasks| *tasks > 0).unwrap_or(parallelism.max(1) as u64);
     let total: u64 = files.iter().map(|(size, _)| size + open_cost).sum();
     // The floor keeps a setting of a few bytes from asking for billions of splits.
-    let most = (total / wanted).max(open_cost).min(conf.number(MAX_FILE_BYTES)).max(total >> 20).max(1);
+    let max_split_bytes = (total / min_tasks).max(open_cost).min(conf.number(MAX_FILE_BYTES)).max(total >> 20).max(1);
     let cut = |(file, &(size, splittable)): (usize, &(u64, bool))| {
-        let step = if splittable { most } else { size.max(1) };
+        let step = if splittable { max_split_bytes } else { size.max(1) };
         (0..size).step_by(step as usize).map(move |start| (file, start..size.min(start + step)))
     };
     let mut splits: Vec<Split> = files.iter().enumerate().flat_map(cut).collect();
@@ -26,7 +26,7 @@ pub fn map_tasks(files: &[(u64, bool)], conf: &SparkConf, parallelism: usize) ->
     for split in splits {
         let length = split.1.end - split.1.start;
         match tasks.last_mut() {
-            Some(task) if filled + length <= most => task.push(split),
+            Some(task) if filled + length <= max_split_bytes => task.push(split),
             _ => {
                 tasks.push(vec![split]);
                 filled = 0;

@@ -48,8 +48,9 @@ impl Plan {
                 columns.iter().for_each(|computed| self.compute(computed, id));
             }
             Operation::Aggregate(aggregate) => {
-                let made = aggregate.keys.iter().chain(&aggregate.calls).filter(|own| !own.passes_through());
-                made.for_each(|computed| self.compute(computed, id));
+                let produced =
+                    aggregate.keys.iter().chain(&aggregate.calls).filter(|computed| !computed.passes_through());
+                produced.for_each(|computed| self.compute(computed, id));
             }
             Operation::Window(window) => {
                 for call in &window.calls {

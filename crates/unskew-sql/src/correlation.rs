@@ -19,8 +19,9 @@ impl Correlation {
             let (node, inputs) = (&plan[id], plan[id].operation.inputs());
             let is_cte = matches!(node.operation, Operation::Cte { .. });
             let first = inputs.iter().filter(|_| !is_cte).map(|input| found.first[input.index()]).min();
-            let own = if is_cte { node.filters.iter().collect() } else { node.expressions().collect::<Vec<_>>() };
-            let read = own.into_iter().filter_map(|expression| found.earliest_of(plan, expression));
+            let expressions =
+                if is_cte { node.filters.iter().collect() } else { node.expressions().collect::<Vec<_>>() };
+            let read = expressions.into_iter().filter_map(|expression| found.earliest_of(plan, expression));
             let below = inputs.iter().filter_map(|input| found.outer_source(*input));
             let earliest = read.chain(below).min().unwrap_or(id);
             found.earliest.push(earliest);
@@ -57,6 +58,7 @@ impl Correlation {
         let operation = &plan[node].operation;
         let is_cte = matches!(operation, Operation::Cte { .. });
         operation.inputs().into_iter().any(|input| self.is_correlated(input))
-            || (!is_cte && operation.expressions().into_iter().any(|own| self.reads_outer(plan, node, own)))
+            || (!is_cte
+                && operation.expressions().into_iter().any(|expression| self.reads_outer(plan, node, expression)))
     }
 }

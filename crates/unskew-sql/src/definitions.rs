@@ -50,18 +50,20 @@ impl Entry {
 impl Definitions {
     pub fn define(&mut self, definition: &Definition, statement: std::result::Result<Defining, &'static str>) {
         let Definition { name, is_temporary, replaces, .. } = definition;
-        let reads_itself = statement.as_ref().is_ok_and(|own| own.tables.iter().any(|table| is_same(table, name)));
-        let is_replaced =
-            |own: &Entry| *replaces && !reads_itself && is_same(&own.name, name) && own.is_temporary == *is_temporary;
-        let is_plain = self.0.iter().filter(|own| own.may_be(name)).all(is_replaced);
+        let reads_itself =
+            statement.as_ref().is_ok_and(|defining| defining.tables.iter().any(|table| is_same(table, name)));
+        let is_replaced = |defined: &Entry| {
+            *replaces && !reads_itself && is_same(&defined.name, name) && defined.is_temporary == *is_temporary
+        };
+        let is_plain = self.0.iter().filter(|defined| defined.may_be(name)).all(is_replaced);
         self.doubt_readers_of(name);
-        self.0.retain(|own| !is_same(&own.name, name));
+        self.0.retain(|defined| !is_same(&defined.name, name));
         let statement = if is_plain { statement } else { Err(DOUBTFUL) };
         self.0.push(Entry { name: name.clone(), is_temporary: *is_temporary && is_plain, statement });
     }
 
     pub fn has(&self, name: &[String]) -> bool {
-        self.0.iter().any(|own| own.may_be(name))
+        self.0.iter().any(|defined| defined.may_be(name))
     }
 
     /// From here on, nothing is known of the name.
@@ -72,32 +74,38 @@ impl Definitions {
 
     pub fn drop(&mut self, name: &[String]) {
         self.doubt_readers_of(name);
-        self.0
-            .retain(|own| !is_same(&own.name, name) || own.statement.as_ref().is_err_and(|reason| *reason == DOUBTFUL));
-        self.0.iter_mut().filter(|own| own.may_be(name)).for_each(|own| own.statement = Err(DOUBTFUL));
+        self.0.retain(|defined| {
+            !is_same(&defined.name, name) || defined.statement.as_ref().is_err_and(|reason| *reason == DOUBTFUL)
+        });
+        self.0.iter_mut().filter(|defined| defined.may_be(name)).for_each(|defined| defined.statement = Err(DOUBTFUL));
     }
 
     /// Names of up to so many parts mean other tables from here on, while a view goes on reading its own.
     pub fn doubt_relative_names(&mut self, parts: usize) {
         let temporary: Vec<_> =
-            self.0.iter().filter(|entry| entry.is_temporary).map(|entry| entry.name.clone()).collect();
+            self.0.iter().filter(|defined| defined.is_temporary).map(|defined| defined.name.clone()).collect();
         let is_relative = |table: &Vec<String>| {
             table.len() <= parts
                 && !table.iter().any(|part| is_path(part))
                 && !temporary.iter().any(|name| is_same(name, table))
         };
-        for entry in &mut self.0 {
-            if !entry.is_temporary || entry.statement.as_ref().is_ok_and(|view| view.tables.iter().any(is_relative)) {
-                entry.statement = Err(DOUBTFUL);
+        for defined in &mut self.0 {
+            if !defined.is_temporary || defined.statement.as_ref().is_ok_and(|view| view.tables.iter().any(is_relative))
+            {
+                defined.statement = Err(DOUBTFUL);
             }
         }
     }
 
     /// A table keeps the columns that it was made with, and a view its names for them.
     fn doubt_readers_of(&mut self, name: &[String]) {
-        for entry in &mut self.0 {
-            if entry.statement.as_ref().is_ok_and(|own| own.tables.iter().any(|table| ends_alike(table, name))) {
-                entry.statement = Err("whose own input the script has changed since");
+        for defined in &mut self.0 {
+            if defined
+                .statement
+                .as_ref()
+                .is_ok_and(|defining| defining.tables.iter().any(|table| ends_alike(table, name)))
+            {
+                defined.statement = Err("whose own input the script has changed since");
             }
         }
     }
@@ -105,18 +113,18 @@ impl Definitions {
     /// All the definitions that some tables need, as one text in which each ends with a semicolon.
     pub fn needed_by(&self, tables: &[Vec<String>]) -> Result<Defining> {
         let mut all = Defining { tables: tables.into(), ..Defining::default() };
-        for entry in self.0.iter().rev() {
-            let Some(read) = all.tables.iter().find(|table| entry.may_be(table)) else { continue };
-            let is_exact = all.tables.iter().all(|table| !entry.may_be(table) || is_same(table, &entry.name));
-            let statement = entry.statement.as_ref().map_err(|reason| *reason);
-            let statement =
-                statement.and_then(|own| if is_exact { Ok(own) } else { Err("which the script spells in two ways") });
-            let own =
+        for defined in self.0.iter().rev() {
+            let Some(read) = all.tables.iter().find(|table| defined.may_be(table)) else { continue };
+            let is_exact = all.tables.iter().all(|table| !defined.may_be(table) || is_same(table, &defined.name));
+            let statement = defined.statement.as_ref().map_err(|reason| *reason);
+            let statement = statement
+                .and_then(|defining| if is_exact { Ok(defining) } else { Err("which the script spells in two ways") });
+            let defining =
                 statement.map_err(|reason| Unsupported::Table(format!("it reads {}, {reason}", read.join("."))))?;
             // A comment may end its last line.
-            all.text.insert_str(0, &format!("{}\n;\n", own.text));
-            all.tables.extend(own.tables.iter().cloned());
-            all.variables.extend(own.variables.iter().cloned());
+            all.text.insert_str(0, &format!("{}\n;\n", defining.text));
+            all.tables.extend(defining.tables.iter().cloned());
+            all.variables.extend(defining.variables.iter().cloned());
         }
         Ok(all)
     }

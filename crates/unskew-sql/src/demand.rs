@@ -46,29 +46,30 @@ impl Plan {
 
     pub fn needs(&self, id: NodeId, wanted: &Columns) -> Needs {
         let node = &self[id];
-        let mut own = wanted.clone();
-        own.extend(node.filters.iter().flat_map(Expr::columns));
+        let mut needed = wanted.clone();
+        needed.extend(node.filters.iter().flat_map(Expr::columns));
         let mut evaluated = node.operation.deciding();
         match &node.operation {
             Operation::Cte { columns, .. } | Operation::Project { columns, .. } => {
                 for Computed { column, value } in columns.iter().rev() {
-                    if own.contains(column) {
-                        own.extend(value.columns().filter(|read| self[*read].node == id));
+                    if needed.contains(column) {
+                        needed.extend(value.columns().filter(|read| self[*read].node == id));
                         evaluated.push(value);
                     }
                 }
             }
             Operation::Aggregate(aggregate) => {
-                evaluated
-                    .extend(aggregate.calls.iter().filter(|call| own.contains(&call.column)).map(|call| &call.value));
+                evaluated.extend(
+                    aggregate.calls.iter().filter(|call| needed.contains(&call.column)).map(|call| &call.value),
+                );
             }
             Operation::Window(window) => {
-                let calls = window.calls.iter().filter(|call| own.contains(&call.column));
+                let calls = window.calls.iter().filter(|call| needed.contains(&call.column));
                 evaluated.extend(calls.flat_map(|call| window.keys().chain([&call.call])));
             }
-            Operation::Distinct { columns, .. } => own.extend(columns),
+            Operation::Distinct { columns, .. } => needed.extend(columns),
             Operation::Set(set) if set.operator != SetOperator::Union || !set.keeps_duplicates => {
-                own.extend(&set.columns)
+                needed.extend(&set.columns)
             }
             Operation::Values { .. } | Operation::Sort { .. } | Operation::Repartition { .. } => {
                 evaluated = node.operation.expressions();
@@ -76,7 +77,7 @@ impl Plan {
             _ => {}
         }
 
-        let read = own.iter().copied().chain(evaluated.iter().flat_map(|expression| expression.columns()));
+        let read = needed.iter().copied().chain(evaluated.iter().flat_map(|expression| expression.columns()));
         let read = read.filter(|column| self[*column].node != id);
         let inputs = match &node.operation {
             Operation::Join(join) => {
@@ -84,7 +85,7 @@ impl Plan {
                 join.inputs.into_iter().zip([left, right]).collect()
             }
             Operation::Set(set) => {
-                let positions = || (0..set.columns.len()).filter(|at| own.contains(&set.columns[*at]));
+                let positions = || (0..set.columns.len()).filter(|at| needed.contains(&set.columns[*at]));
                 set.inputs.iter().map(|input| (input.node, positions().map(|at| input.columns[at]).collect())).collect()
             }
             // Any other column is an outer query's, which the definition's other readers do not have.
@@ -100,19 +101,19 @@ impl Plan {
         let subqueries = evaluated.into_iter().chain(&node.filters).flat_map(Expr::subqueries);
         let subqueries =
             subqueries.map(|subquery| (subquery.root, subquery.columns.iter().copied().collect())).collect();
-        Needs { own, inputs, subqueries }
+        Needs { own: needed, inputs, subqueries }
     }
 
     /// The columns that a node adds.
     pub fn made_by(&self, node: NodeId) -> Columns {
-        let of = |columns: &[Computed]| columns.iter().map(|computed| computed.column).collect::<Columns>();
+        let ids_of = |columns: &[Computed]| columns.iter().map(|computed| computed.column).collect::<Columns>();
         match &self[node].operation {
             Operation::Table { columns, .. }
             | Operation::Values { columns, .. }
             | Operation::Generate { columns, .. } => columns.iter().copied().collect(),
             Operation::Range { column, .. } => [*column].into(),
-            Operation::Cte { columns, .. } | Operation::Project { columns, .. } => of(columns),
-            Operation::Aggregate(aggregate) => &of(&aggregate.keys) | &of(&aggregate.calls),
+            Operation::Cte { columns, .. } | Operation::Project { columns, .. } => ids_of(columns),
+            Operation::Aggregate(aggregate) => &ids_of(&aggregate.keys) | &ids_of(&aggregate.calls),
             Operation::Window(window) => window.calls.iter().map(|call| call.column).collect(),
             Operation::Set(set) => set.columns.iter().copied().collect(),
             _ => Columns::new(),

@@ -149,7 +149,8 @@ impl Plan {
         };
         let of_inputs = operation.inputs().into_iter().filter_map(|input| self[input].nondeterminism.clone());
         let of_compared = compared.iter().filter_map(|column| self[*column].nondeterminism.clone());
-        let of_own = operation.deciding().into_iter().filter_map(|expression| self.nondeterminism_of(expression));
-        Nondeterminism::worst(of_inputs.chain(of_compared).chain(of_own))
+        let of_expressions =
+            operation.deciding().into_iter().filter_map(|expression| self.nondeterminism_of(expression));
+        Nondeterminism::worst(of_inputs.chain(of_compared).chain(of_expressions))
     }
 }

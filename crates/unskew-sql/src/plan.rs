@@ -322,8 +322,12 @@ impl Operation {
             Self::Values { rows, .. } => all.extend(rows.iter().flatten()),
             Self::Cte { columns, .. }
             | Self::Project { columns, .. }
-            | Self::Aggregate(Aggregate { calls: columns, .. }) => all.extend(columns.iter().map(|own| &own.value)),
-            Self::Window(window) => all.extend(window.keys().chain(window.calls.iter().map(|own| &own.call))),
+            | Self::Aggregate(Aggregate { calls: columns, .. }) => {
+                all.extend(columns.iter().map(|computed| &computed.value))
+            }
+            Self::Window(window) => {
+                all.extend(window.keys().chain(window.calls.iter().map(|window_call| &window_call.call)))
+            }
             Self::Sort { keys, .. } => all.extend(keys.iter().map(|key| &key.value)),
             Self::Repartition { keys, .. } => all.extend(keys),
             _ => {}

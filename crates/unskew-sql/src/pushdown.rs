@@ -59,14 +59,16 @@ fn values(columns: &[Computed]) -> Values<'_> {
 
 /// The filter in terms of what some columns are computed from.
 fn inlined(plan: &Plan, filter: &Expr, values: &Values) -> Option<Expr> {
-    let reads_them = |filter: &Expr| filter.columns().any(|column| values.contains_key(&column));
+    let reads_computed = |filter: &Expr| filter.columns().any(|column| values.contains_key(&column));
     // A subquery goes on reading the old columns.
     let is_correlated = filter.subqueries().any(|subquery| subquery.is_correlated);
-    if reads_them(filter) && (is_correlated || plan.inlined_size(filter) > filter.walk().count() as u64 + MAX_GROWTH) {
+    if reads_computed(filter)
+        && (is_correlated || plan.inlined_size(filter) > filter.walk().count() as u64 + MAX_GROWTH)
+    {
         return None;
     }
     let mut filter = filter.clone();
-    while reads_them(&filter) {
+    while reads_computed(&filter) {
         filter = filter.substituted(|column| values.get(&column).map(|value| (*value).clone()));
     }
     Some(filter)
@@ -77,7 +79,7 @@ impl Moved {
         if filters.is_empty() {
             return;
         }
-        let reads_own = |filter: &Expr| filter.columns().any(|column| plan[column].node == id);
+        let reads_new_column = |filter: &Expr| filter.columns().any(|column| plan[column].node == id);
         match &plan[id].operation {
             Operation::Cte { definition: input, columns } | Operation::Project { input, columns }
                 if !columns.iter().any(|computed| computed.value.is_volatile()) =>
@@ -88,7 +90,7 @@ impl Moved {
             Operation::Aggregate(aggregate) if aggregate.sets.is_none() && !aggregate.keys.is_empty() => {
                 let mut keys = values(&aggregate.keys);
                 keys.retain(|column, value| value.as_column() != Some(*column));
-                let below = |filter: &Expr| inlined(plan, filter, &keys).filter(|filter| !reads_own(filter));
+                let below = |filter: &Expr| inlined(plan, filter, &keys).filter(|filter| !reads_new_column(filter));
                 self.sort(filters, |filter| Some(vec![(aggregate.input, below(filter)?)]));
             }
             Operation::Window(window) => {
@@ -112,7 +114,7 @@ impl Moved {
             | Operation::Distinct { input, .. }
             | Operation::Sort { input, .. }
             | Operation::Repartition { input, .. } => {
-                self.sort(filters, |filter| (!reads_own(filter)).then(|| vec![(*input, filter.clone())]));
+                self.sort(filters, |filter| (!reads_new_column(filter)).then(|| vec![(*input, filter.clone())]));
             }
             _ => self.kept.extend(filters),
         }
@@ -140,18 +142,19 @@ impl Moved {
             (written, _) => written,
         };
         let gets_nulls = |side: Side| join_type.keeps_unmatched(side.other());
-        let own = || join.conditions.iter().filter(|condition| !condition.is_volatile());
+        let stable_conditions = || join.conditions.iter().filter(|condition| !condition.is_volatile());
 
         let mut filters: Sides<Vec<Expr>> = Side::BOTH.map(|side| {
             let from_above = above.iter().filter(|_| !gets_nulls(side));
-            let passing = from_above.chain(own().filter(|_| !join_type.keeps_unmatched(side))).collect_vec();
+            let passing =
+                from_above.chain(stable_conditions().filter(|_| !join_type.keeps_unmatched(side))).collect_vec();
             let implied =
                 passing.iter().filter_map(|filter| implied(filter, &|part| plan.only_side(join, part) == Some(side)));
             let not_null =
                 passing.iter().flat_map(|filter| required(filter)).filter(|column| plan.side_of(join, *column) == side);
             implied.chain(not_null.unique().map(|column| plan.read(column).null_test(true))).collect()
         });
-        for ([a, b], _) in own().filter_map(Expr::as_equality).filter(|(_, is_null_safe)| !is_null_safe) {
+        for ([a, b], _) in stable_conditions().filter_map(Expr::as_equality).filter(|(_, is_null_safe)| !is_null_safe) {
             for (from, to) in [(a, b), (b, a)] {
                 let Some((from, to_column)) = from.as_column().zip(to.as_column()) else { continue };
                 let side = plan.side_of(join, to_column);
@@ -159,9 +162,10 @@ impl Moved {
                     continue;
                 }
                 // What holds for one side of `a = b` holds for the other.
-                let is_about_it =
-                    |filter: &&Expr| filter.subqueries().next().is_none() && filter.columns().all(|own| own == from);
-                let inferred = filters[side.other()].iter().filter(is_about_it);
+                let reads_only_from = |filter: &&Expr| {
+                    filter.subqueries().next().is_none() && filter.columns().all(|column| column == from)
+                };
+                let inferred = filters[side.other()].iter().filter(reads_only_from);
                 let inferred = inferred.map(|filter| filter.substituted(|_| Some(to.clone()))).collect_vec();
                 filters[side].extend(inferred);
             }

@@ -151,7 +151,9 @@ impl State<'_> {
     fn apply(&mut self, meaning: Meaning, filled: String, content: &Content) {
         match meaning {
             Meaning::Sets { name, value } => self.settings.push((name, value)),
-            Meaning::Resets(one) => self.settings.retain(|(name, _)| one.as_ref().is_some_and(|one| one != name)),
+            Meaning::Resets(reset) => {
+                self.settings.retain(|(name, _)| reset.as_ref().is_some_and(|reset| reset != name))
+            }
             // Its files, if they are given, are all that there is to know of it.
             Meaning::Defines(Definition { source: Source::Unknown, name, .. }) if !self.definitions.has(&name) => {}
             Meaning::Defines(definition) => {
@@ -189,14 +191,14 @@ impl State<'_> {
                 let name = definition.name.iter().map(|part| quote::name(part)).join(".");
                 (format!("CREATE VIEW {name} AS {query}"), Vec::new(), Dialect::standard(self.first_conf))
             }
-            (Source::Query, Content::Query(own)) => {
-                let (_, kept) = restored(&filled, &own.written, &own.variables, &own.dialect);
-                (filled, kept, own.dialect)
+            (Source::Query, Content::Query(query)) => {
+                let (_, kept) = restored(&filled, &query.written, &query.variables, &query.dialect);
+                (filled, kept, query.dialect)
             }
             (Source::PartitionedQuery, _) => return Err("whose partitioning may reorder its columns"),
             _ => return Err("whose definition was not analysed"),
         };
-        let tables = parse(&text, &dialect).map(|own| own.tables).unwrap_or_default();
+        let tables = parse(&text, &dialect).map(|statement| statement.tables).unwrap_or_default();
         Ok(Defining { text, tables, variables })
     }
 }

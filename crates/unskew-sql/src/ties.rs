@@ -12,8 +12,8 @@ impl Plan {
     pub fn with_untied(&self, windows: &[NodeId]) -> Self {
         self.judged_again(|plan, id, operation| {
             let Operation::Window(window) = operation else { return };
-            for own in window.calls.iter().filter(|_| windows.contains(&id)) {
-                plan.place(own.column, id, plan.nondeterminism_when_untied(&own.call, window.keys()));
+            for window_call in window.calls.iter().filter(|_| windows.contains(&id)) {
+                plan.place(window_call.column, id, plan.nondeterminism_when_untied(&window_call.call, window.keys()));
             }
         })
     }
@@ -22,8 +22,8 @@ impl Plan {
     /// another of the rows that tie, which is alike only in its window's keys.
     pub fn varying_columns(&self, node: NodeId, untied: &[NodeId]) -> Columns {
         // Each cure of a long query asks, and most queries leave nothing to chance.
-        if self.nodes.iter().all(|own| own.nondeterminism.is_none())
-            && self.columns.iter().all(|own| own.nondeterminism.is_none())
+        if self.nodes.iter().all(|plan_node| plan_node.nondeterminism.is_none())
+            && self.columns.iter().all(|column| column.nondeterminism.is_none())
         {
             return Columns::new();
         }
@@ -33,15 +33,15 @@ impl Plan {
             // A result of many rows varies if there may be other rows.
             let of_rows = |input: NodeId| cured[input].nondeterminism.clone();
             if let Operation::Aggregate(aggregate) = operation {
-                for own in &aggregate.calls {
-                    plan.place(own.column, id, plan.nondeterminism_of(&own.value).or(of_rows(aggregate.input)));
+                for call in &aggregate.calls {
+                    plan.place(call.column, id, plan.nondeterminism_of(&call.value).or(of_rows(aggregate.input)));
                 }
             }
             let Operation::Window(window) = operation else { return };
-            for own in &window.calls {
-                plan.place(own.column, id, cured[own.column].nondeterminism.clone().or(of_rows(window.input)));
+            for call in &window.calls {
+                plan.place(call.column, id, cured[call.column].nondeterminism.clone().or(of_rows(window.input)));
             }
-            let mut causes = window.calls.iter().filter_map(|own| cured[own.column].nondeterminism.clone());
+            let mut causes = window.calls.iter().filter_map(|call| cured[call.column].nondeterminism.clone());
             let cause = causes.find(|cause| *cause != Nondeterminism::FloatSum);
             if cause.is_some() && may_keep_others && below.contains(&id) {
                 let keys = window.keys().filter_map(Expr::as_column).map(|key| self[key].origin).collect::<Columns>();

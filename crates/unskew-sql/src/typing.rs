@@ -104,7 +104,11 @@ fn result_of(call: &Call, arguments: &[Expr], coercion: Coercion) -> Option<Data
     let widest = |from: usize| coercion.widest(arguments.iter().skip(from).map(|argument| &argument.data_type));
     let first = || arguments.first().map(|argument| argument.data_type.clone());
     // Arithmetic reads text as a double, and an interval stays one.
-    let number = || first().map(|own| if own == DataType::String { Double } else { own }).filter(DataType::is_numeric);
+    let number = || {
+        first()
+            .map(|data_type| if data_type == DataType::String { Double } else { data_type })
+            .filter(DataType::is_numeric)
+    };
     if let Some(special) = special_result(call, arguments).filter(|_| !call.has_other_syntax) {
         return Some(special);
     }
@@ -116,7 +120,7 @@ fn result_of(call: &Call, arguments: &[Expr], coercion: Coercion) -> Option<Data
             Array(_) if call.name == "concat" => widest(0)?,
             Binary if arguments.iter().any(|argument| argument.data_type == DataType::String) => return None,
             Binary if call.name == "concat" && widest(0)? != Binary => return None,
-            own @ Array(_) => own,
+            array @ Array(_) => array,
             Binary => (call.name != "reverse").then_some(Binary)?,
             _ => DataType::String,
         },
@@ -161,7 +165,7 @@ fn special_result(call: &Call, arguments: &[Expr]) -> Option<DataType> {
             arguments.chunks(2).map(field).collect::<Option<_>>().map(DataType::Struct)
         }
         ("from_json", [_, schema]) if let Some(ddl) = schema.as_literal().filter(|ddl| ddl.starts_with("struct<")) => {
-            Some(DataType::parse(ddl)).filter(|own| !own.contains(&|inner| matches!(inner, DataType::Other(_))))
+            Some(DataType::parse(ddl)).filter(|parsed| !parsed.contains(&|inner| matches!(inner, DataType::Other(_))))
         }
         ("map_keys", [Expr { data_type: DataType::Map(key, _), .. }]) => Some(DataType::Array(key.clone())),
         ("map_values", [Expr { data_type: DataType::Map(_, value), .. }]) => Some(DataType::Array(value.clone())),
@@ -171,7 +175,7 @@ fn special_result(call: &Call, arguments: &[Expr]) -> Option<DataType> {
             Some(DataType::String)
         }
         ("regr_avgx" | "regr_avgy", [y, x])
-            if [y, x].iter().all(|own| own.data_type.is_integer() || own.data_type.is_floating()) =>
+            if [y, x].iter().all(|argument| argument.data_type.is_integer() || argument.data_type.is_floating()) =>
         {
             Some(DataType::Double)
         }

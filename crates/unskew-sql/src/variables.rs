@@ -82,40 +82,41 @@ pub(crate) fn restored(fixed: &str, written: &str, variables: &Variables, dialec
     let (filled, uses) = variables.filled(written);
     let tokens = scan(&filled, dialect).flatten().collect_vec();
     // The tokens that a value lies in.
-    let around = |own: &Use| {
-        let first = tokens.partition_point(|token| token.span.end <= own.filled.start);
-        let last = tokens.partition_point(|token| token.span.start < own.filled.end).checked_sub(1)?;
+    let token_range = |variable_use: &Use| {
+        let first = tokens.partition_point(|token| token.span.end <= variable_use.filled.start);
+        let last = tokens.partition_point(|token| token.span.start < variable_use.filled.end).checked_sub(1)?;
         (first <= last).then_some((first, last))
     };
-    let groups = uses.iter().into_group_map_by(|own| around(own));
+    let groups = uses.iter().into_group_map_by(|variable_use| token_range(variable_use));
     let (mut by_text, mut kept) = (BTreeMap::<&str, Vec<_>>::new(), Vec::new());
-    for (range, own) in &groups {
+    for (range, group) in &groups {
         let Some((first, last)) = *range else {
-            kept.extend(own.iter().map(|own| own.name));
+            kept.extend(group.iter().map(|variable_use| variable_use.name));
             continue;
         };
         let span = tokens[first].span.to(tokens[last].span);
-        let before = filled[span.start..].get(..own[0].filled.start.saturating_sub(span.start)).unwrap_or_default();
-        let after = filled.get(own[own.len() - 1].filled.end..span.end).unwrap_or_default();
-        let as_written = format!("{before}{}{after}", own[0].written.to(own[own.len() - 1].written).of(written));
+        let before = filled[span.start..].get(..group[0].filled.start.saturating_sub(span.start)).unwrap_or_default();
+        let after = filled.get(group[group.len() - 1].filled.end..span.end).unwrap_or_default();
+        let as_written = format!("{before}{}{after}", group[0].written.to(group[group.len() - 1].written).of(written));
         let previous = first.checked_sub(1).map_or("", |at| tokens[at].span.of(&filled));
         let is_free = match tokens[first].kind {
             TokenKind::Comment => true,
             TokenKind::String => first == last && is_plain_string(previous, span.of(&filled)),
             _ => is_table_name(previous, span.of(&filled), &filled[span.end..]),
         };
-        by_text.entry(span.of(&filled)).or_default().push((as_written, is_free, own));
+        by_text.entry(span.of(&filled)).or_default().push((as_written, is_free, group));
     }
     let mut replacements = Vec::new();
-    for (text, own) in by_text {
+    for (text, occurrences) in by_text {
         let content = text.trim_matches(['\'', '"', '`']).to_lowercase();
         let [before, after] = [&*filled, fixed].map(|whole| places(&whole.to_lowercase(), &content).len());
         let found = places(fixed, text);
-        match own.iter().map(|(as_written, is_free, _)| (as_written, *is_free)).all_equal_value() {
-            Ok((as_written, true)) if before == after && found.len() == own.len() => {
+        match occurrences.iter().map(|(as_written, is_free, _)| (as_written, *is_free)).all_equal_value() {
+            Ok((as_written, true)) if before == after && found.len() == occurrences.len() => {
                 replacements.extend(found.into_iter().map(|at| (at, text.len(), as_written.clone())));
             }
-            _ => kept.extend(own.iter().flat_map(|(_, _, uses)| uses.iter().map(|own| own.name))),
+            _ => kept
+                .extend(occurrences.iter().flat_map(|(_, _, uses)| uses.iter().map(|variable_use| variable_use.name))),
         }
     }
     let mut restored = fixed.to_owned();
@@ -140,7 +141,8 @@ fn is_plain_string(previous: &str, quoted: &str) -> bool {
 fn is_table_name(previous: &str, name: &str, rest: &str) -> bool {
     let follows_keyword =
         ["FROM", "JOIN", "TABLE", "VIEW", "INTO", "OVERWRITE", "."].contains(&&*previous.to_uppercase());
-    let is_name = name.starts_with('`') || name.chars().all(|own| is_word_character(own) || own == '.');
+    let is_name =
+        name.starts_with('`') || name.chars().all(|character| is_word_character(character) || character == '.');
     is_name && (follows_keyword || rest.starts_with('.'))
 }
 

@@ -130,12 +130,12 @@ pub struct MergedSize {
 pub fn merged_size(total: u64, conf: &SparkConf, parallelism: usize) -> MergedSize {
     // Spark 3.2 added the settings for a least size and for parallelism.
     let is_early = conf.version < SparkVersion(3, 2);
-    let wanted = match conf.number(MIN_PARTITIONS) {
+    let min_tasks = match conf.number(MIN_PARTITIONS) {
         0 if conf.flag(PARALLELISM_FIRST) || is_early => parallelism as u64,
         count => count,
     };
     let minimum = if is_early { 16 } else { conf.number(MIN_PARTITION_SIZE) };
-    MergedSize { minimum, target: total.div_ceil(wanted.max(1)).min(conf.number(ADVISORY_SIZE)).max(minimum) }
+    MergedSize { minimum, target: total.div_ceil(min_tasks.max(1)).min(conf.number(ADVISORY_SIZE)).max(minimum) }
 }
 
 fn coalesce(tasks: Vec<Task>, total: u64, conf: &SparkConf, parallelism: usize) -> Vec<Task> {

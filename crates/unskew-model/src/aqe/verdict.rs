@@ -185,11 +185,11 @@ impl JoinFacts {
         let cutoff = conf.number(conf::AVERAGING_PARTITIONS);
         let block = self.hot_bytes / self.map_tasks.unwrap_or(1).max(1) as u64;
         let factor = conf.factor(conf::ACCURATE_BLOCK_FACTOR);
-        let spared =
+        let is_reported_exactly =
             factor > 0.0 && conf.version >= SparkVersion(3, 3) && over(self.hot_bytes, self.median_bytes) > factor;
         let hidden = match self.believed_bytes {
             Some(believed) => believed < self.hot_bytes / 2,
-            None => block < conf.number(conf::ACCURATE_BLOCK) && !spared,
+            None => block < conf.number(conf::ACCURATE_BLOCK) && !is_reported_exactly,
         };
         if self.partitions as u64 <= cutoff || !hidden {
             return None;

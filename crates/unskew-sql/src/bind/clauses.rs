@@ -123,7 +123,7 @@ impl<'a> Binder<'a> {
             .columns
             .iter()
             .copied()
-            .filter(|own| self.dialect.same_name(&self.plan[*own].name, name))
+            .filter(|column| self.dialect.same_name(&self.plan[*column].name, name))
             .exactly_one()
             .ok()
     }

@@ -64,10 +64,10 @@ impl<'a> Binder<'a> {
     /// A star among them stands for its columns.
     pub(super) fn expressions(&mut self, written: impl IntoIterator<Item = &'a ast::Expr>) -> Result<Vec<Expr>> {
         let mut values = Vec::new();
-        for each in written {
-            match &each.kind {
-                Kind::Star(star) => values.extend(self.star(star, each.span)?),
-                _ => values.push(self.expression(each)?),
+        for expression in written {
+            match &expression.kind {
+                Kind::Star(star) => values.extend(self.star(star, expression.span)?),
+                _ => values.push(self.expression(expression)?),
             }
         }
         Ok(values)
@@ -124,7 +124,7 @@ impl<'a> Binder<'a> {
             match over {
                 ast::Over::Spec(spec) => return Ok(spec),
                 ast::Over::Named(name) => {
-                    match windows.iter().find(|(own, _)| dialect.same_name(&own.name, &name.name)) {
+                    match windows.iter().find(|(defined, _)| dialect.same_name(&defined.name, &name.name)) {
                         Some((_, definition)) => over = definition,
                         None => break,
                     }
@@ -200,13 +200,13 @@ impl<'a> Binder<'a> {
     /// Binds a query that may read the columns of this one.
     pub(super) fn inner_query(&mut self, query: &'a ast::Query) -> Result<Inner> {
         let reads = |binder: &Self| binder.levels.iter().map(|level| level.read_from_inside.len()).sum::<usize>();
-        let (first_block, all_before, own_before) =
+        let (first_block, all_reads_before, level_reads_before) =
             (self.blocks.len(), reads(self), self.level().read_from_inside.len());
         let output = self.query(query);
         // What follows a failure may read them too.
-        let is_correlated = reads(self) > all_before || output.is_err();
+        let is_correlated = reads(self) > all_reads_before || output.is_err();
         self.blocks[first_block..].iter_mut().for_each(|block| block.is_correlated |= is_correlated);
-        let outer_columns = self.level().read_from_inside[own_before..].iter().copied().unique().collect();
+        let outer_columns = self.level().read_from_inside[level_reads_before..].iter().copied().unique().collect();
         Ok(Inner { output: output?, outer_columns, is_correlated })
     }
 }

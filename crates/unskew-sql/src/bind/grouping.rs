@@ -74,13 +74,13 @@ impl<'a> Binder<'a> {
             }
         }
         let level = self.level();
-        let is_odd = |key: &Expr| {
+        let is_unsupported = |key: &Expr| {
             key.columns().any(|column| level.is_output(column))
                 || key.is_call_of(Kind::Generator)
                 || has_window(key)
                 || has_aggregate(key)
         };
-        if keys.iter().any(|key| is_odd(&key.value)) {
+        if keys.iter().any(|key| is_unsupported(&key.value)) {
             return unsupported("this key of GROUP BY");
         }
         level.group_keys = keys.iter().map(|key| key.value.clone()).collect();
@@ -126,9 +126,9 @@ impl<'a> Binder<'a> {
         let inputs = &self.levels[self.levels.len() - 1].scope;
         let is_key = |column: &ColumnId| grouping.keys.iter().any(|key| key.column == *column);
         let ungrouped: HashSet<ColumnId> =
-            inputs.visible.iter().chain(&inputs.hidden).copied().filter(|own| !is_key(own)).collect();
+            inputs.visible.iter().chain(&inputs.hidden).copied().filter(|column| !is_key(column)).collect();
         if let Some(column) =
-            results.expressions().find_map(|result| result.columns().find(|own| ungrouped.contains(own)))
+            results.expressions().find_map(|result| result.columns().find(|column| ungrouped.contains(column)))
         {
             return unsupported(format!("how {} is grouped", self.plan[column].name));
         }
@@ -221,7 +221,10 @@ impl<'a> Binder<'a> {
             windows.len() - 1
         });
         let calls = &mut windows[at].calls;
-        let known = calls.iter().find(|own| own.call == *call && own.frame == over.frame).map(|own| own.column);
+        let known = calls
+            .iter()
+            .find(|existing| existing.call == *call && existing.frame == over.frame)
+            .map(|existing| existing.column);
         let column = known.unwrap_or_else(|| {
             let column =
                 self.plan.new_column(call.as_call().map_or("", |call| &call.name), false, call.data_type.clone());

@@ -27,13 +27,14 @@ impl Binder<'_> {
             return None;
         }
         let (block, span) = (&self.blocks[at], chain.first.span.to(joins.last()?.span));
-        let own_joins = self.sites.iter().filter_map(|(node, site)| match (site, &self.plan[*node].operation) {
+        let block_joins = self.sites.iter().filter_map(|(node, site)| match (site, &self.plan[*node].operation) {
             (Site::Join(site), Operation::Join(join)) if site.block == at && span.contains(site.joined.span) => {
                 Some(join)
             }
             _ => None,
         });
-        let terms = own_joins.flat_map(|join| &join.conditions).chain(filter.into_iter().flat_map(Expr::implied_terms));
+        let terms =
+            block_joins.flat_map(|join| &join.conditions).chain(filter.into_iter().flat_map(Expr::implied_terms));
         let sources_of = |term: &Expr| term.columns().map(|column| block.source_of.get(&column).copied()).collect();
         let links: Vec<BTreeSet<usize>> =
             terms.filter(|term| term.subqueries().next().is_none()).filter_map(sources_of).collect();
@@ -55,7 +56,7 @@ fn without_cross_joins(tables: usize, links: &[BTreeSet<usize>]) -> Vec<usize> {
     let (mut order, mut rest) = (vec![0], (1..tables).collect::<BTreeSet<_>>());
     while let Some(first) = rest.first() {
         let is_linked = |table: &&usize| {
-            let is_at_hand = |own: &usize| own == *table || (*own < tables && !rest.contains(own));
+            let is_at_hand = |linked: &usize| linked == *table || (*linked < tables && !rest.contains(linked));
             by_table.get(table).into_iter().flatten().any(|link| link.len() > 1 && link.iter().all(is_at_hand))
         };
         let next = *rest.iter().find(is_linked).unwrap_or(first);

@@ -146,15 +146,18 @@ impl<'a> Binder<'a> {
         let first = self.blocks[block].sources.first().and_then(|source| source.columns.first());
         let first_table = first.map_or(top, |column| self.plan[*column].node);
         let may_move = |term: &&Expr, plan: &Plan| {
-            let is_own = term.columns().all(|column| plan[column].node >= first_table);
-            is_own && term.as_equality().is_some() && term.subqueries().next().is_none() && !term.is_volatile()
+            let reads_only_this_block = term.columns().all(|column| plan[column].node >= first_table);
+            reads_only_this_block
+                && term.as_equality().is_some()
+                && term.subqueries().next().is_none()
+                && !term.is_volatile()
         };
         let in_where = filter.into_iter().flat_map(Expr::implied_terms);
         let mut terms = in_where.filter(|term| may_move(term, &self.plan)).cloned().collect_vec();
         while node > first_table {
-            let is_own = matches!(self.sites.get(&node), Some(Site::Join(site)) if site.block == block);
+            let is_in_block = matches!(self.sites.get(&node), Some(Site::Join(site)) if site.block == block);
             node = match &self.plan[node].operation {
-                Operation::Join(join) if is_own && !join.join_type.keeps_unmatched(Side::Right) => {
+                Operation::Join(join) if is_in_block && !join.join_type.keeps_unmatched(Side::Right) => {
                     let sides = |term: &Expr| {
                         term.operands.iter().map(|operand| self.plan.only_side(join, operand)).collect_vec()
                     };
@@ -162,8 +165,8 @@ impl<'a> Binder<'a> {
                     terms.retain(|term| term.columns().all(|column| self.plan[column].node < node));
                     let is_inner = join.join_type == JoinType::Inner;
                     // Spark puts these first, which decides the order of the key's columns.
-                    let adopted = terms.iter().filter(relates_sides).filter(|_| is_inner);
-                    let conditions = adopted.chain(&join.conditions).unique().cloned().collect();
+                    let copied = terms.iter().filter(relates_sides).filter(|_| is_inner);
+                    let conditions = copied.chain(&join.conditions).unique().cloned().collect();
                     let of_left =
                         join.conditions.iter().filter(|term| self.plan.only_side(join, term) == Some(Side::Left));
                     terms.extend(of_left.filter(|term| is_inner && may_move(term, &self.plan)).cloned());

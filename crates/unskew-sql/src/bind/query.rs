@@ -45,8 +45,9 @@ impl<'a> Binder<'a> {
                 is_repartitioned = true;
             }
         }
-        let named =
-            |name: &String| output.columns.iter().find(|own| self.dialect.same_name(&self.plan[**own].name, name));
+        let named = |name: &String| {
+            output.columns.iter().find(|column| self.dialect.same_name(&self.plan[**column].name, name))
+        };
         let keys = match output.columns.len().checked_sub(target.partitioned_by.len()) {
             Some(first) if target.is_by_position => Some(output.columns[first..].iter().collect_vec()),
             _ => target.partitioned_by.iter().map(named).collect(),

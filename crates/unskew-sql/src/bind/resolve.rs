@@ -93,8 +93,9 @@ impl<'a> Binder<'a> {
     }
 
     fn has_qualifier(&self, level: &Level, column: ColumnId, written: &[Identifier]) -> bool {
-        let own = self.blocks[level.block].source(column).map_or(&[][..], |source| &source.qualifier);
-        !own.is_empty() && own.iter().rev().zip(written.iter().rev()).all(|(a, b)| self.dialect.same_name(a, &b.name))
+        let qualifier = self.blocks[level.block].source(column).map_or(&[][..], |source| &source.qualifier);
+        !qualifier.is_empty()
+            && qualifier.iter().rev().zip(written.iter().rev()).all(|(a, b)| self.dialect.same_name(a, &b.name))
     }
 
     /// As in Spark, a table and its column go before a column and its field.

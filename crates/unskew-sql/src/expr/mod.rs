@@ -107,8 +107,9 @@ impl Expr {
     pub fn shared_equalities(&self) -> Vec<&Self> {
         let (Op::Or, [first, rest @ ..]) = (&self.op, &self.operands[..]) else { return Vec::new() };
         let is_same = |a: &Self, b: &Self| a.op == b.op && (a == b || a.operands.iter().eq(b.operands.iter().rev()));
-        let is_shared =
-            |term: &&Self| rest.iter().all(|branch| branch.implied_terms().iter().any(|own| is_same(term, own)));
+        let is_shared = |term: &&Self| {
+            rest.iter().all(|branch| branch.implied_terms().iter().any(|branch_term| is_same(term, branch_term)))
+        };
         let equalities = first.implied_terms().into_iter().filter(|term| term.as_equality().is_some());
         equalities.filter(|term| !term.is_volatile() && term.subqueries().next().is_none()).filter(is_shared).collect()
     }
@@ -173,8 +174,8 @@ impl Expr {
     }
 
     fn print(&self, text: &mut String, special: &dyn Fn(&Self) -> Option<String>) {
-        if let Some(own) = special(self) {
-            return append(text, &own);
+        if let Some(special_text) = special(self) {
+            return append(text, &special_text);
         }
         for (at, piece) in self.pieces.iter().enumerate() {
             append(text, piece);

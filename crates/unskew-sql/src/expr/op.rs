@@ -187,7 +187,7 @@ impl Interval {
     }
 
     pub(crate) fn of(count: i32, unit: &str) -> Option<Self> {
-        let seconds = |each: i64| Self::Microseconds(i64::from(count) * each * 1_000_000);
+        let seconds = |unit_seconds: i64| Self::Microseconds(i64::from(count) * unit_seconds * 1_000_000);
         Some(match unit.to_lowercase().trim_end_matches('s') {
             "year" => Self::Months(count.checked_mul(12)?),
             "month" => Self::Months(count),
