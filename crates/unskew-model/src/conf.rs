@@ -71,7 +71,7 @@ const CTE_PRECEDENCE: &str = "spark.sql.legacy.ctePrecedencePolicy";
 pub const MAX_PARTITIONS: usize = 1 << 24;
 
 #[derive(Clone, Copy)]
-enum Kind {
+enum SettingKind {
     Flag,
     Size,
     Count,
@@ -80,41 +80,41 @@ enum Kind {
 }
 
 /// Name, kind, and the default in the newest release. An empty default means unset.
-const SETTINGS: [(&str, Kind, &str); 34] = [
-    (AQE, Kind::Flag, "true"),
-    (SKEW_JOIN, Kind::Flag, "true"),
-    (SKEW_FACTOR, Kind::Factor, "5"),
-    (SKEW_THRESHOLD, Kind::Size, "256m"),
-    (FORCE_SKEW_JOIN, Kind::Flag, "false"),
-    (ADVISORY_SIZE, Kind::Size, "64m"),
-    (COALESCE, Kind::Flag, "true"),
-    (INITIAL_PARTITIONS, Kind::Count, ""),
-    (MIN_PARTITION_SIZE, Kind::Size, "1m"),
-    (MIN_PARTITIONS, Kind::Count, ""),
-    (PARALLELISM_FIRST, Kind::Flag, "true"),
-    (RUNTIME_BROADCAST, Kind::Size, ""),
-    (BROADCAST, Kind::Size, "10m"),
-    (SHUFFLE_PARTITIONS, Kind::Count, "200"),
-    (SPREAD_NULL_KEYS, Kind::Flag, "false"),
-    (BYPASS_PARTIAL_AGGREGATION, Kind::Flag, "false"),
-    (ANSI, Kind::Flag, "true"),
-    (TIME_ZONE, Kind::Text, ""),
-    (ANALYZER_PASSES, Kind::Count, "100"),
-    (AVERAGING_PARTITIONS, Kind::Count, "2000"),
-    (ACCURATE_BLOCK, Kind::Size, "100m"),
-    (ACCURATE_BLOCK_FACTOR, Kind::Factor, "-1"),
-    (MAX_FILE_BYTES, Kind::Size, "128m"),
-    (FILE_OPEN_COST, Kind::Size, "4m"),
-    (MIN_FILE_TASKS, Kind::Count, ""),
-    (WINDOW_GROUP_LIMIT, Kind::Factor, "1000"),
-    (PARALLELISM, Kind::Count, ""),
-    (SPECULATION, Kind::Flag, "false"),
-    (TASK_CPUS, Kind::Count, "1"),
-    (CASE_SENSITIVE, Kind::Flag, "false"),
-    (SIZE_OF_NULL, Kind::Flag, "true"),
-    (LEGACY_STATISTICS, Kind::Flag, "false"),
-    (RAW_STRINGS, Kind::Flag, "false"),
-    (DOUBLE_QUOTED_NAMES, Kind::Flag, "false"),
+const SETTINGS: [(&str, SettingKind, &str); 34] = [
+    (AQE, SettingKind::Flag, "true"),
+    (SKEW_JOIN, SettingKind::Flag, "true"),
+    (SKEW_FACTOR, SettingKind::Factor, "5"),
+    (SKEW_THRESHOLD, SettingKind::Size, "256m"),
+    (FORCE_SKEW_JOIN, SettingKind::Flag, "false"),
+    (ADVISORY_SIZE, SettingKind::Size, "64m"),
+    (COALESCE, SettingKind::Flag, "true"),
+    (INITIAL_PARTITIONS, SettingKind::Count, ""),
+    (MIN_PARTITION_SIZE, SettingKind::Size, "1m"),
+    (MIN_PARTITIONS, SettingKind::Count, ""),
+    (PARALLELISM_FIRST, SettingKind::Flag, "true"),
+    (RUNTIME_BROADCAST, SettingKind::Size, ""),
+    (BROADCAST, SettingKind::Size, "10m"),
+    (SHUFFLE_PARTITIONS, SettingKind::Count, "200"),
+    (SPREAD_NULL_KEYS, SettingKind::Flag, "false"),
+    (BYPASS_PARTIAL_AGGREGATION, SettingKind::Flag, "false"),
+    (ANSI, SettingKind::Flag, "true"),
+    (TIME_ZONE, SettingKind::Text, ""),
+    (ANALYZER_PASSES, SettingKind::Count, "100"),
+    (AVERAGING_PARTITIONS, SettingKind::Count, "2000"),
+    (ACCURATE_BLOCK, SettingKind::Size, "100m"),
+    (ACCURATE_BLOCK_FACTOR, SettingKind::Factor, "-1"),
+    (MAX_FILE_BYTES, SettingKind::Size, "128m"),
+    (FILE_OPEN_COST, SettingKind::Size, "4m"),
+    (MIN_FILE_TASKS, SettingKind::Count, ""),
+    (WINDOW_GROUP_LIMIT, SettingKind::Factor, "1000"),
+    (PARALLELISM, SettingKind::Count, ""),
+    (SPECULATION, SettingKind::Flag, "false"),
+    (TASK_CPUS, SettingKind::Count, "1"),
+    (CASE_SENSITIVE, SettingKind::Flag, "false"),
+    (SIZE_OF_NULL, SettingKind::Flag, "true"),
+    (LEGACY_STATISTICS, SettingKind::Flag, "false"),
+    (RAW_STRINGS, SettingKind::Flag, "false"),
+    (DOUBLE_QUOTED_NAMES, SettingKind::Flag, "false"),
 ];
 
 /// The names of the settings that we model. No other setting is kept, so none can leak into a report.
@@ -180,13 +180,13 @@ impl SparkConf {
         }
         let Some((name, kind, _)) = SETTINGS.iter().find(|setting| setting.0 == name) else { return Ok(()) };
         let (valid, expected) = match kind {
-            Kind::Flag => (value.to_lowercase().parse::<bool>().is_ok(), "true or false"),
-            Kind::Size => (parse_size(value).is_some(), "a size such as 64m"),
-            Kind::Count => {
+            SettingKind::Flag => (value.to_lowercase().parse::<bool>().is_ok(), "true or false"),
+            SettingKind::Size => (parse_size(value).is_some(), "a size such as 64m"),
+            SettingKind::Count => {
                 (value.parse().is_ok_and(|n| (1..=MAX_PARTITIONS).contains(&n)), "a number from 1 to 16,777,216")
             }
-            Kind::Factor => (value.parse().is_ok_and(f64::is_finite), "a number"),
-            Kind::Text => (true, ""),
+            SettingKind::Factor => (value.parse().is_ok_and(f64::is_finite), "a number"),
+            SettingKind::Text => (true, ""),
         };
         if !valid {
             return Err(BadSetting { name: name.to_string(), value: value.into(), expected });
@@ -219,19 +219,19 @@ impl SparkConf {
 
     /// A setting, as `name=value`, under which we cannot read an expression as Spark would.
     pub fn changes_expressions(&self) -> Option<String> {
-        self.departure_from(&ASSUMED_OF_EXPRESSIONS)
+        self.first_mismatch(&ASSUMED_OF_EXPRESSIONS)
     }
 
     /// The same for a whole query.
     pub fn changes_queries(&self) -> Option<String> {
-        self.changes_expressions().or_else(|| self.departure_from(&ASSUMED_OF_QUERIES))
+        self.changes_expressions().or_else(|| self.first_mismatch(&ASSUMED_OF_QUERIES))
     }
 
     pub fn allows_precision_loss(&self) -> bool {
-        self.departure_from(&[(PRECISION_LOSS, "true")]).is_none()
+        self.first_mismatch(&[(PRECISION_LOSS, "true")]).is_none()
     }
 
-    fn departure_from(&self, assumed: &[(&str, &str)]) -> Option<String> {
+    fn first_mismatch(&self, assumed: &[(&str, &str)]) -> Option<String> {
         assumed.iter().find_map(|(name, assumed)| {
             let value = self.values.get(name)?;
             // Spark 3's default only rejects the queries on which the two policies disagree.

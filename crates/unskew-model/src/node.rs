@@ -74,7 +74,7 @@ pub enum Grouping {
 }
 
 /// An engine that marks its nodes' names. What its table lacks is looked up in Spark's, without the marks.
-struct Dialect {
+struct VendorDialect {
     prefix: &'static str,
     suffix: &'static str,
     table: &'static [(NodeKind, &'static str)],
@@ -124,29 +124,29 @@ const SPARK: &[(NodeKind, &str)] = &[
 ];
 
 #[rustfmt::skip]
-const DIALECTS: [Dialect; 5] = [
-    Dialect { prefix: "Photon", suffix: "", table: &[
+const DIALECTS: [VendorDialect; 5] = [
+    VendorDialect { prefix: "Photon", suffix: "", table: &[
         (Wrapper, "ResultStage ShuffleMapStage ShuffleExchangeSource Adapter"),
         (ShuffleExchange, "ShuffleExchangeSink"),
         (Aggregate, "Agg GroupingAgg"),
         (Limit, "TopK"),
     ] },
     // NVIDIA's RAPIDS.
-    Dialect { prefix: "Gpu", suffix: "", table: &[
+    VendorDialect { prefix: "Gpu", suffix: "", table: &[
         (Wrapper, "CoalesceBatches ShuffleCoalesce"),
         (Join(JoinStrategy::ShuffledHash), "ShuffledSymmetricHashJoin ShuffledAsymmetricHashJoin"),
         (Window, "RunningWindow BatchedBoundedWindow CachedDoublePassWindow UnboundedToUnboundedAggWindow"),
         (Limit, "TopN"),
     ] },
-    Dialect { prefix: "Comet", suffix: "", table: &[
+    VendorDialect { prefix: "Comet", suffix: "", table: &[
         (Join(JoinStrategy::ShuffledHash), "HashJoin"),
         (Scan(Source::Other), "NativeScan"),
     ] },
     // Gluten.
-    Dialect { prefix: "", suffix: "ExecTransformer", table: &[
+    VendorDialect { prefix: "", suffix: "ExecTransformer", table: &[
         (Aggregate, "RegularHashAggregate FlushableHashAggregate"),
     ] },
-    Dialect { prefix: "", suffix: "", table: &[] },
+    VendorDialect { prefix: "", suffix: "", table: &[] },
 ];
 
 impl NodeKind {
@@ -154,7 +154,7 @@ impl NodeKind {
     pub fn of(name: &str, text: &str) -> Self {
         // What follows the first word is a detail, as in `Scan parquet` or `SortMergeJoin(skew=true)`.
         let (word, detail) = name.split_once([' ', '(']).unwrap_or((name, ""));
-        let in_dialect = |dialect: &Dialect| {
+        let in_dialect = |dialect: &VendorDialect| {
             let bare = word.strip_prefix(dialect.prefix)?.strip_suffix(dialect.suffix)?;
             let is_listed = |names: &str| names.split(' ').any(|name| name == bare);
             dialect.table.iter().chain(SPARK).find(|(_, names)| is_listed(names)).map(|(kind, _)| *kind)

@@ -33,16 +33,16 @@ impl Plan {
     pub(crate) fn add(&mut self, operation: Operation) -> NodeId {
         let id = NodeId(self.nodes.len());
         match &operation {
-            Operation::Table { columns, .. } => columns.iter().for_each(|column| self.place(*column, id, None)),
-            Operation::Range { column, .. } => self.place(*column, id, None),
+            Operation::Table { columns, .. } => columns.iter().for_each(|column| self.assign_column(*column, id, None)),
+            Operation::Range { column, .. } => self.assign_column(*column, id, None),
             Operation::Values { rows, columns } => {
                 let cause =
                     Nondeterminism::worst(rows.iter().flatten().filter_map(|value| self.nondeterminism_of(value)));
-                columns.iter().for_each(|column| self.place(*column, id, cause.clone()));
+                columns.iter().for_each(|column| self.assign_column(*column, id, cause.clone()));
             }
             Operation::Generate { generator, columns, .. } => {
                 let cause = self.nondeterminism_of(generator);
-                columns.iter().for_each(|column| self.place(*column, id, cause.clone()));
+                columns.iter().for_each(|column| self.assign_column(*column, id, cause.clone()));
             }
             Operation::Cte { columns, .. } | Operation::Project { columns, .. } => {
                 columns.iter().for_each(|computed| self.compute(computed, id));
@@ -54,7 +54,7 @@ impl Plan {
             }
             Operation::Window(window) => {
                 for call in &window.calls {
-                    self.place(
+                    self.assign_column(
                         call.column,
                         id,
                         self.nondeterminism_over(&call.call, call.frame.as_ref(), window.keys()),
@@ -64,7 +64,7 @@ impl Plan {
             Operation::Set(set) => {
                 for (at, column) in set.columns.iter().enumerate() {
                     let causes = set.inputs.iter().filter_map(|input| self[input.columns[at]].nondeterminism.clone());
-                    self.place(*column, id, Nondeterminism::worst(causes));
+                    self.assign_column(*column, id, Nondeterminism::worst(causes));
                 }
             }
             _ => {}
@@ -91,13 +91,13 @@ impl Plan {
         self.nodes[node.0].filters.extend(condition.conjuncts().into_iter().cloned());
     }
 
-    pub(crate) fn place(&mut self, column: ColumnId, node: NodeId, nondeterminism: Option<Nondeterminism>) {
+    pub(crate) fn assign_column(&mut self, column: ColumnId, node: NodeId, nondeterminism: Option<Nondeterminism>) {
         self.columns[column.0].node = node;
         self.columns[column.0].nondeterminism = nondeterminism;
     }
 
     fn compute(&mut self, Computed { column, value }: &Computed, node: NodeId) {
-        self.place(*column, node, self.nondeterminism_of(value));
+        self.assign_column(*column, node, self.nondeterminism_of(value));
         self.columns[column.0].inlined_size = self.inlined_size(value);
         if let Some(renamed) = value.as_column() {
             self.columns[column.0].origin = self[renamed].origin;

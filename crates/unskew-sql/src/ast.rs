@@ -9,7 +9,7 @@ use unskew_model::{DataType, JoinType};
 pub struct Statement {
     pub text: String,
     /// Those that are defined ahead of it in the text. They are read, and never rewritten.
-    pub(crate) views: Vec<View>,
+    pub(crate) views: Vec<ViewDefinition>,
     /// What an `INSERT` or a `CREATE` writes to.
     pub target: Option<Target>,
     pub(crate) query: Query,
@@ -24,7 +24,7 @@ pub struct Statement {
 }
 
 #[derive(Debug, Clone)]
-pub struct View {
+pub struct ViewDefinition {
     pub name: Vec<String>,
     pub columns: Vec<Identifier>,
     pub query: Query,
@@ -61,9 +61,9 @@ pub struct Identifier {
 #[derive(Debug, Clone)]
 pub struct Query {
     pub with: Vec<Cte>,
-    pub body: Body,
+    pub body: QueryBody,
     pub body_span: Span,
-    pub clauses: Clauses,
+    pub clauses: TrailingClauses,
     /// Without any parentheses around it.
     pub span: Span,
 }
@@ -76,27 +76,27 @@ pub struct Cte {
 }
 
 #[derive(Debug, Clone)]
-pub enum Body {
+pub enum QueryBody {
     Select(Box<Select>),
     Set {
         operator: SetOperator,
         keeps_duplicates: bool,
-        operands: Vec<Body>,
+        operands: Vec<QueryBody>,
     },
     /// `VALUES ..` or `TABLE t`.
-    Table(Box<Table>),
+    Table(Box<TableRef>),
     Nested(Box<Query>),
 }
 
 /// What may follow any query.
 #[derive(Debug, Clone, Default)]
-pub struct Clauses {
+pub struct TrailingClauses {
     pub order_by: Vec<SortItem>,
     /// The offset after its last key, and that key's direction.
     pub order_by_end: usize,
     pub distribute_by: Option<DistributeBy>,
     pub sort_by: Vec<SortItem>,
-    pub windows: Vec<(Identifier, Over)>,
+    pub windows: Vec<(Identifier, OverClause)>,
     pub limit: Option<Expr>,
     pub offset: Option<Expr>,
 }
@@ -123,16 +123,16 @@ pub struct Select {
     /// From the first `/*+` to the last `*/`.
     pub hints_span: Option<Span>,
     pub is_distinct: bool,
-    pub items: Vec<Item>,
+    pub items: Vec<SelectItem>,
     pub items_end: usize,
-    pub from: Option<Chain>,
+    pub from: Option<JoinChain>,
     pub lateral_views: Vec<LateralView>,
     pub filter: Option<Expr>,
     /// From the first table to the end of `WHERE`.
     pub rows_span: Span,
     pub group_by: Option<GroupBy>,
     pub having: Option<Expr>,
-    pub windows: Vec<(Identifier, Over)>,
+    pub windows: Vec<(Identifier, OverClause)>,
     pub qualify: Option<Expr>,
 }
 
@@ -145,7 +145,7 @@ pub struct Hint {
 }
 
 #[derive(Debug, Clone)]
-pub struct Item {
+pub struct SelectItem {
     pub value: Expr,
     /// A generator may have several.
     pub aliases: Vec<Identifier>,
@@ -161,23 +161,23 @@ pub struct GroupBy {
 
 /// Tables joined from left to right. A comma is a join too.
 #[derive(Debug, Clone)]
-pub struct Chain {
-    pub first: Table,
-    pub joins: Vec<Join>,
+pub struct JoinChain {
+    pub first: TableRef,
+    pub joins: Vec<JoinClause>,
 }
 
 #[derive(Debug, Clone)]
-pub struct Join {
+pub struct JoinClause {
     pub join_type: JoinType,
     pub is_lateral: bool,
-    pub right: Table,
-    pub constraint: Constraint,
+    pub right: TableRef,
+    pub constraint: JoinConstraint,
     /// From its first keyword to the end of its condition.
     pub span: Span,
 }
 
 #[derive(Debug, Clone)]
-pub enum Constraint {
+pub enum JoinConstraint {
     None,
     On(Expr),
     Using(Vec<Identifier>),
@@ -185,7 +185,7 @@ pub enum Constraint {
 }
 
 #[derive(Debug, Clone)]
-pub struct Table {
+pub struct TableRef {
     pub kind: TableKind,
     pub alias: Option<Identifier>,
     pub column_aliases: Vec<Identifier>,
@@ -197,13 +197,13 @@ pub struct Table {
 pub enum TableKind {
     Named(Vec<Identifier>),
     Subquery(Box<Query>),
-    Nested(Box<Chain>),
+    Nested(Box<JoinChain>),
     Values(Vec<Expr>),
     Function(Expr),
     /// Such as a `PIVOT`, with the tables that it reads.
     Unsupported {
         construct: String,
-        inputs: Option<Box<Chain>>,
+        inputs: Option<Box<JoinChain>>,
     },
 }
 
@@ -217,7 +217,7 @@ pub struct LateralView {
 
 #[derive(Debug, Clone)]
 pub struct Expr {
-    pub kind: Kind,
+    pub kind: ExprKind,
     /// In the order of the text.
     pub operands: Vec<Expr>,
     /// With any parentheses around it.
@@ -229,13 +229,13 @@ pub struct Expr {
 }
 
 #[derive(Debug, Clone)]
-pub enum Kind {
+pub enum ExprKind {
     Name(Vec<Identifier>),
     Star(Star),
     Literal(Option<String>, DataType),
     /// Whatever needs only its operands bound.
     Apply(Op),
-    Call(Box<Call>),
+    Call(Box<FunctionCall>),
     /// `struct(..)` or `(a, b)`, with the alias of each operand.
     Struct(Vec<Option<Identifier>>),
     Lambda(Vec<Identifier>),
@@ -259,15 +259,15 @@ pub enum SubqueryForm {
 }
 
 #[derive(Debug, Clone)]
-pub struct Call {
-    pub call: crate::expr::Call,
+pub struct FunctionCall {
+    pub op: crate::expr::Call,
     /// Without its `OVER`.
     pub span: Span,
-    pub over: Option<Over>,
+    pub over: Option<OverClause>,
 }
 
 #[derive(Debug, Clone)]
-pub enum Over {
+pub enum OverClause {
     Named(Identifier),
     Spec(WindowSpec),
 }
@@ -282,33 +282,33 @@ pub struct WindowSpec {
 }
 
 impl Expr {
-    pub fn new(kind: Kind, operands: Vec<Self>, span: Span) -> Self {
+    pub fn new(kind: ExprKind, operands: Vec<Self>, span: Span) -> Self {
         let height = operands.iter().map(|operand| operand.height + 1).max().unwrap_or(0);
         Self { kind, operands, span, is_atom: true, height }
     }
 
     /// An expression that needs parentheses to be an operand.
     pub fn compound(op: Op, operands: Vec<Self>, span: Span) -> Self {
-        Self { is_atom: false, ..Self::new(Kind::Apply(op), operands, span) }
+        Self { is_atom: false, ..Self::new(ExprKind::Apply(op), operands, span) }
     }
 
     pub fn integer(&self) -> Option<i64> {
         match &self.kind {
-            Kind::Literal(Some(digits), data_type) if data_type.is_integer() => digits.parse().ok(),
+            ExprKind::Literal(Some(digits), data_type) if data_type.is_integer() => digits.parse().ok(),
             _ => None,
         }
     }
 
     /// In `GROUP BY` and `ORDER BY`, a plain number stands for a select item. The first has the position 0.
     pub fn position(&self) -> Option<usize> {
-        let number = self.integer().filter(|_| matches!(self.kind, Kind::Literal(_, DataType::Int)))?;
+        let number = self.integer().filter(|_| matches!(self.kind, ExprKind::Literal(_, DataType::Int)))?;
         Some(usize::try_from(number - 1).unwrap_or(usize::MAX))
     }
 
     /// The name, if it is one of a single part.
     pub fn bare_name(&self) -> Option<&Identifier> {
         match &self.kind {
-            Kind::Name(parts) if parts.len() == 1 => parts.first(),
+            ExprKind::Name(parts) if parts.len() == 1 => parts.first(),
             _ => None,
         }
     }

@@ -26,7 +26,7 @@ pub struct Block {
     pub join_order: Option<JoinOrder>,
     /// Its aggregate's node, whose filters are the `HAVING`.
     pub aggregate: Option<NodeId>,
-    pub items: Vec<Item>,
+    pub items: Vec<ItemSite>,
     /// The offset after its last item and that item's alias.
     pub items_end: usize,
     /// The node that computes its items.
@@ -36,7 +36,7 @@ pub struct Block {
     pub stars: Vec<Star>,
     /// Every mention of a computed key, an aggregate call or a window call.
     pub mentions: Vec<Mention>,
-    pub fields: Vec<Field>,
+    pub fields: Vec<FieldNameSite>,
     /// Why its aggregates and windows cannot be taken out of it. Its joins still can.
     pub obstacle: Option<Obstacle>,
     /// It is inside a subquery that reads the columns of an outer query.
@@ -140,7 +140,7 @@ pub struct Star {
 }
 
 #[derive(Debug, Clone)]
-pub struct Item {
+pub struct ItemSite {
     /// Without its alias.
     pub span: Span,
     pub naming: Naming,
@@ -162,7 +162,7 @@ pub struct Mention {
 
 /// An argument whose text names a field of the result, as in `struct(a, b + 1)`.
 #[derive(Debug, Clone)]
-pub struct Field {
+pub struct FieldNameSite {
     pub span: Span,
     /// `None` where no alias may follow, as in `arrays_zip`.
     pub name: Option<String>,

@@ -6,30 +6,30 @@
 use unskew_model::same_name;
 
 use crate::namespace::is_path;
-use crate::parse::Definition;
+use crate::parse::CreateStatement;
 use crate::{Result, Unsupported};
 
 /// A statement that defines a name by a query.
 #[derive(Clone, Default)]
-pub struct Defining {
+pub struct DefiningSql {
     pub text: String,
     pub tables: Vec<Vec<String>>,
     /// The variables that may decide its columns.
     pub variables: Vec<String>,
 }
 
-struct Entry {
+struct DefinedName {
     name: Vec<String>,
     is_temporary: bool,
     /// The error ends a sentence about the name.
-    statement: std::result::Result<Defining, &'static str>,
+    statement: std::result::Result<DefiningSql, &'static str>,
 }
 
 /// Each reads only those before it.
 #[derive(Default)]
-pub struct Definitions(Vec<Entry>);
+pub struct Definitions(Vec<DefinedName>);
 
-const DOUBTFUL: &str = "whose meaning the script may have changed";
+const MAYBE_CHANGED: &str = "whose meaning the script may have changed";
 
 fn is_same(a: &[String], b: &[String]) -> bool {
     a.len() == b.len() && a.iter().zip(b).all(|(a, b)| same_name(a, b))
@@ -39,7 +39,7 @@ fn ends_alike(a: &[String], b: &[String]) -> bool {
     a.last().zip(b.last()).is_some_and(|(a, b)| same_name(a, b))
 }
 
-impl Entry {
+impl DefinedName {
     /// With another qualifier, a name may still be that of a stored table.
     fn may_be(&self, name: &[String]) -> bool {
         let shares_its_end = self.name.iter().rev().zip(name.iter().rev()).all(|(a, b)| same_name(a, b));
@@ -48,18 +48,18 @@ impl Entry {
 }
 
 impl Definitions {
-    pub fn define(&mut self, definition: &Definition, statement: std::result::Result<Defining, &'static str>) {
-        let Definition { name, is_temporary, replaces, .. } = definition;
+    pub fn define(&mut self, definition: &CreateStatement, statement: std::result::Result<DefiningSql, &'static str>) {
+        let CreateStatement { name, is_temporary, replaces, .. } = definition;
         let reads_itself =
             statement.as_ref().is_ok_and(|defining| defining.tables.iter().any(|table| is_same(table, name)));
-        let is_replaced = |defined: &Entry| {
+        let is_replaced = |defined: &DefinedName| {
             *replaces && !reads_itself && is_same(&defined.name, name) && defined.is_temporary == *is_temporary
         };
         let is_plain = self.0.iter().filter(|defined| defined.may_be(name)).all(is_replaced);
-        self.doubt_readers_of(name);
+        self.invalidate_readers_of(name);
         self.0.retain(|defined| !is_same(&defined.name, name));
-        let statement = if is_plain { statement } else { Err(DOUBTFUL) };
-        self.0.push(Entry { name: name.clone(), is_temporary: *is_temporary && is_plain, statement });
+        let statement = if is_plain { statement } else { Err(MAYBE_CHANGED) };
+        self.0.push(DefinedName { name: name.clone(), is_temporary: *is_temporary && is_plain, statement });
     }
 
     pub fn has(&self, name: &[String]) -> bool {
@@ -67,21 +67,24 @@ impl Definitions {
     }
 
     /// From here on, nothing is known of the name.
-    pub fn doubt(&mut self, name: &[String], reason: &'static str) {
-        self.doubt_readers_of(name);
-        self.0.push(Entry { name: name.into(), is_temporary: false, statement: Err(reason) });
+    pub fn invalidate(&mut self, name: &[String], reason: &'static str) {
+        self.invalidate_readers_of(name);
+        self.0.push(DefinedName { name: name.into(), is_temporary: false, statement: Err(reason) });
     }
 
     pub fn drop(&mut self, name: &[String]) {
-        self.doubt_readers_of(name);
+        self.invalidate_readers_of(name);
         self.0.retain(|defined| {
-            !is_same(&defined.name, name) || defined.statement.as_ref().is_err_and(|reason| *reason == DOUBTFUL)
+            !is_same(&defined.name, name) || defined.statement.as_ref().is_err_and(|reason| *reason == MAYBE_CHANGED)
         });
-        self.0.iter_mut().filter(|defined| defined.may_be(name)).for_each(|defined| defined.statement = Err(DOUBTFUL));
+        self.0
+            .iter_mut()
+            .filter(|defined| defined.may_be(name))
+            .for_each(|defined| defined.statement = Err(MAYBE_CHANGED));
     }
 
     /// Names of up to so many parts mean other tables from here on, while a view goes on reading its own.
-    pub fn doubt_relative_names(&mut self, parts: usize) {
+    pub fn invalidate_relative_names(&mut self, parts: usize) {
         let temporary: Vec<_> =
             self.0.iter().filter(|defined| defined.is_temporary).map(|defined| defined.name.clone()).collect();
         let is_relative = |table: &Vec<String>| {
@@ -92,13 +95,13 @@ impl Definitions {
         for defined in &mut self.0 {
             if !defined.is_temporary || defined.statement.as_ref().is_ok_and(|view| view.tables.iter().any(is_relative))
             {
-                defined.statement = Err(DOUBTFUL);
+                defined.statement = Err(MAYBE_CHANGED);
             }
         }
     }
 
     /// A table keeps the columns that it was made with, and a view its names for them.
-    fn doubt_readers_of(&mut self, name: &[String]) {
+    fn invalidate_readers_of(&mut self, name: &[String]) {
         for defined in &mut self.0 {
             if defined
                 .statement
@@ -111,8 +114,8 @@ impl Definitions {
     }
 
     /// All the definitions that some tables need, as one text in which each ends with a semicolon.
-    pub fn needed_by(&self, tables: &[Vec<String>]) -> Result<Defining> {
-        let mut all = Defining { tables: tables.into(), ..Defining::default() };
+    pub fn needed_by(&self, tables: &[Vec<String>]) -> Result<DefiningSql> {
+        let mut all = DefiningSql { tables: tables.into(), ..DefiningSql::default() };
         for defined in self.0.iter().rev() {
             let Some(read) = all.tables.iter().find(|table| defined.may_be(table)) else { continue };
             let is_exact = all.tables.iter().all(|table| !defined.may_be(table) || is_same(table, &defined.name));

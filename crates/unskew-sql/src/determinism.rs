@@ -116,7 +116,9 @@ impl Plan {
         let name = call.as_call().map_or("", |call| &call.name);
         let counts_rows = frame.is_some_and(|frame| frame.counts_rows && !frame.is_whole_partition());
         let of_frame = Nondeterminism::of_row_frame(name).filter(|_| counts_rows);
-        Nondeterminism::worst(self.nondeterminism_of(call).into_iter().chain(of_frame).chain(self.of_keys(keys)))
+        Nondeterminism::worst(
+            self.nondeterminism_of(call).into_iter().chain(of_frame).chain(self.nondeterminism_of_keys(keys)),
+        )
     }
 
     /// Of a window's call that gets its rows in one order, and so is as repeatable as its arguments and keys.
@@ -126,11 +128,11 @@ impl Plan {
         keys: impl Iterator<Item = &'a Expr>,
     ) -> Option<Nondeterminism> {
         let of_operands = call.operands.iter().filter_map(|operand| self.nondeterminism_of(operand));
-        Nondeterminism::worst(of_operands.chain(self.of_keys(keys)))
+        Nondeterminism::worst(of_operands.chain(self.nondeterminism_of_keys(keys)))
     }
 
     /// A last bit in a key can move a row, which changes the results of other rows by any amount.
-    fn of_keys<'a>(&self, keys: impl Iterator<Item = &'a Expr>) -> impl Iterator<Item = Nondeterminism> {
+    fn nondeterminism_of_keys<'a>(&self, keys: impl Iterator<Item = &'a Expr>) -> impl Iterator<Item = Nondeterminism> {
         keys.filter_map(|key| self.nondeterminism_of(key)).map(|cause| match cause {
             Nondeterminism::FloatSum => Nondeterminism::Step(cause.to_string()),
             other => other,

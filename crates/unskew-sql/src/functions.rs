@@ -218,12 +218,12 @@ const OPERATORS: &str = "and bitwiseand bitwisenot bitwiseor bitwisexor casewhen
 const ARITHMETIC: &str =
     "add divide getarrayitem getmapvalue integraldivide multiply remainder subtract unaryminus unarypositive";
 /// The functions that raise no error for any value, in ANSI mode too.
-const TOTAL: &str = "any_value array array_contains coalesce collect_list collect_set concat concat_ws contains count \
-    cume_dist datediff day dayofmonth dayofweek dense_rank endswith explode first greatest hash hour if instr isnan \
-    isnotnull isnull knownfloatingpointnormalized lag last lead least length lower ltrim max max_by md5 min min_by \
-    minute month named_struct normalizenanandzero nth_value ntile percent_rank posexplode rank replace row_number rtrim \
-    sha1 sha2 size sort_array startswith struct substr substring trim try_add try_cast try_divide try_multiply \
-    try_subtract unscaledvalue upper xxhash64 year";
+const NEVER_RAISING: &str = "any_value array array_contains coalesce collect_list collect_set concat concat_ws \
+    contains count cume_dist datediff day dayofmonth dayofweek dense_rank endswith explode first greatest hash hour if \
+    instr isnan isnotnull isnull knownfloatingpointnormalized lag last lead least length lower ltrim max max_by md5 \
+    min min_by minute month named_struct normalizenanandzero nth_value ntile percent_rank posexplode rank replace \
+    row_number rtrim sha1 sha2 size sort_array startswith struct substr substring trim try_add try_cast try_divide \
+    try_multiply try_subtract unscaledvalue upper xxhash64 year";
 
 fn is_listed(names: &str, name: &str) -> bool {
     names.split_whitespace().any(|listed| listed == name)
@@ -242,7 +242,7 @@ pub fn is_operator(name: &str) -> bool {
 pub fn may_raise(name: &str, ansi: bool) -> bool {
     let raises_only_in_ansi_mode =
         is_listed(ARITHMETIC, name) || is_listed("abs avg cast checkoverflow makedecimal mod pmod round sum", name);
-    !(is_listed(OPERATORS, name) || is_listed(TOTAL, name) || (raises_only_in_ansi_mode && !ansi))
+    !(is_listed(OPERATORS, name) || is_listed(NEVER_RAISING, name) || (raises_only_in_ansi_mode && !ansi))
 }
 
 /// Whether jobs use an aggregate to take rows in the order of their arrival. One that we do not know may be so used.

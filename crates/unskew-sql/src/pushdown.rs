@@ -29,36 +29,36 @@ pub fn pushed_down(original: &Plan) -> Plan {
         let stays = |filter: &Expr| filter.is_volatile() || correlation.reads_outer(original, id, filter);
         let filters = std::mem::take(&mut plan.nodes[id.0].filters).into_iter().unique();
         let (fixed, movable): (Vec<Expr>, Vec<Expr>) = filters.partition(stays);
-        let mut moved = Moved { kept: fixed, below: Vec::new() };
+        let mut placement = FilterPlacement { kept: fixed, below: Vec::new() };
         match &original[id].operation {
             Operation::Join(join) => {
-                let join_type = moved.through_join(original, join, movable);
+                let join_type = placement.push_through_join(original, join, movable);
                 plan.nodes[id.0].operation = Operation::Join(Join { join_type, ..join.clone() });
             }
-            Operation::Cte { definition, .. } if readers[definition] > 1 => moved.kept.extend(movable),
-            _ => moved.through(original, id, movable),
+            Operation::Cte { definition, .. } if readers[definition] > 1 => placement.kept.extend(movable),
+            _ => placement.push_through(original, id, movable),
         }
-        plan.nodes[id.0].filters = moved.kept;
-        for (input, filter) in moved.below {
+        plan.nodes[id.0].filters = placement.kept;
+        for (input, filter) in placement.below {
             plan.nodes[input.0].filters.extend(filter.conjuncts().into_iter().cloned());
         }
     }
     plan
 }
 
-struct Moved {
+struct FilterPlacement {
     kept: Vec<Expr>,
     below: Vec<(NodeId, Expr)>,
 }
 
-type Values<'a> = HashMap<ColumnId, &'a Expr>;
+type ValueByColumn<'a> = HashMap<ColumnId, &'a Expr>;
 
-fn values(columns: &[Computed]) -> Values<'_> {
+fn values(columns: &[Computed]) -> ValueByColumn<'_> {
     columns.iter().map(|computed| (computed.column, &computed.value)).collect()
 }
 
 /// The filter in terms of what some columns are computed from.
-fn inlined(plan: &Plan, filter: &Expr, values: &Values) -> Option<Expr> {
+fn inlined(plan: &Plan, filter: &Expr, values: &ValueByColumn) -> Option<Expr> {
     let reads_computed = |filter: &Expr| filter.columns().any(|column| values.contains_key(&column));
     // A subquery goes on reading the old columns.
     let is_correlated = filter.subqueries().any(|subquery| subquery.is_correlated);
@@ -74,8 +74,8 @@ fn inlined(plan: &Plan, filter: &Expr, values: &Values) -> Option<Expr> {
     Some(filter)
 }
 
-impl Moved {
-    fn through(&mut self, plan: &Plan, id: NodeId, filters: Vec<Expr>) {
+impl FilterPlacement {
+    fn push_through(&mut self, plan: &Plan, id: NodeId, filters: Vec<Expr>) {
         if filters.is_empty() {
             return;
         }
@@ -85,20 +85,20 @@ impl Moved {
                 if !columns.iter().any(|computed| computed.value.is_volatile()) =>
             {
                 let values = values(columns);
-                self.sort(filters, |filter| Some(vec![(*input, inlined(plan, filter, &values)?)]));
+                self.push_or_keep(filters, |filter| Some(vec![(*input, inlined(plan, filter, &values)?)]));
             }
             Operation::Aggregate(aggregate) if aggregate.sets.is_none() && !aggregate.keys.is_empty() => {
                 let mut keys = values(&aggregate.keys);
                 keys.retain(|column, value| value.as_column() != Some(*column));
                 let below = |filter: &Expr| inlined(plan, filter, &keys).filter(|filter| !reads_new_column(filter));
-                self.sort(filters, |filter| Some(vec![(aggregate.input, below(filter)?)]));
+                self.push_or_keep(filters, |filter| Some(vec![(aggregate.input, below(filter)?)]));
             }
             Operation::Window(window) => {
                 let keys = window.partition_by.iter().filter_map(Expr::as_column).collect_vec();
                 let passes = |filter: &Expr| filter.columns().all(|column| keys.contains(&column));
-                self.sort(filters, |filter| passes(filter).then(|| vec![(window.input, filter.clone())]));
+                self.push_or_keep(filters, |filter| passes(filter).then(|| vec![(window.input, filter.clone())]));
             }
-            Operation::Set(set) if set.operator == SetOperator::Union => self.sort(filters, |filter| {
+            Operation::Set(set) if set.operator == SetOperator::Union => self.push_or_keep(filters, |filter| {
                 let of_input = |input: &crate::plan::Output| {
                     let read = |at: usize| match (plan.read(input.columns[at]), &plan[set.columns[at]].data_type) {
                         (same, wider) if same.data_type == *wider => same,
@@ -114,14 +114,16 @@ impl Moved {
             | Operation::Distinct { input, .. }
             | Operation::Sort { input, .. }
             | Operation::Repartition { input, .. } => {
-                self.sort(filters, |filter| (!reads_new_column(filter)).then(|| vec![(*input, filter.clone())]));
+                self.push_or_keep(filters, |filter| {
+                    (!reads_new_column(filter)).then(|| vec![(*input, filter.clone())])
+                });
             }
             _ => self.kept.extend(filters),
         }
     }
 
     /// `below` gives a filter's forms for the inputs, or `None` if it must stay.
-    fn sort(&mut self, filters: Vec<Expr>, below: impl Fn(&Expr) -> Option<Vec<(NodeId, Expr)>>) {
+    fn push_or_keep(&mut self, filters: Vec<Expr>, below: impl Fn(&Expr) -> Option<Vec<(NodeId, Expr)>>) {
         for filter in filters {
             match below(&filter) {
                 Some(forms) => self.below.extend(forms),
@@ -131,8 +133,9 @@ impl Moved {
     }
 
     /// Returns the type that Spark runs, which the filters may have narrowed.
-    fn through_join(&mut self, plan: &Plan, join: &Join, above: Vec<Expr>) -> JoinType {
-        let is_required = |side| above.iter().flat_map(required).any(|column| plan.side_of(join, column) == side);
+    fn push_through_join(&mut self, plan: &Plan, join: &Join, above: Vec<Expr>) -> JoinType {
+        let is_required =
+            |side| above.iter().flat_map(non_null_columns).any(|column| plan.side_of(join, column) == side);
         let join_type = match (join.join_type, Side::BOTH.map(is_required)) {
             (JoinType::Left, [_, true]) | (JoinType::Right, [true, _]) | (JoinType::Full, [true, true]) => {
                 JoinType::Inner
@@ -150,8 +153,10 @@ impl Moved {
                 from_above.chain(stable_conditions().filter(|_| !join_type.keeps_unmatched(side))).collect_vec();
             let implied =
                 passing.iter().filter_map(|filter| implied(filter, &|part| plan.only_side(join, part) == Some(side)));
-            let not_null =
-                passing.iter().flat_map(|filter| required(filter)).filter(|column| plan.side_of(join, *column) == side);
+            let not_null = passing
+                .iter()
+                .flat_map(|filter| non_null_columns(filter))
+                .filter(|column| plan.side_of(join, *column) == side);
             implied.chain(not_null.unique().map(|column| plan.read(column).null_test(true))).collect()
         });
         for ([a, b], _) in stable_conditions().filter_map(Expr::as_equality).filter(|(_, is_null_safe)| !is_null_safe) {
@@ -179,7 +184,7 @@ impl Moved {
 }
 
 /// The columns whose being NULL makes an expression NULL.
-fn strict(expression: &Expr) -> Vec<ColumnId> {
+fn null_propagating_columns(expression: &Expr) -> Vec<ColumnId> {
     let operands = match &expression.op {
         Op::Column(column) => return vec![*column],
         Op::Compare(Comparison::NullSafeEqual | Comparison::Distinct) => return Vec::new(),
@@ -188,20 +193,20 @@ fn strict(expression: &Expr) -> Vec<ColumnId> {
         Op::Call(call) if call.function().is_some_and(|function| function.propagates_null) => expression.arguments(),
         _ => &[],
     };
-    operands.iter().flat_map(strict).collect()
+    operands.iter().flat_map(null_propagating_columns).collect()
 }
 
 /// The columns that are not NULL wherever a condition holds.
-fn required(condition: &Expr) -> Vec<ColumnId> {
+fn non_null_columns(condition: &Expr) -> Vec<ColumnId> {
     match &condition.op {
-        Op::IsNull { negated: true } => strict(&condition.operands[0]),
-        Op::And => condition.operands.iter().flat_map(required).collect(),
+        Op::IsNull { negated: true } => null_propagating_columns(&condition.operands[0]),
+        Op::And => condition.operands.iter().flat_map(non_null_columns).collect(),
         Op::Or => {
             let in_both =
                 |a: Vec<ColumnId>, b: Vec<ColumnId>| a.into_iter().filter(|column| b.contains(column)).collect();
-            condition.operands.iter().map(required).reduce(in_both).unwrap_or_default()
+            condition.operands.iter().map(non_null_columns).reduce(in_both).unwrap_or_default()
         }
-        _ => strict(condition),
+        _ => null_propagating_columns(condition),
     }
 }
 

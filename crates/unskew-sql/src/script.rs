@@ -3,11 +3,11 @@
 use itertools::Itertools;
 use unskew_model::SparkConf;
 
-use crate::definitions::{Defining, Definitions};
+use crate::definitions::{DefiningSql, Definitions};
 use crate::namespace::Namespace;
-use crate::parse::{Definition, Meaning, Source, Token, TokenKind, scan};
+use crate::parse::{CreateStatement, CreatedFrom, SessionEffect, Token, TokenKind, scan};
 use crate::span::Position;
-use crate::variables::{Variables, restored};
+use crate::variables::{Variables, restore_variables};
 use crate::{Dialect, Error, Limit, Result, Span, Unsupported, parse, quote};
 
 const MAX_STATEMENTS: usize = 1_000;
@@ -36,12 +36,12 @@ pub struct Query {
     written: String,
     variables: Variables,
     /// Those that may decide the columns of its views.
-    of_views: Vec<String>,
+    view_variables: Vec<String>,
     dialect: Dialect,
 }
 
 /// What the statements so far have done to the session.
-struct State<'a> {
+struct SessionState<'a> {
     first_conf: &'a SparkConf,
     /// In the order of the script.
     settings: Vec<(String, String)>,
@@ -73,7 +73,7 @@ fn split(text: &str, dialect: &Dialect) -> Result<Vec<Span>> {
 }
 
 pub fn read(text: &str, conf: &SparkConf, variables: Variables) -> Result<Vec<Part>> {
-    let mut state = State {
+    let mut state = SessionState {
         first_conf: conf,
         settings: Vec::new(),
         first_variables: variables,
@@ -86,18 +86,18 @@ pub fn read(text: &str, conf: &SparkConf, variables: Variables) -> Result<Vec<Pa
         line += text[counted_to..span.start].matches('\n').count();
         counted_to = span.start;
         let (conf, filled) = (state.conf(), state.variables().fill(span.of(text)));
-        let meaning = Meaning::of(&filled, &lenient);
-        let content = match meaning {
-            Meaning::Sets { .. } | Meaning::Resets(_) => Content::Setting,
+        let effect = SessionEffect::of(&filled, &lenient);
+        let content = match effect {
+            SessionEffect::Sets { .. } | SessionEffect::Resets(_) => Content::Setting,
             _ => state.query(span.of(text), &filled, &conf).map_or_else(Content::Unread, Content::Query),
         };
         let namespace = state.namespace.clone().unwrap_or_default();
-        if matches!(meaning, Meaning::UsesSchema(_) | Meaning::UsesCatalog(_)) {
+        if matches!(effect, SessionEffect::UsesSchema(_) | SessionEffect::UsesCatalog(_)) {
             // One --table must not stand for a name both before and after it.
             let earlier = parts.iter_mut().filter(|part: &&mut Part| part.namespace == Namespace::default());
             earlier.for_each(|part| part.namespace = Namespace::first());
         }
-        state.apply(meaning, filled, &content);
+        state.apply(effect, filled, &content);
         let content = match content {
             Content::Unread(Error::Syntax { expected, found, position }) => {
                 let position = position.after(Position::of(span.start, text));
@@ -110,7 +110,7 @@ pub fn read(text: &str, conf: &SparkConf, variables: Variables) -> Result<Vec<Pa
     Ok(parts)
 }
 
-impl State<'_> {
+impl SessionState<'_> {
     fn conf(&self) -> SparkConf {
         let mut conf = self.first_conf.clone();
         // A vendor's own value, such as "auto", leaves the earlier one in place.
@@ -124,7 +124,7 @@ impl State<'_> {
             Some(name) if matches!(error, Error::Unsupported(_)) => Unsupported::Variable(name.into()).into(),
             _ => error,
         })?;
-        let Defining { text, tables, variables: of_views } = self.definitions.needed_by(&alone.tables)?;
+        let DefiningSql { text, tables, variables: view_variables } = self.definitions.needed_by(&alone.tables)?;
         let is_relative = |table: &&Vec<String>| Namespace::of_catalog("").qualified(table) != **table;
         let mut relative = tables.iter().filter(is_relative).filter(|table| !self.definitions.has(table));
         if let Some(table) = relative.next().filter(|_| self.namespace.is_none()) {
@@ -137,7 +137,7 @@ impl State<'_> {
             tables,
             written: written.into(),
             variables: self.variables(),
-            of_views,
+            view_variables,
             dialect,
         })
     }
@@ -148,58 +148,59 @@ impl State<'_> {
         variables
     }
 
-    fn apply(&mut self, meaning: Meaning, filled: String, content: &Content) {
-        match meaning {
-            Meaning::Sets { name, value } => self.settings.push((name, value)),
-            Meaning::Resets(reset) => {
+    fn apply(&mut self, effect: SessionEffect, filled: String, content: &Content) {
+        match effect {
+            SessionEffect::Sets { name, value } => self.settings.push((name, value)),
+            SessionEffect::Resets(reset) => {
                 self.settings.retain(|(name, _)| reset.as_ref().is_some_and(|reset| reset != name))
             }
             // Its files, if they are given, are all that there is to know of it.
-            Meaning::Defines(Definition { source: Source::Unknown, name, .. }) if !self.definitions.has(&name) => {}
-            Meaning::Defines(definition) => {
+            SessionEffect::Defines(CreateStatement { source: CreatedFrom::Unknown, name, .. })
+                if !self.definitions.has(&name) => {}
+            SessionEffect::Defines(definition) => {
                 let statement = self.defining(&definition, filled, content);
                 self.definitions.define(&definition, statement);
             }
-            Meaning::Alters(name) => self.definitions.doubt(&name, "whose columns the script changes"),
-            Meaning::Writes(name) if self.definitions.has(&name) => {
-                self.definitions.doubt(&name, "whose rows the script changes")
+            SessionEffect::Alters(name) => self.definitions.invalidate(&name, "whose columns the script changes"),
+            SessionEffect::Writes(name) if self.definitions.has(&name) => {
+                self.definitions.invalidate(&name, "whose rows the script changes")
             }
-            Meaning::Drops(name) => self.definitions.drop(&name),
-            Meaning::UsesCatalog(name) => self.enter(name.as_deref().map(Namespace::of_catalog)),
-            Meaning::UsesSchema(name) => {
+            SessionEffect::Drops(name) => self.definitions.drop(&name),
+            SessionEffect::UsesCatalog(name) => self.enter(name.as_deref().map(Namespace::of_catalog)),
+            SessionEffect::UsesSchema(name) => {
                 self.enter(name.zip(self.namespace.as_ref()).map(|(name, now)| now.using(&name)))
             }
-            Meaning::Writes(_) | Meaning::Nothing => {}
+            SessionEffect::Writes(_) | SessionEffect::Nothing => {}
         }
     }
 
     fn enter(&mut self, namespace: Option<Namespace>) {
         let keeps_catalog =
             namespace.as_ref().zip(self.namespace.as_ref()).is_some_and(|(new, old)| new.has_catalog_of(old));
-        self.definitions.doubt_relative_names(if keeps_catalog { 1 } else { 2 });
+        self.definitions.invalidate_relative_names(if keeps_catalog { 1 } else { 2 });
         self.namespace = namespace;
     }
 
     fn defining(
         &self,
-        definition: &Definition,
+        definition: &CreateStatement,
         filled: String,
         content: &Content,
-    ) -> std::result::Result<Defining, &'static str> {
+    ) -> std::result::Result<DefiningSql, &'static str> {
         let (text, variables, dialect) = match (&definition.source, content) {
-            (Source::Path(query), _) => {
+            (CreatedFrom::Path(query), _) => {
                 let name = definition.name.iter().map(|part| quote::name(part)).join(".");
                 (format!("CREATE VIEW {name} AS {query}"), Vec::new(), Dialect::standard(self.first_conf))
             }
-            (Source::Query, Content::Query(query)) => {
-                let (_, kept) = restored(&filled, &query.written, &query.variables, &query.dialect);
+            (CreatedFrom::Query, Content::Query(query)) => {
+                let (_, kept) = restore_variables(&filled, &query.written, &query.variables, &query.dialect);
                 (filled, kept, query.dialect)
             }
-            (Source::PartitionedQuery, _) => return Err("whose partitioning may reorder its columns"),
+            (CreatedFrom::PartitionedQuery, _) => return Err("whose partitioning may reorder its columns"),
             _ => return Err("whose definition was not analysed"),
         };
         let tables = parse(&text, &dialect).map(|statement| statement.tables).unwrap_or_default();
-        Ok(Defining { text, tables, variables })
+        Ok(DefiningSql { text, tables, variables })
     }
 }
 
@@ -209,7 +210,8 @@ impl Query {
     pub fn as_in_script(&self, fixed: &str) -> Result<(String, Vec<String>)> {
         let ends = scan(fixed, &self.dialect).filter_ok(|token| token.span.of(fixed) == ";");
         let start = ends.last().transpose()?.map_or(0, |token| token.span.end);
-        let (statement, kept) = restored(fixed[start..].trim_start(), &self.written, &self.variables, &self.dialect);
-        Ok((statement, kept.into_iter().chain(self.of_views.clone()).unique().collect()))
+        let (statement, kept) =
+            restore_variables(fixed[start..].trim_start(), &self.written, &self.variables, &self.dialect);
+        Ok((statement, kept.into_iter().chain(self.view_variables.clone()).unique().collect()))
     }
 }

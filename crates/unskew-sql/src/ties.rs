@@ -10,10 +10,14 @@ use crate::{Expr, NodeId, Plan};
 impl Plan {
     /// The same plan, judged again now that no two different rows tie in these windows.
     pub fn with_untied(&self, windows: &[NodeId]) -> Self {
-        self.judged_again(|plan, id, operation| {
+        self.with_nondeterminism_recomputed(|plan, id, operation| {
             let Operation::Window(window) = operation else { return };
             for window_call in window.calls.iter().filter(|_| windows.contains(&id)) {
-                plan.place(window_call.column, id, plan.nondeterminism_when_untied(&window_call.call, window.keys()));
+                plan.assign_column(
+                    window_call.column,
+                    id,
+                    plan.nondeterminism_when_untied(&window_call.call, window.keys()),
+                );
             }
         })
     }
@@ -29,17 +33,25 @@ impl Plan {
         }
         let (cured, below) = (self.with_untied(untied), self.subtree(node));
         let may_keep_others = cured[node].nondeterminism.is_some();
-        let plan = self.judged_again(|plan, id, operation| {
+        let plan = self.with_nondeterminism_recomputed(|plan, id, operation| {
             // A result of many rows varies if there may be other rows.
             let of_rows = |input: NodeId| cured[input].nondeterminism.clone();
             if let Operation::Aggregate(aggregate) = operation {
                 for call in &aggregate.calls {
-                    plan.place(call.column, id, plan.nondeterminism_of(&call.value).or(of_rows(aggregate.input)));
+                    plan.assign_column(
+                        call.column,
+                        id,
+                        plan.nondeterminism_of(&call.value).or(of_rows(aggregate.input)),
+                    );
                 }
             }
             let Operation::Window(window) = operation else { return };
             for call in &window.calls {
-                plan.place(call.column, id, cured[call.column].nondeterminism.clone().or(of_rows(window.input)));
+                plan.assign_column(
+                    call.column,
+                    id,
+                    cured[call.column].nondeterminism.clone().or(of_rows(window.input)),
+                );
             }
             let mut causes = window.calls.iter().filter_map(|call| cured[call.column].nondeterminism.clone());
             let cause = causes.find(|cause| *cause != Nondeterminism::FloatSum);
@@ -65,7 +77,7 @@ impl Plan {
     }
 
     /// `correct` may change what is known at a node, and the later nodes inherit that.
-    fn judged_again(&self, correct: impl Fn(&mut Self, NodeId, &Operation)) -> Self {
+    fn with_nondeterminism_recomputed(&self, correct: impl Fn(&mut Self, NodeId, &Operation)) -> Self {
         let mut plan = Self { nodes: Vec::new(), columns: self.columns.clone() };
         for node in &self.nodes {
             let id = plan.add(node.operation.clone());

@@ -19,7 +19,7 @@ const AHEAD_OF_VALUES: &str =
 pub struct Variables(BTreeMap<String, String>);
 
 /// One `${name}` that has a value.
-struct Use<'a> {
+struct VariableUse<'a> {
     name: &'a str,
     written: Span,
     filled: Span,
@@ -52,11 +52,11 @@ impl Variables {
         self.filled(text).0
     }
 
-    fn filled<'a>(&self, text: &'a str) -> (String, Vec<Use<'a>>) {
+    fn filled<'a>(&self, text: &'a str) -> (String, Vec<VariableUse<'a>>) {
         let (mut filled, mut uses, mut copied) = (String::new(), Vec::new(), 0);
         for (name, written, value) in mentions(text).filter_map(|(name, span)| Some((name, span, self.0.get(name)?))) {
             filled += &text[copied..written.start];
-            uses.push(Use { name, written, filled: Span::new(filled.len(), filled.len() + value.len()) });
+            uses.push(VariableUse { name, written, filled: Span::new(filled.len(), filled.len() + value.len()) });
             filled += value;
             copied = written.end;
         }
@@ -65,7 +65,7 @@ impl Variables {
 }
 
 /// Where a text has another one as whole words.
-fn places(text: &str, sought: &str) -> Vec<usize> {
+fn whole_word_offsets(text: &str, sought: &str) -> Vec<usize> {
     let stands_alone = |at: &usize| {
         let joins_before = text[..*at].ends_with(is_word_character) && sought.starts_with(is_word_character);
         !(joins_before
@@ -78,11 +78,16 @@ fn places(text: &str, sought: &str) -> Vec<usize> {
 ///
 /// A rewrite may depend on a value, as on a frame's size. So only strings and the names of tables get theirs back, and
 /// only if the rewrite has made no copy of them.
-pub(crate) fn restored(fixed: &str, written: &str, variables: &Variables, dialect: &Dialect) -> (String, Vec<String>) {
+pub(crate) fn restore_variables(
+    fixed: &str,
+    written: &str,
+    variables: &Variables,
+    dialect: &Dialect,
+) -> (String, Vec<String>) {
     let (filled, uses) = variables.filled(written);
     let tokens = scan(&filled, dialect).flatten().collect_vec();
     // The tokens that a value lies in.
-    let token_range = |variable_use: &Use| {
+    let token_range = |variable_use: &VariableUse| {
         let first = tokens.partition_point(|token| token.span.end <= variable_use.filled.start);
         let last = tokens.partition_point(|token| token.span.start < variable_use.filled.end).checked_sub(1)?;
         (first <= last).then_some((first, last))
@@ -109,8 +114,8 @@ pub(crate) fn restored(fixed: &str, written: &str, variables: &Variables, dialec
     let mut replacements = Vec::new();
     for (text, occurrences) in by_text {
         let content = text.trim_matches(['\'', '"', '`']).to_lowercase();
-        let [before, after] = [&*filled, fixed].map(|whole| places(&whole.to_lowercase(), &content).len());
-        let found = places(fixed, text);
+        let [before, after] = [&*filled, fixed].map(|whole| whole_word_offsets(&whole.to_lowercase(), &content).len());
+        let found = whole_word_offsets(fixed, text);
         match occurrences.iter().map(|(as_written, is_free, _)| (as_written, *is_free)).all_equal_value() {
             Ok((as_written, true)) if before == after && found.len() == occurrences.len() => {
                 replacements.extend(found.into_iter().map(|at| (at, text.len(), as_written.clone())));
@@ -154,7 +159,7 @@ mod tests {
         let mut variables = Variables::default();
         [("day", "2026-01-31"), ("db", "prod"), ("n", "3")].iter().for_each(|(name, value)| variables.set(name, value));
         let dialect = Dialect::standard(&Default::default());
-        restored(&rewrite(&variables.fill(written)), written, &variables, &dialect)
+        restore_variables(&rewrite(&variables.fill(written)), written, &variables, &dialect)
     }
 
     #[test]

@@ -109,15 +109,15 @@ impl Verdict {
     }
 }
 
-struct Obstacle {
+struct SplitObstacle {
     aqe: Aqe,
     reason: String,
     /// `None` when no setting removes it.
     cure: Option<Vec<(&'static str, String)>>,
 }
 
-fn obstacle(aqe: Aqe, reason: String, cure: Option<Vec<(&'static str, String)>>) -> Option<Obstacle> {
-    Some(Obstacle { aqe, reason, cure })
+fn obstacle(aqe: Aqe, reason: String, cure: Option<Vec<(&'static str, String)>>) -> Option<SplitObstacle> {
+    Some(SplitObstacle { aqe, reason, cure })
 }
 
 impl JoinFacts {
@@ -133,7 +133,7 @@ impl JoinFacts {
             Self::single_mapper,
             Self::coarse_target,
         ];
-        let obstacles: Vec<Obstacle> = checks.iter().filter_map(|check| check(self, conf)).collect();
+        let obstacles: Vec<SplitObstacle> = checks.iter().filter_map(|check| check(self, conf)).collect();
         let first = obstacles.first()?;
         let mut verdict = Verdict::plain(first.aqe, &first.reason);
         match obstacles.iter().position(|obstacle| obstacle.cure.is_none()) {
@@ -153,7 +153,7 @@ impl JoinFacts {
         checks.iter().all(|check| check(self, conf).is_none())
     }
 
-    fn disabled(&self, conf: &SparkConf) -> Option<Obstacle> {
+    fn disabled(&self, conf: &SparkConf) -> Option<SplitObstacle> {
         if conf.version < SparkVersion(3, 0) {
             return obstacle(
                 Aqe::Disabled,
@@ -166,12 +166,12 @@ impl JoinFacts {
         obstacle(Aqe::Disabled, reason, Some(off.into_iter().map(|name| (name, "true".into())).collect()))
     }
 
-    fn forbidden_side(&self, _: &SparkConf) -> Option<Obstacle> {
+    fn forbidden_side(&self, _: &SparkConf) -> Option<SplitObstacle> {
         let reason = format!("AQE may not split the {} side of a {} join", self.hot_side, self.join_type);
         obstacle(Aqe::JoinType, reason, None).filter(|_| !self.join_type.may_split(self.hot_side))
     }
 
-    fn wrong_shape(&self, conf: &SparkConf) -> Option<Obstacle> {
+    fn wrong_shape(&self, conf: &SparkConf) -> Option<SplitObstacle> {
         if self.is_hash_join && conf.version < SparkVersion(3, 2) {
             return obstacle(Aqe::PlanShape, "before Spark 3.2, AQE splits only sort-merge joins".into(), None);
         }
@@ -181,7 +181,7 @@ impl JoinFacts {
         obstacle(Aqe::PlanShape, format!("{reason} {fault}"), None)
     }
 
-    fn averaged(&self, conf: &SparkConf) -> Option<Obstacle> {
+    fn averaged(&self, conf: &SparkConf) -> Option<SplitObstacle> {
         let cutoff = conf.number(conf::AVERAGING_PARTITIONS);
         let block = self.hot_bytes / self.map_tasks.unwrap_or(1).max(1) as u64;
         let factor = conf.factor(conf::ACCURATE_BLOCK_FACTOR);
@@ -210,7 +210,7 @@ impl JoinFacts {
         obstacle(Aqe::SizeAveraging, reason, Some(vec![cure]))
     }
 
-    fn too_small(&self, conf: &SparkConf) -> Option<Obstacle> {
+    fn too_small(&self, conf: &SparkConf) -> Option<SplitObstacle> {
         let rule = SkewRule::of(conf);
         let size = self.hot_bytes.max(self.believed_bytes.unwrap_or(0));
         if size > rule.limit_for_median(self.median_bytes) {
@@ -235,7 +235,7 @@ impl JoinFacts {
         obstacle(Aqe::BelowThreshold, reason, (ratio > 2.5).then_some(cure))
     }
 
-    fn extra_shuffle(&self, conf: &SparkConf) -> Option<Obstacle> {
+    fn extra_shuffle(&self, conf: &SparkConf) -> Option<SplitObstacle> {
         let can_force = conf.version >= SparkVersion(3, 3);
         let operator = self.relied_on_by.as_ref().filter(|_| !(can_force && conf.flag(conf::FORCE_SKEW_JOIN)))?;
         let reason = format!("{operator} relies on the join's partitioning, so a split would need a new shuffle");
@@ -245,7 +245,7 @@ impl JoinFacts {
         obstacle(Aqe::ExtraShuffle, reason, can_force.then(|| vec![(conf::FORCE_SKEW_JOIN, "true".into())]))
     }
 
-    fn single_mapper(&self, _: &SparkConf) -> Option<Obstacle> {
+    fn single_mapper(&self, _: &SparkConf) -> Option<SplitObstacle> {
         let reason = format!(
             "one map task wrote most of the partition's {}, and AQE can cut only between map tasks",
             bytes(self.hot_bytes)
@@ -254,7 +254,7 @@ impl JoinFacts {
     }
 
     /// A partition that passes both tests still stays whole, or nearly, when pieces are to be about as large as it is.
-    fn coarse_target(&self, conf: &SparkConf) -> Option<Obstacle> {
+    fn coarse_target(&self, conf: &SparkConf) -> Option<SplitObstacle> {
         let advisory = conf.number(conf::ADVISORY_SIZE);
         let reason = format!(
             "the partition holds {}, too little to cut into pieces of the advisory size, {}",

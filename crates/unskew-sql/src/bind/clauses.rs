@@ -6,21 +6,21 @@ use itertools::Itertools;
 use unskew_model::conf::MAX_PARTITIONS;
 
 use super::Binder;
-use crate::ast::{self, Clauses, SortItem};
+use crate::ast::{self, SortItem, TrailingClauses};
 use crate::block::{AskedBy, RepartitionSite, Site};
 use crate::error::unsupported;
 use crate::plan::{Computed, Operation, Output, SortKey};
 use crate::{ColumnId, Expr, Plan, Result};
 
 #[derive(Default)]
-pub struct Ordering {
+pub struct OrderingKeys {
     order_by: Vec<SortKey>,
     distribute_by: Vec<Expr>,
     /// It changes no result, but the columns that it reads must stay within its reach.
     sort_by: Vec<SortKey>,
 }
 
-impl Ordering {
+impl OrderingKeys {
     pub fn expressions(&mut self) -> impl Iterator<Item = &mut Expr> {
         let sorted = self.order_by.iter_mut().chain(&mut self.sort_by).map(|key| &mut key.value);
         sorted.chain(&mut self.distribute_by)
@@ -49,9 +49,9 @@ impl Ordering {
 }
 
 impl<'a> Binder<'a> {
-    pub(super) fn ordering(&mut self, clauses: &'a Clauses, outputs: &[ColumnId]) -> Result<Ordering> {
+    pub(super) fn ordering(&mut self, clauses: &'a TrailingClauses, outputs: &[ColumnId]) -> Result<OrderingKeys> {
         let distribute_by = clauses.distribute_by.iter().flat_map(|clause| &clause.keys);
-        Ok(Ordering {
+        Ok(OrderingKeys {
             order_by: self.sort_keys(&clauses.order_by, outputs)?,
             distribute_by: self.expressions(distribute_by)?,
             sort_by: self.sort_keys(&clauses.sort_by, outputs)?,
@@ -81,7 +81,7 @@ impl<'a> Binder<'a> {
         !is_column && written.bare_name().is_some_and(|name| name.name.eq_ignore_ascii_case("all"))
     }
 
-    pub(super) fn order(&mut self, query: &'a ast::Query, ordering: Ordering, output: Output) -> Result<Output> {
+    pub(super) fn order(&mut self, query: &'a ast::Query, ordering: OrderingKeys, output: Output) -> Result<Output> {
         let (clauses, mut node) = (&query.clauses, output.node);
         if let Some(clause) = &clauses.distribute_by {
             node =
@@ -145,7 +145,7 @@ impl<'a> Binder<'a> {
             let keys: Option<Vec<Expr>> =
                 names.map(|name| Some(self.plan.read(self.output_named(&output, name)?))).collect();
             let is_qualified =
-                |argument: &ast::Expr| matches!(&argument.kind, ast::Kind::Name(parts) if parts.len() > 1);
+                |argument: &ast::Expr| matches!(&argument.kind, ast::ExprKind::Name(parts) if parts.len() > 1);
             let is_clear = keys.is_some() && !select.hints[at].arguments.iter().any(is_qualified);
             if hint.name.starts_with("REPARTITION") || hint.name == "REBALANCE" {
                 repartition = Some((at, keys.filter(|_| hint.name == "REPARTITION"), is_clear));

@@ -4,15 +4,15 @@ use itertools::Itertools;
 use unskew_model::{Column, DataType};
 
 use super::Binder;
-use crate::ast::{self, Identifier, Kind, SubqueryForm, WindowSpec};
-use crate::block::{Field, Site, SubquerySite};
+use crate::ast::{self, ExprKind, Identifier, SubqueryForm, WindowSpec};
+use crate::block::{FieldNameSite, Site, SubquerySite};
 use crate::error::unsupported;
-use crate::expr::{Over, Subquery};
+use crate::expr::{Subquery, WindowOp};
 use crate::plan::Output;
 use crate::{ColumnId, Expr, Op, Result, functions, quote};
 
 /// A query inside another, and what it reads of the queries around it.
-pub struct Inner {
+pub struct InnerQuery {
     pub output: Output,
     /// Of the query directly around it.
     pub outer_columns: Vec<ColumnId>,
@@ -22,18 +22,18 @@ pub struct Inner {
 impl<'a> Binder<'a> {
     pub(super) fn expression(&mut self, written: &'a ast::Expr) -> Result<Expr> {
         let (op, operands) = match &written.kind {
-            Kind::Name(parts) => return self.name(parts, written.span),
-            Kind::Literal(value, data_type) => {
+            ExprKind::Name(parts) => return self.name(parts, written.span),
+            ExprKind::Literal(value, data_type) => {
                 let mut literal = self.as_written(Op::Literal(value.clone()), Vec::new(), written);
                 literal.data_type = data_type.clone();
                 return Ok(literal);
             }
-            Kind::Star(_) => return unsupported("a star in this place"),
-            Kind::Call(call) => return self.call(call, written).map(|call| self.with_layout_settled(call, written)),
-            Kind::Struct(aliases) => return self.structure(aliases, written),
-            Kind::Subquery(form, query) => return self.subquery(*form, query, written),
-            Kind::Apply(op) => (op.clone(), self.expressions(&written.operands)?),
-            Kind::Lambda(parameters) => {
+            ExprKind::Star(_) => return unsupported("a star in this place"),
+            ExprKind::Call(call) => return self.call(call, written).map(|call| self.fold_schema_test(call, written)),
+            ExprKind::Struct(aliases) => return self.structure(aliases, written),
+            ExprKind::Subquery(form, query) => return self.subquery(*form, query, written),
+            ExprKind::Apply(op) => (op.clone(), self.expressions(&written.operands)?),
+            ExprKind::Lambda(parameters) => {
                 let outer = self.level().parameters.len();
                 let names = parameters.iter().map(|parameter| self.dialect.folded(&parameter.name)).collect_vec();
                 self.level().parameters.extend(names);
@@ -46,7 +46,7 @@ impl<'a> Binder<'a> {
     }
 
     /// A rewrite tests a table's columns with `lower(typeof(struct(..)))`, and an engine need not compute them for that.
-    fn with_layout_settled(&mut self, call: Expr, written: &ast::Expr) -> Expr {
+    fn fold_schema_test(&mut self, call: Expr, written: &ast::Expr) -> Expr {
         fn argument<'e>(call: &'e Expr, name: &str) -> Option<&'e Expr> {
             call.arguments().first().filter(|_| call.as_call().is_some_and(|call| call.name == name))
         }
@@ -66,7 +66,7 @@ impl<'a> Binder<'a> {
         let mut values = Vec::new();
         for expression in written {
             match &expression.kind {
-                Kind::Star(star) => values.extend(self.star(star, expression.span)?),
+                ExprKind::Star(star) => values.extend(self.star(star, expression.span)?),
                 _ => values.push(self.expression(expression)?),
             }
         }
@@ -74,7 +74,7 @@ impl<'a> Binder<'a> {
     }
 
     fn as_written(&mut self, op: Op, operands: Vec<Expr>, written: &ast::Expr) -> Expr {
-        self.typed(Expr::written(op, operands, written.span, written.is_atom, self.text))
+        self.typed(Expr::from_source(op, operands, written.span, written.is_atom, self.text))
     }
 
     pub(super) fn typed(&mut self, mut expression: Expr) -> Expr {
@@ -89,10 +89,10 @@ impl<'a> Binder<'a> {
         expression
     }
 
-    fn call(&mut self, call: &'a ast::Call, written: &'a ast::Expr) -> Result<Expr> {
-        let mut op = call.call.clone();
+    fn call(&mut self, call: &'a ast::FunctionCall, written: &'a ast::Expr) -> Result<Expr> {
+        let mut op = call.op.clone();
         let (mut arguments, others) = written.operands.split_at(op.arguments);
-        if let ("count", false, [ast::Expr { kind: Kind::Star(star), .. }]) = (&*op.name, op.is_distinct, arguments)
+        if let ("count", false, [ast::Expr { kind: ExprKind::Star(star), .. }]) = (&*op.name, op.is_distinct, arguments)
             && star.qualifier.is_empty()
             && star.except.is_empty()
         {
@@ -105,10 +105,10 @@ impl<'a> Binder<'a> {
         op.arguments = operands.len();
         operands.extend(self.expressions(others)?);
         if op.name == "arrays_zip" {
-            self.block().fields.extend(operands.iter().map(|operand| Field { span: operand.span, name: None }));
+            self.block().fields.extend(operands.iter().map(|operand| FieldNameSite { span: operand.span, name: None }));
         }
         let span = if call.over.is_some() { call.span } else { written.span };
-        let mut value = self.typed(Expr::written(Op::Call(op), operands, span, true, self.text));
+        let mut value = self.typed(Expr::from_source(Op::Call(op), operands, span, true, self.text));
         if let Some(over) = &call.over {
             let spec = self.window_spec(over)?;
             value = self.over(value, spec)?.at(written.span);
@@ -117,13 +117,13 @@ impl<'a> Binder<'a> {
         Ok(value)
     }
 
-    fn window_spec(&mut self, mut over: &'a ast::Over) -> Result<&'a WindowSpec> {
+    fn window_spec(&mut self, mut over: &'a ast::OverClause) -> Result<&'a WindowSpec> {
         let (windows, dialect) = (self.level().windows.clone(), self.dialect);
         // One name may stand for another, but not in a circle.
         for _ in 0..=windows.len() {
             match over {
-                ast::Over::Spec(spec) => return Ok(spec),
-                ast::Over::Named(name) => {
+                ast::OverClause::Spec(spec) => return Ok(spec),
+                ast::OverClause::Named(name) => {
                     match windows.iter().find(|(defined, _)| dialect.same_name(&defined.name, &name.name)) {
                         Some((_, definition)) => over = definition,
                         None => break,
@@ -140,9 +140,9 @@ impl<'a> Binder<'a> {
             operands.push(self.expression(key)?);
         }
         let directions = spec.order_by.iter().map(|key| key.direction).collect();
-        let over = Over { partition_keys: spec.partition_by.len(), directions, frame: spec.frame.clone() };
+        let over = WindowOp { partition_keys: spec.partition_by.len(), directions, frame: spec.frame.clone() };
         let pieces = vec![" ".to_owned(); operands.len() + 1];
-        Ok(self.typed(Expr::made(Op::Window(Box::new(over)), pieces, operands, DataType::Unknown)))
+        Ok(self.typed(Expr::from_pieces(Op::Window(Box::new(over)), pieces, operands, DataType::Unknown)))
     }
 
     /// It prints as `named_struct`, so that its fields keep their names when its columns get others.
@@ -156,15 +156,15 @@ impl<'a> Binder<'a> {
                 let name = match (alias, &value.op, &value.operands[..]) {
                     (Some(alias), ..) => alias.name.clone(),
                     // A lambda's parameter, or a function without parentheses, is named as a column would be.
-                    _ if let Kind::Name(parts) = &operand.kind => parts[parts.len() - 1].name.clone(),
+                    _ if let ExprKind::Name(parts) = &operand.kind => parts[parts.len() - 1].name.clone(),
                     (_, Op::Field(name), _) => name.clone(),
                     (_, Op::Subscript, [_, key]) if key.data_type == DataType::String => {
                         return unsupported("a struct of a subscript without an alias");
                     }
                     _ => value.column_name().unwrap_or(format!("col{}", fields.len() + 1)),
                 };
-                if alias.is_none() && !matches!(operand.kind, Kind::Star(_)) {
-                    self.block().fields.push(Field { span: value.span, name: Some(name.clone()) });
+                if alias.is_none() && !matches!(operand.kind, ExprKind::Star(_)) {
+                    self.block().fields.push(FieldNameSite { span: value.span, name: Some(name.clone()) });
                 }
                 fields.push(Column::new(name, value.data_type.clone()));
                 operands.push(value);
@@ -173,13 +173,13 @@ impl<'a> Binder<'a> {
         let mut pieces = fields.iter().map(|field| format!(", {}, ", quote::string(&field.name))).collect_vec();
         pieces.push(")".into());
         pieces[0] = format!("named_struct({}", pieces[0].trim_start_matches([',', ' ']));
-        Ok(Expr::made(Op::Struct, pieces, operands, DataType::Struct(fields)).at(written.span))
+        Ok(Expr::from_pieces(Op::Struct, pieces, operands, DataType::Struct(fields)).at(written.span))
     }
 
     fn subquery(&mut self, form: SubqueryForm, query: &'a ast::Query, written: &'a ast::Expr) -> Result<Expr> {
         let sought = self.expressions(&written.operands)?;
         let first_block = self.blocks.len();
-        let Inner { output, outer_columns, is_correlated } = self.inner_query(query)?;
+        let InnerQuery { output, outer_columns, is_correlated } = self.inner_query(query)?;
         if is_correlated || form == (SubqueryForm::In { negated: false }) {
             let site = SubquerySite { block: self.level().block, inner: first_block..self.blocks.len() };
             self.sites.insert(output.node, Site::Subquery(site));
@@ -198,7 +198,7 @@ impl<'a> Binder<'a> {
     }
 
     /// Binds a query that may read the columns of this one.
-    pub(super) fn inner_query(&mut self, query: &'a ast::Query) -> Result<Inner> {
+    pub(super) fn inner_query(&mut self, query: &'a ast::Query) -> Result<InnerQuery> {
         let reads = |binder: &Self| binder.levels.iter().map(|level| level.read_from_inside.len()).sum::<usize>();
         let (first_block, all_reads_before, level_reads_before) =
             (self.blocks.len(), reads(self), self.level().read_from_inside.len());
@@ -207,6 +207,6 @@ impl<'a> Binder<'a> {
         let is_correlated = reads(self) > all_reads_before || output.is_err();
         self.blocks[first_block..].iter_mut().for_each(|block| block.is_correlated |= is_correlated);
         let outer_columns = self.level().read_from_inside[level_reads_before..].iter().copied().unique().collect();
-        Ok(Inner { output: output?, outer_columns, is_correlated })
+        Ok(InnerQuery { output: output?, outer_columns, is_correlated })
     }
 }

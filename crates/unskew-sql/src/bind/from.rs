@@ -5,7 +5,7 @@ use unskew_model::DataType;
 
 use super::Binder;
 use super::scope::Scope;
-use crate::ast::{self, Identifier, Kind, TableKind};
+use crate::ast::{self, ExprKind, Identifier, TableKind};
 use crate::block::{Rows, Source};
 use crate::error::unsupported;
 use crate::plan::{Operation, Output};
@@ -32,7 +32,7 @@ impl<'a> Binder<'a> {
         self.plan.add(Operation::Values { rows: vec![Vec::new()], columns: Vec::new() })
     }
 
-    pub(super) fn table(&mut self, table: &'a ast::Table) -> Result<Relation> {
+    pub(super) fn table(&mut self, table: &'a ast::TableRef) -> Result<Relation> {
         let output = match &table.kind {
             TableKind::Nested(chain) if table.alias.is_none() && !table.is_sampled => {
                 return Ok(Relation { span: table.span, ..self.chain(chain)? });
@@ -51,7 +51,7 @@ impl<'a> Binder<'a> {
     }
 
     /// Makes the rows of a table one of the current block's sources.
-    pub(super) fn source(&mut self, table: &ast::Table, output: Output) -> Result<Relation> {
+    pub(super) fn source(&mut self, table: &ast::TableRef, output: Output) -> Result<Relation> {
         let Output { mut node, columns } = self.renamed(output, &table.column_aliases)?;
         if table.is_sampled {
             node = self
@@ -83,7 +83,7 @@ impl<'a> Binder<'a> {
     }
 
     /// Joins whose tables cannot be named from outside.
-    fn enclosed(&mut self, chain: &'a ast::Chain) -> Result<Output> {
+    fn enclosed(&mut self, chain: &'a ast::JoinChain) -> Result<Output> {
         let first_node = self.plan.nodes.len();
         self.in_level(|binder| {
             let relation = binder.chain(chain)?;
@@ -118,7 +118,7 @@ impl<'a> Binder<'a> {
 
     fn values(&mut self, written: &'a [ast::Expr]) -> Result<Output> {
         let mut row = |row: &'a ast::Expr| match &row.kind {
-            Kind::Struct(_) => self.expressions(&row.operands),
+            ExprKind::Struct(_) => self.expressions(&row.operands),
             _ => self.expressions([row]),
         };
         let rows: Vec<Vec<Expr>> = written.iter().map(&mut row).try_collect()?;

@@ -49,7 +49,7 @@ impl<'a> Binder<'a> {
     }
 
     pub(super) fn lateral_view(&mut self, mut left: Relation, view: &'a LateralView) -> Result<Relation> {
-        let generator = self.seeing(&mut left.scope, |binder| binder.expression(&view.generator))?;
+        let generator = self.with_scope(&mut left.scope, |binder| binder.expression(&view.generator))?;
         let aliases = view.columns.iter().map(|column| Some(&*column.name)).collect_vec();
         let columns = self.generated_columns(&generator, &aliases)?;
         left.node = self.generate(left.node, generator, view.is_outer, &columns);

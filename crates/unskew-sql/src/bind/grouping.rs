@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::Binder;
 use super::resolve::Clause;
-use super::select::{Item, Results};
+use super::select::{BoundItem, SelectExpressions};
 use crate::ast::GroupBy;
 use crate::block::{Mention, Obstacle, Site};
 use crate::error::unsupported;
@@ -15,7 +15,7 @@ use crate::plan::{Aggregate, Computed, Operation, SortKey, Window, WindowCall};
 use crate::{ColumnId, Expr, NodeId, Op, Result, Span};
 
 /// A key of `GROUP BY`.
-pub struct Key {
+pub struct GroupKey {
     value: Expr,
     /// `None` where it stands for a select item, by position or by alias.
     written: Option<Span>,
@@ -23,7 +23,7 @@ pub struct Key {
 
 /// The columns of an aggregate that is being built.
 #[derive(Default)]
-struct Grouping {
+struct AggregateColumns {
     keys: Vec<Computed>,
     calls: Vec<Computed>,
     by_value: HashMap<Expr, ColumnId>,
@@ -47,9 +47,9 @@ fn has_window(expression: &Expr) -> bool {
 }
 
 impl<'a> Binder<'a> {
-    pub(super) fn group_keys(&mut self, group_by: &'a GroupBy, items: &[Item]) -> Result<Vec<Key>> {
+    pub(super) fn group_keys(&mut self, group_by: &'a GroupBy, items: &[BoundItem]) -> Result<Vec<GroupKey>> {
         self.level().clause = Clause::GroupBy;
-        let of_item = |item: &Item| Key { value: item.value.clone(), written: None };
+        let of_item = |item: &BoundItem| GroupKey { value: item.value.clone(), written: None };
         let mut keys = Vec::new();
         match &group_by.keys {
             None if self.level().scope.visible_named("all").next().is_some() => {
@@ -64,7 +64,7 @@ impl<'a> Binder<'a> {
                         None => {
                             let value = self.expression(key)?;
                             let is_alias = value.as_column().is_some_and(|column| self.level().is_output(column));
-                            Key {
+                            GroupKey {
                                 value: self.with_items_inlined(&value, items)?,
                                 written: (!is_alias).then_some(key.span),
                             }
@@ -88,7 +88,7 @@ impl<'a> Binder<'a> {
     }
 
     /// For a clause that runs before the select list, but may use its aliases.
-    fn with_items_inlined(&mut self, expression: &Expr, items: &[Item]) -> Result<Expr> {
+    fn with_items_inlined(&mut self, expression: &Expr, items: &[BoundItem]) -> Result<Expr> {
         let level = self.level();
         let value_of = |column| items.iter().find(|item| !item.is_generator && item.columns == [column]);
         let inlined =
@@ -108,16 +108,16 @@ impl<'a> Binder<'a> {
     pub(super) fn group(
         &mut self,
         input: NodeId,
-        keys: Option<Vec<Key>>,
+        keys: Option<Vec<GroupKey>>,
         group_by: Option<&GroupBy>,
-        results: &mut Results,
+        results: &mut SelectExpressions,
     ) -> Result<NodeId> {
         if keys.is_none() && results.having.is_none() && !results.expressions().any(|result| has_aggregate(result)) {
             return Ok(input);
         }
         let sets = group_by.and_then(|group_by| group_by.sets.as_ref());
-        let mut grouping = Grouping::default();
-        let mut add_key = |key: Key| self.add_key(key, sets.is_some(), &mut grouping);
+        let mut grouping = AggregateColumns::default();
+        let mut add_key = |key: GroupKey| self.add_key(key, sets.is_some(), &mut grouping);
         let positions = keys.into_iter().flatten().map(&mut add_key).collect_vec();
         let sets = sets.map(|sets| sets.iter().map(|set| set.iter().map(|key| positions[*key]).collect()).collect());
         results.expressions().for_each(|result| self.extract_grouped(result, &mut grouping));
@@ -148,7 +148,12 @@ impl<'a> Binder<'a> {
     }
 
     /// Returns the key's position.
-    fn add_key(&mut self, Key { value, written }: Key, has_sets: bool, grouping: &mut Grouping) -> usize {
+    fn add_key(
+        &mut self,
+        GroupKey { value, written }: GroupKey,
+        has_sets: bool,
+        grouping: &mut AggregateColumns,
+    ) -> usize {
         let at = grouping.keys.iter().position(|key| key.value == value).unwrap_or_else(|| {
             // A grouping set gives NULL for a key that it leaves out, so the column is a new one.
             let column = value.as_column().filter(|_| !has_sets).unwrap_or_else(|| {
@@ -167,7 +172,7 @@ impl<'a> Binder<'a> {
         at
     }
 
-    fn extract_grouped(&mut self, expression: &mut Expr, grouping: &mut Grouping) {
+    fn extract_grouped(&mut self, expression: &mut Expr, grouping: &mut AggregateColumns) {
         if let Op::Window(_) = expression.op {
             return below_window(expression).for_each(|operand| self.extract_grouped(operand, grouping));
         }
@@ -191,7 +196,7 @@ impl<'a> Binder<'a> {
     }
 
     /// Returns the rows with a column for each window call, and makes the results read those.
-    pub(super) fn windows(&mut self, mut node: NodeId, results: &mut Results) -> Result<NodeId> {
+    pub(super) fn windows(&mut self, mut node: NodeId, results: &mut SelectExpressions) -> Result<NodeId> {
         if results.ordering.expressions().any(|key| has_window(key)) {
             return unsupported("a window function in ORDER BY");
         }

@@ -8,21 +8,21 @@ use unskew_model::JoinType;
 
 use super::Binder;
 use crate::Expr;
-use crate::ast::{Chain, Constraint, TableKind};
+use crate::ast::{JoinChain, JoinConstraint, TableKind};
 use crate::block::{JoinOrder, Site};
 use crate::plan::Operation;
 
 impl Binder<'_> {
     /// `None` if that is the order of the text.
-    pub(super) fn join_order(&self, chain: &Chain, filter: Option<&Expr>) -> Option<JoinOrder> {
+    pub(super) fn join_order(&self, chain: &JoinChain, filter: Option<&Expr>) -> Option<JoinOrder> {
         let at = self.levels.last()?.block;
         let is_single = |kind: &TableKind| !matches!(kind, TableKind::Nested(_));
         let joins = chain.joins.iter().take_while(|join| {
-            let is_plain = matches!(join.constraint, Constraint::None | Constraint::On(_)) && !join.is_lateral;
+            let is_plain = matches!(join.constraint, JoinConstraint::None | JoinConstraint::On(_)) && !join.is_lateral;
             join.join_type == JoinType::Inner && is_plain && is_single(&join.right.kind)
         });
         let joins = joins.collect_vec();
-        let has_cross_join = joins.iter().any(|join| matches!(join.constraint, Constraint::None));
+        let has_cross_join = joins.iter().any(|join| matches!(join.constraint, JoinConstraint::None));
         if joins.len() < 2 || !has_cross_join || !is_single(&chain.first.kind) {
             return None;
         }
@@ -40,8 +40,9 @@ impl Binder<'_> {
             terms.filter(|term| term.subqueries().next().is_none()).filter_map(sources_of).collect();
 
         let sources = without_cross_joins(joins.len() + 1, &links);
-        let condition =
-            |join: &&crate::ast::Join| if let Constraint::On(on) = &join.constraint { Some(on.span) } else { None };
+        let condition = |join: &&crate::ast::JoinClause| {
+            if let JoinConstraint::On(on) = &join.constraint { Some(on.span) } else { None }
+        };
         (!sources.is_sorted()).then(|| JoinOrder {
             sources,
             conditions: joins.iter().filter_map(condition).collect(),

@@ -6,7 +6,7 @@ use unskew_model::{JoinType, Side, Sides};
 use super::Binder;
 use super::from::Relation;
 use super::scope::Scope;
-use crate::ast::{self, Body, Constraint, Identifier, TableKind};
+use crate::ast::{self, Identifier, JoinConstraint, QueryBody, TableKind};
 use crate::block::{Form, JoinSite, Site};
 use crate::error::unsupported;
 use crate::expr::Comparison;
@@ -15,7 +15,7 @@ use crate::plan::{Computed, Join, Operation, Output};
 use crate::{ColumnId, Expr, NodeId, Op, Plan, Result, Span, Unsupported};
 
 impl<'a> Binder<'a> {
-    pub(super) fn chain(&mut self, chain: &'a ast::Chain) -> Result<Relation> {
+    pub(super) fn chain(&mut self, chain: &'a ast::JoinChain) -> Result<Relation> {
         let first = self.table(&chain.first)?;
         chain.joins.iter().try_fold(first, |left, join| match join.is_lateral {
             true => self.lateral_join(left, join),
@@ -24,14 +24,14 @@ impl<'a> Binder<'a> {
     }
 
     /// Runs `bind` with these columns in scope.
-    pub(super) fn seeing<T>(&mut self, scope: &mut Scope, bind: impl FnOnce(&mut Self) -> T) -> T {
+    pub(super) fn with_scope<T>(&mut self, scope: &mut Scope, bind: impl FnOnce(&mut Self) -> T) -> T {
         std::mem::swap(&mut self.level().scope, scope);
         let result = bind(self);
         std::mem::swap(&mut self.level().scope, scope);
         result
     }
 
-    fn join(&mut self, left: Relation, written: &'a ast::Join) -> Result<Relation> {
+    fn join(&mut self, left: Relation, written: &'a ast::JoinClause) -> Result<Relation> {
         let first_of_right = self.plan.nodes.len();
         let right = self.table(&written.right)?;
         self.mark_enclosed(first_of_right);
@@ -42,9 +42,12 @@ impl<'a> Binder<'a> {
         let mut scope = left.scope;
         scope.extend(right.scope);
         let conditions = match &written.constraint {
-            Constraint::On(on) => {
-                self.seeing(&mut scope, |binder| binder.expression(on))?.implied_terms().into_iter().cloned().collect()
-            }
+            JoinConstraint::On(on) => self
+                .with_scope(&mut scope, |binder| binder.expression(on))?
+                .implied_terms()
+                .into_iter()
+                .cloned()
+                .collect(),
             _ => pairs.iter().map(|[a, b]| self.plan.read(*a).compare(Comparison::Equal, self.plan.read(*b))).collect(),
         };
         let join = self.plan.add(Operation::Join(Join { inputs, join_type, conditions }));
@@ -66,10 +69,10 @@ impl<'a> Binder<'a> {
     }
 
     /// The columns that `USING` or `NATURAL` compares.
-    fn using_pairs(&mut self, join: &ast::Join, scopes: Sides<&Scope>) -> Result<Vec<Sides<ColumnId>>> {
+    fn using_pairs(&mut self, join: &ast::JoinClause, scopes: Sides<&Scope>) -> Result<Vec<Sides<ColumnId>>> {
         let names = match &join.constraint {
-            Constraint::Using(names) => names.clone(),
-            Constraint::Natural => {
+            JoinConstraint::Using(names) => names.clone(),
+            JoinConstraint::Natural => {
                 let [left, right] = scopes.map(|scope| scope.visible.iter().map(|column| &self.plan[*column]));
                 if left.clone().chain(right.clone()).any(|column| !column.has_exact_name) {
                     return unsupported("NATURAL with a column that has no name");
@@ -121,7 +124,7 @@ impl<'a> Binder<'a> {
             _ if join_type.only_filters() => (left, Vec::new()),
             _ => (left, right),
         };
-        joined.scope.lead_with(&keys, &partners, &self.plan, &self.dialect);
+        joined.scope.put_keys_first(&keys, &partners, &self.plan, &self.dialect);
         keys.into_iter().zip(pairs.iter().copied()).filter(|_| join_type == JoinType::Full).collect()
     }
 
@@ -141,7 +144,7 @@ impl<'a> Binder<'a> {
 
     /// `FROM a, b WHERE a.k = b.k` joins by `k`. The equality stays in `WHERE` too.
     /// So does one in the `ON` of a later inner join.
-    pub(super) fn adopt_equalities(&mut self, top: NodeId, filter: Option<&Expr>) {
+    pub(super) fn copy_equalities_into_joins(&mut self, top: NodeId, filter: Option<&Expr>) {
         let (block, mut node) = (self.level().block, top);
         let first = self.blocks[block].sources.first().and_then(|source| source.columns.first());
         let first_table = first.map_or(top, |column| self.plan[*column].node);
@@ -181,10 +184,10 @@ impl<'a> Binder<'a> {
         }
     }
 
-    fn lateral_join(&mut self, mut left: Relation, join: &'a ast::Join) -> Result<Relation> {
-        let is_plain = join.join_type == JoinType::Inner && matches!(join.constraint, Constraint::None);
+    fn lateral_join(&mut self, mut left: Relation, join: &'a ast::JoinClause) -> Result<Relation> {
+        let is_plain = join.join_type == JoinType::Inner && matches!(join.constraint, JoinConstraint::None);
         let input = left.node;
-        let output = self.seeing(&mut left.scope, |binder| match &join.right.kind {
+        let output = self.with_scope(&mut left.scope, |binder| match &join.right.kind {
             TableKind::Subquery(query) if is_plain && let Some(items) = only_items(query) => {
                 binder.lateral_items(input, items)
             }
@@ -202,8 +205,8 @@ impl<'a> Binder<'a> {
         let right = self.source(&join.right, output)?;
         left.scope.extend(right.scope);
         match &join.constraint {
-            Constraint::On(on) => drop(self.seeing(&mut left.scope, |binder| binder.expression(on))?),
-            Constraint::None => {}
+            JoinConstraint::On(on) => drop(self.with_scope(&mut left.scope, |binder| binder.expression(on))?),
+            JoinConstraint::None => {}
             _ => return unsupported("LATERAL with USING"),
         }
         Ok(Relation { node: right.node, scope: left.scope, span: left.span.to(join.span) })
@@ -215,7 +218,7 @@ impl<'a> Binder<'a> {
     }
 
     /// `LATERAL (SELECT a AS b)` only adds columns.
-    fn lateral_items(&mut self, input: NodeId, items: &'a [ast::Item]) -> Result<Output> {
+    fn lateral_items(&mut self, input: NodeId, items: &'a [ast::SelectItem]) -> Result<Output> {
         let mut computed = Vec::new();
         for item in items {
             let value = self.expression(&item.value)?;
@@ -233,15 +236,15 @@ impl<'a> Binder<'a> {
 }
 
 /// The select list of a query that has nothing else, and whose items do not read each other.
-fn only_items(query: &ast::Query) -> Option<&[ast::Item]> {
-    let Body::Select(select) = &query.body else { return None };
+fn only_items(query: &ast::Query) -> Option<&[ast::SelectItem]> {
+    let QueryBody::Select(select) = &query.body else { return None };
     let last = select.items.last()?;
     let end = last.aliases.last().map_or(last.value.span, |alias| alias.span).end;
     let clauses = &query.clauses;
     let has_clauses =
         clauses.limit.is_some() || clauses.offset.is_some() || !query.with.is_empty() || select.span.end > end;
-    let is_name = |item: &ast::Item| matches!(item.value.kind, ast::Kind::Name(_));
-    let is_star = |item: &ast::Item| matches!(item.value.kind, ast::Kind::Star(_));
+    let is_name = |item: &ast::SelectItem| matches!(item.value.kind, ast::ExprKind::Name(_));
+    let is_star = |item: &ast::SelectItem| matches!(item.value.kind, ast::ExprKind::Star(_));
     let is_simple = select.items.iter().all(is_name) || (select.items.len() == 1 && !is_star(last));
     (is_simple && !has_clauses).then_some(&select.items)
 }

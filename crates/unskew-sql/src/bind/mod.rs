@@ -21,7 +21,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use unskew_model::Column;
 
-use self::resolve::Level;
+use self::resolve::QueryLevel;
 use crate::ast::Statement;
 use crate::block::{Block, Site};
 use crate::plan::Output;
@@ -71,7 +71,7 @@ pub fn bind(statement: &Statement, catalog: &dyn Catalog, dialect: Dialect) -> R
         ctes: Vec::new(),
         levels: Vec::new(),
     };
-    let output = tolerated(binder.statement(statement))?;
+    let output = catch_unsupported(binder.statement(statement))?;
     let Binder { plan, blocks, sites, depends_on_mode, map_keys, .. } = binder;
     Ok(Bound { dialect, plan, output, blocks, sites, depends_on_mode, map_keys })
 }
@@ -88,13 +88,13 @@ struct Binder<'a> {
     /// The catalog's answers so far.
     tables: HashMap<Vec<String>, Vec<Column>>,
     /// Those in scope, the innermost last.
-    ctes: Vec<query::Cte>,
+    ctes: Vec<query::BoundCte>,
     /// The queries that are being bound, the innermost last.
-    levels: Vec<Level<'a>>,
+    levels: Vec<QueryLevel<'a>>,
 }
 
 /// Sets apart what we do not model from the user's mistakes.
-fn tolerated<T>(result: Result<T>) -> Result<std::result::Result<T, Unsupported>> {
+fn catch_unsupported<T>(result: Result<T>) -> Result<std::result::Result<T, Unsupported>> {
     match result {
         Err(Error::Unsupported(reason)) => Ok(Err(reason)),
         other => other.map(Ok),

@@ -4,11 +4,11 @@ use itertools::Itertools;
 use unskew_model::DataType;
 use unskew_model::coercion::Arithmetic;
 
-use crate::expr::{Comparison, Over};
+use crate::expr::{Comparison, WindowOp};
 use crate::{ColumnId, Expr, Op, Plan};
 
 /// Spark names a call of these by the function and its arguments, and adds no default among them.
-const AS_CALLED: [&str; 20] = [
+const NAMED_AS_WRITTEN: [&str; 20] = [
     "abs",
     "array",
     "avg",
@@ -72,7 +72,7 @@ fn pretty(value: &Expr) -> Option<String> {
                 ("round", 2) => format!("round({arguments})"),
                 ("row_number", 0) => "row_number()".into(),
                 ("rank" | "dense_rank", 0) => format!("{}()", call.name.to_uppercase()),
-                (name, _) if AS_CALLED.contains(&name) => format!("{name}({arguments})"),
+                (name, _) if NAMED_AS_WRITTEN.contains(&name) => format!("{name}({arguments})"),
                 _ => return None,
             }
         }
@@ -103,7 +103,7 @@ fn literal(text: Option<&str>, data_type: &DataType) -> Option<String> {
     is_as_written.then(|| text.into())
 }
 
-fn window(over: &Over, operands: &[Expr]) -> Option<String> {
+fn window(over: &WindowOp, operands: &[Expr]) -> Option<String> {
     let (call, keys) = operands.split_first()?;
     if over.frame.is_some() || !call.operands.iter().chain(keys).all(|operand| operand.as_column().is_some()) {
         return None;

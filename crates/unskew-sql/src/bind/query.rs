@@ -4,14 +4,14 @@ use itertools::Itertools;
 use unskew_model::DataType;
 
 use super::resolve::Clause;
-use super::{Binder, tolerated};
-use crate::ast::{self, Body, Identifier, Statement};
+use super::{Binder, catch_unsupported};
+use crate::ast::{self, Identifier, QueryBody, Statement};
 use crate::block::{AskedBy, RepartitionSite, Site, SortSite};
 use crate::error::unsupported;
 use crate::plan::{Computed, Operation, Output, Set, SetOperator};
 use crate::{Result, Unsupported};
 
-pub struct Cte {
+pub struct BoundCte {
     /// Only a view's has several parts.
     pub name: Vec<String>,
     /// A definition that we cannot bind fails only what reads it.
@@ -23,7 +23,7 @@ impl<'a> Binder<'a> {
         for view in &statement.views {
             let output = self.query(&view.query).and_then(|output| self.renamed(output, &view.columns));
             let name = view.name.iter().map(|part| self.dialect.folded(part)).collect();
-            self.ctes.push(Cte { name, output: tolerated(output)? });
+            self.ctes.push(BoundCte { name, output: catch_unsupported(output)? });
         }
         // The operators of a view belong to the statement that defines it.
         self.sites.clear();
@@ -64,10 +64,11 @@ impl<'a> Binder<'a> {
         let outer_ctes = self.ctes.len();
         for cte in &query.with {
             let output = self.query(&cte.query).and_then(|output| self.renamed(output, &cte.columns));
-            self.ctes.push(Cte { name: vec![self.dialect.folded(&cte.name.name)], output: tolerated(output)? });
+            self.ctes
+                .push(BoundCte { name: vec![self.dialect.folded(&cte.name.name)], output: catch_unsupported(output)? });
         }
         let output = match &query.body {
-            Body::Select(select) => self.in_level(|binder| binder.select(select, Some(query))),
+            QueryBody::Select(select) => self.in_level(|binder| binder.select(select, Some(query))),
             _ => self.compound(query),
         };
         self.ctes.truncate(outer_ctes);
@@ -92,17 +93,18 @@ impl<'a> Binder<'a> {
         result
     }
 
-    fn body(&mut self, body: &'a Body) -> Result<Output> {
+    fn body(&mut self, body: &'a QueryBody) -> Result<Output> {
         match body {
-            Body::Select(select) => self.in_level(|binder| binder.select(select, None)),
-            Body::Nested(query) => self.query(query),
-            Body::Table(table) => self.in_level(|binder| {
+            QueryBody::Select(select) => self.in_level(|binder| binder.select(select, None)),
+            QueryBody::Nested(query) => self.query(query),
+            QueryBody::Table(table) => self.in_level(|binder| {
                 let relation = binder.table(table)?;
                 Ok(Output { node: relation.node, columns: relation.scope.visible })
             }),
-            Body::Set { operator, keeps_duplicates, operands } => {
+            QueryBody::Set { operator, keeps_duplicates, operands } => {
                 // One operand that we cannot bind must not hide the operators of the others.
-                let inputs: Vec<_> = operands.iter().map(|operand| tolerated(self.body(operand))).try_collect()?;
+                let inputs: Vec<_> =
+                    operands.iter().map(|operand| catch_unsupported(self.body(operand))).try_collect()?;
                 self.set(*operator, *keeps_duplicates, inputs.into_iter().try_collect()?)
             }
         }

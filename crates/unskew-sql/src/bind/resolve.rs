@@ -7,7 +7,7 @@ use unskew_model::DataType;
 
 use super::Binder;
 use super::scope::Scope;
-use crate::ast::{self, Identifier, Over};
+use crate::ast::{self, Identifier, OverClause};
 use crate::block::{Block, Form, Obstacle, Reference, Star};
 use crate::error::unsupported;
 use crate::{ColumnId, Error, Expr, Op, Result, Span, Unsupported, quote};
@@ -20,7 +20,7 @@ const HIDDEN_COLUMNS: [&str; 6] =
 
 /// One query that is being bound.
 #[derive(Default)]
-pub struct Level<'a> {
+pub struct QueryLevel<'a> {
     pub block: usize,
     pub scope: Scope,
     pub clause: Clause,
@@ -29,7 +29,7 @@ pub struct Level<'a> {
     /// For each output, the column that it only renames, or else itself.
     pub renamed: HashMap<ColumnId, ColumnId>,
     pub group_keys: Vec<Expr>,
-    pub windows: Vec<&'a (Identifier, Over)>,
+    pub windows: Vec<&'a (Identifier, OverClause)>,
     /// The parameters of the lambdas around the current expression.
     pub parameters: Vec<String>,
     /// The current expression is an argument of an aggregate, a window or a generator.
@@ -41,7 +41,7 @@ pub struct Level<'a> {
     pub read_from_inside: Vec<ColumnId>,
 }
 
-impl Level<'_> {
+impl QueryLevel<'_> {
     pub fn is_output(&self, column: ColumnId) -> bool {
         self.renamed.contains_key(&column)
     }
@@ -65,14 +65,14 @@ struct Candidates {
     length: usize,
 }
 
-enum Meaning {
+enum Resolution {
     Input,
     Output(ColumnId),
     Unclear,
 }
 
 impl<'a> Binder<'a> {
-    pub(super) fn level(&mut self) -> &mut Level<'a> {
+    pub(super) fn level(&mut self) -> &mut QueryLevel<'a> {
         self.levels.last_mut().expect("expressions are bound inside a level")
     }
 
@@ -85,21 +85,21 @@ impl<'a> Binder<'a> {
     pub(super) fn in_level<T>(&mut self, bind: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         let block = self.blocks.len();
         self.blocks.push(Block { is_complete: true, ..Block::default() });
-        self.levels.push(Level { block, ..Level::default() });
+        self.levels.push(QueryLevel { block, ..QueryLevel::default() });
         let result = bind(self);
         self.levels.pop();
         self.blocks[block].is_complete &= result.is_ok();
         result
     }
 
-    fn has_qualifier(&self, level: &Level, column: ColumnId, written: &[Identifier]) -> bool {
+    fn has_qualifier(&self, level: &QueryLevel, column: ColumnId, written: &[Identifier]) -> bool {
         let qualifier = self.blocks[level.block].source(column).map_or(&[][..], |source| &source.qualifier);
         !qualifier.is_empty()
             && qualifier.iter().rev().zip(written.iter().rev()).all(|(a, b)| self.dialect.same_name(a, &b.name))
     }
 
     /// As in Spark, a table and its column go before a column and its field.
-    fn candidates(&self, level: &Level, parts: &[Identifier]) -> Option<Candidates> {
+    fn candidates(&self, level: &QueryLevel, parts: &[Identifier]) -> Option<Candidates> {
         let of_length = |length: usize| {
             let (qualifier, name) = (&parts[..length - 1], self.dialect.folded(&parts[length - 1].name));
             let columns = level.scope.named(&name).filter(|entry| match qualifier {
@@ -121,18 +121,18 @@ impl<'a> Binder<'a> {
     pub(super) fn name(&mut self, parts: &[Identifier], span: Span) -> Result<Expr> {
         let (first, depth) = (self.dialect.folded(&parts[0].name), self.levels.len() - 1);
         if self.levels[depth].parameters.contains(&first) {
-            return Ok(Expr::written(Op::lambda(), Vec::new(), span, true, self.text));
+            return Ok(Expr::from_source(Op::lambda(), Vec::new(), span, true, self.text));
         }
         let input = self.candidates(&self.levels[depth], parts);
-        match (self.meaning(&first, input.as_ref()), input) {
-            (Meaning::Input, Some(input)) => return Ok(self.input(depth, &input, parts, span)),
-            (Meaning::Input, None) => {}
-            (meaning, input) => {
+        match (self.resolution(&first, input.as_ref()), input) {
+            (Resolution::Input, Some(input)) => return Ok(self.input(depth, &input, parts, span)),
+            (Resolution::Input, None) => {}
+            (resolution, input) => {
                 for column in input.iter().flat_map(|input| &input.columns) {
                     self.refer(depth, *column, &parts[..1], Form::Shadowed);
                 }
-                return Ok(match meaning {
-                    Meaning::Output(column) => self.with_fields(column, parts, 1, span),
+                return Ok(match resolution {
+                    Resolution::Output(column) => self.with_fields(column, parts, 1, span),
                     _ => self.unclear_within_select(span),
                 });
             }
@@ -152,34 +152,34 @@ impl<'a> Binder<'a> {
     }
 
     /// Whether every output of this name only passes on an input column of the same name.
-    fn is_plain_input(&self, level: &Level, name: &str) -> bool {
+    fn is_plain_input(&self, level: &QueryLevel, name: &str) -> bool {
         let is_same = |input: &ColumnId| self.dialect.folded(&self.plan[*input].name) == name;
         level.aliases[name].iter().all(|output| level.renamed.get(output).is_some_and(is_same))
     }
 
-    fn meaning(&self, name: &str, input: Option<&Candidates>) -> Meaning {
+    fn resolution(&self, name: &str, input: Option<&Candidates>) -> Resolution {
         let level = &self.levels[self.levels.len() - 1];
         let outputs = level.aliases.get(name).map_or(&[][..], Vec::as_slice);
         let value_of = |output: &ColumnId| *level.renamed.get(output).unwrap_or(output);
-        let Some(output) = outputs.first() else { return Meaning::Input };
+        let Some(output) = outputs.first() else { return Resolution::Input };
         let only_output =
-            if outputs.iter().map(value_of).all_equal() { Meaning::Output(*output) } else { Meaning::Unclear };
+            if outputs.iter().map(value_of).all_equal() { Resolution::Output(*output) } else { Resolution::Unclear };
         let Some(input) = input else {
-            return if level.is_in_call { Meaning::Unclear } else { only_output };
+            return if level.is_in_call { Resolution::Unclear } else { only_output };
         };
-        let is_same = input.columns == [value_of(output)] && matches!(only_output, Meaning::Output(_));
+        let is_same = input.columns == [value_of(output)] && matches!(only_output, Resolution::Output(_));
         let is_in_key = |key: &Expr| key.columns().any(|column| input.columns.contains(&column));
         match level.clause {
-            _ if is_same || input.length > 1 => Meaning::Input,
-            Clause::From | Clause::Select | Clause::GroupBy => Meaning::Input,
-            Clause::Having if level.is_in_call => Meaning::Input,
+            _ if is_same || input.length > 1 => Resolution::Input,
+            Clause::From | Clause::Select | Clause::GroupBy => Resolution::Input,
+            Clause::Having if level.is_in_call => Resolution::Input,
             Clause::Having => match level.group_keys.iter().filter(|key| is_in_key(key)).collect_vec()[..] {
                 [] => only_output,
-                [key] if key.as_column().is_some() && input.columns.len() == 1 => Meaning::Input,
-                _ => Meaning::Unclear,
+                [key] if key.as_column().is_some() && input.columns.len() == 1 => Resolution::Input,
+                _ => Resolution::Unclear,
             },
             Clause::OrderBy if !level.is_in_call => only_output,
-            Clause::OrderBy | Clause::Qualify => Meaning::Unclear,
+            Clause::OrderBy | Clause::Qualify => Resolution::Unclear,
         }
     }
 
@@ -211,13 +211,13 @@ impl<'a> Binder<'a> {
 
     fn field(&mut self, parent: Expr, name: &str) -> Expr {
         let pieces = vec![String::new(), format!(".{}", quote::name(name))];
-        self.typed(Expr::made(Op::Field(name.into()), pieces, vec![parent], DataType::Unknown))
+        self.typed(Expr::from_pieces(Op::Field(name.into()), pieces, vec![parent], DataType::Unknown))
     }
 
     fn unresolved(&mut self, parts: &[Identifier], span: Span) -> Result<Expr> {
         let first = parts[0].name.to_lowercase();
         if parts.len() == 1 && BARE_FUNCTIONS.contains(&&*first) {
-            return Ok(self.typed(Expr::written(Op::function(&first, 0), Vec::new(), span, true, self.text)));
+            return Ok(self.typed(Expr::from_source(Op::function(&first, 0), Vec::new(), span, true, self.text)));
         }
         let known = self.levels.iter().flat_map(|level| &level.scope.visible).map(|column| &self.plan[*column]);
         let may_be_valid = HIDDEN_COLUMNS.contains(&&*first)
@@ -244,7 +244,7 @@ impl<'a> Binder<'a> {
     fn unclear_within_select(&mut self, span: Span) -> Expr {
         let reason = Unsupported::UnclearName(span.of(self.text).into());
         self.block().obstacle = Some(Obstacle::Unclear(reason.clone()));
-        Expr::written(Op::Unmodelled(reason), Vec::new(), span, true, self.text)
+        Expr::from_source(Op::Unmodelled(reason), Vec::new(), span, true, self.text)
     }
 
     /// What a star stands for. Each value has the star's span.

@@ -11,11 +11,11 @@ pub struct Scope {
     /// The keys that a `USING` dropped, which only a qualifier reaches.
     pub hidden: Vec<ColumnId>,
     /// By folded name.
-    by_name: HashMap<String, Vec<Entry>>,
+    by_name: HashMap<String, Vec<ScopeColumn>>,
 }
 
 #[derive(Debug, Clone, Copy)]
-pub struct Entry {
+pub struct ScopeColumn {
     pub column: ColumnId,
     pub is_hidden: bool,
 }
@@ -24,7 +24,7 @@ impl Scope {
     pub fn of(columns: &[ColumnId], plan: &Plan, dialect: &Dialect) -> Self {
         let mut scope = Self { visible: columns.to_vec(), ..Self::default() };
         for &column in columns.iter().filter(|column| plan[**column].has_exact_name) {
-            let entry = Entry { column, is_hidden: false };
+            let entry = ScopeColumn { column, is_hidden: false };
             scope.by_name.entry(dialect.folded(&plan[column].name)).or_default().push(entry);
         }
         scope
@@ -38,7 +38,7 @@ impl Scope {
         }
     }
 
-    pub fn named(&self, folded_name: &str) -> impl Iterator<Item = Entry> {
+    pub fn named(&self, folded_name: &str) -> impl Iterator<Item = ScopeColumn> {
         self.by_name.get(folded_name).into_iter().flatten().copied()
     }
 
@@ -47,7 +47,7 @@ impl Scope {
     }
 
     /// As `USING` does: the keys come first, and their partners are hidden.
-    pub fn lead_with(&mut self, keys: &[ColumnId], partners: &[ColumnId], plan: &Plan, dialect: &Dialect) {
+    pub fn put_keys_first(&mut self, keys: &[ColumnId], partners: &[ColumnId], plan: &Plan, dialect: &Dialect) {
         self.visible.retain(|column| !keys.contains(column) && !partners.contains(column));
         self.visible.splice(0..0, keys.iter().copied());
         self.hidden.splice(0..0, partners.iter().copied());

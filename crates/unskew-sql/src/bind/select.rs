@@ -3,33 +3,33 @@
 use itertools::Itertools;
 
 use super::Binder;
-use super::clauses::Ordering;
+use super::clauses::OrderingKeys;
 use super::from::Relation;
 use super::naming;
 use super::resolve::Clause;
 use super::scope::Scope;
-use crate::ast::{self, Identifier, Kind};
+use crate::ast::{self, ExprKind, Identifier};
 use crate::block::{self, Hint, HintArgument, Naming, Obstacle};
 use crate::functions;
 use crate::plan::{Computed, Operation, Output};
 use crate::{ColumnId, Expr, NodeId, Result};
 
 /// An entry of a select list, or one of the columns of a star.
-pub struct Item {
+pub struct BoundItem {
     pub columns: Vec<ColumnId>,
     pub value: Expr,
     pub is_generator: bool,
 }
 
 /// The expressions that are computed after the rows are grouped.
-pub struct Results {
-    pub items: Vec<Item>,
+pub struct SelectExpressions {
+    pub items: Vec<BoundItem>,
     pub having: Option<Expr>,
     pub qualify: Option<Expr>,
-    pub ordering: Ordering,
+    pub ordering: OrderingKeys,
 }
 
-impl Results {
+impl SelectExpressions {
     pub fn expressions(&mut self) -> impl Iterator<Item = &mut Expr> {
         let items = self.items.iter_mut().map(|item| &mut item.value);
         items.chain(&mut self.having).chain(&mut self.qualify).chain(self.ordering.expressions())
@@ -54,8 +54,8 @@ impl<'a> Binder<'a> {
         let having = self.condition(Clause::Having, select.having.as_ref())?;
         let qualify = self.condition(Clause::Qualify, select.qualify.as_ref())?;
         self.level().clause = Clause::OrderBy;
-        let ordering = query.map_or(Ok(Ordering::default()), |query| self.ordering(&query.clauses, &columns))?;
-        let mut results = Results { items, having, qualify, ordering };
+        let ordering = query.map_or(Ok(OrderingKeys::default()), |query| self.ordering(&query.clauses, &columns))?;
+        let mut results = SelectExpressions { items, having, qualify, ordering };
         self.note_obstacles(&results);
 
         let mut node = self.group(rows, keys, select.group_by.as_ref(), &mut results)?;
@@ -63,7 +63,7 @@ impl<'a> Binder<'a> {
             node = self.generate(node, item.value.clone(), false, &item.columns);
         }
         node = self.windows(node, &mut results)?;
-        let Results { items, qualify, mut ordering, .. } = results;
+        let SelectExpressions { items, qualify, mut ordering, .. } = results;
         let computed = items.into_iter().filter(|item| !item.is_generator);
         let computed = computed.map(|item| Computed { column: item.columns[0], value: item.value }).collect_vec();
         ordering.read_outputs(&computed, &self.plan);
@@ -91,7 +91,7 @@ impl<'a> Binder<'a> {
         let filter = select.filter.as_ref().map(|filter| self.expression(filter)).transpose()?;
         self.block().join_order = select.from.as_ref().and_then(|chain| self.join_order(chain, filter.as_ref()));
         self.block().filter = filter.clone();
-        self.adopt_equalities(rows.node, filter.as_ref());
+        self.copy_equalities_into_joins(rows.node, filter.as_ref());
         Ok(filter.map_or(rows.node, |filter| self.plan.filter(rows.node, &filter)))
     }
 
@@ -100,7 +100,7 @@ impl<'a> Binder<'a> {
         written.map(|condition| self.expression(condition)).transpose()
     }
 
-    fn items(&mut self, written: &'a [ast::Item]) -> Result<Vec<Item>> {
+    fn items(&mut self, written: &'a [ast::SelectItem]) -> Result<Vec<BoundItem>> {
         let mut items = Vec::new();
         for item in written {
             let mut naming = Naming::Fixed;
@@ -113,14 +113,14 @@ impl<'a> Binder<'a> {
                     )?,
                     false => vec![self.item_column(&value, item.aliases.first())],
                 };
-                if item.aliases.is_empty() && !is_generator && !matches!(item.value.kind, Kind::Star(_)) {
+                if item.aliases.is_empty() && !is_generator && !matches!(item.value.kind, ExprKind::Star(_)) {
                     let column = &self.plan[columns[0]];
                     naming = Naming::FromText(column.has_exact_name.then(|| column.name.clone()));
                 }
                 columns.iter().for_each(|column| self.add_output(*column, value.as_column()));
-                items.push(Item { columns, value, is_generator });
+                items.push(BoundItem { columns, value, is_generator });
             }
-            self.block().items.push(block::Item { span: item.value.span, naming });
+            self.block().items.push(block::ItemSite { span: item.value.span, naming });
         }
         Ok(items)
     }
@@ -141,8 +141,8 @@ impl<'a> Binder<'a> {
         level.renamed.insert(column, renamed.unwrap_or(column));
     }
 
-    fn note_obstacles(&mut self, results: &Results) {
-        let of_item = |item: &Item| {
+    fn note_obstacles(&mut self, results: &SelectExpressions) {
+        let of_item = |item: &BoundItem| {
             let call = item.value.as_call()?;
             match call.function() {
                 _ if item.is_generator => Some(Obstacle::Generator(call.name.clone())),
@@ -160,8 +160,8 @@ impl<'a> Binder<'a> {
 fn hint(written: &ast::Hint) -> Hint {
     let argument = |argument: &ast::Expr| {
         let name = match &argument.kind {
-            Kind::Name(parts) => parts.last().map(|part| part.name.clone()),
-            Kind::Literal(text, unskew_model::DataType::String) => text.clone(),
+            ExprKind::Name(parts) => parts.last().map(|part| part.name.clone()),
+            ExprKind::Literal(text, unskew_model::DataType::String) => text.clone(),
             _ => None,
         };
         HintArgument { name, span: argument.span }

@@ -9,41 +9,42 @@ use crate::{ColumnId, Dialect, Span, quote};
 
 impl Expr {
     /// `pieces` has the text before, between and after the operands.
-    pub(crate) fn made(op: Op, pieces: Vec<String>, operands: Vec<Self>, data_type: DataType) -> Self {
+    pub(crate) fn from_pieces(op: Op, pieces: Vec<String>, operands: Vec<Self>, data_type: DataType) -> Self {
         Self { op, operands, data_type, span: Span::default(), pieces, is_atom: true }
     }
 
     fn infix(op: Op, symbol: &str, operands: Vec<Self>, data_type: DataType) -> Self {
         let between = vec![format!(" {symbol} "); operands.len() - 1];
         let pieces = [vec![String::new()], between, vec![String::new()]].concat();
-        Self { is_atom: false, ..Self::made(op, pieces, operands, data_type) }
+        Self { is_atom: false, ..Self::from_pieces(op, pieces, operands, data_type) }
     }
 
     pub fn column(column: ColumnId, name: &str, data_type: DataType) -> Self {
-        Self::made(Op::Column(column), vec![quote::name(name)], Vec::new(), data_type)
+        Self::from_pieces(Op::Column(column), vec![quote::name(name)], Vec::new(), data_type)
     }
 
     /// A column that is in no plan. It can only be printed.
     pub fn outside(name: &str, data_type: DataType) -> Self {
-        Self::made(Op::unmodelled("a column outside the plan"), vec![quote::name(name)], Vec::new(), data_type)
+        Self::from_pieces(Op::unmodelled("a column outside the plan"), vec![quote::name(name)], Vec::new(), data_type)
     }
 
     /// The user's own text for an expression. It can only be printed, and only where that text means the same.
     pub fn verbatim(&self, statement: &str) -> Self {
         let (op, text) = (Op::unmodelled("text that was copied"), self.span.of(statement).to_owned());
-        Self { is_atom: self.is_atom, ..Self::made(op, vec![text], Vec::new(), self.data_type.clone()) }
+        Self { is_atom: self.is_atom, ..Self::from_pieces(op, vec![text], Vec::new(), self.data_type.clone()) }
     }
 
     pub fn null(data_type: &DataType) -> Self {
-        Self::made(Op::Literal(None), vec!["NULL".into()], Vec::new(), DataType::Void).cast(data_type, false)
+        Self::from_pieces(Op::Literal(None), vec!["NULL".into()], Vec::new(), DataType::Void).cast(data_type, false)
     }
 
     pub fn boolean(value: bool) -> Self {
-        Self::made(Op::Literal(Some(value.to_string())), vec![value.to_string()], Vec::new(), DataType::Boolean)
+        Self::from_pieces(Op::Literal(Some(value.to_string())), vec![value.to_string()], Vec::new(), DataType::Boolean)
     }
 
     pub fn integer(value: i32) -> Self {
-        let literal = Self::made(Op::Literal(Some(value.to_string())), vec![value.to_string()], vec![], DataType::Int);
+        let literal =
+            Self::from_pieces(Op::Literal(Some(value.to_string())), vec![value.to_string()], vec![], DataType::Int);
         Self { is_atom: value >= 0, ..literal }
     }
 
@@ -53,14 +54,14 @@ impl Expr {
         if dialect.has_raw_strings && sql.contains('\\') {
             sql = format!("CAST(X'{}' AS STRING)", text.bytes().map(|byte| format!("{byte:02x}")).join(""));
         }
-        Some(Self::made(Op::Literal(Some(text.into())), vec![sql], Vec::new(), data_type.clone()))
+        Some(Self::from_pieces(Op::Literal(Some(text.into())), vec![sql], Vec::new(), data_type.clone()))
     }
 
     pub fn call(name: &str, arguments: Vec<Self>, data_type: DataType) -> Self {
         let mut pieces = vec![", ".to_owned(); arguments.len() + 1];
         pieces[arguments.len()] = ")".into();
         pieces[0] = format!("{name}({}", if arguments.is_empty() { ")" } else { "" });
-        Self::made(Op::function(name, arguments.len()), pieces, arguments, data_type)
+        Self::from_pieces(Op::function(name, arguments.len()), pieces, arguments, data_type)
     }
 
     /// The same call, with `IGNORE NULLS`.
@@ -75,7 +76,7 @@ impl Expr {
     pub fn cast(self, to: &DataType, is_try: bool) -> Self {
         let opening = if is_try { "TRY_CAST(" } else { "CAST(" };
         let pieces = vec![opening.into(), format!(" AS {})", to.to_string().to_uppercase())];
-        Self::made(Op::Cast { to: to.clone(), is_try }, pieces, vec![self], to.clone())
+        Self::from_pieces(Op::Cast { to: to.clone(), is_try }, pieces, vec![self], to.clone())
     }
 
     pub fn compare(self, comparison: Comparison, other: Self) -> Self {
@@ -85,7 +86,7 @@ impl Expr {
 
     pub fn null_test(self, negated: bool) -> Self {
         let pieces = vec![String::new(), if negated { " IS NOT NULL" } else { " IS NULL" }.into()];
-        let test = Self::made(Op::IsNull { negated }, pieces, vec![self.into_operand()], DataType::Boolean);
+        let test = Self::from_pieces(Op::IsNull { negated }, pieces, vec![self.into_operand()], DataType::Boolean);
         Self { is_atom: false, ..test }
     }
 

@@ -16,7 +16,7 @@ use std::hash::{Hash, Hasher};
 use itertools::Itertools;
 use unskew_model::DataType;
 
-pub use self::op::{Call, Comparison, Direction, Interval, Op, Over, Pattern, Subquery, SubqueryForm};
+pub use self::op::{Call, Comparison, Direction, Interval, Op, Pattern, Subquery, SubqueryForm, WindowOp};
 use crate::functions::Kind;
 use crate::parse::is_word_character;
 use crate::{ColumnId, Span, quote};
@@ -36,7 +36,7 @@ pub struct Expr {
 
 impl Expr {
     /// The operands must lie within the span, in order.
-    pub(crate) fn written(op: Op, operands: Vec<Self>, span: Span, is_atom: bool, text: &str) -> Self {
+    pub(crate) fn from_source(op: Op, operands: Vec<Self>, span: Span, is_atom: bool, text: &str) -> Self {
         let starts = operands.iter().map(|operand| operand.span.start).chain([span.end]);
         let ends = [span.start].into_iter().chain(operands.iter().map(|operand| operand.span.end));
         // The columns of a star all have its span.

@@ -51,7 +51,7 @@ pub enum Op {
     Struct,
     Call(Call),
     /// The call, its `PARTITION BY` and its `ORDER BY`. Only until its `SELECT` is bound: a plan has window nodes.
-    Window(Box<Over>),
+    Window(Box<WindowOp>),
     /// Its operands are any value to look for, then the columns of this query that the subquery reads.
     Subquery(Box<Subquery>),
     /// Deterministic syntax whose text we can copy, but whose value we cannot tell.
@@ -105,7 +105,7 @@ pub struct Direction {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub struct Over {
+pub struct WindowOp {
     pub partition_keys: usize,
     pub directions: Vec<Direction>,
     pub frame: Option<Frame>,

@@ -5,7 +5,7 @@ use itertools::Itertools;
 use super::Parser;
 use super::lexer::TokenKind;
 use crate::Result;
-use crate::ast::{self, Expr, Identifier, Kind, Over, WindowSpec};
+use crate::ast::{self, Expr, ExprKind, Identifier, OverClause, WindowSpec};
 use crate::expr::{Call, Op};
 use crate::plan::{Frame, FrameBound};
 
@@ -18,7 +18,7 @@ impl Parser<'_> {
         let start = path[0].span.start;
         let name = path.iter().map(|part| part.name.to_lowercase()).join(".");
         if let Some((op, operands)) = self.special_call(&name)? {
-            return Ok(Expr::new(Kind::Apply(op), operands, self.since(start)));
+            return Ok(Expr::new(ExprKind::Apply(op), operands, self.since(start)));
         }
         let (mut call, mut operands) = (Call::new(&name, 0), Vec::new());
         self.expect("(")?;
@@ -57,7 +57,7 @@ impl Parser<'_> {
         let span = self.since(start);
         let is_alias = self.peek(1).kind == TokenKind::End || self.is_any(1, &[",", ")", "FROM"]);
         let over = (!is_alias && self.eat("OVER")).then(|| self.over()).transpose()?;
-        Ok(Expr::new(Kind::Call(Box::new(ast::Call { call, span, over })), operands, self.since(start)))
+        Ok(Expr::new(ExprKind::Call(Box::new(ast::FunctionCall { op: call, span, over })), operands, self.since(start)))
     }
 
     /// The commas ahead, up to the parenthesis that closes the current list.
@@ -102,7 +102,11 @@ impl Parser<'_> {
             "extract" => {
                 let field = self.advance();
                 let text = self.name_of(field).trim_matches('\'').to_owned();
-                operands.push(Expr::new(Kind::Literal(Some(text), unskew_model::DataType::String), vec![], field.span));
+                operands.push(Expr::new(
+                    ExprKind::Literal(Some(text), unskew_model::DataType::String),
+                    vec![],
+                    field.span,
+                ));
                 self.expect("FROM")?;
                 operands.push(self.value()?);
                 Op::function("extract", 2)
@@ -127,14 +131,14 @@ impl Parser<'_> {
         Ok(Some((op, operands)))
     }
 
-    pub(super) fn over(&mut self) -> Result<Over> {
+    pub(super) fn over(&mut self) -> Result<OverClause> {
         if !self.eat("(") {
-            return Ok(Over::Named(self.identifier()?));
+            return Ok(OverClause::Named(self.identifier()?));
         }
         if self.is_identifier(0) && self.is(1, ")") {
             let name = self.identifier()?;
             self.advance();
-            return Ok(Over::Named(name));
+            return Ok(OverClause::Named(name));
         }
         let mut spec = WindowSpec { start: self.start(), ..WindowSpec::default() };
         if self.eat_any(&["PARTITION BY", "DISTRIBUTE BY", "CLUSTER BY"]).is_some() {
@@ -153,7 +157,7 @@ impl Parser<'_> {
             spec.frame = Some(Frame { counts_rows: unit == "ROWS", first, last, text });
         }
         self.expect(")")?;
-        Ok(Over::Spec(spec))
+        Ok(OverClause::Spec(spec))
     }
 
     fn frame_bound(&mut self) -> Result<FrameBound> {
@@ -169,7 +173,7 @@ impl Parser<'_> {
         };
         let sign = if direction == "PRECEDING" { -1 } else { 1 };
         let bound = match distance.kind {
-            Kind::Apply(Op::Interval(interval)) => interval.times(sign).map(FrameBound::Interval),
+            ExprKind::Apply(Op::Interval(interval)) => interval.times(sign).map(FrameBound::Interval),
             _ => distance.integer().and_then(|offset| offset.checked_mul(sign.into())).map(FrameBound::Offset),
         };
         Ok(bound.unwrap_or(FrameBound::Other))

@@ -4,7 +4,7 @@ use unskew_model::coercion::Arithmetic;
 
 use super::Parser;
 use super::lexer::TokenKind;
-use crate::ast::{Expr, Kind, SubqueryForm};
+use crate::ast::{Expr, ExprKind, SubqueryForm};
 use crate::expr::{Comparison, Op, Pattern};
 use crate::{Result, Unsupported};
 
@@ -65,7 +65,7 @@ impl Parser<'_> {
             Op::Between { negated }
         } else if self.eat("IN") {
             if self.starts_query(1) {
-                let kind = Kind::Subquery(SubqueryForm::In { negated }, self.subquery()?);
+                let kind = ExprKind::Subquery(SubqueryForm::In { negated }, self.subquery()?);
                 return Ok(Expr { is_atom: false, ..Expr::new(kind, operands, self.since(start)) });
             }
             operands.extend(self.parenthesised(Self::expression)?);
@@ -118,20 +118,20 @@ impl Parser<'_> {
         while let Some(infix) = self.infix().filter(|infix| infix.strength > strength) {
             self.next += infix.tokens;
             let right = self.value_binding_tighter_than(infix.strength)?;
-            left = self.extended(left, infix.op, Some(right));
+            left = self.apply_operator(left, infix.op, Some(right));
             left.is_atom = false;
         }
         Ok(left)
     }
 
     /// Applies an operator that ends at the last token that was read.
-    pub(super) fn extended(&self, mut left: Expr, op: Op, right: Option<Expr>) -> Expr {
+    pub(super) fn apply_operator(&self, mut left: Expr, op: Op, right: Option<Expr>) -> Expr {
         let span = self.since(left.span.start);
         let too_long = || Op::Unmodelled(Unsupported::construct("a chain of more than 2,000 operators"));
         if left.height < MAX_HEIGHT {
-            return Expr::new(Kind::Apply(op), [left].into_iter().chain(right).collect(), span);
+            return Expr::new(ExprKind::Apply(op), [left].into_iter().chain(right).collect(), span);
         }
-        if !matches!(&left.kind, Kind::Apply(op) if *op == too_long()) {
+        if !matches!(&left.kind, ExprKind::Apply(op) if *op == too_long()) {
             left = Expr::compound(too_long(), vec![left], span);
         }
         left.operands.extend(right);
@@ -210,7 +210,7 @@ impl Parser<'_> {
             } else {
                 return Ok(value);
             };
-            value = self.extended(value, op, operand);
+            value = self.apply_operator(value, op, operand);
         }
     }
 }

@@ -5,7 +5,7 @@ use unskew_model::JoinType;
 use super::Parser;
 use super::lexer::TokenKind;
 use super::query::CLAUSE_WORDS;
-use crate::ast::{Chain, Constraint, Expr, Identifier, Join, Kind, LateralView, Table, TableKind};
+use crate::ast::{Expr, ExprKind, Identifier, JoinChain, JoinClause, JoinConstraint, LateralView, TableKind, TableRef};
 use crate::{Result, Span};
 
 /// Spark never takes these for a table's alias.
@@ -28,23 +28,23 @@ const JOINS: [(&str, JoinType); 13] = [
     ("LEFT ANTI JOIN", JoinType::Anti),
 ];
 
-impl Table {
+impl TableRef {
     pub(super) fn new(kind: TableKind, span: Span) -> Self {
         Self { kind, alias: None, column_aliases: Vec::new(), is_sampled: false, span }
     }
 }
 
 impl Parser<'_> {
-    pub(super) fn from(&mut self) -> Result<Chain> {
+    pub(super) fn from(&mut self) -> Result<JoinChain> {
         let start = self.start();
         self.eat("LATERAL");
-        let mut chain = Chain { first: self.table()?, joins: Vec::new() };
+        let mut chain = JoinChain { first: self.table()?, joins: Vec::new() };
         loop {
             if let Some(join) = self.join()? {
                 chain.joins.push(join);
             } else if let Some(construct) = self.pivot()? {
                 let kind = TableKind::Unsupported { construct: construct.into(), inputs: Some(Box::new(chain)) };
-                chain = Chain { first: Table::new(kind, self.since(start)), joins: Vec::new() };
+                chain = JoinChain { first: TableRef::new(kind, self.since(start)), joins: Vec::new() };
             } else {
                 return Ok(chain);
             }
@@ -66,7 +66,7 @@ impl Parser<'_> {
         self.is_any(0, &["PIVOT", "UNPIVOT"]) && self.is_any(1, &["(", "INCLUDE", "EXCLUDE"])
     }
 
-    fn join(&mut self) -> Result<Option<Join>> {
+    fn join(&mut self) -> Result<Option<JoinClause>> {
         let start = self.start();
         let is_comma = self.eat(",");
         let is_natural = !is_comma && self.eat("NATURAL");
@@ -80,15 +80,15 @@ impl Parser<'_> {
         let is_lateral = self.eat("LATERAL");
         let right = self.table()?;
         let constraint = match () {
-            _ if is_natural => Constraint::Natural,
-            _ if !is_comma && self.eat("ON") => Constraint::On(self.expression()?),
-            _ if !is_comma && self.eat("USING") => Constraint::Using(self.parenthesised(Self::identifier)?),
-            _ => Constraint::None,
+            _ if is_natural => JoinConstraint::Natural,
+            _ if !is_comma && self.eat("ON") => JoinConstraint::On(self.expression()?),
+            _ if !is_comma && self.eat("USING") => JoinConstraint::Using(self.parenthesised(Self::identifier)?),
+            _ => JoinConstraint::None,
         };
-        Ok(Some(Join { join_type, is_lateral, right, constraint, span: self.since(start) }))
+        Ok(Some(JoinClause { join_type, is_lateral, right, constraint, span: self.since(start) }))
     }
 
-    pub(super) fn table(&mut self) -> Result<Table> {
+    pub(super) fn table(&mut self) -> Result<TableRef> {
         let start = self.start();
         let kind = self.nested(Self::table_kind)?;
         let is_sampled = self.at("TABLESAMPLE");
@@ -102,7 +102,7 @@ impl Parser<'_> {
         let alias = self.table_alias()?;
         let has_columns = alias.is_some() && self.at("(");
         let column_aliases = if has_columns { self.parenthesised(Self::identifier)? } else { Vec::new() };
-        Ok(Table { kind, alias, column_aliases, is_sampled, span: self.since(start) })
+        Ok(TableRef { kind, alias, column_aliases, is_sampled, span: self.since(start) })
     }
 
     fn table_kind(&mut self) -> Result<TableKind> {
@@ -178,7 +178,7 @@ impl Parser<'_> {
         self.expect("LATERAL VIEW")?;
         let is_outer = self.eat("OUTER");
         let generator: Expr = self.expression_atom()?;
-        if !matches!(generator.kind, Kind::Call(_)) {
+        if !matches!(generator.kind, ExprKind::Call(_)) {
             return self.expected("a generator such as explode(..)");
         }
         // Without a name of its own, Spark takes `AS` for one.

@@ -4,7 +4,7 @@ use unskew_model::DataType;
 
 use super::Parser;
 use super::lexer::TokenKind;
-use crate::ast::{Expr, Kind};
+use crate::ast::{Expr, ExprKind};
 use crate::expr::{Interval, Op};
 use crate::{Result, quote};
 
@@ -46,8 +46,8 @@ impl Parser<'_> {
             return Ok(None);
         } else if let Some(word) = self.eat_any(&["NULL", "TRUE", "FALSE"]) {
             match word {
-                "NULL" => Kind::Literal(None, DataType::Void),
-                _ => Kind::Literal(Some(word.to_lowercase()), DataType::Boolean),
+                "NULL" => ExprKind::Literal(None, DataType::Void),
+                _ => ExprKind::Literal(Some(word.to_lowercase()), DataType::Boolean),
             }
         } else if self.at("INTERVAL") && self.is_interval_value(1) {
             self.interval()
@@ -65,10 +65,10 @@ impl Parser<'_> {
         Ok(Some(Expr { is_atom: !is_negative, ..Expr::new(kind, Vec::new(), self.since(start)) }))
     }
 
-    fn typed_string(&mut self, data_type: DataType) -> Kind {
+    fn typed_string(&mut self, data_type: DataType) -> ExprKind {
         match self.strings() {
-            Some(text) => Kind::Literal(Some(text), data_type),
-            None => Kind::Apply(Op::unmodelled("a string with a ${variable}")),
+            Some(text) => ExprKind::Literal(Some(text), data_type),
+            None => ExprKind::Apply(Op::unmodelled("a string with a ${variable}")),
         }
     }
 
@@ -108,7 +108,7 @@ impl Parser<'_> {
     }
 
     /// Only a whole number of one unit is modelled, as in `INTERVAL 3 DAYS`, `INTERVAL '3' DAY` or `INTERVAL '3 days'`.
-    fn interval(&mut self) -> Kind {
+    fn interval(&mut self) -> ExprKind {
         self.advance();
         let mut words = String::new();
         while self.is_interval_value(0)
@@ -129,11 +129,11 @@ impl Parser<'_> {
             [count, unit] => count.parse().ok().and_then(|count| Interval::of(count, unit)),
             _ => None,
         };
-        Kind::Apply(interval.map_or_else(|| Op::unmodelled("this form of INTERVAL"), Op::Interval))
+        ExprKind::Apply(interval.map_or_else(|| Op::unmodelled("this form of INTERVAL"), Op::Interval))
     }
 }
 
-fn number(written: &str, is_negative: bool) -> Kind {
+fn number(written: &str, is_negative: bool) -> ExprKind {
     let written = written.to_lowercase();
     let digits = written.trim_end_matches(['l', 's', 'y', 'd', 'f', 'b']);
     let value = format!("{}{digits}", if is_negative { "-" } else { "" });
@@ -150,10 +150,10 @@ fn number(written: &str, is_negative: bool) -> Kind {
             let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
             let precision = (whole.trim_start_matches('0').len() + fraction.len()).max(1);
             if digits.contains('e') || precision > 38 {
-                return Kind::Apply(Op::unmodelled(format!("the number {written}")));
+                return ExprKind::Apply(Op::unmodelled(format!("the number {written}")));
             }
             DataType::Decimal(precision as u8, fraction.len() as u8)
         }
     };
-    Kind::Literal(Some(value), data_type)
+    ExprKind::Literal(Some(value), data_type)
 }

@@ -11,16 +11,16 @@ mod from;
 mod group_by;
 mod lexer;
 mod literal;
-mod meaning;
-mod over;
 mod primary;
 mod query;
+mod session_effect;
+mod shared_window;
 mod statement;
 
 pub(crate) use lexer::is_word_character;
 pub use lexer::{Token, TokenKind, scan};
-pub(crate) use meaning::{Definition, Meaning, Source};
-pub use over::SharedWindow;
+pub(crate) use session_effect::{CreateStatement, CreatedFrom, SessionEffect};
+pub use shared_window::SharedWindow;
 pub use statement::parse;
 
 use crate::ast::{Expr, Identifier};

@@ -2,7 +2,7 @@
 
 use super::Parser;
 use crate::Result;
-use crate::ast::{Expr, Item, Kind, Star, SubqueryForm};
+use crate::ast::{Expr, ExprKind, SelectItem, Star, SubqueryForm};
 use crate::expr::Op;
 
 impl Parser<'_> {
@@ -14,16 +14,16 @@ impl Parser<'_> {
         let (kind, operands) = if self.at("(") && self.is(self.lambda_parameters_end(), "->") {
             let parameters = self.parenthesised(Self::identifier)?;
             self.expect("->")?;
-            (Kind::Lambda(parameters), vec![self.expression()?])
+            (ExprKind::Lambda(parameters), vec![self.expression()?])
         } else if self.is_identifier(0) && self.is(1, "->") {
             let parameter = self.identifier()?;
             self.advance();
-            (Kind::Lambda(vec![parameter]), vec![self.expression()?])
+            (ExprKind::Lambda(vec![parameter]), vec![self.expression()?])
         } else if self.at("(") && self.starts_query(1) {
-            (Kind::Subquery(SubqueryForm::Scalar, self.subquery()?), Vec::new())
+            (ExprKind::Subquery(SubqueryForm::Scalar, self.subquery()?), Vec::new())
         } else if self.at("EXISTS (") && self.starts_query(2) {
             self.advance();
-            (Kind::Subquery(SubqueryForm::Exists, self.subquery()?), Vec::new())
+            (ExprKind::Subquery(SubqueryForm::Exists, self.subquery()?), Vec::new())
         } else if self.at("(") {
             let mut items = self.parenthesised(Self::item)?;
             if items.len() == 1 && items[0].aliases.is_empty() {
@@ -37,7 +37,7 @@ impl Parser<'_> {
             self.case()?
         } else if self.eat("?") || (self.eat(":") && self.identifier().is_ok()) {
             self.parameters.push(self.since(start));
-            (Kind::Apply(Op::unmodelled("a parameter")), Vec::new())
+            (ExprKind::Apply(Op::unmodelled("a parameter")), Vec::new())
         } else if self.at("*") {
             (self.star(Vec::new())?, Vec::new())
         } else if self.is_identifier(0) {
@@ -45,7 +45,7 @@ impl Parser<'_> {
             if self.at("(") {
                 return self.call(&path);
             }
-            (if self.eat(".") { self.star(path)? } else { Kind::Name(path) }, Vec::new())
+            (if self.eat(".") { self.star(path)? } else { ExprKind::Name(path) }, Vec::new())
         } else {
             return self.expected("an expression");
         };
@@ -61,14 +61,14 @@ impl Parser<'_> {
         if self.is_identifier(ahead) && self.is(ahead + 1, ")") { ahead + 2 } else { 0 }
     }
 
-    fn star(&mut self, qualifier: Vec<crate::ast::Identifier>) -> Result<Kind> {
+    fn star(&mut self, qualifier: Vec<crate::ast::Identifier>) -> Result<ExprKind> {
         self.expect("*")?;
         let has_except = self.at("EXCEPT (") && !self.starts_query(2);
         let except = if has_except && self.eat("EXCEPT") { self.parenthesised(Self::path)? } else { Vec::new() };
-        Ok(Kind::Star(Star { qualifier, except }))
+        Ok(ExprKind::Star(Star { qualifier, except }))
     }
 
-    fn case(&mut self) -> Result<(Kind, Vec<Expr>)> {
+    fn case(&mut self) -> Result<(ExprKind, Vec<Expr>)> {
         self.expect("CASE")?;
         let has_subject = !self.at("WHEN");
         let mut operands = if has_subject { vec![self.expression()?] } else { Vec::new() };
@@ -85,11 +85,11 @@ impl Parser<'_> {
             operands.push(self.expression()?);
         }
         self.expect("END")?;
-        Ok((Kind::Apply(Op::Case { has_subject }), operands))
+        Ok((ExprKind::Apply(Op::Case { has_subject }), operands))
     }
 }
 
-fn structure(items: Vec<Item>) -> (Kind, Vec<Expr>) {
+fn structure(items: Vec<SelectItem>) -> (ExprKind, Vec<Expr>) {
     let (aliases, operands) = items.into_iter().map(|mut item| (item.aliases.pop(), item.value)).unzip();
-    (Kind::Struct(aliases), operands)
+    (ExprKind::Struct(aliases), operands)
 }

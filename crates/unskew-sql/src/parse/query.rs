@@ -2,7 +2,10 @@
 
 use super::Parser;
 use super::lexer::TokenKind;
-use crate::ast::{Body, Clauses, Cte, DistributeBy, Hint, Identifier, Item, Over, Query, Select, SortItem, Table};
+use crate::ast::{
+    Cte, DistributeBy, Hint, Identifier, OverClause, Query, QueryBody, Select, SelectItem, SortItem, TableRef,
+    TrailingClauses,
+};
 use crate::error::unsupported;
 use crate::expr::Direction;
 use crate::plan::SetOperator;
@@ -88,28 +91,32 @@ impl Parser<'_> {
     }
 
     /// `INTERSECT` binds tighter than `UNION` and `EXCEPT`.
-    fn set_operations(&mut self) -> Result<Body> {
+    fn set_operations(&mut self) -> Result<QueryBody> {
         let looser = [("UNION", SetOperator::Union), ("EXCEPT", SetOperator::Except), ("MINUS", SetOperator::Except)];
         self.set_chain(&looser, |parser| {
             parser.set_chain(&[("INTERSECT", SetOperator::Intersect)], Self::primary_query)
         })
     }
 
-    fn set_chain(&mut self, operators: &[(&str, SetOperator)], operand: fn(&mut Self) -> Result<Body>) -> Result<Body> {
+    fn set_chain(
+        &mut self,
+        operators: &[(&str, SetOperator)],
+        operand: fn(&mut Self) -> Result<QueryBody>,
+    ) -> Result<QueryBody> {
         let (mut body, mut levels) = (operand(self)?, 0);
         while let Some(&(_, next)) = operators.iter().find(|(word, _)| self.eat(word)) {
             let is_all = self.eat_any(&["ALL", "DISTINCT"]) == Some("ALL");
             let right = operand(self)?;
             match &mut body {
                 // A long UNION ALL stays one level deep.
-                Body::Set { operator: SetOperator::Union, keeps_duplicates: true, operands }
+                QueryBody::Set { operator: SetOperator::Union, keeps_duplicates: true, operands }
                     if next == SetOperator::Union && is_all =>
                 {
                     operands.push(right);
                 }
                 _ if levels == 10 * super::MAX_NESTING => return Err(Limit::Nesting.into()),
                 _ => {
-                    body = Body::Set { operator: next, keeps_duplicates: is_all, operands: vec![body, right] };
+                    body = QueryBody::Set { operator: next, keeps_duplicates: is_all, operands: vec![body, right] };
                     levels += 1;
                 }
             }
@@ -117,16 +124,16 @@ impl Parser<'_> {
         Ok(body)
     }
 
-    fn primary_query(&mut self) -> Result<Body> {
+    fn primary_query(&mut self) -> Result<QueryBody> {
         let start = self.start();
         if self.at("(") {
-            Ok(Body::Nested(self.subquery()?))
+            Ok(QueryBody::Nested(self.subquery()?))
         } else if self.at("VALUES") {
-            Ok(Body::Table(Box::new(self.table()?)))
+            Ok(QueryBody::Table(Box::new(self.table()?)))
         } else if self.eat("TABLE") {
             let name = self.path()?;
             let kind = self.named_table(name);
-            Ok(Body::Table(Box::new(Table::new(kind, self.since(start)))))
+            Ok(QueryBody::Table(Box::new(TableRef::new(kind, self.since(start)))))
         } else if self.at("FROM") {
             unsupported("a query that starts with FROM")
         } else if self.at("SELECT TRANSFORM (") && self.is_any(self.closing(2) + 1, &["USING", "ROW", "RECORDWRITER"])
@@ -134,7 +141,7 @@ impl Parser<'_> {
         {
             unsupported("TRANSFORM with a script")
         } else {
-            Ok(Body::Select(Box::new(self.select()?)))
+            Ok(QueryBody::Select(Box::new(self.select()?)))
         }
     }
 
@@ -180,7 +187,7 @@ impl Parser<'_> {
     }
 
     /// An expression with its aliases.
-    pub(super) fn item(&mut self) -> Result<Item> {
+    pub(super) fn item(&mut self) -> Result<SelectItem> {
         let value = self.expression()?;
         let is_alias = |parser: &Self| {
             let ends_item = parser.peek(1).kind == TokenKind::End || parser.is_any(1, &[",", ")", ";", "FROM"]);
@@ -191,10 +198,10 @@ impl Parser<'_> {
             has_as if has_as || is_alias(self) => vec![self.identifier()?],
             _ => Vec::new(),
         };
-        Ok(Item { value, aliases })
+        Ok(SelectItem { value, aliases })
     }
 
-    fn named_windows(&mut self) -> Result<Vec<(Identifier, Over)>> {
+    fn named_windows(&mut self) -> Result<Vec<(Identifier, OverClause)>> {
         if !self.eat("WINDOW") {
             return Ok(Vec::new());
         }
@@ -205,8 +212,8 @@ impl Parser<'_> {
         })
     }
 
-    fn clauses(&mut self) -> Result<Clauses> {
-        let mut clauses = Clauses::default();
+    fn clauses(&mut self) -> Result<TrailingClauses> {
+        let mut clauses = TrailingClauses::default();
         if self.eat("ORDER BY") {
             clauses.order_by = self.list(Self::sort_item)?;
             clauses.order_by_end = self.since(0).end;

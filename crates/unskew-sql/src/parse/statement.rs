@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use super::Parser;
 use super::lexer::TokenKind;
-use crate::ast::{Query, Statement, Target, View};
+use crate::ast::{Query, Statement, Target, ViewDefinition};
 use crate::error::unsupported;
 use crate::{Dialect, Error, Result, Unsupported};
 
@@ -21,7 +21,7 @@ pub fn parse(text: &str, dialect: &Dialect) -> Result<Statement> {
         let is_ended = parser.at(";");
         while parser.eat(";") {}
         match defined.filter(|_| is_ended && parser.peek(0).kind != TokenKind::End) {
-            Some((name, columns)) => views.push(View { name, columns, query }),
+            Some((name, columns)) => views.push(ViewDefinition { name, columns, query }),
             None => break (target, query),
         }
     };

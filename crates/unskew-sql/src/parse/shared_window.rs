@@ -1,6 +1,6 @@
 //! Gives the window functions in an expression the `PARTITION BY` and `ORDER BY` that its caller has set aside.
 
-use crate::ast::{Expr, Kind, Over};
+use crate::ast::{Expr, ExprKind, OverClause};
 use crate::functions;
 use crate::{Dialect, Result};
 
@@ -10,7 +10,7 @@ pub struct SharedWindow {
     pub order_by: String,
 }
 
-pub struct Completed {
+pub struct WindowedExpression {
     pub text: String,
     /// The first part of each name that it reads.
     pub names: Vec<String>,
@@ -19,27 +19,27 @@ pub struct Completed {
 impl SharedWindow {
     /// `id - lag(id)` becomes `id - lag(id) OVER (PARTITION BY .. ORDER BY ..)`. A call keeps any frame or order that
     /// its own `OVER` gives.
-    pub fn complete(&self, text: &str, dialect: &Dialect) -> Result<Completed> {
+    pub fn complete(&self, text: &str, dialect: &Dialect) -> Result<WindowedExpression> {
         let root = super::expression(text, dialect)?;
         let (mut pending, mut names, mut insertions) = (vec![&root], Vec::new(), Vec::new());
         while let Some(part) = pending.pop() {
             pending.extend(&part.operands);
             match &part.kind {
-                Kind::Name(parts) => names.push(parts[0].name.clone()),
+                ExprKind::Name(parts) => names.push(parts[0].name.clone()),
                 _ => insertions.extend(self.insertion(part)),
             }
         }
         // A call alone that we do not know may be a user's aggregate.
-        if let (Kind::Call(call), []) = (&root.kind, &insertions[..])
+        if let (ExprKind::Call(call), []) = (&root.kind, &insertions[..])
             && call.over.is_none()
-            && call.call.function().is_none()
+            && call.op.function().is_none()
         {
             insertions.push((call.span.end, self.over()));
         }
         insertions.sort();
         let mut text = text.to_owned();
         insertions.into_iter().rev().for_each(|(offset, clauses)| text.insert_str(offset, &clauses));
-        Ok(Completed { text, names })
+        Ok(WindowedExpression { text, names })
     }
 
     fn over(&self) -> String {
@@ -47,12 +47,12 @@ impl SharedWindow {
     }
 
     fn insertion(&self, part: &Expr) -> Option<(usize, String)> {
-        let Kind::Call(call) = &part.kind else { return None };
+        let ExprKind::Call(call) = &part.kind else { return None };
         match &call.over {
-            None if call.call.is(functions::Kind::Window) || call.call.is(functions::Kind::Aggregate) => {
+            None if call.op.is(functions::Kind::Window) || call.op.is(functions::Kind::Aggregate) => {
                 Some((call.span.end, self.over()))
             }
-            Some(Over::Spec(spec)) if spec.partition_by.is_empty() => {
+            Some(OverClause::Spec(spec)) if spec.partition_by.is_empty() => {
                 let order = if spec.order_by.is_empty() { &*self.order_by } else { "" };
                 Some((spec.start, format!("{} {order} ", self.partition_by)))
             }

@@ -7,14 +7,14 @@ use crate::ast::Identifier;
 use crate::{Dialect, quote};
 
 #[derive(Debug, Clone, PartialEq)]
-pub enum Meaning {
+pub enum SessionEffect {
     Sets {
         name: String,
         value: String,
     },
     /// One setting, or all.
     Resets(Option<String>),
-    Defines(Definition),
+    Defines(CreateStatement),
     /// Its columns change.
     Alters(Vec<String>),
     /// Its rows change.
@@ -27,15 +27,15 @@ pub enum Meaning {
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub struct Definition {
+pub struct CreateStatement {
     pub name: Vec<String>,
     pub is_temporary: bool,
     pub replaces: bool,
-    pub source: Source,
+    pub source: CreatedFrom,
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub enum Source {
+pub enum CreatedFrom {
     Query,
     /// The table has its partition columns last, wherever the query has them.
     PartitionedQuery,
@@ -44,39 +44,45 @@ pub enum Source {
     Unknown,
 }
 
-impl Meaning {
+impl SessionEffect {
     pub fn of(text: &str, dialect: &Dialect) -> Self {
         // The start of a statement counts even if a variable further on has no value.
         let start = text.split("${").next().unwrap_or(text);
         let parser = Parser::new(text, dialect).or_else(|_| Parser::new(start.trim_end_matches(['\'', '"']), dialect));
-        parser.ok().and_then(|mut parser| parser.meaning(start.len() == text.len())).unwrap_or(Self::Nothing)
+        parser.ok().and_then(|mut parser| parser.effect(start.len() == text.len())).unwrap_or(Self::Nothing)
     }
 }
 
 impl Parser<'_> {
-    fn meaning(&mut self, is_whole: bool) -> Option<Meaning> {
+    fn effect(&mut self, is_whole: bool) -> Option<SessionEffect> {
         let rest = |parser: &Self| parser.text[parser.peek(0).span.start..].trim().to_owned();
         if self.eat("SET TIME ZONE") {
-            return Some(Meaning::Sets { name: conf::TIME_ZONE.into(), value: rest(self).replace(['\'', '"'], "") });
+            return Some(SessionEffect::Sets {
+                name: conf::TIME_ZONE.into(),
+                value: rest(self).replace(['\'', '"'], ""),
+            });
         }
         if self.at("SET") && !self.is_any(1, &["VAR", "VARIABLE", "CATALOG"]) {
             self.advance();
             let rest = rest(self);
             let (name, value) = rest.split_once('=').filter(|_| is_whole)?;
-            return Some(Meaning::Sets { name: quote::unquoted(name.trim()), value: quote::unquoted(value.trim()) });
+            return Some(SessionEffect::Sets {
+                name: quote::unquoted(name.trim()),
+                value: quote::unquoted(value.trim()),
+            });
         }
         if self.eat("RESET") {
-            return Some(Meaning::Resets(Some(quote::unquoted(&rest(self))).filter(|name| !name.is_empty())));
+            return Some(SessionEffect::Resets(Some(quote::unquoted(&rest(self))).filter(|name| !name.is_empty())));
         }
         if self.eat_any(&["DROP VIEW", "DROP TABLE"]).is_some() {
             self.eat("IF EXISTS");
-            return self.name_parts().map(Meaning::Drops);
+            return self.name_parts().map(SessionEffect::Drops);
         }
         if self.eat_any(&["ALTER VIEW", "ALTER TABLE"]).is_some() {
             let name = self.name_parts()?;
             return self
                 .is_any(0, &["AS", "RENAME", "ADD", "DROP", "ALTER", "CHANGE", "REPLACE"])
-                .then_some(Meaning::Alters(name))
+                .then_some(SessionEffect::Alters(name))
                 .filter(|_| !self.is_any(1, &["PARTITION", "IF", "CONSTRAINT"]));
         }
         let whole_name = |parser: &mut Self| {
@@ -84,27 +90,27 @@ impl Parser<'_> {
             (parser.peek(0).kind == TokenKind::End).then_some(name)
         };
         if self.eat_any(&["USE CATALOG", "SET CATALOG"]).is_some() {
-            return Some(Meaning::UsesCatalog(whole_name(self).map(|name| name.join("."))));
+            return Some(SessionEffect::UsesCatalog(whole_name(self).map(|name| name.join("."))));
         }
         if self.eat_any(&["USE DATABASE", "USE SCHEMA", "USE NAMESPACE", "USE"]).is_some() {
-            return Some(Meaning::UsesSchema(whole_name(self)));
+            return Some(SessionEffect::UsesSchema(whole_name(self)));
         }
         let has = |parser: &Self, word: &str| (0..parser.tokens.len()).any(|ahead| parser.is(ahead, word));
         let (start, replaces) = (self.next, self.at("CREATE OR REPLACE") || self.at("REPLACE"));
-        let Some(name) = self.name_to_define() else { return self.written().map(Meaning::Writes) };
+        let Some(name) = self.name_to_define() else { return self.written_table().map(SessionEffect::Writes) };
         let is_temporary = self.tokens[start..self.next].iter().any(|token| {
             ["TEMP", "TEMPORARY", "CACHE"].iter().any(|word| self.text_of(*token).eq_ignore_ascii_case(word))
         });
         let source = match !is_whole || ["SELECT", "VALUES", "TABLE"].iter().any(|word| has(self, word)) {
-            true if has(self, "PARTITIONED") => Source::PartitionedQuery,
-            true => Source::Query,
-            false => self.located().map_or(Source::Unknown, Source::Path),
+            true if has(self, "PARTITIONED") => CreatedFrom::PartitionedQuery,
+            true => CreatedFrom::Query,
+            false => self.query_of_path().map_or(CreatedFrom::Unknown, CreatedFrom::Path),
         };
-        Some(Meaning::Defines(Definition { name, is_temporary, replaces, source }))
+        Some(SessionEffect::Defines(CreateStatement { name, is_temporary, replaces, source }))
     }
 
     /// The table that a statement changes the rows of. A `WITH` may come first.
-    fn written(&mut self) -> Option<Vec<String>> {
+    fn written_table(&mut self) -> Option<Vec<String>> {
         const VERBS: [&str; 6] = ["INSERT INTO", "INSERT OVERWRITE", "MERGE INTO", "DELETE FROM", "UPDATE", "TRUNCATE"];
         while self.eat_any(&VERBS).is_none() {
             (self.advance().kind != TokenKind::End).then_some(())?;
@@ -148,7 +154,7 @@ impl Parser<'_> {
     }
 
     /// `USING parquet` with a `LOCATION` or a `path` option, as a query. Other formats have options that matter.
-    fn located(&mut self) -> Option<String> {
+    fn query_of_path(&mut self) -> Option<String> {
         let format = self.eat_any(&["USING parquet", "USING delta"])?.trim_start_matches("USING ");
         self.eat_any(&["LOCATION", "OPTIONS ( path =", "OPTIONS ( path"])?;
         let path =
