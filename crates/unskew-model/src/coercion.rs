@@ -1,10 +1,11 @@
 //! Spark's implicit casts, which vary with ANSI mode and with the release.
 //!
-//! Each rule answers `None` for a pair of types that we have not checked on Spark.
+//! Each rule returns `None` for a pair of types that we have not checked against real Spark.
 
 use crate::DataType::{self, *};
 use crate::{Column, SparkConf, SparkVersion, conf};
 
+/// The ANSI mode and the Spark release, which together decide the implicit casts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Coercion {
     pub ansi: bool,
@@ -17,7 +18,7 @@ pub enum Arithmetic {
     Subtract,
     Multiply,
     Divide,
-    /// `DIV`.
+    /// The `DIV` operator.
     IntegralDivide,
     Remainder,
 }
@@ -31,7 +32,8 @@ impl Coercion {
         Self { ansi: !self.ansi, ..self }
     }
 
-    /// The same mode on the other side of Spark 4.0, which changed one rule.
+    /// Returns the rules for the same ANSI mode on the other side of Spark 4.0. That release changed how a string is
+    /// compared with a decimal of scale 0.
     pub fn with_other_release(self) -> Self {
         Self { version: if self.is_spark_4() { SparkVersion(3, 5) } else { SparkVersion(4, 0) }, ..self }
     }
@@ -52,7 +54,7 @@ impl Coercion {
         }
     }
 
-    /// The type that holds both, as for `coalesce`, `CASE`, `IN` and `UNION`.
+    /// The common type of `a` and `b`, as Spark picks it for `coalesce`, `CASE`, `IN` and `UNION`.
     pub fn wider(self, a: &DataType, b: &DataType) -> Option<DataType> {
         if a == b {
             return (*a != Unknown).then(|| a.clone());
@@ -60,7 +62,7 @@ impl Coercion {
         self.widen(a, b).or_else(|| self.widen(b, a))
     }
 
-    /// Without ANSI mode, one string among the values makes strings of them all, wherever it stands.
+    /// The common type of all the `types`. Without ANSI mode, a string in any position makes the common type a string.
     pub fn widest<'a>(self, types: impl IntoIterator<Item = &'a DataType>) -> Option<DataType> {
         let mut types: Vec<&DataType> = types.into_iter().collect();
         if !self.ansi {
@@ -84,7 +86,7 @@ impl Coercion {
             (Decimal(p1, s1), Decimal(p2, s2)) => {
                 let scale = *s1.max(s2);
                 let precision = (p1 - s1).max(p2 - s2) + scale;
-                // Past 38 digits the releases disagree on which end to cut.
+                // Past 38 digits, Spark's releases disagree on whether to drop whole digits or decimal places.
                 (precision <= 38).then_some(Decimal(precision, scale))?
             }
             (Date | TimestampNtz, Timestamp) | (Date, TimestampNtz) => b.clone(),
@@ -100,7 +102,8 @@ impl Coercion {
         })
     }
 
-    /// The types to which Spark casts the operands of numeric arithmetic. Two decimals may differ.
+    /// The types to which Spark casts the two operands of numeric arithmetic. The two types are equal, except that
+    /// decimals may differ in precision and scale.
     pub fn operands(self, operator: Arithmetic, a: &DataType, b: &DataType) -> Option<[DataType; 2]> {
         let as_number = |operand: &DataType, other: &DataType| match operand {
             String if self.ansi && other.is_numeric() => self.wider(operand, other),
@@ -123,7 +126,7 @@ impl Coercion {
 }
 
 impl Arithmetic {
-    /// The result's type, from those that [`Coercion::operands`] gives.
+    /// The type of the operation's result, given the operand types that [`Coercion::operands`] returns.
     pub fn result(self, [a, b]: &[DataType; 2]) -> DataType {
         let (&Decimal(p1, s1), &Decimal(p2, s2)) = (a, b) else { return a.clone() };
         let [p1, s1, p2, s2] = [p1, s1, p2, s2].map(i32::from);

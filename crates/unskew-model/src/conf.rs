@@ -40,7 +40,7 @@ pub const LEGACY_STATISTICS: &str = "spark.sql.legacy.statisticalAggregate";
 pub const RAW_STRINGS: &str = "spark.sql.parser.escapedStringLiterals";
 pub const DOUBLE_QUOTED_NAMES: &str = "spark.sql.ansi.doubleQuotedIdentifiers";
 
-/// Settings that change what an expression means, with the only value of each under which we can read one.
+/// Settings that change what an expression means, each with the only value under which we read expressions correctly.
 const ASSUMED_OF_EXPRESSIONS: [(&str, &str); 9] = [
     (PRECISION_LOSS, "true"),
     ("spark.sql.legacy.consecutiveStringLiterals.enabled", "false"),
@@ -53,7 +53,7 @@ const ASSUMED_OF_EXPRESSIONS: [(&str, &str); 9] = [
     ("spark.sql.timestampType", "TIMESTAMP_LTZ"),
 ];
 
-/// The same for the clauses of a query.
+/// Settings that change what a query's clauses mean, each with the only value under which we read queries correctly.
 const ASSUMED_OF_QUERIES: [(&str, &str); 8] = [
     ("spark.sql.ansi.relationPrecedence", "false"),
     ("spark.sql.groupByAliases", "true"),
@@ -79,7 +79,7 @@ enum SettingKind {
     Text,
 }
 
-/// Name, kind, and the default in the newest release. An empty default means unset.
+/// Each modelled setting's name, kind, and default in the newest Spark release. An empty default means unset.
 const SETTINGS: [(&str, SettingKind, &str); 34] = [
     (AQE, SettingKind::Flag, "true"),
     (SKEW_JOIN, SettingKind::Flag, "true"),
@@ -135,7 +135,7 @@ impl Default for SparkVersion {
 impl std::str::FromStr for SparkVersion {
     type Err = String;
 
-    /// Vendor builds such as `3.3.0-amzn-0` count as the release that they start with.
+    /// Parses a version. A vendor's build such as `3.3.0-amzn-0` counts as the release that its name starts with.
     fn from_str(text: &str) -> Result<Self, String> {
         let mut numbers = text.trim().split(['.', '-']).map(str::parse);
         match (numbers.next(), numbers.next().unwrap_or(Ok(0))) {
@@ -170,7 +170,7 @@ impl SparkConf {
         Self { version, values: BTreeMap::new() }
     }
 
-    /// Passes over a setting that we do not model.
+    /// Checks and stores a setting's value. A setting that we do not model is ignored.
     pub fn set(&mut self, name: &str, value: &str) -> Result<(), BadSetting> {
         let value = value.trim();
         if let Some((name, _)) =
@@ -208,7 +208,7 @@ impl SparkConf {
         self.text(name).eq_ignore_ascii_case("true")
     }
 
-    /// A size or a count. Zero when unset or negative, which is how Spark spells "never".
+    /// The value of a size or count setting. Returns zero if the setting is unset, or is negative (Spark's "never").
     pub fn number(&self, name: &str) -> u64 {
         parse_size(self.text(name)).map_or(0, |number| number.max(0) as u64)
     }
@@ -217,12 +217,12 @@ impl SparkConf {
         self.text(name).parse().unwrap_or(0.0)
     }
 
-    /// A setting, as `name=value`, under which we cannot read an expression as Spark would.
+    /// Returns a setting, as `name=value`, under which we cannot read an expression as Spark would.
     pub fn changes_expressions(&self) -> Option<String> {
         self.first_mismatch(&ASSUMED_OF_EXPRESSIONS)
     }
 
-    /// The same for a whole query.
+    /// Returns a setting, as `name=value`, under which we cannot read a query's clauses or expressions as Spark would.
     pub fn changes_queries(&self) -> Option<String> {
         self.changes_expressions().or_else(|| self.first_mismatch(&ASSUMED_OF_QUERIES))
     }
@@ -234,13 +234,13 @@ impl SparkConf {
     fn first_mismatch(&self, assumed: &[(&str, &str)]) -> Option<String> {
         assumed.iter().find_map(|(name, assumed)| {
             let value = self.values.get(name)?;
-            // Spark 3's default only rejects the queries on which the two policies disagree.
+            // Spark 3's default, EXCEPTION, only rejects the queries on which LEGACY and CORRECTED disagree.
             let is_harmless = *name == CTE_PRECEDENCE && value.eq_ignore_ascii_case("EXCEPTION");
             (!value.eq_ignore_ascii_case(assumed) && !is_harmless).then(|| format!("{name}={value}"))
         })
     }
 
-    /// The AQE of 2.x only coalesced, so it does not count.
+    /// Whether AQE is on. The AQE of Spark 2.x only coalesced partitions, so it counts as off.
     pub fn adaptive(&self) -> bool {
         self.version >= SparkVersion(3, 0) && self.flag(AQE)
     }

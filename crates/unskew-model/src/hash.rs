@@ -1,6 +1,6 @@
 //! Spark's Murmur3, which places rows in shuffle partitions.
 //!
-//! It differs from the stock x86_32 variant in its tail: each leftover byte is sign-extended and mixed as a whole
+//! Spark's variant differs from the stock x86_32 in its tail: each leftover byte is sign-extended and mixed as a whole
 //! word. The columns of a key are chained, each hash seeding the next, and a NULL leaves the hash as it was.
 
 /// The seed of a key's first column.
@@ -20,13 +20,13 @@ fn finish(hash: u32, length: usize) -> u32 {
     hash ^ (hash >> 16)
 }
 
-/// Booleans, dates and integers of up to 32 bits.
+/// Hashes a boolean, a date, or an integer of up to 32 bits.
 #[inline]
 pub fn int(value: i32, seed: u32) -> u32 {
     finish(mix(seed, value as u32), 4)
 }
 
-/// Bigints, and timestamps in microseconds.
+/// Hashes a bigint, or a timestamp in microseconds.
 #[inline]
 pub fn long(value: i64, seed: u32) -> u32 {
     finish(mix(mix(seed, value as u32), (value >> 32) as u32), 8)
@@ -39,7 +39,7 @@ pub fn bytes(value: &[u8], seed: u32) -> u32 {
     finish(tail.iter().fold(hash, |hash, byte| mix(hash, *byte as i8 as u32)), value.len())
 }
 
-/// Adding zero turns -0.0 into 0.0, and every NaN hashes as Java's one NaN.
+/// Hashes a float. Adding zero turns -0.0 into 0.0, and every NaN hashes as Java's canonical NaN.
 #[inline]
 pub fn float(value: f32, seed: u32) -> u32 {
     int(if value.is_nan() { 0x7fc0_0000 } else { (value + 0.0).to_bits() as i32 }, seed)
@@ -60,7 +60,7 @@ pub fn decimal(unscaled: i128, precision: u8, seed: u32) -> u32 {
     bytes(&unscaled.to_be_bytes()[redundant_bytes(unscaled)..], seed)
 }
 
-/// How many leading bytes only repeat the sign. Java's `BigInteger.toByteArray` leaves them out.
+/// The number of leading bytes of `unscaled` that only repeat its sign, which Java's `BigInteger.toByteArray` omits.
 pub fn redundant_bytes(unscaled: i128) -> usize {
     let sign_bits = if unscaled < 0 { unscaled.leading_ones() } else { unscaled.leading_zeros() };
     (sign_bits as usize - 1) / 8

@@ -52,12 +52,12 @@ pub enum JoinType {
     Full,
     Semi,
     Anti,
-    /// Spark's own `ExistenceJoin` and `LeftSingle`, which it makes from subqueries.
+    /// The `ExistenceJoin` and `LeftSingle` joins, which Spark's optimiser makes from subqueries.
     Subquery,
 }
 
 impl JoinType {
-    /// Reads a plan's `LeftOuter` as well as PySpark's `left_outer`.
+    /// Parses a join type as a plan prints it (`LeftOuter`) or as PySpark spells it (`left_outer`).
     pub fn parse(text: &str) -> Option<Self> {
         Some(match text.trim().to_lowercase().replace('_', "").as_str() {
             "inner" | "cross" => Self::Inner,
@@ -71,7 +71,7 @@ impl JoinType {
         })
     }
 
-    /// Whether a row of this side comes out when nothing matches it.
+    /// Whether the join outputs a row of `side` that matches no row of the other side.
     pub fn keeps_unmatched(self, side: Side) -> bool {
         match self {
             Self::Inner | Self::Semi => false,
@@ -86,17 +86,17 @@ impl JoinType {
         matches!(self, Self::Semi | Self::Anti)
     }
 
-    /// Whether several tasks may each hold a copy of this side's rows, as a broadcast makes them do.
+    /// Whether several tasks may each hold a copy of the rows of `side`, as they do after a broadcast.
     pub fn may_replicate(self, side: Side) -> bool {
         !self.keeps_unmatched(side) && (self != Self::Semi || side == Side::Right)
     }
 
-    /// Whether AQE may cut this side, which replicates the other.
+    /// Whether AQE may split a partition of `side`, which replicates the other side's partition.
     pub fn may_split(self, side: Side) -> bool {
         self != Self::Subquery && self.may_replicate(side.other())
     }
 
-    /// The rows that one key yields, from its rows on each side, before any other predicate.
+    /// The number of rows that the join outputs for one key with `left` and `right` rows, before any other predicate.
     pub fn output_rows(self, left: u64, right: u64) -> u64 {
         match self {
             Self::Subquery => left,

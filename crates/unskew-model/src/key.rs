@@ -1,16 +1,16 @@
-//! Keys as text, and what makes one hot.
+//! Join and grouping keys as text, and the rule for when a key is hot.
 
 use crate::value::Value;
 use crate::{DataType, hash};
 
-/// One entry for each key column: Spark's text form of the value, or `None` for NULL.
+/// The value of a key, with one element for each key column: Spark's text form of the value, or `None` for NULL.
 pub type KeyValues = Vec<Option<String>>;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct KeyCount {
     pub values: KeyValues,
     pub rows: u64,
-    /// Spark's hash of the key, when its types allow one.
+    /// Spark's hash of the key, or `None` if we cannot hash the key's types.
     pub hash: Option<u32>,
 }
 
@@ -28,7 +28,7 @@ pub fn hash_of(values: &[Option<String>], types: &[DataType]) -> Option<u32> {
     })
 }
 
-/// Values that programs write when they have none.
+/// Values that programs commonly write in place of a missing value.
 pub const PLACEHOLDERS: [&str; 15] = [
     "",
     "0",
@@ -53,7 +53,7 @@ pub fn is_placeholder(text: &str) -> bool {
         || text.parse::<f64>().is_ok_and(|number| number == 0.0 || number == -1.0)
 }
 
-/// `'Paris'`, `NULL` or `('17', NULL)`.
+/// Formats a key for a report, such as `'Paris'`, `NULL` or `('17', NULL)`.
 pub fn describe(values: &[Option<String>]) -> String {
     let quoted = |value: &Option<String>| value.as_ref().map_or("NULL".into(), |text| format!("'{text}'"));
     match values {
@@ -62,20 +62,21 @@ pub fn describe(values: &[Option<String>]) -> String {
     }
 }
 
-/// More would make a rewritten query unreadable, and a key that is one of hundreds is not what stalls a job.
+/// The most hot keys that a rewrite lists. More would make the rewritten query unreadable, and a key that is one of
+/// hundreds is not what stalls a job.
 pub const MAX_HOT_KEYS: usize = 64;
 
-/// The one definition of a hot key: alone, it would fill more than a mean partition.
+/// The project's only definition of a hot key: a key whose rows alone would fill more than a mean partition.
 ///
-/// With 1,000,000 rows in 200 partitions, that is any key of over 5,000 rows. Where more than 64 keys are that large,
-/// a key must also be three times the size of the 65th, or fill five mean partitions.
+/// With 1,000,000 rows in 200 partitions, any key of over 5,000 rows is hot. Where more than 64 keys exceed the mean, a
+/// key must also be three times the size of the 65th largest, or fill five mean partitions.
 #[derive(Debug, Clone, Copy)]
 pub struct HotThreshold(u64);
 
 impl HotThreshold {
-    /// `largest` holds the rows of the largest keys, in any order.
+    /// Computes the threshold for a table. `largest` holds the row counts of the table's largest keys, in any order.
     pub fn new(total_rows: u64, partitions: usize, largest: impl IntoIterator<Item = u64>) -> Self {
-        // A key with fewer rows cannot usefully be cut, however small the table.
+        // A key with at most this many rows cannot usefully be split, however small the table is.
         const TOO_FEW_ROWS: u64 = 7;
         let mean = total_rows / partitions.max(1) as u64;
         let first_unlisted_rows = itertools::sorted(largest).rev().nth(MAX_HOT_KEYS).filter(|rows| *rows > mean);
@@ -91,7 +92,7 @@ impl HotThreshold {
 /// An operator is worth rewriting when its largest partition is over this many times the mean.
 pub const REWRITE_RATIO: f64 = 5.0;
 
-/// Partitions are worth a warning when the largest is over this many times the mean.
+/// Partition sizes are worth a warning when the largest partition is over this many times the mean.
 pub const WARNING_RATIO: f64 = 10.0;
 
 pub fn max_over_mean(partition_rows: &[u64]) -> f64 {

@@ -1,6 +1,6 @@
-//! Spark's arithmetic as pure functions: hashing, adaptive execution, quantiles, schedule replay and severity.
+//! Spark's rules as pure functions: hashing, implicit casts, adaptive execution, quantiles and schedule replay.
 //!
-//! Internal to unskew. Nothing here does I/O or sees Arrow, so all of it can be checked without a cluster.
+//! This crate is internal to unskew. It does no I/O and does not use Arrow, so it can be tested without a cluster.
 
 pub mod aqe;
 pub mod coercion;

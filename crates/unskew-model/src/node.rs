@@ -1,18 +1,19 @@
-//! The kinds of node in a physical plan. A node's name and text are read here, once, through its dialect's table.
+//! Classifies the nodes of a physical plan, Spark's or a vendor's, by their names and their one-line text.
 
 use NodeKind::*;
 
-/// The name of a last column in the queries with which the Python package looks at data, so that a log shows them.
+/// The name of a column that the Python package appends to its sampling queries, so that they can be told from the
+/// user's queries in an event log.
 pub const SAMPLING_MARK: &str = "unskew_sampling";
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum NodeKind {
-    /// It changes neither rows nor columns, as a codegen stage or a sort.
+    /// A node that changes neither rows nor columns, such as a codegen stage or a sort.
     Wrapper,
-    /// AQE's wrapper of a shuffle that it has started.
+    /// `ShuffleQueryStage`, in which AQE wraps a shuffle that it has started.
     ShuffleStage,
     ShuffleExchange,
-    /// What AQE made of a shuffle's partitions.
+    /// `AQEShuffleRead`, which says whether AQE split or coalesced a shuffle's partitions, or reads them locally.
     ShuffleRead {
         is_split: bool,
         is_coalesced: bool,
@@ -28,7 +29,7 @@ pub enum NodeKind {
     Filter,
     Coalesce,
     Union,
-    /// It makes several rows of one, as `explode` and `ROLLUP` do.
+    /// A node that makes several rows from one row, as `explode` and `ROLLUP` do.
     Expand,
     Join(JoinStrategy),
     Aggregate,
@@ -36,9 +37,9 @@ pub enum NodeKind {
     WindowGroupLimit {
         is_partial: bool,
     },
-    /// It adds the results of Python UDFs to each row.
+    /// A node that adds the results of Python UDFs to each row.
     EvalPython,
-    /// A user's function, which is handed rows that Spark has placed for it.
+    /// A node that hands rows to a user's function, such as `mapInPandas` or `applyInPandas`.
     UserFunction(Grouping),
     Limit,
     Sample,
@@ -46,6 +47,7 @@ pub enum NodeKind {
     Unknown,
 }
 
+/// The kind of data source that a scan reads.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Source {
     /// CSV, JSON, XML or plain text.
@@ -58,7 +60,7 @@ pub enum Source {
 pub enum JoinStrategy {
     SortMerge,
     ShuffledHash,
-    /// A null-aware one is Spark's form of `NOT IN`.
+    /// A broadcast hash join. Spark plans `NOT IN` as a null-aware join of this kind.
     BroadcastHash {
         is_null_aware: bool,
     },
@@ -66,6 +68,7 @@ pub enum JoinStrategy {
     Cartesian,
 }
 
+/// How Spark groups the rows that it hands to a user's function.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Grouping {
     None,
@@ -73,7 +76,8 @@ pub enum Grouping {
     ByWindow,
 }
 
-/// An engine that marks its nodes' names. What its table lacks is looked up in Spark's, without the marks.
+/// A vendor's engine that adds a prefix or a suffix to the names of its nodes. The name without those is looked up in
+/// the vendor's `table`, and then in Spark's.
 struct VendorDialect {
     prefix: &'static str,
     suffix: &'static str,
@@ -86,7 +90,8 @@ const BROADCAST_HASH: NodeKind = Join(JoinStrategy::BroadcastHash { is_null_awar
 #[rustfmt::skip]
 const SPARK: &[(NodeKind, &str)] = &[
     (Wrapper, "WholeStageCodegen InputAdapter AdaptiveSparkPlan ColumnarToRow RowToColumnar Sort CollectMetrics"),
-    // Our plug-in's, of which logs may hold UnskewRest too. UnskewSlice is not one: it reads only a part of its shuffle.
+    // The Unskew nodes are our plug-in's, and UnskewRest appears only in stored logs. UnskewSlice is not a wrapper,
+    // because it reads only a part of its shuffle.
     (Wrapper, "UnskewSample UnskewCut UnskewRest UnskewShuffle UnskewBroadcast UnskewCollect"),
     (ShuffleStage, "ShuffleQueryStage"),
     (Wrapper, "BroadcastQueryStage ResultQueryStage TableCacheQueryStage"),
@@ -131,7 +136,7 @@ const DIALECTS: [VendorDialect; 5] = [
         (Aggregate, "Agg GroupingAgg"),
         (Limit, "TopK"),
     ] },
-    // NVIDIA's RAPIDS.
+    // NVIDIA's RAPIDS accelerator starts its nodes' names with Gpu.
     VendorDialect { prefix: "Gpu", suffix: "", table: &[
         (Wrapper, "CoalesceBatches ShuffleCoalesce"),
         (Join(JoinStrategy::ShuffledHash), "ShuffledSymmetricHashJoin ShuffledAsymmetricHashJoin"),
@@ -142,7 +147,7 @@ const DIALECTS: [VendorDialect; 5] = [
         (Join(JoinStrategy::ShuffledHash), "HashJoin"),
         (Scan(Source::Other), "NativeScan"),
     ] },
-    // Gluten.
+    // Gluten ends its nodes' names with ExecTransformer.
     VendorDialect { prefix: "", suffix: "ExecTransformer", table: &[
         (Aggregate, "RegularHashAggregate FlushableHashAggregate"),
     ] },
@@ -150,7 +155,7 @@ const DIALECTS: [VendorDialect; 5] = [
 ];
 
 impl NodeKind {
-    /// `text` is the node's one-line form, or empty.
+    /// Classifies the node called `name`. `text` is the node's one-line description, or empty.
     pub fn of(name: &str, text: &str) -> Self {
         // What follows the first word is a detail, as in `Scan parquet` or `SortMergeJoin(skew=true)`.
         let (word, detail) = name.split_once([' ', '(']).unwrap_or((name, ""));
@@ -185,7 +190,7 @@ impl NodeKind {
         matches!(self, Join(JoinStrategy::BroadcastHash { .. } | JoinStrategy::BroadcastNestedLoop))
     }
 
-    /// Whether nodes, from the top down, only pick rows and columns of a cache.
+    /// Whether a chain of `nodes`, listed from the top down, only filters and projects a cached relation.
     pub fn picks_from_cache(mut nodes: impl Iterator<Item = Self>) -> bool {
         nodes.find(|kind| !matches!(kind, Wrapper | Project | Filter)) == Some(CachedScan)
     }
@@ -194,13 +199,14 @@ impl NodeKind {
         matches!(self, Scan(_) | CachedScan)
     }
 
-    /// It changes neither rows nor columns.
+    /// Whether the node changes neither rows nor columns.
     pub fn is_wrapper(self) -> bool {
         matches!(self, Wrapper | ShuffleStage | ShuffleRead { .. })
     }
 }
 
-/// The first flag says so. Later releases and vendors print more flags after it.
+/// Whether a broadcast hash join's text marks it as null-aware. The first of the text's trailing booleans is that flag,
+/// and later releases and vendors print more flags after it.
 fn is_null_aware(join: &str) -> bool {
     join.rsplit(", ").take_while(|argument| matches!(*argument, "true" | "false")).last() == Some("true")
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// The operator that reads a shuffle.
+/// The kind of operator that reads a shuffle.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum OperatorKind {
@@ -19,7 +19,7 @@ pub enum OperatorKind {
 }
 
 impl OperatorKind {
-    /// `a join`, `an aggregate`.
+    /// The operator's name with its article, such as `a join` or `an aggregate`.
     pub fn with_article(self) -> String {
         let article = if matches!(self, Self::Aggregate | Self::Other) { "an" } else { "a" };
         format!("{article} {self}")

@@ -1,7 +1,7 @@
-//! What the plug-in says of one skewed shuffle. It writes this to the event log, and `diagnose` reads it back.
+//! The plug-in's report on one skewed shuffle, which it writes to the event log and `diagnose` reads back.
 //!
-//! Users keep their logs, so this is a stored format. A field may be added with a default. Any other change needs a
-//! new [`VERSION`], and the old ones must still be read.
+//! Users keep their logs, so the report is a stored format. A field may be added with a default. Any other change needs
+//! a new [`VERSION`], and reports of the old versions must still be read.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -9,29 +9,29 @@ use serde::{Deserialize, Serialize};
 use crate::aqe::Aqe;
 use crate::{KeyValues, OperatorKind, SparkVersion};
 
-/// For `spark.plugins`.
+/// The plug-in's class name, which users put in `spark.plugins`.
 pub const CLASS: &str = "unskew.spark.UnskewPlugin";
-/// Each has a JAR of its own.
+/// The Spark release lines that the plug-in supports. Each line has its own JAR.
 pub const SPARK_LINES: [SparkVersion; 3] = [SparkVersion(3, 5), SparkVersion(4, 1), SparkVersion(4, 3)];
-/// The bytes that a row counts for, however well it compresses. At AQE's default threshold of 256 MiB, a partition is
-/// then skewed from 17 million rows on.
+/// The fewest bytes that the plug-in counts a row as, however well the row compresses. At AQE's default threshold of
+/// 256 MiB, a partition can therefore be skewed from 17 million rows on.
 pub const MIN_ROW_LOAD: f64 = 16.0;
 
-/// The name under which Spark logs it.
+/// The event name under which Spark logs a [`Report`].
 pub const EVENT: &str = "unskew.spark.HotKeysEvent";
 pub const VERSION: u32 = 1;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Report {
     pub shuffle_id: u32,
-    /// The accumulator that counts the rows written, by which a logged plan knows the shuffle.
+    /// The id of the accumulator that counts the shuffle's written rows, which identifies the shuffle in a logged plan.
     pub rows_metric: u64,
     pub operator: OperatorKind,
     pub key_columns: Vec<String>,
-    /// The largest first. All figures are estimates, from a sample.
+    /// The hot keys, with the largest first. Their figures are estimated from a sample.
     pub keys: Vec<Key>,
     pub share_of: Measure,
-    /// The shuffle holds only the rows that an earlier cure took out.
+    /// Whether the shuffle holds only the rows that an earlier cure took out.
     #[serde(default)]
     pub is_inside_cut: bool,
     pub is_masked: bool,
@@ -40,7 +40,7 @@ pub struct Report {
     pub outcome: Outcome,
     /// The names of the remedies that were applied, or would have been.
     pub remedies: Vec<String>,
-    /// What was done, or why nothing was.
+    /// A sentence on what the plug-in did, or why it did nothing.
     pub summary: String,
 }
 
@@ -52,7 +52,7 @@ pub struct Key {
     pub partition: usize,
 }
 
-/// What makes the keys hot.
+/// The quantity of which a hot key has a large share.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Measure {
@@ -68,18 +68,18 @@ pub enum Measure {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
-    /// It changed the plan.
+    /// The plug-in changed the plan.
     Cured,
-    /// It was only observing.
+    /// The plug-in had a cure, but was only observing.
     WouldCure,
     /// Spark spreads the key by itself.
     LeftToSpark,
-    /// It has no safe cure.
+    /// The plug-in has no safe cure.
     Declined,
 }
 
 impl Report {
-    /// What the keys have shares of, as in `70% of the rows`.
+    /// The words for the total that the keys have shares of, such as `the rows` in `70% of the rows`.
     pub fn whole(&self) -> String {
         let measure = self.share_of.whole();
         format!("{measure}{}", if self.is_inside_cut { " within an earlier cut" } else { "" })
@@ -97,7 +97,7 @@ impl Measure {
 }
 
 impl Outcome {
-    /// `summary` is a [`Report`]'s.
+    /// Prefixes [`Report::summary`] with the words for this outcome.
     pub fn with(self, summary: &str) -> String {
         let verb = match self {
             Self::Cured => "cured",

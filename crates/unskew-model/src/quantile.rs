@@ -1,4 +1,4 @@
-//! The quantiles of the Spark UI's stage page.
+//! Quantiles, computed as the Spark UI's stage page computes them.
 
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -8,7 +8,7 @@ pub fn rank(fraction: f64, count: u64) -> u64 {
     ((fraction * count as f64) as u64).min(count.saturating_sub(1))
 }
 
-/// Zero for no values.
+/// The value at a quantile of `sorted`, or zero if there are no values.
 pub fn quantile(sorted: &[u64], fraction: f64) -> u64 {
     sorted.get(rank(fraction, sorted.len() as u64) as usize).copied().unwrap_or(0)
 }
@@ -19,7 +19,7 @@ pub fn median(values: impl IntoIterator<Item = u64>) -> u64 {
     if values.is_empty() { 0 } else { *values.select_nth_unstable(middle).1 }
 }
 
-/// Of two in the middle it takes the smaller, so that a second straggler does not hide the first.
+/// The median, taking the smaller of two middle values so that a second straggler does not hide the first.
 pub fn lower_median(values: impl IntoIterator<Item = u64>) -> Option<u64> {
     let mut values: Vec<u64> = values.into_iter().collect();
     let middle = values.len().checked_sub(1)? / 2;
@@ -34,7 +34,7 @@ pub struct Quantiles {
     pub median: u64,
     pub p75: u64,
     pub max: u64,
-    /// Null when the median is zero.
+    /// The maximum divided by the median. Null when the median is zero.
     pub max_over_median: Option<f64>,
 }
 

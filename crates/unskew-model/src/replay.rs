@@ -5,9 +5,9 @@ use std::collections::BinaryHeap;
 
 #[derive(Debug, Clone)]
 pub struct Stage {
-    /// Positions of earlier stages that must finish first.
+    /// The indexes of the earlier stages that must finish before this stage starts.
     pub after: Vec<usize>,
-    /// Time spent on the driver between the end of those stages and the first task.
+    /// The time spent on the driver between the end of the stages in `after` and this stage's first task.
     pub delay_ms: u64,
     pub task_ms: Vec<u64>,
 }
@@ -31,7 +31,7 @@ pub fn makespan(stages: &[Stage], slots: usize) -> u64 {
     ends.into_iter().max().unwrap_or(0)
 }
 
-/// The same work in equal tasks, enough of them to fill the slots.
+/// Spreads the total of `task_ms` over tasks of equal length, rounding the task count up to a multiple of `slots`.
 pub fn balanced(task_ms: &[u64], slots: usize) -> Vec<u64> {
     let slots = slots.max(1);
     let tasks = task_ms.len().max(1).div_ceil(slots) * slots;

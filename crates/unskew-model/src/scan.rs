@@ -6,15 +6,15 @@ use std::ops::Range;
 use crate::SparkConf;
 use crate::conf::{FILE_OPEN_COST, MAX_FILE_BYTES, MIN_FILE_TASKS};
 
-/// A file, by its position, and a range of its bytes.
+/// A file split: the file's index, and a range of its bytes.
 pub type Split = (usize, Range<u64>);
 
-/// The splits that each task reads. `files` gives each file's size and whether it can be cut.
+/// Returns the splits that each map task reads. `files` gives each file's size and whether the file is splittable.
 pub fn map_tasks(files: &[(u64, bool)], conf: &SparkConf, parallelism: usize) -> Vec<Vec<Split>> {
     let open_cost = conf.number(FILE_OPEN_COST);
     let min_tasks = Some(conf.number(MIN_FILE_TASKS)).filter(|tasks| *tasks > 0).unwrap_or(parallelism.max(1) as u64);
     let total: u64 = files.iter().map(|(size, _)| size + open_cost).sum();
-    // The floor keeps a setting of a few bytes from asking for billions of splits.
+    // The floor of a millionth of the total keeps a tiny maxPartitionBytes from asking for billions of splits.
     let max_split_bytes = (total / min_tasks).max(open_cost).min(conf.number(MAX_FILE_BYTES)).max(total >> 20).max(1);
     let cut = |(file, &(size, splittable)): (usize, &(u64, bool))| {
         let step = if splittable { max_split_bytes } else { size.max(1) };

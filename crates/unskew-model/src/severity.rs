@@ -1,4 +1,4 @@
-//! How bad a skew is.
+//! The severity scale for skewed keys and slow tasks.
 
 use std::fmt;
 
@@ -16,7 +16,7 @@ pub enum Severity {
 }
 
 impl Severity {
-    /// From the rows of the top key over those of the median key.
+    /// The severity of a key distribution, from the largest key's rows divided by the median key's rows.
     pub fn of_key(max_over_median: f64) -> Self {
         match max_over_median {
             ratio if ratio > 100.0 => Self::Critical,
@@ -26,7 +26,7 @@ impl Severity {
         }
     }
 
-    /// From a task's time beyond its peers' median, and its ratio to that median.
+    /// The severity of a slow task, from its time beyond the median task's and its ratio to that median.
     pub fn of_task(excess_ms: u64, ratio: f64) -> Self {
         match (excess_ms / 1000, ratio > 10.0) {
             (600.., true) | (3600.., false) => Self::Critical,

@@ -1,23 +1,24 @@
-//! What is kept of a table's keys: totals, the largest keys, and where Spark would place them.
+//! A summary of a table's keys: totals, the largest keys, and the partitions in which Spark would place the rows.
 
 use std::collections::BTreeMap;
 
 use crate::KeyCount;
 
-/// Rows are placed in this many times the partitions asked for, from which each count that divides it follows.
+/// Rows are counted in this many times the requested number of partitions. The sizes for any partition count that
+/// divides the finer count then follow without another scan.
 pub const FINER: usize = 8;
 
 #[derive(Debug, Clone, Default)]
 pub struct Summary {
     pub rows: u64,
-    /// Rows with a NULL in any key column.
+    /// The number of rows with a NULL in any key column.
     pub null_rows: u64,
-    /// For each number of rows, the keys that have so many.
+    /// A histogram of key sizes, from a row count to the number of keys that have that many rows.
     pub keys_by_rows: BTreeMap<u64, u64>,
     pub top: Vec<KeyCount>,
-    /// The rows of each of [`FINER`] times the partitions.
+    /// The row count of each partition, for [`FINER`] times the requested number of partitions.
     pub fine_rows: Vec<u64>,
-    /// The distinct keys of each partition.
+    /// The number of distinct keys in each partition.
     pub partition_keys: Vec<u64>,
 }
 
@@ -26,12 +27,12 @@ impl Summary {
         self.keys_by_rows.values().sum()
     }
 
-    /// `partitions` must divide the finer count.
+    /// The row count of each of `partitions` partitions. `partitions` must divide the length of `fine_rows`.
     pub fn partition_rows(&self, partitions: usize) -> Vec<u64> {
         (0..partitions).map(|partition| self.fine_rows.iter().skip(partition).step_by(partitions).sum()).collect()
     }
 
-    /// The rows of the key at a quantile, by the rule of Spark's UI.
+    /// The row count of the key at a quantile, which is picked as in Spark's UI.
     pub fn rows_per_key(&self, fraction: f64) -> u64 {
         let (rank, mut passed) = (crate::quantile::rank(fraction, self.distinct_keys()), 0);
         self.keys_by_rows
@@ -46,10 +47,11 @@ impl Summary {
 
 #[derive(Debug, Clone)]
 pub struct Approximate {
-    /// Rows, top keys and partition rows are exact. If `unlisted_at_most` is zero, so is everything else.
+    /// The summary, whose row total, top keys and partition rows are exact. If `unlisted_at_most` is zero, its other
+    /// figures are exact too.
     pub summary: Summary,
-    /// The estimate, and an interval at three standard errors.
+    /// The estimated number of distinct keys, with an interval of three standard errors on each side.
     pub distinct_keys: (u64, [u64; 2]),
-    /// No key that was not counted exactly has more rows.
+    /// An upper bound on the rows of any key that was not counted exactly.
     pub unlisted_at_most: u64,
 }

@@ -1,4 +1,4 @@
-//! Users' text, on its way to a terminal or a log.
+//! Makes users' text safe and short enough to show in a terminal or a log.
 
 /// Whether a terminal would obey a character, or a reader would not see it.
 pub fn is_unprintable(character: char) -> bool {
@@ -7,13 +7,13 @@ pub fn is_unprintable(character: char) -> bool {
     character.is_control() || turns_the_text || has_no_width
 }
 
-/// Shows such characters as escapes.
+/// Replaces unprintable characters with escapes. With `keep_lines`, line feeds are kept.
 pub fn printable(text: &str, keep_lines: bool) -> String {
     let is_safe = |c: char| (keep_lines && c == '\n') || !is_unprintable(c);
     text.chars().map(|c| if is_safe(c) { c.to_string() } else { c.escape_default().to_string() }).collect()
 }
 
-/// At most so many characters, and an ellipsis if there were more.
+/// Cuts `text` to at most `characters` characters, and adds an ellipsis if anything was cut.
 pub fn shortened(text: &str, characters: usize) -> String {
     text.char_indices().nth(characters).map_or(text.into(), |(end, _)| format!("{}…", &text[..end]))
 }

@@ -20,13 +20,13 @@ pub enum DataType {
     Array(Box<DataType>),
     Struct(Vec<Column>),
     Map(Box<DataType>, Box<DataType>),
-    /// `CHAR(n)`. Spark pads it in some comparisons only, so it is no type that we can match a value in.
+    /// `CHAR(n)`. Spark pads its values in some comparisons but not in others, so we cannot match a value of this type.
     Char(u32),
     /// The type of a bare NULL.
     Void,
     /// A type that we do not model, such as a variant or a collated string, under Spark's name for it.
     Other(String),
-    /// Only Spark can tell, as for the result of a UDF.
+    /// A type that only Spark can tell, such as the result type of a UDF.
     Unknown,
 }
 
@@ -42,7 +42,7 @@ impl Column {
     }
 }
 
-/// Whether two names are one to Spark, which by default ignores case.
+/// Whether Spark takes two names for the same name. By default Spark ignores case.
 pub fn same_name(a: &str, b: &str) -> bool {
     a.chars().flat_map(char::to_lowercase).eq(b.chars().flat_map(char::to_lowercase))
 }
@@ -50,11 +50,11 @@ pub fn same_name(a: &str, b: &str) -> bool {
 /// What a cast does with a value that does not fit.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum OnError {
-    /// ANSI mode.
+    /// The cast raises an error, as in ANSI mode.
     Fail,
-    /// `TRY_CAST`.
+    /// The cast returns NULL, as `TRY_CAST` does.
     Null,
-    /// Without ANSI mode: NULL too, but `'1.5'` is the integer 1.
+    /// The cast returns NULL, but reads `'1.5'` as the integer 1, as it does without ANSI mode.
     Legacy,
 }
 
@@ -67,7 +67,8 @@ impl OnError {
 const MAX_NESTING: usize = 100;
 
 impl DataType {
-    /// Reads `bigint`, `decimal(10,2)` or `struct<a:int>`. Whatever else it meets becomes [`DataType::Other`].
+    /// Parses a DDL type such as `decimal(10,2)` or `struct<a:int>`. Text that is not understood becomes
+    /// [`DataType::Other`].
     pub fn parse(text: &str) -> Self {
         Self::parse_nested(text.trim(), 0).unwrap_or_else(|| Self::Other(text.trim().to_owned()))
     }
@@ -95,7 +96,7 @@ impl DataType {
                 let (name, data_type) = text.split_once(':')?;
                 Some(Column::new(name.trim().trim_matches('`'), inner(data_type)))
             };
-            // A schema cut short ends in "... 3 more fields", which is no field.
+            // A truncated schema ends in "... 3 more fields", which is skipped as it is not a field.
             return Some(Self::Struct(split_top_level(fields).into_iter().filter_map(field).collect()));
         }
         if let Some(digits) = inside("decimal(", ')') {
@@ -123,7 +124,7 @@ impl DataType {
         })
     }
 
-    /// The decimal digits of an integer type.
+    /// The precision of the decimal to which Spark widens an integer type, or `None` for any other type.
     pub fn integer_digits(&self) -> Option<u8> {
         match self {
             Self::TinyInt => Some(3),
@@ -150,7 +151,7 @@ impl DataType {
         matches!(self, Self::Date | Self::Timestamp | Self::TimestampNtz)
     }
 
-    /// One value that can be written as a literal.
+    /// Whether a value of this type is a single value that can be written as a literal.
     pub fn is_atomic(&self) -> bool {
         self.is_numeric() || self.is_temporal() || matches!(self, Self::Boolean | Self::String | Self::Binary)
     }
@@ -166,7 +167,7 @@ impl DataType {
             }
     }
 
-    /// Spark can hash, group and order it, and we can hash it as Spark does.
+    /// Whether Spark can hash, group and order values of this type, and we can hash them as Spark does.
     pub fn is_hashable(&self) -> bool {
         match self {
             Self::Array(element) => element.is_hashable(),

@@ -1,6 +1,6 @@
-//! Sizes, times and counts as people read them.
+//! Parses and formats sizes, times and counts for people to read.
 
-/// Spark's size spellings: `1048576`, `64m`, `64MB`. Every unit is a power of 1024.
+/// Parses a size as Spark spells it, such as `1048576`, `64m` or `64MB`. Every unit is a power of 1024.
 pub fn parse_size(text: &str) -> Option<i64> {
     let text = text.trim().to_ascii_lowercase();
     let (number, unit) = text.split_at(text.find(|c: char| c.is_ascii_alphabetic()).unwrap_or(text.len()));
@@ -10,7 +10,7 @@ pub fn parse_size(text: &str) -> Option<i64> {
     number.trim().parse::<i64>().ok()?.checked_mul(1 << (10 * power))
 }
 
-/// A size for a Spark setting, rounded down to a whole unit.
+/// Formats a size as the value of a Spark setting, rounded down to a whole unit.
 pub fn size_setting(bytes: u64) -> String {
     match bytes {
         0..0x1000 => format!("{}b", bytes.max(1)),
@@ -39,7 +39,7 @@ pub fn count(number: u64) -> String {
     if number < 1000 { number.to_string() } else { format!("{},{:03}", count(number / 1000), number % 1000) }
 }
 
-/// `1 task`, `1,200 tasks`.
+/// Formats a count with its noun, such as `1 task` or `1,200 tasks`.
 pub fn counted(number: u64, noun: &str) -> String {
     format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
 }
@@ -52,7 +52,7 @@ pub fn percent(share: f64) -> String {
     if share > 0.0 && share < 0.001 { "<0.1%".into() } else { format!("{:.1}%", share * 100.0) }
 }
 
-/// A quotient in which zero counts as one, so that an empty median gives a large ratio rather than none.
+/// Divides `value` by `base`. A zero base counts as one, so that a median of zero gives a large but finite ratio.
 pub fn over(value: u64, base: u64) -> f64 {
     value as f64 / base.max(1) as f64
 }

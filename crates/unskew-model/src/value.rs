@@ -17,7 +17,7 @@ pub enum Value {
 }
 
 impl Value {
-    /// `None` when the text is no value of the type.
+    /// Parses Spark's text form of a value. Returns `None` if the text is not a value of the type.
     pub fn parse(text: &str, data_type: &DataType) -> Option<Self> {
         Some(match data_type {
             DataType::Boolean => Self::Int(text.parse::<bool>().ok()?.into()),
@@ -66,8 +66,8 @@ fn parse_decimal(text: &str, scale: u8) -> Option<i128> {
     (has_digits && fraction.len() <= scale).then(|| format!("{whole}{fraction:0<scale$}").parse().ok())?
 }
 
-/// The value that lies a distance above another: in days for a date, and in microseconds for a time. `None` past the
-/// end of the type or of four-digit years, and for a type that has no distances.
+/// Adds `distance` to a value in text form. The distance is in days for a date, and in microseconds for a timestamp.
+/// Returns `None` if the sum overflows the type or a four-digit year, or if the type has no addition.
 pub fn shifted(text: &str, data_type: &DataType, distance: i64) -> Option<String> {
     let has_four_digits = |text: &String| text.split('-').next().is_some_and(|year| year.len() == 4 && year != "0000");
     let moved = match (Value::parse(text, data_type)?, data_type) {
@@ -94,7 +94,7 @@ pub fn shifted(text: &str, data_type: &DataType, distance: i64) -> Option<String
     Value::parse(&moved, data_type).map(|_| moved)
 }
 
-/// A float as Java prints it: plain from 0.001 up to ten million, else like `1.5E10`.
+/// Formats a float as Java does: without an exponent from 0.001 up to ten million, and otherwise like `1.5E10`.
 pub fn float_text<F: std::fmt::Debug + std::fmt::UpperExp + Into<f64> + Copy>(value: F) -> String {
     let wide: f64 = value.into();
     if wide.is_infinite() {

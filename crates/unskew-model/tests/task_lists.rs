@@ -1,4 +1,4 @@
-//! The model against task lists that real Spark made from known block sizes.
+//! Checks the AQE model against the task lists that real Spark made from known block sizes.
 
 use serde_json::{Value, from_value, json};
 use unskew_model::SparkConf;

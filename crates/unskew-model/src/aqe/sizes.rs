@@ -1,4 +1,4 @@
-//! The block sizes that AQE believes, which are not the ones written (Spark's `MapStatus`).
+//! The shuffle block sizes that AQE sees in Spark's `MapStatus`, which only approximate the sizes that were written.
 
 use crate::conf::{ACCURATE_BLOCK, ACCURATE_BLOCK_FACTOR, AVERAGING_PARTITIONS};
 use crate::{SparkConf, SparkVersion};
@@ -17,12 +17,13 @@ impl Blocks {
     }
 }
 
-/// A size is stored in one byte, as a power of 1.1.
+/// Rounds a block size up as `MapStatus` does, which stores the size in one byte as a power of 1.1.
 fn rounded(size: u64) -> u64 {
     if size == 0 { 0 } else { 1.1_f64.powf(((size as f64).ln() / 1.1_f64.ln()).ceil().clamp(1.0, 255.0)) as u64 }
 }
 
-/// What one map task reports. Past 2,000 partitions it reports one mean for all but its largest blocks.
+/// The block sizes that one map task reports, given the sizes that it wrote. Past 2,000 partitions (by default), a task
+/// reports one mean for all but its largest blocks.
 pub fn believed_sizes(written: &[u64], conf: &SparkConf) -> Vec<u64> {
     if written.len() as u64 <= conf.number(AVERAGING_PARTITIONS) {
         return written.iter().copied().map(rounded).collect();

@@ -1,4 +1,4 @@
-//! From block sizes to the tasks that read them: skew splitting first, then coalescing.
+//! Predicts the tasks that AQE makes from a shuffle's block sizes: it splits skewed partitions, then coalesces.
 
 use std::ops::Range;
 
@@ -8,7 +8,7 @@ use crate::conf::{
 };
 use crate::{Side, SparkConf, SparkVersion};
 
-/// AQE's median, which unlike the UI's takes the mean of the middle two.
+/// The median as AQE computes it. Unlike the Spark UI, AQE takes the mean of the two middle values.
 pub(super) fn median(sizes: &[u64]) -> u64 {
     let sorted: Vec<u64> = itertools::sorted(sizes).copied().collect();
     let at = |index: usize| sorted.get(index).copied().unwrap_or(0);
@@ -40,7 +40,8 @@ impl SkewRule {
         self.limit_for_median(median(sizes))
     }
 
-    /// The size that pieces aim at: the mean of the partitions that are not skewed, if that exceeds the advisory size.
+    /// The target size for the pieces of a split partition: the advisory size or the mean of the partitions that are
+    /// not skewed, whichever is larger.
     pub fn target(self, sizes: &[u64], advisory: u64) -> u64 {
         let limit = self.limit(sizes);
         let ordinary = || sizes.iter().filter(|size| **size <= limit);
@@ -48,7 +49,7 @@ impl SkewRule {
     }
 }
 
-/// Cuts one partition between map tasks, into ranges of them with their bytes.
+/// Splits one partition into pieces of about `target` bytes. Returns each piece's range of map tasks, and its bytes.
 pub fn split(blocks: impl IntoIterator<Item = u64>, target: u64) -> Vec<(Range<usize>, u64)> {
     let mut runs: Vec<(Range<usize>, u64)> = Vec::new();
     for (map, size) in blocks.into_iter().enumerate() {
@@ -71,9 +72,9 @@ pub fn split(blocks: impl IntoIterator<Item = u64>, target: u64) -> Vec<(Range<u
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Task {
     pub partitions: Range<usize>,
-    /// The bytes read from each side. An operator with one input uses the left.
+    /// The bytes that the task reads from each side of a join. An operator with one input uses only the left.
     pub bytes: [u64; 2],
-    /// For each side that was cut, the map tasks that this piece reads.
+    /// For each side whose partition was split, the range of map tasks whose blocks this task reads.
     pub maps: [Option<Range<usize>>; 2],
 }
 
@@ -92,7 +93,7 @@ impl Task {
     }
 }
 
-/// The tasks of a join, given the sizes that AQE believes and the sides that it may cut.
+/// Predicts a join's tasks, given the block sizes that AQE sees and the sides that AQE may split.
 pub fn join_tasks(sides: &[Blocks; 2], may_split: [bool; 2], conf: &SparkConf, parallelism: usize) -> Vec<Task> {
     let rule = SkewRule::of(conf);
     let sizes = sides.each_ref().map(Blocks::partition_sizes);
@@ -120,15 +121,15 @@ pub fn unsplit_tasks(sizes: &[u64], conf: &SparkConf, parallelism: usize) -> Vec
     coalesce(sizes.iter().enumerate().map(task).collect(), sizes.iter().sum(), conf, parallelism)
 }
 
-/// The sizes between which AQE merges small partitions.
+/// The minimum and target sizes of a partition that AQE coalesces.
 pub struct MergedSize {
     pub minimum: u64,
     pub target: u64,
 }
 
-/// For a stage that reads `total` bytes.
+/// Returns the sizes to which AQE coalesces partitions, in a stage that reads `total` bytes.
 pub fn merged_size(total: u64, conf: &SparkConf, parallelism: usize) -> MergedSize {
-    // Spark 3.2 added the settings for a least size and for parallelism.
+    // Spark 3.2 added the settings minPartitionSize and parallelismFirst.
     let is_early = conf.version < SparkVersion(3, 2);
     let min_tasks = match conf.number(MIN_PARTITIONS) {
         0 if conf.flag(PARALLELISM_FIRST) || is_early => parallelism as u64,
@@ -154,7 +155,7 @@ fn coalesce(tasks: Vec<Task>, total: u64, conf: &SparkConf, parallelism: usize) 
     }
 }
 
-/// Packs neighbours up to `target`. A group under `minimum` joins the smaller of its two neighbours.
+/// Coalesces neighbouring tasks up to `target` bytes. A group under `minimum` joins the smaller of its two neighbours.
 fn group(stretch: &[Task], target: u64, minimum: u64) -> Vec<Task> {
     let mut groups: Vec<Task> = Vec::new();
     let mut open = stretch[0].clone();
@@ -186,7 +187,7 @@ mod tests {
 
     #[test]
     fn pieces_follow_a_target_above_the_advisory_size() {
-        // 32 GB and 4 GB against a median of 200 MB, written by 800 map tasks.
+        // The skewed partitions hold 32 GB and 4 GB against a median of 200 MB, and 800 map tasks wrote them.
         let map: Vec<u64> = [vec![40 * MB, 5 * MB], vec![MB / 4; 198]].concat();
         let sides = [Blocks(vec![map; 800]), Blocks(vec![vec![1; 200]])];
         let tasks = join_tasks(&sides, [true, true], &SparkConf::default(), 100);

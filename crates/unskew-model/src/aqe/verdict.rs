@@ -1,4 +1,4 @@
-//! Why AQE left a skewed join, and the settings that would make it split.
+//! Explains why AQE did not split a skewed join, and finds the settings that would make AQE split it.
 //!
 //! `diagnose` takes the facts from a log and `plan` from the data, so both give the same reasons in the same words.
 
@@ -16,47 +16,48 @@ use crate::{JoinType, Side};
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Aqe {
-    /// It spreads the hot key over several tasks.
+    /// AQE spreads the hot key over several tasks.
     Handled,
-    /// One side is broadcast, so the key is never shuffled.
+    /// One side of the join is broadcast, so the key is never shuffled.
     Broadcast,
-    /// AQE or its skew rule is off, or this Spark has none.
+    /// AQE or its skew-join rule is off, or this Spark release has no such rule.
     Disabled,
-    /// The join type forbids cutting the skewed side.
+    /// The join type forbids splitting the skewed side.
     JoinType,
-    /// A side does not come straight from a shuffle that the join asked for.
+    /// A side of the join does not come straight from a shuffle that the join asked for.
     PlanShape,
     /// Past 2,000 partitions, averaged block sizes hide the skew.
     SizeAveraging,
-    /// The partition is too small in bytes.
+    /// The hot partition has too few bytes for AQE to split it.
     BelowThreshold,
-    /// A split would cost a later operator a shuffle.
+    /// Splitting the join would make a later operator need an extra shuffle.
     ExtraShuffle,
-    /// One map task wrote most of the partition.
+    /// One map task wrote most of the hot partition, and AQE splits only between map tasks.
     SingleMapper,
-    /// The evidence shows none of these reasons.
+    /// AQE did not split the join, and the evidence shows no known reason.
     Unknown,
-    /// The operator is no join with a hot key.
+    /// The operator is not a join with a hot key.
     NotApplicable,
 }
 
+/// The facts about a skewed join that decide whether AQE splits it.
 #[derive(Debug, Clone)]
 pub struct JoinFacts {
     pub join_type: JoinType,
     pub hot_side: Side,
     pub is_hash_join: bool,
-    /// What is wrong with the plan's shape, and on which side.
+    /// A side of the join that does not come straight from the join's shuffle, with a phrase that says why.
     pub shape_fault: Option<(Side, String)>,
     /// The later operator that relies on the join's partitioning.
     pub relied_on_by: Option<String>,
-    /// That operator needs all of a key's rows in one task, as a window does.
+    /// Whether the later operator in `relied_on_by` needs all of a key's rows in one task, as a window does.
     pub has_follower: bool,
     pub partitions: usize,
     pub hot_bytes: u64,
     /// The hot partition's size as AQE saw it, where that is known.
     pub believed_bytes: Option<u64>,
     pub median_bytes: u64,
-    /// The map tasks that hold the hot partition's rows; one if a single task holds most. `None` if unknown.
+    /// The number of map tasks that wrote the hot partition, or 1 if a single task wrote most of it. `None` if unknown.
     pub map_tasks: Option<usize>,
 }
 
@@ -64,7 +65,7 @@ pub struct JoinFacts {
 pub struct Verdict {
     pub aqe: Aqe,
     pub reason: String,
-    /// Settings that together make AQE split. Empty when none can.
+    /// The settings that together make AQE split the join. Empty if no settings can.
     pub settings: BTreeMap<String, String>,
 }
 
@@ -73,7 +74,7 @@ impl Verdict {
         Self { aqe, reason: reason.into(), settings: BTreeMap::new() }
     }
 
-    /// One set that serves several joins of a session: of two sizes or factors, the smaller.
+    /// Merges the settings for several joins of one session. Where two give a size or a factor, the smaller value wins.
     pub fn merged_settings<'a>(
         all: impl IntoIterator<Item = &'a BTreeMap<String, String>>,
     ) -> BTreeMap<String, String> {
@@ -86,9 +87,9 @@ impl Verdict {
         merged
     }
 
-    /// What to know before pasting settings.
+    /// The warnings that a user should read before applying `settings`.
     pub fn cautions(settings: &BTreeMap<String, String>) -> Vec<&'static str> {
-        // A quarter of Spark's own size for a task.
+        // A size counts as small below a quarter of Spark's default advisory size, which is 64 MiB.
         const SMALL: i64 = 16 << 20;
         let sizes = [conf::ADVISORY_SIZE, conf::SKEW_THRESHOLD, conf::ACCURATE_BLOCK];
         let is_small =
@@ -112,7 +113,7 @@ impl Verdict {
 struct SplitObstacle {
     aqe: Aqe,
     reason: String,
-    /// `None` when no setting removes it.
+    /// The settings that remove the obstacle, or `None` if no setting does.
     cure: Option<Vec<(&'static str, String)>>,
 }
 
@@ -121,7 +122,8 @@ fn obstacle(aqe: Aqe, reason: String, cure: Option<Vec<(&'static str, String)>>)
 }
 
 impl JoinFacts {
-    /// The first obstacle to a split, or `None` if there is none. The settings remove every obstacle, not just that one.
+    /// Returns the first obstacle to splitting the join, or `None` if there is no obstacle. The verdict's settings
+    /// remove every obstacle, not just the first.
     pub fn verdict(&self, conf: &SparkConf) -> Option<Verdict> {
         let checks = [
             Self::disabled,
@@ -231,7 +233,7 @@ impl JoinFacts {
         if ratio <= rule.factor {
             cure.push((conf::SKEW_FACTOR, ((ratio / 2.0) as u64).max(2).to_string()));
         }
-        // A factor under 2 splits ordinary partitions too.
+        // A factor under 2 would split ordinary partitions too, so mild skew gets no settings.
         obstacle(Aqe::BelowThreshold, reason, (ratio > 2.5).then_some(cure))
     }
 
@@ -253,7 +255,8 @@ impl JoinFacts {
         obstacle(Aqe::SingleMapper, reason, None).filter(|_| self.map_tasks.is_some_and(|tasks| tasks <= 1))
     }
 
-    /// A partition that passes both tests still stays whole, or nearly, when pieces are to be about as large as it is.
+    /// The obstacle of a large advisory size. A partition that AQE finds skewed still stays whole, or nearly whole, if
+    /// it is under twice that size.
     fn coarse_target(&self, conf: &SparkConf) -> Option<SplitObstacle> {
         let advisory = conf.number(conf::ADVISORY_SIZE);
         let reason = format!(
