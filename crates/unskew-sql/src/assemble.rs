@@ -7,7 +7,7 @@ use crate::plan::{ColumnInfo, Computed, Node, Operation};
 use crate::{ColumnId, Expr, NodeId, Plan};
 
 impl Plan {
-    /// The column belongs to no node until one that makes it is added.
+    /// Adds a column to the plan. The column belongs to no node until the node that produces it is added.
     pub(crate) fn new_column(&mut self, name: &str, has_exact_name: bool, data_type: DataType) -> ColumnId {
         let origin = ColumnId(self.columns.len());
         let (name, node) = (name.to_owned(), NodeId(self.nodes.len()));
@@ -24,7 +24,7 @@ impl Plan {
         origin
     }
 
-    /// A column of the same type and name.
+    /// Adds a column with the name and type of `column`, and returns it with an expression that reads `column`.
     pub(crate) fn copy_of(&mut self, column: ColumnId) -> Computed {
         let ColumnInfo { name, has_exact_name, data_type, .. } = self[column].clone();
         Computed { column: self.new_column(&name, has_exact_name, data_type), value: self.read(column) }
@@ -74,9 +74,10 @@ impl Plan {
         id
     }
 
-    /// Returns the node whose rows pass the condition.
+    /// Filters a node's rows, and returns the node that holds the filter. That is a new node if `condition` has a
+    /// subquery.
     pub(crate) fn filter(&mut self, node: NodeId, condition: &Expr) -> NodeId {
-        // A node comes after the subqueries that it reads.
+        // A node must come after the subqueries that it reads, so a condition with a subquery needs a new node.
         let node = match condition.subqueries().next() {
             Some(_) => self.add(Operation::Project { input: node, columns: Vec::new() }),
             None => node,
@@ -104,7 +105,7 @@ impl Plan {
         }
     }
 
-    /// The parts of an expression, once every computed column in it is written out.
+    /// The number of nodes in `expression`, once every computed column in it is replaced by its definition.
     pub fn inlined_size(&self, expression: &Expr) -> u64 {
         let size = |part: &Expr| part.as_column().map_or(1, |column| self[column].inlined_size);
         expression.walk().map(size).fold(0, u64::saturating_add)
@@ -112,7 +113,7 @@ impl Plan {
 }
 
 impl Computed {
-    /// An aggregate's key that is a plain column of its input.
+    /// Whether the value is just the column itself, as for a grouping key that is a plain input column.
     pub fn passes_through(&self) -> bool {
         self.value.as_column() == Some(self.column)
     }

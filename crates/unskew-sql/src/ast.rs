@@ -1,4 +1,4 @@
-//! A statement as it was written. Every part knows its place in the text.
+//! The syntax tree of a statement, before names are resolved. Its nodes record where they are in the text.
 
 use crate::Span;
 use crate::expr::{Direction, Op};
@@ -8,16 +8,16 @@ use unskew_model::{DataType, JoinType};
 #[derive(Debug, Clone)]
 pub struct Statement {
     pub text: String,
-    /// Those that are defined ahead of it in the text. They are read, and never rewritten.
+    /// The views that the text defines before the statement. The statement reads them, but they are never rewritten.
     pub(crate) views: Vec<ViewDefinition>,
     /// What an `INSERT` or a `CREATE` writes to.
     pub target: Option<Target>,
     pub(crate) query: Query,
-    /// Every name in the text, none of which a new name may take.
+    /// Every word and quoted name in the text. A generated name must differ from all of them.
     pub words: Vec<String>,
-    /// In the order of the text, and without the hints.
+    /// The spans of the comments, in the order of the text. Hints do not count as comments.
     pub comments: Vec<Span>,
-    /// The names in its `FROM` clauses, by their parts. Some may be those of CTEs.
+    /// The table names in the text's `FROM` clauses, each split into its parts. Some may be the names of CTEs.
     pub tables: Vec<Vec<String>>,
     /// Each `:name` and `?` of the query, in the order of the text.
     pub parameters: Vec<Span>,
@@ -32,18 +32,19 @@ pub struct ViewDefinition {
 
 #[derive(Debug, Clone)]
 pub struct Target {
-    /// Such as `INSERT OVERWRITE t PARTITION (day)`. Spark has many clauses here, and none needs changing.
+    /// The span of the text such as `INSERT OVERWRITE t PARTITION (day)`. Spark allows many clauses in that text, and
+    /// no rewrite needs to change them.
     pub span: Span,
-    /// The columns that the table is partitioned by, where the rows decide their values.
+    /// The table's dynamic partition columns, whose values come from the query's rows.
     pub partitioned_by: Vec<String>,
     /// Whether the query's columns go to the table's by position, so that their names do not matter.
     pub is_by_position: bool,
-    /// Its readers add filters of their own, and choose its columns.
+    /// Whether the target is a view, whose readers add their own filters and choose which of its columns to read.
     pub is_view: bool,
 }
 
 impl Statement {
-    /// The text without its `INSERT` or `CREATE`.
+    /// The statement's text without its `INSERT` or `CREATE` clause.
     pub fn query_text(&self) -> String {
         match &self.target {
             Some(target) => format!("{} {}", &self.text[..target.span.start], &self.text[target.span.end..]),
@@ -64,7 +65,7 @@ pub struct Query {
     pub body: QueryBody,
     pub body_span: Span,
     pub clauses: TrailingClauses,
-    /// Without any parentheses around it.
+    /// The query's span, without any parentheses around the query.
     pub span: Span,
 }
 
@@ -83,16 +84,16 @@ pub enum QueryBody {
         keeps_duplicates: bool,
         operands: Vec<QueryBody>,
     },
-    /// `VALUES ..` or `TABLE t`.
+    /// A query body of the form `VALUES ..` or `TABLE t`.
     Table(Box<TableRef>),
     Nested(Box<Query>),
 }
 
-/// What may follow any query.
+/// The clauses that may follow the body of any query, from `ORDER BY` to `OFFSET`.
 #[derive(Debug, Clone, Default)]
 pub struct TrailingClauses {
     pub order_by: Vec<SortItem>,
-    /// The offset after its last key, and that key's direction.
+    /// The offset just after the last `ORDER BY` key and that key's direction.
     pub order_by_end: usize,
     pub distribute_by: Option<DistributeBy>,
     pub sort_by: Vec<SortItem>,
@@ -105,7 +106,7 @@ pub struct TrailingClauses {
 pub struct DistributeBy {
     pub span: Span,
     pub keys: Vec<Expr>,
-    /// `CLUSTER BY`, which sorts too.
+    /// Whether the clause is `CLUSTER BY`, which also sorts by the keys.
     pub is_cluster_by: bool,
 }
 
@@ -120,7 +121,7 @@ pub struct Select {
     pub span: Span,
     pub keyword: Span,
     pub hints: Vec<Hint>,
-    /// From the first `/*+` to the last `*/`.
+    /// The span of all the hints, from the first `/*+` to the last `*/`.
     pub hints_span: Option<Span>,
     pub is_distinct: bool,
     pub items: Vec<SelectItem>,
@@ -128,7 +129,7 @@ pub struct Select {
     pub from: Option<JoinChain>,
     pub lateral_views: Vec<LateralView>,
     pub filter: Option<Expr>,
-    /// From the first table to the end of `WHERE`.
+    /// The span from the first table of `FROM` to the end of `WHERE`.
     pub rows_span: Span,
     pub group_by: Option<GroupBy>,
     pub having: Option<Expr>,
@@ -138,7 +139,7 @@ pub struct Select {
 
 #[derive(Debug, Clone)]
 pub struct Hint {
-    /// In upper case.
+    /// The hint's name, in upper case.
     pub name: String,
     pub arguments: Vec<Expr>,
     pub span: Span,
@@ -147,15 +148,15 @@ pub struct Hint {
 #[derive(Debug, Clone)]
 pub struct SelectItem {
     pub value: Expr,
-    /// A generator may have several.
+    /// The item's aliases. Only a generator such as `posexplode` may have more than one.
     pub aliases: Vec<Identifier>,
 }
 
 #[derive(Debug, Clone)]
 pub struct GroupBy {
-    /// `None` for `GROUP BY ALL`.
+    /// The grouping keys, or `None` for `GROUP BY ALL`.
     pub keys: Option<Vec<Expr>>,
-    /// For `ROLLUP`, `CUBE` and `GROUPING SETS`: each set, as positions in `keys`.
+    /// The grouping sets of a `ROLLUP`, `CUBE` or `GROUPING SETS`, each as indexes into `keys`.
     pub sets: Option<Vec<Vec<usize>>>,
 }
 
@@ -166,13 +167,14 @@ pub struct JoinChain {
     pub joins: Vec<JoinClause>,
 }
 
+/// One join of a [`JoinChain`], as written. Its left side is everything before it in the chain.
 #[derive(Debug, Clone)]
 pub struct JoinClause {
     pub join_type: JoinType,
     pub is_lateral: bool,
     pub right: TableRef,
     pub constraint: JoinConstraint,
-    /// From its first keyword to the end of its condition.
+    /// The span from the join's first keyword to the end of its condition.
     pub span: Span,
 }
 
@@ -184,6 +186,7 @@ pub enum JoinConstraint {
     Natural,
 }
 
+/// Anything that can stand as a table in `FROM`, with its aliases.
 #[derive(Debug, Clone)]
 pub struct TableRef {
     pub kind: TableKind,
@@ -200,7 +203,7 @@ pub enum TableKind {
     Nested(Box<JoinChain>),
     Values(Vec<Expr>),
     Function(Expr),
-    /// Such as a `PIVOT`, with the tables that it reads.
+    /// A construct that we do not model, such as `PIVOT`, with the tables that it reads.
     Unsupported {
         construct: String,
         inputs: Option<Box<JoinChain>>,
@@ -218,13 +221,13 @@ pub struct LateralView {
 #[derive(Debug, Clone)]
 pub struct Expr {
     pub kind: ExprKind,
-    /// In the order of the text.
+    /// The expression's operands, in the order of the text.
     pub operands: Vec<Expr>,
-    /// With any parentheses around it.
+    /// The expression's span, including any parentheses around the expression.
     pub span: Span,
-    /// Whether it can be an operand as it stands.
+    /// Whether the expression can be an operand without added parentheses.
     pub is_atom: bool,
-    /// The levels of operands below it.
+    /// The number of levels of operands below the expression, which is 0 for a leaf.
     pub height: usize,
 }
 
@@ -233,7 +236,7 @@ pub enum ExprKind {
     Name(Vec<Identifier>),
     Star(Star),
     Literal(Option<String>, DataType),
-    /// Whatever needs only its operands bound.
+    /// An operator that the binder takes as it is, binding only its operands.
     Apply(Op),
     Call(Box<FunctionCall>),
     /// `struct(..)` or `(a, b)`, with the alias of each operand.
@@ -252,16 +255,17 @@ pub struct Star {
 pub enum SubqueryForm {
     Scalar,
     Exists,
-    /// Its first operand is the value to look for.
+    /// An `IN` subquery. The expression's first operand is the value to look for.
     In {
         negated: bool,
     },
 }
 
+/// A function call as written, with its `OVER` clause if it has one.
 #[derive(Debug, Clone)]
 pub struct FunctionCall {
     pub op: crate::expr::Call,
-    /// Without its `OVER`.
+    /// The call's span, without its `OVER` clause.
     pub span: Span,
     pub over: Option<OverClause>,
 }
@@ -274,7 +278,7 @@ pub enum OverClause {
 
 #[derive(Debug, Clone, Default)]
 pub struct WindowSpec {
-    /// The offset of the first token in its parentheses.
+    /// The offset of the first token inside the parentheses after `OVER`.
     pub start: usize,
     pub partition_by: Vec<Expr>,
     pub order_by: Vec<SortItem>,
@@ -299,13 +303,13 @@ impl Expr {
         }
     }
 
-    /// In `GROUP BY` and `ORDER BY`, a plain number stands for a select item. The first has the position 0.
+    /// The index of the select item that a plain number stands for in `GROUP BY` or `ORDER BY`: 0 for the number 1.
     pub fn position(&self) -> Option<usize> {
         let number = self.integer().filter(|_| matches!(self.kind, ExprKind::Literal(_, DataType::Int)))?;
         Some(usize::try_from(number - 1).unwrap_or(usize::MAX))
     }
 
-    /// The name, if it is one of a single part.
+    /// The identifier, if the expression is a name without a qualifier or fields.
     pub fn bare_name(&self) -> Option<&Identifier> {
         match &self.kind {
             ExprKind::Name(parts) if parts.len() == 1 => parts.first(),

@@ -1,4 +1,4 @@
-//! Where in the text a plan's nodes and columns are written. This is all that an edit needs to know of a query.
+//! Records where in the SQL text a plan's nodes and columns are written, so that a rewrite can edit just those spans.
 
 use std::collections::HashMap;
 
@@ -7,45 +7,45 @@ use unskew_model::Sides;
 use crate::plan::Output;
 use crate::{ColumnId, Expr, NodeId, Span, Unsupported};
 
-/// One `SELECT`, with the `ORDER BY` that sees its inputs.
+/// A query block: one `SELECT`, with the `ORDER BY` that can read that `SELECT`'s input columns.
 #[derive(Debug, Clone, Default)]
 pub struct Block {
     pub keyword: Span,
     pub hints: Vec<Hint>,
-    /// From the first `/*+` to the last `*/`.
+    /// The span of all the block's hints, from the first `/*+` to the last `*/`.
     pub hints_span: Option<Span>,
-    /// The tables of `FROM`, then its lateral views.
+    /// The tables of the block's `FROM` clause, followed by its lateral views.
     pub sources: Vec<Source>,
-    /// The position of each column's source. The merged key of a full join's `USING` has none.
+    /// For each column, the index of its source in `sources`. The merged key of a full join's `USING` has no source.
     pub source_of: HashMap<ColumnId, usize>,
-    /// From the first table to the end of `WHERE`.
+    /// The block's input rows, written from the first table of `FROM` to the end of `WHERE`.
     pub rows: Rows,
-    /// Its `WHERE`.
+    /// The block's `WHERE` condition.
     pub filter: Option<Expr>,
-    /// Set if Spark joins its first tables in another order than they are written in.
+    /// The order in which Spark joins the block's first tables, if that differs from the written order.
     pub join_order: Option<JoinOrder>,
-    /// Its aggregate's node, whose filters are the `HAVING`.
+    /// The block's aggregate node, whose filters are the `HAVING` condition.
     pub aggregate: Option<NodeId>,
     pub items: Vec<ItemSite>,
-    /// The offset after its last item and that item's alias.
+    /// The offset just after the last select item and that item's alias.
     pub items_end: usize,
-    /// The node that computes its items.
+    /// The node that computes the block's select items.
     pub projection: Option<NodeId>,
-    /// Every mention of a column of `sources`, those in subqueries too.
+    /// Every reference to a column of `sources`, including the references in subqueries.
     pub references: Vec<Reference>,
     pub stars: Vec<Star>,
     /// Every mention of a computed key, an aggregate call or a window call.
     pub mentions: Vec<Mention>,
     pub fields: Vec<FieldNameSite>,
-    /// Why its aggregates and windows cannot be taken out of it. Its joins still can.
+    /// Why a rewrite cannot move the block's aggregates and windows into a subquery. The joins can still be moved.
     pub obstacle: Option<Obstacle>,
-    /// It is inside a subquery that reads the columns of an outer query.
+    /// Whether the block is inside a subquery that reads the columns of an outer query.
     pub is_correlated: bool,
-    /// False if a part of it could not be bound, so that it may read columns that we do not know of.
+    /// Whether all of the block was bound. An incomplete block may read columns that we do not know of.
     pub is_complete: bool,
 }
 
-/// A stretch of text that could follow `FROM`.
+/// A span of text that could follow `FROM`, such as a table or a chain of joins, with the columns that it offers.
 #[derive(Debug, Clone, Default)]
 pub struct Rows {
     pub span: Span,
@@ -55,11 +55,11 @@ pub struct Rows {
 
 #[derive(Debug, Clone)]
 pub struct JoinOrder {
-    /// Positions among the block's sources.
+    /// Indexes into [`Block::sources`], in the order in which Spark joins those sources.
     pub sources: Vec<usize>,
-    /// The `ON` conditions of their joins.
+    /// The spans of the `ON` conditions of the reordered joins.
     pub conditions: Vec<Span>,
-    /// From the first of those tables to the end of the last join.
+    /// The span from the first reordered table to the end of the last reordered join.
     pub span: Span,
 }
 
@@ -79,7 +79,7 @@ pub enum Obstacle {
 
 #[derive(Debug, Clone)]
 pub struct Hint {
-    /// In upper case.
+    /// The hint's name, in upper case.
     pub name: String,
     pub arguments: Vec<HintArgument>,
     pub span: Span,
@@ -87,16 +87,18 @@ pub struct Hint {
 
 #[derive(Debug, Clone)]
 pub struct HintArgument {
-    /// The last part, if it is a name.
+    /// The last part of the argument if it is a name, or its text if it is a string.
     pub name: Option<String>,
     pub span: Span,
 }
 
+/// A table or a lateral view in a block's `FROM` clause.
 #[derive(Debug, Clone)]
 pub struct Source {
-    /// What references to it may start with: its alias, or the parts of its name. Empty if it has neither.
+    /// The qualifier that references to the source may use: its alias, or the parts of its name. Empty if the source
+    /// has neither.
     pub qualifier: Vec<String>,
-    /// What to call it in a sentence.
+    /// The name by which a report calls the source.
     pub label: String,
     pub span: Span,
     pub columns: Vec<ColumnId>,
@@ -105,52 +107,54 @@ pub struct Source {
 #[derive(Debug, Clone)]
 pub struct Reference {
     pub column: ColumnId,
-    /// Up to the column's name, without any fields after it.
+    /// The span of the qualifier and the column's name, without any struct fields that follow.
     pub span: Span,
-    /// The column's name alone.
+    /// The span of the column's name alone.
     pub name_span: Span,
     pub form: Form,
-    /// A lambda's parameter may hide a qualifier here.
+    /// Whether the reference is inside a lambda, where a parameter may hide a table's qualifier.
     pub is_in_lambda: bool,
 }
 
+/// How a reference to a column is written.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Form {
-    /// `city`.
+    /// A name without a qualifier, such as `city`.
     Bare,
-    /// `orders.city`.
+    /// A name qualified by its table, such as `orders.city`.
     Qualified,
-    /// `shop.orders.city`.
+    /// A name qualified by its schema and table, such as `shop.orders.city`.
     FullyQualified,
-    /// In `USING`, or implied by `NATURAL`, where no qualifier can be added.
+    /// A name in `USING`, or implied by `NATURAL`, to which no qualifier can be added.
     Using,
-    /// A bare name that we take to mean an alias of the select list, though this column has it too.
+    /// A bare name that we take to mean an alias of the select list, though the referenced column has the same name.
     Shadowed,
 }
 
 #[derive(Debug, Clone)]
 pub struct Star {
-    /// With any `EXCEPT`.
+    /// The star's span, including any `EXCEPT` list.
     pub span: Span,
     pub is_qualified: bool,
-    /// As in `shop.orders.*`.
+    /// Whether the star's qualifier has several parts, as in `shop.orders.*`.
     pub is_fully_qualified: bool,
     pub has_except: bool,
     pub columns: Vec<ColumnId>,
 }
 
+/// Where a select item is written, and how its column gets its name.
 #[derive(Debug, Clone)]
 pub struct ItemSite {
-    /// Without its alias.
+    /// The span of the item's expression, without its alias.
     pub span: Span,
     pub naming: Naming,
 }
 
 #[derive(Debug, Clone)]
 pub enum Naming {
-    /// By an alias or a star, so that other text would have the same name.
+    /// An alias, a star or a generator names the item's columns, so editing the expression does not rename them.
     Fixed,
-    /// Spark makes it from the text. `None` if we cannot tell how.
+    /// Spark derives the column's name from the expression. The name is `None` if we cannot tell what Spark derives.
     FromText(Option<String>),
 }
 
@@ -164,7 +168,7 @@ pub struct Mention {
 #[derive(Debug, Clone)]
 pub struct FieldNameSite {
     pub span: Span,
-    /// `None` where no alias may follow, as in `arrays_zip`.
+    /// The field's name, or `None` where no alias may follow the argument, as in `arrays_zip`.
     pub name: Option<String>,
 }
 
@@ -172,10 +176,10 @@ pub struct FieldNameSite {
 #[derive(Debug, Clone)]
 pub enum Site {
     Join(JoinSite),
-    /// An aggregate or a window, with its block's position.
+    /// An aggregate or a window, with the index of its block.
     Select(usize),
     Repartition(RepartitionSite),
-    /// The join that Spark makes of a subquery in an expression, under the subquery's top node.
+    /// The join that Spark makes of a subquery in an expression. The site is recorded for the subquery's top node.
     Subquery(SubquerySite),
     /// The `ORDER BY` of the whole statement.
     Sort(SortSite),
@@ -183,15 +187,15 @@ pub enum Site {
 
 #[derive(Debug, Clone)]
 pub struct SubquerySite {
-    /// The block whose expression it is in.
+    /// The index of the block whose expression contains the subquery.
     pub block: usize,
-    /// The blocks of the subquery itself.
+    /// The indexes of the subquery's own blocks.
     pub inner: std::ops::Range<usize>,
 }
 
 #[derive(Debug, Clone)]
 pub struct SortSite {
-    /// The offset after its last key.
+    /// The offset just after the last `ORDER BY` key.
     pub end: usize,
     pub output: Output,
 }
@@ -199,27 +203,27 @@ pub struct SortSite {
 #[derive(Debug, Clone)]
 pub struct JoinSite {
     pub block: usize,
-    /// The left side holds all earlier joins.
+    /// The join's two sides. The left side includes all earlier joins of the chain.
     pub sides: Sides<Rows>,
-    /// From the start of the left side to the end of the condition.
+    /// The join's result, written from the start of the left side to the end of the condition.
     pub joined: Rows,
-    /// The keys of a full join's `USING`, each with the two columns of which it is the first that is not NULL.
+    /// The merged keys of a full join's `USING`, each with the left and right columns that it coalesces.
     pub merged: Vec<(ColumnId, Sides<ColumnId>)>,
-    /// It is inside parentheses that are on the right of another join, or that have an alias.
+    /// Whether the join is inside parentheses that are on the right of another join, or that have an alias.
     pub is_enclosed: bool,
 }
 
 #[derive(Debug, Clone)]
 pub struct RepartitionSite {
-    /// The query without its `WITH`, and without the clauses that follow it.
+    /// The span of the query's body, without its `WITH` and without trailing clauses such as `ORDER BY`.
     pub body: Span,
     pub output: Output,
     pub asked_by: AskedBy,
-    /// The query has `ORDER BY` or `LIMIT`.
+    /// Whether the query has `ORDER BY`, `LIMIT` or `OFFSET`.
     pub is_ordered: bool,
-    /// Its `SORT BY` or `CLUSTER BY` reads more than the bare names of its outputs.
+    /// Whether the query's `SORT BY` or `CLUSTER BY` may read more than the bare names of the query's outputs.
     pub sorts_by_inputs: bool,
-    /// The names of its outputs do not matter, as it is written to a table by position.
+    /// Whether the query is written to a table by position, so that the names of its outputs do not matter.
     pub is_positional: bool,
 }
 
@@ -253,7 +257,7 @@ impl HintArgument {
 }
 
 impl Block {
-    /// The sources that are written within a span.
+    /// The block's sources that start within `span`.
     pub fn sources_in(&self, span: Span) -> &[Source] {
         let first = self.sources.partition_point(|source| source.span.start < span.start);
         let end = self.sources.partition_point(|source| source.span.start < span.end);

@@ -1,18 +1,19 @@
-//! Which nodes of a subquery read the columns of a query around it. The others have rows of their own.
+//! Finds the nodes of a subquery that read the columns of an outer query, and so cannot be evaluated by themselves.
 
 use crate::plan::Operation;
 use crate::{ColumnId, Expr, NodeId, Plan};
 
 #[derive(Debug, Clone, Default)]
 pub struct Correlation {
-    /// For each node, the first of those below it. A column that an earlier node makes is an outer query's.
+    /// For each node, the smallest node id in its subtree. A column made by a still earlier node is an outer query's.
     first: Vec<NodeId>,
     /// For each node, the earliest node whose columns are read at or below it.
     earliest: Vec<NodeId>,
 }
 
 impl Correlation {
-    /// Of a plan as it was bound. It still holds once filters are pushed down, as those that read an outer query stay.
+    /// Analyses a plan as it was bound. The result still holds after filters are pushed down, because a filter that
+    /// reads an outer query is never moved.
     pub fn of(plan: &Plan) -> Self {
         let mut found = Self::default();
         for id in plan.ids() {
@@ -48,7 +49,7 @@ impl Correlation {
         plan[column].node < self.first[node.index()]
     }
 
-    /// For one of a node's filters.
+    /// Whether `expression`, such as one of the filters of `node`, reads a column of an outer query.
     pub fn reads_outer(&self, plan: &Plan, node: NodeId, expression: &Expr) -> bool {
         self.earliest_of(plan, expression).is_some_and(|earliest| earliest < self.first[node.index()])
     }

@@ -1,7 +1,7 @@
 //! The views and tables that a script has defined so far.
 //!
-//! A rewrite writes `*` out, so it must know a table's columns for certain. We do not model Spark's catalog: wherever
-//! the script does more with a name than define it once, or replace it plainly, its readers are not analysed.
+//! A rewrite expands `*`, so it must know a table's columns for certain. We do not model Spark's catalog. So if the
+//! script does more with a name than define it once, or plainly replace it, the name's readers are not analysed.
 
 use unskew_model::same_name;
 
@@ -9,23 +9,23 @@ use crate::namespace::is_path;
 use crate::parse::CreateStatement;
 use crate::{Result, Unsupported};
 
-/// A statement that defines a name by a query.
+/// The SQL that defines one or more views or tables by queries, with the tables that the SQL reads.
 #[derive(Clone, Default)]
 pub struct DefiningSql {
     pub text: String,
     pub tables: Vec<Vec<String>>,
-    /// The variables that may decide its columns.
+    /// The `${name}` variables whose values may decide the defined columns.
     pub variables: Vec<String>,
 }
 
 struct DefinedName {
     name: Vec<String>,
     is_temporary: bool,
-    /// The error ends a sentence about the name.
+    /// The SQL that defines the name, or else why the name cannot be read, as a phrase that follows it in a message.
     statement: std::result::Result<DefiningSql, &'static str>,
 }
 
-/// Each reads only those before it.
+/// The names that a script has defined, in order. Each definition reads only the definitions before it.
 #[derive(Default)]
 pub struct Definitions(Vec<DefinedName>);
 
@@ -40,7 +40,7 @@ fn ends_alike(a: &[String], b: &[String]) -> bool {
 }
 
 impl DefinedName {
-    /// With another qualifier, a name may still be that of a stored table.
+    /// Whether `name` may refer to this view or table. A stored table may be named with more or fewer qualifiers.
     fn may_be(&self, name: &[String]) -> bool {
         let shares_its_end = self.name.iter().rev().zip(name.iter().rev()).all(|(a, b)| same_name(a, b));
         is_same(&self.name, name) || (shares_its_end && !self.is_temporary)
@@ -66,7 +66,7 @@ impl Definitions {
         self.0.iter().any(|defined| defined.may_be(name))
     }
 
-    /// From here on, nothing is known of the name.
+    /// Marks `name` as unknown for the rest of the script, with `reason` as the explanation.
     pub fn invalidate(&mut self, name: &[String], reason: &'static str) {
         self.invalidate_readers_of(name);
         self.0.push(DefinedName { name: name.into(), is_temporary: false, statement: Err(reason) });
@@ -83,7 +83,8 @@ impl Definitions {
             .for_each(|defined| defined.statement = Err(MAYBE_CHANGED));
     }
 
-    /// Names of up to so many parts mean other tables from here on, while a view goes on reading its own.
+    /// Invalidates the definitions that a `USE` puts in doubt. Names of up to `parts` parts mean other tables after the
+    /// `USE`, while a view goes on reading the tables that it was defined with.
     pub fn invalidate_relative_names(&mut self, parts: usize) {
         let temporary: Vec<_> =
             self.0.iter().filter(|defined| defined.is_temporary).map(|defined| defined.name.clone()).collect();
@@ -100,7 +101,8 @@ impl Definitions {
         }
     }
 
-    /// A table keeps the columns that it was made with, and a view its names for them.
+    /// Invalidates the definitions that read `name`. When an input changes, a table keeps the columns that it was made
+    /// with, and a view keeps its column names, so their SQL stops describing them.
     fn invalidate_readers_of(&mut self, name: &[String]) {
         for defined in &mut self.0 {
             if defined
@@ -113,7 +115,7 @@ impl Definitions {
         }
     }
 
-    /// All the definitions that some tables need, as one text in which each ends with a semicolon.
+    /// Returns all the definitions that `tables` depend on, as one text in which each definition ends with a semicolon.
     pub fn needed_by(&self, tables: &[Vec<String>]) -> Result<DefiningSql> {
         let mut all = DefiningSql { tables: tables.into(), ..DefiningSql::default() };
         for defined in self.0.iter().rev() {
@@ -124,7 +126,7 @@ impl Definitions {
                 .and_then(|defining| if is_exact { Ok(defining) } else { Err("which the script spells in two ways") });
             let defining =
                 statement.map_err(|reason| Unsupported::Table(format!("it reads {}, {reason}", read.join("."))))?;
-            // A comment may end its last line.
+            // The semicolon gets its own line, because the definition may end in a line comment.
             all.text.insert_str(0, &format!("{}\n;\n", defining.text));
             all.tables.extend(defining.tables.iter().cloned());
             all.variables.extend(defining.variables.iter().cloned());

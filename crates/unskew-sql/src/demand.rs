@@ -1,4 +1,4 @@
-//! Which columns each node must produce, for some columns to be read at the top.
+//! Column pruning: which columns each node of a plan must produce, given the columns that are read at the top.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,18 +9,19 @@ use crate::{ColumnId, Expr, NodeId, Plan};
 
 pub type Columns = BTreeSet<ColumnId>;
 
-/// What one node does for its readers.
+/// The columns that one node must produce, and the columns that it reads in order to do so.
 pub struct Needs {
-    /// The columns that its readers, its filters and its own expressions read of it.
+    /// The columns that are read from the node by its readers, its filters and its own expressions.
     pub own: Columns,
-    /// What it reads of each input, in order.
+    /// The columns that the node reads from each input, in the order of the inputs.
     pub inputs: Vec<(NodeId, Columns)>,
-    /// What it reads of each subquery.
+    /// The columns that the node reads from each of its subqueries.
     pub subqueries: Vec<(NodeId, Columns)>,
 }
 
 impl Plan {
-    /// The columns that are read of every node at or below the roots. It looks no further where `is_leaf` holds.
+    /// Returns the columns that are read from every node at or below `roots`. The walk stops at nodes that pass
+    /// `is_leaf`.
     pub fn demands(
         &self,
         roots: impl IntoIterator<Item = (NodeId, Columns)>,
@@ -30,7 +31,7 @@ impl Plan {
         for (node, columns) in roots {
             pending.entry(node).or_default().extend(columns);
         }
-        // Readers come first, so a CTE is visited once however often it is read.
+        // Readers have larger ids and are popped first, so a CTE is processed once however often it is read.
         while let Some((node, columns)) = pending.pop_last() {
             let wanted = demands.entry(node).or_default();
             wanted.extend(columns);
@@ -88,7 +89,8 @@ impl Plan {
                 let positions = || (0..set.columns.len()).filter(|at| needed.contains(&set.columns[*at]));
                 set.inputs.iter().map(|input| (input.node, positions().map(|at| input.columns[at]).collect())).collect()
             }
-            // Any other column is an outer query's, which the definition's other readers do not have.
+            // Any other column is an outer query's, which the CTE's other readers lack, so only the CTE's own are asked
+            // for.
             Operation::Cte { definition, .. } => {
                 vec![(*definition, evaluated.iter().flat_map(|value| value.columns()).collect())]
             }

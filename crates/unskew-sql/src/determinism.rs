@@ -1,9 +1,9 @@
-//! Whether a second reading of the same tables, or a retried task, gives the same rows. A remedy depends on that if it
-//! reads an input twice, or places rows by their values.
+//! Decides whether a second reading of the same tables, or a retried task, gives the same rows. A remedy needs that
+//! guarantee if it reads an input twice, or partitions rows by their values.
 //!
-//! This is the one judge for all three ways in, and [`functions`] is its table. The plug-in and the drop-ins bring it
-//! the names in Spark's own plans. In a plan of ours, every column and every node has its answer from the moment that it
-//! is bound. Whatever the table lacks is unsafe.
+//! SQL rewrites, the drop-ins and the plug-in all use this module, which looks functions up in [`functions`]. The
+//! plug-in and the drop-ins pass the names that they find in Spark's own plans. In a [`Plan`], every column and node
+//! gets its answer when it is bound. A function that is not in the table counts as nondeterministic.
 
 use unskew_model::DataType;
 use unskew_model::node::{NodeKind, Source};
@@ -12,9 +12,10 @@ use crate::functions::{self, Determinism};
 use crate::plan::{Frame, Operation, SetOperator};
 use crate::{Expr, Op, Plan, Unsupported};
 
-/// They turn rows into the objects that a typed function takes, and back.
+/// The nodes that turn rows into the objects that a typed Dataset function takes, and turn objects back into rows.
 const OBJECT_NODES: [&str; 2] = ["DeserializeToObject", "SerializeFromObject"];
 
+/// A reason why a second reading may give other rows or other values.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Nondeterminism {
     #[error("{0}()")]
@@ -23,19 +24,20 @@ pub enum Nondeterminism {
     UnknownFunction(String),
     #[error("{0}() over rows that tie")]
     Ties(String),
-    /// Only the last bits vary. That is harmless, unless the value decides where a row goes.
+    /// A floating-point sum, of which only the last bits vary. That is harmless unless the sum decides where a row
+    /// goes.
     #[error("a floating-point sum that decides a row's place")]
     FloatSum,
-    /// As the user knows it, such as `LIMIT`.
+    /// A nondeterministic step of the query, named as the user knows it, such as `LIMIT`.
     #[error("{0}")]
     Step(String),
-    /// Spark's plan does not show how this source makes its rows.
+    /// A data source for which Spark's plan does not show how the rows are made.
     #[error("{0}")]
     Source(&'static str),
 }
 
 impl Nondeterminism {
-    /// Of one call, whatever its arguments are. `name` is in lower case.
+    /// The nondeterminism of one function call, apart from that of its arguments. `name` is in lower case.
     pub fn of_function(name: &str, result: &DataType) -> Option<Self> {
         let Some(function) = functions::find(name) else { return Some(Self::UnknownFunction(name.into())) };
         match function.determinism {
@@ -46,12 +48,13 @@ impl Nondeterminism {
         }
     }
 
-    /// Of one call in a plan that Spark has made, which may be one of Spark's own that no query can name.
+    /// The nondeterminism of one call in a plan that Spark made, which may call internal functions that no query can
+    /// name.
     pub fn of_planned_function(name: &str, result: &DataType) -> Option<Self> {
         Self::of_function(name, result).filter(|_| !functions::is_internal(name))
     }
 
-    /// Of a node in a plan that Spark has made, whatever its expressions are.
+    /// The nondeterminism of a node in a plan that Spark made, apart from that of the node's expressions.
     pub fn of_planned_node(name: &str) -> Option<Self> {
         Some(Self::Step(match NodeKind::of(name, "") {
             NodeKind::Limit => "limit()".into(),
@@ -65,22 +68,22 @@ impl Nondeterminism {
         }))
     }
 
-    /// Of a window's call whose frame counts rows, and so may end between two that tie. A rank gives ties one value,
-    /// whatever its frame.
+    /// The nondeterminism of a window call with a `ROWS` frame, which may end between two rows that tie. A window
+    /// function such as `rank` ignores the frame, so the frame adds no nondeterminism to it.
     pub fn of_row_frame(name: &str) -> Option<Self> {
         let is_rank = functions::find(name).is_some_and(|function| function.kind == functions::Kind::Window);
         (!is_rank).then(|| Self::Ties(name.into()))
     }
 
-    /// The first, unless that is only a doubt about a source or a floating-point sum, and there is worse.
+    /// Returns the first of `causes`, but prefers any other cause to a doubtful source or a floating-point sum.
     pub fn worst(causes: impl IntoIterator<Item = Self>) -> Option<Self> {
         causes.into_iter().min_by_key(|cause| (matches!(cause, Self::Source(_)), *cause == Self::FloatSum))
     }
 }
 
 impl Expr {
-    /// Whether it may give another value each time that it is evaluated, even for one row. Spark's optimiser moves no
-    /// such expression.
+    /// Whether the expression may give another value each time it is evaluated, even for the same row. Spark's
+    /// optimiser never moves a volatile expression.
     pub fn is_volatile(&self) -> bool {
         self.calls_function(|determinism| matches!(determinism, Determinism::Random | Determinism::Placement))
     }
@@ -121,7 +124,7 @@ impl Plan {
         )
     }
 
-    /// Of a window's call that gets its rows in one order, and so is as repeatable as its arguments and keys.
+    /// The nondeterminism of a window call when no rows tie, which is only that of the call's arguments and `keys`.
     pub(crate) fn nondeterminism_when_untied<'a>(
         &self,
         call: &Expr,
@@ -131,7 +134,8 @@ impl Plan {
         Nondeterminism::worst(of_operands.chain(self.nondeterminism_of_keys(keys)))
     }
 
-    /// A last bit in a key can move a row, which changes the results of other rows by any amount.
+    /// The nondeterminism of a window's keys. A floating-point sum is not harmless in a key: its last bit can move a
+    /// row, which changes the results of other rows by any amount.
     fn nondeterminism_of_keys<'a>(&self, keys: impl Iterator<Item = &'a Expr>) -> impl Iterator<Item = Nondeterminism> {
         keys.filter_map(|key| self.nondeterminism_of(key)).map(|cause| match cause {
             Nondeterminism::FloatSum => Nondeterminism::Step(cause.to_string()),

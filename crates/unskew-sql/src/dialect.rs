@@ -1,4 +1,4 @@
-//! The session's settings that decide what a text means.
+//! The session settings that decide how SQL text is parsed and typed.
 
 use unskew_model::coercion::Coercion;
 use unskew_model::{SparkConf, SparkVersion, conf};
@@ -9,20 +9,22 @@ use crate::Unsupported;
 pub struct Dialect {
     pub coercion: Coercion,
     pub is_case_sensitive: bool,
-    /// A backslash in a string stands for itself.
+    /// Whether a backslash in a string literal stands for itself (`spark.sql.parser.escapedStringLiterals`).
     pub has_raw_strings: bool,
     pub has_double_quoted_names: bool,
-    /// For a masked report. A table that is read by its path is then labelled by its alias, and by no step of that path.
+    /// Whether the report is masked. If so, a table that is read by its path is labelled by its alias, never by the
+    /// path.
     pub masks_paths: bool,
 }
 
 impl Dialect {
-    /// For a user's statement.
+    /// The dialect of a user's statement. Fails under a setting that changes a query's meaning in a way that we do not
+    /// model.
     pub fn of_queries(conf: &SparkConf) -> Result<Self, Unsupported> {
         conf.changes_queries().map_or_else(|| Self::of_expressions(conf), |setting| Err(Unsupported::Setting(setting)))
     }
 
-    /// For the expressions in a user's DataFrame calls.
+    /// The dialect of the expressions in a user's DataFrame calls.
     pub fn of_expressions(conf: &SparkConf) -> Result<Self, Unsupported> {
         if let Some(setting) = conf.changes_expressions() {
             return Err(Unsupported::Setting(setting));
@@ -37,7 +39,7 @@ impl Dialect {
         })
     }
 
-    /// For SQL that we wrote ourselves.
+    /// The dialect of SQL that unskew generated, which ignores the session's parser settings.
     pub fn standard(conf: &SparkConf) -> Self {
         let coercion = Coercion::of(conf);
         Self {
@@ -49,7 +51,7 @@ impl Dialect {
         }
     }
 
-    /// A form of the name that is equal for all its spellings.
+    /// Returns `name` in a form that is equal for all its spellings: lower case, unless the session is case-sensitive.
     pub fn folded(&self, name: &str) -> String {
         if self.is_case_sensitive { name.to_owned() } else { name.to_lowercase() }
     }
@@ -58,7 +60,7 @@ impl Dialect {
         if self.is_case_sensitive { a == b } else { unskew_model::same_name(a, b) }
     }
 
-    /// Whether `'a''b'` holds a quote. Earlier releases read it as two strings in a row.
+    /// Whether `'a''b'` is one string that holds a quote. Releases before Spark 4.1 read two adjacent strings instead.
     pub(crate) fn doubles_quotes(&self) -> bool {
         self.coercion.version >= SparkVersion(4, 1)
     }

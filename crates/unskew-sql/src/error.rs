@@ -22,7 +22,7 @@ pub enum Error {
     UnknownTable(String),
     #[error("there is no column {name}; the nearest are {}", nearest.join(", "))]
     UnknownColumn { name: String, nearest: Vec<String> },
-    /// The catalog could not be asked.
+    /// Looking a table up in the catalog failed, with this message.
     #[error("{0}")]
     Catalog(String),
     #[error(transparent)]
@@ -56,7 +56,7 @@ pub enum Limit {
     Statements,
 }
 
-/// Something that Spark may well accept, and that we do not model. It is never the user's mistake.
+/// A construct that Spark may well accept, but that we do not model. This error is never the user's mistake.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, thiserror::Error)]
 pub enum Unsupported {
     #[error("we do not model {0}")]
@@ -69,7 +69,7 @@ pub enum Unsupported {
     UnclearName(String),
     #[error("${{{0}}} has no value; give it with --var {0}=VALUE")]
     Variable(String),
-    /// Spark's own words.
+    /// A table cannot be read. The message is shown as it is, and may be Spark's own.
     #[error("{0}")]
     Table(String),
 }

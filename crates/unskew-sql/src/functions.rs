@@ -1,6 +1,6 @@
 //! The one table of Spark's built-in functions. Any other name is taken for a UDF, of which nothing is known.
 //!
-//! `tests/spark/test_functions.py` holds it against Spark's own examples.
+//! `tests/spark/test_functions.py` checks the table against Spark's own examples.
 
 use std::collections::HashMap;
 use std::sync::LazyLock;
@@ -13,7 +13,7 @@ pub struct Function {
     pub kind: Kind,
     pub determinism: Determinism,
     pub returns: Returns,
-    /// NULL in any argument gives NULL, which lets Spark's optimiser drop such rows early.
+    /// Whether NULL in any argument gives NULL, which lets Spark's optimiser drop rows with a NULL argument early.
     pub propagates_null: bool,
     pub payload: Payload,
 }
@@ -22,7 +22,8 @@ pub struct Function {
 pub enum Kind {
     Scalar,
     Aggregate,
-    /// Only over a window, where an aggregate may be used too.
+    /// A function that can only be called with `OVER`. An aggregate may be called with `OVER` too, but is not of this
+    /// kind.
     Window,
     Generator,
 }
@@ -32,48 +33,48 @@ pub enum Kind {
 pub enum Determinism {
     Deterministic,
     Random,
-    /// The task or the file that the row is in.
+    /// The result depends on the task or the file that the row is in.
     Placement,
-    /// The order in which rows arrive.
+    /// The result depends on the order in which rows arrive.
     RowOrder,
-    /// The order of rows that tie in a window.
+    /// The result depends on the order of rows that tie in a window.
     Ties,
-    /// The order in which floating-point terms are added, which decides the last bits.
+    /// The result's last bits depend on the order in which floating-point terms are added.
     FloatSum,
 }
 
 /// What an aggregate's shuffle carries for one key.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Payload {
-    /// One small row from each map task, so a hot key is harmless.
+    /// One small partial result from each map task, which makes a hot key harmless.
     Partial,
     DistinctValues,
     AllValues,
 }
 
-/// The rule for a function's type. `typing.rs` applies it.
+/// The rule for a function's result type, which `typing.rs` applies.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Returns {
-    /// As Spark's DDL spells it.
+    /// A fixed type, as Spark's DDL spells it.
     Type(&'static str),
-    /// The first argument's.
+    /// The first argument's type.
     First,
-    /// The same, but that text becomes a double.
+    /// The first argument's type, except that a string becomes a double.
     FirstAsNumber,
-    /// The first argument's if it is binary or an array, and else a string.
+    /// The first argument's type if that is binary or an array, and otherwise a string.
     TextOrFirst,
-    /// The type that holds all arguments from this one on.
+    /// The common type of the arguments from the given index on.
     Widest(usize),
     ArrayOfWidest,
-    /// A float if all arguments are, and else a double.
+    /// A float if all arguments are floats, and a double if any argument is a double.
     Floating,
-    /// A bigint if the first argument is, and else an int.
+    /// A bigint if the first argument is a bigint, and otherwise an int.
     Shift,
     Element,
     Sum,
     Average,
     Round,
-    /// `ceil` and `floor`.
+    /// The whole-number type that `ceil` and `floor` return.
     Whole,
     Remainder,
     Percentile,
@@ -201,7 +202,7 @@ const TABLE: &[(Function, &str)] = &[
     (Function { kind: Kind::Generator, ..scalar(Unknown) }, "posexplode posexplode_outer stack"),
 ];
 
-/// What Spark's plans print as calls, though no query can name them. All are deterministic.
+/// The names that Spark's plans print as calls, though no query can call them. All are deterministic.
 const INTERNAL: &str = "ansi_cast assertnotnull atleastnnonnulls bloom_filter_agg cachedrddbuilder cast checkoverflow \
     checkoverflowinsum collationkey currentrow$ dynamicpruningexpression empty2null existencejoin gettimestamp \
     hashedrelationbroadcastmode hashpartitioning increment_metric invoke knownfloatingpointnormalized \
@@ -214,10 +215,10 @@ const INTERNAL: &str = "ansi_cast assertnotnull atleastnnonnulls bloom_filter_ag
 const OPERATORS: &str = "and bitwiseand bitwisenot bitwiseor bitwisexor casewhen equalnullsafe equalto getstructfield \
     getarraystructfields greaterthan greaterthanorequal in inset lessthan lessthanorequal likeall likeany likeconstant not \
     notlikeall notlikeany or remainderofconstant upcast";
-/// The same for those that may raise one in ANSI mode.
+/// Spark's names for the deterministic operators that may raise an error, but only in ANSI mode.
 const ARITHMETIC: &str =
     "add divide getarrayitem getmapvalue integraldivide multiply remainder subtract unaryminus unarypositive";
-/// The functions that raise no error for any value, in ANSI mode too.
+/// The functions that raise no error for any value, even in ANSI mode.
 const NEVER_RAISING: &str = "any_value array array_contains coalesce collect_list collect_set concat concat_ws \
     contains count cume_dist datediff day dayofmonth dayofweek dense_rank endswith explode first greatest hash hour if \
     instr isnan isnotnull isnull knownfloatingpointnormalized lag last lead least length lower ltrim max max_by md5 \
@@ -233,7 +234,8 @@ pub fn is_internal(name: &str) -> bool {
     is_listed(INTERNAL, name)
 }
 
-/// Ask only of what is known to be Spark's own, as a UDF may well be called `add`.
+/// Whether `name` is Spark's name for an operator. Only pass names of built-in expressions, as a UDF may be called
+/// `add`.
 pub fn is_operator(name: &str) -> bool {
     is_listed(OPERATORS, name) || is_listed(ARITHMETIC, name)
 }
@@ -245,17 +247,19 @@ pub fn may_raise(name: &str, ansi: bool) -> bool {
     !(is_listed(OPERATORS, name) || is_listed(NEVER_RAISING, name) || (raises_only_in_ansi_mode && !ansi))
 }
 
-/// Whether jobs use an aggregate to take rows in the order of their arrival. One that we do not know may be so used.
+/// Whether jobs rely on an aggregate function seeing rows in their order of arrival. An unknown function may be used in
+/// that way, so it counts.
 pub fn takes_rows_in_order(aggregate: &str) -> bool {
     const IN_ORDER: &str = "any_value array_agg collect_list first first_value last last_value listagg string_agg";
-    // These give another estimate for the same rows in another order.
+    // A sketch gives another estimate for the same rows in another order.
     const SKETCHES: &str = "approx_percentile approx_top_k histogram_numeric percentile_approx";
     is_listed(IN_ORDER, aggregate)
         || is_listed(SKETCHES, aggregate)
         || (find(aggregate).is_none() && !is_internal(aggregate))
 }
 
-/// Whether only the order of the elements in its array depends on the order of the rows.
+/// Whether an aggregate function collects an array, so that the order of the rows affects only the order of the
+/// elements.
 pub fn collects_array(aggregate: &str) -> bool {
     is_listed("array_agg collect_list collect_set", aggregate)
 }
@@ -264,7 +268,7 @@ pub fn ignores_element_order(function: &str) -> bool {
     is_listed("array_contains array_max array_min array_size cardinality size sort_array", function)
 }
 
-/// `name` is in lower case.
+/// Looks up a built-in function by its name, which must be in lower case.
 pub fn find(name: &str) -> Option<&'static Function> {
     static BY_NAME: LazyLock<HashMap<&str, &Function>> = LazyLock::new(|| {
         TABLE.iter().flat_map(|(function, names)| names.split(' ').map(move |name| (name, function))).collect()

@@ -1,13 +1,13 @@
-//! Spark SQL text in, a typed plan out.
+//! Parses Spark SQL text and binds it to a typed plan.
 //!
-//! Internal to unskew. It knows nothing of skew, and does no I/O.
+//! This crate is internal to unskew. It knows nothing of skew, and does no I/O.
 //!
 //! ```text
 //! text ─► parse ─► Statement ─► bind ─► Plan    what the query computes: nodes, columns and typed expressions
 //!                                   └─► Blocks  where in the text each of those is written
 //! ```
 //!
-//! A query is never printed from its tree. Whoever changes one edits its text, at the places that the blocks give.
+//! A query is never printed from its tree. A rewrite edits the query's text, at the spans that the blocks record.
 
 mod assemble;
 mod ast;

@@ -20,12 +20,12 @@ impl Names {
         self.0.extend(other.0.iter().cloned());
     }
 
-    /// Takes the name as it is, if it is free. Spark ignores case, so this does too.
+    /// Reserves `name`, and returns whether it was free. Names are compared without case, as Spark compares them.
     pub fn claim(&mut self, name: &str) -> bool {
         self.0.insert(name.to_lowercase())
     }
 
-    /// A name like `wish` that never needs quotes.
+    /// Reserves and returns an unused name that resembles `wish` and never needs quotes.
     pub fn fresh(&mut self, wish: &str) -> String {
         let words = wish.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
         let mut stem = words.collect::<Vec<_>>().join("_");

@@ -7,7 +7,7 @@ pub struct Namespace {
 }
 
 impl Namespace {
-    /// The one that a session starts in.
+    /// The namespace that a session starts in: the schema `default` of the default catalog.
     pub fn first() -> Self {
         Self { catalog: None, schema: vec!["default".into()] }
     }
@@ -16,7 +16,7 @@ impl Namespace {
         Self { catalog: Some(catalog.into()), ..Self::first() }
     }
 
-    /// After `USE name`.
+    /// The namespace after the statement `USE name`.
     pub fn using(&self, name: &[String]) -> Self {
         match name {
             [catalog, schema @ ..] if !schema.is_empty() => {
@@ -30,7 +30,7 @@ impl Namespace {
         self.catalog == other.catalog
     }
 
-    /// A table's name, with as many of its first parts as are known.
+    /// Prefixes a table's name with the catalog and schema that it lacks, as far as the namespace knows them.
     pub fn qualified(&self, name: &[String]) -> Vec<String> {
         let schema = match name {
             [_] => &self.schema[..],

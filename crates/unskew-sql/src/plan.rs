@@ -1,4 +1,4 @@
-//! What a query computes, as a small tree of relational nodes.
+//! The logical plan: what a query computes, as a small tree of relational nodes.
 //!
 //! Every column has an id of its own, so no name is ever looked up twice. A node passes on all the columns of its
 //! inputs unless it says otherwise, and whoever reads it asks for those that it needs. So a plan is as large as its
@@ -12,7 +12,8 @@ use crate::determinism::Nondeterminism;
 use crate::expr::{Direction, Interval};
 use crate::{Expr, Unsupported};
 
-/// A node's inputs have smaller ids than it has, and all of a left input's nodes smaller ones than a right input's.
+/// The id of a node. A node's inputs have smaller ids than the node, and all the nodes of a join's left input have
+/// smaller ids than those of its right input.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct NodeId(pub(crate) usize);
 
@@ -28,25 +29,25 @@ pub struct Plan {
 #[derive(Debug, Clone)]
 pub struct Node {
     pub operation: Operation,
-    /// Conditions that the operation's rows must then pass.
+    /// The conditions that filter the operation's output rows.
     pub filters: Vec<Expr>,
-    /// Why a second reading may give other rows, whatever their values.
+    /// Why a second reading may give another set of rows, apart from any change in the columns' values.
     pub nondeterminism: Option<Nondeterminism>,
 }
 
 #[derive(Debug, Clone)]
 pub struct ColumnInfo {
     pub name: String,
-    /// False if Spark makes the name up by a rule that we lack.
+    /// Whether `name` is the name that Spark gives the column. False if Spark derives it by a rule that we lack.
     pub has_exact_name: bool,
     pub data_type: DataType,
-    /// The node that makes it.
+    /// The node that produces the column.
     pub node: NodeId,
-    /// Why a second reading may give other values.
+    /// Why a second reading may give other values in the column.
     pub nondeterminism: Option<Nondeterminism>,
-    /// The column that this one only renames, however many times, or else itself.
+    /// The original column that this column only renames, through any number of aliases, or else this column itself.
     pub origin: ColumnId,
-    /// The parts of its expression, once every computed column in that is written out.
+    /// The number of nodes in the column's expression, once every computed column in it is replaced by its definition.
     pub inlined_size: u64,
 }
 
@@ -56,12 +57,12 @@ pub enum Operation {
         name: Vec<String>,
         columns: Vec<ColumnId>,
     },
-    /// `range(..)`, with its arguments.
+    /// The table function `range(..)`, with its arguments.
     Range {
         arguments: Vec<Expr>,
         column: ColumnId,
     },
-    /// A `SELECT` without `FROM` reads one row of no columns.
+    /// Inline rows, as from `VALUES`. A `SELECT` without `FROM` reads one inline row of no columns.
     Values {
         rows: Vec<Vec<Expr>>,
         columns: Vec<ColumnId>,
@@ -71,7 +72,7 @@ pub enum Operation {
         definition: NodeId,
         columns: Vec<Computed>,
     },
-    /// Adds columns. Each may read those before it.
+    /// Adds computed columns to the input's. Each new column may read the new columns before it.
     Project {
         input: NodeId,
         columns: Vec<Computed>,
@@ -85,7 +86,7 @@ pub enum Operation {
         is_outer: bool,
         columns: Vec<ColumnId>,
     },
-    /// Keeps only these columns.
+    /// Removes duplicate rows, and keeps only `columns`.
     Distinct {
         input: NodeId,
         columns: Vec<ColumnId>,
@@ -105,7 +106,7 @@ pub enum Operation {
         keys: Vec<Expr>,
         partitions: Option<usize>,
     },
-    /// Something whose columns we know, but not its rows.
+    /// An operation whose columns we know, but whose rows we cannot compute.
     Unmodelled {
         inputs: Vec<NodeId>,
         reason: Unsupported,
@@ -118,25 +119,26 @@ pub struct Computed {
     pub value: Expr,
 }
 
+/// A join node of the logical plan.
 #[derive(Debug, Clone)]
 pub struct Join {
     pub inputs: Sides<NodeId>,
     pub join_type: JoinType,
-    /// All of them must hold.
+    /// The conjuncts of the join condition, all of which must hold.
     pub conditions: Vec<Expr>,
 }
 
-/// Keeps only its keys and its calls. A key that is a plain column keeps its id.
+/// An aggregate node, which outputs only its keys and its calls. A key that is a plain column keeps that column's id.
 #[derive(Debug, Clone)]
 pub struct Aggregate {
     pub input: NodeId,
     pub keys: Vec<Computed>,
     pub calls: Vec<Computed>,
-    /// For `ROLLUP`, `CUBE` and `GROUPING SETS`: each set, as positions in `keys`.
+    /// The grouping sets of a `ROLLUP`, `CUBE` or `GROUPING SETS`, each as indexes into `keys`.
     pub sets: Option<Vec<Vec<usize>>>,
 }
 
-/// Calls that share a partitioning and an order.
+/// A window node, which computes the window calls that share a partitioning and an order.
 #[derive(Debug, Clone)]
 pub struct Window {
     pub input: NodeId,
@@ -160,11 +162,11 @@ pub struct SortKey {
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Frame {
-    /// `ROWS`, rather than `RANGE`.
+    /// Whether the frame is a `ROWS` frame, rather than a `RANGE` frame.
     pub counts_rows: bool,
     pub first: FrameBound,
     pub last: FrameBound,
-    /// As written.
+    /// The frame's clause, as the user wrote it.
     pub text: String,
 }
 
@@ -172,11 +174,11 @@ pub struct Frame {
 pub enum FrameBound {
     Unbounded,
     CurrentRow,
-    /// Negative for `PRECEDING`.
+    /// A whole-number distance from the current row, which is negative for `PRECEDING`.
     Offset(i64),
-    /// Negative for `PRECEDING`.
+    /// An interval from the current row, which is negative for `PRECEDING`.
     Interval(Interval),
-    /// Any other distance, such as a fraction.
+    /// A distance that is neither a whole number nor a modelled interval, such as a fraction.
     Other,
 }
 
@@ -195,7 +197,7 @@ pub enum SetOperator {
     Except,
 }
 
-/// Some columns of a node, in order: the result of a query.
+/// The result of a query: some columns of a node, in order.
 #[derive(Debug, Clone)]
 pub struct Output {
     pub node: NodeId,
@@ -203,7 +205,7 @@ pub struct Output {
 }
 
 impl Plan {
-    /// Inputs before the nodes that read them.
+    /// The ids of all nodes, with inputs before the nodes that read them.
     pub fn ids(&self) -> impl DoubleEndedIterator<Item = NodeId> + use<> {
         (0..self.nodes.len()).map(NodeId)
     }
@@ -212,7 +214,7 @@ impl Plan {
         (0..self.columns.len()).map(ColumnId)
     }
 
-    /// The same plan, with other filters on one node.
+    /// Returns a copy of the plan in which `node` has these `filters` instead of its own.
     pub fn with_filters(&self, node: NodeId, filters: Vec<Expr>) -> Self {
         let mut plan = self.clone();
         plan.nodes[node.0].filters = filters;
@@ -224,7 +226,7 @@ impl Plan {
         Expr::column(column, &self[column].name, self[column].data_type.clone())
     }
 
-    /// In a form that stays equal however its columns are renamed.
+    /// Returns `expression` with each column replaced by its origin, so that renaming columns does not affect equality.
     pub fn canonical(&self, expression: &Expr) -> Expr {
         expression.substituted(|column| Some(self.read(self[column].origin)))
     }
@@ -234,7 +236,8 @@ impl Plan {
         if self[column].node <= join.inputs[Side::Left] { Side::Left } else { Side::Right }
     }
 
-    /// The side that has all the columns of an expression. `None` if it reads both, or no column.
+    /// The side of a join that has all the columns of `expression`. `None` if the expression reads both sides, or no
+    /// column.
     pub fn only_side(&self, join: &Join, expression: &Expr) -> Option<Side> {
         let mut sides = expression.columns().map(|column| self.side_of(join, column));
         sides.next().filter(|first| sides.all(|side| side == *first))
@@ -264,7 +267,7 @@ impl NodeId {
 }
 
 impl ColumnId {
-    /// For a column of a plan that is not ours, such as Spark's own.
+    /// Makes an id for a column that is not in a [`Plan`], such as an attribute of Spark's own plan.
     pub fn numbered(index: usize) -> Self {
         Self(index)
     }
@@ -273,14 +276,14 @@ impl ColumnId {
         self.0
     }
 
-    /// A name for it that no other column has, for an engine.
+    /// A name that no other column of the plan has, for an engine to use.
     pub fn unique_name(self) -> String {
         format!("_c{}", self.0)
     }
 }
 
 impl Operation {
-    /// Without the subqueries of its expressions.
+    /// The operation's input nodes, not counting the subqueries in its expressions.
     pub fn inputs(&self) -> Vec<NodeId> {
         match self {
             Self::Table { .. } | Self::Range { .. } | Self::Values { .. } => Vec::new(),
@@ -299,12 +302,12 @@ impl Operation {
         }
     }
 
-    /// Whether it brings rows together by their values, which takes a shuffle or a broadcast.
+    /// Whether the operation brings rows together by their values, which takes a shuffle or a broadcast.
     pub fn shuffles(&self) -> bool {
         matches!(self, Self::Join(_) | Self::Aggregate(_) | Self::Window(_) | Self::Distinct { .. } | Self::Set(_))
     }
 
-    /// The expressions that decide which rows it returns.
+    /// The expressions that decide which rows the operation returns.
     pub fn deciding(&self) -> Vec<&Expr> {
         match self {
             Self::Join(join) => join.conditions.iter().collect(),
@@ -315,7 +318,7 @@ impl Operation {
         }
     }
 
-    /// All of its expressions.
+    /// All of the operation's expressions.
     pub fn expressions(&self) -> Vec<&Expr> {
         let mut all = self.deciding();
         match self {
@@ -341,7 +344,7 @@ impl Node {
         self.operation.expressions().into_iter().chain(&self.filters)
     }
 
-    /// Its inputs, and the subqueries of its expressions.
+    /// The node's inputs, followed by the roots of the subqueries in its expressions.
     pub fn children(&self) -> Vec<NodeId> {
         let subqueries = self.expressions().flat_map(Expr::subqueries).map(|subquery| subquery.root);
         self.operation.inputs().into_iter().chain(subqueries).collect()
@@ -349,7 +352,7 @@ impl Node {
 }
 
 impl Window {
-    /// What it partitions by, then what it sorts by.
+    /// The window's `PARTITION BY` expressions, followed by its `ORDER BY` expressions.
     pub fn keys(&self) -> impl Iterator<Item = &Expr> {
         self.partition_by.iter().chain(self.order_by.iter().map(|key| &key.value))
     }

@@ -1,7 +1,7 @@
 //! Moves a plan's filters to where Spark's optimiser runs them, so that a node's rows are those that Spark shuffles.
 //!
-//! It follows `EliminateOuterJoin`, `PushDownPredicates` and `InferFiltersFromConstraints`. The result serves only to
-//! count rows: no rewrite rests on it.
+//! The moves follow Spark's `EliminateOuterJoin`, `PushDownPredicates` and `InferFiltersFromConstraints`. The resulting
+//! plan serves only to count rows: no rewrite rests on it.
 
 use std::collections::HashMap;
 
@@ -13,10 +13,11 @@ use crate::expr::Comparison;
 use crate::plan::{Computed, Join, Operation, SetOperator};
 use crate::{ColumnId, Expr, NodeId, Op, Plan};
 
-/// A filter stays where it is rather than grow past this many parts, as a chain of aliases can make it.
+/// The most expression nodes that a filter may gain when aliases are inlined. A chain of aliases can multiply a
+/// filter's size, so a filter that would grow more is not pushed down.
 const MAX_GROWTH: u64 = 1_000;
 
-/// The same nodes and columns, under the same ids.
+/// Returns the plan with its filters pushed down. Its nodes and columns keep their ids.
 pub fn pushed_down(original: &Plan) -> Plan {
     let mut plan = original.clone();
     let readers = original.ids().flat_map(|id| original[id].children()).counts();
@@ -25,7 +26,7 @@ pub fn pushed_down(original: &Plan) -> Plan {
         if correlation.is_correlated_below_filters(original, id) {
             continue;
         }
-        // Spark turns a condition on an outer query's columns into a join, so that stays on top.
+        // Spark turns a condition on an outer query's columns into a join, so that condition is not pushed down.
         let stays = |filter: &Expr| filter.is_volatile() || correlation.reads_outer(original, id, filter);
         let filters = std::mem::take(&mut plan.nodes[id.0].filters).into_iter().unique();
         let (fixed, movable): (Vec<Expr>, Vec<Expr>) = filters.partition(stays);
@@ -46,6 +47,7 @@ pub fn pushed_down(original: &Plan) -> Plan {
     plan
 }
 
+/// Where one node's filters end up: kept on the node, or pushed to its inputs.
 struct FilterPlacement {
     kept: Vec<Expr>,
     below: Vec<(NodeId, Expr)>,
@@ -57,10 +59,10 @@ fn values(columns: &[Computed]) -> ValueByColumn<'_> {
     columns.iter().map(|computed| (computed.column, &computed.value)).collect()
 }
 
-/// The filter in terms of what some columns are computed from.
+/// Returns `filter` with the columns in `values` replaced by their definitions, or `None` if that cannot be done.
 fn inlined(plan: &Plan, filter: &Expr, values: &ValueByColumn) -> Option<Expr> {
     let reads_computed = |filter: &Expr| filter.columns().any(|column| values.contains_key(&column));
-    // A subquery goes on reading the old columns.
+    // A correlated subquery would go on reading the replaced columns, so its filter cannot be inlined.
     let is_correlated = filter.subqueries().any(|subquery| subquery.is_correlated);
     if reads_computed(filter)
         && (is_correlated || plan.inlined_size(filter) > filter.walk().count() as u64 + MAX_GROWTH)
@@ -122,7 +124,8 @@ impl FilterPlacement {
         }
     }
 
-    /// `below` gives a filter's forms for the inputs, or `None` if it must stay.
+    /// Pushes each filter down or keeps it. `below` returns a filter's forms for the inputs, or `None` to keep the
+    /// filter.
     fn push_or_keep(&mut self, filters: Vec<Expr>, below: impl Fn(&Expr) -> Option<Vec<(NodeId, Expr)>>) {
         for filter in filters {
             match below(&filter) {
@@ -132,7 +135,8 @@ impl FilterPlacement {
         }
     }
 
-    /// Returns the type that Spark runs, which the filters may have narrowed.
+    /// Pushes the filters `above` a join to its sides. Returns the join type that Spark runs, which is narrower than
+    /// the written type where a filter rejects an outer join's NULLs.
     fn push_through_join(&mut self, plan: &Plan, join: &Join, above: Vec<Expr>) -> JoinType {
         let is_required =
             |side| above.iter().flat_map(non_null_columns).any(|column| plan.side_of(join, column) == side);
@@ -166,7 +170,7 @@ impl FilterPlacement {
                 if plan.side_of(join, from) == side || join_type.keeps_unmatched(side) {
                     continue;
                 }
-                // What holds for one side of `a = b` holds for the other.
+                // A filter on one side of `a = b` holds for the other side too.
                 let reads_only_from = |filter: &&Expr| {
                     filter.subqueries().next().is_none() && filter.columns().all(|column| column == from)
                 };
@@ -183,7 +187,7 @@ impl FilterPlacement {
     }
 }
 
-/// The columns whose being NULL makes an expression NULL.
+/// The columns in which a NULL makes `expression` NULL.
 fn null_propagating_columns(expression: &Expr) -> Vec<ColumnId> {
     let operands = match &expression.op {
         Op::Column(column) => return vec![*column],
@@ -210,7 +214,8 @@ fn non_null_columns(condition: &Expr) -> Vec<ColumnId> {
     }
 }
 
-/// What holds for any row that passes `a AND b OR c AND d`, if only some columns may be read: `a OR c`, perhaps.
+/// Returns a weaker condition that uses only readable parts. For `a AND b OR c AND d`, where only `a` and `c` pass
+/// `is_readable`, the result is `a OR c`.
 fn implied(condition: &Expr, is_readable: &dyn Fn(&Expr) -> bool) -> Option<Expr> {
     let parts = || condition.operands.iter().map(|part| implied(part, is_readable));
     match condition.op {

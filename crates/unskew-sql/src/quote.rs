@@ -47,7 +47,7 @@ pub fn string(text: &str) -> String {
     literal + "'"
 }
 
-/// What Spark reads from the inside of a string literal.
+/// Returns the value that Spark reads from the text between a string literal's quotes.
 pub fn unescaped(raw: &str) -> String {
     let mut units: Vec<u16> = Vec::new();
     let mut rest = raw;
@@ -60,7 +60,7 @@ pub fn unescaped(raw: &str) -> String {
             }
             ('\\', Some('U')) if let Some(wide) = code(2, 10, 16).and_then(char::from_u32) => (wide.into(), 10),
             ('\\', Some('0' | '1')) if let Some(octal) = code(1, 4, 8) => (char::from(octal as u8).into(), 4),
-            // These two keep their backslash, for LIKE.
+            // The wildcards % and _ keep their backslash, for LIKE.
             ('\\', Some(wildcard @ ('%' | '_'))) => (format!("\\{wildcard}"), 2),
             ('\\', Some(other)) => {
                 let special = "0bnrtZ".find(other).map(|at| char::from(b"\0\x08\n\r\t\x1a"[at]));

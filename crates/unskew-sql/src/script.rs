@@ -1,4 +1,4 @@
-//! A file of SQL as its statements, each with what the earlier ones have set and defined.
+//! Splits a SQL script into statements, and tracks the settings, views and namespace that each statement sees.
 
 use itertools::Itertools;
 use unskew_model::SparkConf;
@@ -14,7 +14,7 @@ const MAX_STATEMENTS: usize = 1_000;
 
 /// One statement of a script.
 pub struct Part {
-    /// In the script, without the comments around it and its semicolon.
+    /// The statement's span in the script, without its semicolon and the comments around it.
     pub span: Span,
     pub line: usize,
     pub conf: SparkConf,
@@ -25,17 +25,17 @@ pub struct Part {
 pub enum Content {
     Query(Query),
     Setting,
-    /// It has no query that we can read. The reason may be a mistake in it.
+    /// A statement with no query that we can read. The error may be the user's mistake, or an unsupported construct.
     Unread(Error),
 }
 
 pub struct Query {
-    /// With its variables filled in, after the definitions of the views that it reads.
+    /// The statement with its variables filled in, preceded by the definitions of the views that it reads.
     pub text: String,
     pub tables: Vec<Vec<String>>,
     written: String,
     variables: Variables,
-    /// Those that may decide the columns of its views.
+    /// The variables whose values may decide the columns of the views that the query reads.
     view_variables: Vec<String>,
     dialect: Dialect,
 }
@@ -43,15 +43,15 @@ pub struct Query {
 /// What the statements so far have done to the session.
 struct SessionState<'a> {
     first_conf: &'a SparkConf,
-    /// In the order of the script.
+    /// The names and values of the `SET` statements, in the order of the script.
     settings: Vec<(String, String)>,
     first_variables: Variables,
     definitions: Definitions,
-    /// `None` after a `USE` that we cannot read.
+    /// The current catalog and schema, or `None` after a `USE` that we cannot read.
     namespace: Option<Namespace>,
 }
 
-/// The spans of the statements. A compound statement takes the rest of the text.
+/// Returns the spans of a script's statements. A compound statement (`BEGIN ..`) takes the rest of the text.
 fn split(text: &str, dialect: &Dialect) -> Result<Vec<Span>> {
     let (mut spans, mut is_open, mut is_compound) = (Vec::<Span>::new(), false, false);
     for token in scan(text, dialect) {
@@ -93,7 +93,8 @@ pub fn read(text: &str, conf: &SparkConf, variables: Variables) -> Result<Vec<Pa
         };
         let namespace = state.namespace.clone().unwrap_or_default();
         if matches!(effect, SessionEffect::UsesSchema(_) | SessionEffect::UsesCatalog(_)) {
-            // One --table must not stand for a name both before and after it.
+            // Earlier statements get an explicit namespace, so that one --table cannot stand for a name both before and
+            // after the USE.
             let earlier = parts.iter_mut().filter(|part: &&mut Part| part.namespace == Namespace::default());
             earlier.for_each(|part| part.namespace = Namespace::first());
         }
@@ -113,7 +114,7 @@ pub fn read(text: &str, conf: &SparkConf, variables: Variables) -> Result<Vec<Pa
 impl SessionState<'_> {
     fn conf(&self) -> SparkConf {
         let mut conf = self.first_conf.clone();
-        // A vendor's own value, such as "auto", leaves the earlier one in place.
+        // A value that we cannot parse, such as a vendor's "auto", leaves the earlier value in place.
         self.settings.iter().for_each(|(name, value)| drop(conf.set(name, value)));
         conf
     }
@@ -154,7 +155,7 @@ impl SessionState<'_> {
             SessionEffect::Resets(reset) => {
                 self.settings.retain(|(name, _)| reset.as_ref().is_some_and(|reset| reset != name))
             }
-            // Its files, if they are given, are all that there is to know of it.
+            // A new table without a query or a path is not recorded, as only its files can tell its columns.
             SessionEffect::Defines(CreateStatement { source: CreatedFrom::Unknown, name, .. })
                 if !self.definitions.has(&name) => {}
             SessionEffect::Defines(definition) => {
@@ -205,8 +206,8 @@ impl SessionState<'_> {
 }
 
 impl Query {
-    /// Takes a rewrite of [`Self::text`]. Returns the statement for the script, and the variables whose values it
-    /// depends on.
+    /// Turns `fixed`, a rewrite of [`Self::text`], into a statement for the script: without the view definitions, and
+    /// with its variables put back. Also returns the variables whose values the rewrite depends on.
     pub fn as_in_script(&self, fixed: &str) -> Result<(String, Vec<String>)> {
         let ends = scan(fixed, &self.dialect).filter_ok(|token| token.span.of(fixed) == ";");
         let start = ends.last().transpose()?.map_or(0, |token| token.span.end);

@@ -1,8 +1,8 @@
-//! Places in a statement's text.
+//! Spans and positions in a statement's text.
 
 use std::fmt;
 
-/// A range of bytes.
+/// A range of byte offsets in a text.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Span {
     pub start: usize,
@@ -19,7 +19,7 @@ impl Span {
         Self::new(offset, offset)
     }
 
-    /// From the start of this span to the end of a later one.
+    /// The span from the start of this span to the end of `last`.
     pub fn to(self, last: Self) -> Self {
         Self::new(self.start, last.end)
     }
@@ -33,7 +33,7 @@ impl Span {
     }
 }
 
-/// A place as an editor shows it.
+/// A line and a column in a text, counted from 1 as in an editor.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Position {
     pub line: usize,
@@ -47,7 +47,7 @@ impl Position {
         Self { line: before.matches('\n').count() + 1, column: before[line_start..].chars().count() + 1 }
     }
 
-    /// The same place in a longer text, where this one's starts at `start`.
+    /// Converts a position within an excerpt to a position in the whole text, in which the excerpt begins at `start`.
     pub fn after(self, start: Self) -> Self {
         let column = if self.line == 1 { start.column + self.column - 1 } else { self.column };
         Self { line: start.line + self.line - 1, column }

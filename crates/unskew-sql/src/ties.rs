@@ -1,4 +1,4 @@
-//! What the rows that tie in a window do to the later values of a plan, when a task is retried.
+//! Works out which columns of a plan may change when a retried task orders a window's tied rows differently.
 
 use std::collections::HashSet;
 
@@ -8,7 +8,7 @@ use crate::plan::Operation;
 use crate::{Expr, NodeId, Plan};
 
 impl Plan {
-    /// The same plan, judged again now that no two different rows tie in these windows.
+    /// Returns the plan with its nondeterminism recomputed, given that no two different rows tie in `windows`.
     pub fn with_untied(&self, windows: &[NodeId]) -> Self {
         self.with_nondeterminism_recomputed(|plan, id, operation| {
             let Operation::Window(window) = operation else { return };
@@ -22,10 +22,10 @@ impl Plan {
         })
     }
 
-    /// The columns of a node that may have other values on a retry, once these windows are untied. A dedup may keep
-    /// another of the rows that tie, which is alike only in its window's keys.
+    /// The columns that may have other values at `node` on a retry, given that no different rows tie in the windows
+    /// `untied`. A dedup by `row_number` may keep another of the tied rows, which is equal only in the window's keys.
     pub fn varying_columns(&self, node: NodeId, untied: &[NodeId]) -> Columns {
-        // Each cure of a long query asks, and most queries leave nothing to chance.
+        // Each cure of a long query calls this function, and most queries are deterministic, so those return early.
         if self.nodes.iter().all(|plan_node| plan_node.nondeterminism.is_none())
             && self.columns.iter().all(|column| column.nondeterminism.is_none())
         {
@@ -34,7 +34,7 @@ impl Plan {
         let (cured, below) = (self.with_untied(untied), self.subtree(node));
         let may_keep_others = cured[node].nondeterminism.is_some();
         let plan = self.with_nondeterminism_recomputed(|plan, id, operation| {
-            // A result of many rows varies if there may be other rows.
+            // An aggregate's or a window's result varies if its input may have other rows.
             let of_rows = |input: NodeId| cured[input].nondeterminism.clone();
             if let Operation::Aggregate(aggregate) = operation {
                 for call in &aggregate.calls {
@@ -76,7 +76,8 @@ impl Plan {
         nodes
     }
 
-    /// `correct` may change what is known at a node, and the later nodes inherit that.
+    /// Rebuilds the plan node by node. `correct` may change the nondeterminism at each node, and later nodes inherit
+    /// the change.
     fn with_nondeterminism_recomputed(&self, correct: impl Fn(&mut Self, NodeId, &Operation)) -> Self {
         let mut plan = Self { nodes: Vec::new(), columns: self.columns.clone() };
         for node in &self.nodes {

@@ -13,12 +13,13 @@ impl Expr {
         coercion.operands(operator, &a.type_beside(b), &b.type_beside(a))
     }
 
-    /// The type in which Spark compares the two.
+    /// The type in which Spark compares two expressions.
     pub fn compared_type([a, b]: [&Self; 2], coercion: Coercion) -> Option<DataType> {
         coercion.compared_as(&a.type_beside(b), &b.type_beside(a))
     }
 
-    /// Beside a decimal, a whole literal has only as many digits as it is written with.
+    /// The expression's type as an operand beside `other`. Beside a decimal, an integer literal becomes a decimal of
+    /// just as many digits as it has.
     fn type_beside(&self, other: &Self) -> DataType {
         match (self.as_integer(), &other.data_type) {
             (Some(number), DataType::Decimal(..)) if self.data_type != DataType::TinyInt => {
@@ -28,13 +29,13 @@ impl Expr {
         }
     }
 
-    /// The results of a `CASE`, with that of its `ELSE` last.
+    /// The `THEN` results of a `CASE`, followed by its `ELSE` result.
     pub fn case_results(&self) -> impl Iterator<Item = &Self> {
         let has_subject = matches!(self.op, Op::Case { has_subject: true });
         self.operands[usize::from(has_subject)..].chunks(2).filter_map(<[Self]>::last)
     }
 
-    /// From its operator and the types of its operands.
+    /// Infers the expression's type from its operator and the types of its operands.
     pub(crate) fn inferred_type(&self, coercion: Coercion) -> DataType {
         let inferred = match (&self.op, &self.operands[..]) {
             (Op::And | Op::Or | Op::Not | Op::Compare(_) | Op::IsNull { .. } | Op::Is { .. }, _) => {
@@ -54,7 +55,7 @@ impl Expr {
             (Op::Window(_), [call, ..]) => Some(call.data_type.clone()),
             _ => None,
         };
-        // Text made from a collated string keeps its collation, and any type that we do not know may be one.
+        // A string made from a collated string keeps its collation, and any type that we do not know may be collated.
         let is_foreign = |data_type: &DataType| matches!(data_type, DataType::Other(_) | DataType::Unknown);
         let may_be_collated = |data_type: &DataType| {
             data_type.contains(&|inner| *inner == DataType::String)
@@ -103,7 +104,7 @@ fn result_of(call: &Call, arguments: &[Expr], coercion: Coercion) -> Option<Data
     use DataType::{Array, BigInt, Binary, Decimal, Double};
     let widest = |from: usize| coercion.widest(arguments.iter().skip(from).map(|argument| &argument.data_type));
     let first = || arguments.first().map(|argument| argument.data_type.clone());
-    // Arithmetic reads text as a double, and an interval stays one.
+    // Numeric functions read a string as a double. An interval stays an interval, so its result type is left unknown.
     let number = || {
         first()
             .map(|data_type| if data_type == DataType::String { Double } else { data_type })
@@ -157,7 +158,7 @@ fn result_of(call: &Call, arguments: &[Expr], coercion: Coercion) -> Option<Data
     })
 }
 
-/// For functions that have a rule of their own.
+/// The result types of the functions whose rules do not fit [`Returns`].
 fn special_result(call: &Call, arguments: &[Expr]) -> Option<DataType> {
     match (&*call.name, arguments) {
         ("named_struct", _) => {

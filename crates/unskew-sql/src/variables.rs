@@ -1,4 +1,4 @@
-//! `${name}`, which Spark replaces before it reads a statement.
+//! Substitutes `${name}` variables as Spark does before parsing, and puts the variables back into a rewrite.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,7 @@ use unskew_model::value::Value;
 use crate::parse::{TokenKind, is_word_character, scan};
 use crate::{Dialect, Span};
 
-/// Spark looks all these up among the session's settings.
+/// The prefixes of a variable's name under which Spark looks it up among the session's settings.
 const PREFIXES: [&str; 4] = ["hivevar:", "hiveconf:", "spark:", "sparkconf:"];
 
 const AHEAD_OF_VALUES: &str =
@@ -18,7 +18,7 @@ const AHEAD_OF_VALUES: &str =
 #[derive(Debug, Clone, Default)]
 pub struct Variables(BTreeMap<String, String>);
 
-/// One `${name}` that has a value.
+/// One occurrence of a `${name}` that has a value, with its spans before and after substitution.
 struct VariableUse<'a> {
     name: &'a str,
     written: Span,
@@ -29,7 +29,7 @@ fn bare(name: &str) -> &str {
     PREFIXES.iter().find_map(|prefix| name.strip_prefix(prefix)).unwrap_or(name)
 }
 
-/// Each `${name}`, with its span.
+/// The name and span of each `${name}` in `text`.
 fn mentions(text: &str) -> impl Iterator<Item = (&str, Span)> {
     text.match_indices("${").filter_map(|(start, _)| {
         let rest = &text[start + 2..];
@@ -47,7 +47,7 @@ impl Variables {
         mentions(text).next().map(|(name, _)| name)
     }
 
-    /// A variable without a value stays as it is.
+    /// Replaces each `${name}` in `text` with its value. A variable without a value stays as it is.
     pub fn fill(&self, text: &str) -> String {
         self.filled(text).0
     }
@@ -64,7 +64,7 @@ impl Variables {
     }
 }
 
-/// Where a text has another one as whole words.
+/// The offsets at which `sought` occurs in `text`, other than as a part of a longer word.
 fn whole_word_offsets(text: &str, sought: &str) -> Vec<usize> {
     let stands_alone = |at: &usize| {
         let joins_before = text[..*at].ends_with(is_word_character) && sought.starts_with(is_word_character);
@@ -74,10 +74,10 @@ fn whole_word_offsets(text: &str, sought: &str) -> Vec<usize> {
     text.match_indices(sought).map(|(at, _)| at).filter(stands_alone).collect()
 }
 
-/// Puts variables back into the rewrite of a statement, and returns the names of those that must stay filled in.
+/// Puts variables back into `fixed`, the rewrite of a statement. Also returns the variables that must stay filled in.
 ///
-/// A rewrite may depend on a value, as on a frame's size. So only strings and the names of tables get theirs back, and
-/// only if the rewrite has made no copy of them.
+/// A rewrite may depend on a variable's value, such as a frame's size. So only comments, strings and table names get
+/// their variables back, and only if the rewrite has made no copy of them.
 pub(crate) fn restore_variables(
     fixed: &str,
     written: &str,
@@ -86,7 +86,7 @@ pub(crate) fn restore_variables(
 ) -> (String, Vec<String>) {
     let (filled, uses) = variables.filled(written);
     let tokens = scan(&filled, dialect).flatten().collect_vec();
-    // The tokens that a value lies in.
+    // Each use is grouped by the first and last of the tokens that its value lies in.
     let token_range = |variable_use: &VariableUse| {
         let first = tokens.partition_point(|token| token.span.end <= variable_use.filled.start);
         let last = tokens.partition_point(|token| token.span.start < variable_use.filled.end).checked_sub(1)?;
@@ -130,7 +130,8 @@ pub(crate) fn restore_variables(
     (restored, kept.into_iter().sorted().dedup().map(String::from).collect())
 }
 
-/// Whether a copy of it would be spelled the same.
+/// Whether a rewrite's copy of the string literal `quoted` would be spelled the same. `previous` is the token before
+/// it.
 fn is_plain_string(previous: &str, quoted: &str) -> bool {
     let inside = quoted.trim_matches(['\'', '"']);
     match &*previous.to_uppercase() {
@@ -138,7 +139,7 @@ fn is_plain_string(previous: &str, quoted: &str) -> bool {
             matches!(inside.len(), 10 | 19)
                 && Value::parse(&inside[..inside.floor_char_boundary(10)], &DataType::Date).is_some()
         }
-        // Elsewhere it may be the amount of an interval.
+        // After any other token, the string may be the amount of an interval.
         word => AHEAD_OF_VALUES.split(' ').contains(&word) && !inside.contains(['\\', '\'', '"']),
     }
 }

@@ -1,10 +1,10 @@
-//! What binding makes of a query, without any engine.
+//! Tests of the plans that binding builds, without any engine.
 
 use unskew_model::{Column, DataType, SparkConf};
 use unskew_sql::determinism::Nondeterminism;
 use unskew_sql::{Bound, Catalog, ColumnId, Dialect, Error, Limit, Result};
 
-/// Every table has the same columns.
+/// A catalog in which every table has the same columns.
 struct Tables;
 
 impl Catalog for Tables {
@@ -26,7 +26,7 @@ fn columns(text: &str) -> String {
     output.unwrap().columns.into_iter().map(described).collect::<Vec<_>>().join(", ")
 }
 
-/// Of the rows, or else of the first column.
+/// The nondeterminism of a query's rows, or else that of its first column.
 fn nondeterminism(text: &str) -> Option<Nondeterminism> {
     let Bound { plan, output, .. } = bind(text).unwrap();
     let output = output.unwrap();

@@ -1,4 +1,4 @@
-//! What sorts, spreads and cuts a query's result.
+//! Binds the clauses that sort, distribute and limit a query's result, and its `REPARTITION` hints.
 
 use std::collections::HashMap;
 
@@ -16,7 +16,7 @@ use crate::{ColumnId, Expr, Plan, Result};
 pub struct OrderingKeys {
     order_by: Vec<SortKey>,
     distribute_by: Vec<Expr>,
-    /// It changes no result, but the columns that it reads must stay within its reach.
+    /// The `SORT BY` keys. They change no result, but a rewrite must keep the columns that they read in scope.
     sort_by: Vec<SortKey>,
 }
 
@@ -26,7 +26,7 @@ impl OrderingKeys {
         sorted.chain(&mut self.distribute_by)
     }
 
-    /// Reads an output wherever that has the same value.
+    /// Replaces each part of a key that equals the value of a select item with that item's output column.
     pub fn read_outputs(&mut self, outputs: &[Computed], plan: &Plan) {
         let mut expressions = self.expressions().peekable();
         if expressions.peek().is_none() {
@@ -128,7 +128,7 @@ impl<'a> Binder<'a> {
             .ok()
     }
 
-    /// The shuffle that a `REPARTITION` hint with columns asks for.
+    /// Adds the shuffle that a `REPARTITION` hint with columns asks for, if the `SELECT` has that hint.
     pub(super) fn hinted_repartition(
         &mut self,
         select: &ast::Select,
@@ -152,7 +152,7 @@ impl<'a> Binder<'a> {
             }
         }
         let Some((hint, keys, is_clear)) = repartition else { return output };
-        // A hint may name a column of the tables, which we have not recorded.
+        // A hint that does not plainly name outputs may name a table's column, and we record no reference for that.
         self.blocks[block].is_complete &= is_clear;
         let Some(keys) = keys else { return output };
         let count = select.hints[hint].arguments[0].integer().and_then(|count| usize::try_from(count).ok());

@@ -1,4 +1,4 @@
-//! Expressions, with their types.
+//! Binds expressions, and infers their types.
 
 use itertools::Itertools;
 use unskew_model::{Column, DataType};
@@ -11,10 +11,10 @@ use crate::expr::{Subquery, WindowOp};
 use crate::plan::Output;
 use crate::{ColumnId, Expr, Op, Result, functions, quote};
 
-/// A query inside another, and what it reads of the queries around it.
+/// A bound subquery, with what it reads from the queries around it.
 pub struct InnerQuery {
     pub output: Output,
-    /// Of the query directly around it.
+    /// The columns that the subquery reads from the query directly around it.
     pub outer_columns: Vec<ColumnId>,
     pub is_correlated: bool,
 }
@@ -45,7 +45,8 @@ impl<'a> Binder<'a> {
         Ok(self.as_written(op, operands, written))
     }
 
-    /// A rewrite tests a table's columns with `lower(typeof(struct(..)))`, and an engine need not compute them for that.
+    /// Folds `lower(typeof(struct(..)))` to a literal, if the catalog decides the types. A rewrite checks a table's
+    /// schema with that call, and an engine need not compute the columns to answer it.
     fn fold_schema_test(&mut self, call: Expr, written: &ast::Expr) -> Expr {
         fn argument<'e>(call: &'e Expr, name: &str) -> Option<&'e Expr> {
             call.arguments().first().filter(|_| call.as_call().is_some_and(|call| call.name == name))
@@ -61,7 +62,7 @@ impl<'a> Binder<'a> {
         }
     }
 
-    /// A star among them stands for its columns.
+    /// Binds a list of expressions, expanding each star to its columns.
     pub(super) fn expressions(&mut self, written: impl IntoIterator<Item = &'a ast::Expr>) -> Result<Vec<Expr>> {
         let mut values = Vec::new();
         for expression in written {
@@ -119,7 +120,7 @@ impl<'a> Binder<'a> {
 
     fn window_spec(&mut self, mut over: &'a ast::OverClause) -> Result<&'a WindowSpec> {
         let (windows, dialect) = (self.level().windows.clone(), self.dialect);
-        // One name may stand for another, but not in a circle.
+        // A window's name may stand for another name, so the loop is bounded in case the names form a cycle.
         for _ in 0..=windows.len() {
             match over {
                 ast::OverClause::Spec(spec) => return Ok(spec),
@@ -145,7 +146,7 @@ impl<'a> Binder<'a> {
         Ok(self.typed(Expr::from_pieces(Op::Window(Box::new(over)), pieces, operands, DataType::Unknown)))
     }
 
-    /// It prints as `named_struct`, so that its fields keep their names when its columns get others.
+    /// Binds a struct. It prints as `named_struct`, so that its fields keep their names when its columns are renamed.
     fn structure(&mut self, aliases: &[Option<Identifier>], written: &'a ast::Expr) -> Result<Expr> {
         let (mut fields, mut operands) = (Vec::new(), Vec::new());
         for (operand, alias) in written.operands.iter().zip(aliases) {
@@ -197,13 +198,13 @@ impl<'a> Binder<'a> {
         Ok(value)
     }
 
-    /// Binds a query that may read the columns of this one.
+    /// Binds a subquery that may read the columns of the current query.
     pub(super) fn inner_query(&mut self, query: &'a ast::Query) -> Result<InnerQuery> {
         let reads = |binder: &Self| binder.levels.iter().map(|level| level.read_from_inside.len()).sum::<usize>();
         let (first_block, all_reads_before, level_reads_before) =
             (self.blocks.len(), reads(self), self.level().read_from_inside.len());
         let output = self.query(query);
-        // What follows a failure may read them too.
+        // If binding failed, the rest of the subquery may read outer columns, so it counts as correlated.
         let is_correlated = reads(self) > all_reads_before || output.is_err();
         self.blocks[first_block..].iter_mut().for_each(|block| block.is_correlated |= is_correlated);
         let outer_columns = self.level().read_from_inside[level_reads_before..].iter().copied().unique().collect();

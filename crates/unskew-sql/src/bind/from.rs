@@ -1,4 +1,4 @@
-//! The tables of a `FROM` clause.
+//! Binds the tables of a `FROM` clause.
 
 use itertools::Itertools;
 use unskew_model::DataType;
@@ -11,10 +11,10 @@ use crate::error::unsupported;
 use crate::plan::{Operation, Output};
 use crate::{ColumnId, Expr, NodeId, Result, Span, Unsupported};
 
-/// What may come before a path, as in ``parquet.`/data/orders` ``.
+/// The formats that may come before a path, as in ``parquet.`/data/orders` ``.
 const FILE_FORMATS: [&str; 8] = ["avro", "binaryfile", "csv", "delta", "json", "orc", "parquet", "text"];
 
-/// Some of a `FROM` clause.
+/// A bound part of a `FROM` clause: one table, or several that are joined.
 pub struct Relation {
     pub node: NodeId,
     pub scope: Scope,
@@ -82,7 +82,7 @@ impl<'a> Binder<'a> {
         scope
     }
 
-    /// Joins whose tables cannot be named from outside.
+    /// Binds joins in parentheses whose tables cannot be named from outside, as when the parentheses have an alias.
     fn enclosed(&mut self, chain: &'a ast::JoinChain) -> Result<Output> {
         let first_node = self.plan.nodes.len();
         self.in_level(|binder| {

@@ -1,4 +1,4 @@
-//! Functions that add rows, such as `explode`.
+//! Binds generators, the functions such as `explode` that add rows.
 
 use itertools::Itertools;
 use unskew_model::{Column, DataType};
@@ -11,7 +11,8 @@ use crate::error::unsupported;
 use crate::plan::Operation;
 use crate::{ColumnId, Expr, NodeId, Result};
 
-/// `None` where the columns depend on a type or a function that we do not know.
+/// A generator's columns, under Spark's default names. `None` if they depend on a type or a function that we do not
+/// know.
 fn default_columns(generator: &Expr) -> Option<Vec<Column>> {
     let name = generator.as_call()?.name.trim_end_matches("_outer");
     let position = (name == "posexplode").then(|| Column::new("pos", DataType::Int));
@@ -30,7 +31,8 @@ fn default_columns(generator: &Expr) -> Option<Vec<Column>> {
 }
 
 impl<'a> Binder<'a> {
-    /// `aliases` is empty, or has an entry for each column. `None` keeps a column's own name.
+    /// Adds a generator's columns to the plan. `aliases` is empty, or has one element for each column, where `None`
+    /// keeps the column's default name.
     pub(super) fn generated_columns(&mut self, generator: &Expr, aliases: &[Option<&str>]) -> Result<Vec<ColumnId>> {
         let columns = match default_columns(generator) {
             Some(columns) if aliases.is_empty() || aliases.len() == columns.len() => columns,

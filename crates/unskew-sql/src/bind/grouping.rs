@@ -17,7 +17,7 @@ use crate::{ColumnId, Expr, NodeId, Op, Result, Span};
 /// A key of `GROUP BY`.
 pub struct GroupKey {
     value: Expr,
-    /// `None` where it stands for a select item, by position or by alias.
+    /// The key's span, or `None` if the key stands for a select item, by position or by alias.
     written: Option<Span>,
 }
 
@@ -29,7 +29,7 @@ struct AggregateColumns {
     by_value: HashMap<Expr, ColumnId>,
 }
 
-/// The operands that are computed before a window: those of its call, and its keys.
+/// The expressions that are computed before a window call: the call's arguments, and the window's keys.
 fn below_window(window: &mut Expr) -> impl Iterator<Item = &mut Expr> {
     let (call, keys) = window.operands.split_at_mut(1);
     call[0].operands.iter_mut().chain(keys)
@@ -87,7 +87,7 @@ impl<'a> Binder<'a> {
         Ok(keys)
     }
 
-    /// For a clause that runs before the select list, but may use its aliases.
+    /// Replaces aliases with their select items' values, for `GROUP BY` and `HAVING`, which run before the select list.
     fn with_items_inlined(&mut self, expression: &Expr, items: &[BoundItem]) -> Result<Expr> {
         let level = self.level();
         let value_of = |column| items.iter().find(|item| !item.is_generator && item.columns == [column]);
@@ -104,7 +104,8 @@ impl<'a> Binder<'a> {
         }
     }
 
-    /// Returns the rows after `GROUP BY` and `HAVING`, and makes the results read their columns.
+    /// Adds the node for `GROUP BY` and `HAVING`, and makes `results` read its columns. Returns that node, or `input`
+    /// if the `SELECT` does not aggregate.
     pub(super) fn group(
         &mut self,
         input: NodeId,
@@ -147,7 +148,7 @@ impl<'a> Binder<'a> {
         }
     }
 
-    /// Returns the key's position.
+    /// Adds a key to `grouping` unless an equal key is there, and returns the key's index.
     fn add_key(
         &mut self,
         GroupKey { value, written }: GroupKey,
@@ -155,11 +156,12 @@ impl<'a> Binder<'a> {
         grouping: &mut AggregateColumns,
     ) -> usize {
         let at = grouping.keys.iter().position(|key| key.value == value).unwrap_or_else(|| {
-            // A grouping set gives NULL for a key that it leaves out, so the column is a new one.
+            // A grouping set gives NULL for a key that it leaves out, so with sets even a plain key needs a new column.
             let column = value.as_column().filter(|_| !has_sets).unwrap_or_else(|| {
                 self.plan.new_column(&value.column_name().unwrap_or("key".into()), false, value.data_type.clone())
             });
-            // A constant stays one wherever it is written.
+            // A constant key is not registered, so that an equal constant elsewhere is not replaced by the key's
+            // column.
             if value.columns().next().is_some() {
                 grouping.by_value.insert(value.clone(), column);
             }
@@ -195,7 +197,8 @@ impl<'a> Binder<'a> {
         *expression = self.plan.read(column).at(span);
     }
 
-    /// Returns the rows with a column for each window call, and makes the results read those.
+    /// Adds window nodes above `node` for the window calls in `results`, and makes `results` read their columns.
+    /// Returns the top node.
     pub(super) fn windows(&mut self, mut node: NodeId, results: &mut SelectExpressions) -> Result<NodeId> {
         if results.ordering.expressions().any(|key| has_window(key)) {
             return unsupported("a window function in ORDER BY");

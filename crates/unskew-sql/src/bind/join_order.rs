@@ -13,7 +13,7 @@ use crate::block::{JoinOrder, Site};
 use crate::plan::Operation;
 
 impl Binder<'_> {
-    /// `None` if that is the order of the text.
+    /// The order in which Spark joins the first tables of `chain`, or `None` if that is the written order.
     pub(super) fn join_order(&self, chain: &JoinChain, filter: Option<&Expr>) -> Option<JoinOrder> {
         let at = self.levels.last()?.block;
         let is_single = |kind: &TableKind| !matches!(kind, TableKind::Nested(_));
@@ -51,7 +51,8 @@ impl Binder<'_> {
     }
 }
 
-/// Each next table is the first that some condition links with those before it. `links` has each condition's tables.
+/// Orders tables as `ReorderJoin` does: the next table is the first that a condition links with the tables before it.
+/// `links` holds the tables that each condition reads.
 fn without_cross_joins(tables: usize, links: &[BTreeSet<usize>]) -> Vec<usize> {
     let by_table = links.iter().flat_map(|link| link.iter().map(move |table| (*table, link))).into_group_map();
     let (mut order, mut rest) = (vec![0], (1..tables).collect::<BTreeSet<_>>());

@@ -1,4 +1,4 @@
-//! Chains of joins.
+//! Binds chains of joins, including `USING`, `NATURAL` and `LATERAL` joins.
 
 use itertools::Itertools;
 use unskew_model::{JoinType, Side, Sides};
@@ -23,7 +23,7 @@ impl<'a> Binder<'a> {
         })
     }
 
-    /// Runs `bind` with these columns in scope.
+    /// Runs `bind` with `scope` as the current level's scope.
     pub(super) fn with_scope<T>(&mut self, scope: &mut Scope, bind: impl FnOnce(&mut Self) -> T) -> T {
         std::mem::swap(&mut self.level().scope, scope);
         let result = bind(self);
@@ -58,7 +58,7 @@ impl<'a> Binder<'a> {
         Ok(joined)
     }
 
-    /// Marks the current block's joins from this node on.
+    /// Sets [`JoinSite::is_enclosed`] on the current block's joins, from the node `first_node` on.
     pub(super) fn mark_enclosed(&mut self, first_node: usize) {
         let block = self.level().block;
         for node in (first_node..self.plan.nodes.len()).map(NodeId) {
@@ -77,7 +77,7 @@ impl<'a> Binder<'a> {
                 if left.clone().chain(right.clone()).any(|column| !column.has_exact_name) {
                     return unsupported("NATURAL with a column that has no name");
                 }
-                // Some releases match these names by their exact case.
+                // Some Spark releases match NATURAL's names by exact case, so names that differ in case are refused.
                 let shared = left.cartesian_product(right).filter(|(a, b)| self.dialect.same_name(&a.name, &b.name));
                 let span = Span::new(join.span.start, join.span.start + 1);
                 let names = shared.map(|(a, b)| (a.name == b.name).then(|| Identifier { name: a.name.clone(), span }));
@@ -107,7 +107,8 @@ impl<'a> Binder<'a> {
         Ok(pairs)
     }
 
-    /// Returns the keys that a full join merges.
+    /// Puts the keys of a `USING` first in the scope, and hides their duplicates. Returns the keys that a full join
+    /// merges.
     fn apply_using(
         &mut self,
         joined: &mut Relation,
@@ -142,8 +143,8 @@ impl<'a> Binder<'a> {
         keys
     }
 
-    /// `FROM a, b WHERE a.k = b.k` joins by `k`. The equality stays in `WHERE` too.
-    /// So does one in the `ON` of a later inner join.
+    /// Copies equalities into the conditions of the inner joins whose sides they relate, as `FROM a, b WHERE a.k = b.k`
+    /// joins by `k`. The equalities come from `WHERE` or from the `ON` of a later inner join, and stay there too.
     pub(super) fn copy_equalities_into_joins(&mut self, top: NodeId, filter: Option<&Expr>) {
         let (block, mut node) = (self.level().block, top);
         let first = self.blocks[block].sources.first().and_then(|source| source.columns.first());
@@ -167,7 +168,7 @@ impl<'a> Binder<'a> {
                     let relates_sides = |term: &&Expr| matches!(sides(term)[..], [Some(a), Some(b)] if a != b);
                     terms.retain(|term| term.columns().all(|column| self.plan[column].node < node));
                     let is_inner = join.join_type == JoinType::Inner;
-                    // Spark puts these first, which decides the order of the key's columns.
+                    // Spark puts the copied equalities first, which decides the order of the join key's columns.
                     let copied = terms.iter().filter(relates_sides).filter(|_| is_inner);
                     let conditions = copied.chain(&join.conditions).unique().cloned().collect();
                     let of_left =
@@ -217,7 +218,7 @@ impl<'a> Binder<'a> {
         Output { node: self.plan.add(Operation::Unmodelled { inputs: vec![left, right.node], reason }), ..right }
     }
 
-    /// `LATERAL (SELECT a AS b)` only adds columns.
+    /// Binds a lateral subquery such as `LATERAL (SELECT a AS b)`, which only adds columns, as a projection.
     fn lateral_items(&mut self, input: NodeId, items: &'a [ast::SelectItem]) -> Result<Output> {
         let mut computed = Vec::new();
         for item in items {

@@ -1,8 +1,8 @@
 //! Resolves a statement's names, once, and builds its plan.
 //!
-//! We cannot rebuild Spark's analyser, so whatever is in doubt is recorded as such. A doubtful name makes its block
-//! incomplete, which no rewrite touches. A construct that we do not model fails its block and those that read it, while
-//! the blocks below it stay in the plan.
+//! We cannot rebuild Spark's analyser, so the binder records whatever is in doubt. A doubtful name makes its block
+//! incomplete, and no rewrite touches an incomplete block. A construct that we do not model fails its block and the
+//! blocks that read it, while the blocks below it stay in the plan.
 
 mod clauses;
 mod expression;
@@ -28,10 +28,10 @@ use crate::plan::Output;
 use crate::{Dialect, Error, NodeId, Plan, Result, Unsupported};
 
 pub trait Catalog {
-    /// By the parts of the table's name.
+    /// Returns the columns of a table, whose name is given as its parts.
     fn columns(&self, table: &[String]) -> Result<Vec<Column>>;
 
-    /// Whether the query will run on these very columns, so that a test of their types is settled without reading them.
+    /// Whether the query will run on exactly the catalog's columns, so that the binder can fold a test of their types.
     fn decides_types(&self) -> bool {
         false
     }
@@ -41,20 +41,20 @@ pub trait Catalog {
 pub struct Bound {
     pub dialect: Dialect,
     pub plan: Plan,
-    /// The error says why the plan holds only parts of the query.
+    /// The query's result, or else the reason why the plan holds only parts of the query.
     pub output: std::result::Result<Output, Unsupported>,
     pub blocks: Vec<Block>,
-    /// For each join, aggregate, window and repartition.
+    /// Where each join, aggregate, window, repartition, subquery join and final sort is written.
     pub sites: HashMap<NodeId, Site>,
-    /// Some expression would have another type in the other ANSI mode.
+    /// Whether some expression would have another type in the other ANSI mode.
     pub depends_on_mode: bool,
-    /// The keys that are written as names, as in `tags.colour`. They are data all the same.
+    /// The map keys that are written as field names, as in `tags.colour`. They are data, so a masked report hides them.
     pub map_keys: BTreeSet<String>,
 }
 
 pub fn bind(statement: &Statement, catalog: &dyn Catalog, dialect: Dialect) -> Result<Bound> {
     let mut text = statement.text.clone();
-    // Expressions copy their text, and each comment is to appear once.
+    // Comments are blanked out, because expressions copy their text and a rewrite must not repeat a comment.
     for comment in &statement.comments {
         text.replace_range(comment.start..comment.end, &" ".repeat(comment.end - comment.start));
     }
@@ -85,15 +85,15 @@ struct Binder<'a> {
     sites: HashMap<NodeId, Site>,
     depends_on_mode: bool,
     map_keys: BTreeSet<String>,
-    /// The catalog's answers so far.
+    /// The columns of the tables that have been looked up in the catalog so far.
     tables: HashMap<Vec<String>, Vec<Column>>,
-    /// Those in scope, the innermost last.
+    /// The CTEs and views in scope, with the innermost last.
     ctes: Vec<query::BoundCte>,
     /// The queries that are being bound, the innermost last.
     levels: Vec<QueryLevel<'a>>,
 }
 
-/// Sets apart what we do not model from the user's mistakes.
+/// Moves an [`Unsupported`] error into the inner result, so that `?` propagates only the user's mistakes.
 fn catch_unsupported<T>(result: Result<T>) -> Result<std::result::Result<T, Unsupported>> {
     match result {
         Err(Error::Unsupported(reason)) => Ok(Err(reason)),

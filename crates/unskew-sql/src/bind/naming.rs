@@ -7,7 +7,7 @@ use unskew_model::coercion::Arithmetic;
 use crate::expr::{Comparison, WindowOp};
 use crate::{ColumnId, Expr, Op, Plan};
 
-/// Spark names a call of these by the function and its arguments, and adds no default among them.
+/// The functions for which Spark names a call just as it is written, without adding a default argument.
 const NAMED_AS_WRITTEN: [&str; 20] = [
     "abs",
     "array",

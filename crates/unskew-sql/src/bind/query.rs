@@ -1,4 +1,4 @@
-//! Whole queries: their CTEs, their set operations, and the write that a statement feeds.
+//! Binds whole queries: their CTEs, their set operations, and the write that a statement feeds.
 
 use itertools::Itertools;
 use unskew_model::DataType;
@@ -12,9 +12,9 @@ use crate::plan::{Computed, Operation, Output, Set, SetOperator};
 use crate::{Result, Unsupported};
 
 pub struct BoundCte {
-    /// Only a view's has several parts.
+    /// The parts of the CTE's or view's name, folded. Only a view's name has several parts.
     pub name: Vec<String>,
-    /// A definition that we cannot bind fails only what reads it.
+    /// The definition's result. If the definition could not be bound, the error fails only the queries that read it.
     pub output: std::result::Result<Output, Unsupported>,
 }
 
@@ -75,7 +75,7 @@ impl<'a> Binder<'a> {
         output
     }
 
-    /// A query whose clauses see only the outputs of its body.
+    /// Binds a query whose body is not a plain `SELECT`, so that its trailing clauses see only the body's outputs.
     fn compound(&mut self, query: &'a ast::Query) -> Result<Output> {
         let first_block = self.blocks.len();
         let output = self.body(&query.body)?;
@@ -86,7 +86,7 @@ impl<'a> Binder<'a> {
             let ordering = binder.ordering(&query.clauses, &output.columns)?;
             binder.order(query, ordering, output)
         });
-        // Spark looks for a name that is no output in the tables of the body.
+        // Spark looks in the body's tables for a name that is not an output, so the body's blocks are in doubt too.
         if !self.blocks[clauses_block].is_complete {
             self.blocks[first_block..].iter_mut().for_each(|block| block.is_complete = false);
         }
@@ -130,7 +130,7 @@ impl<'a> Binder<'a> {
         common.unwrap_or(DataType::Unknown)
     }
 
-    /// Under the names in `t(a, b)`, if there are any.
+    /// Renames the columns of `output` to `names`, as `t(a, b)` does. With no names, `output` is returned as it is.
     pub(super) fn renamed(&mut self, output: Output, names: &[Identifier]) -> Result<Output> {
         if names.is_empty() {
             return Ok(output);

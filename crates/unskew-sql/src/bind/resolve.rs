@@ -1,4 +1,4 @@
-//! What a name or a star refers to.
+//! Resolves names and stars to the columns that they refer to.
 
 use std::collections::HashMap;
 
@@ -12,13 +12,13 @@ use crate::block::{Block, Form, Obstacle, Reference, Star};
 use crate::error::unsupported;
 use crate::{ColumnId, Error, Expr, Op, Result, Span, Unsupported, quote};
 
-/// Spark calls these functions when no column has their name.
+/// The functions that Spark calls without parentheses, when no column has the function's name.
 const BARE_FUNCTIONS: [&str; 5] = ["current_date", "current_timestamp", "current_user", "session_user", "user"];
 /// Columns that a table or a query may have without listing them.
 const HIDDEN_COLUMNS: [&str; 6] =
     ["current_path", "current_time", "default", "grouping__id", "session_window", "window"];
 
-/// One query that is being bound.
+/// The binder's state for one query, at one level of nesting.
 #[derive(Default)]
 pub struct QueryLevel<'a> {
     pub block: usize,
@@ -26,18 +26,18 @@ pub struct QueryLevel<'a> {
     pub clause: Clause,
     /// The select list's outputs so far, by folded name.
     pub aliases: HashMap<String, Vec<ColumnId>>,
-    /// For each output, the column that it only renames, or else itself.
+    /// For each output column, the column that the output only renames, or else the output itself.
     pub renamed: HashMap<ColumnId, ColumnId>,
     pub group_keys: Vec<Expr>,
     pub windows: Vec<&'a (Identifier, OverClause)>,
     /// The parameters of the lambdas around the current expression.
     pub parameters: Vec<String>,
-    /// The current expression is an argument of an aggregate, a window or a generator.
+    /// Whether the current expression is an argument of an aggregate, a window or a generator.
     pub is_in_call: bool,
-    /// Spark may find columns here that we do not see.
+    /// Whether Spark may find columns at this level that are not in `scope`.
     pub is_open: bool,
     pub has_struct_star: bool,
-    /// Its columns that subqueries read, once for each mention.
+    /// The columns of this level that its subqueries read, repeated once for each reference.
     pub read_from_inside: Vec<ColumnId>,
 }
 
@@ -47,7 +47,7 @@ impl QueryLevel<'_> {
     }
 }
 
-/// It decides between an input column and an output of the same name.
+/// The clause that is being bound, which decides between an input column and an output of the same name.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Clause {
     #[default]
@@ -98,7 +98,8 @@ impl<'a> Binder<'a> {
             && qualifier.iter().rev().zip(written.iter().rev()).all(|(a, b)| self.dialect.same_name(a, &b.name))
     }
 
-    /// As in Spark, a table and its column go before a column and its field.
+    /// Finds the input columns that a dotted name may mean. As in Spark, `a.b` is read as a table and its column before
+    /// it is read as a column and its field.
     fn candidates(&self, level: &QueryLevel, parts: &[Identifier]) -> Option<Candidates> {
         let of_length = |length: usize| {
             let (qualifier, name) = (&parts[..length - 1], self.dialect.folded(&parts[length - 1].name));
@@ -151,7 +152,7 @@ impl<'a> Binder<'a> {
         self.unresolved(parts, span)
     }
 
-    /// Whether every output of this name only passes on an input column of the same name.
+    /// Whether every output called `name` only passes on an input column of the same name.
     fn is_plain_input(&self, level: &QueryLevel, name: &str) -> bool {
         let is_same = |input: &ColumnId| self.dialect.folded(&self.plan[*input].name) == name;
         level.aliases[name].iter().all(|output| level.renamed.get(output).is_some_and(is_same))
@@ -197,7 +198,8 @@ impl<'a> Binder<'a> {
         self.blocks[self.levels[depth].block].references.push(reference);
     }
 
-    /// The first `length` parts name the column.
+    /// Builds a reference to `column`, which the first `length` parts name, and reads the remaining parts as its
+    /// fields.
     fn with_fields(&mut self, column: ColumnId, parts: &[Identifier], length: usize, span: Span) -> Expr {
         let mut value = Expr::column(column, &parts[length - 1].name, self.plan[column].data_type.clone());
         value.span = parts[0].span.to(parts[length - 1].span);
@@ -221,7 +223,7 @@ impl<'a> Binder<'a> {
         }
         let known = self.levels.iter().flat_map(|level| &level.scope.visible).map(|column| &self.plan[*column]);
         let may_be_valid = HIDDEN_COLUMNS.contains(&&*first)
-            // Such as `_metadata`, and the variables of a session.
+            // Metadata columns such as `_metadata`, and session variables, are in no table's list of columns.
             || parts.iter().any(|part| part.name.starts_with('_'))
             || (parts.len() > 1 && matches!(&*first, "session" | "system"))
             || self.levels.iter().any(|level| level.is_open)
@@ -232,7 +234,7 @@ impl<'a> Binder<'a> {
         Err(Error::unknown_column(&parts.iter().map(|part| &part.name).join("."), known.map(|column| &column.name)))
     }
 
-    /// A name that may mean a column which we have not seen.
+    /// Binds a name that may mean a column which we have not seen, and marks the enclosing blocks as incomplete.
     fn unclear(&mut self, span: Span) -> Expr {
         for level in &self.levels {
             self.blocks[level.block].is_complete = false;
@@ -240,14 +242,14 @@ impl<'a> Binder<'a> {
         self.unclear_within_select(span)
     }
 
-    /// A name that means either an input or an output.
+    /// Binds a name that may mean either an input column or an output, and records that as the block's obstacle.
     fn unclear_within_select(&mut self, span: Span) -> Expr {
         let reason = Unsupported::UnclearName(span.of(self.text).into());
         self.block().obstacle = Some(Obstacle::Unclear(reason.clone()));
         Expr::from_source(Op::Unmodelled(reason), Vec::new(), span, true, self.text)
     }
 
-    /// What a star stands for. Each value has the star's span.
+    /// Expands a star to its columns or struct fields. Each resulting expression has the star's span.
     pub(super) fn star(&mut self, star: &ast::Star, span: Span) -> Result<Vec<Expr>> {
         let level = &self.levels[self.levels.len() - 1];
         let mut columns = level.scope.visible.clone();

@@ -6,11 +6,11 @@ use crate::{ColumnId, Dialect, Plan};
 
 #[derive(Debug, Clone, Default)]
 pub struct Scope {
-    /// What `*` gives.
+    /// The columns that `*` expands to, in order.
     pub visible: Vec<ColumnId>,
-    /// The keys that a `USING` dropped, which only a qualifier reaches.
+    /// The duplicate key columns that a `USING` dropped, which only a qualified name can reach.
     pub hidden: Vec<ColumnId>,
-    /// By folded name.
+    /// The visible and hidden columns, by folded name.
     by_name: HashMap<String, Vec<ScopeColumn>>,
 }
 
@@ -46,7 +46,7 @@ impl Scope {
         self.named(folded_name).filter(|entry| !entry.is_hidden).map(|entry| entry.column)
     }
 
-    /// As `USING` does: the keys come first, and their partners are hidden.
+    /// Moves `keys` to the front and hides their `partners` from the other side, as `USING` does.
     pub fn put_keys_first(&mut self, keys: &[ColumnId], partners: &[ColumnId], plan: &Plan, dialect: &Dialect) {
         self.visible.retain(|column| !keys.contains(column) && !partners.contains(column));
         self.visible.splice(0..0, keys.iter().copied());

@@ -1,4 +1,4 @@
-//! One `SELECT`, in the order that Spark runs its clauses.
+//! Binds one `SELECT`, in the order in which Spark runs its clauses.
 
 use itertools::Itertools;
 
@@ -37,7 +37,7 @@ impl SelectExpressions {
 }
 
 impl<'a> Binder<'a> {
-    /// `query` has the clauses that follow it, unless it is an operand of a set operation.
+    /// Binds a `SELECT`. `query` holds its trailing clauses, and is `None` for an operand of a set operation.
     pub(super) fn select(&mut self, select: &'a ast::Select, query: Option<&'a ast::Query>) -> Result<Output> {
         let block = self.block();
         (block.keyword, block.hints_span) = (select.keyword, select.hints_span);
@@ -78,7 +78,7 @@ impl<'a> Binder<'a> {
         query.map_or(Ok(output.clone()), |query| self.order(query, ordering, output))
     }
 
-    /// `FROM` and `WHERE`.
+    /// Binds `FROM`, the lateral views and `WHERE`, and returns the node of the filtered rows.
     fn rows(&mut self, select: &'a ast::Select) -> Result<NodeId> {
         let from = match &select.from {
             Some(chain) => self.chain(chain)?,

@@ -1,4 +1,4 @@
-//! Expressions of our own making.
+//! Constructors for the expressions that unskew generates, as opposed to those that the user wrote.
 
 use itertools::Itertools;
 use unskew_model::value::Value;
@@ -8,7 +8,7 @@ use super::{Comparison, Expr, Op};
 use crate::{ColumnId, Dialect, Span, quote};
 
 impl Expr {
-    /// `pieces` has the text before, between and after the operands.
+    /// Builds an expression that has no source text. `pieces` is the text before, between and after the operands.
     pub(crate) fn from_pieces(op: Op, pieces: Vec<String>, operands: Vec<Self>, data_type: DataType) -> Self {
         Self { op, operands, data_type, span: Span::default(), pieces, is_atom: true }
     }
@@ -23,12 +23,13 @@ impl Expr {
         Self::from_pieces(Op::Column(column), vec![quote::name(name)], Vec::new(), data_type)
     }
 
-    /// A column that is in no plan. It can only be printed.
+    /// Builds a reference to a column that is in no plan. The reference can be printed, but not evaluated.
     pub fn outside(name: &str, data_type: DataType) -> Self {
         Self::from_pieces(Op::unmodelled("a column outside the plan"), vec![quote::name(name)], Vec::new(), data_type)
     }
 
-    /// The user's own text for an expression. It can only be printed, and only where that text means the same.
+    /// Returns an expression that prints as the user's own text for this one. The result cannot be evaluated, and may
+    /// be printed only where that text means the same.
     pub fn verbatim(&self, statement: &str) -> Self {
         let (op, text) = (Op::unmodelled("text that was copied"), self.span.of(statement).to_owned());
         Self { is_atom: self.is_atom, ..Self::from_pieces(op, vec![text], Vec::new(), self.data_type.clone()) }
@@ -48,7 +49,7 @@ impl Expr {
         Self { is_atom: value >= 0, ..literal }
     }
 
-    /// `None` if the text is no value of the type.
+    /// Builds a literal from Spark's text form of a value. Returns `None` if the text is not a value of the type.
     pub fn literal(text: &str, data_type: &DataType, dialect: &Dialect) -> Option<Self> {
         let mut sql = quote::literal(text, data_type)?;
         if dialect.has_raw_strings && sql.contains('\\') {
@@ -64,7 +65,7 @@ impl Expr {
         Self::from_pieces(Op::function(name, arguments.len()), pieces, arguments, data_type)
     }
 
-    /// The same call, with `IGNORE NULLS`.
+    /// Adds `IGNORE NULLS` to a call.
     pub fn ignoring_nulls(mut self) -> Self {
         if let (Op::Call(call), Some(end)) = (&mut self.op, self.pieces.last_mut()) {
             call.ignores_nulls = true;
@@ -90,12 +91,12 @@ impl Expr {
         Self { is_atom: false, ..test }
     }
 
-    /// True of no terms.
+    /// Joins `terms` with `AND`. With no terms, the result is `true`.
     pub fn all(terms: impl IntoIterator<Item = Self>) -> Self {
         Self::connective(Op::And, "AND", terms).unwrap_or_else(|| Self::boolean(true))
     }
 
-    /// False of no terms.
+    /// Joins `terms` with `OR`. With no terms, the result is `false`.
     pub fn any(terms: impl IntoIterator<Item = Self>) -> Self {
         Self::connective(Op::Or, "OR", terms).unwrap_or_else(|| Self::boolean(false))
     }
@@ -109,8 +110,8 @@ impl Expr {
         Some(Self::infix(op, word, terms.into_iter().map(guarded).collect(), DataType::Boolean))
     }
 
-    /// A condition that holds for rows with one of these keys, and is never NULL. A value that does not fit its column
-    /// can match no row, so it is left out.
+    /// Builds a condition that holds where `key` has one of the `wanted` values, and is never NULL. A value that does
+    /// not fit its column can match no row, so it is left out.
     pub fn is_one_of<'a>(key: &[Self], wanted: impl IntoIterator<Item = &'a KeyValues>, dialect: &Dialect) -> Self {
         let has_key = |values: &KeyValues| {
             let tests = key.iter().zip(values).map(|(part, value)| part.has_value(value.as_deref(), dialect));
@@ -119,8 +120,9 @@ impl Expr {
         Self::any(wanted.into_iter().filter(|values| values.len() == key.len()).filter_map(has_key))
     }
 
-    /// As [`Self::is_one_of`], but blind to the spaces at the end of a text. Spark pads a `CHAR(n)` column when it
-    /// compares it with a literal, and not with a `STRING`. So only this test agrees on all the values that match.
+    /// Like [`Self::is_one_of`], but ignores trailing spaces in strings. Spark pads a `CHAR(n)` column when comparing
+    /// it with a literal, but not with a `STRING`. So only a trimmed test gives one answer for all the values that
+    /// match.
     pub fn is_one_of_trimmed<'a>(
         key: &[Self],
         wanted: impl IntoIterator<Item = &'a KeyValues>,
@@ -146,8 +148,8 @@ impl Expr {
                 self.clone().compare(Comparison::NullSafeEqual, Self::literal(text, &self.data_type, dialect)?),
             );
         }
-        // Spark hands a plain comparison to Parquet, whose statistics leave out NaN and tell -0.0 from 0.0, so it would
-        // skip rows that match. It keeps a call to itself.
+        // Spark pushes a plain comparison down to Parquet, whose statistics leave out NaN and tell -0.0 from 0.0, so
+        // matching rows would be skipped. Spark does not push a function call down, so the column is wrapped in one.
         let number = match Value::parse(text, &self.data_type)? {
             Value::Float(number) => f64::from(number),
             Value::Double(number) => number,

@@ -26,20 +26,20 @@ pub struct Expr {
     pub op: Op,
     pub operands: Vec<Expr>,
     pub data_type: DataType,
-    /// Empty for an expression that we made.
+    /// Where the expression is written in the statement. The span is empty for a generated expression.
     pub span: Span,
     /// The text before, between and after the operands.
     pieces: Vec<String>,
-    /// Whether it can be an operand without parentheses.
+    /// Whether the expression can be an operand without parentheses.
     is_atom: bool,
 }
 
 impl Expr {
-    /// The operands must lie within the span, in order.
+    /// Builds an expression from `span` of the statement's `text`. The operands must lie within the span, in order.
     pub(crate) fn from_source(op: Op, operands: Vec<Self>, span: Span, is_atom: bool, text: &str) -> Self {
         let starts = operands.iter().map(|operand| operand.span.start).chain([span.end]);
         let ends = [span.start].into_iter().chain(operands.iter().map(|operand| operand.span.end));
-        // The columns of a star all have its span.
+        // The columns of a star all have the star's span, so there is no text between them and a comma is used.
         let piece = |(from, to): (usize, usize)| text.get(from..to).unwrap_or(", ").to_owned();
         let pieces = ends.zip(starts).map(piece).collect();
         Self { op, operands, data_type: DataType::Unknown, span, pieces, is_atom }
@@ -74,7 +74,7 @@ impl Expr {
         self.as_literal().filter(|_| self.data_type.is_integer())?.parse().ok()
     }
 
-    /// A column's name as it prints, without quotes.
+    /// The name that a column reference prints, without quotes. `None` if the expression is not a column.
     pub fn column_name(&self) -> Option<String> {
         self.as_column().map(|_| quote::unquoted(&self.pieces[0]))
     }
@@ -89,7 +89,7 @@ impl Expr {
         })
     }
 
-    /// Once for each mention.
+    /// The columns that the expression reads, repeated once for each reference.
     pub fn columns(&self) -> impl Iterator<Item = ColumnId> {
         self.walk().filter_map(Self::as_column)
     }
@@ -103,7 +103,7 @@ impl Expr {
         if self.op == Op::And { self.operands.iter().flat_map(Self::conjuncts).collect() } else { vec![self] }
     }
 
-    /// The equalities that every branch of an `OR` has, which Spark's optimiser takes out of it.
+    /// The equalities that every branch of an `OR` has, which Spark's optimiser factors out of the `OR`.
     pub fn shared_equalities(&self) -> Vec<&Self> {
         let (Op::Or, [first, rest @ ..]) = (&self.op, &self.operands[..]) else { return Vec::new() };
         let is_same = |a: &Self, b: &Self| a.op == b.op && (a == b || a.operands.iter().eq(b.operands.iter().rev()));
@@ -114,7 +114,7 @@ impl Expr {
         equalities.filter(|term| !term.is_volatile() && term.subqueries().next().is_none()).filter(is_shared).collect()
     }
 
-    /// Its conjuncts, each after its [`Self::shared_equalities`].
+    /// The expression's conjuncts, each preceded by its [`Self::shared_equalities`].
     pub fn implied_terms(&self) -> Vec<&Self> {
         self.conjuncts().into_iter().flat_map(|term| term.shared_equalities().into_iter().chain([term])).collect()
     }
@@ -128,7 +128,7 @@ impl Expr {
         }
     }
 
-    /// Replaces the outermost parts for which there is a replacement.
+    /// Replaces the outermost subexpressions for which `replacement` returns an expression.
     pub fn replace(&mut self, replacement: &mut dyn FnMut(&Self) -> Option<Self>) {
         match replacement(self) {
             Some(new) => *self = Self { span: self.span, ..new.into_operand() },
@@ -136,14 +136,14 @@ impl Expr {
         }
     }
 
-    /// A copy with something else in the place of some columns.
+    /// Returns a copy in which each column is replaced by the expression that `value_of` returns for it, if any.
     pub fn substituted(&self, mut value_of: impl FnMut(ColumnId) -> Option<Self>) -> Self {
         let mut copy = self.clone();
         copy.replace(&mut |part| value_of(part.as_column()?));
         copy
     }
 
-    /// A copy that prints its columns under other names.
+    /// Returns a copy that prints each column under the name that `name_of` gives.
     pub fn renamed(&self, name_of: impl Fn(ColumnId) -> String) -> Self {
         let mut copy = self.clone();
         copy.replace(&mut |part| {
@@ -153,7 +153,7 @@ impl Expr {
         copy
     }
 
-    /// In parentheses, if it needs them to be an operand.
+    /// Puts the expression in parentheses, if it needs them to be an operand.
     pub fn into_operand(mut self) -> Self {
         if !self.is_atom {
             self.pieces[0].insert(0, '(');
@@ -166,7 +166,7 @@ impl Expr {
         self.clone().into_operand()
     }
 
-    /// Its text, where `special` gives that of some parts, such as subqueries.
+    /// Prints the expression as SQL. `special` may supply the text of any subexpression, such as a subquery.
     pub fn print_with(&self, special: &dyn Fn(&Self) -> Option<String>) -> String {
         let mut text = String::new();
         self.print(&mut text, special);
@@ -185,7 +185,7 @@ impl Expr {
         }
     }
 
-    /// What the operator and the operands do not tell apart.
+    /// The text that equality must compare, for syntax that the operator and the operands do not capture.
     fn distinguishing_text(&self) -> &[String] {
         match &self.op {
             Op::Unmodelled(_) | Op::Call(Call { has_other_syntax: true, .. }) => &self.pieces,
@@ -194,7 +194,7 @@ impl Expr {
     }
 }
 
-/// Adds to SQL text, with a space where two tokens would otherwise run together.
+/// Appends `more` to SQL text, with a space where two tokens would otherwise run together.
 pub fn append(text: &mut String, more: &str) {
     let joins = |character: char| is_word_character(character) || character == '`';
     if text.ends_with(joins) && more.starts_with(joins) {
@@ -217,7 +217,7 @@ impl Eq for Expr {}
 
 impl Hash for Expr {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        // The first few parts tell most expressions apart, and keep a walk that hashes every part linear.
+        // The first few nodes tell most expressions apart, and the limit keeps hashing every subexpression linear.
         self.walk().take(8).for_each(|part| part.op.hash(state));
     }
 }
@@ -228,7 +228,7 @@ impl fmt::Display for Expr {
     }
 }
 
-/// With commas between them.
+/// Prints expressions as a comma-separated list.
 pub fn list<'a>(expressions: impl IntoIterator<Item = &'a Expr>) -> String {
     expressions.into_iter().join(", ")
 }

@@ -1,4 +1,4 @@
-//! What an expression does with its operands.
+//! The operators of a typed expression.
 
 use unskew_model::DataType;
 use unskew_model::coercion::Arithmetic;
@@ -11,10 +11,10 @@ use crate::{ColumnId, NodeId, Span, Unsupported};
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Op {
     Column(ColumnId),
-    /// In Spark's text form. `None` is NULL.
+    /// A literal's value in Spark's text form, or `None` for NULL.
     Literal(Option<String>),
     Interval(Interval),
-    /// Of any number of operands, as is `Or`.
+    /// The conjunction of any number of operands. `Or` also takes any number.
     And,
     Or,
     Not,
@@ -37,7 +37,7 @@ pub enum Op {
         pattern: Pattern,
         negated: bool,
     },
-    /// The subject if there is one, then each test with its result, then the result of any `ELSE`.
+    /// A `CASE`. Its operands are the subject if there is one, each test followed by its result, and any `ELSE` result.
     Case {
         has_subject: bool,
     },
@@ -47,12 +47,13 @@ pub enum Op {
     },
     Field(String),
     Subscript,
-    /// The fields' names are in the expression's type.
+    /// A struct of the operands. The names of its fields are in the expression's type.
     Struct,
     Call(Call),
-    /// The call, its `PARTITION BY` and its `ORDER BY`. Only until its `SELECT` is bound: a plan has window nodes.
+    /// A window call, whose operands are the call, its `PARTITION BY` keys and its `ORDER BY` keys. This operator
+    /// exists only while a `SELECT` is being bound, as a finished plan has window nodes instead.
     Window(Box<WindowOp>),
-    /// Its operands are any value to look for, then the columns of this query that the subquery reads.
+    /// A subquery. Its operands are the value that an `IN` looks for, then the outer columns that the subquery reads.
     Subquery(Box<Subquery>),
     /// Deterministic syntax whose text we can copy, but whose value we cannot tell.
     Unmodelled(Unsupported),
@@ -67,7 +68,7 @@ pub enum Comparison {
     Greater,
     GreaterOrEqual,
     NullSafeEqual,
-    /// `IS DISTINCT FROM`.
+    /// The comparison `IS DISTINCT FROM`.
     Distinct,
 }
 
@@ -85,16 +86,17 @@ pub enum Interval {
     Microseconds(i64),
 }
 
+/// The function that a call names, with the call's modifiers. The arguments are the expression's operands.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Call {
-    /// In lower case.
+    /// The function's name, in lower case.
     pub name: String,
-    /// How many of the operands are arguments. A `FILTER`'s condition is the last operand.
+    /// How many of the expression's operands are arguments. A `FILTER`'s condition is the last operand.
     pub arguments: usize,
     pub is_distinct: bool,
     pub has_filter: bool,
     pub ignores_nulls: bool,
-    /// Such as `WITHIN GROUP`, a unit, or a named argument.
+    /// Whether the call has syntax that we do not model, such as `WITHIN GROUP`, a time unit, or a named argument.
     pub has_other_syntax: bool,
 }
 
@@ -117,7 +119,7 @@ pub struct Subquery {
     pub root: NodeId,
     pub columns: Vec<ColumnId>,
     pub is_correlated: bool,
-    /// Without its parentheses.
+    /// The subquery's span, without its parentheses.
     pub span: Span,
 }
 
@@ -126,7 +128,7 @@ impl Op {
         Self::Call(Call::new(name, arguments))
     }
 
-    /// A lambda, or one of its parameters.
+    /// The operator of a lambda, or of a reference to one of a lambda's parameters.
     pub fn lambda() -> Self {
         Self::unmodelled("a lambda")
     }
@@ -142,7 +144,7 @@ impl Call {
         Self { name, arguments, is_distinct: false, has_filter: false, ignores_nulls: false, has_other_syntax: false }
     }
 
-    /// `None` for a name that Spark lacks, which is taken for a UDF.
+    /// The built-in function that is called. `None` if Spark has no function of this name, which is taken for a UDF.
     pub fn function(&self) -> Option<&'static Function> {
         functions::find(&self.name)
     }
@@ -151,14 +153,14 @@ impl Call {
         self.function().is_some_and(|function| function.kind == kind)
     }
 
-    /// Nothing but a name and arguments.
+    /// Whether the call has only a name and arguments, with no modifier such as `DISTINCT` or `FILTER`.
     pub fn is_plain(&self) -> bool {
         !(self.is_distinct || self.has_filter || self.ignores_nulls || self.has_other_syntax)
     }
 }
 
 impl Comparison {
-    /// Whether it can hold when an operand is NULL.
+    /// Whether the comparison can hold when an operand is NULL.
     pub fn is_null_safe(self) -> bool {
         matches!(self, Self::NullSafeEqual | Self::Distinct)
     }

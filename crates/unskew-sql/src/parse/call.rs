@@ -1,4 +1,4 @@
-//! Calls of functions, with the keywords that some take between their arguments, and their windows.
+//! Parses function calls, including the keywords that some take between their arguments, and `OVER` clauses.
 
 use itertools::Itertools;
 
@@ -9,7 +9,7 @@ use crate::ast::{self, Expr, ExprKind, Identifier, OverClause, WindowSpec};
 use crate::expr::{Call, Op};
 use crate::plan::{Frame, FrameBound};
 
-/// With three arguments, the first of these is a unit such as `DAY`, and no column.
+/// The functions whose first argument, when they have three, is a unit such as `DAY` rather than a column.
 const TAKE_A_UNIT: [&str; 7] =
     ["timestampadd", "timestampdiff", "timediff", "dateadd", "datediff", "date_add", "date_diff"];
 
@@ -60,7 +60,7 @@ impl Parser<'_> {
         Ok(Expr::new(ExprKind::Call(Box::new(ast::FunctionCall { op: call, span, over })), operands, self.since(start)))
     }
 
-    /// The commas ahead, up to the parenthesis that closes the current list.
+    /// Counts the commas ahead, up to the parenthesis that closes the current list and outside any nested parentheses.
     fn commas(&self) -> usize {
         let (mut ahead, mut commas) = (0, 0);
         while !self.is(ahead, ")") && self.peek(ahead).kind != TokenKind::End {
@@ -70,7 +70,7 @@ impl Parser<'_> {
         commas
     }
 
-    /// Whether a keyword stands in the parentheses ahead, outside any further ones.
+    /// Whether `keyword` comes before the first comma in the parentheses ahead, outside any nested parentheses.
     fn has_keyword(&self, keyword: &str) -> bool {
         let mut ahead = 1;
         while !self.is_any(ahead, &[")", ",", keyword]) && self.peek(ahead).kind != TokenKind::End {
@@ -79,7 +79,8 @@ impl Parser<'_> {
         self.is(ahead, keyword)
     }
 
-    /// A call with keywords in place of commas. Its operands stay in the order of the text.
+    /// Parses a call with keywords in place of commas, such as `CAST(x AS t)`. The operands stay in the order of the
+    /// text.
     fn special_call(&mut self, name: &str) -> Result<Option<(Op, Vec<Expr>)>> {
         let keyword = match name {
             "cast" | "try_cast" => "AS",

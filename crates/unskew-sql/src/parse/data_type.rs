@@ -1,4 +1,4 @@
-//! The type in a cast.
+//! Parses the data type in a cast.
 
 use unskew_model::{Column, DataType};
 
@@ -26,7 +26,7 @@ impl Parser<'_> {
         let arguments: Vec<&str> = arguments.into_iter().map(|token| self.text_of(token)).collect();
         Ok(match (&*name, &arguments[..]) {
             ("timestamp", []) if has_zone == Some("WITHOUT TIME ZONE") => DataType::TimestampNtz,
-            // A cast neither pads nor cuts.
+            // A cast to CHAR or VARCHAR neither pads nor truncates, so it is a cast to STRING.
             ("char" | "character" | "varchar", _) => DataType::String,
             ("dec" | "numeric", []) => DataType::parse("decimal"),
             ("dec" | "numeric" | "decimal", [_, ..]) => DataType::parse(&format!("decimal({})", arguments.join(","))),

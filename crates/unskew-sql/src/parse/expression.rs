@@ -1,4 +1,4 @@
-//! Operators, from the loosest to the tightest.
+//! Parses the operators of an expression, from the loosest binding to the tightest.
 
 use unskew_model::coercion::Arithmetic;
 
@@ -8,7 +8,7 @@ use crate::ast::{Expr, ExprKind, SubqueryForm};
 use crate::expr::{Comparison, Op, Pattern};
 use crate::{Result, Unsupported};
 
-/// A chain of more operators is kept flat, so that no walk of it needs a deep stack.
+/// The greatest height of a chain of operators. A longer chain is kept flat, so that walking it needs no deep stack.
 const MAX_HEIGHT: usize = 2_000;
 
 /// An operator between two values, with its number of tokens and how tightly it binds.
@@ -25,7 +25,7 @@ impl Parser<'_> {
         })
     }
 
-    /// However long, a chain of `AND` or `OR` is one level.
+    /// Parses a chain of `AND` or `OR` into one node, however many operands the chain has.
     fn connective(&mut self, word: &str, op: Op, operand: fn(&mut Self) -> Result<Expr>) -> Result<Expr> {
         let start = self.start();
         let mut operands = vec![operand(self)?];
@@ -46,7 +46,7 @@ impl Parser<'_> {
         self.predicate(value)
     }
 
-    /// `IS NULL`, `IN`, `BETWEEN` or `LIKE`, if one follows.
+    /// Parses the `IS`, `IN`, `BETWEEN` or `LIKE` predicate after `value`, or returns `value` if none follows.
     fn predicate(&mut self, value: Expr) -> Result<Expr> {
         let (start, mut operands) = (value.span.start, vec![value]);
         let is_test = self.eat("IS");
@@ -76,7 +76,7 @@ impl Parser<'_> {
         Ok(Expr::compound(op, operands, self.since(start)))
     }
 
-    /// What follows `IS` or `IS NOT`.
+    /// Parses what follows `IS` or `IS NOT`.
     fn test(&mut self, negated: bool, operands: &mut Vec<Expr>) -> Result<Op> {
         Ok(match self.eat_any(&["NULL", "UNKNOWN", "TRUE", "FALSE", "DISTINCT FROM"]) {
             Some("NULL" | "UNKNOWN") => Op::IsNull { negated },
@@ -108,7 +108,7 @@ impl Parser<'_> {
         Ok(Op::Matches { pattern, negated })
     }
 
-    /// An expression without `AND`, `OR`, `NOT` or a predicate.
+    /// Parses an expression without `AND`, `OR`, `NOT` or a predicate.
     pub(super) fn value(&mut self) -> Result<Expr> {
         self.value_binding_tighter_than(0)
     }
@@ -124,7 +124,7 @@ impl Parser<'_> {
         Ok(left)
     }
 
-    /// Applies an operator that ends at the last token that was read.
+    /// Applies `op` to `left` and any `right` operand. The result's span ends at the last token that was read.
     pub(super) fn apply_operator(&self, mut left: Expr, op: Op, right: Option<Expr>) -> Expr {
         let span = self.since(left.span.start);
         let too_long = || Op::Unmodelled(Unsupported::construct("a chain of more than 2,000 operators"));
@@ -186,7 +186,7 @@ impl Parser<'_> {
         Ok(Expr::compound(op, vec![operand], self.since(start)))
     }
 
-    /// An atom with its subscripts, fields and casts.
+    /// Parses an atom with the subscripts, fields and casts that follow it.
     fn postfixed(&mut self) -> Result<Expr> {
         let mut value = self.expression_atom()?;
         loop {

@@ -1,4 +1,4 @@
-//! The `FROM` clause: tables, joins and lateral views.
+//! Parses the `FROM` clause: tables, joins and lateral views.
 
 use unskew_model::JoinType;
 
@@ -8,7 +8,7 @@ use super::query::CLAUSE_WORDS;
 use crate::ast::{Expr, ExprKind, Identifier, JoinChain, JoinClause, JoinConstraint, LateralView, TableKind, TableRef};
 use crate::{Result, Span};
 
-/// Spark never takes these for a table's alias.
+/// The join keywords, which Spark never takes for a table's alias.
 const JOIN_WORDS: [&str; 11] =
     ["ANTI", "CROSS", "FULL", "INNER", "JOIN", "LEFT", "NATURAL", "ON", "RIGHT", "SEMI", "USING"];
 
@@ -181,7 +181,7 @@ impl Parser<'_> {
         if !matches!(generator.kind, ExprKind::Call(_)) {
             return self.expected("a generator such as explode(..)");
         }
-        // Without a name of its own, Spark takes `AS` for one.
+        // If a lateral view has no name, Spark takes the word `AS` for its name.
         let name = self.identifier()?;
         let has_columns = self.eat("AS") || (self.is_identifier(0) && !self.ends_table());
         let columns = if has_columns { self.list(Self::identifier)? } else { Vec::new() };

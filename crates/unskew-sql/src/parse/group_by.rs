@@ -1,4 +1,4 @@
-//! `GROUP BY`, with `ROLLUP` and `CUBE` spelled out as the sets that they stand for.
+//! Parses `GROUP BY`, and expands `ROLLUP` and `CUBE` to the grouping sets that they stand for.
 
 use itertools::Itertools;
 
@@ -7,10 +7,10 @@ use crate::Result;
 use crate::ast::{Expr, GroupBy};
 use crate::error::unsupported;
 
-/// A cube of twelve keys.
+/// The most grouping sets that we expand, which is the number in a cube of twelve keys.
 const MAX_SETS: usize = 4096;
 
-/// Each set as positions among the keys.
+/// A list of grouping sets, each as indexes into the grouping keys.
 type Sets = Vec<Vec<usize>>;
 
 impl Parser<'_> {
@@ -45,7 +45,7 @@ impl Parser<'_> {
         Ok(keys.len() - 1)
     }
 
-    /// `None` if an ordinary key comes next.
+    /// Parses `GROUPING SETS`, `ROLLUP` or `CUBE`. Returns `None` if an ordinary key comes next.
     fn grouping_analytics(&mut self, keys: &mut Vec<Expr>) -> Result<Option<Sets>> {
         if self.eat("GROUPING SETS") {
             let element = |parser: &mut Self| match parser.nested(|parser| parser.grouping_analytics(keys))? {
@@ -79,7 +79,7 @@ fn cube(groups: &[Vec<usize>]) -> Result<Sets> {
     product(groups.iter().map(|group| vec![group.clone(), Vec::new()]).collect())
 }
 
-/// Every way to take one set from each element.
+/// The cross product of the `elements` of a `GROUP BY`: every way to take one grouping set from each element.
 fn product(elements: Vec<Sets>) -> Result<Sets> {
     if elements.iter().fold(1_usize, |count, sets| count.saturating_mul(sets.len())) > MAX_SETS {
         return unsupported("more than 4,096 grouping sets");

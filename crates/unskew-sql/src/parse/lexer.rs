@@ -1,11 +1,11 @@
-//! Cuts a text into tokens, where Spark's own lexer would.
+//! Splits SQL text into tokens, as Spark's own lexer would.
 
 use crate::error::unsupported;
 use crate::span::Position;
 use crate::{Dialect, Error, Limit, Result, Span};
 
 const MAX_TOKENS: usize = 200_000;
-/// The longest first. `>>` is two tokens, as it may close two types.
+/// The symbols of several characters, with the longest first. `>>` is two tokens, as it may close two nested types.
 const SYMBOLS: [&str; 15] =
     ["/*+", "<=>", "<=", ">=", "<>", "!=", "!<", "!>", "==", "||", "|>", "->", "=>", "::", "<<"];
 
@@ -28,7 +28,7 @@ pub struct Token {
 
 #[derive(Default)]
 pub struct Lexed {
-    /// The last one is [`TokenKind::End`].
+    /// The text's tokens, of which the last is [`TokenKind::End`].
     pub tokens: Vec<Token>,
     pub comments: Vec<Span>,
 }
@@ -49,7 +49,7 @@ pub fn lex(text: &str, dialect: &Dialect) -> Result<Lexed> {
     Ok(lexed)
 }
 
-/// Tokens and comments, up to the end of the text or the first error.
+/// Yields the tokens and comments of `text`, up to its end or the first error.
 pub fn scan(text: &str, dialect: &Dialect) -> impl Iterator<Item = Result<Token>> {
     let (mut offset, mut is_in_hint) = (0, false);
     std::iter::from_fn(move || {
@@ -73,7 +73,7 @@ pub fn scan(text: &str, dialect: &Dialect) -> impl Iterator<Item = Result<Token>
     })
 }
 
-/// The kind and length of the first token. `None` if it is a quotation that never ends.
+/// The kind and length of the first token in `text`. `None` if that token opens a quotation that never ends.
 fn token(text: &str, dialect: &Dialect) -> Option<(TokenKind, usize)> {
     Some(match text.as_bytes() {
         [] => (TokenKind::End, 0),
@@ -133,7 +133,7 @@ fn string_length(text: &str) -> Option<usize> {
     Some(at + 1)
 }
 
-/// `None` for a name that starts with digits, such as `1st`.
+/// The length of the number that starts `text`. `None` if there is none, as for a name such as `1st`.
 fn number_length(text: &str) -> Option<usize> {
     let bytes = text.as_bytes();
     let after_digits = |from: usize| from + bytes[from..].iter().take_while(|byte| byte.is_ascii_digit()).count();

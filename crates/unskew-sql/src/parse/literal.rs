@@ -1,4 +1,4 @@
-//! Literals, each with its value in Spark's text form and the type that Spark gives it.
+//! Parses literals, giving each its value in Spark's text form and the type that Spark gives it.
 
 use unskew_model::DataType;
 
@@ -32,7 +32,7 @@ pub(super) const INTERVAL_UNITS: [&str; 20] = [
 ];
 
 impl Parser<'_> {
-    /// `None` if something else comes next.
+    /// Parses a literal, or returns `None` if something else comes next.
     pub(super) fn literal(&mut self) -> Result<Option<Expr>> {
         let start = self.start();
         let is_negative = self.at("-") && self.peek(1).kind == TokenKind::Number;
@@ -72,7 +72,7 @@ impl Parser<'_> {
         }
     }
 
-    /// Strings in a row are one. `None` if Spark would put a variable's value into it.
+    /// Parses adjacent string literals as one string. Returns `None` if Spark would substitute a variable in them.
     fn strings(&mut self) -> Option<String> {
         let (start, mut value) = (self.start(), String::new());
         let mut previous: Option<super::Token> = None;
@@ -83,7 +83,7 @@ impl Parser<'_> {
                 previous.span.end == token.span.start && self.text_of(previous)[..1] == text[..1]
             });
             if is_doubled_quote && self.dialect.doubles_quotes() {
-                // Raw strings keep both quotes.
+                // With raw strings, Spark keeps both quotes of a doubled quote.
                 value += &text[..1].repeat(1 + usize::from(self.dialect.has_raw_strings));
             }
             let inside = &text[1..text.len() - 1];
@@ -107,7 +107,8 @@ impl Parser<'_> {
         }
     }
 
-    /// Only a whole number of one unit is modelled, as in `INTERVAL 3 DAYS`, `INTERVAL '3' DAY` or `INTERVAL '3 days'`.
+    /// Parses an interval literal. Only a whole number of one unit is modelled, as in `INTERVAL 3 DAYS`,
+    /// `INTERVAL '3' DAY` or `INTERVAL '3 days'`.
     fn interval(&mut self) -> ExprKind {
         self.advance();
         let mut words = String::new();

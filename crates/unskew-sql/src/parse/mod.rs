@@ -1,4 +1,4 @@
-//! From text to a tree, by Spark's grammar.
+//! Parses SQL text into a syntax tree, by Spark's grammar.
 //!
 //! Spark reserves almost no word: `SELECT order, end FROM t` is valid. So a word is a keyword here only where the
 //! next tokens make it one. What we can recognise but not model is [`Unsupported`](crate::Unsupported), which leaves
@@ -29,7 +29,7 @@ use crate::{Dialect, Error, Limit, Result, Span};
 
 const MAX_NESTING: usize = 200;
 
-/// One expression, such as a DataFrame's key.
+/// Parses a text that is one expression, such as the key of a DataFrame call.
 pub(crate) fn expression(text: &str, dialect: &Dialect) -> Result<Expr> {
     let mut parser = Parser::new(text, dialect)?;
     let expression = parser.expression()?;
@@ -49,7 +49,7 @@ struct Parser<'a> {
     comments: Vec<Span>,
     tables: Vec<Vec<String>>,
     parameters: Vec<Span>,
-    /// The next token's position.
+    /// The index of the next token in `tokens`.
     next: usize,
     depth: usize,
 }
@@ -74,7 +74,7 @@ impl<'a> Parser<'a> {
         token
     }
 
-    /// Whether a token is this keyword or symbol.
+    /// Whether the token `ahead` places after the next one is the keyword or symbol `wanted`.
     fn is(&self, ahead: usize, wanted: &str) -> bool {
         let token = self.peek(ahead);
         matches!(token.kind, TokenKind::Word | TokenKind::Symbol) && self.text_of(token).eq_ignore_ascii_case(wanted)
@@ -84,7 +84,7 @@ impl<'a> Parser<'a> {
         wanted.iter().any(|word| self.is(ahead, word))
     }
 
-    /// Whether these tokens, with spaces between them, come next.
+    /// Whether the next tokens are the space-separated words of `phrase`.
     fn at(&self, phrase: &str) -> bool {
         phrase.split(' ').enumerate().all(|(ahead, word)| self.is(ahead, word))
     }
@@ -118,17 +118,17 @@ impl<'a> Parser<'a> {
         Err(Error::Syntax { expected: expected.into(), found, position: Position::of(token.span.start, self.text) })
     }
 
-    /// Where the next token starts.
+    /// The offset at which the next token starts.
     fn start(&self) -> usize {
         self.peek(0).span.start
     }
 
-    /// From an offset to the end of the last token that was read.
+    /// The span from the offset `start` to the end of the last token that was read.
     fn since(&self, start: usize) -> Span {
         Span::new(start, self.tokens[self.next.saturating_sub(1)].span.end.max(start))
     }
 
-    /// Runs a rule that may call itself.
+    /// Runs a grammar rule that may recurse, and fails if the nesting would pass [`MAX_NESTING`].
     fn nested<T>(&mut self, rule: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         if self.depth == MAX_NESTING {
             return Err(Limit::Nesting.into());
@@ -139,7 +139,7 @@ impl<'a> Parser<'a> {
         result
     }
 
-    /// One or more, with commas between them.
+    /// Parses one or more matches of `rule`, separated by commas.
     fn list<T>(&mut self, mut rule: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
         let mut items = vec![rule(self)?];
         while self.eat(",") {
@@ -148,7 +148,7 @@ impl<'a> Parser<'a> {
         Ok(items)
     }
 
-    /// Any number, with commas between them, in parentheses.
+    /// Parses a list in parentheses: zero or more matches of `rule`, separated by commas.
     fn parenthesised<T>(&mut self, rule: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
         self.expect("(")?;
         let items = if self.at(")") { Vec::new() } else { self.list(rule)? };
@@ -156,7 +156,7 @@ impl<'a> Parser<'a> {
         Ok(items)
     }
 
-    /// How far ahead the token is that closes a parenthesis.
+    /// How many tokens ahead the parenthesis is closed that opens `opening` tokens ahead.
     fn closing(&self, opening: usize) -> usize {
         let (mut ahead, mut depth) = (opening, 1);
         while depth > 0 && self.peek(ahead).kind != TokenKind::End {
@@ -201,7 +201,7 @@ impl<'a> Parser<'a> {
         }
     }
 
-    /// `a.b.c`.
+    /// Parses a dotted name such as `a.b.c`.
     fn path(&mut self) -> Result<Vec<Identifier>> {
         let mut parts = vec![self.identifier()?];
         while self.at(".") && self.is_identifier(1) {

@@ -1,4 +1,4 @@
-//! Expressions that need no parentheses: names, stars, `CASE`, lambdas, and whatever has parentheses of its own.
+//! Parses primary expressions: names, stars, `CASE`, lambdas, and whatever has parentheses of its own.
 
 use super::Parser;
 use crate::Result;
@@ -52,7 +52,7 @@ impl Parser<'_> {
         Ok(Expr::new(kind, operands, self.since(start)))
     }
 
-    /// How far ahead the token after `(a, b)` is.
+    /// How many tokens ahead the token after a parameter list such as `(a, b)` is, or 0 if no such list comes next.
     fn lambda_parameters_end(&self) -> usize {
         let mut ahead = 1;
         while self.is_identifier(ahead) && self.is(ahead + 1, ",") {

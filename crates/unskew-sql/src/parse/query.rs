@@ -1,4 +1,4 @@
-//! Queries: `WITH`, set operations, `SELECT`, and the clauses that follow them.
+//! Parses queries: `WITH`, set operations, `SELECT`, and the clauses that follow them.
 
 use super::Parser;
 use super::lexer::TokenKind;
@@ -33,7 +33,7 @@ pub(super) const CLAUSE_WORDS: [&str; 17] = [
 ];
 
 impl Parser<'_> {
-    /// Whether a query starts here, perhaps in parentheses of its own.
+    /// Whether a query starts `ahead` tokens from the next one, perhaps in parentheses of its own.
     pub(super) fn starts_query(&self, ahead: usize) -> bool {
         let mut first = ahead;
         while self.is(first, "(") {
@@ -90,7 +90,7 @@ impl Parser<'_> {
         })
     }
 
-    /// `INTERSECT` binds tighter than `UNION` and `EXCEPT`.
+    /// Parses a chain of set operations, in which `INTERSECT` binds tighter than `UNION` and `EXCEPT`.
     fn set_operations(&mut self) -> Result<QueryBody> {
         let looser = [("UNION", SetOperator::Union), ("EXCEPT", SetOperator::Except), ("MINUS", SetOperator::Except)];
         self.set_chain(&looser, |parser| {
@@ -186,7 +186,7 @@ impl Parser<'_> {
         Ok(Hint { name: name.to_uppercase(), arguments, span: self.since(span.start) })
     }
 
-    /// An expression with its aliases.
+    /// Parses a select item: an expression with its aliases.
     pub(super) fn item(&mut self) -> Result<SelectItem> {
         let value = self.expression()?;
         let is_alias = |parser: &Self| {

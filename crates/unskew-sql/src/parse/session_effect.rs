@@ -1,4 +1,4 @@
-//! What a statement of a script means for those after it. Only its first words are read.
+//! Finds, from a statement's keywords, how it changes the session for the later statements of a script.
 
 use unskew_model::conf;
 
@@ -12,20 +12,21 @@ pub enum SessionEffect {
         name: String,
         value: String,
     },
-    /// One setting, or all.
+    /// A `RESET` of the named setting, or of all settings for `None`.
     Resets(Option<String>),
     Defines(CreateStatement),
-    /// Its columns change.
+    /// The statement changes the named table's columns.
     Alters(Vec<String>),
-    /// Its rows change.
+    /// The statement changes the named table's rows.
     Writes(Vec<String>),
-    /// Names mean other tables from here on. It is `None` where we cannot read the schema's name.
+    /// A `USE` of a schema, after which names mean other tables. The name is `None` if we cannot read it.
     UsesSchema(Option<Vec<String>>),
     UsesCatalog(Option<String>),
     Drops(Vec<String>),
     Nothing,
 }
 
+/// A statement that creates, replaces or caches a view or a table.
 #[derive(Debug, Clone, PartialEq)]
 pub struct CreateStatement {
     pub name: Vec<String>,
@@ -34,12 +35,13 @@ pub struct CreateStatement {
     pub source: CreatedFrom,
 }
 
+/// Where the rows of a created view or table come from.
 #[derive(Debug, Clone, PartialEq)]
 pub enum CreatedFrom {
     Query,
-    /// The table has its partition columns last, wherever the query has them.
+    /// A query for a partitioned table, which has its partition columns last wherever the query has them.
     PartitionedQuery,
-    /// With a query that reads the path.
+    /// The files at a path. The string is a query that reads that path.
     Path(String),
     Unknown,
 }
@@ -109,7 +111,7 @@ impl Parser<'_> {
         Some(SessionEffect::Defines(CreateStatement { name, is_temporary, replaces, source }))
     }
 
-    /// The table that a statement changes the rows of. A `WITH` may come first.
+    /// Parses up to the name of the table whose rows a statement changes, and returns it. A `WITH` may come first.
     fn written_table(&mut self) -> Option<Vec<String>> {
         const VERBS: [&str; 6] = ["INSERT INTO", "INSERT OVERWRITE", "MERGE INTO", "DELETE FROM", "UPDATE", "TRUNCATE"];
         while self.eat_any(&VERBS).is_none() {
@@ -119,7 +121,7 @@ impl Parser<'_> {
         self.name_parts()
     }
 
-    /// Of the view or table that the next statement defines, with the names that it gives the columns. It reads nothing.
+    /// The name of the view or table that the next statement defines, with its column names. No token is consumed.
     pub(super) fn defined_name(&mut self) -> Option<(Vec<String>, Vec<Identifier>)> {
         let start = self.next;
         let defined = self.name_to_define().map(|name| (name, self.column_names()));
@@ -140,7 +142,7 @@ impl Parser<'_> {
         Some(self.path().ok()?.into_iter().map(|part| part.name).collect())
     }
 
-    /// The first word of each entry of a list, if one comes next.
+    /// The first word of each element of a parenthesised list, if such a list comes next.
     fn column_names(&self) -> Vec<Identifier> {
         let end = if self.at("(") && !self.starts_query(1) { self.closing(0) } else { 0 };
         let (mut ahead, mut names) = (1, Vec::new());
@@ -153,7 +155,8 @@ impl Parser<'_> {
         names
     }
 
-    /// `USING parquet` with a `LOCATION` or a `path` option, as a query. Other formats have options that matter.
+    /// Turns `USING parquet` or `USING delta`, with a `LOCATION` or a `path` option, into a query that reads the path.
+    /// Other formats are left out, because their options affect what is read.
     fn query_of_path(&mut self) -> Option<String> {
         let format = self.eat_any(&["USING parquet", "USING delta"])?.trim_start_matches("USING ");
         self.eat_any(&["LOCATION", "OPTIONS ( path =", "OPTIONS ( path"])?;

@@ -1,10 +1,10 @@
-//! Gives the window functions in an expression the `PARTITION BY` and `ORDER BY` that its caller has set aside.
+//! Adds a caller's `PARTITION BY` and `ORDER BY` to the window functions in the text of an expression.
 
 use crate::ast::{Expr, ExprKind, OverClause};
 use crate::functions;
 use crate::{Dialect, Result};
 
-/// The clauses, each with its keywords, or empty.
+/// The window clauses that several expressions share. Each clause is SQL with its keywords, or is empty.
 pub struct SharedWindow {
     pub partition_by: String,
     pub order_by: String,
@@ -12,13 +12,13 @@ pub struct SharedWindow {
 
 pub struct WindowedExpression {
     pub text: String,
-    /// The first part of each name that it reads.
+    /// The first part of each name that the expression reads.
     pub names: Vec<String>,
 }
 
 impl SharedWindow {
-    /// `id - lag(id)` becomes `id - lag(id) OVER (PARTITION BY .. ORDER BY ..)`. A call keeps any frame or order that
-    /// its own `OVER` gives.
+    /// Adds the shared clauses to `text`, so `id - lag(id)` becomes `id - lag(id) OVER (PARTITION BY .. ORDER BY ..)`.
+    /// A call keeps any frame or order that its own `OVER` gives.
     pub fn complete(&self, text: &str, dialect: &Dialect) -> Result<WindowedExpression> {
         let root = super::expression(text, dialect)?;
         let (mut pending, mut names, mut insertions) = (vec![&root], Vec::new(), Vec::new());
@@ -29,7 +29,8 @@ impl SharedWindow {
                 _ => insertions.extend(self.insertion(part)),
             }
         }
-        // A call alone that we do not know may be a user's aggregate.
+        // If the whole expression is a call of an unknown function, it may be a user's aggregate, so it gets the
+        // window.
         if let (ExprKind::Call(call), []) = (&root.kind, &insertions[..])
             && call.over.is_none()
             && call.op.function().is_none()

@@ -1,4 +1,4 @@
-//! A statement as a query, and whatever writes its rows.
+//! Parses a whole statement: its query, and any `INSERT` or `CREATE` that writes the query's rows.
 
 use itertools::Itertools;
 
@@ -8,11 +8,11 @@ use crate::ast::{Query, Statement, Target, ViewDefinition};
 use crate::error::unsupported;
 use crate::{Dialect, Error, Result, Unsupported};
 
-/// Each may hold a query, or come before one.
+/// The first words of the statements that we do not analyse. Such a statement may hold a query, or come before one.
 const OTHER_STATEMENTS: &str = "ADD ALTER ANALYZE BEGIN CALL CLEAR COMMENT COPY DECLARE DESC DESCRIBE DROP EXECUTE \
     EXPLAIN GRANT LOAD MSCK OPTIMIZE REFRESH REPAIR RESET RESTORE REVOKE SET SHOW TRUNCATE UNCACHE USE VACUUM";
 
-/// One statement. The definitions of the views that it reads may come first, each ended by a semicolon.
+/// Parses one statement. The definitions of the views that it reads may come first, each ended by a semicolon.
 pub fn parse(text: &str, dialect: &Dialect) -> Result<Statement> {
     let (mut parser, mut views) = (Parser::new(text, dialect)?, Vec::new());
     let (target, query) = loop {
@@ -52,7 +52,7 @@ impl Parser<'_> {
         Ok((target, query))
     }
 
-    /// Passes over all that comes before the query, noting only how the table is partitioned.
+    /// Skips the `INSERT` or `CREATE` clause before a query, noting only the few facts that a [`Target`] holds.
     fn target(&mut self) -> Result<Target> {
         let verb = self.advance();
         let is_insert = self.text_of(verb).eq_ignore_ascii_case("INSERT");
@@ -82,11 +82,11 @@ impl Parser<'_> {
     }
 
     fn at_query_of_target(&self) -> bool {
-        // These two are options of the target.
+        // `WITH (..)` and `WITH SCHEMA EVOLUTION` are options of the target, and do not start a CTE.
         !self.at("WITH (") && !self.at("WITH SCHEMA EVOLUTION") && self.starts_query(0)
     }
 
-    /// The bare names in `(a, b = 1)` or `(a, bucket(4, b))`.
+    /// The dynamic partition columns in the list ahead: just `a`, in `(a, b = 1)` or in `(a, bucket(4, b))`.
     fn partition_columns(&self) -> Vec<String> {
         let mut columns = Vec::new();
         let (mut ahead, end) = (1, if self.at("(") { self.closing(0) } else { 0 });
