@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use unskew_model::KeyValues;
 use unskew_model::key::MAX_HOT_KEYS;
 
-use crate::cure::sums::Sum;
-use crate::lineage::EarlierNode;
+use crate::cure::sums::SumAfterWindow;
+use crate::lineage::UpstreamNode;
 use crate::readers::Reader;
 use crate::region::Region;
 use crate::shuffle::KeyId;
@@ -21,7 +21,7 @@ const MAX_RUNS: usize = 1 << 16;
 const FEWEST_RUNS_PER_PARTITION: usize = 32;
 
 #[derive(Debug, Serialize, JsonSchema)]
-pub struct Wanted {
+pub struct EvidenceRequest {
     pub skewed: Vec<usize>,
     /// For each shuffle, the partitions that we may cut.
     pub blocks: Vec<Vec<usize>>,
@@ -41,7 +41,7 @@ pub struct Evidence {
     pub order_samples: Vec<OrderSample>,
     pub repeats: Vec<Repeats>,
     /// Those after a window, in the region or among its readers.
-    pub sums: Vec<Sum>,
+    pub sums: Vec<SumAfterWindow>,
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -53,11 +53,11 @@ pub struct ShuffleEvidence {
     /// The parts of its key that are plain columns.
     pub key_columns: Vec<ColumnId>,
     pub keys: Vec<KeyEvidence>,
-    pub blocks: Vec<Blocks>,
+    pub blocks: Vec<BlockRuns>,
     /// The partitions that AQE has cut.
-    pub splits: Vec<Split>,
+    pub splits: Vec<AqeSplit>,
     /// All that a retry of its map tasks may run again, each node after its inputs.
-    pub lineage: Vec<EarlierNode>,
+    pub lineage: Vec<UpstreamNode>,
     /// If a retried map task writes other rows, Spark notices, and runs the later stages again or ends the job.
     pub has_checksums: bool,
     pub is_indeterminate: bool,
@@ -75,12 +75,12 @@ pub struct KeyEvidence {
     /// Its `values` then differ from the bytes in the rows.
     pub has_invalid_text: bool,
     /// How much a few of its rows differ. Empty if no map task kept enough of them.
-    pub variety: Vec<Variety>,
+    pub variety: Vec<ColumnVariety>,
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Variety {
+pub struct ColumnVariety {
     pub column: ColumnId,
     pub distinct_values: usize,
 }
@@ -88,7 +88,7 @@ pub struct Variety {
 /// What the map tasks wrote to one partition, summed over runs of neighbours that follow each other from the first.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Blocks {
+pub struct BlockRuns {
     pub partition: usize,
     /// The map task after each run's last.
     pub ends: Vec<usize>,
@@ -98,7 +98,7 @@ pub struct Blocks {
 
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Split {
+pub struct AqeSplit {
     pub partition: usize,
     pub pieces: usize,
     pub largest_share: f64,
@@ -127,7 +127,7 @@ pub struct Repeats {
     pub seen_once: u64,
 }
 
-impl Wanted {
+impl EvidenceRequest {
     pub fn of(region: &Region, survey: &Survey) -> Self {
         let of_shuffle =
             |shuffle: usize| survey.skewed.iter().copied().filter(move |at| survey.may_cut(region, shuffle, *at));
@@ -156,7 +156,7 @@ impl ShuffleEvidence {
         self.keys.iter().find(|key| key.id == id)
     }
 
-    pub fn blocks_of(&self, partition: usize) -> Option<&Blocks> {
+    pub fn blocks_of(&self, partition: usize) -> Option<&BlockRuns> {
         self.blocks.iter().find(|blocks| blocks.partition == partition)
     }
 
@@ -167,7 +167,7 @@ impl ShuffleEvidence {
     }
 }
 
-impl Blocks {
+impl BlockRuns {
     pub fn largest_share(&self) -> f64 {
         self.bytes.iter().copied().max().unwrap_or(0).max(1) as f64 / self.bytes.iter().sum::<u64>().max(1) as f64
     }

@@ -8,7 +8,7 @@ use unskew_model::{Side, Sides};
 use crate::lineage::Definition;
 use unskew_sql::functions::Payload;
 
-use crate::region::{Join, Node, Operator, Region, payload};
+use crate::region::{Operator, Region, RegionJoin, RegionNode, payload};
 use crate::shuffle::{KeyId, Shuffle};
 
 /// An estimate of the rows that leave a node, over all partitions.
@@ -33,7 +33,7 @@ pub struct KeyRows {
 
 /// One key at a join.
 #[derive(Debug, Clone)]
-pub struct Pairing {
+pub struct JoinedKey {
     pub id: KeyId,
     pub has_null: bool,
     pub partition: usize,
@@ -67,18 +67,23 @@ pub fn flows(region: &Region) -> Vec<Flow> {
 }
 
 /// Whether a projection computes a value of unknown size.
-fn adds_bytes(project: &Node) -> bool {
+fn adds_bytes(project: &RegionNode) -> bool {
     let is_computed = |definition: &&Definition| !definition.uses.functions.is_empty();
-    let computed =
-        project.expressions.definitions.iter().filter(is_computed).flat_map(|own| &own.columns).collect_vec();
+    let computed = project
+        .expressions
+        .definitions
+        .iter()
+        .filter(is_computed)
+        .flat_map(|definition| &definition.columns)
+        .collect_vec();
     let mut added = project.columns.iter().filter(|column| computed.contains(&&column.id));
     added.any(|column| !(column.data_type.is_numeric() || column.data_type.is_temporal()))
 }
 
 /// A key that only one side lists is taken to have one partner.
-pub fn pairings(join: &Join, sides: Sides<&Flow>) -> Vec<Pairing> {
+pub fn joined_keys(join: &RegionJoin, sides: Sides<&Flow>) -> Vec<JoinedKey> {
     let listed: Sides<HashMap<KeyId, u64>> = sides.map(|side| side.keys.iter().map(|key| (key.id, key.rows)).collect());
-    let pairing = |key: &KeyRows| {
+    let joined_key = |key: &KeyRows| {
         let rows @ [left, right] = listed.each_ref().map(|side| side.get(&key.id).copied().unwrap_or(1));
         let output_rows = match key.has_null {
             true => join.join_type.output_rows(left, 0) + join.join_type.output_rows(0, right),
@@ -86,9 +91,9 @@ pub fn pairings(join: &Join, sides: Sides<&Flow>) -> Vec<Pairing> {
         };
         let tests_pairs = join.condition.is_some() && !key.has_null;
         let pairs = if tests_pairs { left.saturating_mul(right) } else { output_rows };
-        Pairing { id: key.id, has_null: key.has_null, partition: key.partition, rows, output_rows, pairs }
+        JoinedKey { id: key.id, has_null: key.has_null, partition: key.partition, rows, output_rows, pairs }
     };
-    sides.iter().flat_map(|side| &side.keys).unique_by(|key| key.id).map(pairing).collect()
+    sides.iter().flat_map(|side| &side.keys).unique_by(|key| key.id).map(joined_key).collect()
 }
 
 /// At most so many pairs come of the keys that are not listed, by the Cauchy-Schwarz inequality.
@@ -137,20 +142,20 @@ impl Flow {
         all
     }
 
-    fn joined(join: &Join, sides: Sides<&Flow>) -> Self {
+    fn joined(join: &RegionJoin, sides: Sides<&Flow>) -> Self {
         let [left, right] = sides;
         // An unlisted key may have no partner, and then all its rows pass an anti join.
         if join.only_tests() {
             return left.clone();
         }
-        let key = |pairing: Pairing| KeyRows {
-            id: pairing.id,
-            has_null: pairing.has_null,
-            partition: pairing.partition,
-            rows: pairing.output_rows,
+        let key = |joined_key: JoinedKey| KeyRows {
+            id: joined_key.id,
+            has_null: joined_key.has_null,
+            partition: joined_key.partition,
+            rows: joined_key.output_rows,
         };
         Self {
-            keys: pairings(join, sides).into_iter().map(key).collect(),
+            keys: joined_keys(join, sides).into_iter().map(key).collect(),
             other_rows: other_pairs(sides),
             other_pairs: left.other_pairs.max(right.other_pairs),
             bounded_by: None,

@@ -11,7 +11,7 @@
 //! ever bring together rows of one partition, so the region equals the union of itself over any split of the partitions.
 
 mod aqe;
-mod case;
+mod context;
 mod cure;
 mod evidence;
 mod flow;
@@ -36,12 +36,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use unskew_model::conf;
 
-use crate::evidence::{Evidence, Wanted};
+use crate::evidence::{Evidence, EvidenceRequest};
 use crate::region::Region;
 use crate::session::{Session, SessionFacts};
 use crate::shuffle::Shuffle;
 use crate::survey::Survey;
-use crate::verdict::Verdict;
+use crate::verdict::RegionVerdict;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
@@ -76,8 +76,8 @@ enum Response {
     },
     /// No partition is skewed.
     Healthy,
-    Skewed(Wanted),
-    Decided(Box<Verdict>),
+    Skewed(EvidenceRequest),
+    Decided(Box<RegionVerdict>),
 }
 
 fn answer(request: Request) -> Result<Response, String> {
@@ -91,7 +91,11 @@ fn answer(request: Request) -> Result<Response, String> {
         Request::Survey { session, region } => {
             let region = region.with_keys_placed();
             let survey = Survey::of(&region, &session.try_into()?);
-            if survey.skewed.is_empty() { Response::Healthy } else { Response::Skewed(Wanted::of(&region, &survey)) }
+            if survey.skewed.is_empty() {
+                Response::Healthy
+            } else {
+                Response::Skewed(EvidenceRequest::of(&region, &survey))
+            }
         }
         Request::Decide { session, region, evidence } => {
             Response::Decided(Box::new(verdict::decide(&region.with_keys_placed(), &evidence, &session.try_into()?)))

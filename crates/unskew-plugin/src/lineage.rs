@@ -17,7 +17,7 @@ use crate::value::ColumnId;
 /// A node below a shuffle.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct EarlierNode {
+pub struct UpstreamNode {
     /// As Spark's plans print it.
     pub name: String,
     /// It reads an RDD that was not checkpointed, whose code no plan shows.
@@ -128,7 +128,7 @@ impl Function {
 
     /// Whether it would give a row another value in another task.
     pub fn depends_on_task(&self) -> bool {
-        let is_random = |own: &functions::Function| own.determinism == functions::Determinism::Random;
+        let is_random = |function: &functions::Function| function.determinism == functions::Determinism::Random;
         self.is_built_in && functions::find(&self.name).is_some_and(is_random)
     }
 }
@@ -141,7 +141,7 @@ impl Expressions {
 }
 
 impl Repeatability {
-    pub fn of_shuffle(lineage: &[EarlierNode], keys: &[ColumnId]) -> Self {
+    pub fn of_shuffle(lineage: &[UpstreamNode], keys: &[ColumnId]) -> Self {
         let mut known = Self { keys: keys.iter().copied().collect(), ..Self::default() };
         for node in lineage {
             // Such a node's functions define its new columns, and leave the rows as they are.

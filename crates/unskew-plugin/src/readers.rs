@@ -62,19 +62,19 @@ pub enum Reader {
 
 impl Reader {
     /// Why it rules out any cut, even of a join.
-    fn objection(&self) -> Option<Refusal> {
+    fn refusal_of_any_cut(&self) -> Option<Refusal> {
         let Self::Node { name, functions } = self else { return None };
         match NodeKind::of(name, "") {
             NodeKind::Limit if name != "TakeOrderedAndProject" => Some(Refusal::Limit),
             NodeKind::Coalesce => Some(Refusal::Coalesce),
             NodeKind::Sample => Some(Refusal::Placement("a sample".into())),
             // No job can expect the same `uuid()` again, and above a cut each task has a seed of its own.
-            _ => placement(functions.iter().filter(|function| function.name != "uuid")),
+            _ => task_dependent_refusal(functions.iter().filter(|function| function.name != "uuid")),
         }
     }
 
     /// Why it is not known to be indifferent to the rows' places and order.
-    fn concern(&self) -> Option<Refusal> {
+    fn refusal_unless_indifferent(&self) -> Option<Refusal> {
         let (reader, advice) = match self {
             Self::Collect | Self::DroppedRepartition | Self::LocalSort => return None,
             Self::Node { name, functions } => match functions.iter().find(|function| function.takes_rows_in_order()) {
@@ -125,7 +125,7 @@ fn takes_each_row_alone(node: &str) -> bool {
     }
 }
 
-pub fn placement<'a>(mut functions: impl Iterator<Item = &'a Function>) -> Option<Refusal> {
+pub fn task_dependent_refusal<'a>(mut functions: impl Iterator<Item = &'a Function>) -> Option<Refusal> {
     functions
         .find(|function| function.depends_on_task())
         .map(|function| Refusal::Placement(format!("{}()", function.name)))
@@ -133,19 +133,19 @@ pub fn placement<'a>(mut functions: impl Iterator<Item = &'a Function>) -> Optio
 
 /// Fails if not even a join may be cut.
 pub fn require_cuttable(readers: &[Reader]) -> Result<(), Refusal> {
-    if let Some(refusal) = readers.iter().find_map(Reader::objection) {
+    if let Some(refusal) = readers.iter().find_map(Reader::refusal_of_any_cut) {
         return Err(refusal);
     }
     match readers.iter().any(|reader| matches!(reader, Reader::DroppedRepartition)) {
         true if readers.last().is_some_and(Reader::is_shuffle_or_file_write) => require_indifferent(readers),
-        true => Err(Refusal::OwnRepartition),
+        true => Err(Refusal::UserRepartition),
         false => Ok(()),
     }
 }
 
 /// Fails unless no reader counts on the rows' places or order.
 pub fn require_indifferent(readers: &[Reader]) -> Result<(), Refusal> {
-    readers.iter().find_map(Reader::concern).map_or(Ok(()), Err)
+    readers.iter().find_map(Reader::refusal_unless_indifferent).map_or(Ok(()), Err)
 }
 
 pub fn has_folder_per_key(readers: &[Reader]) -> bool {

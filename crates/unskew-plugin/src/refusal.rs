@@ -23,7 +23,7 @@ pub enum Refusal {
         "a repartition stays as it was written, unless it feeds a partitioned write of Parquet or ORC; if it is the \
         job's own, and not a table's, a REBALANCE hint in its place would let AQE cut it"
     )]
-    OwnRepartition,
+    UserRepartition,
     #[error("{reader} may count on a key's rows lying together and in order; if it does not, {advice}")]
     Reader { reader: String, advice: &'static str },
     #[error("{0} would give other values if the rows were in other tasks; compute it before the shuffle")]
@@ -47,7 +47,7 @@ pub enum Refusal {
         "a join may never ask for some rows, and {0} could raise an error on them in a cure; compute it after that \
         join, or in a form that cannot fail, as try_cast is"
     )]
-    SparedRows(String),
+    SkippedRows(String),
     #[error(
         "Spark computes a sort's later keys only for rows that tie, and {0} could raise an error on the others in a \
         cure; use a form that cannot fail, as try_cast is"
@@ -61,7 +61,7 @@ pub enum Refusal {
         "the job may count on the ranges of a repartitionByRange, or of an orderBy before a sortWithinPartitions; one \
         orderBy in their place can be cured"
     )]
-    OwnRanges,
+    UserRanges,
     #[error("most hot rows come from one map task, and no hash would spread them; read the input in more tasks")]
     OneMapTask,
     #[error("the hot rows hardly differ, so no hash can spread them; keep a column that tells them apart")]
@@ -118,7 +118,7 @@ impl Refusal {
             None => text,
         };
         let text = self.to_string();
-        let runs = text.chars().chunk_by(|own| own.is_alphanumeric() || *own == '_');
+        let runs = text.chars().chunk_by(|character| character.is_alphanumeric() || *character == '_');
         runs.into_iter().map(|(_, run)| word(run.collect())).collect()
     }
 }

@@ -7,7 +7,7 @@ use unskew_sql::functions::{self, Payload};
 
 use crate::lineage::{Expressions, Uses};
 use crate::shuffle::Shuffle;
-use crate::value::{Call, Column, SortKey, Value};
+use crate::value::{Column, RegionCall, SortKey, Value};
 
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -15,14 +15,14 @@ pub struct Region {
     /// They have the same partitions, by the same key.
     pub shuffles: Vec<Shuffle>,
     /// Each comes after its inputs, and the last is the top. The sorts that Spark adds for an operator are left out.
-    pub nodes: Vec<Node>,
+    pub nodes: Vec<RegionNode>,
     /// The user asked for a `repartition` in it, which Spark has dropped because the rows lie that way already.
     pub has_dropped_repartition: bool,
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Node {
+pub struct RegionNode {
     /// Positions among the region's nodes.
     pub inputs: Vec<usize>,
     pub columns: Vec<Column>,
@@ -49,13 +49,13 @@ pub enum Operator {
     GroupLimit,
     /// From Spark 4.1 on, a union of inputs that have the same partitions gives each task one partition of all.
     Union,
-    Join(Box<Join>),
-    Window(Box<Window>),
+    Join(Box<RegionJoin>),
+    Window(Box<RegionWindow>),
     /// It takes any rows, and leaves partial results for an `Aggregate`.
     PartialAggregate {
         is_on_key: bool,
     },
-    Aggregate(Box<Aggregate>),
+    Aggregate(Box<RegionAggregate>),
     /// Of a whole query. `is_sorted` if its input has that order already.
     Sort {
         is_sorted: bool,
@@ -68,7 +68,7 @@ pub enum Operator {
 
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Join {
+pub struct RegionJoin {
     pub join_type: JoinType,
     /// A scalar subquery's, which fails if a row has two matches.
     pub is_single: bool,
@@ -88,23 +88,23 @@ pub struct Join {
 
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Window {
+pub struct RegionWindow {
     /// In the order of the shuffles' key.
     pub partition_by: Vec<Value>,
     pub is_on_key: bool,
     pub order_by: Vec<SortKey>,
-    pub calls: Vec<Call>,
+    pub calls: Vec<RegionCall>,
     /// The same calls over the rows of the window below, if only projections lie between.
     #[serde(deserialize_with = "Option::deserialize")]
-    pub calls_ahead: Option<Vec<Call>>,
+    pub calls_ahead: Option<Vec<RegionCall>>,
     #[serde(deserialize_with = "Option::deserialize")]
-    pub top: Option<Top>,
+    pub top: Option<RankLimit>,
 }
 
 /// A filter above keeps only so many rows by the rank in this call.
 #[derive(Debug, Clone, Copy, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Top {
+pub struct RankLimit {
     pub call: usize,
     pub rows: u64,
 }
@@ -112,18 +112,18 @@ pub struct Top {
 /// The half of an aggregate that needs all of a group in one task.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Aggregate {
+pub struct RegionAggregate {
     pub keys: Vec<Column>,
     pub is_on_key: bool,
     /// Each reads `value`, a column of its own unpacked rows.
-    pub calls: Vec<Call>,
+    pub calls: Vec<RegionCall>,
     /// Whether it only merges the partial results in a shuffle, and the calls' values can be taken out of those.
     pub can_unpack: bool,
     /// What the map tasks computed those values from.
     pub unpacked_arguments: Uses,
 }
 
-impl Join {
+impl RegionJoin {
     /// Whether each piece of a side gives its own part of the result, beside all of the other side.
     pub fn distributes_over(&self, side: Side) -> bool {
         self.join_type.may_replicate(side.other()) && self.pinned != Some(side.other())
@@ -150,7 +150,7 @@ impl Join {
     }
 }
 
-impl Node {
+impl RegionNode {
     /// `None` for a node that brings no rows together.
     pub fn kind(&self) -> Option<OperatorKind> {
         use unskew_model::node::{Grouping, NodeKind};
@@ -189,7 +189,7 @@ impl Region {
     }
 
     /// A node and all below it.
-    pub fn subtree(&self, node: usize) -> impl Iterator<Item = &Node> {
+    pub fn subtree(&self, node: usize) -> impl Iterator<Item = &RegionNode> {
         let mut pending = vec![node];
         std::iter::from_fn(move || pending.pop().map(|at| &self.nodes[at]).inspect(|node| pending.extend(&node.inputs)))
     }
@@ -199,19 +199,21 @@ impl Region {
         self.path_up(node).filter(|at| self.nodes[*at].kind().is_some())
     }
 
-    pub fn reading(&self, shuffle: usize) -> usize {
-        let reads_it = |node: &Node| matches!(node.operator, Operator::Read { shuffle: read } if read == shuffle);
-        self.nodes.iter().position(reads_it).expect("each shuffle has a node")
+    pub fn read_node(&self, shuffle: usize) -> usize {
+        let reads_shuffle =
+            |node: &RegionNode| matches!(node.operator, Operator::Read { shuffle: read } if read == shuffle);
+        self.nodes.iter().position(reads_shuffle).expect("each shuffle has a node")
     }
 
     /// Every value that a recipe may read.
     pub fn values(&self) -> impl Iterator<Item = &Value> {
-        let keys =
-            self.windows().flat_map(|own| own.partition_by.iter().chain(own.order_by.iter().map(|key| &key.value)));
+        let keys = self
+            .windows()
+            .flat_map(|window| window.partition_by.iter().chain(window.order_by.iter().map(|key| &key.value)));
         keys.chain(self.calls().flat_map(|call| call.arguments.iter().flatten()))
     }
 
-    pub fn calls(&self) -> impl Iterator<Item = &Call> {
+    pub fn calls(&self) -> impl Iterator<Item = &RegionCall> {
         self.nodes.iter().flat_map(|node| match &node.operator {
             Operator::Window(window) => window.calls.iter().chain(window.calls_ahead.iter().flatten()).collect(),
             Operator::Aggregate(aggregate) => aggregate.calls.iter().collect(),
@@ -224,7 +226,7 @@ impl Region {
         self.values().filter_map(|value| if let Value::Opaque { id, .. } = value { Some(*id) } else { None })
     }
 
-    fn windows(&self) -> impl Iterator<Item = &Window> {
+    fn windows(&self) -> impl Iterator<Item = &RegionWindow> {
         self.nodes
             .iter()
             .filter_map(|node| if let Operator::Window(window) = &node.operator { Some(&**window) } else { None })

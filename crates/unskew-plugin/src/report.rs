@@ -8,10 +8,10 @@ use unskew_model::plugin::{Key, MIN_ROW_LOAD, Measure, Outcome, Report};
 use unskew_model::text::{printable, shortened};
 use unskew_model::units::percent;
 
-use crate::case::Case;
+use crate::context::DecisionContext;
 use crate::region::Region;
 use crate::shuffle::{KeyId, SampledKey, Shuffle};
-use crate::survey::{Source, Survey};
+use crate::survey::{LoadSource, Survey};
 
 const MAX_KEYS: usize = 10;
 const KEYS_IN_A_LINE: usize = 3;
@@ -20,7 +20,7 @@ const MAX_CHARACTERS: usize = 100;
 const LEAST_SHARE_OF_PARTITION: f64 = 0.05;
 
 /// The worst of a region's skew.
-pub struct Subject<'a> {
+pub struct WorstSkew<'a> {
     pub shuffle: usize,
     /// The first node that it stalls. `None` where the rows only pass through.
     pub operator: Option<usize>,
@@ -29,7 +29,7 @@ pub struct Subject<'a> {
     keys: Vec<(&'a SampledKey, f64)>,
 }
 
-impl<'a> Subject<'a> {
+impl<'a> WorstSkew<'a> {
     pub fn of(region: &'a Region, survey: &Survey) -> Self {
         let loads = survey.worst();
         let fills = |load: f64, partition: usize| {
@@ -37,7 +37,7 @@ impl<'a> Subject<'a> {
             all > loads.limit && load >= LEAST_SHARE_OF_PARTITION * all as f64
         };
         let mut subject = match &loads.of {
-            Source::Shuffle(at) => {
+            LoadSource::Shuffle(at) => {
                 let shuffle = &region.shuffles[*at];
                 let hot = shuffle.keys().filter(|key| fills(shuffle.key_load(key) as f64, key.partition)).collect_vec();
                 let is_wide =
@@ -48,22 +48,22 @@ impl<'a> Subject<'a> {
                 };
                 Self {
                     shuffle: *at,
-                    operator: region.operators_from(region.reading(*at)).next(),
+                    operator: region.operators_from(region.read_node(*at)).next(),
                     measure: if is_wide { Measure::Bytes } else { Measure::Rows },
                     keys: hot.into_iter().map(|key| (key, share(key))).collect(),
                 }
             }
-            Source::Pairs { join, keys, total } => {
+            LoadSource::Pairs { join, keys, total } => {
                 let hot = keys.iter().filter(|key| fills(key.pairs as f64 * MIN_ROW_LOAD, key.partition));
                 let hot = hot.sorted_by_key(|key| std::cmp::Reverse(key.pairs)).collect_vec();
                 let sampled = |shuffle: &'a Shuffle, id: KeyId| shuffle.keys().find(|key| key.id == id);
-                let is_below = |at: &usize| region.operators_from(region.reading(*at)).contains(join);
+                let is_below = |at: &usize| region.operators_from(region.read_node(*at)).contains(join);
                 let rows =
                     |at: &usize| hot.first().and_then(|key| sampled(&region.shuffles[*at], key.id)).map(|key| key.rows);
                 let shuffle = (0..region.shuffles.len()).filter(is_below).rev().max_by_key(rows).unwrap_or(0);
                 let keys = hot.iter().filter_map(|key| {
                     let mut shuffles = [&region.shuffles[shuffle]].into_iter().chain(&region.shuffles);
-                    Some((shuffles.find_map(|own| sampled(own, key.id))?, key.pairs as f64 / *total as f64))
+                    Some((shuffles.find_map(|candidate| sampled(candidate, key.id))?, key.pairs as f64 / *total as f64))
                 });
                 Self { shuffle, operator: Some(*join), measure: Measure::Pairs, keys: keys.collect() }
             }
@@ -76,15 +76,22 @@ impl<'a> Subject<'a> {
         !self.keys.is_empty()
     }
 
-    pub fn report(&self, case: Case, aqe: Verdict, outcome: Outcome, remedies: Vec<String>, summary: String) -> Report {
-        let shuffle = &case.evidence.shuffles[self.shuffle];
+    pub fn report(
+        &self,
+        context: DecisionContext,
+        aqe: Verdict,
+        outcome: Outcome,
+        remedies: Vec<String>,
+        summary: String,
+    ) -> Report {
+        let shuffle = &context.evidence.shuffles[self.shuffle];
         let named = self.keys.iter().filter(|_| !shuffle.key_names.is_empty());
         let named =
-            named.filter_map(|(key, share)| Some((key, share, shuffle.key(key.id).or(case.evidence.key(key.id))?)));
+            named.filter_map(|(key, share)| Some((key, share, shuffle.key(key.id).or(context.evidence.key(key.id))?)));
         let (mut keys, mut is_masked) = (Vec::new(), false);
         for (rank, (key, share, text)) in (1..).zip(named.take(MAX_KEYS)) {
             let mut shown = |value: &String| {
-                let hides = case.session.masks_keys && !is_placeholder(value);
+                let hides = context.session.masks_keys && !is_placeholder(value);
                 is_masked |= hides;
                 if hides { format!("key_{rank}") } else { shortened(value, MAX_CHARACTERS) }
             };
@@ -97,7 +104,7 @@ impl<'a> Subject<'a> {
         Report {
             shuffle_id: shuffle.id,
             rows_metric: shuffle.rows_metric,
-            operator: self.operator.and_then(|node| case.region.nodes[node].kind()).unwrap_or(passes_on),
+            operator: self.operator.and_then(|node| context.region.nodes[node].kind()).unwrap_or(passes_on),
             key_columns: shuffle.key_names.iter().map(|name| shortened(name, MAX_CHARACTERS)).collect(),
             keys,
             share_of: self.measure,

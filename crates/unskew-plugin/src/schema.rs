@@ -17,7 +17,7 @@ const HEADER: &str = "// Generated from the types in crates/unskew-plugin, which
 
 /// A named type, and whether Scala writes it, reads it, or both.
 #[derive(Default)]
-struct Definition {
+struct NamedType {
     schema: Json,
     is_written: bool,
     is_read: bool,
@@ -91,7 +91,7 @@ fn variants(schema: &Json) -> Vec<(String, Option<&Json>)> {
     }
 }
 
-impl Definition {
+impl NamedType {
     fn in_scala(&self, name: &str) -> String {
         let writes =
             |json: String| if self.is_written { format!(" {{ def json: Any = {json} }}") } else { String::new() };
@@ -123,12 +123,12 @@ impl Definition {
 }
 
 fn scala_source() -> String {
-    let mut all = BTreeMap::<String, Definition>::new();
+    let mut all = BTreeMap::<String, NamedType>::new();
     for (name, schema) in definitions_of::<Request>() {
-        all.insert(name, Definition { schema, is_written: true, is_read: false });
+        all.insert(name, NamedType { schema, is_written: true, is_read: false });
     }
     for (name, schema) in definitions_of::<Response>() {
-        all.entry(name).or_insert(Definition { schema, ..Definition::default() }).is_read = true;
+        all.entry(name).or_insert(NamedType { schema, ..NamedType::default() }).is_read = true;
     }
     [HEADER.to_owned()].into_iter().chain(all.iter().map(|(name, definition)| definition.in_scala(name))).join("\n")
 }

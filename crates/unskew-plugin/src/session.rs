@@ -52,7 +52,7 @@ impl TryFrom<SessionFacts> for Session {
         let mut conf = SparkConf::new(facts.spark_version.parse()?);
         // A vendor's own value, such as "auto", leaves the default in place.
         facts.settings.iter().for_each(|Setting { name, value }| drop(conf.set(name, value)));
-        let ours =
+        let preferred_limit =
             facts.max_broadcast.unwrap_or(DEFAULT_MAX_BROADCAST.min(facts.driver_heap / HEAP_PER_BROADCAST_BYTE));
         let table_room = facts.max_broadcast_table_size.map(|limit| limit.saturating_sub(facts.page_size));
         let limits = table_room.into_iter().chain(Some(facts.max_result_size).filter(|limit| *limit > 0));
@@ -60,7 +60,7 @@ impl TryFrom<SessionFacts> for Session {
             cluster: Cluster::new(conf, Some(facts.cores.max(1))),
             only_observes: facts.only_observes,
             masks_keys: facts.masks_keys,
-            max_broadcast: limits.map(|limit| limit / 2).fold(ours, u64::min),
+            max_broadcast: limits.map(|limit| limit / 2).fold(preferred_limit, u64::min),
             may_broadcast: table_room.is_none_or(|room| room >= facts.page_size),
         })
     }

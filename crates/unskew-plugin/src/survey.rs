@@ -5,7 +5,7 @@ use unskew_model::Side;
 use unskew_model::key::REWRITE_RATIO;
 use unskew_model::plugin::MIN_ROW_LOAD;
 
-use crate::flow::{self, Flow, Pairing};
+use crate::flow::{self, Flow, JoinedKey};
 use crate::region::{Operator, Region};
 use crate::session::Session;
 use crate::shuffle::Shuffle;
@@ -23,21 +23,21 @@ pub struct Survey {
 }
 
 pub struct Loads {
-    pub of: Source,
+    pub of: LoadSource,
     pub partitions: Vec<u64>,
     /// A partition above this is skewed.
     pub limit: u64,
 }
 
-pub enum Source {
+pub enum LoadSource {
     Shuffle(usize),
-    Pairs { join: usize, keys: Vec<Pairing>, total: u64 },
+    Pairs { join: usize, keys: Vec<JoinedKey>, total: u64 },
 }
 
 impl Loads {
     /// AQE's median counts empty partitions, so it calls each of a few equal keys skewed. Here they count only as far as
     /// cores would stand idle for them. More cores than partitions add no peers, as they make no shuffle uneven.
-    fn new(of: Source, partitions: Vec<u64>, session: &Session) -> Self {
+    fn new(of: LoadSource, partitions: Vec<u64>, session: &Session) -> Self {
         let filled = partitions.iter().filter(|load| **load > 0).count();
         let peers = filled.max(session.cluster.cores).min(partitions.len()).max(2);
         let median = partitions.iter().sorted().rev().nth(peers / 2).copied().unwrap_or(0);
@@ -60,26 +60,27 @@ impl Loads {
 /// A key can multiply into a skewed partition only if it has at least the root of that many rows on one side.
 pub fn is_suspect(shuffle: &Shuffle, session: &Session) -> bool {
     let may_multiply = |rows: u64| (rows as f64).powi(2) * MIN_ROW_LOAD > session.skew_rule().floor as f64;
-    Loads::new(Source::Shuffle(0), shuffle.loads(), session).skewed().next().is_some()
+    Loads::new(LoadSource::Shuffle(0), shuffle.loads(), session).skewed().next().is_some()
         || shuffle.keys().any(|key| may_multiply(key.rows))
 }
 
 impl Survey {
     pub fn of(region: &Region, session: &Session) -> Self {
         let flows = flow::flows(region);
-        let of_shuffle = |(at, shuffle): (usize, &Shuffle)| Loads::new(Source::Shuffle(at), shuffle.loads(), session);
+        let of_shuffle =
+            |(at, shuffle): (usize, &Shuffle)| Loads::new(LoadSource::Shuffle(at), shuffle.loads(), session);
         let mut loads = region.shuffles.iter().enumerate().map(of_shuffle).collect_vec();
         for (at, node) in region.nodes.iter().enumerate() {
             let Operator::Join(join) = &node.operator else { continue };
             let sides = Side::BOTH.map(|side| &flows[node.inputs[side as usize]]);
-            let (keys, others) = (flow::pairings(join, sides), flow::other_pairs(sides));
+            let (keys, others) = (flow::joined_keys(join, sides), flow::other_pairs(sides));
             let mut pairs = vec![others / region.partitions() as u64; region.partitions()];
             keys.iter().for_each(|key| pairs[key.partition] = pairs[key.partition].saturating_add(key.pairs));
             let total = pairs.iter().copied().fold(0, u64::saturating_add);
             let partitions = pairs.into_iter().map(|pairs| (pairs as f64 * MIN_ROW_LOAD) as u64).collect();
-            loads.push(Loads::new(Source::Pairs { join: at, keys, total }, partitions, session));
+            loads.push(Loads::new(LoadSource::Pairs { join: at, keys, total }, partitions, session));
         }
-        let load = |partition: &usize| loads.iter().map(|own| own.partitions[*partition]).max();
+        let load = |partition: &usize| loads.iter().map(|source| source.partitions[*partition]).max();
         let map_tasks = region.shuffles.iter().map(|shuffle| shuffle.map_tasks).sum::<usize>();
         let most = (MAX_BLOCKS / map_tasks.max(1)).clamp(1, MOST_SKEWED);
         let skewed = loads.iter().flat_map(Loads::skewed).unique().k_largest_by_key(most, load).sorted().collect();
@@ -90,8 +91,8 @@ impl Survey {
     pub fn worst(&self) -> &Loads {
         let weight = |loads: &&Loads| match loads.of {
             _ if loads.skewed().next().is_none() => 0,
-            Source::Shuffle(_) => loads.largest(),
-            Source::Pairs { .. } => (loads.largest() as f64 / REWRITE_RATIO) as u64 + 1,
+            LoadSource::Shuffle(_) => loads.largest(),
+            LoadSource::Pairs { .. } => (loads.largest() as f64 / REWRITE_RATIO) as u64 + 1,
         };
         self.loads.iter().rev().max_by_key(weight).expect("a region has a shuffle")
     }
@@ -111,9 +112,9 @@ impl Survey {
     }
 
     /// The keys of a join in one partition.
-    pub fn pairings(&self, join: usize, partition: usize) -> impl Iterator<Item = &Pairing> {
+    pub fn joined_keys(&self, join: usize, partition: usize) -> impl Iterator<Item = &JoinedKey> {
         let of_join = self.loads.iter().filter_map(move |loads| match &loads.of {
-            Source::Pairs { join: at, keys, .. } if *at == join => Some(keys),
+            LoadSource::Pairs { join: at, keys, .. } if *at == join => Some(keys),
             _ => None,
         });
         of_join.flatten().filter(move |key| key.partition == partition)
@@ -121,7 +122,7 @@ impl Survey {
 
     /// The load of the pairs that a join's listed keys make in one partition.
     pub fn pairs_load(&self, join: usize, partition: usize) -> u64 {
-        (self.pairings(join, partition).map(|key| key.pairs as f64).sum::<f64>() * MIN_ROW_LOAD) as u64
+        (self.joined_keys(join, partition).map(|key| key.pairs as f64).sum::<f64>() * MIN_ROW_LOAD) as u64
     }
 
     /// The load of the task that computes a node for one partition.

@@ -55,7 +55,7 @@ pub struct SortKey {
 /// Of an aggregate or a window function.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Call {
+pub struct RegionCall {
     pub name: String,
     /// `None` where SQL's call of that name would not be the same function.
     #[serde(deserialize_with = "Option::deserialize")]
@@ -141,7 +141,7 @@ impl SortKey {
     }
 }
 
-impl Call {
+impl RegionCall {
     fn is_running(&self) -> bool {
         self.frame.as_ref().is_some_and(|frame| [frame.first, frame.last].contains(&Bound::Unbounded))
     }
@@ -202,7 +202,7 @@ impl Call {
     /// Whether its results would show in which order rows that tie have arrived.
     pub fn shows_arrival(&self) -> bool {
         let has_some_rows = |frame: &Frame| frame.counts_rows && [frame.first, frame.last] != [Bound::Unbounded; 2];
-        let counts_rows = functions::find(&self.name).is_some_and(|own| own.determinism == Determinism::Ties);
+        let counts_rows = functions::find(&self.name).is_some_and(|function| function.determinism == Determinism::Ties);
         functions::takes_rows_in_order(&self.name) || counts_rows || self.frame.as_ref().is_some_and(has_some_rows)
     }
 

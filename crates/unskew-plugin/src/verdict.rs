@@ -5,18 +5,18 @@ use serde::Serialize;
 use unskew_model::aqe::Aqe;
 use unskew_model::plugin::Outcome;
 
-use crate::case::Case;
+use crate::context::DecisionContext;
 use crate::cure::{self, Cure};
 use crate::evidence::Evidence;
 use crate::plan::Probe;
 use crate::refusal::Refusal;
 use crate::region::Region;
-use crate::report::{self, Subject};
+use crate::report::{self, WorstSkew};
 use crate::session::Session;
 use crate::survey::Survey;
 
 #[derive(Serialize, JsonSchema)]
-pub struct Verdict {
+pub struct RegionVerdict {
     pub action: Action,
     pub version: u32,
     /// The event's [`unskew_model::plugin::Report`], in JSON.
@@ -37,14 +37,14 @@ pub enum Action {
     Cut(Cure),
 }
 
-pub fn decide(region: &Region, evidence: &Evidence, session: &Session) -> Verdict {
+pub fn decide(region: &Region, evidence: &Evidence, session: &Session) -> RegionVerdict {
     let survey = Survey::of(region, session);
-    let case = Case { region, evidence, session, survey: &survey };
-    let subject = Subject::of(region, &survey);
-    let aqe = crate::aqe::judge(case, subject.shuffle, subject.operator);
+    let context = DecisionContext { region, evidence, session, survey: &survey };
+    let worst = WorstSkew::of(region, &survey);
+    let aqe = crate::aqe::judge(context, worst.shuffle, worst.operator);
     let (outcome, action, remedies, summary) = match aqe.aqe {
         Aqe::Handled | Aqe::Broadcast => (Outcome::LeftToSpark, Action::Leave, Vec::new(), aqe.reason.clone()),
-        _ => match cure::cure(case) {
+        _ => match cure::cure(context) {
             Ok((cure, summary)) if session.only_observes => (Outcome::WouldCure, Action::Leave, cure.remedies, summary),
             Ok((cure, summary)) => {
                 let remedies = cure.remedies.clone();
@@ -54,15 +54,15 @@ pub fn decide(region: &Region, evidence: &Evidence, session: &Session) -> Verdic
                 (Outcome::Declined, Action::Probe(probe), Vec::new(), String::new())
             }
             Err(refusal) => {
-                (Outcome::Declined, Action::Leave, Vec::new(), refusal.given_keys(subject.has_keys()).in_words(region))
+                (Outcome::Declined, Action::Leave, Vec::new(), refusal.given_keys(worst.has_keys()).in_words(region))
             }
         },
     };
-    let report = subject.report(case, aqe, outcome, remedies, summary);
-    Verdict {
+    let report = worst.report(context, aqe, outcome, remedies, summary);
+    RegionVerdict {
         action,
         version: unskew_model::plugin::VERSION,
-        line: report::line(&report, &region.shuffles[subject.shuffle]),
+        line: report::line(&report, &region.shuffles[worst.shuffle]),
         is_left_to_spark: outcome == Outcome::LeftToSpark,
         hot_keys: report.keys.len(),
         report: serde_json::to_string(&report).expect("a report has only text, numbers and lists"),

@@ -7,12 +7,12 @@ use unskew_remedy::remedies::aggregate;
 use unskew_remedy::{Decline, Remedy};
 use unskew_sql::functions::Payload;
 
-use super::branch::{Branch, Rows};
+use super::branch::{Branch, BranchRows};
 use super::pieces;
 use crate::evidence::Repeats;
 use crate::plan::{Plan, Probe, RecipeInput};
 use crate::refusal::Refusal;
-use crate::region::{Aggregate, Operator, payload};
+use crate::region::{Operator, RegionAggregate, payload};
 
 /// The column of a call's unpacked rows that says how many times a map task saw the value.
 const TIMES_SEEN: &str = "times_seen";
@@ -29,11 +29,15 @@ impl Repeats {
 
 impl Branch<'_> {
     /// Each piece has had its partial step, and a shuffle brings a group's partial results together.
-    pub(super) fn aggregate(&mut self, at: usize, aggregate: &Aggregate) -> Result<Rows, Refusal> {
-        let region = self.case.region;
+    pub(super) fn aggregate(&mut self, at: usize, aggregate: &RegionAggregate) -> Result<BranchRows, Refusal> {
+        let region = self.context.region;
         let keeps_all_values = aggregate.calls.iter().any(|call| payload(&call.name) == Payload::AllValues);
         if matches!(region.nodes[region.nodes[at].inputs[0]].operator, Operator::Read { .. }) {
-            return if keeps_all_values { Err(Decline::List.into()) } else { self.of_partial_results(at, aggregate) };
+            return if keeps_all_values {
+                Err(Decline::List.into())
+            } else {
+                self.aggregate_partial_results(at, aggregate)
+            };
         }
         let input = self.input_as_written(at)?;
         if keeps_all_values && aggregate.is_on_key && !input.is_folded {
@@ -47,12 +51,12 @@ impl Branch<'_> {
             self.note(Remedy::Aggregate, "aggregate each piece first, and then their results");
         }
         let is_folded = input.is_folded || aggregate.is_on_key;
-        Ok(Rows { is_folded, ..self.after_shuffle(at, input) })
+        Ok(BranchRows { is_folded, ..self.after_shuffle(at, input) })
     }
 
     /// The map tasks' partial results are unpacked into their values, which a first phase then folds.
-    fn of_partial_results(&mut self, at: usize, aggregate: &Aggregate) -> Result<Rows, Refusal> {
-        let read = self.case.region.nodes[at].inputs[0];
+    fn aggregate_partial_results(&mut self, at: usize, aggregate: &RegionAggregate) -> Result<BranchRows, Refusal> {
+        let read = self.context.region.nodes[at].inputs[0];
         let is_heavy = |position: &usize| payload(&aggregate.calls[*position].name) != Payload::Partial;
         let (heavy, light): (Vec<usize>, Vec<usize>) = (0..aggregate.calls.len()).partition(is_heavy);
         if let Some(key) = aggregate.keys.iter().find(|key| !key.data_type.is_hashable()) {
@@ -75,7 +79,7 @@ impl Branch<'_> {
             Relation { name, stable_columns: columns.clone(), columns, ..self.relation(read) }
         };
         let (pieces, repeats) =
-            (self.plain_pieces(read)?, self.case.evidence.repeats.iter().find(|own| own.node == at));
+            (self.plain_pieces(read)?, self.context.evidence.repeats.iter().find(|counts| counts.node == at));
         let (mut unpacked, mut inputs) = (Vec::new(), Vec::new());
         for position in heavy {
             let call = &aggregate.calls[position];
@@ -90,7 +94,7 @@ impl Branch<'_> {
         unpacked.iter().try_for_each(aggregate::check)?;
         if repeats.is_none() {
             return Err(self
-                .counting_repeats(at, read)
+                .repeats_probe(at, read)
                 .map_or(Refusal::NoHotKey, |probe| Refusal::Unprobed(Box::new(probe))));
         }
         let results = light.iter().map(|position| aggregate.calls[*position].output.named()).collect_vec();
@@ -103,15 +107,18 @@ impl Branch<'_> {
         let partials =
             operator::Operator::Partials(operator::Partials { unpacked, repeats: TIMES_SEEN.into(), finished });
         let facts = self.facts(OperatorKind::Aggregate, read, keys.into_iter().map(|key| key.data_type).collect())?;
-        let rewrite = self.rewrite(Remedy::Aggregate, &partials, facts.case(self).sizing(&[]))?;
+        let rewrite = self.rewrite(Remedy::Aggregate, &partials, facts.remedy_case(self).sizing(&[]))?;
         let tasks = self.coprime(self.wanted_tasks());
-        Ok(Rows { is_folded: true, ..self.mixed(self.recipe(at, rewrite.recipe.steps, inputs, tasks), tasks, &pieces) })
+        Ok(BranchRows {
+            is_folded: true,
+            ..self.mixed(self.recipe(at, rewrite.recipe.steps, inputs, tasks), tasks, &pieces)
+        })
     }
 
     /// A job over a few blocks of the largest partition, one in each task.
-    fn counting_repeats(&self, at: usize, read: usize) -> Option<Probe> {
-        let partition = self.partitions.iter().max_by_key(|partition| self.case.survey.load(**partition))?;
-        let all = pieces::of_each_run(self.case.evidence.shuffles[self.shuffle].blocks_of(*partition)?);
+    fn repeats_probe(&self, at: usize, read: usize) -> Option<Probe> {
+        let partition = self.partitions.iter().max_by_key(|partition| self.context.survey.load(**partition))?;
+        let all = pieces::one_piece_per_run(self.context.evidence.shuffles[self.shuffle].blocks_of(*partition)?);
         let some =
             all.iter().step_by((all.len() / BLOCKS_TO_COUNT).max(1)).take(BLOCKS_TO_COUNT).cloned().collect_vec();
         let [bytes_read, bytes] = [&some, &all].map(|pieces| pieces.iter().map(|piece| piece.bytes).sum::<u64>());

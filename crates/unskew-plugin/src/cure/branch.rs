@@ -5,8 +5,8 @@ use std::collections::{HashMap, HashSet};
 use itertools::Itertools;
 use unskew_sql::Names;
 
-use super::{Cut, window};
-use crate::case::Case;
+use super::{CutPartitions, window};
+use crate::context::DecisionContext;
 use crate::plan::{Placement, Plan};
 use crate::readers;
 use crate::refusal::Refusal;
@@ -17,14 +17,14 @@ use crate::shuffle::Origin;
 const MAX_READINGS: usize = 256;
 
 pub(super) struct Branch<'a> {
-    pub case: Case<'a>,
+    pub context: DecisionContext<'a>,
     /// The shuffle that is cut.
     pub shuffle: usize,
     /// In order.
     pub partitions: Vec<usize>,
     /// The names that its recipes have taken.
     pub names: Names,
-    pub windows: HashMap<usize, window::Done>,
+    pub windows: HashMap<usize, window::CuredWindow>,
     /// The windows that break all ties, and so give the same results on a retry.
     pub in_total_order: HashSet<usize>,
     /// The name of each remedy so far, and what it does.
@@ -33,16 +33,16 @@ pub(super) struct Branch<'a> {
     pub needs_indifferent_readers: bool,
 }
 
-pub(super) struct Built {
+pub(super) struct BuiltBranch {
     pub plan: Plan,
-    pub cut: Cut,
+    pub cut: CutPartitions,
     pub remedies: Vec<(String, String)>,
     pub needs_indifferent_readers: bool,
 }
 
 /// The rows that leave a node, in the branch's partitions.
 #[derive(Clone)]
-pub(super) struct Rows {
+pub(super) struct BranchRows {
     pub plan: Plan,
     /// For each task, the partitions that it may have rows of.
     pub tasks: Vec<Vec<usize>>,
@@ -52,19 +52,19 @@ pub(super) struct Rows {
     pub is_folded: bool,
     /// Even tasks read them with no new shuffle or costly step, so a second reading costs little.
     pub is_cheap: bool,
-    pub order: Order,
+    pub order: RowOrder,
 }
 
 /// The order that Spark's own plan would have left a key's rows in, and that later operators may count on.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Order {
+pub(super) enum RowOrder {
     Arrival,
     OfWindow,
     /// It may be there to break a window's ties.
     OfUsersSort,
 }
 
-impl Rows {
+impl BranchRows {
     /// The same tasks, after an operator that takes each alone.
     pub fn through(self, node: usize) -> Self {
         Self { plan: Plan::Operator { node, inputs: vec![self.plan] }, ..self }
@@ -76,13 +76,22 @@ impl Rows {
 }
 
 impl<'a> Branch<'a> {
-    pub fn new(case: Case<'a>, shuffle: usize, partitions: Vec<usize>) -> Self {
+    pub fn new(context: DecisionContext<'a>, shuffle: usize, partitions: Vec<usize>) -> Self {
         let (names, windows, in_total_order, remedies) = Default::default();
-        Self { case, shuffle, partitions, names, windows, in_total_order, remedies, needs_indifferent_readers: false }
+        Self {
+            context,
+            shuffle,
+            partitions,
+            names,
+            windows,
+            in_total_order,
+            remedies,
+            needs_indifferent_readers: false,
+        }
     }
 
-    pub fn build(mut self) -> Result<Built, Refusal> {
-        let region = self.case.region;
+    pub fn build(mut self) -> Result<BuiltBranch, Refusal> {
+        let region = self.context.region;
         let is_placed_by_user =
             region.shuffles.iter().any(|shuffle| shuffle.origin != Origin::Required) || region.has_dropped_repartition;
         let is_more_than_joins = self.path().any(|at| {
@@ -91,44 +100,49 @@ impl<'a> Branch<'a> {
                 || (node.kind().is_some() && !matches!(node.operator, Operator::Join(_)))
         });
         if is_placed_by_user || is_more_than_joins {
-            readers::require_indifferent(&self.case.evidence.readers)?;
+            readers::require_indifferent(&self.context.evidence.readers)?;
             self.require_kept_order(is_placed_by_user && is_more_than_joins)?;
             self.needs_indifferent_readers = true;
         }
-        let Rows { plan, order, .. } = self.rows(region.top())?;
-        if order > Order::Arrival {
+        let BranchRows { plan, order, .. } = self.rows(region.top())?;
+        if order > RowOrder::Arrival {
             self.require_sums_that_fit()?;
         }
         if self.remedies.is_empty() {
             let is_on_other_key = is_placed_by_user && region.partitions() == 1;
-            return Err(if is_on_other_key { Refusal::OwnRepartition } else { self.without_hot_key() });
+            return Err(if is_on_other_key { Refusal::UserRepartition } else { self.without_hot_key() });
         }
-        let cut = Cut { node: region.reading(self.shuffle), partitions: self.partitions };
-        Ok(Built { plan, cut, remedies: self.remedies, needs_indifferent_readers: self.needs_indifferent_readers })
+        let cut = CutPartitions { node: region.read_node(self.shuffle), partitions: self.partitions };
+        Ok(BuiltBranch {
+            plan,
+            cut,
+            remedies: self.remedies,
+            needs_indifferent_readers: self.needs_indifferent_readers,
+        })
     }
 
     /// Readers that are indifferent by themselves still show what the job has asked of the tasks' order or number.
     fn require_kept_order(&self, follows_repartition: bool) -> Result<(), Refusal> {
-        let (region, readers) = (self.case.region, &self.case.evidence.readers);
-        if follows_repartition && super::is_by_range(self.case) {
-            return Err(Refusal::OwnRanges);
+        let (region, readers) = (self.context.region, &self.context.evidence.readers);
+        if follows_repartition && super::is_by_range(self.context) {
+            return Err(Refusal::UserRanges);
         }
         // A job that asks for one partition before a write wants one file.
         if follows_repartition && region.partitions() == 1 && readers::writes_files(readers) {
-            return Err(Refusal::OwnRepartition);
+            return Err(Refusal::UserRepartition);
         }
-        let shows_order = super::is_sort(self.case) || readers::is_collected(readers);
+        let shows_order = super::is_sort(self.context) || readers::is_collected(readers);
         if shows_order { readers::require_no_local_sort(readers) } else { Ok(()) }
     }
 
     /// The nodes that the pieces pass, from the bottom up.
     pub fn path(&self) -> impl Iterator<Item = usize> + use<'a> {
-        self.case.region.path_up(self.case.region.reading(self.shuffle))
+        self.context.region.path_up(self.context.region.read_node(self.shuffle))
     }
 
     /// `at` is on the path.
-    pub fn rows(&mut self, at: usize) -> Result<Rows, Refusal> {
-        let node = &self.case.region.nodes[at];
+    pub fn rows(&mut self, at: usize) -> Result<BranchRows, Refusal> {
+        let node = &self.context.region.nodes[at];
         let rows = match &node.operator {
             Operator::Read { .. } => self.pieces(at)?,
             Operator::Join(join) => self.join(at, join)?,
@@ -139,32 +153,34 @@ impl<'a> Branch<'a> {
             Operator::GroupLimit => self.group_limit(at)?,
             Operator::Project | Operator::Filter => self.input_of(at)?.through(at),
             Operator::PerRow | Operator::PartialAggregate { .. } => self.input_as_written(at)?.through(at).costly(),
-            Operator::LocalSort => Rows { order: Order::OfUsersSort, ..self.input_of(at)?.through(at).costly() },
+            Operator::LocalSort => {
+                BranchRows { order: RowOrder::OfUsersSort, ..self.input_of(at)?.through(at).costly() }
+            }
             Operator::Other { name } => return Err(Refusal::NoRemedy(name.clone())),
         };
         if rows.plan.readings() > MAX_READINGS { Err(Refusal::TooLong) } else { Ok(rows) }
     }
 
-    pub fn input_of(&mut self, at: usize) -> Result<Rows, Refusal> {
-        self.rows(self.case.region.nodes[at].inputs[0])
+    pub fn input_of(&mut self, at: usize) -> Result<BranchRows, Refusal> {
+        self.rows(self.context.region.nodes[at].inputs[0])
     }
 
     /// The input of a node that gets no recipe, and so takes the rows as they come.
-    pub fn input_as_written(&mut self, at: usize) -> Result<Rows, Refusal> {
+    pub fn input_as_written(&mut self, at: usize) -> Result<BranchRows, Refusal> {
         let rows = self.input_of(at)?;
         self.require_no_use_of_order(at, &rows).map(|()| rows)
     }
 
-    pub fn require_no_use_of_order(&self, at: usize, input: &Rows) -> Result<(), Refusal> {
-        let mut functions = self.case.region.nodes[at].expressions.functions();
+    pub fn require_no_use_of_order(&self, at: usize, input: &BranchRows) -> Result<(), Refusal> {
+        let mut functions = self.context.region.nodes[at].expressions.functions();
         match functions.find(|function| function.takes_rows_in_order()) {
-            Some(function) if input.order > Order::Arrival => Err(Refusal::Order(format!("{}()", function.name))),
+            Some(function) if input.order > RowOrder::Arrival => Err(Refusal::Order(format!("{}()", function.name))),
             _ => Ok(()),
         }
     }
 
     /// Spark's own operator, after a shuffle that gives it what it needs.
-    pub fn after_shuffle(&self, at: usize, input: Rows) -> Rows {
+    pub fn after_shuffle(&self, at: usize, input: BranchRows) -> BranchRows {
         if input.is_whole {
             return input.through(at);
         }
@@ -175,9 +191,9 @@ impl<'a> Branch<'a> {
     }
 
     /// Rows that a shuffle of ours has placed, so that any task may have rows of any of the partitions.
-    pub fn mixed(&self, plan: Plan, tasks: usize, before: &Rows) -> Rows {
+    pub fn mixed(&self, plan: Plan, tasks: usize, before: &BranchRows) -> BranchRows {
         let tasks = vec![self.partitions.clone(); tasks];
-        Rows { plan, tasks, is_whole: false, is_folded: before.is_folded, is_cheap: false, order: before.order }
+        BranchRows { plan, tasks, is_whole: false, is_folded: before.is_folded, is_cheap: false, order: before.order }
     }
 
     pub fn one_task_each(&self) -> Vec<Vec<usize>> {
@@ -185,9 +201,9 @@ impl<'a> Branch<'a> {
     }
 
     /// The other inputs keep their whole partitions, in tasks of their own.
-    fn union(&mut self, at: usize) -> Result<Rows, Refusal> {
-        let (mut inputs, mut tasks, mut order) = (Vec::new(), Vec::new(), Order::Arrival);
-        for input in self.case.region.nodes[at].inputs.iter().copied() {
+    fn union(&mut self, at: usize) -> Result<BranchRows, Refusal> {
+        let (mut inputs, mut tasks, mut order) = (Vec::new(), Vec::new(), RowOrder::Arrival);
+        for input in self.context.region.nodes[at].inputs.iter().copied() {
             if self.path().contains(&input) {
                 let rows = self.rows(input)?;
                 order = rows.order;
@@ -199,20 +215,20 @@ impl<'a> Branch<'a> {
             }
         }
         let plan = Plan::Operator { node: at, inputs };
-        Ok(Rows { plan, tasks, is_whole: false, is_folded: false, is_cheap: false, order })
+        Ok(BranchRows { plan, tasks, is_whole: false, is_folded: false, is_cheap: false, order })
     }
 
     /// The top rows of each piece hold the top rows of all.
-    fn group_limit(&mut self, at: usize) -> Result<Rows, Refusal> {
+    fn group_limit(&mut self, at: usize) -> Result<BranchRows, Refusal> {
         let input = self.input_of(at)?;
         if self.remedies.is_empty() {
             return Err(Refusal::NoRemedy("the filter on the rank".into()));
         }
-        if input.order == Order::OfUsersSort {
+        if input.order == RowOrder::OfUsersSort {
             return Err(Refusal::Order("a window".into()));
         }
         let of_pieces = if input.is_whole { input } else { input.through(at) };
-        Ok(Rows { is_folded: true, ..self.after_shuffle(at, of_pieces) })
+        Ok(BranchRows { is_folded: true, ..self.after_shuffle(at, of_pieces) })
     }
 
     pub fn note(&mut self, remedy: impl ToString, summary: impl ToString) {
@@ -220,15 +236,16 @@ impl<'a> Branch<'a> {
     }
 
     pub fn without_hot_key(&self) -> Refusal {
-        let shuffle = &self.case.region.shuffles[self.shuffle];
+        let shuffle = &self.context.region.shuffles[self.shuffle];
         let mut keys = self.partitions.iter().flat_map(|partition| shuffle.keys_in(*partition));
         if keys.any(|key| key.has_large_rows) { Refusal::LargeRows } else { Refusal::NoHotKey }
     }
 
     /// The least number from `wanted` on that shares no factor with the region's number of partitions.
     pub fn coprime(&self, wanted: usize) -> usize {
-        let partitions = self.case.region.partitions();
-        let shares_factor = |number: usize| (2..=number).any(|by| [number, partitions].iter().all(|own| own % by == 0));
+        let partitions = self.context.region.partitions();
+        let shares_factor =
+            |number: usize| (2..=number).any(|by| [number, partitions].iter().all(|multiple| multiple % by == 0));
         (wanted.max(1)..usize::MAX).find(|number| !shares_factor(*number)).unwrap_or(1)
     }
 }

@@ -15,8 +15,8 @@ mod join;
 mod pieces;
 mod recipe;
 mod retry;
+mod skipped_rows;
 mod sort;
-mod spared;
 pub mod sums;
 mod variety;
 mod window;
@@ -28,8 +28,8 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use unskew_model::units::counted;
 
-use self::branch::{Branch, Built};
-use crate::case::Case;
+use self::branch::{Branch, BuiltBranch};
+use crate::context::DecisionContext;
 use crate::plan::{Plan, Span};
 use crate::readers;
 use crate::refusal::Refusal;
@@ -44,7 +44,7 @@ pub struct Cure {
     /// Their tasks follow each other.
     pub branches: Vec<Plan>,
     /// What no task may have to work through alone any longer.
-    pub cuts: Vec<Cut>,
+    pub cuts: Vec<CutPartitions>,
     pub remedies: Vec<String>,
     /// Only `collect` may run it. Spark keeps a DataFrame's plan, and a later action may count on the rows' places.
     pub is_only_for_collect: bool,
@@ -52,17 +52,17 @@ pub struct Cure {
 
 /// Some partitions of the shuffle that a node reads.
 #[derive(Serialize, JsonSchema)]
-pub struct Cut {
+pub struct CutPartitions {
     pub node: usize,
     pub partitions: Vec<usize>,
 }
 
 /// Returns the cure, and what it does in a sentence.
-pub fn cure(case: Case) -> Result<(Cure, String), Refusal> {
-    require_cuttable(case)?;
+pub fn cure(context: DecisionContext) -> Result<(Cure, String), Refusal> {
+    require_cuttable(context)?;
     let mut built = Vec::new();
-    for (shuffle, partitions) in groups(case) {
-        match Branch::new(case, shuffle, partitions).build() {
+    for (shuffle, partitions) in groups(context) {
+        match Branch::new(context, shuffle, partitions).build() {
             Ok(branch) => built.push(branch),
             Err(refusal @ Refusal::Unprobed(_)) => return Err(refusal),
             // Without the worst partition, a cure would leave the stage as slow as it is.
@@ -75,63 +75,63 @@ pub fn cure(case: Case) -> Result<(Cure, String), Refusal> {
     let summary = steps.clone().map(|(_, summary)| summary).unique().join("; then ");
     let remedies = steps.map(|(name, _)| name.clone()).unique().collect();
     let needs_indifference = built.iter().any(|branch| branch.needs_indifferent_readers);
-    let is_only_for_collect = needs_indifference && readers::is_collected(&case.evidence.readers);
-    let (branches, cuts) = with_rest(case, built);
+    let is_only_for_collect = needs_indifference && readers::is_collected(&context.evidence.readers);
+    let (branches, cuts) = with_rest(context, built);
     let cure = Cure { branches, cuts, remedies, is_only_for_collect };
     Ok((cure, format!("take out {}; {summary}", counted(partitions as u64, "partition"))))
 }
 
-fn require_cuttable(case: Case) -> Result<(), Refusal> {
-    let (nodes, readers) = (&case.region.nodes, &case.evidence.readers);
+fn require_cuttable(context: DecisionContext) -> Result<(), Refusal> {
+    let (nodes, readers) = (&context.region.nodes, &context.evidence.readers);
     if nodes.iter().all(|node| node.kind().is_none()) && !readers::has_folder_per_key(readers) {
-        return Err(if is_by_range(case) { Refusal::OwnRanges } else { Refusal::OwnRepartition });
+        return Err(if is_by_range(context) { Refusal::UserRanges } else { Refusal::UserRepartition });
     }
     for node in nodes {
         match &node.operator {
             Operator::Other { .. } if node.inputs.is_empty() => return Err(Refusal::Unshuffled),
             Operator::Other { name } => return Err(Refusal::NoRemedy(name.clone())),
-            _ => readers::placement(node.expressions.functions()).map_or(Ok(()), Err)?,
+            _ => readers::task_dependent_refusal(node.expressions.functions()).map_or(Ok(()), Err)?,
         }
     }
     readers::require_cuttable(readers)?;
-    if case.evidence.shuffles.iter().any(|shuffle| shuffle.is_indeterminate) {
+    if context.evidence.shuffles.iter().any(|shuffle| shuffle.is_indeterminate) {
         return Err(Refusal::Indeterminate);
     }
     if nodes.len() > MAX_NODES { Err(Refusal::TooLong) } else { Ok(()) }
 }
 
-fn is_by_range(case: Case) -> bool {
-    case.region.shuffles.iter().any(|shuffle| shuffle.is_by_range)
+fn is_by_range(context: DecisionContext) -> bool {
+    context.region.shuffles.iter().any(|shuffle| shuffle.is_by_range)
 }
 
-fn is_sort(case: Case) -> bool {
-    case.region.shuffles.iter().any(|shuffle| shuffle.is_by_range && shuffle.origin == Origin::Required)
+fn is_sort(context: DecisionContext) -> bool {
+    context.region.shuffles.iter().any(|shuffle| shuffle.is_by_range && shuffle.origin == Origin::Required)
 }
 
 /// The skewed partitions by the shuffle that is to be cut in them, the worst first. A sort's must stay in their order,
 /// so only neighbours share a branch.
-fn groups(case: Case) -> Vec<(usize, Vec<usize>)> {
-    let (region, skewed) = (case.region, &case.survey.skewed);
-    let mut groups = match is_sort(case) {
+fn groups(context: DecisionContext) -> Vec<(usize, Vec<usize>)> {
+    let (region, skewed) = (context.region, &context.survey.skewed);
+    let mut groups = match is_sort(context) {
         true => {
-            let are_neighbours = |a: &usize, b: &usize| (a + 1..*b).all(|at| case.survey.load(at) == 0);
+            let are_neighbours = |a: &usize, b: &usize| (a + 1..*b).all(|at| context.survey.load(at) == 0);
             skewed.chunk_by(are_neighbours).map(|run| (0, run.to_vec())).collect_vec()
         }
         false => {
-            let shuffle = |partition: &usize| pieces::shuffle_to_cut(case, region.top(), *partition);
+            let shuffle = |partition: &usize| pieces::shuffle_to_cut(context, region.top(), *partition);
             skewed.iter().copied().into_group_map_by(shuffle).into_iter().sorted().collect()
         }
     };
-    groups.sort_by_key(|(_, partitions)| Reverse(partitions.iter().map(|at| case.survey.load(*at)).max()));
+    groups.sort_by_key(|(_, partitions)| Reverse(partitions.iter().map(|at| context.survey.load(*at)).max()));
     groups
 }
 
 /// Every partition is in exactly one branch. The cut ones come first, as theirs are the longest tasks, unless the
 /// tasks' order is that of a sort.
-fn with_rest(case: Case, mut built: Vec<Built>) -> (Vec<Plan>, Vec<Cut>) {
+fn with_rest(context: DecisionContext, mut built: Vec<BuiltBranch>) -> (Vec<Plan>, Vec<CutPartitions>) {
     let taken = built.iter().flat_map(|branch| branch.cut.partitions.clone()).sorted().collect_vec();
     let starts = [0].into_iter().chain(taken.iter().map(|partition| partition + 1));
-    let ends = taken.iter().copied().chain([case.region.partitions()]);
+    let ends = taken.iter().copied().chain([context.region.partitions()]);
     let mut rest =
         starts.zip(ends).filter(|(start, end)| start < end).map(|(start, end)| Span { start, end }).collect_vec();
     let rest_of = |partitions: Vec<Span>| (!partitions.is_empty()).then_some(Plan::Rest { partitions });
@@ -139,7 +139,7 @@ fn with_rest(case: Case, mut built: Vec<Built>) -> (Vec<Plan>, Vec<Cut>) {
     let (mut branches, mut cuts) = (Vec::new(), Vec::new());
     built.sort_by_key(|branch| branch.cut.partitions[0]);
     for branch in built {
-        if is_sort(case) {
+        if is_sort(context) {
             let later = rest.split_off(rest.partition_point(|span| span.start < branch.cut.partitions[0]));
             branches.extend(rest_of(std::mem::replace(&mut rest, later)));
         }

@@ -11,10 +11,10 @@ use unskew_model::units::counted;
 use unskew_model::{Side, aqe};
 use unskew_remedy::Remedy;
 
-use super::branch::{Branch, Order, Rows};
+use super::branch::{Branch, BranchRows, RowOrder};
 use crate::aqe::EVEN_SHARE;
-use crate::case::Case;
-use crate::evidence::Blocks;
+use crate::context::DecisionContext;
+use crate::evidence::BlockRuns;
 use crate::plan::{Piece, Placement, Plan, Span};
 use crate::refusal::Refusal;
 use crate::region::Operator;
@@ -32,29 +32,29 @@ const MOST_LEFT_BY_EVEN_PIECES: f64 = 0.6;
 const COST_OF_SECOND_STEP: u64 = 4;
 
 /// The shuffle below a node that has the most to do with a partition's load.
-pub(super) fn shuffle_to_cut(case: Case, node: usize, partition: usize) -> usize {
-    let inputs = &case.region.nodes[node].inputs;
-    let join = match &case.region.nodes[node].operator {
+pub(super) fn shuffle_to_cut(context: DecisionContext, node: usize, partition: usize) -> usize {
+    let inputs = &context.region.nodes[node].inputs;
+    let join = match &context.region.nodes[node].operator {
         Operator::Read { shuffle } => return *shuffle,
         Operator::Join(join) => join,
         _ => {
-            let largest = inputs.iter().max_by_key(|input| case.work(**input, partition));
-            return shuffle_to_cut(case, *largest.expect("only a shuffle is read without an input"), partition);
+            let largest = inputs.iter().max_by_key(|input| context.work(**input, partition));
+            return shuffle_to_cut(context, *largest.expect("only a shuffle is read without an input"), partition);
         }
     };
-    let works = Side::BOTH.map(|side| case.work(inputs[side as usize], partition));
-    let multiplies = case.survey.pairs_load(node, partition) > 2 * works.into_iter().fold(0, u64::saturating_add);
-    let top_key = case.survey.pairings(node, partition).max_by_key(|key| key.pairs).filter(|_| multiplies);
+    let works = Side::BOTH.map(|side| context.work(inputs[side as usize], partition));
+    let multiplies = context.survey.pairs_load(node, partition) > 2 * works.into_iter().fold(0, u64::saturating_add);
+    let top_key = context.survey.joined_keys(node, partition).max_by_key(|key| key.pairs).filter(|_| multiplies);
     let weight = |side: &Side| {
         let size = top_key.map_or(works[*side], |key| key.rows[*side]);
         size.saturating_mul(if join.distributes_over(*side) { COST_OF_SECOND_STEP } else { 1 })
     };
     let side = [Side::Right, Side::Left].into_iter().max_by_key(weight).unwrap_or(Side::Left);
-    shuffle_to_cut(case, inputs[side as usize], partition)
+    shuffle_to_cut(context, inputs[side as usize], partition)
 }
 
 /// Every map task is in exactly one piece.
-fn cut(blocks: &Blocks, wanted: u64) -> Vec<Piece> {
+fn cut(blocks: &BlockRuns, wanted: u64) -> Vec<Piece> {
     let target = blocks.bytes.iter().sum::<u64>().div_ceil(wanted.max(1)).max(1);
     aqe::split(blocks.bytes.iter().copied(), target)
         .into_iter()
@@ -63,18 +63,18 @@ fn cut(blocks: &Blocks, wanted: u64) -> Vec<Piece> {
 }
 
 /// The smallest pieces that have any rows.
-pub(super) fn of_each_run(blocks: &Blocks) -> Vec<Piece> {
+pub(super) fn one_piece_per_run(blocks: &BlockRuns) -> Vec<Piece> {
     let filled = blocks.bytes.iter().enumerate().filter(|(_, bytes)| **bytes > 0);
     filled.map(|(run, bytes)| piece(blocks, run..run + 1, *bytes)).collect()
 }
 
-fn piece(blocks: &Blocks, runs: Range<usize>, bytes: u64) -> Piece {
+fn piece(blocks: &BlockRuns, runs: Range<usize>, bytes: u64) -> Piece {
     let start = runs.start.checked_sub(1).map_or(0, |earlier| blocks.ends[earlier]);
     Piece { partition: blocks.partition, maps: Span { start, end: blocks.ends[runs.end - 1] }, bytes }
 }
 
 /// One partition of the shuffle that is cut.
-struct Sizes {
+struct PartitionPieces {
     pieces: Vec<Piece>,
     wanted: u64,
     /// The load that pieces share out, and the load that each of them has again.
@@ -86,7 +86,7 @@ struct Sizes {
     multiplies: bool,
 }
 
-impl Sizes {
+impl PartitionPieces {
     /// The share of the straggler's load that a task is left with, if its piece has this share of the cut side.
     fn left_with(&self, share: f64) -> f64 {
         let (cut, repeated) = (self.cut_load as f64, self.repeated_load as f64);
@@ -96,10 +96,10 @@ impl Sizes {
 
 impl Branch<'_> {
     /// The pieces, or else the rows dealt out. `at` reads the shuffle.
-    pub(super) fn pieces(&mut self, at: usize) -> Result<Rows, Refusal> {
+    pub(super) fn pieces(&mut self, at: usize) -> Result<BranchRows, Refusal> {
         let sized = self.sized()?;
         let (by_position, worst) = (self.by_position(at, &sized), worst_of(&sized));
-        let operator = self.case.region.operators_from(at).next().map(|at| &self.case.region.nodes[at].operator);
+        let operator = self.context.region.operators_from(at).next().map(|at| &self.context.region.nodes[at].operator);
         if worst.left_with(1.0 / worst.wanted as f64) > MOST_LEFT_BY_EVEN_PIECES {
             return Err(Refusal::LargePartners);
         }
@@ -108,9 +108,9 @@ impl Branch<'_> {
             return Ok(by_position);
         }
         // An aggregate's partial step costs a row no more than dealing it out would.
-        let may_deal = !matches!(operator, Some(Operator::Aggregate(_)));
+        let may_spread_by_hash = !matches!(operator, Some(Operator::Aggregate(_)));
         let is_uneven = worst.largest_share > if worst.multiplies { EVEN_SHARE } else { MOST_IN_A_PIECE };
-        let rows = match (is_uneven && may_deal).then(|| self.columns_to_hash(at)) {
+        let rows = match (is_uneven && may_spread_by_hash).then(|| self.columns_to_hash(at)) {
             Some(Ok(columns)) => {
                 let partitions = sized.iter().map(|partition| partition.wanted).sum::<u64>().min(MAX_PIECES) as usize;
                 let rows = Box::new(by_position.plan.clone());
@@ -133,7 +133,7 @@ impl Branch<'_> {
     }
 
     /// The pieces as they are, however uneven.
-    pub(super) fn plain_pieces(&self, at: usize) -> Result<Rows, Refusal> {
+    pub(super) fn plain_pieces(&self, at: usize) -> Result<BranchRows, Refusal> {
         self.sized().map(|sized| self.by_position(at, &sized))
     }
 
@@ -142,25 +142,25 @@ impl Branch<'_> {
         self.sized().map(|sized| worst_of(&sized).largest_share)
     }
 
-    fn by_position(&self, at: usize, sized: &[Sizes]) -> Rows {
+    fn by_position(&self, at: usize, sized: &[PartitionPieces]) -> BranchRows {
         let pieces = sized.iter().flat_map(|partition| partition.pieces.clone()).collect_vec();
-        Rows {
+        BranchRows {
             tasks: pieces.iter().map(|piece| vec![piece.partition]).collect(),
             plan: Plan::Pieces { node: at, pieces },
             is_whole: false,
             is_folded: false,
             is_cheap: worst_of(sized).largest_share <= EVEN_SHARE,
-            order: Order::Arrival,
+            order: RowOrder::Arrival,
         }
     }
 
-    fn sized(&self) -> Result<Vec<Sizes>, Refusal> {
+    fn sized(&self) -> Result<Vec<PartitionPieces>, Refusal> {
         let task_load = self.task_load();
         self.partitions.iter().map(|partition| self.size(*partition, task_load).ok_or(Refusal::NoHotKey)).collect()
     }
 
-    fn size(&self, partition: usize, task_load: u64) -> Option<Sizes> {
-        let Case { region, survey, evidence, .. } = self.case;
+    fn size(&self, partition: usize, task_load: u64) -> Option<PartitionPieces> {
+        let DecisionContext { region, survey, evidence, .. } = self.context;
         let (shuffle, load) = (&region.shuffles[self.shuffle], survey.loads[self.shuffle].partitions[partition]);
         let cut_load = self.path().map(|at| survey.pairs_load(at, partition)).fold(load, u64::max);
         let repeated_load = self.repeated_load(partition);
@@ -178,12 +178,19 @@ impl Branch<'_> {
             Some(key) if multiplies => (key.largest_map_share * shuffle.map_tasks as f64 * by_bytes).min(1.0),
             _ => 0.0,
         };
-        Some(Sizes { pieces, wanted, cut_load, repeated_load, largest_share: by_bytes.max(by_key), multiplies })
+        Some(PartitionPieces {
+            pieces,
+            wanted,
+            cut_load,
+            repeated_load,
+            largest_share: by_bytes.max(by_key),
+            multiplies,
+        })
     }
 
     /// The load that a task should have, which is AQE's own aim.
     pub(super) fn task_load(&self) -> u64 {
-        let Case { region, survey, session, .. } = self.case;
+        let DecisionContext { region, survey, session, .. } = self.context;
         let ordinary = (0..region.partitions()).filter(|at| !survey.is_skewed_at(*at)).map(|at| survey.load(at));
         let (total, count) = ordinary.fold((0_u64, 0), |(total, count), load| (total.saturating_add(load), count + 1));
         session.advisory_size().max(total / count.max(1))
@@ -191,13 +198,13 @@ impl Branch<'_> {
 
     /// A write makes a file of each piece, so it gets none below AQE's size.
     fn tasks_for(&self, load: u64, task_load: u64) -> u64 {
-        let only_writes = self.case.region.nodes.iter().all(|node| node.kind().is_none());
+        let only_writes = self.context.region.nodes.iter().all(|node| node.kind().is_none());
         load.div_ceil(task_load).clamp(if only_writes { 2 } else { FEWEST_PIECES }, MAX_PIECES)
     }
 
     /// How many partitions a shuffle of all the branch's rows gets.
     pub(super) fn wanted_tasks(&self) -> usize {
-        let Case { survey, session, .. } = self.case;
+        let DecisionContext { survey, session, .. } = self.context;
         let load = self.partitions.iter().map(|at| survey.load(*at)).fold(0, u64::saturating_add);
         let most = session.conf().shuffle_partitions().max(session.cluster.cores).max(FEWEST_PIECES as usize);
         (self.tasks_for(load, self.task_load()) as usize).min(most)
@@ -205,7 +212,7 @@ impl Branch<'_> {
 }
 
 /// The partition that is left with the largest piece.
-fn worst_of(sized: &[Sizes]) -> &Sizes {
-    let longest = |partition: &&Sizes| (partition.largest_share * partition.cut_load as f64) as u64;
+fn worst_of(sized: &[PartitionPieces]) -> &PartitionPieces {
+    let longest = |partition: &&PartitionPieces| (partition.largest_share * partition.cut_load as f64) as u64;
     sized.iter().max_by_key(longest).expect("a branch has a partition")
 }

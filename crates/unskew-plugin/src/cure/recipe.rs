@@ -15,21 +15,21 @@ use crate::refusal::Refusal;
 use crate::value::{Value, function_name};
 
 /// An operator with one input, in the form that the decision takes.
-pub(super) struct Facts {
+pub(super) struct OperatorFacts {
     shape: Shape,
     statistics: Statistics,
     choice: Choice,
 }
 
-impl Facts {
-    pub fn case<'a>(&'a self, branch: &Branch<'a>) -> Case<'a> {
+impl OperatorFacts {
+    pub fn remedy_case<'a>(&'a self, branch: &Branch<'a>) -> Case<'a> {
         let Self { shape, statistics, choice } = self;
-        Case { shape, statistics, choice, cluster: &branch.case.session.cluster }
+        Case { shape, statistics, choice, cluster: &branch.context.session.cluster }
     }
 
     /// `None` where no key is hot.
     pub fn hot_keys(&self, branch: &Branch) -> Option<Vec<HotKey>> {
-        let decision = decide(self.case(branch));
+        let decision = decide(self.remedy_case(branch));
         let has_hot_rows = !decision.hot.is_empty() || self.shape.key_types.is_empty();
         (matches!(decision.action, Action::Cure(_)) && has_hot_rows).then_some(decision.hot)
     }
@@ -38,30 +38,36 @@ impl Facts {
 impl Branch<'_> {
     /// About how many of a node's rows the branch holds.
     pub(super) fn estimated_rows(&self, node: usize) -> u64 {
-        let flow = &self.case.survey.flows[node];
-        let share = self.partitions.len() as f64 / self.case.region.partitions() as f64;
+        let flow = &self.context.survey.flows[node];
+        let share = self.partitions.len() as f64 / self.context.region.partitions() as f64;
         let listed = flow.keys_in(&self.partitions).map(|key| key.rows);
         listed.fold((flow.other_rows as f64 * share) as u64, u64::saturating_add)
     }
 
-    pub(super) fn facts(&self, kind: OperatorKind, input: usize, key_types: Vec<DataType>) -> Result<Facts, Refusal> {
+    pub(super) fn facts(
+        &self,
+        kind: OperatorKind,
+        input: usize,
+        key_types: Vec<DataType>,
+    ) -> Result<OperatorFacts, Refusal> {
         let shape = Shape::new(kind, vec!["their rows".into()], key_types, self.wanted_tasks());
         let shape = Shape { observed: Some(Observed::Stalled), has_final_size: true, ..shape };
-        let (flow, rows) = (&self.case.survey.flows[input], self.estimated_rows(input).max(1));
-        let named = flow.keys_in(&self.partitions).filter_map(|key| Some((self.case.evidence.key(key.id)?, key.rows)));
+        let (flow, rows) = (&self.context.survey.flows[input], self.estimated_rows(input).max(1));
+        let named =
+            flow.keys_in(&self.partitions).filter_map(|key| Some((self.context.evidence.key(key.id)?, key.rows)));
         let named = named.collect_vec();
-        if named.iter().any(|(key, own_rows)| key.has_invalid_text && *own_rows > rows / shape.partitions as u64) {
+        if named.iter().any(|(key, key_rows)| key.has_invalid_text && *key_rows > rows / shape.partitions as u64) {
             return Err(Refusal::InvalidText);
         }
         let keys = named.into_iter().map(|(key, rows)| (key.values.clone(), [rows, 0])).collect();
         let mut skew = Skew::from_top_keys(keys, [rows, 0], &shape);
         (skew.inputs[0].row_bytes, skew.inputs[0].shuffled_row_bytes) = (1.0, MIN_ROW_LOAD);
-        Ok(Facts { shape, statistics: Statistics::Counted(skew), choice: Choice::default() })
+        Ok(OperatorFacts { shape, statistics: Statistics::Counted(skew), choice: Choice::default() })
     }
 
     pub(super) fn rewrite(&mut self, remedy: Remedy, operator: &Operator, sizing: Sizing) -> Result<Rewrite, Refusal> {
         // The session's parser settings take no part, as the Scala half reads recipes under Spark's defaults.
-        let dialect = Dialect::standard(self.case.session.conf());
+        let dialect = Dialect::standard(self.context.session.conf());
         let rewrite = remedies::rewrite(remedy, operator, sizing, &dialect, &self.names)?;
         self.names.extend(&rewrite.recipe.names);
         self.note(remedy, &rewrite.summary);
@@ -70,7 +76,7 @@ impl Branch<'_> {
 
     /// `partitions` is for the shuffles that no hint gives a number.
     pub(super) fn recipe(&self, node: usize, steps: Vec<Step>, inputs: Vec<RecipeInput>, partitions: usize) -> Plan {
-        let region = self.case.region;
+        let region = self.context.region;
         let in_sql = |step: Step| RecipeStep {
             sql: step.branches.iter().map(|select| format!("({select})")).join(" UNION ALL "),
             name: step.name,
@@ -88,7 +94,7 @@ impl Branch<'_> {
             steps: steps.into_iter().map(in_sql).collect(),
             columns: columns
                 .unique_by(|column| column.id)
-                .map(|own| NamedColumn { name: own.name(), id: own.id })
+                .map(|column| NamedColumn { name: column.name(), id: column.id })
                 .collect(),
             expressions: region
                 .expressions()

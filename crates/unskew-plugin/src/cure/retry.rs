@@ -7,7 +7,7 @@ use unskew_sql::determinism::Nondeterminism;
 use super::branch::Branch;
 use crate::lineage::{Function, Repeatability};
 use crate::refusal::Refusal;
-use crate::region::{Node, Operator};
+use crate::region::{Operator, RegionNode};
 
 /// What may run again.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -23,7 +23,7 @@ pub(super) enum Rerun {
 
 impl Repeatability {
     /// For a node with too little to hash: why some of its columns do not count.
-    pub(super) fn unstable_reason(&self, node: &Node) -> Option<Refusal> {
+    pub(super) fn unstable_reason(&self, node: &RegionNode) -> Option<Refusal> {
         let cause = node.columns.iter().find_map(|column| self.of_column(column.id));
         cause.map(|cause| Decline::Unrepeatable(cause.clone()).into())
     }
@@ -35,9 +35,9 @@ impl Branch<'_> {
     }
 
     pub(super) fn repeatability_on(&self, rerun: Rerun, at: usize) -> Repeatability {
-        let node = &self.case.region.nodes[at];
+        let node = &self.context.region.nodes[at];
         if let Operator::Read { shuffle } = node.operator {
-            let shuffle = &self.case.evidence.shuffles[shuffle];
+            let shuffle = &self.context.evidence.shuffles[shuffle];
             let is_guarded = rerun == Rerun::Region || (rerun == Rerun::WithinJob && shuffle.has_checksums);
             return Repeatability::of_shuffle(if is_guarded { &[] } else { &shuffle.lineage }, &shuffle.key_columns);
         }
@@ -50,13 +50,13 @@ impl Branch<'_> {
 
     /// The user's own code that a second reading of a node would run again. It may count or send something.
     pub(super) fn users_code(&self, at: usize) -> Option<Nondeterminism> {
-        let mut functions = self.case.region.subtree(at).flat_map(|node| node.expressions.functions());
+        let mut functions = self.context.region.subtree(at).flat_map(|node| node.expressions.functions());
         functions.find(|function| !function.is_built_in)?.nondeterminism()
     }
 
     /// A node's rows as a recipe's input. Whether they may be read twice is for the caller to say.
     pub(super) fn relation(&self, at: usize) -> Relation {
-        let (columns, known) = (&self.case.region.nodes[at].columns, self.repeatability(at));
+        let (columns, known) = (&self.context.region.nodes[at].columns, self.repeatability(at));
         let stable = columns.iter().filter(|column| known.of_column(column.id).is_none());
         Relation {
             name: "input_rows".into(),

@@ -3,7 +3,7 @@
 
 use unskew_remedy::{Decline, Remedy};
 
-use super::branch::{Branch, Rows};
+use super::branch::{Branch, BranchRows};
 use crate::aqe::EVEN_SHARE;
 use crate::plan::{Placement, Plan};
 use crate::refusal::Refusal;
@@ -13,8 +13,8 @@ use crate::region::Operator;
 const MOST_IN_A_PIECE: f64 = 0.6;
 
 impl Branch<'_> {
-    pub(super) fn sort(&mut self, at: usize, is_sorted: bool) -> Result<Rows, Refusal> {
-        let region = self.case.region;
+    pub(super) fn sort(&mut self, at: usize, is_sorted: bool) -> Result<BranchRows, Refusal> {
+        let region = self.context.region;
         if at != region.top() {
             return Err(Refusal::NoRemedy("an operator that relies on a sort's ranges".into()));
         }
@@ -29,8 +29,8 @@ impl Branch<'_> {
             self.require_safe_later_keys(at)?;
             return Ok(self.after_shuffle(at, rows));
         }
-        if !matches!(region.nodes[input].operator, Operator::Read { .. }) || !super::is_sort(self.case) {
-            return Err(Refusal::OwnRepartition);
+        if !matches!(region.nodes[input].operator, Operator::Read { .. }) || !super::is_sort(self.context) {
+            return Err(Refusal::UserRepartition);
         }
         self.require_no_udf(at)?;
         self.require_known_ranges()?;
@@ -53,16 +53,16 @@ impl Branch<'_> {
 
     /// Spark has not shuffled the only partition by the sort's keys, so it has not computed them all for every row.
     fn require_safe_later_keys(&self, at: usize) -> Result<(), Refusal> {
-        let later_keys = self.case.region.nodes[at].expressions.definitions.iter().skip(1);
+        let later_keys = self.context.region.nodes[at].expressions.definitions.iter().skip(1);
         let mut functions = later_keys.flat_map(|key| &key.uses.functions);
-        let raising = functions.find(|function| function.may_raise(self.case.session.is_ansi()));
+        let raising = functions.find(|function| function.may_raise(self.context.session.is_ansi()));
         raising.map_or(Ok(()), |function| Err(Refusal::LaterSortKey(function.in_words())))
     }
 
     /// Spark does not tell which range holds a value, so the hot ones were matched with the largest partitions.
     fn require_known_ranges(&self) -> Result<(), Refusal> {
-        let sizes = self.case.region.shuffles[self.shuffle].partition_bytes.iter().enumerate();
-        let (skewed, others): (Vec<_>, Vec<_>) = sizes.partition(|(at, _)| self.case.survey.is_skewed_at(*at));
+        let sizes = self.context.region.shuffles[self.shuffle].partition_bytes.iter().enumerate();
+        let (skewed, others): (Vec<_>, Vec<_>) = sizes.partition(|(at, _)| self.context.survey.is_skewed_at(*at));
         let largest = |sizes: Vec<(usize, &u64)>| sizes.into_iter().map(|(_, size)| *size).max().unwrap_or(0);
         if largest(skewed) as f64 > 1.25 * largest(others) as f64 { Ok(()) } else { Err(Refusal::UnknownRange) }
     }

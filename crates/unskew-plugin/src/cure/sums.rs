@@ -10,13 +10,13 @@ use crate::refusal::Refusal;
 /// An aggregate's sum of whole numbers, with the least and the most that they are seen to be.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Sum {
+pub struct SumAfterWindow {
     pub function: Function,
     pub least: i64,
     pub most: i64,
 }
 
-impl Sum {
+impl SumAfterWindow {
     /// Numbers of one sign overflow in a piece only if their total does. A sum that wraps around ends the same in any order.
     fn may_overflow_in_pieces(&self, rows: u64, ansi: bool) -> bool {
         let notices_overflow = self.function.may_raise(ansi) || self.function.name == "try_sum";
@@ -28,7 +28,7 @@ impl Sum {
 impl Branch<'_> {
     pub(super) fn require_sums_that_fit(&self) -> Result<(), Refusal> {
         let rows = self.path().map(|node| self.most_rows(node)).max().unwrap_or(0);
-        let may_overflow = |sum: &Sum| sum.may_overflow_in_pieces(rows, self.case.session.is_ansi());
-        if self.case.evidence.sums.iter().any(may_overflow) { Err(Refusal::SumOverflow) } else { Ok(()) }
+        let may_overflow = |sum: &SumAfterWindow| sum.may_overflow_in_pieces(rows, self.context.session.is_ansi());
+        if self.context.evidence.sums.iter().any(may_overflow) { Err(Refusal::SumOverflow) } else { Ok(()) }
     }
 }

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use super::branch::Branch;
 use crate::lineage::Function;
 use crate::refusal::Refusal;
-use crate::region::{Node, Operator};
+use crate::region::{Operator, RegionNode};
 use crate::shuffle::SampledKey;
 use crate::value::ColumnId;
 
@@ -19,7 +19,7 @@ type DistinctValues = HashMap<ColumnId, usize>;
 impl Branch<'_> {
     /// The columns of a node whose hash spreads the hot rows, and is the same on a retry.
     pub(super) fn columns_to_hash(&self, at: usize) -> Result<Vec<ColumnId>, Refusal> {
-        let (node, relation) = (&self.case.region.nodes[at], self.relation(at));
+        let (node, relation) = (&self.context.region.nodes[at], self.relation(at));
         let hashed = relation.hashed_columns();
         let is_hashed = |name: String| hashed.iter().any(|column| column.name == name);
         let columns: Vec<_> =
@@ -32,7 +32,7 @@ impl Branch<'_> {
 
     /// Fails if a shuffle by these columns of a node would only put the hot rows together again.
     pub(super) fn require_spread_by(&self, columns: &[ColumnId], at: usize) -> Result<(), Refusal> {
-        let shuffle = &self.case.region.shuffles[self.shuffle];
+        let shuffle = &self.context.region.shuffles[self.shuffle];
         let fills_partition = |key: &SampledKey| 2 * shuffle.key_load(key) > self.load_of_shuffle(key.partition);
         match self.hottest().is_some_and(fills_partition) && self.combinations(columns, at) < FEWEST_COMBINATIONS {
             true => Err(Refusal::TogetherAgain),
@@ -41,11 +41,11 @@ impl Branch<'_> {
     }
 
     fn load_of_shuffle(&self, partition: usize) -> u64 {
-        self.case.survey.loads[self.shuffle].partitions[partition]
+        self.context.survey.loads[self.shuffle].partitions[partition]
     }
 
     fn hottest(&self) -> Option<&SampledKey> {
-        let shuffle = &self.case.region.shuffles[self.shuffle];
+        let shuffle = &self.context.region.shuffles[self.shuffle];
         self.partitions.iter().flat_map(|at| shuffle.keys_in(*at)).max_by_key(|key| key.rows)
     }
 
@@ -53,7 +53,7 @@ impl Branch<'_> {
     fn combinations(&self, columns: &[ColumnId], at: usize) -> usize {
         let mut known = DistinctValues::new();
         if let Some(hottest) = self.hottest() {
-            for node in self.path().take_while_inclusive(|node| *node != at).map(|at| &self.case.region.nodes[at]) {
+            for node in self.path().take_while_inclusive(|node| *node != at).map(|at| &self.context.region.nodes[at]) {
                 let count = |column: ColumnId| (column, self.distinct_values(hottest, node, column, &known));
                 known = node.columns.iter().map(|column| count(column.id)).collect();
             }
@@ -62,11 +62,17 @@ impl Branch<'_> {
     }
 
     /// `below` has the columns of the node's input on the path. Where the answer is not known, it is enough.
-    fn distinct_values(&self, hottest: &SampledKey, node: &Node, column: ColumnId, below: &DistinctValues) -> usize {
-        let definition = node.expressions.definitions.iter().find(|own| own.columns.contains(&column));
+    fn distinct_values(
+        &self,
+        hottest: &SampledKey,
+        node: &RegionNode,
+        column: ColumnId,
+        below: &DistinctValues,
+    ) -> usize {
+        let definition = node.expressions.definitions.iter().find(|definition| definition.columns.contains(&column));
         match (&node.operator, definition) {
             (Operator::Read { shuffle }, _) => {
-                let evidence = &self.case.evidence.shuffles[*shuffle];
+                let evidence = &self.context.evidence.shuffles[*shuffle];
                 let variety = evidence.key(hottest.id).map_or(&[][..], |key| &key.variety);
                 match variety.iter().find(|seen| seen.column == column) {
                     _ if evidence.key_columns.contains(&column) => 1,
@@ -76,15 +82,18 @@ impl Branch<'_> {
             }
             (Operator::Union, _) => FEWEST_COMBINATIONS,
             _ if let Some(count) = below.get(&column) => *count,
-            (Operator::Project, Some(own)) if own.uses.functions.iter().all(Function::is_deterministic) => {
-                product(&own.uses.columns, below)
+            (Operator::Project, Some(definition))
+                if definition.uses.functions.iter().all(Function::is_deterministic) =>
+            {
+                product(&definition.uses.columns, below)
             }
             // A column of the other side has no more values than the key has partners.
             (Operator::Join(_), _) => {
-                let has_column =
-                    |input: &&usize| self.case.region.nodes[**input].columns.iter().any(|own| own.id == column);
+                let has_column = |input: &&usize| {
+                    self.context.region.nodes[**input].columns.iter().any(|input_column| input_column.id == column)
+                };
                 let listed =
-                    |input: &usize| self.case.survey.flows[*input].keys.iter().find(|key| key.id == hottest.id);
+                    |input: &usize| self.context.survey.flows[*input].keys.iter().find(|key| key.id == hottest.id);
                 let partners = node.inputs.iter().find(has_column);
                 partners.map_or(FEWEST_COMBINATIONS, |input| listed(input).map_or(1, |key| key.rows as usize))
             }

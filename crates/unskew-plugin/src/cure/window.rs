@@ -7,33 +7,33 @@ use unskew_remedy::remedies::window::{self, ranges};
 use unskew_remedy::{Decline, HotKey, Remedy};
 use unskew_sql::determinism::Nondeterminism;
 
-use super::branch::{Branch, Order, Rows};
-use super::recipe::Facts;
+use super::branch::{Branch, BranchRows, RowOrder};
+use super::recipe::OperatorFacts;
 use super::retry::Rerun;
 use crate::lineage::Function;
 use crate::plan::{Plan, Probe, RecipeInput};
 use crate::refusal::Refusal;
-use crate::region::{Operator, Window};
-use crate::value::{Call, SortKey, Value};
+use crate::region::{Operator, RegionWindow};
+use crate::value::{RegionCall, SortKey, Value};
 
 /// What a cured window hands on to the next.
-pub(super) struct Done {
+pub(super) struct CuredWindow {
     cut: Option<window::Cut>,
     /// Whether it has computed the next window's calls too.
     has_later_results: bool,
 }
 
 impl<'a> Branch<'a> {
-    pub(super) fn window(&mut self, at: usize, window: &Window) -> Result<Rows, Refusal> {
-        let (region, rows) = (self.case.region, self.input_of(at)?);
-        if rows.order == Order::OfUsersSort {
+    pub(super) fn window(&mut self, at: usize, window: &RegionWindow) -> Result<BranchRows, Refusal> {
+        let (region, rows) = (self.context.region, self.input_of(at)?);
+        if rows.order == RowOrder::OfUsersSort {
             return Err(Refusal::Order("a window".into()));
         }
         let key_types = window.partition_by.iter().map(|part| part.read().data_type).collect();
         let facts = self.facts(OperatorKind::Window, region.nodes[at].inputs[0], key_types)?;
-        let order = if window.order_by.is_empty() { rows.order } else { Order::OfWindow };
+        let order = if window.order_by.is_empty() { rows.order } else { RowOrder::OfWindow };
         match facts.hot_keys(self).filter(|_| window.is_on_key && !rows.is_folded) {
-            Some(hot) => Ok(Rows { order, ..self.in_ranges(at, window, rows, &facts, &hot)? }),
+            Some(hot) => Ok(BranchRows { order, ..self.in_ranges(at, window, rows, &facts, &hot)? }),
             None => {
                 if window.order_by.is_empty() {
                     self.require_no_use_of_order(at, &rows)?;
@@ -42,7 +42,7 @@ impl<'a> Branch<'a> {
                     let key = window.partition_by.iter().flat_map(Value::columns).map(|column| column.id).collect_vec();
                     self.require_spread_by(&key, region.nodes[at].inputs[0])?;
                 }
-                Ok(Rows { order, ..self.after_shuffle(at, rows) })
+                Ok(BranchRows { order, ..self.after_shuffle(at, rows) })
             }
         }
     }
@@ -50,12 +50,12 @@ impl<'a> Branch<'a> {
     fn in_ranges(
         &mut self,
         at: usize,
-        window: &Window,
-        rows: Rows,
-        facts: &Facts,
+        window: &RegionWindow,
+        rows: BranchRows,
+        facts: &OperatorFacts,
         hot: &[HotKey],
-    ) -> Result<Rows, Refusal> {
-        let (input, sizing) = (self.case.region.nodes[at].inputs[0], facts.case(self).sizing(hot));
+    ) -> Result<BranchRows, Refusal> {
+        let (input, sizing) = (self.context.region.nodes[at].inputs[0], facts.remedy_case(self).sizing(hot));
         window.calls.iter().try_for_each(|call| self.require_same_results(call, window, input))?;
         let mut description = self.description(at, window, &rows)?;
         let needs = window::check(&mut description, sizing)?;
@@ -70,19 +70,19 @@ impl<'a> Branch<'a> {
         let (name, is_untied) = (description.input.name.clone(), description.is_untied);
         let rewrite = self.rewrite(Remedy::Window, &operator::Operator::Window(Box::new(description)), sizing)?;
 
-        let (most_rows, ansi) = (self.most_rows(input), self.case.session.is_ansi());
+        let (most_rows, ansi) = (self.most_rows(input), self.context.session.is_ansi());
         if rewrite.cut.is_some() && window.calls.iter().any(|call| call.may_overflow_decimal(most_rows, ansi)) {
             return Err(Decline::LongDecimals.into());
         }
         let leaves_order_as_it_is = window.partition_by.is_empty() && window.order_by.is_empty();
-        let is_in_order = rows.order > Order::Arrival || self.case.evidence.shuffles[self.shuffle].follows_sort;
+        let is_in_order = rows.order > RowOrder::Arrival || self.context.evidence.shuffles[self.shuffle].follows_sort;
         let mixes_rows = rewrite.cut.as_ref().is_some_and(|cut| !cut.lies_in_order());
         if leaves_order_as_it_is && is_in_order && mixes_rows {
             return Err(Refusal::EarlierSort);
         }
         self.in_total_order.extend((is_untied && rewrite.cut.is_some()).then_some(at));
         let has_later_results = has_later_calls && rewrite.cut.is_some();
-        self.windows.insert(at, Done { has_later_results, cut: rewrite.cut.clone() });
+        self.windows.insert(at, CuredWindow { has_later_results, cut: rewrite.cut.clone() });
 
         let inputs = vec![RecipeInput { name, rows: rows.plan.clone() }];
         // Only the ordinary keys of these partitions, and a few totals, take a shuffle without a hint.
@@ -93,17 +93,17 @@ impl<'a> Branch<'a> {
         }
         Ok(match rewrite.cut {
             Some(_) => self.mixed(plan, sizing.partitions(), &rows),
-            None if window.top.is_some() => Rows { is_folded: true, ..self.mixed(plan, few, &rows) },
+            None if window.top.is_some() => BranchRows { is_folded: true, ..self.mixed(plan, few, &rows) },
             // The hot rows have stayed in their pieces, and the others follow.
             None => {
                 let others = self.mixed(plan, if window.partition_by.is_empty() { 0 } else { few }, &rows);
-                Rows { tasks: [rows.tasks, others.tasks].concat(), ..others }
+                BranchRows { tasks: [rows.tasks, others.tasks].concat(), ..others }
             }
         })
     }
 
-    fn description(&self, at: usize, window: &Window, rows: &Rows) -> Result<operator::Window, Refusal> {
-        let region = self.case.region;
+    fn description(&self, at: usize, window: &RegionWindow, rows: &BranchRows) -> Result<operator::Window, Refusal> {
+        let region = self.context.region;
         let (input, earlier) = (region.nodes[at].inputs[0], self.earlier_window(at, window));
         let has_results = earlier.is_some_and(|earlier| earlier.has_later_results);
         let later_calls = self.later_calls(at, window).filter(|_| !has_results).unwrap_or_default();
@@ -120,7 +120,7 @@ impl<'a> Branch<'a> {
         let breaks_all_ties = later_readers.count() > usize::from(!later_calls.is_empty());
         let is_far_below_rows = |top: &Top| window::top::keeps_few(*top, self.estimated_rows(input));
         Ok(operator::Window {
-            is_untied: breaks_all_ties && relation.columns.iter().all(|own| own.data_type.is_hashable()),
+            is_untied: breaks_all_ties && relation.columns.iter().all(|column| column.data_type.is_hashable()),
             input: relation,
             partition_by: window.partition_by.iter().map(Value::read).collect(),
             order_by: window.order_by.iter().map(SortKey::read).collect(),
@@ -130,23 +130,29 @@ impl<'a> Branch<'a> {
             top: window.top.map(|top| Top { call: top.call, rows: top.rows }).filter(is_far_below_rows),
             ready: window.calls.iter().filter(|_| has_results).map(|call| call.output.name()).collect(),
             keeps_order: window.partition_by.is_empty() && !window.order_by.is_empty(),
-            is_cheap: rows.is_cheap && self.case.session.may_broadcast && self.users_code(input).is_none(),
+            is_cheap: rows.is_cheap && self.context.session.may_broadcast && self.users_code(input).is_none(),
             unrepeatable: varies(Rerun::WithinJob),
             breaks_all_ties,
-            later_calls: later_calls.iter().filter_map(Call::read).collect(),
+            later_calls: later_calls.iter().filter_map(RegionCall::read).collect(),
         })
     }
 
     /// What could change the rows of a window's input, their order, or the values that ranges carry to each other.
-    fn varies_on(&self, rerun: Rerun, input: usize, window: &Window, calls: &[Call]) -> Option<Nondeterminism> {
+    fn varies_on(
+        &self,
+        rerun: Rerun,
+        input: usize,
+        window: &RegionWindow,
+        calls: &[RegionCall],
+    ) -> Option<Nondeterminism> {
         let known = self.repeatability_on(rerun, input);
         let keys = window.partition_by.iter().chain(window.order_by.iter().map(|key| &key.value));
-        let mut carried = calls.iter().flat_map(Call::columns).filter_map(|column| known.of_column(column.id));
+        let mut carried = calls.iter().flat_map(RegionCall::columns).filter_map(|column| known.of_column(column.id));
         let carried = carried.find(|cause| **cause != Nondeterminism::FloatSum).cloned();
         known.of_rows_with(keys.flat_map(Value::columns).map(|column| column.id)).or(carried)
     }
 
-    fn require_same_results(&self, call: &Call, window: &Window, input: usize) -> Result<(), Refusal> {
+    fn require_same_results(&self, call: &RegionCall, window: &RegionWindow, input: usize) -> Result<(), Refusal> {
         let is_of_decimals = matches!(call.output.data_type, DataType::Decimal(..));
         match window.order_by.is_empty() {
             false if call.adds_floats_across_ranges(self.most_rows(input)) => {
@@ -154,7 +160,7 @@ impl<'a> Branch<'a> {
             }
             true if call.shows_arrival() => Err(Refusal::Arrival(call.name.clone())),
             // Spark 3.5 reads that setting again while the plan runs, and would then divide in another type.
-            _ if call.is_mean() && is_of_decimals && !self.case.session.conf().allows_precision_loss() => {
+            _ if call.is_mean() && is_of_decimals && !self.context.session.conf().allows_precision_loss() => {
                 Err(Refusal::DecimalMean)
             }
             _ => Ok(()),
@@ -167,26 +173,32 @@ impl<'a> Branch<'a> {
     }
 
     /// Without ANSI mode sums wrap around, and then any order of adding gives the same.
-    fn needs_wide_sum(&self, call: &Call, input: usize) -> bool {
-        self.case.session.is_ansi() && call.may_overflow_bigint(self.most_rows(input))
+    fn needs_wide_sum(&self, call: &RegionCall, input: usize) -> bool {
+        self.context.session.is_ansi() && call.may_overflow_bigint(self.most_rows(input))
     }
 
-    fn in_sql(&self, call: &Call, input: usize) -> Result<operator::Call, Decline> {
+    fn in_sql(&self, call: &RegionCall, input: usize) -> Result<operator::Call, Decline> {
         let in_sql = call.read().ok_or_else(|| Decline::NoRanges(format!("{} in this form", call.name)))?;
         Ok(operator::Call { may_overflow: self.needs_wide_sum(call, input), ..in_sql })
     }
 
     /// The map tasks have sampled the sort keys that were in the shuffle. Others take a short job.
-    fn order_sample(&self, at: usize, window: &Window, rows: &Rows, usable: usize) -> Result<Vec<KeyValues>, Refusal> {
+    fn order_sample(
+        &self,
+        at: usize,
+        window: &RegionWindow,
+        rows: &BranchRows,
+        usable: usize,
+    ) -> Result<Vec<KeyValues>, Refusal> {
         if window.order_by.iter().all(|key| key.value.columns().is_empty()) {
             return Err(Decline::AllTie.into());
         }
         let samples =
-            self.case.evidence.order_samples.iter().filter(|sample| sample.node == at && sample.sort_keys >= usable);
+            self.context.evidence.order_samples.iter().filter(|sample| sample.node == at && sample.sort_keys >= usable);
         match samples.max_by_key(|sample| sample.rows.len()) {
             _ if usable == 0 => Err(Decline::OrderType.into()),
             Some(sample) if !sample.rows.is_empty() => Ok(sample.rows.clone()),
-            None if self.users_code(self.case.region.nodes[at].inputs[0]).is_none() => {
+            None if self.users_code(self.context.region.nodes[at].inputs[0]).is_none() => {
                 Err(Refusal::Unprobed(Box::new(Probe::Order { node: at, rows: rows.plan.clone() })))
             }
             _ => Err(Refusal::NoOrderSample),
@@ -194,15 +206,15 @@ impl<'a> Branch<'a> {
     }
 
     /// The window whose rows reach this node through projections and filters alone.
-    fn window_below(&self, node: usize) -> Option<(usize, &Window)> {
-        let nodes = &self.case.region.nodes;
+    fn window_below(&self, node: usize) -> Option<(usize, &RegionWindow)> {
+        let nodes = &self.context.region.nodes;
         let mut below = std::iter::successors(Some(nodes[node].inputs[0]), |at| nodes[*at].inputs.first().copied());
         let at = below.find(|at| !matches!(nodes[*at].operator, Operator::Project | Operator::Filter))?;
         if let Operator::Window(window) = &nodes[at].operator { Some((at, window)) } else { None }
     }
 
     /// One that has left the rows in ranges which suit this window's order.
-    fn earlier_window(&self, at: usize, window: &Window) -> Option<&Done> {
+    fn earlier_window(&self, at: usize, window: &RegionWindow) -> Option<&CuredWindow> {
         let (below, earlier) = self.window_below(at)?;
         let done = self.windows.get(&below)?;
         let width = done.cut.as_ref()?.sort_keys;
@@ -212,8 +224,8 @@ impl<'a> Branch<'a> {
     }
 
     /// The next window's calls, if this one's shuffles can serve them too.
-    fn later_calls(&self, at: usize, window: &Window) -> Option<&'a [Call]> {
-        let region = self.case.region;
+    fn later_calls(&self, at: usize, window: &RegionWindow) -> Option<&'a [RegionCall]> {
+        let region = self.context.region;
         let (input, above) = (region.nodes[at].inputs[0], region.operators_from(at).nth(1)?);
         let Operator::Window(later) = &region.nodes[above].operator else { return None };
         let is_alike =

@@ -2,7 +2,7 @@
 
 use serde_json::{Value as Json, json};
 
-use super::requests::{Case, defining, even, hot, uses};
+use super::requests::{TestCase, defining, even, hot, uses};
 
 /// The path of each object in a request, but for the later ones of a list.
 fn objects(json: &Json, path: String) -> Vec<String> {
@@ -20,11 +20,11 @@ fn objects(json: &Json, path: String) -> Vec<String> {
 
 #[test]
 fn every_field_is_required_and_no_other_is_taken() {
-    let mut window = Case::window(hot());
+    let mut window = TestCase::window(hot());
     let project = json!({"name": "Project", "runs_rdd": false, "expressions": defining(1, uses(&[], &["md5"]))});
     window.evidence["shuffles"][0]["lineage"] = json!([project]);
     let is_refused = |request: &Json| serde_json::from_str::<crate::Request>(&request.to_string()).is_err();
-    for request in [Case::join("full", hot(), even(1_000_000)).request(), window.request()] {
+    for request in [TestCase::join("full", hot(), even(1_000_000)).request(), window.request()] {
         assert!(!is_refused(&request));
         for path in objects(&request, String::new()) {
             let mut with_more = request.clone();

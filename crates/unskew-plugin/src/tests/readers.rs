@@ -2,7 +2,7 @@
 
 use serde_json::{Value as Json, json};
 
-use super::requests::{Case, even, function, hot};
+use super::requests::{TestCase, even, function, hot};
 
 fn node(name: &str, functions: &[&str]) -> Json {
     json!({"node": {"name": name, "functions": functions.iter().map(|name| function(name)).collect::<Vec<_>>()}})
@@ -20,13 +20,13 @@ fn caller(class: &str, method: &str) -> Json {
     json!({"caller": {"class": class, "method": method}})
 }
 
-fn read_by(mut case: Case, reader: &Json) -> Case {
+fn read_by(mut case: TestCase, reader: &Json) -> TestCase {
     case.evidence["readers"] = json!([reader]);
     case
 }
 
-fn join() -> Case {
-    Case::join("full", hot(), even(100_000))
+fn join() -> TestCase {
+    TestCase::join("full", hot(), even(100_000))
 }
 
 #[test]
@@ -34,7 +34,7 @@ fn a_window_is_cured_only_for_readers_on_the_list() {
     let table = connector("org.apache.iceberg.spark.source.SparkPositionDeltaWrite");
     for reader in [json!("collect"), node("Exchange", &[]), node("HashAggregate", &["max"]), files("orc", false), table]
     {
-        read_by(Case::window(hot()), &reader).assert_cured();
+        read_by(TestCase::window(hot()), &reader).assert_cured();
     }
     for (reader, reason) in [
         (caller("org.apache.spark.sql.execution.columnar.CachedRDDBuilder", "buildBuffers"), "a cache may count"),
@@ -48,7 +48,7 @@ fn a_window_is_cured_only_for_readers_on_the_list() {
         (node("SortAggregate", &["first"]), "first() may count on the order"),
         (json!("iterator_function"), "an iterator of batches"),
     ] {
-        let window = read_by(Case::window(hot()), &reader);
+        let window = read_by(TestCase::window(hot()), &reader);
         window.assert_declined(reason);
         assert_eq!(window.report()["keys"][0]["values"], json!(["ann"]));
         // AQE's own split of a join changes as much.

@@ -8,7 +8,7 @@ pub const MAP_TASKS: u64 = 20;
 /// The keys that tests use. Each one's id is its position.
 const KEYS: [Option<&str>; 6] = [Some("ann"), Some("bob"), Some("eve"), Some("guest"), Some("a\nb\u{202e}c"), None];
 
-pub struct Case {
+pub struct TestCase {
     pub session: Json,
     pub region: Json,
     pub evidence: Json,
@@ -98,7 +98,7 @@ fn evidence_of(at: usize, shuffle: &Json) -> Json {
     })
 }
 
-impl Case {
+impl TestCase {
     /// On 64 cores, with keys shown, and ahead of another shuffle. The operators follow the shuffles' nodes.
     pub fn of(shuffles: Vec<Json>, operators: Vec<Json>) -> Self {
         let evidence = shuffles.iter().enumerate().map(|(at, shuffle)| evidence_of(at, shuffle)).collect_vec();

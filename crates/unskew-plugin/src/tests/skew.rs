@@ -5,24 +5,24 @@ use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use serde_json::{Value as Json, json};
 
-use super::requests::{Case, MAP_TASKS, MIB, column, even, hot_on, node, shuffle, uses};
+use super::requests::{MAP_TASKS, MIB, TestCase, column, even, hot_on, node, shuffle, uses};
 
 const NAMES: [Option<&str>; 3] = [Some("ann"), Some("bob"), Some("eve")];
 
 #[test]
 fn rows_make_a_partition_skewed_where_its_bytes_do_not() {
-    assert_eq!(Case::join("inner", hot_on(Some("ann"), 9 * MIB), even(1_000_000)).skewed(), json!([3]));
-    assert_eq!(Case::join("inner", even(70_000_000), even(1_000_000)).skewed(), json!([]));
+    assert_eq!(TestCase::join("inner", hot_on(Some("ann"), 9 * MIB), even(1_000_000)).skewed(), json!([3]));
+    assert_eq!(TestCase::join("inner", even(70_000_000), even(1_000_000)).skewed(), json!([]));
 }
 
 #[test]
 fn a_key_that_multiplies_is_hot_unless_all_keys_do() {
     let mut side = shuffle(&[MIB; 200], 10_000_000, &[(Some("ann"), 7, 20_000)]);
-    let report = Case::join("inner", side.clone(), side.clone()).report();
+    let report = TestCase::join("inner", side.clone(), side.clone()).report();
     assert_eq!([&report["share_of"], &report["outcome"]], ["pairs", "cured"]);
     // Keys of 4,000 rows each, which are too small to be listed.
     side["pairs"] = json!(4e10);
-    assert_eq!(Case::join("inner", side.clone(), side).skewed(), json!([]));
+    assert_eq!(TestCase::join("inner", side.clone(), side).skewed(), json!([]));
 }
 
 #[test]
@@ -30,7 +30,7 @@ fn a_few_equal_keys_are_skew_only_where_cores_stand_idle() {
     let mut sizes = [0; 200];
     sizes[..3].fill(900 * MIB);
     let keys = NAMES.iter().enumerate().map(|(at, name)| (*name, at, 1_000_000)).collect_vec();
-    let mut three = Case::sort(shuffle(&sizes, 3_000_000, &keys));
+    let mut three = TestCase::sort(shuffle(&sizes, 3_000_000, &keys));
     assert_eq!(three.skewed(), json!([0, 1, 2]));
     three.session["cores"] = json!(4);
     assert_eq!(three.skewed(), json!([]));
@@ -39,7 +39,7 @@ fn a_few_equal_keys_are_skew_only_where_cores_stand_idle() {
 #[test]
 fn more_cores_than_partitions_make_no_even_shuffle_skewed() {
     let large = || shuffle(&[900 * MIB; 8], 400_000_000, &[]);
-    assert_eq!(Case::join("inner", large(), large()).skewed(), json!([]));
+    assert_eq!(TestCase::join("inner", large(), large()).skewed(), json!([]));
 }
 
 #[test]
@@ -49,14 +49,14 @@ fn a_total_without_a_hot_key_is_told_to_use_more_partitions() {
     let total = json!({"aggregate": {
         "keys": [], "is_on_key": true, "calls": [], "can_unpack": false, "unpacked_arguments": uses(&[], &[]),
     }});
-    Case::of(vec![shuffle(&sizes, 70_000_000, &[])], vec![node(total, &[0], &[0])])
+    TestCase::of(vec![shuffle(&sizes, 70_000_000, &[])], vec![node(total, &[0], &[0])])
         .assert_declined("more shuffle partitions would spread its keys");
 }
 
 #[test]
 fn rows_that_hardly_differ_are_seen_through_a_long_chain_of_projections() {
     // Each column reads both of the layer below, so following one back visits 2^32 of them.
-    let (mut case, mut below) = (Case::window(hot_on(Some("ann"), 900 * MIB)), [0, 1]);
+    let (mut case, mut below) = (TestCase::window(hot_on(Some("ann"), 900 * MIB)), [0, 1]);
     let nodes = case.region["nodes"].as_array_mut().unwrap();
     let mut window = nodes.pop().unwrap();
     for layer in 0..32 {
@@ -78,7 +78,7 @@ fn rows_that_hardly_differ_are_seen_through_a_long_chain_of_projections() {
 
 #[test]
 fn a_sort_is_not_cut_by_a_guess() {
-    Case::sort(hot_on(Some("ann"), 2 * MIB)).assert_declined("which of the sort's ranges");
+    TestCase::sort(hot_on(Some("ann"), 2 * MIB)).assert_declined("which of the sort's ranges");
 }
 
 #[test]
@@ -86,7 +86,7 @@ fn a_sorts_hot_values_are_matched_with_its_largest_ranges() {
     let mut sizes = [2 * MIB; 200];
     (sizes[40], sizes[9]) = (900 * MIB, 400 * MIB);
     let keys = [(NAMES[0], 0, 40_000_000), (NAMES[1], 0, 20_000_000), (NAMES[2], 0, 100_000)];
-    let report = Case::sort(shuffle(&sizes, 70_000_000, &keys)).report();
+    let report = TestCase::sort(shuffle(&sizes, 70_000_000, &keys)).report();
     let places = report["keys"].as_array().unwrap().iter().map(|key| [&key["values"][0], &key["partition"]]);
     assert_eq!(json!(places.collect_vec()), json!([["ann", 40], ["bob", 9]]));
 }
@@ -121,12 +121,12 @@ fn every_block_is_read_once_and_a_sorts_in_order() {
 
         let is_filled = |(partition, _): &(u64, u64)| sizes[*partition as usize] > 0;
         let all = (0..sizes.len() as u64).cartesian_product(0..MAP_TASKS).filter(is_filled).collect_vec();
-        let read = |mut case: Case| {
+        let read = |mut case: TestCase| {
             case.session["cores"] = json!(2);
             case.branches().iter().flat_map(blocks_read).filter(is_filled).collect_vec()
         };
-        assert_eq!(read(Case::sort(skewed.clone())), all, "{sizes:?}");
-        let join = Case::join("left", skewed, shuffle(&[1000; 40], 1000, &[]));
+        assert_eq!(read(TestCase::sort(skewed.clone())), all, "{sizes:?}");
+        let join = TestCase::join("left", skewed, shuffle(&[1000; 40], 1000, &[]));
         assert_eq!(read(join).into_iter().sorted().collect_vec(), all, "{sizes:?}");
     }
 }

@@ -13,15 +13,15 @@ import org.apache.spark.sql.execution.exchange.{ShuffleExchangeExec, ShuffleExch
 /** Another engine's shuffle, as a columnar plug-in puts in the place of Spark's. */
 case class ForeignShuffle(override val outputPartitioning: Partitioning, shuffleOrigin: ShuffleOrigin, child: SparkPlan)
     extends ShuffleExchangeLike {
-  private lazy val own = ShuffleExchangeExec(outputPartitioning, child, shuffleOrigin)
+  private lazy val delegate = ShuffleExchangeExec(outputPartitioning, child, shuffleOrigin)
 
-  def numMappers: Int = own.numMappers
-  def numPartitions: Int = own.numPartitions
+  def numMappers: Int = delegate.numMappers
+  def numPartitions: Int = delegate.numPartitions
   def advisoryPartitionSize: Option[Long] = None
-  def mapOutputStatisticsFuture: Future[MapOutputStatistics] = own.mapOutputStatisticsFuture
-  def getShuffleRDD(tasks: Array[ShufflePartitionSpec]): RDD[_] = own.getShuffleRDD(tasks)
-  def runtimeStatistics: Statistics = own.runtimeStatistics
-  def shuffleId: Int = own.shuffleDependency.shuffleId
-  protected def doExecute(): RDD[InternalRow] = own.execute()
+  def mapOutputStatisticsFuture: Future[MapOutputStatistics] = delegate.mapOutputStatisticsFuture
+  def getShuffleRDD(tasks: Array[ShufflePartitionSpec]): RDD[_] = delegate.getShuffleRDD(tasks)
+  def runtimeStatistics: Statistics = delegate.runtimeStatistics
+  def shuffleId: Int = delegate.shuffleDependency.shuffleId
+  protected def doExecute(): RDD[InternalRow] = delegate.execute()
   protected def withNewChildInternal(newChild: SparkPlan): SparkPlan = copy(child = newChild)
 }

@@ -10,7 +10,7 @@ import org.apache.spark.sql.internal.StaticSQLConf.SPARK_SESSION_EXTENSIONS
 import unskew.spark.cut.CureSkew
 import unskew.spark.exec._
 import unskew.spark.region.DroppedOperators
-import unskew.spark.sample.{AddSample, MarkShuffles, SampleExec, SampledRows, ShuffleSample}
+import unskew.spark.sample.{AddSample, KeySampleExec, MarkShuffles, SampledRows, ShuffleSample}
 
 /** The plug-in's hooks, in the order in which a query meets them.
   *
@@ -50,14 +50,14 @@ object Extension {
 
   /** A vendor's build may ask more of a plan's nodes. That would otherwise show only while a query runs. */
   private def requireKnownInternals(): Unit = {
-    val reading = Seq(classOf[SampleExec], classOf[SampledRows], classOf[ShuffleSample], classOf[SliceExec])
+    val reading = Seq(classOf[KeySampleExec], classOf[SampledRows], classOf[ShuffleSample], classOf[SliceExec])
     val plans =
       Seq(classOf[CutExec], classOf[ConcatExec], classOf[ZipExec], classOf[CollectExec], classOf[FirstOfKeyExec])
-    val exchanges = Seq(classOf[OwnShuffleExec], classOf[OwnBroadcastExec], classOf[GroupedRows])
+    val exchanges = Seq(classOf[CureShuffleExec], classOf[CureBroadcastExec], classOf[GroupedRows])
     val expressions = Seq(classOf[Hidden], classOf[RowBytes], classOf[Unpack])
     for {
-      ours <- reading ++ plans ++ exchanges ++ expressions
-      method <- ours.getMethods if Modifier.isAbstract(method.getModifiers)
+      pluginClass <- reading ++ plans ++ exchanges ++ expressions
+      method <- pluginClass.getMethods if Modifier.isAbstract(method.getModifiers)
     } throw new UnsupportedOperationException(s"this build of Spark is not one that we know: it has $method")
   }
 }

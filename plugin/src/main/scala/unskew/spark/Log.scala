@@ -15,13 +15,13 @@ final class PlainFailure(message: String) extends RuntimeException(message)
 object Log {
   val logger: Logger = LoggerFactory.getLogger("unskew")
 
-  private val said = ConcurrentHashMap.newKeySet[String]()
+  private val logged = ConcurrentHashMap.newKeySet[String]()
   private val MaxMessageLength = 300
 
-  def forget(): Unit = said.clear()
+  def forget(): Unit = logged.clear()
 
   /** Once for each application. */
-  def once(message: String): Unit = if (said.add(message)) logger.warn(message)
+  def once(message: String): Unit = if (logged.add(message)) logger.warn(message)
 
   /** For the work on one skewed shuffle, which is tried only once. */
   def guarded[T](otherwise: => T)(work: => T): T =
@@ -29,7 +29,7 @@ object Log {
 
   /** For work that every query repeats. */
   def guardedQuietly[T](otherwise: => T)(work: => T): T =
-    guard(otherwise, error => if (said.add(error.getClass.getName)) logger.warn(failure(error)))(work)
+    guard(otherwise, error => if (logged.add(error.getClass.getName)) logger.warn(failure(error)))(work)
 
   private def guard[T](otherwise: => T, warn: Throwable => Unit)(work: => T): T =
     try work

@@ -17,7 +17,7 @@ class UnskewPlugin extends SparkPlugin {
   override def driverPlugin(): DriverPlugin = new DriverPlugin {
     override def init(spark: SparkContext, context: PluginContext): JavaMap[String, String] = {
       try {
-        requireOwnLine(spark.version)
+        requireMatchingLine(spark.version)
         Extension.register(context.conf())
       } catch {
         case error @ (_: Exception | _: LinkageError) =>
@@ -27,7 +27,7 @@ class UnskewPlugin extends SparkPlugin {
     }
   }
 
-  private def requireOwnLine(sparkVersion: String): Unit = {
+  private def requireMatchingLine(sparkVersion: String): Unit = {
     val built = new Properties()
     val stream = classOf[UnskewPlugin].getResourceAsStream("/unskew/build.properties")
     try built.load(stream)

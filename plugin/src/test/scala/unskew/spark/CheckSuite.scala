@@ -7,7 +7,7 @@ import org.apache.spark.sql.catalyst.plans.physical.Partitioning
 import org.apache.spark.sql.execution._
 import org.apache.spark.sql.execution.adaptive.ShuffleQueryStageExec
 import unskew.spark.cut.{BuiltCure, Check, Slices}
-import unskew.spark.exec.{CutExec, OwnShuffleExec, SliceExec}
+import unskew.spark.exec.{CureShuffleExec, CutExec, SliceExec}
 
 /** Each test damages a sound cure in one way. */
 class CheckSuite extends PlanSuite {
@@ -55,13 +55,13 @@ class CheckSuite extends PlanSuite {
     val whole = Seq(Seq(CoalescedPartitionSpec(skewed, skewed + 1)))
     val unspread = cut.transformUp {
       case slice: SliceExec if isPieces(slice) || isPartners(slice) => reading(slice, whole)
-      case OwnShuffleExec(_, exchange)                              => exchange.children.head
+      case CureShuffleExec(_, exchange)                             => exchange.children.head
     }
     assert(intercept[PlainFailure](check(unspread)).getMessage.contains("still in one task"))
   }
 
   test("an aggregate of pieces") {
-    assertFault("only some rows of a key") { case OwnShuffleExec(_, exchange) => exchange.children.head }
+    assertFault("only some rows of a key") { case CureShuffleExec(_, exchange) => exchange.children.head }
   }
 
   test("a join of unsorted rows")(assertFault("lacks its order") { case sort: SortExec => sort.child })

@@ -6,7 +6,7 @@ import org.apache.spark.sql.types.StringType
 import org.apache.spark.unsafe.types.UTF8String
 import org.scalatest.funsuite.AnyFunSuite
 import unskew.spark.region.Blocks
-import unskew.spark.sample.{Sampled, Sampler, ShuffleSample}
+import unskew.spark.sample.{Sampler, SampleSpec, ShuffleSample}
 
 /** What reaches the driver, and crosses to Rust, does not grow with the map tasks. */
 class LightDriverSuite extends AnyFunSuite {
@@ -24,7 +24,7 @@ class LightDriverSuite extends AnyFunSuite {
     val key = Seq(BoundReference(0, StringType, nullable = true))
     val (sample, merged, unsafe) = (new ShuffleSample(), new ShuffleSample(), UnsafeProjection.create(key))
     val rows = Iterator.tabulate(50)(_ => unsafe(InternalRow(UTF8String.fromString("k" * 60000))))
-    assert(new Sampler(rows, Sampled(key, Nil, Array.empty, Array(StringType)), task, tasks, sample).size == 50)
+    assert(new Sampler(rows, SampleSpec(key, Nil, Array.empty, Array(StringType)), task, tasks, sample).size == 50)
     merged.merge(sample)
     merged.summary.keys.size
   }

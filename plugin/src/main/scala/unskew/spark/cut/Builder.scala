@@ -110,11 +110,11 @@ final class Builder(description: Description, spark: SparkSession) {
   }
 
   private def regrouped(node: Node, tasks: Seq[Seq[Int]], rows: SparkPlan): SparkPlan = {
-    val sparks = Description.alternatives(node.plan.outputPartitioning).find {
+    val partitioning = Description.alternatives(node.plan.outputPartitioning).find {
       case hash: HashPartitioning => hash.references.subsetOf(rows.outputSet)
       case other                  => other == SinglePartition
     }
-    shuffled(rows, sparks.getOrElse(throw new PlainFailure("the rows have lost their key")), Some(tasks))
+    shuffled(rows, partitioning.getOrElse(throw new PlainFailure("the rows have lost their key")), Some(tasks))
   }
 
   private def placed(rows: SparkPlan, by: Placement, partitions: Int): SparkPlan = by match {

@@ -10,7 +10,7 @@ import org.apache.spark.sql.execution.window.WindowGroupLimitExec
 import unskew.spark.PlainFailure
 import unskew.spark.exec._
 import unskew.spark.region.{Description, Region}
-import unskew.spark.sample.{MarkShuffles, SampleExec}
+import unskew.spark.sample.{KeySampleExec, MarkShuffles}
 
 /** The one check of a finished stage, before Spark gets it. Spark itself would find these faults only by failing the
   * query, or not at all. It goes by what each task really reads, and not by what a node claims.
@@ -24,7 +24,7 @@ object Check {
     * @param isWhole
     *   whether it has all the rows of those
     */
-  private final case class Task(partitions: Option[Set[Int]], isWhole: Boolean)
+  private final case class TaskRows(partitions: Option[Set[Int]], isWhole: Boolean)
 
   /** Throws at the first fault. */
   def apply(original: SparkPlan, cured: SparkPlan, cures: Seq[BuiltCure]): Unit = {
@@ -61,19 +61,19 @@ object Check {
   }
 
   /** The tasks that a node's rows are in, once it and all below it have passed. */
-  private def tasksOf(plan: SparkPlan): Seq[Task] = {
-    holds(!plan.isInstanceOf[CutExec] && !plan.isInstanceOf[SampleExec], "it would be cured again")
+  private def tasksOf(plan: SparkPlan): Seq[TaskRows] = {
+    holds(!plan.isInstanceOf[CutExec] && !plan.isInstanceOf[KeySampleExec], "it would be cured again")
     holds(plan.getTagValue(MarkShuffles.Mark).isEmpty, "it would be sampled, and cured again")
     val inputs = if (plan.isInstanceOf[SliceExec]) Nil else plan.children.map(tasksOf)
     val tasks = plan match {
       case slice: SliceExec =>
         slice.tasks.map(specs =>
-          Task(Some(specs.flatMap(Slices.partitionsOf).toSet), specs.forall(_.isInstanceOf[CoalescedPartitionSpec]))
+          TaskRows(Some(specs.flatMap(Slices.partitionsOf).toSet), specs.forall(_.isInstanceOf[CoalescedPartitionSpec]))
         )
-      case OwnShuffleExec(Some(tasks), _) => tasks.map(partitions => Task(Some(partitions.toSet), isWhole = true))
+      case CureShuffleExec(Some(tasks), _) => tasks.map(partitions => TaskRows(Some(partitions.toSet), isWhole = true))
       // Its own numPartitions would start the shuffle.
       case shuffle: ShuffleExchangeLike =>
-        Seq.fill(shuffle.outputPartitioning.numPartitions)(Task(None, isWhole = false))
+        Seq.fill(shuffle.outputPartitioning.numPartitions)(TaskRows(None, isWhole = false))
       case _: BroadcastExchangeLike | _: QueryStageExec => Nil
       case _: ConcatExec => inputs.flatten.map(task => task.copy(isWhole = task.isWhole && inputs.size == 1))
       case _: ZipExec    =>
@@ -94,7 +94,7 @@ object Check {
   }
 
   /** The top rows of each piece hold the top rows of all. */
-  private def hasWholeKeys(plan: SparkPlan, tasks: Seq[Task]): Boolean =
+  private def hasWholeKeys(plan: SparkPlan, tasks: Seq[TaskRows]): Boolean =
     tasks.forall(_.isWhole) || isShuffledAsNeeded(plan) || plan.isInstanceOf[WindowGroupLimitExec]
 
   private def isShuffledAsNeeded(plan: SparkPlan): Boolean =
@@ -108,21 +108,24 @@ object Check {
   }
 
   /** A join zips its sides' tasks, so one of each two must have all the partners of the other. */
-  private def paired(join: ShuffledJoin, left: Seq[Task], right: Seq[Task]): Seq[Task] = {
+  private def paired(join: ShuffledJoin, left: Seq[TaskRows], right: Seq[TaskRows]): Seq[TaskRows] = {
     holds(left.size == right.size, s"the sides of a join have ${left.size} and ${right.size} tasks")
-    def covers(partners: Task, rows: Task) =
-      partners.isWhole && rows.partitions.forall(own => partners.partitions.exists(own.subsetOf))
+    def covers(partners: TaskRows, rows: TaskRows) =
+      partners.isWhole && rows.partitions.forall(needed => partners.partitions.exists(needed.subsetOf))
     // AQE's own split may pair two pieces, and a recipe's own join has shuffled both sides.
-    val isSparksOwn = join.isSkewJoin || isShuffledAsNeeded(join)
-    left.zip(right).map { case (one, other) =>
-      holds(isSparksOwn || covers(one, other) || covers(other, one), "a task of a join lacks some of its partners")
-      (if (covers(one, other)) other else one).copy(isWhole = one.isWhole && other.isWhole)
+    val isPairedBySpark = join.isSkewJoin || isShuffledAsNeeded(join)
+    left.zip(right).map { case (leftTask, rightTask) =>
+      holds(
+        isPairedBySpark || covers(leftTask, rightTask) || covers(rightTask, leftTask),
+        "a task of a join lacks some of its partners"
+      )
+      (if (covers(leftTask, rightTask)) rightTask else leftTask).copy(isWhole = leftTask.isWhole && rightTask.isWhole)
     }
   }
 
   /** A node may claim nothing, or its true number of tasks. Only a shuffle of ours can have placed its rows by a key.
     */
-  private def checkClaim(plan: SparkPlan, tasks: Seq[Task]): Unit = plan.outputPartitioning match {
+  private def checkClaim(plan: SparkPlan, tasks: Seq[TaskRows]): Unit = plan.outputPartitioning match {
     case _: BroadcastPartitioning => ()
     case claim                    =>
       val isByKey = Description.alternatives(claim).exists(!_.isInstanceOf[UnknownPartitioning])
@@ -135,7 +138,7 @@ object Check {
     case slice: SliceExec =>
       val whole = slice.tasks.flatten.filter(_.isInstanceOf[CoalescedPartitionSpec])
       (slice.stage eq stage) && whole.exists(Slices.partitionsOf(_).contains(partition))
-    case _: OwnShuffleExec                                    => false
+    case _: CureShuffleExec                                   => false
     case _ if plan.getTagValue(Partials.SkipsValues).nonEmpty => false
     case _                                                    => plan.children.exists(isInOneTask(_, stage, partition))
   }

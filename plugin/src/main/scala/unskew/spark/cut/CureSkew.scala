@@ -66,7 +66,7 @@ final class CureSkew(spark: SparkSession) extends Rule[SparkPlan] {
       probes: Int
   ): Option[BuiltCure] = {
     val verdict = NativeLibrary.ask(Request.Decide(session, description.facts, evidence)) {
-      case Response.Decided(own) => own
+      case Response.Decided(answer) => answer
     }
     val notice = new Notice(verdict, spark.sparkContext)
     verdict.action match {

@@ -8,7 +8,7 @@ import org.apache.spark.sql.execution.{FilterExec, ProjectExec, SparkPlan}
 import org.apache.spark.sql.execution.exchange.BroadcastExchangeExec
 import org.apache.spark.sql.execution.joins._
 import unskew.spark.{PlainFailure, protocol}
-import unskew.spark.exec.{FirstOfKeyExec, OwnBroadcastExec, RowBytes}
+import unskew.spark.exec.{CureBroadcastExec, FirstOfKeyExec, RowBytes}
 import unskew.spark.exec.Plans._
 import unskew.spark.protocol.{JoinMethod, Side}
 import unskew.spark.region.{Node, Values}
@@ -41,7 +41,7 @@ final class Joins(nodes: IndexedSeq[Node]) {
       case JoinMethod.Broadcast(side) =>
         val bare = BroadcastHashJoinExec(leftKeys, rightKeys, sparksType, build(side), condition, left, right)
         bare.withNewChildren(bare.children.zip(bare.requiredChildDistribution).map {
-          case (child, BroadcastDistribution(mode)) => OwnBroadcastExec(BroadcastExchangeExec(mode, child))
+          case (child, BroadcastDistribution(mode)) => CureBroadcastExec(BroadcastExchangeExec(mode, child))
           case (child, _)                           => child
         })
     }
@@ -63,8 +63,8 @@ final class Joins(nodes: IndexedSeq[Node]) {
 
   def unpaired(node: Int, side: Side, rows: SparkPlan, matches: SparkPlan): SparkPlan = {
     val join = joinAt(node)
-    val (key, joinType) =
-      (keyOf(join, side), Some(join.joinType).collect { case LeftExistence(own) => own }.getOrElse(LeftAnti))
+    val key = keyOf(join, side)
+    val joinType = Some(join.joinType).collect { case LeftExistence(existence) => existence }.getOrElse(LeftAnti)
     join.condition.fold[SparkPlan](
       withNeededSorts(SortMergeJoinExec(key, keyOf(join, other(side)), joinType, None, rows, matches))
     ) { condition =>

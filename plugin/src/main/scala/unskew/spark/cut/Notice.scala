@@ -6,10 +6,10 @@ import org.apache.spark.SparkContext
 import org.apache.spark.sql.execution.SQLExecution
 import org.apache.spark.sql.unskew.Internals
 import unskew.spark.{HotKeysEvent, Log}
-import unskew.spark.protocol.{Json, Verdict}
+import unskew.spark.protocol.{Json, RegionVerdict}
 
 /** The line and the event for one skewed shuffle. A cure's are posted only once Spark starts to run it. */
-final class Notice(verdict: Verdict, spark: SparkContext) {
+final class Notice(verdict: RegionVerdict, spark: SparkContext) {
   private val executionId = Option(spark.getLocalProperty(SQLExecution.EXECUTION_ID_KEY)).fold(-1L)(_.toLong)
   private val isPosted = new AtomicBoolean()
 

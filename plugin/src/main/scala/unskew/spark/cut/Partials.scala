@@ -8,16 +8,16 @@ import unskew.spark.exec.Unpack
 import unskew.spark.region.{AggregateCall, AggregateCalls}
 
 /** Reads the partial results in an aggregate's shuffle, whose rows hold the keys and then each call's buffers. */
-final class Partials(of: AggregateCalls) {
-  private val columns = of.aggregate.child.output
-  private val keys = columns.take(of.keys.size)
+final class Partials(described: AggregateCalls) {
+  private val columns = described.aggregate.child.output
+  private val keys = columns.take(described.keys.size)
 
   private val buffers: Map[AggregateCall, Seq[Attribute]] = {
-    val starts = of.calls.scanLeft(keys.size)(_ + _.call.aggregateFunction.inputAggBufferAttributes.size)
-    of.calls.indices.map(at => of.calls(at) -> columns.slice(starts(at), starts(at + 1))).toMap
+    val starts = described.calls.scanLeft(keys.size)(_ + _.call.aggregateFunction.inputAggBufferAttributes.size)
+    described.calls.indices.map(at => described.calls(at) -> columns.slice(starts(at), starts(at + 1))).toMap
   }
 
-  private val (heavy, light) = of.calls.partition(_.isUnpacked)
+  private val (heavy, light) = described.calls.partition(_.isUnpacked)
 
   def boundKey: Seq[Expression] = BindReferences.bindReferences[Expression](keys, columns)
 
@@ -26,16 +26,16 @@ final class Partials(of: AggregateCalls) {
 
   /** The keys, the call's value, and `times`. */
   def unpacked(call: Int, times: Attribute, rows: SparkPlan): SparkPlan =
-    GenerateExec(unpack(of.calls(call)), keys, outer = false, Seq(of.calls(call).value.get, times), rows)
+    GenerateExec(unpack(described.calls(call)), keys, outer = false, Seq(described.calls(call).value.get, times), rows)
 
   /** The keys and the results of the other calls. It passes over the large buffers without decoding them. */
   def finished(wholePartitions: SparkPlan): SparkPlan = {
-    val aggregate = of.aggregate
+    val aggregate = described.aggregate
       .asInstanceOf[ObjectHashAggregateExec]
       .copy(
         aggregateExpressions = light.map(_.call),
         aggregateAttributes = light.map(_.result),
-        resultExpressions = of.keys ++ light.map(_.result),
+        resultExpressions = described.keys ++ light.map(_.result),
         child = ProjectExec(keys ++ light.flatMap(buffers), wholePartitions)
       )
     aggregate.setTagValue(Partials.SkipsValues, ())

@@ -9,7 +9,7 @@ import org.apache.spark.sql.execution.{ProjectExec, SparkPlan}
 import unskew.spark.exec.Unpack
 import unskew.spark.protocol.{Evidence, OrderSample, Probe, Repeats}
 import unskew.spark.region.Description
-import unskew.spark.sample.{SampledValues, SampleExec, ShuffleSample, WindowColumns}
+import unskew.spark.sample.{KeySampleExec, SampledValues, ShuffleSample, WindowColumns}
 
 /** Runs the short jobs that a decision asks for. What they find affects only a cure's speed. */
 final class Probes(description: Description, spark: SparkSession) {
@@ -29,7 +29,7 @@ final class Probes(description: Description, spark: SparkSession) {
       (window.orderSpec.map(_.child).map(Alias(_, "order")()), window.partitionSpec.map(Alias(_, "key")()))
     val sample = new ShuffleSample()
     val sampling =
-      SampleExec(key.map(_.toAttribute), WindowColumns(order.indices, Nil), ProjectExec(order ++ key, rows))(sample)
+      KeySampleExec(key.map(_.toAttribute), WindowColumns(order.indices, Nil), ProjectExec(order ++ key, rows))(sample)
     Builder.prepared(sampling).execute().count()
     OrderSample(node, order.size, SampledValues.orders(sample.summary.keys, order.indices.zip(order.map(_.dataType))))
   }

@@ -16,7 +16,7 @@ import org.apache.spark.sql.execution.{LeafExecNode, SparkPlan, SparkPlanner, Sp
 import org.apache.spark.sql.execution.exchange.{BroadcastExchangeExec, EnsureRequirements, ShuffleExchangeExec}
 import org.apache.spark.sql.types.{BooleanType, DataType}
 import unskew.spark.SparkDefaults
-import unskew.spark.exec.{ConcatExec, Hidden, OwnBroadcastExec, OwnShuffleExec, Plans}
+import unskew.spark.exec.{ConcatExec, CureBroadcastExec, CureShuffleExec, Hidden, Plans}
 import unskew.spark.protocol.Recipe
 import unskew.spark.region.UserExpression
 
@@ -48,8 +48,8 @@ object RecipePlanner {
     physical.transformUp {
       case PlannedInputExec(rows)           => rows
       case union: UnionExec                 => ConcatExec(union.output, Nil, union.children)
-      case shuffle: ShuffleExchangeExec     => OwnShuffleExec(None, shuffle)
-      case broadcast: BroadcastExchangeExec => OwnBroadcastExec(broadcast)
+      case shuffle: ShuffleExchangeExec     => CureShuffleExec(None, shuffle)
+      case broadcast: BroadcastExchangeExec => CureBroadcastExec(broadcast)
     }
   }
 
@@ -113,8 +113,8 @@ object RecipePlanner {
 
   /** Spark's own planner, without the strategies that an extension or the user has added. */
   private def planner(spark: SparkSession): SparkPlanner = {
-    val sessions = spark.sessionState.planner
-    new SparkPlanner(sessions.session, sessions.experimentalMethods) {
+    val sessionPlanner = spark.sessionState.planner
+    new SparkPlanner(sessionPlanner.session, sessionPlanner.experimentalMethods) {
       override def strategies: Seq[SparkStrategy] =
         Inputs +: super.strategies.filterNot(experimentalMethods.extraStrategies.contains)
     }

@@ -29,7 +29,9 @@ case class ConcatExec(output: Seq[Attribute], wantedOrdering: Seq[SortOrder], ch
   }
 
   private def allSortBy(key: SortOrder, equal: Expression): Boolean =
-    children.forall(_.outputOrdering.exists(own => own.satisfies(key) && own.children.exists(_.semanticEquals(equal))))
+    children.forall(
+      _.outputOrdering.exists(order => order.satisfies(key) && order.children.exists(_.semanticEquals(equal)))
+    )
 
   override protected def stringArgs: Iterator[Any] = Iterator.empty
   override protected def withNewChildrenInternal(newChildren: IndexedSeq[SparkPlan]): SparkPlan =

@@ -10,14 +10,14 @@ import org.apache.spark.sql.execution.exchange.ShuffleExchangeLike
 final class GroupedRows(rows: RDD[InternalRow], @transient groups: Seq[Seq[Int]])
     extends RDD[InternalRow](rows.sparkContext, Seq(new GroupedRows.Dependency(rows, groups))) {
   override protected def getPartitions: Array[Partition] =
-    groups.zipWithIndex.map { case (group, index) => GroupedRows.Task(index, group.map(rows.partitions(_))) }.toArray
+    groups.zipWithIndex.map { case (group, index) => GroupedRows.Group(index, group.map(rows.partitions(_))) }.toArray
 
   override def compute(task: Partition, context: TaskContext): Iterator[InternalRow] =
-    task.asInstanceOf[GroupedRows.Task].parts.iterator.flatMap(rows.iterator(_, context))
+    task.asInstanceOf[GroupedRows.Group].parts.iterator.flatMap(rows.iterator(_, context))
 }
 
 object GroupedRows {
-  private final case class Task(index: Int, parts: Seq[Partition]) extends Partition
+  private final case class Group(index: Int, parts: Seq[Partition]) extends Partition
 
   private final class Dependency(rows: RDD[InternalRow], @transient groups: Seq[Seq[Int]])
       extends NarrowDependency(rows) {

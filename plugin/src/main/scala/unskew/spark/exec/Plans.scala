@@ -21,5 +21,5 @@ object Plans {
   }
 
   def shuffled(rows: SparkPlan, by: Partitioning, tasks: Option[Seq[Seq[Int]]] = None): SparkPlan =
-    OwnShuffleExec(tasks, ShuffleExchangeExec(by, rows))
+    CureShuffleExec(tasks, ShuffleExchangeExec(by, rows))
 }

@@ -20,10 +20,10 @@ case class ZipExec(output: Seq[Attribute], children: Seq[SparkPlan]) extends Spa
 
   override protected def doExecute(): RDD[InternalRow] = {
     val inputs = children.map(_.execute())
-    val each = inputs.head.getNumPartitions
+    val tasksPerChild = inputs.head.getNumPartitions
     new GroupedRows(
       new UnionRDD(sparkContext, inputs),
-      Vector.tabulate(each)(task => inputs.indices.map(_ * each + task))
+      Vector.tabulate(tasksPerChild)(task => inputs.indices.map(_ * tasksPerChild + task))
     )
   }
 }

@@ -13,7 +13,7 @@ object Blocks {
     * @param totals
     *   the partitions, each with its bytes
     */
-  def inRuns(sizes: IndexedSeq[Int => Long], totals: Seq[(Int, Long)], runs: Int): Seq[protocol.Blocks] = {
+  def inRuns(sizes: IndexedSeq[Int => Long], totals: Seq[(Int, Long)], runs: Int): Seq[protocol.BlockRuns] = {
     val all = totals.map { case (partition, bytes) => new Runs(partition, bytes / runs + 1) }.toArray
     // A map task's sizes lie together in memory, so each is read for all partitions at once.
     for (map <- sizes.indices) {
@@ -35,9 +35,9 @@ object Blocks {
       open += size
     }
 
-    def closed(maps: Int): protocol.Blocks = {
+    def closed(maps: Int): protocol.BlockRuns = {
       close(maps)
-      protocol.Blocks(partition, ends.toVector, bytes.toVector)
+      protocol.BlockRuns(partition, ends.toVector, bytes.toVector)
     }
 
     private def close(end: Int): Unit = {

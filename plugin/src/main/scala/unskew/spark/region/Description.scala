@@ -13,7 +13,7 @@ import org.apache.spark.sql.execution.python.{ArrowEvalPythonExec, EvalPythonExe
 import org.apache.spark.sql.execution.window.{WindowExec, WindowGroupLimitExec}
 import org.apache.spark.sql.unskew.Internals
 import unskew.spark.protocol
-import unskew.spark.protocol.{Evidence, Operator, Side, Wanted}
+import unskew.spark.protocol.{Evidence, EvidenceRequest, Operator, Side}
 import unskew.spark.sample.{Extremes, MarkShuffles}
 
 /** A region as Rust takes it, and what the positions and ids in that stand for. */
@@ -32,7 +32,7 @@ final class Description(val region: Region, finished: ShuffleQueryStageExec => O
   val aggregates: Map[Node, AggregateCalls] =
     nodes
       .map(node => node -> node.plan)
-      .collect { case (node, own: BaseAggregateExec) => node -> new AggregateCalls(own) }
+      .collect { case (node, aggregate: BaseAggregateExec) => node -> new AggregateCalls(aggregate) }
       .toMap
 
   /** The shuffles below a limit or a `coalesce` need not have the same partitions. */
@@ -44,7 +44,7 @@ final class Description(val region: Region, finished: ShuffleQueryStageExec => O
     shuffles = shuffles.map(_.facts),
     nodes = nodes.map { node =>
       val columns = Values.distinct(node.plan.output).map(values.column)
-      protocol.Node(
+      protocol.RegionNode(
         node.inputs.map(nodes.indexOf(_)),
         columns,
         Lineage.expressionsOf(node.plan),
@@ -55,7 +55,7 @@ final class Description(val region: Region, finished: ShuffleQueryStageExec => O
     hasDroppedRepartition = region.hasDroppedRepartition
   )
 
-  def evidence(wanted: Wanted): Evidence = Evidence(
+  def evidence(wanted: EvidenceRequest): Evidence = Evidence(
     shuffles = shuffles.zip(wanted.blocks).map { case (shuffle, toCut) =>
       shuffle.evidence(wanted, toCut, region.tasksOf(shuffle.stage))
     },
@@ -106,23 +106,23 @@ final class Description(val region: Region, finished: ShuffleQueryStageExec => O
     case _ => false
   }
 
-  private def ofAggregate(calls: AggregateCalls, isOnKey: Boolean): protocol.Aggregate = protocol.Aggregate(
+  private def ofAggregate(calls: AggregateCalls, isOnKey: Boolean): protocol.RegionAggregate = protocol.RegionAggregate(
     keys = calls.keys.map(values.column),
     isOnKey = isOnKey,
-    calls = calls.calls.map { own =>
-      val function = own.call.aggregateFunction
-      values.call(function, None, own.result)(argument =>
-        if (argument eq function.children.head) own.value.get else argument
+    calls = calls.calls.map { aggregateCall =>
+      val function = aggregateCall.call.aggregateFunction
+      values.call(function, None, aggregateCall.result)(argument =>
+        if (argument eq function.children.head) aggregateCall.value.get else argument
       )
     },
     canUnpack = calls.canUnpack,
     unpackedArguments = Lineage.uses(calls.calls.filter(_.isUnpacked).flatMap(_.call.aggregateFunction.children))
   )
 
-  private def ofJoin(join: ShuffledJoin): protocol.Join = {
+  private def ofJoin(join: ShuffledJoin): protocol.RegionJoin = {
     val hints = join.logicalLink.toSeq.collect { case logical: Join => logical.hint }
     val ofSides = hints.flatMap(hint => Seq[Side](Side.Left, Side.Right).zip(Seq(hint.leftHint, hint.rightHint)))
-    protocol.Join(
+    protocol.RegionJoin(
       joinType = join.joinType match {
         case _: InnerLike => protocol.JoinType.Inner
         case LeftOuter    => protocol.JoinType.Left
@@ -146,14 +146,14 @@ final class Description(val region: Region, finished: ShuffleQueryStageExec => O
     )
   }
 
-  private def ofWindow(node: Node): protocol.Window = {
+  private def ofWindow(node: Node): protocol.RegionWindow = {
     val (window, calls) = (windows(node).window, windows(node).calls)
     val keys = Description.alternatives(window.child.outputPartitioning).flatMap(MarkShuffles.keyOf(_))
     val key = keys.find(ExpressionSet(_) == ExpressionSet(window.partitionSpec))
     def described(argument: Expression => Expression) = calls.map { case (call, result) =>
       values.call(call.windowFunction, Some(call.windowSpec.frameSpecification), result)(argument)
     }
-    protocol.Window(
+    protocol.RegionWindow(
       partitionBy = key.getOrElse(window.partitionSpec).map(values.value),
       isOnKey = key.nonEmpty,
       orderBy = window.orderSpec.map(values.sortKey),
@@ -175,7 +175,7 @@ final class Description(val region: Region, finished: ShuffleQueryStageExec => O
   }
 
   /** A filter such as `rank <= 2000`, right above a window that only ranks. */
-  private def top(node: Node): Option[protocol.Top] = {
+  private def top(node: Node): Option[protocol.RankLimit] = {
     val calls = windows(node).calls
     val onlyRanks = calls.map(_._1.windowFunction).forall {
       case _: RowNumber | _: Rank | _: DenseRank => true
@@ -183,9 +183,9 @@ final class Description(val region: Region, finished: ShuffleQueryStageExec => O
     }
     val parent = nodes.find(_.inputs.contains(node)).map(_.plan).orElse(region.above.headOption)
     val filter = parent.collect { case filter: FilterExec if onlyRanks && filter.condition.deterministic => filter }
-    val bounds = filter.toSeq.flatMap(own => splitConjunctivePredicates(own.condition)).flatMap(Lineage.upperBound)
+    val bounds = filter.toSeq.flatMap(above => splitConjunctivePredicates(above.condition)).flatMap(Lineage.upperBound)
     val tops = bounds.map { case (rank, most) =>
-      protocol.Top(calls.indexWhere(_._2.exprId == rank.exprId), most.max(0).toLong)
+      protocol.RankLimit(calls.indexWhere(_._2.exprId == rank.exprId), most.max(0).toLong)
     }
     tops.filter(_.call >= 0).sortBy(_.rows).headOption
   }
@@ -196,6 +196,6 @@ object Description {
   /** A partitioning under each name that its key has by now. */
   def alternatives(partitioning: Partitioning): Seq[Partitioning] = partitioning match {
     case all: PartitioningCollection => all.partitionings.flatMap(alternatives)
-    case one                         => Seq(one)
+    case single                      => Seq(single)
   }
 }

@@ -22,7 +22,7 @@ private[region] object Errors {
   }
 
   def isChecked(call: Expression): Boolean =
-    hasOwnAnsiMode(call) || !(call +: call.children).forall(hasPlainType) || (call match {
+    isInAnsiMode(call) || !(call +: call.children).forall(hasPlainType) || (call match {
       case _: Abs | _: UnaryMinus | _: RoundBase => isLongDecimal(call.dataType)
       case cast: Cast                            => isDateToTimestamp(cast)
       case _                                     => false
@@ -45,7 +45,7 @@ private[region] object Errors {
     protocol.Function(name, returnsFloat = false, isBuiltIn = true, isAggregate = false, hasRowFrame = false, isChecked)
 
   /** A view keeps the mode that it was made in. Only a call that can fail keeps its place in the query's text. */
-  private def hasOwnAnsiMode(call: Expression): Boolean = call match {
+  private def isInAnsiMode(call: Expression): Boolean = call match {
     case abs: Abs                     => abs.failOnError
     case minus: UnaryMinus            => minus.failOnError
     case failing: SupportQueryContext => failing.getContextOrNull() != null

@@ -13,14 +13,14 @@ import org.apache.spark.sql.unskew.Internals
 import org.apache.spark.unsafe.types.UTF8String
 import unskew.spark.protocol
 import unskew.spark.protocol.Origin
-import unskew.spark.sample.{Extremes, KeyTally, MarkShuffles, SampledValues, SampleExec}
+import unskew.spark.sample.{Extremes, KeySampleExec, KeyTally, MarkShuffles, SampledValues}
 
 /** A shuffle that has run, with its sample. */
 final class FinishedShuffle private (
     val stage: ShuffleQueryStageExec,
     val partitionBytes: Array[Long],
     exchange: ShuffleExchangeExec,
-    node: SampleExec
+    node: KeySampleExec
 ) {
   private val summary = node.sample.summary
   private val keyTypes = node.key.map(_.dataType)
@@ -55,7 +55,7 @@ final class FinishedShuffle private (
     *   what each of Spark's own tasks reads of it
     */
   def evidence(
-      wanted: protocol.Wanted,
+      wanted: protocol.EvidenceRequest,
       toCut: Seq[Int],
       sparksTasks: Seq[ShufflePartitionSpec]
   ): protocol.ShuffleEvidence = {
@@ -70,7 +70,7 @@ final class FinishedShuffle private (
       keys = placedKeys.collect { case (key, _) if keys(key.id) => keyEvidence(key) },
       blocks = if (totals.isEmpty) Nil else Blocks.inRuns(Internals.blockSizes(id), totals, wanted.runs),
       splits = pieces.groupBy(_.reducerIndex).toSeq.map { case (partition, all) =>
-        protocol.Split(partition, all.size, all.map(_.dataSize).max.toDouble / all.map(_.dataSize).sum.max(1))
+        protocol.AqeSplit(partition, all.size, all.map(_.dataSize).max.toDouble / all.map(_.dataSize).sum.max(1))
       },
       lineage = Lineage.below(stage),
       hasChecksums = Internals.hasChecksums(exchange),
@@ -116,7 +116,7 @@ final class FinishedShuffle private (
     }
     val variety =
       key.variety.toSeq.flatMap(seen => stage.output.zip(seen.distinctValues)).map { case (column, distinct) =>
-        protocol.Variety(column.exprId.id, distinct)
+        protocol.ColumnVariety(column.exprId.id, distinct)
       }
     protocol.KeyEvidence(key.id, values, shown, hasInvalidText, variety)
   }
@@ -138,7 +138,7 @@ object FinishedShuffle {
   def of(stage: ShuffleQueryStageExec): Option[FinishedShuffle] = stage.shuffle match {
     case exchange: ShuffleExchangeExec if stage.isMaterialized =>
       for {
-        node <- Some(exchange.child).collect { case node: SampleExec => node }
+        node <- Some(exchange.child).collect { case node: KeySampleExec => node }
         partitionBytes <- Internals.partitionBytes(stage)
       } yield new FinishedShuffle(stage, partitionBytes, exchange, node)
     case _ => None

@@ -19,19 +19,19 @@ import org.apache.spark.sql.execution.window.{WindowExecBase, WindowGroupLimitEx
 import org.apache.spark.sql.types.{DoubleType, FloatType}
 import unskew.spark.exec.CutExec
 import unskew.spark.protocol
-import unskew.spark.protocol.{Definition, EarlierNode, Expressions, UpperBound, Uses}
-import unskew.spark.sample.SampleExec
+import unskew.spark.protocol.{Definition, Expressions, UpperBound, UpstreamNode, Uses}
+import unskew.spark.sample.KeySampleExec
 
 /** What a plan's nodes read and call, by name. Rust judges from that which values repeat on a retry. */
 object Lineage extends PredicateHelper {
 
   /** All that may run again if a stage's output is lost, each node after its inputs. */
-  def below(stage: SparkPlan): Seq[EarlierNode] = {
+  def below(stage: SparkPlan): Seq[UpstreamNode] = {
     val seen = Collections.newSetFromMap(new IdentityHashMap[SparkPlan, java.lang.Boolean]())
-    val nodes = mutable.ArrayBuffer.empty[EarlierNode]
+    val nodes = mutable.ArrayBuffer.empty[UpstreamNode]
     def add(plan: SparkPlan): Unit = if (seen.add(plan)) {
       sourcesOf(plan).foreach(add)
-      nodes += EarlierNode(plan.nodeName, runsRdd(plan), expressionsOf(plan))
+      nodes += UpstreamNode(plan.nodeName, runsRdd(plan), expressionsOf(plan))
     }
     add(stage)
     nodes.toVector
@@ -64,7 +64,7 @@ object Lineage extends PredicateHelper {
       case sort: SortExec              => defining(sort.sortOrder.map(key => definition(Nil, Seq(key))))
       case join: BaseJoinExec          => defining(Errors.ofSecondMatch(join).map(Definition(Nil, _)), join.expressions)
       // These change no value, and leave it to a later node which rows there are.
-      case _: LeafExecNode | _: Exchange | _: WindowGroupLimitExec | _: CollectMetricsExec | _: SampleExec |
+      case _: LeafExecNode | _: Exchange | _: WindowGroupLimitExec | _: CollectMetricsExec | _: KeySampleExec |
           _: CutExec =>
         defining(Nil)
       case _ => defining(Nil, plan.expressions)

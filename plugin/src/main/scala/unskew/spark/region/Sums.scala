@@ -25,12 +25,12 @@ private[region] final class Sums(region: Region, measured: Attribute => Option[E
   /** A chain of projections may read each column several times. */
   private val known = mutable.Map.empty[ExprId, Seq[Double]]
 
-  def afterWindows: Seq[protocol.Sum] = for {
+  def afterWindows: Seq[protocol.SumAfterWindow] = for {
     aggregate <- nodes.collect { case node: BaseAggregateExec if node.exists(_.isInstanceOf[WindowExecBase]) => node }
     sum <- MarkShuffles.sumsOfWholeNumbers(aggregate)
     ends = endsOf(sum.child)
     if ends.nonEmpty
-  } yield protocol.Sum(Lineage.uses(Seq(sum)).functions.head, ends.min.toLong, ends.max.toLong)
+  } yield protocol.SumAfterWindow(Lineage.uses(Seq(sum)).functions.head, ends.min.toLong, ends.max.toLong)
 
   /** Numbers between which its values are seen to lie. There are none if it is always NULL. */
   private def endsOf(value: Expression): Seq[Double] = value match {

@@ -50,21 +50,21 @@ final class Values(largestValue: Attribute => Option[Long]) {
   /** `argument` gives what to read in place of each of the function's own. */
   def call(call: Expression, frame: Option[WindowFrame], output: Attribute)(
       argument: Expression => Expression
-  ): protocol.Call = {
+  ): protocol.RegionCall = {
     val (function, isPlain) = call match {
       case aggregate: AggregateExpression =>
         aggregate.aggregateFunction -> (!aggregate.isDistinct && aggregate.filter.isEmpty)
       case _ => call -> true
     }
     val (name, arguments, ignoresNulls) = Values.inSql(function)
-    val hasOwnFrame = call.isInstanceOf[WindowFunction] && !call.isInstanceOf[NthValue]
-    protocol.Call(
+    val hasImplicitFrame = call.isInstanceOf[WindowFunction] && !call.isInstanceOf[NthValue]
+    protocol.RegionCall(
       name = name,
-      arguments = arguments.filter(_ => isPlain).map(_.map(own => value(argument(own)))),
+      arguments = arguments.filter(_ => isPlain).map(_.map(original => value(argument(original)))),
       ignoresNulls = ignoresNulls,
       frame = frame.collect {
-        case own: SpecifiedWindowFrame if !hasOwnFrame =>
-          protocol.Frame(own.frameType == RowFrame, bound(own.lower), bound(own.upper), own.sql)
+        case spec: SpecifiedWindowFrame if !hasImplicitFrame =>
+          protocol.Frame(spec.frameType == RowFrame, bound(spec.lower), bound(spec.upper), spec.sql)
       },
       largestArgument = MarkShuffles.summedColumn(function).flatMap(largestValue),
       output = column(output)

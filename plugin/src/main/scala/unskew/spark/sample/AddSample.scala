@@ -13,7 +13,7 @@ final class AddSample(spark: SparkContext) extends Rule[SparkPlan] {
     (plan, plan.getTagValue(MarkShuffles.Mark)) match {
       case (shuffle: ShuffleExchangeExec, Some(columns)) if !shuffle.child.supportsColumnar =>
         val key = MarkShuffles.keyOf(shuffle.outputPartitioning).get
-        shuffle.withNewChildren(Seq(SampleExec(key, columns, shuffle.child)(new ShuffleSample())))
+        shuffle.withNewChildren(Seq(KeySampleExec(key, columns, shuffle.child)(new ShuffleSample())))
       case _ => plan
     }
   }
@@ -24,7 +24,7 @@ final class AddSample(spark: SparkContext) extends Rule[SparkPlan] {
       Log.once("streaming queries are left alone")
     } else if (!conf.adaptiveExecutionEnabled && shuffles.nonEmpty) {
       Log.once("a query without AQE is left alone, as where spark.sql.adaptive.enabled is false")
-    } else if (shuffles.exists(own => own.supportsColumnar || !own.isInstanceOf[ShuffleExchangeExec])) {
+    } else if (shuffles.exists(shuffle => shuffle.supportsColumnar || !shuffle.isInstanceOf[ShuffleExchangeExec])) {
       Log.once("columnar shuffles, and others that are not Spark's own, are left alone")
     }
   }

@@ -32,7 +32,7 @@ final class MarkShuffles(spark: SparkContext) extends Rule[SparkPlan] {
       if (Settings.watches(spark, conf)) {
         val all = wanted(plan, windows = Nil, aggregates = Nil)
         val belowWindows = all.filterNot(_.columns.isEmpty)
-        for (Wanted(shuffle, columns) <- all) {
+        for (Target(shuffle, columns) <- all) {
           // Spark runs equal shuffles once, so each is sampled for the readers of all.
           val equal = belowWindows.filter(other => (other.shuffle ne shuffle) && other.shuffle.sameResult(shuffle))
           shuffle.setTagValue(Mark, equal.foldLeft(columns)(_ ++ _.columns))
@@ -46,7 +46,7 @@ final class MarkShuffles(spark: SparkContext) extends Rule[SparkPlan] {
 object MarkShuffles {
   val Mark: TreeNodeTag[WindowColumns] = TreeNodeTag("unskew.windowColumns")
 
-  private final case class Wanted(shuffle: ShuffleExchangeExec, columns: WindowColumns)
+  private final case class Target(shuffle: ShuffleExchangeExec, columns: WindowColumns)
 
   /** `None` for a partitioning that no key decides. */
   def keyOf(partitioning: Partitioning): Option[Seq[Expression]] = partitioning match {
@@ -71,10 +71,10 @@ object MarkShuffles {
 
   private def holdsWholeNumbers(column: Attribute): Boolean = Seq(IntegerType, LongType).contains(column.dataType)
 
-  private def wanted(plan: SparkPlan, windows: List[WindowExecBase], aggregates: List[BaseAggregateExec]): Seq[Wanted] =
+  private def wanted(plan: SparkPlan, windows: List[WindowExecBase], aggregates: List[BaseAggregateExec]): Seq[Target] =
     plan match {
       case shuffle: ShuffleExchangeExec if canSample(shuffle, windows) =>
-        Wanted(shuffle, columnsFor(shuffle, windows, aggregates)) +: wanted(shuffle.child, Nil, Nil)
+        Target(shuffle, columnsFor(shuffle, windows, aggregates)) +: wanted(shuffle.child, Nil, Nil)
       case exchange: Exchange           => wanted(exchange.child, Nil, Nil)
       case window: WindowExecBase       => wanted(window.child, window :: windows, aggregates)
       case aggregate: BaseAggregateExec => wanted(aggregate.child, windows, aggregate :: aggregates)
@@ -107,7 +107,7 @@ object MarkShuffles {
     case partial: BaseAggregateExec =>
       partial.aggregateExpressions
         .map(_.aggregateFunction)
-        .exists(own => own.isInstanceOf[Collect[_]] || Unpack.knows(own))
+        .exists(function => function.isInstanceOf[Collect[_]] || Unpack.knows(function))
     case _ => false
   }
 }

@@ -36,14 +36,14 @@ final case class TaskKey(
 final case class Variety(rows: Int, distinctValues: Array[Int])
 
 /** What to read of a shuffle's rows. The expressions are bound, and `summed` has positions among `types`. */
-final case class Sampled(key: Seq[Expression], order: Seq[Expression], summed: Array[Int], types: Array[DataType])
+final case class SampleSpec(key: Seq[Expression], order: Seq[Expression], summed: Array[Int], types: Array[DataType])
 
 /** Keeps a uniform sample of a task's rows, and its largest few.
   *
   * It is Li's Algorithm L, which draws the distance to the next row that it keeps. Any other row costs a few
   * comparisons: of a million rows, a sample of 512 evaluates about 4,400 keys.
   */
-final class Sampler(rows: Iterator[InternalRow], sampled: Sampled, task: Int, tasks: Int, sample: ShuffleSample)
+final class Sampler(rows: Iterator[InternalRow], sampled: SampleSpec, task: Int, tasks: Int, sample: ShuffleSample)
     extends Iterator[InternalRow] {
   import Sampler._
   import sampled.{key, order, types}
@@ -54,8 +54,8 @@ final class Sampler(rows: Iterator[InternalRow], sampled: Sampled, task: Int, ta
   private lazy val keyOf = InterpretedUnsafeProjection.createProjection(key)
   private lazy val orderOf = InterpretedUnsafeProjection.createProjection(order)
   private val random = new SplittableRandom(task)
-  private val kept = new Array[Row](capacity)
-  private val large = mutable.PriorityQueue.empty[Row](Ordering.by[Row, Int](-_.bytes))
+  private val kept = new Array[KeptRow](capacity)
+  private val large = mutable.PriorityQueue.empty[KeptRow](Ordering.by[KeptRow, Int](-_.bytes))
 
   private[this] val summed = sampled.summed
   private[this] val leastValues = Array.fill(summed.length)(Extremes.Empty.least)
@@ -65,7 +65,7 @@ final class Sampler(rows: Iterator[InternalRow], sampled: Sampled, task: Int, ta
   private[this] var largest = 0
   private[this] var largeAbove = LargeRowBytes
   private[this] var nextToKeep = if (capacity > 0) 0L else -1L
-  private[this] var chance = 1.0
+  private[this] var keepProbability = 1.0
   private[this] var isReported = false
 
   override def hasNext: Boolean = rows.hasNext || {
@@ -112,8 +112,8 @@ final class Sampler(rows: Iterator[InternalRow], sampled: Sampled, task: Int, ta
     kept(slot) = read(row, size, isCompared = slot < ComparedRows)
     nextToKeep += 1
     if (nextToKeep >= capacity) {
-      chance *= math.exp(math.log(uniform()) / capacity)
-      nextToKeep += (math.log(uniform()) / math.log1p(-chance)).toLong
+      keepProbability *= math.exp(math.log(uniform()) / capacity)
+      nextToKeep += (math.log(uniform()) / math.log1p(-keepProbability)).toLong
     }
   }
 
@@ -125,11 +125,11 @@ final class Sampler(rows: Iterator[InternalRow], sampled: Sampled, task: Int, ta
   }
 
   /** If the key raises an error, the shuffle will raise it too, in Spark's own words. */
-  private def read(row: InternalRow, size: Int, isCompared: Boolean): Row =
+  private def read(row: InternalRow, size: Int, isCompared: Boolean): KeptRow =
     try {
       val sortKeys = if (order.isEmpty) null else unlessOver(MaxOrderBytes, orderOf(row))
-      Row(seen, size, unlessOver(MaxKeyBytes, keyOf(row)), sortKeys, if (isCompared) hashesOf(row) else null)
-    } catch { case NonFatal(_) => Row(seen, size, null, null, null) }
+      KeptRow(seen, size, unlessOver(MaxKeyBytes, keyOf(row)), sortKeys, if (isCompared) hashesOf(row) else null)
+    } catch { case NonFatal(_) => KeptRow(seen, size, null, null, null) }
 
   private def hashesOf(row: InternalRow): Array[Int] = Array.tabulate(types.length.min(ComparedColumns)) { column =>
     row.get(column, types(column)) match {
@@ -138,7 +138,7 @@ final class Sampler(rows: Iterator[InternalRow], sampled: Sampled, task: Int, ta
     }
   }
 
-  private def varietyOf(rows: Array[Row]): Option[Variety] =
+  private def varietyOf(rows: Array[KeptRow]): Option[Variety] =
     Some(rows.map(_.hashes).filter(_ != null)).filter(_.length >= FewestComparedRows).map { hashes =>
       Variety(hashes.length, Array.tabulate(hashes.head.length)(column => hashes.map(_(column)).distinct.length))
     }
@@ -156,8 +156,8 @@ final class Sampler(rows: Iterator[InternalRow], sampled: Sampled, task: Int, ta
       TaskKey(value, drawn.length, drawnBytes, largeRows.length, largeBytes, orders, varietyOf(drawn))
     }
     var room = MaxKeyBytes.min(LongKeyBytesPerShuffle / tasks) + KeyBytesPerRow * capacity
-    val fitting = byKey.sortBy(own => (-own.largeBytes, -own.hits)).takeWhile { own =>
-      room -= own.key.getSizeInBytes
+    val fitting = byKey.sortBy(taskKey => (-taskKey.largeBytes, -taskKey.hits)).takeWhile { taskKey =>
+      room -= taskKey.key.getSizeInBytes
       room >= 0
     }
     val weight = if (hits.isEmpty) 0 else (seen - large.size).toDouble / hits.length
@@ -169,7 +169,7 @@ final class Sampler(rows: Iterator[InternalRow], sampled: Sampled, task: Int, ta
 object Sampler {
 
   /** `key` and `order` are null where they are too long. Only a few rows have `hashes`, one for each column. */
-  private final case class Row(position: Long, bytes: Int, key: UnsafeRow, order: UnsafeRow, hashes: Array[Int])
+  private final case class KeptRow(position: Long, bytes: Int, key: UnsafeRow, order: UnsafeRow, hashes: Array[Int])
 
   /** Over all tasks. A key with a thousandth of the rows then has about 32 hits. */
   private val RowsPerShuffle = 32768

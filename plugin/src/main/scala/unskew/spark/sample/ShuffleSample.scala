@@ -121,7 +121,7 @@ object ShuffleSample {
     /** It keeps the largest keys, and frees the rest. */
     lazy val summary: SampleSummary = synchronized {
       val scale = if (rowsOfSamplingTasks == 0) 1.0 else rows.toDouble / rowsOfSamplingTasks
-      val pairs = tallies.valuesIterator.map(own => own.sampledRows * own.sampledRows - own.squaredWeights).sum
+      val pairs = tallies.valuesIterator.map(tally => tally.sampledRows * tally.sampledRows - tally.squaredWeights).sum
       val all =
         SampleSummary(
           rows,
@@ -134,7 +134,7 @@ object ShuffleSample {
           Nil
         )
       def share(key: KeyTally) = (all.rowsOf(key).toDouble / rows.max(1)).max(all.bytesOf(key).toDouble / bytes.max(1))
-      val repeated = tallies.valuesIterator.filter(own => own.hits > 1 || own.largeRows > 0).toVector
+      val repeated = tallies.valuesIterator.filter(tally => tally.hits > 1 || tally.largeRows > 0).toVector
       tallies = mutable.HashMap.empty
       room = 0
       all.copy(keys = repeated.sortWith(share(_) > share(_)).take(MaxKeys))

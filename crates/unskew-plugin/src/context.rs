@@ -6,14 +6,14 @@ use crate::session::Session;
 use crate::survey::Survey;
 
 #[derive(Clone, Copy)]
-pub struct Case<'a> {
+pub struct DecisionContext<'a> {
     pub region: &'a Region,
     pub evidence: &'a Evidence,
     pub session: &'a Session,
     pub survey: &'a Survey,
 }
 
-impl Case<'_> {
+impl DecisionContext<'_> {
     pub fn work(self, node: usize, partition: usize) -> u64 {
         self.survey.work(self.region, node, partition)
     }

@@ -9,7 +9,7 @@ import org.apache.spark.sql.execution.{SparkPlan, UnaryExecNode}
 import unskew.spark.region.Lineage
 
 /** Passes its rows on to a shuffle, and samples their keys on the way. It leaves the generated code below as it was. */
-case class SampleExec(key: Seq[Expression], columns: WindowColumns, child: SparkPlan)(
+case class KeySampleExec(key: Seq[Expression], columns: WindowColumns, child: SparkPlan)(
     @transient val sample: ShuffleSample
 ) extends UnaryExecNode {
   override def nodeName: String = "UnskewSample"
@@ -29,13 +29,13 @@ case class SampleExec(key: Seq[Expression], columns: WindowColumns, child: Spark
     val boundKey = BindReferences.bindReferences(if (samplesKey) key else Nil, output)
     val boundOrder = BindReferences.bindReferences[Expression](columns.sorted.map(output), output)
     if (!sample.isRegistered) sparkContext.register(sample)
-    val sampled = Sampled(boundKey, boundOrder, columns.summed.toArray, output.map(_.dataType).toArray)
+    val sampled = SampleSpec(boundKey, boundOrder, columns.summed.toArray, output.map(_.dataType).toArray)
     new SampledRows(child.execute(), sampled, sample)
   }
 }
 
 /** `mapPartitions` would do, but has the driver read the closure's bytecode for every shuffle. */
-final class SampledRows(rows: RDD[InternalRow], sampled: Sampled, sample: ShuffleSample)
+final class SampledRows(rows: RDD[InternalRow], sampled: SampleSpec, sample: ShuffleSample)
     extends RDD[InternalRow](rows) {
   private val tasks = rows.getNumPartitions
 

@@ -19,7 +19,7 @@ import org.apache.spark.sql.internal.SQLConf
   * @param tasks
   *   the partitions that each task reads, if not all of them in turn
   */
-case class OwnShuffleExec(tasks: Option[Seq[Seq[Int]]], child: SparkPlan) extends UnaryExecNode {
+case class CureShuffleExec(tasks: Option[Seq[Seq[Int]]], child: SparkPlan) extends UnaryExecNode {
   override def nodeName: String = "UnskewShuffle"
   override def output: Seq[Attribute] = child.output
   override def outputPartitioning: Partitioning =
@@ -30,7 +30,7 @@ case class OwnShuffleExec(tasks: Option[Seq[Seq[Int]]], child: SparkPlan) extend
 
   override protected def doExecute(): RDD[InternalRow] = {
     val withoutChecksums = conf.clone()
-    OwnShuffleExec.Checksums.foreach(withoutChecksums.setConfString(_, "false"))
+    CureShuffleExec.Checksums.foreach(withoutChecksums.setConfString(_, "false"))
     SQLConf.withExistingConf(withoutChecksums) {
       tasks.fold(child.execute()) { all =>
         val specs = all.map(_.map(partition => CoalescedPartitionSpec(partition, partition + 1)))
@@ -40,7 +40,7 @@ case class OwnShuffleExec(tasks: Option[Seq[Seq[Int]]], child: SparkPlan) extend
   }
 }
 
-object OwnShuffleExec {
+object CureShuffleExec {
   private val Checksums =
     Seq("enabled", "enableFullRetryOnMismatch").map("spark.sql.shuffle.orderIndependentChecksum." + _)
 }
@@ -48,7 +48,7 @@ object OwnShuffleExec {
 /** Runs a broadcast that a cure has added. As for AQE's own, `spark.sql.broadcastTimeout` does not limit its wait for
   * cores.
   */
-case class OwnBroadcastExec(child: SparkPlan) extends UnaryExecNode {
+case class CureBroadcastExec(child: SparkPlan) extends UnaryExecNode {
   override def nodeName: String = "UnskewBroadcast"
   override def output: Seq[Attribute] = child.output
   override def outputPartitioning: Partitioning = child.outputPartitioning

@@ -9,15 +9,20 @@ use unskew_model::{Side, hash};
 use super::branch::Branch;
 use crate::lineage::Function;
 use crate::refusal::Refusal;
-use crate::region::{Join, Node, Operator};
+use crate::region::{Operator, RegionJoin, RegionNode};
 
 impl Branch<'_> {
     /// Fails if a function below a side may raise an error on a row that Spark's join spares it.
-    pub(super) fn require_no_spared_error(&self, at: usize, join: &Join, side: Side) -> Result<(), Refusal> {
+    pub(super) fn require_no_error_in_skipped_rows(
+        &self,
+        at: usize,
+        join: &RegionJoin,
+        side: Side,
+    ) -> Result<(), Refusal> {
         if join.join_type.keeps_unmatched(side) && !join.is_hash_join {
             return Ok(());
         }
-        let (nodes, inputs) = (&self.case.region.nodes, &self.case.region.nodes[at].inputs);
+        let (nodes, inputs) = (&self.context.region.nodes, &self.context.region.nodes[at].inputs);
         // A sort takes all of its rows at once, but a join may not even start it if the other side is empty.
         let has_other_rows = |partition: &usize| self.surely_has_rows(inputs[side.other() as usize], *partition);
         let starts_sorts = join.reads_first(side) || self.partitions.iter().all(has_other_rows);
@@ -28,7 +33,7 @@ impl Branch<'_> {
                 continue;
             }
             if let Some(function) = self.raising_function(node) {
-                return Err(Refusal::SparedRows(function.in_words()));
+                return Err(Refusal::SkippedRows(function.in_words()));
             }
             pending.extend(&node.inputs);
         }
@@ -37,16 +42,16 @@ impl Branch<'_> {
 
     /// Whether a row leaves a node in this partition, with no NULL in its key. A join looks for no other row's partners.
     fn surely_has_rows(&self, at: usize, partition: usize) -> bool {
-        let node = &self.case.region.nodes[at];
+        let node = &self.context.region.nodes[at];
         let of_input = |input: &usize| self.surely_has_rows(*input, partition);
         match &node.operator {
             Operator::Read { shuffle } => {
-                let has_one_part = self.case.evidence.shuffles[*shuffle].key_names.len() == 1;
-                let shuffle = &self.case.region.shuffles[*shuffle];
+                let has_one_part = self.context.evidence.shuffles[*shuffle].key_names.len() == 1;
+                let shuffle = &self.context.region.shuffles[*shuffle];
                 // A NULL leaves the hash at its seed, so a key of one part has all of its NULLs in one partition.
                 let has_no_nulls = has_one_part && partition != hash::partition(hash::SEED, shuffle.partitions());
                 let has_seen_a_value = shuffle.keys_in(partition).any(|key| !key.has_null);
-                has_seen_a_value || (has_no_nulls && self.case.work(at, partition) > 0)
+                has_seen_a_value || (has_no_nulls && self.context.work(at, partition) > 0)
             }
             Operator::Join(join) => {
                 Side::BOTH.into_iter().any(|side| join.keeps_all(side) && of_input(&node.inputs[side as usize]))
@@ -56,15 +61,15 @@ impl Branch<'_> {
         }
     }
 
-    fn raising_function<'n>(&self, node: &'n Node) -> Option<&'n Function> {
-        let ansi = self.case.session.is_ansi();
+    fn raising_function<'n>(&self, node: &'n RegionNode) -> Option<&'n Function> {
+        let ansi = self.context.session.is_ansi();
         let may_raise = |function: &&Function| function.may_raise(ansi);
         match &node.operator {
             // The shuffles have computed its keys for every row.
             Operator::Join(join) => {
                 let of_condition = join.condition.iter().flat_map(|condition| &condition.functions);
                 of_condition
-                    .chain(node.expressions.definitions.iter().flat_map(|own| &own.uses.functions))
+                    .chain(node.expressions.definitions.iter().flat_map(|definition| &definition.uses.functions))
                     .find(may_raise)
             }
             Operator::Window(window) => {
