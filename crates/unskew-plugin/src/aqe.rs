@@ -1,4 +1,4 @@
-//! What AQE has done about a region's skew by itself, and why no more.
+//! Judges whether AQE has dealt with a region's skew by itself, and if not, why not.
 
 use unskew_model::aqe::{Aqe, JoinFacts, SkewRule, Verdict};
 use unskew_model::units::counted;
@@ -9,10 +9,12 @@ use crate::region::{Operator, RegionJoin};
 use crate::shuffle::Origin;
 use crate::survey::LoadSource;
 
-/// Pieces with no more of a partition than this are even enough, however large: the map tasks were no smaller.
+/// The largest share of a partition that one piece may hold for the pieces to count as even. Such pieces count as even
+/// however large they are, because a piece cannot be smaller than what one map task wrote.
 pub const EVEN_SHARE: f64 = 0.25;
 
-/// `shuffle` is the one with the hot keys, and `operator` the node that they stall.
+/// Returns what AQE does about the skew. `shuffle` is the position of the shuffle that has the hot keys, and `operator`
+/// is the position of the node that the hot keys stall.
 pub fn judge(context: DecisionContext, shuffle: usize, operator: Option<usize>) -> Verdict {
     let node = operator.map(|at| (at, &context.region.nodes[at]));
     match (node, context.region.shuffles[shuffle].origin) {
@@ -55,14 +57,16 @@ fn judge_join(context: DecisionContext, at: usize, join: &RegionJoin, shuffle: u
     }
 }
 
-/// The shuffle that a join's side comes straight from, as AQE asks.
+/// Returns the shuffle that one side of a join reads directly, if Spark added that shuffle for the join. AQE splits a
+/// join only if both sides have such a shuffle.
 fn direct_shuffle(context: DecisionContext, join: usize, side: Side) -> Option<usize> {
     let nodes = &context.region.nodes;
     let Operator::Read { shuffle } = nodes[nodes[join].inputs[side as usize]].operator else { return None };
     (context.region.shuffles[shuffle].origin == Origin::Required).then_some(shuffle)
 }
 
-/// The tasks that AQE's split makes of the skewed partitions. `None` unless those are small enough.
+/// Returns the number of tasks into which AQE splits a join's skewed partitions, or `None` if any of those tasks is
+/// still too large.
 fn tasks_of_split(context: DecisionContext, join: usize) -> Option<usize> {
     let (sides, mut tasks) =
         ([direct_shuffle(context, join, Side::Left)?, direct_shuffle(context, join, Side::Right)?], 0);

@@ -1,4 +1,4 @@
-//! All that a decision about a skewed region goes by.
+//! The inputs to the decision about one skewed region, gathered in one value.
 
 use crate::evidence::Evidence;
 use crate::region::Region;
@@ -14,6 +14,7 @@ pub struct DecisionContext<'a> {
 }
 
 impl DecisionContext<'_> {
+    /// Returns the load of the task that computes `node` for one partition.
     pub fn work(self, node: usize, partition: usize) -> u64 {
         self.survey.work(self.region, node, partition)
     }

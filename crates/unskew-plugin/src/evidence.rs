@@ -1,4 +1,4 @@
-//! What the Scala half gathers only once a region is known to be skewed, and how much of it we ask for.
+//! The evidence that the Scala half gathers once a region is known to be skewed, and our request for that evidence.
 
 use std::cmp::Reverse;
 
@@ -16,16 +16,18 @@ use crate::shuffle::KeyId;
 use crate::survey::Survey;
 use crate::value::ColumnId;
 
-/// Over all partitions of a region, so that a request stays small however many map tasks there were.
+/// The number of runs of map tasks to ask for, over all of a region's partitions together. The limit keeps a request
+/// small however many map tasks there were.
 const MAX_RUNS: usize = 1 << 16;
 const FEWEST_RUNS_PER_PARTITION: usize = 32;
 
+/// The evidence that the Scala half must gather before we can decide about a skewed region.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct EvidenceRequest {
     pub skewed: Vec<usize>,
     /// For each shuffle, the partitions that we may cut.
     pub blocks: Vec<Vec<usize>>,
-    /// About how many runs of map tasks to sum each of those into.
+    /// The approximate number of runs of map tasks into which to sum the blocks of each partition in `blocks`.
     pub runs: usize,
     /// The keys whose values we need.
     pub keys: Vec<KeyId>,
@@ -34,13 +36,13 @@ pub struct EvidenceRequest {
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Evidence {
-    /// One for each of the region's shuffles.
+    /// The evidence about each of the region's shuffles, in the region's order.
     pub shuffles: Vec<ShuffleEvidence>,
-    /// What gets the region's rows, the nearest first.
+    /// The readers of the region's rows, with the nearest reader first.
     pub readers: Vec<Reader>,
     pub order_samples: Vec<OrderSample>,
     pub repeats: Vec<Repeats>,
-    /// Those after a window, in the region or among its readers.
+    /// The sums that aggregates compute after a window, in the region or among the region's readers.
     pub sums: Vec<SumAfterWindow>,
 }
 
@@ -50,18 +52,20 @@ pub struct ShuffleEvidence {
     pub id: u32,
     pub rows_metric: u64,
     pub key_names: Vec<String>,
-    /// The parts of its key that are plain columns.
+    /// The parts of the shuffle's key that are plain columns.
     pub key_columns: Vec<ColumnId>,
     pub keys: Vec<KeyEvidence>,
     pub blocks: Vec<BlockRuns>,
-    /// The partitions that AQE has cut.
+    /// The partitions of the shuffle that AQE has split.
     pub splits: Vec<AqeSplit>,
-    /// All that a retry of its map tasks may run again, each node after its inputs.
+    /// Every plan node that a retry of the shuffle's map tasks may run again. Each node comes after its inputs.
     pub lineage: Vec<UpstreamNode>,
-    /// If a retried map task writes other rows, Spark notices, and runs the later stages again or ends the job.
+    /// Whether Spark's shuffle checksums are on. With checksums, Spark notices when a retried map task writes different
+    /// rows, and then runs the later stages again or ends the job.
     pub has_checksums: bool,
     pub is_indeterminate: bool,
-    /// Its map tasks' rows come from an `ORDER BY` or a window over all rows, whose order a shuffle into one partition hands on.
+    /// Whether the rows of the shuffle's map tasks come from an `ORDER BY` or from a window over all rows. A shuffle
+    /// into one partition preserves that order.
     pub follows_sort: bool,
 }
 
@@ -70,11 +74,12 @@ pub struct ShuffleEvidence {
 pub struct KeyEvidence {
     pub id: KeyId,
     pub values: KeyValues,
-    /// One for each of the key's names, after Spark's redaction.
+    /// The key's values as a report may show them: one for each of the shuffle's `key_names`, after Spark's redaction.
     pub shown: KeyValues,
-    /// Its `values` then differ from the bytes in the rows.
+    /// Whether the key holds text that is not valid UTF-8, in which case `values` differs from the bytes in the rows.
     pub has_invalid_text: bool,
-    /// How much a few of its rows differ. Empty if no map task kept enough of them.
+    /// The number of distinct values in each column, among a few of the key's rows. The list is empty if no map task
+    /// sampled enough of the key's rows.
     pub variety: Vec<ColumnVariety>,
 }
 
@@ -85,17 +90,19 @@ pub struct ColumnVariety {
     pub distinct_values: usize,
 }
 
-/// What the map tasks wrote to one partition, summed over runs of neighbours that follow each other from the first.
+/// The sizes of the shuffle blocks of one partition, summed over runs of neighbouring map tasks. The first run starts
+/// at map task 0, and each later run starts where the run before it ends.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct BlockRuns {
     pub partition: usize,
-    /// The map task after each run's last.
+    /// For each run, the index of the map task that follows the run's last map task.
     pub ends: Vec<usize>,
-    /// Compressed.
+    /// For each run, the size of its blocks in bytes, after compression.
     pub bytes: Vec<u64>,
 }
 
+/// How AQE has split one partition.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct AqeSplit {
@@ -104,23 +111,24 @@ pub struct AqeSplit {
     pub largest_share: f64,
 }
 
-/// A window's leading sort keys, in an even draw of the skewed partitions' rows.
+/// The values of a window's leading sort keys, in a uniform sample of the skewed partitions' rows.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct OrderSample {
     pub node: usize,
-    /// How many of the sort keys were sampled.
+    /// The number of leading sort keys that were sampled.
     pub sort_keys: usize,
-    /// Empty if many of their values were too long to keep.
+    /// The sort keys' values in each sampled row. The list is empty if many of the values were too long to keep.
     pub rows: Vec<KeyValues>,
 }
 
-/// How often the values of a few map tasks repeat, for the call of an aggregate in which they do so the least.
+/// How often an aggregate's input values repeat in the output of a few map tasks. The counts are for the aggregate's
+/// call whose values repeat the least.
 #[derive(Debug, Clone, Copy, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Repeats {
     pub node: usize,
-    /// The share of the partition's bytes that was read.
+    /// The share of the skewed partition's bytes that the probe read.
     pub share_read: f64,
     pub values: u64,
     pub distinct: u64,
@@ -160,7 +168,7 @@ impl ShuffleEvidence {
         self.blocks.iter().find(|blocks| blocks.partition == partition)
     }
 
-    /// The share of a partition in the largest of AQE's pieces of it, and how many there are.
+    /// Returns the share of a partition that lies in the largest of AQE's pieces, and the number of those pieces.
     pub fn split_of(&self, partition: usize) -> (f64, usize) {
         let split = self.splits.iter().find(|split| split.partition == partition);
         split.map_or((1.0, 1), |split| (split.largest_share, split.pieces))

@@ -15,11 +15,11 @@ use crate::shuffle::{KeyId, Shuffle};
 #[derive(Debug, Clone, Default)]
 pub struct Flow {
     pub keys: Vec<KeyRows>,
-    /// The rows of the keys that are not listed.
+    /// The number of rows whose key is not listed in `keys`.
     pub other_rows: u64,
-    /// The sum of the squares of those keys' rows.
+    /// The sum, over the keys that are not listed in `keys`, of the square of each key's row count.
     pub other_pairs: f64,
-    /// The shuffle that bounds its size, where nothing on the way adds rows.
+    /// The shuffle whose size bounds the size of the node's rows, if no operator in between adds rows or bytes.
     pub bounded_by: Option<usize>,
 }
 
@@ -31,7 +31,7 @@ pub struct KeyRows {
     pub rows: u64,
 }
 
-/// One key at a join.
+/// The estimated rows of one sampled key at a join.
 #[derive(Debug, Clone)]
 pub struct JoinedKey {
     pub id: KeyId,
@@ -39,11 +39,11 @@ pub struct JoinedKey {
     pub partition: usize,
     pub rows: Sides<u64>,
     pub output_rows: u64,
-    /// The pairs that the join yields, or must test.
+    /// The number of pairs of rows that the join yields for the key, or must test against its condition.
     pub pairs: u64,
 }
 
-/// One for each node.
+/// Returns the estimated output of each of the region's nodes, in the nodes' order.
 pub fn flows(region: &Region) -> Vec<Flow> {
     let mut flows: Vec<Flow> = Vec::new();
     for node in &region.nodes {
@@ -80,7 +80,8 @@ fn adds_bytes(project: &RegionNode) -> bool {
     added.any(|column| !(column.data_type.is_numeric() || column.data_type.is_temporal()))
 }
 
-/// A key that only one side lists is taken to have one partner.
+/// Returns the estimated rows at a join of every key that either side lists. A side that does not list a key is assumed
+/// to have one row with that key.
 pub fn joined_keys(join: &RegionJoin, sides: Sides<&Flow>) -> Vec<JoinedKey> {
     let listed: Sides<HashMap<KeyId, u64>> = sides.map(|side| side.keys.iter().map(|key| (key.id, key.rows)).collect());
     let joined_key = |key: &KeyRows| {
@@ -96,7 +97,7 @@ pub fn joined_keys(join: &RegionJoin, sides: Sides<&Flow>) -> Vec<JoinedKey> {
     sides.iter().flat_map(|side| &side.keys).unique_by(|key| key.id).map(joined_key).collect()
 }
 
-/// At most so many pairs come of the keys that are not listed, by the Cauchy-Schwarz inequality.
+/// Returns an upper bound, by the Cauchy-Schwarz inequality, on the pairs that a join makes of the unlisted keys.
 pub fn other_pairs([left, right]: Sides<&Flow>) -> u64 {
     ((left.other_pairs * right.other_pairs).sqrt() as u64).max(left.other_rows).max(right.other_rows)
 }
@@ -117,7 +118,7 @@ impl Flow {
         }
     }
 
-    /// With few rows left of each key.
+    /// Returns the estimate after an operator, such as an aggregate, that leaves only a few rows of each key.
     fn folded(mut self) -> Self {
         self.keys.iter_mut().for_each(|key| key.rows = 1);
         Self { other_pairs: self.other_rows as f64, ..self }
@@ -144,7 +145,7 @@ impl Flow {
 
     fn joined(join: &RegionJoin, sides: Sides<&Flow>) -> Self {
         let [left, right] = sides;
-        // An unlisted key may have no partner, and then all its rows pass an anti join.
+        // An unlisted key may have no partner, in which case all of the key's rows pass an anti join.
         if join.only_tests() {
             return left.clone();
         }

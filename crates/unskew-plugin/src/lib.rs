@@ -1,14 +1,17 @@
-//! The decisions of the Spark plug-in. Its Scala half, in `plugin/`, brings the facts and builds the plan.
+//! Makes the decisions of the Spark plug-in. The plug-in's Scala half, in `plugin/`, gathers the facts and builds the
+//! plan.
 //!
-//! Internal to unskew. Every call is a pure function from a [`Request`] to a [`Response`], so concurrent queries share
-//! nothing. Those two types are the schema of the boundary: the Scala half's classes are generated from them.
+//! This crate is internal to unskew. Every call is a pure function from a [`Request`] to a [`Response`], so concurrent
+//! queries share nothing. Those two types are the schema of the boundary: the Scala half's classes are generated from
+//! them.
 //!
 //! ```text
 //! a stage's shuffles ─► suspect? ─► their region ─► survey ─► evidence ─► verdict ─► a plan, and a report
 //! ```
 //!
 //! A *region* is some finished shuffles, and the operators that run in the tasks which read them. Those operators only
-//! ever bring together rows of one partition, so the region equals the union of itself over any split of the partitions.
+//! ever bring together rows of one partition. So we may divide the partitions into any groups, run the region on each
+//! group, and take the union of the results.
 
 mod aqe;
 mod context;
@@ -46,14 +49,14 @@ use crate::verdict::RegionVerdict;
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 enum Request {
-    /// The names of the settings that a [`Session`] needs.
+    /// Asks for the names of the settings that a [`Session`] needs.
     Settings,
-    /// Whether each shuffle is worth a look at the operators that read it.
+    /// Asks which shuffles may be skewed, and so are worth a look at the operators that read them.
     Suspects {
         session: SessionFacts,
         shuffles: Vec<Shuffle>,
     },
-    /// What evidence `Decide` needs of a region.
+    /// Asks whether a region is skewed, and what evidence a `Decide` request needs about the region.
     Survey {
         session: SessionFacts,
         region: Region,

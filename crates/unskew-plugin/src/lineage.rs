@@ -1,7 +1,8 @@
-//! Which of a plan's values are the same when a task is retried.
+//! Works out which of a plan's values stay the same when a task is retried.
 //!
-//! The Scala half lists what each node reads and calls. `unskew_sql::determinism` judges the names, as it does for the
-//! other ways in, and this follows the verdicts from column to column.
+//! The Scala half lists the columns that each node reads and the functions that it calls. `unskew_sql::determinism`
+//! judges the functions by name, as it does for the command and the Python package. This module follows those verdicts
+//! from column to column.
 
 use std::collections::{HashMap, HashSet};
 
@@ -14,26 +15,28 @@ use unskew_sql::functions;
 
 use crate::value::ColumnId;
 
-/// A node below a shuffle.
+/// A plan node upstream of a shuffle, which a retry of the shuffle's map tasks may run again.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct UpstreamNode {
-    /// As Spark's plans print it.
+    /// The node's name, as Spark's plans print it.
     pub name: String,
-    /// It reads an RDD that was not checkpointed, whose code no plan shows.
+    /// Whether the node reads an RDD that was not checkpointed. No plan shows the code of such an RDD.
     pub runs_rdd: bool,
     pub expressions: Expressions,
 }
 
-/// All that a node computes.
+/// The expressions that a plan node computes.
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Expressions {
-    /// Each may read the columns of those before it. What a node computes for itself, as each key of a sort, has none.
+    /// The values that the node computes. A definition may read the columns of earlier definitions. A value that the
+    /// node computes only for its own use, such as a sort key, defines no column.
     pub definitions: Vec<Definition>,
-    /// What decides which rows there are, as a filter's condition or an aggregate's keys do.
+    /// The columns and functions that decide which rows leave the node, such as those of a filter's condition or of an
+    /// aggregate's keys.
     pub conditions: Uses,
-    /// A filter's terms such as `n <= 3`, which are not among its `conditions`.
+    /// A filter's terms of the form `n <= 3`. These terms are left out of `conditions`.
     pub upper_bounds: Vec<UpperBound>,
 }
 
@@ -52,6 +55,7 @@ pub struct UpperBound {
     pub columns: Vec<ColumnId>,
 }
 
+/// The columns that some expressions read, and the functions that the expressions call.
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Uses {
@@ -62,30 +66,32 @@ pub struct Uses {
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Function {
-    /// In lower case.
+    /// The function's name, in lower case.
     pub name: String,
     pub returns_float: bool,
-    /// Spark's own, rather than a UDF that may have the name of one.
+    /// Whether the function is one of Spark's built-in functions, rather than a UDF, which may have the same name.
     pub is_built_in: bool,
     pub is_aggregate: bool,
-    /// It runs over a window's frame that counts rows, and is not the whole partition.
+    /// Whether the function runs over a `ROWS` window frame that is not the whole window partition.
     pub has_row_frame: bool,
-    /// Spark checks its result as in ANSI mode, whatever the session's mode is.
+    /// Whether Spark checks the function's result as in ANSI mode, whatever the session's mode is.
     pub is_checked: bool,
 }
 
-/// What could differ on a retry, of the rows that leave a node.
+/// What a retry could change about the rows that leave a node.
 #[derive(Debug, Clone, Default)]
 pub struct Repeatability {
-    /// Why there may be other rows.
+    /// The reason why a retry may give a different set of rows, if there is one.
     pub rows: Option<Nondeterminism>,
     columns: HashMap<ColumnId, Nondeterminism>,
-    /// Code that no plan shows has made the rows, so any column but the keys may vary.
+    /// The step, if any, that made the rows with code that no plan shows. After such a step, any column but the shuffle
+    /// keys may vary.
     unseen: Option<Nondeterminism>,
     row_numbers: HashSet<ColumnId>,
-    /// Arrays in which only the order of the elements may differ.
+    /// The array columns in which a retry can change only the order of the elements.
     unordered: HashSet<ColumnId>,
-    /// Spark places rows by these itself, so it would lose rows too if they changed.
+    /// The shuffle keys, which count as repeatable. Spark itself places rows by these columns, so Spark would lose rows
+    /// without us if the columns changed.
     keys: HashSet<ColumnId>,
 }
 
@@ -121,12 +127,12 @@ impl Function {
         if self.is_built_in { format!("{}()", self.name) } else { "a UDF".into() }
     }
 
-    /// Whether it is a sum or a mean, which raises an error only if its total overflows.
+    /// Whether the function is a sum or a mean, which raises an error only if its total overflows.
     pub fn adds_up(&self) -> bool {
         self.is_built_in && matches!(&*self.name, "sum" | "avg")
     }
 
-    /// Whether it would give a row another value in another task.
+    /// Whether the function would give a row a different value if the row were in a different task.
     pub fn depends_on_task(&self) -> bool {
         let is_random = |function: &functions::Function| function.determinism == functions::Determinism::Random;
         self.is_built_in && functions::find(&self.name).is_some_and(is_random)
@@ -144,7 +150,7 @@ impl Repeatability {
     pub fn of_shuffle(lineage: &[UpstreamNode], keys: &[ColumnId]) -> Self {
         let mut known = Self { keys: keys.iter().copied().collect(), ..Self::default() };
         for node in lineage {
-            // Such a node's functions define its new columns, and leave the rows as they are.
+            // A node that evaluates Python UDFs only adds columns, and leaves the set of rows as it is.
             let only_adds_columns = NodeKind::of(&node.name, "") == NodeKind::EvalPython;
             let of_node = Nondeterminism::of_planned_node(&node.name).filter(|_| !only_adds_columns);
             let cause = node.runs_rdd.then(|| Nondeterminism::Step("an RDD's code".into())).or(of_node);
@@ -156,7 +162,7 @@ impl Repeatability {
         known
     }
 
-    /// Adds another input of the same node.
+    /// Combines what is known about two inputs of the same node.
     pub fn merge(mut self, other: Self) -> Self {
         self.vary_rows(other.rows);
         self.columns.extend(other.columns);
@@ -167,7 +173,7 @@ impl Repeatability {
         self
     }
 
-    /// Follows the rows through a node. Of its functions, only those that pass `counts` are judged.
+    /// Updates what is known for the rows' passage through a node. Only the functions that pass `counts` are judged.
     pub fn apply(&mut self, expressions: &Expressions, counts: impl Fn(&Function) -> bool) {
         for Definition { columns, uses } in &expressions.definitions {
             let is_row_number = match (&uses.functions[..], &uses.columns[..]) {
@@ -183,10 +189,11 @@ impl Repeatability {
         }
         for UpperBound { bounded, columns } in &expressions.upper_bounds {
             let cause = self.of_column(*bounded).cloned();
-            // Each window partition keeps as many rows whichever of the tied ones wins, as after `dropDuplicates`.
+            // A bound on `row_number()` keeps the same number of rows in each window partition whichever tied row wins,
+            // as `dropDuplicates` does. So only the rows' values vary.
             if self.row_numbers.contains(bounded) { self.vary_columns(columns, cause) } else { self.vary_rows(cause) }
         }
-        // Spark merges filters, so these terms may well test the row that has won.
+        // Spark merges filters, so the other conditions may test the values of the row that won a tie.
         self.vary_rows(self.of_uses(&expressions.conditions, &counts));
     }
 
@@ -194,7 +201,7 @@ impl Repeatability {
         self.columns.get(&column).or(self.unseen.as_ref().filter(|_| !self.keys.contains(&column)))
     }
 
-    /// What could change the rows, or the values in these columns.
+    /// Returns the reason why a retry could change the set of rows, or the values in `columns`.
     pub fn of_rows_with(&self, columns: impl IntoIterator<Item = ColumnId>) -> Option<Nondeterminism> {
         let of_columns = columns.into_iter().filter_map(|column| self.of_column(column));
         Nondeterminism::worst(self.rows.iter().chain(of_columns).cloned())

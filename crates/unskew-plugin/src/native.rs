@@ -1,4 +1,4 @@
-//! The one function that the JVM calls. An error or a panic comes back to it as an exception.
+//! The one native function that the JVM calls. An error or a panic reaches the JVM as an exception.
 
 use std::sync::Once;
 
@@ -16,7 +16,8 @@ enum Error {
 
 #[jni::jni_mangle("unskew.spark.NativeLibrary")]
 pub fn call<'jvm>(mut env: EnvUnowned<'jvm>, _library: JObject<'jvm>, request: JString<'jvm>) -> JString<'jvm> {
-    // The driver logs the exception once. The usual message on stderr would be a second warning, and might quote a key.
+    // The driver logs a panic's exception once. Rust's usual message on stderr would be a second warning, and might
+    // quote a key.
     static QUIET: Once = Once::new();
     QUIET.call_once(|| std::panic::set_hook(Box::new(|_| {})));
     let answered = env.with_env(|env| -> Result<_, Error> {

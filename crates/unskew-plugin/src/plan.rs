@@ -1,4 +1,4 @@
-//! The physical plan that the Scala half is to build. A `node` is a position among the region's nodes.
+//! The physical plan that the Scala half is to build. Every `node` field is an index into the region's nodes.
 
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -9,12 +9,13 @@ use crate::value::ColumnId;
 #[derive(Debug, Clone, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Plan {
-    /// Spark's own plan for the region, in Spark's own tasks, but only for these partitions.
+    /// Spark's original plan for the region, in Spark's original tasks, but only for the listed partitions.
     Rest {
         partitions: Vec<Span>,
     },
-    /// Spark's own plan for a node, in tasks that each read these whole partitions. With `breaks_ties`, its windows take
-    /// rows that tie in the order of their other columns, and so give the same results each time.
+    /// Spark's original plan for a node, where each task reads the whole partitions that `tasks` lists for it. With
+    /// `breaks_ties`, the plan's windows order tied rows by their other columns, and so give the same results each
+    /// time.
     Whole {
         node: usize,
         tasks: Vec<Vec<usize>>,
@@ -25,18 +26,19 @@ pub enum Plan {
         node: usize,
         pieces: Vec<Piece>,
     },
-    /// Spark's own operator, over other inputs. A union's tasks then follow each other.
+    /// Spark's original operator for a node, over new inputs. For a union, the inputs' tasks are concatenated.
     Operator {
         node: usize,
         inputs: Vec<Plan>,
     },
-    /// The tasks of one input after those of another. Each gets NULL in the node's columns that it lacks.
+    /// The tasks of all the inputs, concatenated. An input that lacks one of the node's columns gets NULL in that
+    /// column.
     Concat {
         node: usize,
         inputs: Vec<Plan>,
     },
 
-    /// A node's join, with its keys and its condition. Without a `join_type` it has its own.
+    /// A node's join, with the original keys and condition. If `join_type` is `None`, the join keeps its original type.
     Join {
         node: usize,
         join_type: Option<JoinType>,
@@ -44,23 +46,24 @@ pub enum Plan {
         left: Box<Plan>,
         right: Box<Plan>,
     },
-    /// The rows of a join's side whose key has no NULL. With `one_per_key`, each task passes only the first of a key.
+    /// The rows of a join's side whose key has no NULL. With `one_per_key`, each task passes only the first row of each
+    /// key.
     Matchable {
         node: usize,
         side: Side,
         one_per_key: bool,
         rows: Box<Plan>,
     },
-    /// Of each row of a join's side that matches one of `partners`, all that the join reads.
+    /// The rows of a join's side that match a row of `partners`, with only the columns that the join reads.
     Matches {
         node: usize,
         side: Side,
         rows: Box<Plan>,
         partners: Box<Plan>,
     },
-    /// The rows of a join's side that the join keeps by themselves: those without a match, or for a semi or existence
-    /// join what it returns. `matches` is a regrouped [`Self::Matches`] if the join has a condition, and else the other
-    /// side's keys.
+    /// The rows of a join's side that the join outputs without a partner's columns: the rows that have no match, or the
+    /// result of a semi or existence join. If the join has a condition, `matches` is a regrouped [`Self::Matches`].
+    /// Otherwise `matches` holds the other side's keys.
     Unpaired {
         node: usize,
         side: Side,
@@ -68,12 +71,13 @@ pub enum Plan {
         matches: Box<Plan>,
     },
 
-    /// One of each set of equal rows, found through a shuffle into so many partitions.
+    /// The distinct rows of `rows`, found through a shuffle into `partitions` partitions.
     Distinct {
         partitions: usize,
         rows: Box<Plan>,
     },
-    /// Shuffles a node's rows back into Spark's own partitions, and reads these in each task.
+    /// Shuffles a node's rows back into Spark's original partitions. Each task reads the partitions that `tasks` lists
+    /// for it.
     Regroup {
         node: usize,
         tasks: Vec<Vec<usize>>,
@@ -84,14 +88,15 @@ pub enum Plan {
         partitions: usize,
         rows: Box<Plan>,
     },
-    /// Each task's rows in the order that Spark's own plan for the node gives them.
+    /// Sorts each task's rows into the order that Spark's original plan for the node gives them.
     Sorted {
         node: usize,
         rows: Box<Plan>,
     },
 
     Recipe(Box<Recipe>),
-    /// An aggregate's keys, each value in the partial results of one call, and in a new column how often it was seen.
+    /// The values unpacked from the partial results of one aggregate call. Each row has the aggregate's keys, one
+    /// value, and in `times_column` the number of times that a map task saw the value.
     Unpacked {
         node: usize,
         call: usize,
@@ -123,30 +128,32 @@ pub struct Piece {
 #[serde(rename_all = "snake_case")]
 pub enum JoinMethod {
     SortMerge,
-    /// Each task makes a hash table of this side.
+    /// A shuffled hash join, in which each task builds a hash table of the given side.
     Hash(Side),
-    /// This side is computed once, for all tasks.
+    /// A broadcast hash join, in which the given side is computed once for all tasks.
     Broadcast(Side),
 }
 
+/// The partitioning of a shuffle that a cure adds.
 #[derive(Debug, Clone, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Placement {
-    /// As this node needs its input.
+    /// The partitioning that `node` requires of its input.
     For {
         node: usize,
     },
     Hash {
         columns: Vec<ColumnId>,
     },
-    /// In the order of a sort, whose ties are cut apart by the task that a row comes from, and then by a hash.
+    /// Range partitioning in the order of the sort at `node`. Ties are broken by the task that a row comes from, and
+    /// then by a hash of the `hashed` columns.
     Order {
         node: usize,
         hashed: Vec<ColumnId>,
     },
 }
 
-/// SQL steps that stand in for a node. They read the inputs and each other by name, and the last is the result.
+/// SQL steps that replace a node. The steps read the inputs and each other by name, and the last step is the result.
 #[derive(Debug, Clone, Serialize, JsonSchema)]
 pub struct Recipe {
     pub node: usize,
@@ -154,9 +161,9 @@ pub struct Recipe {
     pub steps: Vec<RecipeStep>,
     /// The names of the region's columns. A column that a recipe adds keeps the name that it was given.
     pub columns: Vec<NamedColumn>,
-    /// The functions that stand for the user's expressions.
+    /// The placeholder functions that stand for the user's expressions in the steps.
     pub expressions: Vec<NamedExpression>,
-    /// For the shuffles that no hint gives a number.
+    /// The number of partitions for each of the recipe's shuffles that has no number in a hint.
     pub partitions: usize,
 }
 
@@ -188,9 +195,9 @@ pub struct NamedExpression {
 #[derive(Debug, Clone, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Probe {
-    /// For [`crate::evidence::Repeats`], over these pieces, which are `share_read` of their partition.
+    /// Counts [`crate::evidence::Repeats`] in the pieces that `rows` reads, which hold `share_read` of their partition.
     Repeats { node: usize, rows: Plan, share_read: f64 },
-    /// For an [`crate::evidence::OrderSample`] of a window whose sort keys are computed after the shuffle.
+    /// Takes an [`crate::evidence::OrderSample`] for a window whose sort keys are computed after the shuffle.
     Order { node: usize, rows: Plan },
 }
 
@@ -199,7 +206,8 @@ impl Plan {
         Self::Whole { node, tasks, breaks_ties: false }
     }
 
-    /// How many tasks read shuffles for it, which grows with each second reading.
+    /// Returns the number of places at which the plan reads a shuffle. The number grows whenever a cure reads rows a
+    /// second time.
     pub fn readings(&self) -> usize {
         match self {
             Self::Rest { .. } | Self::Whole { .. } | Self::Pieces { .. } => 1,

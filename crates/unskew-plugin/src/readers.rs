@@ -1,8 +1,8 @@
-//! Who gets a region's rows, and whether they could tell that the rows were in other tasks or in another order.
+//! Decides whether the readers of a region's rows could tell if the rows were in other tasks or in another order.
 //!
 //! After a join, a cure may change whatever AQE's split of a join changes. After a window, a sort, an aggregate or the
-//! user's `repartition`, a key's rows lie together and in order, and jobs count on that. Those are cured only if every
-//! reader is on the lists here.
+//! user's `repartition`, a key's rows lie together and in order, and jobs rely on that layout. So those operators are
+//! cured only if every reader is on this module's lists of *indifferent* readers, which do not care where rows lie.
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -11,12 +11,14 @@ use unskew_model::node::{Grouping, JoinStrategy, NodeKind};
 use crate::lineage::Function;
 use crate::refusal::Refusal;
 
-/// Nodes that take each row alone, or sort the rows themselves, beside those that [`NodeKind`] tells to be so.
+/// The plan nodes that process each row on its own or sort the rows themselves, although their [`NodeKind`] does not
+/// show it.
 const INDIFFERENT_NODES: [&str; 6] =
     ["DeserializeToObject", "MapElements", "MergeRows", "SerializeFromObject", "TakeOrderedAndProject", "WriteFiles"];
-/// Nobody opens one of these files and expects all of a key in it.
+/// The file formats in which nobody opens a single file and expects to find all of a key's rows.
 const COLUMNAR_FORMATS: [&str; 2] = ["orc", "parquet"];
-/// The packages of the connectors whose writers take a task's rows as they come. Another may be the user's own code.
+/// The packages of the connectors whose writers take a task's rows as they come. Any other connector may be the user's
+/// own code.
 const INDIFFERENT_CONNECTORS: [&str; 2] =
     ["org.apache.iceberg.spark.source.", "org.apache.spark.sql.execution.datasources.noop."];
 /// The classes that write a query's rows to a Delta table, or send them to a Connect client.
@@ -27,6 +29,7 @@ const INDIFFERENT_CALLERS: [&str; 4] = [
     "org.apache.spark.sql.delta.perf.DeltaOptimizedWriterExec",
 ];
 
+/// A plan node, a write or a caller that receives a region's rows.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum Reader {
@@ -39,16 +42,16 @@ pub enum Reader {
     IteratorFunction,
     /// The user's `sortWithinPartitions`.
     LocalSort,
-    /// The same, of rows that are all in one partition.
+    /// The user's `sortWithinPartitions`, over rows that are all in one partition.
     SortOfOnlyPartition,
-    /// The user's `repartition`, which Spark has dropped because the rows lie that way already.
+    /// The user's `repartition`, which Spark has dropped because the rows are already partitioned as the user asked.
     DroppedRepartition,
     FileWrite {
         format: String,
         is_bucketed: bool,
         has_folder_per_key: bool,
     },
-    /// A write through a connector of Spark's second interface for data sources.
+    /// A write through a DataSource V2 connector.
     ConnectorWrite {
         class: String,
     },
@@ -61,19 +64,19 @@ pub enum Reader {
 }
 
 impl Reader {
-    /// Why it rules out any cut, even of a join.
+    /// Returns the reason why the reader rules out every cut, even the cut of a join.
     fn refusal_of_any_cut(&self) -> Option<Refusal> {
         let Self::Node { name, functions } = self else { return None };
         match NodeKind::of(name, "") {
             NodeKind::Limit if name != "TakeOrderedAndProject" => Some(Refusal::Limit),
             NodeKind::Coalesce => Some(Refusal::Coalesce),
             NodeKind::Sample => Some(Refusal::Placement("a sample".into())),
-            // No job can expect the same `uuid()` again, and above a cut each task has a seed of its own.
+            // `uuid()` is allowed: no job can expect the same UUIDs again, and above a cut each task has its own seed.
             _ => task_dependent_refusal(functions.iter().filter(|function| function.name != "uuid")),
         }
     }
 
-    /// Why it is not known to be indifferent to the rows' places and order.
+    /// Returns the reason why the reader may rely on the rows' tasks or order, or `None` if the reader is known not to.
     fn refusal_unless_indifferent(&self) -> Option<Refusal> {
         let (reader, advice) = match self {
             Self::Collect | Self::DroppedRepartition | Self::LocalSort => return None,
@@ -101,7 +104,8 @@ impl Reader {
         Some(Refusal::Reader { reader, advice })
     }
 
-    /// Whether whoever asked for a repartition can only have been the user, and not a connector that needs it.
+    /// Whether the reader is an exchange or a file write. A repartition ahead of such a reader can only be the user's,
+    /// and not one that a connector needs.
     fn is_shuffle_or_file_write(&self) -> bool {
         match self {
             Self::Node { name, .. } => {
@@ -125,13 +129,14 @@ fn takes_each_row_alone(node: &str) -> bool {
     }
 }
 
+/// Returns a refusal if any of the functions would give a row a different value in a different task.
 pub fn task_dependent_refusal<'a>(mut functions: impl Iterator<Item = &'a Function>) -> Option<Refusal> {
     functions
         .find(|function| function.depends_on_task())
         .map(|function| Refusal::Placement(format!("{}()", function.name)))
 }
 
-/// Fails if not even a join may be cut.
+/// Fails if the readers rule out every cut, even the cut of a join.
 pub fn require_cuttable(readers: &[Reader]) -> Result<(), Refusal> {
     if let Some(refusal) = readers.iter().find_map(Reader::refusal_of_any_cut) {
         return Err(refusal);
@@ -143,7 +148,7 @@ pub fn require_cuttable(readers: &[Reader]) -> Result<(), Refusal> {
     }
 }
 
-/// Fails unless no reader counts on the rows' places or order.
+/// Fails if any reader may rely on which task a row is in, or on the rows' order.
 pub fn require_indifferent(readers: &[Reader]) -> Result<(), Refusal> {
     readers.iter().find_map(Reader::refusal_unless_indifferent).map_or(Ok(()), Err)
 }
@@ -156,7 +161,8 @@ pub fn writes_files(readers: &[Reader]) -> bool {
     matches!(readers.last(), Some(Reader::FileWrite { .. }))
 }
 
-/// After a cut, it would put a key's rows in order only within each of their tasks.
+/// Fails if a reader is a `sortWithinPartitions`. After a cut, that sort would order a key's rows only within each of
+/// the tasks that hold them.
 pub fn require_no_local_sort(readers: &[Reader]) -> Result<(), Refusal> {
     match readers.iter().any(|reader| matches!(reader, Reader::LocalSort)) {
         true => {

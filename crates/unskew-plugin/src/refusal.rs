@@ -1,4 +1,4 @@
-//! Why a skewed region is left as Spark planned it. None of these words may hold a value of the data.
+//! The reasons why a skewed region is left as Spark planned it. No message here may hold a value from the user's data.
 
 use itertools::Itertools;
 use unskew_remedy::Decline;
@@ -99,7 +99,8 @@ pub enum Refusal {
 }
 
 impl Refusal {
-    /// So that the reason agrees with the keys that the same line names.
+    /// Adjusts the reason so that it does not contradict the rest of the log line. `names_keys` is whether the line
+    /// names any hot key.
     pub fn given_keys(self, names_keys: bool) -> Self {
         match (self, names_keys) {
             (Self::NoHotKey, true) => Self::TooFewRows,
@@ -108,7 +109,7 @@ impl Refusal {
         }
     }
 
-    /// With the user's names for the columns, in place of those that recipes use.
+    /// Returns the refusal's message, with the user's names for columns in place of the names that recipes use.
     pub fn in_words(&self, region: &Region) -> String {
         let columns = || region.nodes.iter().flat_map(|node| &node.columns);
         let expressions = region.expressions().map(function_name).collect_vec();

@@ -12,74 +12,82 @@ use crate::value::{Column, RegionCall, SortKey, Value};
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Region {
-    /// They have the same partitions, by the same key.
+    /// The shuffles that the region reads. All of them have the same number of partitions, and are partitioned by the
+    /// same key.
     pub shuffles: Vec<Shuffle>,
-    /// Each comes after its inputs, and the last is the top. The sorts that Spark adds for an operator are left out.
+    /// The region's nodes. Each node comes after its inputs, and the last node is the top of the region. The sorts that
+    /// Spark adds for an operator are left out.
     pub nodes: Vec<RegionNode>,
-    /// The user asked for a `repartition` in it, which Spark has dropped because the rows lie that way already.
+    /// Whether the region had a user's `repartition` that Spark dropped, because the rows were already partitioned as
+    /// the user asked.
     pub has_dropped_repartition: bool,
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RegionNode {
-    /// Positions among the region's nodes.
+    /// The node's inputs, as indexes into the region's nodes.
     pub inputs: Vec<usize>,
     pub columns: Vec<Column>,
     pub expressions: Expressions,
     pub operator: Operator,
-    /// Spark sorts its rows for the operator above it.
+    /// Whether Spark sorts the node's rows for the operator above the node.
     pub is_sorted_next: bool,
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum Operator {
-    /// The rows of a shuffle.
+    /// A read of one of the region's shuffles.
     Read {
         shuffle: usize,
     },
     Project,
     Filter,
-    /// It takes each row alone, but may add rows or bytes, as a generator or a broadcast join does.
+    /// An operator that processes each row on its own but may add rows or bytes, such as a generator or a broadcast
+    /// join.
     PerRow,
     /// The user's `sortWithinPartitions`.
     LocalSort,
-    /// It keeps the top rows of each key, ahead of a window.
+    /// Spark's `WindowGroupLimit`, which keeps the top rows of each key ahead of a window.
     GroupLimit,
-    /// From Spark 4.1 on, a union of inputs that have the same partitions gives each task one partition of all.
+    /// A union of inputs that have the same partitioning. From Spark 4.1 on, each task of such a union reads the same
+    /// partition of every input.
     Union,
     Join(Box<RegionJoin>),
     Window(Box<RegionWindow>),
-    /// It takes any rows, and leaves partial results for an `Aggregate`.
+    /// The partial step of an aggregate, which accepts rows in any partitioning and leaves partial results for an
+    /// `Aggregate`.
     PartialAggregate {
         is_on_key: bool,
     },
     Aggregate(Box<RegionAggregate>),
-    /// Of a whole query. `is_sorted` if its input has that order already.
+    /// A global sort. `is_sorted` is whether the sort's input already has the sort's order.
     Sort {
         is_sorted: bool,
     },
-    /// We know nothing of it but Spark's name.
+    /// An operator of which we know nothing but its name in Spark's plans.
     Other {
         name: String,
     },
 }
 
+/// A sort-merge join or a shuffled hash join in a region.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RegionJoin {
     pub join_type: JoinType,
-    /// A scalar subquery's, which fails if a row has two matches.
+    /// Whether the join is that of a scalar subquery, which fails if a row has two matches.
     pub is_single: bool,
-    /// What it tests beside the equality of its keys.
+    /// The condition that the join tests besides the equality of its keys.
     #[serde(deserialize_with = "Option::deserialize")]
     pub condition: Option<Uses>,
     pub left_key: Uses,
     pub right_key: Uses,
-    /// Whether two keys are equal just if their bytes are, as a hash table needs.
+    /// Whether two join keys are equal exactly when their bytes are equal, which a hash table requires.
     pub has_binary_key: bool,
-    /// A `MERGE` needs all matches of a target's row in one task.
+    /// The side of the join whose rows must not be copied to several tasks. A `MERGE` needs all matches of a target row
+    /// in one task.
     #[serde(deserialize_with = "Option::deserialize")]
     pub pinned: Option<Side>,
     pub is_hash_join: bool,
@@ -89,19 +97,22 @@ pub struct RegionJoin {
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RegionWindow {
-    /// In the order of the shuffles' key.
+    /// The window's `PARTITION BY` expressions. If the window is on the shuffles' key, they are in the order of that
+    /// key's parts.
     pub partition_by: Vec<Value>,
     pub is_on_key: bool,
     pub order_by: Vec<SortKey>,
     pub calls: Vec<RegionCall>,
-    /// The same calls over the rows of the window below, if only projections lie between.
+    /// The window's calls, rewritten over the output of the window below, if only projections lie between the two
+    /// windows.
     #[serde(deserialize_with = "Option::deserialize")]
     pub calls_ahead: Option<Vec<RegionCall>>,
     #[serde(deserialize_with = "Option::deserialize")]
     pub top: Option<RankLimit>,
 }
 
-/// A filter above keeps only so many rows by the rank in this call.
+/// A filter above a window that keeps only the first `rows` ranks. `call` is the index of the window's call that
+/// computes the rank.
 #[derive(Debug, Clone, Copy, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RankLimit {
@@ -109,22 +120,25 @@ pub struct RankLimit {
     pub rows: u64,
 }
 
-/// The half of an aggregate that needs all of a group in one task.
+/// The step of an aggregate that needs all rows of a group in one task.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RegionAggregate {
     pub keys: Vec<Column>,
     pub is_on_key: bool,
-    /// Each reads `value`, a column of its own unpacked rows.
+    /// The aggregate's calls. In place of its first argument, each call reads `value`, a column of that call's unpacked
+    /// rows.
     pub calls: Vec<RegionCall>,
-    /// Whether it only merges the partial results in a shuffle, and the calls' values can be taken out of those.
+    /// Whether the aggregate only merges the partial results in a shuffle, and the calls' input values can be unpacked
+    /// from those results.
     pub can_unpack: bool,
-    /// What the map tasks computed those values from.
+    /// The columns and functions from which the map tasks computed the values that can be unpacked.
     pub unpacked_arguments: Uses,
 }
 
 impl RegionJoin {
-    /// Whether each piece of a side gives its own part of the result, beside all of the other side.
+    /// Whether joining each piece of `side` with the whole other side gives disjoint parts that add up to the join's
+    /// result.
     pub fn distributes_over(&self, side: Side) -> bool {
         self.join_type.may_replicate(side.other()) && self.pinned != Some(side.other())
     }
@@ -134,12 +148,13 @@ impl RegionJoin {
         self.join_type.only_filters() || (self.join_type == JoinType::Subquery && !self.is_single)
     }
 
-    /// Whether every row of a side comes out.
+    /// Whether every row of `side` appears in the join's output.
     pub fn keeps_all(&self, side: Side) -> bool {
         self.join_type.keeps_unmatched(side) && !self.join_type.only_filters()
     }
 
-    /// Whether it asks this side for a row whatever the other has. A hash join does not, if its table is empty.
+    /// Whether the join asks `side` for a row even when the other side is empty. A hash join does not if its hash table
+    /// is empty.
     pub fn reads_first(&self, side: Side) -> bool {
         let streamed = if self.join_type == JoinType::Right { Side::Right } else { Side::Left };
         side == streamed && !self.is_hash_join
@@ -151,7 +166,7 @@ impl RegionJoin {
 }
 
 impl RegionNode {
-    /// `None` for a node that brings no rows together.
+    /// Returns the kind of the node's operator, or `None` for a node that brings no rows together.
     pub fn kind(&self) -> Option<OperatorKind> {
         use unskew_model::node::{Grouping, NodeKind};
         Some(match &self.operator {
@@ -183,22 +198,23 @@ impl Region {
         self.nodes.len() - 1
     }
 
-    /// A node, and then each that gets its rows, up to the top.
+    /// Returns `node`, and then each of its ancestors up to the top of the region.
     pub fn path_up(&self, node: usize) -> impl Iterator<Item = usize> {
         std::iter::successors(Some(node), |child| self.nodes.iter().position(|parent| parent.inputs.contains(child)))
     }
 
-    /// A node and all below it.
+    /// Returns `node` and all of its descendants.
     pub fn subtree(&self, node: usize) -> impl Iterator<Item = &RegionNode> {
         let mut pending = vec![node];
         std::iter::from_fn(move || pending.pop().map(|at| &self.nodes[at]).inspect(|node| pending.extend(&node.inputs)))
     }
 
-    /// From a node up to the top, those that bring rows together.
+    /// Returns the nodes that bring rows together, such as joins and windows, from `node` up to the top of the region.
     pub fn operators_from(&self, node: usize) -> impl Iterator<Item = usize> {
         self.path_up(node).filter(|at| self.nodes[*at].kind().is_some())
     }
 
+    /// Returns the index of the node that reads `shuffle`.
     pub fn read_node(&self, shuffle: usize) -> usize {
         let reads_shuffle =
             |node: &RegionNode| matches!(node.operator, Operator::Read { shuffle: read } if read == shuffle);
@@ -221,7 +237,7 @@ impl Region {
         })
     }
 
-    /// The ids of the user's expressions among those values.
+    /// Returns the ids of the user's expressions among the values that a recipe may read.
     pub fn expressions(&self) -> impl Iterator<Item = usize> {
         self.values().filter_map(|value| if let Value::Opaque { id, .. } = value { Some(*id) } else { None })
     }
@@ -232,14 +248,15 @@ impl Region {
             .filter_map(|node| if let Operator::Window(window) = &node.operator { Some(&**window) } else { None })
     }
 
-    /// The side of a join that a node lies below.
+    /// Returns the side of `join` that `node` lies below.
     pub fn side_of(&self, node: usize, join: usize) -> Side {
         if self.path_up(node).any(|at| at == self.nodes[join].inputs[0]) { Side::Left } else { Side::Right }
     }
 }
 
 impl Operator {
-    /// Whether a shuffle of its own would be as skewed as the region's.
+    /// Whether the operator needs all of a key's rows in one task, so that a new shuffle for the operator would be as
+    /// skewed as the region's shuffles.
     pub fn needs_whole_keys(&self) -> bool {
         match self {
             Self::Window(window) => window.is_on_key,

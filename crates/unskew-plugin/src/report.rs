@@ -1,4 +1,5 @@
-//! Names the hot keys. Their values are users' data, so they are masked or cut here, before anything is printed.
+//! Builds the event and the log line that name the hot keys. Key values are users' data, so this module masks or
+//! shortens them before anything is printed.
 
 use itertools::Itertools;
 use unskew_model::OperatorKind;
@@ -16,16 +17,17 @@ use crate::survey::{LoadSource, Survey};
 const MAX_KEYS: usize = 10;
 const KEYS_IN_A_LINE: usize = 3;
 const MAX_CHARACTERS: usize = 100;
-/// A key with less of a skewed partition than this is not what fills it.
+/// The least share of a skewed partition's load that a key must have to be reported as hot. A smaller key is not what
+/// fills the partition.
 const LEAST_SHARE_OF_PARTITION: f64 = 0.05;
 
-/// The worst of a region's skew.
+/// The worst skew in a region, which the region's report is about.
 pub struct WorstSkew<'a> {
     pub shuffle: usize,
-    /// The first node that it stalls. `None` where the rows only pass through.
+    /// The first node that the skew stalls, or `None` if the skewed rows only pass through the region.
     pub operator: Option<usize>,
     measure: Measure,
-    /// Each with its share, the largest first.
+    /// The hot keys, each with its share of the rows, bytes or pairs, with the largest share first.
     keys: Vec<(&'a SampledKey, f64)>,
 }
 
@@ -96,7 +98,7 @@ impl<'a> WorstSkew<'a> {
                 if hides { format!("key_{rank}") } else { shortened(value, MAX_CHARACTERS) }
             };
             let values = text.shown.iter().map(|value| value.as_ref().map(&mut shown)).collect();
-            // Three digits are more than a sample knows.
+            // The share is rounded to three digits, which is already more precise than a sample.
             let share = (share.min(1.0) * 1e3).round() / 1e3;
             keys.push(Key { values, rows: key.rows, share, partition: key.partition });
         }

@@ -15,7 +15,7 @@ const FILE: &str = "../../plugin/src/main/scala/unskew/spark/protocol/Messages.s
 const HEADER: &str = "// Generated from the types in crates/unskew-plugin, which say what each field means. Do not edit.\n\
     // format: off\npackage unskew.spark.protocol\n";
 
-/// A named type, and whether Scala writes it, reads it, or both.
+/// A named type of the schema, and whether the Scala half writes that type, reads it, or both.
 #[derive(Default)]
 struct NamedType {
     schema: Json,
@@ -38,13 +38,13 @@ fn pascal_case(name: &str) -> String {
     name.split('_').map(|word| word[..1].to_uppercase() + &word[1..]).collect()
 }
 
-/// A schema's Scala type, and an expression for the function that reads one.
+/// Returns the Scala type for a schema, and a Scala expression for the function that reads a value of that type.
 fn type_of(schema: &Json) -> (String, String) {
     let wrapped = |class: &str, reader: &str, (inner, read): (String, String)| {
         (format!("{class}[{inner}]"), format!("Json.{reader}({read})"))
     };
     if let Some(name) = schema["$ref"].as_str().and_then(|path| path.rsplit('/').next()) {
-        // A variant may have the name of the type that it holds.
+        // The name is qualified because an enum's variant may have the same name as the type that it holds.
         return (format!("unskew.spark.protocol.{name}"), format!("unskew.spark.protocol.{name}.read"));
     }
     if let Some([inner, _null]) = schema["anyOf"].as_array().map(Vec::as_slice) {
@@ -67,7 +67,8 @@ fn type_of(schema: &Json) -> (String, String) {
     (plain.into(), format!("Json.{}", plain.to_lowercase()))
 }
 
-/// The parameters of a class, what it writes, and the function that reads one.
+/// Returns three pieces of Scala for a case class: its parameters, the JSON that it writes, and the function that reads
+/// it.
 fn record(name: &str, schema: &Json) -> [String; 3] {
     let Some(fields) = schema["properties"].as_object() else {
         let (held, read) = type_of(schema);
@@ -80,7 +81,7 @@ fn record(name: &str, schema: &Json) -> [String; 3] {
     [parameters, format!("Json.Record({written})"), format!("Json.record({})(field => {name}({read}))", fields.len())]
 }
 
-/// Each variant's tag, with the schema of what it holds.
+/// Returns the tag of each of an enum's variants, with the schema of the value that the variant holds.
 fn variants(schema: &Json) -> Vec<(String, Option<&Json>)> {
     let tag = |name: &Json| (name.as_str().expect("a tag is text").to_owned(), None);
     match (schema["oneOf"].as_array(), schema["enum"].as_array(), schema["properties"].as_object()) {

@@ -6,7 +6,8 @@ use unskew_model::aqe::SkewRule;
 use unskew_model::{SparkConf, conf};
 use unskew_remedy::{Cluster, DEFAULT_MAX_BROADCAST};
 
-/// A broadcast is held several times over while the driver builds its hash table.
+/// The bytes of driver heap that each byte of a broadcast needs by default. The driver holds a broadcast several times
+/// over while it builds the hash table.
 const HEAP_PER_BROADCAST_BYTE: u64 = 32;
 
 pub struct Session {
@@ -14,7 +15,7 @@ pub struct Session {
     pub only_observes: bool,
     pub masks_keys: bool,
     pub max_broadcast: u64,
-    /// Even a recipe's own table of a few rows.
+    /// Whether Spark's limit on broadcast tables allows any broadcast at all, even of a recipe's table of a few rows.
     pub may_broadcast: bool,
 }
 
@@ -27,14 +28,14 @@ pub struct SessionFacts {
     only_observes: bool,
     masks_keys: bool,
     driver_heap: u64,
-    /// The user's own limit, in place of ours.
+    /// The user's limit on a cure's broadcasts, `spark.unskew.maxBroadcast`, which replaces our default limit.
     #[serde(deserialize_with = "Option::deserialize")]
     max_broadcast: Option<u64>,
-    /// Zero for no limit.
+    /// The value of `spark.driver.maxResultSize` in bytes, where zero means no limit.
     max_result_size: u64,
     #[serde(deserialize_with = "Option::deserialize")]
     max_broadcast_table_size: Option<u64>,
-    /// A broadcast's hash table counts in whole pages of this size.
+    /// The size of Spark's memory pages. Spark counts the size of a broadcast's hash table in whole pages.
     page_size: u64,
 }
 
@@ -50,7 +51,7 @@ impl TryFrom<SessionFacts> for Session {
 
     fn try_from(facts: SessionFacts) -> Result<Self, String> {
         let mut conf = SparkConf::new(facts.spark_version.parse()?);
-        // A vendor's own value, such as "auto", leaves the default in place.
+        // A value that only a vendor's Spark accepts, such as "auto", leaves the setting's default in place.
         facts.settings.iter().for_each(|Setting { name, value }| drop(conf.set(name, value)));
         let preferred_limit =
             facts.max_broadcast.unwrap_or(DEFAULT_MAX_BROADCAST.min(facts.driver_heap / HEAP_PER_BROADCAST_BYTE));

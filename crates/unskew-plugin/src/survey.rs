@@ -1,4 +1,5 @@
-//! Which of a region's partitions are skewed: by AQE's two tests, but of loads rather than of bytes.
+//! Finds a region's skewed partitions, by applying AQE's two tests of skew to the partitions' loads rather than to
+//! their bytes.
 
 use itertools::Itertools;
 use unskew_model::Side;
@@ -10,22 +11,23 @@ use crate::region::{Operator, Region};
 use crate::session::Session;
 use crate::shuffle::Shuffle;
 
-/// The sizes of so many blocks take the driver about a tenth of a second to look up.
+/// The most shuffle blocks whose sizes we ask for. The driver takes about a tenth of a second to look up this many.
 const MAX_BLOCKS: usize = 6_400_000;
 const MOST_SKEWED: usize = 1024;
 
 pub struct Survey {
     pub flows: Vec<Flow>,
-    /// Those of each shuffle, in order, and then those of each join's pairs.
+    /// The loads of each shuffle, in the region's order, followed by the loads of each join's pairs.
     pub loads: Vec<Loads>,
-    /// In order. Where there are very many, the largest.
+    /// The skewed partitions, in ascending order. If very many partitions are skewed, only the largest are listed.
     pub skewed: Vec<usize>,
 }
 
+/// The load in each partition of one shuffle, or of the pairs that one join makes.
 pub struct Loads {
     pub of: LoadSource,
     pub partitions: Vec<u64>,
-    /// A partition above this is skewed.
+    /// The load above which a partition is skewed.
     pub limit: u64,
 }
 
@@ -35,8 +37,9 @@ pub enum LoadSource {
 }
 
 impl Loads {
-    /// AQE's median counts empty partitions, so it calls each of a few equal keys skewed. Here they count only as far as
-    /// cores would stand idle for them. More cores than partitions add no peers, as they make no shuffle uneven.
+    /// Sets the limit from the median load. AQE's median counts empty partitions, so AQE calls each of a few equal keys
+    /// skewed. Our median counts empty partitions only as far as cores would stand idle for them. Cores beyond the
+    /// number of partitions do not count, as they make no shuffle uneven.
     fn new(of: LoadSource, partitions: Vec<u64>, session: &Session) -> Self {
         let filled = partitions.iter().filter(|load| **load > 0).count();
         let peers = filled.max(session.cluster.cores).min(partitions.len()).max(2);
@@ -57,7 +60,8 @@ impl Loads {
     }
 }
 
-/// A key can multiply into a skewed partition only if it has at least the root of that many rows on one side.
+/// Whether a shuffle has a skewed partition, or a key that a join could multiply into one. To make `n` pairs, a key
+/// needs at least the square root of `n` rows on one side.
 pub fn is_suspect(shuffle: &Shuffle, session: &Session) -> bool {
     let may_multiply = |rows: u64| (rows as f64).powi(2) * MIN_ROW_LOAD > session.skew_rule().floor as f64;
     Loads::new(LoadSource::Shuffle(0), shuffle.loads(), session).skewed().next().is_some()
@@ -87,7 +91,8 @@ impl Survey {
         Self { flows, loads, skewed }
     }
 
-    /// A join's pairs count only where they are many more than the rows that it reads.
+    /// Returns the loads of the shuffle or join with the worst skew. A join's pairs count as worst only if they far
+    /// outnumber the rows that the join reads.
     pub fn worst(&self) -> &Loads {
         let weight = |loads: &&Loads| match loads.of {
             _ if loads.skewed().next().is_none() => 0,
@@ -97,7 +102,7 @@ impl Survey {
         self.loads.iter().rev().max_by_key(weight).expect("a region has a shuffle")
     }
 
-    /// The most that any shuffle or join has in a partition.
+    /// Returns the largest load that any shuffle or join has in a partition.
     pub fn load(&self, partition: usize) -> u64 {
         self.loads.iter().map(|loads| loads.partitions[partition]).max().unwrap_or(0)
     }
@@ -111,7 +116,7 @@ impl Survey {
         self.loads[shuffle].is_skewed_at(partition) || region.shuffles[shuffle].keys_in(partition).next().is_some()
     }
 
-    /// The keys of a join in one partition.
+    /// Returns the sampled keys that a join has in one partition.
     pub fn joined_keys(&self, join: usize, partition: usize) -> impl Iterator<Item = &JoinedKey> {
         let of_join = self.loads.iter().filter_map(move |loads| match &loads.of {
             LoadSource::Pairs { join: at, keys, .. } if *at == join => Some(keys),
@@ -125,7 +130,7 @@ impl Survey {
         (self.joined_keys(join, partition).map(|key| key.pairs as f64).sum::<f64>() * MIN_ROW_LOAD) as u64
     }
 
-    /// The load of the task that computes a node for one partition.
+    /// Returns the load of the task that computes a node for one partition.
     pub fn work(&self, region: &Region, node: usize, partition: usize) -> u64 {
         match region.nodes[node].operator {
             Operator::Read { shuffle } => self.loads[shuffle].partitions[partition],

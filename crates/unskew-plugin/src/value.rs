@@ -1,7 +1,7 @@
-//! Spark's columns and expressions, as recipes may use them.
+//! Describes Spark's columns and expressions in the form in which recipes may use them.
 //!
-//! The user's own expressions never become SQL. Each is a call of a made-up function, which the Scala half swaps for the
-//! real one after the recipe has been optimised.
+//! The user's own expressions never become SQL. A recipe calls a placeholder function for each of them, and the Scala
+//! half swaps the real expression back in after the recipe has been optimised.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
@@ -13,7 +13,7 @@ use unskew_sql::functions::{self, Determinism};
 use unskew_sql::plan::{self, FrameBound};
 
 const MAX_DECIMAL_DIGITS: u32 = 38;
-/// A double holds every whole number up to this.
+/// The limit up to which a double holds every whole number exactly.
 const EXACT_IN_A_DOUBLE: f64 = (1_u64 << 53) as f64;
 
 /// Spark's id of an attribute.
@@ -23,7 +23,7 @@ pub type ColumnId = u64;
 #[serde(deny_unknown_fields)]
 pub struct Column {
     pub id: ColumnId,
-    /// The user's name for it, which is only ever shown.
+    /// The user's name for the column, which appears only in messages.
     pub label: String,
     #[serde(deserialize_with = "data_type")]
     #[schemars(with = "String")]
@@ -52,18 +52,19 @@ pub struct SortKey {
     pub nulls_first: bool,
 }
 
-/// Of an aggregate or a window function.
+/// A call of an aggregate function or a window function.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RegionCall {
     pub name: String,
-    /// `None` where SQL's call of that name would not be the same function.
+    /// The call's arguments, or `None` if a SQL call of `name` would not be the same function.
     #[serde(deserialize_with = "Option::deserialize")]
     pub arguments: Option<Vec<Value>>,
     pub ignores_nulls: bool,
     #[serde(deserialize_with = "Option::deserialize")]
     pub frame: Option<Frame>,
-    /// The largest absolute value of its whole-number argument in any row, if the map tasks measured that.
+    /// The largest absolute value of the call's whole-number argument in any row, if the map tasks measured the
+    /// argument.
     #[serde(deserialize_with = "Option::deserialize")]
     pub largest_argument: Option<u64>,
     pub output: Column,
@@ -78,7 +79,7 @@ pub struct Frame {
     text: String,
 }
 
-/// A distance is negative for `PRECEDING`.
+/// One end of a window frame. A distance is negative for `PRECEDING`.
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum Bound {
@@ -95,7 +96,7 @@ fn data_type<'de, D: Deserializer<'de>>(text: D) -> Result<DataType, D::Error> {
     Ok(DataType::parse(&String::deserialize(text)?))
 }
 
-/// What a recipe calls one of the user's expressions.
+/// Returns the name of the placeholder function that stands for one of the user's expressions in a recipe.
 pub fn function_name(id: usize) -> String {
     format!("opaque_{id}")
 }
@@ -150,7 +151,8 @@ impl RegionCall {
         self.arguments.iter().flatten().flat_map(Value::columns)
     }
 
-    /// The most that any sum of so many of its arguments can come to. `None` unless they are whole numbers.
+    /// Returns the largest absolute sum of the call's argument over `rows` rows, or `None` unless the argument is a
+    /// whole number.
     fn largest_sum(&self, rows: u64) -> Option<f64> {
         let bits = match self.arguments.as_ref()?.first()?.read().data_type {
             DataType::TinyInt => 7,
@@ -162,8 +164,8 @@ impl RegionCall {
         Some(self.largest_argument.unwrap_or(1 << bits) as f64 * rows as f64)
     }
 
-    /// Whether ranges would round its floats in another way. Spark itself computes a bounded frame, and a mean of whole
-    /// numbers is exact as long as their sum is.
+    /// Whether computing the call in ranges would round its floats differently. A bounded frame is safe because Spark
+    /// itself computes it, and a mean of whole numbers is exact as long as their sum is exact.
     pub fn adds_floats_across_ranges(&self, rows: u64) -> bool {
         let adds = functions::find(&self.name).is_some_and(|function| function.determinism == Determinism::FloatSum);
         let is_exact = self.is_mean() && self.largest_sum(rows).is_some_and(|sum| sum <= EXACT_IN_A_DOUBLE);
@@ -180,7 +182,8 @@ impl RegionCall {
         is_of_integers && self.largest_sum(rows).is_none_or(|sum| sum >= i64::MAX as f64)
     }
 
-    /// The same for decimals, which have no wider type. Without ANSI mode, only a carried total would show it.
+    /// Whether a sum of some of the rows could pass the limit of `DECIMAL`, which has no wider type to sum in. Without
+    /// ANSI mode, the overflow would show only in a total that one range carries to another.
     pub fn may_overflow_decimal(&self, rows: u64, ansi: bool) -> bool {
         let overflows = |argument: &Value| match argument.read().data_type {
             DataType::Decimal(digits, _) => u32::from(digits) + rows.max(1).ilog10() >= MAX_DECIMAL_DIGITS,
@@ -191,7 +194,7 @@ impl RegionCall {
             && self.arguments.iter().flatten().any(overflows)
     }
 
-    /// Whether any total of so many rows could overflow, in ANSI mode.
+    /// Whether any total that the call computes over `rows` rows could overflow in ANSI mode.
     pub fn may_overflow(&self, rows: u64) -> bool {
         let adds_up = self.name == "sum" || self.is_mean();
         self.may_overflow_bigint(rows)
@@ -199,17 +202,17 @@ impl RegionCall {
             || (adds_up && (self.arguments.is_none() || !self.output.data_type.is_numeric()))
     }
 
-    /// Whether its results would show in which order rows that tie have arrived.
+    /// Whether the call's results depend on the order in which tied rows arrive.
     pub fn shows_arrival(&self) -> bool {
         let has_some_rows = |frame: &Frame| frame.counts_rows && [frame.first, frame.last] != [Bound::Unbounded; 2];
         let counts_rows = functions::find(&self.name).is_some_and(|function| function.determinism == Determinism::Ties);
         functions::takes_rows_in_order(&self.name) || counts_rows || self.frame.as_ref().is_some_and(has_some_rows)
     }
 
-    /// `None` for a call that has no form in SQL.
+    /// Returns the call as a recipe takes it, or `None` if the call has no form in SQL.
     pub fn read(&self) -> Option<operator::Call> {
         let mut arguments = self.arguments.as_deref()?;
-        // Spark has made count(1) of count(*), and a recipe would carry that 1 through its shuffles.
+        // Spark has turned count(*) into count(1), and a recipe would carry that 1 through its shuffles.
         if let ("count", [Value::Integer(_)], true) = (&*self.name, arguments, self.is_running()) {
             arguments = &[];
         }

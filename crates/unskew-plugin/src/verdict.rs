@@ -1,4 +1,4 @@
-//! What to do about a region that has skewed partitions.
+//! Decides what to do about a region that has skewed partitions.
 
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -21,9 +21,9 @@ pub struct RegionVerdict {
     pub version: u32,
     /// The event's [`unskew_model::plugin::Report`], in JSON.
     pub report: String,
-    /// For the driver's log.
+    /// The line to write to the driver's log.
     pub line: String,
-    /// Spark copes by itself, so the line is no warning.
+    /// Whether Spark copes with the skew by itself, in which case the log line is not a warning.
     pub is_left_to_spark: bool,
     pub hot_keys: usize,
 }
@@ -32,7 +32,7 @@ pub struct RegionVerdict {
 #[serde(rename_all = "snake_case")]
 pub enum Action {
     Leave,
-    /// Ask again with what this job finds.
+    /// The Scala half must run the probe's job, and then ask again with the job's findings.
     Probe(Box<Probe>),
     Cut(Cure),
 }

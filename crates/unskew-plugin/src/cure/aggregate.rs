@@ -1,4 +1,5 @@
-//! An aggregate of pieces: of their rows, or of the partial results that its own skewed shuffle holds.
+//! Cures an aggregate by running it over pieces: pieces of its input rows, or pieces of the partial results in its own
+//! skewed shuffle.
 
 use itertools::Itertools;
 use unskew_model::{Column, OperatorKind};
@@ -19,8 +20,8 @@ const TIMES_SEEN: &str = "times_seen";
 const BLOCKS_TO_COUNT: usize = 6;
 
 impl Repeats {
-    /// The share of all values that is left once repeats are folded. By Good and Turing's rule, the values that were not
-    /// read are new at most as often as those that were read were seen only once.
+    /// Estimates the share of all values that is left once duplicates are removed. By the Good-Turing rule, the share
+    /// of new values among the unread ones is at most the share of the values read that were seen only once.
     fn distinct_share(self) -> f64 {
         let (values, share_read) = (self.values.max(1) as f64, self.share_read.min(1.0));
         share_read * self.distinct as f64 / values + (1.0 - share_read) * self.seen_once as f64 / values
@@ -28,7 +29,8 @@ impl Repeats {
 }
 
 impl Branch<'_> {
-    /// Each piece has had its partial step, and a shuffle brings a group's partial results together.
+    /// Plans an aggregate over pieces. Each piece has had the aggregate's partial step, and a shuffle brings each
+    /// group's partial results together.
     pub(super) fn aggregate(&mut self, at: usize, aggregate: &RegionAggregate) -> Result<BranchRows, Refusal> {
         let region = self.context.region;
         let keeps_all_values = aggregate.calls.iter().any(|call| payload(&call.name) == Payload::AllValues);
@@ -54,7 +56,8 @@ impl Branch<'_> {
         Ok(BranchRows { is_folded, ..self.after_shuffle(at, input) })
     }
 
-    /// The map tasks' partial results are unpacked into their values, which a first phase then folds.
+    /// Plans an aggregate whose own shuffle is skewed. The map tasks' partial results are unpacked into their values,
+    /// and a first phase of aggregation then removes the duplicates.
     fn aggregate_partial_results(&mut self, at: usize, aggregate: &RegionAggregate) -> Result<BranchRows, Refusal> {
         let read = self.context.region.nodes[at].inputs[0];
         let is_heavy = |position: &usize| payload(&aggregate.calls[*position].name) != Payload::Partial;
@@ -67,7 +70,8 @@ impl Branch<'_> {
             let what = if names.is_empty() { "this aggregate".into() } else { names + " in this form" };
             return Err(Decline::NoTwoPhases(what).into());
         }
-        // The first phase places each value by itself, and the parts are joined by key.
+        // The values must be repeatable, because the first phase shuffles by value and the calls' results are joined by
+        // key.
         let known = self.repeatability(read);
         if let Some(cause) = known.of_uses(&aggregate.unpacked_arguments, &|_| true).or(known.rows) {
             return Err(Decline::Unrepeatable(cause).into());
@@ -115,7 +119,8 @@ impl Branch<'_> {
         })
     }
 
-    /// A job over a few blocks of the largest partition, one in each task.
+    /// Returns a probe that counts repeated values in a few blocks of the largest partition, with one task for each
+    /// block.
     fn repeats_probe(&self, at: usize, read: usize) -> Option<Probe> {
         let partition = self.partitions.iter().max_by_key(|partition| self.context.survey.load(**partition))?;
         let all = pieces::one_piece_per_run(self.context.evidence.shuffles[self.shuffle].blocks_of(*partition)?);

@@ -1,4 +1,5 @@
-//! Follows the pieces of one shuffle up through a region, and gives each operator on the way its form for them.
+//! Follows the pieces of one shuffle up through a region, and plans each operator on the way so that it works on
+//! pieces.
 
 use std::collections::{HashMap, HashSet};
 
@@ -13,23 +14,25 @@ use crate::refusal::Refusal;
 use crate::region::Operator;
 use crate::shuffle::Origin;
 
-/// Each second reading doubles the plan below it.
+/// The most places at which a branch's plan may read a shuffle. A limit is needed because each operator that reads its
+/// input twice doubles the plan below it.
 const MAX_READINGS: usize = 256;
 
+/// The planner for one branch of a cure: some skewed partitions in which the same shuffle is cut into pieces.
 pub(super) struct Branch<'a> {
     pub context: DecisionContext<'a>,
-    /// The shuffle that is cut.
+    /// The index of the shuffle that the branch cuts into pieces.
     pub shuffle: usize,
-    /// In order.
+    /// The skewed partitions that the branch takes out, in ascending order.
     pub partitions: Vec<usize>,
-    /// The names that its recipes have taken.
+    /// The names that the branch's recipes have used so far.
     pub names: Names,
     pub windows: HashMap<usize, window::CuredWindow>,
     /// The windows that break all ties, and so give the same results on a retry.
     pub in_total_order: HashSet<usize>,
-    /// The name of each remedy so far, and what it does.
+    /// The name and the summary of each remedy that the branch has applied so far.
     pub remedies: Vec<(String, String)>,
-    /// Whether it changes more than AQE's split of a join would.
+    /// Whether the branch changes more about the rows' tasks and order than AQE's split of a join would.
     pub needs_indifferent_readers: bool,
 }
 
@@ -44,28 +47,29 @@ pub(super) struct BuiltBranch {
 #[derive(Clone)]
 pub(super) struct BranchRows {
     pub plan: Plan,
-    /// For each task, the partitions that it may have rows of.
+    /// For each task, the partitions that the task may have rows of.
     pub tasks: Vec<Vec<usize>>,
-    /// Each partition is in one task, as in Spark's own plan.
+    /// Whether each partition is whole in one task, as in Spark's original plan.
     pub is_whole: bool,
-    /// Few rows are left of each key, so a partition may be whole again.
+    /// Whether only a few rows of each key are left, so that a partition may be put in one task again.
     pub is_folded: bool,
-    /// Even tasks read them with no new shuffle or costly step, so a second reading costs little.
+    /// Whether a second reading of the rows costs little, because evenly sized tasks read them with no new shuffle or
+    /// costly step.
     pub is_cheap: bool,
     pub order: RowOrder,
 }
 
-/// The order that Spark's own plan would have left a key's rows in, and that later operators may count on.
+/// The order in which Spark's original plan would have left a key's rows. Later operators may rely on that order.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum RowOrder {
     Arrival,
     OfWindow,
-    /// It may be there to break a window's ties.
+    /// The order of the user's `sortWithinPartitions`, which the user may have added to break a window's ties.
     OfUsersSort,
 }
 
 impl BranchRows {
-    /// The same tasks, after an operator that takes each alone.
+    /// Returns the rows after the operator at `node`, which runs on each task separately and so keeps the same tasks.
     pub fn through(self, node: usize) -> Self {
         Self { plan: Plan::Operator { node, inputs: vec![self.plan] }, ..self }
     }
@@ -121,7 +125,8 @@ impl<'a> Branch<'a> {
         })
     }
 
-    /// Readers that are indifferent by themselves still show what the job has asked of the tasks' order or number.
+    /// Fails if the cut would lose an order or a number of tasks that the job asked for, and that even indifferent
+    /// readers would reveal.
     fn require_kept_order(&self, follows_repartition: bool) -> Result<(), Refusal> {
         let (region, readers) = (self.context.region, &self.context.evidence.readers);
         if follows_repartition && super::is_by_range(self.context) {
@@ -135,12 +140,12 @@ impl<'a> Branch<'a> {
         if shows_order { readers::require_no_local_sort(readers) } else { Ok(()) }
     }
 
-    /// The nodes that the pieces pass, from the bottom up.
+    /// Returns the nodes that the pieces pass through, from the shuffle's read up to the top of the region.
     pub fn path(&self) -> impl Iterator<Item = usize> + use<'a> {
         self.context.region.path_up(self.context.region.read_node(self.shuffle))
     }
 
-    /// `at` is on the path.
+    /// Plans the rows that leave the node `at`, which must be on the branch's path.
     pub fn rows(&mut self, at: usize) -> Result<BranchRows, Refusal> {
         let node = &self.context.region.nodes[at];
         let rows = match &node.operator {
@@ -165,7 +170,7 @@ impl<'a> Branch<'a> {
         self.rows(self.context.region.nodes[at].inputs[0])
     }
 
-    /// The input of a node that gets no recipe, and so takes the rows as they come.
+    /// Plans the input of a node that gets no recipe, and so takes the rows in the order in which they come.
     pub fn input_as_written(&mut self, at: usize) -> Result<BranchRows, Refusal> {
         let rows = self.input_of(at)?;
         self.require_no_use_of_order(at, &rows).map(|()| rows)
@@ -179,18 +184,21 @@ impl<'a> Branch<'a> {
         }
     }
 
-    /// Spark's own operator, after a shuffle that gives it what it needs.
+    /// Plans Spark's original operator for the node `at`, after a shuffle into the partitioning that the operator
+    /// requires.
     pub fn after_shuffle(&self, at: usize, input: BranchRows) -> BranchRows {
         if input.is_whole {
             return input.through(at);
         }
-        // Every row has one hash modulo Spark's number of partitions, so ours must share no factor with that.
+        // A partition's rows all have the same hash modulo Spark's number of partitions, so our number of partitions
+        // must share no factor with Spark's.
         let partitions = self.coprime(self.wanted_tasks());
         let plan = Plan::Shuffle { by: Placement::For { node: at }, partitions, rows: Box::new(input.plan.clone()) };
         self.mixed(plan, partitions, &input).through(at)
     }
 
-    /// Rows that a shuffle of ours has placed, so that any task may have rows of any of the partitions.
+    /// Describes rows that a cure's shuffle has placed, so that any task may have rows of any of the branch's
+    /// partitions.
     pub fn mixed(&self, plan: Plan, tasks: usize, before: &BranchRows) -> BranchRows {
         let tasks = vec![self.partitions.clone(); tasks];
         BranchRows { plan, tasks, is_whole: false, is_folded: before.is_folded, is_cheap: false, order: before.order }
@@ -200,7 +208,7 @@ impl<'a> Branch<'a> {
         self.partitions.iter().map(|partition| vec![*partition]).collect()
     }
 
-    /// The other inputs keep their whole partitions, in tasks of their own.
+    /// Plans a union. The inputs that are not cut keep their whole partitions, in separate tasks.
     fn union(&mut self, at: usize) -> Result<BranchRows, Refusal> {
         let (mut inputs, mut tasks, mut order) = (Vec::new(), Vec::new(), RowOrder::Arrival);
         for input in self.context.region.nodes[at].inputs.iter().copied() {
@@ -218,7 +226,7 @@ impl<'a> Branch<'a> {
         Ok(BranchRows { plan, tasks, is_whole: false, is_folded: false, is_cheap: false, order })
     }
 
-    /// The top rows of each piece hold the top rows of all.
+    /// Plans a `WindowGroupLimit` on each piece first, as the top rows of the pieces include the top rows overall.
     fn group_limit(&mut self, at: usize) -> Result<BranchRows, Refusal> {
         let input = self.input_of(at)?;
         if self.remedies.is_empty() {
@@ -241,7 +249,7 @@ impl<'a> Branch<'a> {
         if keys.any(|key| key.has_large_rows) { Refusal::LargeRows } else { Refusal::NoHotKey }
     }
 
-    /// The least number from `wanted` on that shares no factor with the region's number of partitions.
+    /// Returns the least number from `wanted` upwards that shares no factor with the region's number of partitions.
     pub fn coprime(&self, wanted: usize) -> usize {
         let partitions = self.context.region.partitions();
         let shares_factor =

@@ -1,15 +1,17 @@
-//! A join of pieces. Each piece meets the whole of the other side's partition, as in AQE's own split.
+//! Cures a join by cutting one side, the *hot side*, into pieces. Each piece is joined with the whole partition of the
+//! other side, whose rows are its *partners*, as in AQE's own split.
 //!
 //! ```text
 //! hot side      3a   3b   3c        join(a ++ b, partners) = join(a, partners) ++ join(b, partners)
 //! other side    3    3    3
 //! ```
 //!
-//! That does not hold for the partners that a join keeps by themselves, as no one piece knows that a partner has no
-//! match. So the pieces give only the pairs, and a second step holds the partners against what the pieces matched: the
-//! hot side's keys, or with a condition the partners that passed it.
+//! That equation fails for the partners that a join outputs without a match, as no one piece knows that a partner has
+//! no match. So the pieces give only the matched pairs, and a second step compares the partners with what the pieces
+//! matched: the hot side's keys or, if the join has a condition, the partners that passed the condition.
 //!
-//! The join's keys and its condition stay inside Spark's own join operators, so they see only pairs of equal keys.
+//! The join's keys and condition stay inside Spark's own join operators, so the condition is tested only on pairs of
+//! rows with equal keys.
 
 use itertools::Itertools;
 use unskew_model::plugin::MIN_ROW_LOAD;
@@ -26,17 +28,17 @@ use crate::readers;
 use crate::refusal::Refusal;
 use crate::region::{Operator, RegionJoin};
 
-/// The remedy's name in reports.
+/// The name that reports give to the remedy of joining in pieces.
 const SPLIT: &str = "split";
-/// About a million rows, which take as long to read as a small job takes to run.
+/// The load that takes as long to read as a small job takes to run, which is about a million rows.
 const LOAD_OF_A_JOB: u64 = 16 << 20;
 
-/// A join on the branch's path.
+/// A join on the branch's path. `at` is the join's node, and `hot` and `partners` are the nodes of its two inputs.
 #[derive(Clone, Copy)]
 struct CutJoin<'a> {
     at: usize,
     join: &'a RegionJoin,
-    /// The side that comes in pieces.
+    /// The side of the join that is cut into pieces.
     hot_side: Side,
     hot: usize,
     partners: usize,
@@ -47,12 +49,13 @@ impl CutJoin<'_> {
         if self.hot_side == Side::Left { [hot, partners] } else { [partners, hot] }.map(Box::new)
     }
 
-    /// Once for the pieces to test, and once for the second step to find again.
+    /// Whether the cure reads the partners twice: once for the pieces to test the condition, and once for the second
+    /// step to find the matched partners again.
     fn reads_partners_twice(self) -> bool {
         self.join.condition.is_some() && !self.join.distributes_over(self.hot_side)
     }
 
-    /// Whether any one partner of a key tells as much as all of them.
+    /// Whether the join needs only one partner row of each key, because it only tests that the key exists.
     fn needs_only_keys(self) -> bool {
         self.hot_side == Side::Left && self.join.only_tests() && self.join.condition.is_none()
     }
@@ -92,7 +95,7 @@ impl<'a> Branch<'a> {
         }
     }
 
-    /// The load that each piece of a partition has again, at all the joins on the path.
+    /// Returns the load that every piece of a partition has to read again, summed over the joins on the branch's path.
     pub(super) fn repeated_load(&self, partition: usize) -> u64 {
         let of_join = |at: usize| {
             let node = &self.context.region.nodes[at];
@@ -112,7 +115,8 @@ impl<'a> Branch<'a> {
         self.path().map(of_join).fold(0, u64::saturating_add)
     }
 
-    /// The load of the partners that no piece needs: those with a NULL key, or all but one of a key.
+    /// Returns the load of the partners that no piece needs: those with a NULL key, and the repeats of a key if the
+    /// join only tests that the key exists.
     fn needless_load(&self, cut_join: CutJoin, partition: usize) -> u64 {
         let Some(shuffle) = self.plain_shuffle(cut_join.partners) else { return 0 };
         let shuffle = &self.context.region.shuffles[shuffle];
@@ -120,7 +124,8 @@ impl<'a> Branch<'a> {
         needless.map(|key| shuffle.key_load(key)).sum()
     }
 
-    /// Whether the partners are skewed too, but mostly by rows that one pass over their own pieces can drop.
+    /// Whether the partners are skewed too, but mostly by needless rows that one pass over the partners' own pieces can
+    /// drop.
     fn prefilters_partners(&self, cut_join: CutJoin) -> bool {
         let Some(shuffle) = self.plain_shuffle(cut_join.partners).filter(|_| self.may_read_all_partners(cut_join))
         else {
@@ -132,7 +137,8 @@ impl<'a> Branch<'a> {
             && self.partitions.iter().any(|at| loads.is_skewed_at(*at) && is_mostly_needless(at))
     }
 
-    /// A merge join of a piece reads no more of them than Spark's own did, but a hash table or a shuffle reads all.
+    /// Whether a cure may read every partner without raising an error that Spark would have skipped. A merge join of a
+    /// piece reads no more partners than Spark's original join did, but a hash table or a shuffle reads all of them.
     fn may_read_all_partners(&self, cut_join: CutJoin) -> bool {
         self.require_all_partners_read(cut_join).is_ok()
     }
@@ -151,7 +157,7 @@ impl<'a> Branch<'a> {
         }
     }
 
-    /// Partners that are skewed too, in pieces of their own.
+    /// Plans the partners in pieces of their own, for partners that are skewed too.
     fn partners_in_pieces(&self, cut_join: CutJoin) -> Result<BranchRows, Refusal> {
         let region = self.context.region;
         let shuffle = shuffle_to_cut(self.context, cut_join.partners, self.partitions[0]);
@@ -161,7 +167,7 @@ impl<'a> Branch<'a> {
         Ok(steps.fold(pieces, BranchRows::through))
     }
 
-    /// For each of these tasks, the partners that its rows may match.
+    /// Plans, for each of `tasks`, the partners that the task's rows may match.
     fn partners_for(&self, cut_join: CutJoin, tasks: &[Vec<usize>]) -> Result<Plan, Refusal> {
         if !self.prefilters_partners(cut_join) {
             return Ok(self.whole_partners(cut_join, tasks.to_vec()));
@@ -171,8 +177,9 @@ impl<'a> Branch<'a> {
         Ok(Plan::Regroup { node: cut_join.partners, tasks: tasks.to_vec(), rows: Box::new(matchable) })
     }
 
-    /// A window among the partners may number tied rows differently in each piece. A broadcast would compute it once, and
-    /// keep the order in which they arrive, so ties are broken only where that will not do.
+    /// Puts the windows among the partners in a total order, if they could otherwise number tied rows differently for
+    /// each piece. A broadcast would compute such a window once and keep the order in which tied rows arrive, so ties
+    /// are broken only where a broadcast will not do.
     fn break_partners_ties_if_needed(&mut self, cut_join: CutJoin) {
         if self.varies_between_pieces(cut_join).is_some()
             && (cut_join.reads_partners_twice() || !self.partners_fit(cut_join, &self.partitions))
@@ -198,7 +205,8 @@ impl<'a> Branch<'a> {
         Plan::Whole { node: cut_join.partners, tasks, breaks_ties }
     }
 
-    /// What could make two pieces see different partners, as each computes them for itself.
+    /// Returns the reason why two pieces might see different partners, given that each piece computes the partners for
+    /// itself.
     fn varies_between_pieces(&self, cut_join: CutJoin) -> Option<Nondeterminism> {
         let columns = self.context.region.nodes[cut_join.partners].columns.iter().map(|column| column.id);
         self.repeatability_on(Rerun::Region, cut_join.partners)
@@ -206,7 +214,8 @@ impl<'a> Branch<'a> {
             .or_else(|| self.users_code(cut_join.partners))
     }
 
-    /// Whether a hash table of the partners in these partitions surely fits the limit on broadcasts.
+    /// Whether a hash table of the partners in `partitions` is safe to build, and surely fits within the limit on
+    /// broadcasts.
     fn partners_fit(&self, cut_join: CutJoin, partitions: &[usize]) -> bool {
         let shuffle =
             self.context.survey.flows[cut_join.partners].bounded_by.map(|at| &self.context.region.shuffles[at]);
@@ -218,8 +227,8 @@ impl<'a> Branch<'a> {
             && self.may_read_all_partners(cut_join)
     }
 
-    /// A broadcast is the result of a job of its own, which Spark does not roll back. So if a second step reads the
-    /// partners too, they must be the same whatever runs again.
+    /// Whether the partners may be broadcast. A broadcast is the result of a separate job, which Spark does not roll
+    /// back. So if a second step reads the partners too, the partners must stay the same whatever Spark runs again.
     fn may_broadcast(&self, cut_join: CutJoin) -> bool {
         let agrees = || self.varies_on_second_reading(Rerun::AfterJob, cut_join, cut_join.hot_side.other()).is_none();
         self.partners_fit(cut_join, &self.partitions) && (!cut_join.reads_partners_twice() || agrees())
@@ -231,7 +240,8 @@ impl<'a> Branch<'a> {
         !self.prefilters_partners(cut_join) && loads.fold(0, u64::saturating_add) > LOAD_OF_A_JOB
     }
 
-    /// A semi, anti or existence join stops at a row's first match. Only its own way of joining stops at the same one.
+    /// Fails if a cure could raise an error by testing the join's condition on pairs that Spark never tests. A semi,
+    /// anti or existence join stops at a row's first match, and only the original join method stops at the same match.
     fn require_same_pairs_tested(&self, cut_join: CutJoin) -> Result<(), Refusal> {
         let mut functions = cut_join.join.condition.iter().flat_map(|condition| &condition.functions);
         match functions.find(|function| function.may_raise(self.context.session.is_ansi())) {
@@ -240,7 +250,7 @@ impl<'a> Branch<'a> {
         }
     }
 
-    /// What each piece gives beside its partners, by the join's own type or by another.
+    /// Plans the join of each piece with its partners. If `join_type` is `None`, the join keeps its original type.
     fn pairs(
         &mut self,
         cut_join: CutJoin,
@@ -315,7 +325,8 @@ impl<'a> Branch<'a> {
         Ok(BranchRows { plan, tasks: [pairs.tasks, tasks].concat(), is_cheap: false, ..pairs })
     }
 
-    /// Every piece may report all the partners of its key, and those reports together can outweigh the straggler.
+    /// Removes duplicates from the pieces' reports of matched partners, if the reports would overfill a task. Every
+    /// piece may report all the partners of its key, so together the reports can outweigh the straggler.
     fn without_repeats(&self, cut_join: CutJoin, hot: &BranchRows, matches: Plan) -> Plan {
         let reported_load = |partition: &usize| {
             let keys = self.context.survey.joined_keys(cut_join.at, *partition).filter(|key| !key.has_null);
@@ -330,7 +341,8 @@ impl<'a> Branch<'a> {
         }
     }
 
-    /// The pairs and the second step must agree on what matched, or a partner would be lost or come out twice.
+    /// Fails unless the join of the pieces and the second step are sure to agree on which rows matched. Otherwise a
+    /// partner could be lost or come out twice.
     fn require_agreeing_readings(&self, cut_join: CutJoin) -> Result<(), Refusal> {
         let read_twice = |side: Side, cause| Decline::ReadTwice { input: format!("its {side} side"), cause }.into();
         let is_read_twice = |side: &Side| match *side == cut_join.hot_side {
@@ -342,18 +354,18 @@ impl<'a> Branch<'a> {
                 return Err(read_twice(side, cause));
             }
         }
-        // Even where the two need not agree, both compute the partners.
+        // Even where the two steps need not agree, both compute the partners, and so both would run the user's code.
         match self.users_code(cut_join.partners).filter(|_| !cut_join.join.only_tests()) {
             Some(cause) => Err(read_twice(cut_join.hot_side.other(), cause)),
             None => Ok(()),
         }
     }
 
-    /// What could change a side's rows, or anything of them that the join reads.
+    /// Returns the reason why a second reading could change a side's rows, or any of their values that the join reads.
     fn varies_on_second_reading(&self, rerun: Rerun, cut_join: CutJoin, side: Side) -> Option<Nondeterminism> {
         let node = self.context.region.nodes[cut_join.at].inputs[side as usize];
         let known = self.repeatability_on(rerun, node);
-        // Spark itself has placed the rows by the key's functions.
+        // The key's functions count as repeatable, because Spark itself has shuffled the rows by them.
         let of_key = known.of_rows_with(cut_join.join.key(side).columns.iter().copied());
         let of_condition = || known.of_uses(cut_join.join.condition.as_ref()?, &|_| true);
         of_key.or_else(of_condition).or_else(|| self.users_code(node))

@@ -1,4 +1,4 @@
-//! The plan that stands in for a skewed region.
+//! Builds the cure: the plan that replaces a skewed region.
 //!
 //! ```text
 //! partitions   0 1 2 | 3        | 4 5 6 7      3 is skewed
@@ -36,28 +36,30 @@ use crate::refusal::Refusal;
 use crate::region::Operator;
 use crate::shuffle::Origin;
 
-/// A longer chain of operators on one key would make a plan that is slow to build.
+/// The most nodes that a region may have to be cured. A longer chain of operators on one key would make a plan that is
+/// slow to build.
 const MAX_NODES: usize = 200;
 
 #[derive(Serialize, JsonSchema)]
 pub struct Cure {
-    /// Their tasks follow each other.
+    /// The plans that replace the region. The cure's tasks are the tasks of these plans, concatenated in order.
     pub branches: Vec<Plan>,
-    /// What no task may have to work through alone any longer.
+    /// The skewed partitions that the cure spreads over several tasks, for the Scala half to check.
     pub cuts: Vec<CutPartitions>,
     pub remedies: Vec<String>,
-    /// Only `collect` may run it. Spark keeps a DataFrame's plan, and a later action may count on the rows' places.
+    /// Whether only `collect` may run the cure. Spark keeps a DataFrame's plan, and a later action may rely on which
+    /// task a row is in.
     pub is_only_for_collect: bool,
 }
 
-/// Some partitions of the shuffle that a node reads.
+/// The partitions that a cure cuts, of the shuffle that `node` reads.
 #[derive(Serialize, JsonSchema)]
 pub struct CutPartitions {
     pub node: usize,
     pub partitions: Vec<usize>,
 }
 
-/// Returns the cure, and what it does in a sentence.
+/// Returns the cure for a skewed region, and a sentence that says what the cure does.
 pub fn cure(context: DecisionContext) -> Result<(Cure, String), Refusal> {
     require_cuttable(context)?;
     let mut built = Vec::new();
@@ -65,7 +67,8 @@ pub fn cure(context: DecisionContext) -> Result<(Cure, String), Refusal> {
         match Branch::new(context, shuffle, partitions).build() {
             Ok(branch) => built.push(branch),
             Err(refusal @ Refusal::Unprobed(_)) => return Err(refusal),
-            // Without the worst partition, a cure would leave the stage as slow as it is.
+            // The worst partition is in the first group. A cure that left that partition out would not make the stage
+            // faster.
             Err(refusal) if built.is_empty() => return Err(refusal),
             Err(_) => {}
         }
@@ -108,8 +111,8 @@ fn is_sort(context: DecisionContext) -> bool {
     context.region.shuffles.iter().any(|shuffle| shuffle.is_by_range && shuffle.origin == Origin::Required)
 }
 
-/// The skewed partitions by the shuffle that is to be cut in them, the worst first. A sort's must stay in their order,
-/// so only neighbours share a branch.
+/// Groups the skewed partitions by the shuffle to cut in them, with the worst group first. A sort's partitions must
+/// stay in order, so for a sort only neighbouring partitions share a group.
 fn groups(context: DecisionContext) -> Vec<(usize, Vec<usize>)> {
     let (region, skewed) = (context.region, &context.survey.skewed);
     let mut groups = match is_sort(context) {
@@ -126,8 +129,8 @@ fn groups(context: DecisionContext) -> Vec<(usize, Vec<usize>)> {
     groups
 }
 
-/// Every partition is in exactly one branch. The cut ones come first, as theirs are the longest tasks, unless the
-/// tasks' order is that of a sort.
+/// Adds Spark's original plan for the partitions that are not cut, so that every partition is in exactly one branch.
+/// The cut branches come first because their tasks are the longest, unless the tasks must keep the order of a sort.
 fn with_rest(context: DecisionContext, mut built: Vec<BuiltBranch>) -> (Vec<Plan>, Vec<CutPartitions>) {
     let taken = built.iter().flat_map(|branch| branch.cut.partitions.clone()).sorted().collect_vec();
     let starts = [0].into_iter().chain(taken.iter().map(|partition| partition + 1));

@@ -1,8 +1,8 @@
-//! Which shuffle to cut, and into what pieces.
+//! Chooses which shuffle to cut, and cuts its skewed partitions into pieces.
 //!
 //! A piece is what a run of map tasks wrote to one partition. A retried map task writes the same rows to the same
 //! piece, whatever their values turn out to be, so a cut by position needs no key and moves no row. Only where one map
-//! task wrote most of a partition are its rows dealt out by value, through a shuffle of ours.
+//! task wrote most of a partition does the cure add a shuffle, which spreads the rows by a hash of their values.
 
 use std::ops::Range;
 
@@ -19,19 +19,23 @@ use crate::plan::{Piece, Placement, Plan, Span};
 use crate::refusal::Refusal;
 use crate::region::Operator;
 
-/// A cure costs a pass over the rows, which a task that is only a few times shorter would not repay.
+/// The fewest pieces that we aim to cut a partition into. A cure costs a pass over the rows, which a task that is only
+/// a few times shorter would not repay.
 const FEWEST_PIECES: u64 = 16;
 const MAX_PIECES: u64 = 10_000;
-/// With more of a partition in one piece, dealing the rows out is worth its shuffle.
+/// The largest share of a partition that one piece may hold. Above this share, spreading the rows by a hash is worth
+/// the extra shuffle.
 const MOST_IN_A_PIECE: f64 = 0.6;
-/// A cure must leave no task with more of the straggler's load than this.
+/// The largest share of the straggler's load that a cure may leave in one task.
 const MOST_LEFT: f64 = 0.75;
-/// If even pieces leave more, the partners are the straggler, and a cut would only repeat them.
+/// The largest share of the straggler's load that evenly sized pieces may leave in one task. Above this share the
+/// partners are the straggler, and a cut would only read them repeatedly.
 const MOST_LEFT_BY_EVEN_PIECES: f64 = 0.6;
-/// A side that needs a second step is cut only if it is this many times as large as the other.
+/// How many times as large as the other side of a join a side must be for us to cut it, if cutting that side needs a
+/// second step.
 const COST_OF_SECOND_STEP: u64 = 4;
 
-/// The shuffle below a node that has the most to do with a partition's load.
+/// Returns the shuffle below `node` that contributes most to a partition's load.
 pub(super) fn shuffle_to_cut(context: DecisionContext, node: usize, partition: usize) -> usize {
     let inputs = &context.region.nodes[node].inputs;
     let join = match &context.region.nodes[node].operator {
@@ -53,7 +57,7 @@ pub(super) fn shuffle_to_cut(context: DecisionContext, node: usize, partition: u
     shuffle_to_cut(context, inputs[side as usize], partition)
 }
 
-/// Every map task is in exactly one piece.
+/// Cuts a partition into about `wanted` pieces. Every map task is in exactly one piece.
 fn cut(blocks: &BlockRuns, wanted: u64) -> Vec<Piece> {
     let target = blocks.bytes.iter().sum::<u64>().div_ceil(wanted.max(1)).max(1);
     aqe::split(blocks.bytes.iter().copied(), target)
@@ -62,7 +66,7 @@ fn cut(blocks: &BlockRuns, wanted: u64) -> Vec<Piece> {
         .collect()
 }
 
-/// The smallest pieces that have any rows.
+/// Returns the smallest possible pieces: one for each run of map tasks that wrote any bytes to the partition.
 pub(super) fn one_piece_per_run(blocks: &BlockRuns) -> Vec<Piece> {
     let filled = blocks.bytes.iter().enumerate().filter(|(_, bytes)| **bytes > 0);
     filled.map(|(run, bytes)| piece(blocks, run..run + 1, *bytes)).collect()
@@ -73,21 +77,23 @@ fn piece(blocks: &BlockRuns, runs: Range<usize>, bytes: u64) -> Piece {
     Piece { partition: blocks.partition, maps: Span { start, end: blocks.ends[runs.end - 1] }, bytes }
 }
 
-/// One partition of the shuffle that is cut.
+/// The pieces of one partition of the shuffle that is cut, and their loads.
 struct PartitionPieces {
     pieces: Vec<Piece>,
     wanted: u64,
-    /// The load that pieces share out, and the load that each of them has again.
+    /// The load that the pieces divide among themselves.
     cut_load: u64,
+    /// The load that every piece has to read again, such as that of a join's partners.
     repeated_load: u64,
-    /// The most of the first that one piece may have.
+    /// The largest share of `cut_load` that one piece may have.
     largest_share: f64,
-    /// Its joins make far more pairs than it has rows.
+    /// Whether the partition's joins make far more pairs than the partition has rows.
     multiplies: bool,
 }
 
 impl PartitionPieces {
-    /// The share of the straggler's load that a task is left with, if its piece has this share of the cut side.
+    /// Returns the share of the straggler's load that a task is left with, if the task's piece holds `share` of the cut
+    /// side.
     fn left_with(&self, share: f64) -> f64 {
         let (cut, repeated) = (self.cut_load as f64, self.repeated_load as f64);
         (share * cut + repeated) / (cut + repeated)
@@ -95,7 +101,8 @@ impl PartitionPieces {
 }
 
 impl Branch<'_> {
-    /// The pieces, or else the rows dealt out. `at` reads the shuffle.
+    /// Plans the read of the shuffle at node `at` in pieces. If the pieces are too uneven, a shuffle spreads their rows
+    /// by a hash.
     pub(super) fn pieces(&mut self, at: usize) -> Result<BranchRows, Refusal> {
         let sized = self.sized()?;
         let (by_position, worst) = (self.by_position(at, &sized), worst_of(&sized));
@@ -103,11 +110,11 @@ impl Branch<'_> {
         if worst.left_with(1.0 / worst.wanted as f64) > MOST_LEFT_BY_EVEN_PIECES {
             return Err(Refusal::LargePartners);
         }
-        // A recipe or a sort places the rows anew, however they come.
+        // Uneven pieces do no harm ahead of a window's recipe or a sort, which shuffles the rows again anyway.
         if matches!(operator, Some(Operator::Window(_) | Operator::GroupLimit | Operator::Sort { .. })) {
             return Ok(by_position);
         }
-        // An aggregate's partial step costs a row no more than dealing it out would.
+        // An aggregate's partial step costs no more for each row than spreading the rows by a hash would.
         let may_spread_by_hash = !matches!(operator, Some(Operator::Aggregate(_)));
         let is_uneven = worst.largest_share > if worst.multiplies { EVEN_SHARE } else { MOST_IN_A_PIECE };
         let rows = match (is_uneven && may_spread_by_hash).then(|| self.columns_to_hash(at)) {
@@ -132,12 +139,12 @@ impl Branch<'_> {
         Ok(rows)
     }
 
-    /// The pieces as they are, however uneven.
+    /// Plans the read of the shuffle at node `at` in pieces by position, however uneven the pieces are.
     pub(super) fn plain_pieces(&self, at: usize) -> Result<BranchRows, Refusal> {
         self.sized().map(|sized| self.by_position(at, &sized))
     }
 
-    /// The most that one piece has of the worst partition.
+    /// Returns the largest share that one piece holds of the branch's worst partition.
     pub(super) fn largest_share(&self) -> Result<f64, Refusal> {
         self.sized().map(|sized| worst_of(&sized).largest_share)
     }
@@ -164,7 +171,8 @@ impl Branch<'_> {
         let (shuffle, load) = (&region.shuffles[self.shuffle], survey.loads[self.shuffle].partitions[partition]);
         let cut_load = self.path().map(|at| survey.pairs_load(at, partition)).fold(load, u64::max);
         let repeated_load = self.repeated_load(partition);
-        // Together the pieces read their partners for at most twice the load that they share out.
+        // The number of pieces is limited so that reading the partners for all pieces costs at most twice the load that
+        // is cut.
         let most = (cut_load.saturating_mul(2) / repeated_load.max(1)).max(2);
         let wanted = self.tasks_for(cut_load, task_load).min(most);
         let pieces = cut(evidence.shuffles[self.shuffle].blocks_of(partition)?, wanted);
@@ -174,7 +182,8 @@ impl Branch<'_> {
         let multiplies = cut_load > 2 * load;
         let by_key = match shuffle.keys_in(partition).max_by_key(|key| shuffle.key_load(key)) {
             Some(key) if 2 * shuffle.key_load(key) > load => key.largest_map_share,
-            // The sizes do not show where a key lies that is a small part of them. It may well be in one piece.
+            // Block sizes do not show where a key lies if the key is a small part of them, so the key may well be in
+            // one piece.
             Some(key) if multiplies => (key.largest_map_share * shuffle.map_tasks as f64 * by_bytes).min(1.0),
             _ => 0.0,
         };
@@ -188,7 +197,8 @@ impl Branch<'_> {
         })
     }
 
-    /// The load that a task should have, which is AQE's own aim.
+    /// Returns the load that a task should have, by AQE's rule: the larger of the advisory size and the mean of the
+    /// unskewed partitions.
     pub(super) fn task_load(&self) -> u64 {
         let DecisionContext { region, survey, session, .. } = self.context;
         let ordinary = (0..region.partitions()).filter(|at| !survey.is_skewed_at(*at)).map(|at| survey.load(at));
@@ -196,13 +206,14 @@ impl Branch<'_> {
         session.advisory_size().max(total / count.max(1))
     }
 
-    /// A write makes a file of each piece, so it gets none below AQE's size.
+    /// Returns the number of tasks to divide `load` among. A write makes a file of each piece, so a region that only
+    /// feeds a write gets no more pieces than `task_load` calls for.
     fn tasks_for(&self, load: u64, task_load: u64) -> u64 {
         let only_writes = self.context.region.nodes.iter().all(|node| node.kind().is_none());
         load.div_ceil(task_load).clamp(if only_writes { 2 } else { FEWEST_PIECES }, MAX_PIECES)
     }
 
-    /// How many partitions a shuffle of all the branch's rows gets.
+    /// Returns the number of partitions for a shuffle of all the branch's rows.
     pub(super) fn wanted_tasks(&self) -> usize {
         let DecisionContext { survey, session, .. } = self.context;
         let load = self.partitions.iter().map(|at| survey.load(*at)).fold(0, u64::saturating_add);
@@ -211,7 +222,7 @@ impl Branch<'_> {
     }
 }
 
-/// The partition that is left with the largest piece.
+/// Returns the partition whose largest piece has the greatest load.
 fn worst_of(sized: &[PartitionPieces]) -> &PartitionPieces {
     let longest = |partition: &&PartitionPieces| (partition.largest_share * partition.cut_load as f64) as u64;
     sized.iter().max_by_key(longest).expect("a branch has a partition")

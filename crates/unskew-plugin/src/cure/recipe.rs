@@ -1,4 +1,5 @@
-//! Asks the decision and the recipes that every way in shares. They see the branch's partitions as their whole input.
+//! Calls the decision and the recipes of `unskew-remedy`, which the command and the Python package use too. That crate
+//! sees the branch's partitions as the operator's whole input.
 
 use itertools::Itertools;
 use unskew_model::plugin::MIN_ROW_LOAD;
@@ -14,7 +15,7 @@ use crate::plan::{NamedColumn, NamedExpression, Plan, Recipe, RecipeInput, Recip
 use crate::refusal::Refusal;
 use crate::value::{Value, function_name};
 
-/// An operator with one input, in the form that the decision takes.
+/// The facts about an operator with one input, in the form that `unskew_remedy::decide` takes.
 pub(super) struct OperatorFacts {
     shape: Shape,
     statistics: Statistics,
@@ -27,7 +28,7 @@ impl OperatorFacts {
         Case { shape, statistics, choice, cluster: &branch.context.session.cluster }
     }
 
-    /// `None` where no key is hot.
+    /// Returns the hot keys that the operator must be cured for, or `None` if the operator needs no cure.
     pub fn hot_keys(&self, branch: &Branch) -> Option<Vec<HotKey>> {
         let decision = decide(self.remedy_case(branch));
         let has_hot_rows = !decision.hot.is_empty() || self.shape.key_types.is_empty();
@@ -36,7 +37,7 @@ impl OperatorFacts {
 }
 
 impl Branch<'_> {
-    /// About how many of a node's rows the branch holds.
+    /// Estimates how many of a node's rows lie in the branch's partitions.
     pub(super) fn estimated_rows(&self, node: usize) -> u64 {
         let flow = &self.context.survey.flows[node];
         let share = self.partitions.len() as f64 / self.context.region.partitions() as f64;
@@ -74,7 +75,8 @@ impl Branch<'_> {
         Ok(rewrite)
     }
 
-    /// `partitions` is for the shuffles that no hint gives a number.
+    /// Builds the plan for a recipe's steps. `partitions` is the number of partitions for each shuffle that has no
+    /// number in a hint.
     pub(super) fn recipe(&self, node: usize, steps: Vec<Step>, inputs: Vec<RecipeInput>, partitions: usize) -> Plan {
         let region = self.context.region;
         let in_sql = |step: Step| RecipeStep {

@@ -1,4 +1,4 @@
-//! What a cure may count on to be the same when a task runs again.
+//! Works out which values a cure may rely on to stay the same when a task runs again.
 
 use unskew_remedy::Decline;
 use unskew_remedy::operator::Relation;
@@ -9,20 +9,23 @@ use crate::lineage::{Function, Repeatability};
 use crate::refusal::Refusal;
 use crate::region::{Operator, RegionNode};
 
-/// What may run again.
+/// The work that Spark may run a second time.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Rerun {
-    /// The region's operators, over the same shuffles. Each piece does that for its partners.
+    /// Only the region's operators run again, over the same shuffle output. Each piece does this to compute its
+    /// partners.
     Region,
-    /// The shuffles' map tasks too, while the job that reads them runs. With checksums, Spark notices if they write
-    /// other rows, and rolls that job's stages back.
+    /// The shuffles' map tasks run again too, while the job that reads the shuffles is running. With checksums, Spark
+    /// notices if the map tasks write different rows, and rolls that job's stages back.
     WithinJob,
-    /// The same after a job of ours has finished, which Spark does not roll back.
+    /// The shuffles' map tasks run again after a job of the cure's has finished. Spark does not roll a finished job
+    /// back.
     AfterJob,
 }
 
 impl Repeatability {
-    /// For a node with too little to hash: why some of its columns do not count.
+    /// Returns a refusal that says why one of a node's columns is not repeatable, for a node that has too few columns
+    /// left to hash.
     pub(super) fn unstable_reason(&self, node: &RegionNode) -> Option<Refusal> {
         let cause = node.columns.iter().find_map(|column| self.of_column(column.id));
         cause.map(|cause| Decline::Unrepeatable(cause.clone()).into())
@@ -48,13 +51,14 @@ impl Branch<'_> {
         known
     }
 
-    /// The user's own code that a second reading of a node would run again. It may count or send something.
+    /// Returns a reason not to read a node twice, if a second reading would run the user's own code again. Such code
+    /// may have side effects, such as counting or sending something.
     pub(super) fn users_code(&self, at: usize) -> Option<Nondeterminism> {
         let mut functions = self.context.region.subtree(at).flat_map(|node| node.expressions.functions());
         functions.find(|function| !function.is_built_in)?.nondeterminism()
     }
 
-    /// A node's rows as a recipe's input. Whether they may be read twice is for the caller to say.
+    /// Describes a node's rows as a recipe's input. The caller must say whether the rows may be read twice.
     pub(super) fn relation(&self, at: usize) -> Relation {
         let (columns, known) = (&self.context.region.nodes[at].columns, self.repeatability(at));
         let stable = columns.iter().filter(|column| known.of_column(column.id).is_none());

@@ -1,8 +1,8 @@
-//! The rows that a join never asks for.
+//! Keeps a cure from raising an error on a row that Spark's join would have skipped.
 //!
 //! A merge join stops reading one side when the other has run out, and a hash join computes a projection of the rows
-//! that it streams only once they have a match. A job may have a bad value in just such a row, as under a hot key that
-//! has no partner and sorts last. Pieces, hash tables and recipes would all compute that row.
+//! that it streams only once they have a match. A job may have a bad value in just such a skipped row, for example
+//! under a hot key that has no partner and sorts last. Pieces, hash tables and recipes would all compute that row.
 
 use unskew_model::{Side, hash};
 
@@ -12,7 +12,7 @@ use crate::refusal::Refusal;
 use crate::region::{Operator, RegionJoin, RegionNode};
 
 impl Branch<'_> {
-    /// Fails if a function below a side may raise an error on a row that Spark's join spares it.
+    /// Fails if a function below `side` may raise an error on a row that Spark's join would skip.
     pub(super) fn require_no_error_in_skipped_rows(
         &self,
         at: usize,
@@ -40,7 +40,8 @@ impl Branch<'_> {
         Ok(())
     }
 
-    /// Whether a row leaves a node in this partition, with no NULL in its key. A join looks for no other row's partners.
+    /// Whether the node `at` surely outputs a row with no NULL in its key in `partition`. A join looks for the partners
+    /// of such rows only.
     fn surely_has_rows(&self, at: usize, partition: usize) -> bool {
         let node = &self.context.region.nodes[at];
         let of_input = |input: &usize| self.surely_has_rows(*input, partition);
@@ -65,7 +66,7 @@ impl Branch<'_> {
         let ansi = self.context.session.is_ansi();
         let may_raise = |function: &&Function| function.may_raise(ansi);
         match &node.operator {
-            // The shuffles have computed its keys for every row.
+            // The join's keys are not checked, because the shuffles have already computed them for every row.
             Operator::Join(join) => {
                 let of_condition = join.condition.iter().flat_map(|condition| &condition.functions);
                 of_condition

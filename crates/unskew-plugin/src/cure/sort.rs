@@ -1,5 +1,5 @@
-//! A sort on a dominant value. Its ties are cut apart by the piece that each row comes from, which keeps them in the
-//! order of their map tasks, and by a hash of the row where the pieces are uneven.
+//! Cures a sort in which one value dominates. Tied rows are split by the piece that each row comes from, which keeps
+//! them in the order of their map tasks. Where the pieces are uneven, tied rows are also split by a hash of the row.
 
 use unskew_remedy::{Decline, Remedy};
 
@@ -9,7 +9,8 @@ use crate::plan::{Placement, Plan};
 use crate::refusal::Refusal;
 use crate::region::Operator;
 
-/// With more of the hot rows in one piece, and nothing to hash, the longest task would hardly shrink.
+/// The largest share of the hot rows that one piece may hold if there are no columns to hash. Above this share, the
+/// longest task would hardly shrink.
 const MOST_IN_A_PIECE: f64 = 0.6;
 
 impl Branch<'_> {
@@ -45,13 +46,15 @@ impl Branch<'_> {
         Ok(self.mixed(plan, partitions, &rows).through(at))
     }
 
-    /// A shuffle by ranges computes its rows and their keys once more, to sample them.
+    /// Fails if the sort would run the user's code twice. A range shuffle computes its rows and their keys an extra
+    /// time, to sample them.
     fn require_no_udf(&self, at: usize) -> Result<(), Refusal> {
         let read_twice = |cause| Err(Decline::ReadTwice { input: "the sort's input".into(), cause }.into());
         self.users_code(at).map_or(Ok(()), read_twice)
     }
 
-    /// Spark has not shuffled the only partition by the sort's keys, so it has not computed them all for every row.
+    /// Fails if a sort key after the first may raise an error. Spark has not shuffled a lone partition by the sort's
+    /// keys, so Spark has not computed every key for every row.
     fn require_safe_later_keys(&self, at: usize) -> Result<(), Refusal> {
         let later_keys = self.context.region.nodes[at].expressions.definitions.iter().skip(1);
         let mut functions = later_keys.flat_map(|key| &key.uses.functions);
@@ -59,7 +62,8 @@ impl Branch<'_> {
         raising.map_or(Ok(()), |function| Err(Refusal::LaterSortKey(function.in_words())))
     }
 
-    /// Spark does not tell which range holds a value, so the hot ones were matched with the largest partitions.
+    /// Fails unless the skewed partitions are clearly the largest in bytes. Spark does not tell which range holds a
+    /// value, so the hot values were matched with the largest partitions.
     fn require_known_ranges(&self) -> Result<(), Refusal> {
         let sizes = self.context.region.shuffles[self.shuffle].partition_bytes.iter().enumerate();
         let (skewed, others): (Vec<_>, Vec<_>) = sizes.partition(|(at, _)| self.context.survey.is_skewed_at(*at));

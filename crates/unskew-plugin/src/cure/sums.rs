@@ -1,4 +1,5 @@
-//! Sums after a window. Spark adds in no set order, but a job with very large numbers may get by on the window's.
+//! Keeps a cure from making a sum after a window overflow. Spark promises no order of adding, but a job with very large
+//! numbers may avoid an overflow only because its rows come in the window's order.
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -7,7 +8,8 @@ use super::branch::Branch;
 use crate::lineage::Function;
 use crate::refusal::Refusal;
 
-/// An aggregate's sum of whole numbers, with the least and the most that they are seen to be.
+/// An aggregate's sum of whole numbers after a window, with the least and the greatest value that the numbers are seen
+/// to have.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SumAfterWindow {
@@ -17,7 +19,8 @@ pub struct SumAfterWindow {
 }
 
 impl SumAfterWindow {
-    /// Numbers of one sign overflow in a piece only if their total does. A sum that wraps around ends the same in any order.
+    /// Whether a piece's sum could overflow although the total does not. That takes numbers of both signs, and a sum
+    /// that notices overflow: a sum that wraps around gives the same result in any order.
     fn may_overflow_in_pieces(&self, rows: u64, ansi: bool) -> bool {
         let notices_overflow = self.function.may_raise(ansi) || self.function.name == "try_sum";
         let largest = self.least.unsigned_abs().max(self.most.unsigned_abs());

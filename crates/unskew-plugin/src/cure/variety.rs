@@ -1,4 +1,4 @@
-//! Whether some columns tell the hot rows apart well enough for a hash of them to spread those rows.
+//! Judges whether some columns vary enough among the hot rows for a hash of those columns to spread the rows.
 
 use std::collections::HashMap;
 
@@ -11,13 +11,14 @@ use crate::region::{Operator, RegionNode};
 use crate::shuffle::SampledKey;
 use crate::value::ColumnId;
 
-/// A hash of columns with fewer combinations of values among a key's rows spreads too little.
+/// The fewest combinations of values that the hashed columns must have among a key's rows. A hash of fewer combinations
+/// spreads the rows too little.
 const FEWEST_COMBINATIONS: usize = 4;
 
 type DistinctValues = HashMap<ColumnId, usize>;
 
 impl Branch<'_> {
-    /// The columns of a node whose hash spreads the hot rows, and is the same on a retry.
+    /// Returns the columns of a node whose hash spreads the hot rows, and stays the same on a retry.
     pub(super) fn columns_to_hash(&self, at: usize) -> Result<Vec<ColumnId>, Refusal> {
         let (node, relation) = (&self.context.region.nodes[at], self.relation(at));
         let hashed = relation.hashed_columns();
@@ -30,7 +31,7 @@ impl Branch<'_> {
         }
     }
 
-    /// Fails if a shuffle by these columns of a node would only put the hot rows together again.
+    /// Fails if a shuffle of the node `at` by `columns` would only put the hot rows together again.
     pub(super) fn require_spread_by(&self, columns: &[ColumnId], at: usize) -> Result<(), Refusal> {
         let shuffle = &self.context.region.shuffles[self.shuffle];
         let fills_partition = |key: &SampledKey| 2 * shuffle.key_load(key) > self.load_of_shuffle(key.partition);
@@ -49,7 +50,8 @@ impl Branch<'_> {
         self.partitions.iter().flat_map(|at| shuffle.keys_in(*at)).max_by_key(|key| key.rows)
     }
 
-    /// The most that the hottest key's rows can have, as they leave a node on the path.
+    /// Returns the most combinations of values that `columns` can have in the hottest key's rows, as those rows leave
+    /// the node `at`.
     fn combinations(&self, columns: &[ColumnId], at: usize) -> usize {
         let mut known = DistinctValues::new();
         if let Some(hottest) = self.hottest() {
@@ -61,7 +63,8 @@ impl Branch<'_> {
         product(columns, &known)
     }
 
-    /// `below` has the columns of the node's input on the path. Where the answer is not known, it is enough.
+    /// Estimates a column's distinct values in the hottest key's rows. `below` has the counts for the node's input on
+    /// the branch's path. A column whose count is unknown is assumed to have enough values to spread the rows.
     fn distinct_values(
         &self,
         hottest: &SampledKey,
@@ -87,7 +90,7 @@ impl Branch<'_> {
             {
                 product(&definition.uses.columns, below)
             }
-            // A column of the other side has no more values than the key has partners.
+            // A column of the join's other side has no more distinct values than the hottest key has partners.
             (Operator::Join(_), _) => {
                 let has_column = |input: &&usize| {
                     self.context.region.nodes[**input].columns.iter().any(|input_column| input_column.id == column)

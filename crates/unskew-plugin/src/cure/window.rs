@@ -1,4 +1,4 @@
-//! A window of pieces, by the recipe that every way in shares, with boundaries from a sample.
+//! Cures a window by the window recipe of `unskew-remedy`, with the boundaries of its ranges drawn from a sample.
 
 use itertools::Itertools;
 use unskew_model::{DataType, KeyValues, OperatorKind};
@@ -16,10 +16,10 @@ use crate::refusal::Refusal;
 use crate::region::{Operator, RegionWindow};
 use crate::value::{RegionCall, SortKey, Value};
 
-/// What a cured window hands on to the next.
+/// What the cure of one window leaves for the cure of the next window to reuse.
 pub(super) struct CuredWindow {
     cut: Option<window::Cut>,
-    /// Whether it has computed the next window's calls too.
+    /// Whether the window's recipe has also computed the next window's calls.
     has_later_results: bool,
 }
 
@@ -85,7 +85,7 @@ impl<'a> Branch<'a> {
         self.windows.insert(at, CuredWindow { has_later_results, cut: rewrite.cut.clone() });
 
         let inputs = vec![RecipeInput { name, rows: rows.plan.clone() }];
-        // Only the ordinary keys of these partitions, and a few totals, take a shuffle without a hint.
+        // A few partitions suffice for shuffles without a hint, which carry only the ordinary keys and a few totals.
         let few = self.coprime(self.partitions.len());
         let mut plan = self.recipe(at, rewrite.recipe.steps, inputs, few);
         if keeps_order {
@@ -94,7 +94,7 @@ impl<'a> Branch<'a> {
         Ok(match rewrite.cut {
             Some(_) => self.mixed(plan, sizing.partitions(), &rows),
             None if window.top.is_some() => BranchRows { is_folded: true, ..self.mixed(plan, few, &rows) },
-            // The hot rows have stayed in their pieces, and the others follow.
+            // The hot rows have stayed in their pieces' tasks, and the tasks with the other rows follow.
             None => {
                 let others = self.mixed(plan, if window.partition_by.is_empty() { 0 } else { few }, &rows);
                 BranchRows { tasks: [rows.tasks, others.tasks].concat(), ..others }
@@ -110,7 +110,7 @@ impl<'a> Branch<'a> {
         let varies = |rerun: Rerun| {
             [&window.calls, later_calls].into_iter().find_map(|calls| self.varies_on(rerun, input, window, calls))
         };
-        // Totals from a second reading are the result of a job of their own.
+        // Totals from a second reading are computed by a separate job, which Spark does not roll back.
         let relation = Relation { nondeterminism: varies(Rerun::AfterJob), ..self.relation(input) };
         // A later window, or the condition of a join's second step, may read the results more than once.
         let later_readers = region.path_up(at).skip(1).filter(|node| match &region.nodes[*node].operator {
@@ -137,7 +137,8 @@ impl<'a> Branch<'a> {
         })
     }
 
-    /// What could change the rows of a window's input, their order, or the values that ranges carry to each other.
+    /// Returns the reason why a rerun could change the rows of a window's input, their order, or the values that ranges
+    /// carry to each other.
     fn varies_on(
         &self,
         rerun: Rerun,
@@ -159,7 +160,8 @@ impl<'a> Branch<'a> {
                 Err(Refusal::FloatOrder(call.name.clone()))
             }
             true if call.shows_arrival() => Err(Refusal::Arrival(call.name.clone())),
-            // Spark 3.5 reads that setting again while the plan runs, and would then divide in another type.
+            // Spark 3.5 reads `allowPrecisionLoss` again while the plan runs, and would then divide in a different
+            // type.
             _ if call.is_mean() && is_of_decimals && !self.context.session.conf().allows_precision_loss() => {
                 Err(Refusal::DecimalMean)
             }
@@ -167,12 +169,14 @@ impl<'a> Branch<'a> {
         }
     }
 
-    /// A sample's estimate of a hot key's rows is never off by half.
+    /// Returns an upper bound on a node's rows in the branch. The bound is twice the estimate, as a sample's estimate
+    /// of a hot key's rows is never off by half.
     pub(super) fn most_rows(&self, node: usize) -> u64 {
         self.estimated_rows(node).saturating_mul(2)
     }
 
-    /// Without ANSI mode sums wrap around, and then any order of adding gives the same.
+    /// Whether a call must sum in a wider type to avoid an overflow. Without ANSI mode sums wrap around, so any order
+    /// of adding gives the same result.
     fn needs_wide_sum(&self, call: &RegionCall, input: usize) -> bool {
         self.context.session.is_ansi() && call.may_overflow_bigint(self.most_rows(input))
     }
@@ -182,7 +186,8 @@ impl<'a> Branch<'a> {
         Ok(operator::Call { may_overflow: self.needs_wide_sum(call, input), ..in_sql })
     }
 
-    /// The map tasks have sampled the sort keys that were in the shuffle. Others take a short job.
+    /// Returns a sample of a window's sort keys. The map tasks have sampled the sort keys that are columns of the
+    /// shuffle, and any other sort key needs a probe.
     fn order_sample(
         &self,
         at: usize,
@@ -205,7 +210,7 @@ impl<'a> Branch<'a> {
         }
     }
 
-    /// The window whose rows reach this node through projections and filters alone.
+    /// Returns the window whose rows reach `node` through projections and filters alone.
     fn window_below(&self, node: usize) -> Option<(usize, &RegionWindow)> {
         let nodes = &self.context.region.nodes;
         let mut below = std::iter::successors(Some(nodes[node].inputs[0]), |at| nodes[*at].inputs.first().copied());
@@ -213,7 +218,8 @@ impl<'a> Branch<'a> {
         if let Operator::Window(window) = &nodes[at].operator { Some((at, window)) } else { None }
     }
 
-    /// One that has left the rows in ranges which suit this window's order.
+    /// Returns the cured window below the node `at`, if that cure has left the rows in ranges that suit the order of
+    /// `window`.
     fn earlier_window(&self, at: usize, window: &RegionWindow) -> Option<&CuredWindow> {
         let (below, earlier) = self.window_below(at)?;
         let done = self.windows.get(&below)?;
@@ -223,7 +229,7 @@ impl<'a> Branch<'a> {
         (is_in_order && window.partition_by == earlier.partition_by).then_some(done)
     }
 
-    /// The next window's calls, if this one's shuffles can serve them too.
+    /// Returns the calls of the next window above, if the shuffles for `window` can compute those calls too.
     fn later_calls(&self, at: usize, window: &RegionWindow) -> Option<&'a [RegionCall]> {
         let region = self.context.region;
         let (input, above) = (region.nodes[at].inputs[0], region.operators_from(at).nth(1)?);
@@ -231,7 +237,7 @@ impl<'a> Branch<'a> {
         let is_alike =
             later.partition_by == window.partition_by && later.order_by == window.order_by && later.top.is_none();
         let ahead = later.calls_ahead.as_ref().filter(|_| is_alike && self.window_below(above).is_some())?;
-        // The projections between the two are computed twice for the rows that visit another range.
+        // The projections between the two windows are computed twice for the rows that are copied to another range.
         let between = region.path_up(at).skip(1).take_while(|node| *node != above);
         let are_safe =
             between.flat_map(|node| region.nodes[node].expressions.functions()).all(Function::is_deterministic)

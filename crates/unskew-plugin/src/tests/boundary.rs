@@ -1,10 +1,10 @@
-//! A misspelt or forgotten fact must never read as a safe one.
+//! Tests that a request with a misspelt or missing field is refused, so that the mistake never reads as a safe fact.
 
 use serde_json::{Value as Json, json};
 
 use super::requests::{TestCase, defining, even, hot, uses};
 
-/// The path of each object in a request, but for the later ones of a list.
+/// Returns the JSON pointer of each object in a request. Only the first three elements of each list are searched.
 fn objects(json: &Json, path: String) -> Vec<String> {
     match json {
         Json::Object(fields) => {

@@ -1,4 +1,4 @@
-//! The form that a join takes for its pieces.
+//! Tests of the plan that a join gets when one side is cut into pieces.
 
 use serde_json::json;
 
@@ -54,7 +54,7 @@ fn partners_that_are_skewed_too_are_first_cut_down() {
         TestCase::join("full", nulls(), nulls()).outline().starts_with("concat join pieces regroup matchable pieces")
     );
     assert!(TestCase::join("semi", hot(), hot()).outline().ends_with("pieces regroup matchable pieces"));
-    // Another key fills the same partition of the other side, and reading outweighs the pairs that are made.
+    // A different key fills the same partition on the other side, and reading the rows outweighs making the pairs.
     let mut sizes = [2 * MIB; 200];
     sizes[3] = 900 * MIB;
     let wide_rows = |key| shuffle(&sizes, 7_000_000, &[(Some(key), 3, 5_000_000)]);

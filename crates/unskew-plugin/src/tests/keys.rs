@@ -1,4 +1,4 @@
-//! What a verdict shows of the data.
+//! Tests of which key values a verdict shows.
 
 use serde_json::json;
 

@@ -1,4 +1,5 @@
-//! The decisions, from requests as the Scala half writes them. `plugin/src/test` has what needs Spark's plans.
+//! Tests of the decisions, through requests in the form that the Scala half writes. The tests that need Spark's plans
+//! are in `plugin/src/test`.
 
 mod boundary;
 mod joins;

@@ -1,4 +1,4 @@
-//! Who may get a cure's rows.
+//! Tests of which readers may receive a cure's rows.
 
 use serde_json::{Value as Json, json};
 
@@ -51,7 +51,7 @@ fn a_window_is_cured_only_for_readers_on_the_list() {
         let window = read_by(TestCase::window(hot()), &reader);
         window.assert_declined(reason);
         assert_eq!(window.report()["keys"][0]["values"], json!(["ann"]));
-        // AQE's own split of a join changes as much.
+        // A join is cured for the same readers, because AQE's own split of a join changes the rows' tasks just as much.
         read_by(join(), &reader).assert_cured();
     }
 }

@@ -1,11 +1,11 @@
-//! Requests for the tests to start from. Shuffle `n` has the columns `2n`, which is its key, and `2n + 1`.
+//! Builds the requests that the tests start from. Shuffle `n` has two columns: its key `2n`, and `2n + 1`.
 
 use itertools::Itertools;
 use serde_json::{Value as Json, json};
 
 pub const MIB: u64 = 1 << 20;
 pub const MAP_TASKS: u64 = 20;
-/// The keys that tests use. Each one's id is its position.
+/// The keys that the tests use. A key's id is its index in this array.
 const KEYS: [Option<&str>; 6] = [Some("ann"), Some("bob"), Some("eve"), Some("guest"), Some("a\nb\u{202e}c"), None];
 
 pub struct TestCase {
@@ -14,7 +14,7 @@ pub struct TestCase {
     pub evidence: Json,
 }
 
-/// Each key is its text, its partition and its rows. Rows are 40 bytes in memory.
+/// Returns a shuffle whose rows take 40 bytes each in memory. Each of `keys` is a key's text, partition and row count.
 pub fn shuffle(partition_bytes: &[u64], rows: u64, keys: &[(Option<&str>, usize, u64)]) -> Json {
     let rows_per_hit = rows as f64 / 32_768.0;
     let key = |(text, partition, rows): &(Option<&str>, usize, u64)| {
@@ -37,7 +37,7 @@ pub fn even(rows: u64) -> Json {
     shuffle(&[rows / 10; 200], rows, &[])
 }
 
-/// 50M of its 70M rows have one key, in partition 3.
+/// Returns a shuffle of 70M rows, of which 50M have `key` and lie in partition 3.
 pub fn hot_on(key: Option<&str>, hot_bytes: u64) -> Json {
     let mut sizes = [2 * MIB; 200];
     sizes[3] = hot_bytes;
@@ -62,7 +62,7 @@ pub fn uses(columns: &[usize], functions: &[&str]) -> Json {
     json!({"columns": columns, "functions": functions.iter().map(|name| function(name)).collect_vec()})
 }
 
-/// Those of a node that computes one column.
+/// Returns the expressions of a node that computes one column.
 pub fn defining(column: usize, from: Json) -> Json {
     json!({"definitions": [{"columns": [column], "uses": from}], "conditions": uses(&[], &[]), "upper_bounds": []})
 }
@@ -99,7 +99,8 @@ fn evidence_of(at: usize, shuffle: &Json) -> Json {
 }
 
 impl TestCase {
-    /// On 64 cores, with keys shown, and ahead of another shuffle. The operators follow the shuffles' nodes.
+    /// Returns a case on 64 cores, with keys unmasked, whose region feeds another shuffle. In the region's nodes,
+    /// `operators` follow the reads of the shuffles.
     pub fn of(shuffles: Vec<Json>, operators: Vec<Json>) -> Self {
         let evidence = shuffles.iter().enumerate().map(|(at, shuffle)| evidence_of(at, shuffle)).collect_vec();
         let nodes = (0..shuffles.len()).map(read).chain(operators).collect_vec();
@@ -131,7 +132,8 @@ impl TestCase {
         Self::of(vec![shuffle], vec![node(json!({"sort": {"is_sorted": false}}), &[0], &[0, 1])])
     }
 
-    /// It numbers the rows of each key by column 1, into column 9.
+    /// Returns a case with a window that numbers the rows of each key in the order of column 1, and writes the number
+    /// to column 9.
     pub fn window(shuffle: Json) -> Self {
         let call = json!({
             "name": "row_number", "arguments": [], "ignores_nulls": false, "frame": null, "largest_argument": null,
@@ -179,7 +181,7 @@ impl TestCase {
         verdict["action"]["cut"]["branches"].as_array().unwrap_or_else(|| panic!("{}", verdict["line"])).clone()
     }
 
-    /// The kinds of plan in the cure's first branch, each ahead of its inputs.
+    /// Returns the kinds of plan in the cure's first branch, with each plan ahead of its inputs.
     pub fn outline(&self) -> String {
         fn kinds(json: &Json) -> Vec<&str> {
             const INPUTS: [&str; 6] = ["inputs", "left", "right", "rows", "partners", "matches"];

@@ -1,11 +1,11 @@
-//! No row is placed by a value that a retry could change.
+//! Tests that a cure never places a row by a value that a retry could change.
 
 use serde_json::{Value as Json, json};
 
 use super::requests::{TestCase, defining, even, filtering, hot, uses};
 use crate::lineage::{Repeatability, UpstreamNode};
 
-/// The first shuffle comes after nodes with these names and expressions.
+/// Returns `case` with `nodes`, each a name and its expressions, upstream of the first shuffle.
 fn after(mut case: TestCase, nodes: &[(&str, Json)]) -> TestCase {
     let earlier =
         |(name, expressions): &(&str, Json)| json!({"name": name, "runs_rdd": false, "expressions": expressions});
@@ -28,7 +28,7 @@ fn a_window_needs_an_order_that_repeats() {
         after(TestCase::window(hot()), &steps).assert_declined(cause);
     }
     after(TestCase::window(hot()), &[("LocalLimit", filtering(uses(&[], &[])))]).assert_declined("limit()");
-    // Nothing reads that column.
+    // The window does not read the random column 7, so the window can be cured.
     after(TestCase::window(hot()), &[("Project", defining(7, uses(&[], &["rand"])))]).assert_cured();
 }
 

@@ -1,4 +1,4 @@
-//! Which partitions are skewed, and that a cure reads every block once.
+//! Tests of which partitions count as skewed, and that a cure reads every block once.
 
 use itertools::Itertools;
 use rand::rngs::StdRng;
@@ -20,7 +20,7 @@ fn a_key_that_multiplies_is_hot_unless_all_keys_do() {
     let mut side = shuffle(&[MIB; 200], 10_000_000, &[(Some("ann"), 7, 20_000)]);
     let report = TestCase::join("inner", side.clone(), side.clone()).report();
     assert_eq!([&report["share_of"], &report["outcome"]], ["pairs", "cured"]);
-    // Keys of 4,000 rows each, which are too small to be listed.
+    // This many pairs come from keys of 4,000 rows each, which are too small to be listed.
     side["pairs"] = json!(4e10);
     assert_eq!(TestCase::join("inner", side.clone(), side).skewed(), json!([]));
 }
@@ -55,7 +55,7 @@ fn a_total_without_a_hot_key_is_told_to_use_more_partitions() {
 
 #[test]
 fn rows_that_hardly_differ_are_seen_through_a_long_chain_of_projections() {
-    // Each column reads both of the layer below, so following one back visits 2^32 of them.
+    // Each column reads both columns of the layer below, so tracing one column back naively would take 2^32 steps.
     let (mut case, mut below) = (TestCase::window(hot_on(Some("ann"), 900 * MIB)), [0, 1]);
     let nodes = case.region["nodes"].as_array_mut().unwrap();
     let mut window = nodes.pop().unwrap();
@@ -67,7 +67,7 @@ fn rows_that_hardly_differ_are_seen_through_a_long_chain_of_projections() {
         nodes.push(project);
         below = made;
     }
-    // The top rows are found by dealing the rows out by their hash.
+    // The cure for a filter on the rank spreads the rows by their hash, and so needs rows that differ.
     window["operator"]["window"]["top"] = json!({"call": 0, "rows": 2000});
     window["operator"]["window"]["order_by"][0]["value"] = json!({"column": column(below[0])});
     nodes.push(node(window["operator"].take(), &[32], &[0, below[0], below[1], 9]));
@@ -91,7 +91,7 @@ fn a_sorts_hot_values_are_matched_with_its_largest_ranges() {
     assert_eq!(json!(places.collect_vec()), json!([["ann", 40], ["bob", 9]]));
 }
 
-/// The blocks of the first shuffle that a plan reads, in the order of its tasks.
+/// Returns the blocks of the first shuffle that a plan reads, in the order of the plan's tasks.
 fn blocks_read(plan: &Json) -> Vec<(u64, u64)> {
     let range = |span: &Json| span["start"].as_u64().unwrap()..span["end"].as_u64().unwrap();
     let (kind, fields) = plan.as_object().unwrap().iter().next().unwrap();
@@ -107,7 +107,7 @@ fn blocks_read(plan: &Json) -> Vec<(u64, u64)> {
     }
 }
 
-/// A block that is read twice, or never, is a wrong result.
+/// A cure that reads a block twice, or never, gives a wrong result.
 #[test]
 fn every_block_is_read_once_and_a_sorts_in_order() {
     let mut random = StdRng::seed_from_u64(13);

@@ -22,7 +22,7 @@ class Extensions extends (Hooks => Unit) {
     override def apply(plan: LogicalPlan): LogicalPlan = rewrite(plan)
   }
 
-  /** As a gateway does that caps every result. */
+  /** Limits a plan to 100 rows, as a SQL gateway that caps every result does. */
   private def capped(plan: LogicalPlan): LogicalPlan =
     if (fault == "limit" && !plan.exists(_.isInstanceOf[GlobalLimit])) Limit(Literal(100), plan) else plan
 
@@ -36,7 +36,7 @@ class Extensions extends (Hooks => Unit) {
     hooks.injectRuntimeOptimizerRule(spark =>
       rule { plan =>
         if (fault == "cancel" && plan.exists(_.isInstanceOf[LogicalQueryStage])) {
-          // Spark 3.5 lacks it.
+          // Spark 3.5 lacks this method, so the call is made by reflection.
           val cancel = spark.sparkContext.getClass.getMethod("cancelJobGroupAndFutureJobs", classOf[String])
           cancel.invoke(spark.sparkContext, spark.sparkContext.getLocalProperty("spark.jobGroup.id"))
         }
@@ -61,14 +61,16 @@ class Extensions extends (Hooks => Unit) {
   }
 }
 
-/** Tells Spark that its rows may differ each time that they are computed. */
+/** A node that tells Spark that its rows may differ each time they are computed. */
 case class Indeterminate(child: SparkPlan) extends UnaryExecNode {
   override def output: Seq[Attribute] = child.output
   override protected def withNewChildInternal(newChild: SparkPlan): SparkPlan = copy(newChild)
   override protected def doExecute(): RDD[InternalRow] = new IndeterminateRows(child.execute())
 }
 
-/** Fails when the plug-in looks at it, as a node of an unknown build might, with a message that quotes a value. */
+/** A node that fails when the plug-in looks at it, as a node of an unknown build of Spark might. The error's message
+  * can quote a value of the data.
+  */
 case class Unreadable(lacksMethod: Boolean, child: SparkPlan) extends UnaryExecNode {
   override def nodeName: String =
     if (!Thread.currentThread.getStackTrace.exists(_.getClassName.startsWith("unskew.spark.region."))) "Unreadable"
@@ -80,7 +82,7 @@ case class Unreadable(lacksMethod: Boolean, child: SparkPlan) extends UnaryExecN
   override protected def doExecute(): RDD[InternalRow] = child.execute()
 }
 
-/** Finds all plans alike, so it would take any. */
+/** A cost evaluator that finds all plans equally costly, and so would accept any plan. */
 class Evaluator extends CostEvaluator {
   override def evaluateCost(plan: SparkPlan): Cost = {
     Counts.evaluations.incrementAndGet()

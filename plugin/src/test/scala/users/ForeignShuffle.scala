@@ -10,7 +10,7 @@ import org.apache.spark.sql.catalyst.plans.physical.Partitioning
 import org.apache.spark.sql.execution.{ShufflePartitionSpec, SparkPlan}
 import org.apache.spark.sql.execution.exchange.{ShuffleExchangeExec, ShuffleExchangeLike, ShuffleOrigin}
 
-/** Another engine's shuffle, as a columnar plug-in puts in the place of Spark's. */
+/** Another engine's shuffle, such as a columnar plug-in puts in the place of Spark's shuffle. */
 case class ForeignShuffle(override val outputPartitioning: Partitioning, shuffleOrigin: ShuffleOrigin, child: SparkPlan)
     extends ShuffleExchangeLike {
   private lazy val delegate = ShuffleExchangeExec(outputPartitioning, child, shuffleOrigin)

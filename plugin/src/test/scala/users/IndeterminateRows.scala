@@ -4,7 +4,9 @@ import org.apache.spark.{Partition, TaskContext}
 import org.apache.spark.rdd.{DeterministicLevel, RDD}
 import org.apache.spark.sql.catalyst.InternalRow
 
-/** The level is private to Spark's package. */
+/** An RDD that Spark takes to be indeterminate. The class is in Spark's package because `DeterministicLevel` is private
+  * to that package.
+  */
 class IndeterminateRows(rows: RDD[InternalRow]) extends RDD[InternalRow](rows) {
   override def compute(split: Partition, context: TaskContext): Iterator[InternalRow] =
     firstParent[InternalRow].iterator(split, context)

@@ -6,7 +6,9 @@ import org.apache.spark.sql.functions._
 
 final case class Click(id: Long, user: String)
 
-/** A Scala job with a typed Dataset and a UDF in its key, without a checkpoint and with one. */
+/** A Scala job with a typed Dataset and a UDF in its window's key. The job runs once without a checkpoint and once with
+  * one.
+  */
 object Job {
   def main(arguments: Array[String]): Unit = {
     val spark = SparkSession.builder().getOrCreate()

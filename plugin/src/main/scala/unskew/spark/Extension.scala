@@ -26,7 +26,7 @@ class Extension extends (SparkSessionExtensions => Unit) {
   override def apply(extensions: SparkSessionExtensions): Unit = {
     extensions.injectPlannerStrategy(_ => DroppedOperators)
     extensions.injectQueryStagePrepRule(session => new MarkShuffles(session.sparkContext))
-    // AQE runs these once for each stage, just before it starts, when every other rule has had its say.
+    // AQE runs columnar rules once for each stage, just before the stage starts and after every other rule.
     extensions.injectColumnar(session =>
       new ColumnarRule {
         override def preColumnarTransitions: Rule[SparkPlan] = new CureSkew(session)
@@ -38,7 +38,7 @@ class Extension extends (SparkSessionExtensions => Unit) {
 
 object Extension {
 
-  /** Adds it after the user's own extensions. Throws if it could not work here. */
+  /** Adds the plug-in's extension after the user's own extensions. Throws if the plug-in cannot work on this Spark. */
   def register(conf: SparkConf): Unit = {
     Log.forget()
     requireKnownInternals()
@@ -48,7 +48,9 @@ object Extension {
     conf.set(SPARK_SESSION_EXTENSIONS.key, all.mkString(","))
   }
 
-  /** A vendor's build may ask more of a plan's nodes. That would otherwise show only while a query runs. */
+  /** Throws if this build of Spark has an abstract method that the plug-in's classes do not implement, as a vendor's
+    * build may. The missing method would otherwise show only while a query runs.
+    */
   private def requireKnownInternals(): Unit = {
     val reading = Seq(classOf[KeySampleExec], classOf[SampledRows], classOf[ShuffleSample], classOf[SliceExec])
     val plans =

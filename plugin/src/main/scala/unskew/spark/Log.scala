@@ -8,10 +8,11 @@ import org.apache.spark.SparkException
 import org.apache.spark.sql.internal.SQLConf
 import org.slf4j.{Logger, LoggerFactory}
 
-/** A failure whose message is ours, and so holds no value of the data. */
+/** A failure whose message the plug-in wrote itself, so that the message holds no value of the data and is safe to log.
+  */
 final class PlainFailure(message: String) extends RuntimeException(message)
 
-/** The driver's log, and the guard that keeps a failure of ours from becoming the query's. */
+/** The driver's log, and the guard that keeps a failure in the plug-in from failing the query. */
 object Log {
   val logger: Logger = LoggerFactory.getLogger("unskew")
 
@@ -20,14 +21,18 @@ object Log {
 
   def forget(): Unit = logged.clear()
 
-  /** Once for each application. */
+  /** Logs a warning only the first time that it occurs in an application. */
   def once(message: String): Unit = if (logged.add(message)) logger.warn(message)
 
-  /** For the work on one skewed shuffle, which is tried only once. */
+  /** Runs `work`, or logs its failure and returns `otherwise`. This guard is for the work on a skewed shuffle, which is
+    * tried only once.
+    */
   def guarded[T](otherwise: => T)(work: => T): T =
     guard(otherwise, error => logger.warn(failure(error)))(work)
 
-  /** For work that every query repeats. */
+  /** Runs `work`, or returns `otherwise` if it fails. This guard is for work that every query repeats, so it logs each
+    * class of failure only once.
+    */
   def guardedQuietly[T](otherwise: => T)(work: => T): T =
     guard(otherwise, error => if (logged.add(error.getClass.getName)) logger.warn(failure(error)))(work)
 
@@ -47,7 +52,9 @@ object Log {
     case _ => isCancellation(error.getCause)
   }
 
-  /** An exception's message may quote a recipe, and with it a key. */
+  /** Returns the log line for a failure. While values are hidden, the line leaves out any message but a
+    * `PlainFailure`'s, because a message may quote a recipe and with it a key.
+    */
   private def failure(error: Throwable): String = {
     val message =
       Option(error.getMessage).filter(_ => error.isInstanceOf[PlainFailure] || !Settings.hidesValues(SQLConf.get))

@@ -5,7 +5,7 @@ import java.util.Locale
 
 import unskew.spark.protocol.{Json, Request, Response}
 
-/** The Rust half, `crates/unskew-plugin`. It keeps no state, and only the driver loads it. */
+/** The plug-in's Rust half, `crates/unskew-plugin`. The library keeps no state, and only the driver loads it. */
 final class NativeLibrary private () {
   @native def call(request: String): String
 }
@@ -34,7 +34,9 @@ object NativeLibrary {
 
   def load(): Unit = settings
 
-  /** `use` takes the responses that this request can have. */
+  /** Sends a request to Rust, and passes the response to `use`, which must handle every response that the request can
+    * have.
+    */
   def ask[T](request: Request)(use: PartialFunction[Response, T]): T =
     use(Response.read(Json.parse(library.call(Json.print(request)))))
 }

@@ -8,7 +8,7 @@ import org.apache.spark.sql.internal.SQLConf
 import org.apache.spark.sql.unskew.Internals
 import unskew.spark.protocol.{SessionFacts, Setting}
 
-/** Read anew for each stage, so that `SET` can change them. */
+/** The plug-in's settings, which are read again for each stage so that `SET` can change them. */
 object Settings {
   private val Mode = "spark.unskew.mode"
   private val MaskKeys = "spark.unskew.maskKeys"
@@ -31,14 +31,16 @@ object Settings {
 
   def watches(spark: SparkContext, conf: SQLConf): Boolean = !isOff(conf) && !isStreaming(spark)
 
-  /** A misspelt value must not show what the user meant to hide, nor `SET` what the application's owner did. */
+  /** Whether to mask hot keys. Keys are shown only on an exact `false`, so that a misspelt value reveals nothing, and
+    * `SET` cannot reveal what the application's own configuration masks.
+    */
   private def masksKeys(conf: SQLConf): Boolean =
     (SparkEnv.get.conf.getOption(MaskKeys).toSeq :+ conf.getConfString(MaskKeys, "true"))
       .exists(normalised(_) != "false")
 
   def hidesValues(conf: SQLConf): Boolean = masksKeys(conf) || conf.stringRedactionPattern.nonEmpty
 
-  /** Spark's own thresholds take -1 for never. */
+  /** Parses the limit on broadcasts. A value of -1 means never, as it does for Spark's own thresholds. */
   private def maxBroadcast(text: String): Long =
     try if (text.trim == "-1") 0 else JavaUtils.byteStringAsBytes(text)
     catch { case _: NumberFormatException => throw new PlainFailure(s"$MaxBroadcast takes a size such as 64m") }
@@ -50,7 +52,7 @@ object Settings {
         s"$MinSaving takes only 0, at which every skewed shuffle is cured. It has another value, which counts as 0"
       )
     }
-    // The default of ANSI mode depends on the environment.
+    // ANSI mode is always sent, because its default depends on the environment.
     val modelled = set.filter { case (name, _) => NativeLibrary.settings(name) } +
       (SQLConf.ANSI_ENABLED.key -> conf.ansiEnabled.toString)
     SessionFacts(

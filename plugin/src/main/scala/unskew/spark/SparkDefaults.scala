@@ -2,8 +2,8 @@ package unskew.spark
 
 import org.apache.spark.sql.internal.SQLConf
 
-/** Spark's own settings, under which we plan whatever the user did not write. Only ANSI mode is the session's, as it
-  * decides whether an overflow is an error.
+/** Runs code under Spark's default settings, which we use to plan whatever the user did not write. Only ANSI mode is
+  * taken from the session, as it decides whether an overflow is an error.
   */
 object SparkDefaults {
   def apply[T](session: SQLConf, shufflePartitions: Int = 1)(work: => T): T = {
@@ -12,7 +12,7 @@ object SparkDefaults {
       SQLConf.ANSI_ENABLED -> session.ansiEnabled,
       SQLConf.SESSION_LOCAL_TIMEZONE -> "UTC",
       SQLConf.SHUFFLE_PARTITIONS -> shufflePartitions,
-      // A cure is planned once, has no statistics, and can start no subquery.
+      // These features are off because a cure is planned once, has no statistics, and can start no subquery.
       SQLConf.ADAPTIVE_EXECUTION_ENABLED -> false,
       SQLConf.AUTO_BROADCASTJOIN_THRESHOLD -> -1,
       SQLConf.RUNTIME_BLOOM_FILTER_ENABLED -> false,

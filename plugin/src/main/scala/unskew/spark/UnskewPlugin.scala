@@ -6,10 +6,10 @@ import org.apache.spark.SparkContext
 import org.apache.spark.api.plugin.{DriverPlugin, ExecutorPlugin, PluginContext, SparkPlugin}
 import org.slf4j.LoggerFactory
 
-/** What `spark.plugins` names.
+/** The plug-in's entry point, which the setting `spark.plugins` names.
   *
-  * It must load under any Spark and any Scala, if only to say that the JAR is the wrong one. So it uses nothing of
-  * Scala's collections, and nothing of Spark's but the plug-in interface.
+  * This class must load under any Spark and any Scala, if only to say that the JAR is the wrong one. So the class uses
+  * nothing of Scala's collections, and nothing of Spark's but the plug-in interface.
   */
 class UnskewPlugin extends SparkPlugin {
   override def executorPlugin(): ExecutorPlugin = null

@@ -9,7 +9,7 @@ import org.apache.spark.sql.execution.adaptive.ShuffleQueryStageExec
 import unskew.spark.cut.{BuiltCure, Check, Slices}
 import unskew.spark.exec.{CureShuffleExec, CutExec, SliceExec}
 
-/** Each test damages a sound cure in one way. */
+/** Tests that `Check` rejects faulty cures. Each test damages a sound cure in one way. */
 class CheckSuite extends PlanSuite {
   private lazy val cut = cutOf(
     """SELECT user, max(ts + segment) FROM events JOIN users USING (user) GROUP BY user""",

@@ -8,7 +8,7 @@ import org.scalatest.funsuite.AnyFunSuite
 import unskew.spark.region.Blocks
 import unskew.spark.sample.{Sampler, SampleSpec, ShuffleSample}
 
-/** What reaches the driver, and crosses to Rust, does not grow with the map tasks. */
+/** Tests that the data which reaches the driver, and crosses to Rust, does not grow with the number of map tasks. */
 class LightDriverSuite extends AnyFunSuite {
   test("the blocks of 100,000 map tasks are summed into a few runs, which cover them all") {
     val sizes =

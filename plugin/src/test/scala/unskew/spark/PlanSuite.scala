@@ -8,12 +8,12 @@ import org.apache.spark.sql.execution.adaptive.{AdaptiveSparkPlanExec, AdaptiveS
 import org.scalatest.funsuite.AnyFunSuite
 import unskew.spark.exec.CutExec
 
-/** Tests of the plans that queries on a few thousand rows end with. All suites share one Spark. */
+/** The base of the suites that test the final plans of queries on a few thousand rows. All suites share one Spark. */
 abstract class PlanSuite extends AnyFunSuite with AdaptiveSparkPlanHelper {
   val Full = "SELECT * FROM events FULL JOIN users USING (user)"
   val Numbered = "SELECT *, row_number() OVER (PARTITION BY user ORDER BY ts, id) AS n FROM events"
 
-  /** 70% of the events have the user 'guest'. */
+  /** Returns a new session with the views `events` and `users`. 70% of the events have the user 'guest'. */
   def session(settings: (String, String)*): SparkSession = {
     val spark = PlanSuite.spark.newSession()
     settings.foreach { case (name, value) => spark.conf.set(name, value) }
@@ -27,7 +27,9 @@ abstract class PlanSuite extends AnyFunSuite with AdaptiveSparkPlanHelper {
 
   def rowsOf(frame: DataFrame): Seq[String] = frame.collect().map(_.toString).sorted.toSeq
 
-  /** The plan that `collect` ran, once its rows have been held against those without the plug-in. */
+  /** Returns the plan that `collect` ran for a query, after checking that the query gives the same rows with the
+    * plug-in off.
+    */
   def planOf(query: String, settings: (String, String)*): SparkPlan = {
     val frame = session(settings: _*).sql(query)
     assert(rowsOf(frame) == rowsOf(session(settings :+ ("spark.unskew.mode" -> "off"): _*).sql(query)))
@@ -42,7 +44,7 @@ abstract class PlanSuite extends AnyFunSuite with AdaptiveSparkPlanHelper {
     cutsIn(plan).head
   }
 
-  /** The nodes of a cut itself, without the stages that it reads. */
+  /** Returns the names of a cut's own nodes, without the nodes inside the stages that the cut reads. */
   def namesIn(cut: CutExec): Seq[String] = cut.collect { case node => node.nodeName }
 }
 

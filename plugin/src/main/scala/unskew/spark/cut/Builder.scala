@@ -12,12 +12,15 @@ import unskew.spark.exec.Plans._
 import unskew.spark.protocol.{Cure, Placement, Plan}
 import unskew.spark.region.{Description, DroppedOperators, Node, Nodes, Values}
 
-/** @param skewed
-  *   the partitions of each shuffle that must have been spread
+/** A cure's physical plan, with the facts that `Check` needs about it.
+  *
+  * @param skewed
+  *   the partitions of each shuffle that the cure must have spread over several tasks
   */
 final case class BuiltCure(plan: CutExec, skewed: Seq[(ShuffleQueryStageExec, Seq[Int])], isOnlyForCollect: Boolean)
 
-/** Builds the physical plan that Rust asks for. Each call makes new nodes, as a node holds its own metrics and buffers.
+/** Builds the physical plan that Rust asks for. Each call makes new nodes, because a node holds its own metrics and
+  * buffers and so cannot be shared.
   */
 final class Builder(description: Description, spark: SparkSession) {
   import description.{nodes, values}
@@ -65,7 +68,8 @@ final class Builder(description: Description, spark: SparkSession) {
 
   def partials(node: Int): Partials = new Partials(description.aggregates(nodes(node)))
 
-  /** The columns that a recipe has added pass through projections and filters, as the next window may start from them.
+  /** Returns a node's original operator over new inputs. The columns that a recipe has added pass through projections
+    * and filters, as the next window may start from those columns.
     */
   private def operator(node: Node, inputs: Seq[SparkPlan]): SparkPlan = node.plan match {
     case project: ProjectExec =>
@@ -84,7 +88,9 @@ final class Builder(description: Description, spark: SparkSession) {
       else withNeededSorts(plan.withNewChildren(children))
   }
 
-  /** A filter on the rank runs ahead of its window, and must keep the same rows of those that tie. */
+  /** Makes every window in a plan break ties by its other columns. A `WindowGroupLimitExec` gets the same order,
+    * because it runs ahead of its window and must keep the same tied rows.
+    */
   private def inTotalOrder(plan: SparkPlan): SparkPlan = plan.transformUp {
     case window @ (_: WindowExec | _: WindowGroupLimitExec) =>
       val (rows, order) = (window.children.head, window.requiredChildOrdering.head)
@@ -100,7 +106,9 @@ final class Builder(description: Description, spark: SparkSession) {
     }
   )
 
-  /** Each task drops its own repeats first, or very many equal rows would all go to one task. */
+  /** Returns the distinct rows of a plan. Each task drops its own duplicates before the shuffle, or very many equal
+    * rows would all go to one task.
+    */
   private def distinct(rows: SparkPlan, partitions: Int): SparkPlan = {
     val bytes = Alias(RowBytes(rows.output), "bytes")()
     val key = bytes.toAttribute
@@ -122,7 +130,8 @@ final class Builder(description: Description, spark: SparkSession) {
       val needed = nodes(node).plan.requiredChildDistribution.head
       shuffled(rows, needed.createPartitioning(needed.requiredNumPartitions.getOrElse(partitions)))
     case Placement.Hash(columns) =>
-      // Spark's own hash of the key would be the same in all these rows, modulo its partitions.
+      // The hash is xxhash64, because Spark's own hash of the key is the same in all these rows, modulo Spark's number
+      // of partitions.
       shuffled(rows, HashPartitioning(Seq(new XxHash64(columns.map(values.attribute))), partitions))
     case Placement.Order(node, hashed) =>
       val piece = Alias(SparkPartitionID(), "piece")()
@@ -135,7 +144,9 @@ final class Builder(description: Description, spark: SparkSession) {
 
 object Builder {
 
-  /** What Spark does last to a stage, for a plan that it will not be given. */
+  /** Applies Spark's last steps of preparing a stage, columnar transitions and whole-stage codegen, to a plan that
+    * Spark will not prepare itself.
+    */
   def prepared(plan: SparkPlan): SparkPlan =
     CollapseCodegenStages().apply(ApplyColumnarRulesAndInsertTransitions(Nil, outputsColumnar = false).apply(plan))
 }

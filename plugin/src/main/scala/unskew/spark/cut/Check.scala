@@ -12,25 +12,26 @@ import unskew.spark.exec._
 import unskew.spark.region.{Description, Region}
 import unskew.spark.sample.{KeySampleExec, MarkShuffles}
 
-/** The one check of a finished stage, before Spark gets it. Spark itself would find these faults only by failing the
-  * query, or not at all. It goes by what each task really reads, and not by what a node claims.
+/** Checks a cured stage before Spark gets it. Spark itself would find these faults only by failing the query, or not at
+  * all. The check goes by what each task really reads, and not by what a node claims.
   */
 object Check {
 
-  /** What one task has rows of.
+  /** The rows that one task holds.
     *
     * @param partitions
-    *   of the region's shuffles, or `None` after a shuffle of ours that has mixed them
+    *   the partitions of the region's shuffles that the rows come from, or `None` after a cure's shuffle has mixed them
     * @param isWhole
-    *   whether it has all the rows of those
+    *   whether the task has all the rows of those partitions
     */
   private final case class TaskRows(partitions: Option[Set[Int]], isWhole: Boolean)
 
-  /** Throws at the first fault. */
+  /** Checks the cured stage against the original stage, and throws at the first fault. */
   def apply(original: SparkPlan, cured: SparkPlan, cures: Seq[BuiltCure]): Unit = {
     holds(!original.exists(_.isInstanceOf[CutExec]), "it would cure a cure")
     holds(columnsOf(cured) == columnsOf(original), "it has other columns")
-    // Spark knows a stage by its original plan, so pruning and reuse last as long as what that plan ran on is still there.
+    // Spark knows a stage by its original plan, so reuse and pruning work only while the cure still holds the
+    // original's input stages and subqueries.
     holds(stagesOf(cured) == stagesOf(original), "it has lost a stage that Spark would reuse")
     holds(subqueriesOf(original).subsetOf(subqueriesOf(cured)), "it has lost a subquery that Spark would prune by")
     cured.foreach(checkOrder)
@@ -50,7 +51,9 @@ object Check {
   private def columnsOf(plan: SparkPlan) = plan.output.map(column => (column.exprId, column.dataType.catalogString))
   private def stagesOf(plan: SparkPlan): Set[Int] = plan.collect { case stage: QueryStageExec => stage.id }.toSet
 
-  /** One in a window's argument has moved into a recipe with its expression. */
+  /** Returns the ids of a plan's subqueries, wherever they are. A subquery in a window's argument moves into a recipe
+    * with its expression.
+    */
   private def subqueriesOf(plan: SparkPlan): Set[Int] = plan.flatMap(_.subqueries).map(_.id).toSet
 
   private def checkOrder(plan: SparkPlan): Unit = for (
@@ -60,7 +63,7 @@ object Check {
     holds(RowOrdering.isOrderable(needed), s"${plan.nodeName} would sort by a type that has no order")
   }
 
-  /** The tasks that a node's rows are in, once it and all below it have passed. */
+  /** Checks a node and every node below it, and returns the tasks that the node's rows are in. */
   private def tasksOf(plan: SparkPlan): Seq[TaskRows] = {
     holds(!plan.isInstanceOf[CutExec] && !plan.isInstanceOf[KeySampleExec], "it would be cured again")
     holds(plan.getTagValue(MarkShuffles.Mark).isEmpty, "it would be sampled, and cured again")
@@ -71,7 +74,7 @@ object Check {
           TaskRows(Some(specs.flatMap(Slices.partitionsOf).toSet), specs.forall(_.isInstanceOf[CoalescedPartitionSpec]))
         )
       case CureShuffleExec(Some(tasks), _) => tasks.map(partitions => TaskRows(Some(partitions.toSet), isWhole = true))
-      // Its own numPartitions would start the shuffle.
+      // The count comes from the partitioning, because the exchange's own `numPartitions` would start the shuffle.
       case shuffle: ShuffleExchangeLike =>
         Seq.fill(shuffle.outputPartitioning.numPartitions)(TaskRows(None, isWhole = false))
       case _: BroadcastExchangeLike | _: QueryStageExec => Nil
@@ -93,26 +96,32 @@ object Check {
     tasks
   }
 
-  /** The top rows of each piece hold the top rows of all. */
+  /** Whether an operator gets all the rows of each key that it needs. A `WindowGroupLimitExec` may run on pieces, as
+    * the top rows of the pieces include the top rows overall.
+    */
   private def hasWholeKeys(plan: SparkPlan, tasks: Seq[TaskRows]): Boolean =
     tasks.forall(_.isWhole) || isShuffledAsNeeded(plan) || plan.isInstanceOf[WindowGroupLimitExec]
 
   private def isShuffledAsNeeded(plan: SparkPlan): Boolean =
     plan.children.zip(plan.requiredChildDistribution).forall { case (child, needed) => isPlaced(child, needed) }
 
-  /** Ranges stay in order when a projection drops the columns that only broke their ties. */
+  /** Whether rows have the needed distribution. The test looks through projections, because ranges stay in order when a
+    * projection drops the columns that only broke their ties.
+    */
   private def isPlaced(rows: SparkPlan, needed: Distribution): Boolean = (rows.outputPartitioning, rows) match {
     case (_: UnknownPartitioning, project: ProjectExec) => isPlaced(project.child, needed)
     case (_: UnknownPartitioning, _)                    => false
     case (partitioning, _)                              => partitioning.satisfies(needed)
   }
 
-  /** A join zips its sides' tasks, so one of each two must have all the partners of the other. */
+  /** Checks a join, and returns its tasks. A join zips the tasks of its two sides, so in each pair one task must hold
+    * all the partners of the other task's rows.
+    */
   private def paired(join: ShuffledJoin, left: Seq[TaskRows], right: Seq[TaskRows]): Seq[TaskRows] = {
     holds(left.size == right.size, s"the sides of a join have ${left.size} and ${right.size} tasks")
     def covers(partners: TaskRows, rows: TaskRows) =
       partners.isWhole && rows.partitions.forall(needed => partners.partitions.exists(needed.subsetOf))
-    // AQE's own split may pair two pieces, and a recipe's own join has shuffled both sides.
+    // Two joins are exempt: AQE's split may pair two pieces, and a recipe's join has shuffled both of its sides.
     val isPairedBySpark = join.isSkewJoin || isShuffledAsNeeded(join)
     left.zip(right).map { case (leftTask, rightTask) =>
       holds(
@@ -123,7 +132,8 @@ object Check {
     }
   }
 
-  /** A node may claim nothing, or its true number of tasks. Only a shuffle of ours can have placed its rows by a key.
+  /** Checks the partitioning that a node claims. A node may claim nothing, or its true number of tasks. Only after a
+    * cure's own shuffle may a node claim to be partitioned by a key.
     */
   private def checkClaim(plan: SparkPlan, tasks: Seq[TaskRows]): Unit = plan.outputPartitioning match {
     case _: BroadcastPartitioning => ()
@@ -133,7 +143,9 @@ object Check {
       holds(isTrue || claim == UnknownPartitioning(0), s"${plan.nodeName} claims a partitioning that it lacks")
   }
 
-  /** A task that only writes the rows to a shuffle of ours does not count. */
+  /** Whether a single task still reads the whole of a skewed partition. A task that only writes the rows to a cure's
+    * shuffle does not count.
+    */
   private def isInOneTask(plan: SparkPlan, stage: ShuffleQueryStageExec, partition: Int): Boolean = plan match {
     case slice: SliceExec =>
       val whole = slice.tasks.flatten.filter(_.isInstanceOf[CoalescedPartitionSpec])

@@ -9,10 +9,11 @@ import unskew.spark.exec.{CollectExec, CutExec, Plans}
 import unskew.spark.protocol.{Action, Evidence, Request, Response, SessionFacts}
 import unskew.spark.region._
 
-/** Cures a stage just before it starts, when its shuffles have finished and AQE has done all that it will.
+/** The rule that cures a stage just before the stage starts, when its shuffles have finished and AQE has done all that
+  * it will.
   *
-  * Spark never plans that stage again, and still knows it by the plan that it had. So no rule of the session's sees a
-  * cure, nothing is cured twice, and whatever Spark would have reused or pruned by the stage, it still does.
+  * Spark never plans that stage again, and still knows the stage by its original plan. So none of the session's rules
+  * sees a cure, nothing is cured twice, and Spark still reuses and prunes whatever it would have without the cure.
   */
 final class CureSkew(spark: SparkSession) extends Rule[SparkPlan] {
   import CureSkew._
@@ -80,7 +81,9 @@ final class CureSkew(spark: SparkSession) extends Rule[SparkPlan] {
     }
   }
 
-  /** An operator above a cut gets a sort if it needs an order that the cut has lost. */
+  /** Replaces each cured region with its cure. An operator above a cut gets a sort if it needs an order that the cut
+    * has lost.
+    */
   private def withCures(plan: SparkPlan, cures: Seq[BuiltCure]): SparkPlan =
     cures.map(_.plan).find(_.original eq plan).getOrElse {
       val rebuilt = plan.withNewChildren(plan.children.map(withCures(_, cures)))
@@ -91,6 +94,8 @@ final class CureSkew(spark: SparkSession) extends Rule[SparkPlan] {
 object CureSkew {
   private val MaxProbes = 64
 
-  /** A stage's finished shuffles by their stages' ids, and those of them that may be skewed. */
+  /** A stage's finished input shuffles, keyed by their stage ids, and in `ids` the stage ids of the shuffles that may
+    * be skewed.
+    */
   private final case class Suspects(session: SessionFacts, finished: Map[Int, FinishedShuffle], ids: Set[Int])
 }

@@ -13,7 +13,9 @@ import unskew.spark.exec.Plans._
 import unskew.spark.protocol.{JoinMethod, Side}
 import unskew.spark.region.{Node, Values}
 
-/** Spark's own join operators, with the keys and the condition of a region's join. `plan.rs` says what each gives. */
+/** Builds Spark's own join operators, with the keys and the condition of a region's join. `plan.rs` says which rows
+  * each plan gives.
+  */
 final class Joins(nodes: IndexedSeq[Node]) {
   private def joinAt(node: Int): ShuffledJoin = nodes(node).plan.asInstanceOf[ShuffledJoin]
 
@@ -68,7 +70,7 @@ final class Joins(nodes: IndexedSeq[Node]) {
     join.condition.fold[SparkPlan](
       withNeededSorts(SortMergeJoinExec(key, keyOf(join, other(side)), joinType, None, rows, matches))
     ) { condition =>
-      // Rows that agree in all that the join reads have the same matches.
+      // Rows that are equal in every column that the join reads have the same matches.
       val read = RowBytes(columnsIn(key :+ condition, rows))
       val (bytes, matched) = (Alias(read, "read")(), (key :+ read).map(Alias(_, "matched")()))
       val (left, right) = (ProjectExec(rows.output :+ bytes, rows), ProjectExec(matched, matches))
@@ -77,7 +79,9 @@ final class Joins(nodes: IndexedSeq[Node]) {
     }
   }
 
-  /** Without what a recipe has added. */
+  /** Returns the rows with only the columns of the join's original side, and so without the columns that a recipe has
+    * added.
+    */
   private def ofSide(rows: SparkPlan, side: SparkPlan): SparkPlan =
     projected(rows, side.output.filter(rows.outputSet.contains))
 

@@ -8,7 +8,9 @@ import org.apache.spark.sql.unskew.Internals
 import unskew.spark.{HotKeysEvent, Log}
 import unskew.spark.protocol.{Json, RegionVerdict}
 
-/** The line and the event for one skewed shuffle. A cure's are posted only once Spark starts to run it. */
+/** Posts the log line and the event for one skewed shuffle. For a cure, both are posted only once Spark starts to run
+  * the cure.
+  */
 final class Notice(verdict: RegionVerdict, spark: SparkContext) {
   private val executionId = Option(spark.getLocalProperty(SQLExecution.EXECUTION_ID_KEY)).fold(-1L)(_.toLong)
   private val isPosted = new AtomicBoolean()

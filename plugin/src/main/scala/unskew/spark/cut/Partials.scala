@@ -21,14 +21,18 @@ final class Partials(described: AggregateCalls) {
 
   def boundKey: Seq[Expression] = BindReferences.bindReferences[Expression](keys, columns)
 
-  /** For each call that holds its values. */
+  /** Returns a bound `Unpack` for each call whose partial results hold the call's input values. */
   def boundUnpacks: Seq[Unpack] = heavy.map(call => BindReferences.bindReference(unpack(call), columns))
 
-  /** The keys, the call's value, and `times`. */
+  /** Returns a plan that unpacks one call's partial results into rows of the keys, a value, and the value's count in
+    * `times`.
+    */
   def unpacked(call: Int, times: Attribute, rows: SparkPlan): SparkPlan =
     GenerateExec(unpack(described.calls(call)), keys, outer = false, Seq(described.calls(call).value.get, times), rows)
 
-  /** The keys and the results of the other calls. It passes over the large buffers without decoding them. */
+  /** Returns a plan for the keys and the results of the calls that are not unpacked. The plan skips the large buffers
+    * without decoding them.
+    */
   def finished(wholePartitions: SparkPlan): SparkPlan = {
     val aggregate = described.aggregate
       .asInstanceOf[ObjectHashAggregateExec]

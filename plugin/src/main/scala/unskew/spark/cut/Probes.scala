@@ -11,7 +11,7 @@ import unskew.spark.protocol.{Evidence, OrderSample, Probe, Repeats}
 import unskew.spark.region.Description
 import unskew.spark.sample.{KeySampleExec, SampledValues, ShuffleSample, WindowColumns}
 
-/** Runs the short jobs that a decision asks for. What they find affects only a cure's speed. */
+/** Runs the short jobs, called probes, that a decision asks for. A probe's findings affect only a cure's speed. */
 final class Probes(description: Description, spark: SparkSession) {
   import Probes._
 
@@ -34,7 +34,8 @@ final class Probes(description: Description, spark: SparkSession) {
     OrderSample(node, order.size, SampledValues.orders(sample.summary.keys, order.indices.zip(order.map(_.dataType))))
   }
 
-  /** Each task returns only its smallest hashes of the values. The results are plain numbers, which Kryo always takes.
+  /** Counts how often an aggregate's values repeat. Each task returns only its smallest hashes of the values, as plain
+    * numbers, which Kryo always accepts.
     */
   private def repeats(node: Int, rows: SparkPlan, shareRead: Double): Repeats = {
     val partials = builder.partials(node)

@@ -20,7 +20,7 @@ import unskew.spark.exec.{ConcatExec, CureBroadcastExec, CureShuffleExec, Hidden
 import unskew.spark.protocol.Recipe
 import unskew.spark.region.UserExpression
 
-/** From a recipe's SQL to a physical plan, with none of the session's settings, functions, rules or strategies.
+/** Turns a recipe's SQL into a physical plan, with none of the session's settings, functions, rules or strategies.
   *
   * The steps are analysed and optimised over stand-ins, so the user's own plan and expressions are never moved.
   */
@@ -28,8 +28,10 @@ object RecipePlanner {
   private lazy val analyzer = new Analyzer(new SessionCatalog(new InMemoryCatalog(), FunctionRegistry.builtin))
   private lazy val optimizer = new Optimizer(analyzer.catalogManager) {}
 
-  /** @param rowsOf
-    *   new nodes for the input of some name, whose columns have the names that the steps use
+  /** Returns the physical plan for a recipe.
+    *
+    * @param rowsOf
+    *   builds new nodes for the input of a given name, with the column names that the recipe's steps use
     */
   def plan(recipe: Recipe, expressions: Map[String, UserExpression], spark: SparkSession)(
       rowsOf: String => SparkPlan
@@ -73,7 +75,7 @@ object RecipePlanner {
   private def standIn(expressions: Map[String, UserExpression]): PartialFunction[Expression, Expression] = {
     case call: UnresolvedFunction if expressions.contains(call.nameParts.head) =>
       expressions(call.nameParts.head).expression match {
-        // Spark wants to see a constant for an offset or a fraction.
+        // A literal gets no stand-in, because Spark requires a constant for an offset or a fraction.
         case constant: Literal => constant
         case other             => Opaque(call.nameParts.head, other.dataType, call.arguments)
       }
@@ -86,7 +88,9 @@ object RecipePlanner {
       user.expression.transformUp { case column: Attribute => arguments(column.exprId) }
     }
 
-  /** Spark has normalised a key of floats for the user's window. To do it again would take a shuffle of its own. */
+  /** Removes the optimiser's normalisation of floats from a window's key. Spark has already normalised the key for the
+    * user's window, and normalising it again would cost another shuffle.
+    */
   private def withPlainKey(node: LogicalPlan): LogicalPlan = node match {
     case window: Window =>
       window.copy(partitionSpec = window.partitionSpec.map {
@@ -96,7 +100,9 @@ object RecipePlanner {
     case _ => node
   }
 
-  /** Spark matches on the literals of a window's frame and of a limit, which hold nothing of the data. */
+  /** Wraps a node's literals in `Hidden`. The literals of a window's frame and of a limit stay, because Spark matches
+    * on them and they hold nothing of the data.
+    */
   private def withHiddenValues(node: LogicalPlan): LogicalPlan = node match {
     case _: Window | _: GlobalLimit | _: LocalLimit => node
     case _                                          =>
@@ -111,7 +117,7 @@ object RecipePlanner {
       columns.zip(rows.output).map { case (column, source) => Alias(source, column.name)(column.exprId) }
     )
 
-  /** Spark's own planner, without the strategies that an extension or the user has added. */
+  /** Returns Spark's own planner, without the strategies that an extension or the user has added. */
   private def planner(spark: SparkSession): SparkPlanner = {
     val sessionPlanner = spark.sessionState.planner
     new SparkPlanner(sessionPlanner.session, sessionPlanner.experimentalMethods) {
@@ -127,19 +133,19 @@ object RecipePlanner {
   }
 }
 
-/** Stands in for the rows that a recipe reads. */
+/** A logical stand-in for the rows that a recipe reads. */
 private case class RecipeInput(name: String, output: Seq[Attribute]) extends LeafNode with MultiInstanceRelation {
   override def newInstance(): LogicalPlan = copy(output = output.map(_.newInstance()))
   override def computeStats(): Statistics = Statistics(Long.MaxValue)
 }
 
-/** One reading of those rows. */
+/** The logical node for one reading of a recipe's input, whose physical plan is already built. */
 private case class PlannedInput(rows: SparkPlan) extends LeafNode {
   override def output: Seq[Attribute] = rows.output
   override def computeStats(): Statistics = Statistics(Long.MaxValue)
 }
 
-/** Keeps Spark from adding shuffles to the plan that makes those rows. */
+/** A leaf that hides the physical plan of a recipe's input, so that Spark adds no shuffles inside that plan. */
 private case class PlannedInputExec(rows: SparkPlan) extends LeafExecNode {
   override def output: Seq[Attribute] = rows.output
   override def outputPartitioning: Partitioning = rows.outputPartitioning
@@ -147,7 +153,7 @@ private case class PlannedInputExec(rows: SparkPlan) extends LeafExecNode {
   override protected def doExecute(): RDD[InternalRow] = rows.execute()
 }
 
-/** Stands in for an expression of the user's. */
+/** A stand-in for one of the user's expressions while a recipe is analysed and optimised. */
 private case class Opaque(name: String, dataType: DataType, children: Seq[Expression])
     extends Expression
     with Unevaluable {

@@ -10,7 +10,9 @@ import unskew.spark.PlainFailure
 import unskew.spark.protocol.{Plan, Recipe}
 import unskew.spark.region.{Description, Values}
 
-/** Puts recipes in the place of a region's nodes. It translates between Spark's columns and the names in their SQL. */
+/** Puts recipes in the place of a region's nodes, and translates between Spark's attributes and the column names in the
+  * recipes' SQL.
+  */
 final class Recipes(description: Description, spark: SparkSession) {
   import description.{nodes, values}
 
@@ -20,7 +22,9 @@ final class Recipes(description: Description, spark: SparkSession) {
   def countColumn(name: String): Attribute =
     added.getOrElseUpdate(name, AttributeReference(name, LongType, nullable = false)())
 
-  /** The node's columns, and then those that the recipe has added for a later one. */
+  /** Returns a recipe's physical plan. The plan outputs the replaced node's columns, and then the columns that the
+    * recipe has added for a later recipe.
+    */
   def plan(recipe: Recipe, build: Plan => SparkPlan): SparkPlan = {
     val names = recipe.columns.map(column => column.id -> column.name).toMap
     val expressions = recipe.expressions.map(named => named.name -> values.expression(named.id)).toMap

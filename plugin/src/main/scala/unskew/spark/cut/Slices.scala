@@ -7,10 +7,12 @@ import unskew.spark.exec.{SliceExec, ZipExec}
 import unskew.spark.protocol.{Piece, Span}
 import unskew.spark.region.{Description, FinishedShuffle}
 
-/** The ways to read part of a region's shuffles. */
+/** Builds the plans that read part of a region's shuffles. */
 final class Slices(description: Description) {
 
-  /** Spark's own plan in Spark's own tasks, each with only these of its partitions. */
+  /** Returns Spark's original plan for the region, where each of Spark's original tasks reads only what it has of
+    * `partitions`.
+    */
   def rest(partitions: Seq[Span]): SparkPlan = {
     def within(task: ShufflePartitionSpec): Seq[ShufflePartitionSpec] = task match {
       case whole: CoalescedPartitionSpec =>
@@ -27,13 +29,15 @@ final class Slices(description: Description) {
     overSlices(unread, Slices.Rest)(shuffle => description.region.tasksOf(shuffle.stage).map(within).filter(_.nonEmpty))
   }
 
-  /** Spark's own plan, in tasks that each read these partitions. */
+  /** Returns Spark's original `plan`, where each task reads the whole partitions that `tasks` lists for it. */
   def whole(plan: SparkPlan, tasks: Seq[Seq[Int]]): SparkPlan =
     overSlices(plan, "whole partitions")(_ =>
       tasks.map(_.map(partition => CoalescedPartitionSpec(partition, partition + 1)))
     )
 
-  /** Some shuffle services sort a file before they serve a part of it, so a lone piece is read as its partition. */
+  /** Returns a plan with a task for each piece. A piece that covers every map task is read as a whole partition,
+    * because some shuffle services sort a file before they serve a part of it.
+    */
   def pieces(stage: SparkPlan, pieces: Seq[Piece]): SparkPlan = overSlices(stage, "pieces") { shuffle =>
     pieces.map {
       case Piece(partition, Span(0, end), _) if end == shuffle.mapTasks =>
@@ -67,7 +71,8 @@ object Slices {
     case _                                  => 0 until 0
   }
 
-  /** Hangs each stage below one of its slices: if there is one, in Spark's own plan, where a reader of logs expects it.
+  /** Makes each shuffle stage the child of exactly one of its slices. A slice in the `preferred` branches, which hold
+    * Spark's original plan, is chosen if there is one, because a reader of logs expects the stage there.
     */
   def showingStages(branches: Seq[SparkPlan], preferred: Seq[SparkPlan]): Seq[SparkPlan] = {
     val slices = (preferred ++ branches).flatMap(_.collect { case slice: SliceExec => slice })

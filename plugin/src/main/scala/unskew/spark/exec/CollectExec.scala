@@ -5,9 +5,10 @@ import org.apache.spark.sql.catalyst.InternalRow
 import org.apache.spark.sql.catalyst.expressions.Attribute
 import org.apache.spark.sql.execution.{SparkPlan, UnaryExecNode}
 
-/** The top of a last stage whose cure suits `collect`, but not a reader that counts on the rows' places.
+/** The top node of a final stage whose cure suits `collect`, but not a reader that relies on which task a row is in.
   *
-  * A DataFrame keeps its plan, so a later `rdd` or `checkpoint` of it comes here too. Those get Spark's own plan.
+  * A DataFrame keeps its plan, so a later `rdd` or `checkpoint` of the DataFrame runs this node too. Those calls get
+  * Spark's original plan.
   */
 case class CollectExec(child: SparkPlan)(@transient sparksPlan: () => SparkPlan) extends UnaryExecNode {
   @transient private lazy val forOtherReaders = sparksPlan()

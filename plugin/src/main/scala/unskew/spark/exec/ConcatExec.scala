@@ -6,10 +6,11 @@ import org.apache.spark.sql.catalyst.expressions.{Attribute, AttributeSet, Expre
 import org.apache.spark.sql.catalyst.plans.physical.{Partitioning, UnknownPartitioning}
 import org.apache.spark.sql.execution.SparkPlan
 
-/** The tasks of one child after those of another. Spark's own union may pair its children's tasks instead.
+/** A union that runs the tasks of one child after those of another. Spark's own union may pair its children's tasks
+  * instead.
   *
   * @param wantedOrdering
-  *   it claims as much of this as all its children have
+  *   the node claims the longest prefix of this ordering that all of its children have
   */
 case class ConcatExec(output: Seq[Attribute], wantedOrdering: Seq[SortOrder], children: Seq[SparkPlan])
     extends SparkPlan {
@@ -22,7 +23,7 @@ case class ConcatExec(output: Seq[Attribute], wantedOrdering: Seq[SortOrder], ch
   override def outputOrdering: Seq[SortOrder] = {
     def allHave(ordering: Seq[SortOrder]) =
       children.forall(child => SortOrder.orderingSatisfies(child.outputOrdering, ordering))
-    // A join's order may name the other side's key as its equal, which the rows of a second step lack.
+    // A join's ordering may list the other side's key as equal to its own, but the rows of a second step lack that key.
     wantedOrdering.inits.find(allHave).get.map { key =>
       key.copy(sameOrderExpressions = key.sameOrderExpressions.filter(other => allSortBy(key, other)))
     }

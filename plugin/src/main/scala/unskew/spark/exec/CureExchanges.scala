@@ -13,11 +13,12 @@ import org.apache.spark.sql.internal.SQLConf
 
 /** Runs a shuffle that a cure has added, without Spark's checksums.
   *
-  * Those end a job if a retried map task writes anything else: another of two tied rows, or another last bit of a sum.
-  * A cure places its rows only by values that repeat, so either outcome is right, and the job would have gone on.
+  * The checksums end a job if a retried map task writes anything different, such as another of two tied rows, or
+  * another last bit of a sum. A cure places its rows only by values that repeat, so either outcome is right, and
+  * without the cure the job would have gone on.
   *
   * @param tasks
-  *   the partitions that each task reads, if not all of them in turn
+  *   the partitions that each task reads, or `None` for one task for each partition
   */
 case class CureShuffleExec(tasks: Option[Seq[Seq[Int]]], child: SparkPlan) extends UnaryExecNode {
   override def nodeName: String = "UnskewShuffle"
@@ -45,8 +46,8 @@ object CureShuffleExec {
     Seq("enabled", "enableFullRetryOnMismatch").map("spark.sql.shuffle.orderIndependentChecksum." + _)
 }
 
-/** Runs a broadcast that a cure has added. As for AQE's own, `spark.sql.broadcastTimeout` does not limit its wait for
-  * cores.
+/** Runs a broadcast that a cure has added. As for AQE's own broadcasts, `spark.sql.broadcastTimeout` does not limit the
+  * wait for cores.
   */
 case class CureBroadcastExec(child: SparkPlan) extends UnaryExecNode {
   override def nodeName: String = "UnskewBroadcast"
@@ -57,7 +58,7 @@ case class CureBroadcastExec(child: SparkPlan) extends UnaryExecNode {
   override protected def doExecute(): RDD[InternalRow] = child.execute()
 
   override def doExecuteBroadcast[T](): Broadcast[T] = {
-    // A failure is raised below, in Spark's own words.
+    // The wait ignores a failure, which `executeBroadcast` then raises with Spark's own message.
     child.collectFirst { case exchange: BroadcastExchangeLike => Try(exchange.relationFuture.get()) }
     child.executeBroadcast[T]()
   }

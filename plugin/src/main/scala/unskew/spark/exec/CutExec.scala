@@ -7,7 +7,7 @@ import org.apache.spark.sql.catalyst.plans.physical.Partitioning
 import org.apache.spark.sql.execution.{SparkPlan, UnaryExecNode}
 import org.apache.spark.sql.execution.metric.{SQLMetric, SQLMetrics}
 
-/** The top of a cure. It stands where a region stood, and says so once Spark starts to run it.
+/** The top node of a cure. The node takes the place of a region, and reports the cure once Spark starts to run it.
   *
   * @param original
   *   Spark's own plan for the region, which gives the same rows

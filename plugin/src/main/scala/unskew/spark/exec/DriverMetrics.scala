@@ -7,7 +7,7 @@ import unskew.spark.Log
 
 object DriverMetrics {
 
-  /** Shows figures in the UI that no task adds to. */
+  /** Shows in Spark's UI the metrics that the driver sets, and that no task adds to. */
   def post(spark: SparkContext, metrics: Map[String, SQLMetric], values: Map[String, Long]): Unit =
     Log.guardedQuietly(()) {
       values.foreach { case (name, value) => metrics(name).set(value) }

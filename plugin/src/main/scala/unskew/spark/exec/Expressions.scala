@@ -20,7 +20,9 @@ case class Hidden(literal: Literal) extends LeafExpression {
   override def toString: String = "?"
   override def sql: String = "?"
 
-  /** Spark writes a number into the code, which `EXPLAIN CODEGEN` and a compiler's error would print. */
+  /** Generates code that refers to the value. Spark would write a number into the code itself, which `EXPLAIN CODEGEN`
+    * and a compiler's error would print.
+    */
   override protected def doGenCode(context: CodegenContext, result: ExprCode): ExprCode =
     if (!CodeGenerator.isPrimitiveType(dataType)) literal.genCode(context)
     else {
@@ -29,7 +31,9 @@ case class Hidden(literal: Literal) extends LeafExpression {
     }
 }
 
-/** Some values as the bytes of a row. Unlike Spark's own equality, that serves any type, and tells -0.0 from 0.0. */
+/** An expression that encodes its children as the bytes of an `UnsafeRow`. Unlike Spark's own equality, comparing those
+  * bytes works for any type, and tells -0.0 from 0.0.
+  */
 case class RowBytes(children: Seq[Expression]) extends Expression with CodegenFallback {
   @transient private lazy val rowOf = UnsafeProjection.create(children)
 

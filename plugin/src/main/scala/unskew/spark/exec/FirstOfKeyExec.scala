@@ -8,8 +8,8 @@ import org.apache.spark.sql.catalyst.expressions._
 import org.apache.spark.sql.catalyst.plans.physical.Partitioning
 import org.apache.spark.sql.execution.{SparkPlan, UnaryExecNode}
 
-/** Drops a row if its task has passed one with the same key. It remembers only so many keys, and so may pass more,
-  * unless equal keys follow each other.
+/** Drops a row if the task has already passed a row with the same key. The node remembers a limited number of keys, and
+  * so may let duplicates through, unless equal keys follow each other.
   */
 case class FirstOfKeyExec(key: Seq[Expression], child: SparkPlan) extends UnaryExecNode {
   override def nodeName: String = "UnskewFirstOfKey"

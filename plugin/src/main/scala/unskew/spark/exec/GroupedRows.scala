@@ -6,7 +6,7 @@ import org.apache.spark.sql.catalyst.InternalRow
 import org.apache.spark.sql.execution.ShufflePartitionSpec
 import org.apache.spark.sql.execution.exchange.ShuffleExchangeLike
 
-/** Each task reads the partitions of `rows` at some positions, one after the other. */
+/** An RDD in which each task reads a group of the partitions of `rows`, one after the other. */
 final class GroupedRows(rows: RDD[InternalRow], @transient groups: Seq[Seq[Int]])
     extends RDD[InternalRow](rows.sparkContext, Seq(new GroupedRows.Dependency(rows, groups))) {
   override protected def getPartitions: Array[Partition] =
@@ -24,7 +24,9 @@ object GroupedRows {
     override def getParents(task: Int): Seq[Int] = groups(task)
   }
 
-  /** Spark's own reader gives each task one range of partitions, or one piece. */
+  /** Reads a shuffle with any number of partition specs in each task. Spark's own reader gives each task only one range
+    * of partitions, or one piece.
+    */
   def read(shuffle: ShuffleExchangeLike, tasks: Seq[Seq[ShufflePartitionSpec]]): RDD[InternalRow] = {
     def rowsOf(specs: Seq[ShufflePartitionSpec]) = shuffle.getShuffleRDD(specs.toArray).asInstanceOf[RDD[InternalRow]]
     if (tasks.forall(_.size == 1)) rowsOf(tasks.flatten)

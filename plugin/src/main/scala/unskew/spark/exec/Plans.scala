@@ -5,7 +5,7 @@ import org.apache.spark.sql.catalyst.plans.physical.Partitioning
 import org.apache.spark.sql.execution.{ProjectExec, SortExec, SparkPlan}
 import org.apache.spark.sql.execution.exchange.ShuffleExchangeExec
 
-/** Small steps that physical plans are built with. Each adds no node where none is needed. */
+/** Helpers for building physical plans. The helpers add a sort or a projection only where one is needed. */
 object Plans {
   def sorted(rows: SparkPlan, ordering: Seq[SortOrder]): SparkPlan =
     if (SortOrder.orderingSatisfies(rows.outputOrdering, ordering)) rows else SortExec(ordering, global = false, rows)

@@ -8,13 +8,14 @@ import org.apache.spark.sql.execution.{ShufflePartitionSpec, SparkPlan}
 import org.apache.spark.sql.execution.adaptive.ShuffleQueryStageExec
 import org.apache.spark.sql.execution.metric.{SQLMetric, SQLMetrics}
 
-/** Some of a finished shuffle. AQE's own reader would claim the shuffle's partitioning, which a part of it lacks.
+/** Reads part of a finished shuffle. AQE's own reader would claim the shuffle's partitioning, which a part of the
+  * shuffle lacks.
   *
   * @param tasks
-  *   what each task reads
+  *   the partitions and pieces that each task reads
   * @param children
-  *   none, or the stage. One slice keeps that in the plan, where Spark looks for `observe`'s metrics and the UI for the
-  *   scans. If all did, a plan would grow several times over with each cut.
+  *   either nothing or the shuffle's stage. One slice keeps the stage in the plan, where Spark looks for `observe`'s
+  *   metrics and the UI looks for the scans. If every slice did, a plan would grow several times over with each cut.
   */
 case class SliceExec(
     output: Seq[Attribute],

@@ -7,9 +7,11 @@ import org.apache.spark.sql.catalyst.expressions.codegen.CodegenFallback
 import org.apache.spark.sql.catalyst.util.ArrayData
 import org.apache.spark.sql.types.{DataType, LongType, StructType}
 
-/** The values in a map task's partial result of an aggregate, each with the times that the task saw it.
+/** Generates the values in a map task's partial result of an aggregate, each with the number of times that the task saw
+  * it.
   *
-  * A NULL comes first. The aggregate passes over it, and it keeps a key whose values were all NULL.
+  * The first value is always NULL. The aggregate ignores that NULL, but its row preserves a key whose values were all
+  * NULL.
   */
 case class Unpack(function: AggregateFunction, child: Expression)
     extends UnaryExpression

@@ -6,8 +6,8 @@ import org.apache.spark.sql.catalyst.expressions.{Attribute, AttributeSet}
 import org.apache.spark.sql.catalyst.plans.physical.{Partitioning, UnknownPartitioning}
 import org.apache.spark.sql.execution.SparkPlan
 
-/** A union that gives each task one task of every child. Spark's own does so only if the children claim a partitioning,
-  * which slices do not.
+/** A union in which each task reads one task of every child. Spark's own union does so only if the children claim a
+  * partitioning, which slices do not.
   */
 case class ZipExec(output: Seq[Attribute], children: Seq[SparkPlan]) extends SparkPlan {
   override def nodeName: String = "UnskewZip"

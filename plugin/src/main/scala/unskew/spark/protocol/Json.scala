@@ -5,8 +5,8 @@ import java.io.StringWriter
 import com.fasterxml.jackson.core.JsonGenerator
 import com.fasterxml.jackson.databind.{JsonNode, ObjectMapper}
 
-/** What the generated classes write and read themselves with. A field that is missing, unknown or of another type is an
-  * error, as it is in Rust.
+/** The JSON writers and readers that the generated message classes use. A field that is missing, unknown or of the
+  * wrong type is an error, as it is in Rust.
   */
 object Json {
   type Reader[T] = JsonNode => T
@@ -75,7 +75,7 @@ object Json {
   def record[T](fields: Int)(read: Fields => T): Reader[T] =
     checked(s"$fields fields", json => json.isObject && json.size == fields)(json => read(new Fields(json)))
 
-  /** A variant is its tag alone, or an object with the tag as its only field. */
+  /** Reads an enum's variant, whose JSON is either the tag alone or an object with the tag as its only field. */
   def variant[T](readerOf: String => Reader[T]): Reader[T] =
     checked("a variant", json => json.isTextual || (json.isObject && json.size == 1)) { json =>
       val tag = if (json.isTextual) json.textValue else json.fieldNames.next()

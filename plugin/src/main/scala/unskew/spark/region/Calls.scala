@@ -10,13 +10,15 @@ import unskew.spark.exec.Unpack
 /** A window's calls, each with a column for its result. */
 final class WindowCalls(val window: WindowExecBase) {
 
-  /** Spark's optimiser may have put a function inside another expression. */
+  /** The window's calls with their result columns. A call gets a new column if Spark's optimiser has put it inside
+    * another expression.
+    */
   val calls: Seq[(WindowExpression, Attribute)] = window.windowExpression.flatMap {
     case alias @ Alias(call: WindowExpression, _) => Seq(call -> alias.toAttribute)
     case other => other.collect { case call: WindowExpression => call -> Alias(call, "result")().toAttribute }
   }
 
-  /** The window's own columns, from those of `calls`. */
+  /** Returns the columns that the window adds, computed from the result columns in `calls`. */
   def results: Seq[NamedExpression] = window.windowExpression.map {
     case alias @ Alias(_: WindowExpression, _) => alias.toAttribute
     case other                                 =>
@@ -25,7 +27,9 @@ final class WindowCalls(val window: WindowExecBase) {
   }
 }
 
-/** `value` is the column for the call's first argument, once that is taken out of the partial results again. */
+/** One call of an aggregate. `value` is the column for the call's first argument, once that argument is unpacked from
+  * the partial results.
+  */
 final case class AggregateCall(call: AggregateExpression, result: Attribute, value: Option[Attribute]) {
   def isUnpacked: Boolean = Unpack.knows(call.aggregateFunction)
 }
@@ -38,7 +42,9 @@ final class AggregateCalls(val aggregate: BaseAggregateExec) {
     AggregateCall(call, result, argument.map(first => AttributeReference("value", first.dataType)()))
   }
 
-  /** Whether it only merges the partial results in a shuffle, and some of those hold their values. */
+  /** Whether the aggregate only merges the partial results in a shuffle, and some of those results hold their input
+    * values.
+    */
   def canUnpack: Boolean =
     aggregate.isInstanceOf[ObjectHashAggregateExec] && aggregate.child.isInstanceOf[ShuffleQueryStageExec] &&
       calls.forall(_.call.mode == Final) && calls.exists(_.isUnpacked)
@@ -46,7 +52,9 @@ final class AggregateCalls(val aggregate: BaseAggregateExec) {
 
 object AggregateCalls {
 
-  /** Spark writes a `DISTINCT` call anew for an aggregate's last step, whose result keeps the first call's column. */
+  /** Pairs each of an aggregate's calls with its result column. Spark rewrites a `DISTINCT` call for an aggregate's
+    * last step, but the result keeps the original call's column.
+    */
   def withResults(aggregate: BaseAggregateExec): Seq[(AggregateExpression, Attribute)] = {
     val calls = aggregate.aggregateExpressions
     calls.zip(if (calls.forall(_.mode == Final)) aggregate.aggregateAttributes else calls.map(_.resultAttribute))

@@ -16,7 +16,9 @@ import unskew.spark.protocol
 import unskew.spark.protocol.{Evidence, EvidenceRequest, Operator, Side}
 import unskew.spark.sample.{Extremes, MarkShuffles}
 
-/** A region as Rust takes it, and what the positions and ids in that stand for. */
+/** Describes a region in the form that Rust takes, and remembers what the indexes and ids in that description stand
+  * for.
+  */
 final class Description(val region: Region, finished: ShuffleQueryStageExec => Option[FinishedShuffle])
     extends PredicateHelper {
   val nodes: IndexedSeq[Node] = Nodes.of(region)
@@ -35,7 +37,9 @@ final class Description(val region: Region, finished: ShuffleQueryStageExec => O
       .collect { case (node, aggregate: BaseAggregateExec) => node -> new AggregateCalls(aggregate) }
       .toMap
 
-  /** The shuffles below a limit or a `coalesce` need not have the same partitions. */
+  /** Whether all the region's shuffles have the same number of partitions. The shuffles below a limit or a `coalesce`
+    * need not.
+    */
   def hasAlikeShuffles: Boolean = shuffles.map(_.partitionBytes.length).distinct.size == 1
 
   def shuffleOf(stage: SparkPlan): Option[FinishedShuffle] = shuffles.find(_.stage eq stage)
@@ -86,7 +90,8 @@ final class Description(val region: Region, finished: ShuffleQueryStageExec => O
     case _: SortExec                 => Operator.LocalSort
     case limit: WindowGroupLimitExec =>
       if (Region.reliesOnPartitioning(limit)) Operator.GroupLimit else Operator.PartialAggregate(isOnKey = false)
-    // Its partial step leaves a row for each session, which the last step needs in one task with all of its key.
+    // A session window's partial step leaves a row for each session, and the last step needs all of a key's rows in one
+    // task.
     case sessions: MergingSessionsExec if Region.reliesOnPartitioning(sessions) => Operator.Other(sessions.nodeName)
     case aggregate: BaseAggregateExec                                           =>
       val isOnKey = aggregate.groupingExpressions.size <= shuffles.head.key.size
@@ -95,7 +100,9 @@ final class Description(val region: Region, finished: ShuffleQueryStageExec => O
     case other => Operator.Other(other.nodeName)
   }
 
-  /** A nested loop may also keep the broadcast rows that no task has matched. */
+  /** Whether a join is a broadcast join that handles each streamed row on its own. A nested-loop join does not if it
+    * also outputs the broadcast rows that no task has matched.
+    */
   private def streamsEachRowAlone(join: BaseJoinExec): Boolean = join match {
     case _: BroadcastHashJoinExec          => true
     case loop: BroadcastNestedLoopJoinExec =>
@@ -132,7 +139,7 @@ final class Description(val region: Region, finished: ShuffleQueryStageExec => O
         case LeftAnti     => protocol.JoinType.Anti
         case _            => protocol.JoinType.Subquery
       },
-      // Spark 3.5 lacks the type.
+      // The join type is compared by name because Spark 3.5 lacks `LeftSingle`.
       isSingle = join.joinType.toString == "LeftSingle",
       condition = join.condition.map(condition => Lineage.uses(Seq(condition))),
       leftKey = Lineage.uses(join.leftKeys),
@@ -163,7 +170,9 @@ final class Description(val region: Region, finished: ShuffleQueryStageExec => O
     )
   }
 
-  /** Writes an expression out over the window below, if only deterministic projections lie between. */
+  /** Returns a function that rewrites an expression over the window at or below `node`, if only deterministic
+    * projections lie between the two.
+    */
   private def definitionsSinceWindow(node: Node): Option[Expression => Expression] = {
     def inlining(columns: Seq[NamedExpression]): Expression => Expression = replaceAlias(_, getAliasMap(columns))
     node.plan match {
@@ -174,7 +183,9 @@ final class Description(val region: Region, finished: ShuffleQueryStageExec => O
     }
   }
 
-  /** A filter such as `rank <= 2000`, right above a window that only ranks. */
+  /** Returns the limit that a filter such as `rank <= 2000` sets, if the filter is right above a window that only
+    * ranks.
+    */
   private def top(node: Node): Option[protocol.RankLimit] = {
     val calls = windows(node).calls
     val onlyRanks = calls.map(_._1.windowFunction).forall {
@@ -193,7 +204,9 @@ final class Description(val region: Region, finished: ShuffleQueryStageExec => O
 
 object Description {
 
-  /** A partitioning under each name that its key has by now. */
+  /** Returns the alternatives in a `PartitioningCollection`, which describe one partitioning under each name that its
+    * key has.
+    */
   def alternatives(partitioning: Partitioning): Seq[Partitioning] = partitioning match {
     case all: PartitioningCollection => all.partitionings.flatMap(alternatives)
     case single                      => Seq(single)

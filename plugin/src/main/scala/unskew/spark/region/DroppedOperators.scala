@@ -7,9 +7,10 @@ import org.apache.spark.sql.execution.{SortExec, SparkPlan, SparkStrategy}
 import org.apache.spark.sql.execution.adaptive.{AQEShuffleReadExec, ShuffleQueryStageExec}
 import org.apache.spark.sql.execution.exchange.Exchange
 
-/** Spark drops a sort or a `repartition` whose rows lie that way already. After a cut they may not, so we must know.
+/** Tracks the sorts and `repartition`s that Spark drops because their input already has that order or partitioning.
+  * After a cut the input may not, so a cure must know about the dropped operators.
   *
-  * As a strategy this plans nothing. It only leaves a note on the logical input of each such operator.
+  * As a planner strategy this object plans nothing. It only tags the logical input of each sort and `repartition`.
   */
 object DroppedOperators extends SparkStrategy {
   private val SortedAbove = TreeNodeTag[(Seq[SortOrder], Boolean)]("unskew.sortedAbove")
@@ -27,10 +28,10 @@ object DroppedOperators extends SparkStrategy {
     Nil
   }
 
-  /** The stage with its dropped sorts put back. */
+  /** Returns the stage with its dropped sorts put back. */
   def restore(stage: SparkPlan): SparkPlan = restored(stage, parent = None)
 
-  /** Drops again those that are still needless. */
+  /** Removes the restored sorts that are still needless once the stage is cured. */
   def dropAgain(stage: SparkPlan): SparkPlan = stage.transformUp {
     case sort: SortExec if sort.getTagValue(IsRestored).nonEmpty && isNeedless(sort) => sort.child
   }
@@ -38,14 +39,15 @@ object DroppedOperators extends SparkStrategy {
   def isRepartitioned(plan: SparkPlan, parent: Option[SparkPlan]): Boolean =
     noteOn(plan, parent, RepartitionedAbove).nonEmpty
 
-  /** Rather than one that Spark has added for the operator above it. */
+  /** Whether a node is a sort that the user wrote, rather than a sort that Spark has added for the operator above it.
+    */
   def isUsersSort(plan: SparkPlan): Boolean = plan match {
     case sort: SortExec => sort.getTagValue(IsRestored).nonEmpty || sort.logicalLink.exists(_.isInstanceOf[Sort])
     case _              => false
   }
 
   private def restored(plan: SparkPlan, parent: Option[SparkPlan]): SparkPlan = plan match {
-    // A shuffle's rows are in no order, so Spark has dropped no sort of them.
+    // A shuffle's rows are in no order, so Spark cannot have dropped a sort of those rows.
     case _: AQEShuffleReadExec | _: ShuffleQueryStageExec => plan
     case _                                                =>
       val rebuilt = plan.withNewChildren(plan.children.map(restored(_, Some(plan))))
@@ -57,7 +59,9 @@ object DroppedOperators extends SparkStrategy {
       }
   }
 
-  /** A logical node may become several physical ones, of which only the last has that operator above it. */
+  /** Returns a tag of the logical node that `plan` was planned from. A logical node may become several physical nodes,
+    * and the tag applies only to the topmost of them.
+    */
   private def noteOn[T](plan: SparkPlan, parent: Option[SparkPlan], note: TreeNodeTag[T]): Option[T] = for {
     logical <- plan.logicalLink
     if !plan.isInstanceOf[Exchange] && !parent.exists(above =>

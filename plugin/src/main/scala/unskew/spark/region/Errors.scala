@@ -7,13 +7,17 @@ import org.apache.spark.sql.execution.joins.BaseJoinExec
 import org.apache.spark.sql.types._
 import unskew.spark.protocol
 
-/** The facts about a call that tell whether it can raise an error. */
+/** Gathers the facts about a call from which Rust judges whether the call can raise an error. */
 private[region] object Errors {
 
-  /** Spark rounds to this many digits when it changes a decimal's sign, which can carry past the last. */
+  /** The number of digits that Spark rounds a decimal to when it changes the decimal's sign. For a longer decimal, that
+    * rounding can overflow.
+    */
   private val DigitsKept = 34
 
-  /** A call whose types or constants rule out an error goes by a name of its own. */
+  /** Returns the name by which Rust looks a call up. A call whose types or constants rule out an error gets a special
+    * name.
+    */
   def nameOf(call: Expression): String = call match {
     case cast: Cast if fitsAnyValue(cast)                               => "upcast"
     case _: Pmod | _: Remainder if isPositiveNumber(call.children.last) => "remainderofconstant"
@@ -28,7 +32,9 @@ private[region] object Errors {
       case _                                     => false
     })
 
-  /** A `RANGE` frame adds its offsets to each row's order, though no plan shows that. */
+  /** Returns the additions that a `RANGE` frame makes. The frame adds its offsets to each row's sort key, though no
+    * plan shows those additions.
+    */
   def ofFrameBounds(part: Expression): Seq[protocol.Function] = part match {
     case SpecifiedWindowFrame(RangeFrame, lower, upper) =>
       val offsets = Seq(lower, upper).filterNot(_.isInstanceOf[SpecialFrameBoundary])
@@ -36,7 +42,9 @@ private[region] object Errors {
     case _ => Nil
   }
 
-  /** The join of a scalar subquery fails if a row has two matches. Spark 3.5 lacks its type. */
+  /** Returns the error that a scalar subquery's join raises if a row has two matches. The join type is compared by name
+    * because Spark 3.5 lacks `LeftSingle`.
+    */
   def ofSecondMatch(join: BaseJoinExec): Seq[protocol.Uses] =
     if (join.joinType.toString != "LeftSingle") Nil
     else Seq(protocol.Uses(Nil, Seq(unwritten("raise_error", isChecked = true))))
@@ -44,7 +52,9 @@ private[region] object Errors {
   private def unwritten(name: String, isChecked: Boolean): protocol.Function =
     protocol.Function(name, returnsFloat = false, isBuiltIn = true, isAggregate = false, hasRowFrame = false, isChecked)
 
-  /** A view keeps the mode that it was made in. Only a call that can fail keeps its place in the query's text. */
+  /** Whether a call itself is in ANSI mode, which can differ from the session's mode because a view keeps the mode that
+    * it was made in. Only a call that can fail keeps its query context.
+    */
   private def isInAnsiMode(call: Expression): Boolean = call match {
     case abs: Abs                     => abs.failOnError
     case minus: UnaryMinus            => minus.failOnError
@@ -54,7 +64,9 @@ private[region] object Errors {
 
   private def hasPlainType(value: Expression): Boolean = isPlain(value.dataType)
 
-  /** Only these types give NULL, or wrap around, without ANSI mode. An interval or a variant raises an error. */
+  /** Whether a type's operations give NULL or wrap around without ANSI mode. Operations on an interval or a variant
+    * raise an error in either mode.
+    */
   private def isPlain(dataType: DataType): Boolean = dataType match {
     case _: NumericType | _: StringType | BooleanType | BinaryType | NullType => true
     case DateType | TimestampType | TimestampNTZType                          => true
@@ -69,7 +81,8 @@ private[region] object Errors {
     case _                    => false
   }
 
-  /** Spark calls this an upcast, but dates reach further than timestamps. */
+  /** Whether a cast turns a date into a timestamp. Spark calls that an upcast, but dates reach further than timestamps.
+    */
   private def isDateToTimestamp(cast: Cast): Boolean =
     cast.child.dataType == DateType && Seq(TimestampType, TimestampNTZType).contains(cast.dataType)
 

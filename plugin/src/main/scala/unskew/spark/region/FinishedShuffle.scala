@@ -51,8 +51,10 @@ final class FinishedShuffle private (
     keys = placedKeys.map { case (key, partition) => summary.facts(key, partition) }
   )
 
-  /** @param sparksTasks
-    *   what each of Spark's own tasks reads of it
+  /** Returns the evidence about the shuffle that Rust has asked for.
+    *
+    * @param sparksTasks
+    *   the part of the shuffle that each of Spark's original tasks reads
     */
   def evidence(
       wanted: protocol.EvidenceRequest,
@@ -79,13 +81,15 @@ final class FinishedShuffle private (
     )
   }
 
-  /** Those of a column, if the map tasks have measured it. */
+  /** Returns the least and the greatest value of a column, if the map tasks have measured the column. */
   def extremes(column: Attribute): Option[Extremes] =
     node.columns.summed.zip(summary.extremes).collectFirst {
       case (at, value) if stage.output(at).exprId == column.exprId => value
     }
 
-  /** The leading sort keys that were sampled, in these partitions' rows. */
+  /** Returns the values of a window's leading sort keys in the sampled rows of `partitions`, as far as the map tasks
+    * sampled those keys.
+    */
   def orderSample(window: Int, order: Seq[Expression], partitions: Set[Int]): protocol.OrderSample = {
     val sampled = node.columns.sorted.map(stage.output)
     val positions = order.map(key => sampled.indexWhere(_.semanticEquals(key))).takeWhile(_ >= 0)
@@ -100,9 +104,10 @@ final class FinishedShuffle private (
     val values = keyTypes.indices.map(at => SampledValues.text(key.key, at, keyTypes(at)))
     val shown = userKey.map { part =>
       val isNull = part.nullFlag.exists(key.key.getBoolean)
-      // Bytes are shown in hexadecimal, which no pattern would know.
+      // Binary values are shown in hexadecimal, which no redaction pattern would match, so they are also tested as
+      // text.
       val readable = Some(parts(part.position)).collect { case bytes: Array[Byte] => new String(bytes, UTF_8) }
-      // A struct's type has the names of its fields.
+      // The type is tested with the name, because a struct's type holds the names of its fields.
       val names = s"${part.name} ${keyTypes(part.position).catalogString}"
       def redacted(text: String) = Internals.redacted(SQLConf.get, names, text)
       val isSecret = readable.exists(text => redacted(text) != text)
@@ -121,7 +126,9 @@ final class FinishedShuffle private (
     protocol.KeyEvidence(key.id, values, shown, hasInvalidText, variety)
   }
 
-  /** The sampled keys, each with its partition. Spark keeps no bounds of a sort's ranges, so Rust places those keys. */
+  /** The sampled keys, each with its partition. Spark keeps no bounds of a sort's ranges, so Rust assigns the
+    * partitions of a range shuffle's keys.
+    */
   private lazy val placedKeys: Seq[(KeyTally, Int)] = exchange.outputPartitioning match {
     case _ if !node.samplesKey                           => Nil
     case hash: HashPartitioning if summary.keys.nonEmpty =>
@@ -134,7 +141,7 @@ final class FinishedShuffle private (
 
 object FinishedShuffle {
 
-  /** `None` unless it has finished, and was sampled. */
+  /** Returns a stage's shuffle, or `None` unless the shuffle has finished and was sampled. */
   def of(stage: ShuffleQueryStageExec): Option[FinishedShuffle] = stage.shuffle match {
     case exchange: ShuffleExchangeExec if stage.isMaterialized =>
       for {

@@ -11,13 +11,13 @@ import unskew.spark.exec.Hidden
 /** A part of a shuffle's key as the user wrote it.
   *
   * @param nullFlag
-  *   for `a <=> b`, Spark shuffles by `coalesce(a, 0)` and `isnull(a)`; this is the position of the second
+  *   the position of `isnull(a)` in the key, where Spark shuffles by `coalesce(a, 0)` and `isnull(a)` for `a <=> b`
   */
 final case class KeyPart(name: String, position: Int, nullFlag: Option[Int])
 
 object KeyPart {
 
-  /** Spark's own names for what it computes ahead of a window or an aggregate. */
+  /** A pattern for the names that Spark gives to the columns that it computes ahead of a window or an aggregate. */
   private val MadeUpName = "_w\\d+|_groupingexpression"
 
   def all(key: Seq[Expression], rows: SparkPlan): Seq[KeyPart] = {
@@ -37,7 +37,9 @@ object KeyPart {
       aliases.find(_.exprId == column.exprId).fold[Expression](column)(_.child)
   }
 
-  /** The hot key is often a literal of the expression, as in `coalesce(user, 'guest')`. */
+  /** Returns a key part's SQL, with its literals hidden if values are hidden. The hot key is often a literal of the
+    * expression, as in `coalesce(user, 'guest')`.
+    */
   private def nameOf(part: Expression): String = {
     val hides = Settings.hidesValues(SQLConf.get)
     toPrettySQL(part.transformUp { case literal: Literal if hides => Hidden(literal) })

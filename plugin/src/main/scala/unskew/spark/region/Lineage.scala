@@ -22,10 +22,12 @@ import unskew.spark.protocol
 import unskew.spark.protocol.{Definition, Expressions, UpperBound, UpstreamNode, Uses}
 import unskew.spark.sample.KeySampleExec
 
-/** What a plan's nodes read and call, by name. Rust judges from that which values repeat on a retry. */
+/** Lists the columns that a plan's nodes read and the functions that they call. Rust judges from those lists which
+  * values repeat on a retry.
+  */
 object Lineage extends PredicateHelper {
 
-  /** All that may run again if a stage's output is lost, each node after its inputs. */
+  /** Returns every node that may run again if a stage's output is lost, with each node after its inputs. */
   def below(stage: SparkPlan): Seq[UpstreamNode] = {
     val seen = Collections.newSetFromMap(new IdentityHashMap[SparkPlan, java.lang.Boolean]())
     val nodes = mutable.ArrayBuffer.empty[UpstreamNode]
@@ -37,7 +39,7 @@ object Lineage extends PredicateHelper {
     nodes.toVector
   }
 
-  /** Whether an `ORDER BY`, or a window over all rows, has put them in order since a shuffle last spread them. */
+  /** Whether an `ORDER BY`, or a window over all rows, has sorted a plan's rows since a shuffle last spread them. */
   def isSorted(plan: SparkPlan): Boolean = plan match {
     case sort: SortExec if sort.global                                                       => true
     case window: WindowExecBase if window.partitionSpec.isEmpty && window.orderSpec.nonEmpty => true
@@ -63,7 +65,7 @@ object Lineage extends PredicateHelper {
       case scan: InMemoryTableScanExec => byPosition(scan.relation.output, Seq(scan.relation.cachedPlan.output))
       case sort: SortExec              => defining(sort.sortOrder.map(key => definition(Nil, Seq(key))))
       case join: BaseJoinExec          => defining(Errors.ofSecondMatch(join).map(Definition(Nil, _)), join.expressions)
-      // These change no value, and leave it to a later node which rows there are.
+      // These nodes change no value, and leave it to a later node to decide which rows there are.
       case _: LeafExecNode | _: Exchange | _: WindowGroupLimitExec | _: CollectMetricsExec | _: KeySampleExec |
           _: CutExec =>
         defining(Nil)
@@ -93,7 +95,7 @@ object Lineage extends PredicateHelper {
     Uses(columns.distinct, (functions ++ parts.flatMap(Errors.ofFrameBounds)).distinct)
   }
 
-  /** A broadcast is never computed again. */
+  /** Returns the plans that may run again when `plan` does. A broadcast has none, as it is never computed again. */
   private def sourcesOf(plan: SparkPlan): Seq[SparkPlan] = plan match {
     case _: BroadcastExchangeLike        => Nil
     case stage: QueryStageExec           => Seq(stage.plan)
@@ -133,14 +135,16 @@ object Lineage extends PredicateHelper {
     Expressions(Nil, uses(terms.filter(upperBound(_).isEmpty)), bounded)
   }
 
-  /** The column and the most that it may be, of a term such as `n <= 3`. */
+  /** Returns the column and its greatest allowed value, for a filter's term such as `n <= 3`. */
   def upperBound(term: Expression): Option[(Attribute, Int)] = Some(term).collect {
     case EqualTo(column: Attribute, IntegerLiteral(most))         => column -> most
     case LessThanOrEqual(column: Attribute, IntegerLiteral(most)) => column -> most
     case LessThan(column: Attribute, IntegerLiteral(limit))       => column -> (limit.max(1) - 1)
   }
 
-  /** A subquery has run by now, and its result is a constant. */
+  /** Whether an expression counts as a function call. A subquery does not, because it has already run and its result is
+    * a constant.
+    */
   private def isFunction(part: Expression): Boolean = part match {
     case _: NamedExpression | _: Literal | _: SortOrder | _: PlanExpression[_] | _: AggregateExpression => false
     case _: WindowExpression | _: WindowSpecDefinition | _: WindowFrame | _: SpecialFrameBoundary       => false

@@ -7,11 +7,13 @@ import org.apache.spark.sql.execution.aggregate.{AggUtils, BaseAggregateExec}
 import unskew.spark.SparkDefaults
 import unskew.spark.exec.Plans
 
-/** One operator of a region. `plan` is Spark's own up to here, over the shuffles as they were written. */
+/** One operator of a region. `plan` is Spark's original plan up to this operator, over the shuffles as they were
+  * written, without AQE's readers.
+  */
 final class Node(val plan: SparkPlan, val inputs: Seq[Node], val isSortedNext: Boolean) {
   def input: Node = inputs.head
 
-  /** The nodes up to this one, each after its inputs. */
+  /** Returns this node and all of its descendants, with each node after its inputs. */
   def withAllBelow: Seq[Node] = inputs.flatMap(_.withAllBelow) :+ this
 }
 
@@ -24,7 +26,9 @@ object Nodes {
     node(plain).withAllBelow.toVector
   }
 
-  /** A broadcast is the same for every task, and so is no input of a region's node. */
+  /** Whether a child is a broadcast. A broadcast is the same for every task, and so does not count as an input of a
+    * region's node.
+    */
   def isBroadcast(child: SparkPlan): Boolean = child.isInstanceOf[BroadcastQueryStageExec]
 
   private def node(sorted: SparkPlan): Node = {
@@ -32,13 +36,15 @@ object Nodes {
     new Node(plan, plan.children.filterNot(isBroadcast).map(node), isSortedNext = plan ne sorted)
   }
 
-  /** A cure adds them again where it needs them. */
+  /** Skips the sorts that Spark has added for an operator. A cure adds such sorts again where it needs them. */
   private def belowAddedSorts(plan: SparkPlan): SparkPlan = plan match {
     case sort: SortExec if !sort.global && !DroppedOperators.isUsersSort(sort) => belowAddedSorts(sort.child)
     case _                                                                     => plan
   }
 
-  /** From Spark 4.3 on, an aggregate has no partial step if no shuffle lies between its two steps. */
+  /** Whether an aggregate runs in a single step. From Spark 4.3 on, an aggregate has no partial step if no shuffle lies
+    * between its two steps.
+    */
   private def isInOneStep(aggregate: BaseAggregateExec): Boolean = {
     val followsPartialStep = belowAddedSorts(aggregate.child) match {
       case partial: BaseAggregateExec => partial.requiredChildDistributionExpressions.isEmpty

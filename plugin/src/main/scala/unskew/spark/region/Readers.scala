@@ -16,7 +16,9 @@ import org.apache.spark.sql.sources.DataSourceRegister
 import org.apache.spark.sql.unskew.Internals
 import unskew.spark.protocol.Reader
 
-/** What gets a region's rows, as far as their places could show. Rust has the list of those that do not care. */
+/** Describes the readers of a region's rows, up to the first one after which nothing can tell which task a row was in.
+  * Rust has the list of the readers that do not care.
+  */
 object Readers {
   private val Adaptive = classOf[AdaptiveSparkPlanExec].getName
 
@@ -29,8 +31,10 @@ object Readers {
     "scala."
   )
 
-  /** @param key
-    *   that of the region's shuffles
+  /** Returns the readers of a region's rows, with the nearest reader first.
+    *
+    * @param key
+    *   the key of the region's shuffles
     */
   def of(region: Region, key: Seq[Expression]): Seq[Reader] = {
     val (passing, others) = region.above.span(!isLast(_))
@@ -42,7 +46,7 @@ object Readers {
     }
   }
 
-  /** Nothing after these nodes can tell how their input lay. */
+  /** Whether a node hides the tasks and the order of its input from everything after it. */
   private def isLast(node: SparkPlan): Boolean = node match {
     case _: Exchange | _: DataWritingCommandExec | _: TakeOrderedAndProjectExec => true
     case _                                                                      => false
@@ -69,8 +73,9 @@ object Readers {
       Reader.Node(node.nodeName, Lineage.uses(expressions).functions)
   }
 
-  /** Who asked for the query's last stage. A plan does not show that: `collect`, `checkpoint` and `rdd` all run the
-    * same one. But AQE plans each stage on the thread that asked.
+  /** Finds the caller that asked for the query's last stage. A plan does not show the caller, as `collect`,
+    * `checkpoint` and `rdd` all run the same plan. But AQE plans each stage on the thread that asked, so the caller is
+    * on the stack.
     */
   private def caller: Reader = {
     def isIn(method: String)(frame: StackTraceElement) = frame.getClassName == Adaptive && frame.getMethodName == method
@@ -84,7 +89,9 @@ object Readers {
     }
   }
 
-  /** A connector's write lies above the plan that AQE shows to a rule. */
+  /** Returns the connector's write that the running query makes, if any. Such a write lies above the plan that AQE
+    * shows to a rule.
+    */
   private def runningWrite: Option[Reader] =
     Option(SparkSession.active.sparkContext.getLocalProperty(SQLExecution.EXECUTION_ID_KEY))
       .flatMap(id => Option(SQLExecution.getQueryExecution(id.toLong)))

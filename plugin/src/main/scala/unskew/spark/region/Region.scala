@@ -7,17 +7,17 @@ import org.apache.spark.sql.execution.adaptive.{AQEShuffleReadExec, ShuffleQuery
 import org.apache.spark.sql.execution.aggregate.BaseAggregateExec
 import org.apache.spark.sql.execution.joins.{BroadcastHashJoinExec, BroadcastNestedLoopJoinExec, ShuffledJoin}
 
-/** Finished shuffles, and the operators above them that rely on their partitioning.
+/** A region of a stage: finished shuffles, and the operators above them that rely on their partitioning.
   *
   * @param top
-  *   the last of those operators, or else the reading of the shuffle itself
+  *   the topmost of those operators, or the read of the shuffle itself if there are none
   * @param above
-  *   the rest of the way up through the stage, the nearest first
+  *   the stage's nodes above `top`, with the nearest node first
   */
 final case class Region(top: SparkPlan, above: List[SparkPlan]) {
   def stages: Seq[ShuffleQueryStageExec] = top.collect { case stage: ShuffleQueryStageExec => stage }
 
-  /** What each of Spark's own tasks reads of a shuffle. */
+  /** Returns the part of a shuffle that each of Spark's original tasks reads. */
   def tasksOf(stage: ShuffleQueryStageExec): Seq[ShufflePartitionSpec] =
     top.collectFirst { case read: AQEShuffleReadExec if read.child eq stage => read.partitionSpecs }.getOrElse {
       (0 until stage.outputPartitioning.numPartitions)
@@ -30,15 +30,17 @@ final case class Region(top: SparkPlan, above: List[SparkPlan]) {
 
 object Region {
 
-  /** Those of a stage. None lies inside another. */
+  /** Returns the regions of a stage. No region lies inside another. */
   def all(plan: SparkPlan, above: List[SparkPlan] = Nil): Seq[Region] = plan match {
     case _: AQEShuffleReadExec | _: ShuffleQueryStageExec         => Seq(Region(plan, above))
     case _ if reliesOnPartitioning(plan) || mayGuardResults(plan) => Seq(Region(plan, above))
     case _                                                        => plan.children.flatMap(all(_, plan :: above))
   }
 
-  /** Spark's generated code computes an aggregate's `sum(a) / sum(b)` only for the groups that reach a use of it, so a
-    * `HAVING` can keep it from raising an error. A cut between the two would compute it for all.
+  /** Whether a node may keep an aggregate below it from computing some results, and so belongs in the aggregate's
+    * region. Spark's generated code computes `sum(a) / sum(b)` only for the groups that reach a use of it, so a
+    * `HAVING` can prevent an error. A cut between the aggregate and the `HAVING` would compute the result for all
+    * groups.
     */
   private def mayGuardResults(plan: SparkPlan): Boolean = plan match {
     case _: FilterExec | _: ProjectExec | _: BroadcastHashJoinExec | _: BroadcastNestedLoopJoinExec =>
@@ -52,7 +54,9 @@ object Region {
     case _ => false
   }
 
-  /** A join that AQE has split asks for nothing, but still pairs its sides' tasks. */
+  /** Whether an operator relies on how its input is partitioned. A join that AQE has split requires no distribution,
+    * but still pairs its sides' tasks.
+    */
   def reliesOnPartitioning(plan: SparkPlan): Boolean =
     plan.isInstanceOf[ShuffledJoin] || plan.requiredChildDistribution.exists {
       case UnspecifiedDistribution | _: BroadcastDistribution => false

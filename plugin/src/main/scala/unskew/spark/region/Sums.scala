@@ -12,7 +12,9 @@ import org.apache.spark.sql.types.{ByteType, Decimal, IntegerType, NumericType, 
 import unskew.spark.protocol
 import unskew.spark.sample.{Extremes, MarkShuffles}
 
-/** How large the numbers are that a stage adds up after a window, by its constants and its measured columns. */
+/** Estimates the range of the numbers that a stage sums after a window, from the stage's constants and the columns that
+  * the map tasks measured.
+  */
 private[region] final class Sums(region: Region, measured: Attribute => Option[Extremes]) {
   import Sums._
 
@@ -22,7 +24,7 @@ private[region] final class Sums(region: Region, measured: Attribute => Option[E
   private lazy val sources: Map[ExprId, Seq[Expression]] =
     nodes.flatMap(definitionsIn).groupBy(_._1.exprId).map { case (id, definitions) => id -> definitions.map(_._2) }
 
-  /** A chain of projections may read each column several times. */
+  /** A cache of each column's bounds, because a chain of projections may read each column several times. */
   private val known = mutable.Map.empty[ExprId, Seq[Double]]
 
   def afterWindows: Seq[protocol.SumAfterWindow] = for {
@@ -32,7 +34,9 @@ private[region] final class Sums(region: Region, measured: Attribute => Option[E
     if ends.nonEmpty
   } yield protocol.SumAfterWindow(Lineage.uses(Seq(sum)).functions.head, ends.min.toLong, ends.max.toLong)
 
-  /** Numbers between which its values are seen to lie. There are none if it is always NULL. */
+  /** Returns the bounds between which an expression's values are seen to lie, or no bounds if the expression is always
+    * NULL.
+    */
   private def endsOf(value: Expression): Seq[Double] = value match {
     case Literal(null, _)                                       => Nil
     case _ if !value.dataType.isInstanceOf[NumericType]         => NotSeenToBeLarge
@@ -58,7 +62,8 @@ private[region] final class Sums(region: Region, measured: Attribute => Option[E
 
   private def ofColumn(column: Attribute): Seq[Double] = {
     if (!known.contains(column.exprId)) {
-      // A union's column has the id of its first input's, and so is among its own sources.
+      // The empty entry stops the recursion: a union's column has the id of its first input's column, and so is its own
+      // source.
       known(column.exprId) = Nil
       val ofMeasure = measured(column).filterNot(_.isEmpty).toSeq.flatMap(ends => Seq(ends.least, ends.most))
       val ends = outermost(ofMeasure.map(_.toDouble) ++ anyOf(sources.getOrElse(column.exprId, Nil)))
@@ -71,7 +76,9 @@ private[region] final class Sums(region: Region, measured: Attribute => Option[E
 
   private def anyOf(values: Seq[Expression]): Seq[Double] = outermost(values.flatMap(endsOf))
 
-  /** A function that we do not follow is taken to be as large as its arguments. */
+  /** Returns the bounds for a function that we do not follow, which is assumed to be as large as its arguments and of
+    * either sign.
+    */
   private def ofEitherSign(arguments: Seq[Expression]): Seq[Double] =
     outermost(anyOf(arguments).flatMap(end => Seq(end, -end)) ++ NotSeenToBeLarge)
 

@@ -15,13 +15,13 @@ import unskew.spark.{SparkDefaults, protocol}
 import unskew.spark.protocol.{Bound, Value}
 import unskew.spark.sample.MarkShuffles
 
-/** An expression of the user's, which a recipe calls with these columns. */
+/** One of the user's expressions, with the columns that a recipe passes to the expression's placeholder function. */
 final case class UserExpression(expression: Expression, columns: Seq[Attribute])
 
 /** Describes a region's columns and expressions, and remembers what the ids stand for.
   *
   * @param largestValue
-  *   of a column, where the map tasks have measured it
+  *   returns a column's largest absolute value, if the map tasks have measured the column
   */
 final class Values(largestValue: Attribute => Option[Long]) {
   private val byId = mutable.Map.empty[Long, Attribute]
@@ -47,7 +47,9 @@ final class Values(largestValue: Attribute => Option[Long]) {
   def sortKey(key: SortOrder): protocol.SortKey =
     protocol.SortKey(value(key.child), descending = !key.isAscending, nullsFirst = key.nullOrdering == NullsFirst)
 
-  /** `argument` gives what to read in place of each of the function's own. */
+  /** Describes a call of an aggregate or window function. `argument` maps each of the call's arguments to the
+    * expression that a recipe reads in its place.
+    */
   def call(call: Expression, frame: Option[WindowFrame], output: Attribute)(
       argument: Expression => Expression
   ): protocol.RegionCall = {
@@ -83,7 +85,9 @@ final class Values(largestValue: Attribute => Option[Long]) {
     case _ => Bound.Other
   }
 
-  /** A user-defined type would pass for the type that stores it. */
+  /** Returns the name of an expression's type for Rust. A user-defined type gets a special name, as it would otherwise
+    * pass for the type that stores it.
+    */
   private def typeOf(value: Expression): String =
     if (Internals.hasUserDefinedType(value.dataType)) "a user-defined type" else value.dataType.catalogString
 }
@@ -94,7 +98,9 @@ object Values {
     columns.filter(column => seen.add(column.exprId))
   }
 
-  /** Its name, its arguments if a call in SQL gives the very same function, and whether that needs `IGNORE NULLS`. */
+  /** Returns a function's SQL name, its arguments if a call in SQL gives the very same function, and whether that call
+    * needs `IGNORE NULLS`.
+    */
   private def inSql(function: Expression): (String, Option[Seq[Expression]], Boolean) = function match {
     case _: RankLike | _: RowNumber | _: CumeDist => (function.prettyName, Some(Nil), false)
     case call: NTile                              => ("ntile", Some(Seq(call.buckets)), false)
@@ -109,7 +115,7 @@ object Values {
           FunctionRegistry.builtin.lookupFunction(FunctionIdentifier(function.prettyName), arguments)
         )
       ).toOption.exists(_.canonicalized == function.canonicalized)
-      // The last of its children may be a default.
+      // The function's last child may be a default argument, so the call is first tried without that child.
       (function.prettyName, Seq(function.children.dropRight(1), function.children).find(isSame), false)
   }
 }

@@ -6,7 +6,9 @@ import org.apache.spark.sql.execution.SparkPlan
 import org.apache.spark.sql.execution.exchange.{ShuffleExchangeExec, ShuffleExchangeLike}
 import unskew.spark.{Log, Settings}
 
-/** Puts a sample below a marked shuffle, as its stage starts. Spark has by then matched it with equal shuffles. */
+/** The rule that puts a `KeySampleExec` below a marked shuffle as the shuffle's stage starts. By then Spark has matched
+  * the shuffle with equal shuffles for reuse.
+  */
 final class AddSample(spark: SparkContext) extends Rule[SparkPlan] {
   override def apply(plan: SparkPlan): SparkPlan = Log.guardedQuietly(plan) {
     if (!Settings.isOff(conf)) sayWhatIsLeftAlone(plan)

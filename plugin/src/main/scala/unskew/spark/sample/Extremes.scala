@@ -1,6 +1,8 @@
 package unskew.spark.sample
 
-/** The least and the most of a column's whole numbers, over every row. The least is above the most if all are NULL. */
+/** The least and the greatest of a column's whole numbers, over every row. `least` exceeds `most` if all values are
+  * NULL.
+  */
 final case class Extremes(least: Long, most: Long) {
   def isEmpty: Boolean = least > most
   def union(other: Extremes): Extremes = Extremes(least.min(other.least), most.max(other.most))

@@ -8,7 +8,9 @@ import org.apache.spark.sql.catalyst.plans.physical.Partitioning
 import org.apache.spark.sql.execution.{SparkPlan, UnaryExecNode}
 import unskew.spark.region.Lineage
 
-/** Passes its rows on to a shuffle, and samples their keys on the way. It leaves the generated code below as it was. */
+/** Passes its rows on to a shuffle, and samples their keys on the way. The node leaves the generated code below it
+  * unchanged.
+  */
 case class KeySampleExec(key: Seq[Expression], columns: WindowColumns, child: SparkPlan)(
     @transient val sample: ShuffleSample
 ) extends UnaryExecNode {
@@ -17,7 +19,9 @@ case class KeySampleExec(key: Seq[Expression], columns: WindowColumns, child: Sp
   override def outputPartitioning: Partitioning = child.outputPartitioning
   override def outputOrdering: Seq[SortOrder] = child.outputOrdering
 
-  /** A UDF may be slow, or may count or send something, so the sample does not run it again. */
+  /** Whether the node samples the shuffle's key. A key with a UDF is not sampled, because the UDF may be slow or have
+    * side effects, and sampling would run it again.
+    */
   def samplesKey: Boolean = !key.exists(_.exists(part => !Lineage.isBuiltIn(part)))
 
   override protected def stringArgs: Iterator[Any] = Iterator.empty
@@ -34,7 +38,9 @@ case class KeySampleExec(key: Seq[Expression], columns: WindowColumns, child: Sp
   }
 }
 
-/** `mapPartitions` would do, but has the driver read the closure's bytecode for every shuffle. */
+/** The RDD that samples each task's rows. `mapPartitions` would do, but makes the driver read the closure's bytecode
+  * for every shuffle.
+  */
 final class SampledRows(rows: RDD[InternalRow], sampled: SampleSpec, sample: ShuffleSample)
     extends RDD[InternalRow](rows) {
   private val tasks = rows.getNumPartitions

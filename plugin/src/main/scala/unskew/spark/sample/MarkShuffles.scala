@@ -14,8 +14,8 @@ import org.apache.spark.sql.types.{IntegerType, LongType}
 import unskew.spark.{Log, Settings}
 import unskew.spark.exec.Unpack
 
-/** The positions of the columns that windows above a shuffle will sort by, and of the whole numbers that they or a
-  * later aggregate may add up.
+/** The columns of a shuffle to sample for the windows above it, by position. `sorted` has the columns that the windows
+  * sort by, and `summed` has the whole numbers that the windows or a later aggregate may add up.
   */
 final case class WindowColumns(sorted: Seq[Int], summed: Seq[Int]) {
   def isEmpty: Boolean = sorted.isEmpty && summed.isEmpty
@@ -23,7 +23,9 @@ final case class WindowColumns(sorted: Seq[Int], summed: Seq[Int]) {
     WindowColumns((sorted ++ other.sorted).distinct, (summed ++ other.summed).distinct)
 }
 
-/** Marks the shuffles to sample. Only AQE runs this rule, and only here can we see what will read a shuffle. */
+/** The rule that marks the shuffles to sample. Only AQE runs this rule, and only at this point can we see which
+  * operators will read a shuffle.
+  */
 final class MarkShuffles(spark: SparkContext) extends Rule[SparkPlan] {
   import MarkShuffles._
 
@@ -33,7 +35,7 @@ final class MarkShuffles(spark: SparkContext) extends Rule[SparkPlan] {
         val all = wanted(plan, windows = Nil, aggregates = Nil)
         val belowWindows = all.filterNot(_.columns.isEmpty)
         for (Target(shuffle, columns) <- all) {
-          // Spark runs equal shuffles once, so each is sampled for the readers of all.
+          // Spark runs equal shuffles only once, so each of them is sampled for the readers of all of them.
           val equal = belowWindows.filter(other => (other.shuffle ne shuffle) && other.shuffle.sameResult(shuffle))
           shuffle.setTagValue(Mark, equal.foldLeft(columns)(_ ++ _.columns))
         }
@@ -48,7 +50,7 @@ object MarkShuffles {
 
   private final case class Target(shuffle: ShuffleExchangeExec, columns: WindowColumns)
 
-  /** `None` for a partitioning that no key decides. */
+  /** Returns the key of a partitioning, or `None` for a partitioning that no key decides. */
   def keyOf(partitioning: Partitioning): Option[Seq[Expression]] = partitioning match {
     case hash: HashPartitioning   => Some(hash.expressions)
     case range: RangePartitioning => Some(range.ordering.map(_.child))
@@ -56,7 +58,9 @@ object MarkShuffles {
     case _                        => None
   }
 
-  /** The column whose whole numbers a sum or a mean adds up. Spark adds short decimals by their digits. */
+  /** Returns the column whose whole numbers a sum or a mean adds up. Spark adds short decimals as their unscaled whole
+    * numbers.
+    */
   def summedColumn(function: Expression): Option[Attribute] = function match {
     case _: Sum | _: Average =>
       Some(function.children.head).collect {
@@ -90,7 +94,7 @@ object MarkShuffles {
       columns.map(column => shuffle.output.indexWhere(_.exprId == column.exprId)).filter(_ >= 0).distinct
     val sorted = windows.flatMap(_.orderSpec).map(_.child).collect { case column: Attribute => column }
     val summed = windows.flatMap(_.windowExpression).flatMap(_.flatMap(summedColumn(_).toSeq))
-    // What an aggregate adds up is often computed after the window, from any of these.
+    // An aggregate often sums a value computed after the window, which may come from any of the whole-number columns.
     val hasLaterSum = windows.nonEmpty && aggregates.exists(sumsOfWholeNumbers(_).nonEmpty)
     val summedLater = shuffle.output.filter(column => hasLaterSum && holdsWholeNumbers(column))
     WindowColumns(positions(sorted), positions(summed ++ summedLater))
@@ -99,7 +103,7 @@ object MarkShuffles {
   private def canSample(shuffle: ShuffleExchangeExec, windows: Seq[WindowExecBase]): Boolean =
     keyOf(shuffle.outputPartitioning).exists { key =>
       val isPlain = key.forall(part => part.deterministic && !part.exists(_.isInstanceOf[PlanExpression[_]]))
-      // Every total and every limit has a single partition, which is no skew.
+      // Every total and every limit shuffles into a single partition, so a single partition alone is not skew.
       isPlain && (key.nonEmpty || windows.nonEmpty || shipsValues(shuffle))
     }
 

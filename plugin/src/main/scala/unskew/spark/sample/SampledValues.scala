@@ -6,7 +6,7 @@ import org.apache.spark.sql.catalyst.InternalRow
 import org.apache.spark.sql.catalyst.expressions.{Cast, Hex, Literal}
 import org.apache.spark.sql.types.{DataType, Decimal, StringType}
 
-/** A sample's values as text, in the form that `unskew-model/src/value.rs` reads. */
+/** Writes a sample's values as text, in the form that `unskew-model/src/value.rs` reads. */
 object SampledValues {
   private val MaxOrderRows = 8000
 
@@ -17,7 +17,9 @@ object SampledValues {
       case value              => Cast(Literal(value, dataType), StringType, Some("UTC")).eval().toString
     }
 
-  /** Some order columns, in an even draw of these keys' rows. Empty if many were too long to keep. */
+  /** Returns the values of some sort columns, in a uniform sample of the rows of `keys`. The result is empty if many of
+    * the values were too long to keep.
+    */
   def orders(keys: Seq[KeyTally], columns: Seq[(Int, DataType)]): Seq[Seq[Option[String]]] = {
     val rows = keys.flatMap(_.orders)
     val isEven = 4 * rows.size >= 3 * keys.map(_.hits).sum

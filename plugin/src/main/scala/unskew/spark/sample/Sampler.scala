@@ -9,7 +9,7 @@ import org.apache.spark.sql.catalyst.InternalRow
 import org.apache.spark.sql.catalyst.expressions.{Expression, InterpretedUnsafeProjection, UnsafeRow}
 import org.apache.spark.sql.types.{DataType, DecimalType, IntegerType}
 
-/** What one map task saw. Each of its sampled rows stands for `weight` rows. */
+/** The sample that one map task took. Each of the task's sampled rows stands for `weight` rows. */
 final case class TaskSample(
     task: Int,
     rows: Long,
@@ -20,7 +20,8 @@ final case class TaskSample(
     keys: Array[TaskKey]
 )
 
-/** `orders` has the order columns of its sampled rows. Large rows are counted one by one, and are not among the hits.
+/** One key's part of a map task's sample. `hits` counts the key's sampled rows, and `orders` has their sort columns.
+  * Large rows are counted one by one, and are not among the hits.
   */
 final case class TaskKey(
     key: UnsafeRow,
@@ -32,15 +33,17 @@ final case class TaskKey(
     variety: Option[Variety]
 )
 
-/** How many distinct values each of the first columns has, in so many of a key's rows. */
+/** The number of distinct values in each of a shuffle's first columns, among `rows` sampled rows of one key. */
 final case class Variety(rows: Int, distinctValues: Array[Int])
 
-/** What to read of a shuffle's rows. The expressions are bound, and `summed` has positions among `types`. */
+/** The values that a `Sampler` reads from a shuffle's rows. The expressions are bound, and `summed` holds column
+  * positions, which index `types`.
+  */
 final case class SampleSpec(key: Seq[Expression], order: Seq[Expression], summed: Array[Int], types: Array[DataType])
 
-/** Keeps a uniform sample of a task's rows, and its largest few.
+/** An iterator that passes a task's rows through, and keeps a uniform sample of them and the largest few rows.
   *
-  * It is Li's Algorithm L, which draws the distance to the next row that it keeps. Any other row costs a few
+  * The sampling is Li's Algorithm L, which draws the distance to the next row to keep. Any other row costs a few
   * comparisons: of a million rows, a sample of 512 evaluates about 4,400 keys.
   */
 final class Sampler(rows: Iterator[InternalRow], sampled: SampleSpec, task: Int, tasks: Int, sample: ShuffleSample)
@@ -50,7 +53,7 @@ final class Sampler(rows: Iterator[InternalRow], sampled: SampleSpec, task: Int,
 
   private val capacity = capacityOf(task, tasks)
 
-  // Generated code would cost a short task more than it saves.
+  // The projections are interpreted, because generating code would cost a short task more than it saves.
   private lazy val keyOf = InterpretedUnsafeProjection.createProjection(key)
   private lazy val orderOf = InterpretedUnsafeProjection.createProjection(order)
   private val random = new SplittableRandom(task)
@@ -89,7 +92,9 @@ final class Sampler(rows: Iterator[InternalRow], sampled: SampleSpec, task: Int,
     row
   }
 
-  /** A bound on a sum must hold for every row, so a sample will not do. */
+  /** Updates the least and the greatest value of each summed column. A bound on a sum must hold for every row, so a
+    * sample will not do.
+    */
   private def measure(row: InternalRow): Unit = {
     var at = 0
     while (at < summed.length) {
@@ -124,7 +129,9 @@ final class Sampler(rows: Iterator[InternalRow], sampled: SampleSpec, task: Int,
     if (large.size > LargeRows) largeAbove = large.dequeue().bytes
   }
 
-  /** If the key raises an error, the shuffle will raise it too, in Spark's own words. */
+  /** Evaluates the key and the sort columns of a row to keep. An error is ignored, because if the key raises one, the
+    * shuffle raises it too, with Spark's own message.
+    */
   private def read(row: InternalRow, size: Int, isCompared: Boolean): KeptRow =
     try {
       val sortKeys = if (order.isEmpty) null else unlessOver(MaxOrderBytes, orderOf(row))
@@ -168,10 +175,14 @@ final class Sampler(rows: Iterator[InternalRow], sampled: SampleSpec, task: Int,
 
 object Sampler {
 
-  /** `key` and `order` are null where they are too long. Only a few rows have `hashes`, one for each column. */
+  /** A row that the sampler has kept. `key` and `order` are null if they are too long. Only a few rows have `hashes`,
+    * one for each column.
+    */
   private final case class KeptRow(position: Long, bytes: Int, key: UnsafeRow, order: UnsafeRow, hashes: Array[Int])
 
-  /** Over all tasks. A key with a thousandth of the rows then has about 32 hits. */
+  /** The number of rows to sample over all of a shuffle's map tasks. At this size, a key with a thousandth of the rows
+    * is sampled about 32 times.
+    */
   private val RowsPerShuffle = 32768
   private val MostRowsPerTask = 4096
   private val FewestRowsPerTask = 8
@@ -184,10 +195,12 @@ object Sampler {
   private val FewestComparedRows = 8
   private val ComparedColumns = 64
 
-  /** The tasks share this, beside what each may send for its sampled rows. */
+  /** The bytes for long keys that a shuffle's map tasks share, besides the bytes that each task may send for its
+    * sampled rows.
+    */
   private val LongKeyBytesPerShuffle = 8 << 20
 
-  /** Where there are very many tasks, only some of them sample. */
+  /** Returns the number of rows that a task samples. If there are very many tasks, only some of them sample at all. */
   private def capacityOf(task: Int, tasks: Int): Int = {
     val oneIn = (tasks - 1) / (RowsPerShuffle / FewestRowsPerTask) + 1
     if (task % oneIn == 0) math.min(RowsPerShuffle / (tasks / oneIn), MostRowsPerTask) else 0

@@ -6,7 +6,9 @@ import org.apache.spark.sql.catalyst.expressions.{UnsafeRow, XXH64}
 import org.apache.spark.util.AccumulatorV2
 import unskew.spark.protocol.SampledKey
 
-/** One key's part of a shuffle's sample. Each of `orders` comes with the rows that it stands for. */
+/** One key's part of a shuffle's sample. `orders` has the sort columns of each sampled row, with the number of rows
+  * that the sampled row stands for.
+  */
 final class KeyTally(val key: UnsafeRow) {
   var hits = 0L
   var sampledRows = 0.0
@@ -18,11 +20,11 @@ final class KeyTally(val key: UnsafeRow) {
   var variety: Option[Variety] = None
   val orders: mutable.Buffer[(UnsafeRow, Double)] = mutable.ArrayBuffer.empty
 
-  /** The same in every shuffle that has the key. */
+  /** A hash of the key's bytes, which is the same in every shuffle that has the key. */
   lazy val id: Long = XXH64.hashUnsafeBytes(key.getBaseObject, key.getBaseOffset, key.getSizeInBytes, 0)
 }
 
-/** A finished shuffle's sample. `scale` makes up for the tasks that took none. */
+/** A finished shuffle's sample. `scale` is the factor that makes up for the map tasks that took no sample. */
 final case class SampleSummary(
     rows: Long,
     bytes: Long,
@@ -48,11 +50,13 @@ final case class SampleSummary(
   )
 }
 
-/** Brings the samples of a shuffle's map tasks to the driver. It has no name and no value, so no log shows it. */
+/** The accumulator that brings the samples of a shuffle's map tasks to the driver. The accumulator has no name and no
+  * value, so no log shows it.
+  */
 final class ShuffleSample extends AccumulatorV2[TaskSample, Unit] {
   import ShuffleSample._
 
-  /** On an executor. */
+  /** The sample of the current task, which is set on an executor. */
   private var ofTask: Option[TaskSample] = None
   @transient private lazy val merged = new Merged()
 
@@ -70,7 +74,7 @@ final class ShuffleSample extends AccumulatorV2[TaskSample, Unit] {
   override def merge(other: AccumulatorV2[TaskSample, Unit]): Unit =
     other.asInstanceOf[ShuffleSample].ofTask.foreach(merged.add)
 
-  /** Only once the shuffle has finished. */
+  /** Returns the merged sample. Call this method only once the shuffle has finished. */
   def summary: SampleSummary = merged.summary
 }
 
@@ -90,7 +94,9 @@ object ShuffleSample {
     private var extremes = Seq.empty[Extremes]
     private var largestWeight = 1.0
 
-    /** A task may run again, and a sort runs each one twice. */
+    /** Adds a map task's sample, unless that task has reported already. A task may be retried, and a sort runs each
+      * task twice.
+      */
     def add(sample: TaskSample): Unit = synchronized {
       if (tasks.add(sample.task)) {
         rows += sample.rows
@@ -118,7 +124,7 @@ object ShuffleSample {
       tally.orders ++= key.orders.map(_ -> weight)
     }
 
-    /** It keeps the largest keys, and frees the rest. */
+    /** The merged sample. Computing the summary keeps the largest keys, and frees the other keys. */
     lazy val summary: SampleSummary = synchronized {
       val scale = if (rowsOfSamplingTasks == 0) 1.0 else rows.toDouble / rowsOfSamplingTasks
       val pairs = tallies.valuesIterator.map(tally => tally.sampledRows * tally.sampledRows - tally.squaredWeights).sum

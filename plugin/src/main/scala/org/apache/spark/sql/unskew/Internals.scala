@@ -10,15 +10,17 @@ import org.apache.spark.sql.internal.SQLConf
 import org.apache.spark.sql.types.{DataType, UserDefinedType}
 import org.apache.spark.util.Utils
 
-/** All that the plug-in needs of what is private to Spark, which may differ in any release or vendor's build.
+/** The plug-in's only calls of Spark's private API, which may differ in any release or vendor's build.
   *
-  * No other file lies in Spark's package, so the compiler keeps them from such calls. These are made only while a plan
-  * is decided on, inside the guard, and never by a node that runs.
+  * No other file lies in Spark's package, so the compiler keeps other files from making such calls. These methods are
+  * called only while a plan is decided on, inside `Log`'s guard, and never by a node that runs.
   */
 object Internals {
   def redactionText: String = Utils.REDACTION_REPLACEMENT_TEXT
 
-  /** By Spark's pattern for the names and values of secrets, and by that for text in plans. */
+  /** Returns a column's value after Spark's two redactions: the pattern for the names and values of secrets, and the
+    * pattern for text in plans.
+    */
   def redacted(conf: SQLConf, column: String, value: String): String = {
     val (_, unlessSecret) = Utils.redact(SparkEnv.get.conf, Seq(column -> value)).head
     Utils.redact(conf.stringRedactionPattern, unlessSecret)
@@ -28,10 +30,12 @@ object Internals {
 
   def post(spark: SparkContext, event: SparkListenerEvent): Unit = spark.listenerBus.post(event)
 
-  /** The compressed bytes of each partition. `None` for a shuffle without map tasks. */
+  /** Returns the compressed bytes of each of a shuffle's partitions, or `None` for a shuffle without map tasks. */
   def partitionBytes(stage: ShuffleQueryStageExec): Option[Array[Long]] = stage.mapStats.map(_.bytesByPartitionId)
 
-  /** For each map task, the compressed bytes that it wrote to a partition. Zero for one that is lost just now. */
+  /** Returns, for each map task, a function from a partition to the compressed bytes that the task wrote to it. The
+    * size is zero for a map task whose output is lost at the moment.
+    */
   def blockSizes(shuffleId: Int): IndexedSeq[Int => Long] =
     mapStatuses(shuffleId).map(status =>
       (partition: Int) => if (status == null) 0L else status.getSizeForBlock(partition)
@@ -40,7 +44,9 @@ object Internals {
   def isIndeterminate(exchange: ShuffleExchangeExec): Boolean =
     exchange.shuffleDependency.rdd.outputDeterministicLevel == DeterministicLevel.INDETERMINATE
 
-  /** Spark 3.5 lacks both methods, and another shuffle manager may leave the checksums at zero. */
+  /** Whether Spark's checksums guard a shuffle. The two methods are called by reflection because Spark 3.5 lacks them,
+    * and the values are checked because another shuffle manager may leave the checksums at zero.
+    */
   def hasChecksums(exchange: ShuffleExchangeExec): Boolean = {
     def valueOf(holder: AnyRef, method: String): Option[Any] =
       holder.getClass.getMethods.find(_.getName == method).map(_.invoke(holder))
