@@ -14,12 +14,14 @@ import unskew.spark.sample.{AddSample, KeySampleExec, MarkShuffles, SampledRows,
 
 /** The plug-in's hooks, in the order in which a query meets them.
   *
+  * Each of the packages that the hooks call imports only the packages listed below it:
+  *
   * {{{
-  * sample     counts keys below each shuffle
-  * region     finds the operators that read finished shuffles, and describes them to Rust
   * cut        builds the plan that Rust asks for, and checks it
-  * exec       the nodes and expressions of such a plan
-  * protocol   what crosses to Rust and back
+  * region     finds the operators that read finished shuffles, and describes them to Rust
+  * sample     counts keys below each shuffle
+  * exec       the nodes and expressions that cures are built from
+  * protocol   the messages that cross to Rust and back
   * }}}
   */
 class Extension extends (SparkSessionExtensions => Unit) {

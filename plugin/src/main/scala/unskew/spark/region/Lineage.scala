@@ -7,7 +7,6 @@ import scala.collection.mutable
 import org.apache.spark.rdd.RDD
 import org.apache.spark.sql.catalyst.expressions._
 import org.apache.spark.sql.catalyst.expressions.aggregate.{AggregateExpression, AggregateFunction}
-import org.apache.spark.sql.catalyst.expressions.objects.InvokeLike
 import org.apache.spark.sql.execution._
 import org.apache.spark.sql.execution.adaptive.{AdaptiveSparkPlanExec, QueryStageExec}
 import org.apache.spark.sql.execution.aggregate.BaseAggregateExec
@@ -17,7 +16,7 @@ import org.apache.spark.sql.execution.joins.BaseJoinExec
 import org.apache.spark.sql.execution.python.EvalPythonExec
 import org.apache.spark.sql.execution.window.{WindowExecBase, WindowGroupLimitExec}
 import org.apache.spark.sql.types.{DoubleType, FloatType}
-import unskew.spark.exec.CutExec
+import unskew.spark.exec.{BuiltIns, CutExec}
 import unskew.spark.protocol
 import unskew.spark.protocol.{Definition, Expressions, UpperBound, UpstreamNode, Uses}
 import unskew.spark.sample.KeySampleExec
@@ -85,7 +84,7 @@ object Lineage extends PredicateHelper {
       protocol.Function(
         name = Errors.nameOf(call),
         returnsFloat = isAggregate && (call.dataType == DoubleType || call.dataType == FloatType),
-        isBuiltIn = isBuiltIn(call),
+        isBuiltIn = BuiltIns.isBuiltIn(call),
         isAggregate = isAggregate,
         hasRowFrame = overRowFrames.exists(_ eq call),
         isChecked = Errors.isChecked(call)
@@ -150,11 +149,5 @@ object Lineage extends PredicateHelper {
     case _: WindowExpression | _: WindowSpecDefinition | _: WindowFrame | _: SpecialFrameBoundary       => false
     case _: BoundReference                                                                              => false
     case _                                                                                              => true
-  }
-
-  def isBuiltIn(call: Expression): Boolean = call match {
-    case _: UserDefinedExpression => false
-    case invoke: InvokeLike       => invoke.deterministic || !invoke.children.forall(_.deterministic)
-    case _                        => call.getClass.getName.startsWith("org.apache.spark.")
   }
 }

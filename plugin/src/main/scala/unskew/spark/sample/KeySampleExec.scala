@@ -6,7 +6,7 @@ import org.apache.spark.sql.catalyst.InternalRow
 import org.apache.spark.sql.catalyst.expressions.{Attribute, BindReferences, Expression, SortOrder}
 import org.apache.spark.sql.catalyst.plans.physical.Partitioning
 import org.apache.spark.sql.execution.{SparkPlan, UnaryExecNode}
-import unskew.spark.region.Lineage
+import unskew.spark.exec.BuiltIns
 
 /** Passes its rows on to a shuffle, and samples their keys on the way. The node leaves the generated code below it
   * unchanged.
@@ -22,7 +22,7 @@ case class KeySampleExec(key: Seq[Expression], columns: WindowColumns, child: Sp
   /** Whether the node samples the shuffle's key. A key with a UDF is not sampled, because the UDF may be slow or have
     * side effects, and sampling would run it again.
     */
-  def samplesKey: Boolean = !key.exists(_.exists(part => !Lineage.isBuiltIn(part)))
+  def samplesKey: Boolean = !key.exists(_.exists(part => !BuiltIns.isBuiltIn(part)))
 
   override protected def stringArgs: Iterator[Any] = Iterator.empty
   override protected def otherCopyArgs: Seq[AnyRef] = Seq(sample)
