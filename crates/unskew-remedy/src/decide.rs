@@ -14,28 +14,31 @@ use crate::{
     Cluster, Harmless, HotKey, HotSide, Observed, Prediction, Price, Remedy, Result, Shape, Sizing, Statistics,
 };
 
-/// Estimates are rough, so a smaller loss than this, or than a third of the time as written, may be none.
+/// The least loss of time for which a cure is withheld. Estimates are rough, so a loss below this, or below a third of
+/// the time as written, may be no loss at all.
 const CLEAR_LOSS_MS: u64 = 2_000;
-/// Times the work of the cheapest remedy.
-const DEARER: f64 = 1.5;
+/// A remedy counts as expensive if it does over this many times the work of the cheapest remedy that evens out the
+/// tasks.
+const EXPENSIVE_RATIO: f64 = 1.5;
 
 /// What the user has already decided.
 #[derive(Debug, Clone)]
 pub struct Choice {
     /// Use only this remedy, even where Spark would cope.
     pub remedy: Option<Remedy>,
-    /// Use it even where no key is hot, as the user named it for this very operator.
+    /// Whether to apply `remedy` even where no key is hot, because the user named it for this very operator.
     pub is_for_one_operator: bool,
-    /// Take these as the hot keys of every operator whose key they fit.
+    /// Keys to treat as hot, in every operator whose key they fit.
     pub hot_keys: Option<Vec<KeyValues>>,
-    /// None, one for all keys, or one for each.
+    /// The side on which each of `hot_keys` is hot: empty, one side for all the keys, or one side for each key.
     pub hot_sides: Vec<HotSide>,
     pub max_broadcast: u64,
     /// The side of the one join to broadcast, whatever its size is estimated to be.
     pub small_side: Option<Side>,
-    /// The data and the cores are the real ones, so a cure that would clearly lose time is not applied.
+    /// Whether the data and the cores are those of the real job, so that a cure that would clearly lose time is not
+    /// applied.
     pub weighs_prices: bool,
-    /// Later code may name the inputs' own columns, which a union would hide.
+    /// Whether to avoid recipes with a union, because later code may name the inputs' own columns, which a union hides.
     pub avoids_union: bool,
 }
 
@@ -54,6 +57,7 @@ impl Default for Choice {
     }
 }
 
+/// Everything that [`decide`] knows of one operator.
 #[derive(Clone, Copy)]
 pub struct Case<'a> {
     pub shape: &'a Shape,
@@ -64,7 +68,7 @@ pub struct Case<'a> {
 
 #[derive(Debug, Clone)]
 pub struct Decision {
-    /// `None` when nothing was counted.
+    /// What Spark will do with the operator as written. `None` when nothing was counted.
     pub prediction: Option<Prediction>,
     pub hot: Vec<HotKey>,
     pub action: Action,
@@ -73,14 +77,15 @@ pub struct Decision {
 #[derive(Debug, Clone)]
 pub enum Action {
     Leave(Reason),
-    /// The best first. A recipe may still decline, and then the next is tried.
+    /// The remedies to try, with the best first. If a remedy's recipe declines, the next remedy is tried.
     Cure(Vec<Candidate>),
 }
 
 #[derive(Debug, Clone)]
 pub struct Candidate {
     pub remedy: Remedy,
-    /// `None` where nothing was counted. The recipe may know better.
+    /// The remedy's estimated price, or why the remedy declines. The price is `None` where nothing was counted, and the
+    /// written recipe may give a more exact price.
     pub price: Result<Option<Price>>,
 }
 
@@ -95,7 +100,7 @@ pub enum Reason {
     Harmless(Harmless),
     #[error("Spark broadcasts one side, so the key is not shuffled")]
     Broadcast,
-    /// The reason of a prediction's verdict.
+    /// Spark handles the skew by itself. The text is the reason in the prediction's verdict.
     #[error("{0}")]
     SparkCopes(String),
     #[error("its largest task, of {}, is trivial beside the rest of the query", counted(*.0, "row"))]
@@ -116,13 +121,13 @@ pub enum Reason {
 }
 
 impl Choice {
-    /// Whether counts could change the decision. A front end for which counting is costly asks this first.
+    /// Whether counting the keys could change the decision. A front end for which counting is costly asks this first.
     pub fn needs_counts(&self, shape: &Shape) -> bool {
-        self.hot_keys.is_none() && self.settled(shape).is_none()
+        self.hot_keys.is_none() && self.reason_without_counts(shape).is_none()
     }
 
     /// A reason to leave the operator that holds whatever its keys are.
-    fn settled(&self, shape: &Shape) -> Option<Reason> {
+    fn reason_without_counts(&self, shape: &Shape) -> Option<Reason> {
         match (self.remedy, shape.observed) {
             (Some(remedy), _) => (remedy.operator() != shape.kind).then_some(Reason::OtherRemedy(remedy)),
             (None, Some(Observed::Broadcast)) => Some(Reason::Broadcast),
@@ -137,17 +142,19 @@ pub fn decide(case: Case) -> Decision {
     let skew = case.statistics.skew();
     let prediction = skew.map(|skew| case.shape.predict(skew, case.cluster));
     let given = case.given_keys();
-    let is_left_to_us = case.choice.remedy.is_none() && given.is_empty() && case.shape.observed.is_none();
-    let reason =
-        case.choice.settled(case.shape).or_else(|| case.reason_to_leave(!given.is_empty(), prediction.as_ref()));
+    let is_automatic = case.choice.remedy.is_none() && given.is_empty() && case.shape.observed.is_none();
+    let reason = case
+        .choice
+        .reason_without_counts(case.shape)
+        .or_else(|| case.reason_to_leave(!given.is_empty(), prediction.as_ref()));
     let hot = match skew {
         Some(skew) if given.is_empty() => skew.hot_keys().iter().map(HotKey::counted).collect(),
         _ => given,
     };
     let action = reason.map_or_else(|| Action::Cure(case.ranked(&hot)), Action::Leave);
     let action = match (action, &prediction) {
-        (Action::Cure(candidates), Some(prediction)) if is_left_to_us => {
-            case.reason_to_spare(&hot, prediction, &candidates).map_or(Action::Cure(candidates), Action::Leave)
+        (Action::Cure(candidates), Some(prediction)) if is_automatic => {
+            case.reason_to_leave_stalled(&hot, prediction, &candidates).map_or(Action::Cure(candidates), Action::Leave)
         }
         (action, _) => action,
     };
@@ -186,8 +193,13 @@ impl<'a> Case<'a> {
             && join.is_some_and(|(join, skew)| join.broadcast(skew, &self.cluster.conf).is_some())
     }
 
-    /// Why an operator that stalls is still better left as it is.
-    fn reason_to_spare(self, hot: &'a [HotKey], prediction: &Prediction, candidates: &[Candidate]) -> Option<Reason> {
+    /// Why an operator that stalls is still better left as written, if it is.
+    fn reason_to_leave_stalled(
+        self,
+        hot: &'a [HotKey],
+        prediction: &Prediction,
+        candidates: &[Candidate],
+    ) -> Option<Reason> {
         let skew = self.statistics.skew()?;
         let largest = skew.work().into_iter().max()?;
         if largest < self.shape.trivial_rows {
@@ -197,7 +209,8 @@ impl<'a> Case<'a> {
             let alone = self.shape.without_follower().predict(skew, self.cluster);
             return (!alone.stalls).then_some(Reason::WithFollower(alone.verdict.reason));
         }
-        let (cores, best) = (self.cluster.cores, candidates.iter().find_map(|own| own.price.as_ref().ok()?.as_ref())?);
+        let (cores, best) =
+            (self.cluster.cores, candidates.iter().find_map(|candidate| candidate.price.as_ref().ok()?.as_ref())?);
         let as_written = self.sizing(hot).as_predicted(prediction).filter(|_| self.choice.weighs_prices)?;
         let [before, after] = [&as_written, best].map(|price| price.time(cores, Pace::MODEL).wall_ms);
         let loss_ms = after.saturating_sub(before);
@@ -206,9 +219,9 @@ impl<'a> Case<'a> {
 
     fn given_keys(&self) -> Vec<HotKey> {
         let (types, choice) = (&self.shape.key_types, self.choice);
-        // A type that we cannot match is for the recipe to decline, by name.
-        let is_value = |(text, of): (&Option<String>, &unskew_model::DataType)| {
-            text.as_ref().is_none_or(|text| !of.is_atomic() || Value::parse(text, of).is_some())
+        // A key of a type without literals is accepted here, so that the recipe can decline it and name the type.
+        let is_value = |(text, data_type): (&Option<String>, &unskew_model::DataType)| {
+            text.as_ref().is_none_or(|text| !data_type.is_atomic() || Value::parse(text, data_type).is_some())
         };
         let fits = |values: &KeyValues| values.len() == types.len() && values.iter().zip(types).all(is_value);
         let guess = match Side::BOTH.map(|side| self.statistics.bytes(side)) {
@@ -224,15 +237,16 @@ impl<'a> Case<'a> {
         given.filter(|(_, values)| fits(values)).unique_by(|(_, values)| *values).map(key).collect()
     }
 
-    /// The least invasive remedy that evens out the tasks comes first, unless another does so for much less work. If
-    /// none does, the one that comes closest.
+    /// Ranks the remedies. The least invasive remedy that evens out the tasks comes first, unless another evens them
+    /// out for much less work. If no remedy evens them out, the remedy that comes closest is first.
     fn ranked(self, hot: &'a [HotKey]) -> Vec<Candidate> {
         let only = self.only_remedy(hot);
-        let allowed =
-            Remedy::for_operator(self.shape.kind).filter(|own| only.is_none_or(|only| only == *own)).filter(|own| {
-                *own != Remedy::Isolate || !(self.choice.avoids_union || self.isolate_parses_fewer_columns(hot))
+        let allowed = Remedy::for_operator(self.shape.kind)
+            .filter(|remedy| only.is_none_or(|only| only == *remedy))
+            .filter(|remedy| {
+                *remedy != Remedy::Isolate || !(self.choice.avoids_union || self.isolate_parses_fewer_columns(hot))
             });
-        // A follower is priced with its own cure.
+        // The window or aggregate that follows a join is priced with its own cure, so it is left out here.
         let shape = self.shape.without_follower();
         let sizing = Case { shape: &shape, ..self }.sizing(hot);
         let mut candidates =
@@ -250,10 +264,10 @@ impl<'a> Case<'a> {
             prices().filter(|price| price.largest_piece_rows <= even_enough).map(Price::row_work).reduce(f64::min);
         candidates.sort_by_cached_key(|candidate| match &candidate.price {
             Ok(Some(price)) => {
-                let is_dear = least_work.is_some_and(|least| price.row_work() > DEARER * least);
-                // Along a chain of joins, further readings would multiply the plan.
+                let is_expensive = least_work.is_some_and(|least| price.row_work() > EXPENSIVE_RATIO * least);
+                // Isolate reads its inputs several times, which along a chain of joins would multiply the plan.
                 let multiplies = candidate.remedy == Remedy::Isolate && shape.has_costly_input();
-                (price.largest_piece_rows.max(even_enough), multiplies, is_dear)
+                (price.largest_piece_rows.max(even_enough), multiplies, is_expensive)
             }
             _ => (0, false, false),
         });
@@ -271,8 +285,11 @@ impl<'a> Case<'a> {
         }
     }
 
-    /// To decide the fate of partners that the join keeps, `isolate` reads only what the condition does: of the hot
-    /// side, and under a predicate of theirs too. In text, other records may then be malformed.
+    /// Whether `isolate` would parse fewer columns of a text input than the query does, which can change the records
+    /// that count as malformed.
+    ///
+    /// To find the unmatched partners that the join keeps, `isolate` reads only the condition's columns of the hot
+    /// side. If the condition has a further predicate, it reads only those columns of the partners' side too.
     fn isolate_parses_fewer_columns(&self, hot: &[HotKey]) -> bool {
         let (Some(join), lineage) = (&self.shape.join, self.shape.lineage) else { return false };
         let mut hot_sides =

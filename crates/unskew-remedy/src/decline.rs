@@ -1,4 +1,4 @@
-//! Why an operator is left as it was written, though it may be skewed.
+//! The reasons for which a remedy declines, and leaves an operator as written even though it may be skewed.
 
 use itertools::Itertools;
 use unskew_model::units::bytes;
@@ -17,7 +17,7 @@ pub enum Decline {
     Unsupported(#[from] Unsupported),
     #[error(transparent)]
     Obstacle(#[from] Obstacle),
-    /// The words of the engine that was asked about the data.
+    /// The error message of the engine that was asked about the data.
     #[error("{0}")]
     Engine(String),
     #[error("{}", .0.iter().map(|(remedy, reason)| format!("{remedy} declines: {reason}")).join("; "))]
@@ -143,13 +143,15 @@ pub enum Decline {
     SameName(String),
     #[error("Spark gives the query the columns ({before}), but would give the rewrite ({after})")]
     OtherColumns { before: String, after: String },
-    /// Where it stands in the query, such as "inside a correlated subquery".
+    /// The operator's place in the query rules out a rewrite. The text names the place, such as "inside a correlated
+    /// subquery".
     #[error("it is {0}")]
     Position(&'static str),
 }
 
 impl Decline {
-    /// A reason is taken to quote the query or its data, unless it is listed here.
+    /// The reason as a remark for a report. A reason is assumed to quote the query or its data, and so to need masking,
+    /// unless it is listed here.
     pub fn remark(&self) -> Remark {
         use Decline::*;
         match self {

@@ -5,6 +5,7 @@ use unskew_model::{KeyValues, Side};
 
 use crate::skew::Key;
 
+/// The side of a join on which a key has many rows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum HotSide {
@@ -17,7 +18,7 @@ pub enum HotSide {
 pub struct HotKey {
     pub values: KeyValues,
     pub side: HotSide,
-    /// `None` for a key that the user named, and that no count lists.
+    /// The key's row counts. `None` for a key that the user named and that the statistics do not list.
     pub counted: Option<Key>,
 }
 
@@ -41,7 +42,7 @@ impl HotKey {
     }
 }
 
-/// The sum of a figure over those of the keys that were counted.
+/// Sums a figure, such as the row count, over the hot keys that have counts.
 pub fn total<'a>(keys: impl IntoIterator<Item = &'a HotKey>, figure: impl Fn(&Key) -> u64) -> u64 {
     keys.into_iter().filter_map(|key| key.counted.as_ref()).map(figure).sum()
 }

@@ -1,4 +1,4 @@
-//! Whether an operator needs a remedy, which one, and its recipe.
+//! Decides whether a skewed operator needs a remedy, picks the remedy, and writes its recipe of relational steps.
 //!
 //! Internal to unskew. Everything here is a pure function, and every front end goes through it:
 //!

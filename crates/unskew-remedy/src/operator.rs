@@ -1,4 +1,6 @@
-//! The operators that recipes replace. Their expressions print the names of their inputs' columns, without qualifiers.
+//! Descriptions of the operators that recipes replace: joins, aggregates, windows and partitioned writes.
+//!
+//! An operator's expressions print the names of its input columns without qualifiers.
 
 use itertools::Itertools;
 use unskew_model::coercion::Coercion;
@@ -7,10 +9,10 @@ use unskew_sql::determinism::Nondeterminism;
 use unskew_sql::plan::{Frame, SortKey};
 use unskew_sql::{Expr, Op, quote};
 
-use crate::remedies::window::Cut;
+use crate::remedies::window::RangePartitioning;
 use crate::{Decline, Result};
 
-/// More would hardly tell more rows apart, and each is written out in the query.
+/// The most columns in a row's hash. More columns would hardly tell more rows apart, and each is written in the query.
 const MAX_HASHED_COLUMNS: usize = 64;
 
 #[derive(Debug, Clone)]
@@ -25,31 +27,32 @@ pub enum Operator {
 /// An input of a recipe.
 #[derive(Debug, Clone)]
 pub struct Relation {
-    /// The name that steps read it by.
+    /// The name by which the recipe's steps read this input.
     pub name: String,
-    /// What to call it in a sentence, and what the steps made from it are named after.
+    /// The input's name in messages, which also starts the names of the steps that are made from the input.
     pub label: String,
     pub columns: Vec<Column>,
     /// The columns that have the same values when a task is retried.
     pub stable_columns: Vec<Column>,
-    /// What could make a second reading give other rows.
+    /// Why a second reading of the input could give other rows, if it could.
     pub nondeterminism: Option<Nondeterminism>,
-    /// Whether its columns' names are SQL already, such as `orders.id`.
+    /// Whether the names in `columns` are SQL text already, such as `orders.id`, and so need no quoting.
     pub has_spelled_names: bool,
 }
 
 impl Relation {
-    /// Rows that are only hashed, where they stand in the text.
+    /// A relation that no step reads. A remedy only hashes its columns, at their place in the query's text.
     pub fn to_hash(label: String, stable_columns: Vec<Column>) -> Self {
         let (name, columns) = Default::default();
         Self { name, label, columns, stable_columns, nondeterminism: None, has_spelled_names: true }
     }
 
+    /// Declines if a second reading of the input could give other rows.
     pub fn read_twice(&self) -> Result<()> {
         self.nondeterminism.clone().map_or(Ok(()), |cause| Err(Decline::ReadTwice { input: self.label.clone(), cause }))
     }
 
-    /// The columns of [`Self::row_hash`].
+    /// The columns that [`Self::row_hash`] hashes.
     pub fn hashed_columns(&self) -> Vec<&Column> {
         self.hashed_columns_beside(&[])
     }
@@ -68,12 +71,13 @@ impl Relation {
         if self.has_spelled_names { column.name.clone() } else { quote::name(&column.name) }
     }
 
-    /// Unlike `rand()`, it sends a row to the same place when its task is retried.
+    /// SQL for a hash of a row's stable columns. Unlike `rand()`, the hash sends a row to the same place when the row's
+    /// task is retried.
     pub(crate) fn row_hash(&self) -> Result<String> {
         self.row_hash_beside(&[])
     }
 
-    /// The same, to spread the rows of one key. It declines if it could hash nothing but that key.
+    /// SQL for a hash that spreads the rows of one key. Declines if only the key's own columns could be hashed.
     pub(crate) fn row_hash_beside(&self, key: &[Expr]) -> Result<String> {
         let name = |part: &Expr| match (&part.op, &part.operands[..]) {
             (Op::Cast { to, .. }, [value]) if to.is_numeric() => value.column_name(),
@@ -126,23 +130,23 @@ impl JoinKey {
 
 #[derive(Debug, Clone)]
 pub struct Join {
-    /// They share no column name.
+    /// The join's two inputs, which share no column name.
     pub inputs: Sides<Relation>,
-    /// As written.
+    /// The join type as the query writes it, before Spark's optimiser narrows it.
     pub join_type: JoinType,
     pub condition: Expr,
     pub keys: Vec<JoinKey>,
     /// Why a key may have another value each time that it is computed for one row.
     pub volatile_key: Option<Nondeterminism>,
-    /// The same for the whole condition, and one pair of rows.
+    /// Why the whole condition may have another value each time that it is computed for one pair of rows.
     pub volatile_condition: Option<Nondeterminism>,
-    /// If the condition is more than its equalities: all the columns that it reads, of each side.
+    /// All the columns that the condition reads of each side. `None` if the condition has only the key's equalities.
     pub predicate_columns: Option<Sides<Vec<Column>>>,
     /// The columns that the recipe must return.
     pub output: Vec<(Side, String)>,
     /// Whether another shuffle costs less than another reading of the inputs.
     pub prefers_one_pass: bool,
-    /// Whether a key of text may be a `CHAR(n)` column that we do not know of.
+    /// Whether a string key may be a `CHAR(n)` column that we do not know of, which Spark would pad with spaces.
     pub may_be_padded: bool,
 }
 
@@ -158,7 +162,7 @@ pub struct Call {
     pub call: Expr,
     pub frame: Option<Frame>,
     pub output: String,
-    /// Whether it is a `sum` of whole numbers that may raise an error if its rows are added up in other groups.
+    /// Whether the call is a `sum` of integers that may raise an overflow error if its rows are added in other groups.
     pub may_overflow: bool,
 }
 
@@ -172,7 +176,7 @@ impl Call {
     }
 }
 
-/// Returns the key columns, then the calls' columns.
+/// A `GROUP BY`. Its recipe returns the key columns, then the calls' columns.
 #[derive(Debug, Clone)]
 pub struct Aggregate {
     pub input: Relation,
@@ -182,18 +186,21 @@ pub struct Aggregate {
     pub distinct_share: Option<f64>,
 }
 
-/// The second half of an aggregate whose shuffle has run. Returns the key columns, then the calls' columns.
+/// The final phase of an aggregate whose shuffle has already run. Its recipe returns the key columns, then the calls'
+/// columns.
 #[derive(Debug, Clone)]
 pub struct Partials {
-    /// For each call that ships its values: an aggregate of that call alone, over the values that the map tasks sent.
+    /// For each call that shuffles its values: an aggregate of that call alone, over the values that the map tasks
+    /// sent.
     pub unpacked: Vec<Aggregate>,
-    /// The column of those inputs that says how many times a map task saw the value.
+    /// The column, in the inputs of `unpacked`, that says how many times a map task saw the value.
     pub repeats: String,
-    /// The keys, and the results of the other calls.
+    /// A relation with the keys and the finished results of the calls that are not in `unpacked`.
     pub finished: Option<Relation>,
 }
 
-/// Calls that share a partitioning and an order. Returns the input's columns, then the calls' columns.
+/// Window calls that share a partitioning and an order. The recipe returns the input's columns, then the calls'
+/// columns.
 #[derive(Debug, Clone)]
 pub struct Window {
     pub input: Relation,
@@ -202,29 +209,30 @@ pub struct Window {
     pub calls: Vec<Call>,
     /// Sort keys of the hot keys' rows, from which the ranges are drawn.
     pub order_sample: Vec<KeyValues>,
-    /// The ranges that an earlier window has left the input in.
-    pub cut: Option<Cut>,
-    /// Set only if every call is a rank.
+    /// The range partitioning in which an earlier window's recipe has left the input.
+    pub cut: Option<RangePartitioning>,
+    /// A later filter's limit on a rank. Set only if every call is a ranking function.
     pub top: Option<Top>,
     /// The calls of the next window on the same key and order, which may read the results of `calls`. Computing them
     /// here spares that window a shuffle.
     pub later_calls: Vec<Call>,
-    /// The input's columns that hold the results of `calls` already, as those were an earlier window's later calls.
+    /// The input's columns that already hold the results of `calls`, because an earlier window computed them as its
+    /// `later_calls`.
     pub ready: Vec<String>,
-    /// Whether a second reading of the input costs far less than a shuffle of it, as that of a finished shuffle does.
+    /// Whether reading the input again costs far less than shuffling it, as when the input is a finished shuffle.
     pub is_cheap: bool,
-    /// Without a key: whether each task's rows must all sort before the next task's.
+    /// For a window without `PARTITION BY`: whether each task's rows must all sort before the next task's rows.
     pub keeps_order: bool,
     /// What could give a retried task other rows, or other values to sort by or to carry to other ranges.
     pub unrepeatable: Option<Nondeterminism>,
-    /// Whether rows that tie must be put in an order by all their stable columns, so that a retry gives each row the
-    /// same results. Spark's checksums of a shuffle ask for that, and so does a later window that reads the results.
+    /// Whether rows that tie in `ORDER BY` must be ordered by all their stable columns, so that a retry gives each row
+    /// the same results. Spark's shuffle checksums require that, as does a later window that reads the results.
     pub breaks_all_ties: bool,
-    /// Whether only rows that are alike then still tie, so that even a `row_number()` repeats on a retry.
+    /// Whether only identical rows still tie once ties are broken, so that even a `row_number()` repeats on a retry.
     pub is_untied: bool,
 }
 
-/// A later filter keeps only the rows up to some rank.
+/// A filter above a window that keeps only the rows up to some rank, such as `rank <= 10`.
 #[derive(Debug, Clone, Copy)]
 pub struct Top {
     /// The position of the rank among the window's calls.
@@ -232,12 +240,12 @@ pub struct Top {
     pub rows: u64,
 }
 
-/// The shuffle ahead of a partitioned write. Returns the input's columns.
+/// The shuffle ahead of a partitioned write. Its recipe returns the input's columns.
 #[derive(Debug, Clone)]
 pub struct Write {
     pub input: Relation,
-    /// Plain columns.
+    /// The key that the rows are shuffled by. Each part is a plain column.
     pub by: Vec<Expr>,
-    /// False where the session cannot pass a `REBALANCE` hint on.
+    /// Whether the session can pass a `REBALANCE` hint on to Spark.
     pub may_hint: bool,
 }

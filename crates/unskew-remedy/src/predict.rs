@@ -20,7 +20,8 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// Without a count of cores we assume Spark's least, which asks the most of a rewrite.
+    /// If `cores` is unknown, it is Spark's default parallelism, and at least 2. Assuming few cores asks the most of a
+    /// rewrite.
     pub fn new(conf: SparkConf, cores: Option<usize>) -> Self {
         Self { cores: cores.unwrap_or((conf.number(conf::PARALLELISM) as usize).max(2)), conf }
     }
@@ -29,7 +30,7 @@ impl Cluster {
 #[derive(Debug, Clone)]
 pub struct Prediction {
     pub verdict: Verdict,
-    /// The verdict rests on an estimate of bytes that is near a threshold.
+    /// Whether the verdict rests on an estimate of bytes that is near one of Spark's thresholds.
     pub too_close_to_call: bool,
     /// The rows that each task reads or produces, whichever is more.
     pub task_rows: Vec<u64>,
@@ -82,7 +83,8 @@ impl JoinShape {
             .or_else(|| smallest(&at_run_time, conf.runtime_broadcast_threshold(), "once shuffled"))
     }
 
-    /// `believed` has the sizes of the side's partitions as AQE sees them.
+    /// The facts by which AQE decides whether to split one side. `believed` has the sizes of that side's partitions as
+    /// AQE sees them.
     fn facts(&self, skew: &Skew, side: Side, believed: &[u64]) -> JoinFacts {
         let input = &skew.inputs[side];
         let hot = input.partition_rows.iter().position_max().unwrap_or(0);
@@ -190,7 +192,7 @@ impl Shape {
 }
 
 impl Skew {
-    /// The sides of a join that have a skewed partition, the worse first.
+    /// The sides of a join that have a skewed partition, with the more skewed side first.
     fn hot_sides(&self) -> Vec<Side> {
         let mean_read = self.read_rows().iter().sum::<u64>() as f64 / self.partitions() as f64;
         let largest = |side: &Side| self.inputs[*side].partition_rows.iter().copied().max().unwrap_or(0);
@@ -210,10 +212,11 @@ impl Skew {
         rows
     }
 
-    /// The sizes that AQE will believe. The hottest key comes from the map tasks that hold it, and all else evenly.
+    /// The sizes of one side's shuffle blocks, as AQE will see them. The hottest key comes from the map tasks that hold
+    /// it, and all other rows come evenly from every map task.
     fn blocks(&self, side: Side, conf: &SparkConf) -> Blocks {
         let (input, partitions) = (&self.inputs[side], self.partitions());
-        // Of an input that is itself computed we know no map tasks, and take one for each of its shuffle's partitions.
+        // The map tasks of a computed input are unknown, so assume one map task for each shuffle partition.
         let unknown = vec![1.0 / partitions as f64; partitions];
         let shares = if input.map_shares.is_empty() { &unknown } else { &input.map_shares };
         let merged = shares

@@ -1,7 +1,7 @@
 //! What an operator costs, as written or with a remedy: its stages, their tasks, and the time that those take.
 //!
-//! The times for a row were measured on Spark 4.3, with narrow rows, by `benchmarks/spark_remedies.py`. They compare
-//! one candidate with another. Only a log says how fast the user's own job is, and gives a [`Pace`].
+//! The times per row were measured on Spark 4.3, with narrow rows, by `benchmarks/spark_remedies.py`. They serve to
+//! compare one remedy with another. Only an event log says how fast the user's own job is, and gives a [`Pace`].
 
 use itertools::Itertools;
 use unskew_model::quantile::median;
@@ -9,36 +9,39 @@ use unskew_model::replay;
 
 use crate::Lineage;
 
-/// To start a task, and to plan and compile a stage.
+/// The time to start a task.
 const TASK_MS: f64 = 8.0;
+/// The time to plan and compile a stage.
 const STAGE_MS: u64 = 100;
-/// For the driver to build and plan a sampling query, and its share of the rewrite that follows.
+/// The driver's time to build and plan a sampling query, with that query's share of the rewrite that follows.
 pub const SAMPLING_QUERY_MS: u64 = 400;
-/// What a task does to a row takes as long as copying this many bytes of it would.
+/// A task's fixed work on a row takes as long as copying this many bytes of the row would.
 const ROW_OVERHEAD_BYTES: f64 = 400.0;
+/// The row size for which the model's times hold. Wider rows make the work that copies rows slower.
 const NARROW_ROW_BYTES: f64 = 40.0;
-/// A large sort is bound by memory, so on the same machine it can be this much slower than a scan suggests.
+/// How many times slower than the job's scans suggest a large sort may be on the same machine, as it is bound by
+/// memory.
 const SORTS_VARY: f64 = 1.5;
 
 /// Something that a task does to each of its rows.
 #[derive(Debug, Clone, Copy)]
 pub enum Work {
     Scan(Lineage),
-    /// Only for its key, or for the few rows that a filter on the key keeps.
+    /// A scan that reads only the key, or only the few rows that a filter on the key keeps.
     Skim(Lineage),
-    /// Of this share of the rows.
+    /// A shuffle of the given share of the rows.
     Shuffle(f64),
     /// Both the sort and the merge of a sort-merge join.
     Merge,
-    /// To find a row's range or piece, and to write to many partitions where a hot key went to one.
+    /// Finding a row's range or piece, and writing a hot key to many partitions instead of one.
     Place,
-    /// A look into a broadcast table.
+    /// A lookup in a broadcast hash table.
     Probe,
-    /// By several columns, which is what a window needs.
+    /// A sort by several columns, as a window needs.
     Sort,
-    /// The same, of rows that are in order already.
+    /// A sort by several columns, of rows that are in order already.
     Resort,
-    /// By one number.
+    /// A radix sort by one numeric column.
     RadixSort,
     Window,
     Group,
@@ -51,57 +54,59 @@ pub struct Stage {
     pub work: Vec<Work>,
 }
 
-/// Estimated from the counts.
+/// The tasks, stages and shuffled bytes of an operator, estimated from the counts of its keys.
 #[derive(Debug, Clone, Default)]
 pub struct Price {
     /// The rows of each task that runs the operator, once AQE has merged the small ones.
     pub task_rows: Vec<u64>,
-    /// The rows of the largest task before that, which is how evenly it cuts.
+    /// The rows of the largest task before AQE merges small partitions, which shows how evenly the remedy splits the
+    /// rows.
     pub largest_piece_rows: u64,
-    /// Negative when it shuffles less than the original.
+    /// The bytes shuffled beyond what the original operator shuffles. Negative if the remedy shuffles less.
     pub extra_shuffle_bytes: i64,
-    /// One after another, from the scans on.
+    /// The stages in the order that they run, starting with the scans.
     pub stages: Vec<Stage>,
 }
 
 /// What a log shows of an operator as written.
 #[derive(Debug, Clone, Default)]
 pub struct Measured {
-    /// Of all the tasks that wrote its shuffles.
+    /// The total time of the map tasks that wrote the operator's shuffles.
     pub writing_ms: u64,
-    /// Of its own tasks, in the order that they started.
+    /// The time of each of the operator's own tasks, in the order that they started.
     pub operator_ms: Vec<u64>,
-    /// Of a row of each input together.
+    /// The mean sizes of a row of each input, added together.
     pub row_bytes: f64,
 }
 
 /// How a job's work compares with the model's.
 #[derive(Debug, Clone, Copy)]
 pub struct Pace {
-    /// How many times as long it takes, for all that comes before the operator's shuffle.
+    /// How many times the model's time the job takes for its scans, and for all else that comes before the operator's
+    /// shuffle.
     scanning: f64,
-    /// For the rest of those tasks.
+    /// How many times the model's time the map tasks take for their other work, such as writing the shuffle.
     writing: f64,
-    /// For later stages.
+    /// How many times the model's time the stages after the scans take.
     other: f64,
-    /// Times as long again, for the work of later stages that copies rows.
+    /// A further factor for wide rows, on the work of later stages that copies rows.
     width: f64,
     task_start_ms: f64,
-    /// What the job does with the operator's rows in the same tasks, all together. No remedy changes it.
+    /// The total time of what the job does with the operator's output in the same tasks. No remedy changes that time.
     later_ms: f64,
 }
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Time {
-    /// Of the operator's own, which leaves out the scans.
+    /// The longest task of the operator's own stages, which leaves out the scans.
     pub longest_task_ms: u64,
-    /// Of all tasks together.
+    /// The time of all tasks together.
     pub work_ms: u64,
     pub wall_ms: u64,
 }
 
 impl Work {
-    /// For one row of a task with so many.
+    /// The time of this work for one row, in a task that has `rows` rows.
     fn nanoseconds(self, rows: u64) -> f64 {
         let depth = (rows.max(2) as f64).log2();
         let earlier = |lineage: Lineage| 900.0 * lineage.operators_run().min(100) as f64;
@@ -140,7 +145,7 @@ impl Stage {
         self.task_ms(pace).map(|ms| (ms + pace.task_start_ms) as u64).collect()
     }
 
-    /// Without the start of each task.
+    /// The time of each task, without the time that it takes to start.
     fn task_ms(&self, pace: Pace) -> impl Iterator<Item = f64> {
         let is_scan = self.is_scan();
         let of_work = move |work: &Work, rows: u64| {
@@ -154,7 +159,7 @@ impl Stage {
         };
         self.task_rows
             .iter()
-            .map(move |rows| *rows as f64 * self.work.iter().map(|own| of_work(own, *rows)).sum::<f64>() / 1e6)
+            .map(move |rows| *rows as f64 * self.work.iter().map(|work| of_work(work, *rows)).sum::<f64>() / 1e6)
     }
 }
 
@@ -176,18 +181,20 @@ impl Pace {
             (measured as f64 - task_start_ms * tasks as f64).max(measured as f64 / 4.0)
         };
         let operator = std::slice::from_ref(operator);
-        let (own_ms, own_model) = (net(measured.operator_ms.iter().sum(), operator), modelled(operator, 1.0, 1.0));
+        let (operator_ms, operator_model) =
+            (net(measured.operator_ms.iter().sum(), operator), modelled(operator, 1.0, 1.0));
         let maps_model = modelled(maps, 1.0, 1.0);
         let maps_ms = if measured.writing_ms == 0 { maps_model } else { net(measured.writing_ms, maps) };
-        // The job's own steps make either stage slower, so the faster one shows the machine.
-        let other = (own_ms / own_model).min(SORTS_VARY * maps_ms / maps_model);
+        // The job's own steps can make either stage slower, so the faster stage shows the machine's speed.
+        let other = (operator_ms / operator_model).min(SORTS_VARY * maps_ms / maps_model);
         let writing = (other * width).min(maps_ms / maps_model);
         let scanning = (maps_ms - modelled(maps, 0.0, writing)).max(0.0) / modelled(maps, 1.0, 0.0);
-        Self { scanning, writing, other, width, task_start_ms, later_ms: own_ms - other * own_model }
+        Self { scanning, writing, other, width, task_start_ms, later_ms: operator_ms - other * operator_model }
     }
 }
 
-/// What the median task took beyond its rows, at the largest task's rate. That tells only if it had next to none.
+/// Estimates a task's start-up time: what the median task took beyond the time for its rows, at the largest task's
+/// rate. If the median task has more than a few rows, the difference says nothing and the default is used.
 fn task_start_ms(task_rows: &[u64], task_ms: &[u64]) -> f64 {
     let largest = |all: &[u64]| all.iter().copied().max().unwrap_or(0) as f64;
     let [usual_rows, usual_ms] = [task_rows, task_ms].map(|all| median(all.iter().copied()) as f64);
@@ -212,15 +219,15 @@ impl Price {
         self.replayed(task_ms, cores)
     }
 
-    /// With the times of the last stage's tasks given.
+    /// The time of the stages when the last stage's tasks take the given times.
     pub fn time_with(&self, last_ms: Vec<u64>, cores: usize, pace: Pace) -> Time {
         let earlier = self.stages.iter().dropping_back(1).map(|stage| stage.whole_task_ms(pace));
         self.replayed(earlier.chain([last_ms]).collect(), cores)
     }
 
     fn replayed(&self, task_ms: Vec<Vec<u64>>, cores: usize) -> Time {
-        let own = self.stages.iter().zip(&task_ms).filter(|(stage, _)| !stage.is_scan());
-        let longest_task_ms = own.flat_map(|(_, task_ms)| task_ms).copied().max().unwrap_or(0);
+        let operator_stages = self.stages.iter().zip(&task_ms).filter(|(stage, _)| !stage.is_scan());
+        let longest_task_ms = operator_stages.flat_map(|(_, task_ms)| task_ms).copied().max().unwrap_or(0);
         let work_ms = task_ms.iter().flatten().sum();
         let stage = |(at, task_ms): (usize, Vec<u64>)| replay::Stage {
             after: at.checked_sub(1).into_iter().collect(),
@@ -231,19 +238,20 @@ impl Price {
         Time { longest_task_ms, work_ms, wall_ms: replay::makespan(&stages, cores) }
     }
 
-    /// Without what it takes to start tasks, so that a sample compares as the whole table does.
+    /// The time spent on rows, without task start-up, so that remedies compare on a sample as they do on the whole
+    /// table.
     pub(crate) fn row_work(&self) -> f64 {
         self.stages.iter().flat_map(|stage| stage.task_ms(Pace::MODEL)).sum()
     }
 
-    /// This operator's, and then that of one which reads its result.
+    /// The price of this operator followed by a later operator that reads its result.
     pub fn then(mut self, later: Self) -> Self {
-        let (scans, own): (Vec<Stage>, Vec<Stage>) = later.stages.into_iter().partition(Stage::is_scan);
+        let (scans, later_stages): (Vec<Stage>, Vec<Stage>) = later.stages.into_iter().partition(Stage::is_scan);
         let ahead = scans.into_iter().flat_map(|stage| stage.work).filter(|work| !work.is_scanning());
         if let Some(last) = self.stages.last_mut() {
             last.work.extend(ahead);
         }
-        self.stages.extend(own);
+        self.stages.extend(later_stages);
         self.task_rows.extend(later.task_rows);
         self.largest_piece_rows = self.largest_piece_rows.max(later.largest_piece_rows);
         self.extra_shuffle_bytes += later.extra_shuffle_bytes;

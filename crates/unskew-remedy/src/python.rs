@@ -18,7 +18,7 @@ pub fn string(text: &str) -> String {
     format!("\"{}\"", text.chars().map(escaped).join(""))
 }
 
-/// One string, or a list of them.
+/// A Python string literal for a single text, or a list of string literals for any other number.
 pub fn strings(texts: &[String]) -> String {
     match texts {
         [only] => string(only),
@@ -44,23 +44,24 @@ fn key(values: &KeyValues) -> String {
 #[derive(Debug, Clone)]
 pub struct DropIn {
     pub kind: OperatorKind,
-    /// As Python source.
+    /// The call's arguments, as Python source.
     pub arguments: Vec<String>,
-    /// The argument that is just the result of the call before.
+    /// The position of the argument that is simply the previous call's result, if there is one.
     pub previous: Option<usize>,
-    /// Whether the first call's hot keys are its own too.
+    /// Whether this call has the same hot keys as the first call of its chain.
     pub shares_key: bool,
-    /// Results that only other results need.
+    /// Columns that are computed only for the sake of other results, and are dropped after the call.
     pub helpers: Vec<String>,
-    /// Of a join, a side that was small enough to broadcast when the job ran.
+    /// For a join: the side that was small enough to broadcast when the job ran.
     pub small_side: Option<Side>,
-    /// Of a join that AQE will split. It names no remedy, so the drop-in cures it only if the data says otherwise.
+    /// Whether the call is a join that AQE will split. Such a call names no remedy, so the drop-in cures the join only
+    /// if the data shows that AQE would not.
     pub is_left_to_aqe: bool,
-    /// Of a join by names, after which the job also reads the key that the merged one hides.
+    /// Whether the call joins by column names, and the job later also reads the key column that the merged key hides.
     pub needs_both_keys: bool,
 }
 
-/// The calls for operators that run in one task, in their order.
+/// The drop-in calls for operators that run in one task, in the order that they run.
 #[derive(Debug, Clone)]
 pub struct DropIns(pub Vec<DropIn>);
 
@@ -80,19 +81,20 @@ impl DropIn {
     }
 
     fn source(&self, previous: Option<String>, remedy: Remedy, hot: Option<&[HotKey]>) -> String {
-        let mut own = self.arguments.clone();
+        let mut call_arguments = self.arguments.clone();
         if let Some((at, previous)) = self.previous.zip(previous) {
-            own[at] = previous;
+            call_arguments[at] = previous;
         }
-        // The drop-in has only Spark's estimate of its size, which may be that of the whole table before a filter.
+        // The drop-in has only Spark's estimate of the side's size, which may be the size of the whole table before a
+        // filter. The hint makes it broadcast the side regardless.
         if let Some(side) = self.small_side.filter(|_| remedy == Remedy::Broadcast) {
-            own[side as usize] += r#".hint("broadcast")"#;
+            call_arguments[side as usize] += r#".hint("broadcast")"#;
         }
         let function = if self.kind == OperatorKind::Repartition { "rebalance".into() } else { self.kind.to_string() };
         if !self.is_left_to_aqe {
-            own.push(arguments(remedy, hot.filter(|_| self.shares_key)));
+            call_arguments.push(arguments(remedy, hot.filter(|_| self.shares_key)));
         }
-        let call = format!("unskew.{function}({})", own.join(", "));
+        let call = format!("unskew.{function}({})", call_arguments.join(", "));
         match &self.helpers[..] {
             [] => call,
             helpers => format!("{call}.drop({})", helpers.iter().map(|name| string(name)).join(", ")),
@@ -101,17 +103,18 @@ impl DropIn {
 }
 
 impl DropIns {
-    /// One line, unless the job has other steps between the calls. `remedy` is for the first call of its kind.
+    /// The Python source of the calls: one line, unless the job has other steps between them. `remedy` applies to the
+    /// first call of its operator's kind.
     pub fn using(&self, remedy: Remedy, hot: Option<&[HotKey]>) -> String {
         let mut lines: Vec<String> = Vec::new();
         for (at, call) in self.0.iter().enumerate() {
-            let own = match call.kind {
+            let call_remedy = match call.kind {
                 OperatorKind::Join if at == 0 && remedy.operator() == call.kind => remedy,
                 OperatorKind::Join => Remedy::ahead_of_follower(call.small_side),
                 kind => Remedy::for_operator(kind).next().unwrap_or(remedy),
             };
             let previous = call.previous.and_then(|_| lines.pop());
-            lines.push(call.source(previous, own, hot));
+            lines.push(call.source(previous, call_remedy, hot));
         }
         lines.join("\n")
     }
@@ -126,7 +129,7 @@ impl DropIns {
     }
 }
 
-/// The arguments that make a call use this remedy, on these keys if there are any.
+/// The keyword arguments that make a drop-in use `remedy`, and the `hot` keys if any are given.
 pub fn arguments(remedy: Remedy, hot: Option<&[HotKey]>) -> String {
     let side = |key: &HotKey| match key.side {
         HotSide::Left => "left".to_owned(),

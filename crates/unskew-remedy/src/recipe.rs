@@ -13,35 +13,35 @@ use unskew_sql::{Dialect, Names, quote};
 
 #[derive(Debug, Clone, Default)]
 pub struct Recipe {
-    /// Each step reads the operator's inputs or earlier steps. The last one is the result.
+    /// The steps, each of which reads the operator's inputs or earlier steps. The last step is the result.
     pub steps: Vec<Step>,
-    /// The names that were taken, with those of its own steps and columns.
+    /// All the names that are taken, including those of the recipe's steps and columns.
     pub names: Names,
-    /// The columns of the left and the right side that it adds to a join's key.
+    /// The salt columns that the recipe adds to a join's key, as pairs of a left and a right column.
     pub salts: Vec<Sides<String>>,
     /// The steps that read an input once more, only to tell which rows to drop.
     pub lookups: Vec<String>,
-    /// What it adds to a sort's keys.
+    /// The expression that the recipe appends to a sort's keys.
     pub sort_key: Option<String>,
 }
 
 #[derive(Debug, Clone, Serialize)]
 pub struct Step {
     pub name: String,
-    /// More than one are joined by `UNION ALL`.
+    /// The step's queries, which are combined by `UNION ALL` if there are several.
     pub branches: Vec<Select>,
 }
 
-/// Clauses apply in the order of the fields.
+/// One `SELECT`. Its clauses apply in the order of the fields.
 #[derive(Debug, Clone, Default, Serialize)]
 pub struct Select {
     pub from: String,
-    pub joins: Vec<Join>,
+    pub joins: Vec<JoinClause>,
     pub broadcast: Vec<String>,
-    /// The step that each task makes a hash table of, so that it sorts neither side.
+    /// The step to name in a `SHUFFLE_HASH` hint. Each task builds a hash table of that step, and sorts neither side.
     pub shuffle_hash: Option<String>,
     pub filter: Option<String>,
-    /// When set, `items` are aggregates and the result starts with these columns.
+    /// The `GROUP BY` columns. When they are set, `items` are aggregates and the result starts with these columns.
     pub group_by: Option<Vec<String>>,
     pub items: Vec<Item>,
     pub distinct: bool,
@@ -60,12 +60,12 @@ pub struct SortBy {
 #[derive(Debug, Clone, Serialize)]
 pub struct Limit {
     pub rows: u64,
-    /// Keeps the rows with the largest values of this, rather than any.
+    /// If set, the limit keeps the rows with the largest values of this expression. Otherwise it keeps any rows.
     pub largest: Option<String>,
 }
 
 #[derive(Debug, Clone, Serialize)]
-pub struct Join {
+pub struct JoinClause {
     pub join_type: JoinType,
     pub right: String,
     pub on: On,
@@ -74,9 +74,9 @@ pub struct Join {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum On {
-    /// Columns that both sides have. No recipe has those, but a drop-in's frames may.
+    /// `USING` columns, which both sides have. No recipe joins this way, but a drop-in's DataFrames may.
     Using(Vec<String>),
-    /// SQL, which holds for a pair of rows that match.
+    /// A SQL condition that holds for a pair of rows that match.
     Condition(String),
 }
 
@@ -109,7 +109,7 @@ impl Serialize for Item {
 #[derive(Debug, Clone, Serialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Spread {
-    /// A count that AQE does not coalesce. Without columns, rows are dealt in turn.
+    /// A shuffle into a fixed number of partitions, which AQE does not coalesce. Without columns, it is round-robin.
     Repartition {
         partitions: usize,
         by: Vec<String>,
@@ -129,7 +129,7 @@ impl Select {
     }
 
     pub fn join(mut self, join_type: JoinType, right: &str, on: impl Into<String>) -> Self {
-        self.joins.push(Join { join_type, right: right.into(), on: On::Condition(on.into()) });
+        self.joins.push(JoinClause { join_type, right: right.into(), on: On::Condition(on.into()) });
         self
     }
 
@@ -152,7 +152,7 @@ impl Select {
         Self { items: items.into_iter().collect(), ..self }
     }
 
-    /// Every column, and these too.
+    /// Selects every column, followed by `items`.
     pub fn adding(self, items: impl IntoIterator<Item = Item>) -> Self {
         self.items(std::iter::once(Item::All).chain(items))
     }
@@ -174,7 +174,7 @@ impl Select {
     }
 }
 
-/// A recipe being written, with the names that are still free.
+/// A recipe that is being written, with the names that are already taken.
 pub(crate) struct Draft<'a> {
     pub names: Names,
     pub dialect: &'a Dialect,
@@ -186,25 +186,26 @@ impl<'a> Draft<'a> {
         Self { names: taken.clone(), dialect, recipe: Recipe::default() }
     }
 
-    pub fn step(&mut self, wish: &str, select: Select) -> String {
-        self.add(wish, vec![select])
+    pub fn step(&mut self, base_name: &str, select: Select) -> String {
+        self.add(base_name, vec![select])
     }
 
-    /// The result may have one more column than the branches.
+    /// Adds the `UNION ALL` of some branches, and returns its step's name. The result may have one more column than the
+    /// branches.
     ///
     /// Spark's optimiser can fail when it moves the user's select list into a union's branches: 3.5 if the list has a
     /// correlated subquery, and 4.3 if it has one column twice under one name, as in `SELECT l.id AS id .. ORDER BY
     /// l.id`. A generator of one row keeps the list above the union, and lets filters and column pruning through.
-    pub fn union(&mut self, wish: &str, branches: Vec<Select>) -> String {
+    pub fn union(&mut self, base_name: &str, branches: Vec<Select>) -> String {
         if branches.len() == 1 {
-            return self.add(wish, branches);
+            return self.add(base_name, branches);
         }
         let (all, once) = (self.add("branches", branches), Item::named("explode(array(1))", &self.names.fresh("once")));
-        self.step(wish, Select::from(&all).adding([once]))
+        self.step(base_name, Select::from(&all).adding([once]))
     }
 
-    pub fn add(&mut self, wish: &str, branches: Vec<Select>) -> String {
-        let name = self.names.fresh(wish);
+    pub fn add(&mut self, base_name: &str, branches: Vec<Select>) -> String {
+        let name = self.names.fresh(base_name);
         self.recipe.steps.push(Step { name: name.clone(), branches });
         name
     }
@@ -222,7 +223,7 @@ impl Recipe {
         self.steps.last().map_or("", |step| &step.name)
     }
 
-    /// The longest chain of steps, each of which reads the one before.
+    /// The length of the longest chain of steps in which each step reads the step before.
     pub fn depth(&self) -> u64 {
         let mut depths: HashMap<&str, u64> = HashMap::new();
         for step in &self.steps {
@@ -232,7 +233,7 @@ impl Recipe {
         depths.get(self.result()).copied().unwrap_or(0)
     }
 
-    /// How many times Spark reads an input, as it writes out every step where it is used.
+    /// How many times Spark reads an input, given that it inlines every step wherever the step is used.
     pub fn readings(&self, input: &str) -> u64 {
         let mut readings = HashMap::from([(input, 1)]);
         for step in &self.steps {
@@ -262,7 +263,7 @@ impl fmt::Display for On {
 }
 
 impl fmt::Display for Spread {
-    /// As a hint.
+    /// Writes the repartitioning as the text of a SQL hint.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Repartition { partitions, by } if by.is_empty() => write!(f, "REPARTITION({partitions})"),
@@ -273,7 +274,8 @@ impl fmt::Display for Spread {
     }
 }
 
-/// The condition that joins rows to what was computed for their key, which has other names there. NULL is a key too.
+/// A null-safe condition that joins rows to what was computed for their key. Each pair has a part of the key, and that
+/// part's column name in the computed result.
 pub(crate) fn same_keys(pairs: impl IntoIterator<Item = (impl fmt::Display, impl fmt::Display)>) -> String {
     pairs.into_iter().map(|(key, name)| format!("{key} <=> {name}")).join(" AND ")
 }

@@ -14,11 +14,12 @@ pub struct Shape {
     pub join: Option<JoinShape>,
     pub harmless: Option<Harmless>,
     pub observed: Option<Observed>,
-    /// Of each input. Nothing but a scan, unless that was looked into.
+    /// What Spark runs to read each input. The default is a plain scan, until a front end examines the input.
     pub lineage: Sides<Lineage>,
-    /// Beside the other operators of its query, a task with fewer rows than this is trivial.
+    /// A task with fewer rows than this is trivial beside the other operators of the query.
     pub trivial_rows: u64,
-    /// Its statistics are of the very rows that a recipe will run on, so a small input is no sample of a larger one.
+    /// Whether the statistics describe the very rows that a recipe will run on, so that a small input is not a sample
+    /// of a larger table.
     pub has_final_size: bool,
 }
 
@@ -26,11 +27,13 @@ pub struct Shape {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Lineage {
     pub scans: u64,
-    /// Joins, aggregates and the like.
+    /// How many joins, aggregates and other shuffling operators each reading runs.
     pub operators: u64,
-    /// It only picks rows and columns of a cache, so its operators run again only if that is lost.
+    /// Whether the input only picks rows and columns of a cache, so that its operators run again only if the cache is
+    /// lost.
     pub is_cached: bool,
-    /// It reads CSV, JSON or XML. Which records are malformed depends on the columns that a reading asks for.
+    /// Whether the input reads CSV, JSON or XML, where the columns that a reading asks for decide which records are
+    /// malformed.
     pub parses_text: bool,
 }
 
@@ -45,12 +48,13 @@ impl Lineage {
         if self.is_cached { 0 } else { self.operators }
     }
 
-    /// Whether a second reading costs little, whatever its operators.
+    /// Whether a second reading of the input costs little, however many operators the input has.
     pub fn is_cheap(self) -> bool {
         self.is_cached && !self.is_long()
     }
 
-    /// Spark writes an input's plan out wherever it is read, so along a chain of joins such readings multiply.
+    /// Whether the input has so many scans that it should not be read twice. Spark copies an input's plan wherever the
+    /// input is read, so along a chain of joins the repeated readings multiply.
     pub fn is_long(self) -> bool {
         self.scans > 16
     }
@@ -58,20 +62,21 @@ impl Lineage {
 
 #[derive(Debug, Clone)]
 pub struct JoinShape {
-    /// The type that Spark runs, which a later filter may have narrowed.
+    /// The join type that Spark runs, which a later filter may have narrowed from the written type.
     pub join_type: JoinType,
-    /// For each column of the key.
+    /// For each column of the key, whether the join compares it with `<=>`.
     pub null_safe: Vec<bool>,
-    /// Its condition is more than the equalities of its key.
+    /// Whether the join's condition has more than the equalities of its key.
     pub has_predicate: bool,
     pub hints: Sides<Option<JoinHint>>,
-    /// What keeps a side from coming straight from the join's own shuffle.
+    /// A side that does not come straight from the join's own shuffle, and why. AQE cannot split such a join.
     pub shape_fault: Option<(Side, String)>,
     /// The later operator that relies on the join's partitioning.
     pub relied_on_by: Option<String>,
-    /// That operator's kind, if the hot key stalls it too. The two are then one problem.
+    /// The kind of the later operator that relies on the join's partitioning, if the hot key stalls that operator too.
+    /// The join and this follower are then one problem.
     pub follower: Option<OperatorKind>,
-    /// Spark makes it of a subquery, which only a salt can stay in.
+    /// Whether Spark makes the join from an `EXISTS`, `IN` or scalar subquery, where `salt` is the only remedy.
     pub is_of_subquery: bool,
 }
 
@@ -93,14 +98,14 @@ pub enum Harmless {
     NoShuffle,
 }
 
-/// What Spark itself showed, which goes before any prediction.
+/// What Spark was seen to do with an operator. An observation overrides any prediction.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Observed {
-    /// A log has its slow task.
+    /// An event log shows the operator's slow task.
     Stalled,
-    /// In a log, only the window that follows kept AQE from splitting it.
+    /// An event log shows that only the window after the join kept AQE from splitting the join.
     HeldByWindow,
-    /// Its plan broadcasts one side.
+    /// Spark's plan broadcasts one side of the join.
     Broadcast,
 }
 
@@ -120,7 +125,7 @@ impl Shape {
         }
     }
 
-    /// What its tasks do to each row.
+    /// What the operator's tasks do to each row, including the work of a join's follower.
     pub(crate) fn work(&self) -> Vec<Work> {
         let of_kind = |kind: OperatorKind| match kind {
             OperatorKind::Join => vec![Work::Merge],
@@ -145,7 +150,7 @@ impl Shape {
         self.join.as_ref()?.follower
     }
 
-    /// The join once its follower has a shuffle of its own.
+    /// The join's shape as it would be if the window or aggregate that follows it had a separate shuffle.
     pub fn without_follower(&self) -> Self {
         let join = self.join.clone().map(|join| JoinShape { relied_on_by: None, follower: None, ..join });
         Self { join, ..self.clone() }
@@ -174,12 +179,12 @@ impl JoinShape {
         }
     }
 
-    /// Whether a key has a NULL that is compared with `=`.
+    /// Whether a key can match no row, because it has a NULL that is compared with `=`.
     pub fn never_matches(&self, values: &KeyValues) -> bool {
         values.iter().zip(&self.null_safe).any(|(value, null_safe)| value.is_none() && !null_safe)
     }
 
-    /// The rows that one key yields, before any other predicate.
+    /// How many rows the join yields for one key, before any predicate other than the key's equalities.
     pub fn output_rows(&self, values: &KeyValues, [left, right]: Sides<u64>) -> u64 {
         match self.never_matches(values) {
             true => self.join_type.output_rows(left, 0) + self.join_type.output_rows(0, right),

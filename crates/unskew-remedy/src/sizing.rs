@@ -1,4 +1,6 @@
-//! How finely a remedy cuts, and what its tasks then hold. Without counts, a hot key gets a piece for each partition.
+//! Decides how many pieces a remedy cuts each hot key into, and estimates the rows of the resulting tasks.
+//!
+//! Without counts, a hot key gets one piece for each shuffle partition.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -11,11 +13,12 @@ use crate::recipe::Spread;
 use crate::skew::Key;
 use crate::{Case, HotKey, HotSide, Prediction, Price, Skew};
 
-/// Pieces land in partitions at random, so each is a fraction of a partition.
+/// How many pieces make up a mean partition. Pieces land in partitions at random, so each must be a fraction of one.
 pub const PIECES_PER_PARTITION: u64 = 4;
-/// More would not change a price.
+/// The most map tasks that a price models. More tasks would not change the price.
 const MAX_MAP_TASKS: usize = 10_000;
 
+/// An operator's facts and its hot keys, from which remedies are sized and priced.
 #[derive(Clone, Copy)]
 pub struct Sizing<'a> {
     pub case: Case<'a>,
@@ -25,7 +28,7 @@ pub struct Sizing<'a> {
 /// The rows of each partition of a shuffle.
 pub(crate) struct Partitions {
     pub read: Sides<Vec<u64>>,
-    /// Read or produced, whichever is more.
+    /// The rows that each partition reads or produces, whichever is more.
     pub work: Vec<u64>,
 }
 
@@ -35,15 +38,15 @@ impl Partitions {
             let mut rows = skew.inputs[side].partition_rows.clone();
             rows.resize(skew.partitions(), 0);
             for key in keys.clone() {
-                let own = &mut rows[hash::partition(key.hash, skew.partitions())];
-                *own = own.saturating_sub(key.rows[side]);
+                let partition_rows = &mut rows[hash::partition(key.hash, skew.partitions())];
+                *partition_rows = partition_rows.saturating_sub(key.rows[side]);
             }
             rows
         });
         Self { read, work: skew.work_without(keys) }
     }
 
-    /// Adds a key's rows where its pieces land. `read` counts every copy.
+    /// Adds a key's rows to the partitions that its pieces hash to. `read` counts every copy of a row.
     pub fn land(&mut self, key_hash: u32, pieces: Range<i32>, read: Sides<u64>, work: u64) {
         let count = pieces.len() as u64;
         for piece in pieces {
@@ -75,7 +78,7 @@ impl<'a> Sizing<'a> {
         self.hot.iter().filter_map(|key| key.counted.as_ref())
     }
 
-    /// How many pieces each hot key is cut into, in order.
+    /// How many pieces each hot key is cut into, in the order of `hot`.
     pub(crate) fn pieces(&self) -> Vec<u64> {
         let (partitions, mean_work) = (self.partitions() as u64, self.skew().map(Skew::mean_work));
         let of_key = |key: &HotKey| match key.counted.as_ref().zip(mean_work) {
@@ -90,10 +93,10 @@ impl<'a> Sizing<'a> {
         self.skew().map_or(self.hot.iter().any(|key| key.side == HotSide::Both), Skew::explodes)
     }
 
-    /// The partitions when each hot key is shuffled in pieces with these numbers.
+    /// The shuffle's partitions when each hot key is salted with the piece numbers that `pieces` gives for it.
     pub(crate) fn in_pieces(&self, skew: &Skew, pieces: impl IntoIterator<Item = Range<i32>>) -> Partitions {
         let mut partitions = Partitions::without(skew, self.counted());
-        for (key, pieces) in self.hot.iter().zip(pieces).filter_map(|(key, own)| Some((key.counted.as_ref()?, own))) {
+        for (key, pieces) in self.hot.iter().zip(pieces).filter_map(|(key, ids)| Some((key.counted.as_ref()?, ids))) {
             partitions.land(key.hash, pieces, key.rows, key.work());
         }
         partitions
@@ -108,7 +111,7 @@ impl<'a> Sizing<'a> {
         tasks.into_iter().map(|task| partitions.work[task.partitions].iter().sum()).collect()
     }
 
-    /// One reading of a side, which shuffles so many of its rows.
+    /// The stage that reads one side and shuffles `shuffled` of its rows.
     pub(crate) fn reading(&self, skew: &Skew, side: Side, shuffled: u64) -> Stage {
         let (input, lineage) = (&skew.inputs[side], self.case.shape.lineage[side]);
         let tasks = input.map_shares.len().max(self.case.cluster.cores).min(MAX_MAP_TASKS);
@@ -119,14 +122,14 @@ impl<'a> Sizing<'a> {
         Stage::new(vec![input.rows() / tasks as u64; tasks], work)
     }
 
-    /// The same, of all its columns even if it shuffles nothing.
+    /// Like [`Self::reading`], but the stage scans all the side's columns even if it shuffles nothing.
     fn whole_reading(&self, skew: &Skew, side: Side, shuffled: u64) -> Stage {
         let mut reading = self.reading(skew, side, shuffled);
         reading.work[0] = Work::Scan(self.case.shape.lineage[side]);
         reading
     }
 
-    /// One reading of each side, which shuffles all of it, and then the operator in these tasks.
+    /// The price of reading and shuffling each side once, and then running the operator in tasks of `task_rows` rows.
     pub(crate) fn one_pass(&self, skew: &Skew, task_rows: Vec<u64>, largest_piece_rows: u64) -> Price {
         let sides = Side::BOTH.into_iter().filter(|side| skew.inputs[*side].rows() > 0);
         let stages = sides.map(|side| self.reading(skew, side, skew.inputs[side].rows()));
@@ -134,29 +137,30 @@ impl<'a> Sizing<'a> {
         Price { task_rows, largest_piece_rows, extra_shuffle_bytes: 0, stages }
     }
 
-    /// The same, where AQE merges the partitions.
+    /// Like [`Self::one_pass`], with the tasks that result when AQE merges small partitions.
     pub(crate) fn one_merged_pass(&self, skew: &Skew, partitions: &Partitions) -> Price {
         self.one_pass(skew, self.merged(skew, partitions), partitions.largest())
     }
 
-    /// Work that skips the shuffle keeps the tasks of its scan. Unless those are known to be enough, it is dealt out.
+    /// The round-robin repartition that a broadcast join's streamed side needs, if any. Work that skips the shuffle
+    /// runs in the tasks of its scan, so it is repartitioned unless those tasks are known to be even enough.
     pub(crate) fn spread(&self, side: Side, work: u64) -> Option<Spread> {
         let is_even = self.skew().is_some_and(|skew| self.has_even_maps(skew, side, work));
         (!is_even && !self.case.is_broadcast_anyway())
             .then(|| Spread::Repartition { partitions: self.partitions(), by: Vec::new() })
     }
 
-    /// Whether no map task of a side would stand out with its share of this work.
+    /// Whether no map task of a side would be a straggler with its share of `work` rows.
     fn has_even_maps(&self, skew: &Skew, side: Side, work: u64) -> bool {
         // Spark may read a bucket as one task.
         !skew.inputs[side].is_placed && work as f64 * skew.inputs[side].largest_map_share() <= skew.even_enough()
     }
 
-    /// The price of such work: a reading of its side, and a look into a broadcast table for each row.
+    /// The price of a broadcast join's streamed side: one reading of the side, and a hash lookup for each row.
     pub(crate) fn streamed(&self, skew: &Skew, side: Side, work: u64, rows: u64) -> Price {
         let (input, partitions) = (&skew.inputs[side], self.partitions());
         let (task_rows, shuffled, probing) = match self.spread(side, work) {
-            // Spark sorts the rows that it deals out, so that a retried task deals them alike.
+            // Spark sorts rows before a round-robin shuffle, so that a retried task places them the same way.
             Some(_) => (vec![work / partitions as u64; partitions], rows, vec![Work::Resort, Work::Probe]),
             None => {
                 (input.map_shares.iter().map(|share| (work as f64 * share) as u64).collect_vec(), 0, vec![Work::Probe])
@@ -170,18 +174,19 @@ impl<'a> Sizing<'a> {
         }
     }
 
-    /// What it costs as written, with the tasks that a prediction gives.
+    /// The price of the operator as written, with the tasks that a prediction gives.
     pub fn as_predicted(&self, prediction: &Prediction) -> Option<Price> {
         self.in_tasks(prediction.task_rows.clone())
     }
 
-    /// The same, with the rows of each task given.
+    /// The price of the operator as written, with the given rows in each task.
     pub fn in_tasks(&self, task_rows: Vec<u64>) -> Option<Price> {
         let largest = task_rows.iter().copied().max().unwrap_or(0);
         Some(self.one_pass(self.skew()?, task_rows, largest))
     }
 
-    /// What a join costs once AQE splits it. `None` unless its map tasks are small, as AQE cuts only between those.
+    /// The price of a join once AQE splits it. `None` unless the join's map tasks are small, as AQE splits a partition
+    /// only between map tasks.
     pub fn surely_split(&self) -> Option<Price> {
         let (skew, shape) = (self.skew()?, self.case.shape.without_follower());
         let prediction = shape.predict(skew, self.case.cluster);
@@ -192,7 +197,7 @@ impl<'a> Sizing<'a> {
         alone.as_predicted(&prediction).filter(|_| is_split && self.counted().all(has_small_maps))
     }
 
-    /// What it costs once settings make AQE split it. Each piece reads the hot key's partners.
+    /// The price of a join once `settings` make AQE split it. Each piece reads the hot key's partners again.
     pub fn with_settings(&self, settings: &BTreeMap<String, String>) -> Option<Price> {
         let (skew, mut cluster) = (self.skew()?, self.case.cluster.clone());
         settings.iter().for_each(|(name, value)| drop(cluster.conf.set(name, value)));
@@ -203,7 +208,7 @@ impl<'a> Sizing<'a> {
         Some(Price { extra_shuffle_bytes, ..self.as_predicted(&after)? })
     }
 
-    /// One query that reads the operator's keys.
+    /// The price of one sampling query that reads the operator's keys.
     pub fn sampling(&self) -> Option<Price> {
         let skew = self.skew()?;
         let sides = Side::BOTH.into_iter().filter(|side| skew.inputs[*side].rows() > 0);

@@ -6,11 +6,11 @@ use unskew_model::{KeyValues, Side, Sides, hash};
 
 use crate::Shape;
 
-/// What is known of an operator's inputs. Nothing is made up for what is not.
+/// What is known of an operator's inputs. A figure that is unknown stays unknown, and is never guessed.
 #[derive(Debug, Clone)]
 #[expect(clippy::large_enum_variant, reason = "there is one for each operator, and most are counted")]
 pub enum Statistics {
-    /// Exactly, or from a sample.
+    /// The keys were counted, exactly or from a sample.
     Counted(Skew),
     /// No key was counted. A planner or a log may still know each input's size.
     Uncounted { bytes: Sides<Option<u64>> },
@@ -23,8 +23,8 @@ impl Statistics {
         if let Self::Counted(skew) = self { Some(skew) } else { None }
     }
 
-    /// Makes the counts of a sort's keys those of its shuffle, which evens out all but equal values. Returns whether
-    /// that is skewed.
+    /// Turns the counts of a sort's keys into the counts of its range shuffle, which evens out everything but runs of
+    /// equal values. Returns whether that shuffle is skewed.
     pub fn sort_into_ranges(&mut self) -> bool {
         let Self::Counted(skew) = self else { return false };
         let (hot, partitions) = (skew.hot_keys(), skew.partitions());
@@ -35,7 +35,7 @@ impl Statistics {
         skew.is_skewed()
     }
 
-    /// What a broadcast of this side would hold.
+    /// The bytes that a broadcast of one side would hold.
     pub fn bytes(&self, side: Side) -> Option<u64> {
         match self {
             Self::Counted(skew) => Some(skew.inputs[side].bytes_of(skew.inputs[side].rows())),
@@ -47,11 +47,11 @@ impl Statistics {
 #[derive(Debug, Clone, Default)]
 pub struct Key {
     pub values: KeyValues,
-    /// The hash that places it in a partition.
+    /// Spark's hash of the key, which picks the key's shuffle partition.
     pub hash: u32,
-    /// Its rows on each side. An operator with one input uses the left.
+    /// The key's rows on each side. An operator with one input uses the left side.
     pub rows: Sides<u64>,
-    /// The rows that a join yields for it, before any other predicate.
+    /// The rows that a join yields for the key, before any predicate other than the key's equalities.
     pub output_rows: u64,
 }
 
@@ -60,7 +60,7 @@ impl Key {
         if self.rows[Side::Right] > self.rows[Side::Left] { Side::Right } else { Side::Left }
     }
 
-    /// The rows that its task reads or produces, whichever is more.
+    /// The rows that the key's task reads or produces for the key, whichever is more.
     pub fn work(&self) -> u64 {
         self.output_rows.max(self.read_rows())
     }
@@ -81,7 +81,7 @@ pub struct Input {
     pub planned_bytes: Option<u64>,
     /// The share of this side's hottest key that each map task holds. Empty if unknown.
     pub map_shares: Vec<f64>,
-    /// Its rows are placed by the key already, as a bucketed table's are, so Spark does not shuffle them.
+    /// Whether the input is already partitioned by the key, as a bucketed table is, so that Spark does not shuffle it.
     pub is_placed: bool,
 }
 
@@ -98,7 +98,8 @@ impl Input {
         (rows as f64 * self.shuffled_row_bytes) as i64
     }
 
-    /// The most of the hottest key that one map task holds: all of it, for all we know, if none was measured.
+    /// The largest share of the hottest key that one map task holds. If no share was measured, one task is assumed to
+    /// hold the whole key.
     pub fn largest_map_share(&self) -> f64 {
         self.map_shares.iter().copied().reduce(f64::max).unwrap_or(1.0)
     }
@@ -111,14 +112,15 @@ pub struct Skew {
     pub output_rows: Vec<u64>,
     /// The largest keys, by work.
     pub keys: Vec<Key>,
-    /// How many times the measured rows these figures are. Zero counts as one.
+    /// The factor by which these figures were scaled up from the measured rows. Zero counts as one.
     pub scale: f64,
-    /// Set if only some of the files were read.
+    /// `Some(n)` if only one file in every `n` was read.
     pub read_one_file_in: Option<u64>,
 }
 
 impl Skew {
-    /// From the largest keys alone, as a sample or a log gives them. The other rows are taken to be spread evenly.
+    /// Builds the statistics from the largest keys alone, as a sample or a log gives them. The other rows are assumed
+    /// to be spread evenly.
     pub fn from_top_keys(keys: Vec<(KeyValues, Sides<u64>)>, total_rows: Sides<u64>, shape: &Shape) -> Self {
         let (join, partitions) = (shape.join.as_ref(), shape.partitions);
         let key = |(values, rows): (KeyValues, Sides<u64>)| {
@@ -128,8 +130,8 @@ impl Skew {
         let keys = keys.into_iter().map(key).sorted_by_key(|key| std::cmp::Reverse(key.work())).collect_vec();
         let rest = Side::BOTH.map(|side| total_rows[side].saturating_sub(keys.iter().map(|key| key.rows[side]).sum()));
         let placed = |rest: u64, rows_of: &dyn Fn(&Key) -> u64| {
-            let (each, extra) = (rest / partitions as u64, (rest % partitions as u64) as usize);
-            let mut rows = (0..partitions).map(|partition| each + u64::from(partition < extra)).collect_vec();
+            let (per_partition, extra) = (rest / partitions as u64, (rest % partitions as u64) as usize);
+            let mut rows = (0..partitions).map(|partition| per_partition + u64::from(partition < extra)).collect_vec();
             keys.iter().for_each(|key| rows[hash::partition(key.hash, partitions)] += rows_of(key));
             rows
         };
@@ -166,12 +168,13 @@ impl Skew {
         REWRITE_RATIO.min(self.partitions() as f64 / 4.0) * self.mean_work() as f64
     }
 
-    /// The largest partition over the mean, read or produced.
+    /// The largest partition divided by the mean partition, in rows read or produced, whichever ratio is higher.
     pub fn ratio(&self) -> f64 {
         max_over_mean(&self.read_rows()).max(max_over_mean(&self.work()))
     }
 
-    /// Whether some key yields so many more rows than it reads that AQE, which sees only bytes read, is blind to it.
+    /// Whether the largest key yields far more rows than it reads. AQE sees only the bytes read, so it misses that
+    /// skew.
     pub fn explodes(&self) -> bool {
         let multiplies = |key: &Key| key.output_rows as f64 > REWRITE_RATIO * key.read_rows() as f64;
         max_over_mean(&self.output_rows) > REWRITE_RATIO && self.keys.first().is_some_and(multiplies)
@@ -196,8 +199,9 @@ impl Skew {
         !hot.is_empty() && (self.ratio() > REWRITE_RATIO || self.is_dominated_by(&hot))
     }
 
-    /// With few partitions, hot keys pull the mean up so far that none is five times as large. So a key with a fifth
-    /// of all the work is compared with what the other keys leave in a partition.
+    /// Whether one hot key dominates a shuffle of few partitions. There, hot keys pull the mean up so far that no
+    /// partition is five times the mean. So a key with a fifth of all the work is compared with what the other keys
+    /// leave in a partition.
     fn is_dominated_by(&self, hot: &[Key]) -> bool {
         let (all, largest) = (self.work().iter().sum::<u64>(), hot.iter().map(Key::work).max().unwrap_or(0));
         let usual = self.work_without(hot).iter().sum::<u64>() as f64 / self.partitions() as f64;
@@ -214,7 +218,7 @@ impl Skew {
         work
     }
 
-    /// As if each side had `factors` times its rows, under the same keys.
+    /// Scales the figures as if each side had `factors` times its rows, under the same keys.
     pub fn scale(&mut self, factors: [f64; 2]) {
         let times = |rows: &mut u64, factor: f64| *rows = (*rows as f64 * factor).round() as u64;
         for (input, factor) in self.inputs.iter_mut().zip(factors) {

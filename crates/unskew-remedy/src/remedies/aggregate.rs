@@ -1,14 +1,24 @@
 //! Aggregate in two phases, where Spark's own partial aggregation does not help.
 //!
-//! `collect_set`, `percentile` and `median` ship every distinct value from every map task to the key's one task. The
-//! first phase groups by key and value instead, which spreads a hot key; the second sees each value once, with its
-//! count. A set does not depend on repeats, and `percentile` takes the count as its frequency, so the results are the
-//! same. Other aggregates, sums and counts among them, run unchanged and are joined back by key.
+//! `collect_set`, `percentile` and `median` send every distinct value from every map task to the key's one task. The
+//! first phase groups by key and value instead, which spreads a hot key. The second phase sees each value once, with
+//! its count. For `median(x) .. GROUP BY k`:
 //!
-//! That reads the input once for each part. If it may differ on a second reading, its rows are shuffled by key and
-//! value instead, ahead of the untouched aggregate. Each value then comes from one map task, and so only once.
+//! ```text
+//! input (k, x)           1. GROUP BY k, x: count(*) AS repeats    2. GROUP BY k: percentile(x, 0.5, repeats)
+//! (a, 5) (a, 5) (a, 9)   (a, 5, 3)   in one task                  (a, 5.0)
+//! (a, 5) (a, 9)          (a, 9, 2)   in another
+//! ```
 //!
-//! It declines `collect_list`, whose result is as large as its input, and several values of such an input.
+//! The results are the same because a set does not depend on repeats, and `percentile` takes the count as its
+//! frequency. Other aggregates, sums and counts among them, run unchanged and are joined back by key.
+//!
+//! The recipe reads the input once for each group of calls that it joins. If the input may differ on a second reading,
+//! its rows are shuffled by key and value instead, ahead of the untouched aggregate. Each value then comes from one map
+//! task, and so only once.
+//!
+//! The remedy declines `collect_list`, whose result is as large as its input, and values that hardly repeat. It also
+//! declines calls over several different values of an input that may differ on a second reading.
 
 use itertools::Itertools;
 use unskew_model::{DataType, JoinType, Side};
@@ -21,8 +31,8 @@ use crate::price::{Stage, Work};
 use crate::recipe::{Draft, Item, Select, Spread, same_keys};
 use crate::{Decline, Price, Result, Sizing};
 
-/// Some of the calls, computed by key.
-struct Part {
+/// Some of the aggregate's calls, computed by key in one `SELECT`.
+struct CallGroup {
     select: Select,
     results: Vec<String>,
 }
@@ -32,40 +42,43 @@ pub fn payload(call: &Expr) -> Payload {
     call.as_call().and_then(|call| call.function()).map_or(Payload::Partial, |function| function.payload)
 }
 
-/// The value whose repeats the first phase folds.
+/// The argument of a call that the first phase groups by. `None` if the call has no form in two phases.
 pub fn folded_value(call: &Expr) -> Option<&Expr> {
     let plain = call.as_call().filter(|call| call.is_plain())?;
     matches!((&*plain.name, plain.arguments), ("collect_set" | "median", 1) | ("percentile", 2))
         .then(|| &call.operands[0])
 }
 
-/// Fails if it has no form in two phases, before its values are counted.
+/// Declines an aggregate that has no form in two phases. The check needs no counts of the aggregate's values.
 pub fn check(aggregate: &Aggregate) -> Result<()> {
-    let heavy = aggregate.calls.iter().filter(|own| payload(&own.call) != Payload::Partial).collect_vec();
-    if heavy.iter().any(|own| payload(&own.call) == Payload::AllValues) {
+    let heavy =
+        aggregate.calls.iter().filter(|aggregate_call| payload(&aggregate_call.call) != Payload::Partial).collect_vec();
+    if heavy.iter().any(|aggregate_call| payload(&aggregate_call.call) == Payload::AllValues) {
         return Err(Decline::List);
     }
     if heavy.is_empty() {
         return Err(Decline::AlreadyPartial);
     }
-    for own in &heavy {
-        let Expr { data_type, .. } =
-            folded_value(&own.call).ok_or_else(|| Decline::NoTwoPhases(own.name().to_owned() + "() in this form"))?;
+    for aggregate_call in &heavy {
+        let Expr { data_type, .. } = folded_value(&aggregate_call.call)
+            .ok_or_else(|| Decline::NoTwoPhases(aggregate_call.name().to_owned() + "() in this form"))?;
         // Releases differ in whether a set holds NaN once, and -0.0 apart from 0.0.
-        if !data_type.is_hashable() || (own.name() == "collect_set" && data_type.contains(&DataType::is_floating)) {
-            return Err(Decline::NoTwoPhases(format!("{} over {data_type}", own.name())));
+        if !data_type.is_hashable()
+            || (aggregate_call.name() == "collect_set" && data_type.contains(&DataType::is_floating))
+        {
+            return Err(Decline::NoTwoPhases(format!("{} over {data_type}", aggregate_call.name())));
         }
     }
     if let Some(key) = aggregate.keys.iter().find(|key| !key.data_type.is_hashable()) {
         return Err(Decline::KeyType { key: key.name.clone(), data_type: key.data_type.clone() });
     }
-    match heavy.iter().map(|own| folded_value(&own.call)).all_equal() {
+    match heavy.iter().map(|aggregate_call| folded_value(&aggregate_call.call)).all_equal() {
         true => Ok(()),
         false => aggregate.input.read_twice(),
     }
 }
 
-/// Fails unless a first phase is possible, and would shrink the values.
+/// Returns the aggregate's key columns as SQL. Declines unless a first phase is possible and would shrink the values.
 fn checked_keys(aggregate: &Aggregate) -> Result<Vec<String>> {
     check(aggregate)?;
     if aggregate.distinct_share.is_some_and(|share| share > 0.5) {
@@ -76,9 +89,11 @@ fn checked_keys(aggregate: &Aggregate) -> Result<Vec<String>> {
 
 pub(super) fn rewrite(aggregate: &Aggregate, sizing: Sizing, mut draft: Draft) -> Result<Rewrite> {
     let keys = checked_keys(aggregate)?;
-    let calls_of =
-        |value: Option<&Expr>| aggregate.calls.iter().filter(|own| folded_value(&own.call) == value).collect_vec();
-    let values = aggregate.calls.iter().filter_map(|own| folded_value(&own.call)).unique().collect_vec();
+    let calls_of = |value: Option<&Expr>| {
+        aggregate.calls.iter().filter(|aggregate_call| folded_value(&aggregate_call.call) == value).collect_vec()
+    };
+    let values =
+        aggregate.calls.iter().filter_map(|aggregate_call| folded_value(&aggregate_call.call)).unique().collect_vec();
     let parts = match (&calls_of(None)[..], &values[..]) {
         ([_, ..], [value]) if aggregate.input.read_twice().is_err() => {
             let rows = shuffled_by_value(aggregate, &keys, value, sizing, &mut draft)?;
@@ -95,7 +110,7 @@ pub(super) fn rewrite(aggregate: &Aggregate, sizing: Sizing, mut draft: Draft) -
     let columns = aggregate.keys.iter().map(|key| &key.name).chain(aggregate.calls.iter().map(|call| &call.output));
     let result = joined_by_key(parts, &keys, &mut draft).items(columns.map(|name| Item::column(name)));
     draft.step("aggregated", result);
-    Ok(summed_up(std::slice::from_ref(aggregate), sizing, draft))
+    Ok(finished_rewrite(std::slice::from_ref(aggregate), sizing, draft))
 }
 
 pub(super) fn of_partials(partials: &Partials, sizing: Sizing, mut draft: Draft) -> Result<Rewrite> {
@@ -110,16 +125,16 @@ pub(super) fn of_partials(partials: &Partials, sizing: Sizing, mut draft: Draft)
     }
     parts.extend(partials.finished.iter().map(|finished| {
         let names = finished.columns.iter().map(|column| column.name.clone());
-        Part { select: Select::from(&finished.name), results: names.filter(|name| !keys.contains(name)).collect() }
+        CallGroup { select: Select::from(&finished.name), results: names.filter(|name| !keys.contains(name)).collect() }
     }));
     let columns = keys.iter().chain(parts.iter().flat_map(|part| &part.results)).cloned().collect_vec();
     let result = joined_by_key(parts, &keys, &mut draft).items(columns.iter().map(|name| Item::column(name)));
     draft.step("aggregated", result);
-    Ok(summed_up(&partials.unpacked, sizing, draft))
+    Ok(finished_rewrite(&partials.unpacked, sizing, draft))
 }
 
-fn summed_up(aggregates: &[Aggregate], sizing: Sizing, draft: Draft) -> Rewrite {
-    let has_set = aggregates.iter().flat_map(|own| &own.calls).any(|call| call.name() == "collect_set");
+fn finished_rewrite(aggregates: &[Aggregate], sizing: Sizing, draft: Draft) -> Rewrite {
+    let has_set = aggregates.iter().flat_map(|aggregate| &aggregate.calls).any(|call| call.name() == "collect_set");
     let order = "collect_set promises no order of its elements, and this may give another";
     let summary = "group by key and value first, so that each key's task sees each value once";
     Rewrite {
@@ -133,9 +148,9 @@ fn results(calls: &[&Call]) -> Vec<String> {
     calls.iter().map(|call| call.output.clone()).collect()
 }
 
-fn untouched(rows: &str, keys: &[String], calls: Vec<&Call>) -> Part {
-    let items = calls.iter().map(|own| Item::named(&own.call, &own.output));
-    Part { select: Select::from(rows).group_by(keys.to_vec()).items(items), results: results(&calls) }
+fn untouched(rows: &str, keys: &[String], calls: Vec<&Call>) -> CallGroup {
+    let items = calls.iter().map(|aggregate_call| Item::named(&aggregate_call.call, &aggregate_call.output));
+    CallGroup { select: Select::from(rows).group_by(keys.to_vec()).items(items), results: results(&calls) }
 }
 
 fn shuffled_by_value(
@@ -146,14 +161,15 @@ fn shuffled_by_value(
     draft: &mut Draft,
 ) -> Result<String> {
     let (input, place) = (&aggregate.input, draft.names.fresh("place"));
-    // NULL is often the commonest value, and no call keeps it.
+    // NULL is often the commonest value and no call keeps it, so NULLs are spread by the row's hash.
     let placed = Item::named(format!("IF({} IS NULL, {}, hash({value}))", value.operand(), input.row_hash()?), &place);
     let spread = Spread::Repartition { partitions: sizing.partitions(), by: [keys, &[place]].concat() };
     Ok(draft
         .step(&format!("{}_by_value", input.label), Select::from(&input.name).adding([placed]).spread(Some(spread))))
 }
 
-/// `weight` is the column that says how many rows each of the input's stands for.
+/// Adds the first phase for the calls over `value`, and returns the second phase. `weight` is the column that says how
+/// many rows each input row stands for.
 fn in_two_phases(
     aggregate: &Aggregate,
     keys: &[String],
@@ -161,37 +177,37 @@ fn in_two_phases(
     weight: Option<&str>,
     calls: Vec<&Call>,
     draft: &mut Draft,
-) -> Part {
+) -> CallGroup {
     let input = &aggregate.input;
-    let [grouped, repeats] = ["folded_value", "repeats"].map(|wish| draft.names.fresh(wish));
+    let [grouped, repeats] = ["folded_value", "repeats"].map(|base_name| draft.names.fresh(base_name));
     let items = aggregate.keys.iter().map(|key| Item::column(&key.name)).chain([Item::named(value, &grouped)]);
     let items = items.chain(weight.map(Item::column));
     let rows = draft.step(&format!("{}_values", input.label), Select::from(&input.name).items(items));
     let count = weight.map_or("count(*)".into(), |weight| format!("sum({weight})"));
     let (mut column, mut items) = (grouped.clone(), vec![Item::named(count, &repeats)]);
     if value.data_type.is_floating() {
-        // As a key, -0.0 comes back as 0.0.
+        // Grouping turns -0.0 into 0.0, so the value is read back from an aggregate that keeps its sign.
         column = draft.names.fresh("signed_value");
         items.push(Item::named(format!("min({grouped})"), &column));
     }
     let by_value = Select::from(&rows).group_by(keys.iter().cloned().chain([grouped])).items(items);
     let folded = draft.step(&format!("{}_folded", input.label), by_value);
-    let second_phase = |own: &&Call| {
-        let call = match (own.name(), own.call.arguments().get(1)) {
+    let second_phase = |aggregate_call: &&Call| {
+        let call = match (aggregate_call.name(), aggregate_call.call.arguments().get(1)) {
             ("collect_set", _) => format!("collect_set({column})"),
             (_, Some(fractions)) => format!("percentile({column}, {fractions}, {repeats})"),
             (_, None) => format!("percentile({column}, 0.5, {repeats})"),
         };
-        Item::named(call, &own.output)
+        Item::named(call, &aggregate_call.output)
     };
-    // Always true. Without a use for the count, Spark's optimiser removes the first phase as redundant.
+    // This filter is always true. Without a use for the count, Spark's optimiser removes the first phase as redundant.
     let folded = Select::from(&folded).filter(format!("{repeats} > 0"));
-    Part { select: folded.group_by(keys.to_vec()).items(calls.iter().map(second_phase)), results: results(&calls) }
+    CallGroup { select: folded.group_by(keys.to_vec()).items(calls.iter().map(second_phase)), results: results(&calls) }
 }
 
-fn joined_by_key(parts: Vec<Part>, keys: &[String], draft: &mut Draft) -> Select {
+fn joined_by_key(parts: Vec<CallGroup>, keys: &[String], draft: &mut Draft) -> Select {
     let mut joined: Option<Select> = None;
-    for Part { select, results } in parts {
+    for CallGroup { select, results } in parts {
         let part = draft.step("part", select);
         let Some(earlier) = joined else {
             joined = Some(Select::from(&part));

@@ -1,14 +1,19 @@
 //! Add a hash of the row to a sort's keys, so that Spark can cut a run of equal values between tasks.
 //!
-//! The rows stay in the order that was asked for, as the hash only orders those that tie. It declines where no other
-//! column can be hashed.
+//! ```text
+//! ORDER BY user                      task 0: (a, 1) (a, 2) (a, 3) (a, 4) (a, 5)    task 1: (b, 6)
+//! ORDER BY user, hash(id)            task 0: (a, 4) (a, 1) (a, 5)                  task 1: (a, 2) (a, 3) (b, 6)
+//! ```
+//!
+//! The rows stay the same, and in the order that was asked for, as the hash only orders rows that tie. The remedy
+//! declines where no column but the sort keys can be hashed.
 
 use super::{Remedy, Rewrite};
 use crate::operator::Relation;
 use crate::sizing::Partitions;
 use crate::{Price, Result, Sizing};
 
-/// `others` has the columns that are not sorted by.
+/// Writes the extra sort key. `others` has the columns that are not sorted by.
 pub fn rewrite(others: &Relation, sizing: Sizing) -> Result<Rewrite> {
     let summary = "sort by a hash of the row last, so that equal values can be cut apart";
     let cautions = vec!["rows that are identical in every hashed column stay in one task".into()];

@@ -1,7 +1,15 @@
 //! Copy the small side to every executor, so that the key is never shuffled.
 //!
-//! The rows stay the same because the join is the same: a hint changes only how Spark runs it. It declines when no
-//! side both fits the size guard and may be copied under the join's type, where Spark would ignore the hint.
+//! ```text
+//! orders o LEFT JOIN cities c      8M orders, of which 6M have one city; 2 MiB of cities
+//!
+//! as written                       one task joins 6M orders
+//! /*+ BROADCAST(c) */              each task of the scan of orders joins its own rows to all of cities
+//! /*+ REPARTITION(16) */ too       16 tasks join 500,000 orders each; added unless the scan is known to be even
+//! ```
+//!
+//! The rows stay the same because the join is the same: a hint changes only how Spark runs it. The remedy declines when
+//! no side both fits the size guard and may be copied under the join's type, where Spark would ignore the hint.
 
 use unskew_model::{JoinType, Side};
 
@@ -10,15 +18,15 @@ use crate::operator::Join;
 use crate::recipe::{Draft, Select, Spread};
 use crate::{Case, Decline, Price, Result, Sizing};
 
-/// What is to be done to each side.
+/// Which side of a join to broadcast, and how to repartition the other.
 #[derive(Debug, Clone)]
-pub struct Roles {
+pub struct BroadcastSides {
     pub small: Side,
-    /// For the large side.
+    /// The repartitioning of the large side, if the tasks of its scan may be uneven.
     pub spread: Option<Spread>,
 }
 
-pub fn roles(sizing: Sizing) -> Result<Roles> {
+pub fn roles(sizing: Sizing) -> Result<BroadcastSides> {
     let (shape, choice, statistics) = (sizing.case.shape, sizing.case.choice, sizing.case.statistics);
     let join_type = shape.join.as_ref().map_or(JoinType::Full, |join| join.join_type);
     let allowed = [Side::Right, Side::Left].into_iter().filter(|side| join_type.may_replicate(*side));
@@ -29,7 +37,7 @@ pub fn roles(sizing: Sizing) -> Result<Roles> {
         require_small(small, join_type, sizing)?;
     }
     let work = sizing.skew().map_or(0, |skew| skew.work().iter().sum());
-    Ok(Roles { small, spread: sizing.spread(small.other(), work) })
+    Ok(BroadcastSides { small, spread: sizing.spread(small.other(), work) })
 }
 
 fn require_small(small: Side, join_type: JoinType, sizing: Sizing) -> Result<()> {
@@ -45,7 +53,7 @@ fn require_small(small: Side, join_type: JoinType, sizing: Sizing) -> Result<()>
         Some(skew) => is_hot_side && skew.inputs[small].rows() > 2 * skew.inputs[small.other()].rows(),
         None => choice.remedy.is_none() && statistics.bytes(small.other()) <= statistics.bytes(small),
     };
-    // That would hold on a sample, and fail at full size.
+    // Broadcasting the large side would work on a sample, and fail at full size.
     if is_large {
         return Err(Decline::OnlyHotSide { join_type, label });
     }
@@ -53,7 +61,7 @@ fn require_small(small: Side, join_type: JoinType, sizing: Sizing) -> Result<()>
 }
 
 pub(super) fn price(sizing: Sizing) -> Result<Option<Price>> {
-    let Roles { small, .. } = roles(sizing)?;
+    let BroadcastSides { small, .. } = roles(sizing)?;
     Ok(sizing.skew().map(|skew| {
         let (large, work) = (small.other(), skew.work().iter().sum());
         let mut price = sizing.streamed(skew, large, work, skew.inputs[large].rows());
@@ -63,9 +71,9 @@ pub(super) fn price(sizing: Sizing) -> Result<Option<Price>> {
     }))
 }
 
-/// Without steps, for a back end that can put the hints on the join where it stands.
+/// The rewrite without steps, for a back end that can put the hints on the join where it is written.
 pub fn in_place(sizing: Sizing) -> Result<Rewrite> {
-    let (Roles { small, spread }, shape) = (roles(sizing)?, sizing.case.shape);
+    let (BroadcastSides { small, spread }, shape) = (roles(sizing)?, sizing.case.shape);
     let mut summary = format!("broadcast {}", shape.label(small));
     if spread.is_some() {
         summary += &format!(", and deal {} out evenly, as its scan may have few tasks", shape.label(small.other()));
@@ -74,11 +82,11 @@ pub fn in_place(sizing: Sizing) -> Result<Rewrite> {
 }
 
 pub(super) fn rewrite(join: &Join, sizing: Sizing, mut draft: Draft) -> Result<Rewrite> {
-    let Roles { small, spread } = roles(sizing)?;
+    let BroadcastSides { small, spread } = roles(sizing)?;
     let (large, mut steps) = (small.other(), join.inputs.each_ref().map(|input| input.name.clone()));
     if spread.is_some() {
-        let wish = format!("{}_spread", join.inputs[large].label);
-        steps[large] = draft.step(&wish, Select::from(&steps[large]).spread(spread));
+        let base_name = format!("{}_spread", join.inputs[large].label);
+        steps[large] = draft.step(&base_name, Select::from(&steps[large]).spread(spread));
     }
     draft.step("joined", join.of(&steps, join.join_type).broadcast(&steps[small]));
     let Rewrite { summary, price, .. } = in_place(sizing)?;

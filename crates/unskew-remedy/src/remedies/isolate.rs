@@ -1,10 +1,19 @@
-//! Join the hot keys apart, by broadcasting their partners, and union the rest.
+//! Join the hot keys separately, by broadcasting their partners, and union the result with the join of the other keys.
 //!
-//! Rows that match have the same key, so they fall in the same class: ordinary, hot on the left, hot on the right, or
-//! NULL. Joining class by class therefore gives the whole join. NULL keys match nothing and go round the join. Where
-//! the join type keeps unmatched rows of the broadcast side, those are found apart.
+//! For a left join in which `a` and NULL are hot on the left:
 //!
-//! It declines when the partners exceed the size guard, and when an input may differ on its second reading.
+//! ```text
+//! branch of the union   left (k, id)           right (k, name)   how              rows
+//! ordinary keys         (b, 4)                 (b, y)            shuffled join    (4, y)
+//! hot on the left       (a, 1) (a, 2) (a, 3)   (a, x)            broadcast join   (1, x) (2, x) (3, x)
+//! NULL keys             (NULL, 5) (NULL, 6)                      no join          (5, NULL) (6, NULL)
+//! ```
+//!
+//! The rows stay the same because rows that match have the same key, so they fall in the same class: ordinary, hot on
+//! the left, hot on the right, or NULL. Joining class by class therefore gives the whole join. NULL keys match nothing
+//! and bypass the join. Where the join type keeps unmatched rows of the broadcast side, a further branch finds them.
+//!
+//! The remedy declines when the partners exceed the size guard, and when an input may differ on its second reading.
 
 use itertools::Itertools;
 use unskew_model::{JoinType, Side, Sides};
@@ -19,12 +28,12 @@ use crate::skew::Key;
 use crate::{Decline, HotKey, Price, Result, Sizing};
 
 /// The hot keys, by the side that has most of their rows.
-struct Classes<'a> {
+struct KeyClasses<'a> {
     matching: Sides<Vec<&'a HotKey>>,
     null: Sides<Vec<&'a HotKey>>,
 }
 
-impl<'a> Classes<'a> {
+impl<'a> KeyClasses<'a> {
     fn of(sizing: Sizing<'a>) -> Self {
         let class = |is_null: bool| {
             let keys = sizing.hot.iter().filter(move |key| sizing.case.shape.never_matches(&key.values) == is_null);
@@ -49,10 +58,11 @@ impl<'a> Classes<'a> {
 
 pub(super) fn price(sizing: Sizing) -> Result<Option<Price>> {
     let (Some(skew), shape) = (sizing.skew(), sizing.case.shape) else { return Ok(None) };
-    let (classes, guard) = (Classes::of(sizing), sizing.case.choice.max_broadcast);
+    let (classes, guard) = (KeyClasses::of(sizing), sizing.case.choice.max_broadcast);
     let ordinary = Partitions::without(skew, sizing.counted());
     let mut price = sizing.one_merged_pass(skew, &ordinary);
-    // A hot key's rows go to one file, which is cheap. Keeping one out of the shuffle saves half of what a row costs.
+    // A hot key's rows go to one shuffle file, which is cheap. So keeping such a row out of the shuffle saves only half
+    // of what a shuffled row costs.
     let as_if_shuffled = |side: Side| ordinary.rows()[side].midpoint(skew.inputs[side].rows()).max(1);
     let readings = Side::BOTH.map(|side| sizing.reading(skew, side, as_if_shuffled(side)));
     price.stages.splice(..price.stages.len() - 1, readings);
@@ -83,7 +93,7 @@ pub(super) fn price(sizing: Sizing) -> Result<Option<Price>> {
 pub(super) fn rewrite(join: &Join, sizing: Sizing, mut draft: Draft) -> Result<Rewrite> {
     join.require_testable_key()?;
     join.read_twice()?;
-    let classes = Classes::of(sizing);
+    let classes = KeyClasses::of(sizing);
     let spread = |side: Side, class: &[&HotKey]| sizing.spread(side, total(class.iter().copied(), Key::work));
 
     let matching = classes.matching.concat();
@@ -113,9 +123,9 @@ pub(super) fn rewrite(join: &Join, sizing: Sizing, mut draft: Draft) -> Result<R
 
 /// The rows of a side that an outer join may leave NULL, in a form that Spark's optimiser never takes for empty.
 ///
-/// It can tell that a filter leaves none of some inline rows, and would then put a literal NULL for their columns.
-/// Spark 3.5, and 4 without ANSI mode, take `NULL NOT IN (subquery)` for NULL, though it is true of an empty subquery.
-/// The optimiser looks through `explode`, but through no other generator.
+/// The optimiser can tell that a filter leaves none of some inline rows, and would then put a literal NULL for their
+/// columns. Spark 3.5, and 4 without ANSI mode, take `NULL NOT IN (subquery)` for NULL, though it is true of an empty
+/// subquery. The optimiser looks through `explode`, but through no other generator.
 fn never_folded(join: &Join, rows: Select, draft: &mut Draft) -> Select {
     match join.join_type.only_filters() {
         true => rows,
@@ -124,7 +134,7 @@ fn never_folded(join: &Join, rows: Select, draft: &mut Draft) -> Select {
 }
 
 /// Each side's rows of the keys that are hot on the `large` side.
-fn class_rows(join: &Join, classes: &Classes, large: Side, draft: &mut Draft) -> Sides<String> {
+fn class_rows(join: &Join, classes: &KeyClasses, large: Side, draft: &mut Draft) -> Sides<String> {
     Side::BOTH.map(|side| {
         let input = &join.inputs[side];
         let mut select = Select::from(&input.name).filter(join.has_key(side, &classes.matching[large], draft));
@@ -160,5 +170,8 @@ fn class_branches(
         false => JoinType::Inner,
     };
     let matched = (!join.join_type.only_filters()).then(|| by_broadcast(keeping_large));
-    Ok(matched.into_iter().chain([join.decided_apart(draft, small, &rows, by_broadcast(JoinType::Inner))?]).collect())
+    Ok(matched
+        .into_iter()
+        .chain([join.decided_separately(draft, small, &rows, by_broadcast(JoinType::Inner))?])
+        .collect())
 }

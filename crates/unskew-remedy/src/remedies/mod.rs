@@ -1,15 +1,18 @@
-//! The remedies, one file each.
+//! The remedies, each in a module of its own.
 //!
 //! Every remedy returns the operator's rows for any list of hot keys, so a stale list costs only speed.
+//!
+//! In a join, a hot key's *partners* are the rows that have that key on the other side. A *piece* is a part of a hot
+//! key's rows that one task handles.
 
 pub mod aggregate;
 pub mod break_ties;
 pub mod broadcast;
-mod gather;
-mod hot_join;
 mod isolate;
 mod rebalance;
+mod regroup_copies;
 mod salt;
+mod skew_join;
 pub mod subquery;
 pub mod window;
 
@@ -22,7 +25,8 @@ use crate::operator::Operator;
 use crate::recipe::{Draft, Recipe};
 use crate::{Price, Result, Sizing};
 
-/// The most that we broadcast unless told otherwise: far below Spark's 8 GiB, as every executor holds a copy.
+/// The default size guard: the most bytes that a remedy broadcasts. It is far below Spark's limit of 8 GiB, as every
+/// executor holds a copy.
 pub const DEFAULT_MAX_BROADCAST: u64 = 64 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -37,12 +41,13 @@ pub enum Remedy {
 }
 
 impl Remedy {
-    /// For a join whose follower gets a shuffle of its own. Both read their inputs once, so they suit any.
+    /// The remedy for a join whose following window or aggregate gets a separate shuffle. Both `broadcast` and `salt`
+    /// read their inputs once, so they suit any input.
     pub fn ahead_of_follower(small_side: Option<Side>) -> Self {
         if small_side.is_some() { Self::Broadcast } else { Self::Salt }
     }
 
-    /// From the least invasive to the most.
+    /// All the remedies, from the least invasive to the most.
     pub const ALL: [Self; 7] =
         [Self::Broadcast, Self::Isolate, Self::Salt, Self::Aggregate, Self::Window, Self::Rebalance, Self::BreakTies];
 
@@ -85,19 +90,19 @@ impl std::str::FromStr for Remedy {
 pub struct Rewrite {
     pub remedy: Remedy,
     pub recipe: Recipe,
-    /// What it does here, in a sentence.
+    /// What the remedy does to this operator, in a sentence.
     pub summary: String,
     pub cautions: Vec<String>,
-    /// `None` when nothing was counted.
+    /// The estimated price of the rewritten operator. `None` when nothing was counted.
     pub price: Option<Price>,
-    /// The ranges that a window leaves its rows in.
-    pub cut: Option<window::Cut>,
-    /// Whether Spark can no longer move a later filter below the operator, where it would have.
+    /// The range partitioning in which a window's recipe leaves its rows.
+    pub cut: Option<window::RangePartitioning>,
+    /// Whether the recipe keeps Spark from pushing a later filter below the operator, where it otherwise would.
     pub holds_back_filters: bool,
 }
 
 impl Rewrite {
-    /// For a cure that needs no steps.
+    /// A rewrite whose recipe has no steps, as the cure only adds a hint or an expression to the query.
     pub fn in_place(remedy: Remedy, summary: String, price: Option<Price>) -> Self {
         let holds_back_filters = matches!(remedy, Remedy::Window | Remedy::Aggregate);
         Self { remedy, recipe: Recipe::default(), summary, cautions: Vec::new(), price, cut: None, holds_back_filters }
@@ -109,7 +114,7 @@ impl Rewrite {
     }
 }
 
-/// What the statistics alone tell of a remedy.
+/// Prices a remedy from the statistics alone, before its recipe is written. Declines if they rule the remedy out.
 pub(crate) fn price(remedy: Remedy, sizing: Sizing) -> Result<Option<Price>> {
     match remedy {
         Remedy::Broadcast => broadcast::price(sizing),
@@ -123,7 +128,8 @@ pub(crate) fn price(remedy: Remedy, sizing: Sizing) -> Result<Option<Price>> {
     }
 }
 
-/// `remedy` is one of the operator's candidates, and `taken` has the names that its steps must avoid.
+/// Writes a remedy's recipe for an operator. `remedy` is one of the operator's candidates, and `taken` has the names
+/// that the recipe's steps must avoid.
 pub fn rewrite(
     remedy: Remedy,
     operator: &Operator,

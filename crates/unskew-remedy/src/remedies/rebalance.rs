@@ -1,8 +1,19 @@
 //! Even out the tasks ahead of a partitioned write.
 //!
-//! The rows stay the same because they are only moved. Spark's `REBALANCE` hint cuts large partitions by itself, but
-//! needs AQE, and cuts only between map tasks and above the advisory size. Unless it is known to cut the hot key, the
-//! shuffle is salted instead. It declines when it must salt and the key has a type that we cannot match.
+//! Spark's `REBALANCE` hint cuts large partitions by itself, but needs AQE, and cuts only between map tasks and above
+//! the advisory size. Unless the hint is known to cut the hottest key into at least 4 pieces, the shuffle is salted
+//! instead. For a key `bot` with 640 MiB of shuffled rows, and an advisory size of 64 MiB:
+//!
+//! ```text
+//! from 20 even map tasks   REBALANCE(k)                AQE cuts bot into about 10 tasks
+//! from 1 map task          REPARTITION(16, k, piece)   with 3 pieces, say:
+//!                          piece = CASE WHEN k <=> 'bot' THEN array(2, 4, 21)[pmod(hash(id, k), 3)] ELSE 0 END
+//! ```
+//!
+//! The salts 2, 4 and 21 are picked so that each piece hashes to the emptiest partition.
+//!
+//! The rows stay the same because they are only moved. The remedy declines when it must salt, and either the key's type
+//! has no literals or the rows have nothing but their key to hash.
 
 use itertools::Itertools;
 use unskew_model::conf::ADVISORY_SIZE;
@@ -18,7 +29,7 @@ use crate::sizing::{PIECES_PER_PARTITION, Partitions};
 use crate::skew::Key;
 use crate::{Price, Result, Sizing, Skew};
 
-/// Each piece is a literal in the query.
+/// The most pieces for one hot key, as each piece's salt is a literal in the query.
 const MAX_PIECES: u64 = 1000;
 
 pub(super) fn rewrite(write: &Write, sizing: Sizing, draft: Draft) -> Result<Rewrite> {
@@ -35,6 +46,7 @@ fn advisory_size(sizing: Sizing) -> u64 {
     sizing.case.cluster.conf.number(ADVISORY_SIZE).max(1)
 }
 
+/// How many pieces AQE would cut a key into under a `REBALANCE` hint.
 fn cut_by_aqe(key: &Key, skew: &Skew, sizing: Sizing) -> u64 {
     let input = &skew.inputs[Side::Left];
     let map_tasks = (1.0 / input.largest_map_share()).round() as u64;
@@ -49,7 +61,7 @@ fn hinted_price(sizing: Sizing) -> Option<Price> {
     Some(sizing.one_pass(skew, [sizing.merged(skew, &others), pieces].concat(), largest))
 }
 
-/// Before the recipe is written, its pieces are taken to fill the partitions evenly.
+/// The price before the recipe is written, which assumes that the pieces fill the partitions evenly.
 pub(super) fn price(sizing: Sizing) -> Option<Price> {
     sizing.skew().map(|skew| sizing.one_pass(skew, vec![skew.mean_work(); skew.partitions()], skew.mean_work()))
 }
@@ -71,8 +83,8 @@ fn salted(write: &Write, sizing: Sizing, mut draft: Draft) -> Result<Rewrite> {
     let mut loads = sizing.skew().map_or(vec![0; partitions], |skew| skew.work_without(sizing.counted()));
     let (mut arms, mut all_pieces) = (String::new(), 0);
     for (rank, (key, pieces)) in (1..).zip(sizing.hot.iter().zip(sizing.pieces())) {
-        // A value is written as one file for each of its pieces, so pieces are as large as a mean task. Of keys that
-        // were only named, the first is the largest.
+        // A value is written as one file for each of its pieces, so pieces are as large as a mean task. Keys that were
+        // named but not counted are assumed to be listed from the largest down.
         let share = if key.counted.is_some() { PIECES_PER_PARTITION } else { PIECES_PER_PARTITION * rank };
         let count = pieces.div_ceil(share).clamp(2, MAX_PIECES);
         let key_hash = hash_of(&key.values, &sizing.case.shape.key_types).unwrap_or(hash::SEED);
@@ -99,8 +111,8 @@ fn salted(write: &Write, sizing: Sizing, mut draft: Draft) -> Result<Rewrite> {
     })
 }
 
-/// A salt that sends a piece to the emptiest partition, which gets its load. Pieces as large as a task would pile up if
-/// they landed at random.
+/// Returns a salt that sends a piece to the emptiest partition, and adds the piece's `load` to that partition. Pieces
+/// as large as a task would pile up if they landed at random.
 fn salt_for_emptiest(loads: &mut [u64], key_hash: u32, load: u64) -> i32 {
     const CANDIDATES: i32 = 1000;
     let partitions = loads.len();

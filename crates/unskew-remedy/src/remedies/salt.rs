@@ -1,18 +1,31 @@
 //! Cut each hot key into pieces, and copy its partners to every piece.
 //!
-//! A row of the cut side goes to one piece, chosen by a hash of the row, and a partner goes to all of them, so each
-//! pair meets exactly once. A key that is hot on both sides is cut both ways, into a grid. Other keys have one piece,
-//! and NULL keys are cut without any copy, as they match nothing. Where the join type keeps unmatched rows of a copied
-//! side, no one piece can tell that a row is unmatched. [`Unmatched`] has the ways to find that out.
+//! With the key `a` hot on the left, and cut into 2 pieces:
 //!
-//! It declines a key that it cannot test, or whose value may change between the test and the join, and rows that
-//! have nothing but their key to hash.
+//! ```text
+//! left          left_piece = pmod(hash(k, id), pieces)      right         left_copy = each of 0 .. pieces - 1
+//! k=a  id=1     0                                           k=a  name=x   0
+//! k=a  id=2     1                                           k=a  name=x   1
+//! k=a  id=3     0
+//! k=b  id=4     0                                           k=b  name=y   0
+//!
+//! ON left.k = right.k AND left_piece = left_copy   ─►   (1, x) (3, x)  |  (2, x)  |  (4, y)
+//! ```
+//!
+//! The rows stay the same because a row of the cut side goes to one piece, chosen by a hash of the row, and a partner
+//! goes to every piece, so each pair meets exactly once. A key that is hot on both sides is cut both ways, into a grid.
+//! Other keys have one piece, and NULL keys are cut without any copy, as they match nothing. Where the join type keeps
+//! unmatched rows of a copied side, no single piece can tell that a row is unmatched. [`Unmatched`] has the ways to
+//! find that out.
+//!
+//! The remedy declines a key that cannot be compared with a literal, a key whose value may change between that
+//! comparison and the join, and rows that have nothing but their key to hash.
 
 use itertools::Itertools;
 use unskew_model::units::counted;
 use unskew_model::{JoinType, Side, Sides, SparkVersion};
 
-use super::gather::{Undecided, gathered};
+use super::regroup_copies::{UndecidedCopies, regroup_copies};
 use super::{Remedy, Rewrite};
 use crate::operator::Join;
 use crate::price::{Stage, Work};
@@ -20,10 +33,10 @@ use crate::recipe::{Draft, Item, Select, Spread};
 use crate::sizing::Partitions;
 use crate::{Case, Choice, HotKey, HotSide, Price, Result, Sizing};
 
-/// How one key is cut.
-struct Grid<'a> {
+/// How one hot key is cut into pieces. Each cell of the grid joins one left piece to one right piece.
+struct SaltGrid<'a> {
     key: &'a HotKey,
-    /// The pieces of each side.
+    /// How many pieces the key's rows are cut into on each side.
     cuts: Sides<u64>,
     never_matches: bool,
 }
@@ -36,12 +49,12 @@ struct Salt {
 }
 
 /// How the salted sides are joined.
-struct Pairing<'a> {
+struct SaltedJoin<'a> {
     join: &'a Join,
-    /// The same, with the keys as its result holds them.
+    /// The join with each key as the salted join's result holds it: a computed key may have become a column.
     carried: &'a Join,
     condition: String,
-    /// The side that is looked up in a hash table, where that is safe.
+    /// The side to name in a `SHUFFLE_HASH` hint, where that is safe.
     hashed: Option<Side>,
 }
 
@@ -50,10 +63,10 @@ struct Pairing<'a> {
 enum Unmatched {
     /// With only equalities, a row is unmatched if a second reading of the other side does not show its key.
     LookedUp,
-    /// A second reading of both sides decides those rows, and a union adds them.
-    Apart,
-    /// A second shuffle brings each row's copies together: see [`gathered`].
-    Gathered,
+    /// A second reading of both sides finds the unmatched rows, and a union adds them.
+    UnionBranch,
+    /// A second shuffle brings each row's copies together: see [`regroup_copies`].
+    Regrouped,
 }
 
 impl Unmatched {
@@ -61,21 +74,21 @@ impl Unmatched {
         match may_read_twice {
             // The copy that stands for a semi join's row may lie in a piece that holds no match.
             true if !has_predicate && join_type != JoinType::Semi => Self::LookedUp,
-            true if !choice.avoids_union => Self::Apart,
-            _ => Self::Gathered,
+            true if !choice.avoids_union => Self::UnionBranch,
+            _ => Self::Regrouped,
         }
     }
 }
 
-impl Pairing<'_> {
+impl SaltedJoin<'_> {
     fn of(&self, salted: &Sides<String>) -> Select {
         let joined = self.join.on(salted, self.join.join_type, self.condition.clone());
         Select { shuffle_hash: self.hashed.map(|side| salted[side].clone()), ..joined }
     }
 }
 
-impl<'a> Grid<'a> {
-    /// A cell reads about as many rows of one side as of the other.
+impl<'a> SaltGrid<'a> {
+    /// Shapes a grid of about `cells` cells, so that a cell reads about as many rows of one side as of the other.
     fn new(key: &'a HotKey, cells: u64, never_matches: bool) -> Self {
         let (large, small) = (key.larger_side(), key.larger_side().other());
         let (balance, most) = match (&key.counted, key.side) {
@@ -109,7 +122,7 @@ impl<'a> Grid<'a> {
     }
 }
 
-/// Before the recipe is written.
+/// The price of salting as estimated from the shape alone, before the recipe is written.
 pub(super) fn usual_price(sizing: Sizing) -> Option<Price> {
     let Case { shape, choice, .. } = sizing.case;
     let join = shape.join.as_ref()?;
@@ -117,13 +130,13 @@ pub(super) fn usual_price(sizing: Sizing) -> Option<Price> {
     price(sizing, Unmatched::of(join.join_type, join.has_predicate, may_read_twice, choice))
 }
 
-fn undecided_sides(sizing: Sizing, grids: &[Grid]) -> Vec<Side> {
+fn undecided_sides(sizing: Sizing, grids: &[SaltGrid]) -> Vec<Side> {
     let is_kept = |side: Side| sizing.case.shape.join.as_ref().is_some_and(|join| !join.join_type.may_replicate(side));
     Side::BOTH.into_iter().filter(|side| is_kept(*side) && !copied_keys(grids, *side).is_empty()).collect()
 }
 
 fn price(sizing: Sizing, unmatched: Unmatched) -> Option<Price> {
-    let (skew, grids) = (sizing.skew()?, Grid::all(sizing));
+    let (skew, grids) = (sizing.skew()?, SaltGrid::all(sizing));
     let mut partitions = Partitions::without(skew, sizing.counted());
     for (grid, key) in grids.iter().filter_map(|grid| Some((grid, grid.key.counted.as_ref()?))) {
         let read = Side::BOTH.map(|side| key.rows[side] * grid.copies(side));
@@ -148,10 +161,10 @@ fn price(sizing: Sizing, unmatched: Unmatched) -> Option<Price> {
             price.stages.last_mut()?.work.extend(sides.iter().map(|_| Work::Probe));
             price.stages.extend(sides.iter().map(|side| sizing.reading(skew, side.other(), 0)));
         }
-        Unmatched::Apart => {
+        Unmatched::UnionBranch => {
             price.stages.extend(Side::BOTH.repeat(sides.len()).into_iter().map(|side| sizing.reading(skew, side, 0)));
         }
-        Unmatched::Gathered => {
+        Unmatched::Regrouped => {
             price.stages.push(Stage::new(price.task_rows.clone(), [Work::Shuffle(1.0), Work::Merge, Work::Window]));
             price.extra_shuffle_bytes += shuffled.iter().sum::<i64>();
         }
@@ -161,7 +174,7 @@ fn price(sizing: Sizing, unmatched: Unmatched) -> Option<Price> {
 
 pub(super) fn rewrite(join: &Join, sizing: Sizing, mut draft: Draft) -> Result<Rewrite> {
     join.require_testable_key()?;
-    let grids = Grid::all(sizing);
+    let grids = SaltGrid::all(sizing);
     let mut salts: Sides<Vec<Salt>> = Default::default();
     let (mut condition, mut copy_numbers) = (join.condition.operand().to_string(), [None, None]);
     for cut in Side::BOTH {
@@ -192,44 +205,45 @@ pub(super) fn rewrite(join: &Join, sizing: Sizing, mut draft: Draft) -> Result<R
             Some(partner) if !join.join_type.only_filters() => format!("{} IS NULL AND ({is_copied})", partner.name),
             _ => is_copied.to_string(),
         };
-        Some(Undecided { side, condition, number, count })
+        Some(UndecidedCopies { side, condition, number, count })
     };
     let undecided = Side::BOTH.into_iter().filter_map(undecided).collect_vec();
-    let pairing = Pairing { join, carried: &carried, condition, hashed: side_to_hash(join, &grids, sizing) };
+    let salted_join = SaltedJoin { join, carried: &carried, condition, hashed: side_to_hash(join, &grids, sizing) };
     let may_read_twice = !join.prefers_one_pass && join.read_twice().is_ok();
     let unmatched = Unmatched::of(join.join_type, join.predicate_columns.is_some(), may_read_twice, sizing.case.choice);
     let branches = match unmatched {
-        _ if undecided.is_empty() => vec![pairing.of(&salted)],
-        Unmatched::LookedUp => vec![with_unmatched_looked_up(&pairing, &grids, &salted, &undecided, &mut draft)],
-        Unmatched::Apart => with_unmatched_apart(&pairing, &grids, &salted, &undecided, &mut draft)?,
-        Unmatched::Gathered => {
+        _ if undecided.is_empty() => vec![salted_join.of(&salted)],
+        Unmatched::LookedUp => vec![with_unmatched_looked_up(&salted_join, &grids, &salted, &undecided, &mut draft)],
+        Unmatched::UnionBranch => with_unmatched_as_branches(&salted_join, &grids, &salted, &undecided, &mut draft)?,
+        Unmatched::Regrouped => {
             let sides = Side::BOTH.into_iter().filter(|side| *side == Side::Left || !join.join_type.only_filters());
             let names = |side: Side| salts[side].iter().map(|salt| salt.name.clone());
-            let place =
+            let shuffle_key =
                 sides.flat_map(|side| carried.key(side).into_iter().map(|part| part.to_string()).chain(names(side)));
-            vec![gathered(&carried, pairing.of(&salted), &undecided, &place.collect_vec(), &mut draft)?]
+            vec![regroup_copies(&carried, salted_join.of(&salted), &undecided, &shuffle_key.collect_vec(), &mut draft)?]
         }
     };
     draft.union("joined", branches);
 
     let (keys, pieces) =
-        (counted(grids.len() as u64, "hot key"), counted(grids.iter().map(Grid::cells).sum(), "piece"));
+        (counted(grids.len() as u64, "hot key"), counted(grids.iter().map(SaltGrid::cells).sum(), "piece"));
     Ok(Rewrite {
         cautions: vec!["rows that are identical in every hashed column stay in one piece".into()],
         price: price(sizing, unmatched),
-        holds_back_filters: unmatched == Unmatched::Gathered && !undecided.is_empty(),
+        holds_back_filters: unmatched == Unmatched::Regrouped && !undecided.is_empty(),
         ..Rewrite::new(Remedy::Salt, draft, format!("cut {keys} into {pieces}, and copy only the rows that match"))
     })
 }
 
-/// A full join cannot broadcast, but a side that is small enough for that fits each task's hash table too.
-fn side_to_hash(join: &Join, grids: &[Grid], sizing: Sizing) -> Option<Side> {
+/// The side that a full join should build hash tables of, if any. A full join cannot broadcast, but a side that is
+/// small enough to broadcast also fits each task's hash table.
+fn side_to_hash(join: &Join, grids: &[SaltGrid], sizing: Sizing) -> Option<Side> {
     let Case { shape, statistics, choice, cluster } = sizing.case;
     let is_full = shape
         .join
         .as_ref()
         .is_some_and(|join| join.join_type == JoinType::Full && join.hints.iter().all(Option::is_none));
-    // A later filter may narrow it to a left join, whose hashed form can get a predicate wrong in Spark 3.5.
+    // A later filter may narrow a full join to a left join, whose hashed form can get a predicate wrong in Spark 3.5.
     let is_safe = join.predicate_columns.is_none() && cluster.conf.version >= SparkVersion(3, 5);
     let is_small = |side: &Side| {
         grids.iter().all(|grid| grid.cuts[*side] == 1)
@@ -238,20 +252,21 @@ fn side_to_hash(join: &Join, grids: &[Grid], sizing: Sizing) -> Option<Side> {
     Side::BOTH.into_iter().find(is_small).filter(|_| is_full && is_safe)
 }
 
-/// The salted join, in which only the first copy stands for a row, and only if the other side lacks its key.
+/// The salted join, keeping an unmatched copy only if it is the row's first copy and the other side lacks the row's
+/// key.
 fn with_unmatched_looked_up(
-    pairing: &Pairing,
-    grids: &[Grid],
+    salted_join: &SaltedJoin,
+    grids: &[SaltGrid],
     salted: &Sides<String>,
-    undecided: &[Undecided],
+    undecided: &[UndecidedCopies],
     draft: &mut Draft,
 ) -> Select {
-    let (join, mut rows) = (pairing.join, pairing.of(salted));
-    for Undecided { side, condition, number, .. } in undecided {
+    let (join, mut rows) = (salted_join.join, salted_join.of(salted));
+    for UndecidedCopies { side, condition, number, .. } in undecided {
         let with_copies = draft.step("with_copies", rows.adding([]));
         let is_copied = join.has_key(side.other(), &copied_keys(grids, *side), draft);
         let others = Select::from(&join.inputs[side.other()].name).filter(is_copied);
-        let (matched, on) = join.looked_up(draft, *side, others, pairing.carried);
+        let (matched, on) = join.looked_up(draft, *side, others, salted_join.carried);
         rows = Select::from(&with_copies)
             .join(JoinType::Anti, &matched, format!("{on} AND ({condition})"))
             .broadcast(&matched)
@@ -261,33 +276,35 @@ fn with_unmatched_looked_up(
     rows.items(join.output_items())
 }
 
-/// The branches of a union: the salted join without its undecided copies, and then the rows that stand for those.
-fn with_unmatched_apart(
-    pairing: &Pairing,
-    grids: &[Grid],
+/// The branches of a union: the salted join without its undecided copies, and then, for each copied side, the rows that
+/// the original join returns in place of those copies.
+fn with_unmatched_as_branches(
+    salted_join: &SaltedJoin,
+    grids: &[SaltGrid],
     salted: &Sides<String>,
-    undecided: &[Undecided],
+    undecided: &[UndecidedCopies],
     draft: &mut Draft,
 ) -> Result<Vec<Select>> {
-    let (join, mut branches) = (pairing.join, vec![pairing.of(salted)]);
-    for Undecided { side, condition: is_undecided, .. } in undecided {
+    let (join, mut branches) = (salted_join.join, vec![salted_join.of(salted)]);
+    for UndecidedCopies { side, condition: is_undecided, .. } in undecided {
         let copied = copied_keys(grids, *side);
         branches[0] = branches[0].clone().filter(format!("NOT ({is_undecided})"));
         let rows = copied_rows(join, *side, &copied, draft);
-        let pairs = join.on(salted, JoinType::Inner, pairing.condition.clone());
+        let pairs = join.on(salted, JoinType::Inner, salted_join.condition.clone());
         let pairs = pairs.filter(join.has_key(*side, &copied, draft));
-        branches.push(join.decided_apart(draft, *side, &rows, pairs)?);
+        branches.push(join.decided_separately(draft, *side, &rows, pairs)?);
     }
     Ok(branches)
 }
 
-fn copied_keys<'a>(grids: &[Grid<'a>], side: Side) -> Vec<&'a HotKey> {
+fn copied_keys<'a>(grids: &[SaltGrid<'a>], side: Side) -> Vec<&'a HotKey> {
     grids.iter().filter(|grid| grid.copies(side) > 1).map(|grid| grid.key).collect()
 }
 
-/// The pieces that a row's key has on the `cut` side, as read from a row of `side`. `None` if it is always one.
-fn piece_count(join: &Join, grids: &[Grid], cut: Side, side: Side, draft: &Draft) -> Option<String> {
-    let arm = |grid: &Grid| {
+/// SQL, over a row of `side`, for the number of pieces that the row's key has on the `cut` side. `None` if every key
+/// has one piece there.
+fn piece_count(join: &Join, grids: &[SaltGrid], cut: Side, side: Side, draft: &Draft) -> Option<String> {
+    let arm = |grid: &SaltGrid| {
         let test = if grid.never_matches { join.has_null_key(side) } else { join.has_key(side, &[grid.key], draft) };
         format!("WHEN {test} THEN {}", grid.cuts[cut])
     };
@@ -306,15 +323,15 @@ fn salted_side(join: &Join, side: Side, salts: &[Salt], keys: &[Item], sizing: S
     draft.step(&format!("{}_salted", input.label), Select::from(&input.name).adding(items).spread(spread))
 }
 
-/// Each side's rows of the keys whose `side` is copied.
+/// Adds steps with each side's rows of `keys`, which are the keys whose rows on `side` are copied.
 fn copied_rows(join: &Join, side: Side, keys: &[&HotKey], draft: &mut Draft) -> Sides<String> {
-    Side::BOTH.map(|of| {
+    Side::BOTH.map(|read_side| {
         // With a predicate, the salted pairs tell what matched.
-        if of != side && join.predicate_columns.is_some() {
+        if read_side != side && join.predicate_columns.is_some() {
             return String::new();
         }
-        let (input, role) = (&join.inputs[of], if of == side { "partners" } else { "hot" });
-        let rows = Select::from(&input.name).filter(join.has_key(of, keys, draft));
+        let (input, role) = (&join.inputs[read_side], if read_side == side { "partners" } else { "hot" });
+        let rows = Select::from(&input.name).filter(join.has_key(read_side, keys, draft));
         draft.step(&format!("{}_{role}", input.label), rows)
     })
 }

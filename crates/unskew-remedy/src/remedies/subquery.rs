@@ -1,4 +1,4 @@
-//! Salt the join that Spark makes of `EXISTS` or `IN`, where the subquery stands.
+//! Salt the join that Spark makes of `EXISTS` or `IN`, keeping the subquery in its place in the query.
 //!
 //! ```text
 //! EXISTS (SELECT 1 FROM r WHERE r.k = l.k)
@@ -6,9 +6,21 @@
 //!         WHERE k = l.k AND copy = <piece of l's row>)
 //! ```
 //!
-//! A row of the outer query finds a partner in its piece if it has one at all, since every piece has a copy of each.
-//! And it makes no difference how many it finds, so a key that is hot in the subquery only loses its repeats. The
-//! expression keeps its value, so it may stand under `OR` or `NOT`, and nothing is read twice.
+//! With the key `a` hot in the outer query, and cut into 2 pieces:
+//!
+//! ```text
+//! l (k, id)   piece      r (k)   copy      EXISTS
+//! (a, 1)      0          a       0         true
+//! (a, 2)      1          a       1         true
+//! (b, 3)      0                            false
+//! ```
+//!
+//! The rows stay the same because every piece has a copy of each partner, so an outer row finds a partner in its piece
+//! if it has one at all. How many partners it finds makes no difference, so a key that is hot in the subquery only
+//! loses its duplicates, by the `DISTINCT`. The expression keeps its value, so it may stand under `OR` or `NOT`, and
+//! nothing is read twice.
+//!
+//! The remedy declines a key that cannot be compared with a literal, and outer rows that have no column to hash.
 
 use itertools::Itertools;
 use unskew_model::units::counted;
@@ -27,7 +39,8 @@ pub struct Salts {
     pub rewrite: Rewrite,
 }
 
-/// `outer` has the columns to hash, as the subquery's place in the text names them.
+/// Writes the expressions that salt a subquery. `outer` has the outer query's columns to hash, named as they must be at
+/// the subquery's place in the text.
 pub fn salts(
     keys: &Sides<Vec<Expr>>,
     may_be_padded: bool,

@@ -22,7 +22,7 @@ use itertools::Itertools;
 use unskew_model::{Column, Side, Sides};
 use unskew_remedy::operator::{Operator as Description, Relation};
 use unskew_remedy::recipe::{Select, Step};
-use unskew_remedy::remedies::broadcast::Roles;
+use unskew_remedy::remedies::broadcast::BroadcastSides;
 use unskew_remedy::{Decline, Remedy, Rewrite, Sizing, remedies};
 use unskew_sql::block::{Block, Site};
 use unskew_sql::functions::Determinism;
@@ -46,7 +46,7 @@ pub struct Cure {
 #[derive(Debug, Clone)]
 pub enum Form {
     /// A broadcast that needs only hints.
-    Hints(Roles),
+    Hints(BroadcastSides),
     /// In place of a join, from the rows of its two sides.
     Join(Sides<Rows>, Pipeline),
     /// In place of the `FROM` and `WHERE` of a `SELECT`. It includes the earlier cures of that `SELECT`.

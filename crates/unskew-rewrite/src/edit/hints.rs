@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use itertools::Itertools;
 use unskew_model::Side;
-use unskew_remedy::remedies::broadcast::Roles;
+use unskew_remedy::remedies::broadcast::BroadcastSides;
 use unskew_sql::block::{AskedBy, Block, Form as ReferenceForm, JoinSite, Site, Source};
 use unskew_sql::{Span, quote};
 
@@ -20,7 +20,7 @@ use crate::cure::{Cure, Form};
 pub struct Hints(HashMap<Option<Span>, Vec<String>>);
 
 /// Whether the sides that a broadcast touches are single tables that a hint can name.
-pub fn can_hint(block: &Block, site: &JoinSite, roles: &Roles) -> bool {
+pub fn can_hint(block: &Block, site: &JoinSite, roles: &BroadcastSides) -> bool {
     let is_named = |side: Side| match block.sources_in(site.sides[side].span) {
         [only] => own_qualifier(block, only).is_some(),
         _ => false,

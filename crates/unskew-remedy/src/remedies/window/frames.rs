@@ -1,4 +1,5 @@
-//! A window's frame, as what it covers of the ranges.
+//! Describes a window's frame by how far it reaches from the current row, which decides what a range needs of the
+//! others.
 
 use unskew_model::DataType;
 use unskew_model::value::Value;
@@ -7,27 +8,29 @@ use unskew_sql::plan::{Frame, FrameBound};
 
 use crate::{Decline, Result};
 
-/// A range sends this many rows to each of the others, at most.
+/// The largest offset of a `lag`, a `lead` or a `ROWS` frame, as a range replicates that many rows to each other range.
 pub const MAX_OFFSET: i64 = 10_000;
 
 const HOUR: i64 = 3_600_000_000;
 const DAY: i64 = 24 * HOUR;
 
-/// A frame with its default filled in. An end is its distance from the row, or `None` if it is unbounded.
+/// A window frame, with Spark's default filled in. Each end is a distance from the current row, or `None` if unbounded.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Extent {
+pub struct FrameExtent {
     pub counts_rows: bool,
-    /// Negative for `PRECEDING`. For `RANGE`, in the sort key's own unit: days for a date, microseconds for a time.
+    /// The frame's start, which is negative for `PRECEDING`. For `RANGE` it is in the sort key's own unit: days for a
+    /// date, microseconds for a time.
     pub first: Option<i64>,
     pub last: Option<i64>,
-    /// How much further than those a `RANGE` may look, as a day or a month has no fixed length.
+    /// How much further than `first` and `last` a `RANGE` frame may reach, as a day or a month has no fixed length.
     pub slack: i64,
     pub text: String,
 }
 
-/// A frame that holds every row of some ranges, and none of the others but the row's own.
+/// The kinds of frame with an unbounded end. Apart from the current row's own range, such a frame holds each range
+/// either whole or not at all.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Part {
+pub enum FrameKind {
     UpToRow,
     UpToPeers,
     BeforeRow,
@@ -37,8 +40,8 @@ pub enum Part {
     AfterRow,
 }
 
-impl Extent {
-    /// `key` is the type of the first sort key, if the window has an order.
+impl FrameExtent {
+    /// Reads a frame, or declines it. `key` is the type of the first sort key, if the window has an order.
     pub fn of(frame: Option<&Frame>, key: Option<&DataType>) -> Result<Self> {
         let Some(frame) = frame else {
             return Ok(Self { counts_rows: false, first: None, last: key.map(|_| 0), slack: 0, text: String::new() });
@@ -63,27 +66,29 @@ impl Extent {
         Ok(Self { counts_rows: frame.counts_rows, first, last, slack, text: frame.text.clone() })
     }
 
-    pub fn part(&self) -> Option<Part> {
+    /// The frame's kind, or `None` if the frame may hold only some rows of another range.
+    pub fn frame_kind(&self) -> Option<FrameKind> {
         Some(match (self.counts_rows, self.first, self.last) {
-            (_, None, None) => Part::Whole,
-            (true, None, Some(0)) => Part::UpToRow,
-            (true, None, Some(-1)) => Part::BeforeRow,
-            (true, Some(0), None) => Part::FromRow,
-            (true, Some(1), None) => Part::AfterRow,
-            (false, None, Some(0)) => Part::UpToPeers,
-            (false, Some(0), None) => Part::FromPeers,
+            (_, None, None) => FrameKind::Whole,
+            (true, None, Some(0)) => FrameKind::UpToRow,
+            (true, None, Some(-1)) => FrameKind::BeforeRow,
+            (true, Some(0), None) => FrameKind::FromRow,
+            (true, Some(1), None) => FrameKind::AfterRow,
+            (false, None, Some(0)) => FrameKind::UpToPeers,
+            (false, Some(0), None) => FrameKind::FromPeers,
             _ => return None,
         })
     }
 
     /// Whether the order of rows that tie decides which are in the frame.
     pub fn splits_ties(&self) -> bool {
-        self.counts_rows && self.part() != Some(Part::Whole)
+        self.counts_rows && self.frame_kind() != Some(FrameKind::Whole)
     }
 }
 
-impl Part {
-    /// Spark computes such a frame anew for each row, so we run it over the reversed order.
+impl FrameKind {
+    /// Whether the frame runs from the current row to `UNBOUNDED FOLLOWING`. Spark computes such a frame anew for each
+    /// row, so the recipe runs its mirror image over the reversed order.
     pub fn is_mirrored(self) -> bool {
         matches!(self, Self::FromRow | Self::FromPeers | Self::AfterRow)
     }
@@ -112,7 +117,7 @@ fn distance(bound: FrameBound, key: &DataType) -> Option<(i64, i64)> {
     })
 }
 
-/// A frame of rows that starts at the partition's first and ends this far from the row.
+/// SQL for a `ROWS` frame from the partition's first row to the row at offset `last` from the current row.
 pub fn rows_up_to(last: i64) -> String {
     format!("ROWS BETWEEN UNBOUNDED PRECEDING AND {}", end(last))
 }

@@ -4,136 +4,137 @@ use unskew_model::DataType;
 use unskew_sql::Expr;
 use unskew_sql::functions::Kind;
 
-use super::frames::{Extent, MAX_OFFSET, Part, rows_up_to};
-use super::later::OfResults;
-use super::relay::{Argument, Order, Relay};
+use super::chained::ChainedTotal;
+use super::frames::{FrameExtent, FrameKind, MAX_OFFSET, rows_up_to};
+use super::replication::{End, Replication, Toward};
 use super::totals::{Rank, Total};
-use super::visits::{End, Toward, Visit};
-use super::{SortColumn, Value};
+use super::two_stage::{Argument, TwoStageWindow, WindowOrder};
+use super::{SortColumn, TypedColumn};
 use crate::operator::Call;
 use crate::{Decline, Result};
 
-/// Gives the column that holds an argument.
-type Columns<'a> = &'a mut dyn FnMut(&Expr) -> Value;
+/// A callback that returns the column which holds an argument, computing the argument ahead of the window if need be.
+type ColumnLookup<'a> = &'a mut dyn FnMut(&Expr) -> TypedColumn;
 
-pub(super) enum Function {
+pub(super) enum WindowFunction {
     Rank(Rank),
-    /// Without a value, it counts rows.
-    Total(Total, Option<Value>, Part),
-    Visited(Visited),
-    OfResults(OfResults),
+    /// A running or whole-partition aggregate, with its argument and its frame. Without an argument, it counts rows.
+    Total(Total, Option<TypedColumn>, FrameKind),
+    DirectCall(DirectCall),
+    ChainedTotal(ChainedTotal),
 }
 
-/// A call that Spark runs as it is, over a range and its visitors.
+/// A call that Spark computes directly, over a range's own rows and the replicas that the range receives.
 #[derive(Clone)]
-pub(super) struct Visited {
+pub(super) struct DirectCall {
     pub call: String,
-    /// Empty for the default.
+    /// The call's frame as SQL, which is empty for the default frame.
     pub frame: String,
-    order: Order,
-    visits: Vec<Visit>,
+    order: WindowOrder,
+    replications: Vec<Replication>,
     /// The arguments that are columns.
-    pub values: Vec<Value>,
+    pub values: Vec<TypedColumn>,
     depends_on_ties: bool,
-    /// Set if it reads no later row, and at most this many earlier ones.
+    /// The most rows that the call looks back. `None` if the call reads later rows, or has no fixed limit.
     pub rows_back: Option<u64>,
 }
 
 /// The row of its frame that `first`, `last` or `nth_value` returns.
-struct Pick {
+struct PickedRow {
     end: End,
     nth: i64,
     not_null: Option<String>,
 }
 
-impl Function {
-    pub fn of(call: &Call, order: &[SortColumn], column: Columns) -> Result<Self> {
+impl WindowFunction {
+    pub fn of(call: &Call, order: &[SortColumn], column: ColumnLookup) -> Result<Self> {
         let (name, arguments) = (call.name(), call.call.arguments());
-        let Some(written) = call.call.as_call().filter(|own| !own.is_distinct && !own.has_other_syntax) else {
+        let Some(written) = call.call.as_call().filter(|syntax| !syntax.is_distinct && !syntax.has_other_syntax) else {
             return Err(Decline::NoRanges(format!("{name} in this form")));
         };
-        let extent = || Extent::of(call.frame.as_ref(), order.first().map(|key| &key.value.data_type));
+        let extent = || FrameExtent::of(call.frame.as_ref(), order.first().map(|key| &key.value.data_type));
         if let Some(rank) = Rank::of(name, arguments).filter(|_| !order.is_empty()) {
             return Ok(Self::Rank(rank));
         }
-        let visited = match (name, arguments) {
+        let direct = match (name, arguments) {
             ("lag" | "lead", [_, rest @ ..]) if !order.is_empty() => {
                 let ahead = offset(name, rest.first())? * if name == "lag" { -1 } else { 1 };
-                let mut visited = Visited::new(&call.call, column);
-                let not_null = visited.skipped_when_null(written.ignores_nulls);
-                visited.rows_back = (ahead <= 0 && not_null.is_none()).then_some(ahead.unsigned_abs());
-                visited.visits.extend(Visit::to_look(ahead, not_null));
-                visited
+                let mut direct = DirectCall::new(&call.call, column);
+                let not_null = direct.skipped_when_null(written.ignores_nulls);
+                direct.rows_back = (ahead <= 0 && not_null.is_none()).then_some(ahead.unsigned_abs());
+                direct.replications.extend(Replication::for_offset(ahead, not_null));
+                direct
             }
             ("first" | "first_value" | "last" | "last_value" | "nth_value", [_, ..]) if !written.has_filter => {
-                Visited::picking(&call.call, &extent()?, column)?
+                DirectCall::picking(&call.call, &extent()?, column)?
             }
             _ if written.is(Kind::Aggregate) => match extent()? {
-                bounded @ Extent { first: Some(_), last: Some(_), .. } => Visited {
+                bounded @ FrameExtent { first: Some(_), last: Some(_), .. } => DirectCall {
                     depends_on_ties: bounded.splits_ties(),
-                    ..Visited::new(&call.call, column).over(&bounded)
+                    ..DirectCall::new(&call.call, column).over(&bounded)
                 },
                 unbounded => {
-                    let part = unbounded.part();
-                    let part = part.ok_or_else(|| Decline::NoRanges(format!("{name} over {}", unbounded.text)))?;
-                    return Ok(Self::Total(Total::of(call)?, arguments.first().map(column), part));
+                    let frame_kind = unbounded.frame_kind();
+                    let frame_kind =
+                        frame_kind.ok_or_else(|| Decline::NoRanges(format!("{name} over {}", unbounded.text)))?;
+                    return Ok(Self::Total(Total::of(call)?, arguments.first().map(column), frame_kind));
                 }
             },
             _ => return Err(Decline::NoRanges(name.into())),
         };
-        Ok(Self::Visited(visited))
+        Ok(Self::DirectCall(direct))
     }
 
-    pub fn visits(&self) -> Vec<Visit> {
+    pub fn replications(&self) -> Vec<Replication> {
         let sides: &[Toward] = match self {
-            Self::Visited(visited) => return visited.visits.clone(),
-            Self::OfResults(later) => return later.visits(),
+            Self::DirectCall(direct) => return direct.replications.clone(),
+            Self::ChainedTotal(chained) => return chained.replications(),
             Self::Rank(rank) if rank.needs_all_rows() => &[Toward::Earlier, Toward::Later],
-            Self::Total(.., Part::Whole) => &[Toward::Earlier, Toward::Later],
-            Self::Total(.., part) if part.is_mirrored() => &[Toward::Earlier],
+            Self::Total(.., FrameKind::Whole) => &[Toward::Earlier, Toward::Later],
+            Self::Total(.., frame_kind) if frame_kind.is_mirrored() => &[Toward::Earlier],
             _ => &[Toward::Later],
         };
-        sides.iter().map(|toward| Visit::of_totals(*toward)).collect()
+        sides.iter().map(|toward| Replication::of_totals(*toward)).collect()
     }
 
     /// The columns whose order among tied rows decides what other ranges are sent.
-    pub fn tie_breakers(&self) -> &[Value] {
+    pub fn tie_breakers(&self) -> &[TypedColumn] {
         match self {
-            Self::Visited(visited) => &visited.values,
-            Self::OfResults(later) => &later.values,
+            Self::DirectCall(direct) => &direct.values,
+            Self::ChainedTotal(chained) => &chained.values,
             Self::Rank(_) | Self::Total(..) => &[],
         }
     }
 
-    /// Whether an aggregate of each range is all that it needs of the others.
+    /// Whether the function needs only one aggregate from each of the other ranges, and none of their rows.
     pub fn needs_only_totals(&self) -> bool {
         matches!(self, Self::Total(..)) || matches!(self, Self::Rank(rank) if !matches!(rank, Rank::Dense))
     }
 
     pub fn adds_floats(&self) -> bool {
-        matches!(self, Self::Total(total, ..) | Self::OfResults(OfResults { total, .. }) if total.adds_floats())
+        matches!(self, Self::Total(total, ..) | Self::ChainedTotal(ChainedTotal { total, .. }) if total.adds_floats())
     }
 
     pub fn depends_on_ties(&self) -> bool {
         match self {
             Self::Rank(rank) => matches!(rank, Rank::RowNumber | Rank::Tile(_)),
-            Self::Total(.., part) | Self::OfResults(OfResults { part, .. }) => {
-                !matches!(part, Part::UpToPeers | Part::Whole | Part::FromPeers)
+            Self::Total(.., frame_kind) | Self::ChainedTotal(ChainedTotal { frame_kind, .. }) => {
+                !matches!(frame_kind, FrameKind::UpToPeers | FrameKind::Whole | FrameKind::FromPeers)
             }
-            Self::Visited(visited) => visited.depends_on_ties,
+            Self::DirectCall(direct) => direct.depends_on_ties,
         }
     }
 
-    /// The function's result, from the columns that it asks `relay` for.
-    pub fn across_ranges(&self, relay: &mut Relay) -> String {
+    /// SQL for the function's result, over the columns that the function asks `stages` to compute.
+    pub fn across_ranges(&self, stages: &mut TwoStageWindow) -> String {
         match self {
-            Self::Rank(rank) => rank.across_ranges(relay),
-            Self::Total(total, value, part) => {
+            Self::Rank(rank) => rank.across_ranges(stages),
+            Self::Total(total, value, frame_kind) => {
                 let argument = value.as_ref().map_or_else(Argument::rows, |value| Argument::Stored(value.name.clone()));
-                total.across_ranges(relay, &argument, *part)
+                total.across_ranges(stages, &argument, *frame_kind)
             }
-            Self::OfResults(later) => later.across_ranges(relay),
-            Self::Visited(visited) => relay.with_visitors(&visited.call, visited.order, &visited.frame),
+            Self::ChainedTotal(chained) => chained.across_ranges(stages),
+            Self::DirectCall(direct) => stages.with_replicas(&direct.call, direct.order, &direct.frame),
         }
     }
 }
@@ -143,8 +144,8 @@ fn offset(function: &str, written: Option<&Expr>) -> Result<i64> {
     offset.ok_or_else(|| Decline::Offset(function.into()))
 }
 
-impl Visited {
-    fn new(call: &Expr, column: Columns) -> Self {
+impl DirectCall {
+    fn new(call: &Expr, column: ColumnLookup) -> Self {
         let (mut call, mut values) = (call.clone(), Vec::new());
         for (at, operand) in call.operands.iter_mut().enumerate() {
             // Spark wants a constant for an offset or a fraction.
@@ -154,62 +155,69 @@ impl Visited {
                 values.push(value);
             }
         }
-        let (frame, visits) = Default::default();
+        let (frame, replications) = Default::default();
         Self {
             call: call.to_string(),
             frame,
-            order: Order::Total,
-            visits,
+            order: WindowOrder::Total,
+            replications,
             values,
             depends_on_ties: true,
             rows_back: None,
         }
     }
 
-    fn over(self, extent: &Extent) -> Self {
-        let (order, frame) = match extent.part() {
-            Some(Part::Whole) => (Order::Total, super::relay::WHOLE.into()),
-            _ => (if extent.counts_rows { Order::Total } else { Order::Written }, extent.text.clone()),
+    fn over(self, extent: &FrameExtent) -> Self {
+        let (order, frame) = match extent.frame_kind() {
+            Some(FrameKind::Whole) => (WindowOrder::Total, super::two_stage::WHOLE.into()),
+            _ => (if extent.counts_rows { WindowOrder::Total } else { WindowOrder::Written }, extent.text.clone()),
         };
         let rows_back = match (extent.counts_rows, extent.first, extent.last) {
             (true, Some(first @ ..=0), Some(last @ ..=0)) => Some(first.min(last).unsigned_abs()),
             _ => None,
         };
-        Self { order, frame, visits: Visit::for_bounded_ends(extent), rows_back, ..self }
+        Self { order, frame, replications: Replication::for_bounded_ends(extent), rows_back, ..self }
     }
 
     fn skipped_when_null(&self, ignores_nulls: bool) -> Option<String> {
         self.values.first().filter(|_| ignores_nulls).map(|value| value.name.clone())
     }
 
-    fn picking(call: &Expr, extent: &Extent, column: Columns) -> Result<Self> {
-        let mut visited = Self::new(call, column).over(extent);
-        let pick = Pick::of(call, &visited)?;
+    fn picking(call: &Expr, extent: &FrameExtent, column: ColumnLookup) -> Result<Self> {
+        let mut direct = Self::new(call, column).over(extent);
+        let pick = PickedRow::of(call, &direct)?;
         if extent.first.is_some() && extent.last.is_some() {
-            return Ok(visited);
+            return Ok(direct);
         }
-        if !extent.counts_rows && extent.part().is_none() {
+        if !extent.counts_rows && extent.frame_kind().is_none() {
             return Err(Decline::NoRanges(format!("the frame {}", extent.text)));
         }
-        // A frame that stops short of the row leaves out as many of the nearest rows.
+        // A frame that ends `gap` rows short of the current row skips that many of the nearest rows, so more are
+        // replicated.
         let gap = extent.first.or(extent.last).map_or(0, i64::abs);
         let nearest_first = [(extent.first, Toward::Later, End::Last), (extent.last, Toward::Earlier, End::First)];
         for (_, toward, nearest) in nearest_first.into_iter().filter(|(end, ..)| end.is_none()) {
             let count = (pick.nth + if pick.end == nearest { gap } else { 0 }) as u64;
-            visited.visits.push(Visit::Rows { end: pick.end, count, not_null: pick.not_null.clone(), toward });
+            direct.replications.push(Replication::Rows {
+                end: pick.end,
+                count,
+                not_null: pick.not_null.clone(),
+                toward,
+            });
         }
         if let (true, Some(first), 1) = (extent.counts_rows, extent.first, pick.nth) {
             let opposite = if pick.end == End::First { "last" } else { "first" };
-            visited.call = format!("{opposite}({}, {})", visited.values[0].name, pick.not_null.is_some());
-            (visited.order, visited.frame) = (Order::TotalReversed, rows_up_to(-first));
+            direct.call = format!("{opposite}({}, {})", direct.values[0].name, pick.not_null.is_some());
+            (direct.order, direct.frame) = (WindowOrder::TotalReversed, rows_up_to(-first));
         }
-        Ok(visited)
+        Ok(direct)
     }
 }
 
-impl Pick {
-    fn of(call: &Expr, visited: &Visited) -> Result<Self> {
-        let (name, mut ignores_nulls) = call.as_call().map_or(("", false), |own| (&*own.name, own.ignores_nulls));
+impl PickedRow {
+    fn of(call: &Expr, direct: &DirectCall) -> Result<Self> {
+        let (name, mut ignores_nulls) =
+            call.as_call().map_or(("", false), |syntax| (&*syntax.name, syntax.ignores_nulls));
         let nth = match (name, call.arguments()) {
             ("nth_value", [_, nth]) => offset(name, Some(nth))?.max(1),
             (_, [_]) => 1,
@@ -220,6 +228,6 @@ impl Pick {
             _ => return Err(Decline::NoRanges(format!("{name} in this form"))),
         };
         let end = if name.starts_with("last") { End::Last } else { End::First };
-        Ok(Self { end, nth, not_null: visited.skipped_when_null(ignores_nulls) })
+        Ok(Self { end, nth, not_null: direct.skipped_when_null(ignores_nulls) })
     }
 }

@@ -1,4 +1,16 @@
-//! The ranges of a sort order, with boundaries from a sample. They are literals, so the input is read only once.
+//! Splits a window's sort order into ranges, with boundaries from a sample, as Spark's `RangePartitioner` does.
+//!
+//! The boundaries are literals in the recipe, so the input is read only once.
+//!
+//! ```text
+//! sampled ts   10 20 30 40 50 60 70 80      4 ranges  ─►  boundaries 30, 50, 70
+//! range        ts < 30: 0    ts < 50: 1    ts < 70: 2    otherwise: 3
+//! ```
+//!
+//! The recipe adds a fixed first id to those numbers, picked so that the ranges hash to different partitions. Any
+//! boundaries give the same rows, so a poor sample costs only speed. The split declines a first sort key whose type has
+//! no literals, and hot rows that all tie. Unless the user named the remedy, it also declines where most hot rows tie,
+//! or where the frame spans much of a range.
 
 use std::cmp::Ordering;
 use std::ops::Range;
@@ -10,21 +22,23 @@ use unskew_model::{KeyValues, Side, hash};
 use unskew_sql::plan::SortKey;
 use unskew_sql::{Dialect, Expr};
 
-use super::visits::{Toward, Visit};
-use super::{Prepared, SortColumn};
+use super::replication::{Replication, Toward};
+use super::{PreparedWindow, SortColumn};
 use crate::operator::Window;
 use crate::recipe::{Draft, Item, Select};
 use crate::{Decline, HotKey, Result, Sizing};
 
-/// Enough for a task a fiftieth of the original, and few enough for Spark to compile the `CASE`.
+/// The most ranges for one key: enough to make a task a fiftieth of the original, and few enough for Spark to compile
+/// the `CASE`.
 pub const MAX_RANGES: usize = 128;
-/// With their visitors, fewer ranges would not halve the longest task.
+/// The fewest ranges to aim for. Counting their replicas, fewer ranges would not halve the longest task.
 const FEWEST_RANGES: usize = 4;
-/// With more of the hot rows in one range, its two tasks would together take longer than the original.
+/// The largest share of the hot rows that may tie. With more rows in one range, that range's two tasks would together
+/// take longer than the original task.
 const MOST_TIED: f64 = 0.6;
-/// About 60 rows for each range, which makes their sizes good to a quarter.
+/// How many sort keys to sample: about 60 for each range, which makes the ranges' sizes accurate to a quarter.
 pub const SAMPLE_ROWS: u64 = 8_000;
-/// The range of the keys that are not hot.
+/// The range id of all the rows whose key is not hot.
 pub(super) const UNCUT: i32 = -1;
 
 /// The leading sort keys that can be written as literals.
@@ -32,27 +46,30 @@ pub fn usable(order: &[SortKey]) -> &[SortKey] {
     &order[..order.iter().take_while(|key| key.value.data_type.is_atomic()).count()]
 }
 
-/// Rows that are in their ranges. A later window on the same key and order can start from them.
+/// How a window's rows are partitioned into ranges. A later window on the same key and order can reuse the
+/// partitioning.
 #[derive(Debug, Clone)]
-pub struct Cut {
-    /// It holds each row's range.
+pub struct RangePartitioning {
+    /// The column that holds each row's range id.
     pub column: String,
-    /// Where the ranges are to lie in order: the column that the rows are shuffled by in its place.
+    /// The column that the rows are shuffled by instead of the range id. Set only where later ranges must land in later
+    /// partitions.
     pub slot: Option<String>,
     first_id: i32,
     pub count: usize,
-    /// How many sort keys the boundaries read. With none, rows are dealt out by their hash.
+    /// How many sort keys the boundaries read. With no sort keys, rows are assigned to ranges by their hash.
     pub sort_keys: usize,
 }
 
-pub(super) struct Ranges {
-    pub cut: Cut,
+/// Writes the SQL that assigns rows to ranges.
+pub(super) struct RangePartitioner {
+    pub partitioning: RangePartitioning,
     order: Vec<SortColumn>,
-    /// The first sort keys of each range but the first.
+    /// The sort keys at which each range starts, for every range but the first.
     boundaries: Vec<KeyValues>,
 }
 
-impl Cut {
+impl RangePartitioning {
     pub fn renamed(&self, column: &str) -> Self {
         Self { column: column.into(), ..self.clone() }
     }
@@ -76,21 +93,23 @@ impl Cut {
         format!("array({})[{range} - {}]", (0..self.count).map(slot).join(", "), self.first_id)
     }
 
-    /// A `RANGE` frame needs boundaries that are far enough apart, and a long `ROWS` frame few enough of them.
-    pub(super) fn suits(&self, visits: &[Visit], sizing: Sizing) -> bool {
-        visits.iter().all(|visit| visit.distance().is_none()) && self.count <= wanted(visits, sizing)
+    /// Whether a window that needs these replications can reuse the ranges. A `RANGE` frame needs boundaries that are
+    /// far enough apart, and a long `ROWS` frame needs few enough ranges.
+    pub(super) fn suits(&self, replications: &[Replication], sizing: Sizing) -> bool {
+        replications.iter().all(|replication| replication.distance().is_none())
+            && self.count <= wanted_ranges(replications, sizing)
     }
 }
 
-/// A smaller table is taken for a sample.
+/// The fewest rows that a hot key is assumed to have, as a smaller table is taken to be a sample of the real one.
 pub(super) const FEWEST_ROWS_TO_PLAN_FOR: u64 = 1_000_000;
 
-/// The hottest key's rows.
+/// The hottest key's rows, but at least [`FEWEST_ROWS_TO_PLAN_FOR`].
 pub(super) fn rows_to_plan_for(sizing: Sizing) -> u64 {
     sizing.counted().map(|key| key.work()).max().unwrap_or(0).max(FEWEST_ROWS_TO_PLAN_FOR)
 }
 
-/// The rows that one key's ranges share out. A window without a key has all of its input there.
+/// How many rows one key's ranges share. For a window without a key, that is the whole input.
 fn rows_to_cut(sizing: Sizing) -> u64 {
     match sizing.skew().filter(|_| sizing.case.shape.has_final_size) {
         Some(skew) => sizing.counted().map(|key| key.work()).max().unwrap_or(skew.inputs[Side::Left].rows()),
@@ -98,24 +117,27 @@ fn rows_to_cut(sizing: Sizing) -> u64 {
     }
 }
 
-/// The rows that each range sends to all the ranges on one side of it.
-fn visitors(visits: &[Visit]) -> u64 {
-    visits.iter().map(Visit::rows).sum()
+/// The most rows that each range replicates to all the ranges on one side of it.
+fn replicated_rows(replications: &[Replication]) -> u64 {
+    replications.iter().map(Replication::rows).sum()
 }
 
-/// Every range may get visitors from all the others, and they are to be fewer than a quarter of its own rows.
-fn wanted(visits: &[Visit], sizing: Sizing) -> usize {
-    let most = (rows_to_cut(sizing) / (4 * visitors(visits).max(1))).isqrt() as usize;
+/// How many ranges to aim for. Every range may get replicas from all the others, and the replicas should be fewer than
+/// a quarter of the range's own rows.
+fn wanted_ranges(replications: &[Replication], sizing: Sizing) -> usize {
+    let most = (rows_to_cut(sizing) / (4 * replicated_rows(replications).max(1))).isqrt() as usize;
     (2 * sizing.partitions()).clamp(16, MAX_RANGES).min(most).max(FEWEST_RANGES)
 }
 
-/// Whether more visits leave the ranges about as they would be. A `RANGE` frame moves their boundaries.
-pub(super) fn need_no_other_cut(more: &[Visit], visits: &[Visit], sizing: Sizing) -> bool {
-    let furthest = |visits: &[Visit]| visits.iter().filter_map(Visit::distance).max();
-    furthest(more) == furthest(visits) && 2 * wanted(more, sizing) > wanted(visits, sizing)
+/// Whether the replications in `more` suit about the same ranges as `replications` do. A wider `RANGE` frame would move
+/// the boundaries.
+pub(super) fn suit_same_ranges(more: &[Replication], replications: &[Replication], sizing: Sizing) -> bool {
+    let furthest = |replications: &[Replication]| replications.iter().filter_map(Replication::distance).max();
+    furthest(more) == furthest(replications) && 2 * wanted_ranges(more, sizing) > wanted_ranges(replications, sizing)
 }
 
-/// Ranges land in partitions by the hash of their ids. These ids pile up the fewest of the hottest key's.
+/// Picks the id of the first range. Ranges land in partitions by the hash of their ids, so this picks the run of ids
+/// that puts the fewest of the hottest key's ranges in any one partition.
 fn first_id(count: usize, sizing: Sizing) -> i32 {
     const CANDIDATES: i32 = 800;
     let hash =
@@ -127,25 +149,28 @@ fn first_id(count: usize, sizing: Sizing) -> i32 {
 }
 
 pub(super) fn usual_ids(sizing: Sizing) -> Range<i32> {
-    let count = wanted(&[], sizing);
+    let count = wanted_ranges(&[], sizing);
     let first = first_id(count, sizing);
     first..first + count as i32
 }
 
-impl Ranges {
-    pub fn shared(cut: &Cut) -> Self {
-        Self { cut: cut.clone(), order: Vec::new(), boundaries: Vec::new() }
+impl RangePartitioner {
+    pub fn shared(partitioning: &RangePartitioning) -> Self {
+        Self { partitioning: partitioning.clone(), order: Vec::new(), boundaries: Vec::new() }
     }
 
-    pub fn new(window: &Window, prepared: &Prepared, sizing: Sizing, draft: &mut Draft) -> Result<Self> {
-        let (order, visits) = (prepared.order[..usable(&window.order_by).len()].to_vec(), prepared.visits());
-        if 2 * FEWEST_RANGES as u64 * visitors(&visits) > rows_to_cut(sizing) && sizing.case.choice.remedy.is_none() {
+    pub fn new(window: &Window, prepared: &PreparedWindow, sizing: Sizing, draft: &mut Draft) -> Result<Self> {
+        let (order, replications) =
+            (prepared.order[..usable(&window.order_by).len()].to_vec(), prepared.replications());
+        if 2 * FEWEST_RANGES as u64 * replicated_rows(&replications) > rows_to_cut(sizing)
+            && sizing.case.choice.remedy.is_none()
+        {
             return Err(Decline::WideFrame);
         }
-        let (mut count, mut found) = (wanted(&visits, sizing), Vec::new());
+        let (mut count, mut found) = (wanted_ranges(&replications, sizing), Vec::new());
         if !prepared.order.is_empty() {
             found = boundaries(&order, &window.order_sample, count, sizing)?;
-            if let Some(distance) = visits.iter().filter_map(Visit::distance).max() {
+            if let Some(distance) = replications.iter().filter_map(Replication::distance).max() {
                 found = further_apart_than(distance.saturating_mul(2), found, &order[0]);
                 if found.len() + 1 < FEWEST_RANGES && sizing.case.choice.remedy.is_none() {
                     return Err(Decline::WideFrame);
@@ -155,43 +180,44 @@ impl Ranges {
         }
         let sort_keys = found.iter().map(Vec::len).max().unwrap_or(order.len());
         let slot = window.keeps_order.then(|| draft.names.fresh("slot"));
-        let cut = Cut {
+        let partitioning = RangePartitioning {
             column: draft.names.fresh(prepared.range_names[0]),
             slot,
             first_id: first_id(count, sizing),
             count,
             sort_keys,
         };
-        Ok(Self { cut, order, boundaries: found })
+        Ok(Self { partitioning, order, boundaries: found })
     }
 
     /// Returns a step with the rows, and an expression over it for a row's range.
     ///
-    /// It finds a group of boundaries, and then the place in that group, in an array. One `CASE` over all of them makes
-    /// a method that is too long for the JVM to compile, and each further step uses up passes of Spark's analyser.
+    /// The expression first finds a group of boundaries, and then the row's place in that group, by indexing an array.
+    /// One `CASE` over all the boundaries makes a method that is too long for the JVM to compile, and each further step
+    /// uses up passes of Spark's analyser.
     pub fn numbering(&self, rows: &str, window: &Window, draft: &mut Draft) -> Result<(String, String)> {
-        let (first_id, count) = (self.cut.first_id, self.boundaries.len());
+        let (first_id, count) = (self.partitioning.first_id, self.boundaries.len());
         if self.order.is_empty() {
             return Ok((
                 rows.into(),
                 format!(
                     "{first_id} + pmod({}, {})",
                     window.input.row_hash_beside(&window.partition_by)?,
-                    self.cut.count
+                    self.partitioning.count
                 ),
             ));
         }
         if count == 0 {
             return Ok((rows.into(), first_id.to_string()));
         }
-        let (keys, group_size) = (&self.order[..self.cut.sort_keys], count.isqrt() + 1);
+        let (keys, group_size) = (&self.order[..self.partitioning.sort_keys], count.isqrt() + 1);
         let mut has_null = false;
         let mut literal = |(text, key): (&Option<String>, &SortColumn)| {
             let value = text.as_ref().and_then(|text| Expr::literal(text, &key.value.data_type, draft.dialect));
             has_null |= value.is_none();
             value.unwrap_or_else(|| Expr::null(&key.value.data_type)).to_string()
         };
-        let literals = self.boundaries.iter().map(|own| own.iter().zip(keys).map(&mut literal).collect_vec());
+        let literals = self.boundaries.iter().map(|boundary| boundary.iter().zip(keys).map(&mut literal).collect_vec());
         let literals = literals.collect_vec();
         let (group, arrays) =
             (draft.names.fresh("passed"), keys.iter().map(|_| draft.names.fresh("boundaries")).collect_vec());
@@ -205,23 +231,24 @@ impl Ranges {
         let rows = draft.step("with_boundaries", Select::from(rows).adding(items));
 
         // The last group may be short, so it repeats its last boundary.
-        let in_group =
-            |at: usize| arrays.iter().map(|own| format!("{own}[least({group} + {at}, {})]", count - 1)).collect_vec();
+        let in_group = |at: usize| {
+            arrays.iter().map(|array_name| format!("{array_name}[least({group} + {at}, {})]", count - 1)).collect_vec()
+        };
         let passed = count_passed((0..group_size - 1).map(|at| sorts_before(keys, &in_group(at), has_null)), 1);
         Ok((rows, format!("{first_id} + least({group} + {passed}, {count})")))
     }
 
-    /// An expression for the furthest range on one side that has a sort key within this distance of the row's. Ranges
-    /// are wider than the distance, so that is its own or the next.
+    /// An expression for the furthest range on one side that has a sort key within `distance` of the row's sort key.
+    /// Ranges are wider than the distance, so the result is the row's own range or its neighbour.
     pub fn furthest_within(&self, distance: i64, toward: Toward, dialect: &Dialect) -> String {
-        let (SortColumn { value, direction }, ids) = (&self.order[0], self.cut.ids());
+        let (SortColumn { value, direction }, ids) = (&self.order[0], self.partitioning.ids());
         let is_upward = (toward == Toward::Earlier) != direction.descending;
-        // NULL past the type's end, where every row is within the distance.
+        // A boundary that moves past the end of its type becomes NULL, since every row is then within the distance.
         let moved = |boundary: &KeyValues| {
             let moved = shifted(boundary[0].as_ref()?, &value.data_type, if is_upward { distance } else { -distance })?;
             Expr::literal(&moved, &value.data_type, dialect)
         };
-        let (range, mut limits) = (&self.cut.column, self.boundaries.iter().map(moved).collect_vec());
+        let (range, mut limits) = (&self.partitioning.column, self.boundaries.iter().map(moved).collect_vec());
         let (outermost, neighbour) = match toward {
             Toward::Earlier => (0, format!("greatest({range} - 1, {})", ids.start)),
             Toward::Later => (limits.len(), format!("least({range} + 1, {})", ids.end - 1)),
@@ -233,16 +260,16 @@ impl Ranges {
     }
 }
 
-/// Keeps only boundaries that are known to be so far from each other and from the type's ends.
+/// Keeps only the boundaries that are known to be over `distance` from each other, and that far from the type's ends.
 fn further_apart_than(distance: i64, boundaries: Vec<KeyValues>, key: &SortColumn) -> Vec<KeyValues> {
     let (data_type, mut kept) = (&key.value.data_type, Vec::<KeyValues>::new());
-    let has_room = |text: &String| [distance, -distance].iter().all(|own| shifted(text, data_type, *own).is_some());
+    let has_room = |text: &String| [distance, -distance].iter().all(|shift| shifted(text, data_type, *shift).is_some());
     for boundary in boundaries.into_iter().filter(|boundary| boundary[0].as_ref().is_some_and(has_room)) {
         let is_far = |earlier: &KeyValues| {
             let distance = if key.direction.descending { -distance } else { distance };
             let reach = Value::parse(&shifted(earlier[0].as_ref()?, data_type, distance)?, data_type)?;
-            let own = Value::parse(boundary[0].as_ref()?, data_type)?;
-            Some(if key.direction.descending { own < reach } else { own > reach })
+            let current = Value::parse(boundary[0].as_ref()?, data_type)?;
+            Some(if key.direction.descending { current < reach } else { current > reach })
         };
         if kept.last().is_none_or(|earlier| is_far(earlier) == Some(true)) {
             kept.push(boundary);
@@ -251,7 +278,12 @@ fn further_apart_than(distance: i64, boundaries: Vec<KeyValues>, key: &SortColum
     kept
 }
 
-fn boundaries(order: &[SortColumn], sample: &[KeyValues], wanted: usize, sizing: Sizing) -> Result<Vec<KeyValues>> {
+fn boundaries(
+    order: &[SortColumn],
+    sample: &[KeyValues],
+    wanted_ranges: usize,
+    sizing: Sizing,
+) -> Result<Vec<KeyValues>> {
     if order.is_empty() {
         return Err(Decline::OrderType);
     }
@@ -264,19 +296,22 @@ fn boundaries(order: &[SortColumn], sample: &[KeyValues], wanted: usize, sizing:
     };
     let mut rows = sample.iter().filter_map(|row| Some((parse(row)?, row))).collect_vec();
     rows.sort_by(|a, b| compare(order, &a.0, &b.0));
-    let places = (1..wanted).map(|range| range * rows.len() / wanted).filter(|at| *at > 0);
+    let places = (1..wanted_ranges).map(|range| range * rows.len() / wanted_ranges).filter(|at| *at > 0);
     // Later sort keys are needed only if the earlier ones tie over much of a range.
     let tied = |at: usize| {
-        let earlier = &rows[at.saturating_sub(rows.len() / wanted / 2 + 1)].0;
+        let earlier = &rows[at.saturating_sub(rows.len() / wanted_ranges / 2 + 1)].0;
         rows[at].0.iter().zip(earlier).take_while(|(a, b)| a == b).count()
     };
     let width = order.len().min(places.clone().map(tied).max().unwrap_or(0) + 1);
     let boundaries = places.map(|at| &rows[at].1[..width]);
-    if rows.len() > wanted && rows.first().map(|row| &row.0) == rows.last().map(|row| &row.0) {
+    if rows.len() > wanted_ranges && rows.first().map(|row| &row.0) == rows.last().map(|row| &row.0) {
         return Err(Decline::AllTie);
     }
     let most_tied = rows.chunk_by(|a, b| compare(order, &a.0, &b.0).is_eq()).map(<[_]>::len).max().unwrap_or(0);
-    if rows.len() > wanted && most_tied as f64 > MOST_TIED * rows.len() as f64 && sizing.case.choice.remedy.is_none() {
+    if rows.len() > wanted_ranges
+        && most_tied as f64 > MOST_TIED * rows.len() as f64
+        && sizing.case.choice.remedy.is_none()
+    {
         return Err(Decline::MostTie);
     }
     Ok(boundaries.dedup().map(<[_]>::to_vec).collect())
@@ -295,7 +330,7 @@ fn compare(order: &[SortColumn], a: &[Option<Value>], b: &[Option<Value>]) -> Or
     order.iter().zip(a.iter().zip(b)).map(column).find(|ordering| ordering.is_ne()).unwrap_or(Ordering::Equal)
 }
 
-/// True for the rows that sort before a boundary, and false or NULL for the others.
+/// A SQL condition that is true for the rows that sort before a boundary, and false or NULL for the others.
 fn sorts_before(order: &[SortColumn], boundary: &[String], may_be_null: bool) -> String {
     let (key, column, value) = (&order[0], &order[0].value.name, &boundary[0]);
     let less = format!("{column} {} {value}", if key.direction.descending { ">" } else { "<" });
@@ -313,8 +348,8 @@ fn sorts_before(order: &[SortColumn], boundary: &[String], may_be_null: bool) ->
     }
 }
 
-/// How many of some ordered tests fail before one holds, times `each`.
-fn count_passed(tests: impl Iterator<Item = String>, each: usize) -> String {
-    let arms = tests.enumerate().map(|(at, test)| format!("WHEN {test} THEN {}", at * each)).collect_vec();
-    if arms.is_empty() { "0".into() } else { format!("CASE {} ELSE {} END", arms.join(" "), arms.len() * each) }
+/// SQL for the number of `tests` that fail before the first one holds, multiplied by `step`.
+fn count_passed(tests: impl Iterator<Item = String>, step: usize) -> String {
+    let arms = tests.enumerate().map(|(at, test)| format!("WHEN {test} THEN {}", at * step)).collect_vec();
+    if arms.is_empty() { "0".into() } else { format!("CASE {} ELSE {} END", arms.join(" "), arms.len() * step) }
 }

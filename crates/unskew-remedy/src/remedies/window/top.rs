@@ -1,25 +1,41 @@
-//! The top rows of each key, where Spark does not trim them ahead of the shuffle itself.
+//! Computes the top rows of each key in two rounds, where Spark does not trim the rows ahead of the shuffle itself.
 //!
-//! A hot key's rows are dealt into pieces, and each piece keeps only its own top rows. A row's rank in its piece is at
-//! most its rank in the key, so every row that the later filter keeps is still there, and so is every row ahead of it.
-//! The window then runs as written. Its ranks past the limit are too low, but still past the limit.
+//! For `rank() OVER (PARTITION BY k ORDER BY score DESC) <= 2`, with a hot key in 2 pieces (a real recipe has at least
+//! 8):
+//!
+//! ```text
+//!                         piece 0     piece 1
+//! scores                  9  7  3     8  6  5
+//! top 2 of each piece     9  7        8  6
+//! the window, by key      9: rank 1   8: rank 2   7: rank 3   6: rank 4      the filter keeps 9 and 8
+//! ```
+//!
+//! A hot key's rows are hashed into pieces, and each piece keeps only its own top rows. The result is the same because
+//! a row's rank in its piece is at most its rank in the key, so every row that the later filter keeps is still there,
+//! and so is every row ahead of it. The window then runs as written. Its ranks past the limit may be too low, but are
+//! still past the limit.
+//!
+//! The method gives way to ranges if the limit is too large for 8 pieces, or if the rows are already in ranges. It
+//! declines rows that have nothing but their key to hash.
 
 use itertools::Itertools;
 use unskew_model::Side;
 use unskew_model::units::{count, counted};
 
 use super::ranges::{FEWEST_ROWS_TO_PLAN_FOR, MAX_RANGES, rows_to_plan_for};
-use super::{Prepared, cautions};
+use super::{PreparedWindow, cautions};
 use crate::operator::{Top, Window};
 use crate::price::{Stage, Work};
 use crate::recipe::{Draft, Item, Select, Spread};
 use crate::sizing::Partitions;
 use crate::{Price, Remedy, Result, Rewrite, Sizing};
 
-/// With fewer, ranges leave smaller tasks.
+/// The fewest pieces for which this method is used. With fewer pieces, cutting the window into ranges gives smaller
+/// tasks.
 const MIN_PIECES: u64 = 8;
 
-/// As many as make a piece about as large as what they keep together: 8M rows and a limit of 2,000 give 63.
+/// How many pieces to hash a hot key into, or `None` if this method does not apply. The number makes one piece about as
+/// large as what all the pieces keep together: 8M rows and a limit of 2,000 give 63.
 pub(super) fn pieces(window: &Window, sizing: Sizing) -> Option<u64> {
     let pieces = pieces_of(rows_to_plan_for(sizing), window.top?);
     (pieces >= MIN_PIECES && window.cut.is_none()).then_some(pieces)
@@ -29,14 +45,15 @@ fn pieces_of(rows: u64, top: Top) -> u64 {
     (rows / top.rows.max(1)).isqrt().min(MAX_RANGES as u64)
 }
 
-/// Whether the pieces of so many rows keep at most a quarter of them, where those rows are no mere sample.
+/// Whether the pieces of a key with `rows` rows together keep at most a quarter of them. `rows` is the key's real size,
+/// and not a sample's.
 pub fn keeps_few(top: Top, rows: u64) -> bool {
     4 * pieces_of(rows.max(FEWEST_ROWS_TO_PLAN_FOR), top) * top.rows <= rows
 }
 
 pub(super) fn rewrite(
     window: &Window,
-    prepared: &Prepared,
+    prepared: &PreparedWindow,
     (top, pieces): (Top, u64),
     rows: &str,
     sizing: Sizing,
@@ -48,7 +65,7 @@ pub(super) fn rewrite(
         [] => format!("{call}() OVER (ORDER BY {order})"),
         _ => format!("{call}() OVER (PARTITION BY {} ORDER BY {order})", partition.join(", ")),
     };
-    let [piece, rank] = ["piece", "rank_in_piece"].map(|wish| draft.names.fresh(wish));
+    let [piece, rank] = ["piece", "rank_in_piece"].map(|base_name| draft.names.fresh(base_name));
     let dealt = prepared.of_hot_rows(
         format!("pmod({}, {pieces})", input.row_hash_beside(&window.partition_by)?),
         sizing,

@@ -1,11 +1,24 @@
 //! Ranks and running aggregates, put together from a range's own result and the totals of the other ranges.
+//!
+//! ```text
+//!                                   range 0      range 1
+//! sort key                          10  10  20   30  30
+//! rank() in the range                1   1   3    1   1
+//! rank(): + earlier rows             1   1   3    4   4
+//! dense_rank() in the range          1   1   2    1   1
+//! dense_rank(): + earlier groups     1   1   2    3   3
+//! ```
+//!
+//! The results are the same because tied rows share a range, so every row of an earlier range sorts strictly earlier.
+//! Of the aggregates, `count`, `sum`, `avg`, `min` and `max` combine in this way. Other aggregates over an unbounded
+//! frame are declined, as are decimals too long to add exactly.
 
 use unskew_model::DataType;
 use unskew_sql::Expr;
 use unskew_sql::quote::cast;
 
-use super::frames::Part;
-use super::relay::{Argument, Order, Relay};
+use super::frames::FrameKind;
+use super::two_stage::{Argument, TwoStageWindow, WindowOrder};
 use super::wide_sums::from_halves;
 use crate::operator::Call;
 use crate::{Decline, Result};
@@ -21,7 +34,7 @@ pub(super) enum Rank {
     Tile(i64),
 }
 
-/// With the type of its argument, where that matters.
+/// An aggregate whose results over several ranges can be combined, with its argument's type where that matters.
 pub(super) enum Total {
     Count,
     Sum(DataType),
@@ -48,50 +61,51 @@ impl Rank {
         matches!(self, Self::Percent | Self::Cumulative | Self::Tile(_))
     }
 
-    pub fn across_ranges(self, relay: &mut Relay) -> String {
+    pub fn across_ranges(self, stages: &mut TwoStageWindow) -> String {
         let double = |value: &str| cast(value, &DataType::Double);
         let whole = match self {
-            Self::RowNumber => row_number(relay),
-            Self::WithGaps => rank(relay),
+            Self::RowNumber => row_number(stages),
+            Self::WithGaps => rank(stages),
             Self::Dense => {
-                // At a range's last row, it is the number of the range's peer groups.
-                let local = relay.local("dense_rank()", Order::Written, "");
-                format!("{local} + coalesce({}, 0)", relay.carried("sum", &local, Part::UpToRow))
+                // At a range's last row, the local dense rank is the number of the range's peer groups.
+                let local = stages.local("dense_rank()", WindowOrder::Written, "");
+                format!("{local} + coalesce({}, 0)", stages.carried("sum", &local, FrameKind::UpToRow))
             }
             Self::Percent => {
                 let (rank, rows) =
-                    (double(&format!("{} - 1", rank(relay))), count(relay, &Argument::rows(), Part::Whole));
+                    (double(&format!("{} - 1", rank(stages))), count(stages, &Argument::rows(), FrameKind::Whole));
                 return format!("CASE WHEN {rows} > 1 THEN {rank} / {} ELSE 0D END", double(&format!("{rows} - 1")));
             }
             Self::Cumulative => {
-                let [so_far, rows] =
-                    [Part::UpToPeers, Part::Whole].map(|part| double(&count(relay, &Argument::rows(), part)));
+                let [so_far, rows] = [FrameKind::UpToPeers, FrameKind::Whole]
+                    .map(|frame_kind| double(&count(stages, &Argument::rows(), frame_kind)));
                 return format!("{so_far} / {rows}");
             }
-            Self::Tile(buckets) => tile(relay, buckets),
+            Self::Tile(buckets) => tile(stages, buckets),
         };
         cast(&whole, &DataType::Int)
     }
 }
 
-fn after_earlier_rows(relay: &mut Relay, local: &str) -> String {
-    let size = relay.size();
-    format!("{local} + coalesce({}, 0)", relay.carried("sum", &size, Part::UpToRow))
+fn after_earlier_rows(stages: &mut TwoStageWindow, local: &str) -> String {
+    let size = stages.size();
+    format!("{local} + coalesce({}, 0)", stages.carried("sum", &size, FrameKind::UpToRow))
 }
 
-fn row_number(relay: &mut Relay) -> String {
-    let position = relay.position();
-    after_earlier_rows(relay, &position)
+fn row_number(stages: &mut TwoStageWindow) -> String {
+    let position = stages.position();
+    after_earlier_rows(stages, &position)
 }
 
-fn rank(relay: &mut Relay) -> String {
-    let local = relay.local("rank()", Order::Written, "");
-    after_earlier_rows(relay, &local)
+fn rank(stages: &mut TwoStageWindow) -> String {
+    let local = stages.local("rank()", WindowOrder::Written, "");
+    after_earlier_rows(stages, &local)
 }
 
-/// The rows that are left over go to the first buckets, one each. So 11 rows in 4 buckets are 3, 3, 3 and 2.
-fn tile(relay: &mut Relay, buckets: i64) -> String {
-    let (before, rows) = (format!("({} - 1)", row_number(relay)), count(relay, &Argument::rows(), Part::Whole));
+/// SQL for `ntile`. The rows that are left over go to the first buckets, one each. So 11 rows in 4 buckets are 3, 3, 3
+/// and 2.
+fn tile(stages: &mut TwoStageWindow, buckets: i64) -> String {
+    let (before, rows) = (format!("({} - 1)", row_number(stages)), count(stages, &Argument::rows(), FrameKind::Whole));
     let (size, larger) = (format!("({rows} div {buckets})"), format!("({rows} % {buckets})"));
     let in_larger = format!("{before} < {larger} * ({size} + 1)");
     format!("1 + IF({in_larger}, {before} div ({size} + 1), ({before} - {larger}) div greatest({size}, 1))")
@@ -119,17 +133,17 @@ impl Total {
     }
 
     pub fn adds_floats(&self) -> bool {
-        matches!(self, Self::Sum(of) | Self::Avg(of) if sum_type(of) == DataType::Double)
+        matches!(self, Self::Sum(data_type) | Self::Avg(data_type) if sum_type(data_type) == DataType::Double)
     }
 
-    pub fn across_ranges(&self, relay: &mut Relay, value: &Argument, part: Part) -> String {
+    pub fn across_ranges(&self, stages: &mut TwoStageWindow, value: &Argument, frame_kind: FrameKind) -> String {
         match self {
-            Self::Count => count(relay, value, part),
-            Self::Sum(data_type) => sum(relay, value, &sum_type(data_type), part),
-            Self::WideSum => from_halves(|half| sum(relay, &value.map(half), &DataType::BigInt, part)),
-            Self::Avg(data_type) => average(relay, value, data_type, part),
-            Self::Min => extreme(relay, ["min", "least"], value, part),
-            Self::Max => extreme(relay, ["max", "greatest"], value, part),
+            Self::Count => count(stages, value, frame_kind),
+            Self::Sum(data_type) => sum(stages, value, &sum_type(data_type), frame_kind),
+            Self::WideSum => from_halves(|half| sum(stages, &value.map(half), &DataType::BigInt, frame_kind)),
+            Self::Avg(data_type) => average(stages, value, data_type, frame_kind),
+            Self::Min => extreme(stages, ["min", "least"], value, frame_kind),
+            Self::Max => extreme(stages, ["max", "greatest"], value, frame_kind),
         }
     }
 }
@@ -142,17 +156,17 @@ fn sum_type(value: &DataType) -> DataType {
     }
 }
 
-fn count(relay: &mut Relay, value: &Argument, part: Part) -> String {
-    let (local, carried) = relay.aggregate("count", value, part);
-    if part == Part::Whole { carried } else { format!("({local} + coalesce({carried}, 0))") }
+fn count(stages: &mut TwoStageWindow, value: &Argument, frame_kind: FrameKind) -> String {
+    let (local, carried) = stages.aggregate("count", value, frame_kind);
+    if frame_kind == FrameKind::Whole { carried } else { format!("({local} + coalesce({carried}, 0))") }
 }
 
-/// A sum of no values is NULL, not zero.
-fn sum(relay: &mut Relay, value: &Argument, result: &DataType, part: Part) -> String {
-    let (local, carried) = relay.aggregate("sum", value, part);
+/// SQL for a sum across ranges. Like Spark's, a sum of no values is NULL, not zero.
+fn sum(stages: &mut TwoStageWindow, value: &Argument, result: &DataType, frame_kind: FrameKind) -> String {
+    let (local, carried) = stages.aggregate("sum", value, frame_kind);
     let carried = if matches!(result, DataType::Decimal(..)) { cast(&carried, result) } else { carried };
-    match (part, result) {
-        (Part::Whole, _) => carried,
+    match (frame_kind, result) {
+        (FrameKind::Whole, _) => carried,
         (_, DataType::Decimal(..)) => {
             format!("coalesce({}, {local}, {carried})", cast(&format!("{local} + {carried}"), result))
         }
@@ -160,21 +174,31 @@ fn sum(relay: &mut Relay, value: &Argument, result: &DataType, part: Part) -> St
     }
 }
 
-fn extreme(relay: &mut Relay, [aggregate, of_two]: [&str; 2], value: &Argument, part: Part) -> String {
-    let (local, carried) = relay.aggregate(aggregate, value, part);
+fn extreme(
+    stages: &mut TwoStageWindow,
+    [aggregate, of_two]: [&str; 2],
+    value: &Argument,
+    frame_kind: FrameKind,
+) -> String {
+    let (local, carried) = stages.aggregate(aggregate, value, frame_kind);
     format!("{of_two}({local}, {carried})")
 }
 
-fn average(relay: &mut Relay, value: &Argument, data_type: &DataType, part: Part) -> String {
+fn average(stages: &mut TwoStageWindow, value: &Argument, data_type: &DataType, frame_kind: FrameKind) -> String {
     let DataType::Decimal(precision, scale) = *data_type else {
         let value = value.map(|value| cast(value, &DataType::Double));
-        return format!("{} / nullif({}, 0)", sum(relay, &value, &DataType::Double, part), count(relay, &value, part));
+        return format!(
+            "{} / nullif({}, 0)",
+            sum(stages, &value, &DataType::Double, frame_kind),
+            count(stages, &value, frame_kind)
+        );
     };
-    let total = sum(relay, value, &sum_type(data_type), part);
-    let rows = format!("nullif({}, 0)", count(relay, value, part));
+    let total = sum(stages, value, &sum_type(data_type), frame_kind);
+    let rows = format!("nullif({}, 0)", count(stages, value, frame_kind));
     let result = DataType::Decimal(precision + 4, scale + 4);
     if precision + 4 <= 15 {
-        // Spark's optimiser averages a short decimal as a double, by its unscaled value. Doing the same rounds the same.
+        // Spark's optimiser averages a short decimal as a double, by its unscaled value. The recipe does likewise, so
+        // that the result rounds the same way.
         let unit = 10_u64.pow(scale.into());
         return cast(&format!("{} / {rows} / {unit}", cast(&format!("{total} * {unit}"), &DataType::Double)), &result);
     }

@@ -1,5 +1,14 @@
-//! A range's own sum can overflow where no running total does, as when large values of both signs take turns. In ANSI
-//! mode that would raise an error, so the upper and the lower half of each `BIGINT` are added up apart.
+//! Sums `BIGINT` values across ranges without an overflow that the original window would not have.
+//!
+//! A range's own sum can overflow where no running total does, as when large values of both signs alternate. In ANSI
+//! mode that would raise an error, so the upper and the lower 32 bits of each value are summed separately.
+//!
+//! ```text
+//!                   range 0    range 1
+//! value             -2^62      2^62   2^62     range 1's own sum is 2^63, which overflows
+//! running total     -2^62      0      2^62
+//! value div 2^32    -2^30      2^30   2^30     range 1's sum of upper halves is 2^31, which fits
+//! ```
 //!
 //! Neither half's sum can overflow below two billion rows, which is the most that Spark's own window holds. A decimal
 //! would be wide enough too, but adds about twice as much to the CPU.
@@ -7,10 +16,11 @@
 const HALF_BITS: u32 = 32;
 const UNIT: i64 = 1 << HALF_BITS;
 
-/// Makes an expression for one half of a value.
+/// A function that makes the SQL for one half of a value, from the SQL for the value.
 pub(super) type Half = fn(&str) -> String;
 
-/// The whole sum, given that of a half. It raises an error just where its result does not fit, as Spark's does.
+/// SQL for the whole sum, where `sum_of` gives the SQL for the sum of one half. Like Spark's `sum`, the expression
+/// raises an error exactly where its result does not fit.
 pub(super) fn from_halves(sum_of: impl FnMut(Half) -> String) -> String {
     let halves: [Half; 2] = [|value| format!("({value}) div {UNIT}"), |value| format!("({value}) % {UNIT}")];
     let [upper, lower] = halves.map(sum_of);

@@ -1,14 +1,25 @@
 //! Aggregates over a key's whole partition, as in `sum(amount) OVER (PARTITION BY user)`, with no shuffle of a hot key.
 //!
-//! Every row of a key gets the same results, which are those of `GROUP BY`. So the hot keys are grouped, and their few
-//! results are broadcast to their rows. The other keys keep the window. It reads its input three times.
+//! With the key `a` hot:
+//!
+//! ```text
+//! hot rows     (a, 1) (a, 2) (a, 4)   GROUP BY gives (a, 7), which is broadcast   (a, 1, 7) (a, 2, 7) (a, 4, 7)
+//! other rows   (b, 5) (b, 6)          the window as written                       (b, 5, 11) (b, 6, 11)
+//! ```
+//!
+//! The rows stay the same because every row of a key gets the same results, which are those of `GROUP BY`. So the hot
+//! keys are grouped, and their few results are broadcast to their rows. The other keys keep the window.
+//!
+//! The recipe reads its input three times. So it applies only if the input is cheap and safe to read again, and every
+//! call is a plain aggregate of the whole partition that Spark computes partially, whatever the order of the rows. Any
+//! other window is cut into ranges.
 
 use itertools::Itertools;
 use unskew_model::JoinType;
 use unskew_sql::Expr;
 use unskew_sql::functions::{Determinism, Kind, Payload};
 
-use super::frames::{Extent, Part};
+use super::frames::{FrameExtent, FrameKind};
 use super::wide_sums::from_halves;
 use super::{is_hot, may_read_twice};
 use crate::operator::{Call, Window, require_literals};
@@ -18,15 +29,22 @@ use crate::{Remedy, Result, Rewrite, Sizing};
 pub(super) fn suits(window: &Window) -> bool {
     let order = window.order_by.first().map(|key| &key.value.data_type);
     let is_of_whole = |call: &Call| {
-        let function = call.call.as_call().and_then(|own| own.function()).filter(|own| own.kind == Kind::Aggregate);
+        let function = call
+            .call
+            .as_call()
+            .and_then(|syntax| syntax.function())
+            .filter(|function| function.kind == Kind::Aggregate);
         call.is_plain()
-            && function.is_some_and(|own| own.payload == Payload::Partial && own.determinism != Determinism::RowOrder)
-            && Extent::of(call.frame.as_ref(), order).is_ok_and(|extent| extent.part() == Some(Part::Whole))
+            && function.is_some_and(|function| {
+                function.payload == Payload::Partial && function.determinism != Determinism::RowOrder
+            })
+            && FrameExtent::of(call.frame.as_ref(), order)
+                .is_ok_and(|extent| extent.frame_kind() == Some(FrameKind::Whole))
     };
     may_read_twice(window) && !window.keeps_order && window.calls.iter().all(is_of_whole)
 }
 
-/// `over` makes it a window function, unless it is empty.
+/// SQL for a call: a window function with the `OVER` clause `over`, or a plain aggregate if `over` is empty.
 fn aggregate(call: &Call, over: &str) -> String {
     match call.call.arguments() {
         [] => format!("count(*){over}"),

@@ -1,7 +1,8 @@
-//! What `isolate` and `salt` share: picking rows by key, and finding the copied rows that matched nothing.
+//! What the two skew-join remedies, `isolate` and `salt`, share: picking rows by key, and finding the copied rows that
+//! matched nothing.
 //!
-//! A row that is copied to several tasks cannot be declared unmatched by any one of them. So its fate is decided
-//! apart, once, against the set of everything that did match.
+//! A row that is copied to several tasks cannot be declared unmatched by any one of them. So a separate step decides
+//! that once, by comparing the row with the set of everything that did match.
 
 use itertools::Itertools;
 use unskew_model::{Column, DataType, JoinType, Side, Sides};
@@ -11,15 +12,15 @@ use crate::operator::{Join, JoinKey, Relation, require_literals};
 use crate::recipe::{Draft, Item, Select};
 use crate::{Decline, HotKey, Result};
 
-/// One term of the test whether a row matched: `own equals matched`.
-struct Compared {
-    own: String,
+/// One term of the test whether a row matched. In SQL it reads `<row_value> <equals> <matched>`.
+struct MatchTerm {
+    row_value: String,
     equals: &'static str,
     matched: String,
 }
 
 impl Join {
-    /// Fails unless rows can be told apart by their key, ahead of the join.
+    /// Declines unless a row's key can be compared with literals ahead of the join, and has the same value in the join.
     pub(super) fn require_testable_key(&self) -> Result<()> {
         require_literals(&self.key(Side::Left))?;
         self.volatile_key.clone().map_or(Ok(()), |cause| Err(Decline::ComputedTwice(cause)))
@@ -29,7 +30,7 @@ impl Join {
         self.inputs.iter().try_for_each(Relation::read_twice)
     }
 
-    /// This join, of other steps and perhaps of another type.
+    /// A `SELECT` that joins `steps` on this join's condition, with the given join type.
     pub(super) fn of(&self, steps: &Sides<String>, join_type: JoinType) -> Select {
         self.on(steps, join_type, self.condition.to_string())
     }
@@ -42,18 +43,19 @@ impl Join {
         self.output.iter().map(|(_, name)| Item::column(name))
     }
 
-    /// The output for `rows` of one side, with NULL for the other side's columns.
+    /// The join's output for `rows` of one side, with NULL for the other side's columns.
     ///
     /// The NULL comes from a generator, as Spark would put a literal into the filters that follow. Spark 3.5, and 4
     /// without ANSI mode, then take `NULL NOT IN (subquery)` for NULL, though it is true of an empty subquery.
     pub(super) fn without_partner(&self, draft: &mut Draft, side: Side, rows: Select) -> Select {
-        if self.output.iter().all(|(of, _)| *of == side) {
+        if self.output.iter().all(|(column_side, _)| *column_side == side) {
             return rows.items(self.output_items());
         }
         let absent = draft.names.fresh("absent");
         let rows = rows.adding([Item::named("explode(array(NULL))", &absent)]);
-        let item =
-            |(of, name): &(Side, String)| if *of == side { Item::column(name) } else { Item::named(&absent, name) };
+        let item = |(column_side, name): &(Side, String)| {
+            if *column_side == side { Item::column(name) } else { Item::named(&absent, name) }
+        };
         Select::from(&draft.step(&format!("{}_alone", self.inputs[side].label), rows))
             .items(self.output.iter().map(item))
     }
@@ -68,28 +70,30 @@ impl Join {
         Expr::any(self.keys.iter().filter(|key| !key.null_safe).map(|key| key.sides[side].clone().null_test(false)))
     }
 
-    /// Rows of one side that agree on these match the same rows.
+    /// The values that decide what a row of `side` matches: rows that agree on all these values match the same rows.
     pub(super) fn deciding_values(&self, side: Side) -> Result<Vec<String>> {
         match &self.predicate_columns {
             None => Ok(self.keys.iter().map(|key| key.sides[side].to_string()).collect()),
-            Some(columns) => columns[side].iter().map(|column| Ok(Compared::column(column)?.own)).collect(),
+            Some(columns) => columns[side].iter().map(|column| Ok(MatchTerm::column(column)?.row_value)).collect(),
         }
     }
 
     /// The rows of `rows[side]` that this join returns without a partner's columns: the unmatched ones, or for a semi
     /// join the matched ones. `rows` holds each side's rows of some keys, and `pairs` is their inner join.
-    pub(super) fn decided_apart(
+    pub(super) fn decided_separately(
         &self,
         draft: &mut Draft,
         side: Side,
         rows: &Sides<String>,
         pairs: Select,
     ) -> Result<Select> {
-        // With only equalities, a row matches when its key occurs on the other side. Otherwise the condition depends
-        // on more columns, and rows that agree on all of those share one fate.
-        let (source, compared): (Select, Vec<Compared>) = match &self.predicate_columns {
-            None => (Select::from(&rows[side.other()]), self.keys.iter().map(|key| Compared::key(key, side)).collect()),
-            Some(columns) => (pairs, columns[side].iter().map(Compared::column).try_collect()?),
+        // With only equalities, a row matches when its key occurs on the other side. Otherwise the condition depends on
+        // more columns, and rows that agree on all of those columns either all match or all do not.
+        let (source, compared): (Select, Vec<MatchTerm>) = match &self.predicate_columns {
+            None => {
+                (Select::from(&rows[side.other()]), self.keys.iter().map(|key| MatchTerm::key(key, side)).collect())
+            }
+            Some(columns) => (pairs, columns[side].iter().map(MatchTerm::column).try_collect()?),
         };
         let (matched, on) = self.matched(draft, side, source, &compared);
         let join_type = if self.join_type == JoinType::Semi { JoinType::Semi } else { JoinType::Anti };
@@ -98,8 +102,8 @@ impl Join {
         Ok(self.without_partner(draft, side, decided))
     }
 
-    /// This join with a column in place of each computed key, and the items that make those. After an outer join, a
-    /// key that was computed again might raise an error on the NULLs that it fills in.
+    /// Returns this join with a column in place of each computed key, and the select items that compute those columns.
+    /// After an outer join, a key that was computed again might raise an error on the NULLs that the join fills in.
     pub(super) fn with_keys_as_columns(&self, draft: &mut Draft) -> (Self, Sides<Vec<Item>>) {
         let (mut join, mut items) = (self.clone(), Sides::<Vec<Item>>::default());
         for (key, side) in (0..self.keys.len()).cartesian_product(Side::BOTH) {
@@ -113,38 +117,41 @@ impl Join {
         (join, items)
     }
 
-    /// As [`Self::matched`] for the keys of `others`, to be looked up by those that the join's rows have `carried`.
+    /// Like [`Self::matched`], for the keys of `others`, which has rows of the other side. The returned condition reads
+    /// a row's key as the join `carried` spells it.
     pub(super) fn looked_up(&self, draft: &mut Draft, side: Side, others: Select, carried: &Self) -> (String, String) {
-        let compared = |(key, carried): (&JoinKey, &JoinKey)| Compared {
-            own: Compared::key(carried, side).own,
-            ..Compared::key(key, side)
+        let compared = |(key, carried): (&JoinKey, &JoinKey)| MatchTerm {
+            row_value: MatchTerm::key(carried, side).row_value,
+            ..MatchTerm::key(key, side)
         };
         self.matched(draft, side, others, &self.keys.iter().zip(&carried.keys).map(compared).collect_vec())
     }
 
-    /// A step with the values that matched, and the condition on which a row of `side` finds its own there.
-    fn matched(&self, draft: &mut Draft, side: Side, source: Select, compared: &[Compared]) -> (String, String) {
+    /// Adds a step with the distinct values that matched. Returns the step's name, and the condition on which a row of
+    /// `side` finds its values in that step.
+    fn matched(&self, draft: &mut Draft, side: Side, source: Select, compared: &[MatchTerm]) -> (String, String) {
         let names = compared.iter().map(|_| draft.names.fresh("matched_value")).collect_vec();
         let items = compared.iter().zip(&names).map(|(term, name)| Item::named(&term.matched, name));
         let matched = draft.step(&format!("{}_matched", self.inputs[side].label), source.items(items).distinct());
-        let mut terms = compared.iter().zip(&names).map(|(term, name)| format!("{} {} {name}", term.own, term.equals));
+        let mut terms =
+            compared.iter().zip(&names).map(|(term, name)| format!("{} {} {name}", term.row_value, term.equals));
         (matched, terms.join(" AND "))
     }
 }
 
-impl Compared {
+impl MatchTerm {
     fn key(key: &JoinKey, side: Side) -> Self {
         let equals = if key.null_safe { "<=>" } else { "=" };
-        Self { own: key.sides[side].operand().to_string(), equals, matched: key.sides[side.other()].to_string() }
+        Self { row_value: key.sides[side].operand().to_string(), equals, matched: key.sides[side.other()].to_string() }
     }
 
     fn column(Column { name, data_type }: &Column) -> Result<Self> {
         let value = match quote::name(name) {
-            // As text, so that -0.0 stays apart from 0.0.
+            // A float is compared as text, so that -0.0 stays apart from 0.0.
             name if data_type.is_floating() => quote::cast(&name, &DataType::String),
             name if data_type.is_hashable() && !data_type.contains(&DataType::is_floating) => name,
             value => return Err(Decline::Ungroupable { value, data_type: data_type.clone() }),
         };
-        Ok(Self { own: value.clone(), equals: "<=>", matched: value })
+        Ok(Self { row_value: value.clone(), equals: "<=>", matched: value })
     }
 }
