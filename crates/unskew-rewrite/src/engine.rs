@@ -1,4 +1,5 @@
-//! What rewriting needs to know of the data.
+//! The [`Engine`] trait, through which rewriting asks DataFusion or Spark about the data, and the types of its
+//! questions.
 
 use std::collections::BTreeMap;
 
@@ -10,49 +11,54 @@ use unskew_sql::{Catalog, ColumnId, Expr, NodeId, Plan};
 
 use crate::Result;
 
-/// One engine serves one statement, so it may keep a node's rows by the node's id.
+/// Answers questions about a statement's data. One engine serves one statement, so it may cache a node's rows by the
+/// node's id.
 pub trait Engine: Catalog {
-    /// The keys that enter an operator's shuffles.
+    /// Counts the keys that enter an operator's shuffles.
     fn count(&self, shape: &Shape, inputs: &[Input]) -> Result<Skew>;
 
-    /// Up to `limit` rows as text, drawn evenly from a `fraction` of all.
+    /// Returns `items` as text for up to `limit` rows, drawn evenly from a `fraction` of all the rows.
     fn sample(&self, rows: &Reading, items: &[Expr], fraction: f64, limit: u64) -> Result<Vec<KeyValues>>;
 
-    /// About `wanted` of the rows' sort keys. `all_rows` is how many rows there are, if that is known.
+    /// Samples the sort keys of about `wanted` rows. `all_rows` is how many rows there are, if that is known.
     fn sort_keys(&self, rows: &Reading, order: &[Expr], all_rows: Option<u64>, wanted: u64) -> Result<Vec<KeyValues>>;
 
+    /// Counts the rows, and the distinct values of `items` among them.
     fn repeats(&self, rows: &Reading, items: &[Expr]) -> Result<Repeats>;
 
-    /// An engine that is Spark knows better than we do.
+    /// The types of `items`. The default is the types that our binder gave them, which an engine that is Spark knows
+    /// better.
     fn types(&self, _rows: &Reading, items: &[Expr]) -> Result<Vec<DataType>> {
         Ok(items.iter().map(|item| item.data_type.clone()).collect())
     }
 
-    /// The planner's size for an input, without reading it.
+    /// The size in bytes that Spark's planner estimates for an input, without reading the input.
     fn planned_bytes(&self, _input: &Input) -> Result<Option<u64>> {
         Ok(None)
     }
 
-    /// With what the tables hide, as a view can. `seen` is what the statement shows.
+    /// An input's lineage, including what its tables hide, as a view can. `seen` is the lineage that the statement
+    /// shows.
     fn lineage(&self, input: &Input, seen: Lineage) -> Result<Lineage>;
 
     fn definition(&self, _table: &[String]) -> Definition {
         Definition::Known
     }
 
-    /// Declines an input that a rewrite could read otherwise than the plain query, because of a filter or a select
+    /// Declines an input that a rewrite could read differently from the plain query, because of a filter or a select
     /// that the caller may add later. `evaluated` has what the rewrite computes for every row.
     fn require_indifference_to_later_steps(&self, _input: &Input, _label: &str, _evaluated: &[Expr]) -> Result<()> {
         Ok(())
     }
 
-    /// What the tables hide, as a view can, that could make a second reading give other rows or other items.
+    /// The causes, hidden in a table such as a view, that could make a second reading give other rows or other values
+    /// of `items`.
     fn hidden_nondeterminism(&self, _rows: &Reading, _items: &[Expr]) -> Result<Vec<Nondeterminism>> {
         Ok(Vec::new())
     }
 
-    /// The positions of the items to which, by what the tables hide, a retried task could give other values.
-    /// With `trusts_sources`, an RDD or a database is taken to give a retried task the same rows.
+    /// The positions of the `items` to which a retried task could give other values, for a cause hidden in a table such
+    /// as a view. With `trusts_sources`, an RDD or a database is assumed to give a retried task the same rows.
     fn hidden_variation(&self, _rows: &Reading, _items: &[Expr], _trusts_sources: bool) -> Result<Vec<usize>> {
         Ok(Vec::new())
     }
@@ -62,9 +68,9 @@ pub trait Engine: Catalog {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Definition {
     Known,
-    /// It sees only the files. The catalog may have other columns, or call a text `CHAR(n)`.
+    /// The engine sees only the table's files. The catalog may list other columns, or declare a string as `CHAR(n)`.
     Unseen {
-        /// The columns whose types it has inferred from text.
+        /// The columns whose types the engine has inferred from text.
         inferred: Vec<String>,
     },
 }
@@ -72,11 +78,11 @@ pub enum Definition {
 /// A statement's plan as Spark runs it.
 #[derive(Debug, Clone, Default)]
 pub struct Measured {
-    /// With its filters pushed down.
+    /// The statement's plan, with its filters pushed down.
     pub plan: Plan,
-    /// The columns that the statement reads of each node. A node that it never reads is absent.
+    /// The columns that the statement reads of each node. A node that the statement never reads is absent.
     pub demands: BTreeMap<NodeId, Columns>,
-    /// A node that lacks some of its filters here, so that rows which were kept of it do not hold.
+    /// A node that lacks some of its filters in this plan, so that an engine's cached rows of that node do not apply.
     pub altered: Option<NodeId>,
 }
 
@@ -98,7 +104,7 @@ pub struct Input<'a> {
     pub order: Vec<Expr>,
     /// Further keys under which Spark shuffles each row too, as it does for `ROLLUP`.
     pub copies: &'a [Vec<Expr>],
-    /// An aggregate leaves one row of each key before the shuffle.
+    /// Whether an aggregate leaves only one row of each key before the shuffle.
     pub is_folded: bool,
 }
 
@@ -115,7 +121,7 @@ impl Measured {
 }
 
 impl Reading<'_> {
-    /// The columns that its filter and these items read.
+    /// The columns that the reading's filter and `items` read.
     pub fn columns(&self, items: &[Expr]) -> Columns {
         items.iter().chain(&self.filter).flat_map(Expr::columns).collect()
     }
@@ -136,7 +142,7 @@ pub(crate) fn typed(engine: &dyn Engine, rows: &Reading, mut items: Vec<Expr>) -
     Ok(items)
 }
 
-/// The plain way to answer [`Engine::sort_keys`].
+/// A simple implementation of [`Engine::sort_keys`], which samples the rows evenly.
 pub fn even_sample(
     engine: &dyn Engine,
     rows: &Reading,

@@ -1,4 +1,4 @@
-//! Carries out the decision about each operator of a statement.
+//! Decides about each operator of a statement, tries the candidate remedies in order, and keeps the cures that apply.
 
 use std::collections::HashMap;
 
@@ -15,12 +15,13 @@ use unskew_sql::plan::Operation;
 use crate::cure::{Cure, Curing, Naming};
 use crate::{Analysis, Engine, Operator, Result, edit, or_declined};
 
-/// Spark writes out a step wherever it is read, so remedies that read twice multiply along a chain.
+/// The most table scans that a cured operator may need. Spark inlines a step wherever it is read, so along a chain of
+/// operators the scans multiply with each remedy that reads its input twice.
 const MAX_SCANS: u64 = 100;
-/// For the user's own subqueries.
+/// The passes of Spark's analyser that are kept in reserve for the user's own subqueries.
 const PASSES_TO_SPARE: u64 = 12;
 
-/// What the cures are for.
+/// The form in which cures will be delivered.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Backend {
     /// Edits to the statement.
@@ -33,9 +34,9 @@ pub enum Backend {
 #[expect(clippy::large_enum_variant, reason = "there is one for each operator")]
 pub enum Outcome {
     Rewritten(Rewrite),
-    /// It needs no remedy.
+    /// The operator needs no remedy.
     Left(Reason),
-    /// It needs one, and none applies.
+    /// The operator needs a remedy, and none applies.
     Declined(Decline),
 }
 
@@ -61,7 +62,7 @@ pub struct Fixer<'a> {
     choice: &'a Choice,
     backend: Backend,
     pub naming: Naming,
-    /// In the order of their nodes.
+    /// The cures that were kept so far, in the order of their nodes.
     pub cures: Vec<Cure>,
 }
 
@@ -90,17 +91,17 @@ impl<'a> Fixer<'a> {
     }
 
     fn fix_each(&mut self, operators: impl IntoIterator<Item = &'a Operator>) -> Result<Vec<Fixed<'a>>> {
-        let is_left_to_us = self.choice.remedy.is_none() && self.choice.hot_keys.is_none();
+        let is_automatic = self.choice.remedy.is_none() && self.choice.hot_keys.is_none();
         let mut all: Vec<Fixed> = Vec::new();
         for operator in operators {
             let decision = self.decide(operator);
             let outcome = match &decision.action {
-                Action::Cure(_) if is_left_to_us && self.would_add_first_shuffle(operator) => {
+                Action::Cure(_) if is_automatic && self.would_add_first_shuffle(operator) => {
                     Outcome::Left(Reason::NoShuffle)
                 }
                 _ => self.fix(operator, &decision)?,
             };
-            let is_stuck = is_left_to_us && !matches!(outcome, Outcome::Rewritten(_));
+            let is_stuck = is_automatic && !matches!(outcome, Outcome::Rewritten(_));
             for join in all.iter_mut().filter(|join| is_stuck && join.operator.follower == Some(operator.node)) {
                 if let Outcome::Rewritten(_) | Outcome::Left(Reason::WithFollower(_)) = join.outcome {
                     self.cures.retain(|cure| cure.node != join.operator.node);
@@ -112,12 +113,16 @@ impl<'a> Fixer<'a> {
         Ok(all)
     }
 
-    /// A text is often fixed on a sample, and its author may have bucketed its tables just to avoid a shuffle.
+    /// Whether a cure would add the first shuffle to a SQL text that has none. A text is often fixed on a sample, and
+    /// its author may have bucketed the tables just to avoid a shuffle.
     fn would_add_first_shuffle(&self, operator: &'a Operator) -> bool {
-        let is_placed =
-            |own: &Operator| own.statistics.skew().is_some_and(|skew| skew.inputs.iter().all(|input| input.is_placed));
-        let is_unshuffled = |own: &'a Operator| {
-            is_placed(own) || self.case(own).is_broadcast_anyway() || own.shape.harmless == Some(Harmless::NoShuffle)
+        let is_placed = |candidate: &Operator| {
+            candidate.statistics.skew().is_some_and(|skew| skew.inputs.iter().all(|input| input.is_placed))
+        };
+        let is_unshuffled = |candidate: &'a Operator| {
+            is_placed(candidate)
+                || self.case(candidate).is_broadcast_anyway()
+                || candidate.shape.harmless == Some(Harmless::NoShuffle)
         };
         !self.choice.weighs_prices
             && self.backend == Backend::Text
@@ -125,7 +130,8 @@ impl<'a> Fixer<'a> {
             && self.analysis.operators.iter().all(is_unshuffled)
     }
 
-    /// The one cure of operators that follow one another on a key, such as a join and a window. It is not kept.
+    /// The combined cure of operators that follow one another on a key, such as a join and a window. The fixer does not
+    /// keep this cure.
     pub fn joint_cure(&self, operators: &[&'a Operator]) -> Result<Alternative> {
         let mut together = self.clone();
         let fixed = together.fix_each(operators.iter().copied())?;
@@ -141,9 +147,10 @@ impl<'a> Fixer<'a> {
         let (mut steps, mut prices) = (Vec::new(), Vec::new());
         for Fixed { operator, outcome, .. } in &fixed {
             let (step, price) = match outcome {
-                Outcome::Rewritten(own) => {
-                    rewrite.cautions = own.cautions.iter().chain(&rewrite.cautions).unique().cloned().collect();
-                    (own.summary.clone(), own.price.clone())
+                Outcome::Rewritten(operator_rewrite) => {
+                    rewrite.cautions =
+                        operator_rewrite.cautions.iter().chain(&rewrite.cautions).unique().cloned().collect();
+                    (operator_rewrite.summary.clone(), operator_rewrite.price.clone())
                 }
                 Outcome::Declined(reason) => return Ok(Alternative { remedy, outcome: Err(reason.clone()) }),
                 Outcome::Left(_) => self.left_to_spark(operator),
@@ -158,14 +165,15 @@ impl<'a> Fixer<'a> {
         Ok(Alternative { remedy, outcome: Ok((rewrite, together.text()?.unwrap_or_default())) })
     }
 
-    /// What Spark does with a join once its follower has a shuffle of its own, and the price of that.
+    /// What Spark does with a join once the window or aggregate after it has a separate shuffle, and the join's price
+    /// then.
     fn left_to_spark(&self, join: &'a Operator) -> (String, Option<Price>) {
         let alone = join.shape.without_follower();
         let Some(prediction) = join.statistics.skew().map(|skew| alone.predict(skew, self.cluster)) else {
             return (format!("leave the {}", alone.kind), None);
         };
         let price = Case { shape: &alone, ..self.case(join) }.sizing(&[]).as_predicted(&prediction);
-        // The log goes before the prediction.
+        // What an event log showed overrides the prediction.
         let is_split = join.shape.observed == Some(Observed::HeldByWindow);
         (if is_split { "leave the join for AQE to split".into() } else { prediction.verdict.reason }, price)
     }
@@ -180,7 +188,8 @@ impl<'a> Fixer<'a> {
         while let Some(candidate) = pending.pop() {
             let mut naming = self.naming.clone();
             match or_declined(self.cure(operator, decision, &candidate, &mut naming, true))? {
-                // The user could not have known, as rows that are made from a Python list are an RDD too.
+                // Fall back to salt. The user could not have foreseen this refusal, as rows that are made from a Python
+                // list are an RDD too.
                 Err(Decline::ReadTwice { cause: Nondeterminism::Source(_), .. })
                     if self.choice.remedy == Some(Remedy::Isolate) && candidate.remedy == Remedy::Isolate =>
                 {
@@ -198,9 +207,10 @@ impl<'a> Fixer<'a> {
         Ok(Outcome::Declined(Decline::Each(declined)))
     }
 
-    /// Every candidate, the best first. None is kept.
+    /// The statement rewritten with each candidate remedy, with the best remedy first. The fixer keeps none of these
+    /// cures.
     pub fn alternatives(&self, operator: &'a Operator, decision: &Decision) -> Result<Vec<Alternative>> {
-        let follower = self.analysis.operators.iter().find(|own| Some(own.node) == operator.follower);
+        let follower = self.analysis.operators.iter().find(|candidate| Some(candidate.node) == operator.follower);
         if let (Some(follower), Action::Cure(_) | Action::Leave(Reason::WithFollower(_))) = (follower, &decision.action)
         {
             return Ok(vec![self.joint_cure(&[operator, follower])?]);
@@ -227,7 +237,7 @@ impl<'a> Fixer<'a> {
         decision: &Decision,
         candidate: &Candidate,
         naming: &mut Naming,
-        is_one_of_all: bool,
+        cures_later_operators: bool,
     ) -> Result<Cure> {
         candidate.price.clone()?;
         let (analysis, engine, backend) = (self.analysis, self.engine, self.backend);
@@ -235,7 +245,8 @@ impl<'a> Fixer<'a> {
         let sizing = Case { shape: &shape, ..self.case(operator) }.sizing(&decision.hot);
         let (remedy, earlier) = (candidate.remedy, &self.cures[..]);
         let cure =
-            Curing { analysis, engine, backend, naming, operator, remedy, sizing, earlier, is_one_of_all }.cure()?;
+            Curing { analysis, engine, backend, naming, operator, remedy, sizing, earlier, cures_later_operators }
+                .cure()?;
         if cure.readings.iter().any(|readings| *readings > 1) && self.scans(&cure) > MAX_SCANS {
             return Err(Decline::TooManyScans(MAX_SCANS).into());
         }
@@ -250,20 +261,23 @@ impl<'a> Fixer<'a> {
         Ok(cure)
     }
 
-    /// About how many passes Spark takes to resolve the cures up to this one, as it resolves a text from the inside out.
+    /// About how many passes Spark's analyser takes to resolve `new` and the cures below it, as it resolves a query
+    /// from the inside out.
     fn analyzer_passes(&self, new: &Cure) -> u64 {
         let plan = &self.analysis.bound.plan;
         let depths: HashMap<NodeId, u64> =
             self.cures.iter().chain([new]).map(|cure| (cure.node, cure.rewrite.recipe.depth())).collect();
         let mut passes: Vec<u64> = Vec::new();
         for node in plan.ids().take_while(|node| *node <= new.node) {
-            let own = depths.get(&node).filter(|depth| **depth > 0).map_or(0, |depth| 2 * depth + 6);
-            passes.push(own + plan[node].children().into_iter().map(|child| passes[child.index()]).max().unwrap_or(0));
+            let node_passes = depths.get(&node).filter(|depth| **depth > 0).map_or(0, |depth| 2 * depth + 6);
+            passes.push(
+                node_passes + plan[node].children().into_iter().map(|child| passes[child.index()]).max().unwrap_or(0),
+            );
         }
         passes[new.node.index()]
     }
 
-    /// How many times the cured node reads a table.
+    /// How many table scans Spark runs for the node that `new` cures.
     fn scans(&self, new: &Cure) -> u64 {
         let plan = &self.analysis.bound.plan;
         let readings: HashMap<NodeId, &[u64]> =
@@ -276,8 +290,8 @@ impl<'a> Fixer<'a> {
                 .into_iter()
                 .zip(times)
                 .map(|(child, times)| scans[child.index()].saturating_mul(*times));
-            let own = u64::from(matches!(plan[node].operation, Operation::Table { .. }));
-            scans.push(below.fold(own, u64::saturating_add));
+            let node_scans = u64::from(matches!(plan[node].operation, Operation::Table { .. }));
+            scans.push(below.fold(node_scans, u64::saturating_add));
         }
         scans[new.node.index()]
     }

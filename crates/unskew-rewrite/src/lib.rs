@@ -1,6 +1,6 @@
 //! Finds a query's operators, and edits remedies into its text.
 //!
-//! Internal to unskew. It does no I/O: whatever it needs to know of the data, it asks of an [`Engine`].
+//! Internal to unskew. The crate does no I/O: whatever it needs to know of the data, it asks of an [`Engine`].
 //!
 //! ```text
 //! text ─► analyse ─► operators ─► decide ─► cure ─► edit ─► text
@@ -19,12 +19,12 @@ use unskew_remedy::Decline;
 
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum Error {
-    /// The user's mistake, or a limit.
+    /// The SQL has a mistake, or exceeds one of our limits.
     #[error(transparent)]
     Sql(unskew_sql::Error),
     #[error("{0}")]
     Usage(String),
-    /// We could go on only at the risk of wrong rows or wrong advice.
+    /// Rewriting could go on only at the risk of wrong rows or wrong advice.
     #[error(transparent)]
     Declined(#[from] Decline),
     /// The engine could not read the data.
@@ -50,7 +50,7 @@ impl From<unskew_sql::Unsupported> for Error {
     }
 }
 
-/// Sets a refusal apart from a failure, so that one odd part of a query does not hide the rest.
+/// Separates a refusal, the inner error, from a failure, so that one odd part of a query does not hide the rest.
 pub fn or_declined<T>(result: Result<T>) -> Result<unskew_remedy::Result<T>> {
     match result {
         Err(Error::Declined(reason)) => Ok(Err(reason)),

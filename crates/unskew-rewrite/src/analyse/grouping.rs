@@ -5,10 +5,11 @@ use unskew_model::DataType;
 use unskew_sql::plan::Aggregate;
 use unskew_sql::{Dialect, Expr, Unsupported};
 
-/// Each takes a pass over the input.
+/// The most shuffle keys that one aggregate may have, as counting each key takes a pass over the input.
 const MAX_KEYS: usize = 64;
 
-/// One key for each copy that Spark makes of a row. `calls` has those of the aggregate's that are read.
+/// Returns one shuffle key for each copy that Spark makes of a row. `calls` has the aggregate's calls whose results are
+/// read.
 ///
 /// ```text
 /// ROLLUP(a, b)                           (a, b, 0)  (a, NULL, 1)  (NULL, NULL, 3)
@@ -22,14 +23,15 @@ pub fn shuffle_keys(
     dialect: &Dialect,
 ) -> Result<Vec<Vec<Expr>>, Unsupported> {
     let keys = aggregate.keys.iter().map(|key| key.value.clone()).collect_vec();
-    let number =
-        |number: u64, of: &DataType| Expr::literal(&number.to_string(), of, dialect).map(|own| own.cast(of, false));
+    let number = |number: u64, data_type: &DataType| {
+        Expr::literal(&number.to_string(), data_type, dialect).map(|literal| literal.cast(data_type, false))
+    };
     let of_set = |set: &Vec<usize>| {
         let absent = (0..keys.len()).fold(0_u64, |bits, at| bits.wrapping_mul(2) | u64::from(!set.contains(&at)));
         only(&keys, |at| set.contains(&at)).chain(number(absent, &DataType::BigInt)).collect_vec()
     };
     let groups = aggregate.sets.as_ref().map_or(vec![keys.clone()], |sets| sets.iter().map(of_set).collect());
-    // Sets and lists go on to the second shuffle, which is by the group alone.
+    // Sets and lists reach the second shuffle too, which is by the group alone, so `DISTINCT` does not spread them.
     let distinct = if is_partial { distinct_values(calls) } else { vec![Vec::new()] };
     if groups.len() * distinct.len() > MAX_KEYS {
         return Err(Unsupported::construct("the keys of more than 64 grouping sets"));
@@ -46,9 +48,10 @@ fn only(values: &[Expr], is_kept: impl Fn(usize) -> bool) -> impl Iterator<Item 
 
 /// What `DISTINCT` adds to the key of each copy.
 fn distinct_values(calls: &[&Expr]) -> Vec<Vec<Expr>> {
-    // Repeats change nothing for these, so Spark drops their `DISTINCT`.
-    let is_distinct =
-        |call: &&&Expr| call.as_call().is_some_and(|own| own.is_distinct && !matches!(&*own.name, "min" | "max"));
+    // Duplicates change nothing for `min` and `max`, so Spark drops their `DISTINCT`.
+    let is_distinct = |call: &&&Expr| {
+        call.as_call().is_some_and(|syntax| syntax.is_distinct && !matches!(&*syntax.name, "min" | "max"))
+    };
     let (distinct, regular): (Vec<&&Expr>, Vec<&&Expr>) = calls.iter().partition(is_distinct);
     let groups = distinct.iter().map(|call| call.arguments()).unique().collect_vec();
     let values = groups.iter().copied().flatten().unique().cloned().collect_vec();

@@ -1,13 +1,14 @@
-//! Writes a list of tables in the order that Spark joins them, so that each join has its two sides in the text.
+//! Rewrites a `FROM` list into the order in which Spark joins its tables, so that each join has its two sides in the
+//! text.
 
 use itertools::Itertools;
 use unskew_sql::block::{Block, JoinOrder};
 use unskew_sql::{Bound, Dialect, Span, Statement, quote};
 
-use crate::edit::{Edits, own_qualifier};
+use crate::edit::{Edits, unique_qualifier};
 use crate::{Engine, Result};
 
-/// A list within a list takes a round of its own.
+/// The most rounds of reordering. A `FROM` list that is nested in another takes a separate round.
 const MAX_ROUNDS: usize = 8;
 
 pub fn bind_in_sparks_order(text: &str, dialect: Dialect, engine: &dyn Engine) -> Result<(Statement, Bound)> {
@@ -28,11 +29,12 @@ pub fn bind_in_sparks_order(text: &str, dialect: Dialect, engine: &dyn Engine) -
     Ok((statement, bound))
 }
 
-/// `None` if no list is left that we can reorder.
+/// The statement's text after one round of reordering. `None` if no `FROM` list is left that we can reorder.
 fn reordered(statement: &Statement, bound: &Bound) -> Option<String> {
     let (mut edits, mut moved) = (Edits::default(), Vec::<Span>::new());
     for block in bound.blocks.iter().filter(|block| block.is_complete) {
-        let Some(order) = block.join_order.as_ref().filter(|own| !moved.iter().any(|outer| outer.contains(own.span)))
+        let Some(order) =
+            block.join_order.as_ref().filter(|order| !moved.iter().any(|outer| outer.contains(order.span)))
         else {
             continue;
         };
@@ -48,10 +50,10 @@ fn reordered(statement: &Statement, bound: &Bound) -> Option<String> {
     (!moved.is_empty()).then(|| edits.apply_to(&statement.text, &[]))
 }
 
-/// What each bare star must become to keep its columns' order. `None` if one cannot.
+/// The text that each bare `*` must become to keep the order of its columns. `None` if some star cannot be written out.
 fn stars_in_order(block: &Block) -> Option<Vec<(Span, String)>> {
     let of_tables = block.sources.iter().flat_map(|source| &source.columns);
-    let tables = || block.sources.iter().map(|source| Some(quote::name(own_qualifier(block, source)?) + ".*"));
+    let tables = || block.sources.iter().map(|source| Some(quote::name(unique_qualifier(block, source)?) + ".*"));
     let written_out = |star: &unskew_sql::block::Star| {
         let is_item = block.items.iter().any(|item| item.span == star.span);
         let text = tables().collect::<Option<Vec<_>>>()?.join(", ");

@@ -8,12 +8,12 @@ use unskew_sql::plan::Operation;
 use super::{Analysis, Operator};
 use crate::{Engine, Result, or_declined};
 
-/// By the index of each node. A CTE counts once for each time that it is read.
+/// The lineage of every node, by the node's index. A CTE counts once for each time that it is read.
 pub fn of_nodes(plan: &Plan) -> Vec<Lineage> {
     let mut lineages: Vec<Lineage> = Vec::new();
     for node in plan.ids() {
         let operation = &plan[node].operation;
-        let own = Lineage {
+        let node_lineage = Lineage {
             scans: matches!(operation, Operation::Table { .. }).into(),
             operators: operation.shuffles().into(),
             ..Lineage::SCAN
@@ -23,7 +23,7 @@ pub fn of_nodes(plan: &Plan) -> Vec<Lineage> {
             operators: all.operators.saturating_add(child.operators),
             ..all
         };
-        lineages.push(plan[node].children().into_iter().map(|child| lineages[child.index()]).fold(own, sum));
+        lineages.push(plan[node].children().into_iter().map(|child| lineages[child.index()]).fold(node_lineage, sum));
     }
     lineages
 }
@@ -34,7 +34,8 @@ impl Analysis {
         [0, 1].map(|side| inputs.get(side).map_or(Lineage::SCAN, |input| of_nodes[input.rows.node.index()]))
     }
 
-    /// A session is asked what its views and frames hide, but only for an operator that may need a cure.
+    /// The lineage of an operator's inputs, with what their views and DataFrames hide. The engine is asked about that
+    /// only for an operator that may need a cure.
     pub(super) fn lineage(&self, operator: &Operator, engine: &dyn Engine) -> Result<Sides<Lineage>> {
         let mut lineages = operator.shape.lineage;
         let (is_join, is_window) = (operator.shape.join.is_some(), operator.shape.kind == OperatorKind::Window);
@@ -42,7 +43,7 @@ impl Analysis {
         if may_hash && operator.statistics.skew().is_none_or(|skew| skew.is_skewed()) {
             for (input, lineage) in self.inputs(operator).iter().zip(&mut lineages) {
                 let whole = or_declined(engine.lineage(input, *lineage))?.unwrap_or(*lineage);
-                // Any other input is read once, whatever lies below it.
+                // An operator other than a join reads its input once, so the input's cost does not matter.
                 *lineage = if is_join { whole } else { Lineage { parses_text: whole.parses_text, ..*lineage } };
             }
         }

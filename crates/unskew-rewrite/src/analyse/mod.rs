@@ -5,7 +5,7 @@ mod join_order;
 mod lineage;
 mod neighbours;
 mod operators;
-mod placement;
+mod partitioning;
 pub(crate) mod subqueries;
 
 use std::collections::HashSet;
@@ -33,22 +33,22 @@ pub struct Analysis {
     pub(crate) correlation: Correlation,
     pub operators: Vec<Operator>,
     pub skipped: Vec<Skipped>,
-    /// Whether a sort stays among the operators when it is not skewed.
+    /// Whether a sort stays among the operators even when it is not skewed.
     pub keeps_sorts: bool,
 }
 
 #[derive(Debug, Clone)]
 pub struct Operator {
     pub node: NodeId,
-    /// Such as `left outer join of orders and cities`.
+    /// The operator's name in reports, such as `left outer join of orders and cities`.
     pub title: String,
     pub shape: Shape,
-    /// For each input, after Spark's implicit casts.
+    /// Each input's shuffle key, after Spark's implicit casts.
     pub keys: Vec<Vec<Expr>>,
-    /// For a join, the two sides of each equality before those casts.
+    /// For a join, the two sides of each equality before Spark's implicit casts.
     pub equalities: Vec<Sides<Expr>>,
     pub statistics: Statistics,
-    /// See [`Input::copies`].
+    /// Further keys under which Spark also shuffles each row, as it does for `ROLLUP`.
     pub(crate) copies: Vec<Vec<Expr>>,
     pub(crate) subquery: Option<SubqueryJoin>,
     /// The window or aggregate that runs in this join's tasks, as it has the same key.
@@ -58,7 +58,7 @@ pub struct Operator {
 /// How much a decision needs an operator's keys counted.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Need {
-    /// If they cannot be counted, the operator is skipped.
+    /// The decision needs counts. If the keys cannot be counted, the operator is skipped.
     Required,
     /// The user has named the hot keys, and counts only size the remedy.
     Useful,
@@ -89,7 +89,8 @@ impl fmt::Display for Skipped {
 }
 
 impl Analysis {
-    /// Reads no data. It declines a text that we cannot parse as Spark would.
+    /// Parses a statement and finds its operators, without reading any data. Declines a text that we cannot parse as
+    /// Spark would.
     pub fn of(text: &str, dialect: Dialect, conf: &SparkConf, engine: &dyn Engine) -> Result<Self> {
         let (statement, bound) = join_order::bind_in_sparks_order(text, dialect, engine)?;
         let plan = pushed_down(&bound.plan);
@@ -147,29 +148,30 @@ impl Analysis {
                     continue;
                 }
             }
-            // Most queries end in a sort, and it is worth a word only if it stalls.
+            // Most queries end in a sort, which is worth reporting only if it stalls.
             if is_sort && !operator.statistics.sort_into_ranges() && !self.keeps_sorts {
                 continue;
             }
             operator.shape.lineage = self.lineage(&operator, engine)?;
             self.operators.push(operator);
         }
-        placement::trace(&self.measured.plan, &mut self.operators, &cluster.conf);
+        partitioning::trace(&self.measured.plan, &mut self.operators, &cluster.conf);
         neighbours::compare(&mut self.operators, cluster);
         Ok(())
     }
 
-    /// What the user could write otherwise, whatever the keys are.
+    /// Advice on what the user could write differently, which holds whatever the keys are.
     pub fn advice(&self) -> Vec<String> {
         let of_node = |node: &NodeId| match &self.measured.plan[*node].operation {
             Operation::Window(window) => &window.calls[..],
             _ => &[],
         };
-        let mirrored = |own: &WindowCall| mirror_advice(&own.call.as_call()?.name, own.frame.as_ref()?);
+        let mirrored =
+            |window_call: &WindowCall| mirror_advice(&window_call.call.as_call()?.name, window_call.frame.as_ref()?);
         self.measured.demands.keys().flat_map(of_node).filter_map(mirrored).unique().collect()
     }
 
-    /// A sort's keys are counted in the query's whole result.
+    /// Whether a join yields too many rows to count a sort's keys, which are counted over the query's whole result.
     fn yields_too_many_rows(&self) -> bool {
         const MAX_ROWS: f64 = 1e8;
         let mut counted = self.operators.iter().filter_map(|operator| operator.statistics.skew());
@@ -177,7 +179,7 @@ impl Analysis {
             .any(|skew| skew.output_rows.iter().map(|rows| *rows as f64).sum::<f64>() / skew.scale.max(1.0) > MAX_ROWS)
     }
 
-    /// An earlier window over the same rows, by the same key.
+    /// An earlier window over the same rows and by the same key, whose counts this window can reuse.
     fn counted_alike(&self, operator: &Operator) -> Option<&Operator> {
         let plan = &self.measured.plan;
         let Operation::Window(window) = &plan[operator.node].operation else { return None };
@@ -189,19 +191,18 @@ impl Analysis {
             adds_columns && plan[*node].filters.is_empty()
         };
         let below = std::iter::successors(Some(window.input), |node| plan[*node].operation.inputs().first().copied());
-        let is_alike =
-            |node: &NodeId| matches!(&plan[*node].operation, Operation::Window(own) if self.have_one_key(own, window));
+        let is_alike = |node: &NodeId| matches!(&plan[*node].operation, Operation::Window(lower) if self.have_same_key(lower, window));
         let earlier = below.take_while(keeps_rows).find(is_alike)?;
-        self.operators.iter().find(|own| own.node == earlier && own.statistics.skew().is_some())
+        self.operators.iter().find(|candidate| candidate.node == earlier && candidate.statistics.skew().is_some())
     }
 
-    pub(crate) fn have_one_key(&self, a: &Window, b: &Window) -> bool {
+    pub(crate) fn have_same_key(&self, a: &Window, b: &Window) -> bool {
         let key =
             |window: &Window| window.partition_by.iter().map(|part| self.bound.plan.canonical(part)).collect_vec();
         key(a) == key(b)
     }
 
-    /// The columns of tables that no name picks out, as a frame may have two of one name.
+    /// The table columns that cannot be referred to by name, as when a DataFrame has two columns of one name.
     pub fn unnamable_columns(&self) -> HashSet<ColumnId> {
         let plan = &self.bound.plan;
         let of_table = |node: NodeId| {
@@ -253,7 +254,7 @@ impl Analysis {
         }
     }
 
-    /// The key of one input for a report: with its tables, and with the casts that Spark adds.
+    /// One input's key as text for a report, with table qualifiers and with the casts that Spark adds.
     pub fn key_text(&self, operator: &Operator, side: Side) -> Vec<String> {
         let qualified = |part: &Expr| {
             let source = self.block(operator.node)?.source(part.as_column()?)?;
@@ -270,9 +271,11 @@ impl Analysis {
 }
 
 impl Operator {
-    /// Whether the tables give one of its inputs no rows, so that nothing can be said of its keys.
+    /// Whether one of the operator's inputs has no rows, so that nothing can be said of the operator's keys.
     pub fn lacks_rows(&self) -> bool {
-        self.statistics.skew().is_some_and(|skew| skew.inputs.iter().take(self.keys.len()).any(|own| own.rows() == 0))
+        self.statistics
+            .skew()
+            .is_some_and(|skew| skew.inputs.iter().take(self.keys.len()).any(|input| input.rows() == 0))
     }
 
     /// For each part of an input's key, the names of the columns that it reads.
@@ -287,7 +290,7 @@ impl Operator {
         }
         let copies = || std::iter::once(&self.keys[side as usize]).chain(&self.copies);
         let name = |at: usize| match copies().flat_map(|key| paths(&key[at])).unique().join(", ") {
-            // It tells the copies of a row apart.
+            // This part of the key reads no column: it is the id that tells Spark's copies of a row apart.
             none if none.is_empty() && !self.copies.is_empty() => "grouping_id".into(),
             names => names,
         };
@@ -295,7 +298,7 @@ impl Operator {
     }
 }
 
-/// Only a join's remedies depend on sizes.
+/// The planner's sizes of a join's inputs. Other operators get none, as only a join's remedies depend on sizes.
 fn planned_sizes(inputs: &[Input], engine: &dyn Engine) -> Result<Statistics> {
     let [left, right] = inputs else { return Ok(Statistics::UNKNOWN) };
     Ok(Statistics::Uncounted { bytes: [engine.planned_bytes(left)?, engine.planned_bytes(right)?] })

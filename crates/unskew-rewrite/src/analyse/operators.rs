@@ -1,4 +1,4 @@
-//! Describes a node of the plan as an operator.
+//! Describes a node of the plan as an [`Operator`]: its kind, its title and the keys that Spark shuffles it by.
 
 use itertools::Itertools;
 use unskew_model::conf::{BYPASS_PARTIAL_AGGREGATION, WINDOW_GROUP_LIMIT};
@@ -17,7 +17,7 @@ use super::{Analysis, Operator};
 use crate::engine::typed;
 use crate::{Engine, Reading, Result};
 
-/// A label names no more tables than this.
+/// The most tables that a label names. A longer list is shortened to its first and last tables and a count.
 const MAX_LABELS: usize = 4;
 
 fn label(sources: &[Source], separator: &str) -> String {
@@ -36,7 +36,8 @@ impl Analysis {
                 site.sides.iter().map(|side| label(block.sources_in(side.span), " + ")).collect()
             }
             (Site::Subquery(site), Some(block)) => {
-                let inner = self.bound.blocks[site.inner.clone()].iter().find(|own| !own.sources.is_empty());
+                let inner =
+                    self.bound.blocks[site.inner.clone()].iter().find(|inner_block| !inner_block.sources.is_empty());
                 vec![
                     label(&block.sources, " + "),
                     inner.map_or("a subquery".into(), |inner| label(&inner.sources, " + ")),
@@ -47,7 +48,7 @@ impl Analysis {
         }
     }
 
-    /// `None` for a node that shuffles by no key of the user's.
+    /// The operator's name in reports. `None` for a node that shuffles by no key of the user's.
     pub(super) fn title(&self, node: NodeId) -> Option<String> {
         let is_subquery = matches!(self.bound.sites.get(&node)?, Site::Subquery(_));
         let labels = self.labels(node);
@@ -62,7 +63,7 @@ impl Analysis {
         })
     }
 
-    /// `None` where Spark has nothing to shuffle.
+    /// Describes a node as an operator. `None` where Spark has nothing to shuffle.
     pub(super) fn operator(
         &self,
         node: NodeId,
@@ -79,7 +80,7 @@ impl Analysis {
                 return Ok(None);
             }
             (Operation::Join(join), Site::Join(site)) => {
-                self.require_own_rows(node)?;
+                self.require_uncorrelated(node)?;
                 let equalities = join.conditions.iter().filter_map(|term| self.equality(join, term)).collect_vec();
                 let block = &self.bound.blocks[site.block];
                 let hints = site.sides.each_ref().map(|side| join_hint(block, block.sources_in(side.span)));
@@ -114,12 +115,12 @@ impl Analysis {
             }
             _ => return Ok(None),
         };
-        self.require_own_rows(node)?;
+        self.require_uncorrelated(node)?;
         let key = typed(engine, &self.measured.rows(input), key)?;
         Ok(Some(Operator { copies, ..Operator::new(node, title, shape, vec![key]) }))
     }
 
-    fn require_own_rows(&self, node: NodeId) -> Result<()> {
+    fn require_uncorrelated(&self, node: NodeId) -> Result<()> {
         match self.correlation.is_correlated_below_filters(&self.measured.plan, node) {
             true => Err(Decline::Position("computed anew for each row of an outer query").into()),
             false => Ok(()),
@@ -135,7 +136,7 @@ impl Analysis {
         Equality::of(term, |operand| self.measured.plan.only_side(join, operand))
     }
 
-    /// Gives a join its keys.
+    /// Fills in a join operator's keys from its equalities, with Spark's implicit casts.
     pub(super) fn join(
         &self,
         mut operator: Operator,
@@ -146,8 +147,9 @@ impl Analysis {
         if equalities.is_empty() {
             return Err(Decline::NoEquality.into());
         }
-        let of_side =
-            |side: Side| typed(engine, &rows[side], equalities.iter().map(|own| own.sides[side].clone()).collect());
+        let of_side = |side: Side| {
+            typed(engine, &rows[side], equalities.iter().map(|equality| equality.sides[side].clone()).collect())
+        };
         operator.equalities = of_side(Side::Left)?.into_iter().zip(of_side(Side::Right)?).map(Into::into).collect();
         let cast = |(sides, equality): (&Sides<Expr>, &Equality)| {
             JoinKey::new(sides.clone(), equality.null_safe, self.bound.dialect.coercion)
@@ -168,7 +170,7 @@ impl Analysis {
         is_partial.then_some(Harmless::PartialAggregate)
     }
 
-    /// A filter such as `rank <= 10` on a window that only ranks.
+    /// The tightest filter such as `rank <= 10` on a window that has only ranking functions.
     pub(crate) fn top(&self, node: NodeId, window: &Window) -> Option<Top> {
         let limit = |filter: &Expr| {
             let (rank, limit, less) = match (&filter.op, &filter.operands[..]) {
@@ -183,12 +185,14 @@ impl Analysis {
             let call = window.calls.iter().position(|call| rank.as_column() == Some(call.column))?;
             Some(Top { call, rows: limit.as_integer()?.saturating_sub(less).max(0) as u64 })
         };
-        let mut names = window.calls.iter().filter_map(|own| own.call.as_call()).map(|call| &*call.name);
+        let mut names =
+            window.calls.iter().filter_map(|window_call| window_call.call.as_call()).map(|call| &*call.name);
         let all_rank = names.all(|name| matches!(name, "row_number" | "rank" | "dense_rank"));
         self.measured.plan[node].filters.iter().filter(|_| all_rank).filter_map(limit).min_by_key(|top| top.rows)
     }
 
-    /// Up to a limit, Spark trims each map task's rows before the shuffle.
+    /// `Some` if Spark's `WindowGroupLimit` trims each map task's rows before the shuffle, as it does for ranks up to a
+    /// configured limit.
     fn group_limit(&self, node: NodeId, window: &Window, conf: &SparkConf) -> Option<Harmless> {
         let is_trimmed = |top: &Top| top.rows as f64 <= conf.factor(WINDOW_GROUP_LIMIT);
         let top = self.top(node, window).filter(|_| conf.version >= SparkVersion(3, 5));

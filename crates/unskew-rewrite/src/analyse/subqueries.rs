@@ -23,17 +23,18 @@ use super::operators::Equality;
 use super::{Analysis, Operator};
 use crate::{Engine, Input, Measured, Reading, Result};
 
-/// Each keeps two copies of the plan.
+/// The most subquery joins that are analysed in a statement, as each join keeps two copies of the plan.
 const MAX_JOINS: usize = 100;
 
 /// Where Spark computes a subquery.
-pub(super) struct Use {
-    /// The subquery, with the value that it looks for.
+pub(super) struct SubqueryUse {
+    /// The subquery expression, including the value that an `IN` looks for.
     expression: Expr,
-    /// The node whose rows it is joined to, and the filters that they pass first. `None` if it has several inputs.
+    /// The node whose rows the subquery is joined to, and the filters that those rows pass first. `None` if the
+    /// subquery is computed over several inputs, or over an outer query.
     rows: Option<(NodeId, Vec<Expr>)>,
     join_type: JoinType,
-    /// Only under `AND` and `OR` in a filter, where NULL and false are alike.
+    /// Whether the subquery stands only under `AND` and `OR` in a filter, where NULL and false are alike.
     is_condition: bool,
     is_negated: bool,
     is_past_limit: bool,
@@ -42,7 +43,7 @@ pub(super) struct Use {
 #[derive(Debug, Clone)]
 pub(crate) struct SubqueryJoin {
     pub is_condition: bool,
-    /// The node that has the subquery's conditions on the outer query, or else its top node.
+    /// The node that has the subquery's conditions on the outer query, or else the subquery's top node.
     pub inner: NodeId,
     outer: NodeId,
     /// For each side, the plan without the filters that come after this join's shuffle.
@@ -54,8 +55,8 @@ fn subquery_of(expression: &Expr) -> Option<&Subquery> {
     if let Op::Subquery(subquery) = &expression.op { Some(subquery) } else { None }
 }
 
-impl Use {
-    /// Those in one expression, whose own value is a condition's if `is_filter`.
+impl SubqueryUse {
+    /// The uses of subqueries within the expression `top`. `is_filter` says whether `top` is a filter's condition.
     fn all(top: &Expr, rows: Option<(NodeId, Vec<Expr>)>, is_filter: bool) -> Vec<Self> {
         let (mut pending, mut uses) = (vec![(top, is_filter, false)], Vec::new());
         while let Some((part, is_condition, is_negated)) = pending.pop() {
@@ -78,36 +79,43 @@ impl Use {
 }
 
 impl Analysis {
-    /// By each subquery's top node. Of a filter that Spark copies to several places, the lowest copy counts.
-    pub(super) fn subquery_uses(&self) -> HashMap<NodeId, Use> {
+    /// The statement's uses of subqueries, by each subquery's top node. Where Spark copies a filter to several places,
+    /// the lowest copy counts.
+    pub(super) fn subquery_uses(&self) -> HashMap<NodeId, SubqueryUse> {
         let (plan, mut uses) = (&self.measured.plan, HashMap::new());
         let has_subquery = |expression: &&Expr| expression.subqueries().next().is_some();
         for id in self.measured.demands.keys().copied() {
-            let own = plan[id].filters.iter().filter(|filter| !self.correlation.reads_outer(plan, id, filter));
-            let (joined, plain): (Vec<&Expr>, Vec<&Expr>) = own.partition(has_subquery);
+            let uncorrelated = plan[id].filters.iter().filter(|filter| !self.correlation.reads_outer(plan, id, filter));
+            let (joined, plain): (Vec<&Expr>, Vec<&Expr>) = uncorrelated.partition(has_subquery);
             let in_filters = joined.iter().take(MAX_JOINS + 1).enumerate().flat_map(|(at, filter)| {
-                Use::all(filter, Some((id, plain.iter().chain(&joined[..at]).copied().cloned().collect())), true)
+                SubqueryUse::all(
+                    filter,
+                    Some((id, plain.iter().chain(&joined[..at]).copied().cloned().collect())),
+                    true,
+                )
             });
             let input = plan[id].operation.inputs().into_iter().exactly_one().ok();
             let computed = plan[id].operation.expressions().into_iter().filter(has_subquery);
-            let computed =
-                computed.flat_map(|own| Use::all(own, input.map(|node| (node, plan[node].filters.clone())), false));
-            let elsewhere = plan[id].filters.iter().filter(has_subquery).flat_map(|own| Use::all(own, None, true));
+            let computed = computed.flat_map(|expression| {
+                SubqueryUse::all(expression, input.map(|node| (node, plan[node].filters.clone())), false)
+            });
+            let elsewhere =
+                plan[id].filters.iter().filter(has_subquery).flat_map(|filter| SubqueryUse::all(filter, None, true));
             for used in in_filters.chain(computed).chain(elsewhere) {
                 let root = subquery_of(&used.expression).map(|subquery| subquery.root);
                 if let Some(root) = root.filter(|root| matches!(self.bound.sites.get(root), Some(Site::Subquery(_)))) {
                     let is_past_limit = uses.len() >= MAX_JOINS;
-                    uses.entry(root).or_insert(Use { is_past_limit, ..used });
+                    uses.entry(root).or_insert(SubqueryUse { is_past_limit, ..used });
                 }
             }
         }
         uses
     }
 
-    /// `None` where Spark shuffles nothing by a key.
+    /// Describes the join that Spark makes of a subquery. `None` where Spark shuffles nothing by a key.
     pub(super) fn subquery_join(
         &self,
-        used: Use,
+        used: SubqueryUse,
         title: &str,
         conf: &SparkConf,
         engine: &dyn Engine,
@@ -138,8 +146,8 @@ impl Analysis {
             demands: self.measured.demands.clone(),
             altered: Some(node),
         });
-        let reads_further = |own: &Equality| {
-            own.sides[Side::Left]
+        let reads_further = |equality: &Equality| {
+            equality.sides[Side::Left]
                 .columns()
                 .any(|column| self.correlation.is_outer(plan, outer, column) || plan[column].node > outer)
         };
@@ -158,7 +166,7 @@ impl Analysis {
         Ok(Some(Operator { subquery: Some(SubqueryJoin { is_condition, inner, outer, plans, is_folded }), ..operator }))
     }
 
-    /// The highest node at or below this one whose rows, before its filters, do not depend on an outer query.
+    /// The highest node at or below `node` whose rows, before its filters, do not depend on an outer query.
     fn correlated_node(&self, mut node: NodeId) -> Option<NodeId> {
         let plan = &self.measured.plan;
         while self.correlation.is_correlated_below_filters(plan, node) {
@@ -168,15 +176,16 @@ impl Analysis {
         Some(node)
     }
 
-    /// What `IN` compares, unless the subquery computes that only after its correlation.
+    /// The equalities that `IN` implies, leaving out any value that the subquery computes only after its correlation.
     pub(crate) fn sought(&self, expression: &Expr, subquery: &Subquery, inner: NodeId) -> Vec<Equality> {
         let (plan, value) = (&self.measured.plan, &expression.operands[0]);
         let values = if subquery.columns.len() > 1 { &value.operands[..] } else { std::slice::from_ref(value) };
         let at_inner = |column| match &plan[subquery.root].operation {
             _ if inner == subquery.root => Some(plan.read(column)),
             Operation::Project { columns, .. } => {
-                let value = &columns.iter().find(|own| own.column == column)?.value;
-                let is_there = |own: ColumnId| plan[own].node <= inner && !self.correlation.is_outer(plan, inner, own);
+                let value = &columns.iter().find(|computed| computed.column == column)?.value;
+                let is_there =
+                    |read: ColumnId| plan[read].node <= inner && !self.correlation.is_outer(plan, inner, read);
                 value.columns().all(is_there).then(|| value.clone())
             }
             _ => None,

@@ -1,5 +1,7 @@
-//! A rewrite picks rows by literals of the types that we worked out. Where those types depend on the session, it
-//! carries a test that fails loudly under another one.
+//! Makes a rewrite test the Spark session that runs it.
+//!
+//! A rewrite picks rows by literals of the types that we worked out. Where those types depend on ANSI mode or on
+//! Spark's release, the rewrite carries a test that fails loudly in a session that differs.
 
 use unskew_model::coercion::Coercion;
 use unskew_remedy::recipe::Select;
@@ -9,9 +11,9 @@ use super::{Curing, Pipeline};
 use crate::Backend;
 
 impl Curing<'_> {
-    /// Adds a step that tests the session, if the rewrite depends on it.
+    /// Adds a step that tests the session, if the rewrite depends on the session's ANSI mode or release.
     pub(super) fn guard(&mut self, pipeline: &mut Pipeline) {
-        // A frame is analysed at once, by the session whose settings we read.
+        // A DataFrame needs no test: it is analysed at once, by the session whose settings we read.
         if self.backend != Backend::Text {
             return;
         }
@@ -48,7 +50,7 @@ fn test(condition: &str, assumption: &str) -> String {
     assertion(condition, &message)
 }
 
-/// A condition for a filter that lets every row pass, or else fails the query.
+/// A filter condition that lets every row pass if `condition` holds, and otherwise fails the query with `message`.
 pub(super) fn assertion(condition: &str, message: &str) -> String {
     format!("assert_true({condition}, {}) IS NULL", quote::string(message))
 }

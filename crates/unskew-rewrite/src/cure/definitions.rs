@@ -1,5 +1,8 @@
-//! `fix` sees a table's files, and not what Spark's catalog says of it. Where a rewrite would give other rows under
-//! another definition, it tests that definition when it runs, and fails with the cause. No test reads a row.
+//! Makes a rewrite test the definitions of the tables that it reads.
+//!
+//! `fix` sees a table's files, and not what Spark's catalog says of the table. Where a rewrite would give other rows
+//! under another definition, the rewrite tests the definition when it runs, and fails with the cause. No test reads a
+//! row.
 
 use itertools::Itertools;
 use unskew_model::{DataType, same_name};
@@ -10,21 +13,22 @@ use unskew_sql::plan::Operation;
 use unskew_sql::{ColumnId, Expr, NodeId, Op, Span};
 
 use super::assumptions::assertion;
-use super::{Curing, Pipeline, Rows};
+use super::{CureInput, Curing, Pipeline};
 use crate::{Backend, Definition, Result};
 
 const NEXT_STEP: &str = "Run the query as it was, or through unskew.sql, which sees the definition";
 
-/// One more column of some rows, which is true if the stars of these sources give the columns that we know.
+/// An extra column of a cure's input, which is true if a `*` over each of `sources` gives the columns that we know.
 #[derive(Debug, Clone)]
 pub struct StarTest {
     pub name: String,
-    /// Positions among the block's sources.
+    /// The tested tables, as positions among the `SELECT`'s sources.
     pub sources: Vec<usize>,
 }
 
 impl Curing<'_> {
-    /// The table that a column is stored in, if we do not see its definition, with the columns that we infer.
+    /// For a table whose definition the engine does not see: the columns whose types were inferred. `None` for any
+    /// other node.
     fn unseen_definition(&self, table: NodeId) -> Option<Vec<String>> {
         let Operation::Table { name, .. } = &self.plan()[table].operation else { return None };
         match self.engine.definition(name) {
@@ -33,7 +37,8 @@ impl Curing<'_> {
         }
     }
 
-    /// Only a column that is passed on as it is stored keeps the mark by which Spark pads it.
+    /// Whether a string column may be declared as `CHAR(n)`. Only a column that is passed on as it is stored keeps the
+    /// metadata by which Spark pads it.
     fn may_be_char(&self, column: ColumnId) -> bool {
         let plan = self.plan();
         plan[column].data_type == DataType::String && self.unseen_definition(plan[plan[column].origin].node).is_some()
@@ -47,7 +52,7 @@ impl Curing<'_> {
     /// read the rows by. `text` is where they are written, and `computed` has the expressions whose types matter.
     pub(super) fn with_definitions_tested(
         &mut self,
-        rows: &mut Rows,
+        rows: &mut CureInput,
         text: Span,
         computed: &[Expr],
         pipeline: &mut Pipeline,
@@ -85,7 +90,7 @@ impl Curing<'_> {
         let accepted = match data_type {
             _ if !self.has_inferred_type(column) || !data_type.is_atomic() => return None,
             _ if data_type.is_integer() => "'tinyint', 'smallint', 'int', 'bigint'".into(),
-            // Dates that are written as text have the same order.
+            // A string is accepted too, as dates that are written as text have the same order.
             DataType::Date => "'date', 'string'".into(),
             other => format!("'{other}'"),
         };
@@ -93,9 +98,12 @@ impl Curing<'_> {
         Some(assertion(&format!("typeof({flat}) IN ({accepted})"), &message))
     }
 
-    /// A table comes back as a lateral subquery, whose columns Spark no longer pads. A union gives a text the mark of
-    /// its first branch, and only a text that is not padded equals the empty one.
-    fn padding_test(&self, rows: &Rows) -> Result<Option<String>> {
+    /// A test that no column which may be compared later is `CHAR(n)`. After a cure, a table comes back as a lateral
+    /// subquery, whose columns Spark no longer pads.
+    ///
+    /// The test unions each column with an empty string. A union gives a string the `CHAR` metadata of its first
+    /// branch, and only a string that is not padded still equals the empty string.
+    fn padding_test(&self, rows: &CureInput) -> Result<Option<String>> {
         if self.block().is_none_or(|block| block.sources.len() < 2) {
             return Ok(None);
         }
@@ -106,7 +114,7 @@ impl Curing<'_> {
         }
         let doubted = rows.columns.iter().filter(|column| self.may_be_char(**column));
         let doubted = doubted.filter(|column| self.may_be_compared_later(**column));
-        let (names, own_names): (Vec<_>, Vec<_>) =
+        let (names, column_names): (Vec<_>, Vec<_>) =
             doubted.map(|column| (self.naming.flat(*column), plan[*column].name.clone())).unzip();
         let (empty, are_empty) = (names.iter().map(|_| "''"), names.iter().map(|name| format!("{name} = ''")));
         let probe = format!(
@@ -116,19 +124,21 @@ impl Curing<'_> {
             rows.name,
             empty.format(", ")
         );
-        let message = format!("unskew: a table declares {} as CHAR(n). Cast it to STRING", own_names.join(" or "));
+        let message = format!("unskew: a table declares {} as CHAR(n). Cast it to STRING", column_names.join(" or "));
         Ok((!names.is_empty()).then(|| assertion(&probe, &message)))
     }
 
-    /// By the statement, or by whoever reads its result.
+    /// Whether a column may be compared after the operator, by the statement or by whoever reads the statement's
+    /// result.
     fn may_be_compared_later(&self, column: ColumnId) -> bool {
         let (plan, bound, node) = (self.plan(), &self.analysis.bound, self.operator.node);
-        let is_it = |other: ColumnId| plan[other].origin == plan[column].origin;
+        let has_same_origin = |other: ColumnId| plan[other].origin == plan[column].origin;
         let is_kept = match &self.analysis.statement.target {
             Some(target) => !target.is_by_position,
             None => matches!(plan[column].data_type, DataType::Char(_)),
         };
-        let is_returned = bound.output.as_ref().map_or(true, |output| output.columns.iter().copied().any(is_it));
+        let is_returned =
+            bound.output.as_ref().map_or(true, |output| output.columns.iter().copied().any(has_same_origin));
         let later = plan.ids().filter(|later| *later > node).flat_map(|later| plan[later].expressions());
         let mut parts = later.chain(&plan[node].filters).flat_map(Expr::walk);
         let compares = |part: &Expr| match &part.op {
@@ -139,10 +149,11 @@ impl Curing<'_> {
             _ => false,
         };
         (is_kept && is_returned)
-            || parts.any(|part| compares(part) && part.operands.iter().filter_map(Expr::as_column).any(is_it))
+            || parts.any(|part| compares(part) && part.operands.iter().filter_map(Expr::as_column).any(has_same_origin))
     }
 
-    /// The sources within `text` whose columns a star outside it gives, where those come from unseen definitions.
+    /// A test for the tables within `text` whose columns a `*` outside `text` gives, where we do not see those tables'
+    /// definitions.
     fn star_test(&mut self, text: Span) -> Option<StarTest> {
         let (block, plan) = (self.block()?, self.plan());
         let is_starred = |source: &Source| {
@@ -156,7 +167,7 @@ impl Curing<'_> {
             (is_table || inner.any(|inner| !inner.stars.is_empty()))
                 && tables.into_iter().any(|table| self.unseen_definition(table).is_some())
         };
-        // An earlier cure of this SELECT has tested the sources that it replaced.
+        // An earlier cure of this `SELECT` has already tested the tables that it replaced.
         let is_replaced = |source: &Source| {
             let mut joins = self.earlier_in_block().filter(|cure| matches!(cure.form, super::Form::Join(..)));
             joins.any(|cure| source.columns.iter().all(|column| plan[*column].node < cure.node))

@@ -1,10 +1,11 @@
-//! Lets a window start from the ranges that an earlier one on the same key has left its rows in.
+//! Lets a window reuse the ranges that an earlier window on the same key has shuffled the rows into.
 //!
-//! The earlier window is often in a subquery, as when a running sum reads a `lag`. Each `SELECT` on the way then gains
-//! an item, which hands the rows' ranges on, and one for each result that the earlier cure has computed ahead.
+//! The earlier window is often in a subquery, as when a running sum reads a `lag`. Each `SELECT` between the two
+//! windows then gains an item that passes on the rows' range ids, and an item for each result that the earlier cure has
+//! computed in advance.
 
 use itertools::Itertools;
-use unskew_remedy::remedies::window::Cut;
+use unskew_remedy::remedies::window::RangePartitioning;
 use unskew_sql::block::{Block, Site};
 use unskew_sql::plan::{Operation, Window};
 use unskew_sql::{ColumnId, Expr, NodeId};
@@ -12,51 +13,55 @@ use unskew_sql::{ColumnId, Expr, NodeId};
 use super::{Cure, Curing, Form};
 use crate::Backend;
 
+/// The columns that are passed from an earlier window's cure, through the `SELECT`s between, to a later window's cure.
 #[derive(Debug, Clone)]
 pub struct Handover {
-    /// The earlier window.
+    /// The node of the earlier window.
     pub from: NodeId,
-    /// For each column, its name in that window's cure, and then after each of `blocks`.
+    /// For each column, its name in the earlier window's cure, and then its name after each of `blocks`.
     pub columns: Vec<Vec<String>>,
-    /// From that window's `SELECT` outward.
+    /// The `SELECT`s that the columns pass through, from the earlier window's `SELECT` outward.
     pub blocks: Vec<usize>,
 }
 
-/// What a window starts from.
+/// What a window's cure can reuse from the cure of an earlier window.
 #[derive(Default)]
-pub(super) struct Shared {
-    pub cut: Option<Cut>,
-    /// The columns that hold its results already, if any do.
+pub(super) struct ReusedRanges {
+    pub cut: Option<RangePartitioning>,
+    /// The columns that already hold the later window's results, if any do.
     pub ready: Vec<String>,
     pub handover: Option<Handover>,
 }
 
 impl Curing<'_> {
-    pub(super) fn shared_with_earlier(&mut self, window: &Window) -> Option<Shared> {
+    pub(super) fn shared_with_earlier(&mut self, window: &Window) -> Option<ReusedRanges> {
         if let Some(earlier) = self.earlier_in_select() {
-            return Some(Shared { cut: self.fitting_cut(earlier, window), ..Shared::default() });
+            return Some(ReusedRanges { cut: self.reusable_partitioning(earlier, window), ..ReusedRanges::default() });
         }
         let (from, blocks) = self.window_below(self.operator.node)?;
         let earlier = self.earlier.iter().find(|cure| cure.node == from)?;
-        let (cut, Form::Select(_, pipeline)) = (self.fitting_cut(earlier, window)?, &earlier.form) else { return None };
-        let of_call = |column: ColumnId| pipeline.later_results.iter().find(|(own, _)| *own == column);
+        let (cut, Form::Select(_, pipeline)) = (self.reusable_partitioning(earlier, window)?, &earlier.form) else {
+            return None;
+        };
+        let of_call = |column: ColumnId| pipeline.later_results.iter().find(|(result, _)| *result == column);
         let ready = window.calls.iter().filter_map(|call| of_call(call.column)).map(|(_, name)| name.clone());
-        // A frame keeps all its columns anyway.
+        // A DataFrame keeps all its columns anyway, so nothing has to be passed on.
         if self.backend != Backend::Text {
-            return Some(Shared { cut: Some(cut), ready: ready.collect(), handover: None });
+            return Some(ReusedRanges { cut: Some(cut), ready: ready.collect(), handover: None });
         }
-        let mut handed_on = |name: String, wish: &str| {
-            [name].into_iter().chain(blocks.iter().map(|_| self.naming.taken.fresh(wish))).collect_vec()
+        let mut handed_on = |name: String, base_name: &str| {
+            [name].into_iter().chain(blocks.iter().map(|_| self.naming.taken.fresh(base_name))).collect_vec()
         };
         let mut columns = vec![handed_on(cut.column.clone(), "range_id")];
         columns.extend(ready.map(|name| handed_on(name, "later_result")));
         let mut last_names = columns.iter().filter_map(|names| names.last().cloned());
         let (cut, ready) = (Some(cut.renamed(&last_names.next()?)), last_names.collect());
-        Some(Shared { cut, ready, handover: Some(Handover { from, columns, blocks }) })
+        Some(ReusedRanges { cut, ready, handover: Some(Handover { from, columns, blocks }) })
     }
 
-    /// The cure's cut, if it is of the same key, and by sort keys that this window's order starts with.
-    fn fitting_cut(&self, cure: &Cure, window: &Window) -> Option<Cut> {
+    /// An earlier cure's range partitioning, if it is by the same key as `window`, and by sort keys that start the
+    /// order of `window`.
+    fn reusable_partitioning(&self, cure: &Cure, window: &Window) -> Option<RangePartitioning> {
         let (plan, cut) = (self.plan(), cure.rewrite.cut.as_ref()?);
         let Operation::Window(earlier) = &plan[cure.node].operation else { return None };
         let order = |window: &Window| {
@@ -69,19 +74,19 @@ impl Curing<'_> {
         };
         let is_in_order = window.order_by.is_empty()
             || (order(earlier).len() == cut.sort_keys.max(1) && order(earlier) == order(window));
-        let is_alike = self.analysis.have_one_key(earlier, window) && !window.keys().any(is_left_to_chance);
+        let is_alike = self.analysis.have_same_key(earlier, window) && !window.keys().any(may_be_nondeterministic);
         (is_alike && is_in_order).then(|| cut.clone())
     }
 
-    /// The window whose rows reach another through plain `SELECT`s alone, and those `SELECT`s.
+    /// The window whose rows reach the window `later` through plain `SELECT`s alone, and those `SELECT`s.
     pub(super) fn window_below(&self, later: NodeId) -> Option<(NodeId, Vec<usize>)> {
-        let (plan, bound, own) = (self.plan(), &self.analysis.bound, self.analysis.block(later)?);
+        let (plan, bound, later_block) = (self.plan(), &self.analysis.bound, self.analysis.block(later)?);
         let readers = |node: NodeId| plan.ids().flat_map(|id| plan[id].children()).filter(|id| *id == node).count();
         let (mut node, mut blocks) = (later, Vec::new());
         loop {
             node = match (&plan[node].operation, bound.sites.get(&node)) {
                 (Operation::Window(_), Some(Site::Select(block))) if blocks.last() == Some(block) => break,
-                // Itself, or one of its `SELECT`'s that is not cured, and so runs later.
+                // This is `later` itself, or a window of the same `SELECT` that is not cured and so runs afterwards.
                 (Operation::Window(other), _) if blocks.is_empty() => other.input,
                 (Operation::Cte { definition, .. }, _) if readers(*definition) == 1 && bound.output.is_ok() => {
                     *definition
@@ -95,17 +100,19 @@ impl Curing<'_> {
             };
         }
         blocks.reverse();
-        let mut seeing_it = blocks[1..].iter().map(|block| &bound.blocks[*block]).chain([own]);
-        seeing_it.all(may_gain_a_column).then_some((node, blocks))
+        let mut reading_blocks = blocks[1..].iter().map(|block| &bound.blocks[*block]).chain([later_block]);
+        reading_blocks.all(may_gain_a_column).then_some((node, blocks))
     }
 }
 
-/// Then two windows that are written alike may still sort otherwise.
-pub(super) fn is_left_to_chance(key: &Expr) -> bool {
+/// Whether an expression is nondeterministic, or calls a function that we do not know. Two windows that are written
+/// alike may sort differently by such a key.
+pub(super) fn may_be_nondeterministic(key: &Expr) -> bool {
     key.is_volatile() || key.walk().filter_map(Expr::as_call).any(|call| call.function().is_none())
 }
 
-/// A star such as that of `hash(*)` would take it in.
+/// Whether a `SELECT` can be given one more input column unnoticed. A star within an expression, as in `hash(*)`, would
+/// read the new column.
 fn may_gain_a_column(block: &Block) -> bool {
     block.is_complete && block.stars.iter().all(|star| block.items.iter().any(|item| item.span == star.span))
 }

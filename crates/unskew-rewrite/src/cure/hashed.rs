@@ -1,4 +1,4 @@
-//! A hot key's rows are dealt out by a hash of each row, so a cure may read columns that the query does not.
+//! Picks the columns whose hash spreads a hot key's rows, which may include columns that the query does not read.
 
 use itertools::Itertools;
 use unskew_model::{DataType, Side, same_name};
@@ -9,24 +9,26 @@ use unskew_sql::{ColumnId, Expr, NodeId};
 use super::Curing;
 use crate::{Backend, Result, or_declined};
 
-/// With fewer columns beside its key, most rows of a hot key may hash alike.
+/// How many columns to hash beside the key. With fewer columns, most rows of a hot key may hash alike.
 pub(super) const FEW_COLUMNS: usize = 3;
+/// How many columns to hash where the hot rows still repeat in [`FEW_COLUMNS`] columns.
 const MANY_COLUMNS: usize = 64;
+/// How many hot rows are sampled to see how often they repeat.
 const ROWS_TO_COMPARE: u64 = 2_000;
 /// Up to this share of the hot rows may repeat another without harm.
 const HARMLESS_REPEATS: f64 = 0.05;
 
 /// The columns of one side of a salted join.
-pub(super) struct Salted {
+pub(super) struct SaltedColumns {
     pub columns: Vec<ColumnId>,
-    /// The share of its hot rows that repeat another in all those columns, if a sample was taken.
+    /// The share of the side's hot rows that repeat another row in all of `columns`, if a sample was taken.
     pub repeated_share: Option<f64>,
-    /// Whether that sample has hardly more kinds of row than there are hot keys.
+    /// Whether the side's hot rows have hardly more distinct values than there are hot keys.
     pub are_alike: bool,
 }
 
 impl Curing<'_> {
-    /// Stored columns that nothing reads, to bring those beside the key up to the `wanted` number.
+    /// Picks stored columns that the query does not read, until `wanted` columns beside the key can be hashed.
     pub(super) fn columns_to_hash(
         &self,
         side: Side,
@@ -43,7 +45,7 @@ impl Curing<'_> {
                 && !key.iter().flat_map(Expr::columns).contains(column)
         };
         let is_free = |column: &ColumnId| self.is_free_to_read(side, *column);
-        let has_own_name = |column: &ColumnId| {
+        let has_unique_name = |column: &ColumnId| {
             source.columns.iter().filter(|other| same_name(&plan[**other].name, &plan[*column].name)).count() == 1
         };
         // A column that is short costs little to read.
@@ -51,11 +53,17 @@ impl Curing<'_> {
             |column: &ColumnId| plan[*column].data_type.is_atomic() && plan[*column].data_type != DataType::Binary;
         let missing = wanted.saturating_sub(read.iter().unique().filter(|column| is_useful(column)).count());
         let unread = source.columns.iter().copied().filter(|column| !read.contains(column));
-        unread.filter(is_useful).filter(is_short).filter(is_free).filter(has_own_name).take(missing).collect()
+        unread.filter(is_useful).filter(is_short).filter(is_free).filter(has_unique_name).take(missing).collect()
     }
 
-    /// Reads a few more columns, or many more if the hot rows still repeat.
-    pub(super) fn salted(&self, side: Side, node: NodeId, sources: &[Source], read: &[ColumnId]) -> Result<Salted> {
+    /// Picks a salted side's columns: those in `read` and a few more, or many more if the hot rows still repeat.
+    pub(super) fn salted(
+        &self,
+        side: Side,
+        node: NodeId,
+        sources: &[Source],
+        read: &[ColumnId],
+    ) -> Result<SaltedColumns> {
         let with = |wanted: usize| {
             let more = self.columns_to_hash(side, sources, read, &self.operator.keys[side as usize], wanted);
             read.iter().copied().chain(more).unique().collect_vec()
@@ -73,20 +81,22 @@ impl Curing<'_> {
         }
     }
 
-    /// A drop-in, or a query whose keys were not counted, starts no job for this.
-    fn sampled(&self, side: Side, node: NodeId, columns: Vec<ColumnId>) -> Result<Salted> {
+    /// Samples how often the hot rows repeat in `columns`. A drop-in, or a query whose keys were not counted, starts no
+    /// job for that.
+    fn sampled(&self, side: Side, node: NodeId, columns: Vec<ColumnId>) -> Result<SaltedColumns> {
         if self.backend != Backend::Text || self.sizing.skew().is_none() {
-            return Ok(Salted::unsampled(columns));
+            return Ok(SaltedColumns::unsampled(columns));
         }
         let values = columns.iter().map(|column| self.plan().read(*column));
         let hashed = values.filter(|value| value.data_type.is_atomic()).take(MANY_COLUMNS).collect_vec();
         let sample = or_declined(self.engine.sample(&self.hot_rows(side, node), &hashed, 1.0, ROWS_TO_COMPARE))?;
-        let Ok(rows) = sample else { return Ok(Salted::unsampled(columns)) };
+        let Ok(rows) = sample else { return Ok(SaltedColumns::unsampled(columns)) };
         let kinds = rows.iter().unique().count();
-        // The first rows of a sorted table are alike whatever the others are.
+        // The first rows of a sorted table are alike whatever the others are, so such a sample is checked by a full
+        // count.
         let is_doubtful = kinds <= 2 * self.sizing.hot.len() && rows.len() > 100 && hashed.len() == columns.len();
         let all = is_doubtful.then(|| self.engine.repeats(&self.hot_rows(side, node), &hashed)).transpose()?;
-        Ok(Salted {
+        Ok(SaltedColumns {
             columns,
             repeated_share: Some((rows.len() - kinds) as f64 / rows.len().max(1) as f64),
             are_alike: all.is_some_and(|all| all.distinct_rows <= 2 * self.sizing.hot.len() as u64),
@@ -94,13 +104,13 @@ impl Curing<'_> {
     }
 }
 
-impl Salted {
+impl SaltedColumns {
     pub fn unsampled(columns: Vec<ColumnId>) -> Self {
         Self { columns, repeated_share: None, are_alike: false }
     }
 }
 
-/// In place of the salt's general caution, once the rows are known.
+/// The caution that replaces the salt's general one, once a sample has shown how many hot rows are identical.
 pub(super) fn caution(repeated_share: f64) -> Option<String> {
     let percent = repeated_share * 100.0;
     (repeated_share > HARMLESS_REPEATS).then(|| {

@@ -1,4 +1,4 @@
-//! The steps that stand in for a join.
+//! Builds the cure of a join: the steps that replace the join in the query.
 
 use itertools::Itertools;
 use unskew_model::{Column, Side, Sides};
@@ -11,8 +11,8 @@ use unskew_sql::determinism::Nondeterminism;
 use unskew_sql::plan::Join;
 use unskew_sql::{ColumnId, Expr};
 
-use super::hashed::{self, Salted};
-use super::{Cure, Curing, Form, Pipeline, Rows};
+use super::hashed::{self, SaltedColumns};
+use super::{Cure, CureInput, Curing, Form, Pipeline};
 use crate::{Backend, Result, edit};
 
 impl Curing<'_> {
@@ -31,7 +31,7 @@ impl Curing<'_> {
                 });
             }
         }
-        // A subquery's cure may read columns that this one would leave out.
+        // The earlier cure of a subquery may read columns that the join's cure would leave out.
         if self.earlier_in_block().any(|cure| matches!(cure.form, Form::Changes(_))) {
             return Err(Decline::OneAtATime.into());
         }
@@ -70,7 +70,7 @@ impl Curing<'_> {
         Ok(Cure { node, rewrite, form: Form::Join(rows, pipeline), readings })
     }
 
-    /// The keys that it merges, and the columns of its sides, that the rest of the `SELECT` reads.
+    /// What the rest of the `SELECT` reads of a join: the keys that its `USING` merges, and the columns of its sides.
     fn columns_read_later(
         &self,
         join: &Join,
@@ -88,13 +88,13 @@ impl Curing<'_> {
         (merged, output)
     }
 
-    fn side_columns(&self, join: &Join, side: Side, sources: &[Source], output: &[ColumnId]) -> Result<Salted> {
+    fn side_columns(&self, join: &Join, side: Side, sources: &[Source], output: &[ColumnId]) -> Result<SaltedColumns> {
         let read = output.iter().copied().chain(join.conditions.iter().flat_map(Expr::columns));
         let columns = read.filter(|column| self.plan().side_of(join, *column) == side).collect_vec();
         if self.remedy == Remedy::Salt && self.is_cut(side) {
             return self.salted(side, join.inputs[side], sources, &columns);
         }
-        Ok(Salted::unsampled(columns))
+        Ok(SaltedColumns::unsampled(columns))
     }
 
     pub(super) fn is_cut(&self, side: Side) -> bool {
@@ -104,7 +104,7 @@ impl Curing<'_> {
     fn describe_join(
         &self,
         join: &Join,
-        rows: &Sides<Rows>,
+        rows: &Sides<CureInput>,
         names: &Sides<String>,
         output: &[ColumnId],
     ) -> Result<operator::Join> {
@@ -148,11 +148,15 @@ impl Curing<'_> {
             prefers_one_pass: self.prefers_one_pass(join),
             may_be_padded: self.has_key_that_may_be_char(),
             predicate_columns: has_predicate.then(|| Side::BOTH.map(|side| compared(side).map(column).collect())),
-            output: output.iter().map(|own| (plan.side_of(join, *own), self.naming.flat(*own).to_owned())).collect(),
+            output: output
+                .iter()
+                .map(|column_id| (plan.side_of(join, *column_id), self.naming.flat(*column_id).to_owned()))
+                .collect(),
         })
     }
 
-    /// Gathering copies keeps Spark from pushing later filters below the join, which may cost more than it saves.
+    /// Whether a salted join should regroup its copies by a second shuffle rather than read its inputs again.
+    /// Regrouping keeps Spark from pushing later filters below the join, which may cost more than it saves.
     fn prefers_one_pass(&self, join: &Join) -> bool {
         let lineage = self.operator.shape.lineage;
         let is_filtered = join.inputs.iter().any(|input| self.gains_filters(*input));

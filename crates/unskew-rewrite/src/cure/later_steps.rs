@@ -1,5 +1,8 @@
-//! Later steps can spare an operator's input some work: Spark moves a filter down to the scan, and reads no column that
-//! is dropped. A rewrite may lose that, and with it the guard of a cast or the tolerance of a malformed record.
+//! Declines a rewrite that could fail, or give other rows, because a later filter or select no longer reaches the scan.
+//!
+//! Later steps can spare an operator's input some work: Spark pushes a filter down to the scan, and reads no column
+//! that is dropped. A rewrite may prevent that. A cast that the filter guarded may then raise an error, or a record
+//! that was tolerated may count as malformed.
 
 use itertools::Itertools;
 use unskew_model::Side;
@@ -32,7 +35,8 @@ impl Curing<'_> {
         self.analysis.statement.target.as_ref().is_some_and(|target| target.is_view)
     }
 
-    /// A view outlives the data that we could try it on.
+    /// Declines a view's rewrite if a reader's filter or select could change its behaviour. A trial run cannot settle
+    /// that, as a view outlives the data that we could try it on.
     fn require_indifference_to_readers(&self, side: Side, evaluated: &[Expr]) -> Result<()> {
         let (shape, is_ansi) = (&self.operator.shape, self.analysis.bound.dialect.coercion.ansi);
         match evaluated.iter().find(|value| is_ansi && raises_anywhere(value, self.plan())) {
@@ -55,7 +59,8 @@ impl Curing<'_> {
         Ok(key.chain(hashed.into_iter().map(|column| self.plan().read(column))).unique().collect())
     }
 
-    /// The engine tries an input with the query's own filters in place, and tries no pair of rows.
+    /// Declines if the rewrite holds back a filter that may guard an expression which can raise an error. The engine's
+    /// trial misses these cases: it reads an input with the query's own filters in place, and tries no pair of rows.
     fn require_no_guard_held_back(&self, input: &Input) -> Result<()> {
         let (plan, node) = (self.plan(), self.operator.node);
         if !self.analysis.bound.dialect.coercion.ansi || self.operator.subquery.is_some() {

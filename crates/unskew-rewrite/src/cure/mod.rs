@@ -1,14 +1,16 @@
-//! Turns an operator of the plan into steps that return its rows: a description for the recipe, then the recipe.
+//! Turns an operator of the plan into steps that return the same rows: it describes the operator to `unskew_remedy`,
+//! and wraps the recipe that comes back.
 //!
-//! Within the steps every column has a flat name, which no other column and no word of the statement has.
+//! Within the steps every column has a *flat name*: an unqualified name that no other column and no word of the
+//! statement has.
 
 mod assumptions;
 mod definitions;
 mod handover;
 mod hashed;
 mod join;
-mod later;
 mod later_steps;
+mod later_window;
 mod raising;
 mod retry;
 mod select;
@@ -29,6 +31,8 @@ use unskew_sql::functions::Determinism;
 use unskew_sql::plan::Operation;
 use unskew_sql::{ColumnId, Expr, Names, NodeId, Plan, quote};
 
+/// The name by which `unskew-live` imports [`CureInput`].
+pub use self::CureInput as Rows;
 pub use self::definitions::StarTest;
 pub use self::handover::Handover;
 use crate::edit::Change;
@@ -39,46 +43,47 @@ pub struct Cure {
     pub node: NodeId,
     pub rewrite: Rewrite,
     pub form: Form,
-    /// How many times it reads each of the node's inputs.
+    /// How many times the cure reads each of the node's inputs.
     pub readings: Vec<u64>,
 }
 
+/// How a cure is put into the statement.
 #[derive(Debug, Clone)]
 pub enum Form {
     /// A broadcast that needs only hints.
     Hints(BroadcastSides),
-    /// In place of a join, from the rows of its two sides.
-    Join(Sides<Rows>, Pipeline),
-    /// In place of the `FROM` and `WHERE` of a `SELECT`. It includes the earlier cures of that `SELECT`.
-    Select(Rows, Pipeline),
-    /// Around a whole query.
-    Write(Rows, Pipeline),
+    /// Steps that replace a join, and read the rows of its two sides.
+    Join(Sides<CureInput>, Pipeline),
+    /// Steps that replace the `FROM` and `WHERE` of a `SELECT`. The steps include the earlier cures of that `SELECT`.
+    Select(CureInput, Pipeline),
+    /// Steps that wrap a whole query, to repartition its result.
+    Write(CureInput, Pipeline),
     /// Small changes to the text, for a subquery or a sort.
     Changes(Vec<Change>),
 }
 
-/// Some of the user's rows, under a name.
+/// An input of a cure's steps: the rows of one node of the user's query, with the name by which the steps read them.
 #[derive(Debug, Clone)]
-pub struct Rows {
+pub struct CureInput {
     pub name: String,
     pub node: NodeId,
     pub columns: Vec<ColumnId>,
-    /// For the columns that an earlier window has left them.
+    /// The extra columns, such as the range id, that an earlier window's cure passes on with these rows.
     pub handover: Option<Handover>,
-    /// Set where a star is written out over tables whose columns we only infer.
+    /// A test of the tables' columns. Set where a `*` is written out over tables whose columns we only infer.
     pub star_test: Option<StarTest>,
 }
 
 #[derive(Debug, Clone)]
 pub struct Pipeline {
     pub steps: Vec<Step>,
-    /// The name of the last step, or of the rows if there is none.
+    /// The name of the last step, or the name of the input if there is no step.
     pub result: String,
     pub columns: Vec<ColumnId>,
     pub remedies: Vec<Remedy>,
-    /// The results of a later `SELECT`'s window that it has computed too, each with its name here.
+    /// The results of a later `SELECT`'s window that the steps also compute, each with its column's name in the steps.
     pub later_results: Vec<(ColumnId, String)>,
-    /// The windows in which it leaves no two different rows tied.
+    /// The windows in which the steps leave no two different rows tied.
     pub untied: Vec<NodeId>,
 }
 
@@ -99,8 +104,8 @@ pub(crate) struct Curing<'a> {
     pub sizing: Sizing<'a>,
     /// The cures that were kept so far.
     pub earlier: &'a [Cure],
-    /// Whether the later operators will be cured too.
-    pub is_one_of_all: bool,
+    /// Whether the statement's later operators will be cured too.
+    pub cures_later_operators: bool,
 }
 
 impl Naming {
@@ -123,15 +128,15 @@ impl Naming {
         }
     }
 
-    /// `prefix` is for a column that has no flat name yet.
+    /// Returns a column's flat name. A column that has no flat name yet gets one that starts with `prefix`.
     pub fn give(&mut self, column: ColumnId, prefix: &str, plan: &Plan) -> String {
         // Spark names a column without an alias after its expression, whose literals do not belong in a name.
         let start = plan[column].name.chars().take_while(|character| *character != '(').take(40);
-        let wish = || format!("{prefix}_{}", start.collect::<String>());
-        self.flat.entry(column).or_insert_with(|| self.taken.fresh(&wish())).clone()
+        let base_name = || format!("{prefix}_{}", start.collect::<String>());
+        self.flat.entry(column).or_insert_with(|| self.taken.fresh(&base_name())).clone()
     }
 
-    /// Of a column that a cure lists.
+    /// The flat name of a column. Panics unless the column has been given one, as every column that a cure lists has.
     pub fn flat(&self, column: ColumnId) -> &str {
         &self.flat[&column]
     }
@@ -215,11 +220,12 @@ impl<'a> Curing<'a> {
 
     /// The cures that were kept of the operator's own `SELECT`.
     fn earlier_in_block(&self) -> impl DoubleEndedIterator<Item = &'a Cure> + use<'a> {
-        let (analysis, own) = (self.analysis, self.block().map(std::ptr::from_ref));
-        self.earlier.iter().filter(move |cure| analysis.block(cure.node).map(std::ptr::from_ref) == own)
+        let (analysis, operator_block) = (self.analysis, self.block().map(std::ptr::from_ref));
+        self.earlier.iter().filter(move |cure| analysis.block(cure.node).map(std::ptr::from_ref) == operator_block)
     }
 
-    /// A new shuffle would leave `input_file_name()` empty.
+    /// Declines if a function such as `input_file_name()` follows the operator, as a new shuffle would leave its result
+    /// empty.
     fn require_no_placement(&self) -> Result<()> {
         let plan = self.plan();
         let later = plan.ids().filter(|node| *node >= self.operator.node).flat_map(|node| plan[node].expressions());
@@ -231,7 +237,8 @@ impl<'a> Curing<'a> {
         }
     }
 
-    /// Gives the columns their flat names, after their table where they have one.
+    /// Gives the columns their flat names, which start with their table's name, or with `otherwise` if they have no
+    /// table.
     fn name_columns(&mut self, columns: &[ColumnId], otherwise: &str) {
         for column in columns {
             let source = self.block().and_then(|block| block.source(*column));
@@ -240,10 +247,16 @@ impl<'a> Curing<'a> {
         }
     }
 
-    fn rows(&mut self, label: &str, node: NodeId, columns: impl IntoIterator<Item = ColumnId>) -> Rows {
+    fn rows(&mut self, label: &str, node: NodeId, columns: impl IntoIterator<Item = ColumnId>) -> CureInput {
         let columns = columns.into_iter().sorted().dedup().collect_vec();
         self.name_columns(&columns, "merged");
-        Rows { name: self.naming.taken.fresh(&format!("{label}_rows")), node, columns, handover: None, star_test: None }
+        CureInput {
+            name: self.naming.taken.fresh(&format!("{label}_rows")),
+            node,
+            columns,
+            handover: None,
+            star_test: None,
+        }
     }
 
     /// The rows of one of the operator's inputs that have a hot key.
@@ -258,12 +271,13 @@ impl<'a> Curing<'a> {
         matches!(plan[plan[plan[column].origin].node].operation, Operation::Table { .. })
     }
 
-    /// Whether a cure may read the column of this input though the query does not. In text, it could be malformed.
+    /// Whether a cure may read a column of one input that the query does not read. In a text file, such a column could
+    /// be malformed.
     fn is_free_to_read(&self, side: Side, column: ColumnId) -> bool {
         self.is_stored(column) && !self.operator.shape.lineage[side].parses_text
     }
 
-    /// The columns of the operator's inputs that it or a later step reads.
+    /// The columns of the operator's inputs that the operator or a later step reads.
     fn read_by_query(&self) -> HashSet<ColumnId> {
         self.analysis.read_of_inputs(self.operator.node).into_iter().flat_map(|(_, read)| read).collect()
     }
@@ -275,10 +289,13 @@ impl<'a> Curing<'a> {
         let read = self.read_by_query();
         let is_at_hand = |column: &ColumnId| self.is_free_to_read(side, *column) || read.contains(column);
         let unnamable = if self.backend == Backend::Text { HashSet::new() } else { self.analysis.unnamable_columns() };
-        let usable = columns.iter().copied().filter(|own| is_at_hand(own) && !unnamable.contains(&plan[*own].origin));
+        let usable = columns
+            .iter()
+            .copied()
+            .filter(|column_id| is_at_hand(column_id) && !unnamable.contains(&plan[*column_id].origin));
         let may_hash = !matches!(self.remedy, Remedy::Broadcast | Remedy::Isolate);
         // An aggregate's computed keys are not among its input's columns.
-        let hashable = usable.filter(|own| may_hash && plan[*own].node <= node);
+        let hashable = usable.filter(|column_id| may_hash && plan[*column_id].node <= node);
         let stable_columns = self.repeating(node, hashable.collect())?.iter().map(column).collect();
         Ok(Relation {
             name: name.into(),
@@ -290,7 +307,8 @@ impl<'a> Curing<'a> {
         })
     }
 
-    /// The expression with flat names. It must mean the same when it is copied into a step.
+    /// Returns the expression with flat names. Declines an expression that would not mean the same when copied into a
+    /// step.
     fn copied(&self, expression: &Expr) -> Result<Expr> {
         if expression.subqueries().next().is_some() {
             return Err(Decline::Position("computed from a subquery, which we would have to copy").into());

@@ -1,5 +1,7 @@
-//! In ANSI mode a key can raise an error. Spark computes it only for rows that pass the filters which it pushes below
-//! the join, but a recipe's test for hot keys comes before those.
+//! Keeps a recipe from raising an ANSI error on a row that the original query would have filtered out.
+//!
+//! In ANSI mode, computing a key can raise an error. Spark computes the key only for rows that pass the filters which
+//! it pushes below the join, but a recipe's test for hot keys comes before those filters.
 
 use std::collections::HashSet;
 
@@ -13,7 +15,8 @@ use super::Curing;
 use crate::Result;
 
 impl Curing<'_> {
-    /// The key, but with NULL where a cast would raise. Such a row is one that the query drops before the join.
+    /// The key with `try_cast` in place of each cast that could raise an error. A row that then gets NULL is one that
+    /// the query drops before the join.
     pub(super) fn without_raising_casts(&self, key: &Expr) -> Expr {
         let mut key = key.clone();
         if self.analysis.bound.dialect.coercion.ansi {
@@ -47,7 +50,8 @@ impl Curing<'_> {
     }
 }
 
-/// For a bad value that a filter would be written to keep out. An overflow is not among those.
+/// Whether one expression node may raise an error on a bad value, of the kind that a filter would be written to keep
+/// out. An overflow does not count.
 fn may_raise(part: &Expr) -> bool {
     let varies = |operand: &Expr| operand.columns().next().is_some();
     let parses_text = part.operands.iter().any(|operand| operand.data_type == DataType::String && varies(operand))
@@ -68,7 +72,8 @@ fn may_raise(part: &Expr) -> bool {
     }
 }
 
-/// Spark writes a computed column out in a filter that it pushes down, so its expression counts too.
+/// Whether any part of an expression may raise an error. Spark inlines a computed column into a filter that it pushes
+/// down, so the column's definition counts too.
 pub(super) fn raises_anywhere(key: &Expr, plan: &Plan) -> bool {
     let (mut pending, mut seen) = (vec![key], HashSet::<ColumnId>::new());
     while let Some(expression) = pending.pop() {
@@ -79,14 +84,15 @@ pub(super) fn raises_anywhere(key: &Expr, plan: &Plan) -> bool {
             if let Operation::Project { columns, .. } | Operation::Cte { columns, .. } =
                 &plan[plan[column].node].operation
             {
-                pending.extend(columns.iter().find(|computed| computed.column == column).map(|own| &own.value));
+                pending
+                    .extend(columns.iter().find(|computed| computed.column == column).map(|computed| &computed.value));
             }
         }
     }
     false
 }
 
-/// At and below a node, leaving out the tests for NULL that any join implies.
+/// Counts the filter terms at and below a node, leaving out the `IS NOT NULL` tests that any join implies.
 fn filters_below(node: NodeId, plan: &Plan) -> usize {
     let nodes = plan.demands([(node, Default::default())], |_| false).into_keys();
     let terms = nodes.flat_map(|node| &plan[node].filters).flat_map(Expr::conjuncts);

@@ -1,4 +1,4 @@
-//! What a second reading or a retried task could change of an operator's input.
+//! Finds what could change in an operator's input when the input is read twice or a task is retried.
 
 use std::borrow::Cow;
 
@@ -13,7 +13,8 @@ use super::{Curing, Form};
 use crate::{Reading, Result};
 
 impl<'a> Curing<'a> {
-    /// What could differ between two readings of a node. The last bits of a sum matter only where they are `deciding`.
+    /// Why two readings of a node could differ, if they could. The last bits of a floating-point sum count only in the
+    /// `deciding` expressions, which place or match rows, and not in the `carried` ones.
     pub(super) fn nondeterminism(
         &self,
         node: NodeId,
@@ -43,7 +44,7 @@ impl<'a> Curing<'a> {
         ))
     }
 
-    /// Those of a node's columns that may decide where a row goes, as a retried task gives them the same values.
+    /// The `columns` of a node to which a retried task gives the same values, so that they may decide where a row goes.
     pub(super) fn repeating(&self, node: NodeId, mut columns: Vec<ColumnId>) -> Result<Vec<ColumnId>> {
         let varying = self.varying_columns(node);
         columns.retain(|column| !varying.contains(column));
@@ -58,7 +59,8 @@ impl<'a> Curing<'a> {
         Ok(columns.into_iter().enumerate().filter(|(at, _)| !hidden.contains(at)).map(|(_, column)| column).collect())
     }
 
-    /// A view's rows count too, as an aggregate above it varies with them.
+    /// Whether the engine finds no hidden nondeterminism behind these columns. A view's rows count as well as its
+    /// values, since an aggregate above the view varies with those rows.
     fn hides_nothing(&self, node: NodeId, columns: &[ColumnId]) -> Result<bool> {
         for (rows, items) in self.below_cures(node, columns) {
             if self.engine.hidden_nondeterminism(&rows, &items)?.iter().any(|cause| !self.is_trusted(cause)) {
@@ -68,13 +70,13 @@ impl<'a> Curing<'a> {
         Ok(true)
     }
 
-    /// What to ask the engine about, for some columns of a node. It would see a cured window as the user wrote it, ties
-    /// and all, so after one it is asked about the tables.
+    /// The readings and expressions to ask the engine about, for some columns of a node. The engine would see a cured
+    /// window as the user wrote it, ties and all, so above a cured window it is asked about the tables instead.
     fn below_cures(&self, node: NodeId, columns: &[ColumnId]) -> Vec<(Reading<'a>, Vec<Expr>)> {
         let measured = &self.analysis.measured;
         let (plan, untied) = (&measured.plan, self.untied_windows());
         let reading = |node, columns: Vec<ColumnId>| {
-            (measured.rows(node), columns.into_iter().map(|own| plan.read(own)).collect())
+            (measured.rows(node), columns.into_iter().map(|column| plan.read(column)).collect())
         };
         let demands = plan.demands([(node, columns.iter().copied().collect())], |_| false);
         if !untied.iter().any(|window| demands.contains_key(window)) {
@@ -96,15 +98,16 @@ impl<'a> Curing<'a> {
         self.plan().varying_columns(node, &self.untied_windows())
     }
 
-    /// What could change a window's rows, their order, or the values that its ranges carry to each other.
+    /// What could change a window's rows, their order, or the values that the window's ranges send to each other.
     pub(super) fn unrepeatable(&self, window: &Window, order: &[Expr]) -> Result<Option<Nondeterminism>> {
-        let carried = window.calls.iter().flat_map(|own| &own.call.operands).cloned().collect_vec();
+        let carried = window.calls.iter().flat_map(|window_call| &window_call.call.operands).cloned().collect_vec();
         let cause = self.nondeterminism(window.input, &[&self.operator.keys[0], order].concat(), &carried)?;
         Ok(cause.filter(|cause| !self.is_trusted(cause)))
     }
 
-    /// Whoever names a remedy vouches that a retried task gets the same rows from an RDD or a database, which Spark's
-    /// own `repartition` assumes too. Rows made from a Python list are an RDD as well, and no plan tells them apart.
+    /// Whether an RDD or a database is assumed to give a retried task the same rows, as Spark's own `repartition`
+    /// assumes. A user who names a remedy vouches for that. Rows made from a Python list are an RDD as well, and no
+    /// plan tells the two apart.
     fn trusts_sources(&self) -> bool {
         self.sizing.case.choice.remedy.is_some()
     }
@@ -113,7 +116,8 @@ impl<'a> Curing<'a> {
         self.trusts_sources() && matches!(cause, Nondeterminism::Source(_))
     }
 
-    /// The results of a cured window repeat, where those of the user's own depend on the order of rows that tie.
+    /// The plan with the earlier cures taken into account. A cured window's results repeat on a retry, whereas the
+    /// window as written depends on the order of tied rows.
     pub(super) fn plan_after_cures(&self) -> Cow<'a, Plan> {
         match &self.untied_windows()[..] {
             [] => Cow::Borrowed(self.plan()),

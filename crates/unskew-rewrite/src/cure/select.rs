@@ -1,4 +1,5 @@
-//! The steps that compute a `SELECT`'s aggregates and windows ahead of it.
+//! Builds the cures of a `SELECT`'s aggregates and windows: steps that compute them in a subquery ahead of the
+//! `SELECT`.
 //!
 //! The `SELECT` then only picks up their results. It keeps its `GROUP BY`, over what is now one row for each group, so
 //! that its `HAVING` and its `ORDER BY` go on meaning what they did.
@@ -15,13 +16,14 @@ use unskew_sql::determinism::Nondeterminism;
 use unskew_sql::plan::{Aggregate, Computed, FrameBound, Operation, SortKey, Window};
 use unskew_sql::{ColumnId, Expr, NodeId, Unsupported};
 
-use super::handover::{Shared, is_left_to_chance};
+use super::handover::{ReusedRanges, may_be_nondeterministic};
 use super::hashed::FEW_COLUMNS;
-use super::{Cure, Curing, Form, Pipeline, Rows};
+use super::{Cure, CureInput, Curing, Form, Pipeline};
 use crate::engine::typed;
 use crate::{Result, edit};
 
-/// Spark's sum has ten more digits than its values, and at most 38.
+/// The most digits of a decimal that is summed in ranges. Spark's sum has ten more digits than its values, and at most
+/// 38.
 const MAX_SUMMED_DIGITS: u8 = 28;
 
 fn adds_up(call: &Expr) -> bool {
@@ -33,7 +35,7 @@ impl<'a> Curing<'a> {
         self.block().expect("an aggregate or a window is in a SELECT")
     }
 
-    /// The last cure of the same `SELECT`.
+    /// The last cure of an aggregate or a window in the operator's own `SELECT`.
     pub(super) fn earlier_in_select(&self) -> Option<&'a Cure> {
         self.earlier_in_block().rfind(|cure| matches!(cure.form, Form::Select(..)))
     }
@@ -43,7 +45,8 @@ impl<'a> Curing<'a> {
     }
 
     pub(super) fn aggregate(&mut self, aggregate: &Aggregate) -> Result<Cure> {
-        // A generator or a UDF among the items runs after the aggregate, wherever that is computed.
+        // A generator or a UDF in the select list is no obstacle, as it runs after the aggregate wherever that is
+        // computed.
         if let Some(obstacle @ (Obstacle::Unclear(_) | Obstacle::StructStar)) = &self.select_block().obstacle {
             return Err(Decline::from(obstacle.clone()).into());
         }
@@ -61,7 +64,7 @@ impl<'a> Curing<'a> {
             aggregate.calls.iter().map(|call| self.call(aggregate.input, &call.value, call.column)).try_collect()?;
         let mut description = operator::Aggregate { input, keys, calls, distinct_share: None };
         aggregate::check(&description)?;
-        // The first phase places each value by itself.
+        // The first phase shuffles rows by these values, so a retried task must compute the same values.
         let folded =
             aggregate.calls.iter().filter_map(|call| aggregate::folded_value(&call.value)).cloned().collect_vec();
         if !self.all_repeat(aggregate.input, &folded)? {
@@ -82,7 +85,7 @@ impl<'a> Curing<'a> {
         let (mut rows, mut pipeline) = self.window_input(window, self.earlier_in_select())?;
         let outputs = window.calls.iter().map(|call| call.column).collect_vec();
         self.name_columns(&outputs, "window");
-        let Shared { cut, ready, handover } = self.shared_with_earlier(window).unwrap_or_default();
+        let ReusedRanges { cut, ready, handover } = self.shared_with_earlier(window).unwrap_or_default();
         let top = self.analysis.top(self.operator.node, window);
         let is_hashed = window.order_by.is_empty() || top.is_some();
         let (input, is_untied) = self.window_relation(window.input, &pipeline, is_hashed)?;
@@ -95,8 +98,9 @@ impl<'a> Curing<'a> {
         let sort_key = |(value, key): (&Expr, &SortKey)| {
             Ok::<_, crate::Error>(SortKey { value: self.copied(value)?, direction: key.direction })
         };
-        let call = |own: &unskew_sql::plan::WindowCall| {
-            self.call(window.input, &own.call, own.column).map(|call| Call { frame: own.frame.clone(), ..call })
+        let call = |window_call: &unskew_sql::plan::WindowCall| {
+            self.call(window.input, &window_call.call, window_call.column)
+                .map(|call| Call { frame: window_call.frame.clone(), ..call })
         };
         let mut description = operator::Window {
             input,
@@ -131,7 +135,8 @@ impl<'a> Curing<'a> {
         Ok(self.finish(rows, pipeline, rewrite))
     }
 
-    /// Nothing bounds the values that a rewrite will meet, so it goes by their types.
+    /// Marks the `BIGINT` sums that may overflow within a range, and declines sums of long decimals. Nothing bounds the
+    /// values that a rewrite will meet, so the check goes by their types.
     fn guard_sums(&self, window: &mut operator::Window) -> Result<()> {
         let ansi = self.analysis.bound.dialect.coercion.ansi;
         let computed = if window.ready.is_empty() { &mut window.calls[..] } else { &mut [] };
@@ -150,22 +155,22 @@ impl<'a> Curing<'a> {
         Ok(())
     }
 
-    /// A window's input, and whether its stable columns tell apart all the rows that the query can.
+    /// Returns a window's input, and whether its stable columns tell apart all the rows that the query can tell apart.
     fn window_relation(&self, node: NodeId, pipeline: &Pipeline, is_hashed: bool) -> Result<(Relation, bool)> {
         let mut input = self.relation(Side::Left, node, &pipeline.result, &pipeline.columns)?;
         let (plan, read) = (self.plan_after_cures(), self.read_by_query());
         let read = pipeline.columns.iter().filter(|column| read.contains(column)).collect_vec();
-        let is_named = |own: &Column, column: &ColumnId| own.name == self.naming.flat(*column);
-        // Spark would otherwise have to read and shuffle a column only to break ties by it.
-        input.stable_columns.retain(|own| is_hashed || read.iter().any(|column| is_named(own, column)));
+        let is_named = |stable: &Column, column: &ColumnId| stable.name == self.naming.flat(*column);
+        // Columns that the query does not read are dropped, or Spark would read and shuffle them only to break ties.
+        input.stable_columns.retain(|stable| is_hashed || read.iter().any(|column| is_named(stable, column)));
         let breaks_ties = |column: &ColumnId| {
-            input.stable_columns.iter().any(|own| is_named(own, column) && own.data_type.is_hashable())
+            input.stable_columns.iter().any(|stable| is_named(stable, column) && stable.data_type.is_hashable())
         };
         let is_untied = read.iter().all(|column| plan[**column].nondeterminism.is_some() || breaks_ties(column));
         Ok((input, is_untied))
     }
 
-    fn finish(&self, rows: Rows, mut pipeline: Pipeline, rewrite: Rewrite) -> Cure {
+    fn finish(&self, rows: CureInput, mut pipeline: Pipeline, rewrite: Rewrite) -> Cure {
         let readings = vec![rewrite.recipe.readings(&pipeline.result)];
         pipeline.apply(&rewrite);
         Cure { node: self.operator.node, rewrite, form: Form::Select(rows, pipeline), readings }
@@ -183,7 +188,7 @@ impl<'a> Curing<'a> {
     }
 
     /// The rows that enter an aggregate, with a column for each of its keys.
-    fn rows_with_keys(&mut self, aggregate: &Aggregate) -> Result<(Rows, Pipeline)> {
+    fn rows_with_keys(&mut self, aggregate: &Aggregate) -> Result<(CureInput, Pipeline)> {
         let all = || aggregate.keys.iter().chain(&aggregate.calls);
         if let Some(call) = aggregate.keys.iter().find(|key| key.value.is_volatile()) {
             return Err(Unsupported::construct(format!("grouping by {}", call.value)).into());
@@ -205,15 +210,16 @@ impl<'a> Curing<'a> {
         Ok(Item::named(self.copied(&computed.value)?, self.naming.flat(computed.column)))
     }
 
-    /// The rows of its `FROM` and `WHERE`, and the steps that test what the rewrite assumes of them.
-    fn select_rows(&mut self, node: NodeId, mut columns: Vec<ColumnId>) -> Result<(Rows, Pipeline)> {
+    /// The rows of the `SELECT`'s `FROM` and `WHERE`, and the steps that test what the rewrite assumes of those rows.
+    fn select_rows(&mut self, node: NodeId, mut columns: Vec<ColumnId>) -> Result<(CureInput, Pipeline)> {
         if columns.is_empty() {
             columns.extend(self.select_block().rows.visible.first());
         }
         let (mut rows, plan) = (self.rows(&self.label(), node, columns), self.plan());
         let mut pipeline = Pipeline::new(&rows.name, rows.columns.clone());
-        let in_select =
-            plan.ids().filter(|id| self.analysis.block(*id).is_some_and(|own| std::ptr::eq(own, self.select_block())));
+        let in_select = plan
+            .ids()
+            .filter(|id| self.analysis.block(*id).is_some_and(|block| std::ptr::eq(block, self.select_block())));
         let of_operator = |id: NodeId| match &plan[id].operation {
             Operation::Window(window) => {
                 let sums = window.calls.iter().map(|call| &call.call).filter(|call| adds_up(call));
@@ -227,7 +233,7 @@ impl<'a> Curing<'a> {
         Ok((rows, pipeline))
     }
 
-    fn window_input(&mut self, window: &Window, earlier: Option<&Cure>) -> Result<(Rows, Pipeline)> {
+    fn window_input(&mut self, window: &Window, earlier: Option<&Cure>) -> Result<(CureInput, Pipeline)> {
         let (block, plan) = (self.select_block(), self.plan());
         let grouped = block.aggregate.map(|node| (node, &plan[node].operation));
         let (rows, mut pipeline) = match (earlier, grouped) {
@@ -267,13 +273,13 @@ impl<'a> Curing<'a> {
         let below = std::iter::successors(Some(window.input), |node| plan[*node].operation.inputs().first().copied());
         let filters =
             below.take_while(|node| *node >= aggregate).flat_map(|node| &plan[node].filters).cloned().collect_vec();
-        if let Some(filter) = filters.iter().find(|filter| is_left_to_chance(filter)) {
+        if let Some(filter) = filters.iter().find(|filter| may_be_nondeterministic(filter)) {
             return Err(Unsupported::construct(format!("HAVING {filter} ahead of a window")).into());
         }
         (!filters.is_empty()).then(|| self.copied(&Expr::all(filters))).transpose()
     }
 
-    fn plainly_grouped(&mut self, aggregate: &Aggregate) -> Result<(Rows, Pipeline)> {
+    fn plainly_grouped(&mut self, aggregate: &Aggregate) -> Result<(CureInput, Pipeline)> {
         let (rows, mut pipeline) = self.rows_with_keys(aggregate)?;
         let keys = aggregate.keys.iter().map(|key| self.naming.flat(key.column).to_owned()).collect_vec();
         let calls: Vec<Item> = aggregate.calls.iter().map(|call| self.item(call)).try_collect()?;
@@ -283,7 +289,8 @@ impl<'a> Curing<'a> {
         Ok((rows, pipeline))
     }
 
-    /// Not counted where the keys were not, nor where the user insists on this remedy.
+    /// The share of the hot keys' rows that is left once duplicate values are folded. `None` where the keys were not
+    /// counted, and where the user insists on this remedy.
     fn distinct_share(&self, aggregate: &Aggregate) -> Result<Option<f64>> {
         if self.sizing.skew().is_none() || self.sizing.case.choice.remedy.is_some() {
             return Ok(None);

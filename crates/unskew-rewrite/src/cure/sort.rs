@@ -1,4 +1,4 @@
-//! The key that is added to a statement's `ORDER BY`.
+//! Builds the cure of a sort: a hash of the row, appended to the statement's `ORDER BY`.
 
 use itertools::Itertools;
 use unskew_model::{Column, Side};
@@ -10,7 +10,7 @@ use unskew_sql::plan::SortKey;
 
 use super::{Cure, Curing, Form};
 use crate::Result;
-use crate::edit::{Change, own_name};
+use crate::edit::{Change, unqualified_name};
 
 impl Curing<'_> {
     pub(super) fn sort(&self, keys: &[SortKey]) -> Result<Cure> {
@@ -22,7 +22,8 @@ impl Curing<'_> {
         let hashed = |column: &ColumnId| {
             let is_key = keys.iter().any(|key| key.value.as_column() == Some(*column));
             let is_clear = names[&bound.dialect.folded(&plan[*column].name)] == 1;
-            let name = own_name(bound, *column).ok().filter(|_| is_clear && !is_key && repeating.contains(column));
+            let name =
+                unqualified_name(bound, *column).ok().filter(|_| is_clear && !is_key && repeating.contains(column));
             Some(Column::new(name?, plan[*column].data_type.clone()))
         };
         let others = site.output.columns.iter().filter_map(hashed).collect();

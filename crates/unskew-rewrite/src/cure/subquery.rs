@@ -1,4 +1,4 @@
-//! The changes that salt `EXISTS` or `IN` where it stands.
+//! Builds the cure of an `EXISTS` or `IN` subquery: text changes that salt the subquery in its place.
 
 use itertools::Itertools;
 use unskew_model::{Column, DataType, Side, Sides};
@@ -20,7 +20,8 @@ fn declined<T>(reason: &'static str) -> Result<T> {
     Err(Decline::SubqueryJoin(reason).into())
 }
 
-/// Spark tells equal values apart, or the other way round, when it groups others.
+/// Whether `DISTINCT` over a type agrees with `=`. For other types, Spark's grouping may separate equal values or merge
+/// unequal ones.
 fn groups_exactly(data_type: &DataType) -> bool {
     data_type.is_hashable() && !data_type.contains(&DataType::is_floating)
 }
@@ -46,7 +47,7 @@ impl<'a> Curing<'a> {
             {
                 match subquery.is_correlated {
                     true => self.correlated_in(block, join, written, subquery)?,
-                    false => self.within(block, written, subquery)?,
+                    false => self.uncorrelated_in(block, written, subquery)?,
                 }
             }
             Some(_) => return declined("it is a value, or IN where NULL and false differ"),
@@ -54,7 +55,8 @@ impl<'a> Curing<'a> {
         Ok(Cure { node, rewrite, form: Form::Changes(changes), readings: Vec::new() })
     }
 
-    /// `outer` has the outer query's side of each equality as it is written, and `inner` the subquery's.
+    /// Writes the salts of a subquery. `outer` has the outer query's side of each equality as it is written, and
+    /// `inner` has the subquery's side.
     fn salts(&self, block: &Block, [outer, inner]: Sides<Vec<Expr>>) -> Result<Salts> {
         let (bound, plan) = (&self.analysis.bound, self.plan());
         let is_alike =
@@ -79,8 +81,10 @@ impl<'a> Curing<'a> {
         if !self.operator.equalities.iter().flatten().all(is_fixed) {
             return declined("its key may have another value each time that it is computed");
         }
-        // Of a narrower number, a literal that does not fit matches no row.
-        let typed = |(key, of): (Expr, &DataType)| if key.data_type == *of { key } else { key.cast(of, false) };
+        // The key is cast to the compared type, since a literal that does not fit a narrower number would match no row.
+        let typed = |(key, key_type): (Expr, &DataType)| {
+            if key.data_type == *key_type { key } else { key.cast(key_type, false) }
+        };
         let keys =
             [outer, inner].map(|key| key.into_iter().zip(&self.operator.shape.key_types).map(typed).collect_vec());
 
@@ -91,7 +95,8 @@ impl<'a> Curing<'a> {
         Ok(subquery::salts(&keys, self.has_key_that_may_be_char(), &outer, self.sizing, &bound.dialect)?)
     }
 
-    /// Stored columns of the key's own tables. Those of another would hold the subquery back until that is joined.
+    /// The columns to hash beside the key, from the key's own tables. A column of another table would keep Spark from
+    /// running the subquery until that table is joined.
     fn columns_beside_key(&self, block: &Block) -> Result<Vec<ColumnId>> {
         let plan = self.plan();
         let written = block
@@ -119,7 +124,7 @@ impl<'a> Curing<'a> {
     }
 
     /// `x IN (query)` becomes `(x, piece) IN (SELECT value, copy FROM (query))`.
-    fn within(
+    fn uncorrelated_in(
         &mut self,
         block: &Block,
         written: &Expr,
@@ -127,7 +132,7 @@ impl<'a> Curing<'a> {
     ) -> Result<(Vec<Change>, unskew_remedy::Rewrite)> {
         let (text, plan, sought) = (&self.analysis.statement.text, self.plan(), &written.operands[0]);
         let values = if subquery.columns.len() > 1 { &sought.operands[..] } else { std::slice::from_ref(sought) };
-        if values.len() != subquery.columns.len() || values.iter().any(|own| own.op == Op::Struct) {
+        if values.len() != subquery.columns.len() || values.iter().any(|value| value.op == Op::Struct) {
             return declined("it is IN over structs");
         }
         let names = subquery.columns.iter().map(|_| self.naming.taken.fresh("listed")).collect_vec();
@@ -141,7 +146,7 @@ impl<'a> Curing<'a> {
         let distinct = if salts.drops_repeats && is_exact { "DISTINCT " } else { "" };
 
         let ([rows, kept], names) =
-            (["listed_rows", "kept_rows"].map(|wish| self.naming.taken.fresh(wish)), names.join(", "));
+            (["listed_rows", "kept_rows"].map(|base_name| self.naming.taken.fresh(base_name)), names.join(", "));
         let mut changes = Vec::new();
         let mut items = names.clone();
         if let Some([piece, copies]) = &salts.pieces {
@@ -172,13 +177,13 @@ impl<'a> Curing<'a> {
             false => outer.compare(Comparison::Equal, inner),
         };
         let (mut changes, rewrite) =
-            self.exists(block, join, sought.into_iter().map(|own| equal(own.sides)).collect())?;
+            self.exists(block, join, sought.into_iter().map(|equality| equal(equality.sides)).collect())?;
         changes.push(Change::Replace(Span::new(written.span.start, subquery.span.start), "EXISTS (".into()));
         Ok((changes, rewrite))
     }
 
-    /// The subquery's tables and own conditions go into a subquery of their own. Its correlation stays outside, with
-    /// the `further` conditions.
+    /// Salts an `EXISTS`. The subquery's tables and uncorrelated conditions go into a nested subquery. The correlated
+    /// conditions stay outside it, with the `further` conditions.
     fn exists(
         &mut self,
         block: &Block,
@@ -191,11 +196,15 @@ impl<'a> Curing<'a> {
         let terms = inner.filter.iter().flat_map(Expr::conjuncts);
         let written = terms.filter(|term| analysis.correlation.reads_outer(plan, join.inner, term)).collect_vec();
         let correlated = written.iter().copied().chain(&further).collect_vec();
-        if correlated.iter().any(|term| term.is_volatile() || term.walk().any(names_its_operands)) {
+        if correlated.iter().any(|term| term.is_volatile() || term.walk().any(depends_on_column_names)) {
             return declined("its correlation has what we cannot copy");
         }
-        let columns =
-            correlated.iter().flat_map(|term| term.columns()).filter(|own| !is_outer(*own)).unique().collect_vec();
+        let columns = correlated
+            .iter()
+            .flat_map(|term| term.columns())
+            .filter(|column| !is_outer(*column))
+            .unique()
+            .collect_vec();
         let speller = Speller::new(&analysis.bound, inner, &inner.rows.visible);
         let mut item = |column: &ColumnId| {
             Ok::<_, Decline>(format!("{} AS {}", speller.spell(*column)?, self.naming.give(*column, "inner", plan)))
@@ -217,7 +226,7 @@ impl<'a> Curing<'a> {
         let distinct = if salts.drops_repeats && is_exact { "DISTINCT " } else { "" };
         let mut rows = self.naming.taken.fresh("partners");
         if let Some([piece, copies]) = &salts.pieces {
-            let [view, copy] = ["copies", "copy"].map(|wish| self.naming.taken.fresh(wish));
+            let [view, copy] = ["copies", "copy"].map(|base_name| self.naming.taken.fresh(base_name));
             rows += &format!(" LATERAL VIEW {copies} {view} AS {copy}");
             condition += &format!(" AND {copy} = {piece}");
         }
@@ -230,7 +239,7 @@ impl<'a> Curing<'a> {
         Ok((changes, salts.rewrite))
     }
 
-    /// The subquery's block, if it only picks rows by its `WHERE`.
+    /// The subquery's `SELECT`, if that does no more than pick rows by its `WHERE`.
     fn plain_select(&self, join: &SubqueryJoin) -> Option<&'a Block> {
         let (bound, root) = (&self.analysis.bound, self.operator.node);
         let Site::Subquery(site) = &bound.sites[&root] else { return None };
@@ -244,8 +253,9 @@ impl<'a> Curing<'a> {
     }
 }
 
-/// Its text would mean something else with other names for its columns, or holds a subquery that reads them.
-fn names_its_operands(part: &Expr) -> bool {
+/// Whether an expression would mean something else if its columns were renamed, or is a subquery that may read those
+/// columns.
+fn depends_on_column_names(part: &Expr) -> bool {
     matches!(part.op, Op::Subquery(_) | Op::Unmodelled(_))
         || part.as_call().is_some_and(|call| call.name == "arrays_zip")
 }

@@ -1,4 +1,4 @@
-//! The steps that stand in for a repartition.
+//! Builds the cure of a repartition: the steps that replace the shuffle ahead of a write.
 
 use itertools::Itertools;
 use unskew_model::Side;
@@ -7,7 +7,7 @@ use unskew_remedy::operator::{Operator as Description, Write};
 use unskew_sql::Expr;
 use unskew_sql::block::Site;
 
-use super::{Cure, Curing, Form, Pipeline, Rows};
+use super::{Cure, CureInput, Curing, Form, Pipeline};
 use crate::{Backend, Result};
 
 impl Curing<'_> {
@@ -27,7 +27,8 @@ impl Curing<'_> {
         let label = self.operator.shape.label(Side::Left);
         self.name_columns(columns, &label);
         let name = self.naming.taken.fresh("result_rows");
-        let rows = Rows { name, node: site.output.node, columns: columns.clone(), handover: None, star_test: None };
+        let rows =
+            CureInput { name, node: site.output.node, columns: columns.clone(), handover: None, star_test: None };
         let mut pipeline = Pipeline::new(&rows.name, columns.clone());
         let rewrite = self.recipe(&Description::Write(Write {
             input: self.relation(Side::Left, rows.node, &rows.name, columns)?,

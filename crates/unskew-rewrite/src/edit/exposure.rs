@@ -1,7 +1,8 @@
-//! Makes a subquery answer to the names by which the rest of its `SELECT` knew the tables that it replaces.
+//! Makes a cure's subquery answer to the names by which the rest of the `SELECT` knew the tables that the subquery
+//! replaces.
 //!
-//! Where one alias will do, the subquery takes it. Otherwise each table comes back as a view of the subquery's row,
-//! which costs nothing to run:
+//! Where one alias will do, the subquery takes that alias. Otherwise each table comes back as a lateral view of the
+//! subquery's row, which costs nothing to run:
 //!
 //! ```text
 //! FROM (..) AS joined JOIN LATERAL (SELECT l_id AS id) AS l JOIN LATERAL (SELECT r_id AS id) AS r
@@ -16,16 +17,16 @@ use unskew_sql::block::{Block, Form, Reference, Rows, Star};
 use unskew_sql::{ColumnId, Span, quote};
 
 use super::Editor;
-use super::spelling::{Speller, own_name, own_qualifier};
+use super::spelling::{Speller, unique_qualifier, unqualified_name};
 
 pub struct Exposure<'a> {
     pub block: &'a Block,
     pub replaced: &'a Rows,
-    /// All that the subquery can offer.
+    /// All the columns that the subquery can offer.
     pub columns: HashSet<ColumnId>,
-    /// The text that sees the subquery, if a later cure keeps it from the rest of the block.
+    /// The only text that sees the subquery, if a later cure hides the subquery from the rest of the `SELECT`.
     pub within: Option<Span>,
-    /// Text that is replaced too.
+    /// Other text that the cure replaces, whose column references no longer count.
     pub removed: Vec<Span>,
     /// The columns that our own text reads, by their flat names.
     pub flat: Vec<ColumnId>,
@@ -35,7 +36,7 @@ pub struct Exposed {
     /// The subquery's select list.
     pub items: String,
     pub alias: String,
-    /// What follows its alias.
+    /// The lateral joins that follow the subquery's alias.
     pub joins: Vec<String>,
 }
 
@@ -43,9 +44,9 @@ pub struct Exposed {
 struct Readers<'a> {
     references: Vec<&'a Reference>,
     stars: Vec<&'a Star>,
-    /// The columns that they read, in an order that lets a star stay.
+    /// The columns that the references and stars read, in an order that lets a star stay as written.
     columns: Vec<ColumnId>,
-    /// Those that share their name with another of them.
+    /// The columns in `columns` that share their name with another of them.
     namesakes: HashSet<ColumnId>,
 }
 
@@ -56,12 +57,13 @@ struct View {
 }
 
 impl Readers<'_> {
-    /// A later `USING` moves its keys to the front of a table's star.
+    /// Whether a qualified star still gives its columns from `view`. Any `USING` rules that out, as it moves its keys
+    /// to the front of a table's star.
     fn keeps(&self, star: &Star, view: &View) -> bool {
         !star.has_except
             && !star.is_fully_qualified
             && star.columns == view.columns
-            && !self.references.iter().any(|own| own.form == Form::Using)
+            && !self.references.iter().any(|reference| reference.form == Form::Using)
     }
 }
 
@@ -79,18 +81,22 @@ impl Editor<'_> {
         let stays = |span: Span| {
             within.is_none_or(|within| within.contains(span))
                 && !replaced.span.contains(span)
-                && !removed.iter().any(|own| own.contains(span))
+                && !removed.iter().any(|removed_span| removed_span.contains(span))
         };
-        let is_ours = |column: &ColumnId| exposure.columns.contains(column);
-        let references = block.references.iter().filter(|own| is_ours(&own.column) && stays(own.span)).collect_vec();
+        let is_offered = |column: &ColumnId| exposure.columns.contains(column);
+        let references = block
+            .references
+            .iter()
+            .filter(|reference| is_offered(&reference.column) && stays(reference.span))
+            .collect_vec();
         let stars = block
             .stars
             .iter()
-            .filter(|star| stays(star.span) && (!star.is_qualified || star.columns.iter().any(is_ours)))
+            .filter(|star| stays(star.span) && (!star.is_qualified || star.columns.iter().any(is_offered)))
             .collect_vec();
         let of_bare_star =
             replaced.visible.iter().filter(|_| stars.iter().any(|star| !star.is_qualified && !star.has_except));
-        let of_stars = of_bare_star.chain(stars.iter().flat_map(|star| &star.columns)).copied().filter(is_ours);
+        let of_stars = of_bare_star.chain(stars.iter().flat_map(|star| &star.columns)).copied().filter(is_offered);
         let columns =
             of_stars.chain(references.iter().map(|reference| reference.column).sorted()).unique().collect_vec();
         let bound = &self.analysis.bound;
@@ -100,15 +106,17 @@ impl Editor<'_> {
         Readers { references, stars, columns, namesakes }
     }
 
-    /// `Some` if one alias will do, with the qualifier that it must be, if any.
+    /// `Some` if one alias will do for the subquery. The inner value is the qualifier that the alias must be, if any.
     fn only_qualifier(&self, exposure: &Exposure, readers: &Readers) -> Option<Option<String>> {
-        let qualified =
-            readers.references.iter().filter(|own| matches!(own.form, Form::Qualified | Form::FullyQualified));
+        let qualified = readers
+            .references
+            .iter()
+            .filter(|reference| matches!(reference.form, Form::Qualified | Form::FullyQualified));
         let starred = readers.stars.iter().filter(|star| star.is_qualified).flat_map(|star| &star.columns);
         let sources =
             qualified.map(|reference| &reference.column).chain(starred).map(|column| exposure.block.source_of[column]);
         let qualifier = match sources.unique().at_most_one().ok()? {
-            Some(source) => Some(own_qualifier(exposure.block, &exposure.block.sources[source])?.clone()),
+            Some(source) => Some(unique_qualifier(exposure.block, &exposure.block.sources[source])?.clone()),
             None => None,
         };
         let view = View { alias: String::new(), columns: readers.columns.clone() };
@@ -142,10 +150,13 @@ impl Editor<'_> {
     fn under_each_alias(&mut self, exposure: &Exposure, readers: &Readers) -> Result<Exposed> {
         let views = self.views(exposure.block, readers)?;
         let view_of: HashMap<ColumnId, &View> =
-            views.iter().flat_map(|view| view.columns.iter().map(move |own| (*own, view))).collect();
-        // `USING` had hidden the other column of this name.
-        for reference in
-            readers.references.iter().filter(|own| readers.namesakes.contains(&own.column)).unique_by(|own| own.span)
+            views.iter().flat_map(|view| view.columns.iter().map(move |column| (*column, view))).collect();
+        // A bare name needs a qualifier where `USING` had hidden another column of that name.
+        for reference in readers
+            .references
+            .iter()
+            .filter(|reference| readers.namesakes.contains(&reference.column))
+            .unique_by(|reference| reference.span)
         {
             match reference.form {
                 Form::Bare if !reference.is_in_lambda => {
@@ -185,7 +196,7 @@ impl Editor<'_> {
             let alias = match source.map(|source| &block.sources[source]).filter(|source| !source.qualifier.is_empty())
             {
                 Some(source) => {
-                    quote::name(own_qualifier(block, source).ok_or_else(|| Decline::SameName(source.label.clone()))?)
+                    quote::name(unique_qualifier(block, source).ok_or_else(|| Decline::SameName(source.label.clone()))?)
                 }
                 None => self.taken.fresh("unnamed"),
             };
@@ -203,18 +214,18 @@ impl Editor<'_> {
         }
         let values = view.columns.iter().map(|column| self.naming.flat(*column)).join(", ");
         let names: Vec<String> =
-            view.columns.iter().map(|column| own_name(&self.analysis.bound, *column)).try_collect()?;
+            view.columns.iter().map(|column| unqualified_name(&self.analysis.bound, *column)).try_collect()?;
         Ok(format!("LATERAL VIEW inline(array(struct({values}))) {} AS {}", view.alias, names.join(", ")))
     }
 
     fn renamed(&self, columns: &[ColumnId]) -> Result<Vec<String>> {
         let item = |column: &ColumnId| {
-            Ok(format!("{} AS {}", self.naming.flat(*column), own_name(&self.analysis.bound, *column)?))
+            Ok(format!("{} AS {}", self.naming.flat(*column), unqualified_name(&self.analysis.bound, *column)?))
         };
         columns.iter().map(item).collect()
     }
 
-    /// An alias has only one part, where a table's name may have had several.
+    /// Replaces each multi-part qualifier, such as `db.orders`, by an alias, which has only one part.
     fn shorten_qualifiers<'a>(&mut self, readers: &Readers, alias_of: impl Fn(ColumnId) -> &'a String) {
         for reference in readers.references.iter().filter(|reference| reference.form == Form::FullyQualified) {
             let qualifier = Span::new(reference.span.start, reference.name_span.start);
@@ -222,26 +233,26 @@ impl Editor<'_> {
         }
     }
 
-    /// Writes out a star. With `views_are_whole`, a view has no columns but those that it lists.
+    /// Writes a star out as its columns. With `views_are_whole`, a view has no columns but those that it lists.
     fn expand(&mut self, star: &Star, block: &Block, views: &[View], views_are_whole: bool) -> Result<()> {
         let bound = &self.analysis.bound;
         let speller = Speller::new(bound, block, &block.rows.visible);
         let view_of: HashMap<ColumnId, &View> =
-            views.iter().flat_map(|view| view.columns.iter().map(move |own| (*own, view))).collect();
+            views.iter().flat_map(|view| view.columns.iter().map(move |column| (*column, view))).collect();
         let has_using = block.references.iter().any(|reference| reference.form == Form::Using);
         let (mut items, mut rest) = (Vec::new(), &star.columns[..]);
         while let Some(first) = rest.first() {
             let table = match (view_of.get(first), block.source(*first)) {
                 (Some(view), _) => views_are_whole.then(|| (view.alias.clone(), &view.columns)),
                 (None, source) => {
-                    source.and_then(|source| Some((quote::name(own_qualifier(block, source)?), &source.columns)))
+                    source.and_then(|source| Some((quote::name(unique_qualifier(block, source)?), &source.columns)))
                 }
             };
             let (item, length) = match (table, view_of.get(first)) {
                 (Some((alias, columns)), _) if !has_using && rest.starts_with(columns) => {
                     (format!("{alias}.*"), columns.len())
                 }
-                (_, Some(view)) => (format!("{}.{}", view.alias, own_name(bound, *first)?), 1),
+                (_, Some(view)) => (format!("{}.{}", view.alias, unqualified_name(bound, *first)?), 1),
                 (_, None) => (speller.spell(*first)?, 1),
             };
             items.push(item);

@@ -1,4 +1,5 @@
-//! A block's hints. Spark looks for a hinted table only in the hint's own `SELECT`, so a hint moves with its table.
+//! Moves and adds a `SELECT`'s hints. Spark looks for a hinted table only in the hint's own `SELECT`, so a hint must
+//! move with its table.
 
 use std::collections::HashMap;
 
@@ -9,20 +10,21 @@ use unskew_sql::block::{AskedBy, Block, Form as ReferenceForm, JoinSite, Site, S
 use unskew_sql::{Span, quote};
 
 use super::Replacement;
-use super::spelling::own_qualifier;
+use super::spelling::unique_qualifier;
 use super::text::Edits;
 use super::write::rebalance_hint;
 use crate::Analysis;
 use crate::cure::{Cure, Form};
 
-/// The hints of the subqueries that read the user's tables, by the span of those tables. `None` is the block itself.
+/// The hints for the subqueries that read the user's tables, by the span of those tables. The key `None` has the hints
+/// that stay in the user's `SELECT`.
 #[derive(Default)]
 pub struct Hints(HashMap<Option<Span>, Vec<String>>);
 
 /// Whether the sides that a broadcast touches are single tables that a hint can name.
 pub fn can_hint(block: &Block, site: &JoinSite, roles: &BroadcastSides) -> bool {
     let is_named = |side: Side| match block.sources_in(site.sides[side].span) {
-        [only] => own_qualifier(block, only).is_some(),
+        [only] => unique_qualifier(block, only).is_some(),
         _ => false,
     };
     // A table that is wrapped in a subquery answers only to the last part of its name.
@@ -48,10 +50,12 @@ impl Hints {
         edits: &mut Edits,
     ) -> Self {
         let (text, mut hints) = (&analysis.statement.text, Self::default());
-        // The innermost input that holds a table. A side that is just that table is now joined as the recipe says.
+        // This finds the innermost input that holds a table. If a join's side is just that table, the table's hint is
+        // dropped, as the recipe decides how the side is joined.
         let input_of = |source: &Source| {
-            let mut inputs =
-                replacements.iter().flat_map(|own| own.inputs.iter().map(move |(rows, _)| (rows.span, own.join)));
+            let mut inputs = replacements
+                .iter()
+                .flat_map(|replacement| replacement.inputs.iter().map(move |(rows, _)| (rows.span, replacement.join)));
             inputs.find(|(span, _)| span.contains(source.span))
         };
         let mut add = |source: Option<&Source>, hint: String| match source.and_then(input_of) {
@@ -88,14 +92,14 @@ impl Hints {
                     .remove(&at)
                     .unwrap_or(Some(hint.span.of(text).into()))
                     .into_iter()
-                    .for_each(|own| add(None, own));
+                    .for_each(|hint_text| add(None, hint_text));
                 continue;
             }
             is_changed = true;
             for argument in hint
                 .arguments
                 .iter()
-                .filter(|own| !source_of(own).is_some_and(|source| broadcast.contains(&source.span)))
+                .filter(|argument| !source_of(argument).is_some_and(|source| broadcast.contains(&source.span)))
             {
                 add(source_of(argument), format!("{}({})", hint.name, argument.span.of(text)));
             }
@@ -110,7 +114,7 @@ impl Hints {
         hints
     }
 
-    /// With a space after it, or nothing.
+    /// The hint comment for the subquery that reads `tables`, followed by a space. Empty if the subquery has no hint.
     pub(super) fn inside(&self, tables: Span) -> String {
         self.comment(Some(tables))
     }

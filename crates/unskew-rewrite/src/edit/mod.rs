@@ -31,13 +31,13 @@ use unskew_sql::{ColumnId, Names, NodeId, Span, quote};
 use self::exposure::Exposure;
 use self::hints::Hints;
 pub use self::hints::can_hint;
-pub use self::spelling::{Speller, own_name, own_qualifier};
+pub use self::spelling::{Speller, unique_qualifier, unqualified_name};
 use self::text::new_line;
 pub use self::text::{Change, Edits};
 use crate::Analysis;
-use crate::cure::{Cure, Form, Handover, Naming, Pipeline, Rows, StarTest};
+use crate::cure::{Cure, CureInput, Form, Handover, Naming, Pipeline, StarTest};
 
-/// The columns that a block's text reads outside a span.
+/// The columns that a `SELECT`'s text reads outside `span`.
 pub fn columns_read_outside(block: &Block, span: Span) -> BTreeSet<ColumnId> {
     let named =
         block.references.iter().filter(|reference| !span.contains(reference.span)).map(|reference| reference.column);
@@ -48,13 +48,13 @@ pub fn columns_read_outside(block: &Block, span: Span) -> BTreeSet<ColumnId> {
         .collect()
 }
 
-/// Declines a cure that cannot be written into the text. One that passes alone passes among others too, since they
-/// only take away names that it would have to keep.
+/// Declines a cure that cannot be written into the text. A cure that passes alone also passes among other cures, since
+/// those only take away names that it would have to keep.
 pub fn check(analysis: &Analysis, naming: &Naming, cure: &Cure) -> Result<()> {
     Editor::new(analysis, naming).edits(std::slice::from_ref(cure)).map(drop)
 }
 
-/// The cures are in the order of their nodes.
+/// Returns the statement's text with the cures written into it. `cures` must be in the order of their nodes.
 pub fn apply(analysis: &Analysis, naming: &Naming, cures: &[Cure]) -> Result<String> {
     Ok(Editor::new(analysis, naming).edits(cures)?.apply(&analysis.statement))
 }
@@ -62,19 +62,19 @@ pub fn apply(analysis: &Analysis, naming: &Naming, cures: &[Cure]) -> Result<Str
 struct Editor<'a> {
     analysis: &'a Analysis,
     naming: &'a Naming,
-    /// For aliases.
+    /// The names that a new alias must avoid.
     taken: Names,
     edits: Edits,
     handovers: Vec<&'a Handover>,
 }
 
-/// A subquery that takes the place of some of a block's tables.
+/// A subquery that takes the place of some of a `SELECT`'s tables.
 struct Replacement<'a> {
     replaced: &'a block::Rows,
-    /// The text that stays, for each of the pipeline's inputs.
-    inputs: Vec<(&'a block::Rows, &'a Rows)>,
+    /// For each of the pipeline's inputs: the user's text that stays, and the input that is read from it.
+    inputs: Vec<(&'a block::Rows, &'a CureInput)>,
     pipeline: &'a Pipeline,
-    /// The join, unless it stands for all the rows of the `SELECT`.
+    /// The join that is replaced. `None` if the subquery replaces all the rows of the `SELECT`.
     join: Option<NodeId>,
 }
 
@@ -101,7 +101,7 @@ impl<'a> Editor<'a> {
             |cure: &'a Cure| if let Form::Select(rows, _) = &cure.form { rows.handover.as_ref() } else { None };
         self.handovers = cures.iter().filter_map(handover).unique_by(|handover| handover.from).collect();
         let by_block = cures.iter().into_group_map_by(block_of);
-        // From the inside out, so that what is opened later goes around what was opened before.
+        // Cures are written from the inside out, so that text which is opened later goes around what was opened before.
         for cure in cures {
             if let Some(block) = block_of(&cure)
                 .filter(|block| by_block[&Some(*block)].last().is_some_and(|last| last.node == cure.node))
@@ -117,7 +117,7 @@ impl<'a> Editor<'a> {
             for (block, (old, new)) in columns.iter().flat_map(|names| blocks.iter().zip(names.iter().tuple_windows()))
             {
                 let block = &bound.blocks[*block];
-                // Each group has one row.
+                // In a grouped `SELECT` each group has one row, so `first` returns that row's value.
                 let value = if block.aggregate.is_some() { format!("first({old})") } else { old.clone() };
                 self.edits.close(block.items_end, format!(", {value} AS {new}"));
             }
@@ -140,7 +140,7 @@ impl<'a> Editor<'a> {
         let replacements = cures.iter().enumerate().filter_map(replacement).collect_vec();
         let hints = Hints::rearranged(self.analysis, block, cures, &replacements, &mut self.edits);
         for (at, replacement) in replacements.iter().enumerate() {
-            // Each is inside the first input of the next.
+            // Each replacement lies inside the first input of the next replacement.
             let (inner, outer) = (at.checked_sub(1).map(|at| &replacements[at]), replacements.get(at + 1));
             self.replace(block, replacement, inner, outer, &hints)?;
         }
@@ -173,8 +173,11 @@ impl<'a> Editor<'a> {
             flat: read_by_outer.copied().chain(results.columns).collect(),
         };
         let mut exposed = self.expose(&exposure)?;
-        let is_own = |handover: &&&Handover| std::ptr::eq(&self.analysis.bound.blocks[handover.blocks[0]], block);
-        if let Some(handover) = self.handovers.iter().find(is_own).filter(|_| outer.is_none() && exposed.items != "*") {
+        let starts_in_block =
+            |handover: &&&Handover| std::ptr::eq(&self.analysis.bound.blocks[handover.blocks[0]], block);
+        if let Some(handover) =
+            self.handovers.iter().find(starts_in_block).filter(|_| outer.is_none() && exposed.items != "*")
+        {
             exposed.items.extend(handover.columns.iter().map(|names| format!(", {}", names[0])));
         }
 
@@ -204,12 +207,13 @@ impl<'a> Editor<'a> {
         Ok(())
     }
 
-    /// An inner subquery already has its columns under their flat names.
+    /// The select list that gives an input's columns their flat names. The columns of an `inner` replacement have those
+    /// names already.
     fn input_items(
         &self,
         block: &Block,
         written: &block::Rows,
-        rows: &Rows,
+        rows: &CureInput,
         inner: Option<&Replacement>,
     ) -> Result<String> {
         let flat: BTreeSet<&ColumnId> = inner.iter().flat_map(|inner| &inner.pipeline.columns).collect();
@@ -224,17 +228,19 @@ impl<'a> Editor<'a> {
         rows.columns.iter().map(item).process_results(|items| items.chain(handed).chain(star_test).join(", "))
     }
 
-    /// The type of a struct has the names of its fields, in order.
+    /// The select item that tests whether each source's `*` gives the columns that we know. It compares the types of
+    /// two structs, as a struct's type has the names of its fields in order.
     fn star_test(&self, block: &Block, test: &StarTest) -> Result<String> {
         let of_source = |source: &usize| {
             let source = &block.sources[*source];
-            let prefix = match own_qualifier(block, source) {
+            let prefix = match unique_qualifier(block, source) {
                 Some(qualifier) => format!("{}.", quote::name(qualifier)),
                 None if block.sources.len() == 1 => String::new(),
                 None => return Err(Decline::Position("beside a star over a subquery without an alias")),
             };
-            let name =
-                |column: &ColumnId| own_name(&self.analysis.bound, *column).map(|name| format!("{prefix}{name}"));
+            let name = |column: &ColumnId| {
+                unqualified_name(&self.analysis.bound, *column).map(|name| format!("{prefix}{name}"))
+            };
             let known = source.columns.iter().map(name).process_results(|mut names| names.join(", "))?;
             Ok(format!("lower(typeof(struct({prefix}*))) = lower(typeof(struct({known})))"))
         };
@@ -249,7 +255,7 @@ impl<'a> Editor<'a> {
     }
 }
 
-/// As further entries of a `WITH` clause.
+/// A pipeline's steps as further entries of a `WITH` clause.
 fn steps(pipeline: &Pipeline, line: &str) -> String {
     let step = |step: &unskew_remedy::recipe::Step| {
         format!(",{line}    {} AS ({})", step.name, step.branches.iter().join(&format!("{line}      UNION ALL ")))

@@ -11,9 +11,9 @@ use crate::cure::Pipeline;
 
 #[derive(Default)]
 pub struct Picked {
-    /// The text that was replaced.
+    /// The spans of the keys and calls that were replaced by their results.
     pub spans: Vec<Span>,
-    /// The columns that are read in its place.
+    /// The result columns that are read in place of those spans.
     pub columns: Vec<ColumnId>,
 }
 
@@ -33,7 +33,7 @@ impl Editor<'_> {
         });
         for Mention { span, column } in &mentions {
             let name = self.naming.flat(*column);
-            // Each group now has one row.
+            // After the cure each group has one row, so `first` returns that row's result.
             let is_grouped = keys.as_ref().is_some_and(|keys| !keys.contains(column));
             self.edits.replace(*span, if is_grouped { format!("first({name})") } else { name.to_owned() });
         }
@@ -53,7 +53,8 @@ impl Editor<'_> {
                 self.edits.close(item.span.end, format!(" AS {}", quote::name(name)));
             }
         }
-        // The name of a window that stays is made from its definition, wherever that is written.
+        // Spark names an unaliased window that stays after its definition, even one written outside the select list.
+        // Editing that definition would rename the column.
         let is_in_item = |mention: &&Mention| block.items.iter().any(|item| item.span.contains(mention.span));
         if !mentions.iter().all(is_in_item) {
             let stays = block.mentions.iter().filter(|mention| !pipeline.columns.contains(&mention.column));
@@ -63,8 +64,8 @@ impl Editor<'_> {
             }
         }
         Ok(Picked {
-            spans: mentions.iter().map(|own| own.span).collect(),
-            columns: mentions.iter().map(|own| own.column).collect(),
+            spans: mentions.iter().map(|mention| mention.span).collect(),
+            columns: mentions.iter().map(|mention| mention.column).collect(),
         })
     }
 }

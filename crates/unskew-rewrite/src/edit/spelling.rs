@@ -1,4 +1,4 @@
-//! How to name one of a block's columns so that Spark finds just that one.
+//! Spells a column of a `SELECT` so that Spark resolves the name to that column alone.
 
 use std::collections::HashMap;
 
@@ -17,8 +17,8 @@ pub struct Speller<'a> {
     bare: HashMap<String, Vec<ColumnId>>,
 }
 
-/// The column's name as SQL.
-pub fn own_name(bound: &Bound, column: ColumnId) -> Result<String> {
+/// The column's unqualified name as SQL. Declines a name that we cannot write exactly.
+pub fn unqualified_name(bound: &Bound, column: ColumnId) -> Result<String> {
     let column = &bound.plan[column];
     // Spark would put a variable's value into the name, and has no escape for a character that steers a terminal.
     let steers = |character: char| is_unprintable(character) && !character.is_ascii_whitespace();
@@ -26,15 +26,16 @@ pub fn own_name(bound: &Bound, column: ColumnId) -> Result<String> {
     is_writable.then(|| quote::name(&column.name)).ok_or_else(|| Decline::Unnamed(column.name.clone()))
 }
 
-/// What references to a source start with, unless another source answers to it too.
-pub fn own_qualifier<'a>(block: &Block, source: &'a Source) -> Option<&'a String> {
+/// The qualifier that references to a source start with. `None` if the source has none, or shares it with another
+/// source.
+pub fn unique_qualifier<'a>(block: &Block, source: &'a Source) -> Option<&'a String> {
     let name = source.qualifier.last()?;
     let is_same = |other: &&Source| other.qualifier.last().is_some_and(|other| unskew_model::same_name(other, name));
     (block.sources.iter().filter(is_same).count() == 1).then_some(name)
 }
 
 impl<'a> Speller<'a> {
-    /// `visible` has the columns that need no qualifier where the name is to stand.
+    /// Makes a speller for one place in `block`. `visible` has the columns that need no qualifier at that place.
     pub fn new(bound: &'a Bound, block: &'a Block, visible: &[ColumnId]) -> Self {
         let mut speller = Self { bound, block, qualified: HashMap::new(), bare: HashMap::new() };
         speller.qualified =
@@ -52,7 +53,7 @@ impl<'a> Speller<'a> {
     }
 
     pub fn spell(&self, column: ColumnId) -> Result<String> {
-        let name = own_name(self.bound, column)?;
+        let name = unqualified_name(self.bound, column)?;
         let qualifier = self.block.source(column).and_then(|source| source.qualifier.last());
         match qualifier.filter(|_| self.path(column).is_some_and(|path| self.qualified[&path] == 1)) {
             Some(qualifier) => Ok(format!("{}.{name}", quote::name(qualifier))),

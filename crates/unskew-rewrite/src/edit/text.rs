@@ -9,11 +9,11 @@ pub struct Edits(Vec<Edit>);
 struct Edit {
     span: Span,
     text: String,
-    /// Decides between insertions at one offset.
+    /// The rank that orders insertions at the same offset.
     order: isize,
 }
 
-/// One of [`Edits`]' three calls.
+/// A recorded call of [`Edits::replace`], [`Edits::open`] or [`Edits::close`].
 #[derive(Debug, Clone)]
 pub enum Change {
     Replace(Span, String),
@@ -30,17 +30,17 @@ impl Edits {
         }
     }
 
-    /// A change inside another change's span is dropped.
+    /// Replaces a span with `text`. A change that lies inside another change's span is dropped.
     pub fn replace(&mut self, span: Span, text: impl Into<String>) {
         self.0.push(Edit { span, text: text.into(), order: self.0.len() as isize });
     }
 
-    /// What a later call opens at the same offset goes around this.
+    /// Inserts opening text. Text that a later call opens at the same offset goes before it, and so around it.
     pub fn open(&mut self, offset: usize, text: impl Into<String>) {
         self.0.push(Edit { span: Span::at(offset), text: text.into(), order: -1 - self.0.len() as isize });
     }
 
-    /// What a later call closes at the same offset goes around this.
+    /// Inserts closing text. Text that a later call closes at the same offset goes after it, and so around it.
     pub fn close(&mut self, offset: usize, text: impl Into<String>) {
         self.replace(Span::at(offset), text);
     }

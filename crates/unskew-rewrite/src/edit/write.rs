@@ -1,4 +1,4 @@
-//! Replaces the shuffle at the end of a query.
+//! Writes the cure of a repartition into the text, in place of the shuffle at the end of a query.
 
 use itertools::Itertools;
 use unskew_remedy::Result;
@@ -7,7 +7,7 @@ use unskew_sql::block::{AskedBy, Site};
 use unskew_sql::plan::Operation;
 use unskew_sql::{ColumnId, Expr};
 
-use super::spelling::own_name;
+use super::spelling::unqualified_name;
 use super::text::new_line;
 use super::{Editor, steps};
 use crate::Analysis;
@@ -17,7 +17,7 @@ fn keys<'a>(analysis: &'a Analysis, cure: &Cure) -> &'a [Expr] {
     if let Operation::Repartition { keys, .. } = &analysis.bound.plan[cure.node].operation { keys } else { &[] }
 }
 
-/// The hint that is the whole cure, if it is no more than that.
+/// The text of a `REBALANCE` hint, if that hint is the whole cure.
 pub fn rebalance_hint(analysis: &Analysis, cure: &Cure) -> Option<String> {
     let [step] = &cure.rewrite.recipe.steps[..] else { return None };
     let by = keys(analysis, cure).iter().map(ToString::to_string).collect();
@@ -38,12 +38,12 @@ impl Editor<'_> {
                 let names: Vec<String> = keys(self.analysis, cure)
                     .iter()
                     .flat_map(Expr::columns)
-                    .map(|key| own_name(bound, key))
+                    .map(|key| unqualified_name(bound, key))
                     .try_collect()?;
                 self.edits.replace(clause, format!("SORT BY {}", names.join(", ")));
             }
         }
-        let item = |column: &ColumnId| match own_name(bound, *column) {
+        let item = |column: &ColumnId| match unqualified_name(bound, *column) {
             Err(_) if site.is_positional => Ok(self.naming.flat(*column).to_owned()),
             name => name.map(|name| format!("{} AS {name}", self.naming.flat(*column))),
         };

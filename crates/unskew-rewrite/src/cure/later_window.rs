@@ -1,4 +1,5 @@
-//! Finds the calls of a later `SELECT` that a window's cure can compute ahead, and writes them over that window's rows.
+//! Finds the window calls of a later `SELECT` that a window's cure can compute in advance, and rewrites them over the
+//! cured window's rows.
 
 use itertools::Itertools;
 use unskew_remedy::operator::Call;
@@ -7,15 +8,17 @@ use unskew_sql::plan::{Operation, Window};
 use unskew_sql::{ColumnId, Expr, NodeId, Op};
 
 use super::Curing;
-use super::handover::is_left_to_chance;
+use super::handover::may_be_nondeterministic;
 use crate::engine::typed;
 use crate::{Operator, Result, or_declined};
 
-/// The parts of an argument, once the columns that it reads are written out. Each is printed twice.
+/// The most expression nodes in an argument, once the computed columns that it reads are inlined. The recipe prints
+/// each argument twice.
 const MAX_PARTS: usize = 200;
 
 impl<'a> Curing<'a> {
-    /// All of the next window's calls, each with its column, or none. `columns` has what the cure can read.
+    /// Returns all the next window's calls, each with its result column, or no calls if any cannot be computed in
+    /// advance. `columns` has the columns that the cure can read.
     pub(super) fn later_calls(
         &mut self,
         window: &Window,
@@ -23,35 +26,39 @@ impl<'a> Curing<'a> {
         is_untied: bool,
     ) -> Result<Vec<(ColumnId, Call)>> {
         let Some(later) = self.next_window(window) else { return Ok(Vec::new()) };
-        // What they carry is judged with this window's own results, which repeat if its cure breaks all ties.
+        // The later calls' arguments may read this window's results, which repeat on a retry if the cure breaks all
+        // ties.
         let untied = self.untied_windows().into_iter().chain(is_untied.then_some(self.operator.node)).collect_vec();
         let cured = self.plan().with_untied(&untied);
-        let carried = later.calls.iter().flat_map(|own| &own.call.operands);
+        let carried = later.calls.iter().flat_map(|window_call| &window_call.call.operands);
         if carried.filter_map(|value| cured.nondeterminism_of(value)).any(|cause| cause != Nondeterminism::FloatSum) {
             return Ok(Vec::new());
         }
         let (mut calls, mut read) = (Vec::new(), Vec::new());
-        for own in &later.calls {
+        for window_call in &later.calls {
             let rows = self.analysis.measured.rows(later.input);
-            let operands = or_declined(typed(self.engine, &rows, own.call.operands.clone()))?.ok();
-            let written_out = |operand: &Expr| self.written_out(operand, columns);
-            let Some(operands) = operands.and_then(|operands| operands.iter().map(written_out).collect()) else {
+            let operands = or_declined(typed(self.engine, &rows, window_call.call.operands.clone()))?.ok();
+            let inlined = |operand: &Expr| self.inlined(operand, columns);
+            let Some(operands) = operands.and_then(|operands| operands.iter().map(inlined).collect()) else {
                 return Ok(Vec::new());
             };
-            let mut call = own.call.clone();
+            let mut call = window_call.call.clone();
             call.operands = operands;
             read.extend(call.columns().filter(|column| self.plan()[*column].node != self.operator.node));
             let Ok(call) = or_declined(self.copied(&call))? else { return Ok(Vec::new()) };
             let output = self.naming.taken.fresh("later_result");
-            calls.push((own.column, Call { call, frame: own.frame.clone(), output, may_overflow: false }));
+            calls.push((
+                window_call.column,
+                Call { call, frame: window_call.frame.clone(), output, may_overflow: false },
+            ));
         }
-        // A view or a frame may hide that one of its columns varies.
+        // A view or a DataFrame may hide that one of its columns is nondeterministic.
         let read = read.into_iter().unique().map(|column| self.plan().read(column)).collect_vec();
         let varies = !read.is_empty() && self.nondeterminism(window.input, &[], &read)?.is_some();
         Ok(if varies { Vec::new() } else { calls })
     }
 
-    /// The window that reads all of this one's rows, and no others, by the same key and in the same order.
+    /// The later window that reads all the rows of `window`, and no others, by the same key and in the same order.
     fn next_window(&self, window: &Window) -> Option<&'a Window> {
         let plan = self.plan();
         let order = |window: &Window| {
@@ -59,21 +66,21 @@ impl<'a> Curing<'a> {
         };
         let fitting = |operator: &Operator| {
             let Operation::Window(later) = &plan[operator.node].operation else { return None };
-            let is_alike = self.analysis.have_one_key(window, later)
+            let is_alike = self.analysis.have_same_key(window, later)
                 && order(window) == order(later)
-                && !later.keys().any(is_left_to_chance);
+                && !later.keys().any(may_be_nondeterministic);
             let is_fitting = is_alike
                 && self.analysis.top(operator.node, later).is_none()
-                && self.reaches_whole(later.input)
+                && self.only_adds_columns(later.input)
                 && self.window_below(operator.node).is_some_and(|(below, _)| below == self.operator.node);
             is_fitting.then_some(later)
         };
         let operators = self.analysis.operators.iter().filter(|operator| operator.node > self.operator.node);
-        operators.filter(|_| self.is_one_of_all).find_map(fitting)
+        operators.filter(|_| self.cures_later_operators).find_map(fitting)
     }
 
-    /// Whether a node only adds columns to this window's rows.
-    fn reaches_whole(&self, mut node: NodeId) -> bool {
+    /// Whether a node's rows are the cured window's rows, with columns added and no filter between.
+    fn only_adds_columns(&self, mut node: NodeId) -> bool {
         while self.plan()[node].filters.is_empty() {
             node = match &self.plan()[node].operation {
                 Operation::Project { input, .. } => *input,
@@ -84,8 +91,9 @@ impl<'a> Curing<'a> {
         false
     }
 
-    /// The same value, from these columns alone. `None` where a copy might not mean the same.
-    fn written_out(&self, value: &Expr, columns: &[ColumnId]) -> Option<Expr> {
+    /// Rewrites `value` to read only `columns`, by inlining the other columns' definitions. `None` where the result
+    /// might not mean the same.
+    fn inlined(&self, value: &Expr, columns: &[ColumnId]) -> Option<Expr> {
         let (plan, mut written) = (self.plan(), value.clone());
         loop {
             let Some(column) = written.columns().find(|column| !columns.contains(column)) else { break };
@@ -94,8 +102,9 @@ impl<'a> Curing<'a> {
             else {
                 return None;
             };
-            let definition = &computed.iter().find(|own| own.column == column)?.value;
-            // Spark gives a literal another type than a column, in a sum with a decimal, say.
+            let definition = &computed.iter().find(|candidate| candidate.column == column)?.value;
+            // A constant is not inlined: Spark may type a literal differently from a column, as in a sum with a
+            // decimal.
             if plan[column].node < self.operator.node || definition.columns().next().is_none() {
                 return None;
             }
@@ -103,17 +112,17 @@ impl<'a> Curing<'a> {
             if written.walk().any(|part| part.op == Op::lambda()) || definition.walk().any(sets_collation) {
                 return None;
             }
-            written = written.substituted(|own| (own == column).then(|| definition.clone()));
+            written = written.substituted(|read| (read == column).then(|| definition.clone()));
             if written.walk().count() > MAX_PARTS {
                 return None;
             }
         }
         written.data_type = value.data_type.clone();
-        Some(written).filter(|written| !is_left_to_chance(written))
+        Some(written).filter(|written| !may_be_nondeterministic(written))
     }
 }
 
-/// Spark ranks such a collation above a column's.
+/// Whether an expression sets a collation explicitly, which Spark ranks above a column's collation.
 fn sets_collation(part: &Expr) -> bool {
     part.op == Op::unmodelled("COLLATE") || part.as_call().is_some_and(|call| call.name == "collate")
 }

@@ -1,5 +1,5 @@
-//! Follows how rows are partitioned from one operator to the next. Where one relies on an earlier one's shuffle, AQE
-//! may split neither.
+//! Follows how rows are partitioned from one operator to the next. Where an operator relies on an earlier operator's
+//! shuffle, AQE may split neither of the two.
 
 use std::collections::{HashMap, HashSet};
 
@@ -9,9 +9,9 @@ use unskew_sql::{Expr, NodeId, Plan};
 
 use super::Operator;
 
-/// Rows that an operator has placed by a key, so that a later one on that key needs no shuffle.
+/// A hash partitioning that an operator leaves its rows in, so that a later operator on the same key needs no shuffle.
 #[derive(Debug, Clone)]
-struct Placement {
+struct OutputPartitioning {
     by: HashSet<Expr>,
     operator: usize,
 }
@@ -24,30 +24,35 @@ pub fn trace(plan: &Plan, operators: &mut [Operator], conf: &SparkConf) {
     let positions: HashMap<NodeId, usize> = operators
         .iter()
         .enumerate()
-        .filter(|(_, own)| own.subquery.is_none())
-        .map(|(at, own)| (own.node, at))
+        .filter(|(_, operator)| operator.subquery.is_none())
+        .map(|(at, operator)| (operator.node, at))
         .collect();
-    let mut placed: Vec<Vec<Placement>> = Vec::new();
+    let mut placed: Vec<Vec<OutputPartitioning>> = Vec::new();
     for node in plan.ids() {
-        let of = |input: NodeId| placed[input.index()].clone();
+        let of_input = |input: NodeId| placed[input.index()].clone();
         let here = match (&plan[node].operation, positions.get(&node)) {
-            (Operation::Join(join), Some(at)) => join_placement(operators, *at, join.inputs.map(of), plan, conf),
-            (Operation::Window(window), Some(at)) => grouping_placement(operators, *at, of(window.input), plan),
-            // Spark's copies of a row have new columns, by which nothing is placed.
+            (Operation::Join(join), Some(at)) => {
+                join_partitioning(operators, *at, join.inputs.map(of_input), plan, conf)
+            }
+            (Operation::Window(window), Some(at)) => {
+                grouping_partitioning(operators, *at, of_input(window.input), plan)
+            }
+            // An aggregate for which Spark copies rows is left out: the copies have new columns, which no partitioning
+            // covers.
             (Operation::Aggregate(aggregate), Some(at))
                 if operators[*at].copies.is_empty() && aggregate.sets.is_none() =>
             {
-                let mut here = grouping_placement(operators, *at, of(aggregate.input), plan);
+                let mut here = grouping_partitioning(operators, *at, of_input(aggregate.input), plan);
                 let keys = aggregate.keys.iter().map(|key| plan.read(key.column)).collect::<Vec<_>>();
                 here.extend(
                     here.iter()
-                        .any(|own| own.operator == *at)
-                        .then(|| Placement { by: canonical(&keys, plan), operator: *at }),
+                        .any(|partitioning| partitioning.operator == *at)
+                        .then(|| OutputPartitioning { by: canonical(&keys, plan), operator: *at }),
                 );
                 here
             }
             (Operation::Repartition { keys, .. }, Some(at)) => {
-                vec![Placement { by: canonical(keys, plan), operator: *at }]
+                vec![OutputPartitioning { by: canonical(keys, plan), operator: *at }]
             }
             (Operation::Cte { definition: input, .. }, _)
             | (
@@ -55,7 +60,7 @@ pub fn trace(plan: &Plan, operators: &mut [Operator], conf: &SparkConf) {
                 | Operation::Generate { input, .. }
                 | Operation::Distinct { input, .. },
                 _,
-            ) => of(*input),
+            ) => of_input(*input),
             _ => Vec::new(),
         };
         placed.push(here);
@@ -68,13 +73,13 @@ fn relied_on(operator: &mut Operator, by: String) {
     }
 }
 
-fn join_placement(
+fn join_partitioning(
     operators: &mut [Operator],
     at: usize,
-    inputs: [Vec<Placement>; 2],
+    inputs: [Vec<OutputPartitioning>; 2],
     plan: &Plan,
     conf: &SparkConf,
-) -> Vec<Placement> {
+) -> Vec<OutputPartitioning> {
     let Some(mut join) = operators[at].shape.join.clone() else { return Vec::new() };
     if let Some(broadcast) = operators[at].statistics.skew().and_then(|skew| join.broadcast(skew, conf)) {
         return inputs[broadcast.side.other()].clone();
@@ -88,17 +93,24 @@ fn join_placement(
         }
     }
     let keeps_place = |side: &Side| join.join_type != JoinType::Full && !join.join_type.keeps_unmatched(side.other());
-    let placed =
-        Side::BOTH.into_iter().filter(keeps_place).map(|side| Placement { by: keys[side].clone(), operator: at });
+    let placed = Side::BOTH
+        .into_iter()
+        .filter(keeps_place)
+        .map(|side| OutputPartitioning { by: keys[side].clone(), operator: at });
     let placed = placed.collect();
     operators[at].shape.join = Some(join);
     placed
 }
 
-fn grouping_placement(operators: &mut [Operator], at: usize, input: Vec<Placement>, plan: &Plan) -> Vec<Placement> {
+fn grouping_partitioning(
+    operators: &mut [Operator],
+    at: usize,
+    input: Vec<OutputPartitioning>,
+    plan: &Plan,
+) -> Vec<OutputPartitioning> {
     let by = canonical(&operators[at].keys[0], plan);
     let Some(earlier) = input.iter().find(|earlier| !earlier.by.is_empty() && earlier.by.is_subset(&by)) else {
-        return vec![Placement { by, operator: at }];
+        return vec![OutputPartitioning { by, operator: at }];
     };
     let reader = format!("the {} on the same key", operators[at].shape.kind);
     relied_on(&mut operators[earlier.operator], reader);
