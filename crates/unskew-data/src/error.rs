@@ -52,7 +52,7 @@ impl From<DataFusionError> for Error {
         let text = root.message().replace("\nThis issue was likely caused by a bug in DataFusion's code.", "\0");
         let text = text.split('\0').next().unwrap_or_default();
         match root {
-            DataFusionError::External(inner) if let Some(ours) = inner.downcast_ref::<Self>() => ours.clone(),
+            DataFusionError::External(inner) if let Some(original) = inner.downcast_ref::<Self>() => original.clone(),
             _ if text.contains("No space left") || text.contains("File too large") || text.contains("disk space") => {
                 Self::Failed(format!(
                     "the disk for temporary files is full ({text}); free some space, point TMPDIR at a larger disk, or raise --memory-limit"

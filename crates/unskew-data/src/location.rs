@@ -316,19 +316,19 @@ impl File {
     pub fn open(&self) -> Result<Box<dyn Read + Send>> {
         match self.location.local_path() {
             Some(path) => Ok(Box::new(std::fs::File::open(path).map_err(|error| self.location.error(error))?)),
-            None => Ok(Box::new(Ranges { file: self.clone(), position: 0, buffer: Bytes::new() })),
+            None => Ok(Box::new(RangeReader { file: self.clone(), position: 0, buffer: Bytes::new() })),
         }
     }
 }
 
 /// Reads in ranges, since the store's time-out covers a whole request and a slow reader would outlast it.
-struct Ranges {
+struct RangeReader {
     file: File,
     position: u64,
     buffer: Bytes,
 }
 
-impl Read for Ranges {
+impl Read for RangeReader {
     fn read(&mut self, output: &mut [u8]) -> io::Result<usize> {
         if self.buffer.is_empty() {
             let end = self.file.size.min(self.position + (8 << 20));

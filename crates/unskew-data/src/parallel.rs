@@ -25,11 +25,11 @@ pub fn in_parallel<T: Send, S: Default + Send, E: Send>(
         // If the system refuses a thread, the others take its share.
         let spawn = |_| std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work).ok();
         let others: Vec<_> = (1..threads).filter_map(spawn).collect();
-        let own = work();
+        let this_thread = work();
         others
             .into_iter()
             .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-            .chain([own])
+            .chain([this_thread])
             .collect()
     })
 }

@@ -7,10 +7,10 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use crate::{Error, Result};
 
 #[derive(Debug, Clone, Default)]
-pub struct Watch(Arc<State>);
+pub struct Watch(Arc<WatchState>);
 
 #[derive(Debug, Default)]
-struct State {
+struct WatchState {
     expected: AtomicU64,
     done: AtomicU64,
     cancelled: AtomicBool,

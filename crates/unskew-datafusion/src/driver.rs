@@ -16,11 +16,11 @@ use datafusion::physical_plan::{ExecutionPlan, execute_stream_partitioned};
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use unskew_model::Side;
 
-use crate::join::{BUILD, Join, PROBE};
-use crate::probe::Probed;
-use crate::queue::{Queue, Work};
+use crate::join::{BUILD, JoinSpec, PROBE};
+use crate::probe::ProbedBatch;
+use crate::queue::{Queue, QueuedWork};
 use crate::spill::{FAN_OUT, Partitioner, Spilled, size_of};
-use crate::table::{BYTES_PER_ROW, Marks, Table};
+use crate::table::{BYTES_PER_ROW, BuildTable, MatchMarks};
 
 /// Four levels cut the build side 65,536 ways. What is still too large is a hot key.
 const MAX_LEVELS: u64 = 4;
@@ -29,7 +29,7 @@ type Streams = Vec<SendableRecordBatchStream>;
 
 pub struct Driver {
     pub queue: Queue,
-    join: Arc<Join>,
+    join: Arc<JoinSpec>,
     inputs: [Arc<dyn ExecutionPlan>; 2],
     context: Arc<TaskContext>,
     spills: [SpillManager; 2],
@@ -38,7 +38,7 @@ pub struct Driver {
 }
 
 /// As much of the build side as fits in memory.
-struct Block {
+struct BuildBlock {
     batches: Vec<RecordBatch>,
     memory: MemoryReservation,
     /// The batch that did not fit, if the input has not ended.
@@ -47,7 +47,7 @@ struct Block {
 
 impl Driver {
     pub fn new(
-        join: Join,
+        join: JoinSpec,
         inputs: [Arc<dyn ExecutionPlan>; 2],
         context: Arc<TaskContext>,
         metrics: &ExecutionPlanMetricsSet,
@@ -106,7 +106,7 @@ impl Driver {
                 let overflow = block.overflow.clone();
                 self.join_block(block, probe.read(&self.spills[PROBE])?, &mut marks).await?;
                 let Some(first) = overflow else { break };
-                self.join.tally.add_reread(probe.rows);
+                self.join.counters.add_reread(probe.rows);
                 block = self.fill(Some(first), &mut rest).await?;
             }
         }
@@ -123,9 +123,9 @@ impl Driver {
         }
     }
 
-    async fn fill(&self, first: Option<RecordBatch>, input: &mut SendableRecordBatchStream) -> Result<Block> {
+    async fn fill(&self, first: Option<RecordBatch>, input: &mut SendableRecordBatchStream) -> Result<BuildBlock> {
         let (mut block, budget) =
-            (Block { batches: Vec::new(), memory: self.memory.new_empty(), overflow: None }, self.budget());
+            (BuildBlock { batches: Vec::new(), memory: self.memory.new_empty(), overflow: None }, self.budget());
         let (mut input, mut rows) = (stream::iter(first.map(Ok)).chain(input), 0);
         while let Some(batch) = input.try_next().await? {
             // The rows are copied to be grouped, and a key that is not an integer is stored once more.
@@ -149,26 +149,26 @@ impl Driver {
     /// `marks` carries from block to block which probe rows have matched, by stream and batch.
     async fn join_block(
         self: &Arc<Self>,
-        block: Block,
+        block: BuildBlock,
         probes: Streams,
-        marks: &mut Vec<Vec<Arc<Marks>>>,
+        marks: &mut Vec<Vec<Arc<MatchMarks>>>,
     ) -> Result<()> {
-        let Block { batches, memory: _held, overflow } = block;
+        let BuildBlock { batches, memory: _held, overflow } = block;
         let is_last = overflow.is_none();
         let batch = concat_batches(&self.inputs[BUILD].schema(), &batches)?;
         drop(batches);
-        let table = Arc::new(Table::build(&self.join, batch, self.threads).await?);
+        let table = Arc::new(BuildTable::build(&self.join, batch, self.threads).await?);
 
         marks.resize(probes.len(), Vec::new());
-        let probe = |(mut input, earlier): (SendableRecordBatchStream, Vec<Arc<Marks>>)| {
+        let probe = |(mut input, earlier): (SendableRecordBatchStream, Vec<Arc<MatchMarks>>)| {
             let (driver, table) = (self.clone(), table.clone());
             async move {
                 let (mut earlier, mut kept) = (earlier.into_iter(), Vec::new());
                 while let Some(batch) = input.try_next().await? {
-                    let matched = earlier.next().unwrap_or_else(|| Arc::new(Marks::new(batch.num_rows())));
+                    let matched = earlier.next().unwrap_or_else(|| Arc::new(MatchMarks::new(batch.num_rows())));
                     kept.extend((!is_last && driver.join.returns_alone(PROBE).is_some()).then(|| matched.clone()));
-                    let probed = Probed::new(driver.join.clone(), table.clone(), batch, matched, is_last)?;
-                    driver.queue.push(Work::Probe(probed)).await;
+                    let probed = ProbedBatch::new(driver.join.clone(), table.clone(), batch, matched, is_last)?;
+                    driver.queue.push(QueuedWork::Probe(probed)).await;
                 }
                 Ok(kept)
             }
@@ -181,7 +181,7 @@ impl Driver {
         let mut alone = (0..table.batch.num_rows() as u32).filter(|row| table.matched.get(*row) == wanted).peekable();
         while alone.peek().is_some() {
             let rows = UInt32Array::from(alone.by_ref().take(self.join.batch_size).collect::<Vec<_>>());
-            self.queue.push(Work::Ready(self.join.output([Some((&table.batch, &rows)), None])?)).await;
+            self.queue.push(QueuedWork::Ready(self.join.output([Some((&table.batch, &rows)), None])?)).await;
         }
         Ok(())
     }
@@ -215,7 +215,7 @@ impl Driver {
     }
 
     /// Puts a block back in front of the rest of its input.
-    fn rejoined(&self, block: Block, rest: SendableRecordBatchStream) -> SendableRecordBatchStream {
+    fn rejoined(&self, block: BuildBlock, rest: SendableRecordBatchStream) -> SendableRecordBatchStream {
         let batches = stream::iter(block.batches.into_iter().chain(block.overflow).map(Ok)).chain(rest);
         Box::pin(RecordBatchStreamAdapter::new(self.inputs[BUILD].schema(), batches))
     }

@@ -18,21 +18,21 @@ use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Par
 use futures::{TryStreamExt, stream};
 
 use crate::driver::Driver;
-use crate::join::Join;
-use crate::report::Tally;
+use crate::join::JoinSpec;
+use crate::report::JoinCounters;
 
 pub struct SkewJoinExec {
     /// The join that this one replaces. It holds the inputs and the condition, and never runs.
     stock: HashJoinExec,
     properties: Arc<PlanProperties>,
     pub(crate) metrics: ExecutionPlanMetricsSet,
-    pub(crate) tally: Arc<Tally>,
+    pub(crate) counters: Arc<JoinCounters>,
     /// The current run, and the output partitions that have joined it.
-    run: Mutex<(Weak<Run>, HashSet<usize>)>,
+    run: Mutex<(Weak<JoinRun>, HashSet<usize>)>,
 }
 
 /// One execution. Dropping the last output stream drops it, which stops its tasks and deletes its spill files.
-struct Run {
+struct JoinRun {
     driver: Arc<Driver>,
     task: OnceLock<SpawnedTask<()>>,
 }
@@ -51,7 +51,7 @@ impl SkewJoinExec {
             stock,
             properties: Arc::new(properties),
             metrics: Default::default(),
-            tally: Default::default(),
+            counters: Default::default(),
             run: Default::default(),
         }
     }
@@ -67,14 +67,14 @@ impl SkewJoinExec {
     }
 
     /// `None` if the other partitions have already ended the run.
-    fn join_run(&self, partition: usize, context: Arc<TaskContext>) -> Result<Option<Arc<Run>>> {
+    fn attach_to_run(&self, partition: usize, context: Arc<TaskContext>) -> Result<Option<Arc<JoinRun>>> {
         let (current, joined) = &mut *crate::queue::lock(&self.run);
         if !joined.is_empty() && joined.insert(partition) {
             return Ok(current.upgrade());
         }
-        let join = Join::new(&self.stock, context.session_config().batch_size(), self.tally.clone())?;
+        let join = JoinSpec::new(&self.stock, context.session_config().batch_size(), self.counters.clone())?;
         let inputs = [self.stock.left().clone(), self.stock.right().clone()];
-        let run = Arc::new(Run {
+        let run = Arc::new(JoinRun {
             driver: Arc::new(Driver::new(join, inputs, context, &self.metrics, self.partitions())),
             task: OnceLock::new(),
         });
@@ -112,7 +112,7 @@ impl ExecutionPlan for SkewJoinExec {
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let Some(run) = self.join_run(partition, context)? else {
+        let Some(run) = self.attach_to_run(partition, context)? else {
             return Ok(Box::pin(EmptyRecordBatchStream::new(self.schema())));
         };
         let output_rows = MetricBuilder::new(&self.metrics).output_rows(partition);

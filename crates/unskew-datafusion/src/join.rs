@@ -15,26 +15,26 @@ use datafusion::physical_plan::joins::utils::{ColumnIndex, JoinFilter, build_joi
 use unskew_model::Side;
 
 use crate::keys::KeyEncoder;
-use crate::report::Tally;
+use crate::report::JoinCounters;
 
 pub const BUILD: Side = Side::Left;
 pub const PROBE: Side = Side::Right;
 
 /// Some rows of one side.
-pub type Rows<'a> = (&'a RecordBatch, &'a UInt32Array);
+pub type SelectedRows<'a> = (&'a RecordBatch, &'a UInt32Array);
 
-pub struct Join {
+pub struct JoinSpec {
     pub keys: KeyEncoder,
     pub batch_size: usize,
-    pub tally: Arc<Tally>,
+    pub counters: Arc<JoinCounters>,
     join_type: JoinType,
     filter: Option<JoinFilter>,
     schema: SchemaRef,
     columns: Vec<ColumnIndex>,
 }
 
-impl Join {
-    pub fn new(stock: &HashJoinExec, batch_size: usize, tally: Arc<Tally>) -> Result<Self> {
+impl JoinSpec {
+    pub fn new(stock: &HashJoinExec, batch_size: usize, counters: Arc<JoinCounters>) -> Result<Self> {
         let (_, all) = build_join_schema(&stock.left().schema(), &stock.right().schema(), stock.join_type());
         let columns = stock
             .projection
@@ -45,7 +45,7 @@ impl Join {
         Ok(Self {
             keys,
             batch_size,
-            tally,
+            counters,
             join_type: *stock.join_type(),
             filter: stock.filter().cloned(),
             schema: stock.schema(),
@@ -73,7 +73,7 @@ impl Join {
     }
 
     /// Which pairs pass the predicate, if there is one.
-    pub fn passing(&self, pairs: [Rows; 2]) -> Result<Option<BooleanBuffer>> {
+    pub fn passing(&self, pairs: [SelectedRows; 2]) -> Result<Option<BooleanBuffer>> {
         let Some(filter) = &self.filter else { return Ok(None) };
         let batch = assemble(filter.schema(), filter.column_indices(), pairs.map(Some))?;
         let result = filter.expression().evaluate(&batch)?.into_array(batch.num_rows())?;
@@ -82,7 +82,7 @@ impl Join {
     }
 
     /// Output rows, with NULLs for a side that is absent.
-    pub fn output(&self, sides: [Option<Rows>; 2]) -> Result<RecordBatch> {
+    pub fn output(&self, sides: [Option<SelectedRows>; 2]) -> Result<RecordBatch> {
         assemble(&self.schema, &self.columns, sides)
     }
 }
@@ -92,7 +92,7 @@ fn is_whole(batch: &RecordBatch, indices: &UInt32Array) -> bool {
     indices.len() == batch.num_rows() && indices.values().iter().zip(0..).all(|(row, at)| *row == at)
 }
 
-fn assemble(schema: &SchemaRef, columns: &[ColumnIndex], sides: [Option<Rows>; 2]) -> Result<RecordBatch> {
+fn assemble(schema: &SchemaRef, columns: &[ColumnIndex], sides: [Option<SelectedRows>; 2]) -> Result<RecordBatch> {
     let rows = sides.iter().flatten().next().map_or(0, |(_, indices)| indices.len());
     let column = |(at, column): (usize, &ColumnIndex)| match sides[usize::from(column.side == JoinSide::Right)] {
         Some((batch, indices)) if is_whole(batch, indices) => Ok(batch.column(column.index).clone()),

@@ -20,12 +20,12 @@ pub struct KeyEncoder {
 }
 
 pub struct Keys {
-    pub values: Values,
+    pub values: KeyColumn,
     /// The rows that can match at all.
     pub usable: Option<NullBuffer>,
 }
 
-pub enum Values {
+pub enum KeyColumn {
     Integers(ScalarBuffer<i64>),
     Encoded { rows: Rows, hashes: Vec<u64> },
 }
@@ -48,12 +48,14 @@ impl KeyEncoder {
         let usable =
             compared.fold(None, |all, column| NullBuffer::union(all.as_ref(), column.logical_nulls().as_ref()));
         let values = match &self.converter {
-            None => Values::Integers(cast(&columns[0], &DataType::Int64)?.as_primitive::<Int64Type>().values().clone()),
+            None => {
+                KeyColumn::Integers(cast(&columns[0], &DataType::Int64)?.as_primitive::<Int64Type>().values().clone())
+            }
             Some(converter) => {
                 let rows = converter.convert_columns(&columns)?;
                 let hashes =
                     rows.iter().map(|row| foldhash::quality::FixedState::default().hash_one(row.data())).collect();
-                Values::Encoded { rows, hashes }
+                KeyColumn::Encoded { rows, hashes }
             }
         };
         Ok(Keys { values, usable })
@@ -71,8 +73,8 @@ impl Keys {
     #[inline]
     pub fn hash(&self, row: usize) -> u64 {
         match &self.values {
-            Values::Integers(values) => scramble(values[row] as u64),
-            Values::Encoded { hashes, .. } => hashes[row],
+            KeyColumn::Integers(values) => scramble(values[row] as u64),
+            KeyColumn::Encoded { hashes, .. } => hashes[row],
         }
     }
 
@@ -83,9 +85,9 @@ impl Keys {
 
     /// Whether two keys with the same hash are equal.
     #[inline]
-    pub fn confirms(&self, row: usize, other: &Self, other_row: usize) -> bool {
+    pub fn is_same_key(&self, row: usize, other: &Self, other_row: usize) -> bool {
         match (&self.values, &other.values) {
-            (Values::Encoded { rows, .. }, Values::Encoded { rows: others, .. }) => {
+            (KeyColumn::Encoded { rows, .. }, KeyColumn::Encoded { rows: others, .. }) => {
                 rows.row(row) == others.row(other_row)
             }
             _ => true,

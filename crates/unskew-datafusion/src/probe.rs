@@ -8,28 +8,28 @@ use std::sync::Arc;
 use datafusion::arrow::array::{RecordBatch, UInt32Array};
 use datafusion::common::Result;
 
-use crate::join::{BUILD, Join, PROBE};
-use crate::table::{Marks, Span, Table};
+use crate::join::{BUILD, JoinSpec, PROBE};
+use crate::table::{BuildTable, MatchMarks, RowRange};
 
-pub struct Probed {
-    join: Arc<Join>,
-    table: Arc<Table>,
+pub struct ProbedBatch {
+    join: Arc<JoinSpec>,
+    table: Arc<BuildTable>,
     batch: RecordBatch,
-    spans: Vec<Span>,
+    spans: Vec<RowRange>,
     /// The number of pairs up to and including each row.
     ends: Vec<u64>,
-    matched: Arc<Marks>,
+    matched: Arc<MatchMarks>,
     /// No later block of the build side will see this batch.
     is_last_block: bool,
 }
 
-impl Probed {
+impl ProbedBatch {
     /// `matched` holds what earlier blocks found for these rows.
     pub fn new(
-        join: Arc<Join>,
-        table: Arc<Table>,
+        join: Arc<JoinSpec>,
+        table: Arc<BuildTable>,
         batch: RecordBatch,
-        matched: Arc<Marks>,
+        matched: Arc<MatchMarks>,
         is_last_block: bool,
     ) -> Result<Self> {
         let keys = join.keys.encode(PROBE, &batch)?;
@@ -47,10 +47,10 @@ impl Probed {
                     .for_each(|(span, _)| (span.start..span.start + span.len).for_each(|row| table.matched.set(row)));
             }
             if !join.returns_pairs() {
-                spans.fill(Span::default());
+                spans.fill(RowRange::default());
             }
         }
-        join.tally.add_probe(&keys, &spans, join.batch_size);
+        join.counters.add_probe(&keys, &spans, join.batch_size);
         let mut total = 0;
         let ends = spans
             .iter()
@@ -79,7 +79,7 @@ impl Probed {
                 }
             }
         }
-        self.join.tally.add_piece(indices[0].len());
+        self.join.counters.add_piece(indices[0].len());
         let sides = [Some((&self.table.batch, &indices[0])), Some((&self.batch, &indices[1]))];
         (self.join.returns_pairs() && !indices[0].is_empty()).then(|| self.join.output(sides)).transpose()
     }
@@ -100,7 +100,7 @@ impl Probed {
         let mut skipped = (piece.start + u64::from(self.spans[row].len) - self.ends[row]) as u32;
         let mut filled = 0;
         while filled < length {
-            let Span { start, len } = self.spans[row];
+            let RowRange { start, len } = self.spans[row];
             let (mut next, end) = (start + skipped, length.min(filled + (len - skipped) as usize));
             loop {
                 build[filled..filled + STRIDE]

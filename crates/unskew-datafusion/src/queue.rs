@@ -11,30 +11,30 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::common::{DataFusionError, Result};
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 
-use crate::probe::Probed;
+use crate::probe::ProbedBatch;
 
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-pub enum Work {
-    Probe(Probed),
+pub enum QueuedWork {
+    Probe(ProbedBatch),
     Ready(RecordBatch),
 }
 
 /// Its place in the queue is given back when its last piece is done.
-type Job = Arc<(Work, Option<OwnedSemaphorePermit>)>;
+type QueuedJob = Arc<(QueuedWork, Option<OwnedSemaphorePermit>)>;
 
 #[derive(Default)]
-struct State {
-    jobs: VecDeque<Job>,
+struct QueueState {
+    jobs: VecDeque<QueuedJob>,
     /// The pairs of the first job that have been handed out.
     taken: u64,
     end: Option<Result<(), Arc<DataFusionError>>>,
 }
 
 pub struct Queue {
-    state: Mutex<State>,
+    state: Mutex<QueueState>,
     changed: Notify,
     places: Arc<Semaphore>,
     capacity: u32,
@@ -53,7 +53,7 @@ impl Queue {
         }
     }
 
-    pub async fn push(&self, work: Work) {
+    pub async fn push(&self, work: QueuedWork) {
         let place = self.places.clone().acquire_owned().await.ok();
         lock(&self.state).jobs.push_back(Arc::new((work, place)));
         self.changed.notify_waiters();
@@ -91,13 +91,13 @@ impl Queue {
 
     /// The next piece, and whether no more will come.
     #[expect(clippy::type_complexity)]
-    fn take(&self) -> Result<(Option<(Job, Range<u64>)>, bool)> {
+    fn take(&self) -> Result<(Option<(QueuedJob, Range<u64>)>, bool)> {
         let mut state = lock(&self.state);
         if let Some(Err(error)) = &state.end {
             return Err(DataFusionError::Shared(error.clone()));
         }
         let Some(job) = state.jobs.front().cloned() else { return Ok((None, state.end.is_some())) };
-        let pairs = if let Work::Probe(probed) = &job.0 { probed.pairs() } else { 0 };
+        let pairs = if let QueuedWork::Probe(probed) = &job.0 { probed.pairs() } else { 0 };
         let piece = state.taken..pairs.min(state.taken + self.piece_size);
         state.taken = piece.end;
         if piece.end == pairs {
@@ -108,14 +108,14 @@ impl Queue {
     }
 
     /// A failure ends the join before the job is let go, so that nothing is concluded from its missing matches.
-    fn work_on(&self, job: Job, piece: Range<u64>) -> Option<Vec<RecordBatch>> {
+    fn work_on(&self, job: QueuedJob, piece: Range<u64>) -> Option<Vec<RecordBatch>> {
         let or_fail = |result: Result<Option<RecordBatch>>| result.map_err(|error| self.end(Err(error))).ok();
-        let pairs = if let Work::Probe(probed) = &job.0 { or_fail(probed.join_piece(piece))? } else { None };
+        let pairs = if let QueuedWork::Probe(probed) = &job.0 { or_fail(probed.join_piece(piece))? } else { None };
         let rest = match Arc::into_inner(job) {
-            Some((Work::Probe(probed), _place)) if !matches!(lock(&self.state).end, Some(Err(_))) => {
+            Some((QueuedWork::Probe(probed), _place)) if !matches!(lock(&self.state).end, Some(Err(_))) => {
                 or_fail(probed.finish())?
             }
-            Some((Work::Ready(batch), _)) => Some(batch),
+            Some((QueuedWork::Ready(batch), _)) => Some(batch),
             _ => None,
         };
         Some(pairs.into_iter().chain(rest).collect())

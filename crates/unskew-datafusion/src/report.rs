@@ -10,7 +10,7 @@ use unskew_model::aqe::SkewRule;
 use crate::exec::SkewJoinExec;
 use crate::keys::Keys;
 use crate::queue::lock;
-use crate::table::Span;
+use crate::table::RowRange;
 
 /// Work is counted in this many hash partitions. They exist only in the report, as every batch is cut alike.
 const PARTITIONS: usize = 64;
@@ -66,7 +66,7 @@ pub fn join_reports(plan: &Arc<dyn ExecutionPlan>) -> Vec<JoinReport> {
 }
 
 fn report(join: &SkewJoinExec) -> JoinReport {
-    let counts = lock(&join.tally.0);
+    let counts = lock(&join.counters.0);
     let work = |partition: &SkewedPartition| partition.build_rows + partition.probe_rows + partition.pairs;
     let limit = RULE.limit(&counts.partitions.iter().map(work).collect::<Vec<_>>());
     let mut threads: Vec<ThreadWork> = counts.threads.values().copied().collect();
@@ -81,7 +81,7 @@ fn report(join: &SkewJoinExec) -> JoinReport {
 }
 
 #[derive(Default)]
-pub struct Tally(Mutex<Counts>);
+pub struct JoinCounters(Mutex<Counts>);
 
 struct Counts {
     partitions: [SkewedPartition; PARTITIONS],
@@ -107,13 +107,13 @@ fn by_partition(keys: &Keys, pairs: impl Iterator<Item = u32>) -> [[u64; 2]; PAR
     counts
 }
 
-impl Tally {
+impl JoinCounters {
     pub fn add_build(&self, keys: &Keys, rows: usize) {
         let counts = by_partition(keys, std::iter::repeat_n(0, rows));
         lock(&self.0).partitions.iter_mut().zip(counts).for_each(|(partition, [rows, _])| partition.build_rows += rows);
     }
 
-    pub fn add_probe(&self, keys: &Keys, spans: &[Span], piece_size: usize) {
+    pub fn add_probe(&self, keys: &Keys, spans: &[RowRange], piece_size: usize) {
         let counts = by_partition(keys, spans.iter().map(|span| span.len));
         for (partition, [rows, pairs]) in lock(&self.0).partitions.iter_mut().zip(counts) {
             partition.probe_rows += rows;

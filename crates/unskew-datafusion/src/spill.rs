@@ -12,7 +12,7 @@ use datafusion::physical_plan::spill::SpillManager;
 use futures::TryStreamExt;
 use unskew_model::Side;
 
-use crate::join::Join;
+use crate::join::JoinSpec;
 use crate::keys::scramble;
 
 pub const FAN_OUT: usize = 16;
@@ -46,7 +46,7 @@ impl Spilled {
 }
 
 pub struct Partitioner {
-    pub join: Arc<Join>,
+    pub join: Arc<JoinSpec>,
     pub side: Side,
     /// Each level of partitioning hashes anew.
     pub level: u64,

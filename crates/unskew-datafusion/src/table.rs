@@ -9,16 +9,16 @@ use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::{DataFusionError, Result};
 use hashbrown::HashTable;
 
-use crate::join::{BUILD, Join};
-use crate::keys::{Keys, Values};
+use crate::join::{BUILD, JoinSpec};
+use crate::keys::{KeyColumn, Keys};
 
 /// The most that a row adds to its own bytes while a table is built, for a key that is not stored again.
 pub const BYTES_PER_ROW: usize = 72;
 
 /// One bit for each row, set by any thread. It is read only after all of them have finished.
-pub struct Marks(Vec<AtomicU64>);
+pub struct MatchMarks(Vec<AtomicU64>);
 
-impl Marks {
+impl MatchMarks {
     pub fn new(rows: usize) -> Self {
         Self((0..rows.div_ceil(64)).map(|_| AtomicU64::new(0)).collect())
     }
@@ -39,37 +39,37 @@ impl Marks {
 
 /// The rows of one key.
 #[derive(Clone, Copy, Default)]
-pub struct Span {
+pub struct RowRange {
     pub start: u32,
     pub len: u32,
 }
 
-struct Group {
+struct KeyGroup {
     hash: u64,
     /// A row with this key, in the order that rows arrived.
-    witness: u32,
-    span: Span,
+    representative_row: u32,
+    span: RowRange,
 }
 
-enum Index {
+enum KeyIndex {
     /// Each integer of a range, once, as surrogate keys are: key `k` is row `k - least`.
     Consecutive { least: i64, rows: u64 },
     /// Integers in a narrow range need no hashing: key `k` has the rows from `starts[k - least]` to the next start.
     Dense { least: i64, starts: Vec<u32> },
     /// Each shard with the position of its first row.
-    Hashed { shards: Vec<(HashTable<Group>, u32)>, keys: Arc<Keys> },
+    Hashed { shards: Vec<(HashTable<KeyGroup>, u32)>, keys: Arc<Keys> },
 }
 
-pub struct Table {
+pub struct BuildTable {
     pub batch: RecordBatch,
-    pub matched: Marks,
-    index: Index,
+    pub matched: MatchMarks,
+    index: KeyIndex,
 }
 
-impl Table {
-    pub async fn build(join: &Join, batch: RecordBatch, threads: usize) -> Result<Self> {
+impl BuildTable {
+    pub async fn build(join: &JoinSpec, batch: RecordBatch, threads: usize) -> Result<Self> {
         let (keys, rows) = (Arc::new(join.keys.encode(BUILD, &batch)?), batch.num_rows());
-        join.tally.add_build(&keys, rows);
+        join.counters.add_build(&keys, rows);
         let (index, mut order) = match dense(&keys, rows) {
             Some(dense) => dense,
             None => hashed(keys.clone(), rows, if rows < 1 << 16 { 1 } else { threads }).await?,
@@ -81,37 +81,41 @@ impl Table {
         } else {
             take_record_batch(&batch, &UInt32Array::from(order))?
         };
-        Ok(Self { batch, matched: Marks::new(rows), index })
+        Ok(Self { batch, matched: MatchMarks::new(rows), index })
     }
 
     /// The rows that each probe key matches.
-    pub fn look_up(&self, probe: &Keys, rows: usize) -> Vec<Span> {
-        let mut spans: Vec<Span> = match (&self.index, &probe.values) {
-            (Index::Consecutive { least, rows }, Values::Integers(values)) => {
+    pub fn look_up(&self, probe: &Keys, rows: usize) -> Vec<RowRange> {
+        let mut spans: Vec<RowRange> = match (&self.index, &probe.values) {
+            (KeyIndex::Consecutive { least, rows }, KeyColumn::Integers(values)) => {
                 let row = |value: &i64| value.wrapping_sub(*least) as u64;
                 values
                     .iter()
-                    .map(|value| Span { start: row(value) as u32, len: u32::from(row(value) < *rows) })
+                    .map(|value| RowRange { start: row(value) as u32, len: u32::from(row(value) < *rows) })
                     .collect()
             }
-            (Index::Dense { least, starts }, Values::Integers(values)) => {
+            (KeyIndex::Dense { least, starts }, KeyColumn::Integers(values)) => {
                 let span = |value: &i64| match starts.get(value.wrapping_sub(*least) as usize..) {
-                    Some([start, end, ..]) => Span { start: *start, len: end - start },
-                    _ => Span::default(),
+                    Some([start, end, ..]) => RowRange { start: *start, len: end - start },
+                    _ => RowRange::default(),
                 };
                 values.iter().map(span).collect()
             }
-            (Index::Hashed { shards, keys }, _) => {
+            (KeyIndex::Hashed { shards, keys }, _) => {
                 let span = |row: usize| {
                     let hash = probe.hash(row);
                     let (groups, first) = &shards[shard_of(hash, shards.len())];
-                    let group = groups
-                        .find(hash, |group| group.hash == hash && probe.confirms(row, keys, group.witness as usize));
-                    group.map_or(Span::default(), |group| Span { start: first + group.span.start, len: group.span.len })
+                    let group = groups.find(hash, |group| {
+                        group.hash == hash && probe.is_same_key(row, keys, group.representative_row as usize)
+                    });
+                    group.map_or(RowRange::default(), |group| RowRange {
+                        start: first + group.span.start,
+                        len: group.span.len,
+                    })
                 };
                 (0..rows).map(span).collect()
             }
-            (_, Values::Encoded { .. }) => unreachable!("one encoder serves both sides"),
+            (_, KeyColumn::Encoded { .. }) => unreachable!("one encoder serves both sides"),
         };
         if let Some(usable) = &probe.usable {
             (!usable.inner()).set_indices().for_each(|row| spans[row].len = 0);
@@ -127,8 +131,8 @@ fn shard_of(hash: u64, shards: usize) -> usize {
 }
 
 /// A counting sort. Returns the index and the usable rows in its order.
-fn dense(keys: &Keys, rows: usize) -> Option<(Index, Vec<u32>)> {
-    let Values::Integers(values) = &keys.values else { return None };
+fn dense(keys: &Keys, rows: usize) -> Option<(KeyIndex, Vec<u32>)> {
+    let KeyColumn::Integers(values) = &keys.values else { return None };
     let usable = || (0..rows).filter(|row| keys.is_usable(*row));
     let (least, most) =
         usable().fold((i64::MAX, i64::MIN), |(least, most), row| (least.min(values[row]), most.max(values[row])));
@@ -148,14 +152,14 @@ fn dense(keys: &Keys, rows: usize) -> Option<(Index, Vec<u32>)> {
     starts.pop();
     let is_consecutive = starts.iter().zip(0..).all(|(start, at)| *start == at);
     let index = if is_consecutive {
-        Index::Consecutive { least, rows: order.len() as u64 }
+        KeyIndex::Consecutive { least, rows: order.len() as u64 }
     } else {
-        Index::Dense { least, starts }
+        KeyIndex::Dense { least, starts }
     };
     Some((index, order))
 }
 
-async fn hashed(keys: Arc<Keys>, rows: usize, count: usize) -> Result<(Index, Vec<u32>)> {
+async fn hashed(keys: Arc<Keys>, rows: usize, count: usize) -> Result<(KeyIndex, Vec<u32>)> {
     let spawn = |shard: usize| {
         let keys = keys.clone();
         SpawnedTask::spawn(async move {
@@ -169,19 +173,20 @@ async fn hashed(keys: Arc<Keys>, rows: usize, count: usize) -> Result<(Index, Ve
         shards.push((groups, order.len() as u32));
         order.extend(rows);
     }
-    Ok((Index::Hashed { shards, keys }, order))
+    Ok((KeyIndex::Hashed { shards, keys }, order))
 }
 
-fn group(keys: &Keys, rows: impl Iterator<Item = usize>, expected: usize) -> (HashTable<Group>, Vec<u32>) {
-    let mut groups: HashTable<Group> = HashTable::with_capacity(expected);
+fn group(keys: &Keys, rows: impl Iterator<Item = usize>, expected: usize) -> (HashTable<KeyGroup>, Vec<u32>) {
+    let mut groups: HashTable<KeyGroup> = HashTable::with_capacity(expected);
     // Until every row is counted, a group's start holds its number.
     let (mut members, mut next) = (Vec::with_capacity(expected), Vec::<u32>::new());
     for row in rows.filter(|row| keys.is_usable(*row)) {
         let hash = keys.hash(row);
-        let is_same = |group: &Group| group.hash == hash && keys.confirms(row, keys, group.witness as usize);
+        let is_same =
+            |group: &KeyGroup| group.hash == hash && keys.is_same_key(row, keys, group.representative_row as usize);
         let number = groups.entry(hash, is_same, |group| group.hash).or_insert_with(|| {
             next.push(0);
-            Group { hash, witness: row as u32, span: Span { start: next.len() as u32 - 1, len: 0 } }
+            KeyGroup { hash, representative_row: row as u32, span: RowRange { start: next.len() as u32 - 1, len: 0 } }
         });
         let span = &mut number.into_mut().span;
         span.len += 1;

@@ -22,7 +22,7 @@ fn bucket_of(name: &str) -> Option<usize> {
 }
 
 /// The key is the first `width` columns of the plan, which reads the table.
-pub fn holds(session: &Session, plan: &LogicalPlan, table: &Table, width: usize) -> Result<bool> {
+pub fn is_bucketed_by_key(session: &Session, plan: &LogicalPlan, table: &Table, width: usize) -> Result<bool> {
     let buckets: Option<Vec<usize>> = table.files().map(|file| bucket_of(file.location.name())).collect();
     let (Some(buckets), sizes) = (buckets, table.file_sizes()) else { return Ok(false) };
     let found = Arc::new(Mutex::new(Vec::new()));

@@ -30,9 +30,10 @@ pub fn compare(session: &Session, original: &Bound, fixed: &Bound) -> Result<Com
     let [before, after] =
         [original, fixed].map(|bound| bound.output.clone().map_err(|reason| Error::Declined(reason.to_string())));
     let (before, after) = (before?.columns, after?.columns);
-    let is_chance = |column: &ColumnId| match &original.plan[*column].nondeterminism {
+    let random_cause = |column: &ColumnId| match &original.plan[*column].nondeterminism {
         Some(Nondeterminism::Function(name))
-            if unskew_sql::functions::find(name).is_some_and(|own| own.kind == unskew_sql::functions::Kind::Scalar) =>
+            if unskew_sql::functions::find(name)
+                .is_some_and(|function| function.kind == unskew_sql::functions::Kind::Scalar) =>
         {
             Some(format!("{name}() leaves it to chance"))
         }
@@ -42,7 +43,7 @@ pub fn compare(session: &Session, original: &Bound, fixed: &Bound) -> Result<Com
     let refusal = |column: &ColumnId| (!is_whole).then(|| session.plan_columns(original, &[*column]).err()).flatten();
     let reasons = before
         .iter()
-        .map(|column| is_chance(column).or_else(|| refusal(column).map(|error| error.to_string())))
+        .map(|column| random_cause(column).or_else(|| refusal(column).map(|error| error.to_string())))
         .collect_vec();
     let digest = |bound: &Bound, columns: &[ColumnId]| {
         let compared = columns.iter().zip(&reasons).filter(|(_, reason)| reason.is_none()).map(|(column, _)| *column);

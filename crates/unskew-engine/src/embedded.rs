@@ -16,7 +16,7 @@ use unskew_sql::plan::Operation;
 use unskew_sql::{Catalog, Expr, NodeId};
 
 use crate::buckets;
-use crate::count::{Counter, each_key, over_part, scanned_table};
+use crate::count::{KeyCounter, each_key, over_part, scanned_table};
 use crate::errors::to_rewrite;
 use crate::kept::Kept;
 use crate::translate::translate;
@@ -116,7 +116,7 @@ impl<'a> Embedded<'a> {
     fn skew(&self, shape: &Shape, inputs: &[Input]) -> Result<Skew> {
         let plans: Vec<LogicalPlan> = inputs.iter().map(|input| self.plan(&input.rows, input.key)).try_collect()?;
         let width = shape.key_types.len();
-        let shared = Arc::new(Mutex::new(Counter::new(shape, self.session.settings.memory_limit / 64)));
+        let shared = Arc::new(Mutex::new(KeyCounter::new(shape, self.session.settings.memory_limit / 64)));
         for ((plan, input), side) in plans.iter().zip(inputs).zip(Side::BOTH).rev() {
             let (counter, is_folded) = (shared.clone(), input.is_folded);
             let add = Arc::new(move |keys: &[_], rows: &[u64]| {
@@ -138,7 +138,7 @@ impl<'a> Embedded<'a> {
             let hottest = hottest.filter(|key| key.rows[side] > 0 && hot.iter().any(|hot| hot.values == key.values));
             counted.map_shares = self.map_shares(plan, &table, width, hottest.map(|key| (key.hash, key.rows[side])))?;
             counted.planned_bytes = planned_bytes(&table, input);
-            counted.is_placed = shape.join.is_some() && buckets::holds(self.session, plan, &table, width)?;
+            counted.is_placed = shape.join.is_some() && buckets::is_bucketed_by_key(self.session, plan, &table, width)?;
         }
         skew.scale([self.scale; 2]);
         Ok(skew)

@@ -23,6 +23,6 @@ pub(crate) fn to_rewrite(error: Error) -> unskew_rewrite::Error {
     }
 }
 
-pub(crate) fn lacks<T>(what: impl std::fmt::Display) -> Result<T, Error> {
+pub(crate) fn cannot_evaluate<T>(what: impl std::fmt::Display) -> Result<T, Error> {
     Err(Error::Declined(format!("the embedded engine cannot evaluate {what} as Spark does")))
 }

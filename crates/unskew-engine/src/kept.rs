@@ -20,21 +20,21 @@ const MEMORY_SHARE: usize = 8;
 
 #[derive(Clone, Default)]
 pub struct Kept {
-    nodes: HashMap<NodeId, Rows>,
+    nodes: HashMap<NodeId, KeptRows>,
     bytes: usize,
     /// Some rows did not fit, and later ones would hardly be fewer.
     is_full: bool,
 }
 
 #[derive(Clone)]
-pub struct Rows {
+pub struct KeptRows {
     pub plan: LogicalPlan,
     /// Why some columns are missing.
     pub refused: HashMap<ColumnId, Error>,
 }
 
 impl Kept {
-    pub fn get(&self, node: NodeId) -> Option<&Rows> {
+    pub fn get(&self, node: NodeId) -> Option<&KeptRows> {
         self.nodes.get(&node)
     }
 
@@ -76,7 +76,7 @@ impl Kept {
 
     fn keep(&mut self, session: &Session, plan: &Plan, node: NodeId, columns: &Columns) -> Result<bool> {
         let read = |columns: &[ColumnId]| {
-            translate(session, self, plan, node, None, &columns.iter().map(|own| plan.read(*own)).collect_vec())
+            translate(session, self, plan, node, None, &columns.iter().map(|column| plan.read(*column)).collect_vec())
         };
         let (mut columns, mut refused) = (columns.iter().copied().collect_vec(), HashMap::new());
         if read(&[]).is_err() {
@@ -89,7 +89,7 @@ impl Kept {
         })?;
         let names = whole.schema().columns().into_iter().zip(&columns);
         let names = names
-            .map(|(own, column)| datafusion::logical_expr::Expr::Column(own).alias(column.unique_name()))
+            .map(|(translated, column)| datafusion::logical_expr::Expr::Column(translated).alias(column.unique_name()))
             .collect_vec();
         let named = if names.is_empty() { whole } else { LogicalPlanBuilder::from(whole).project(names)?.build()? };
 
@@ -109,7 +109,7 @@ impl Kept {
         }
         let schema = batches.first().map_or_else(|| named.schema().inner().clone(), |batch| batch.schema());
         let source = provider_as_source(Arc::new(MemTable::try_new(schema, vec![batches])?));
-        self.nodes.insert(node, Rows { plan: LogicalPlanBuilder::scan("kept", source, None)?.build()?, refused });
+        self.nodes.insert(node, KeptRows { plan: LogicalPlanBuilder::scan("kept", source, None)?.build()?, refused });
         self.bytes = bytes;
         Ok(true)
     }

@@ -15,22 +15,22 @@ const BLOCK: usize = 256 << 10;
 
 pub struct Blocks<'a> {
     text: Box<dyn Read + Send + 'a>,
-    source: Arc<SourceState>,
+    source: Arc<InputState>,
     packed_bytes: Option<u64>,
     unpacked_bytes: u64,
     /// What follows the last line break so far.
     open_line: Vec<u8>,
-    stop: Option<Stop>,
+    stop: Option<StopReason>,
 }
 
-enum Stop {
+enum StopReason {
     End,
     Damage(io::Error),
     LongLine,
     Failure(Error),
 }
 
-pub struct Ending {
+pub struct FileEnd {
     /// It has no line break, so it may be cut short.
     pub last_line: Vec<u8>,
     pub damage: Option<io::Error>,
@@ -38,14 +38,14 @@ pub struct Ending {
 
 /// Tells a failure of the source, which is an error, from damage in its bytes, which is a warning.
 #[derive(Default)]
-struct SourceState {
+struct InputState {
     bytes: AtomicU64,
     failed: AtomicBool,
 }
 
-struct Source<R>(R, Arc<SourceState>);
+struct TrackedInput<R>(R, Arc<InputState>);
 
-impl<R: Read> Read for Source<R> {
+impl<R: Read> Read for TrackedInput<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let read = self.0.read(buffer).inspect_err(|_| self.1.failed.store(true, Relaxed))?;
         self.1.bytes.fetch_add(read as u64, Relaxed);
@@ -56,8 +56,8 @@ impl<R: Read> Read for Source<R> {
 impl<'a> Blocks<'a> {
     /// `packed_bytes` is the file's size in an archive, if it is in one.
     pub fn open(input: &'a mut (dyn Read + Send), packed_bytes: Option<u64>) -> io::Result<Self> {
-        let source = Arc::<SourceState>::default();
-        let decoded = codec::decode(Source(input, source.clone()))?;
+        let source = Arc::<InputState>::default();
+        let decoded = codec::decode(TrackedInput(input, source.clone()))?;
         let text = encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(decoded);
         Ok(Self { text: Box::new(text), source, packed_bytes, unpacked_bytes: 0, open_line: Vec::new(), stop: None })
     }
@@ -74,7 +74,7 @@ impl<'a> Blocks<'a> {
             whole = memchr::memrchr(b'\n', &buffer[filled..filled + read]).map_or(whole, |at| filled + at + 1);
             filled += read;
             if filled - whole > MAX_LINE {
-                (self.stop, filled) = (Some(Stop::LongLine), whole);
+                (self.stop, filled) = (Some(StopReason::LongLine), whole);
             }
         }
         self.open_line.clear();
@@ -88,24 +88,24 @@ impl<'a> Blocks<'a> {
         self.unpacked_bytes += length as u64;
         let stored = self.packed_bytes.unwrap_or(self.source.bytes.load(Relaxed));
         self.stop = match read {
-            Ok(0) => Some(Stop::End),
+            Ok(0) => Some(StopReason::End),
             Ok(_) if self.unpacked_bytes > ALWAYS_ALLOWED_BYTES.max(stored.saturating_mul(MAX_EXPANSION)) => {
-                Some(Stop::Failure(Error::ExpandsTooFar))
+                Some(StopReason::Failure(Error::ExpandsTooFar))
             }
             Ok(_) => None,
-            Err(error) if self.source.failed.load(Relaxed) => Some(Stop::Failure(error.into())),
-            Err(error) => Some(Stop::Damage(error)),
+            Err(error) if self.source.failed.load(Relaxed) => Some(StopReason::Failure(error.into())),
+            Err(error) => Some(StopReason::Damage(error)),
         };
         length
     }
 
     /// `line` is the number of the line after the last block.
-    pub fn finish(self, line: u64) -> Result<Ending, Error> {
+    pub fn finish(self, line: u64) -> Result<FileEnd, Error> {
         match self.stop {
-            Some(Stop::Failure(error)) => Err(error),
-            Some(Stop::LongLine) => Err(Error::LineTooLong(line)),
-            Some(Stop::Damage(error)) => Ok(Ending { last_line: self.open_line, damage: Some(error) }),
-            Some(Stop::End) | None => Ok(Ending { last_line: self.open_line, damage: None }),
+            Some(StopReason::Failure(error)) => Err(error),
+            Some(StopReason::LongLine) => Err(Error::LineTooLong(line)),
+            Some(StopReason::Damage(error)) => Ok(FileEnd { last_line: self.open_line, damage: Some(error) }),
+            Some(StopReason::End) | None => Ok(FileEnd { last_line: self.open_line, damage: None }),
         }
     }
 }

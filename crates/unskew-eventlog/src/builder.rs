@@ -8,7 +8,7 @@ use unskew_model::Remark;
 use unskew_model::units::counted;
 
 use crate::events::{DriverUpdates, Lifecycle};
-use crate::parse::{Event, JobNews, Milestone, PlanNews, SettingValues, TaskNews};
+use crate::parse::{Event, JobUpdate, LifecycleKind, PlanUpdate, SettingValues, TaskUpdate};
 use crate::{Application, Job, Outcome, Settings, Stage, Task};
 
 const NEWER_PLUGIN: &str =
@@ -28,25 +28,25 @@ pub struct Builder {
 impl Builder {
     pub fn add(&mut self, event: Event) {
         match event {
-            Event::TaskStart(news) => {
-                let (id, stage, task) = (news.task.id, news.stage, self.task(news));
+            Event::TaskStart(update) => {
+                let (id, stage, task) = (update.task.id, update.stage, self.task(update));
                 self.running.insert(id, (stage, task));
             }
-            Event::TaskEnd(news) => {
-                self.running.remove(&news.task.id);
-                let (stage, task) = (news.stage, self.task(news));
+            Event::TaskEnd(update) => {
+                self.running.remove(&update.task.id);
+                let (stage, task) = (update.stage, self.task(update));
                 self.stage(stage).tasks.push(task);
             }
             Event::TaskDropped(id) => drop(self.running.remove(&id)),
-            Event::Stage(news) => drop(self.describe_stage(*news)),
-            Event::Job(news) => self.start_job(*news),
+            Event::Stage(update) => drop(self.describe_stage(*update)),
+            Event::Job(update) => self.start_job(*update),
             Event::JobEnd { id, time_ms, ending } => {
                 self.saw_time(time_ms);
                 self.application.jobs.entry(id).or_default().ending = Some(ending);
             }
-            Event::ExecutionEnd { id, ending, is_of_broadcast } => {
+            Event::ExecutionEnd { id, ending, failed_to_broadcast } => {
                 let execution = self.application.executions.entry(id).or_default();
-                (execution.ending, execution.failed_to_broadcast) = (Some(ending), is_of_broadcast);
+                (execution.ending, execution.failed_to_broadcast) = (Some(ending), failed_to_broadcast);
             }
             Event::Environment { settings, has_plugin } => {
                 (self.application.settings, self.application.has_plugin) = (self.shared(settings), has_plugin);
@@ -54,9 +54,9 @@ impl Builder {
             Event::Plugin(Some(report)) => self.application.plugin_reports.push(*report),
             Event::Plugin(None) if self.application.warnings.iter().any(|warning| **warning == *NEWER_PLUGIN) => {}
             Event::Plugin(None) => self.application.warnings.push(Remark::plain(NEWER_PLUGIN)),
-            Event::Plan(news) => self.update_plan(*news),
+            Event::Plan(update) => self.update_plan(*update),
             Event::DriverMetrics(updates) => self.set_driver_metrics(updates),
-            Event::Lifecycle(milestone, event) => self.lifecycle(milestone, *event),
+            Event::Lifecycle(kind, event) => self.lifecycle(kind, *event),
             Event::Other => {}
         }
     }
@@ -65,24 +65,24 @@ impl Builder {
         self.application.last_event_ms = self.application.last_event_ms.max(ms);
     }
 
-    fn lifecycle(&mut self, milestone: Milestone, event: Lifecycle) {
+    fn lifecycle(&mut self, kind: LifecycleKind, event: Lifecycle) {
         self.saw_time(event.time.0);
         let application = &mut self.application;
         application.spark_version = application.spark_version.take().or(event.version);
-        match milestone {
-            Milestone::ApplicationStart => {
+        match kind {
+            LifecycleKind::ApplicationStart => {
                 (application.id, application.attempt, application.name) = (event.id, event.attempt, event.name);
                 application.start_ms = event.time.0;
             }
-            Milestone::ApplicationEnd => {
+            LifecycleKind::ApplicationEnd => {
                 (application.ended, application.exit_code) = (true, event.exit_code.unwrap_or(0))
             }
-            Milestone::ExecutorAdded => {
+            LifecycleKind::ExecutorAdded => {
                 self.live_cores.insert(event.executor, event.executor_info.cores.into());
                 application.peak_cores = application.peak_cores.max(self.live_cores.values().sum());
             }
-            Milestone::ExecutorRemoved => drop(self.live_cores.remove(&event.executor)),
-            Milestone::Other => {}
+            LifecycleKind::ExecutorRemoved => drop(self.live_cores.remove(&event.executor)),
+            LifecycleKind::Other => {}
         }
     }
 
@@ -93,15 +93,15 @@ impl Builder {
         self.last_settings.clone()
     }
 
-    fn start_job(&mut self, news: JobNews) {
-        let ending = self.application.jobs.get(&news.id).and_then(|job| job.ending);
-        let job = Job { settings: self.shared(news.settings), ending, ..news.job };
-        self.application.jobs.insert(news.id, job);
-        for listed in news.stages {
+    fn start_job(&mut self, update: JobUpdate) {
+        let ending = self.application.jobs.get(&update.id).and_then(|job| job.ending);
+        let job = Job { settings: self.shared(update.settings), ending, ..update.job };
+        self.application.jobs.insert(update.id, job);
+        for listed in update.stages {
             let stage = self.describe_stage(listed);
             // A later job lists again the stages whose output it reuses.
             if stage.tasks.is_empty() {
-                stage.job = Some(news.id);
+                stage.job = Some(update.id);
             }
         }
     }
@@ -110,44 +110,44 @@ impl Builder {
         self.application.stages.entry((id, attempt)).or_insert_with(|| Stage { id, attempt, ..Stage::default() })
     }
 
-    fn describe_stage(&mut self, news: Stage) -> &mut Stage {
-        self.saw_time(news.completed_ms.or(news.submitted_ms).unwrap_or_default());
-        let first_attempt_job = self.application.stages.get(&(news.id, 0)).and_then(|stage| stage.job);
-        let stage = self.stage((news.id, news.attempt));
+    fn describe_stage(&mut self, update: Stage) -> &mut Stage {
+        self.saw_time(update.completed_ms.or(update.submitted_ms).unwrap_or_default());
+        let first_attempt_job = self.application.stages.get(&(update.id, 0)).and_then(|stage| stage.job);
+        let stage = self.stage((update.id, update.attempt));
         if stage.rdd.is_none() {
-            (stage.rdd, stage.operations) = (news.rdd, news.operations);
-            (stage.name, stage.parents) = (news.name, news.parents);
+            (stage.rdd, stage.operations) = (update.rdd, update.operations);
+            (stage.name, stage.parents) = (update.name, update.parents);
         }
-        if stage.tasks.is_empty() || news.completed_ms.is_some() {
-            stage.planned_tasks = news.planned_tasks;
+        if stage.tasks.is_empty() || update.completed_ms.is_some() {
+            stage.planned_tasks = update.planned_tasks;
         }
         stage.tasks.shrink_to_fit();
         stage.job = stage.job.or(first_attempt_job);
-        stage.submitted_ms = news.submitted_ms.or(stage.submitted_ms);
-        stage.completed_ms = news.completed_ms.or(stage.completed_ms);
-        stage.failure = news.failure.or(stage.failure.take());
+        stage.submitted_ms = update.submitted_ms.or(stage.submitted_ms);
+        stage.completed_ms = update.completed_ms.or(stage.completed_ms);
+        stage.failure = update.failure.or(stage.failure.take());
         stage
     }
 
-    fn task(&mut self, news: TaskNews) -> Task {
-        self.saw_time(news.task.launch_ms.max(news.task.finish_ms));
+    fn task(&mut self, update: TaskUpdate) -> Task {
+        self.saw_time(update.task.launch_ms.max(update.task.finish_ms));
         let executors = &mut self.application.executors;
-        let executor = *self.executor_numbers.entry(news.executor).or_insert_with_key(|id| {
-            executors.push((id.clone(), news.host));
+        let executor = *self.executor_numbers.entry(update.executor).or_insert_with_key(|id| {
+            executors.push((id.clone(), update.host));
             executors.len() as u32 - 1
         });
-        Task { executor, ..news.task }
+        Task { executor, ..update.task }
     }
 
-    fn update_plan(&mut self, news: PlanNews) {
-        let settings = news.settings.map(|settings| self.shared(settings));
-        let execution = self.application.executions.entry(news.execution).or_default();
+    fn update_plan(&mut self, update: PlanUpdate) {
+        let settings = update.settings.map(|settings| self.shared(settings));
+        let execution = self.application.executions.entry(update.execution).or_default();
         execution.settings = settings.unwrap_or(execution.settings.clone());
-        execution.root = news.root.filter(|root| *root != news.execution).or(execution.root);
-        if let Some(description) = news.description {
-            (execution.description, execution.call_stack) = (description, news.call_stack.unwrap_or_default());
+        execution.root = update.root.filter(|root| *root != update.execution).or(execution.root);
+        if let Some(description) = update.description {
+            (execution.description, execution.call_stack) = (description, update.call_stack.unwrap_or_default());
         }
-        let Some(plan) = news.plan else { return };
+        let Some(plan) = update.plan else { return };
         let kept: HashSet<u64> = plan.started_exchanges().collect();
         execution.plans.pop_if(|previous| previous.started_exchanges().all(|id| kept.contains(&id)));
         execution.plans.push(plan);

@@ -13,7 +13,7 @@ const BLOCKS_ALONE: usize = 8;
 /// Results that may wait for a slow block, for each thread.
 const WAITING: usize = 8;
 
-struct Line<T, A, E> {
+struct Sequencer<T, A, E> {
     next: usize,
     waiting: BTreeMap<usize, T>,
     apply: A,
@@ -28,16 +28,19 @@ pub fn run<T: Send, E: Send>(
     apply: impl FnMut(T) -> Result<(), E> + Send,
 ) -> Result<(), E> {
     let input = Mutex::new((fill, 0..));
-    let (line, moved) = (Mutex::new(Line { next: 0, waiting: BTreeMap::new(), apply, error: None }), Condvar::new());
+    let (sequencer, moved) =
+        (Mutex::new(Sequencer { next: 0, waiting: BTreeMap::new(), apply, error: None }), Condvar::new());
     // `None` when there is no more to do. A lock is poisoned only by a panic, which the scope passes on.
     let one_block = |buffer: &mut Vec<u8>| {
         let (length, number) = input.lock().ok().and_then(|mut input| Some((input.0(buffer)?, input.1.next()?)))?;
         let parsed = parse(&buffer[..length]);
-        let mut line = line.lock().ok()?;
-        line.add(number, parsed);
+        let mut sequencer = sequencer.lock().ok()?;
+        sequencer.add(number, parsed);
         moved.notify_all();
-        let is_crowded = |line: &mut Line<T, _, E>| line.error.is_none() && line.waiting.len() > WAITING * threads;
-        moved.wait_while(line, is_crowded).ok()?.error.is_none().then_some(())
+        let is_crowded = |sequencer: &mut Sequencer<T, _, E>| {
+            sequencer.error.is_none() && sequencer.waiting.len() > WAITING * threads
+        };
+        moved.wait_while(sequencer, is_crowded).ok()?.error.is_none().then_some(())
     };
     let work = |blocks: usize| {
         let mut buffer = Vec::new();
@@ -52,10 +55,10 @@ pub fn run<T: Send, E: Send>(
             work(usize::MAX);
         });
     }
-    line.into_inner().ok().and_then(|line| line.error).map_or(Ok(()), Err)
+    sequencer.into_inner().ok().and_then(|sequencer| sequencer.error).map_or(Ok(()), Err)
 }
 
-impl<T, A: FnMut(T) -> Result<(), E>, E> Line<T, A, E> {
+impl<T, A: FnMut(T) -> Result<(), E>, E> Sequencer<T, A, E> {
     fn add(&mut self, number: usize, parsed: T) {
         self.waiting.insert(number, parsed);
         while self.error.is_none()

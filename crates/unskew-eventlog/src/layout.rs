@@ -12,7 +12,7 @@ pub struct LogFiles {
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Part<'a> {
+enum LogPart<'a> {
     /// Spark's `events_<n>_<id>`. A compacted file sorts after the part that it replaces.
     Rolled {
         number: u64,
@@ -25,7 +25,7 @@ enum Part<'a> {
 
 /// Groups a listing of `/`-separated paths, passing over hidden files and markers.
 pub fn group(paths: &[String]) -> Vec<LogFiles> {
-    let mut logs: BTreeMap<(&str, &str), Vec<(Part, usize)>> = BTreeMap::new();
+    let mut logs: BTreeMap<(&str, &str), Vec<(LogPart, usize)>> = BTreeMap::new();
     for (position, path) in paths.iter().enumerate() {
         let (folder, file) = path.rsplit_once('/').unwrap_or(("", path));
         let hidden = path.split('/').any(|step| step.starts_with('.') || step == "__MACOSX");
@@ -36,29 +36,29 @@ pub fn group(paths: &[String]) -> Vec<LogFiles> {
         let (log, part) = match rolled.and_then(|(number, rest)| Some((number.parse().ok()?, rest))) {
             Some((number, rest)) => {
                 let id = rest.split('.').next().unwrap_or(rest);
-                ((folder, id), Part::Rolled { number, compacted: file.ends_with(".compact") })
+                ((folder, id), LogPart::Rolled { number, compacted: file.ends_with(".compact") })
             }
-            None if file == "eventlog" => ((folder, "eventlog"), Part::Current),
+            None if file == "eventlog" => ((folder, "eventlog"), LogPart::Current),
             None if file.starts_with("eventlog-2") && file.contains("--") => {
-                ((folder, "eventlog"), Part::Archived(file))
+                ((folder, "eventlog"), LogPart::Archived(file))
             }
-            None => ((path.as_str(), ""), Part::Current),
+            None => ((path.as_str(), ""), LogPart::Current),
         };
         logs.entry(log).or_default().push((part, position));
     }
     logs.into_iter().map(|((name, _), parts)| in_order(name, parts)).collect()
 }
 
-fn in_order(name: &str, mut parts: Vec<(Part, usize)>) -> LogFiles {
+fn in_order(name: &str, mut parts: Vec<(LogPart, usize)>) -> LogFiles {
     parts.sort();
     let mut warnings = Vec::new();
-    if let Some(last) = parts.iter().rposition(|(part, _)| matches!(part, Part::Rolled { compacted: true, .. })) {
+    if let Some(last) = parts.iter().rposition(|(part, _)| matches!(part, LogPart::Rolled { compacted: true, .. })) {
         parts.drain(..last);
         warnings.push("the log was compacted, which drops jobs that had finished".to_owned());
     }
     let mut expected = 1;
     for (part, _) in &parts {
-        if let Part::Rolled { number, compacted } = *part {
+        if let LogPart::Rolled { number, compacted } = *part {
             if number > expected && !compacted {
                 warnings.push(format!("part {expected} of the rolling log is missing, so its tasks are not counted"));
             }

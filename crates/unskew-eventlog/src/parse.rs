@@ -12,13 +12,13 @@ use crate::{Ending, Job, Metrics, Outcome, Plan, Stage, Task};
 pub type SettingValues = BTreeMap<String, String>;
 
 pub enum Event {
-    TaskStart(TaskNews),
-    TaskEnd(TaskNews),
+    TaskStart(TaskUpdate),
+    TaskEnd(TaskUpdate),
     /// An end that is not another attempt, by task id.
     TaskDropped(u64),
     /// It has no tasks and no job.
     Stage(Box<Stage>),
-    Job(Box<JobNews>),
+    Job(Box<JobUpdate>),
     JobEnd {
         id: u32,
         time_ms: u64,
@@ -27,7 +27,7 @@ pub enum Event {
     ExecutionEnd {
         id: u64,
         ending: Ending,
-        is_of_broadcast: bool,
+        failed_to_broadcast: bool,
     },
     Environment {
         settings: SettingValues,
@@ -35,13 +35,13 @@ pub enum Event {
     },
     /// `None` if a newer plug-in wrote it.
     Plugin(Option<Box<plugin::Report>>),
-    Plan(Box<PlanNews>),
+    Plan(Box<PlanUpdate>),
     DriverMetrics(DriverUpdates),
-    Lifecycle(Milestone, Box<Lifecycle>),
+    Lifecycle(LifecycleKind, Box<Lifecycle>),
     Other,
 }
 
-pub enum Milestone {
+pub enum LifecycleKind {
     ApplicationStart,
     ApplicationEnd,
     ExecutorAdded,
@@ -50,7 +50,7 @@ pub enum Milestone {
     Other,
 }
 
-pub struct TaskNews {
+pub struct TaskUpdate {
     pub stage: (u32, u32),
     pub executor: String,
     pub host: String,
@@ -58,7 +58,7 @@ pub struct TaskNews {
     pub task: Task,
 }
 
-pub struct JobNews {
+pub struct JobUpdate {
     pub id: u32,
     /// Without its settings.
     pub job: Job,
@@ -67,7 +67,7 @@ pub struct JobNews {
 }
 
 /// An execution's start has all of these, and an update by AQE only the plan.
-pub struct PlanNews {
+pub struct PlanUpdate {
     pub execution: u64,
     pub root: Option<u64>,
     pub description: Option<String>,
@@ -96,7 +96,7 @@ fn event_name(line: &[u8]) -> Option<&str> {
 }
 
 fn event(name: &str, line: &[u8]) -> serde_json::Result<Event> {
-    let lifecycle = |milestone| serde_json::from_slice(line).map(|event| Event::Lifecycle(milestone, event));
+    let lifecycle = |kind| serde_json::from_slice(line).map(|event| Event::Lifecycle(kind, event));
     Ok(match name.strip_prefix("org.apache.spark.sql.execution.ui.").unwrap_or(name) {
         "SparkListenerTaskStart" => Event::TaskStart(task(task_event::start(line)?, Updates::default())),
         "SparkListenerTaskEnd" => match task_event::end(line)? {
@@ -122,8 +122,9 @@ fn event(name: &str, line: &[u8]) -> serde_json::Result<Event> {
                 Some(_) => Ending::Failed,
             };
             let signs = ["Not enough memory to build and broadcast", "Cannot broadcast the table"];
-            let is_of_broadcast = end.error_message.is_some_and(|text| signs.iter().any(|sign| text.contains(sign)));
-            Event::ExecutionEnd { id: end.execution_id, ending, is_of_broadcast }
+            let failed_to_broadcast =
+                end.error_message.is_some_and(|text| signs.iter().any(|sign| text.contains(sign)));
+            Event::ExecutionEnd { id: end.execution_id, ending, failed_to_broadcast }
         }
         "SparkListenerEnvironmentUpdate" => {
             let properties = serde_json::from_slice::<Environment>(line)?.properties;
@@ -141,11 +142,11 @@ fn event(name: &str, line: &[u8]) -> serde_json::Result<Event> {
             Event::Plan(Box::new(plan(SqlPlan::deserialize(&mut json)?)))
         }
         "SparkListenerDriverAccumUpdates" => Event::DriverMetrics(serde_json::from_slice(line)?),
-        "SparkListenerApplicationStart" => lifecycle(Milestone::ApplicationStart)?,
-        "SparkListenerApplicationEnd" => lifecycle(Milestone::ApplicationEnd)?,
-        "SparkListenerExecutorAdded" => lifecycle(Milestone::ExecutorAdded)?,
-        "SparkListenerExecutorRemoved" => lifecycle(Milestone::ExecutorRemoved)?,
-        "SparkListenerLogStart" | "DBCEventLoggingListenerMetadata" => lifecycle(Milestone::Other)?,
+        "SparkListenerApplicationStart" => lifecycle(LifecycleKind::ApplicationStart)?,
+        "SparkListenerApplicationEnd" => lifecycle(LifecycleKind::ApplicationEnd)?,
+        "SparkListenerExecutorAdded" => lifecycle(LifecycleKind::ExecutorAdded)?,
+        "SparkListenerExecutorRemoved" => lifecycle(LifecycleKind::ExecutorRemoved)?,
+        "SparkListenerLogStart" | "DBCEventLoggingListenerMetadata" => lifecycle(LifecycleKind::Other)?,
         _ => Event::Other,
     })
 }
@@ -158,7 +159,7 @@ fn settings(properties: &Properties) -> SettingValues {
     unskew_model::conf::modelled().filter_map(|name| Some((name.to_owned(), property(properties, name)?))).collect()
 }
 
-fn job(start: JobStart) -> JobNews {
+fn job(start: JobStart) -> JobUpdate {
     let properties = start.properties.unwrap_or_default();
     let get = |name| property(&properties, name).filter(|value| !value.is_empty());
     let job = Job {
@@ -171,7 +172,7 @@ fn job(start: JobStart) -> JobNews {
         ..Job::default()
     };
     let stages = start.stages.into_iter().map(stage).collect();
-    JobNews { id: start.id, job, settings: settings(&properties), stages }
+    JobUpdate { id: start.id, job, settings: settings(&properties), stages }
 }
 
 fn job_ending(result: JobResult) -> Ending {
@@ -185,9 +186,9 @@ fn job_ending(result: JobResult) -> Ending {
     }
 }
 
-fn plan(event: SqlPlan) -> PlanNews {
+fn plan(event: SqlPlan) -> PlanUpdate {
     let explained = event.physical_plan_description.unwrap_or_default();
-    PlanNews {
+    PlanUpdate {
         execution: event.execution_id,
         root: event.root_execution_id.and_then(|id| id.try_into().ok()),
         description: event.description,
@@ -227,7 +228,7 @@ fn first_line(text: &str) -> String {
     text.lines().next().unwrap_or_default().chars().take(300).collect()
 }
 
-fn task(event: TaskEvent, updates: Updates) -> TaskNews {
+fn task(event: TaskEvent, updates: Updates) -> TaskUpdate {
     let info = event.info;
     let task = Task {
         id: info.id,
@@ -241,7 +242,7 @@ fn task(event: TaskEvent, updates: Updates) -> TaskNews {
         updates,
     };
     let stage = (event.stage, event.stage_attempt.0 as u32);
-    TaskNews { stage, executor: info.executor.0.into(), host: info.host.0.into(), task }
+    TaskUpdate { stage, executor: info.executor.0.into(), host: info.host.0.into(), task }
 }
 
 fn outcome(end: &EndReason) -> Outcome {

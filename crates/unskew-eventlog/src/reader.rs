@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use unskew_model::Remark;
 use unskew_model::units::counted;
 
-use crate::blocks::{Blocks, Ending};
+use crate::blocks::{Blocks, FileEnd};
 use crate::builder::Builder;
 use crate::parse::{self, Event};
 use crate::{Application, in_order};
@@ -90,7 +90,7 @@ impl Reader {
         };
         in_order::run(threads, |block| blocks.fill(block), Parsed::of, apply)?;
 
-        let Ending { last_line, damage } = blocks.finish(lines + 1)?;
+        let FileEnd { last_line, damage } = blocks.finish(lines + 1)?;
         let last = parse::line(&last_line).map(|event| self.add(event));
         let warning = match (damage, last) {
             (Some(error), _) if self.events == 0 && error.kind() != io::ErrorKind::UnexpectedEof => {

@@ -21,7 +21,7 @@ static ID: LazyLock<Finder> = LazyLock::new(|| Finder::new(br#""ID":"#));
 pub type Updates = Box<[(u64, u64)]>;
 
 pub fn start(line: &[u8]) -> serde_json::Result<TaskEvent<'_>> {
-    let mut rest = Rest(line);
+    let mut rest = LineCursor(line);
     let usual = rest.expect(br#"{"Event":"SparkListenerTaskStart""#).and_then(|()| head(&mut rest));
     usual
         .filter(|_| rest.0.ends_with(br#""Accumulables":[]}}"#) && rest.0.len() < 64)
@@ -29,7 +29,7 @@ pub fn start(line: &[u8]) -> serde_json::Result<TaskEvent<'_>> {
 }
 
 pub fn end(line: &[u8]) -> serde_json::Result<(TaskEvent<'_>, Updates)> {
-    let mut rest = Rest(line);
+    let mut rest = LineCursor(line);
     let usual = rest.expect(br#"{"Event":"SparkListenerTaskEnd""#).and_then(|()| head(&mut rest));
     let (updates, last) = updates(if usual.is_some() { rest.0 } else { line });
     let measured = METRICS.find(last).and_then(|at| metrics(&last[at..]));
@@ -40,7 +40,7 @@ pub fn end(line: &[u8]) -> serde_json::Result<(TaskEvent<'_>, Updates)> {
 }
 
 /// From the stage's id to the task's end time.
-fn head<'a>(rest: &mut Rest<'a>) -> Option<TaskEvent<'a>> {
+fn head<'a>(rest: &mut LineCursor<'a>) -> Option<TaskEvent<'a>> {
     let (stage, stage_attempt) = (rest.number(br#","Stage ID":"#)?, rest.number(br#","Stage Attempt ID":"#)?);
     let end = match rest.text(br#","Task Type":""#) {
         Some(_) => {
@@ -65,9 +65,9 @@ fn head<'a>(rest: &mut Rest<'a>) -> Option<TaskEvent<'a>> {
 }
 
 /// What is left of a line. Each method takes some text that must come next, and then a value.
-struct Rest<'a>(&'a [u8]);
+struct LineCursor<'a>(&'a [u8]);
 
-impl<'a> Rest<'a> {
+impl<'a> LineCursor<'a> {
     fn expect(&mut self, text: &[u8]) -> Option<()> {
         self.0.strip_prefix(text).map(|rest| self.0 = rest)
     }
@@ -168,7 +168,7 @@ mod tests {
         for line in lines {
             let is_end = line.starts_with(br#"{"Event":"SparkListenerTaskEnd"#);
             let matched = if is_end { end(line).unwrap().0 } else { start(line).unwrap() };
-            assert!(head(&mut Rest(&line[if is_end { 31 } else { 33 }..])).is_some());
+            assert!(head(&mut LineCursor(&line[if is_end { 31 } else { 33 }..])).is_some());
             assert_eq!(shown(matched), shown(serde_json::from_slice(line).unwrap()));
         }
     }

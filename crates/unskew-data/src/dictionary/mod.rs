@@ -15,9 +15,9 @@ use hashbrown::HashTable;
 use itertools::Itertools;
 use unskew_model::same_name;
 
-use self::pages::{Column, Numbering, Stop, Values};
+use self::pages::{ColumnReader, CountStop, DistinctValues, Numbering};
 use crate::table::parquet::{damaged, guarded};
-use crate::table::{Origin, Table, Unit};
+use crate::table::{ColumnOrigin, Table, Unit};
 use crate::{Result, in_parallel, spark};
 
 /// Past this many values a column has no dictionary worth the name, and DataFusion does better.
@@ -51,13 +51,13 @@ pub fn count(table: &Table, columns: &[usize], threads: usize, memory_limit: usi
     table.watch.expect(units.iter().map(|unit| unit.bytes).sum());
 
     let entries = AtomicUsize::new(0);
-    let tallies = in_parallel(&work, threads, |tally: &mut Tally, (unit, chunks)| {
+    let tallies = in_parallel(&work, threads, |tally: &mut ThreadCounts, (unit, chunks)| {
         let (file, rows) = (&unit.data.file, (unit.rows.end - unit.rows.start) as usize);
         let mut count = || {
-            let mut readers: Vec<Column> = chunks
+            let mut readers: Vec<ColumnReader> = chunks
                 .iter()
                 .zip(&numberings)
-                .map(|(chunk, numbering)| Column::open(file, chunk, rows, numbering))
+                .map(|(chunk, numbering)| ColumnReader::open(file, chunk, rows, numbering))
                 .try_collect()?;
             if readers.len() == 1 {
                 readers.remove(0).count_into(&mut tally.by_number)
@@ -70,8 +70,8 @@ pub fn count(table: &Table, columns: &[usize], threads: usize, memory_limit: usi
     });
     let mut tallies = match tallies {
         Ok(tallies) => tallies,
-        Err(Stop::Unsuited) => return Ok(false),
-        Err(Stop::Failed(error)) => return Err(error),
+        Err(CountStop::Unsuited) => return Ok(false),
+        Err(CountStop::Failed(error)) => return Err(error),
     };
 
     let array = |(numbering, column): (Numbering, &usize)| {
@@ -119,7 +119,7 @@ pub fn count(table: &Table, columns: &[usize], threads: usize, memory_limit: usi
 
 /// The chunk of a flat column whose stored values need no conversion.
 fn chunk_of<'a>(table: &Table, column: usize, unit: &'a Unit) -> Option<&'a ColumnChunkMetaData> {
-    let Origin::Stored(name) = &table.origins[column] else { return None };
+    let ColumnOrigin::Stored(name) = &table.origins[column] else { return None };
     let (footer, wanted) = (unit.data.footer().ok()?, table.schema.field(column).data_type());
     let stored = footer.schema().fields().iter().find(|field| same_name(field.name(), name))?.data_type();
     let is_flat = |chunk: &&ColumnChunkMetaData| matches!(chunk.column_path().parts(), [only] if same_name(only, name));
@@ -140,7 +140,7 @@ fn chunk_of<'a>(table: &Table, column: usize, unit: &'a Unit) -> Option<&'a Colu
         .then_some(chunk)
 }
 
-fn to_array(values: &Values, data_type: &DataType) -> Result<ArrayRef> {
+fn to_array(values: &DistinctValues, data_type: &DataType) -> Result<ArrayRef> {
     let integer = |bytes: &[u8]| {
         bytes
             .try_into()
@@ -158,7 +158,7 @@ fn to_array(values: &Values, data_type: &DataType) -> Result<ArrayRef> {
 
 /// One thread's counts: by number for one column, or by the numbers of several packed into a word.
 #[derive(Default)]
-struct Tally {
+struct ThreadCounts {
     by_number: Vec<u64>,
     by_key: [HashTable<(u64, u64)>; SHARDS],
 }
@@ -179,14 +179,14 @@ fn add(table: &mut HashTable<(u64, u64)>, key: u64, rows: u64) -> bool {
     known.is_none()
 }
 
-impl Tally {
+impl ThreadCounts {
     fn count_pairs(
         &mut self,
-        mut readers: Vec<Column>,
+        mut readers: Vec<ColumnReader>,
         bits: usize,
         entries: &AtomicUsize,
         most: usize,
-    ) -> std::result::Result<(), Stop> {
+    ) -> std::result::Result<(), CountStop> {
         // Columns break into pages at different rows.
         let (mut pending, mut keys) = (vec![Vec::new(); readers.len()], Vec::new());
         loop {
@@ -204,7 +204,7 @@ impl Tally {
             let new =
                 keys.iter().filter(|key| add(&mut self.by_key[(mix(**key) >> 40) as usize % SHARDS], **key, 1)).count();
             if entries.fetch_add(new, Relaxed) > most {
-                return Err(Stop::Unsuited);
+                return Err(CountStop::Unsuited);
             }
         }
     }

@@ -18,13 +18,13 @@ use crate::table::parquet::{Chunks, damaged};
 /// The number of NULL.
 const NULL: u32 = 0;
 
-pub enum Stop {
+pub enum CountStop {
     /// The general path must do it: the values are too many, or in an encoding that we do not read.
     Unsuited,
     Failed(Error),
 }
 
-impl From<Error> for Stop {
+impl From<Error> for CountStop {
     fn from(error: Error) -> Self {
         Self::Failed(error)
     }
@@ -32,12 +32,12 @@ impl From<Error> for Stop {
 
 /// Numbers the values of one column, from 1, for all threads.
 pub struct Numbering {
-    known: RwLock<Values>,
+    known: RwLock<DistinctValues>,
     pub limit: usize,
     pub limit_bytes: usize,
 }
 
-pub struct Values {
+pub struct DistinctValues {
     numbers: HashTable<u32>,
     bytes: Vec<u8>,
     /// Value `n` is `bytes[offsets[n]..offsets[n + 1]]`.
@@ -52,7 +52,7 @@ fn hash(value: &[u8]) -> u64 {
     foldhash::fast::FixedState::default().hash_one(value)
 }
 
-impl Values {
+impl DistinctValues {
     pub fn iter(&self) -> impl Iterator<Item = Option<&[u8]>> {
         (0..self.offsets.len() as u32 - 1)
             .map(|number| (number != NULL).then(|| slice(&self.bytes, &self.offsets, number)))
@@ -75,18 +75,18 @@ impl Values {
 impl Numbering {
     pub fn new(limit: usize, limit_bytes: usize) -> Self {
         Self {
-            known: RwLock::new(Values { numbers: HashTable::new(), bytes: Vec::new(), offsets: vec![0, 0] }),
+            known: RwLock::new(DistinctValues { numbers: HashTable::new(), bytes: Vec::new(), offsets: vec![0, 0] }),
             limit,
             limit_bytes,
         }
     }
 
-    pub fn into_values(self) -> Values {
+    pub fn into_values(self) -> DistinctValues {
         self.known.into_inner().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// After the first row groups nearly every value is known, so threads seldom wait for the write lock.
-    fn number(&self, values: &[&[u8]]) -> Result<Vec<u32>, Stop> {
+    fn number(&self, values: &[&[u8]]) -> Result<Vec<u32>, CountStop> {
         let known = self.known.read().unwrap_or_else(PoisonError::into_inner);
         let mut numbers: Vec<u32> = values.iter().map(|value| known.find(value).unwrap_or(NULL)).collect();
         drop(known);
@@ -94,7 +94,7 @@ impl Numbering {
             let mut known = self.known.write().unwrap_or_else(PoisonError::into_inner);
             for (number, value) in numbers.iter_mut().zip(values).filter(|(number, _)| **number == NULL) {
                 if known.offsets.len() > self.limit || known.bytes.len() + value.len() > self.limit_bytes {
-                    return Err(Stop::Unsuited);
+                    return Err(CountStop::Unsuited);
                 }
                 *number = known.find(value).unwrap_or_else(|| known.insert(value));
             }
@@ -113,7 +113,7 @@ struct DataPage {
     data: Bytes,
 }
 
-pub struct Column<'a> {
+pub struct ColumnReader<'a> {
     pages: SerializedPageReader<Chunks>,
     file: &'a File,
     numbering: &'a Numbering,
@@ -125,18 +125,18 @@ pub struct Column<'a> {
     rows_left: usize,
 }
 
-impl<'a> Column<'a> {
+impl<'a> ColumnReader<'a> {
     pub fn open(
         file: &'a File,
         chunk: &ColumnChunkMetaData,
         rows: usize,
         numbering: &'a Numbering,
-    ) -> Result<Self, Stop> {
+    ) -> Result<Self, CountStop> {
         let width = match chunk.column_type() {
             Type::INT32 => Some(4),
             Type::INT64 => Some(8),
             Type::BYTE_ARRAY => None,
-            _ => return Err(Stop::Unsuited),
+            _ => return Err(CountStop::Unsuited),
         };
         let chunks = Arc::new(Chunks::open(file, [chunk].into_iter())?);
         let pages = SerializedPageReader::new(chunks, chunk, rows, None).map_err(|error| damaged(file, error))?;
@@ -151,12 +151,12 @@ impl<'a> Column<'a> {
         })
     }
 
-    fn damaged(&self) -> Stop {
+    fn damaged(&self) -> CountStop {
         damaged(self.file, "a page does not hold what its header says").into()
     }
 
     /// Plainly stored values: a dictionary, or a page written after the dictionary overflowed.
-    fn plain(&self, mut data: &[u8], count: usize) -> Result<Vec<u32>, Stop> {
+    fn plain(&self, mut data: &[u8], count: usize) -> Result<Vec<u32>, CountStop> {
         let mut next = || {
             let length =
                 self.width.or_else(|| Some(u32::from_le_bytes(data.split_off(..4)?.try_into().ok()?) as usize))?;
@@ -170,7 +170,7 @@ impl<'a> Column<'a> {
         Ok(numbers)
     }
 
-    fn next_page(&mut self) -> Result<Option<DataPage>, Stop> {
+    fn next_page(&mut self) -> Result<Option<DataPage>, CountStop> {
         let (rows, encoding, flags, data) = match self
             .pages
             .get_next_page()
@@ -179,7 +179,7 @@ impl<'a> Column<'a> {
             None => return if self.rows_left == 0 { Ok(None) } else { Err(self.damaged()) },
             Some(Page::DictionaryPage { buf, num_values, .. }) if self.dictionary.is_empty() => {
                 self.dictionary = self.plain(&buf, num_values as usize)?;
-                return if num_values == 0 { Err(Stop::Unsuited) } else { self.next_page() };
+                return if num_values == 0 { Err(CountStop::Unsuited) } else { self.next_page() };
             }
             Some(Page::DataPage { buf, num_values, encoding, .. }) if !self.is_nullable => {
                 (num_values, encoding, 0..0, buf)
@@ -194,12 +194,12 @@ impl<'a> Column<'a> {
             Some(Page::DataPageV2 {
                 buf, num_values, encoding, def_levels_byte_len, rep_levels_byte_len: 0, ..
             }) => (num_values, encoding, 0..def_levels_byte_len as usize, buf),
-            Some(_) => return Err(Stop::Unsuited),
+            Some(_) => return Err(CountStop::Unsuited),
         };
         let is_indexed = match encoding {
             Encoding::RLE_DICTIONARY | Encoding::PLAIN_DICTIONARY => true,
             Encoding::PLAIN => false,
-            _ => return Err(Stop::Unsuited),
+            _ => return Err(CountStop::Unsuited),
         };
         let (rows, start) = (rows as usize, flags.end);
         self.rows_left = self.rows_left.checked_sub(rows).ok_or_else(|| self.damaged())?;
@@ -217,13 +217,13 @@ impl<'a> Column<'a> {
         Ok(Some(DataPage { rows, present, values, is_indexed, data: data.slice(start..) }))
     }
 
-    fn indices(&self, page: &DataPage, take: &mut dyn FnMut(&[u32]) -> Option<()>) -> Result<(), Stop> {
+    fn indices(&self, page: &DataPage, take: &mut dyn FnMut(&[u32]) -> Option<()>) -> Result<(), CountStop> {
         let decoded = page.data.split_first().and_then(|(width, data)| hybrid::decode(data, *width, page.values, take));
         decoded.or((page.values == 0).then_some(())).ok_or_else(|| self.damaged())
     }
 
     /// Adds the chunk's rows to a count for each number.
-    pub fn count_into(mut self, counts: &mut Vec<u64>) -> Result<(), Stop> {
+    pub fn count_into(mut self, counts: &mut Vec<u64>) -> Result<(), CountStop> {
         let mut add = |number: u32, rows: u64| {
             counts.resize(counts.len().max(number as usize + 1), 0);
             counts[number as usize] += rows;
@@ -255,7 +255,7 @@ impl<'a> Column<'a> {
     }
 
     /// Appends the number of each row of the next page. False at the chunk's end.
-    pub fn read_page(&mut self, numbers: &mut Vec<u32>) -> Result<bool, Stop> {
+    pub fn read_page(&mut self, numbers: &mut Vec<u32>) -> Result<bool, CountStop> {
         let Some(page) = self.next_page()? else { return Ok(false) };
         let start = numbers.len();
         if page.is_indexed {

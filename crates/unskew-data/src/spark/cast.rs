@@ -14,7 +14,7 @@ use crate::{Error, Result};
 /// Fails for the casts whose results we have not checked on Spark.
 pub fn check_cast(from: &DataType, to: &DataType, on_error: OnError) -> Result<()> {
     use DataType::{Array, Binary, Boolean, Char, Decimal, String, Struct, Void};
-    let is_number = |own: &DataType| own.is_numeric() || *own == Boolean;
+    let is_number = |data_type: &DataType| data_type.is_numeric() || *data_type == Boolean;
     let widens = |from: &DataType, to: &DataType| {
         from == to || *from == Void || (from.is_integer() && to.integer_digits() >= from.integer_digits())
     };

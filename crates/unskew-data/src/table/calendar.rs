@@ -22,13 +22,13 @@ const MILLISECONDS_IN_A_DAY: i64 = 86_400_000;
 
 /// What one column of one file holds in the old calendar.
 #[derive(Debug, Clone, Copy)]
-pub struct Legacy {
+pub struct LegacyCalendar {
     dates: bool,
     timestamps: bool,
     is_in_utc: bool,
 }
 
-impl Legacy {
+impl LegacyCalendar {
     pub fn of(footer: &FileMetaData, column: &str) -> Option<Self> {
         let entry = |name: &str| {
             let mut entries = footer.key_value_metadata().into_iter().flatten();
@@ -39,7 +39,8 @@ impl Legacy {
         let dates = version < SparkVersion(3, 0) || entry("legacyDateTime").is_some();
         let mut leaves = footer.schema_descr().columns().iter();
         let is_int96 = leaves.any(|leaf| {
-            leaf.physical_type() == Type::INT96 && leaf.path().parts().first().is_some_and(|own| same_name(own, column))
+            leaf.physical_type() == Type::INT96
+                && leaf.path().parts().first().is_some_and(|root| same_name(root, column))
         });
         let timestamps = if is_int96 { version < SparkVersion(3, 1) || entry("legacyINT96").is_some() } else { dates };
         let is_in_utc = entry("timeZone").is_none_or(|zone| ["UTC", "Etc/UTC", "GMT", "Z", "+00:00"].contains(&zone));
@@ -60,19 +61,19 @@ impl Legacy {
                 Arc::new(array.as_primitive::<Date32Type>().unary::<_, Date32Type>(|day| gregorian(day.into()) as i32))
             }
             Arrow::Timestamp(TimeUnit::Microsecond, Some(zone)) if self.timestamps => {
-                let own = array.as_primitive::<TimestampMicrosecondType>();
-                let moved = own.try_unary::<_, TimestampMicrosecondType, _>(|instant| {
+                let instants = array.as_primitive::<TimestampMicrosecondType>();
+                let moved = instants.try_unary::<_, TimestampMicrosecondType, _>(|instant| {
                     of_instant(instant, 1000 * MILLISECONDS_IN_A_DAY)
                 });
                 Arc::new(moved?.with_timezone(zone.clone()))
             }
             Arrow::Timestamp(TimeUnit::Millisecond, Some(zone)) if self.timestamps => {
-                let own = array.as_primitive::<TimestampMillisecondType>();
-                let moved = own
+                let instants = array.as_primitive::<TimestampMillisecondType>();
+                let moved = instants
                     .try_unary::<_, TimestampMillisecondType, _>(|instant| of_instant(instant, MILLISECONDS_IN_A_DAY));
                 Arc::new(moved?.with_timezone(zone.clone()))
             }
-            own if own.is_nested() => {
+            data_type if data_type.is_nested() => {
                 let data = array.to_data();
                 let children = data.child_data().iter().map(|child| self.rebase(&make_array(child.clone())));
                 let children = children.map_ok(|child| child.to_data()).try_collect()?;

@@ -60,7 +60,7 @@ pub fn inspect(files: &[&File], options: &Options) -> Result<(Layout, Vec<Field>
             .read_to_end(&mut start)
             .map_err(|error| file.location.error(error))?;
         layout.delimiter = delimiter(&start);
-        names = Rows::open(open_text(file, &options.watch)?, file, &layout)?.names;
+        names = CsvReader::open(open_text(file, &options.watch)?, file, &layout)?.names;
         if !names.is_empty() {
             break;
         }
@@ -119,7 +119,7 @@ fn delimiter(start: &[u8]) -> u8 {
     }
 }
 
-struct Rows {
+struct CsvReader {
     reader: csv::Reader<Box<dyn Read + Send>>,
     record: csv::StringRecord,
     /// Whether `record` is a row that has not been returned.
@@ -128,7 +128,7 @@ struct Rows {
     file: File,
 }
 
-impl Rows {
+impl CsvReader {
     fn open(input: Box<dyn Read + Send>, file: &File, layout: &Layout) -> Result<Self> {
         // Spark escapes a quote with a backslash, where everyone else doubles it.
         let escape = file.location.name().starts_with("part-").then_some(b'\\');
@@ -202,9 +202,9 @@ impl Rows {
 }
 
 pub fn read(input: Box<dyn Read + Send>, file: &File, layout: &Layout, columns: &[String]) -> Result<Batches> {
-    let mut rows = Rows::open(input, file, layout)?;
+    let mut rows = CsvReader::open(input, file, layout)?;
     let position = |name: &String| {
-        let found = rows.names.iter().position(|own| same_name(own, name));
+        let found = rows.names.iter().position(|header| same_name(header, name));
         found
             .ok_or_else(|| file.location.error(format!("its header lacks the column {name}, which the first file has")))
     };

@@ -6,17 +6,18 @@ use unskew_model::{Column, DataType};
 /// The columns of such types, from a schema as Spark's JSON. One that does not parse has none.
 pub fn columns(schema: &str) -> Vec<Column> {
     let schema: Value = serde_json::from_str(schema).unwrap_or_default();
-    let column = |field: &Value| Some(Column::new(field["name"].as_str()?, padded(field).or_else(|| hidden(field))?));
+    let column =
+        |field: &Value| Some(Column::new(field["name"].as_str()?, char_type(field).or_else(|| hidden_type(field))?));
     schema["fields"].as_array().into_iter().flatten().filter_map(column).collect()
 }
 
-fn padded(field: &Value) -> Option<DataType> {
+fn char_type(field: &Value) -> Option<DataType> {
     let declared = DataType::parse(field["metadata"]["__CHAR_VARCHAR_TYPE_STRING"].as_str()?);
     declared.contains(&|inner| matches!(inner, DataType::Char(_))).then_some(declared)
 }
 
 /// `part` is a field or a type.
-fn hidden(part: &Value) -> Option<DataType> {
+fn hidden_type(part: &Value) -> Option<DataType> {
     let mut collations = part["metadata"]["__COLLATIONS"].as_object().into_iter().flatten();
     let name = match part.as_str() {
         _ if collations.any(|(_, name)| !name.as_str().is_some_and(|name| name.ends_with("UTF8_BINARY"))) => {
@@ -27,7 +28,7 @@ fn hidden(part: &Value) -> Option<DataType> {
         Some(name) if name.starts_with("interval") => "an interval",
         _ => {
             let types = ["type", "elementType", "keyType", "valueType"].into_iter().filter_map(|key| part.get(key));
-            return types.chain(part["fields"].as_array().into_iter().flatten()).find_map(hidden);
+            return types.chain(part["fields"].as_array().into_iter().flatten()).find_map(hidden_type);
         }
     };
     Some(DataType::Other(name.into()))

@@ -10,7 +10,7 @@ use delta_kernel::table_features::ColumnMappingMode;
 use delta_kernel_default_engine::DefaultEngine;
 use itertools::Itertools;
 
-use super::{DataFile, Format, Options, Origin, Table, partitions};
+use super::{ColumnOrigin, DataFile, Format, Options, Table, partitions};
 use crate::Result;
 use crate::location::{File, Location};
 
@@ -50,7 +50,7 @@ pub fn open(folder: &Location, options: &Options) -> Result<Table> {
         partition_columns
             .iter()
             .position(|column| *column == at)
-            .map_or(Origin::Stored(name.clone()), Origin::Partition)
+            .map_or(ColumnOrigin::Stored(name.clone()), ColumnOrigin::Partition)
     };
 
     let file = |entry: ScanFile| {

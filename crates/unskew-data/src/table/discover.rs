@@ -8,7 +8,7 @@ use datafusion::datasource::file_format::file_compression_type::FileCompressionT
 use itertools::Itertools;
 use unskew_model::same_name;
 
-use super::{DataFile, Format, Options, Origin, Table, csv, delta, json, listing, partitions};
+use super::{ColumnOrigin, DataFile, Format, Options, Table, csv, delta, json, listing, partitions};
 use crate::location::{File, Location};
 use crate::{Result, Watch};
 
@@ -37,7 +37,7 @@ pub fn open(paths: &[String], options: &Options) -> Result<Table> {
     let files =
         listed.into_iter().zip(values).map(|((_, file), values)| DataFile::new(file, values, Vec::new())).collect_vec();
 
-    let kinds: Vec<Kind> = files.iter().map(|(data, _)| kind_of(&data.file)).try_collect()?;
+    let kinds: Vec<FileKind> = files.iter().map(|(data, _)| kind_of(&data.file)).try_collect()?;
     if let Some(odd) = kinds.iter().position(|kind| *kind != kinds[0]) {
         let cause = format!(
             "it is {:?}, but {} is {:?}; name one kind with a glob, such as '*.parquet'",
@@ -49,11 +49,11 @@ pub fn open(paths: &[String], options: &Options) -> Result<Table> {
     let (format, stored) = match kinds.first() {
         None => (Format::Parquet, Vec::new()),
         // As Spark does, take the columns from the first file.
-        Some(Kind::Parquet) => {
+        Some(FileKind::Parquet) => {
             (Format::Parquet, files[0].0.footer()?.schema().fields().iter().map(|field| (**field).clone()).collect())
         }
-        Some(Kind::Csv) => csv::inspect(&texts, options).map(|(layout, fields)| (Format::Csv(layout), fields))?,
-        Some(Kind::Json) => json::inspect(&texts, &options.watch)
+        Some(FileKind::Csv) => csv::inspect(&texts, options).map(|(layout, fields)| (Format::Csv(layout), fields))?,
+        Some(FileKind::Json) => json::inspect(&texts, &options.watch)
             .map(|fields| (Format::Json(Arc::new(Schema::new(fields.clone()))), fields))?,
     };
     let stored: Vec<Field> = stored
@@ -62,8 +62,8 @@ pub fn open(paths: &[String], options: &Options) -> Result<Table> {
         .collect();
     let origins = stored
         .iter()
-        .map(|field| Origin::Stored(field.name().clone()))
-        .chain((0..partition_fields.len()).map(Origin::Partition))
+        .map(|field| ColumnOrigin::Stored(field.name().clone()))
+        .chain((0..partition_fields.len()).map(ColumnOrigin::Partition))
         .collect();
     let declared = match (&format, files.first()) {
         (Format::Parquet, Some((data, _))) => data.declared_columns()?,
@@ -114,7 +114,7 @@ fn refuse_table_formats(folder: &Location, files: &[(String, File)]) -> Result<(
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Kind {
+enum FileKind {
     Parquet,
     Csv,
     Json,
@@ -130,19 +130,19 @@ pub fn compression(name: &str) -> Compression {
     }
 }
 
-fn kind_of(file: &File) -> Result<Kind> {
+fn kind_of(file: &File) -> Result<FileKind> {
     let name = file.location.name().to_lowercase();
     let extension = name.rsplit('.').nth(usize::from(compression(&name).is_compressed())).unwrap_or_default();
     let unsupported = |what: &str| Err(file.location.error(format!("{what} not supported; {USE_SPARK}")));
     match extension {
-        "parquet" | "parq" | "pq" => Ok(Kind::Parquet),
-        "csv" | "tsv" | "tab" | "txt" => Ok(Kind::Csv),
-        "json" | "jsonl" | "ndjson" => Ok(Kind::Json),
+        "parquet" | "parq" | "pq" => Ok(FileKind::Parquet),
+        "csv" | "tsv" | "tab" | "txt" => Ok(FileKind::Csv),
+        "json" | "jsonl" | "ndjson" => Ok(FileKind::Json),
         "orc" => unsupported("ORC is"),
         "avro" => unsupported("Avro is"),
         "snappy" | "lz4" | "deflate" if name.contains(".csv.") || name.contains(".json.") => unsupported("text in Hadoop's own codecs is"),
         _ => match &file.read_range(0..file.size.min(4))?[..] {
-            b"PAR1" => Ok(Kind::Parquet),
+            b"PAR1" => Ok(FileKind::Parquet),
             [b'O', b'R', b'C', ..] => unsupported("ORC is"),
             b"Obj\x01" => unsupported("Avro is"),
             _ => Err(file.location.error("it is not Parquet, and its name does not end in .csv, .tsv, .json or .jsonl; rename it, or pick the data files with a glob")),

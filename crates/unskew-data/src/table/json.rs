@@ -22,7 +22,7 @@ fn malformed(file: &File, error: ArrowError) -> Error {
 }
 
 /// Spark and Python write `NaN` and `Infinity` bare, which JSON forbids. This puts something allowed in their place.
-struct Standard {
+struct NonFiniteReplacer {
     input: BufReader<Box<dyn Read + Send>>,
     spell: fn(&[u8]) -> &'static str,
     lines: Cursor<Vec<u8>>,
@@ -37,7 +37,7 @@ fn quoted(number: &[u8]) -> &'static str {
     }
 }
 
-impl Standard {
+impl NonFiniteReplacer {
     fn over(input: Box<dyn Read + Send>, spell: fn(&[u8]) -> &'static str) -> BufReader<Self> {
         BufReader::new(Self { input: BufReader::new(input), spell, lines: Cursor::default() })
     }
@@ -62,7 +62,7 @@ impl Standard {
     }
 }
 
-impl Read for Standard {
+impl Read for NonFiniteReplacer {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.lines.fill_buf()?.is_empty() {
             self.lines = Cursor::new(self.next_lines()?);
@@ -77,7 +77,8 @@ pub fn inspect(files: &[&File], watch: &Watch) -> Result<Vec<Field>> {
     let records = files.iter().enumerate().flat_map(|(at, file)| {
         current.set(at);
         watch.expect(file.size);
-        let values = open_text(file, watch).map(|input| ValueIter::new(Standard::over(input, |_| "0.5"), None));
+        let values =
+            open_text(file, watch).map(|input| ValueIter::new(NonFiniteReplacer::over(input, |_| "0.5"), None));
         std::iter::once(values)
             .flatten_ok()
             .map(|value| value.map_err(|error| ArrowError::ExternalError(error.into()))?)
@@ -104,7 +105,7 @@ pub fn read(input: Box<dyn Read + Send>, file: &File, types: &Schema, columns: &
     let reader = ReaderBuilder::new(schema)
         .with_batch_size(BATCH_ROWS)
         .with_coerce_primitive(true)
-        .build(Standard::over(input, quoted))?;
+        .build(NonFiniteReplacer::over(input, quoted))?;
     let file = file.clone();
     Ok(Box::new(reader.map(move |batch| batch.map_err(|error| malformed(&file, error)))))
 }

@@ -40,14 +40,14 @@ fn without_strays(mut files: Listed, named_steps: usize) -> Listed {
         let (root, rest) = steps.split_at(named_steps.min(steps.len()));
         (root.join("/"), rest.len() <= 1, rest.iter().dropping_back(1).any(|folder| folder.contains('=')))
     };
-    let (mut with_own_files, mut with_partitions) = (HashSet::new(), HashSet::new());
-    for (root, is_own, is_in_partition) in files.iter().map(|(path, _)| root_and_rest(path)) {
-        with_own_files.extend(is_own.then(|| root.clone()));
+    let (mut with_direct_files, mut with_partitions) = (HashSet::new(), HashSet::new());
+    for (root, is_direct, is_in_partition) in files.iter().map(|(path, _)| root_and_rest(path)) {
+        with_direct_files.extend(is_direct.then(|| root.clone()));
         with_partitions.extend(is_in_partition.then_some(root));
     }
     files.retain(|(path, _)| match root_and_rest(path) {
-        (root, is_own, _) if with_partitions.contains(&root) => !is_own,
-        (root, is_own, _) => is_own || !with_own_files.contains(&root),
+        (root, is_direct, _) if with_partitions.contains(&root) => !is_direct,
+        (root, is_direct, _) => is_direct || !with_direct_files.contains(&root),
     });
     files
 }

@@ -71,7 +71,7 @@ pub(crate) struct DataFile {
 }
 
 #[derive(Debug, Clone)]
-pub(crate) enum Origin {
+pub(crate) enum ColumnOrigin {
     /// The column's name in the files.
     Stored(String),
     Partition(usize),
@@ -80,7 +80,7 @@ pub(crate) enum Origin {
 #[derive(Debug, Clone)]
 pub struct Table {
     pub schema: SchemaRef,
-    pub(crate) origins: Vec<Origin>,
+    pub(crate) origins: Vec<ColumnOrigin>,
     format: Format,
     /// Each file with the range of its bytes to read.
     files: Vec<(Arc<DataFile>, Range<u64>)>,
@@ -152,7 +152,7 @@ impl Table {
 
     /// The columns whose values are text in the files or in their folders' names, whatever their types are.
     pub fn inferred_columns(&self) -> Vec<String> {
-        let is_text = |origin: &Origin| !self.is_parquet() || matches!(origin, Origin::Partition(_));
+        let is_text = |origin: &ColumnOrigin| !self.is_parquet() || matches!(origin, ColumnOrigin::Partition(_));
         self.column_names()
             .into_iter()
             .zip(&self.origins)
@@ -242,7 +242,7 @@ impl Table {
         let origins = columns.iter().map(|at| self.origins[*at].clone()).collect_vec();
         let stored = origins
             .iter()
-            .filter_map(|origin| if let Origin::Stored(name) = origin { Some(name.clone()) } else { None })
+            .filter_map(|origin| if let ColumnOrigin::Stored(name) = origin { Some(name.clone()) } else { None })
             .collect_vec();
         let batches =
             match &self.format {
@@ -259,15 +259,15 @@ impl Table {
         Ok(Box::new(batches.map(move |batch| {
             watch.advance(std::mem::take(&mut unreported))?;
             let batch = batch?;
-            let column = |(origin, field): (&Origin, &Arc<Field>)| {
+            let column = |(origin, field): (&ColumnOrigin, &Arc<Field>)| {
                 let wanted = field.data_type();
                 match origin {
-                    Origin::Partition(at) => {
+                    ColumnOrigin::Partition(at) => {
                         nested::conform(&data.partition[*at].to_array_of_size(batch.num_rows())?, wanted, wanted)
                     }
-                    Origin::Stored(name) => {
+                    ColumnOrigin::Stored(name) => {
                         let stored = renamed.as_ref().and_then(|schema| schema.field_with_name(name).ok());
-                        match batch.schema_ref().fields().iter().position(|own| same_name(own.name(), name)) {
+                        match batch.schema_ref().fields().iter().position(|in_file| same_name(in_file.name(), name)) {
                             Some(at) => {
                                 nested::conform(batch.column(at), stored.map_or(wanted, Field::data_type), wanted)
                             }

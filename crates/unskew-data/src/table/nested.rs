@@ -16,11 +16,12 @@ pub fn conform(array: &ArrayRef, stored: &Arrow, wanted: &Arrow) -> Result<Array
         conform(values, stored.data_type(), wanted.data_type())
     };
     Ok(match (array.data_type(), stored, wanted) {
-        (own, ..) if own == wanted && stored == wanted => array.clone(),
-        (Arrow::Struct(own), Arrow::Struct(stored), Arrow::Struct(wanted)) => {
+        (actual, ..) if actual == wanted && stored == wanted => array.clone(),
+        (Arrow::Struct(actual_fields), Arrow::Struct(stored), Arrow::Struct(wanted)) => {
             let field = |(stored, wanted): (&FieldRef, &FieldRef)| {
-                let exact = own.iter().position(|own| own.name() == stored.name());
-                match exact.or_else(|| own.iter().position(|own| same_name(own.name(), stored.name()))) {
+                let exact = actual_fields.iter().position(|actual| actual.name() == stored.name());
+                match exact.or_else(|| actual_fields.iter().position(|actual| same_name(actual.name(), stored.name())))
+                {
                     Some(at) => inner(array.as_struct().column(at), stored, wanted),
                     None => Ok(new_null_array(wanted.data_type(), array.len())),
                 }

@@ -18,7 +18,7 @@ use datafusion::parquet::file::reader::{ChunkReader, Length};
 use itertools::Itertools;
 use unskew_model::same_name;
 
-use super::calendar::Legacy;
+use super::calendar::LegacyCalendar;
 use super::{BATCH_ROWS, Batches, DataFile, Unit};
 use crate::location::File;
 use crate::{Error, Result};
@@ -43,7 +43,7 @@ impl DataFile {
     }
 
     pub fn has_legacy_calendar(&self, column: &str) -> Result<bool> {
-        Ok(Legacy::of(self.footer()?.metadata().file_metadata(), column).is_some())
+        Ok(LegacyCalendar::of(self.footer()?.metadata().file_metadata(), column).is_some())
     }
 
     pub fn declared_columns(&self) -> Result<Vec<unskew_model::Column>> {
@@ -104,12 +104,12 @@ fn enums_as_text(field: &FieldRef, is_enum: &mut dyn Iterator<Item = bool>) -> F
     Arc::new(field.as_ref().clone().with_data_type(data_type))
 }
 
-fn rebased(batch: RecordBatch, calendars: &[Option<Legacy>]) -> Result<RecordBatch> {
+fn rebased(batch: RecordBatch, calendars: &[Option<LegacyCalendar>]) -> Result<RecordBatch> {
     if calendars.iter().all(Option::is_none) {
         return Ok(batch);
     }
     let columns = batch.columns().iter().zip(calendars);
-    let columns = columns.map(|(column, legacy)| legacy.map_or(Ok(column.clone()), |own| own.rebase(column)));
+    let columns = columns.map(|(column, legacy)| legacy.map_or(Ok(column.clone()), |calendar| calendar.rebase(column)));
     Ok(RecordBatch::try_new(batch.schema(), columns.try_collect()?)?)
 }
 
@@ -227,7 +227,7 @@ pub(super) fn read(unit: &Unit, columns: &[String], sampled: Option<Vec<Range<us
         .schema()
         .fields()
         .iter()
-        .map(|field| Legacy::of(footer.metadata().file_metadata(), field.name()))
+        .map(|field| LegacyCalendar::of(footer.metadata().file_metadata(), field.name()))
         .collect_vec();
     let next =
         move || match guarded(&data.file, || reader.next().transpose().map_err(|error| damaged(&data.file, error))) {

@@ -41,18 +41,19 @@ fn type_of(text: &str) -> DataType {
     let is_long_integer = (19..=38).contains(&digits.len()) && digits.bytes().all(|byte| byte.is_ascii_digit());
     let decimal = is_long_integer.then_some(DataType::Decimal(digits.len() as u8, 0));
     let candidates = [DataType::Int, DataType::BigInt].into_iter().chain(decimal);
-    let fits = |own: &DataType| text.ends_with(|c: char| c.is_ascii_digit()) && Value::parse(text, own).is_some();
+    let fits =
+        |data_type: &DataType| text.ends_with(|c: char| c.is_ascii_digit()) && Value::parse(text, data_type).is_some();
     candidates.chain([DataType::Double, DataType::Date, DataType::Timestamp]).find(fits).unwrap_or(DataType::String)
 }
 
 /// A double would merge long integers, so beside one they are text.
-fn wider(one: DataType, other: DataType) -> DataType {
+fn wider(left: DataType, right: DataType) -> DataType {
     use DataType::{BigInt, Date, Decimal, Double, Int, Timestamp};
-    match (one, other) {
-        (one, other) if one == other => one,
+    match (left, right) {
+        (left, right) if left == right => left,
         (Int, wide @ (BigInt | Decimal(..) | Double)) | (wide @ (BigInt | Decimal(..) | Double), Int) => wide,
         (BigInt, Decimal(digits, _)) | (Decimal(digits, _), BigInt) => Decimal(digits.max(20), 0),
-        (Decimal(one, _), Decimal(other, _)) => Decimal(one.max(other), 0),
+        (Decimal(left, _), Decimal(right, _)) => Decimal(left.max(right), 0),
         (Date, Timestamp) | (Timestamp, Date) => Timestamp,
         _ => DataType::String,
     }

@@ -19,7 +19,7 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties};
 use itertools::Itertools;
 
-use super::{Origin, Table, Unit};
+use super::{ColumnOrigin, Table, Unit};
 
 /// Its column names are in lower case, which is how queries come to ignore case.
 #[derive(Debug)]
@@ -39,7 +39,11 @@ impl Provider {
     }
 
     fn partition_of(&self, name: &str) -> Option<usize> {
-        if let Origin::Partition(at) = self.table.origins[self.schema.index_of(name).ok()?] { Some(at) } else { None }
+        if let ColumnOrigin::Partition(at) = self.table.origins[self.schema.index_of(name).ok()?] {
+            Some(at)
+        } else {
+            None
+        }
     }
 
     /// The table without the files whose partition values fail a filter.
@@ -123,12 +127,15 @@ impl TableProvider for Provider {
         let equivalences = EquivalenceProperties::new(Arc::new(self.schema.project(&columns)?));
         let properties =
             Arc::new(PlanProperties::new(equivalences, partitioning, EmissionType::Incremental, Boundedness::Bounded));
-        Ok(Arc::new(Scan { work: Arc::new(Work { table, columns, units, next: AtomicUsize::new(0) }), properties }))
+        Ok(Arc::new(Scan {
+            work: Arc::new(ScanQueue { table, columns, units, next: AtomicUsize::new(0) }),
+            properties,
+        }))
     }
 }
 
 #[derive(Debug)]
-struct Work {
+struct ScanQueue {
     table: Table,
     columns: Vec<usize>,
     units: Vec<Unit>,
@@ -138,7 +145,7 @@ struct Work {
 
 #[derive(Debug)]
 struct Scan {
-    work: Arc<Work>,
+    work: Arc<ScanQueue>,
     properties: Arc<PlanProperties>,
 }
 

@@ -6,7 +6,7 @@ use datafusion::arrow::datatypes::DataType;
 use itertools::Itertools;
 use unskew_model::same_name;
 
-use super::{Origin, Table, Unit};
+use super::{ColumnOrigin, Table, Unit};
 use crate::{Result, spark};
 
 impl Table {
@@ -20,7 +20,7 @@ impl Table {
             width += match (field.data_type(), &self.origins[at]) {
                 (DataType::Decimal128(19.., _), _) => 16.0,
                 (fixed, _) if fixed.is_primitive() || *fixed == DataType::Boolean => 0.0,
-                (_, Origin::Stored(name))
+                (_, ColumnOrigin::Stored(name))
                     if self.is_parquet()
                         && let Some(bytes) = width_by_footers(&units, name) =>
                 {

@@ -27,7 +27,7 @@ const BUCKETS: usize = 1 << 16;
 /// A standard error of about 0.8%.
 const HLL_BITS: u8 = 14;
 
-struct Pass {
+struct PassCounts {
     /// The position of each candidate's fingerprint.
     candidates: Arc<HashTable<(u64, usize)>>,
     counted: Vec<(u64, Option<KeyCount>)>,
@@ -42,7 +42,7 @@ fn frequent_items() -> FrequentItemsSketch<u64> {
     FrequentItemsSketch::new(SKETCH_SIZE).expect("the size is a power of two")
 }
 
-impl Pass {
+impl PassCounts {
     fn add(&mut self, batch: RecordBatch) -> Result<()> {
         let (keys, rows) = (batch.columns(), batch.num_rows());
         let (hashes, mut prints) = (spark::hashes(keys, rows)?, spark::fingerprints(keys, rows)?);
@@ -102,7 +102,7 @@ pub fn approximate(session: &Session, query: &Query, top: usize, partitions: usi
         .collect_vec();
 
     let mut passes = count(session, query, &candidates, partitions)?;
-    let bound = |passes: &[Pass]| {
+    let bound = |passes: &[PassCounts]| {
         (0..BUCKETS).map(|bucket| passes.iter().map(|pass| pass.buckets[bucket]).sum()).max().unwrap_or(0)
     };
     let missed = frequent(&mut passes.iter().map(|pass| &pass.frequent));
@@ -148,13 +148,13 @@ pub fn approximate(session: &Session, query: &Query, top: usize, partitions: usi
     Ok(Approximate { summary, distinct_keys, unlisted_at_most })
 }
 
-fn count(session: &Session, query: &Query, candidates: &[u64], partitions: usize) -> Result<Vec<Pass>> {
+fn count(session: &Session, query: &Query, candidates: &[u64], partitions: usize) -> Result<Vec<PassCounts>> {
     let mut positions = HashTable::with_capacity(4 * candidates.len());
     for (at, print) in candidates.iter().enumerate() {
         positions.insert_unique(*print, (*print, at), |entry| entry.0);
     }
     let positions = Arc::new(positions);
-    let start = || Pass {
+    let start = || PassCounts {
         candidates: positions.clone(),
         counted: vec![(0, None); candidates.len()],
         summary: Summary { fine_rows: vec![0; partitions * FINER], ..Summary::default() },
@@ -163,5 +163,5 @@ fn count(session: &Session, query: &Query, candidates: &[u64], partitions: usize
         frequent: frequent_items(),
         distinct: HllSketch::new(HLL_BITS, HllType::Hll8).expect("the size is in range"),
     };
-    session.fold(&query.plan, start, Pass::add)
+    session.fold(&query.plan, start, PassCounts::add)
 }

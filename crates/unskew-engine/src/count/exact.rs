@@ -25,7 +25,7 @@ pub type Sink = Arc<dyn Fn(&[ArrayRef], &[u64]) -> Result<()> + Send + Sync>;
 
 /// The key is the first `width` columns of the plan.
 pub fn each_key(session: &Session, plan: &LogicalPlan, width: usize, sink: Sink) -> Result<()> {
-    if let Some(plain) = Plain::of(plan).filter(|plain| plain.columns.len() == width) {
+    if let Some(plain) = PlainKey::of(plan).filter(|plain| plain.columns.len() == width) {
         let finish = |keys: &[ArrayRef], rows: &[u64]| plain.finish(keys, rows, &sink);
         if dictionary::count(
             &plain.table,
@@ -76,14 +76,14 @@ pub fn over_part(plan: &LogicalPlan, part: Table) -> Result<LogicalPlan> {
 }
 
 /// A key that is plain columns of a table, perhaps widened, and perhaps without their NULLs.
-struct Plain {
+struct PlainKey {
     table: Table,
     columns: Vec<usize>,
     types: Vec<DataType>,
     not_null: Vec<usize>,
 }
 
-impl Plain {
+impl PlainKey {
     fn of(plan: &LogicalPlan) -> Option<Self> {
         let (table, types) =
             (scanned_table(plan)?, plan.schema().fields().iter().map(|field| field.data_type().clone()).collect_vec());
@@ -146,7 +146,7 @@ fn source_column(expr: &Expr) -> Option<&datafusion::common::Column> {
                 .func
                 .inner()
                 .downcast_ref::<Kernel>()
-                .is_some_and(|own| own.is_cast && own.returns == DataType::Int64) =>
+                .is_some_and(|kernel| kernel.is_cast && kernel.returns == DataType::Int64) =>
         {
             source_column(&call.args[0])
         }

@@ -7,5 +7,5 @@ mod summary;
 
 pub use approx::approximate;
 pub(crate) use exact::{each_key, over_part, scanned_table};
-pub(crate) use pairs::Counter;
+pub(crate) use pairs::KeyCounter;
 pub use summary::exact;

@@ -15,7 +15,7 @@ use super::summary::Top;
 const TOP_KEYS: usize = 100;
 
 /// Takes the right side's keys, then the left's, and matches them by fingerprint.
-pub struct Counter {
+pub struct KeyCounter {
     join: Option<JoinShape>,
     partition_rows: [Vec<u64>; 2],
     output_rows: Vec<u64>,
@@ -27,7 +27,7 @@ pub struct Counter {
     top: [Top<(u64, u32), (u64, Key)>; 2],
 }
 
-impl Counter {
+impl KeyCounter {
     pub fn new(shape: &Shape, capacity: usize) -> Self {
         let zeros = || vec![0; shape.partitions];
         let top = [Top::new(TOP_KEYS), Top::new(TOP_KEYS)];

@@ -8,18 +8,18 @@ use serde_json::value::RawValue;
 use unskew_data::Result;
 use unskew_model::value::float_text;
 
-use crate::errors::lacks;
+use crate::errors::cannot_evaluate;
 
 const MAX_DEPTH: usize = 100;
 
 #[derive(Debug, Clone, PartialEq)]
-pub enum Step {
+pub enum PathStep {
     Field(String),
     Index(usize),
 }
 
 /// Such as `$.user['first name'][0]`.
-pub fn path(text: &str) -> Option<Vec<Step>> {
+pub fn path(text: &str) -> Option<Vec<PathStep>> {
     let (mut rest, mut steps) = (text.strip_prefix('$')?, Vec::new());
     while !rest.is_empty() {
         let step;
@@ -28,56 +28,62 @@ pub fn path(text: &str) -> Option<Vec<Step>> {
             None if let Some(quoted) = rest.strip_prefix("['") => quoted.split_once("']")?,
             None => {
                 let (index, after) = rest.strip_prefix('[')?.split_once(']')?;
-                steps.push(Step::Index(index.parse().ok().filter(|_| !index.starts_with('+'))?));
+                steps.push(PathStep::Index(index.parse().ok().filter(|_| !index.starts_with('+'))?));
                 rest = after;
                 continue;
             }
         };
         // Spark has rules of its own for these.
         let is_plain = !step.is_empty() && !step.contains(['*', '?', '\'']) && step.trim() == step;
-        steps.push(Step::Field(is_plain.then(|| step.to_owned())?));
+        steps.push(PathStep::Field(is_plain.then(|| step.to_owned())?));
     }
     Some(steps).filter(|steps| (1..MAX_DEPTH).contains(&steps.len()))
 }
 
-pub fn get(json: &str, path: &[Step]) -> Result<Option<String>> {
+pub fn get(json: &str, path: &[PathStep]) -> Result<Option<String>> {
     // Spark reads no further than the first value.
     let value = match serde_json::Deserializer::from_str(json).into_iter::<&RawValue>().next() {
         Some(Ok(value)) => value,
-        _ if json.trim_start().starts_with(['{', '[']) && json.contains(|own: char| own == '\'' || own < ' ') => {
-            return lacks("get_json_object() on JSON with single quotes or control characters");
+        _ if json.trim_start().starts_with(['{', '['])
+            && json.contains(|character: char| character == '\'' || character < ' ') =>
+        {
+            return cannot_evaluate("get_json_object() on JSON with single quotes or control characters");
         }
         _ => return Ok(None),
     };
-    if is_read_otherwise(value.get()) {
-        return lacks("get_json_object() on JSON with surrogates, or past Spark's limits of 1,000 digits or levels");
+    if spark_may_read_differently(value.get()) {
+        return cannot_evaluate(
+            "get_json_object() on JSON with surrogates, or past Spark's limits of 1,000 digits or levels",
+        );
     }
     let Some(found) = find(value, path) else { return Ok(None) };
     let text = if found.get().starts_with('"') { serde_json::from_str(found.get()).ok() } else { printed(found, 0) };
-    text.map_or_else(|| lacks("get_json_object() on such a value"), |text| Ok(Some(text)))
+    text.map_or_else(|| cannot_evaluate("get_json_object() on such a value"), |text| Ok(Some(text)))
 }
 
 /// Spark takes half of a surrogate pair, and its releases differ in their limits.
-pub fn is_read_otherwise(json: &str) -> bool {
+pub fn spark_may_read_differently(json: &str) -> bool {
     const LIMIT: usize = 1_000;
     let step = |byte: u8| i32::from(b"[{".contains(&byte)) - i32::from(b"]}".contains(&byte));
     let mut depths = json.bytes().scan(0, |depth, byte| {
         *depth += step(byte);
         Some(*depth)
     });
-    let has_long_number = || json.split(|own: char| !own.is_ascii_digit()).any(|digits| digits.len() >= LIMIT);
+    let has_long_number =
+        || json.split(|character: char| !character.is_ascii_digit()).any(|digits| digits.len() >= LIMIT);
     let is_large = json.len() >= LIMIT && (depths.any(|depth| depth >= LIMIT as i32) || has_long_number());
     let has_surrogate = json.contains("\\ud") || json.contains("\\uD");
     is_large || (has_surrogate && serde_json::from_str::<serde_json::Value>(json).is_err())
 }
 
 /// Of the fields of one name, the first that has the rest of the path counts. A field that is null is no match.
-fn find<'a>(value: &'a RawValue, path: &[Step]) -> Option<&'a RawValue> {
+fn find<'a>(value: &'a RawValue, path: &[PathStep]) -> Option<&'a RawValue> {
     match path {
         [] => Some(value),
-        [Step::Index(at), rest @ ..] => find(elements(value)?.get(*at)?, rest),
-        [Step::Field(name), rest @ ..] => {
-            let mut named = fields(value)?.into_iter().filter(|(own, value)| own == name && value.get() != "null");
+        [PathStep::Index(at), rest @ ..] => find(elements(value)?.get(*at)?, rest),
+        [PathStep::Field(name), rest @ ..] => {
+            let mut named =
+                fields(value)?.into_iter().filter(|(field_name, value)| field_name == name && value.get() != "null");
             named.find_map(|(_, value)| find(value, rest))
         }
     }
@@ -86,7 +92,9 @@ fn find<'a>(value: &'a RawValue, path: &[Step]) -> Option<&'a RawValue> {
 /// Without spaces, and with numbers as Java prints them. `None` where releases escape a character differently.
 fn printed(value: &RawValue, depth: usize) -> Option<String> {
     let quoted = |text: String| {
-        let is_plain = text.chars().all(|own| own.len_utf16() == 1 && (own >= ' ' || "\n\r\t".contains(own)));
+        let is_plain = text
+            .chars()
+            .all(|character| character.len_utf16() == 1 && (character >= ' ' || "\n\r\t".contains(character)));
         serde_json::to_string(&text).ok().filter(|_| is_plain)
     };
     let (text, inner) = (value.get(), |value| printed(value, depth + 1));
@@ -98,7 +106,9 @@ fn printed(value: &RawValue, depth: usize) -> Option<String> {
             format!("{{{}}}", fields(value)?.into_iter().map(field).collect::<Option<Vec<_>>>()?.iter().join(","))
         }
         b't' | b'f' | b'n' => text.into(),
-        _ if text.contains(['.', 'e', 'E']) => float_text(text.parse::<f64>().ok().filter(|own| own.is_finite())?),
+        _ if text.contains(['.', 'e', 'E']) => {
+            float_text(text.parse::<f64>().ok().filter(|number| number.is_finite())?)
+        }
         _ if text == "-0" => "0".into(),
         _ => text.into(),
     })

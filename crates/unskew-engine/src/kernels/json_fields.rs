@@ -9,21 +9,23 @@ use unskew_data::Result;
 use unskew_model::DataType;
 
 use super::json;
-use crate::errors::lacks;
+use crate::errors::cannot_evaluate;
 
 /// `None` for text that cannot be the start of any JSON, and an error for JSON that Spark may read otherwise.
 fn object(text: &str, function: &str) -> Result<Option<Map<String, Value>>> {
     match serde_json::from_str(text) {
-        Ok(Value::Object(fields)) if !json::is_read_otherwise(text) => Ok(Some(fields)),
+        Ok(Value::Object(fields)) if !json::spark_may_read_differently(text) => Ok(Some(fields)),
         _ if !text.trim_start().starts_with(['{', '[']) => Ok(None),
-        _ => lacks(format!("{function}() on JSON that is broken, is no object, or is not standard")),
+        _ => cannot_evaluate(format!("{function}() on JSON that is broken, is no object, or is not standard")),
     }
 }
 
 pub fn member(text: &str, name: &str) -> Result<Option<String>> {
     match object(text, "json_tuple")?.and_then(|mut fields| fields.remove(name)) {
         None | Some(Value::Null) => Ok(None),
-        Some(value) => as_text(value).map_or_else(|| lacks("json_tuple() on such a value"), |text| Ok(Some(text))),
+        Some(value) => {
+            as_text(value).map_or_else(|| cannot_evaluate("json_tuple() on such a value"), |text| Ok(Some(text)))
+        }
     }
 }
 
@@ -39,7 +41,8 @@ fn as_text(value: Value) -> Option<String> {
 
 pub fn is_parsed(data_type: &DataType) -> bool {
     use DataType::{Array, BigInt, Boolean, Double, Int, String, Struct};
-    let is_foreign = |own: &DataType| !matches!(own, String | Int | BigInt | Double | Boolean | Array(_) | Struct(_));
+    let is_foreign =
+        |inner: &DataType| !matches!(inner, String | Int | BigInt | Double | Boolean | Array(_) | Struct(_));
     matches!(data_type, Struct(_)) && !data_type.contains(&is_foreign)
 }
 
@@ -48,7 +51,8 @@ pub fn parse(texts: &ArrayRef, data_type: &DataType, arrow: &Arrow) -> Result<Ar
         // Text that is no JSON gives a row of NULLs, and no text gives no row.
         let Some(text) = text.filter(|text| !text.trim().is_empty()) else { return Ok(Value::Null) };
         let fields = Value::Object(object(text, "from_json")?.unwrap_or_default());
-        fitted(fields, data_type).map_or_else(|| lacks("from_json() on a value that does not fit its schema"), Ok)
+        fitted(fields, data_type)
+            .map_or_else(|| cannot_evaluate("from_json() on a value that does not fit its schema"), Ok)
     };
     let rows: Vec<Value> = texts.as_string::<i32>().iter().map(row).try_collect()?;
     let field = Field::new("parsed", arrow.clone(), true);
@@ -61,9 +65,9 @@ fn fitted(value: Value, data_type: &DataType) -> Option<Value> {
     match (value, data_type) {
         (Value::Null, _) => Some(Value::Null),
         (value, DataType::String) => as_text(value).map(Value::String),
-        (Value::Object(mut own), DataType::Struct(fields)) => {
+        (Value::Object(mut members), DataType::Struct(fields)) => {
             let mut field = |name: &String, data_type| {
-                Some((name.clone(), fitted(own.remove(name).unwrap_or_default(), data_type)?))
+                Some((name.clone(), fitted(members.remove(name).unwrap_or_default(), data_type)?))
             };
             fields.iter().map(|wanted| field(&wanted.name, &wanted.data_type)).collect::<Option<_>>().map(Value::Object)
         }

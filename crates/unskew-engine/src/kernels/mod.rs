@@ -32,19 +32,19 @@ pub use percentile::Percentile;
 use unskew_data::Result;
 use unskew_data::spark::{self, OnError};
 
-type Run = dyn Fn(&[ArrayRef]) -> Result<ArrayRef> + Send + Sync;
+type KernelFunction = dyn Fn(&[ArrayRef]) -> Result<ArrayRef> + Send + Sync;
 
 /// A function of arrays. Two of one name and type compute the same.
 pub struct Kernel {
     name: String,
     pub returns: Arrow,
     pub is_cast: bool,
-    run: Box<Run>,
+    run: Box<KernelFunction>,
     signature: Signature,
 }
 
 impl Kernel {
-    fn new(name: String, returns: Arrow, run: Box<Run>) -> Self {
+    fn new(name: String, returns: Arrow, run: Box<KernelFunction>) -> Self {
         Self { name, returns, is_cast: false, run, signature: Signature::variadic_any(Volatility::Immutable) }
     }
 }

@@ -55,12 +55,15 @@ impl AggregateUDFImpl for Percentile {
         if args.is_distinct {
             return datafusion::common::not_impl_err!("percentile with DISTINCT");
         }
-        Ok(Box::new(Values { returns_list: args.return_type().is_nested(), ..Values::default() }))
+        Ok(Box::new(PercentileAccumulator {
+            returns_list: args.return_type().is_nested(),
+            ..PercentileAccumulator::default()
+        }))
     }
 }
 
 #[derive(Debug, Default)]
-struct Values {
+struct PercentileAccumulator {
     /// Each value with its frequency.
     seen: Vec<(f64, f64)>,
     fractions: Vec<f64>,
@@ -78,7 +81,7 @@ fn numbers(array: &ArrayRef) -> impl Iterator<Item = Option<f64>> {
     array.as_primitive::<Float64Type>().iter()
 }
 
-impl Accumulator for Values {
+impl Accumulator for PercentileAccumulator {
     fn update_batch(&mut self, columns: &[ArrayRef]) -> Result<()> {
         if self.fractions.is_empty() && !columns[1].is_empty() {
             let given = columns[1].as_list_opt::<i32>().map_or(columns[1].slice(0, 1), |lists| lists.value(0));

@@ -3,7 +3,7 @@
 use regex::Regex;
 use unskew_data::Result;
 
-use crate::errors::lacks;
+use crate::errors::cannot_evaluate;
 
 #[derive(Clone)]
 pub struct Matcher {
@@ -15,7 +15,7 @@ pub struct Matcher {
 impl Matcher {
     fn require_same_matches(&self, text: &str) -> Result<()> {
         match self.ends_in_anchor && text.ends_with(['\n', '\r', '\u{85}', '\u{2028}', '\u{2029}']) {
-            true => lacks("$ on a text that ends in a line break"),
+            true => cannot_evaluate("$ on a text that ends in a line break"),
             false => Ok(()),
         }
     }
@@ -37,7 +37,7 @@ impl Matcher {
             (copied, from) = (whole.end(), whole.end());
             match text[from..].chars().next().filter(|_| whole.is_empty()) {
                 // Java would step into the middle of it.
-                Some(next) if next.len_utf16() > 1 => return lacks("an empty match ahead of an emoji"),
+                Some(next) if next.len_utf16() > 1 => return cannot_evaluate("an empty match ahead of an emoji"),
                 next => from += next.map_or(usize::from(whole.is_empty()), char::len_utf8),
             }
         }
@@ -48,7 +48,7 @@ impl Matcher {
     pub fn split<'a>(&self, text: &'a str) -> Result<Vec<&'a str>> {
         self.require_same_matches(text)?;
         match self.regex.find_iter(text).any(|found| found.is_empty()) {
-            true => lacks("split() at an empty match"),
+            true => cannot_evaluate("split() at an empty match"),
             false => Ok(self.regex.split(text).collect()),
         }
     }
@@ -60,7 +60,8 @@ impl Matcher {
             match character {
                 '$' => {
                     let with_digit = |group: usize, digit: char| {
-                        Some(group * 10 + digit.to_digit(10)? as usize).filter(|own| *own < self.regex.captures_len())
+                        Some(group * 10 + digit.to_digit(10)? as usize)
+                            .filter(|number| *number < self.regex.captures_len())
                     };
                     let mut group = with_digit(0, characters.next()?)?;
                     while let Some(longer) = characters.peek().and_then(|digit| with_digit(group, *digit)) {

@@ -17,14 +17,14 @@ use unskew_sql::{Expr, NodeId};
 
 use super::expression::{arrow, connected, normalised, null, only_if, with_one_nan};
 use super::{Translator, project};
-use crate::errors::lacks;
+use crate::errors::cannot_evaluate;
 use crate::kernels::{self, arithmetic, total};
 
 /// Each set reads the input again.
 const MAX_GROUPING_SETS: usize = 64;
 
 /// One aggregate of DataFusion's.
-pub struct Part {
+pub struct AggregatePart {
     pub function: Arc<AggregateUDF>,
     pub arguments: Vec<df::Expr>,
     pub is_distinct: bool,
@@ -32,24 +32,24 @@ pub struct Part {
 }
 
 /// Adds a part to a group or a window, and returns its column.
-pub type Emit<'a> = &'a mut dyn FnMut(Part) -> Result<df::Expr>;
+pub type Emit<'a> = &'a mut dyn FnMut(AggregatePart) -> Result<df::Expr>;
 
 impl Translator<'_> {
-    pub(super) fn aggregate(&self, id: NodeId, aggregate: &Aggregate, own: &Columns) -> Result<Builder> {
+    pub(super) fn aggregate(&self, id: NodeId, aggregate: &Aggregate, wanted: &Columns) -> Result<Builder> {
         if let Some(key) = aggregate
             .keys
             .iter()
             .find(|key| key.value.is_volatile() || (aggregate.sets.is_some() && key.value.columns().count() == 0))
         {
-            return lacks(format!("grouping by {}", key.value));
+            return cannot_evaluate(format!("grouping by {}", key.value));
         }
-        let calls = aggregate.calls.iter().filter(|call| own.contains(&call.column)).collect_vec();
+        let calls = aggregate.calls.iter().filter(|call| wanted.contains(&call.column)).collect_vec();
         let Some(sets) = &aggregate.sets else { return self.grouped(id, aggregate, &calls, None) };
         if sets.len() > MAX_GROUPING_SETS {
-            return lacks("more than 64 grouping sets");
+            return cannot_evaluate("more than 64 grouping sets");
         }
         let mut branches = sets.iter().map(|set| self.grouped(id, aggregate, &calls, Some(set)));
-        let first = branches.next().unwrap_or_else(|| lacks("GROUPING SETS without a set"))?;
+        let first = branches.next().unwrap_or_else(|| cannot_evaluate("GROUPING SETS without a set"))?;
         branches.try_fold(first, |all, branch| Ok(all.union(branch?.build()?)?))
     }
 
@@ -72,7 +72,7 @@ impl Translator<'_> {
                     .alias(key.column.unique_name()),
             );
         }
-        let mut emit = |Part { function, arguments, is_distinct, ignores_nulls }: Part| {
+        let mut emit = |AggregatePart { function, arguments, is_distinct, ignores_nulls }: AggregatePart| {
             let nulls = ignores_nulls.then_some(df::expr::NullTreatment::IgnoreNulls);
             let part = df::Expr::AggregateFunction(AggregateFunction::new_udf(
                 function,
@@ -89,7 +89,11 @@ impl Translator<'_> {
         let rows = emit(self.part("count", vec![lit(1)])?)?;
         for Computed { column, value } in calls {
             let left_out = |key: &Expr| {
-                aggregate.keys.iter().position(|own| own.value == *key).map(|at| i64::from(!is_in_set(at)))
+                aggregate
+                    .keys
+                    .iter()
+                    .position(|grouped_by| grouped_by.value == *key)
+                    .map(|at| i64::from(!is_in_set(at)))
             };
             let result = match (value.as_call().map(|call| &*call.name), value.arguments()) {
                 (Some("grouping"), [key]) if let Some(bit) = left_out(key) => lit(bit as i8),
@@ -116,12 +120,19 @@ impl Translator<'_> {
         self.coercion.ansi && term.data_type == BigInt
     }
 
-    fn part(&self, name: &str, arguments: Vec<df::Expr>) -> Result<Part> {
-        Ok(Part { function: self.session.aggregate(name)?, arguments, is_distinct: false, ignores_nulls: false })
+    fn part(&self, name: &str, arguments: Vec<df::Expr>) -> Result<AggregatePart> {
+        Ok(AggregatePart {
+            function: self.session.aggregate(name)?,
+            arguments,
+            is_distinct: false,
+            ignores_nulls: false,
+        })
     }
 
     pub(super) fn aggregate_call(&self, expression: &Expr, emit: Emit) -> Result<df::Expr> {
-        let Some(call) = expression.as_call().filter(|call| !call.has_other_syntax) else { return lacks(expression) };
+        let Some(call) = expression.as_call().filter(|call| !call.has_other_syntax) else {
+            return cannot_evaluate(expression);
+        };
         let (name, arguments, returns) = (&*call.name, expression.arguments(), &expression.data_type);
         let filter = expression
             .operands
@@ -136,7 +147,7 @@ impl Translator<'_> {
             false => kept(self.converted(argument, to)?),
         };
         let mut of = |name: &str, arguments: Vec<df::Expr>| {
-            emit(Part { is_distinct: call.is_distinct, ..self.part(name, arguments)? })
+            emit(AggregatePart { is_distinct: call.is_distinct, ..self.part(name, arguments)? })
         };
         let as_it_is = |argument: &Expr| value(argument, &argument.data_type);
         let result = match (name, arguments) {
@@ -147,10 +158,10 @@ impl Translator<'_> {
                 let fields = arguments
                     .iter()
                     .enumerate()
-                    .map(|(at, own)| unskew_model::Column::new(at.to_string(), own.data_type.clone()));
+                    .map(|(at, argument)| unskew_model::Column::new(at.to_string(), argument.data_type.clone()));
                 let (row, tests) = (
                     DataType::Struct(fields.collect()),
-                    arguments.iter().map(|own| self.expression(own).map(df::Expr::is_not_null)),
+                    arguments.iter().map(|argument| self.expression(argument).map(df::Expr::is_not_null)),
                 );
                 let counted =
                     if call.is_distinct { normalised(self.structure(arguments, &row)?, &row)? } else { lit(1) };
@@ -176,7 +187,7 @@ impl Translator<'_> {
             ("std" | "stddev" | "stddev_samp" | "variance" | "var_samp" | "covar_samp", _)
                 if self.session.settings.conf.flag(conf::LEGACY_STATISTICS) =>
             {
-                return lacks(format!("{name}() under {}", conf::LEGACY_STATISTICS));
+                return cannot_evaluate(format!("{name}() under {}", conf::LEGACY_STATISTICS));
             }
             ("std" | "stddev" | "stddev_samp", [term]) => of("stddev", vec![value(term, &Double)?])?,
             ("variance" | "var_samp", [term]) => of("var", vec![value(term, &Double)?])?,
@@ -188,8 +199,10 @@ impl Translator<'_> {
             ("string_agg" | "listagg", [term, separator @ ..])
                 if term.data_type == DataType::String && !call.is_distinct =>
             {
-                let separator =
-                    separator.first().map_or(Some(""), Expr::as_literal).map_or_else(|| lacks(expression), Ok)?;
+                let separator = separator
+                    .first()
+                    .map_or(Some(""), Expr::as_literal)
+                    .map_or_else(|| cannot_evaluate(expression), Ok)?;
                 of("string_agg", vec![as_it_is(term)?, lit(separator)])?
             }
             ("covar_pop" | "covar_samp", [a, b]) => of(name, vec![value(a, &Double)?, value(b, &Double)?])?,
@@ -206,14 +219,14 @@ impl Translator<'_> {
             ("first" | "first_value" | "any_value" | "last" | "last_value", [term, flag @ ..]) => {
                 let ignores_nulls = call.ignores_nulls || flag.first().and_then(Expr::as_literal) == Some("true");
                 if (call.has_filter && !ignores_nulls) || flag.iter().any(|flag| flag.as_literal().is_none()) {
-                    return lacks(expression);
+                    return cannot_evaluate(expression);
                 }
                 let name = if name.starts_with("last") { "last_value" } else { "first_value" };
-                return emit(Part { ignores_nulls, ..self.part(name, vec![kept(self.expression(term)?)?])? });
+                return emit(AggregatePart { ignores_nulls, ..self.part(name, vec![kept(self.expression(term)?)?])? });
             }
             _ => {
                 arguments.iter().try_for_each(|argument| self.expression(argument).map(drop))?;
-                return lacks(format!("this call of {name}()"));
+                return cannot_evaluate(format!("this call of {name}()"));
             }
         };
         Ok(df::cast(result, arrow(returns)?))

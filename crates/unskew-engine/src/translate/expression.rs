@@ -15,14 +15,14 @@ use unskew_sql::expr::{Comparison, Interval};
 use unskew_sql::{Expr, Op};
 
 use super::{Translator, read};
-use crate::errors::lacks;
+use crate::errors::cannot_evaluate;
 use crate::kernels::{self, arithmetic, nested};
 
 /// DataFusion's optimiser takes more than linear time over a longer chain of `AND` or `OR`.
 const MAX_OPEN_TERMS: usize = 32;
 
 pub fn arrow(data_type: &DataType) -> Result<Arrow> {
-    spark::arrow_type(data_type).map_or_else(|| lacks(format!("a value whose type is {data_type}")), Ok)
+    spark::arrow_type(data_type).map_or_else(|| cannot_evaluate(format!("a value whose type is {data_type}")), Ok)
 }
 
 pub fn null(data_type: &DataType) -> Result<df::Expr> {
@@ -35,7 +35,7 @@ pub fn only_if(condition: df::Expr, value: df::Expr) -> Result<df::Expr> {
 }
 
 pub fn field(parent: df::Expr, of: &DataType, position: usize) -> Result<df::Expr> {
-    let DataType::Struct(fields) = of else { return lacks(format!("a field of {of}")) };
+    let DataType::Struct(fields) = of else { return cannot_evaluate(format!("a field of {of}")) };
     let returns = arrow(&fields[position].data_type)?;
     Ok(kernels::call(format!("field {position}"), returns, vec![parent], move |arrays| {
         nested::field(&arrays[0], position)
@@ -119,7 +119,7 @@ impl Translator<'_> {
             (Op::Call(call), _) => self.function(call, expression)?,
             (Op::Subquery(subquery), _) => self.subquery(subquery, expression, false)?,
             (Op::Unmodelled(reason), _) => return Err(Error::Declined(reason.to_string())),
-            _ => return lacks(expression),
+            _ => return cannot_evaluate(expression),
         })
     }
 
@@ -145,7 +145,7 @@ impl Translator<'_> {
     pub(super) fn require_utc<'a>(&self, types: impl IntoIterator<Item = &'a DataType>) -> Result<()> {
         let zone = self.session.settings.conf.text(conf::TIME_ZONE);
         let is_utc = ["", "UTC", "Etc/UTC", "GMT", "Z", "+00:00"].contains(&zone);
-        match is_utc || !types.into_iter().any(|own| own.contains(&|inner| *inner == DataType::Timestamp)) {
+        match is_utc || !types.into_iter().any(|data_type| data_type.contains(&|inner| *inner == DataType::Timestamp)) {
             true => Ok(()),
             false => Err(Error::Declined(format!("the embedded engine reads timestamps in UTC, not in {zone}"))),
         }
@@ -159,7 +159,7 @@ impl Translator<'_> {
                 .step_by(2)
                 .map(byte)
                 .collect::<Option<Vec<u8>>>()
-                .map_or_else(|| lacks(text), |bytes| Ok(lit(bytes)));
+                .map_or_else(|| cannot_evaluate(text), |bytes| Ok(lit(bytes)));
         }
         let array: ArrayRef = Arc::new(StringArray::from(vec![text]));
         Ok(lit(ScalarValue::try_from_array(&spark::cast(&array, &arrow(data_type)?, OnError::Fail)?, 0)?))
@@ -169,7 +169,7 @@ impl Translator<'_> {
         let Some(common) = Expr::compared_type([a, b], self.coercion) else {
             // An operand that we cannot evaluate is the better reason.
             self.expression(a).and(self.expression(b))?;
-            return lacks(format!("a comparison of {} with {}", a.data_type, b.data_type));
+            return cannot_evaluate(format!("a comparison of {} with {}", a.data_type, b.data_type));
         };
         let operator = match comparison {
             Comparison::Equal => Operator::Eq,
@@ -177,7 +177,7 @@ impl Translator<'_> {
             Comparison::NullSafeEqual => Operator::IsNotDistinctFrom,
             Comparison::Distinct => Operator::IsDistinctFrom,
             _ if matches!(common, DataType::Array(_) | DataType::Struct(_)) => {
-                return lacks(format!("an order of {common}"));
+                return cannot_evaluate(format!("an order of {common}"));
             }
             Comparison::Less => Operator::Lt,
             Comparison::LessOrEqual => Operator::LtEq,
@@ -198,7 +198,7 @@ impl Translator<'_> {
     fn in_list(&self, operands: &[Expr]) -> Result<df::Expr> {
         let common =
             self.coercion.widest(operands.iter().map(|operand| &operand.data_type)).filter(DataType::is_atomic);
-        let Some(common) = common.filter(|_| operands.len() > 1) else { return lacks("IN over these types") };
+        let Some(common) = common.filter(|_| operands.len() > 1) else { return cannot_evaluate("IN over these types") };
         if let Some(texts) = long_list(&operands[1..], &common) {
             let listed = spark::cast(&(Arc::new(texts) as ArrayRef), &arrow(&common)?, OnError::Fail)?;
             return kernels::is_among(self.converted(&operands[0], &common)?, &listed);
@@ -218,7 +218,7 @@ impl Translator<'_> {
     pub(super) fn arithmetic(&self, operator: Arithmetic, a: &Expr, b: &Expr) -> Result<df::Expr> {
         let Some(types) = Expr::arithmetic_types(operator, [a, b], self.coercion) else {
             self.expression(a).and(self.expression(b))?;
-            return lacks(format!("arithmetic on {} and {}", a.data_type, b.data_type));
+            return cannot_evaluate(format!("arithmetic on {} and {}", a.data_type, b.data_type));
         };
         let operands = vec![self.converted(a, &types[0])?, self.converted(b, &types[1])?];
         let (returns, ansi) = (arrow(&operator.result(&types))?, self.coercion.ansi);
@@ -246,7 +246,7 @@ impl Translator<'_> {
                 return Ok(df::cast(days, Arrow::Date32));
             }
         };
-        let Some(nanoseconds) = microseconds.checked_mul(1000) else { return lacks(distance) };
+        let Some(nanoseconds) = microseconds.checked_mul(1000) else { return cannot_evaluate(distance) };
         Ok(binary_expr(
             self.converted(moment, data_type)?,
             operator,
@@ -272,14 +272,16 @@ impl Translator<'_> {
     fn named(&self, parent: &Expr, name: &str) -> Result<df::Expr> {
         let value = self.expression(parent)?;
         match &parent.data_type {
-            DataType::Struct(fields) => match fields.iter().positions(|own| same_name(&own.name, name)).exactly_one() {
-                Ok(position) => field(value, &parent.data_type, position),
-                Err(_) => Err(Error::unknown_column(name, fields.iter().map(|own| &own.name))),
-            },
+            DataType::Struct(fields) => {
+                match fields.iter().positions(|member| same_name(&member.name, name)).exactly_one() {
+                    Ok(position) => field(value, &parent.data_type, position),
+                    Err(_) => Err(Error::unknown_column(name, fields.iter().map(|member| &member.name))),
+                }
+            }
             DataType::Map(key, of) if **key == DataType::String => {
                 self.library("get_field", vec![value, lit(name)], of)
             }
-            other => lacks(format!("a field of {other}")),
+            other => cannot_evaluate(format!("a field of {other}")),
         }
     }
 
@@ -293,7 +295,7 @@ impl Translator<'_> {
                 }))
             }
             (_, Some(name)) if index.data_type == DataType::String => self.named(parent, name),
-            (other, _) => self.expression(parent).and(lacks(format!("this subscript of {other}"))),
+            (other, _) => self.expression(parent).and(cannot_evaluate(format!("this subscript of {other}"))),
         }
     }
 
@@ -309,7 +311,7 @@ impl Translator<'_> {
                     nested::structure(&fields, arrays)
                 }))
             }
-            _ => lacks("an empty struct"),
+            _ => cannot_evaluate("an empty struct"),
         }
     }
 }

@@ -10,13 +10,13 @@ use unskew_sql::functions::Determinism;
 use unskew_sql::plan::Operation;
 use unskew_sql::{Expr, NodeId, Op, Plan};
 
-use crate::errors::lacks;
+use crate::errors::cannot_evaluate;
 
 /// How many more parts an expression may have once it is written out.
 pub const MAX_GROWTH: u64 = 10_000;
 
 pub fn check<'a>(plan: &'a Plan, demands: &BTreeMap<NodeId, Columns>, items: &'a [Expr]) -> Result<()> {
-    require_one_reading_of_chance(plan, demands)?;
+    require_no_random_cte_read_twice(plan, demands)?;
     demands.keys().try_for_each(|node| require_no_reliance_on_order(plan, *node))?;
     let mut expressions = demands.keys().flat_map(|node| plan[*node].expressions()).chain(items);
     if expressions.any(|expression| translated_size(expression) > 4 * expression.walk().count() as u64 + MAX_GROWTH) {
@@ -27,13 +27,13 @@ pub fn check<'a>(plan: &'a Plan, demands: &BTreeMap<NodeId, Columns>, items: &'a
 }
 
 /// Spark computes such a CTE once for all its readers, and we would compute it for each.
-fn require_one_reading_of_chance(plan: &Plan, demands: &BTreeMap<NodeId, Columns>) -> Result<()> {
+fn require_no_random_cte_read_twice(plan: &Plan, demands: &BTreeMap<NodeId, Columns>) -> Result<()> {
     let is_random =
         |cause: &Nondeterminism| matches!(cause, Nondeterminism::Function(name) if name.starts_with("rand"));
     for shared in demands.keys().flat_map(|node| plan[*node].operation.inputs()).duplicates() {
         let of_columns = demands.get(&shared).into_iter().flatten().map(|column| &plan[*column].nondeterminism);
         if of_columns.chain([&plan[shared].nondeterminism]).flatten().any(is_random) {
-            return lacks("a random CTE that is read twice");
+            return cannot_evaluate("a random CTE that is read twice");
         }
     }
     Ok(())
@@ -55,7 +55,7 @@ fn require_no_reliance_on_order(plan: &Plan, node: NodeId) -> Result<()> {
         call.and_then(|call| call.function()).is_some_and(|function| function.determinism == Determinism::RowOrder)
     };
     match aggregate.calls.iter().map(|call| &call.value).find(follows_order) {
-        Some(call) if is_sorted => lacks(format!("{call} over a sorted subquery")),
+        Some(call) if is_sorted => cannot_evaluate(format!("{call} over a sorted subquery")),
         _ => Ok(()),
     }
 }
@@ -76,6 +76,7 @@ fn translated_size(expression: &Expr) -> u64 {
         },
         _ => 1,
     };
-    let sizes = expression.operands.iter().enumerate().map(|(at, own)| translated_size(own).saturating_mul(copies(at)));
+    let sizes =
+        expression.operands.iter().enumerate().map(|(at, operand)| translated_size(operand).saturating_mul(copies(at)));
     sizes.fold(1, u64::saturating_add)
 }

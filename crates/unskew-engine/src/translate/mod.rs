@@ -25,7 +25,7 @@ use unskew_sql::demand::Columns;
 use unskew_sql::plan::{Computed, Join, Operation, SortKey};
 use unskew_sql::{ColumnId, Expr, NodeId, Plan};
 
-use crate::errors::lacks;
+use crate::errors::cannot_evaluate;
 use crate::kept::Kept;
 use crate::{Session, kernels};
 
@@ -82,7 +82,7 @@ fn adding(rows: Builder, items: Vec<df::Expr>) -> Result<Builder> {
 fn sorted(value: df::Expr, key: &SortKey) -> Result<df::SortExpr> {
     let is_nested = matches!(key.value.data_type, DataType::Struct(_) | DataType::Array(_));
     if is_nested && key.direction.nulls_first == key.direction.descending {
-        return lacks(format!("the order {key}"));
+        return cannot_evaluate(format!("the order {key}"));
     }
     Ok(value.sort(!key.direction.descending, key.direction.nulls_first))
 }
@@ -102,7 +102,7 @@ impl Translator<'_> {
             .fields()
             .iter()
             .map(|field| field.name().clone())
-            .eq(wanted.iter().map(|own| own.unique_name()));
+            .eq(wanted.iter().map(|column| column.unique_name()));
         if is_as_wanted && !wanted.is_empty() && self.kept.get(id).is_none() {
             return Ok(rows);
         }
@@ -144,9 +144,9 @@ impl Translator<'_> {
     }
 
     /// `own` has the columns that are read of it.
-    fn operation(&self, id: NodeId, own: &Columns) -> Result<Builder> {
+    fn operation(&self, id: NodeId, wanted: &Columns) -> Result<Builder> {
         match &self.plan[id].operation {
-            Operation::Table { name, columns } => self.table(id, name, columns, own),
+            Operation::Table { name, columns } => self.table(id, name, columns, wanted),
             Operation::Range { arguments, column } => self.range(arguments, *column),
             Operation::Values { columns, .. } if columns.is_empty() => project(Builder::empty(true), Vec::new(), id),
             Operation::Values { rows, columns } => {
@@ -155,30 +155,33 @@ impl Translator<'_> {
                     rows.iter().map(|row| row.iter().zip(columns).map(value).collect()).try_collect()?,
                 )?;
                 let names = rows.schema().columns().into_iter().zip(columns);
-                Ok(rows.project(names.map(|(own, column)| df::Expr::Column(own).alias(column.unique_name())))?)
+                Ok(rows.project(names.map(|(unnamed, column)| df::Expr::Column(unnamed).alias(column.unique_name())))?)
             }
             Operation::Cte { definition: input, columns } | Operation::Project { input, columns } => {
-                let computed = columns.iter().filter(|computed| own.contains(&computed.column)).collect_vec();
-                let reads_own =
+                let computed = columns.iter().filter(|computed| wanted.contains(&computed.column)).collect_vec();
+                let reads_same_node =
                     |computed: &Computed| computed.value.columns().any(|column| self.plan[column].node == id);
                 let item = |computed: &&Computed| {
                     Ok::<_, Error>(self.expression(&computed.value)?.alias(computed.column.unique_name()))
                 };
-                let mut layers = computed.chunk_by(|_, next| !reads_own(next));
+                let mut layers = computed.chunk_by(|_, next| !reads_same_node(next));
                 layers.try_fold(self.node(*input)?, |rows, layer| adding(rows, layer.iter().map(item).try_collect()?))
             }
             Operation::Join(join) => self.join(join),
-            Operation::Aggregate(aggregate) => self.aggregate(id, aggregate, own),
-            Operation::Window(window) => self.window(id, window, own),
+            Operation::Aggregate(aggregate) => self.aggregate(id, aggregate, wanted),
+            Operation::Window(window) => self.window(id, window, wanted),
             Operation::Generate { input, generator, is_outer, columns } => {
                 self.generate(self.node(*input)?, generator, *is_outer, columns)
             }
             Operation::Distinct { input, columns } => self.distinct(self.node(*input)?, columns),
-            Operation::Set(set) => self.set(id, set, own),
+            Operation::Set(set) => self.set(id, set, wanted),
             Operation::Sort { input, keys } => Ok(self.node(*input)?.sort(self.sort_keys(keys)?)?),
             Operation::Limit { input, rows, offset } => {
                 let number = |count: &Expr| {
-                    count.as_integer().and_then(|count| usize::try_from(count).ok()).map_or_else(|| lacks(count), Ok)
+                    count
+                        .as_integer()
+                        .and_then(|count| usize::try_from(count).ok())
+                        .map_or_else(|| cannot_evaluate(count), Ok)
                 };
                 let [rows, offset] = [rows, offset].map(|count| count.as_ref().map(number).transpose());
                 Ok(self.node(*input)?.limit(offset?.unwrap_or(0), rows?)?)
@@ -192,13 +195,13 @@ impl Translator<'_> {
         keys.iter().map(|key| sorted(self.key(&key.value)?, key)).collect()
     }
 
-    fn table(&self, id: NodeId, name: &[String], columns: &[ColumnId], own: &Columns) -> Result<Builder> {
-        let positions = columns.iter().positions(|column| own.contains(column)).collect_vec();
+    fn table(&self, id: NodeId, name: &[String], columns: &[ColumnId], wanted: &Columns) -> Result<Builder> {
+        let positions = columns.iter().positions(|column| wanted.contains(column)).collect_vec();
         let mut stored = positions.iter().map(|at| &self.plan[columns[*at]]);
         if let Some(column) =
             stored.find(|column| column.data_type.contains(&|inner| matches!(inner, DataType::Other(_))))
         {
-            return lacks(format!("{}, which is {},", column.name, column.data_type));
+            return cannot_evaluate(format!("{}, which is {},", column.name, column.data_type));
         }
         let table = self.session.table(name).map_err(crate::from_sql)?;
         let rows = Builder::scan("stored", provider_as_source(Provider::new(table.clone())), Some(positions.clone()))?;
@@ -211,10 +214,11 @@ impl Translator<'_> {
         let Some(numbers) =
             arguments.iter().take(3).map(|argument| argument.as_integer().map(lit)).collect::<Option<Vec<_>>>()
         else {
-            return lacks("range() of anything but numbers");
+            return cannot_evaluate("range() of anything but numbers");
         };
         let rows = Builder::scan("range", provider_as_source(self.session.range(&numbers)?), None)?;
-        let numbers = rows.schema().columns().into_iter().map(|own| df::Expr::Column(own).alias(column.unique_name()));
+        let numbers =
+            rows.schema().columns().into_iter().map(|number| df::Expr::Column(number).alias(column.unique_name()));
         Ok(rows.project(numbers)?)
     }
 
@@ -236,7 +240,8 @@ impl Translator<'_> {
 
     fn json_tuple(&self, rows: Builder, text: &Expr, names: &[Expr], columns: &[ColumnId]) -> Result<Builder> {
         let member = |(name, column): (&Expr, &ColumnId)| {
-            let name = name.as_literal().map_or_else(|| lacks("json_tuple() of a computed name"), Ok)?.to_owned();
+            let name =
+                name.as_literal().map_or_else(|| cannot_evaluate("json_tuple() of a computed name"), Ok)?.to_owned();
             let (label, returns) = (format!("json member {name}"), datafusion::arrow::datatypes::DataType::Utf8);
             let run =
                 move |arrays: &[_]| kernels::text::each(&arrays[0], |json| kernels::json_fields::member(json, &name));
@@ -263,7 +268,7 @@ impl Translator<'_> {
                 };
                 (part("map_values", value)?, value, Some(part("map_keys", key)?))
             }
-            _ => return lacks(format!("this call of {name}()")),
+            _ => return cannot_evaluate(format!("this call of {name}()")),
         };
         let elements = if name == "inline" { format!("{}_struct", last.unique_name()) } else { last.unique_name() };
         let mut lists = vec![(elements.clone(), values.clone())];

@@ -8,7 +8,7 @@ use unskew_sql::Expr;
 use unskew_sql::expr::Pattern;
 
 use super::Translator;
-use crate::errors::lacks;
+use crate::errors::cannot_evaluate;
 use crate::kernels::regexp::Matcher;
 use crate::kernels::{self, text};
 
@@ -21,7 +21,7 @@ impl Translator<'_> {
             Pattern::LikeInAnyCase => Ok(lower(value)?.like(lower(wanted)?)),
             Pattern::Regex => match wanted.as_literal().and_then(in_rust_syntax) {
                 Some(regex) => self.library("regexp_like", vec![text(value)?, lit(regex)], &DataType::Boolean),
-                None => lacks(format!("the regular expression {wanted}")),
+                None => cannot_evaluate(format!("the regular expression {wanted}")),
             },
         }
     }
@@ -30,7 +30,7 @@ impl Translator<'_> {
         let matcher = matcher(wanted)?;
         let group = group.first().map_or(Some(1), Expr::as_integer).and_then(|group| usize::try_from(group).ok());
         let Some(group) = group.filter(|group| *group < matcher.regex.captures_len()) else {
-            return lacks("regexp_extract() of this group");
+            return cannot_evaluate("regexp_extract() of this group");
         };
         Ok(kernels::call(
             format!("group {group} of {wanted}"),
@@ -51,7 +51,7 @@ impl Translator<'_> {
         let matcher = matcher(wanted)?;
         let text = replacement.as_literal().filter(|_| replacement.data_type == DataType::String);
         let Some(template) = text.and_then(|text| matcher.template(text)) else {
-            return lacks(format!("the replacement {replacement}"));
+            return cannot_evaluate(format!("the replacement {replacement}"));
         };
         Ok(kernels::call(
             format!("{replacement} for {wanted}"),
@@ -68,7 +68,7 @@ fn matcher(wanted: &Expr) -> Result<Matcher> {
     let rust = wanted.as_literal().filter(|java| !repeats_group(java)).and_then(in_rust_syntax);
     match rust.as_ref().and_then(|rust| regex::Regex::new(rust).ok()) {
         Some(regex) => Ok(Matcher { ends_in_anchor: regex.as_str().ends_with(")?$"), regex }),
-        None => lacks(format!("the regular expression {wanted}")),
+        None => cannot_evaluate(format!("the regular expression {wanted}")),
     }
 }
 
@@ -92,7 +92,9 @@ fn in_rust_syntax(java: &str) -> Option<String> {
             },
             ('[', _) | ('&', Some('&')) | ('-', Some('-')) | ('~', Some('~')) if is_in_class => return None,
             ('[', Some(']')) | ('{', Some(' ')) => return None,
-            ('[', Some('^')) | ('?', Some('?')) if characters.clone().nth(1).is_some_and(|own| "]?".contains(own)) => {
+            ('[', Some('^')) | ('?', Some('?'))
+                if characters.clone().nth(1).is_some_and(|third| "]?".contains(third)) =>
+            {
                 return None;
             }
             ('-', Some('\\')) if is_in_class && characters.clone().nth(1).is_some_and(char::is_alphabetic) => {

@@ -24,7 +24,7 @@ impl Translator<'_> {
         Ok(rows.project(columns.iter().map(key).chain(more.into_iter().map(Ok)).collect::<Result<Vec<_>>>()?)?)
     }
 
-    pub(super) fn set(&self, id: NodeId, set: &Set, own: &Columns) -> Result<Builder> {
+    pub(super) fn set(&self, id: NodeId, set: &Set, wanted: &Columns) -> Result<Builder> {
         let weight = format!("_n{}_weight", id.index());
         let operand = |(at, input): (usize, &Output)| {
             let item = |(from, to): (&ColumnId, &ColumnId)| {
@@ -33,7 +33,7 @@ impl Translator<'_> {
                 )
             };
             let mut items: Vec<df::Expr> =
-                input.columns.iter().zip(&set.columns).filter(|(_, to)| own.contains(to)).map(item).try_collect()?;
+                input.columns.iter().zip(&set.columns).filter(|(_, to)| wanted.contains(to)).map(item).try_collect()?;
             items.extend((set.operator != SetOperator::Union).then(|| lit(i64::from(at == 0)).alias(&weight)));
             project(self.node(input.node)?, items, id)
         };

@@ -12,7 +12,7 @@ use unskew_sql::{ColumnId, Expr, Op};
 
 use super::Translator;
 use super::expression::{connected, normalised};
-use crate::errors::lacks;
+use crate::errors::cannot_evaluate;
 use crate::kernels;
 
 impl Translator<'_> {
@@ -48,14 +48,14 @@ impl Translator<'_> {
             SubqueryForm::In { negated: false } if is_condition => {
                 self.sought(subquery, expression).map(|(value, rows)| df::in_subquery(value, rows))
             }
-            SubqueryForm::In { .. } => lacks("IN with a subquery in this place"),
+            SubqueryForm::In { .. } => cannot_evaluate("IN with a subquery in this place"),
         }
     }
 
     /// True if the subquery has no rows, or if neither side has a NULL and nothing matches.
     fn not_in(&self, subquery: &Subquery, expression: &Expr) -> Result<df::Expr> {
         if subquery.columns.len() > 1 {
-            return lacks("NOT IN with several columns");
+            return cannot_evaluate("NOT IN with several columns");
         }
         let (value, rows) = self.sought(subquery, expression)?;
         let column = df::Expr::Column(rows.schema().columns().remove(0));
@@ -78,7 +78,7 @@ impl Translator<'_> {
         let types = values.iter().zip(&subquery.columns).map(common).collect::<Option<Vec<_>>>();
         let is_listed =
             subquery.columns.len() == 1 || (value.op == Op::Struct && values.len() == subquery.columns.len());
-        let Some(types) = types.filter(|_| is_listed) else { return lacks("IN over these types") };
+        let Some(types) = types.filter(|_| is_listed) else { return cannot_evaluate("IN over these types") };
         Ok((self.as_one_key(values, &types)?, self.rows_of(subquery, expression, &types)?))
     }
 

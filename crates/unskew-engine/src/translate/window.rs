@@ -15,15 +15,15 @@ use unskew_sql::functions::Kind;
 use unskew_sql::plan::{Frame, FrameBound, Window, WindowCall};
 use unskew_sql::{Expr, NodeId};
 
-use super::aggregate::Part;
+use super::aggregate::AggregatePart;
 use super::expression::arrow;
 use super::{Translator, adding, sorted};
-use crate::errors::lacks;
+use crate::errors::cannot_evaluate;
 
 impl Translator<'_> {
-    pub(super) fn window(&self, id: NodeId, window: &Window, own: &Columns) -> Result<Builder> {
+    pub(super) fn window(&self, id: NodeId, window: &Window, wanted: &Columns) -> Result<Builder> {
         let (rows, calls) =
-            (self.node(window.input)?, window.calls.iter().filter(|call| own.contains(&call.column)).collect_vec());
+            (self.node(window.input)?, window.calls.iter().filter(|call| wanted.contains(&call.column)).collect_vec());
         if calls.is_empty() {
             return Ok(rows);
         }
@@ -44,11 +44,9 @@ impl Translator<'_> {
         let (mut parts, mut items) = (Vec::new(), Vec::new());
         let part_name = |at: usize| format!("_n{}_part{at}", id.index());
         for call in calls {
-            if call
-                .frame
-                .as_ref()
-                .is_some_and(|own| [own.first, own.last].iter().any(|end| matches!(end, FrameBound::Interval(_))))
-            {
+            if call.frame.as_ref().is_some_and(|bounds| {
+                [bounds.first, bounds.last].iter().any(|end| matches!(end, FrameBound::Interval(_)))
+            }) {
                 self.require_utc(window.order_by.iter().map(|key| &key.value.data_type))?;
             }
             let window_frame = frame(call.frame.as_ref(), window)?;
@@ -71,14 +69,19 @@ impl Translator<'_> {
         WindowCall { call: expression, frame, .. }: &WindowCall,
         over: &mut dyn FnMut(WindowFunction) -> df::Expr,
     ) -> Result<df::Expr> {
-        let Some(call) = expression.as_call() else { return lacks(expression) };
+        let Some(call) = expression.as_call() else { return cannot_evaluate(expression) };
         if call.is(Kind::Aggregate) {
             // DataFusion slides a frame by subtracting, and no NaN or rounding error can be taken out again.
             let slides = frame.as_ref().is_some_and(|frame| frame.first != FrameBound::Unbounded);
             let adds_floats =
                 expression.data_type == DataType::Double && !matches!(&*call.name, "min" | "max" | "first" | "last");
             let sums_integers = matches!(&*call.name, "avg" | "mean") && expression.operands[0].data_type.is_integer();
-            return self.aggregate_call(expression, &mut |Part { function, arguments, is_distinct, ignores_nulls }| {
+            return self.aggregate_call(expression, &mut |AggregatePart {
+                                                             function,
+                                                             arguments,
+                                                             is_distinct,
+                                                             ignores_nulls,
+                                                         }| {
                 let mut function = match function.name() {
                     name @ ("first_value" | "last_value") => WindowFunction::new(self.session.window(name)?, arguments),
                     "count" | "sum" | "min" | "max" if !(is_distinct || (slides && adds_floats && !sums_integers)) => {
@@ -87,16 +90,17 @@ impl Translator<'_> {
                     "bool_and" | "bool_or" | "stddev" | "stddev_pop" | "var" | "var_pop" if !slides => {
                         WindowFunction::new(function, arguments)
                     }
-                    _ => return lacks(format!("{}() over this window", call.name)),
+                    _ => return cannot_evaluate(format!("{}() over this window", call.name)),
                 };
                 function.params.null_treatment = ignores_nulls.then_some(NullTreatment::IgnoreNulls);
                 Ok(over(function))
             });
         }
-        let number =
-            |argument: &Expr| argument.as_integer().map_or_else(|| lacks(expression), |number| Ok(lit(number)));
+        let number = |argument: &Expr| {
+            argument.as_integer().map_or_else(|| cannot_evaluate(expression), |number| Ok(lit(number)))
+        };
         let arguments = match (&*call.name, expression.arguments()) {
-            _ if !(call.is_plain() || call.ignores_nulls) => return lacks(expression),
+            _ if !(call.is_plain() || call.ignores_nulls) => return cannot_evaluate(expression),
             ("row_number" | "rank" | "dense_rank" | "percent_rank" | "cume_dist", []) => Vec::new(),
             ("ntile", [buckets]) => vec![number(buckets)?],
             ("lag" | "lead", [value]) => vec![self.expression(value)?],
@@ -104,7 +108,7 @@ impl Translator<'_> {
             ("lag" | "lead", [value, offset, default]) if default.columns().next().is_none() => {
                 vec![self.expression(value)?, number(offset)?, self.converted(default, &value.data_type)?]
             }
-            _ => return lacks(expression),
+            _ => return cannot_evaluate(expression),
         };
         let mut function = WindowFunction::new(self.session.window(&call.name)?, arguments);
         function.params.null_treatment = call.ignores_nulls.then_some(NullTreatment::IgnoreNulls);
@@ -137,7 +141,7 @@ fn frame(frame: Option<&Frame>, window: &Window) -> Result<WindowFrame> {
             (FrameBound::CurrentRow, _) => Ok(WindowFrameBound::CurrentRow),
             (_, Some(offset @ ..0)) => Ok(WindowFrameBound::Preceding(distance(offset.unsigned_abs()))),
             (_, Some(offset)) => Ok(WindowFrameBound::Following(distance(offset.unsigned_abs()))),
-            _ => lacks(format!("the frame {}", frame.text)),
+            _ => cannot_evaluate(format!("the frame {}", frame.text)),
         }
     };
     let units =

@@ -10,7 +10,7 @@ use super::Translator;
 
 /// Spark's names, the name in DataFusion or its Spark library, and the types to which Spark casts the arguments.
 #[rustfmt::skip]
-const SAME: &[(&str, &str, &[DataType])] = &[
+const EQUIVALENT_FUNCTIONS: &[(&str, &str, &[DataType])] = &[
     ("lower lcase", "lower", &[Text]),
     ("upper ucase", "upper", &[Text]),
     ("length len char_length character_length", "length", &[Text]),
@@ -70,10 +70,10 @@ const SAME: &[(&str, &str, &[DataType])] = &[
 
 impl Translator<'_> {
     pub(super) fn listed(&self, name: &str, arguments: &[Expr], returns: &DataType) -> Result<Option<df::Expr>> {
-        let is_it = |(names, _, types): &&(&str, &str, &[DataType])| {
+        let is_match = |(names, _, types): &&(&str, &str, &[DataType])| {
             types.len() == arguments.len() && names.split(' ').contains(&name)
         };
-        let Some((_, ours, types)) = SAME.iter().find(is_it) else { return Ok(None) };
+        let Some((_, datafusion_name, types)) = EQUIVALENT_FUNCTIONS.iter().find(is_match) else { return Ok(None) };
         // Many of these work on bytes or on elements, when that is what they are given.
         if arguments
             .iter()
@@ -85,6 +85,6 @@ impl Translator<'_> {
         self.require_utc(*types)?;
         let arguments =
             arguments.iter().zip(*types).map(|(argument, to)| self.converted(argument, to)).try_collect()?;
-        self.library(ours, arguments, returns).map(Some)
+        self.library(datafusion_name, arguments, returns).map(Some)
     }
 }

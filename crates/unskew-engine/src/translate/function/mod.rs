@@ -18,7 +18,7 @@ use unskew_sql::expr::{Call, Comparison};
 
 use super::Translator;
 use super::expression::{arrow, normalised, null, with_one_nan};
-use crate::errors::lacks;
+use crate::errors::cannot_evaluate;
 use crate::kernels;
 
 impl Translator<'_> {
@@ -33,21 +33,21 @@ impl Translator<'_> {
 
     pub(super) fn function(&self, call: &Call, expression: &Expr) -> Result<df::Expr> {
         let (name, arguments, returns) = (&*call.name, expression.arguments(), &expression.data_type);
-        if let Some(test) = self.of_the_session(name, arguments)? {
+        if let Some(test) = self.session_test(name, arguments)? {
             return Ok(test);
         }
         if !call.is_plain() || returns.contains(&|inner| *inner == DataType::Unknown) {
             arguments.iter().try_for_each(|argument| self.expression(argument).map(drop))?;
-            return lacks(format!("{name}()"));
+            return cannot_evaluate(format!("{name}()"));
         }
         let families =
             [Self::conditional, Self::numeric, Self::textual, Self::temporal, Self::collection, Self::listed];
         let found = families.iter().find_map(|family| family(self, name, arguments, returns).transpose());
-        found.unwrap_or_else(|| lacks(format!("{name}()")))
+        found.unwrap_or_else(|| cannot_evaluate(format!("{name}()")))
     }
 
     /// What a rewrite asks to test its assumptions.
-    fn of_the_session(&self, name: &str, arguments: &[Expr]) -> Result<Option<df::Expr>> {
+    fn session_test(&self, name: &str, arguments: &[Expr]) -> Result<Option<df::Expr>> {
         Ok(Some(match (name, arguments) {
             ("typeof", [value]) if value.data_type.is_atomic() => lit(value.data_type.to_string()),
             ("typeof", [value]) if value.as_column().is_some() && !value.data_type.to_string().contains("unknown") => {

@@ -106,7 +106,7 @@ impl Translator<'_> {
                 self.library(name, arguments, returns)?
             }
             ("overlay", [value, replacement, numbers @ ..]) if is_text(value) && is_text(replacement) => {
-                let is_from = |number: &Expr, least: i64| number.as_integer().is_some_and(|own| own >= least);
+                let is_from = |number: &Expr, least: i64| number.as_integer().is_some_and(|literal| literal >= least);
                 if !numbers.iter().zip([1, 0]).all(|(number, least)| is_from(number, least)) {
                     return Ok(None);
                 }
