@@ -1,4 +1,4 @@
-//! What can go wrong, in words that say what to do next.
+//! The errors of reading tables and running queries. Their messages say what to do next.
 
 use datafusion::arrow::error::ArrowError;
 use datafusion::common::DataFusionError;
@@ -8,13 +8,13 @@ use itertools::Itertools;
 pub enum Error {
     #[error("cannot read {path}: {cause}")]
     File { path: String, cause: String },
-    /// The request is at fault.
+    /// The user's request is wrong, for example because it names a column that does not exist.
     #[error("{0}")]
     Usage(String),
     /// The embedded engine cannot be trusted to give Spark's answer.
     #[error("{0}")]
     Declined(String),
-    /// A value could not be computed.
+    /// A query could not compute a value, for example because a cast or a sum failed.
     #[error("the query failed: {0}")]
     Query(String),
     #[error("{0}")]

@@ -1,6 +1,7 @@
-//! Opens tables as Spark users have them, and gives their values as Spark sees them.
+//! Opens Parquet, Delta, CSV and JSON tables, and gives their values as Spark sees them.
 //!
-//! Internal to unskew. It knows neither SQL nor event logs. Its functions block, and must not be called from async code.
+//! This crate is internal to unskew, and knows neither SQL nor event logs. Its functions block, and must not be called
+//! from async code.
 
 pub mod dictionary;
 mod error;

@@ -1,4 +1,4 @@
-//! Files on this machine or in an object store, behind one blocking interface.
+//! Lists and reads files on this machine or in an object store, behind one blocking interface.
 
 use std::collections::HashSet;
 use std::io::{self, Read};
@@ -18,7 +18,7 @@ use url::Url;
 
 use crate::{Error, Result};
 
-/// Network I/O has threads of its own, so that a query's threads may block on it.
+/// The runtime for network I/O. It has its own threads, so that a query's threads can block while they wait for it.
 static NETWORK: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| {
     tokio::runtime::Builder::new_multi_thread()
         .worker_threads(2)
@@ -27,9 +27,9 @@ static NETWORK: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| {
         .expect("the system refused a thread")
 });
 
-/// Runs a network request to its end.
+/// Runs a network request, and blocks until it has finished.
 pub fn wait<T: Send + 'static>(request: impl Future<Output = T> + Send + 'static) -> T {
-    // A plain channel, as the caller may be a task whose cooperative budget has run out.
+    // The channel is not Tokio's, because the caller may be a task whose cooperative budget has run out.
     let (sender, receiver) = std::sync::mpsc::channel();
     NETWORK.spawn(async move { sender.send(request.await) });
     receiver.recv().expect("a network request panicked")
@@ -38,11 +38,11 @@ pub fn wait<T: Send + 'static>(request: impl Future<Output = T> + Send + 'static
 #[derive(Debug, Clone)]
 enum Store {
     Local,
-    /// With the URL of its root, which has no final slash.
+    /// An object store and the URL of its root, without a final slash.
     Remote(Arc<dyn ObjectStore>, String),
 }
 
-/// A file, a folder or a glob.
+/// The path or URL of a file, a folder or a glob.
 #[derive(Debug, Clone)]
 pub struct Location {
     store: Store,
@@ -61,7 +61,7 @@ pub fn is_remote(text: &str) -> bool {
 }
 
 impl Location {
-    /// Contacts nothing.
+    /// Parses a path or a URL, without contacting any host.
     pub fn parse(text: &str) -> Result<Self> {
         if !is_remote(text) {
             let path = text.strip_prefix("file://").or(text.strip_prefix("file:")).unwrap_or(text);
@@ -135,7 +135,7 @@ impl Location {
         self.error(format!("{error}. Check the path, and the store's credentials in the environment"))
     }
 
-    /// The store and this folder's URL, for libraries that read by themselves.
+    /// Returns the object store and this folder's URL, for libraries that read files by themselves.
     pub fn as_store(&self) -> Result<(Arc<dyn ObjectStore>, Url)> {
         match &self.store {
             Store::Local => {
@@ -152,7 +152,7 @@ impl Location {
         }
     }
 
-    /// Whether this folder holds a file whose name ends so. False where it may not be listed.
+    /// Whether this folder holds a file whose name ends in `suffix`. False if the folder cannot be listed.
     pub fn holds(&self, suffix: &str) -> bool {
         match (&self.store, self.key()) {
             (Store::Local, _) => std::fs::read_dir(&self.path)
@@ -170,7 +170,8 @@ impl Location {
         }
     }
 
-    /// For a glob, the folder before its first wildcard, and the rest. A name that exists is no glob.
+    /// Splits a glob into the folder before its first wildcard and the pattern below that folder. A local path that
+    /// exists is not treated as a glob.
     pub fn split_glob(&self) -> (Self, Option<&str>) {
         let wildcard = self.path.find(['*', '?', '[']).filter(|_| !self.local_path().is_some_and(Path::exists));
         let Some(wildcard) = wildcard else { return (self.clone(), None) };
@@ -185,7 +186,8 @@ impl Location {
         )
     }
 
-    /// The files here, sorted, each with its path below this folder. A single file has an empty one.
+    /// Returns the files at this location, sorted, each with its path relative to the folder. If the location is a
+    /// single file, its relative path is empty.
     pub fn list(&self) -> Result<Vec<(String, File)>> {
         let (folder, pattern) = self.split_glob();
         let pattern = pattern
@@ -217,7 +219,8 @@ impl Location {
         let objects = wait(async move {
             match store.list(Some(&key)).try_collect::<Vec<_>>().await {
                 Ok(objects) if !objects.is_empty() => Ok(objects),
-                // It may be one file, which can be read without the right to list. If not, why the listing failed counts.
+                // The location may be a single file, which can be read without the right to list. If it is not, the
+                // listing's error is the one to report.
                 listed => store.head(&key).await.map(|file| vec![file]).map_err(|error| listed.err().unwrap_or(error)),
             }
         });
@@ -225,7 +228,8 @@ impl Location {
         let objects = objects.map_err(|error| self.store_error(error))?;
         let folders: HashSet<&str> =
             objects.iter().filter_map(|object| Some(object.location.as_ref().rsplit_once('/')?.0)).collect();
-        // Hadoop keeps an empty object for each folder. Its name ends in a slash, which the listing drops.
+        // Hadoop keeps an empty marker object for each folder. The marker's name ends in a slash, which the listing
+        // drops.
         let is_marker = |object: &&ObjectMeta| {
             let name = object.location.filename().unwrap_or_default();
             object.size == 0
@@ -282,7 +286,7 @@ impl std::fmt::Display for Location {
 }
 
 impl File {
-    /// A pipe or a device may never end, and a table is read more than once.
+    /// Fails for a pipe or a device, because it may never end, and a table is read more than once.
     pub fn require_regular(&self) -> Result<()> {
         match self.location.local_path().and_then(|path| path.metadata().ok()) {
             Some(metadata) if !metadata.is_file() => {
@@ -321,7 +325,8 @@ impl File {
     }
 }
 
-/// Reads in ranges, since the store's time-out covers a whole request and a slow reader would outlast it.
+/// Reads a remote file one range at a time. The store's timeout covers a whole request, so a slow reader of one long
+/// request would exceed it.
 struct RangeReader {
     file: File,
     position: u64,

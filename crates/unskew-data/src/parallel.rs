@@ -1,11 +1,13 @@
-//! Blocking work on several threads.
+//! Runs blocking work on several threads.
 
 use std::sync::Mutex;
 
-/// Deep plans and deep SQL are walked by recursion. Only the pages that are touched cost memory.
+/// The stack size of a worker thread. It is large because deep plans and deep SQL are walked by recursion. Only the
+/// pages that are touched cost memory.
 pub const STACK_BYTES: usize = 256 << 20;
 
-/// Each thread folds the items that it takes into a state of its own. The first error stops them all.
+/// Shares the items among threads, and returns the state into which each thread folded its items. The first error stops
+/// all the threads.
 pub fn in_parallel<T: Send, S: Default + Send, E: Send>(
     items: impl IntoIterator<Item = T, IntoIter: Send>,
     threads: usize,
@@ -22,7 +24,7 @@ pub fn in_parallel<T: Send, S: Default + Send, E: Send>(
         Ok(state)
     };
     std::thread::scope(|scope| {
-        // If the system refuses a thread, the others take its share.
+        // If the system refuses to start a thread, the other threads take its share.
         let spawn = |_| std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work).ok();
         let others: Vec<_> = (1..threads).filter_map(spawn).collect();
         let this_thread = work();

@@ -1,4 +1,4 @@
-//! Lets another thread follow long work, and stop it.
+//! Lets another thread follow the progress of long work, and cancel the work.
 
 use std::io::{self, Read};
 use std::sync::Arc;
@@ -21,13 +21,13 @@ impl Watch {
         self.0.expected.fetch_add(bytes, Relaxed);
     }
 
-    /// Fails once the work has been cancelled.
+    /// Adds `bytes` to the progress, and fails if the work has been cancelled.
     pub fn advance(&self, bytes: u64) -> Result<()> {
         self.0.done.fetch_add(bytes, Relaxed);
         if self.0.cancelled.load(Relaxed) { Err(Error::Interrupted) } else { Ok(()) }
     }
 
-    /// The bytes read, and the bytes known to be needed so far.
+    /// Returns the bytes that have been read, and the total that is so far known to be needed.
     pub fn progress(&self) -> (u64, u64) {
         (self.0.done.load(Relaxed), self.0.expected.load(Relaxed))
     }
@@ -36,7 +36,7 @@ impl Watch {
         self.0.cancelled.store(true, Relaxed);
     }
 
-    /// Counts the bytes of a reader as progress.
+    /// Wraps a reader so that the bytes read from it count as progress.
     pub fn reading<R: Read>(&self, input: R) -> impl Read + use<R> {
         struct Watched<R>(R, Watch);
         impl<R: Read> Read for Watched<R> {

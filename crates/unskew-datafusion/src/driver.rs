@@ -1,4 +1,5 @@
-//! Runs a join from its inputs to the queue: in memory if the build side fits, else partition by partition.
+//! Reads a join's inputs, and feeds the queue that the output partitions take work from. The join runs in memory if the
+//! build side fits, and otherwise one spilled partition at a time.
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -22,7 +23,8 @@ use crate::queue::{Queue, QueuedWork};
 use crate::spill::{FAN_OUT, Partitioner, Spilled, size_of};
 use crate::table::{BYTES_PER_ROW, BuildTable, MatchMarks};
 
-/// Four levels cut the build side 65,536 ways. What is still too large is a hot key.
+/// The most times that the inputs are partitioned to disk. Four levels cut the build side 65,536 ways, so a partition
+/// that is still too large is a hot key.
 const MAX_LEVELS: u64 = 4;
 
 type Streams = Vec<SendableRecordBatchStream>;
@@ -41,7 +43,7 @@ pub struct Driver {
 struct BuildBlock {
     batches: Vec<RecordBatch>,
     memory: MemoryReservation,
-    /// The batch that did not fit, if the input has not ended.
+    /// The first batch that did not fit, or `None` if the block reaches the end of the input.
     overflow: Option<RecordBatch>,
 }
 
@@ -90,7 +92,7 @@ impl Driver {
         while let Some((build, probe, level, parent_rows)) = pending.pop() {
             let mut rest = self.merged(build.read(&self.spills[BUILD])?);
             let mut block = self.fill(None, &mut rest).await?;
-            // A partition that kept most of its parent's rows is one key, which no hash will cut.
+            // A partition that kept most of its parent's rows is dominated by one key, which no hash can split.
             if block.overflow.is_some() && level < MAX_LEVELS && build.rows < parent_rows / 2 {
                 let builds = self.partition(BUILD, vec![self.rejoined(block, rest)], level).await?;
                 let probes = self.partition(PROBE, probe.read(&self.spills[PROBE])?, level).await?;
@@ -113,7 +115,7 @@ impl Driver {
         Ok(())
     }
 
-    /// Half of what is free, since the operators around the join need memory too.
+    /// Returns the bytes that the join may use: half of the free memory, since other operators need memory too.
     fn budget(&self) -> usize {
         let pool = self.context.memory_pool();
         if let MemoryLimit::Finite(limit) = pool.memory_limit() {
@@ -128,7 +130,7 @@ impl Driver {
             (BuildBlock { batches: Vec::new(), memory: self.memory.new_empty(), overflow: None }, self.budget());
         let (mut input, mut rows) = (stream::iter(first.map(Ok)).chain(input), 0);
         while let Some(batch) = input.try_next().await? {
-            // The rows are copied to be grouped, and a key that is not an integer is stored once more.
+            // The rows are copied once to group them by key, and a key that is not an integer is stored once more.
             let needed = 3 * size_of(&batch) + BYTES_PER_ROW * batch.num_rows();
             rows += batch.num_rows();
             // Arrow's offsets and our row numbers have 32 bits.
@@ -146,7 +148,8 @@ impl Driver {
         Ok(block)
     }
 
-    /// `marks` carries from block to block which probe rows have matched, by stream and batch.
+    /// Joins one block of the build side with all the probe rows. `marks` records which probe rows have matched in
+    /// earlier blocks, by stream and batch, and is updated for the next block.
     async fn join_block(
         self: &Arc<Self>,
         block: BuildBlock,
@@ -175,7 +178,7 @@ impl Driver {
         };
         *marks = in_parallel(probes.into_iter().zip(std::mem::take(marks)).map(probe).collect()).await?;
 
-        // Only now can a build row be called unmatched.
+        // A build row is known to be unmatched only after every piece has been joined.
         self.queue.drained().await;
         let Some(wanted) = self.join.returns_alone(BUILD) else { return Ok(()) };
         let mut alone = (0..table.batch.num_rows() as u32).filter(|row| table.matched.get(*row) == wanted).peekable();
@@ -199,7 +202,7 @@ impl Driver {
         Ok(partitions)
     }
 
-    /// One stream of the build side, whose parts are computed in parallel.
+    /// Merges the build side's streams into one, while still computing them in parallel.
     fn merged(&self, inputs: Streams) -> SendableRecordBatchStream {
         let mut builder = RecordBatchReceiverStream::builder(self.inputs[BUILD].schema(), 1);
         for mut input in inputs {
@@ -221,7 +224,7 @@ impl Driver {
     }
 }
 
-/// The results in the order of the tasks. The first failure stops the others.
+/// Runs the tasks in parallel, and returns their results in the tasks' order. The first failure stops the other tasks.
 async fn in_parallel<T: Send + 'static>(
     tasks: Vec<impl Future<Output = Result<T>> + Send + 'static>,
 ) -> Result<Vec<T>> {

@@ -1,4 +1,4 @@
-//! The operator, as DataFusion sees it.
+//! The skew join as a DataFusion `ExecutionPlan`.
 
 use std::collections::HashSet;
 use std::fmt;
@@ -22,16 +22,17 @@ use crate::join::JoinSpec;
 use crate::report::JoinCounters;
 
 pub struct SkewJoinExec {
-    /// The join that this one replaces. It holds the inputs and the condition, and never runs.
+    /// The stock hash join that this operator replaces. It holds the inputs and the condition, and never runs.
     stock: HashJoinExec,
     properties: Arc<PlanProperties>,
     pub(crate) metrics: ExecutionPlanMetricsSet,
     pub(crate) counters: Arc<JoinCounters>,
-    /// The current run, and the output partitions that have joined it.
+    /// The current run of the join, and the output partitions that have attached to that run.
     run: Mutex<(Weak<JoinRun>, HashSet<usize>)>,
 }
 
-/// One execution. Dropping the last output stream drops it, which stops its tasks and deletes its spill files.
+/// One execution of the join. It is dropped with the last output stream, which stops its tasks and deletes its spill
+/// files.
 struct JoinRun {
     driver: Arc<Driver>,
     task: OnceLock<SpawnedTask<()>>,
@@ -39,7 +40,8 @@ struct JoinRun {
 
 impl SkewJoinExec {
     pub fn new(stock: HashJoinExec, partitions: usize) -> Self {
-        // Any partition may return any key, in any order. Claiming more would make an aggregate above wrong.
+        // Any partition may return any key, in any order. Claiming a partitioning would make an aggregate above the
+        // join return wrong results.
         let partitioning = Partitioning::UnknownPartitioning(partitions.max(1));
         let properties = PlanProperties::new(
             EquivalenceProperties::new(stock.schema()),
@@ -66,7 +68,8 @@ impl SkewJoinExec {
         format!("{} join on {}{filter}", self.stock.join_type(), on.join(" AND "))
     }
 
-    /// `None` if the other partitions have already ended the run.
+    /// Returns the current run for an output partition, or starts a new run if there has been none or the partition is
+    /// executed again. Returns `None` if the other partitions have already ended the run.
     fn attach_to_run(&self, partition: usize, context: Arc<TaskContext>) -> Result<Option<Arc<JoinRun>>> {
         let (current, joined) = &mut *crate::queue::lock(&self.run);
         if !joined.is_empty() && joined.insert(partition) {

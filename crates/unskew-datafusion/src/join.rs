@@ -1,4 +1,4 @@
-//! What one join means: its keys, its predicate, and which rows it returns. The left input is the build side.
+//! Describes one join: its keys, its predicate, and which rows it returns. The left input is the build side.
 
 use std::sync::Arc;
 
@@ -20,7 +20,7 @@ use crate::report::JoinCounters;
 pub const BUILD: Side = Side::Left;
 pub const PROBE: Side = Side::Right;
 
-/// Some rows of one side.
+/// Some rows of one side of a join, as a batch and the indices of rows in that batch.
 pub type SelectedRows<'a> = (&'a RecordBatch, &'a UInt32Array);
 
 pub struct JoinSpec {
@@ -61,7 +61,8 @@ impl JoinSpec {
         self.filter.is_some()
     }
 
-    /// Which rows of a side come out without a partner: the matched ones (true), the unmatched ones, or none.
+    /// Returns which rows of a side the join outputs without a partner: `Some(true)` for the matched rows,
+    /// `Some(false)` for the unmatched rows, and `None` for no rows.
     pub fn returns_alone(&self, side: Side) -> Option<bool> {
         match (self.join_type, side) {
             (JoinType::LeftSemi, BUILD) | (JoinType::RightSemi, PROBE) => Some(true),
@@ -72,7 +73,7 @@ impl JoinSpec {
         }
     }
 
-    /// Which pairs pass the predicate, if there is one.
+    /// Returns which pairs of rows pass the join's predicate, or `None` if the join has no predicate.
     pub fn passing(&self, pairs: [SelectedRows; 2]) -> Result<Option<BooleanBuffer>> {
         let Some(filter) = &self.filter else { return Ok(None) };
         let batch = assemble(filter.schema(), filter.column_indices(), pairs.map(Some))?;
@@ -81,13 +82,14 @@ impl JoinSpec {
         Ok(Some(result.nulls().map_or(result.values().clone(), |nulls| result.values() & nulls.inner())))
     }
 
-    /// Output rows, with NULLs for a side that is absent.
+    /// Builds a batch of output rows, with NULLs in the columns of a side that is absent.
     pub fn output(&self, sides: [Option<SelectedRows>; 2]) -> Result<RecordBatch> {
         assemble(&self.schema, &self.columns, sides)
     }
 }
 
-/// Every row once and in order, as when each probe row has one partner, needs no copy.
+/// Whether `indices` select every row of the batch once and in order, so that its columns need no copy. That happens
+/// when each probe row has one partner.
 fn is_whole(batch: &RecordBatch, indices: &UInt32Array) -> bool {
     indices.len() == batch.num_rows() && indices.values().iter().zip(0..).all(|(row, at)| *row == at)
 }

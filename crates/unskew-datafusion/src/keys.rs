@@ -1,4 +1,4 @@
-//! Join keys in a form that hashes and compares quickly.
+//! Encodes join keys in a form that hashes and compares quickly.
 
 use std::hash::BuildHasher;
 
@@ -14,14 +14,14 @@ use unskew_model::Side;
 
 pub struct KeyEncoder {
     expressions: [Vec<PhysicalExprRef>; 2],
-    /// Absent for a single integer key, which needs no encoding.
+    /// Encodes keys in Arrow's row format. `None` for a single integer key, which needs no encoding.
     converter: Option<RowConverter>,
     nulls_match: bool,
 }
 
 pub struct Keys {
     pub values: KeyColumn,
-    /// The rows that can match at all.
+    /// The rows whose keys can match, because they hold no NULL. `None` if every row can match.
     pub usable: Option<NullBuffer>,
 }
 
@@ -62,7 +62,7 @@ impl KeyEncoder {
     }
 }
 
-/// A bijection, so two integers with one hash are equal.
+/// Hashes an integer. The function is a bijection, so two integers with the same hash are equal.
 #[inline]
 pub fn scramble(value: u64) -> u64 {
     let value = (value ^ (value >> 32)).wrapping_mul(0x9e37_79b9_7f4a_7c15);

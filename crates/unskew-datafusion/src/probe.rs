@@ -1,6 +1,7 @@
-//! A probe batch that has been looked up, and the pieces that its pairs are cut into.
+//! Cuts the row pairs that a probe batch matches into pieces, and joins each piece.
 //!
-//! Pairs are numbered row by row, so a piece is just a range of numbers and may begin and end inside one row's matches.
+//! Pairs are numbered probe row by probe row. So a piece is a range of numbers, and may begin and end inside one row's
+//! matches.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -16,15 +17,15 @@ pub struct ProbedBatch {
     table: Arc<BuildTable>,
     batch: RecordBatch,
     spans: Vec<RowRange>,
-    /// The number of pairs up to and including each row.
+    /// For each probe row, the number of pairs up to and including that row.
     ends: Vec<u64>,
     matched: Arc<MatchMarks>,
-    /// No later block of the build side will see this batch.
+    /// Whether `table` is the last block of the build side that this batch is joined with.
     is_last_block: bool,
 }
 
 impl ProbedBatch {
-    /// `matched` holds what earlier blocks found for these rows.
+    /// Looks a probe batch up in the table. `matched` marks the batch's rows that matched in earlier blocks.
     pub fn new(
         join: Arc<JoinSpec>,
         table: Arc<BuildTable>,
@@ -34,14 +35,14 @@ impl ProbedBatch {
     ) -> Result<Self> {
         let keys = join.keys.encode(PROBE, &batch)?;
         let mut spans = table.look_up(&keys, batch.num_rows());
-        // Without a predicate the look-up has decided everything, and a semi or anti join needs no pairs at all.
+        // Without a predicate the look-up alone decides which rows match, and a semi or anti join needs no pairs.
         if !join.has_filter() {
             let found = || spans.iter().zip(0..).filter(|(span, _)| span.len > 0);
             if join.returns_alone(PROBE).is_some() {
                 found().for_each(|(_, row)| matched.set(row));
             }
             if join.returns_alone(BUILD).is_some() {
-                // Whoever finds the first row unmarked marks them all.
+                // A key's build rows are marked together, so they are skipped if the first of them is already marked.
                 let unmarked = found().filter(|(span, _)| !table.matched.get(span.start));
                 unmarked
                     .for_each(|(span, _)| (span.start..span.start + span.len).for_each(|row| table.matched.set(row)));
@@ -84,7 +85,7 @@ impl ProbedBatch {
         (self.join.returns_pairs() && !indices[0].is_empty()).then(|| self.join.output(sides)).transpose()
     }
 
-    /// The build row and the probe row of each pair.
+    /// Returns the build row and the probe row of each pair in a piece.
     fn indices(&self, piece: Range<u64>) -> [UInt32Array; 2] {
         const STRIDE: usize = 8;
         let length = (piece.end - piece.start) as usize;
@@ -94,7 +95,8 @@ impl ProbedBatch {
                 UInt32Array::from_iter_values(0..length as u32),
             ];
         }
-        // Rows are written eight at a time, past their end, which spares a branch for each short run.
+        // Indices are written eight at a time, even past the end of a row's matches, which saves a branch for each
+        // short run.
         let (mut build, mut probe) = (vec![0; length + STRIDE], vec![0; length + STRIDE]);
         let mut row = self.ends.partition_point(|end| *end <= piece.start);
         let mut skipped = (piece.start + u64::from(self.spans[row].len) - self.ends[row]) as u32;
@@ -119,7 +121,8 @@ impl ProbedBatch {
         })
     }
 
-    /// The probe rows that come out without a partner. Taking `self` proves that no piece is still at work.
+    /// Returns the probe rows that the join outputs without a partner. Taking `self` proves that no piece of the batch
+    /// is still being joined.
     pub fn finish(self) -> Result<Option<RecordBatch>> {
         let Some(wanted) = self.join.returns_alone(PROBE).filter(|_| self.is_last_block) else { return Ok(None) };
         let rows = UInt32Array::from_iter_values(

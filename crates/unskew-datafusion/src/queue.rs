@@ -1,4 +1,4 @@
-//! Hands pieces to whichever output partition asks next.
+//! Hands pieces of a join's work to whichever output partition asks next.
 //!
 //! A piece is taken and finished within one poll. A partition that is dropped, or never polled again, therefore holds no
 //! work that the others wait for, and no row can be called unmatched because a piece went missing.
@@ -22,13 +22,13 @@ pub enum QueuedWork {
     Ready(RecordBatch),
 }
 
-/// Its place in the queue is given back when its last piece is done.
+/// Queued work and its place in the queue. The place is given back when the work's last piece is done.
 type QueuedJob = Arc<(QueuedWork, Option<OwnedSemaphorePermit>)>;
 
 #[derive(Default)]
 struct QueueState {
     jobs: VecDeque<QueuedJob>,
-    /// The pairs of the first job that have been handed out.
+    /// The number of the first job's pairs that have been handed out.
     taken: u64,
     end: Option<Result<(), Arc<DataFusionError>>>,
 }
@@ -59,12 +59,12 @@ impl Queue {
         self.changed.notify_waiters();
     }
 
-    /// Waits until every piece so far is done.
+    /// Waits until every piece that has been queued so far is done.
     pub async fn drained(&self) {
         drop(self.places.acquire_many(self.capacity).await);
     }
 
-    /// An error replaces a clean end, and reaches every partition.
+    /// Records that the join has ended. An error replaces an earlier success, and reaches every output partition.
     pub fn end(&self, result: Result<()>) {
         let mut state = lock(&self.state);
         if !matches!(state.end, Some(Err(_))) {
@@ -73,7 +73,7 @@ impl Queue {
         self.changed.notify_waiters();
     }
 
-    /// The output of the next piece, or `None` at the end.
+    /// Joins the next piece and returns its output, or returns `None` when the join has ended.
     pub async fn next(&self) -> Result<Option<Vec<RecordBatch>>> {
         loop {
             tokio::task::coop::consume_budget().await;
@@ -89,7 +89,7 @@ impl Queue {
         }
     }
 
-    /// The next piece, and whether no more will come.
+    /// Returns the next piece, if one is ready, and whether the join has ended.
     #[expect(clippy::type_complexity)]
     fn take(&self) -> Result<(Option<(QueuedJob, Range<u64>)>, bool)> {
         let mut state = lock(&self.state);
@@ -107,7 +107,8 @@ impl Queue {
         Ok((Some((job, piece)), false))
     }
 
-    /// A failure ends the join before the job is let go, so that nothing is concluded from its missing matches.
+    /// Joins one piece of a job, and returns `None` if that fails. A failure ends the join before the job is released,
+    /// so that no row is output as unmatched because its piece failed.
     fn work_on(&self, job: QueuedJob, piece: Range<u64>) -> Option<Vec<RecordBatch>> {
         let or_fail = |result: Result<Option<RecordBatch>>| result.map_err(|error| self.end(Err(error))).ok();
         let pairs = if let QueuedWork::Probe(probed) = &job.0 { or_fail(probed.join_piece(piece))? } else { None };

@@ -1,4 +1,4 @@
-//! What each join found and did, for those who want to see it.
+//! Counts the work of each skew join, and reports where the work was skewed.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -12,20 +12,23 @@ use crate::keys::Keys;
 use crate::queue::lock;
 use crate::table::RowRange;
 
-/// Work is counted in this many hash partitions. They exist only in the report, as every batch is cut alike.
+/// The number of hash partitions that work is counted in. They exist only in the report, because the join itself cuts
+/// every batch in the same way.
 const PARTITIONS: usize = 64;
-/// Spark's two tests, on rows read and produced.
+/// AQE's two tests for a skewed partition, a factor over the median and a floor, applied to the rows that a partition
+/// reads and produces.
 const RULE: SkewRule = SkewRule { factor: 5.0, floor: 1 << 16 };
 
-/// What one skew join did.
+/// A report of the work that one skew join did.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct JoinReport {
-    /// Its type and condition.
+    /// The join's type and condition, as text.
     pub description: String,
     /// The hash partitions, out of 64, whose work is over both five times the median and 65,536 rows.
     pub skewed_partitions: Vec<SkewedPartition>,
-    /// Probe rows that were read again, once for each further block of a build partition too large for memory.
+    /// The number of probe rows that were read again. A build partition that is too large for memory is joined in
+    /// blocks, and its probe rows are read again for each block after the first.
     pub replicated_rows: u64,
     /// The bytes written to spill files.
     pub spilled_bytes: u64,
@@ -33,33 +36,33 @@ pub struct JoinReport {
     pub threads: Vec<ThreadWork>,
 }
 
-/// A hash partition that the stock join would have left to one thread.
+/// A skewed hash partition, which the stock join would have left to one thread.
 #[derive(Debug, Clone, Copy, Default)]
 #[non_exhaustive]
 pub struct SkewedPartition {
-    /// Its number.
+    /// The partition's number, from 0 to 63.
     pub partition: usize,
-    /// Its rows in the hash table, which its pieces share rather than copy.
+    /// The partition's rows in the hash table, which all its pieces share without copying.
     pub build_rows: u64,
-    /// Its rows on the probe side.
+    /// The partition's rows on the probe side.
     pub probe_rows: u64,
-    /// The pairs with equal keys, before any other predicate.
+    /// The partition's pairs of rows with equal keys, before any other predicate is applied.
     pub pairs: u64,
-    /// The pieces that its work fills.
+    /// The number of pieces that the partition's work fills.
     pub pieces: u64,
 }
 
-/// What one thread did.
+/// The work that one thread did in a skew join.
 #[derive(Debug, Clone, Copy, Default)]
 #[non_exhaustive]
 pub struct ThreadWork {
-    /// The pieces that it took.
+    /// The number of pieces that the thread took.
     pub pieces: u64,
-    /// The pairs that matched in them.
+    /// The number of pairs of rows that matched in the thread's pieces.
     pub pairs: u64,
 }
 
-/// The reports of the skew joins in a plan that has run, inputs first.
+/// Returns a report for each skew join in a plan that has run. A join's report follows those of its inputs.
 pub fn join_reports(plan: &Arc<dyn ExecutionPlan>) -> Vec<JoinReport> {
     let below = plan.children().into_iter().flat_map(join_reports);
     below.chain(plan.downcast_ref::<SkewJoinExec>().map(report)).collect()
@@ -96,7 +99,7 @@ impl Default for Counts {
     }
 }
 
-/// The rows and pairs of each partition.
+/// Returns the number of rows and the number of pairs in each hash partition.
 fn by_partition(keys: &Keys, pairs: impl Iterator<Item = u32>) -> [[u64; 2]; PARTITIONS] {
     let mut counts = [[0; 2]; PARTITIONS];
     for (row, pairs) in pairs.enumerate() {

@@ -1,4 +1,4 @@
-//! The optimizer rule that puts the skew join in the stock one's place.
+//! The optimizer rule that replaces DataFusion's stock hash join with the skew join.
 
 use std::sync::Arc;
 
@@ -15,8 +15,9 @@ use crate::exec::SkewJoinExec;
 
 /// Adds the skew join to a session.
 ///
-/// The rule goes just before the one that plans repartitions, so the join's inputs get none and an operator above it
-/// gets the one it needs. A session without that rule is left as it is.
+/// The skew join's rule goes just before `EnsureRequirements`, which plans repartitions. So the join's inputs are not
+/// repartitioned, and an operator above the join gets the repartition that it needs. A session without
+/// `EnsureRequirements` is returned unchanged.
 pub fn with_skew_join(state: SessionState) -> SessionState {
     let mut rules = state.physical_optimizers().to_vec();
     let Some(at) = rules.iter().position(|rule| rule.name() == EnsureRequirements::new().name()) else { return state };

@@ -17,7 +17,7 @@ use crate::keys::scramble;
 
 pub const FAN_OUT: usize = 16;
 
-/// The bytes of a batch's own rows, though its buffers may be shared with other batches.
+/// Returns the bytes that a batch's rows take. Other parts of buffers that it shares with other batches do not count.
 pub fn size_of(batch: &RecordBatch) -> usize {
     batch
         .columns()
@@ -26,7 +26,7 @@ pub fn size_of(batch: &RecordBatch) -> usize {
         .sum()
 }
 
-/// One partition of one side: a file from each thread that wrote to it.
+/// One spilled partition of one side of a join. It has a file from each thread that wrote to it.
 #[derive(Clone, Default)]
 pub struct Spilled {
     files: Vec<Arc<dyn SpillFile>>,
@@ -39,7 +39,7 @@ impl Spilled {
         self.rows += other.rows;
     }
 
-    /// Every reading gives the same batches in the same order.
+    /// Opens a stream for each of the partition's files. Every reading gives the same batches in the same order.
     pub fn read(&self, manager: &SpillManager) -> Result<Vec<SendableRecordBatchStream>> {
         self.files.iter().map(|file| manager.read_spill_as_stream(file.clone(), None)).collect()
     }
@@ -48,7 +48,7 @@ impl Spilled {
 pub struct Partitioner {
     pub join: Arc<JoinSpec>,
     pub side: Side,
-    /// Each level of partitioning hashes anew.
+    /// How many times the rows have already been partitioned. Each level uses a different hash.
     pub level: u64,
     pub manager: SpillManager,
     pub memory: MemoryReservation,
@@ -56,7 +56,8 @@ pub struct Partitioner {
 }
 
 impl Partitioner {
-    /// Rows are gathered first, so that files are written in batches of a useful size.
+    /// Writes the input to `FAN_OUT` partitions. Rows are buffered first, so that the files are written in batches of a
+    /// useful size.
     pub async fn partition(self, mut input: SendableRecordBatchStream) -> Result<Vec<Spilled>> {
         let mut files: Vec<_> = (0..FAN_OUT).map(|_| (None, 0)).collect();
         let (mut batches, mut places) = (Vec::new(), vec![Vec::new(); FAN_OUT]);
@@ -66,7 +67,8 @@ impl Partitioner {
             if let Some(batch) = &next {
                 let keys = self.join.keys.encode(self.side, batch)?;
                 for row in 0..batch.num_rows() {
-                    // Rows that match nothing may go anywhere, so NULLs make no hot partition.
+                    // A row with a NULL key matches nothing and may go anywhere, so such rows are spread to avoid a hot
+                    // partition.
                     let hash =
                         if keys.is_usable(row) { scramble(keys.hash(row) ^ (self.level + 1)) as usize } else { row };
                     places[hash % FAN_OUT].push((batches.len(), row));

@@ -1,4 +1,5 @@
-//! The shared hash table. Rows are stored grouped by key, so a key is compared once however many rows it has.
+//! The hash table of the build side, which all threads share. Rows are stored grouped by key, so a key is compared once
+//! however many rows it has.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -12,10 +13,11 @@ use hashbrown::HashTable;
 use crate::join::{BUILD, JoinSpec};
 use crate::keys::{KeyColumn, Keys};
 
-/// The most that a row adds to its own bytes while a table is built, for a key that is not stored again.
+/// The most bytes that building a table needs for each row, beside the row itself and any encoded copy of its key.
 pub const BYTES_PER_ROW: usize = 72;
 
-/// One bit for each row, set by any thread. It is read only after all of them have finished.
+/// One bit for each row, which any thread sets when the row has matched. The bits are final only after all threads have
+/// finished.
 pub struct MatchMarks(Vec<AtomicU64>);
 
 impl MatchMarks {
@@ -28,7 +30,7 @@ impl MatchMarks {
         self.0[row as usize / 64].load(Relaxed) >> (row % 64) & 1 == 1
     }
 
-    /// Reads first, so that a hot row's cache line is not fought over.
+    /// Marks a row as matched. The bit is read first, so that threads do not contend for a hot row's cache line.
     #[inline]
     pub fn set(&self, row: u32) {
         if !self.get(row) {
@@ -37,7 +39,7 @@ impl MatchMarks {
     }
 }
 
-/// The rows of one key.
+/// The range of the table's rows that have one key.
 #[derive(Clone, Copy, Default)]
 pub struct RowRange {
     pub start: u32,
@@ -46,17 +48,18 @@ pub struct RowRange {
 
 struct KeyGroup {
     hash: u64,
-    /// A row with this key, in the order that rows arrived.
+    /// The index of a row with this key, in the build side's original order. Other keys are compared with its key.
     representative_row: u32,
     span: RowRange,
 }
 
 enum KeyIndex {
-    /// Each integer of a range, once, as surrogate keys are: key `k` is row `k - least`.
+    /// The keys are each integer of a range exactly once, as surrogate keys are. Key `k` is in row `k - least`.
     Consecutive { least: i64, rows: u64 },
-    /// Integers in a narrow range need no hashing: key `k` has the rows from `starts[k - least]` to the next start.
+    /// The keys are integers in a narrow range, which need no hashing. Key `k` has the rows from `starts[k - least]` to
+    /// the next start.
     Dense { least: i64, starts: Vec<u32> },
-    /// Each shard with the position of its first row.
+    /// The keys are hashed into shards. Each shard is paired with the position of its first row.
     Hashed { shards: Vec<(HashTable<KeyGroup>, u32)>, keys: Arc<Keys> },
 }
 
@@ -84,7 +87,7 @@ impl BuildTable {
         Ok(Self { batch, matched: MatchMarks::new(rows), index })
     }
 
-    /// The rows that each probe key matches.
+    /// Returns the range of build rows that each probe row's key matches.
     pub fn look_up(&self, probe: &Keys, rows: usize) -> Vec<RowRange> {
         let mut spans: Vec<RowRange> = match (&self.index, &probe.values) {
             (KeyIndex::Consecutive { least, rows }, KeyColumn::Integers(values)) => {
@@ -124,13 +127,14 @@ impl BuildTable {
     }
 }
 
-/// By bits that the hash table itself does not use.
+/// Returns the shard of a hash. It uses bits that the shard's hash table does not use.
 #[inline]
 fn shard_of(hash: u64, shards: usize) -> usize {
     (((hash >> 40) & 0xffff) as usize * shards) >> 16
 }
 
-/// A counting sort. Returns the index and the usable rows in its order.
+/// Indexes integer keys in a narrow range by a counting sort. Returns the index and the order of the usable rows in it,
+/// or `None` for any other keys.
 fn dense(keys: &Keys, rows: usize) -> Option<(KeyIndex, Vec<u32>)> {
     let KeyColumn::Integers(values) = &keys.values else { return None };
     let usable = || (0..rows).filter(|row| keys.is_usable(*row));

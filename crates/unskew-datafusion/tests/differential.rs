@@ -1,4 +1,4 @@
-//! The skew join against the stock one, on seeded random tables.
+//! Compares the skew join's rows with the stock join's, on seeded random tables.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -1,4 +1,4 @@
-//! Compares the rows of two queries as multisets, in fixed memory, and says what that leaves unproved.
+//! Compares the rows of two queries as multisets, in fixed memory, and lists the columns that could not be compared.
 
 use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch};
 use datafusion::arrow::compute::{cast, is_null};
@@ -11,21 +11,22 @@ use unskew_sql::{Bound, ColumnId};
 
 use crate::{Query, Session};
 
-/// Sums may be added in another order, which changes about the last three digits of a double.
+/// The relative tolerance for comparing floats. Two queries may add a sum's terms in different orders, which changes
+/// about the last three digits of a double.
 const TOLERANCE: f64 = 1e-9;
 
 #[derive(Debug, Clone)]
 pub struct Comparison {
     pub rows: u64,
     pub difference: Option<String>,
-    /// Not even the last digits of a float differ.
+    /// Whether the results are exactly equal, down to the last digits of their floats.
     pub is_identical: bool,
     pub compared_columns: usize,
-    /// Each column whose values were not compared, and why.
+    /// The name of each column whose values were not compared, and the reason.
     pub left_out: Vec<(String, String)>,
 }
 
-/// Runs both queries.
+/// Runs both queries, and compares their results.
 pub fn compare(session: &Session, original: &Bound, fixed: &Bound) -> Result<Comparison> {
     let [before, after] =
         [original, fixed].map(|bound| bound.output.clone().map_err(|reason| Error::Declined(reason.to_string())));
@@ -69,16 +70,17 @@ pub fn compare(session: &Session, original: &Bound, fixed: &Bound) -> Result<Com
     })
 }
 
-/// A sum over the rows, which therefore does not depend on their order.
+/// A summary of a query's result. It is made of sums over the rows, so it does not depend on the rows' order.
 #[derive(Debug, Clone, Default)]
 pub struct Digest {
     pub rows: u64,
     columns: Vec<(String, DataType)>,
-    /// Of every value, floats too.
+    /// The sum of the rows' fingerprints, over all values including floats.
     exact: u64,
-    /// Of all but the floats.
+    /// The sum of the rows' fingerprints, in which a float counts only as NULL or not NULL.
     rounded: u64,
-    /// For each float column, its values weighted by the rest of their row, and the size of that sum.
+    /// For each float column, the sum of its values weighted by the rest of their row, and the magnitude of the largest
+    /// term.
     floats: Vec<(f64, f64)>,
 }
 
@@ -111,7 +113,7 @@ impl Digest {
         self.floats.resize(batch.columns().iter().filter(is_float).count(), (0.0, 0.0));
         for (column, (weighted, size)) in batch.columns().iter().filter(is_float).zip(&mut self.floats) {
             for (value, print) in cast(column, &Arrow::Float64)?.as_primitive::<Float64Type>().iter().zip(&prints) {
-                // Compressed, so that one large value does not hide a wrong small one.
+                // `asinh` compresses the values, so that one large value does not hide a wrong small one.
                 let value =
                     value.map_or(0.0, |value| if value.is_nan() { 999.0 } else { value.asinh().clamp(-998.0, 998.0) });
                 let term = value * (1.0 + (print % 1024) as f64 / 1024.0);
@@ -121,7 +123,7 @@ impl Digest {
         Ok(())
     }
 
-    /// How two results differ, if they do.
+    /// Describes how two results differ, or returns `None` if they agree.
     pub fn difference(&self, other: &Self) -> Option<String> {
         let describe = |digest: &Self| {
             digest.columns.iter().map(|(name, data_type)| format!("{name} {data_type}")).collect::<Vec<_>>().join(", ")

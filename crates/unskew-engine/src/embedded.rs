@@ -22,12 +22,15 @@ use crate::kept::Kept;
 use crate::translate::translate;
 use crate::{Query, Session};
 
-/// Along a chain of operators, the rows after every few are kept, so that no count starts from the tables again.
+/// The number of shuffles along a chain of operators after which the rows are kept in memory, so that later counts need
+/// not start from the tables again.
 const SHUFFLES_AT_ONCE: u64 = 3;
-/// The columns of a wider row are taken to be like these, on average.
+/// The most columns that are measured to find a row's size. A wider row's other columns are assumed to have the same
+/// mean size.
 const WIDTH_SAMPLE_COLUMNS: usize = 64;
 const WIDTH_SAMPLE_ROWS: usize = 4096;
-/// With more map tasks than this, neighbours are probed together.
+/// The most groups of map tasks whose share of a hot key is measured. With more map tasks, neighbouring tasks are
+/// measured together.
 const MAX_PROBES: usize = 64;
 
 type Answer<T> = unskew_rewrite::Result<T>;
@@ -35,7 +38,7 @@ type Answer<T> = unskew_rewrite::Result<T>;
 pub struct Embedded<'a> {
     session: &'a Session,
     cores: usize,
-    /// How many times larger each table really is.
+    /// The factor by which the real tables are larger than the tables that are read.
     scale: f64,
     kept: RefCell<Kept>,
 }
@@ -163,7 +166,7 @@ impl<'a> Embedded<'a> {
                 let wider = all.len().max(1) as f64 / values.len().max(1) as f64;
                 Ok(RowSize { plain: size.plain * wider, shuffled: size.shuffled * wider })
             }
-            // A column that we cannot compute is taken for a short string.
+            // If the columns cannot be computed, each is assumed to be a short string.
             (Ok(_) | Err(Error::Declined(_) | Error::Query(_)), _) => {
                 Ok(RowSize { plain: 8.0 + 32.0 * all.len() as f64, shuffled: 12.0 * all.len() as f64 })
             }
@@ -171,7 +174,8 @@ impl<'a> Embedded<'a> {
         }
     }
 
-    /// The share of a key's rows, given by its hash and their number, that each of Spark's map tasks would read.
+    /// Returns the share of a key's rows that each of Spark's map tasks would read. `key` is the key's hash and its row
+    /// count. Without a key, the shares are those of the table's bytes.
     fn map_shares(&self, plan: &LogicalPlan, table: &Table, width: usize, key: Option<(u32, u64)>) -> Result<Vec<f64>> {
         let (conf, files) = (&self.session.settings.conf, table.file_sizes());
         let tasks = scan::map_tasks(&files, conf, self.cores);
@@ -199,7 +203,8 @@ impl<'a> Embedded<'a> {
                     self.rows_of_key(plan, part, width, key).map(|found| found as f64 / rows as f64)
                 })
             };
-            // If the key has its usual share of three row groups far apart, it is everywhere, and the rest need no reading.
+            // If three row groups far apart each hold their usual share of the key, the key is taken to be evenly
+            // spread, and the other row groups are not read.
             let units = table.units()?;
             let all_bytes = units.iter().map(|unit| unit.bytes as f64).sum::<f64>();
             let is_usual = |at: usize| {
@@ -250,10 +255,11 @@ impl<'a> Embedded<'a> {
     }
 }
 
-/// Spark's planner scales the files' size by the share of a row that is read, and takes no account of filters.
+/// Returns the size that Spark's planner would estimate for an input. The planner scales the files' size by the share
+/// of a row that is read, and ignores filters.
 fn planned_bytes(table: &Table, input: &Input) -> Option<u64> {
     let plan = &input.rows.of.plan;
-    // A subquery in a filter reads tables too, so the scan is found along the inputs alone.
+    // A subquery in a filter reads tables too, so the scan is found by following only the nodes' inputs.
     let lineage = std::iter::successors(Some(input.rows.node), |node| plan[*node].operation.inputs().first().copied());
     let scan = lineage.last()?;
     let Operation::Table { columns, .. } = &plan[scan].operation else { return None };

@@ -1,4 +1,4 @@
-//! Errors as they pass between the tables and the crates that know no I/O.
+//! Converts errors between `unskew-data` and the crates that do no I/O.
 
 use unskew_data::Error;
 use unskew_remedy::Decline;
@@ -15,7 +15,8 @@ pub fn from_rewrite(error: unskew_rewrite::Error) -> Error {
     }
 }
 
-/// A value that we fail on may be one that Spark never computes, so that is no fault of the query.
+/// Converts an error for the rewriter. A query that fails here only declines the rewrite, because the value that we
+/// fail on may be one that Spark never computes.
 pub(crate) fn to_rewrite(error: Error) -> unskew_rewrite::Error {
     match error {
         Error::Declined(_) | Error::Query(_) => Decline::Engine(error.to_string()).into(),
@@ -23,6 +24,7 @@ pub(crate) fn to_rewrite(error: Error) -> unskew_rewrite::Error {
     }
 }
 
+/// Returns the error that declines a query because the engine cannot evaluate `what` exactly as Spark does.
 pub(crate) fn cannot_evaluate<T>(what: impl std::fmt::Display) -> Result<T, Error> {
     Err(Error::Declined(format!("the embedded engine cannot evaluate {what} as Spark does")))
 }

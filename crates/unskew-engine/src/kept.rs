@@ -1,4 +1,5 @@
-//! Keeps the rows of some nodes in memory, so that a long chain or a much-read CTE is computed once.
+//! Keeps the rows of some plan nodes in memory, so that a long chain of operators, or a CTE that is read often, is
+//! computed once.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -13,23 +14,24 @@ use unskew_sql::{ColumnId, NodeId, Plan};
 use crate::Session;
 use crate::translate::translate;
 
-/// With every CTE written out where it is read. The work doubles with each CTE that reads the last one twice.
+/// The most shuffles that a query may have once every CTE is written out where it is read. The work doubles with each
+/// CTE that reads the previous one twice.
 const MAX_SHUFFLES: u64 = 500;
-/// The share of the memory limit that kept rows may take.
+/// Kept rows may take the memory limit divided by this number.
 const MEMORY_SHARE: usize = 8;
 
 #[derive(Clone, Default)]
 pub struct Kept {
     nodes: HashMap<NodeId, KeptRows>,
     bytes: usize,
-    /// Some rows did not fit, and later ones would hardly be fewer.
+    /// Whether some node's rows could not be kept. No more are tried, because later nodes would hardly have fewer rows.
     is_full: bool,
 }
 
 #[derive(Clone)]
 pub struct KeptRows {
     pub plan: LogicalPlan,
-    /// Why some columns are missing.
+    /// The columns that could not be computed and are missing from `plan`, each with the reason.
     pub refused: HashMap<ColumnId, Error>,
 }
 
@@ -44,8 +46,8 @@ impl Kept {
         others
     }
 
-    /// Keeps enough of the nodes up to `root` that no query has many more than `most` shuffles to run.
-    /// `demands` has all the columns that will ever be asked of each.
+    /// Keeps the rows of enough nodes, up to `root`, that no query has many more than `most` shuffles to run. `demands`
+    /// has all the columns that will ever be read from each node.
     pub fn prepare(
         &mut self,
         session: &Session,

@@ -1,7 +1,7 @@
 //! Runs a plan on DataFusion as Spark would, and counts keys.
 //!
-//! Internal to unskew. Where we cannot be sure of Spark's result, it declines. Its functions block, and must not be
-//! called from async code.
+//! This crate is internal to unskew. It declines a query if we cannot be sure of Spark's result. Its functions block,
+//! and must not be called from async code.
 
 mod buckets;
 mod compare;

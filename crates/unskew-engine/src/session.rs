@@ -1,4 +1,4 @@
-//! A set of named tables, and queries over them.
+//! A session of the embedded engine: it holds named tables, and plans and runs queries over them.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -27,7 +27,7 @@ use crate::kept::Kept;
 use crate::kernels::{Percentile, total};
 use crate::translate::translate;
 
-/// A query with more is run in stages, whose rows are kept in memory.
+/// The most shuffles that run in one DataFusion plan. A query with more runs in stages, whose rows are kept in memory.
 const SHUFFLES_AT_ONCE: u64 = 32;
 
 #[derive(Debug, Clone)]
@@ -35,7 +35,7 @@ pub struct Settings {
     pub threads: usize,
     pub memory_limit: usize,
     pub skew_join: bool,
-    /// Makes the stock join build one table for all threads, as a benchmark's baseline.
+    /// Whether the stock join builds one hash table for all threads. Benchmarks use this as a baseline.
     pub shared_table: bool,
     pub conf: SparkConf,
     pub watch: Watch,
@@ -43,7 +43,7 @@ pub struct Settings {
 
 impl Default for Settings {
     fn default() -> Self {
-        // A container's limit kills without warning, so stay well inside it.
+        // A container that exceeds its memory limit is killed without warning, so the default stays well below it.
         let allowed = std::fs::read_to_string("/sys/fs/cgroup/memory.max")
             .ok()
             .and_then(|text| text.trim().parse::<usize>().ok());
@@ -63,17 +63,18 @@ impl Default for Settings {
 pub struct Session {
     pub settings: Settings,
     namespace: Namespace,
-    /// By lower-case name.
+    /// The registered tables, by lower-case name.
     tables: HashMap<String, Table>,
-    // Dropped before the context, so that stopped tasks have removed their spill files when its folder goes.
+    // The runtime must be dropped before the context, so that stopped tasks have removed their spill files by the time
+    // that the context deletes its spill folder.
     runtime: tokio::runtime::Runtime,
     context: SessionContext,
 }
 
-/// A planned query.
+/// A query that has been translated to a DataFusion plan.
 #[derive(Debug, Clone)]
 pub struct Query {
-    /// Spark's names for its columns.
+    /// The names that Spark gives the query's columns.
     pub names: Vec<String>,
     pub(crate) plan: LogicalPlan,
 }
@@ -123,14 +124,14 @@ impl Session {
         })
     }
 
-    /// The same tables, under other settings of Spark's and in another schema.
+    /// Returns a session with the same tables, but with other Spark settings and another current schema.
     pub fn with(&self, conf: &SparkConf, namespace: &Namespace) -> Result<Self> {
         let mut session = Self::new(Settings { conf: conf.clone(), ..self.settings.clone() })?;
         (session.tables, session.namespace) = (self.tables.clone(), namespace.clone());
         Ok(session)
     }
 
-    /// `name` may have parts, joined by dots.
+    /// Registers a table under a name, which may have several parts joined by dots.
     pub fn register(&mut self, name: &str, table: Table) {
         self.tables.insert(name.to_lowercase(), table);
     }
@@ -160,7 +161,7 @@ impl Session {
             .create_table_provider_with_args(TableFunctionArgs::new(arguments, &state))?)
     }
 
-    /// Reads a user's statement under the session's settings.
+    /// Parses and binds a user's statement, under the session's settings.
     pub fn bind(&self, text: &str) -> Result<(Statement, Bound)> {
         self.bind_as(text, Dialect::of_queries(&self.settings.conf).map_err(|reason| from_sql(reason.into()))?)
     }
@@ -170,7 +171,7 @@ impl Session {
         unskew_sql::bind(&statement, self, dialect).map(|bound| (statement, bound)).map_err(from_sql)
     }
 
-    /// A query that we wrote ourselves.
+    /// Plans a query that unskew wrote itself, which is always in the standard dialect.
     pub fn plan(&self, text: &str) -> Result<Query> {
         self.plan_whole(&self.bind_as(text, Dialect::standard(&self.settings.conf))?.1)
     }
@@ -179,7 +180,7 @@ impl Session {
         self.plan_columns(bound, bound.output.as_ref().map_or(&[], |output| &output.columns))
     }
 
-    /// Some of the query's columns. Its result is Spark's, or this declines.
+    /// Plans a query that returns only some of a bound query's columns. Declines unless the result would be Spark's.
     pub(crate) fn plan_columns(&self, bound: &Bound, columns: &[ColumnId]) -> Result<Query> {
         let (plan, mut kept) = (&bound.plan, Kept::default());
         let root = bound.output.clone().map_err(|reason| from_sql(reason.into()))?.node;
@@ -190,7 +191,8 @@ impl Session {
         Ok(Query { names, plan: translate(self, &kept, plan, root, None, &items)? })
     }
 
-    /// Hands each batch, in order, to `take`, until it returns false. Returns what the skew joins did.
+    /// Runs a query, and passes each batch in order to `take` until `take` returns false. Returns the reports of the
+    /// query's skew joins.
     pub fn stream<E: From<Error>>(
         &self,
         query: &Query,
@@ -207,7 +209,7 @@ impl Session {
         self.run_in_partitions(plan, self.settings.threads, take)
     }
 
-    /// On one thread, so that a sample of the batches is the same each time.
+    /// Runs a plan in one partition, so that its batches, and any sample of them, are the same each time.
     pub(crate) fn run_repeatably(
         &self,
         plan: &LogicalPlan,
@@ -234,7 +236,7 @@ impl Session {
         })
     }
 
-    /// Folds the batches into one state for each thread, in no order.
+    /// Runs a plan, and folds its batches into one state for each partition. The states are returned in no fixed order.
     pub(crate) fn fold<S: Send + 'static>(
         &self,
         plan: &LogicalPlan,
@@ -261,7 +263,8 @@ impl Session {
         })
     }
 
-    /// A join can run long without reading anything, so scans alone would notice a cancellation too late.
+    /// Awaits `work`, and fails if the user cancels. A join can run long without reading anything, so scans alone would
+    /// notice a cancellation too late.
     async fn unless_cancelled<T>(&self, work: impl Future<Output = T>) -> Result<T> {
         let mut work = std::pin::pin!(work);
         loop {

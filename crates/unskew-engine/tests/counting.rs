@@ -1,4 +1,4 @@
-//! Seeded properties of the three ways to count.
+//! Tests exact, sketched and sampled key counts, and result digests, on seeded random tables.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -53,7 +53,7 @@ fn counting_by_dictionary_equals_counting_by_rows() {
         if random.random_bool(0.3) {
             keys.sort();
         }
-        // A small limit makes the dictionary overflow in the middle of a chunk.
+        // A small dictionary page limit makes the dictionary overflow in the middle of a chunk.
         let properties = WriterProperties::builder()
             .set_writer_version(*[WriterVersion::PARQUET_1_0, WriterVersion::PARQUET_2_0].choose(&mut random).unwrap())
             .set_dictionary_page_size_limit(*[300, 1 << 20].choose(&mut random).unwrap())
@@ -63,7 +63,7 @@ fn counting_by_dictionary_equals_counting_by_rows() {
         let (_folder, table) = write(&keys, properties.build());
         let session = session(table, Settings::default());
         for key in ["n", "s", "s, i", "i, n, s"] {
-            // Any filter but IS NOT NULL takes the general path.
+            // Any filter but IS NOT NULL makes DataFusion count the keys, instead of the dictionary reader.
             let [fast, plain] =
                 ["", "WHERE i < 100"].map(|filter| exact(&session, &format!("SELECT {key} FROM t {filter}")));
             assert_eq!(format!("{fast:?}"), format!("{plain:?}"), "{key}");
@@ -85,7 +85,7 @@ fn sketched_figures_keep_their_bounds() {
     for case in 0..4 {
         let mut keys = skewed(&mut random, 260_000, 200_000);
         if case % 2 == 0 {
-            // A hot key that the first rows lack.
+            // This adds a hot key that the table's first rows lack.
             keys.extend([Some(-7); 5000]);
         }
         let mut truth: HashMap<Option<String>, u64> = HashMap::new();

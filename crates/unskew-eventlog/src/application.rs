@@ -1,4 +1,4 @@
-//! What a log says about one application.
+//! The typed contents of one application's event log: its jobs, stages, tasks and SQL executions.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use unskew_model::plugin::Report;
 
 use crate::Plan;
 
-/// Only the settings that unskew models, so that no credential is ever held.
+/// Spark settings by name. Only the settings that unskew models are kept, so that no credential is ever held.
 pub type Settings = Arc<BTreeMap<String, String>>;
 
 #[derive(Debug, Default)]
@@ -21,22 +21,22 @@ pub struct Application {
     /// The latest time in the log, which is the application's end if it `ended`.
     pub last_event_ms: u64,
     pub ended: bool,
-    /// The driver's, which logs give from Spark 4.0. Most launchers leave it at 0, whatever happened.
+    /// The driver's exit code, which logs give from Spark 4.0. Most launchers leave it at 0, whatever happened.
     pub exit_code: i64,
     pub settings: Settings,
     /// The most executor cores that were alive at once.
     pub peak_cores: usize,
-    /// Executor id and host, indexed by [`Task::executor`].
+    /// The id and host of each executor, indexed by [`Task::executor`].
     pub executors: Vec<(String, String)>,
     pub jobs: BTreeMap<u32, Job>,
-    /// Keyed by stage id and attempt. Stages that were listed but never ran are here too, without tasks.
+    /// The stages, by stage id and attempt. Stages that were listed but never ran are included, without tasks.
     pub stages: BTreeMap<(u32, u32), Stage>,
     pub executions: BTreeMap<u64, Execution>,
-    /// Whether `spark.plugins` names ours.
+    /// Whether `spark.plugins` names unskew's plug-in.
     pub has_plugin: bool,
-    /// What that said of the skewed shuffles, in order.
+    /// The plug-in's reports on skewed shuffles, in the order that they were logged.
     pub plugin_reports: Vec<Report>,
-    /// What is missing from the log, or could not be read.
+    /// Warnings about what is missing from the log, or could not be read.
     pub warnings: Vec<Remark>,
 }
 
@@ -45,10 +45,10 @@ pub struct Job {
     pub execution: Option<u64>,
     pub description: Option<String>,
     pub group: Option<String>,
-    /// With commas between them.
+    /// The job's tags, separated by commas.
     pub tags: Option<String>,
     pub call_site: Option<String>,
-    /// Its path, on Databricks.
+    /// The path of the Databricks notebook that started the job.
     pub notebook: Option<String>,
     pub settings: Settings,
     pub ending: Option<Ending>,
@@ -60,7 +60,7 @@ pub enum Ending {
     Succeeded,
     Failed,
     Cancelled,
-    /// Before Spark 3.4, the end of a query does not say.
+    /// The log does not say whether the query succeeded, as is the case before Spark 3.4.
     Untold,
 }
 
@@ -72,19 +72,19 @@ pub struct Stage {
     pub job: Option<u32>,
     pub planned_tasks: usize,
     pub parents: Vec<u32>,
-    /// The RDD that the stage computes. A stage that AQE lists again under a new id has the same one.
+    /// The id of the RDD that the stage computes. A stage that AQE lists again under a new id has the same RDD.
     pub rdd: Option<u64>,
-    /// The RDD operations in it, such as `groupByKey` or `textFile`.
+    /// The names of the stage's RDD operations, such as `groupByKey` or `textFile`.
     pub operations: Vec<String>,
     pub submitted_ms: Option<u64>,
     pub completed_ms: Option<u64>,
     pub failure: Option<String>,
-    /// Every attempt of every task, in the order they ended. Those still running come last.
+    /// Every attempt of every task, in the order that they ended. Attempts that are still running come last.
     pub tasks: Vec<Task>,
 }
 
 impl Stage {
-    /// One success for each task, however often it ran.
+    /// Returns one successful attempt for each task that succeeded, however often the task ran.
     pub fn successes(&self) -> impl Iterator<Item = &Task> + Clone {
         self.tasks.iter().filter(|task| task.outcome == Outcome::Success)
     }
@@ -99,32 +99,32 @@ pub enum Outcome {
         reason: Arc<str>,
         out_of_memory: bool,
     },
-    /// It could not read its input, which says nothing about its own data.
+    /// The task could not fetch its shuffle input, which says nothing about the task's own data.
     FetchFailed,
     Killed,
-    /// The log has its start but no end.
+    /// The log has the task's start but not its end.
     Running,
 }
 
 #[derive(Debug, Clone)]
 pub struct Task {
-    /// The TID of Spark's logs, which each attempt has its own of.
+    /// The task's TID in Spark's logs. Each attempt has a different TID.
     pub id: u64,
     pub index: u32,
-    /// The RDD partition, which logs give from Spark 3.3.
+    /// The RDD partition that the task computed, which logs give from Spark 3.3.
     pub partition: Option<u32>,
     pub executor: u32,
     pub launch_ms: u64,
-    /// For a running task, the latest time at which it is known to have run.
+    /// The time at which the task ended. For a running task, the latest time at which it is known to have run.
     pub finish_ms: u64,
     pub outcome: Outcome,
     pub metrics: Option<Metrics>,
-    /// What this task added to SQL metrics, by accumulator id.
+    /// The amounts that the task added to SQL metrics, each after its accumulator id.
     pub updates: Box<[(u64, u64)]>,
 }
 
 impl Task {
-    /// Executor run time, or the time since launch for a task that reported none.
+    /// Returns the task's executor run time, or the time since its launch if it reported none.
     pub fn run_ms(&self) -> u64 {
         let reported =
             self.metrics.map(|metrics| metrics.run_ms).filter(|ms| *ms > 0 || self.outcome == Outcome::Success);
@@ -164,18 +164,19 @@ pub struct Metrics {
 /// One SQL query or DataFrame action.
 #[derive(Debug, Default)]
 pub struct Execution {
-    /// The command that started it, such as a `MERGE` or a `saveAsTable`.
+    /// The id of the execution that started this one, which is a command such as a `MERGE` or a `saveAsTable`.
     pub root: Option<u64>,
-    /// The job's description, which may be its SQL text, or else its call site.
+    /// The job description, which may be the query's SQL text, or else the query's call site.
     pub description: String,
-    /// Two of the JVM's frames: the method of Spark's that was called, and its caller.
+    /// The top two frames of the JVM's stack: the Spark method that was called, and its caller.
     pub call_stack: String,
     pub settings: Settings,
-    /// The last plan, preceded by any earlier one that ran a stage which the later ones lack.
+    /// The query's last plan, preceded by any earlier plan that ran a stage which the later plans lack.
     pub plans: Vec<Plan>,
-    /// Metrics that the driver set, by accumulator id. An AQE reader's sizes come once for each task, in order.
+    /// The SQL metrics that the driver set, by accumulator id. An AQE shuffle read has one partition size for each
+    /// task, in order.
     pub driver_metrics: BTreeMap<u64, Vec<u64>>,
-    /// A broadcast was too large for the driver, or for Spark's limits.
+    /// Whether the query failed because a broadcast was too large for the driver, or for Spark's limits.
     pub failed_to_broadcast: bool,
     pub ending: Option<Ending>,
 }

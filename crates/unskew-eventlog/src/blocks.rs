@@ -1,4 +1,4 @@
-//! Unpacks one file of a log, and cuts it into blocks of whole lines.
+//! Decompresses one file of an event log, and cuts it into blocks of whole lines.
 
 use std::io::{self, Read};
 use std::sync::Arc;
@@ -7,10 +7,11 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use crate::{Error, codec};
 
 const MAX_LINE: usize = 256 << 20;
-/// Real logs shrink up to about a hundredfold.
+/// The most times that a file may grow when it is decompressed, once it is past `ALWAYS_ALLOWED_BYTES`. Real logs grow
+/// up to about a hundredfold.
 const MAX_EXPANSION: u64 = 1000;
 const ALWAYS_ALLOWED_BYTES: u64 = 512 << 20;
-/// Small enough to be in the cache still when it is parsed.
+/// The usual size of a block in bytes. It is small enough that a block is still in the cache when it is parsed.
 const BLOCK: usize = 256 << 10;
 
 pub struct Blocks<'a> {
@@ -18,7 +19,7 @@ pub struct Blocks<'a> {
     source: Arc<InputState>,
     packed_bytes: Option<u64>,
     unpacked_bytes: u64,
-    /// What follows the last line break so far.
+    /// The start of an unfinished line: the bytes after the last line break that has been read.
     open_line: Vec<u8>,
     stop: Option<StopReason>,
 }
@@ -31,12 +32,13 @@ enum StopReason {
 }
 
 pub struct FileEnd {
-    /// It has no line break, so it may be cut short.
+    /// The bytes after the file's last line break, which may be a line that was cut short.
     pub last_line: Vec<u8>,
     pub damage: Option<io::Error>,
 }
 
-/// Tells a failure of the source, which is an error, from damage in its bytes, which is a warning.
+/// How many bytes the underlying reader gave, and whether it failed. A failure of the reader is an error, whereas
+/// damage in its bytes is only a warning.
 #[derive(Default)]
 struct InputState {
     bytes: AtomicU64,
@@ -54,7 +56,7 @@ impl<R: Read> Read for TrackedInput<R> {
 }
 
 impl<'a> Blocks<'a> {
-    /// `packed_bytes` is the file's size in an archive, if it is in one.
+    /// Opens a file of a log. `packed_bytes` is the file's compressed size in an archive, if it is in one.
     pub fn open(input: &'a mut (dyn Read + Send), packed_bytes: Option<u64>) -> io::Result<Self> {
         let source = Arc::<InputState>::default();
         let decoded = codec::decode(TrackedInput(input, source.clone()))?;
@@ -62,7 +64,7 @@ impl<'a> Blocks<'a> {
         Ok(Self { text: Box::new(text), source, packed_bytes, unpacked_bytes: 0, open_line: Vec::new(), stop: None })
     }
 
-    /// Puts the next block at the start of a buffer, and returns its length.
+    /// Puts the next block at the start of a buffer, and returns its length, or `None` if no whole line is left.
     pub fn fill(&mut self, buffer: &mut Vec<u8>) -> Option<usize> {
         let (mut filled, mut whole) = (self.open_line.len(), 0);
         buffer.resize(buffer.len().max(filled), 0);
@@ -99,7 +101,7 @@ impl<'a> Blocks<'a> {
         length
     }
 
-    /// `line` is the number of the line after the last block.
+    /// Returns how the file ended. `line` is the number of the line after the last block, for use in an error.
     pub fn finish(self, line: u64) -> Result<FileEnd, Error> {
         match self.stop {
             Some(StopReason::Failure(error)) => Err(error),

@@ -1,4 +1,4 @@
-//! Folds events into an application, in whatever order they come and whichever are missing.
+//! Folds events into an application. The events may come in any order, and some may be missing.
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
@@ -17,11 +17,11 @@ const NEWER_PLUGIN: &str =
 #[derive(Default)]
 pub struct Builder {
     pub application: Application,
-    /// Tasks that have started and not ended, by task id, with their stage.
+    /// The tasks that have started and not ended, by task id, each with its stage's id and attempt.
     running: HashMap<u64, ((u32, u32), Task)>,
     executor_numbers: HashMap<String, u32>,
     live_cores: HashMap<String, usize>,
-    /// Most jobs share their settings with the job before.
+    /// The settings that were seen last. They are shared, because most jobs have the same settings as the job before.
     last_settings: Settings,
 }
 
@@ -167,7 +167,8 @@ impl Builder {
         running.sort_by_key(|(id, _)| *id);
         for (_, (key, task)) in running {
             let stage = self.stage(key);
-            // In a stage that succeeded, a task without an end is a dropped event or a speculative copy.
+            // In a stage that succeeded, a task without an end is ignored: its end was dropped from the log, or it was
+            // a speculative copy.
             if stage.completed_ms.is_none() || stage.failure.is_some() {
                 stage.tasks.push(Task { finish_ms: stage.completed_ms.unwrap_or(now), ..task });
             }

@@ -1,6 +1,6 @@
-//! Decompression, chosen by a stream's first bytes.
+//! Decompresses an event log, choosing the codec by the stream's first bytes.
 //!
-//! Spark's lz4, snappy and lzf are block framings of Java libraries, which the usual frame decoders reject:
+//! Spark's lz4, snappy and lzf use the block framings of Java libraries, which the usual frame decoders reject:
 //!
 //! ```text
 //! lz4     "LZ4Block" | token | stored u32le | original u32le | checksum u32le | data      (repeated)
@@ -12,7 +12,7 @@ use std::io::{self, BufRead, BufReader, Cursor, Read};
 
 const LZ4_MAGIC: &[u8] = b"LZ4Block";
 const SNAPPY_MAGIC: &[u8] = b"\x82SNAPPY\0";
-/// lz4-java's largest block. Spark writes 32 KiB.
+/// The most bytes that a compressed block may claim, which is lz4-java's largest block. Spark writes blocks of 32 KiB.
 const MAX_BLOCK: usize = 32 << 20;
 
 pub fn decode<'a>(mut input: impl Read + Send + 'a) -> io::Result<Box<dyn Read + Send + 'a>> {

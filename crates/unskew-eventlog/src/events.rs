@@ -1,4 +1,4 @@
-//! The fields that we read of each event, named as in Spark's `JsonProtocol`. All others are skipped.
+//! The fields that we read from each event, named as in Spark's `JsonProtocol`. All other fields are skipped.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -7,12 +7,12 @@ use serde::{Deserialize, Deserializer};
 
 use crate::Plan;
 
-/// A count, a size or a time. Spark writes -1 for some that it lacks.
+/// A count, a size or a time. Spark writes -1 for some amounts that it does not know, and we read that as 0.
 #[derive(Debug, Default, Clone, Copy)]
 pub struct Amount(pub u64);
 
 impl Amount {
-    /// The cap, 256 TiB or 8,900 years, keeps sums over a log's tasks far from overflow.
+    /// Caps an amount at 256 TiB or 8,900 years, which keeps sums over a log's tasks far from overflow.
     pub fn capped(amount: u64) -> Self {
         Self(amount.min(1 << 48))
     }
@@ -24,7 +24,7 @@ impl<'de> Deserialize<'de> for Amount {
     }
 }
 
-/// A string that is borrowed from the line unless it has escapes.
+/// A string that is borrowed from the log's line unless it has escapes.
 #[derive(Debug, Default, Deserialize, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Text<'a>(#[serde(borrow)] pub Cow<'a, str>);
 
@@ -36,7 +36,8 @@ pub struct Typed<'a> {
     pub event: Text<'a>,
 }
 
-/// The small events that concern the application and its executors.
+/// The fields of the small events about the log's start, and about the application and its executors starting or
+/// ending.
 #[derive(Deserialize, Default)]
 #[serde(default)]
 pub struct Lifecycle {
@@ -108,7 +109,7 @@ pub struct JobException {
 #[serde(rename_all = "camelCase")]
 pub struct SqlEnd {
     pub execution_id: u64,
-    /// Empty for a success.
+    /// The query's error message, which is empty for a success and absent before Spark 3.4.
     pub error_message: Option<String>,
 }
 
@@ -146,7 +147,7 @@ pub struct RddInfo<'a> {
     pub id: u64,
     #[serde(rename = "Callsite", default, borrow)]
     pub call_site: Option<Text<'a>>,
-    /// JSON inside a string.
+    /// The RDD's operation scope, as JSON inside a string.
     #[serde(rename = "Scope", default, borrow)]
     pub scope: Option<Text<'a>>,
 }
@@ -160,7 +161,7 @@ pub struct Scope {
 pub struct TaskEvent<'a> {
     #[serde(rename = "Stage ID")]
     pub stage: u32,
-    /// Spark 1.x writes -1 for a task that outlived its stage.
+    /// The stage's attempt number. Spark 1.x writes -1 for a task that outlived its stage.
     #[serde(rename = "Stage Attempt ID", default)]
     pub stage_attempt: Amount,
     #[serde(rename = "Task End Reason", borrow)]
@@ -266,7 +267,7 @@ pub struct DriverUpdates {
     pub accum_updates: Vec<(u64, Amount)>,
 }
 
-/// Our plug-in's. What its report holds depends on its version.
+/// An event that unskew's plug-in wrote. The format of `report` depends on `version`.
 #[derive(Deserialize)]
 pub struct PluginEvent<'a> {
     pub version: u32,

@@ -1,18 +1,19 @@
 //! Parses blocks on several threads, and applies the results in the order of the blocks.
 //!
-//! Each thread reads a block, parses it while it is in that core's cache, and applies whatever is next in line. So no
-//! thread is set aside to read or to apply, and two cores are both kept busy.
+//! Each thread reads a block, parses it while it is in that core's cache, and applies whichever results are next in
+//! order. So no thread is set aside to read or to apply, and even with two cores both are kept busy.
 
 use std::collections::BTreeMap;
 use std::sync::{Condvar, Mutex};
 
-/// Deep plans are parsed by recursion.
+/// The stack size of a parsing thread. It is large because deep plans are parsed by recursion.
 const STACK_BYTES: usize = 64 << 20;
-/// Fewer blocks are not worth a thread.
+/// The number of blocks that the caller parses alone before it starts threads. A shorter log is not worth a thread.
 const BLOCKS_ALONE: usize = 8;
-/// Results that may wait for a slow block, for each thread.
+/// The number of parsed blocks, for each thread, that may wait for a slow earlier block before the threads pause.
 const WAITING: usize = 8;
 
+/// Holds the parsed blocks that arrive out of order, and applies each when its turn comes.
 struct Sequencer<T, A, E> {
     next: usize,
     waiting: BTreeMap<usize, T>,
@@ -20,6 +21,7 @@ struct Sequencer<T, A, E> {
     error: Option<E>,
 }
 
+/// Reads blocks with `fill`, parses them in parallel, and passes the results to `apply` in order, until `apply` fails.
 /// `fill` puts a block at the start of a buffer, and returns its length.
 pub fn run<T: Send, E: Send>(
     threads: usize,
@@ -30,7 +32,8 @@ pub fn run<T: Send, E: Send>(
     let input = Mutex::new((fill, 0..));
     let (sequencer, moved) =
         (Mutex::new(Sequencer { next: 0, waiting: BTreeMap::new(), apply, error: None }), Condvar::new());
-    // `None` when there is no more to do. A lock is poisoned only by a panic, which the scope passes on.
+    // The closure returns `None` when there is no more to do. A lock is poisoned only by a panic, which the thread
+    // scope passes on.
     let one_block = |buffer: &mut Vec<u8>| {
         let (length, number) = input.lock().ok().and_then(|mut input| Some((input.0(buffer)?, input.1.next()?)))?;
         let parsed = parse(&buffer[..length]);
@@ -49,7 +52,7 @@ pub fn run<T: Send, E: Send>(
     if work(BLOCKS_ALONE).is_some() {
         std::thread::scope(|scope| {
             for _ in 1..threads {
-                // If the system refuses a thread, the others take its share.
+                // If the system refuses to start a thread, the other threads take its share.
                 let _ = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, || work(usize::MAX));
             }
             work(usize::MAX);
@@ -76,7 +79,8 @@ mod tests {
 
     use super::*;
 
-    /// Some blocks are slow, so that later ones overtake them.
+    /// Returns the blocks in the order that they were applied, and the result. Some blocks are slow to parse, so that
+    /// later blocks overtake them.
     fn applied(fails_at: Option<u8>) -> (Vec<u8>, Result<(), u8>) {
         let (mut numbers, mut seen) = (0..=200, Vec::new());
         let fill = |buffer: &mut Vec<u8>| {

@@ -1,29 +1,29 @@
-//! Which files of a folder or an archive make up which log.
+//! Groups the files of a folder or an archive into event logs, and orders each log's files.
 
 use std::collections::BTreeMap;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct LogFiles {
-    /// The file, or the folder of a rolling log.
+    /// The path of the log's file, or of a rolling log's folder.
     pub name: String,
-    /// Positions in the listing, in reading order.
+    /// The positions of the log's files in the listing, in reading order.
     pub parts: Vec<usize>,
     pub warnings: Vec<String>,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum LogPart<'a> {
-    /// Spark's `events_<n>_<id>`. A compacted file sorts after the part that it replaces.
+    /// A file of Spark's rolling log, `events_<n>_<id>`. A compacted file sorts after the part that it replaces.
     Rolled {
         number: u64,
         compacted: bool,
     },
-    /// Databricks' `eventlog-<time>.gz`, all of which precede its `eventlog`.
+    /// A file `eventlog-<time>.gz` of a Databricks log. All such files come before the current file, `eventlog`.
     Archived(&'a str),
     Current,
 }
 
-/// Groups a listing of `/`-separated paths, passing over hidden files and markers.
+/// Groups a listing of `/`-separated paths into logs, ignoring hidden files and marker files.
 pub fn group(paths: &[String]) -> Vec<LogFiles> {
     let mut logs: BTreeMap<(&str, &str), Vec<(LogPart, usize)>> = BTreeMap::new();
     for (position, path) in paths.iter().enumerate() {

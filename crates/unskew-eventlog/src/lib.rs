@@ -1,7 +1,7 @@
-//! Spark event logs: bytes in, a typed [`Application`] out.
+//! Reads the bytes of a Spark event log into a typed [`Application`].
 //!
-//! Internal to unskew. It holds no opinion on what is skewed, and opens no file. A log is read in one pass, and what
-//! could not be understood comes back as warnings beside what could.
+//! This crate is internal to unskew. It does not judge what is skewed, and opens no file. A log is read in one pass,
+//! and whatever could not be understood is reported in warnings beside the rest.
 //!
 //! ```
 //! let log = br#"{"Event":"SparkListenerLogStart","Spark Version":"3.5.1"}"#;

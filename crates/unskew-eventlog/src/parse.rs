@@ -1,4 +1,4 @@
-//! One line of a log as an event. It needs no other line, so any thread may do it.
+//! Parses one line of a log into an event. A line is parsed without any other, so any thread may parse it.
 
 use std::collections::BTreeMap;
 
@@ -14,9 +14,9 @@ pub type SettingValues = BTreeMap<String, String>;
 pub enum Event {
     TaskStart(TaskUpdate),
     TaskEnd(TaskUpdate),
-    /// An end that is not another attempt, by task id.
+    /// The id of a task whose end event records no new attempt, because its reason is `Resubmitted` or missing.
     TaskDropped(u64),
-    /// It has no tasks and no job.
+    /// A stage was submitted or completed. The `Stage` has no tasks and no job yet.
     Stage(Box<Stage>),
     Job(Box<JobUpdate>),
     JobEnd {
@@ -33,7 +33,7 @@ pub enum Event {
         settings: SettingValues,
         has_plugin: bool,
     },
-    /// `None` if a newer plug-in wrote it.
+    /// A report from unskew's plug-in, or `None` if a newer plug-in wrote it.
     Plugin(Option<Box<plugin::Report>>),
     Plan(Box<PlanUpdate>),
     DriverMetrics(DriverUpdates),
@@ -46,7 +46,7 @@ pub enum LifecycleKind {
     ApplicationEnd,
     ExecutorAdded,
     ExecutorRemoved,
-    /// It only tells the time, or Spark's version.
+    /// An event that only gives the time, or Spark's version.
     Other,
 }
 
@@ -54,19 +54,20 @@ pub struct TaskUpdate {
     pub stage: (u32, u32),
     pub executor: String,
     pub host: String,
-    /// Its executor has no number yet.
+    /// The task, whose `executor` is 0 until the builder has numbered the executor.
     pub task: Task,
 }
 
 pub struct JobUpdate {
     pub id: u32,
-    /// Without its settings.
+    /// The job, whose `settings` are empty until the builder has filled them in.
     pub job: Job,
     pub settings: SettingValues,
     pub stages: Vec<Stage>,
 }
 
-/// An execution's start has all of these, and an update by AQE only the plan.
+/// The contents of a SQL execution's start or of an update by AQE. A start has all the fields, and an update has only
+/// `execution` and `plan`.
 pub struct PlanUpdate {
     pub execution: u64,
     pub root: Option<u64>,
@@ -76,7 +77,7 @@ pub struct PlanUpdate {
     pub plan: Option<Plan>,
 }
 
-/// `None` for a blank line.
+/// Parses one line of a log. Returns `None` for a blank line.
 pub fn line(line: &[u8]) -> serde_json::Result<Option<Event>> {
     let line = line.trim_ascii();
     if line.is_empty() {
@@ -89,7 +90,8 @@ pub fn line(line: &[u8]) -> serde_json::Result<Option<Event>> {
     .map(Some)
 }
 
-/// Spark writes the event's name first, so most events are passed over without being parsed.
+/// Returns the event's name if it starts the line. Spark writes the name first, so most events can be skipped without
+/// being parsed.
 fn event_name(line: &[u8]) -> Option<&str> {
     let rest = line.strip_prefix(br#"{"Event":"#)?.trim_ascii_start().strip_prefix(b"\"")?;
     str::from_utf8(&rest[..memchr::memchr(b'"', rest)?]).ok()
@@ -177,7 +179,8 @@ fn job(start: JobStart) -> JobUpdate {
 
 fn job_ending(result: JobResult) -> Ending {
     let message = result.exception.and_then(|exception| exception.message).unwrap_or_default();
-    // Such as `Job 3 cancelled because ...`, which Spark 4 puts after the class of the error.
+    // A cancelled job's message starts like `Job 3 cancelled because ...`, or in Spark 4 with the error class and then
+    // those words.
     let is_cancelled = message.split_whitespace().take(4).any(|word| word == "cancelled");
     match &*result.name {
         "JobSucceeded" => Ending::Succeeded,
@@ -217,7 +220,8 @@ fn stage(info: StageInfo) -> Stage {
     }
 }
 
-/// The scope names what the JVM ran. For PySpark only the call site names what the user called.
+/// Returns the names of the operations that made an RDD, from its scope and its call site. The scope names what the JVM
+/// ran, and for PySpark only the call site names what the user called.
 fn operations(rdd: &RddInfo) -> impl Iterator<Item = String> {
     let scope = rdd.scope.as_ref().and_then(|json| serde_json::from_str::<Scope>(&json.0).ok());
     let called = rdd.call_site.as_ref().and_then(|site| site.0.split_once(" at ")).map(|(call, _)| call.to_owned());

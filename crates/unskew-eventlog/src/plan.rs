@@ -1,4 +1,5 @@
-//! A physical plan as the log gives it, flattened so that no depth of plan needs a deep stack to walk or drop.
+//! A physical plan as the log gives it. The nodes are in a flat list, so that a deep plan needs no deep stack to walk
+//! or drop.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -14,7 +15,7 @@ pub type NodeId = usize;
 
 #[derive(Debug, Default)]
 pub struct Plan {
-    /// In pre-order, so the root is first.
+    /// The plan's nodes in pre-order, so the root is first.
     pub nodes: Vec<Node>,
     compressed_description: Vec<u8>,
 }
@@ -33,12 +34,12 @@ pub struct Node {
 }
 
 impl Node {
-    /// The metric's accumulator id.
+    /// Returns the accumulator id of one of the node's metrics.
     pub fn metric(&self, wanted: Metric) -> Option<u64> {
         self.metrics.iter().find(|(metric, _)| *metric == wanted).map(|(_, id)| *id)
     }
 
-    /// It is the top of a query that AQE runs.
+    /// Whether the node is the top of a query that AQE runs.
     pub fn is_adaptive(&self) -> bool {
         self.name == "AdaptiveSparkPlan"
     }
@@ -81,18 +82,20 @@ impl Metric {
 }
 
 impl Plan {
-    /// The plan as `EXPLAIN` prints it, which has the lists that a node's one-line form cuts or lacks.
+    /// Returns the plan as `EXPLAIN` prints it. That text has the lists that a node's one-line form truncates or omits.
     pub fn description(&self) -> String {
         let bytes = lz4_flex::block::decompress_size_prepended(&self.compressed_description).unwrap_or_default();
         String::from_utf8(bytes).unwrap_or_default()
     }
 
-    /// Applications run thousands of queries and few descriptions are ever read, so they are kept compressed.
+    /// Stores the plan's `EXPLAIN` text, compressed, because applications run thousands of queries and few of the texts
+    /// are ever read.
     pub(crate) fn with_description(self, description: &str) -> Self {
         Self { compressed_description: lz4_flex::block::compress_prepend_size(description.as_bytes()), ..self }
     }
 
-    /// The metrics of exchanges that AQE has started. They keep their ids for as long as they stay in the plan.
+    /// Returns an accumulator id for each exchange that AQE has started. The id identifies the exchange for as long as
+    /// it stays in the plan.
     pub(crate) fn started_exchanges(&self) -> impl Iterator<Item = u64> {
         let stages = self.nodes.iter().filter(|node| node.kind == NodeKind::ShuffleStage);
         stages.flat_map(|stage| &stage.children).filter_map(|child| self.nodes[*child].metric(Metric::RecordsWritten))
@@ -108,8 +111,8 @@ impl<'de> Deserialize<'de> for Plan {
     }
 }
 
-/// Photon writes a shuffle in a sink and reads it in a source, and each counts output rows. The sink gets the metrics
-/// of both, under the names that Spark's one node has for them.
+/// Moves the metrics of each Photon shuffle onto its sink, under the names that Spark's exchange has for them. Photon
+/// writes a shuffle in a sink node and reads it in a source node, and each of them counts "output rows".
 fn gather_photon_metrics(nodes: &mut [Node]) {
     let renamed = |metrics: &[(Metric, u64)], rows: Metric| -> Vec<(Metric, u64)> {
         metrics.iter().map(|(metric, id)| (if *metric == Metric::OutputRows { rows } else { *metric }, *id)).collect()
@@ -136,7 +139,7 @@ struct MetricInfo<'a> {
     id: u64,
 }
 
-/// Reads a node, or a list of nodes, into the flat list.
+/// Deserialises a node, or a list of nodes, into the plan's flat list.
 struct NodeSeed<'a> {
     nodes: &'a mut Vec<Node>,
     parent: Option<NodeId>,

@@ -1,4 +1,4 @@
-//! Reads a log's parts, and decides what is a warning and what is no log at all.
+//! Reads the files of one log, and decides whether damage is only a warning or means that the input is not a log.
 
 use std::io::{self, Read};
 
@@ -35,13 +35,13 @@ pub struct Reader {
     first_broken: Option<String>,
 }
 
-/// The lines of one block, parsed.
+/// The events of one block of lines, and a count of the lines that did not parse.
 #[derive(Default)]
 struct Parsed {
     events: Vec<Event>,
     lines: u64,
     broken_lines: u64,
-    /// With its line's number within the block.
+    /// The number within the block of the first line that did not parse, and its error.
     first_broken: Option<(u64, serde_json::Error)>,
 }
 
@@ -64,7 +64,8 @@ impl Parsed {
 }
 
 impl Reader {
-    /// It parses on so many threads, the caller's among them. A deep plan needs a deep stack there: allow 64 MiB.
+    /// Creates a reader that parses on `threads` threads, including the caller's. The caller's thread needs a stack of
+    /// 64 MiB to parse a deep plan.
     pub fn new(threads: usize) -> Self {
         Self { threads, builder: Builder::default(), events: 0, broken_lines: 0, first_broken: None }
     }
@@ -74,7 +75,7 @@ impl Reader {
         self.read_packed_part(name, &mut input, None)
     }
 
-    /// As [`Self::read_part`], for a file that an archive holds in `packed_bytes`.
+    /// Like [`Self::read_part`], for a file in an archive. `packed_bytes` is the file's compressed size there.
     pub fn read_packed_part(
         &mut self,
         name: &str,
@@ -133,7 +134,8 @@ impl Reader {
             return Err(Error::NotALog);
         }
         if let Some(first) = self.first_broken {
-            // serde quotes the value that it rejects, which may be a secret, and adds a position within the line.
+            // The error is cut short, because serde quotes the value that it rejects, which may be a secret, and adds a
+            // position within the line.
             let first =
                 first.split(['"', '`']).next().unwrap_or_default().split(" at line ").next().unwrap_or_default();
             let skipped = format!("skipped {}", counted(self.broken_lines, "broken line"));

@@ -1,4 +1,4 @@
-//! Reads a task's start and end, which are most of a log's bytes, without parsing most of them.
+//! Reads the events of a task's start and end, which are most of a log's bytes, mostly without a JSON parser.
 //!
 //! ```text
 //! {"Event":..,"Task Info":{..,"Accumulables":[{"ID":7,"Name":"..","Update":"12",..},..]},"Task Executor Metrics":{..},"Task Metrics":{..}}
@@ -39,7 +39,7 @@ pub fn end(line: &[u8]) -> serde_json::Result<(TaskEvent<'_>, Updates)> {
     }
 }
 
-/// From the stage's id to the task's end time.
+/// Matches the start of a task event, from the stage's id to the task's finish time.
 fn head<'a>(rest: &mut LineCursor<'a>) -> Option<TaskEvent<'a>> {
     let (stage, stage_attempt) = (rest.number(br#","Stage ID":"#)?, rest.number(br#","Stage Attempt ID":"#)?);
     let end = match rest.text(br#","Task Type":""#) {
@@ -64,7 +64,7 @@ fn head<'a>(rest: &mut LineCursor<'a>) -> Option<TaskEvent<'a>> {
     rest.expect(b",").map(|()| TaskEvent { stage, stage_attempt, end, info, metrics: None })
 }
 
-/// What is left of a line. Each method takes some text that must come next, and then a value.
+/// The unread part of a line. Each method consumes some text that must come next, and then any value that follows it.
 struct LineCursor<'a>(&'a [u8]);
 
 impl<'a> LineCursor<'a> {
@@ -78,7 +78,7 @@ impl<'a> LineCursor<'a> {
         Some(number)
     }
 
-    /// A string without escapes. `before` ends in its opening quote.
+    /// Consumes a string without escapes. `before` must end in the string's opening quote.
     fn text(&mut self, before: &[u8]) -> Option<&'a [u8]> {
         let rest = self.0.strip_prefix(before)?;
         let (text, after) = rest.split_at(rest.iter().position(|byte| matches!(byte, b'"' | b'\\'))?);
@@ -87,17 +87,18 @@ impl<'a> LineCursor<'a> {
     }
 }
 
-/// The names that we want are unique within `Task Metrics`, so its nesting can be ignored.
+/// Reads a task's metrics by searching for their names. The names that we want are unique within `Task Metrics`, so its
+/// nesting can be ignored.
 fn metrics(text: &[u8]) -> Option<TaskMetrics> {
     let (mut metrics, mut has_run_time) = (TaskMetrics::default(), false);
     let mut rest = text;
-    // Between two names there are only a few digits, and a plain search is quicker for those.
+    // Only a few digits lie between two names, and a plain search is quicker than `memchr` over so few bytes.
     while let Some(open) = rest.iter().position(|byte| *byte == b'"') {
         let name;
         (name, rest) = rest[open + 1..].split_at(memchr::memchr(b'"', &rest[open + 1..])?);
         rest = &rest[1..];
         let amount = match name {
-            // Past a block's name, quotes may be escaped, and nothing that we want follows.
+            // The names of updated blocks may hold escaped quotes, and no metric that we want follows them.
             b"Updated Blocks" => break,
             b"Executor Run Time" => {
                 has_run_time = true;
@@ -124,7 +125,7 @@ fn metrics(text: &[u8]) -> Option<TaskMetrics> {
     has_run_time.then_some(metrics)
 }
 
-/// With the text from the last accumulable on.
+/// Returns a task's updates to the SQL metrics that we keep, and the text from the last accumulable onwards.
 fn updates(text: &[u8]) -> (Updates, &[u8]) {
     let mut last = text;
     let entries = ID.find_iter(text).map(|at| &text[at + ID.needle().len()..]);
@@ -144,7 +145,8 @@ fn field<'a>(text: &'a [u8], name: &[u8]) -> Option<&'a [u8]> {
     Some(text.strip_prefix(b",")?.trim_ascii_start().strip_prefix(name)?.trim_ascii_start())
 }
 
-/// `None` for one of more digits than surely fit.
+/// Returns the number at the start of the text, and the text after it. Returns `None` if there is no number, or if it
+/// has over 19 digits and so may not fit.
 #[inline]
 fn number(text: &[u8]) -> Option<(u64, &[u8])> {
     let (mut rest, mut number, mut digits) = (text.strip_prefix(b" ").unwrap_or(text), 0_u64, 0);

@@ -1,14 +1,15 @@
-//! Parquet's hybrid of run lengths and bit packing, which holds dictionary indices and NULL flags.
+//! Decodes Parquet's hybrid of run-length encoding and bit packing, which holds dictionary indices and NULL flags.
 //!
 //! ```text
 //! varint (count << 1)     | value, in whole bytes            a run
 //! varint (groups << 1 | 1) | groups x 8 values of `width` bits  packed
 //! ```
 
-/// Values are handed on in batches that stay in the first-level cache.
+/// The number of values that `decode` hands on at a time. A batch of this size stays in the first-level cache.
 const BATCH: usize = 2048;
 
-/// Decodes `count` values, or returns `None` if the data is damaged or `take` refuses a batch.
+/// Decodes `count` values of `width` bits, and passes them to `take` in batches. Returns `None` if the data is damaged
+/// or `take` refuses a batch.
 pub fn decode(data: &[u8], width: u8, count: usize, take: &mut dyn FnMut(&[u32]) -> Option<()>) -> Option<()> {
     macro_rules! by_width {
         ($($width:literal)*) => { match width { $($width => decode_width::<$width>(data, count, take),)* _ => None } };
@@ -16,7 +17,8 @@ pub fn decode(data: &[u8], width: u8, count: usize, take: &mut dyn FnMut(&[u32])
     by_width!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31 32)
 }
 
-/// The value, if the data is one run of at least `count`. That is how a column without NULLs stores its flags.
+/// Returns the repeated value, if the data starts with a run of at least `count` values. A column without NULLs stores
+/// its NULL flags as one such run.
 pub fn constant(mut data: &[u8], count: usize) -> Option<u8> {
     let header = varint(&mut data)?;
     (header & 1 == 0 && header >> 1 >= count).then(|| data.first().copied())?

@@ -1,4 +1,5 @@
-//! Counts keys straight from Parquet's dictionary indices. A value is looked up once for each row group, not each row.
+//! Counts keys straight from Parquet's dictionary indices, so that a value is looked up once for each row group instead
+//! of once for each row.
 
 pub mod hybrid;
 mod pages;
@@ -20,15 +21,16 @@ use crate::table::parquet::{damaged, guarded};
 use crate::table::{ColumnOrigin, Table, Unit};
 use crate::{Result, in_parallel, spark};
 
-/// Past this many values a column has no dictionary worth the name, and DataFusion does better.
+/// The most distinct values that a column may have. With more, dictionaries save little, and DataFusion counts faster.
 const MAX_VALUES: usize = 1 << 21;
-/// Shards let threads merge their counts in parallel.
+/// The number of hash tables that a thread's counts are split into, so that threads can merge the counts in parallel.
 const SHARDS: usize = 32;
 const BATCH_KEYS: usize = 8192;
 
 type Sink<'a> = &'a (dyn Fn(&[ArrayRef], &[u64]) -> Result<()> + Sync);
 
-/// Returns false, having handed on nothing, if the table does not suit this path.
+/// Counts the rows of each distinct key in `columns`, and passes the keys and their counts to `sink`. Returns false,
+/// without calling `sink`, if the table cannot be counted from its dictionaries.
 pub fn count(table: &Table, columns: &[usize], threads: usize, memory_limit: usize, sink: Sink) -> Result<bool> {
     if !table.is_parquet() || table.is_sampled() || !(1..=4).contains(&columns.len()) {
         return Ok(false);
@@ -117,7 +119,7 @@ pub fn count(table: &Table, columns: &[usize], threads: usize, memory_limit: usi
     Ok(true)
 }
 
-/// The chunk of a flat column whose stored values need no conversion.
+/// Returns a column's chunk in a row group, if the column is flat and its stored values need no conversion.
 fn chunk_of<'a>(table: &Table, column: usize, unit: &'a Unit) -> Option<&'a ColumnChunkMetaData> {
     let ColumnOrigin::Stored(name) = &table.origins[column] else { return None };
     let (footer, wanted) = (unit.data.footer().ok()?, table.schema.field(column).data_type());
@@ -156,7 +158,8 @@ fn to_array(values: &DistinctValues, data_type: &DataType) -> Result<ArrayRef> {
     Ok(cast_with_options(&stored, data_type, &CastOptions { safe: false, ..Default::default() })?)
 }
 
-/// One thread's counts: by number for one column, or by the numbers of several packed into a word.
+/// One thread's row counts. A key of one column is counted by its value's number, and a key of several columns by their
+/// values' numbers packed into one `u64`.
 #[derive(Default)]
 struct ThreadCounts {
     by_number: Vec<u64>,
@@ -169,7 +172,7 @@ fn mix(key: u64) -> u64 {
     wide as u64 ^ (wide >> 64) as u64
 }
 
-/// Returns whether the key is new.
+/// Adds `rows` to a key's count, and returns whether the key is new.
 #[inline]
 fn add(table: &mut HashTable<(u64, u64)>, key: u64, rows: u64) -> bool {
     let known = table.find_mut(mix(key), |entry| entry.0 == key).map(|entry| entry.1 += rows);
@@ -187,7 +190,7 @@ impl ThreadCounts {
         entries: &AtomicUsize,
         most: usize,
     ) -> std::result::Result<(), CountStop> {
-        // Columns break into pages at different rows.
+        // Each column breaks into pages at different rows, so a column's leftover numbers wait for the next round.
         let (mut pending, mut keys) = (vec![Vec::new(); readers.len()], Vec::new());
         loop {
             for (reader, numbers) in readers.iter_mut().zip(&mut pending) {

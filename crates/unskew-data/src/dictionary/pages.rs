@@ -1,4 +1,4 @@
-//! Reads a Parquet column chunk as small numbers, one for each distinct value, without building a single string.
+//! Reads a Parquet column chunk as small numbers, one for each distinct value, without building a string for any row.
 
 use std::hash::BuildHasher;
 use std::sync::{Arc, PoisonError, RwLock};
@@ -15,11 +15,12 @@ use crate::Error;
 use crate::location::File;
 use crate::table::parquet::{Chunks, damaged};
 
-/// The number of NULL.
+/// The number that stands for NULL. The numbers of other values start at 1.
 const NULL: u32 = 0;
 
+/// Why counting from dictionaries stopped early.
 pub enum CountStop {
-    /// The general path must do it: the values are too many, or in an encoding that we do not read.
+    /// The column has too many values, or an encoding that we do not read, so DataFusion must count it instead.
     Unsuited,
     Failed(Error),
 }
@@ -30,7 +31,7 @@ impl From<Error> for CountStop {
     }
 }
 
-/// Numbers the values of one column, from 1, for all threads.
+/// Gives each distinct value of one column a number, starting at 1. All threads share the numbering.
 pub struct Numbering {
     known: RwLock<DistinctValues>,
     pub limit: usize,
@@ -85,7 +86,8 @@ impl Numbering {
         self.known.into_inner().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// After the first row groups nearly every value is known, so threads seldom wait for the write lock.
+    /// Returns the number of each value, and numbers the values that are new. After the first row groups nearly every
+    /// value is known, so threads seldom wait for the write lock.
     fn number(&self, values: &[&[u8]]) -> Result<Vec<u32>, CountStop> {
         let known = self.known.read().unwrap_or_else(PoisonError::into_inner);
         let mut numbers: Vec<u32> = values.iter().map(|value| known.find(value).unwrap_or(NULL)).collect();
@@ -103,10 +105,10 @@ impl Numbering {
     }
 }
 
-/// A data page, with its NULLs told apart from its values.
+/// A Parquet data page, with its NULL flags separated from its values.
 struct DataPage {
     rows: usize,
-    /// A flag for each row, unless none is NULL.
+    /// A flag for each row, which is 1 if the row has a value. `None` if the page is known to have no NULL.
     present: Option<Vec<u32>>,
     values: usize,
     is_indexed: bool,
@@ -117,10 +119,10 @@ pub struct ColumnReader<'a> {
     pages: SerializedPageReader<Chunks>,
     file: &'a File,
     numbering: &'a Numbering,
-    /// The bytes of a value, or `None` if each has its length before it.
+    /// The size of a value in bytes, or `None` if each value is preceded by its length.
     width: Option<usize>,
     is_nullable: bool,
-    /// The number of each dictionary entry.
+    /// The number that `numbering` gave to each entry of the chunk's dictionary.
     dictionary: Vec<u32>,
     rows_left: usize,
 }
@@ -155,7 +157,8 @@ impl<'a> ColumnReader<'a> {
         damaged(self.file, "a page does not hold what its header says").into()
     }
 
-    /// Plainly stored values: a dictionary, or a page written after the dictionary overflowed.
+    /// Returns the numbers of `count` plainly encoded values. Parquet uses that encoding for a dictionary, and for the
+    /// pages that are written after the dictionary overflowed.
     fn plain(&self, mut data: &[u8], count: usize) -> Result<Vec<u32>, CountStop> {
         let mut next = || {
             let length =
@@ -222,13 +225,14 @@ impl<'a> ColumnReader<'a> {
         decoded.or((page.values == 0).then_some(())).ok_or_else(|| self.damaged())
     }
 
-    /// Adds the chunk's rows to a count for each number.
+    /// Adds the chunk's rows to `counts`, which is indexed by each value's number.
     pub fn count_into(mut self, counts: &mut Vec<u64>) -> Result<(), CountStop> {
         let mut add = |number: u32, rows: u64| {
             counts.resize(counts.len().max(number as usize + 1), 0);
             counts[number as usize] += rows;
         };
-        // Four counters for each entry, or every row of a hot key would wait for the one before.
+        // Each dictionary entry has four counters. With one, each row of a hot key would wait for the previous row's
+        // increment.
         let mut lanes: Vec<[u32; 4]> = Vec::new();
         while let Some(page) = self.next_page()? {
             add(NULL, (page.rows - page.values) as u64);
@@ -254,7 +258,7 @@ impl<'a> ColumnReader<'a> {
         Ok(())
     }
 
-    /// Appends the number of each row of the next page. False at the chunk's end.
+    /// Appends the number of each row's value in the next page. Returns false at the end of the chunk.
     pub fn read_page(&mut self, numbers: &mut Vec<u32>) -> Result<bool, CountStop> {
         let Some(page) = self.next_page()? else { return Ok(false) };
         let start = numbers.len();

@@ -1,4 +1,4 @@
-//! `CAST` as Spark does it, where Arrow's differs.
+//! Casts Arrow arrays by the rules of Spark's `CAST`, which differ from Arrow's.
 
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ use unskew_model::types::OnError;
 use super::{canonical, parse, spark_type, texts};
 use crate::{Error, Result};
 
-/// Fails for the casts whose results we have not checked on Spark.
+/// Fails for a cast whose results we have not checked against Spark.
 pub fn check_cast(from: &DataType, to: &DataType, on_error: OnError) -> Result<()> {
     use DataType::{Array, Binary, Boolean, Char, Decimal, String, Struct, Void};
     let is_number = |data_type: &DataType| data_type.is_numeric() || *data_type == Boolean;
@@ -45,7 +45,7 @@ pub fn cast(array: &ArrayRef, to: &Arrow, on_error: OnError) -> Result<ArrayRef>
         _ if source == target => array.clone(),
         (DataType::Binary, DataType::String) | (DataType::String, DataType::Binary) => array.clone(),
         (_, DataType::String) if !source.is_integer() => as_text()?,
-        // Spark goes by the digits, where Arrow multiplies or divides.
+        // Spark converts a number through its decimal digits, whereas Arrow multiplies or divides.
         (DataType::Decimal(..), DataType::Float) | (DataType::Decimal(16.., _), DataType::Double) => as_text()?,
         (DataType::Float | DataType::Double, DataType::Decimal(..)) => {
             let doubles = compute::cast(&array, &Arrow::Float64)?;
@@ -64,7 +64,7 @@ pub fn cast(array: &ArrayRef, to: &Arrow, on_error: OnError) -> Result<ArrayRef>
         _ => array.clone(),
     };
     let result = compute::cast(&prepared, to)?;
-    // Without ANSI mode Spark wraps an integer that overflows, which we decline to guess at.
+    // Without ANSI mode Spark wraps an integer that overflows. We fail instead of guessing the wrapped value.
     let gives_null = on_error == OnError::Null
         || (on_error == OnError::Legacy
             && (source == DataType::String || !(target.is_integer() || target == DataType::String)));

@@ -1,4 +1,4 @@
-//! Hashes of keys, a column at a time.
+//! Hashes the keys of many rows at once, one column at a time.
 
 use std::hash::BuildHasher;
 
@@ -12,7 +12,7 @@ use unskew_model::hash;
 use super::{canonical, spark_type};
 use crate::{Error, Result};
 
-/// Spark's hash of each row.
+/// Returns the Murmur3 hash of each row, by which Spark chooses the row's shuffle partition.
 pub fn hashes(columns: &[ArrayRef], rows: usize) -> Result<Vec<u32>> {
     let mut hashes = vec![hash::SEED; rows];
     for column in columns {
@@ -21,7 +21,7 @@ pub fn hashes(columns: &[ArrayRef], rows: usize) -> Result<Vec<u32>> {
     Ok(hashes)
 }
 
-/// `outer` has the NULLs of an enclosing struct.
+/// Mixes one column into the rows' hashes. `outer` marks the rows in which an enclosing struct is NULL.
 fn update(array: &ArrayRef, outer: Option<&NullBuffer>, hashes: &mut [u32]) -> Result<()> {
     fn each(nulls: Option<&NullBuffer>, hashes: &mut [u32], next: impl Fn(usize, u32) -> u32) {
         match nulls {
@@ -79,7 +79,8 @@ fn update(array: &ArrayRef, outer: Option<&NullBuffer>, hashes: &mut [u32]) -> R
     Ok(())
 }
 
-/// A 64-bit identity for each row. Two of a billion keys share one with a chance of about 3%, and integers never do.
+/// Returns a 64-bit fingerprint of each row's key. Among a billion keys, the probability that any two share a
+/// fingerprint is about 3%. Two values of a single integer column never share one.
 pub fn fingerprints(columns: &[ArrayRef], rows: usize) -> Result<Vec<u64>> {
     let state = foldhash::quality::FixedState::default();
     let scramble = |value: i64| {

@@ -1,4 +1,4 @@
-//! Text as Spark's casts read it. Arrow accepts other spellings than Spark does.
+//! Parses text as Spark's casts do. Arrow and Spark accept different spellings of numbers, dates and booleans.
 
 use std::borrow::Cow;
 
@@ -7,7 +7,7 @@ use unskew_model::types::OnError;
 
 use crate::{Error, Result};
 
-/// The same value in a spelling that Arrow reads, or `None` if Spark reads none.
+/// Respells `text` so that Arrow's cast reads the value that Spark's would. Returns `None` if Spark reads no value.
 pub fn for_arrow<'a>(text: &'a str, to: &DataType, on_error: OnError) -> Result<Option<Cow<'a, str>>> {
     let text = text.trim_matches(|c: char| c <= ' ');
     let unsure = || Error::Declined(format!("the embedded engine may not cast '{text}' to {to} as Spark does"));
@@ -26,7 +26,7 @@ pub fn for_arrow<'a>(text: &'a str, to: &DataType, on_error: OnError) -> Result<
             Some(digits.unwrap_or(text).into())
         }
         DataType::Decimal(..) if text.contains(['e', 'E']) && text.parse::<f64>().is_ok() => return Err(unsure()),
-        // Such as `today`, and a time without a date.
+        // Spark may give a meaning to a word such as `today`, so we decline to cast it.
         _ if to.is_temporal() && SPECIAL_DATES.iter().any(|word| word.eq_ignore_ascii_case(text)) => {
             return Err(unsure());
         }
@@ -53,7 +53,8 @@ fn without_fraction(text: &str) -> &str {
     }
 }
 
-/// `yyyy[-m[-d]]`, which is the start of `whole`. The outer `None` is for a year that Arrow cannot read.
+/// Respells a date of the form `yyyy[-m[-d]]`, where `text` is the start of the value `whole`. Returns `Some(None)` if
+/// Spark reads no date, and `None` for a year that Arrow cannot read.
 fn date(text: &str, whole: &str) -> Option<Option<String>> {
     let parts: Vec<&str> = text.trim_start_matches(['+', '-']).split('-').collect();
     let is_date =
@@ -66,7 +67,8 @@ fn date(text: &str, whole: &str) -> Option<Option<String>> {
         .then(|| Some(format!("{}-{:0>2}-{:0>2}", parts[0], part(1), part(2))))
 }
 
-/// A date, perhaps with `h:m[:s[.f]]` and an offset. The outer `None` is for any other form that Spark may read.
+/// Respells a date that may be followed by `h:m[:s[.f]]` and an offset. Returns `Some(None)` if Spark reads no
+/// timestamp, and `None` for any other form, which Spark may be able to read.
 fn timestamp(text: &str, has_zone: bool) -> Option<Option<String>> {
     let (day, time) = text.split_once([' ', 'T']).unwrap_or((text, "0:0"));
     let Some(day) = date(day, text)? else { return (!text.contains(':')).then_some(None) };

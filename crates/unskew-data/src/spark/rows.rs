@@ -1,4 +1,4 @@
-//! The size of rows in Spark's `UnsafeRow` layout, before and after shuffle compression.
+//! Measures the size of rows in Spark's `UnsafeRow` layout, before and after shuffle compression.
 //!
 //! ```text
 //! null bits, 8 bytes per 64 fields | 8 bytes per field | variable parts, each padded to 8
@@ -13,14 +13,14 @@ use crate::Result;
 /// Spark compresses a shuffle in blocks of this size.
 const LZ4_BLOCK: usize = 32 << 10;
 
-/// Means, in bytes.
+/// The mean size of a row in bytes, uncompressed (`plain`) and compressed in a shuffle (`shuffled`).
 #[derive(Debug, Clone, Copy, Default)]
 pub struct RowSize {
     pub plain: f64,
     pub shuffled: f64,
 }
 
-/// Lays the rows out as Spark would, and compresses them as it would.
+/// Returns the rows' mean size, by laying them out and compressing them as Spark would.
 pub fn row_size(columns: &[ArrayRef]) -> Result<RowSize> {
     let columns = columns.iter().map(canonical).collect::<Result<Vec<_>>>()?;
     let rows = columns.first().map_or(0, |column| column.len());
@@ -36,7 +36,8 @@ pub fn row_size(columns: &[ArrayRef]) -> Result<RowSize> {
     Ok(RowSize { plain: per_row(stream.len() - 4 * rows), shuffled: per_row(compressed) })
 }
 
-/// An array is laid out like a row here, which overstates one of narrow elements.
+/// Returns the bytes of one `UnsafeRow`. An array is laid out like a row here, which overstates the size of an array of
+/// narrow elements.
 fn encode(fields: &[(&ArrayRef, usize)]) -> Vec<u8> {
     let slots = 8 * fields.len().div_ceil(64);
     let mut bytes = vec![0; slots + 8 * fields.len()];

@@ -1,4 +1,4 @@
-//! Values in Spark's text form.
+//! Formats values as text in the way that Spark does.
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray};
 use datafusion::arrow::datatypes::{DataType, Float32Type, Float64Type, TimestampMicrosecondType};

@@ -1,4 +1,5 @@
-//! Each Spark type has one Arrow type here, so the code after a scan has few cases.
+//! Maps between Spark's types and Arrow's. Each Spark type has one canonical Arrow type, so the code after a scan has
+//! few cases to handle.
 
 use std::sync::Arc;
 
@@ -36,7 +37,7 @@ pub fn arrow_type(data_type: &DataType) -> Option<Arrow> {
     })
 }
 
-/// Unsigned integers widen, as when Spark reads them from Parquet.
+/// Returns the Spark type of an Arrow type. Unsigned integers are widened, as when Spark reads them from Parquet.
 pub fn spark_type(arrow: &Arrow) -> DataType {
     match arrow {
         Arrow::Boolean => DataType::Boolean,

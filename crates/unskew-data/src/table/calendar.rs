@@ -1,6 +1,7 @@
-//! Dates and timestamps in the calendar of Spark 2 and Hive, which is the Julian one before 15 October 1582.
+//! Rebases dates and timestamps from the legacy calendar of Spark 2 and Hive, which is Julian before 15 October 1582.
 //!
-//! A Parquet footer says when Spark wrote them so. Spark then reads each as the same day and month of today's calendar.
+//! A Parquet footer says whether Spark wrote the file in the legacy calendar. Spark reads such a date as the same year,
+//! month and day of the proleptic Gregorian calendar.
 
 use std::sync::Arc;
 
@@ -15,12 +16,12 @@ use unskew_model::{SparkVersion, same_name};
 
 use crate::{Error, Result};
 
-/// In days since 1970.
+/// 15 October 1582, in days since 1970.
 const FIRST_GREGORIAN_DAY: i64 = -141_427;
 const FIRST_DAY_OF_1900: i64 = -25_567;
 const MILLISECONDS_IN_A_DAY: i64 = 86_400_000;
 
-/// What one column of one file holds in the old calendar.
+/// Which values of one column in one file are in the legacy calendar.
 #[derive(Debug, Clone, Copy)]
 pub struct LegacyCalendar {
     dates: bool,
@@ -49,7 +50,7 @@ impl LegacyCalendar {
 
     pub fn rebase(self, array: &ArrayRef) -> Result<ArrayRef> {
         let of_instant = |instant: i64, in_a_day: i64| match instant.div_euclid(in_a_day) {
-            // The old calendar also has other offsets for a zone before 1900.
+            // Before 1900, the legacy calendar also gives time zones different offsets.
             ..FIRST_DAY_OF_1900 if !self.is_in_utc => Err(Error::Declined(
                 "a timestamp from before 1900 is in the legacy calendar of a zone other than UTC; count it on Spark"
                     .into(),
@@ -84,9 +85,10 @@ impl LegacyCalendar {
     }
 }
 
-/// The Gregorian day that has this Julian day's year, month and day.
+/// Returns the Gregorian day that has the same year, month and day of the month as a legacy calendar's `day`.
 fn gregorian(day: i64) -> i64 {
-    // 1 March of the year 0, in the Julian calendar. With years that start in March, a leap day is a year's last.
+    // The origin is 1 March of the year 0 in the Julian calendar. When years start in March, a leap day is the last day
+    // of its year.
     const ORIGIN: i64 = -719_470;
     const DAYS_IN_FOUR_YEARS: i64 = 1461;
     if day >= FIRST_GREGORIAN_DAY {
@@ -102,7 +104,7 @@ mod tests {
 
     #[test]
     fn a_day_keeps_its_name() {
-        // 0001-01-01, 1000-01-01, 1582-10-04 and 1582-10-15, as each calendar numbers them.
+        // The pairs are 0001-01-01, 1000-01-01, 1582-10-04 and 1582-10-15, as each calendar numbers them.
         for (julian, today) in [(-719_164, -719_162), (-354_280, -354_285), (-141_428, -141_438), (-141_427, -141_427)]
         {
             assert_eq!(gregorian(julian), today);

@@ -1,4 +1,4 @@
-//! CSV as people save it. Every value is read as text, so `007` stays `007`.
+//! Reads CSV files in the dialects that people save them in. Every value is read as text, so `007` stays `007`.
 
 use std::io::Read;
 use std::sync::Arc;
@@ -15,7 +15,8 @@ use super::{BATCH_ROWS, Batches, Options};
 use crate::location::File;
 use crate::{Error, Result, spark};
 
-/// Appended as a line of its own. It lands inside a value instead if a quote was never closed.
+/// A marker that is appended to the input as a last line. If a quote was never closed, the marker ends up inside a
+/// value instead, which reveals the mistake.
 const END: &str = "\u{4}end";
 const SNIFFED_BYTES: u64 = 16 << 10;
 
@@ -23,9 +24,9 @@ const SNIFFED_BYTES: u64 = 16 << 10;
 pub struct Layout {
     pub delimiter: u8,
     pub has_header: bool,
-    /// In the order of the first file.
+    /// The columns' names, in the order that the first file has them.
     pub names: Vec<String>,
-    /// Looked for only where types are inferred.
+    /// The columns whose numbers have decimal commas. They are looked for only when types are inferred.
     with_decimal_commas: Vec<String>,
 }
 
@@ -41,7 +42,7 @@ impl Layout {
     }
 }
 
-/// Such as `1,5` or `-1.234,50`.
+/// Whether the text is a number with a decimal comma, such as `1,5` or `-1.234,50`.
 fn has_decimal_comma(text: &str) -> bool {
     let is_digits = |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit());
     text.split_once(',').is_some_and(|(whole, fraction)| {
@@ -73,7 +74,7 @@ pub fn inspect(files: &[&File], options: &Options) -> Result<(Layout, Vec<Field>
         };
         names.len()
     ];
-    // `None` once a column has a value that is no number at all.
+    // A column's flag says whether it has a decimal comma, and becomes `None` once a value is not a number.
     let mut commas = vec![Some(false); names.len()];
     for file in files.iter().filter(|_| options.infer_types) {
         for batch in read(open_text(file, &options.watch)?, file, &layout, &names)? {
@@ -97,7 +98,8 @@ pub fn inspect(files: &[&File], options: &Options) -> Result<(Layout, Vec<Field>
     Ok((layout, names.into_iter().zip(types).map(field).collect()))
 }
 
-/// A number with a leading zero or sign, or with more digits than a double holds, is an identifier and stays text.
+/// Whether the text can be read as a value of the type without loss. A number with a leading zero or plus sign, or with
+/// more digits than a double holds, is an identifier and stays text.
 fn fits(text: &str, data_type: &DataType) -> bool {
     let digits = text.strip_prefix('-').unwrap_or(text).as_bytes();
     let is_plain_number = matches!(digits, [b'0'] | [b'0', b'.', ..] | [b'1'..=b'9', ..]);
@@ -105,7 +107,8 @@ fn fits(text: &str, data_type: &DataType) -> bool {
     Value::parse(text, data_type).is_some() && (!data_type.is_numeric() || (is_plain_number && !loses_digits))
 }
 
-/// The sniffer also proposes spaces and dashes, which would cut a one-column file's values.
+/// Guesses the delimiter from the start of a file. Only commas, semicolons, tabs and bars are accepted, because the
+/// sniffer also proposes spaces and dashes, which would split the values of a one-column file.
 fn delimiter(start: &[u8]) -> u8 {
     let whole_lines = start.iter().rposition(|byte| *byte == b'\n').map_or(start, |end| &start[..=end]);
     let header =
@@ -130,7 +133,7 @@ struct CsvReader {
 
 impl CsvReader {
     fn open(input: Box<dyn Read + Send>, file: &File, layout: &Layout) -> Result<Self> {
-        // Spark escapes a quote with a backslash, where everyone else doubles it.
+        // Spark, whose files are named `part-*`, escapes a quote with a backslash. Other writers double the quote.
         let escape = file.location.name().starts_with("part-").then_some(b'\\');
         let input: Box<dyn Read + Send> = Box::new(input.chain(&b"\n"[..]).chain(END.as_bytes()));
         let reader = csv::ReaderBuilder::new()

@@ -1,9 +1,11 @@
-//! Types that only Spark's own copy of a schema shows. In the files, they look like plain strings or structs.
+//! Finds the column types that only Spark's JSON copy of a schema shows, such as `CHAR(n)` and variants. In the data
+//! files, such columns look like plain strings or structs.
 
 use serde_json::Value;
 use unskew_model::{Column, DataType};
 
-/// The columns of such types, from a schema as Spark's JSON. One that does not parse has none.
+/// Returns the columns whose types the data files hide, given a schema as Spark's JSON. Returns no columns if the
+/// schema does not parse.
 pub fn columns(schema: &str) -> Vec<Column> {
     let schema: Value = serde_json::from_str(schema).unwrap_or_default();
     let column =
@@ -11,12 +13,13 @@ pub fn columns(schema: &str) -> Vec<Column> {
     schema["fields"].as_array().into_iter().flatten().filter_map(column).collect()
 }
 
+/// Returns a field's declared type, if the type is or contains `CHAR(n)`, whose values Spark pads.
 fn char_type(field: &Value) -> Option<DataType> {
     let declared = DataType::parse(field["metadata"]["__CHAR_VARCHAR_TYPE_STRING"].as_str()?);
     declared.contains(&|inner| matches!(inner, DataType::Char(_))).then_some(declared)
 }
 
-/// `part` is a field or a type.
+/// Finds a collation, variant, user-defined type or interval anywhere in `part`, the JSON of a field or of a type.
 fn hidden_type(part: &Value) -> Option<DataType> {
     let mut collations = part["metadata"]["__COLLATIONS"].as_object().into_iter().flatten();
     let name = match part.as_str() {

@@ -1,4 +1,4 @@
-//! Delta tables. The kernel says which files and rows are live; our own Parquet reader reads them.
+//! Opens Delta tables. The Delta kernel says which files and rows are live, and our own Parquet reader reads them.
 
 use std::sync::Arc;
 
@@ -23,7 +23,7 @@ pub fn open(folder: &Location, options: &Options) -> Result<Table> {
     let (store, root) = folder.as_store()?;
     let engine = DefaultEngine::builder(store).build();
     let snapshot = Snapshot::builder_for(root.as_str()).build(&engine).map_err(|error| failed(&error))?;
-    // We find a file's columns by name, and would read one that only its id identifies as all NULL.
+    // We find a file's columns by name, so a column that is identified only by its id would be read as all NULL.
     if snapshot.table_properties().column_mapping_mode == Some(ColumnMappingMode::Id) {
         return Err(failed(&"it maps its columns by id"));
     }
@@ -37,7 +37,8 @@ pub fn open(folder: &Location, options: &Options) -> Result<Table> {
     }
     live.sort_by(|a, b| a.path.cmp(&b.path));
 
-    // With column mapping, files and partition values go by names that never change. The files lack partition columns.
+    // With column mapping, files and partition values use physical names, which never change. Partition columns are not
+    // stored in the files.
     let is_stored = |name: &str| scan.physical_schema().contains(name);
     let names = schema.fields().iter().map(|field| {
         let mapped =
@@ -55,7 +56,7 @@ pub fn open(folder: &Location, options: &Options) -> Result<Table> {
 
     let file = |entry: ScanFile| {
         let url = root.join(&entry.path).map_err(|error| failed(&error))?;
-        // A log is data too, and must not send us to another host.
+        // A Delta log is untrusted data, and must not make us contact another host.
         let Some(relative) = url.as_str().strip_prefix(root.as_str()) else {
             return Err(failed(&"it names files outside its folder, as a shallow clone does"));
         };

@@ -1,4 +1,4 @@
-//! From paths to a table: its format, its files and its columns.
+//! Opens a table from its paths, by finding its format, its files and its columns.
 
 use std::io::Read;
 use std::sync::Arc;
@@ -27,7 +27,7 @@ pub fn open(paths: &[String], options: &Options) -> Result<Table> {
         if !is_one_file && !options.raw_files {
             refuse_table_formats(&folder, &files)?;
         }
-        // Where a log names a table by several folders, their own names are partition values too.
+        // When an event log names a table by several folders, the names of those folders hold partition values too.
         let with_folders = |(relative, file): (String, File)| {
             (if paths.len() > 1 || options.raw_files { file.location.to_string() } else { relative }, file)
         };
@@ -85,7 +85,8 @@ pub fn open(paths: &[String], options: &Options) -> Result<Table> {
     })
 }
 
-/// These formats keep old and deleted rows in their data files, so counting the files would be wrong.
+/// Fails if the folder holds, or lies inside, a Delta, Iceberg or Hudi table. These formats keep old and deleted rows
+/// in their data files, so counting all the files would be wrong.
 fn refuse_table_formats(folder: &Location, files: &[(String, File)]) -> Result<()> {
     if let Some((path, _)) =
         files.iter().find(|(path, _)| path.contains("_delta_log/") || path.ends_with(".metadata.json"))
@@ -150,7 +151,7 @@ fn kind_of(file: &File) -> Result<FileKind> {
     }
 }
 
-/// A text file as UTF-8, whatever its compression and byte-order mark.
+/// Opens a text file as a stream of UTF-8, whatever its compression and byte-order mark.
 pub fn open_text(file: &File, watch: &Watch) -> Result<Box<dyn Read + Send>> {
     let input = compression(file.location.name())
         .convert_read(watch.reading(file.open()?))

@@ -1,4 +1,4 @@
-//! JSON Lines.
+//! Infers the schema of JSON Lines files, and reads their rows.
 
 use std::borrow::Cow;
 use std::io::{self, BufRead, BufReader, Cursor, Read};
@@ -21,14 +21,15 @@ fn malformed(file: &File, error: ArrowError) -> Error {
     file.location.error(format!("it is not JSON Lines, with one whole object on each line ({cause})"))
 }
 
-/// Spark and Python write `NaN` and `Infinity` bare, which JSON forbids. This puts something allowed in their place.
+/// A reader that replaces a bare `NaN` or `Infinity` with valid JSON. Spark and Python write those words without
+/// quotes, which JSON forbids.
 struct NonFiniteReplacer {
     input: BufReader<Box<dyn Read + Send>>,
     spell: fn(&[u8]) -> &'static str,
     lines: Cursor<Vec<u8>>,
 }
 
-/// Arrow reads a number from a string too.
+/// Returns `NaN` or an infinity as a JSON string, because Arrow can read a number from a string.
 fn quoted(number: &[u8]) -> &'static str {
     match number {
         b"NaN" => r#""NaN""#,
@@ -71,7 +72,7 @@ impl Read for NonFiniteReplacer {
     }
 }
 
-/// As Spark does, reads every record to find the columns. They are sorted by name.
+/// Returns the files' columns, sorted by name. Like Spark, this reads every record to find them.
 pub fn inspect(files: &[&File], watch: &Watch) -> Result<Vec<Field>> {
     let current = std::cell::Cell::new(0);
     let records = files.iter().enumerate().flat_map(|(at, file)| {
@@ -95,7 +96,7 @@ pub fn inspect(files: &[&File], watch: &Watch) -> Result<Vec<Field>> {
 }
 
 pub fn read(input: Box<dyn Read + Send>, file: &File, types: &Schema, columns: &[String]) -> Result<Batches> {
-    // The reader cannot count rows without a column.
+    // Arrow's reader cannot count rows without a column, so the first column is read if none is wanted.
     let fields = types
         .fields()
         .iter()

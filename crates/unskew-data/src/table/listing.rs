@@ -1,4 +1,4 @@
-//! Which of the files under a path Spark takes for a table's.
+//! Chooses which of the files under a path are a table's data files, as Spark does.
 
 use std::collections::HashSet;
 use std::io::{BufRead, BufReader};
@@ -8,7 +8,7 @@ use itertools::Itertools;
 use crate::Result;
 use crate::location::{File, Location};
 
-/// Each with its path below the folder, as [`Location::list`] gives them.
+/// Files, each with its path relative to the folder, as [`Location::list`] returns them.
 type Listed = Vec<(String, File)>;
 
 const STREAM_LOG: &str = "_spark_metadata/";
@@ -32,8 +32,9 @@ pub fn data_files(location: &Location, mut files: Listed) -> Result<Listed> {
     }
 }
 
-/// Spark reads a folder's partitions if it has any, and else its own files. A folder with neither is nothing to Spark,
-/// so whoever names it must mean all below it. The first `named_steps` of a path are those that a glob matched.
+/// Drops the files that Spark would not read. Spark reads a folder's partitions if it has any, and otherwise the files
+/// directly inside it. Spark finds nothing in a folder with neither, so a user who names such a folder must mean every
+/// file below it. `named_steps` is the number of leading path components that a glob matched.
 fn without_strays(mut files: Listed, named_steps: usize) -> Listed {
     let root_and_rest = |path: &str| {
         let steps = path.split('/').collect_vec();
@@ -52,7 +53,8 @@ fn without_strays(mut files: Listed, named_steps: usize) -> Listed {
     files
 }
 
-/// A streaming query lists the files of each batch that it commits. A compacted list replaces all before it.
+/// Returns the paths of the files that a streaming query committed, or `None` if no stream wrote the table. The query
+/// writes a list of files for each batch, and a compacted list replaces all the lists before it.
 fn committed_by_stream(files: &Listed) -> Result<Option<Vec<String>>> {
     let batch = |name: &str| Some((name.trim_end_matches(".compact").parse::<u64>().ok()?, name.ends_with(".compact")));
     let lists = files.iter().filter_map(|(path, file)| Some((batch(path.strip_prefix(STREAM_LOG)?)?, file)));
@@ -74,7 +76,8 @@ fn committed_by_stream(files: &Listed) -> Result<Option<Vec<String>>> {
     Ok((!lists.is_empty()).then_some(paths))
 }
 
-/// The lists have whole paths, and the table may have been copied since. So only their ends are compared.
+/// Keeps only the files that a stream committed. The stream's lists have absolute paths, and the table may have been
+/// copied since, so only the ends of the paths are compared.
 fn only_committed(folder: &Location, files: Listed, committed: &[String]) -> Result<Listed> {
     let present: HashSet<&str> = files.iter().map(|(path, _)| path.as_str()).collect();
     let find = |path: &String| {

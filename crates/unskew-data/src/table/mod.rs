@@ -1,4 +1,4 @@
-//! Tables: which files they are made of, and their rows. One reader serves every command.
+//! A table's files and schema, and the reader of its rows that every command uses.
 
 mod calendar;
 mod csv;
@@ -34,20 +34,20 @@ use crate::spark;
 use crate::{Error, Result, Watch, in_parallel};
 
 const BATCH_ROWS: usize = 8192;
-/// Footers are small, so reading them waits on latency rather than on cores.
+/// The number of threads that read Parquet footers. Footers are small, so latency limits the speed, and cores do not.
 const FOOTER_THREADS: usize = 16;
 
 pub(crate) type Batches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 
 #[derive(Debug, Clone, Default)]
 pub struct Options {
-    /// A CSV file's first line is a row, and its columns are `_c0`, `_c1` and so on.
+    /// Whether a CSV file's first line is a row of data. The columns are then named `_c0`, `_c1` and so on.
     pub no_header: bool,
-    /// Give CSV columns the types that all their values fit without loss. Otherwise they are strings, as in Spark.
+    /// Whether a CSV column gets the type that all its values fit without loss. Otherwise it is a string, as in Spark.
     pub infer_types: bool,
-    /// Read these columns as these types. A name that the table lacks is passed over.
+    /// The types to read some columns as, by column name. A name that the table lacks is ignored.
     pub column_types: Vec<(String, DataType)>,
-    /// The files are data files, whatever table they lie in.
+    /// Whether to read the files as plain data files, even if they lie inside a Delta, Iceberg or Hudi table.
     pub raw_files: bool,
     pub watch: Watch,
 }
@@ -56,23 +56,24 @@ pub struct Options {
 enum Format {
     Parquet,
     Csv(CsvLayout),
-    /// With the types that the files are parsed as.
+    /// JSON Lines, with the schema that the files are parsed with.
     Json(SchemaRef),
 }
 
 #[derive(Debug)]
 pub(crate) struct DataFile {
     pub file: File,
-    /// A value for each partition column.
+    /// The file's value for each of the table's partition columns.
     partition: Vec<ScalarValue>,
-    /// Rows that a deletion vector removes, in order.
+    /// The positions of the rows that a Delta deletion vector removes, in ascending order.
     pub deleted: Vec<u64>,
     footer: OnceLock<ArrowReaderMetadata>,
 }
 
+/// Where a column's values come from.
 #[derive(Debug, Clone)]
 pub(crate) enum ColumnOrigin {
-    /// The column's name in the files.
+    /// The column is stored in the data files, under this name.
     Stored(String),
     Partition(usize),
 }
@@ -82,30 +83,30 @@ pub struct Table {
     pub schema: SchemaRef,
     pub(crate) origins: Vec<ColumnOrigin>,
     format: Format,
-    /// Each file with the range of its bytes to read.
+    /// The table's files, each with the range of its bytes to read.
     files: Vec<(Arc<DataFile>, Range<u64>)>,
     /// The columns whose type in Spark is not the one that Arrow shows.
     declared: Vec<Column>,
-    /// The stored columns, where their fields have other names in the files.
+    /// The schema of the data files, for a Delta table, whose columns and fields may have other names in the files.
     renamed: Option<SchemaRef>,
-    /// Whether its schema is the one that any catalog gives it, as that of a Delta table is.
+    /// Whether the files' schema is the one that any catalog would give the table, as is true of a Delta table.
     pub holds_its_definition: bool,
-    /// What a user should know before trusting a result.
+    /// Warnings about the table, which a user should read before trusting a result.
     pub warnings: Vec<String>,
     sample: Option<Arc<Sample>>,
     pub(crate) watch: Watch,
 }
 
-/// The least that one thread reads: a row group, or a whole text file.
+/// The smallest part of a table that one thread reads: a Parquet row group, or a whole text file.
 #[derive(Debug, Clone)]
 pub struct Unit {
     pub(crate) data: Arc<DataFile>,
     pub row_group: usize,
-    /// Its rows within its file, where a footer tells them.
+    /// The positions of the unit's rows within its file. Empty for a text file, which has no footer to give them.
     pub rows: Range<u64>,
-    /// The table's rows before it, or for a text file its position among the files.
+    /// The number of the table's rows before the unit, or for a text file its index among the files.
     position: u64,
-    /// The offset of its middle byte.
+    /// The offset of the unit's middle byte in its file.
     middle: u64,
     pub bytes: u64,
 }
@@ -118,7 +119,7 @@ impl DataFile {
 }
 
 impl Table {
-    /// `paths` are files, folders or globs that together hold one table.
+    /// Opens the one table that `paths` hold together. Each path is a file, a folder or a glob.
     pub fn open(paths: &[String], options: &Options) -> Result<Self> {
         let table = discover::open(paths, options)?;
         let field = |field: &Arc<Field>| {
@@ -141,7 +142,7 @@ impl Table {
         self.schema.fields().iter().map(|field| field.name().clone()).collect()
     }
 
-    /// With the types that Spark gives them.
+    /// Returns the table's columns, with the types that Spark gives them.
     pub fn columns(&self) -> Vec<Column> {
         let column = |field: &Arc<Field>| {
             let declared = self.declared.iter().find(|column| column.name == *field.name()).cloned();
@@ -150,7 +151,7 @@ impl Table {
         self.schema.fields().iter().map(column).collect()
     }
 
-    /// The columns whose values are text in the files or in their folders' names, whatever their types are.
+    /// Returns the columns whose types are inferred, because their values are text in the files or in folders' names.
     pub fn inferred_columns(&self) -> Vec<String> {
         let is_text = |origin: &ColumnOrigin| !self.is_parquet() || matches!(origin, ColumnOrigin::Partition(_));
         self.column_names()
@@ -177,21 +178,22 @@ impl Table {
         self.files.iter().map(|(data, _)| &data.file)
     }
 
-    /// Each file's size, and whether Spark can cut it between tasks.
+    /// Returns each file's size, and whether Spark can split the file between tasks.
     pub fn file_sizes(&self) -> Vec<(u64, bool)> {
         self.files()
             .map(|file| (file.size, self.is_parquet() || !discover::compression(file.location.name()).is_compressed()))
             .collect()
     }
 
-    /// The part that one of Spark's map tasks reads. `None` if that cuts a text file, which we read only whole.
+    /// Returns the part of the table that a Spark map task with these splits reads. Returns `None` if a split cuts a
+    /// text file, because we read text files only whole.
     pub fn part(&self, splits: &[Split]) -> Option<Self> {
         let files = splits.iter().map(|(file, range)| (self.files[*file].0.clone(), range.clone())).collect_vec();
         let is_whole = files.iter().all(|(data, range)| *range == (0..data.file.size));
         (self.is_parquet() || is_whole).then(|| Self { files, ..self.clone() })
     }
 
-    /// The part that is one unit.
+    /// Returns the part of the table that consists of one unit.
     pub fn only(&self, unit: &Unit) -> Self {
         Self { files: vec![(unit.data.clone(), unit.middle..unit.middle + 1)], ..self.clone() }
     }
@@ -218,7 +220,7 @@ impl Table {
             for (row_group, group) in data.footer()?.metadata().row_groups().iter().enumerate() {
                 let (rows, bytes) =
                     (group.num_rows().max(0) as u64, group.compressed_size().clamp(0, data.file.size as i64) as u64);
-                // Spark gives a row group to the split that holds its middle.
+                // Spark gives a row group to the split that holds the row group's middle byte.
                 let start = group.columns().first().map_or(0, |chunk| parquet::byte_range(chunk).start);
                 let middle = (start + bytes / 2).min(data.file.size - 1);
                 if range.contains(&middle) && rows > 0 {
@@ -237,7 +239,7 @@ impl Table {
         Ok(units)
     }
 
-    /// The rows of a unit, with these columns of the table, under the names of `schema`.
+    /// Reads a unit's rows. `columns` are positions in the table's schema, and `schema` names them in the output.
     pub(crate) fn read(&self, unit: &Unit, columns: &[usize], schema: SchemaRef) -> Result<Batches> {
         let origins = columns.iter().map(|at| self.origins[*at].clone()).collect_vec();
         let stored = origins
@@ -271,7 +273,7 @@ impl Table {
                             Some(at) => {
                                 nested::conform(batch.column(at), stored.map_or(wanted, Field::data_type), wanted)
                             }
-                            // A column added to the table after this file was written.
+                            // The column was added to the table after this file was written.
                             None => Ok(new_null_array(wanted, batch.num_rows())),
                         }
                     }

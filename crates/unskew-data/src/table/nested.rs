@@ -1,4 +1,5 @@
-//! Lines a file's nested values up with the table's type. Files differ in which fields a struct has, and in their order.
+//! Converts a file's nested values to the table's type. Files differ in which fields a struct has, and in the order of
+//! those fields.
 
 use std::sync::Arc;
 
@@ -10,7 +11,8 @@ use unskew_model::same_name;
 use crate::Result;
 use crate::spark::{self, OnError};
 
-/// `stored` is `wanted` with the names that the files use. As in Spark, fields go by name, and a missing one is NULL.
+/// Converts an array from a file to the type `wanted`. `stored` is the same type with the field names that the files
+/// use. As in Spark, fields are matched by name, and a missing field is NULL.
 pub fn conform(array: &ArrayRef, stored: &Arrow, wanted: &Arrow) -> Result<ArrayRef> {
     let inner = |values: &ArrayRef, stored: &FieldRef, wanted: &FieldRef| {
         conform(values, stored.data_type(), wanted.data_type())
@@ -34,7 +36,7 @@ pub fn conform(array: &ArrayRef, stored: &Arrow, wanted: &Arrow) -> Result<Array
             let values = inner(list.values(), stored, wanted)?;
             Arc::new(ListArray::try_new(wanted.clone(), list.offsets().clone(), values, list.nulls().cloned())?)
         }
-        // Writers name a map's key and value as they like, so those two go by position.
+        // Writers give a map's key and value any names, so the key and value are matched by position.
         (Arrow::Map(..), Arrow::Map(stored, _), Arrow::Map(entries, is_sorted))
             if let (Arrow::Struct(stored), Arrow::Struct(wanted)) = (stored.data_type(), entries.data_type()) =>
         {

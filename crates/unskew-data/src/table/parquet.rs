@@ -1,4 +1,4 @@
-//! Parquet files, of which only the footer and the needed columns are fetched.
+//! Reads Parquet files, fetching only the footer and the columns that are needed.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -27,7 +27,8 @@ pub fn damaged(file: &File, cause: impl std::fmt::Display) -> Error {
     file.location.error(format!("it is truncated or corrupt ({cause}); write it again, or leave it out"))
 }
 
-/// The decoder asserts on some damage instead of returning an error.
+/// Runs `decode`, and turns a panic into an error. The Parquet decoder asserts on some kinds of damage instead of
+/// returning an error.
 pub fn guarded<T>(file: &File, decode: impl FnOnce() -> Result<T>) -> Result<T> {
     std::panic::catch_unwind(std::panic::AssertUnwindSafe(decode))
         .unwrap_or_else(|_| Err(damaged(file, "its pages do not decode")))
@@ -73,11 +74,11 @@ fn read_footer(file: &File) -> Result<ArrowReaderMetadata> {
         ParquetMetaDataReader::decode_metadata(&file.read_range(start..file.size - 8)?)
             .map_err(|error| damaged(file, error))?,
     );
-    // Spark goes by Parquet's own types, not by those that an Arrow writer noted.
+    // Spark uses Parquet's own types, and ignores the schema that an Arrow writer stored in the footer.
     let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
     let plain =
         ArrowReaderMetadata::try_new(metadata.clone(), options.clone()).map_err(|error| damaged(file, error))?;
-    // As nanoseconds, INT96 would overflow on dates such as 9999-12-31.
+    // INT96 is read as microseconds, because nanoseconds would overflow on dates such as 9999-12-31.
     let coercer = Int96Coercer::new(plain.parquet_schema(), plain.schema(), &TimeUnit::Microsecond)
         .with_timezone(Some("+00:00".into()));
     let schema = coercer.coerce().map_or(plain.schema().clone(), Arc::new);
@@ -92,7 +93,8 @@ fn read_footer(file: &File) -> Result<ArrowReaderMetadata> {
         .map_err(|error| damaged(file, error))
 }
 
-/// Arrow reads an `ENUM` as bytes, and Spark as a string. `is_enum` has an entry for each leaf, in order.
+/// Returns the field with every Parquet `ENUM` in it as a string, which is how Spark reads one. Arrow would read bytes.
+/// `is_enum` has an entry for each leaf column, in order.
 fn enums_as_text(field: &FieldRef, is_enum: &mut dyn Iterator<Item = bool>) -> FieldRef {
     let data_type = match field.data_type() {
         Arrow::Struct(fields) => Arrow::Struct(fields.iter().map(|field| enums_as_text(field, is_enum)).collect()),
@@ -119,7 +121,8 @@ pub fn byte_range(chunk: &ColumnChunkMetaData) -> Range<u64> {
     start..start.saturating_add(chunk.compressed_size().max(0) as u64)
 }
 
-/// Column chunks, fetched whole from a store, or page by page from a local file.
+/// The bytes of some column chunks. Chunks are fetched whole from an object store, and read page by page from a local
+/// file.
 pub enum Chunks {
     Local(std::fs::File, u64),
     Fetched(Vec<(u64, Bytes)>),
@@ -180,7 +183,8 @@ impl ChunkReader for Chunks {
     }
 }
 
-/// `sampled` holds the ranges of the row group's rows to read.
+/// Reads some columns of a row group, without its deleted rows. If the table is sampled, `sampled` holds the ranges of
+/// rows to read.
 pub(super) fn read(unit: &Unit, columns: &[String], sampled: Option<Vec<Range<usize>>>) -> Result<Batches> {
     let (data, rows) = (unit.data.clone(), (unit.rows.end - unit.rows.start) as usize);
     let deleted = data

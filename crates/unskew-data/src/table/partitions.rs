@@ -1,4 +1,4 @@
-//! Hive partition columns, read from folders named `column=value`.
+//! Reads Hive partition columns from folders named `column=value`.
 
 use datafusion::arrow::datatypes::Field;
 use datafusion::common::ScalarValue;
@@ -11,7 +11,8 @@ use super::Options;
 use crate::location::File;
 use crate::{Result, spark};
 
-/// The columns, and each file's values. As in Spark, a column has the narrowest type that all its values fit.
+/// Returns the partition columns, and each file's values for them. As in Spark, a column has the narrowest type that
+/// all its values fit.
 pub fn infer(files: &[(String, File)], options: &Options) -> Result<(Vec<Field>, Vec<Vec<ScalarValue>>)> {
     let pairs = files.iter().map(|(path, _)| pairs_of(path)).collect_vec();
     let names = |pairs: &[(String, Option<String>)]| pairs.iter().map(|pair| pair.0.to_lowercase()).collect_vec();
@@ -46,7 +47,8 @@ fn type_of(text: &str) -> DataType {
     candidates.chain([DataType::Double, DataType::Date, DataType::Timestamp]).find(fits).unwrap_or(DataType::String)
 }
 
-/// A double would merge long integers, so beside one they are text.
+/// Returns the type of a partition column that has values of both types. A double would make different long integers
+/// equal, so a mix of doubles and long integers is text.
 fn wider(left: DataType, right: DataType) -> DataType {
     use DataType::{BigInt, Date, Decimal, Double, Int, Timestamp};
     match (left, right) {

@@ -1,4 +1,4 @@
-//! A table as DataFusion scans it. Threads take units from one queue, so a large file does not idle them.
+//! Lets DataFusion scan a table. All threads take units from one queue, so a large file leaves no thread idle.
 
 use std::fmt;
 use std::sync::Arc;
@@ -21,7 +21,7 @@ use itertools::Itertools;
 
 use super::{ColumnOrigin, Table, Unit};
 
-/// Its column names are in lower case, which is how queries come to ignore case.
+/// A table as a DataFusion `TableProvider`. Column names are in lower case, so that queries can ignore case.
 #[derive(Debug)]
 pub struct Provider {
     pub table: Table,
@@ -46,7 +46,7 @@ impl Provider {
         }
     }
 
-    /// The table without the files whose partition values fail a filter.
+    /// Returns the table without the files whose partition values fail a filter.
     fn pruned(&self, state: &dyn Session, filters: &[Expr]) -> Result<Table> {
         let mut table = self.table.clone();
         for filter in filters {
@@ -93,7 +93,7 @@ impl TableProvider for Provider {
     }
 
     fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
-        // A sample's strata are laid over the whole table.
+        // A sampled table is not pruned, because the sample's strata are laid over the whole table.
         let prunes = |filter: &Expr| {
             !self.table.is_sampled()
                 && filter.any_column_refs()
@@ -139,7 +139,7 @@ struct ScanQueue {
     table: Table,
     columns: Vec<usize>,
     units: Vec<Unit>,
-    /// Not reset, so a plan runs once.
+    /// The index of the next unit to read. It is never reset, so a plan can run only once.
     next: AtomicUsize,
 }
 
@@ -182,7 +182,7 @@ impl ExecutionPlan for Scan {
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), futures::stream::iter(batches))))
     }
 
-    /// Enough for the planner to build a join on its smaller side.
+    /// Returns a rough size, which is enough for the planner to build a join's hash table on the smaller side.
     fn partition_statistics(&self, partition: Option<usize>) -> Result<Arc<Statistics>> {
         const TEXT_ROW_BYTES: u64 = 50;
         let rows: u64 = self

@@ -1,4 +1,4 @@
-//! A seeded sample of a table, and intervals that hold however its rows are ordered.
+//! Draws a seeded sample of a table, and gives confidence intervals that hold however the table's rows are ordered.
 //!
 //! The rows are cut into equal strata, and one block is drawn from each:
 //!
@@ -20,18 +20,19 @@ use datafusion::arrow::compute::filter_record_batch;
 use super::{Batches, Table, Unit};
 use crate::Result;
 
-/// Fewer blocks skip more pages, and more give narrower intervals.
+/// The number of blocks that a large sample is drawn in. Fewer blocks skip more pages, and more blocks give narrower
+/// intervals.
 const BLOCKS: u64 = 500;
-/// A smaller sample is drawn row by row.
+/// The fewest rows that a sample must have to be drawn in blocks. A smaller sample is drawn row by row.
 const BLOCKED_FROM_ROWS: u64 = 50_000;
 
 #[derive(Debug)]
 pub struct Sample {
     seed: u64,
     block_rows: u64,
-    /// One block in this many is read.
+    /// The number of blocks in a stratum, of which one is read.
     pub every: u64,
-    /// For text files this is known only once they have been read.
+    /// The number of strata. For text files the number is known only after they have been read.
     strata: AtomicU64,
 }
 
@@ -68,7 +69,7 @@ impl Sample {
         self.drawn(0, unit.position..unit.position + (unit.rows.end - unit.rows.start))
     }
 
-    /// The drawn rows among `rows`, counted from its start.
+    /// Returns the ranges of `rows` that are in the sample, relative to `rows.start`.
     fn drawn(&self, stream: u64, rows: Range<u64>) -> Vec<Range<usize>> {
         let stratum_rows = self.block_rows * self.every;
         let block = |stratum: u64| {
@@ -83,7 +84,8 @@ impl Sample {
             .collect()
     }
 
-    /// A 95% interval for the table's rows of some kind, given how many of them the sample holds.
+    /// Returns a 95% confidence interval for the number of the table's rows that meet a condition, given that `sampled`
+    /// rows of the sample meet it.
     pub fn interval(&self, sampled: u64) -> [u64; 2] {
         let draws = self.strata.load(Relaxed).max(1) as f64;
         let capacity = draws * self.block_rows as f64;

@@ -1,4 +1,4 @@
-//! The mean width of a table's rows in a shuffle, found without fetching its large columns.
+//! Estimates the mean width of a table's rows in a shuffle, without fetching the table's large columns.
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use super::{ColumnOrigin, Table, Unit};
 use crate::{Result, spark};
 
 impl Table {
-    /// In bytes, before compression.
+    /// Returns the mean width of a row in bytes, before compression.
     pub fn row_width(&self) -> Result<f64> {
         let units = self.units()?;
         let fields = self.schema.fields();
@@ -40,7 +40,8 @@ impl Table {
     }
 }
 
-/// `None` for a column that a dictionary has made small, whose values must be read.
+/// Returns the mean bytes of a variable-width column's values, from the Parquet footers. Returns `None` if a dictionary
+/// has made the column small, so that its values must be read to know their width.
 fn width_by_footers(units: &[Unit], column: &str) -> Option<f64> {
     let groups = units
         .iter()
@@ -55,7 +56,8 @@ fn width_by_footers(units: &[Unit], column: &str) -> Option<f64> {
         .clone()
         .map(|chunk| chunk.unencoded_byte_array_data_bytes().map(|bytes| bytes as f64))
         .sum::<Option<f64>>();
-    // Padding to 8 adds 3.5 bytes on average, about what a plain value's stored length does.
+    // Spark pads a value to 8 bytes, which adds 3.5 on average. Parquet's plain encoding adds about as much for the
+    // value's length, so the stored size needs no correction.
     let stored = chunks.map(|chunk| chunk.uncompressed_size() as f64).sum::<f64>() / rows;
     exact.map(|bytes| bytes / rows + 3.5).or((stored >= 8.0).then_some(stored))
 }

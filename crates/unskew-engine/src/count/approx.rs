@@ -1,4 +1,4 @@
-//! Counts in fixed memory, usually in one pass.
+//! Counts keys approximately, in fixed memory and usually in one pass.
 //!
 //! A frequent-items sketch of the first rows names candidates, which the pass counts exactly. Every other row goes to a
 //! HyperLogLog and to one of 65,536 buckets, so the fullest bucket is a hard bound on any key that is not a candidate.
@@ -24,11 +24,12 @@ use unskew_data::{Result, spark};
 const PILOT_ROWS: usize = 200_000;
 const SKETCH_SIZE: usize = 4096;
 const BUCKETS: usize = 1 << 16;
-/// A standard error of about 0.8%.
+/// The base-2 logarithm of the HyperLogLog's size. 14 bits give a standard error of about 0.8%.
 const HLL_BITS: u8 = 14;
 
+/// One thread's counts in one pass over the rows.
 struct PassCounts {
-    /// The position of each candidate's fingerprint.
+    /// The fingerprint of each candidate key, with the candidate's position in `counted`.
     candidates: Arc<HashTable<(u64, usize)>>,
     counted: Vec<(u64, Option<KeyCount>)>,
     summary: Summary,
@@ -93,7 +94,7 @@ pub fn approximate(session: &Session, query: &Query, top: usize, partitions: usi
             .map(|row| (*row.item(), row.lower_bound()))
             .collect_vec()
     };
-    // A key seen once or twice among many is a candidate by chance, and would only slow the pass.
+    // A key that was seen once or twice among many keys is unlikely to be hot, and would only slow the pass.
     let seen = frequent(&mut session.fold(&pilot, frequent_items, sketch_rows)?.iter());
     let mut candidates = seen
         .iter()

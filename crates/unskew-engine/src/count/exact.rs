@@ -1,4 +1,5 @@
-//! Every distinct key with its rows: from Parquet's dictionaries where that is possible, else by DataFusion, which spills.
+//! Counts the rows of every distinct key exactly. It uses Parquet's dictionaries where possible, and otherwise a
+//! DataFusion aggregate, which can spill.
 
 use std::sync::Arc;
 
@@ -20,10 +21,10 @@ use unskew_data::{Result, dictionary};
 use crate::Session;
 use crate::kernels::Kernel;
 
-/// Receives distinct keys and their rows, from any thread.
+/// A function that receives distinct keys and their row counts. Any thread may call it.
 pub type Sink = Arc<dyn Fn(&[ArrayRef], &[u64]) -> Result<()> + Send + Sync>;
 
-/// The key is the first `width` columns of the plan.
+/// Passes each distinct key and its row count to `sink`. The key is the first `width` columns of the plan.
 pub fn each_key(session: &Session, plan: &LogicalPlan, width: usize, sink: Sink) -> Result<()> {
     if let Some(plain) = PlainKey::of(plan).filter(|plain| plain.columns.len() == width) {
         let finish = |keys: &[ArrayRef], rows: &[u64]| plain.finish(keys, rows, &sink);
@@ -46,7 +47,7 @@ pub fn each_key(session: &Session, plan: &LogicalPlan, width: usize, sink: Sink)
     session.fold(&grouped, || sink.clone(), hand_on).map(drop)
 }
 
-/// The one table that a plan reads, if its rows reach the top without a shuffle.
+/// Returns the one table that a plan reads, if the table's rows reach the top of the plan without a shuffle.
 pub fn scanned_table(plan: &LogicalPlan) -> Option<Table> {
     let mut table = None;
     let walk = plan.apply(|node| {
@@ -63,7 +64,7 @@ pub fn scanned_table(plan: &LogicalPlan) -> Option<Table> {
     walk.ok().and(table)
 }
 
-/// The same plan over a part of its [`scanned_table`].
+/// Returns the same plan, reading only a part of its [`scanned_table`].
 pub fn over_part(plan: &LogicalPlan, part: Table) -> Result<LogicalPlan> {
     let source = provider_as_source(Provider::new(part));
     let narrowed = plan.clone().transform(|node| match node {
@@ -75,7 +76,7 @@ pub fn over_part(plan: &LogicalPlan, part: Table) -> Result<LogicalPlan> {
     Ok(narrowed.data)
 }
 
-/// A key that is plain columns of a table, perhaps widened, and perhaps without their NULLs.
+/// A key that consists of plain columns of a table, which may be widened to bigint or filtered by `IS NOT NULL`.
 struct PlainKey {
     table: Table,
     columns: Vec<usize>,
@@ -87,7 +88,7 @@ impl PlainKey {
     fn of(plan: &LogicalPlan) -> Option<Self> {
         let (table, types) =
             (scanned_table(plan)?, plan.schema().fields().iter().map(|field| field.data_type().clone()).collect_vec());
-        // Positions in the current node's output: the key, then the columns that must not be NULL.
+        // `wanted` holds positions in the current node's output: first the key, then the columns that must not be NULL.
         let (mut node, mut wanted) = (plan, (0..types.len()).collect_vec());
         let mut wanted = loop {
             let input = node.inputs().first().copied();
@@ -136,7 +137,7 @@ impl PlainKey {
     }
 }
 
-/// The column that an expression only renames or casts to bigint.
+/// Returns the column that an expression reads, if the expression only renames it or casts it to bigint.
 fn source_column(expr: &Expr) -> Option<&datafusion::common::Column> {
     match expr {
         Expr::Column(column) => Some(column),

@@ -1,4 +1,4 @@
-//! Counts both sides of a join, and from them the rows that each key yields.
+//! Counts the keys of both sides of a join, and works out how many output rows each key yields.
 
 use std::sync::Arc;
 
@@ -14,14 +14,16 @@ use super::summary::Top;
 
 const TOP_KEYS: usize = 100;
 
-/// Takes the right side's keys, then the left's, and matches them by fingerprint.
+/// Counts an operator's keys. For a join it must be given the right side's keys before the left side's, and matches
+/// them by fingerprint.
 pub struct KeyCounter {
     join: Option<JoinShape>,
     partition_rows: [Vec<u64>; 2],
     output_rows: Vec<u64>,
-    /// The right rows that something matched, by partition.
+    /// The number of right rows that have a match on the left, by partition.
     matched_right: Vec<u64>,
-    /// Right rows and left rows. Once it is full, keys with a single row are left out, and assumed to be there.
+    /// The left and right row counts of each right key, by fingerprint. Once the map is full, keys with a single right
+    /// row are left out, and a key that is not found is assumed to have one right row.
     right: HashMap<u64, [u64; 2]>,
     capacity: usize,
     top: [Top<(u64, u32), (u64, Key)>; 2],
@@ -115,7 +117,7 @@ impl KeyCounter {
     }
 }
 
-/// Spark shuffles `a <=> b` by two values: `coalesce(a, zero)` and `isnull(a)`.
+/// Returns the two values by which Spark shuffles a key of `a <=> b`: `coalesce(a, zero)` and `isnull(a)`.
 fn null_safe_key(key: &ArrayRef) -> Result<Vec<ArrayRef>> {
     let absent = datafusion::arrow::compute::is_null(key)?;
     let zero = datafusion::common::ScalarValue::new_default(key.data_type())?.to_scalar()?;

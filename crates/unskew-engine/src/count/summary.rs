@@ -1,4 +1,4 @@
-//! Sums up a stream of distinct keys.
+//! Summarises exact key counts: the total rows, the rows of each partition, and the hottest keys.
 
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -11,7 +11,7 @@ use super::each_key;
 use crate::{Query, Session};
 use unskew_data::{Result, spark};
 
-/// The items with the highest ranks.
+/// Keeps the `wanted` items with the highest ranks, out of all that are offered.
 #[derive(Debug, Clone)]
 pub struct Top<R, T> {
     wanted: usize,
@@ -24,7 +24,7 @@ impl<R: Ord + Copy, T> Top<R, T> {
         Self { wanted, items: Vec::new(), floor: None }
     }
 
-    /// The item is made only if it may be kept.
+    /// Offers an item with this rank. `item` is called only if the rank is high enough for the item to be kept.
     #[inline]
     pub fn offer(&mut self, rank: R, item: impl FnOnce() -> Result<T>) -> Result<()> {
         if self.floor.is_none_or(|floor| rank > floor) {
@@ -52,9 +52,9 @@ pub(super) fn any_null(keys: &[ArrayRef]) -> Option<NullBuffer> {
     keys.iter().fold(None, |all, key| NullBuffer::union(all.as_ref(), key.logical_nulls().as_ref()))
 }
 
-/// Counts the rows of a query by all its columns.
+/// Counts a query's rows by key, where the key is all of the query's columns.
 pub fn exact(session: &Session, query: &Query, top: usize, partitions: usize) -> Result<Summary> {
-    /// Most keys have few rows, and are counted in an array rather than the map.
+    /// Keys with fewer rows than this are tallied in an array instead of a map, because most keys have few rows.
     const FEW: usize = 1024;
     let empty = Summary { fine_rows: vec![0; partitions * FINER], ..Summary::default() };
     let shared = Arc::new(Mutex::new((empty, Top::new(top), vec![0_u64; FEW], vec![0_u64; partitions * FINER])));
@@ -69,7 +69,7 @@ pub fn exact(session: &Session, query: &Query, top: usize, partitions: usize) ->
             summary.fine_rows[partition] += rows;
             fine_keys[partition] += 1;
             *with_few.get_mut(rows as usize).unwrap_or_else(|| summary.keys_by_rows.entry(rows).or_default()) += 1;
-            // The hash breaks ties, so that the list does not depend on which thread came first.
+            // The hash breaks ties, so that the list of top keys does not depend on which thread came first.
             top.offer((rows, hash), || Ok(KeyCount { values: spark::key_text(keys, at)?, rows, hash: Some(hash) }))?;
         }
         Ok(())

@@ -1,5 +1,5 @@
-//! Spark's arithmetic. In ANSI mode an overflow or a division by zero is an error. Otherwise an integer wraps, and the
-//! rest give NULL.
+//! Arithmetic with Spark's semantics. In ANSI mode an overflow or a division by zero is an error. Otherwise an integer
+//! that overflows wraps, and a decimal overflow or a division by zero gives NULL.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use unskew_data::spark::{self, OnError};
 use unskew_data::{Error, Result};
 use unskew_model::coercion::Arithmetic;
 
-/// The operands have one type, or are both decimals.
+/// Applies an operator to two arrays. The operands must have the same type, or both be decimals.
 pub fn apply(operator: Arithmetic, [a, b]: [&ArrayRef; 2], result: &Arrow, ansi: bool) -> Result<ArrayRef> {
     let divides = matches!(operator, Arithmetic::Divide | Arithmetic::IntegralDivide | Arithmetic::Remainder);
     let b = &if divides { without_zeros(a, b, ansi)? } else { b.clone() };
@@ -29,7 +29,8 @@ pub fn apply(operator: Arithmetic, [a, b]: [&ArrayRef; 2], result: &Arrow, ansi:
     })
 }
 
-/// Whether two bigints are surely too small for their sum to overflow. This costs far less than a check of each sum.
+/// Whether both operands are bigints that are too small for any sum or difference to overflow. This test costs far less
+/// than checking each result.
 fn are_small(operands: [&ArrayRef; 2]) -> bool {
     let bits = |numbers: &Int64Array| numbers.values().iter().fold(0, |bits, number| bits | (number ^ (number << 1)));
     operands.iter().all(|operand| operand.as_primitive_opt::<Int64Type>().is_some_and(|numbers| bits(numbers) >= 0))
@@ -51,14 +52,14 @@ fn ten_to(power: i32) -> Option<i256> {
     i256::from_i128(10).checked_pow(power.max(0) as u32)
 }
 
-/// Halves are rounded away from zero.
+/// Divides two integers, and rounds halves away from zero.
 fn rounded_quotient(dividend: i256, divisor: i256) -> Option<i256> {
     let (quotient, rest) = (dividend.checked_div(divisor)?, dividend.checked_rem(divisor)?);
     let is_half = rest.checked_abs()?.checked_mul(i256::from_i128(2))? >= divisor.checked_abs()?;
     Some(if is_half { quotient + dividend.signum() * divisor.signum() } else { quotient })
 }
 
-/// From one scale to another.
+/// Converts an unscaled decimal from the scale `from` to the scale `to`.
 fn rescaled(value: i256, from: i32, to: i32) -> Option<i256> {
     rounded_quotient(value.checked_mul(ten_to(to - from)?)?, ten_to(from - to)?)
 }
@@ -99,7 +100,7 @@ fn of_decimals(operator: Arithmetic, a: &ArrayRef, b: &ArrayRef, result: &Arrow,
     )
 }
 
-/// `avg` from its sum and count, rounded as Spark rounds.
+/// Computes `avg` from sums and counts, and rounds it as Spark does.
 pub fn average(sums: &ArrayRef, counts: &ArrayRef, result: &Arrow) -> Result<ArrayRef> {
     let counts =
         counts.as_primitive::<Int64Type>().values().iter().map(|count| Some(*count).filter(|count| *count > 0));
@@ -127,7 +128,8 @@ pub fn sum_overflow() -> Error {
     Error::Query("a sum overflows, which is an error in ANSI mode".into())
 }
 
-/// A sum of decimals, which Arrow lets outgrow its precision.
+/// Checks sums of decimals against their precision, which Arrow lets a sum outgrow. A sum that is too large becomes
+/// NULL or an error, according to `on_error`.
 pub fn fitting(sums: &ArrayRef, precision: u8, on_error: OnError) -> Result<ArrayRef> {
     let fitting = sums.as_primitive::<Decimal128Type>().null_if_overflow_precision(precision);
     match on_error == OnError::Fail && fitting.null_count() > sums.null_count() {
@@ -136,7 +138,8 @@ pub fn fitting(sums: &ArrayRef, precision: u8, on_error: OnError) -> Result<Arra
     }
 }
 
-/// A sum of integers, which must be near `rough`, the sum of the same terms as doubles.
+/// Returns sums of integers unchanged, or fails if one has wrapped. A wrapped sum is far from `rough`, the sum of the
+/// same terms as doubles.
 pub fn unwrapped(sums: &ArrayRef, rough: &ArrayRef) -> Result<ArrayRef> {
     let mut pairs = sums.as_primitive::<Int64Type>().iter().zip(rough.as_primitive::<Float64Type>());
     match pairs

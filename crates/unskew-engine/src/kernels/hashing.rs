@@ -1,4 +1,4 @@
-//! Spark's hashes.
+//! Kernels for Spark's hash functions, `hash` and `xxhash64`.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ pub fn murmur3(values: &[ArrayRef]) -> Result<ArrayRef> {
     Ok(Arc::new(Int32Array::from_iter_values(hashes.into_iter().map(|hash| hash as i32))))
 }
 
-/// The bytes that Spark hashes for each wide decimal.
+/// Returns the bytes that Spark hashes for each decimal that is too wide for a long.
 pub fn decimal_bytes(decimals: &[ArrayRef]) -> Result<ArrayRef> {
     let bytes = |unscaled: i128| unscaled.to_be_bytes()[redundant_bytes(unscaled)..].to_vec();
     let decimals = decimals[0].as_primitive::<Decimal128Type>();

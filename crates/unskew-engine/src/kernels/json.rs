@@ -1,4 +1,4 @@
-//! `get_json_object`, for paths without wildcards.
+//! Evaluates Spark's `get_json_object`, for paths without wildcards.
 
 use std::fmt;
 
@@ -18,7 +18,7 @@ pub enum PathStep {
     Index(usize),
 }
 
-/// Such as `$.user['first name'][0]`.
+/// Parses a JSON path such as `$.user['first name'][0]`. Returns `None` for a path that we do not evaluate.
 pub fn path(text: &str) -> Option<Vec<PathStep>> {
     let (mut rest, mut steps) = (text.strip_prefix('$')?, Vec::new());
     while !rest.is_empty() {
@@ -33,7 +33,7 @@ pub fn path(text: &str) -> Option<Vec<PathStep>> {
                 continue;
             }
         };
-        // Spark has rules of its own for these.
+        // Spark has special rules for field names with wildcards, quotes or outer spaces.
         let is_plain = !step.is_empty() && !step.contains(['*', '?', '\'']) && step.trim() == step;
         steps.push(PathStep::Field(is_plain.then(|| step.to_owned())?));
     }
@@ -41,7 +41,7 @@ pub fn path(text: &str) -> Option<Vec<PathStep>> {
 }
 
 pub fn get(json: &str, path: &[PathStep]) -> Result<Option<String>> {
-    // Spark reads no further than the first value.
+    // Spark reads no further than the first JSON value in the text.
     let value = match serde_json::Deserializer::from_str(json).into_iter::<&RawValue>().next() {
         Some(Ok(value)) => value,
         _ if json.trim_start().starts_with(['{', '['])
@@ -61,7 +61,8 @@ pub fn get(json: &str, path: &[PathStep]) -> Result<Option<String>> {
     text.map_or_else(|| cannot_evaluate("get_json_object() on such a value"), |text| Ok(Some(text)))
 }
 
-/// Spark takes half of a surrogate pair, and its releases differ in their limits.
+/// Whether Spark may read the JSON differently from us. Spark accepts half of a surrogate pair, and its releases differ
+/// in their limits on nesting and on digits.
 pub fn spark_may_read_differently(json: &str) -> bool {
     const LIMIT: usize = 1_000;
     let step = |byte: u8| i32::from(b"[{".contains(&byte)) - i32::from(b"]}".contains(&byte));
@@ -76,7 +77,8 @@ pub fn spark_may_read_differently(json: &str) -> bool {
     is_large || (has_surrogate && serde_json::from_str::<serde_json::Value>(json).is_err())
 }
 
-/// Of the fields of one name, the first that has the rest of the path counts. A field that is null is no match.
+/// Returns the value at a path. If several fields have the same name, the first that has the rest of the path is used.
+/// A field whose value is null does not match.
 fn find<'a>(value: &'a RawValue, path: &[PathStep]) -> Option<&'a RawValue> {
     match path {
         [] => Some(value),
@@ -89,7 +91,8 @@ fn find<'a>(value: &'a RawValue, path: &[PathStep]) -> Option<&'a RawValue> {
     }
 }
 
-/// Without spaces, and with numbers as Java prints them. `None` where releases escape a character differently.
+/// Prints a JSON value as Spark does: without spaces, and with numbers in Java's form. Returns `None` if the value has
+/// a character that Spark's releases escape differently.
 fn printed(value: &RawValue, depth: usize) -> Option<String> {
     let quoted = |text: String| {
         let is_plain = text
@@ -118,7 +121,7 @@ fn elements(value: &RawValue) -> Option<Vec<&RawValue>> {
     serde_json::from_str(value.get()).ok()
 }
 
-/// In their order, with repeats.
+/// Returns a JSON object's fields in their order, including those whose names repeat.
 fn fields(value: &RawValue) -> Option<Vec<(String, &RawValue)>> {
     struct Fields;
     impl<'a> Visitor<'a> for Fields {

@@ -1,4 +1,5 @@
-//! `from_json` and `json_tuple`, for JSON that is standard and fits its schema. Releases differ on the rest.
+//! Evaluates `from_json` and `json_tuple`, for JSON that is standard and fits its schema. Spark's releases differ on
+//! any other JSON.
 
 use datafusion::arrow::array::{ArrayRef, AsArray};
 use datafusion::arrow::datatypes::{DataType as Arrow, Field};
@@ -11,7 +12,8 @@ use unskew_model::DataType;
 use super::json;
 use crate::errors::cannot_evaluate;
 
-/// `None` for text that cannot be the start of any JSON, and an error for JSON that Spark may read otherwise.
+/// Parses a JSON object. Returns `None` for text that does not start like an object or an array, and an error for JSON
+/// that Spark may read differently.
 fn object(text: &str, function: &str) -> Result<Option<Map<String, Value>>> {
     match serde_json::from_str(text) {
         Ok(Value::Object(fields)) if !json::spark_may_read_differently(text) => Ok(Some(fields)),
@@ -29,7 +31,8 @@ pub fn member(text: &str, name: &str) -> Result<Option<String>> {
     }
 }
 
-/// Spark prints floats, and what may hold them, in ways of its own.
+/// Returns a JSON string, boolean or integer as text. Returns `None` for floats, arrays and objects, because Spark has
+/// its own way to print floats, and arrays and objects may hold them.
 fn as_text(value: Value) -> Option<String> {
     match value {
         Value::String(text) => Some(text),
@@ -48,7 +51,7 @@ pub fn is_parsed(data_type: &DataType) -> bool {
 
 pub fn parse(texts: &ArrayRef, data_type: &DataType, arrow: &Arrow) -> Result<ArrayRef> {
     let row = |text: Option<&str>| {
-        // Text that is no JSON gives a row of NULLs, and no text gives no row.
+        // Text that is not JSON gives a struct of NULLs, whereas NULL or blank text gives a NULL struct.
         let Some(text) = text.filter(|text| !text.trim().is_empty()) else { return Ok(Value::Null) };
         let fields = Value::Object(object(text, "from_json")?.unwrap_or_default());
         fitted(fields, data_type)

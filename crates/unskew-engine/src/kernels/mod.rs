@@ -1,4 +1,5 @@
-//! What Spark computes, where neither DataFusion nor its Spark library has it in the form we need.
+//! Our own implementations of Spark's functions, where neither DataFusion nor `datafusion-spark` has one in the form
+//! that we need.
 
 pub mod arithmetic;
 pub mod calendar;
@@ -34,7 +35,8 @@ use unskew_data::spark::{self, OnError};
 
 type KernelFunction = dyn Fn(&[ArrayRef]) -> Result<ArrayRef> + Send + Sync;
 
-/// A function of arrays. Two of one name and type compute the same.
+/// A scalar function over Arrow arrays. Two kernels with the same name and return type count as equal, so they must
+/// compute the same thing.
 pub struct Kernel {
     name: String,
     pub returns: Arrow,
@@ -64,7 +66,8 @@ pub fn cast(value: Expr, to: Arrow, on_error: OnError) -> Expr {
     ScalarUDF::from(Kernel { is_cast: true, ..kernel }).call(vec![value])
 }
 
-/// Arrow sorts a NaN by its sign bit, which arithmetic often sets. To Spark there is one NaN, above every number.
+/// Replaces every NaN with the positive NaN. Arrow sorts a NaN by its sign bit, which arithmetic often sets, whereas
+/// Spark has one NaN, above every number.
 pub fn one_nan(array: &ArrayRef) -> Result<ArrayRef> {
     Ok(match array.data_type() {
         Arrow::Float32 => Arc::new(
@@ -83,19 +86,19 @@ pub fn one_nan(array: &ArrayRef) -> Result<ArrayRef> {
     })
 }
 
-/// Values that Spark takes for equal, as -0.0 and 0.0, become the same bits.
+/// Gives the same bits to floats that Spark treats as equal, such as -0.0 and 0.0.
 pub fn normalised(array: &ArrayRef) -> Result<ArrayRef> {
     Ok(normalize_floats(&one_nan(array)?))
 }
 
-/// Bytes that are equal when the values are. NULL has bytes too.
+/// Encodes each value as bytes that are equal when the values are. NULL is encoded as bytes too.
 pub fn as_bytes(array: &ArrayRef) -> Result<ArrayRef> {
     let array = spark::canonical(array)?;
     let rows = RowConverter::new(vec![SortField::new(array.data_type().clone())])?.convert_columns(&[array])?;
     Ok(Arc::new(rows.try_into_binary()?))
 }
 
-/// One value for several, which is NULL if any of them is.
+/// Encodes each row of several arrays as one binary value, which is NULL if any of the row's values is.
 pub fn together(arrays: &[ArrayRef]) -> Result<ArrayRef> {
     let arrays: Vec<ArrayRef> = arrays.iter().map(spark::canonical).try_collect()?;
     let fields = arrays.iter().map(|array| SortField::new(array.data_type().clone())).collect();
@@ -104,7 +107,7 @@ pub fn together(arrays: &[ArrayRef]) -> Result<ArrayRef> {
     Ok(Arc::new(BinaryArray::new(offsets, bytes, nulls)))
 }
 
-/// `IN` with a list that has no NULL.
+/// Builds `value IN (listed)` as a look-up in a hash set. The list must have no NULL.
 pub fn is_among(value: Expr, listed: &ArrayRef) -> Result<Expr> {
     let listed: HashSet<Vec<u8>> = as_bytes(listed)?.as_binary::<i32>().iter().flatten().map(Vec::from).collect();
     let name = format!("in {:x}", FixedState::default().hash_one(listed.iter().sorted().collect_vec()));

@@ -1,4 +1,4 @@
-//! Structs and arrays.
+//! Kernels that build and read structs and arrays.
 
 use std::sync::Arc;
 
@@ -9,7 +9,7 @@ use datafusion::arrow::compute::{SortOptions, and_kleene, cast, is_null, nullif,
 use datafusion::arrow::datatypes::{DataType as Arrow, Field, Fields, Int32Type, Int64Type};
 use unskew_data::{Error, Result};
 
-/// A sequence longer than this is surely a mistake, and would fill the memory.
+/// The most numbers that `sequence` may return. A longer sequence is surely a mistake, and would fill the memory.
 const MAX_SEQUENCE: i64 = 10_000_000;
 
 pub fn structure(fields: &Fields, values: &[ArrayRef]) -> Result<ArrayRef> {
@@ -21,7 +21,8 @@ pub fn field(parent: &ArrayRef, position: usize) -> Result<ArrayRef> {
     Ok(nullif(parent.as_struct().column(position), &is_null(parent)?)?)
 }
 
-/// Indexed from 0. An index past either end gives NULL, or in ANSI mode an error.
+/// Returns each list's element at an index that counts from 0. An index past either end gives NULL, or in ANSI mode an
+/// error.
 pub fn element(lists: &ArrayRef, indexes: &ArrayRef, ansi: bool) -> Result<ArrayRef> {
     let lists = lists.as_list::<i32>();
     let position = |(row, index): (usize, Option<i32>)| match index.filter(|_| lists.is_valid(row)) {
@@ -38,7 +39,7 @@ pub fn element(lists: &ArrayRef, indexes: &ArrayRef, ansi: bool) -> Result<Array
     Ok(take(lists.values(), &positions, None)?)
 }
 
-/// NULL where the value is absent but the list has a NULL, which might have been it.
+/// Evaluates `array_contains`. The result is NULL if the value is not found and the list holds a NULL.
 pub fn contains(lists: &ArrayRef, values: &ArrayRef) -> Result<ArrayRef> {
     let lists = lists.as_list::<i32>();
     let values = cast(values, &lists.value_type())?;
@@ -52,14 +53,14 @@ pub fn contains(lists: &ArrayRef, values: &ArrayRef) -> Result<ArrayRef> {
     Ok(Arc::new((0..lists.len()).map(of_row).collect::<BooleanArray>()))
 }
 
-/// The same lists, with each element's position in place of its value.
+/// Returns lists of the same lengths, with each element's position in place of its value.
 pub fn positions(lists: &ArrayRef) -> Result<ArrayRef> {
     let lists = lists.as_list::<i32>();
     let of_row = |row: usize| lists.is_valid(row).then(|| (0..lists.value_length(row)).map(Some));
     Ok(Arc::new(ListArray::from_iter_primitive::<Int32Type, _, _>((0..lists.len()).map(of_row))))
 }
 
-/// From the first number to the last, upwards or downwards.
+/// Returns for each row the list of integers from its first number to its last, upwards or downwards.
 pub fn sequence(firsts: &ArrayRef, lasts: &ArrayRef) -> Result<ArrayRef> {
     let ends =
         || firsts.as_primitive::<Int64Type>().iter().zip(lasts.as_primitive::<Int64Type>()).map(|(a, b)| a.zip(b));
@@ -72,7 +73,7 @@ pub fn sequence(firsts: &ArrayRef, lasts: &ArrayRef) -> Result<ArrayRef> {
     Ok(Arc::new(ListArray::from_iter_primitive::<Int64Type, _, _>(ends().map(|ends| ends.map(numbers)))))
 }
 
-/// `AND` or `OR` of any number of terms.
+/// Evaluates `AND` or `OR` over any number of terms.
 pub fn connected(terms: &[ArrayRef], is_and: bool) -> Result<ArrayRef> {
     let connect = if is_and { and_kleene } else { or_kleene };
     let start = BooleanArray::from(vec![is_and; terms[0].len()]);

@@ -1,4 +1,4 @@
-//! Spark's exact `percentile(value, fraction or fractions [, frequency])`.
+//! Implements Spark's exact aggregate `percentile(value, fraction or fractions [, frequency])`.
 
 use std::sync::Arc;
 
@@ -64,7 +64,7 @@ impl AggregateUDFImpl for Percentile {
 
 #[derive(Debug, Default)]
 struct PercentileAccumulator {
-    /// Each value with its frequency.
+    /// The values that have been seen so far, each with its frequency.
     seen: Vec<(f64, f64)>,
     fractions: Vec<f64>,
     returns_list: bool,
@@ -112,7 +112,7 @@ impl Accumulator for PercentileAccumulator {
     }
 
     fn evaluate(&mut self) -> Result<ScalarValue> {
-        // A NaN is above every number, whatever its sign.
+        // Spark sorts a NaN above every number, whatever its sign.
         self.seen.sort_by(|(a, _), (b, _)| a.is_nan().cmp(&b.is_nan()).then(a.total_cmp(b)));
         let total: f64 = self.seen.iter().map(|pair| pair.1).sum();
         let at_rank = |rank: f64| {

@@ -1,4 +1,4 @@
-//! The text that a regular expression matches, as Java finds it.
+//! Extracts, replaces and splits text by a regular expression, with the matches that Java would find.
 
 use regex::Regex;
 use unskew_data::Result;
@@ -8,7 +8,8 @@ use crate::errors::cannot_evaluate;
 #[derive(Clone)]
 pub struct Matcher {
     pub regex: Regex,
-    /// Java's `$` matches ahead of a last line break, which ours would take in.
+    /// Whether the pattern ends in `$`. Java's `$` matches before a final line break, whereas our translation of it
+    /// would include the line break in the match.
     pub ends_in_anchor: bool,
 }
 
@@ -20,13 +21,14 @@ impl Matcher {
         }
     }
 
-    /// Empty if nothing matches.
+    /// Returns the text of a group in the first match, or an empty string if nothing matches.
     pub fn extract(&self, text: &str, group: usize) -> Result<String> {
         self.require_same_matches(text)?;
         Ok(self.regex.captures(text).and_then(|found| found.get(group)).map_or("", |found| found.as_str()).into())
     }
 
-    /// Unlike Rust, Java takes an empty match right after another match.
+    /// Replaces every match with the template. Like Java, and unlike Rust, this accepts an empty match right after
+    /// another match.
     pub fn replace(&self, text: &str, template: &str) -> Result<String> {
         self.require_same_matches(text)?;
         let (mut replaced, mut copied, mut from) = (String::new(), 0, 0);
@@ -36,7 +38,7 @@ impl Matcher {
             found.expand(template, &mut replaced);
             (copied, from) = (whole.end(), whole.end());
             match text[from..].chars().next().filter(|_| whole.is_empty()) {
-                // Java would step into the middle of it.
+                // Java would step into the middle of this character's surrogate pair.
                 Some(next) if next.len_utf16() > 1 => return cannot_evaluate("an empty match ahead of an emoji"),
                 next => from += next.map_or(usize::from(whole.is_empty()), char::len_utf8),
             }
@@ -44,7 +46,7 @@ impl Matcher {
         Ok(replaced + &text[copied..])
     }
 
-    /// With the empty parts at either end, as Spark's `split` keeps them.
+    /// Splits the text at each match. Empty parts at either end are kept, as Spark's `split` keeps them.
     pub fn split<'a>(&self, text: &'a str) -> Result<Vec<&'a str>> {
         self.require_same_matches(text)?;
         match self.regex.find_iter(text).any(|found| found.is_empty()) {
@@ -53,7 +55,7 @@ impl Matcher {
         }
     }
 
-    /// A replacement of Java's in Rust's syntax. `None` if Java would reject it.
+    /// Converts a Java replacement string to the `regex` crate's syntax. Returns `None` if Java would reject it.
     pub fn template(&self, java: &str) -> Option<String> {
         let (mut template, mut characters) = (String::new(), java.chars().peekable());
         while let Some(character) = characters.next() {

@@ -1,4 +1,4 @@
-//! Arrays as sets. Spark keeps each element where it first occurs, and takes NULL for a value like any other.
+//! Set operations on arrays. Spark keeps each element where it first occurs, and treats NULL as a value like any other.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -13,11 +13,11 @@ use unskew_data::Result;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum SetOperation {
-    /// Of one list, or of two.
+    /// `array_distinct` of one list, or `array_union` of two.
     Union,
     Intersect,
     Except,
-    /// Only drops NULLs.
+    /// `array_compact`, which drops NULLs and keeps duplicates.
     Compact,
 }
 
@@ -31,7 +31,7 @@ impl SetOperation {
         }
     }
 
-    /// The lists are of one type.
+    /// Applies the operation to each row's lists, which must all have the same type.
     pub fn apply(self, lists: &[ArrayRef]) -> Result<ArrayRef> {
         let lists = lists.iter().map(|lists| lists.as_list::<i32>()).collect_vec();
         let values = lists.iter().map(|lists| lists.values().as_ref()).collect_vec();

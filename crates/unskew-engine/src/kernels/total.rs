@@ -1,4 +1,4 @@
-//! The sum of all rows' integers in ANSI mode, where an overflow is an error. It takes one pass, which vectorises.
+//! An ungrouped sum of bigints for ANSI mode, where an overflow is an error. It takes one pass, which vectorises.
 
 use std::sync::Arc;
 
@@ -45,7 +45,7 @@ impl Accumulator for Total {
                 .for_each(|sum| self.add(sum));
             return Ok(());
         }
-        // The halves of a batch's terms cannot overflow.
+        // The terms' high and low 32 bits are added separately, because neither sum can overflow within a batch.
         let (high, low) =
             terms.values().iter().fold((0, 0), |(high, low), term| (high + (term >> 32), low + (term & 0xffff_ffff)));
         self.add((i128::from(high) << 32) + i128::from(low));

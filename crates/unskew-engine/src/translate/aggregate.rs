@@ -1,4 +1,5 @@
-//! Aggregates. One of Spark's may take several of DataFusion's, and an expression over their results.
+//! Translates aggregates. One Spark aggregate may need several DataFusion aggregates, and an expression over their
+//! results.
 
 use std::sync::Arc;
 
@@ -20,10 +21,10 @@ use super::{Translator, project};
 use crate::errors::cannot_evaluate;
 use crate::kernels::{self, arithmetic, total};
 
-/// Each set reads the input again.
+/// The most grouping sets that are translated. Each set reads the input again.
 const MAX_GROUPING_SETS: usize = 64;
 
-/// One aggregate of DataFusion's.
+/// One of the DataFusion aggregates that a Spark aggregate is computed from.
 pub struct AggregatePart {
     pub function: Arc<AggregateUDF>,
     pub arguments: Vec<df::Expr>,
@@ -31,7 +32,7 @@ pub struct AggregatePart {
     pub ignores_nulls: bool,
 }
 
-/// Adds a part to a group or a window, and returns its column.
+/// A function that adds a DataFusion aggregate to a grouping or a window, and returns the column of its result.
 pub type Emit<'a> = &'a mut dyn FnMut(AggregatePart) -> Result<df::Expr>;
 
 impl Translator<'_> {
@@ -111,11 +112,11 @@ impl Translator<'_> {
         }
         let parts = parts.into_iter().enumerate().map(|(at, part)| part.alias(name("part", at)));
         let grouped = self.node(aggregate.input)?.aggregate(keys, parts)?;
-        // Without rows, even the empty set has no group.
+        // In Spark, even the empty grouping set yields no group when the input has no rows.
         project(if set.is_some() { grouped.filter(rows.gt(lit(0_i64)))? } else { grouped }, items, id)
     }
 
-    /// Whether a sum of this term could overflow, where that must be an error.
+    /// Whether a sum of this term could overflow a bigint in ANSI mode, where the overflow must be an error.
     fn may_wrap(&self, term: &Expr) -> bool {
         self.coercion.ansi && term.data_type == BigInt
     }
@@ -140,7 +141,7 @@ impl Translator<'_> {
             .filter(|_| call.has_filter)
             .map(|filter| self.converted(filter, &Boolean))
             .transpose()?;
-        // These all pass over NULL, so a filter need only make one.
+        // The aggregates below ignore NULL, so a `FILTER` clause need only turn the value of a rejected row into NULL.
         let kept = |value: df::Expr| filter.clone().map_or(Ok(value.clone()), |filter| only_if(filter, value));
         let value = |argument: &Expr, to: &DataType| match call.is_distinct {
             true => kept(normalised(self.converted(argument, to)?, to)?),
@@ -212,7 +213,7 @@ impl Translator<'_> {
                 of(name, [vec![value(term, &Double)?], rest].concat())?
             }
             ("collect_list" | "array_agg", [term]) if !call.is_distinct => of("collect_list", vec![as_it_is(term)?])?,
-            // Sorted, so that two runs can be compared.
+            // The set is sorted, so that the results of two runs can be compared.
             ("collect_set", [term]) if term.data_type.is_atomic() && !term.data_type.is_floating() => {
                 self.library("array_sort", vec![of(name, vec![as_it_is(term)?])?], returns)?
             }

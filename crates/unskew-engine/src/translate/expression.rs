@@ -1,4 +1,4 @@
-//! Operators, literals and casts.
+//! Translates operators, literals and casts to DataFusion expressions.
 
 use std::sync::Arc;
 
@@ -18,7 +18,8 @@ use super::{Translator, read};
 use crate::errors::cannot_evaluate;
 use crate::kernels::{self, arithmetic, nested};
 
-/// DataFusion's optimiser takes more than linear time over a longer chain of `AND` or `OR`.
+/// The most terms of an `AND`, an `OR` or an `IN` list that are shown to DataFusion's optimiser. Its time grows more
+/// than linearly with the terms, so longer ones are hidden in a kernel.
 const MAX_OPEN_TERMS: usize = 32;
 
 pub fn arrow(data_type: &DataType) -> Result<Arrow> {
@@ -29,7 +30,7 @@ pub fn null(data_type: &DataType) -> Result<df::Expr> {
     Ok(lit(ScalarValue::try_from(arrow(data_type)?)?))
 }
 
-/// The value where the condition holds, and otherwise NULL.
+/// Returns an expression that is `value` where the condition holds, and otherwise NULL.
 pub fn only_if(condition: df::Expr, value: df::Expr) -> Result<df::Expr> {
     Ok(df::when(condition, value).end()?)
 }
@@ -42,7 +43,7 @@ pub fn field(parent: df::Expr, of: &DataType, position: usize) -> Result<df::Exp
     }))
 }
 
-/// In a form that compares, sorts and groups as Spark's value does.
+/// Normalises any NaN and -0.0 in a value, so that it compares, sorts and groups as it does in Spark.
 pub fn normalised(value: df::Expr, data_type: &DataType) -> Result<df::Expr> {
     let returns = arrow(data_type)?;
     Ok(match data_type.contains(&DataType::is_floating) {
@@ -63,7 +64,8 @@ pub fn connected(terms: Vec<df::Expr>, is_and: bool) -> df::Expr {
     terms.into_iter().tree_reduce(if is_and { df::and } else { df::or }).unwrap_or(lit(is_and))
 }
 
-/// The values of an `IN` list that is long enough to slow DataFusion's optimiser, if their text says all.
+/// Returns the literals of an `IN` list as text, if the list is long enough to slow DataFusion's optimiser and each
+/// literal can be cast exactly from its text to the type `common`.
 fn long_list(values: &[Expr], common: &DataType) -> Option<StringArray> {
     let is_exact = |value: &Expr| {
         (value.data_type.is_integer() && common.is_integer())
@@ -123,12 +125,12 @@ impl Translator<'_> {
         })
     }
 
-    /// For a comparison, a sort or a group.
+    /// Translates an expression whose value is used to compare, sort or group rows.
     pub(super) fn key(&self, value: &Expr) -> Result<df::Expr> {
         normalised(self.expression(value)?, &value.data_type)
     }
 
-    /// As an implicit cast does it.
+    /// Translates an expression, and converts it to a type as Spark's implicit cast does.
     pub(super) fn converted(&self, value: &Expr, to: &DataType) -> Result<df::Expr> {
         self.cast(self.expression(value)?, &value.data_type, to, OnError::of_cast(self.coercion.ansi))
     }
@@ -167,7 +169,7 @@ impl Translator<'_> {
 
     pub(super) fn compare(&self, comparison: Comparison, a: &Expr, b: &Expr) -> Result<df::Expr> {
         let Some(common) = Expr::compared_type([a, b], self.coercion) else {
-            // An operand that we cannot evaluate is the better reason.
+            // If an operand cannot be evaluated, that is the more useful reason to report.
             self.expression(a).and(self.expression(b))?;
             return cannot_evaluate(format!("a comparison of {} with {}", a.data_type, b.data_type));
         };
@@ -186,7 +188,8 @@ impl Translator<'_> {
         };
         let may_join = [a, b].iter().all(|operand| operand.columns().next().is_some());
         let [a, b] = [a, b].map(|operand| normalised(self.converted(operand, &common)?, &common));
-        // DataFusion gives all of a join's keys one rule for NULL, even when it merges joins that had different ones.
+        // DataFusion gives all of a join's keys one rule for NULL, even when it merges joins that had different rules.
+        // So a null-safe comparison is made between encodings that are never NULL.
         if may_join && matches!(comparison, Comparison::NullSafeEqual | Comparison::Distinct) {
             let never_null =
                 |value| kernels::call("as bytes", Arrow::Binary, vec![value], |arrays| kernels::as_bytes(&arrays[0]));
@@ -206,7 +209,7 @@ impl Translator<'_> {
         let mut values: Vec<df::Expr> =
             operands.iter().map(|operand| normalised(self.converted(operand, &common)?, &common)).try_collect()?;
         let sought = values.remove(0);
-        // DataFusion's simplifier merges lists as if no value were NULL.
+        // DataFusion's simplifier merges `IN` lists as if no value were NULL, so only a list of literals stays a list.
         let has_only_values = operands[1..].iter().all(|operand| operand.as_literal().is_some());
         Ok(if has_only_values {
             sought.in_list(values, false)
@@ -228,7 +231,7 @@ impl Translator<'_> {
         Ok(kernels::call(format!("{operator:?}"), returns.clone(), operands, run(returns)))
     }
 
-    /// A date or a timestamp, moved by an interval or by a number of days.
+    /// Translates a date or a timestamp plus or minus an interval or a number of days.
     pub(super) fn shifted(&self, operator: Arithmetic, a: &Expr, b: &Expr, data_type: &DataType) -> Result<df::Expr> {
         let (moment, distance) = if matches!(a.op, Op::Interval(_)) { (b, a) } else { (a, b) };
         let operator = if operator == Arithmetic::Add { Operator::Plus } else { Operator::Minus };

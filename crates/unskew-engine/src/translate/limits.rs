@@ -1,4 +1,4 @@
-//! What must hold of a plan as a whole, for its translation to give Spark's rows in bounded time.
+//! Checks a whole plan before it is translated, so that the translation gives Spark's rows and takes bounded time.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +12,7 @@ use unskew_sql::{Expr, NodeId, Op, Plan};
 
 use crate::errors::cannot_evaluate;
 
-/// How many more parts an expression may have once it is written out.
+/// The most parts that an expression may gain when its aliases and repeated operands are written out.
 pub const MAX_GROWTH: u64 = 10_000;
 
 pub fn check<'a>(plan: &'a Plan, demands: &BTreeMap<NodeId, Columns>, items: &'a [Expr]) -> Result<()> {
@@ -26,7 +26,8 @@ pub fn check<'a>(plan: &'a Plan, demands: &BTreeMap<NodeId, Columns>, items: &'a
     Ok(())
 }
 
-/// Spark computes such a CTE once for all its readers, and we would compute it for each.
+/// Declines a CTE that calls `rand()` and is read twice. Spark computes the CTE once for all its readers, whereas we
+/// would compute it for each.
 fn require_no_random_cte_read_twice(plan: &Plan, demands: &BTreeMap<NodeId, Columns>) -> Result<()> {
     let is_random =
         |cause: &Nondeterminism| matches!(cause, Nondeterminism::Function(name) if name.starts_with("rand"));
@@ -39,7 +40,8 @@ fn require_no_random_cte_read_twice(plan: &Plan, demands: &BTreeMap<NodeId, Colu
     Ok(())
 }
 
-/// Spark does not promise that `first` sees a subquery's order, but it mostly does, and queries count on that.
+/// Declines an order-dependent aggregate, such as `first`, over a sorted subquery. Spark does not promise that the
+/// aggregate sees the subquery's order, but it mostly does, and queries rely on that.
 fn require_no_reliance_on_order(plan: &Plan, node: NodeId) -> Result<()> {
     let Operation::Aggregate(aggregate) = &plan[node].operation else { return Ok(()) };
     let below = |node: &NodeId| match &plan[*node].operation {
@@ -60,7 +62,8 @@ fn require_no_reliance_on_order(plan: &Plan, node: NodeId) -> Result<()> {
     }
 }
 
-/// Some translations repeat an operand, which doubles the work at each level of nesting.
+/// Returns the number of parts in an expression once it is translated. Some translations repeat an operand, which
+/// doubles the size at each level of nesting.
 fn translated_size(expression: &Expr) -> u64 {
     let last = expression.operands.len().saturating_sub(1);
     let copies = |at: usize| match &expression.op {

@@ -1,6 +1,7 @@
-//! Our plan as DataFusion's. Only the columns that are read are translated, so a UDF elsewhere stops nothing.
+//! Translates our typed plan to a DataFusion plan. Only the columns that are read are translated, so a UDF in another
+//! column does not stop the query.
 //!
-//! Every column goes by its id, and every expression has exactly the type that Spark gives it.
+//! Every column is named after its id, and every expression has exactly the type that Spark gives it.
 
 mod aggregate;
 mod expression;
@@ -29,7 +30,7 @@ use crate::errors::cannot_evaluate;
 use crate::kept::Kept;
 use crate::{Session, kernels};
 
-/// The items, as `c0`, `c1` and so on, of those rows of a node that pass a filter.
+/// Returns a plan that computes `items`, named `c0`, `c1` and so on, for the rows of `node` that pass `filter`.
 pub fn translate(
     session: &Session,
     kept: &Kept,
@@ -57,7 +58,7 @@ struct Translator<'a> {
     plan: &'a Plan,
     demands: &'a BTreeMap<NodeId, Columns>,
     coercion: Coercion,
-    /// Inside a subquery, the columns of the query around it.
+    /// While a subquery is translated, the columns that it reads from the enclosing query.
     outer: Columns,
 }
 
@@ -65,7 +66,8 @@ fn read(column: ColumnId) -> df::Expr {
     ident(column.unique_name())
 }
 
-/// Rows always have a column, so that they can be counted and joined.
+/// Projects rows to `items`. A dummy column stands in if there are no items, so that the rows can be counted and
+/// joined.
 fn project(rows: Builder, items: Vec<df::Expr>, node: NodeId) -> Result<Builder> {
     Ok(rows.project(if items.is_empty() { vec![lit(true).alias(format!("_n{}", node.index()))] } else { items })?)
 }
@@ -78,7 +80,8 @@ fn adding(rows: Builder, items: Vec<df::Expr>) -> Result<Builder> {
     Ok(rows.project(columns.into_iter().chain(items))?)
 }
 
-/// Spark's `NULLS FIRST` or `LAST` is about the whole value, and DataFusion's about its fields and elements too.
+/// Translates a sort key. Spark's `NULLS FIRST` or `NULLS LAST` applies only to the whole value, whereas DataFusion's
+/// also applies to fields and elements, so some orders of nested values are declined.
 fn sorted(value: df::Expr, key: &SortKey) -> Result<df::SortExpr> {
     let is_nested = matches!(key.value.data_type, DataType::Struct(_) | DataType::Array(_));
     if is_nested && key.direction.nulls_first == key.direction.descending {
@@ -106,7 +109,7 @@ impl Translator<'_> {
         if is_as_wanted && !wanted.is_empty() && self.kept.get(id).is_none() {
             return Ok(rows);
         }
-        // An alias drops the qualifier that a scan gave.
+        // The alias drops the table qualifier that the scan of kept rows gave the column.
         let item = |column: &ColumnId| {
             if self.kept.get(id).is_some() { read(*column).alias(column.unique_name()) } else { read(*column) }
         };
@@ -122,7 +125,7 @@ impl Translator<'_> {
     }
 
     fn condition(&self, condition: &Expr) -> Result<df::Expr> {
-        // DataFusion writes a filter's columns out as it moves it down, so each alias that is read twice doubles it.
+        // DataFusion inlines aliases as it pushes a filter down, so each alias that is read twice doubles the filter.
         let may_move = !condition.columns().all(|column| self.is_straight_from_window(column));
         if may_move && self.plan.inlined_size(condition) > condition.walk().count() as u64 + limits::MAX_GROWTH {
             return Err(Error::Declined(
@@ -132,7 +135,8 @@ impl Translator<'_> {
         self.whole_condition(condition)
     }
 
-    /// No filter gets below one of our windows, as their keys are columns of their own.
+    /// Whether a column comes from a window through projections alone. DataFusion never pushes a filter below one of
+    /// our windows, because we compute their keys as separate columns.
     fn is_straight_from_window(&self, column: ColumnId) -> bool {
         let below = |node: &NodeId| match &self.plan[*node].operation {
             Operation::Project { input, .. } | Operation::Cte { definition: input, .. } => Some(*input),
@@ -143,7 +147,7 @@ impl Translator<'_> {
         source.is_some_and(|node| matches!(self.plan[node].operation, Operation::Window(_)) && made_by <= node)
     }
 
-    /// `own` has the columns that are read of it.
+    /// Translates a node's operation, without the node's filters. `wanted` has the columns that are read from it.
     fn operation(&self, id: NodeId, wanted: &Columns) -> Result<Builder> {
         match &self.plan[id].operation {
             Operation::Table { name, columns } => self.table(id, name, columns, wanted),
@@ -210,7 +214,7 @@ impl Translator<'_> {
     }
 
     fn range(&self, arguments: &[Expr], column: ColumnId) -> Result<Builder> {
-        // A fourth argument is the number of partitions.
+        // A fourth argument of `range` is the number of partitions, which does not affect the rows.
         let Some(numbers) =
             arguments.iter().take(3).map(|argument| argument.as_integer().map(lit)).collect::<Option<Vec<_>>>()
         else {

@@ -1,4 +1,4 @@
-//! `LIKE`, and the functions that take a regular expression.
+//! Translates `LIKE`, and the functions that take a regular expression.
 
 use datafusion::arrow::datatypes::DataType as Arrow;
 use datafusion::logical_expr::{self as df, lit};
@@ -62,7 +62,8 @@ impl Translator<'_> {
     }
 }
 
-/// Where a repeated group can match nothing, Java and Rust differ in what is matched, so no such group is taken.
+/// Compiles a literal regular expression. A pattern with a repeated group is declined, because Java and Rust match
+/// differently where such a group can match nothing.
 fn matcher(wanted: &Expr) -> Result<Matcher> {
     let repeats_group = |java: &&str| [")*", ")+", "){"].iter().any(|repeat| java.contains(repeat));
     let rust = wanted.as_literal().filter(|java| !repeats_group(java)).and_then(in_rust_syntax);
@@ -72,7 +73,7 @@ fn matcher(wanted: &Expr) -> Result<Matcher> {
     }
 }
 
-/// A regular expression of Java's, if it uses only what we can say in Rust's syntax.
+/// Converts a Java regular expression to Rust's syntax. Returns `None` if it uses anything that we cannot convert.
 fn in_rust_syntax(java: &str) -> Option<String> {
     const LINE_ENDS: &str = r"\n\r\x{85}\x{2028}\x{2029}";
     let (mut rust, mut characters, mut is_in_class) = (String::new(), java.chars().peekable(), false);

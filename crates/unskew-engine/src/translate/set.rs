@@ -1,4 +1,4 @@
-//! `DISTINCT` and the set operations.
+//! Translates `DISTINCT`, `UNION`, `INTERSECT` and `EXCEPT`.
 
 use datafusion::arrow::datatypes::DataType as Arrow;
 use datafusion::common::{Column, NullHandling, UnnestOptions};
@@ -18,7 +18,7 @@ impl Translator<'_> {
         Ok(self.keyed(rows, columns, Vec::new())?.distinct()?)
     }
 
-    /// The columns in the form in which Spark groups them, and some more.
+    /// Projects rows to `columns`, normalised as Spark does for grouping, followed by the expressions in `more`.
     fn keyed(&self, rows: Builder, columns: &[ColumnId], more: Vec<df::Expr>) -> Result<Builder> {
         let key = |column: &ColumnId| Ok::<_, Error>(self.key(&self.plan.read(*column))?.alias(column.unique_name()));
         Ok(rows.project(columns.iter().map(key).chain(more.into_iter().map(Ok)).collect::<Result<Vec<_>>>()?)?)
@@ -48,7 +48,8 @@ impl Translator<'_> {
         }
     }
 
-    /// Counts each row on both sides, and returns it as often as the operator says. `weight` is 1 for the left's rows.
+    /// Translates `INTERSECT` or `EXCEPT`: counts each distinct row on both sides, and returns it as often as the
+    /// operator says. The column `weight` is 1 for rows of the left side, and 0 for the others.
     fn by_counts(&self, rows: Builder, set: &Set, weight: &str) -> Result<Builder> {
         let [left, right, copies] = ["left", "right", "copies"].map(|role| format!("{weight}_{role}"));
         let counts = [sum(ident(weight)).alias(&left), sum(lit(1_i64) - ident(weight)).alias(&right)];

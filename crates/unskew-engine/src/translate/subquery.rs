@@ -1,4 +1,4 @@
-//! Subqueries in expressions, which DataFusion turns into joins.
+//! Translates subqueries in expressions, which DataFusion then turns into joins.
 
 use std::sync::Arc;
 
@@ -16,7 +16,7 @@ use crate::errors::cannot_evaluate;
 use crate::kernels;
 
 impl Translator<'_> {
-    /// A whole condition, for which NULL is as good as false.
+    /// Translates the whole condition of a filter or a join, where NULL has the same effect as false.
     pub(super) fn whole_condition(&self, condition: &Expr) -> Result<df::Expr> {
         match (&condition.op, &condition.operands[..]) {
             (Op::Subquery(subquery), _) if subquery.form == (SubqueryForm::In { negated: true }) => {
@@ -44,7 +44,7 @@ impl Translator<'_> {
                 expression,
                 std::slice::from_ref(&expression.data_type),
             )?)),
-            // Elsewhere DataFusion gives false where Spark gives NULL.
+            // `IN` is translated only in a condition, because elsewhere DataFusion gives false where Spark gives NULL.
             SubqueryForm::In { negated: false } if is_condition => {
                 self.sought(subquery, expression).map(|(value, rows)| df::in_subquery(value, rows))
             }
@@ -52,7 +52,8 @@ impl Translator<'_> {
         }
     }
 
-    /// True if the subquery has no rows, or if neither side has a NULL and nothing matches.
+    /// Translates `NOT IN`, which is true if the subquery has no rows, or if neither side has a NULL and nothing
+    /// matches.
     fn not_in(&self, subquery: &Subquery, expression: &Expr) -> Result<df::Expr> {
         if subquery.columns.len() > 1 {
             return cannot_evaluate("NOT IN with several columns");
@@ -68,7 +69,7 @@ impl Translator<'_> {
         Ok(df::not_exists(rows).or(is_absent))
     }
 
-    /// The value to look for and the rows to look in, in one type.
+    /// Returns the value that an `IN` looks for and the subquery's rows to look in, cast to a common type.
     fn sought(&self, subquery: &Subquery, expression: &Expr) -> Result<(df::Expr, Arc<LogicalPlan>)> {
         let value = &expression.operands[0];
         let values = if subquery.columns.len() > 1 { &value.operands[..] } else { std::slice::from_ref(value) };
@@ -92,7 +93,8 @@ impl Translator<'_> {
         })
     }
 
-    /// With its columns in these types, if there are any.
+    /// Returns a subquery's plan. Unless `types` is empty, the plan's columns are cast to those types and combined into
+    /// one.
     fn rows_of(&self, subquery: &Subquery, expression: &Expr, types: &[DataType]) -> Result<Arc<LogicalPlan>> {
         let is_in = matches!(subquery.form, SubqueryForm::In { .. });
         let outer = expression.operands[usize::from(is_in)..].iter().filter_map(Expr::as_column);

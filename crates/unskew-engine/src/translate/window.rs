@@ -1,4 +1,4 @@
-//! Window functions.
+//! Translates window functions and their frames.
 
 use datafusion::arrow::datatypes::DataType as Arrow;
 use datafusion::common::ScalarValue;
@@ -27,10 +27,10 @@ impl Translator<'_> {
         if calls.is_empty() {
             return Ok(rows);
         }
-        // Keys are computed first, as DataFusion takes a constant among them for no key at all.
+        // The keys are computed as columns first, because DataFusion treats a constant key as no key at all.
         let key_name = |at: usize| format!("_n{}_key{at}", id.index());
         let key = |(at, key): (usize, &Expr)| {
-            // As a number, a time takes the distances of a frame.
+            // A date or timestamp key is cast to a number, so that a range frame's distances can be added to it.
             let value =
                 if key.data_type.is_temporal() { df::cast(self.key(key)?, Arrow::Int64) } else { self.key(key)? };
             Ok::<_, Error>(value.alias(key_name(at)))
@@ -71,7 +71,8 @@ impl Translator<'_> {
     ) -> Result<df::Expr> {
         let Some(call) = expression.as_call() else { return cannot_evaluate(expression) };
         if call.is(Kind::Aggregate) {
-            // DataFusion slides a frame by subtracting, and no NaN or rounding error can be taken out again.
+            // DataFusion slides a frame by subtracting the rows that leave it, which cannot undo a NaN or a rounding
+            // error.
             let slides = frame.as_ref().is_some_and(|frame| frame.first != FrameBound::Unbounded);
             let adds_floats =
                 expression.data_type == DataType::Double && !matches!(&*call.name, "min" | "max" | "first" | "last");

@@ -1,4 +1,4 @@
-//! Functions of structs, arrays and maps.
+//! Translates Spark's functions of structs, arrays and maps.
 
 use datafusion::arrow::datatypes::DataType as Arrow;
 use datafusion::logical_expr::{self as df, lit, when};

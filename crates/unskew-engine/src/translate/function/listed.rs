@@ -1,4 +1,5 @@
-//! Functions that need only another name, and Spark's casts of their arguments.
+//! Translates the functions that DataFusion has with the same meaning. They need at most another name, and Spark's
+//! casts of their arguments.
 
 use datafusion::logical_expr as df;
 use itertools::Itertools;
@@ -8,7 +9,8 @@ use unskew_sql::Expr;
 
 use super::Translator;
 
-/// Spark's names, the name in DataFusion or its Spark library, and the types to which Spark casts the arguments.
+/// For each function: its names in Spark, its name in DataFusion or `datafusion-spark`, and the types to which Spark
+/// casts its arguments.
 #[rustfmt::skip]
 const EQUIVALENT_FUNCTIONS: &[(&str, &str, &[DataType])] = &[
     ("lower lcase", "lower", &[Text]),
@@ -74,7 +76,8 @@ impl Translator<'_> {
             types.len() == arguments.len() && names.split(' ').contains(&name)
         };
         let Some((_, datafusion_name, types)) = EQUIVALENT_FUNCTIONS.iter().find(is_match) else { return Ok(None) };
-        // Many of these work on bytes or on elements, when that is what they are given.
+        // Given binary values or arrays, many of Spark's string functions work on bytes or elements, so such a call is
+        // not translated.
         if arguments
             .iter()
             .zip(*types)

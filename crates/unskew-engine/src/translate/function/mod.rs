@@ -1,6 +1,7 @@
-//! The scalar functions that we evaluate. DataFusion has more of Spark's names, but with other meanings.
+//! Translates the scalar functions that we evaluate. DataFusion has more functions with Spark's names, but their
+//! meanings differ.
 //!
-//! `tests/spark/test_run_functions.py` compares each with Spark, on awkward values.
+//! `tests/spark/test_run_functions.py` compares each translated function with Spark's, on awkward values.
 
 mod collection;
 mod listed;
@@ -22,7 +23,7 @@ use crate::errors::cannot_evaluate;
 use crate::kernels;
 
 impl Translator<'_> {
-    /// A function of DataFusion's, with its result in Spark's type.
+    /// Calls a function of DataFusion or `datafusion-spark`, and casts the result to Spark's type.
     pub(super) fn library(&self, name: &str, arguments: Vec<df::Expr>, returns: &DataType) -> Result<df::Expr> {
         Ok(df::cast(self.session.function(name)?.call(arguments), arrow(returns)?))
     }
@@ -46,7 +47,8 @@ impl Translator<'_> {
         found.unwrap_or_else(|| cannot_evaluate(format!("{name}()")))
     }
 
-    /// What a rewrite asks to test its assumptions.
+    /// Translates `typeof`, `version` and `assert_true`, which a rewritten query calls to test its assumptions about
+    /// the session.
     fn session_test(&self, name: &str, arguments: &[Expr]) -> Result<Option<df::Expr>> {
         Ok(Some(match (name, arguments) {
             ("typeof", [value]) if value.data_type.is_atomic() => lit(value.data_type.to_string()),
@@ -90,7 +92,7 @@ impl Translator<'_> {
                 self.library("coalesce", self.all_as(arguments, returns)?, returns)?
             }
             ("greatest" | "least", [first, rest @ ..]) if returns.is_floating() && rest.len() < 4 => {
-                // Of -0.0 and 0.0, Spark keeps the first.
+                // If the arguments are -0.0 and 0.0, Spark returns whichever comes first.
                 let key = |value: df::Expr| normalised(value, returns);
                 rest.iter().try_fold(result(first)?, |best, next| {
                     let (best_key, next_key) = (key(best.clone())?, key(result(next)?)?);

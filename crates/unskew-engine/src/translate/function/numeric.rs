@@ -1,4 +1,4 @@
-//! Functions of numbers.
+//! Translates Spark's functions of numbers.
 
 use std::sync::Arc;
 
@@ -16,7 +16,7 @@ use super::Translator;
 use crate::kernels;
 use crate::translate::expression::arrow;
 
-/// Each takes a double, and goes by the same name.
+/// The functions that take one double, and have the same name in Spark and DataFusion.
 const OF_A_DOUBLE: &str =
     "acos acosh asin atan atanh cbrt cos cosh cot csc degrees exp expm1 radians rint sec sin sinh tan tanh";
 
@@ -33,7 +33,8 @@ fn of_doubles(name: &str, pair: Vec<df::Expr>, compute: fn(f64, f64) -> f64) -> 
     })
 }
 
-/// Spark rounds the digits that it would print, so 1.005 goes up, though the nearest double is a little less.
+/// Rounds a double as Spark's `round` does. Spark rounds the digits that it would print, so 1.005 goes up to 1.01,
+/// though the nearest double is a little less than 1.005.
 fn round_half_up(value: f64, places: i64) -> f64 {
     let printed = format!("{:e}", value.abs());
     let Some((mantissa, exponent)) = printed.split_once('e') else { return value };
@@ -44,7 +45,7 @@ fn round_half_up(value: f64, places: i64) -> f64 {
     }
     let unit = 10_u128.pow(dropped.min(20) as u32);
     let kept = (digits.parse::<u128>().unwrap_or(0) + unit / 2) / unit;
-    // Adding 0.0 turns -0.0 into 0.0, as a decimal has no other zero.
+    // Adding 0.0 turns -0.0 into 0.0, because Spark rounds through a decimal, which has no negative zero.
     format!("{kept}e{}", -places).parse::<f64>().map_or(value, |rounded| rounded.copysign(value) + 0.0)
 }
 
@@ -95,7 +96,7 @@ impl Translator<'_> {
             }
             ("sqrt", [value]) => of_double(name, double(value)?, f64::sqrt),
             ("pow" | "power", [_, _]) => of_doubles("pow", self.all_as(arguments, &Double)?, java_pow),
-            // Adding 0.0 turns -0.0 into 0.0, as Spark does here.
+            // Adding 0.0 turns -0.0 into 0.0, as Spark's `atan2` does.
             ("atan2", [_, _]) => of_doubles(name, self.all_as(arguments, &Double)?, |y, x| (y + 0.0).atan2(x + 0.0)),
             ("width_bucket", [value, low, high, buckets]) if value.data_type.is_numeric() => {
                 let finite = of_double("finite", double(value)?, |value| value.clamp(f64::MIN, f64::MAX));

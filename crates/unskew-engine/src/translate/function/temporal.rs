@@ -1,4 +1,4 @@
-//! Functions of dates and timestamps.
+//! Translates Spark's functions of dates and timestamps.
 
 use datafusion::arrow::datatypes::DataType as Arrow;
 use datafusion::logical_expr::{self as df, lit};
@@ -50,7 +50,7 @@ impl Translator<'_> {
             ("unix_millis" | "unix_seconds", [value]) if value.data_type == Timestamp => {
                 let unit: i64 = if name == "unix_millis" { 1_000 } else { 1_000_000 };
                 let micros = df::cast(self.expression(value)?, Arrow::Int64);
-                // Rounded down, also before 1970.
+                // Subtracting `pmod` makes the division round down, even for times before 1970.
                 (micros.clone() - self.library("pmod", vec![micros, lit(unit)], &BigInt)?) / lit(unit)
             }
             ("date_format", [value, pattern])
@@ -92,7 +92,8 @@ impl Translator<'_> {
         Ok(kernels::call("before 2100", arrow(&Timestamp)?, instants, |arrays| calendar::before_2100(&arrays[0])))
     }
 
-    /// A time that the clocks skipped, or showed twice, is read with the offset from before the change.
+    /// Translates `to_utc_timestamp`. A local time that the clocks skipped, or showed twice, is read with the offset
+    /// from before the change.
     fn in_utc(&self, value: &Expr, zone: &Expr) -> Result<df::Expr> {
         const DAY: i64 = 86_400_000_000;
         let (local, zone) = (df::cast(self.with_known_zones(value)?, Arrow::Int64), self.converted(zone, &Text)?);

@@ -1,4 +1,4 @@
-//! Functions of text and bytes.
+//! Translates Spark's functions of text and bytes.
 
 use datafusion::arrow::datatypes::DataType as Arrow;
 use datafusion::logical_expr::{self as df, lit};
@@ -15,12 +15,12 @@ fn is_text(value: &Expr) -> bool {
     value.data_type == Text
 }
 
-/// A literal that is not empty.
+/// Whether a value is a string literal that is not empty.
 fn is_literal_text(value: &Expr) -> bool {
     is_text(value) && value.as_literal().is_some_and(|text| !text.is_empty())
 }
 
-/// Then it matters from which end the text is searched.
+/// Whether two occurrences of a literal delimiter could overlap. If so, it matters from which end the text is searched.
 fn may_overlap(delimiter: &Expr) -> bool {
     delimiter.as_literal().is_some_and(|text| text.chars().count() > 1)
 }
@@ -37,7 +37,8 @@ fn has_plain_fields(format: &Expr, values: &[Expr]) -> bool {
 }
 
 impl Translator<'_> {
-    /// The library hashes Arrow's bytes, which are not Spark's for a wide decimal or for a NaN with its sign set.
+    /// Translates an argument of `xxhash64`. `datafusion-spark` hashes Arrow's bytes, which differ from Spark's for a
+    /// wide decimal and for a NaN with its sign bit set.
     fn as_spark_hashes(&self, argument: &Expr) -> Result<df::Expr> {
         let value = self.expression(argument)?;
         Ok(match &argument.data_type {
@@ -82,7 +83,7 @@ impl Translator<'_> {
             {
                 self.library("length", as_they_are()?, returns)?
             }
-            // As in `trim(LEADING 'x' FROM value)`.
+            // The characters to trim come first, as in `trim(LEADING 'x' FROM value)`.
             ("trim" | "ltrim" | "rtrim", [characters, value]) if is_text(value) && is_text(characters) => {
                 let name = if name == "trim" { "btrim" } else { name };
                 self.library(name, self.all_as([value, characters], &Text)?, returns)?
