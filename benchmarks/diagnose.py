@@ -50,7 +50,7 @@ def time_diagnose(options: Options, log: Path) -> Timed[str]:
     return harness.time_process([options.binary, "diagnose", log, "--no-keys", "--format", "json"], options.runs)
 
 
-def our_tasks(report: Timed[str]) -> dict[int, int]:
+def unskew_tasks(report: Timed[str]) -> dict[int, int]:
     (application,) = json.loads(report.answer)["applications"]
     return {stage["stage_id"]: stage["successful_tasks"] for stage in application["stages"]}
 
@@ -60,7 +60,7 @@ def peer_tasks(report: Timed[str]) -> dict[int, int]:
 
 
 def describe(log: Path, report: Timed[str]) -> str:
-    return f"{log.stat().st_size / 1e6:,.0f} MB, {sum(our_tasks(report).values()):,} tasks"
+    return f"{log.stat().st_size / 1e6:,.0f} MB, {sum(unskew_tasks(report).values()):,} tasks"
 
 
 def main() -> None:
@@ -73,20 +73,20 @@ def main() -> None:
     if options.prepare:
         return
 
-    ours = time_diagnose(options, log)
+    unskew = time_diagnose(options, log)
     peer = harness.time_process([advisor, "analyze", log, "--mode", "static", "--format", "json"], options.runs)
-    harness.require_equal("tasks in each stage", our_tasks(ours), peer_tasks(peer))
-    verdicts = [finding["aqe"] for finding in json.loads(ours.answer)["applications"][0]["findings"]]
+    harness.require_equal("tasks in each stage", unskew_tasks(unskew), peer_tasks(peer))
+    verdicts = [finding["aqe"] for finding in json.loads(unskew.answer)["applications"][0]["findings"]]
     harness.require_equal("AQE split each query's join", verdicts, ["handled"] * (TASKS // grow_log.TASKS_IN_A_QUERY))
 
-    ratio = peer.seconds / ours.seconds
-    target = f"{harness.at_least(ratio, MIN_SPEED_UP)}; {harness.under(ours, MAX_MIB)}"
+    ratio = peer.seconds / unskew.seconds
+    target = f"{harness.at_least(ratio, MIN_SPEED_UP)}; {harness.under(unskew, MAX_MIB)}"
     harness.print_header("Command", "Log", "Time", "Ratio", "Target", "Peak RSS")
-    harness.print_row("spark-advisor", describe(log, ours), peer.time, "", "", peer.memory)
-    harness.print_row("unskew", describe(log, ours), ours.time, f"{ratio:.1f}x the speed", target, ours.memory)
+    harness.print_row("spark-advisor", describe(log, unskew), peer.time, "", "", peer.memory)
+    harness.print_row("unskew", describe(log, unskew), unskew.time, f"{ratio:.1f}x the speed", target, unskew.memory)
 
     packed = time_diagnose(options, packed_log)
-    harness.require_equal("tasks in each stage of the zstd log", our_tasks(packed), our_tasks(ours))
+    harness.require_equal("tasks in each stage of the zstd log", unskew_tasks(packed), unskew_tasks(unskew))
     harness.print_row("unskew", f"the same in zstd, {describe(packed_log, packed)}", packed.time, "", "", packed.memory)
 
     times = []
@@ -104,9 +104,9 @@ def main() -> None:
 
     if large_log:
         large = time_diagnose(options, large_log)
-        added = sum(our_tasks(large).values()) - sum(our_tasks(ours).values())
+        added = sum(unskew_tasks(large).values()) - sum(unskew_tasks(unskew).values())
         harness.require_equal("tasks added by the larger log", added, 9 * TASKS)
-        ratio = large.seconds / ours.seconds
+        ratio = large.seconds / unskew.seconds
         target = harness.at_most(ratio, harness.MAX_SLOWDOWN_AT_10X)
         harness.print_row(
             "unskew", describe(large_log, large), large.time, f"{ratio:.1f}x the time", target, large.memory

@@ -23,14 +23,14 @@ MIN_CORES = 1.5
 
 
 @dataclass(frozen=True)
-class Seed:
+class CorpusLog:
     log: Path
     causes: list[str]
 
 
-def seeds(count: int) -> list[Seed]:
+def seeds(count: int) -> list[CorpusLog]:
     truths = {file.parent: json.loads(file.read_bytes()) for file in sorted(CORPUS.glob("*/truth.json"))}
-    cases = [Seed(case / truth["log"], [f["cause"] for f in truth["findings"]]) for case, truth in truths.items()]
+    cases = [CorpusLog(case / truth["log"], [f["cause"] for f in truth["findings"]]) for case, truth in truths.items()]
     return list(islice(cycle(seed for seed in cases if seed.log.is_file()), count))
 
 

@@ -39,7 +39,7 @@ def loop(path: Path, queries: int) -> Path:
     kept = {line for _, line in ends[-4:]}
     dropped = ('{"Event":"SparkListenerTask', '{"Event":"SparkListenerStage')
     return write(
-        path, [line for line in lines if line in kept or not line.startswith(dropped)], queries, lambda own: [own]
+        path, [line for line in lines if line in kept or not line.startswith(dropped)], queries, lambda event: [event]
     )
 
 

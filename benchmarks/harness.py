@@ -118,9 +118,9 @@ def time_process(command: Command, runs: int) -> Timed[str]:
         return Timed(timed.seconds, timed.answer.decode(), max(map(int, peaks)) / 1024)
 
 
-def require_equal(what: str, ours: object, expected: object) -> None:
-    if ours != expected:
-        sys.exit(f"wrong answer, {what}:\n  got      {str(ours)[:500]}\n  expected {str(expected)[:500]}")
+def require_equal(what: str, actual: object, expected: object) -> None:
+    if actual != expected:
+        sys.exit(f"wrong answer, {what}:\n  got      {str(actual)[:500]}\n  expected {str(expected)[:500]}")
 
 
 def at_least(ratio: float, target: float) -> str:

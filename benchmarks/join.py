@@ -41,7 +41,7 @@ def zipf_facts(random: Generator, row: Integers) -> dict[str, object]:
 
 
 @dataclass(frozen=True)
-class Case:
+class JoinCase:
     title: str
     facts: Table
     dimension: Table
@@ -54,28 +54,28 @@ class Case:
 
 
 DIMENSION = hot_then_unique("dim_41", KEYS, 41, "w")
-HOT_KEY = Case(
+HOT_KEY = JoinCase(
     "30M x 4M rows, 80% on a key with 41 partners", hot_facts("facts_hot", 30 * MILLION, 0.8), DIMENSION, 1.5
 )
 CASES = [
     HOT_KEY,
-    Case("30M x 4M rows, even keys", Table("facts_even", 30 * MILLION, even_facts), DIMENSION),
-    Case(
+    JoinCase("30M x 4M rows, even keys", Table("facts_even", 30 * MILLION, even_facts), DIMENSION),
+    JoinCase(
         "full outer, 6M x 4M rows, 80% on that key",
         hot_facts("facts_6m", 6 * MILLION, 0.8),
         DIMENSION,
         join="FULL JOIN",
     ),
-    Case(
+    JoinCase(
         "6M x 4M rows, a key with 30,000 x 5,000 rows",
         hot_facts("facts_both", 6 * MILLION, 0.005),
         hot_then_unique("dim_5000", KEYS, 5000, "w"),
     ),
-    Case("15M x 4M rows, Zipf with exponent 1.2", Table("facts_zipf", 15 * MILLION, zipf_facts), DIMENSION),
+    JoinCase("15M x 4M rows, Zipf with exponent 1.2", Table("facts_zipf", 15 * MILLION, zipf_facts), DIMENSION),
 ]
 
 
-def time_duckdb(case: Case, facts: Path, dimension: Path) -> Timed[list[int]]:
+def time_duckdb(case: JoinCase, facts: Path, dimension: Path) -> Timed[list[int]]:
     with duckdb.connect() as connection:
         connection.read_parquet(str(facts)).create_view("facts")
         connection.read_parquet(str(dimension)).create_view("dim")
@@ -83,11 +83,11 @@ def time_duckdb(case: Case, facts: Path, dimension: Path) -> Timed[list[int]]:
 
 
 @dataclass(frozen=True)
-class Join:
+class PreparedJoin:
     """A case with its files, and the answer that every contender must give."""
 
     options: Options
-    case: Case
+    case: JoinCase
     facts: Path
     dimension: Path
     expected: list[int]
@@ -101,18 +101,20 @@ class Join:
         return timed
 
 
-def compare(options: Options, case: Case, facts: Path, dimension: Path) -> tuple[Join, Timed[str]]:
+def compare(options: Options, case: JoinCase, facts: Path, dimension: Path) -> tuple[PreparedJoin, Timed[str]]:
     harness.warm(facts, dimension)
     duck = time_duckdb(case, facts, dimension)
-    join = Join(options, case, facts, dimension, duck.answer)
-    ours, stock = join.time(runs=options.runs), join.time("--no-skew-join", runs=options.runs)
-    ratio = stock.seconds / ours.seconds
+    join = PreparedJoin(options, case, facts, dimension, duck.answer)
+    unskew, stock = join.time(runs=options.runs), join.time("--no-skew-join", runs=options.runs)
+    ratio = stock.seconds / unskew.seconds
     target = harness.at_least(ratio, case.target)
-    harness.print_row(case.title, ours.time, stock.time, duck.time, f"{ratio:.2f}x", target, ours.memory, stock.memory)
+    harness.print_row(
+        case.title, unskew.time, stock.time, duck.time, f"{ratio:.2f}x", target, unskew.memory, stock.memory
+    )
     return join, stock
 
 
-def vary(join: Join, stock: Timed[str]) -> None:
+def vary(join: PreparedJoin, stock: Timed[str]) -> None:
     harness.print_header("The first join", "Time", "Speed-up on stock", "Target", "Peak RSS")
     shared = join.time("--no-skew-join", "--shared-table")
     harness.print_row("DataFusion, one shared hash table", shared.time, speed_up(stock, shared), "", shared.memory)
@@ -120,7 +122,7 @@ def vary(join: Join, stock: Timed[str]) -> None:
     harness.print_row("unskew, `--memory-limit 64MB`", limited.time, speed_up(stock, limited), "", limited.memory)
     if not join.options.skip_10x:
         expected = [10 * figure for figure in join.expected]
-        large = Join(join.options, join.case, harness.ten_times(join.facts), join.dimension, expected).time(
+        large = PreparedJoin(join.options, join.case, harness.ten_times(join.facts), join.dimension, expected).time(
             *MEMORY_LIMIT
         )
         harness.print_row("the same, 300M fact rows", large.time, "", harness.flat_memory(limited, large), large.memory)

@@ -21,7 +21,7 @@ Counts = dict[tuple[str, ...], int]
 
 
 @dataclass(frozen=True)
-class Case:
+class ProfileCase:
     title: str
     table: Table
     key: tuple[str, ...]
@@ -30,14 +30,14 @@ class Case:
 
 
 CASES = [
-    Case("100M rows, 200 cities", ORDERS, ("city",), 1.5),
-    Case("50M rows, 50,003 users", CLICKS, ("user_id",), 1.5),
-    Case("50M rows, user and page", CLICKS, ("user_id", "page_id"), 1.0),
-    Case("50M rows, 20M bigints, `--approx`", EVENTS, ("id",), 1.5, approx=True),
+    ProfileCase("100M rows, 200 cities", ORDERS, ("city",), 1.5),
+    ProfileCase("50M rows, 50,003 users", CLICKS, ("user_id",), 1.5),
+    ProfileCase("50M rows, user and page", CLICKS, ("user_id", "page_id"), 1.0),
+    ProfileCase("50M rows, 20M bigints, `--approx`", EVENTS, ("id",), 1.5, approx=True),
 ]
 
 
-def time_profile(options: Options, case: Case, table: Path, runs: int) -> Timed[str]:
+def time_profile(options: Options, case: ProfileCase, table: Path, runs: int) -> Timed[str]:
     flags = ["--key", ",".join(case.key), "--top", "10", "--format", "json", *(["--approx"] if case.approx else [])]
     return harness.time_process([options.binary, "profile", table, *flags], runs)
 
@@ -66,26 +66,26 @@ def true_counts(file: Path, key: tuple[str, ...], keys: Counts) -> Counts:
     return {tuple(map(str, row[:-1])): row[-1] for row in rows}
 
 
-def compare_with_peers(options: Options, case: Case, file: Path) -> Timed[str]:
+def compare_with_peers(options: Options, case: ProfileCase, file: Path) -> Timed[str]:
     harness.warm(file)
-    ours = time_profile(options, case, file, options.runs)
+    unskew = time_profile(options, case, file, options.runs)
     duck = harness.time_call(partial(duckdb_top_ten, file, case.key), options.runs)
     polars = harness.time_call(partial(polars_top_ten, file, case.key), options.runs)
 
-    keys = top_keys(ours)
+    keys = top_keys(unskew)
     # A sketch cannot rank keys of a dozen rows among 20M, so only the hot key's place is checked with --approx.
     ranked = 1 if case.approx else 10
     harness.require_equal("Polars against DuckDB", polars.answer, duck.answer)
     harness.require_equal(case.title, list(keys.values())[:ranked], duck.answer[:ranked])
     harness.require_equal(case.title, keys, true_counts(file, case.key, keys))
 
-    ratio = min(duck.seconds, polars.seconds) / ours.seconds
-    target = harness.at_least(ratio, case.target) + (f"; {harness.under(ours, APPROX_MIB)}" if case.approx else "")
-    harness.print_row(case.title, ours.time, duck.time, polars.time, f"{ratio:.2f}x", target, ours.memory)
-    return ours
+    ratio = min(duck.seconds, polars.seconds) / unskew.seconds
+    target = harness.at_least(ratio, case.target) + (f"; {harness.under(unskew, APPROX_MIB)}" if case.approx else "")
+    harness.print_row(case.title, unskew.time, duck.time, polars.time, f"{ratio:.2f}x", target, unskew.memory)
+    return unskew
 
 
-def scale_up(options: Options, case: Case, file: Path, small: Timed[str]) -> None:
+def scale_up(options: Options, case: ProfileCase, file: Path, small: Timed[str]) -> None:
     large = time_profile(options, case, harness.ten_times(file), runs=1)
     harness.require_equal(case.title, max(top_keys(large).values()), 10 * max(top_keys(small).values()))
     ratio = large.seconds / small.seconds

@@ -60,7 +60,7 @@ def ctes(size: int) -> str:
 
 
 @dataclass(frozen=True)
-class Shape:
+class QueryShape:
     title: str
     size: int
     query: Callable[[int], str]
@@ -68,19 +68,19 @@ class Shape:
 
 
 SHAPES = [
-    Shape("LEFT JOINs in a chain", 4, joins),
-    Shape("LEFT JOINs in a chain", 10, joins),
-    Shape("columns under `SELECT *`", 200, lambda _: f"SELECT * {JOIN}", left),
-    Shape("OR terms", 100, or_terms),
-    Shape("values of an IN list", 2_000, in_list),
-    Shape("terms of a sum", 190, long_sum),
-    Shape("terms of a sum", 9_000, long_sum),
-    Shape("lateral aliases, each read twice", 16, lateral_aliases),
-    Shape("CTEs, each read twice", 3, ctes),
+    QueryShape("LEFT JOINs in a chain", 4, joins),
+    QueryShape("LEFT JOINs in a chain", 10, joins),
+    QueryShape("columns under `SELECT *`", 200, lambda _: f"SELECT * {JOIN}", left),
+    QueryShape("OR terms", 100, or_terms),
+    QueryShape("values of an IN list", 2_000, in_list),
+    QueryShape("terms of a sum", 190, long_sum),
+    QueryShape("terms of a sum", 9_000, long_sum),
+    QueryShape("lateral aliases, each read twice", 16, lateral_aliases),
+    QueryShape("CTEs, each read twice", 3, ctes),
 ]
 
 
-def time_fix(options: Options, shape: Shape, size: int) -> Timed[bool]:
+def time_fix(options: Options, shape: QueryShape, size: int) -> Timed[bool]:
     """The answer is whether the query was rewritten."""
     query = shape.query(size)
     tables = [f"--table=l={shape.table(size).provide(options.data)}", f"--table=r={RIGHT.provide(options.data)}"]
@@ -100,7 +100,7 @@ def main() -> None:
         return
     harness.print_header("Query", "Time", "Rewritten", "Time ratio", "Target", "Peak RSS")
 
-    def report(shape: Shape, size: int, timed: Timed[bool], ratio: str = "", target: str = "") -> None:
+    def report(shape: QueryShape, size: int, timed: Timed[bool], ratio: str = "", target: str = "") -> None:
         rewritten = "yes" if timed.answer else "no"
         harness.print_row(f"{size:,} {shape.title}", timed.time, rewritten, ratio, target, timed.memory)
 

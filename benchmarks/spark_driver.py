@@ -57,7 +57,9 @@ def thread_figure(spark: Any, name: str) -> int:
     """Py4J would look for the method in the JVM's own class, which is closed to it."""
     jvm, array = spark._jvm, spark.sparkContext._gateway.new_array
     methods = jvm.java.lang.Class.forName("com.sun.management.ThreadMXBean").getMethods()
-    (method,) = (own for own in methods if own.getName() == name and own.getParameterCount() == 0)
+    (method,) = (
+        candidate for candidate in methods if candidate.getName() == name and candidate.getParameterCount() == 0
+    )
     return int(method.invoke(threads(spark), array(jvm.java.lang.Object, 0)))
 
 
@@ -95,7 +97,7 @@ def multiply_map_tasks(spark: Any, stage: Any) -> None:
     tasks = spark.sparkContext._gateway.new_array(jvm.org.apache.spark.Partition, len(statuses) * COPIES)
     fill(tasks, dependency.rdd().partitions())
     fields = jvm.java.lang.Class.forName("org.apache.spark.rdd.RDD").getDeclaredFields()
-    (field,) = (own for own in fields if own.getName().endswith("partitions_"))
+    (field,) = (candidate for candidate in fields if candidate.getName().endswith("partitions_"))
     field.setAccessible(True)
     field.set(dependency.rdd(), tasks)
 
@@ -153,8 +155,11 @@ def main() -> None:
     print(f"Spark {pyspark.__version__}, {os.cpu_count()} cores")
 
     if options.runs:
-        with spark_process(None) as plain, spark_process(options.jar) as ours:
-            turns = [[own.submit(planning_seconds).result() for own in (plain, ours)] for _ in range(options.runs + 1)]
+        with spark_process(None) as plain, spark_process(options.jar) as plugged_in:
+            turns = [
+                [spark.submit(planning_seconds).result() for spark in (plain, plugged_in)]
+                for _ in range(options.runs + 1)
+            ]
         without, with_plugin = map(median, zip(*turns[1:], strict=True))
         harness.print_header("Planning", "Without", "With", "Ratio", "Target")
         ratio = with_plugin / without
@@ -163,8 +168,8 @@ def main() -> None:
 
     harness.print_header("Decision", "Tasks", "Time", "Memory", "Target")
     for name, hot_keys in HOT_KEYS.items():
-        with spark_process(options.jar) as ours:
-            seconds, mib, tasks = ours.submit(decision, hot_keys).result()
+        with spark_process(options.jar) as plugged_in:
+            seconds, mib, tasks = plugged_in.submit(decision, hot_keys).result()
         target = harness.verdict(seconds < MAX_SECONDS and mib < MAX_MIB, f"under {MAX_SECONDS:g} s and {MAX_MIB} MiB")
         harness.print_row(name, f"{tasks:,}", f"{seconds:.2f} s", f"{mib:.0f} MiB", target)
 

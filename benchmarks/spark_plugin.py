@@ -76,7 +76,8 @@ def over_median(run: Run) -> float:
 def replayed(run: Run) -> float:
     """The wall time on more cores. A stage waits for those that had ended when it began, and then for the driver."""
     spans = [
-        (min(own.launched for own in tasks), max(own.finished for own in tasks), tasks) for tasks in run.stages.values()
+        (min(task.launched for task in tasks), max(task.finished for task in tasks), tasks)
+        for tasks in run.stages.values()
     ]
     spans.sort(key=lambda span: span[0])
     free_at = [0.0] * REPLAY_CORES

@@ -49,13 +49,13 @@ IN_ORDER = "PARTITION BY user_id ORDER BY ts"
 
 
 @dataclass(frozen=True)
-class Table:
+class QueryInput:
     sql: str
     frame: DataFrame
 
 
 @dataclass(frozen=True)
-class Case:
+class RemedyCase:
     title: str
     plain: str
     fixed: Callable[[], DataFrame]
@@ -65,8 +65,8 @@ class Case:
 
 
 @dataclass(frozen=True)
-class Result:
-    case: Case
+class CaseRuns:
+    case: RemedyCase
     plain: list[Run]
     fixed: list[Run]
     # The last one that the drop-ins chose, if they chose any.
@@ -111,30 +111,30 @@ def provide(spark: SparkSession, data: Path, rows: int) -> dict[str, Path]:
     return paths
 
 
-def cases(spark: SparkSession, paths: dict[str, Path]) -> dict[str, Case]:
-    def events(key: str) -> Table:
+def cases(spark: SparkSession, paths: dict[str, Path]) -> dict[str, RemedyCase]:
+    def events(key: str) -> QueryInput:
         # Divided, so that the gap between two times cannot overflow.
         return table("events", "id", f"{key} AS user_id", "ts DIV 4 AS ts", "amount")
 
-    def table(name: str, *items: str) -> Table:
-        return Table(
+    def table(name: str, *items: str) -> QueryInput:
+        return QueryInput(
             f"(SELECT {', '.join(items)} FROM {name})", spark.read.parquet(str(paths[name])).selectExpr(*items)
         )
 
-    def join(title: str, left: Table, right: Table, how: str, remedy: str, **targets: float) -> Case:
+    def join(title: str, left: QueryInput, right: QueryInput, how: str, remedy: str, **targets: float) -> RemedyCase:
         plain = f"SELECT * FROM {left.sql} l {how} JOIN {right.sql} r USING (user_id)"
-        return Case(
+        return RemedyCase(
             title, plain, lambda: unskew.join(left.frame, right.frame, "user_id", how, remedy=remedy), **targets
         )
 
-    def window(title: str, function: str, targets: dict[str, float], rows: str = "") -> Case:
+    def window(title: str, function: str, targets: dict[str, float], rows: str = "") -> RemedyCase:
         plain = f"SELECT *, {function} OVER ({IN_ORDER} {rows}) AS value FROM {hot.sql}"
         result = f"{function} OVER ({rows})" if rows else function
-        return Case(title, plain, lambda: unskew.window(hot.frame, "user_id", "ts", value=result), **targets)
+        return RemedyCase(title, plain, lambda: unskew.window(hot.frame, "user_id", "ts", value=result), **targets)
 
     hot, users = events("hot"), table("users", "*")
     is_new = "CASE WHEN gap > 1000000000000 THEN 1 ELSE 0 END"
-    viewed = Table(events("even").sql, spark.sql(f"SELECT * FROM {events('even').sql}"))
+    viewed = QueryInput(events("even").sql, spark.sql(f"SELECT * FROM {events('even').sql}"))
     of_join = {"speed_up": JOIN_SPEED_UP, "max_cpu": MAX_CPU}
     of_window = {"speed_up": WINDOW_SPEED_UP, "max_cpu": MAX_CPU}
     gaps = f"SELECT *, ts - lag(ts) OVER ({IN_ORDER}) AS gap FROM {hot.sql}"
@@ -151,13 +151,13 @@ def cases(spark: SparkSession, paths: dict[str, Path]) -> dict[str, Case]:
         "fill": window("Forward fill", "last(IF(amount < 50, amount, NULL), true)", of_window),
         "moving_sum": window("Moving sum", "sum(amount)", of_window, "ROWS BETWEEN 6 PRECEDING AND CURRENT ROW"),
         "ntile": window("`ntile`", "ntile(100)", of_window),
-        "sessions": Case(
+        "sessions": RemedyCase(
             "Sessionising",
             f"SELECT *, sum({is_new}) OVER ({IN_ORDER}) AS session FROM ({gaps})",
             lambda: unskew.window(hot.frame, "user_id", "ts", gap="ts - lag(ts)", session=f"sum({is_new})"),
             **of_window,
         ),
-        "join_window": Case(
+        "join_window": RemedyCase(
             "Join, then a running sum",
             f"SELECT *, sum(amount) OVER ({IN_ORDER}) AS value FROM {hot.sql} l JOIN users r USING (user_id)",
             lambda: unskew.window(unskew.join(hot.frame, users.frame, "user_id"), "user_id", "ts", value="sum(amount)"),
@@ -176,7 +176,7 @@ def split_by_aqe(df: DataFrame) -> bool:
     return "skew=true" in df._jdf.queryExecution().executedPlan().finalPhysicalPlan().toString()
 
 
-def measure(spark: SparkSession, timer: Timer, case: Case, runs: int) -> Result:
+def measure(spark: SparkSession, timer: Timer, case: RemedyCase, runs: int) -> CaseRuns:
     print(f"running: {case.title}", file=sys.stderr)
     log, messages = logging.getLogger("unskew"), Messages()
     log.setLevel(logging.INFO)
@@ -184,23 +184,23 @@ def measure(spark: SparkSession, timer: Timer, case: Case, runs: int) -> Result:
     harness.require_equal(case.title, digest(case.fixed()), digest(spark.sql(case.plain)))
     remedies = re.findall(r"^rewrote the .* with (\w+):", messages.text, re.MULTILINE)
     pairs = [(timer.time(lambda: spark.sql(case.plain)), timer.time(case.fixed)) for _ in range(runs)]
-    return Result(
+    return CaseRuns(
         case, [plain for plain, _ in pairs], [fixed for _, fixed in pairs], remedies[-1] if remedies else None
     )
 
 
-def middle(result: Result, figure: Callable[[Run], float]) -> tuple[float, float]:
+def medians(result: CaseRuns, figure: Callable[[Run], float]) -> tuple[float, float]:
     return median(map(figure, result.plain)), median(map(figure, result.fixed))
 
 
-def print_times(results: list[Result]) -> None:
+def print_times(results: list[CaseRuns]) -> None:
     def pair(before: float, after: float) -> str:
         return f"{before:.2f} s → {after:.2f} s"
 
     harness.print_header("Plain → unskew", "Remedy", "Longest task", "CPU", "Wall", "Sampling", "Target")
     for result in results:
-        case, longest = result.case, middle(result, lambda run: run.longest)
-        cpu, wall = middle(result, lambda run: run.cpu), middle(result, lambda run: run.wall)
+        case, longest = result.case, medians(result, lambda run: run.longest)
+        cpu, wall = medians(result, lambda run: run.cpu), medians(result, lambda run: run.wall)
         shorter, more_cpu, more_wall = longest[0] / longest[1], cpu[1] / cpu[0], wall[1] / wall[0]
         targets = [f"task shorter by {harness.at_least(shorter, case.speed_up)}"] if case.speed_up else []
         targets += [f"CPU {harness.at_most(more_cpu, case.max_cpu)}"] if case.max_cpu else []
@@ -211,12 +211,12 @@ def print_times(results: list[Result]) -> None:
             f"{pair(*longest)} ({shorter:.1f}x)",
             f"{pair(*cpu)} ({more_cpu:.2f}x)",
             f"{pair(*wall)} ({more_wall:.2f}x)",
-            f"{middle(result, lambda run: run.sampling)[1]:.2f} s",
+            f"{medians(result, lambda run: run.sampling)[1]:.2f} s",
             "; ".join(targets),
         )
 
 
-def planned_rows(result: Result, plan: list[str]) -> int:
+def planned_rows(result: CaseRuns, plan: list[str]) -> int:
     """The largest task that `plan` predicts for what the drop-ins did."""
     output = subprocess.run([*plan, result.case.plain], capture_output=True, encoding="utf-8", check=True).stdout
     operator = json.loads(output)["operators"][0]
@@ -224,21 +224,21 @@ def planned_rows(result: Result, plan: list[str]) -> int:
     return int((prices[0] if result.remedy else operator["as_written"])["largest_task_rows"])
 
 
-def print_prices(results: list[Result], plan: list[str], log: Path) -> None:
+def print_prices(results: list[CaseRuns], plan: list[str], log: Path) -> None:
     findings = unskew.diagnose(log, keys=False).applications[0].findings
     harness.print_header("Case", "Largest task's rows: `plan`, Spark", "Apart", "Saving: `diagnose`, real", "Apart")
     for result in results:
-        planned, real = planned_rows(result, plan), middle(result, lambda run: run.largest_rows)[1]
+        planned, real = planned_rows(result, plan), medians(result, lambda run: run.largest_rows)[1]
         apart = max(planned / real, real / planned)
         cells = [result.case.title, f"{planned:,}, {real:,.0f}", harness.at_most(apart, TASK_ERROR)]
         offers = (
             advice
-            for own in findings
-            if any(own.stage_id in run.stages for run in result.plain)
-            for advice in own.remedies
+            for finding in findings
+            if any(finding.stage_id in run.stages for run in result.plain)
+            for advice in finding.remedies
         )
         promises = [advice.price.saving_ms / 1e3 for advice in offers if advice.name == result.remedy and advice.price]
-        before, after = middle(result, lambda run: run.wall)
+        before, after = medians(result, lambda run: run.wall)
         if not promises:
             harness.print_row(*cells, "no price" if result.remedy else "", "")
             continue

@@ -95,7 +95,7 @@ def build() -> None:
     subprocess.run(command, cwd=ROOT, env=os.environ | {"RUSTC_WORKSPACE_WRAPPER": str(wrapper)}, check=True)
 
 
-def plant(parser: str) -> list[Path]:
+def write_seeds(parser: str) -> list[Path]:
     (WORK / parser).mkdir(exist_ok=True)
     seeds = {WORK / parser / f"seed-{at}": seed for at, seed in enumerate(SEEDS[parser]())}
     for path, seed in seeds.items():
@@ -106,9 +106,9 @@ def plant(parser: str) -> list[Path]:
 def fuzz(parser: str, seconds: int) -> list[Path]:
     corpus, faults = WORK / parser, WORK / f"{parser}-faults"
     faults.mkdir(exist_ok=True)
-    plant(parser)
+    write_seeds(parser)
     flags = f"-max_total_time={seconds} -fork=1 -ignore_crashes=1 -timeout=20 -rss_limit_mb=2048".split()
-    settings = {"UNSKEW_FUZZ": parser, "UNSKEW_FUZZ_LOGS": os.pathsep.join(map(str, plant("events")))}
+    settings = {"UNSKEW_FUZZ": parser, "UNSKEW_FUZZ_LOGS": os.pathsep.join(map(str, write_seeds("events")))}
     command = [str(TARGET / "debug" / "unskew-fuzz"), *flags, f"-artifact_prefix={faults}/", str(corpus)]
     subprocess.run(command, env=os.environ | settings, check=False)
     return sorted(faults.iterdir())

@@ -20,7 +20,7 @@ import pyspark
 from pyspark import SparkContext
 
 from record import jobs, jobs_dbt, jobs_libraries, jobs_plain, logs, runner, tables
-from record.jobs import Program, Recording
+from record.jobs import Recording, StandaloneJob
 
 OUTPUT = Path(__file__).resolve().parent.parent / "tests" / "data" / "jobs"
 RECORDINGS = [*jobs_plain.RECORDINGS, *jobs_libraries.RECORDINGS, *jobs_dbt.RECORDINGS]
@@ -65,7 +65,7 @@ def prepare(recording: Recording, temp: Path) -> None:
 
 def run(recording: Recording, temp: Path) -> None:
     conf = runner.RECORDED | settings(recording, temp)
-    if isinstance(recording.job, Program):
+    if isinstance(recording.job, StandaloneJob):
         recording.job.run(temp, runner.settings(temp, conf))
         return
     try:
@@ -112,7 +112,9 @@ def record(recording: Recording, plugin: Path | None, output: Path = OUTPUT) -> 
 
 
 def main() -> int:
-    available = {each.name: each for each in RECORDINGS if pyspark.__version__.startswith(each.spark + ".")}
+    available = {
+        recording.name: recording for recording in RECORDINGS if pyspark.__version__.startswith(recording.spark + ".")
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jobs", nargs="*", help=f"default: {', '.join(available)}")
     parser.add_argument("--plugin", type=Path, help="the plug-in's JAR, as scripts/build-plugin prints it")

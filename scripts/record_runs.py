@@ -16,13 +16,13 @@ from pathlib import Path
 import pyspark
 
 from record import cases, connectors, launchers, logs, runner, stragglers, truth
-from record.cases import Case
+from record.cases import RecordedCase
 
 OUTPUT = Path(__file__).resolve().parent.parent / "tests" / "data" / "recorded"
 CASES = [*cases.CASES, *connectors.CASES, *launchers.CASES, *stragglers.CASES]
 
 
-def record(case: Case, temp: Path) -> None:
+def record(case: RecordedCase, temp: Path) -> None:
     # Counting runs in an application of its own, which also warms the JVM for the recorded one.
     with runner.session_with_tables(case, OUTPUT / "warehouse", temp) as spark:
         planted = truth.count(spark, case)

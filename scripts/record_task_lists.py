@@ -46,45 +46,45 @@ TWO_HOT = "CASE WHEN id % 10 < 5 THEN 7 WHEN id % 10 < 8 THEN 11 ELSE id % 1000 
 
 
 @dataclass(frozen=True)
-class Side:
+class JoinInput:
     key: str
     rows: int = 40_000
     maps: int = 8
 
 
 @dataclass(frozen=True)
-class Join:
-    left: Side
-    right: Side = Side(EVEN, 2_000, 2)
+class JoinSetup:
+    left: JoinInput
+    right: JoinInput = JoinInput(EVEN, 2_000, 2)
     how: str = "inner"
     conf: dict[str, str] = field(default_factory=dict)
 
 
 JOINS = [
-    Join(Side(ONE_HOT)),
+    JoinSetup(JoinInput(ONE_HOT)),
     # Both sides are cut, which gives a grid of tasks.
-    Join(Side(TWO_HOT), Side(ONE_HOT, 20_000, 5)),
-    Join(Side(ONE_HOT), Side(TWO_HOT, 20_000, 5), "left"),
-    Join(Side(ONE_HOT), Side(TWO_HOT, 20_000, 5), "right", {COALESCE + "parallelismFirst": "false"}),
-    Join(Side(TWO_HOT), how="full", conf={ADVISORY: "64m"}),
+    JoinSetup(JoinInput(TWO_HOT), JoinInput(ONE_HOT, 20_000, 5)),
+    JoinSetup(JoinInput(ONE_HOT), JoinInput(TWO_HOT, 20_000, 5), "left"),
+    JoinSetup(JoinInput(ONE_HOT), JoinInput(TWO_HOT, 20_000, 5), "right", {COALESCE + "parallelismFirst": "false"}),
+    JoinSetup(JoinInput(TWO_HOT), how="full", conf={ADVISORY: "64m"}),
     # Each map task holds more of the hot key than the last, so small runs are folded together.
-    Join(Side("IF(pmod(hash(id), 40000) < id * id / 40000, 7, id % 1000)", maps=14), conf={ADVISORY: "48k"}),
+    JoinSetup(JoinInput("IF(pmod(hash(id), 40000) < id * id / 40000, 7, id % 1000)", maps=14), conf={ADVISORY: "48k"}),
     # One map task holds all of the hot key.
-    Join(Side("IF(id BETWEEN 10000 AND 19999, 7, id % 1000)", maps=4), conf={ADVISORY: "8k"}),
+    JoinSetup(JoinInput("IF(id BETWEEN 10000 AND 19999, 7, id % 1000)", maps=4), conf={ADVISORY: "8k"}),
     # The mean of the ordinary partitions is above the advisory size, and sets the target.
-    Join(
-        Side("IF(id % 10 < 2, 7, id % 1000)", maps=16),
+    JoinSetup(
+        JoinInput("IF(id % 10 < 2, 7, id % 1000)", maps=16),
         conf={PARTITIONS: "9", ADVISORY: "1k", FACTOR: "2", COALESCE + "enabled": "false"},
     ),
     # Most partitions are empty.
-    Join(Side("IF(id % 10 < 8, 7, id % 13)"), Side("id", 9, 1), "left_semi", {PARTITIONS: "60"}),
-    Join(Side(TWO_HOT), conf={THRESHOLD: "256m", ADVISORY: "64m", COALESCE + "minPartitionNum": "11"}),
+    JoinSetup(JoinInput("IF(id % 10 < 8, 7, id % 13)"), JoinInput("id", 9, 1), "left_semi", {PARTITIONS: "60"}),
+    JoinSetup(JoinInput(TWO_HOT), conf={THRESHOLD: "256m", ADVISORY: "64m", COALESCE + "minPartitionNum": "11"}),
     # Past 2,000 partitions, each map task reports the mean of its blocks.
-    Join(Side(ONE_HOT, maps=2), Side(EVEN, 1_000, 1), conf={PARTITIONS: "2001"}),
+    JoinSetup(JoinInput(ONE_HOT, maps=2), JoinInput(EVEN, 1_000, 1), conf={PARTITIONS: "2001"}),
 ]
 
 
-def frame(spark: SparkSession, side: Side, payload: str) -> DataFrame:
+def frame(spark: SparkSession, side: JoinInput, payload: str) -> DataFrame:
     return spark.range(0, side.rows, 1, side.maps).selectExpr(f"{side.key} AS k", f"xxhash64(id) AS {payload}")
 
 
@@ -126,7 +126,7 @@ def pieces(specs: list[JavaObject] | None, partitions: int) -> list[tuple[int, i
     ]
 
 
-def record(spark: SparkSession, join: Join) -> dict[str, Any]:
+def record(spark: SparkSession, join: JoinSetup) -> dict[str, Any]:
     conf = BASE | join.conf
     session = spark.newSession()
     for name, value in conf.items():
@@ -143,7 +143,7 @@ def record(spark: SparkSession, join: Join) -> dict[str, Any]:
         "parallelism": spark.sparkContext.defaultParallelism,
         "may_split": MAY_SPLIT[join.how],
         "sides": [block_sizes(spark, stage) for stage, _ in reads],
-        "tasks": [[*own, other[2]] for own, other in zip(left, right, strict=True)],
+        "tasks": [[*left_piece, right_piece[2]] for left_piece, right_piece in zip(left, right, strict=True)],
     }
 
 

@@ -9,7 +9,7 @@ from typing import Literal
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from record.catalog import Entry
+from record.catalog import CatalogTable
 from record.tables import HOT_DRIVER, WIDE_COLUMNS
 
 Job = Callable[[SparkSession], None]
@@ -25,7 +25,7 @@ AQE_SPLITS = AQE | {"spark.sql.adaptive.skewJoin.skewedPartitionThresholdInBytes
 
 
 @dataclass(frozen=True)
-class Program:
+class SparkCommand:
     """A job in a process of its own."""
 
     # From the temporary folder to the name of one of Spark's scripts, and its arguments.
@@ -33,7 +33,7 @@ class Program:
 
 
 @dataclass(frozen=True)
-class Plant:
+class PlantedSkew:
     cause: str = "key_skew"
     operator: str = "join"
     key: str | None = "driver_id"
@@ -55,22 +55,22 @@ class Plant:
 
 
 @dataclass(frozen=True)
-class Case:
+class RecordedCase:
     name: str
     spark: str
     about: str
     tables: tuple[str, ...]
-    job: Job | Program
-    plant: Plant | None
+    job: Job | SparkCommand
+    plant: PlantedSkew | None
     conf: dict[str, str] = field(default_factory=dict)
     # Texts that the log must hold, or the optimizer has removed the point of the case.
     markers: tuple[str, ...] = ()
     fails: bool = False
     snapshot: bool = False
     # A variant, not kept, in which AQE must split the hot partition.
-    control: "Case | None" = None
+    control: "RecordedCase | None" = None
     # Tables that the job reads from a catalog; those in `tables` are temporary views.
-    catalog: tuple[Entry, ...] = ()
+    catalog: tuple[CatalogTable, ...] = ()
     # Runs in an earlier application of the same JVM.
     prepare: Job | None = None
     # Whether an executor's first task in some stage must be slow, with nothing planted.
@@ -165,24 +165,24 @@ PAIRS = """
 READINGS = f"SELECT reading_id, {', '.join(WIDE_COLUMNS)}, operator_no AS driver_id FROM telemetry"
 ZONED_TRIPS = with_drivers("SELECT trip_id, driver_id, zone_id FROM trips", "trip_id", 1800)
 
-STILL_RUNNING = Case(
+STILL_RUNNING = RecordedCase(
     "still_running",
     "3.5",
     "A plain log, copied 10 s after all but the hot task of a join had finished and compressed afterwards; "
     "the last events were still in Spark's buffer.",
     ("trips", "drivers"),
     sql(with_drivers(EARLY_DRIVERS, "trip_id", 4000)),
-    Plant(rows=EARLY_DRIVERS),
+    PlantedSkew(rows=EARLY_DRIVERS),
     {"spark.sql.shuffle.partitions": "200"},
     snapshot=True,
 )
-MANY_PARTITIONS = Case(
+MANY_PARTITIONS = RecordedCase(
     "many_partitions",
     "4.3",
     "Join with AQE on and 2,001 partitions; at 2,000 AQE splits the hot one, but here it sees averaged block sizes.",
     ("trips", "drivers"),
     sql(with_drivers(TRIPS, "trip_id", 700)),
-    Plant(aqe="size_averaging", rows=TRIPS),
+    PlantedSkew(aqe="size_averaging", rows=TRIPS),
     {
         "spark.sql.shuffle.partitions": "2001",
         "spark.sql.adaptive.enabled": "true",
@@ -193,21 +193,21 @@ MANY_PARTITIONS = Case(
 )
 
 CASES = [
-    Case(
+    RecordedCase(
         "rdd_group_by_key",
         "3.5",
         "groupByKey on an RDD where one key has 70% of the rows; PySpark shuffles batches, so records are not rows.",
         (),
         group_by_key,
-        Plant(operator="aggregate", key=None, aqe="not_applicable"),
+        PlantedSkew(operator="aggregate", key=None, aqe="not_applicable"),
     ),
-    Case(
+    RecordedCase(
         "hot_task_fails",
         "3.5",
         "Join with AQE off whose hot task runs out of heap, which aborts the job.",
         ("trips", "drivers"),
         join_out_of_memory,
-        Plant(rows=TRIPS),
+        PlantedSkew(rows=TRIPS),
         {"spark.master": "local-cluster[1,2,512]", "spark.executor.memory": "512m", "spark.task.maxFailures": "1"},
         # The exit code of an executor that met an OutOfMemoryError.
         markers=("exited with code 52",),
@@ -221,26 +221,26 @@ CASES = [
         about="As still_running, but Spark wrote zstd and held back more events, so a finished task looks unfinished.",
         conf={**STILL_RUNNING.conf, "spark.eventLog.compress": "true"},
     ),
-    Case(
+    RecordedCase(
         "runtime_filter_bloom",
         "4.3",
         "Join with AQE off; a Bloom filter from a later join on another column halves the rows that are shuffled.",
         ("trips", "drivers", "zones"),
         sql(f"SELECT * FROM ({ZONED_TRIPS}) JOIN zones USING (zone_id) WHERE kind = 'urban'"),
-        Plant(
+        PlantedSkew(
             rows=f"{TRIPS} WHERE zone_id IN (SELECT zone_id FROM zones WHERE kind = 'urban')",
             rows_without_runtime_filter=TRIPS,
         ),
         {"spark.sql.optimizer.runtime.bloomFilter.applicationSideScanSizeThreshold": "0"},
         markers=("might_contain(",),
     ),
-    Case(
+    RecordedCase(
         "runtime_filter_pruning",
         "3.5",
         "A partitioned table is pruned at run time by a broadcast join, then joined on a hot key with AQE off.",
         ("rides", "regions", "drivers"),
         sql(with_drivers(NORTHERN_RIDES, "ride_id", 1800)),
-        Plant(rows=NORTHERN_RIDES, rows_without_runtime_filter=RIDES),
+        PlantedSkew(rows=NORTHERN_RIDES, rows_without_runtime_filter=RIDES),
         markers=("dynamicpruningexpression(region_id",),
     ),
     replace(
@@ -251,30 +251,30 @@ CASES = [
             conf={**MANY_PARTITIONS.conf, "spark.sql.shuffle.partitions": "2000"},
         ),
     ),
-    Case(
+    RecordedCase(
         "union_then_join",
         "3.5",
         "Join with AQE off on a union of two filtered tables; the key is trips.driver_id or deliveries.courier_no.",
         ("trips", "deliveries", "drivers"),
         sql(with_drivers(ALL_JOBS, "job_id", 1800)),
-        Plant(rows=ALL_JOBS),
+        PlantedSkew(rows=ALL_JOBS),
         markers=("IN (done,no show)", "LIKE %a_", "StartsWith(contents"),
     ),
-    Case(
+    RecordedCase(
         "join_after_aggregate",
         "4.3",
         "Join with AQE off whose skewed side is an earlier join, grouped by the key and one more column.",
         ("trips", "zones", "drivers"),
         sql(with_drivers(PAIRS, "rider_id", 1800)),
-        Plant(rows=PAIRS),
+        PlantedSkew(rows=PAIRS),
     ),
-    Case(
+    RecordedCase(
         "few_keys",
         "4.3",
         "repartition into 64 by a column with four equally frequent values; 60 tasks get nothing.",
         ("trips",),
         sql(f"SELECT {receipt('trip_id, vehicle', 2500)} FROM (SELECT /*+ REPARTITION(64, vehicle) */ * FROM trips)"),
-        Plant(
+        PlantedSkew(
             cause="few_keys",
             operator="repartition",
             key="vehicle",
@@ -284,29 +284,29 @@ CASES = [
         ),
         {"spark.sql.shuffle.partitions": "64", "spark.sql.adaptive.enabled": "true"},
     ),
-    Case(
+    RecordedCase(
         "udf_key",
         "3.5",
         "Join with AQE off whose key is computed by a Python UDF, which changes the hot value.",
         ("deliveries", "drivers"),
         join_on_udf,
-        Plant(
+        PlantedSkew(
             hot=(HOT_DRIVER + 1,),
             rows="SELECT IF(courier_no < 100, courier_no + 1, courier_no) AS driver_id FROM deliveries",
             stops_at="canonical_driver",
         ),
         markers=("BatchEvalPython [canonical_driver(",),
     ),
-    Case(
+    RecordedCase(
         "wide_table",
         "4.3",
         "Join with AQE off whose key, telemetry.operator_no renamed, is the last of 30 columns, where plans cut lists.",
         ("telemetry", "drivers"),
         sql(with_drivers(READINGS, "reading_id", 1000)),
-        Plant(rows=READINGS),
+        PlantedSkew(rows=READINGS),
         markers=("more fields",),
     ),
-    Case(
+    RecordedCase(
         "healthy_wasteful",
         "4.3",
         "Small, even queries with needless work: skew hints, a random salt, two shuffles on one key, "

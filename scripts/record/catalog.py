@@ -20,7 +20,7 @@ ICEBERG = {
 
 
 @dataclass(frozen=True)
-class Entry:
+class CatalogTable:
     folder: str
     # Iceberg's metadata holds absolute paths, so such a table is not kept, but filled from the folder for each run.
     is_iceberg: bool = False
@@ -30,13 +30,13 @@ class Entry:
         return f"lake.fleet.{self.folder}" if self.is_iceberg else f"fleet.{self.folder}"
 
 
-def conf(entries: tuple[Entry, ...], temp: Path) -> dict[str, str]:
+def conf(entries: tuple[CatalogTable, ...], temp: Path) -> dict[str, str]:
     if any(entry.is_iceberg for entry in entries):
         return ICEBERG | {"spark.sql.catalog.lake.warehouse": f"file:{temp}/warehouse/lake"}
     return DELTA if any(TABLES[entry.folder].format == "delta" for entry in entries) else {}
 
 
-def fill_iceberg(spark: SparkSession, entries: Iterable[Entry]) -> None:
+def fill_iceberg(spark: SparkSession, entries: Iterable[CatalogTable]) -> None:
     """These tables outlive the session, since their catalog is a folder."""
     for entry in entries:
         if entry.is_iceberg:
@@ -46,7 +46,7 @@ def fill_iceberg(spark: SparkSession, entries: Iterable[Entry]) -> None:
             spark.sql(f"CREATE TABLE {entry.name} USING iceberg {layout} AS {rows}")
 
 
-def register(spark: SparkSession, entries: Iterable[Entry]) -> None:
+def register(spark: SparkSession, entries: Iterable[CatalogTable]) -> None:
     """Declare the tables of Spark's own catalog, which each application starts without."""
     for entry in entries:
         if entry.is_iceberg:

@@ -2,10 +2,10 @@
 
 from pyspark.sql import SparkSession
 
-from record.cases import AQE, AQE_SPLITS, Case, Job, Plant, short_receipt, sql
-from record.catalog import Entry
+from record.cases import AQE, AQE_SPLITS, Job, PlantedSkew, RecordedCase, short_receipt, sql
+from record.catalog import CatalogTable
 
-DELTA_TABLES = (Entry("fares"), Entry("drivers"))
+DELTA_TABLES = (CatalogTable("fares"), CatalogTable("drivers"))
 LATE_FARES = "SELECT fare_id, driver_id FROM fleet.fares WHERE region_id >= 1"
 ICEBERG_RIDES = "SELECT ride_id, driver_id FROM lake.fleet.rides WHERE region_id IN (0, 2, 4) AND ride_id >= 30000"
 PRUNED_RIDES = "SELECT ride_id, driver_id FROM fleet.rides WHERE region_id < 3"
@@ -34,61 +34,61 @@ def merge(target: str, source: str) -> Job:
 
 
 CASES = [
-    Case(
+    RecordedCase(
         "delta_merge",
         "3.5",
         "MERGE INTO a Delta table, whose full join is hot on the target's side, fleet.fares. "
         "The kept table is the one before the merge.",
         (),
         merge("fleet.fares", "fleet.drivers"),
-        Plant(aqe="join_type", rows="SELECT driver_id FROM fleet.fares", side="target"),
+        PlantedSkew(aqe="join_type", rows="SELECT driver_id FROM fleet.fares", side="target"),
         AQE,
         markers=("FullOuter",),
         catalog=DELTA_TABLES,
     ),
-    Case(
+    RecordedCase(
         "delta_join",
         "3.5",
         "Left join that is hot on the right, a Delta table with a partition filter; saveAsTable writes the result.",
         (),
         save_receipts,
-        Plant(aqe="join_type", rows=LATE_FARES),
+        PlantedSkew(aqe="join_type", rows=LATE_FARES),
         AQE_SPLITS,
         markers=("PreparedDeltaFileIndex",),
         catalog=DELTA_TABLES,
     ),
-    Case(
+    RecordedCase(
         "iceberg_join",
         "3.5",
         "Left join of Iceberg tables that is hot on the right. Iceberg alone applies the filter on the partition "
         "column, region_id; Spark applies the one on ride_id as well.",
         (),
         sql(drivers_with(ICEBERG_RIDES, "lake.fleet.drivers", "ride_id", 3000)),
-        Plant(aqe="join_type", rows=ICEBERG_RIDES),
+        PlantedSkew(aqe="join_type", rows=ICEBERG_RIDES),
         AQE_SPLITS,
         markers=("BatchScan lake.fleet.rides",),
-        catalog=(Entry("rides", is_iceberg=True), Entry("drivers", is_iceberg=True)),
+        catalog=(CatalogTable("rides", is_iceberg=True), CatalogTable("drivers", is_iceberg=True)),
     ),
-    Case(
+    RecordedCase(
         "iceberg_merge",
         "3.5",
         "Copy-on-write MERGE INTO an Iceberg table, whose full join is hot on the target's side, lake.fleet.tolls.",
         (),
         merge("lake.fleet.tolls", "lake.fleet.drivers"),
-        Plant(aqe="join_type", rows="SELECT driver_id FROM lake.fleet.tolls", side="target"),
+        PlantedSkew(aqe="join_type", rows="SELECT driver_id FROM lake.fleet.tolls", side="target"),
         AQE,
         markers=("MergeRows", "FullOuter"),
-        catalog=(Entry("tolls", is_iceberg=True), Entry("drivers", is_iceberg=True)),
+        catalog=(CatalogTable("tolls", is_iceberg=True), CatalogTable("drivers", is_iceberg=True)),
     ),
-    Case(
+    RecordedCase(
         "spark_3_3",
         "3.3",
         "Left join that is hot on the right, a catalog table of which three partitions in six are read.",
         (),
         sql(drivers_with(PRUNED_RIDES, "fleet.drivers", "ride_id", 3000)),
-        Plant(aqe="join_type", rows=PRUNED_RIDES),
+        PlantedSkew(aqe="join_type", rows=PRUNED_RIDES),
         AQE_SPLITS,
         markers=("InMemoryFileIndex(3 paths)",),
-        catalog=(Entry("rides"), Entry("drivers")),
+        catalog=(CatalogTable("rides"), CatalogTable("drivers")),
     ),
 ]

@@ -42,7 +42,7 @@ TABLES = {
 
 
 @dataclass(frozen=True)
-class Program:
+class StandaloneJob:
     """A job that starts its own Spark."""
 
     # It is given the temporary folder and Spark's settings.
@@ -54,7 +54,7 @@ class Recording:
     name: str
     # The line of Spark that records it.
     spark: str
-    job: Job | Program
+    job: Job | StandaloneJob
     conf: dict[str, str] = field(default_factory=dict)
     # The job finds each of these as a temporary view, and as a folder of the warehouse.
     tables: tuple[str, ...] = ()

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from record import logs
 from record.cases import short_receipt
-from record.jobs import SCALED, SCALED_SKEW, Program, Recording
+from record.jobs import SCALED, SCALED_SKEW, Recording, StandaloneJob
 from record.jobs_plain import TRIPS
 
 
@@ -31,7 +31,7 @@ DRIVER_TRIPS = f"""
 """
 
 
-def project(models: dict[str, str]) -> Program:
+def project(models: dict[str, str]) -> StandaloneJob:
     def run(temp: Path, conf: dict[str, str]) -> None:
         folder = temp / "dbt"
         (folder / "models").mkdir(parents=True)
@@ -60,7 +60,7 @@ def project(models: dict[str, str]) -> Program:
         process = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
         logs.require(process.returncode == 0, f"dbt failed: {process.stdout[-2000:]}")
 
-    return Program(run)
+    return StandaloneJob(run)
 
 
 THREE = Recording("dbt_three_plain", "3.5", project(WINDOWS | {"driver_trips": DRIVER_TRIPS}), SCALED_SKEW, TRIPS)

@@ -6,8 +6,8 @@ from pathlib import Path
 from pyspark.sql import SparkSession, Window
 from pyspark.sql import functions as F
 
-from record.cases import AQE, AQE_SPLITS, TRIPS, Case, Plant, Program, short_receipt
-from record.catalog import Entry
+from record.cases import AQE, AQE_SPLITS, TRIPS, PlantedSkew, RecordedCase, SparkCommand, short_receipt
+from record.catalog import CatalogTable
 
 PAYOUTS = Path(__file__).resolve().parents[2] / "plugin/src/test/scala/users/Payouts.scala"
 DBT_COMMENT = (
@@ -52,37 +52,37 @@ def score_nightly(spark: SparkSession) -> None:
 
 
 CASES = [
-    Case(
+    RecordedCase(
         "scala_job",
         "3.5",
         "A compiled Scala job under spark-submit: a left join of typed Datasets that is hot on the right, trips. "
         "The other side passes through a lambda's filter and map.",
         ("trips", "drivers"),
-        Program(payouts),
-        Plant(aqe="join_type", rows=f"{TRIPS} WHERE status <> 'cancelled'"),
+        SparkCommand(payouts),
+        PlantedSkew(aqe="join_type", rows=f"{TRIPS} WHERE status <> 'cancelled'"),
         AQE_SPLITS,
         markers=("Payouts.scala:", "SerializeFromObject"),
     ),
-    Case(
+    RecordedCase(
         "dbt_model",
         "4.3",
         "CREATE TABLE AS SELECT with dbt's query comment, run by spark-sql; its left join is hot on the right.",
         (),
-        Program(dbt_model),
-        Plant(aqe="join_type", rows="SELECT driver_id FROM fleet.trips"),
+        SparkCommand(dbt_model),
+        PlantedSkew(aqe="join_type", rows="SELECT driver_id FROM fleet.trips"),
         AQE_SPLITS,
         markers=("model.fleet.driver_trips",),
-        catalog=(Entry("trips"), Entry("drivers")),
+        catalog=(CatalogTable("trips"), CatalogTable("drivers")),
     ),
-    Case(
+    RecordedCase(
         "described_loop",
         "4.3",
         "One window on a hot key, run three times by a loop in one job group; each ends in saveAsTable.",
         (),
         score_nightly,
-        Plant(operator="window", aqe="not_applicable", rows="SELECT driver_id FROM fleet.trips", stages=3),
+        PlantedSkew(operator="window", aqe="not_applicable", rows="SELECT driver_id FROM fleet.trips", stages=3),
         AQE,
         markers=("score the trips",),
-        catalog=(Entry("trips"),),
+        catalog=(CatalogTable("trips"),),
     ),
 ]

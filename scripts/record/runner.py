@@ -14,7 +14,7 @@ import pyspark
 from pyspark.sql import SparkSession
 
 from record import catalog, logs, tables
-from record.cases import Case, Job, Program
+from record.cases import Job, RecordedCase, SparkCommand
 
 CONF = {
     "spark.master": "local[2]",
@@ -39,14 +39,14 @@ CONNECTORS = logs.SCRIPTS.parent / "target" / "plugin" / "connectors"
 
 
 @dataclass
-class Run:
+class RecordedRun:
     app_id: str
     log: str = ""
     snapshot: str = ""
     copied_at: int = 0
 
 
-def partitions(case: Case) -> int:
+def partitions(case: RecordedCase) -> int:
     return int((CONF | case.conf)["spark.sql.shuffle.partitions"])
 
 
@@ -92,7 +92,7 @@ def session(temp: Path, name: str, conf: dict[str, str] | None = None) -> Iterat
 
 
 @contextmanager
-def session_with_tables(case: Case, kept: Path, temp: Path) -> Iterator[SparkSession]:
+def session_with_tables(case: RecordedCase, kept: Path, temp: Path) -> Iterator[SparkSession]:
     """A session that has the case's tables, under the job's names and as they are before it runs."""
     with session(temp, "count-rows", catalog.conf(case.catalog, temp)) as spark:
         tables.provide(spark, [*case.tables, *(entry.folder for entry in case.catalog)], kept, temp)
@@ -115,7 +115,7 @@ def one_task_left(spark: SparkSession, tasks: int) -> bool:
     return any(stage and stage.numTasks == tasks and stage.numCompletedTasks == tasks - 1 for stage in stages)
 
 
-def copy_while_running(spark: SparkSession, case: Case, work: Job, temp: Path, result: Run) -> None:
+def copy_while_running(spark: SparkSession, case: RecordedCase, work: Job, temp: Path, result: RecordedRun) -> None:
     with ThreadPoolExecutor(1) as pool:
         job = pool.submit(work, spark)
         while not job.done() and not one_task_left(spark, partitions(case)):
@@ -127,7 +127,7 @@ def copy_while_running(spark: SparkSession, case: Case, work: Job, temp: Path, r
         job.result()
 
 
-def launch(program: Program, conf: dict[str, str], temp: Path) -> Run:
+def launch(program: SparkCommand, conf: dict[str, str], temp: Path) -> RecordedRun:
     script, *arguments = program.command(temp)
     options = [part for key, value in settings(temp, conf).items() for part in ("--conf", f"{key}={value}")]
     earlier = set((temp / "events").glob("local-*"))
@@ -135,15 +135,15 @@ def launch(program: Program, conf: dict[str, str], temp: Path) -> Run:
     process = subprocess.run(command, cwd=temp, capture_output=True, text=True)
     logs.require(process.returncode == 0, f"{script} failed: {process.stderr[-2000:]}")
     (path,) = set((temp / "events").glob("local-*")) - earlier
-    return Run(path.name, logs.read(path))
+    return RecordedRun(path.name, logs.read(path))
 
 
-def run(case: Case, temp: Path) -> Run:
+def run(case: RecordedCase, temp: Path) -> RecordedRun:
     conf = RECORDED | catalog.conf(case.catalog, temp) | case.conf
-    if isinstance(case.job, Program):
+    if isinstance(case.job, SparkCommand):
         return launch(case.job, conf, temp)
     with session(temp, conf["spark.app.name"], conf) as spark:
-        result = Run(spark.sparkContext.applicationId)
+        result = RecordedRun(spark.sparkContext.applicationId)
         tables.register(spark, case.tables)
         catalog.register(spark, case.catalog)
         try:

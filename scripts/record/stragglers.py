@@ -4,8 +4,8 @@ from typing import Any
 
 from pyspark.sql import SparkSession
 
-from record.cases import AQE, MIN_PARTITION, TRIPS, Case, Plant, drain, receipt, sql
-from record.catalog import Entry
+from record.cases import AQE, MIN_PARTITION, TRIPS, PlantedSkew, RecordedCase, drain, receipt, sql
+from record.catalog import CatalogTable
 
 DEPOT = "jdbc:derby:memory:depot;create=true"
 FEW_DRIVERS = f"{TRIPS} WHERE driver_id < 500"
@@ -46,40 +46,40 @@ def double_in_pandas(spark: SparkSession) -> None:
 
 
 CASES = [
-    Case(
+    RecordedCase(
         "huge_row",
         "4.3",
         "After a repartition every task has as many rows, but one row holds an array of a million elements.",
         ("trips",),
         sql(f"SELECT trip_id, {ROUTE_CHECKSUM} AS checksum FROM ({ROUTES})"),
-        Plant(cause="large_row", operator="repartition", key=None, aqe=None, reads="larger_rows"),
+        PlantedSkew(cause="large_row", operator="repartition", key=None, aqe=None, reads="larger_rows"),
         AQE,
         # In a cold JVM the task that writes the row would stand out too.
         prepare=sql(ROUTES),
     ),
-    Case(
+    RecordedCase(
         "hot_bucket",
         "4.3",
         "Join of two tables that are bucketed by the key, so nothing is shuffled; one bucket of shifts is hot.",
         (),
         sql(f"SELECT {receipt('shift_id, name', 3000)} FROM fleet.shifts JOIN fleet.licences USING (driver_id)"),
-        Plant(aqe=None, rows="SELECT driver_id FROM fleet.shifts", reads="more_rows", is_shuffled=False),
+        PlantedSkew(aqe=None, rows="SELECT driver_id FROM fleet.shifts", reads="more_rows", is_shuffled=False),
         AQE,
         markers=("Bucketed: true",),
-        catalog=(Entry("shifts"), Entry("licences")),
+        catalog=(CatalogTable("shifts"), CatalogTable("licences")),
     ),
-    Case(
+    RecordedCase(
         "jdbc_ranges",
         "4.3",
         "A JDBC read in nine equal ranges of a number, of which the first holds 80% of the rows.",
         ("deliveries",),
         read_depot,
-        Plant(cause="input_skew", operator="scan", key=None, aqe="not_applicable", reads="more_rows"),
+        PlantedSkew(cause="input_skew", operator="scan", key=None, aqe="not_applicable", reads="more_rows"),
         AQE,
         markers=("JDBCRelation(PARCELS)",),
         prepare=fill_depot,
     ),
-    Case(
+    RecordedCase(
         "quadratic_frame",
         "4.3",
         "A frame from the current row to the end costs the square of a group's rows. One group has 18,000 and the "
@@ -90,7 +90,7 @@ CASES = [
                 PARTITION BY station_id ORDER BY charge_id ROWS BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING
             ) AS peak_to_come FROM charges
         """),
-        Plant(
+        PlantedSkew(
             operator="window",
             key="station_id",
             aqe="not_applicable",
@@ -100,7 +100,7 @@ CASES = [
         ),
         AQE,
     ),
-    Case(
+    RecordedCase(
         "range_join_placeholder",
         "4.3",
         "Join on badge_no and a BETWEEN. The placeholder 0 has 8,000 rows on each side, so one task compares "
@@ -111,7 +111,7 @@ CASES = [
             ON s.badge_no = p.badge_no
             AND s.scanned_at BETWEEN p.valid_from - INTERVAL 10 SECONDS AND p.valid_to
         """),
-        Plant(
+        PlantedSkew(
             cause="join_explosion",
             key="badge_no",
             aqe=None,
@@ -121,27 +121,27 @@ CASES = [
         ),
         AQE,
     ),
-    Case(
+    RecordedCase(
         "pandas_group",
         "4.3",
         "applyInPandas over groups of which one has nearly all the rows.",
         ("trips",),
         score_drivers,
-        Plant(operator="aggregate", aqe="not_applicable", rows=FEW_DRIVERS),
+        PlantedSkew(operator="aggregate", aqe="not_applicable", rows=FEW_DRIVERS),
         # The other groups are so small that AQE would merge them into one task on each side of the hot one.
         AQE | {"spark.sql.adaptive.advisoryPartitionSizeInBytes": "1k", MIN_PARTITION: "256b"},
         markers=("FlatMapGroupsInPandas",),
     ),
-    Case(
+    RecordedCase(
         "one_row_group",
         "4.3",
         "One Parquet file with a single row group is cut into splits, so one task reads every row and the others none.",
         ("pings",),
         sql(f"SELECT {receipt('ping_id, driver_id', 3000)} FROM pings"),
-        Plant(cause="input_skew", operator="scan", key=None, aqe="not_applicable", reads="all_rows"),
+        PlantedSkew(cause="input_skew", operator="scan", key=None, aqe="not_applicable", reads="all_rows"),
         AQE | {"spark.sql.files.maxPartitionBytes": "8k"},
     ),
-    Case(
+    RecordedCase(
         "warm_up",
         "4.3",
         "Even data. The first task of a new executor's scan loads classes, starts a Python worker and imports pandas, "
@@ -152,25 +152,25 @@ CASES = [
         AQE | {"spark.master": "local-cluster[1,1,1024]"},
         warms_up=True,
     ),
-    Case(
+    RecordedCase(
         "window_in_two_tasks",
         "4.3",
         "Window whose shuffle AQE has merged into two tasks: one has the hot key, with 70% of the rows, "
         "and the other nearly all the rest.",
         ("trips",),
         sql(f"SELECT {receipt('position, trip_id', 2000)} FROM ({NUMBERED_TRIPS})"),
-        Plant(operator="window", aqe="not_applicable", rows=TRIPS, reads="similar_rows", tasks=2),
+        PlantedSkew(operator="window", aqe="not_applicable", rows=TRIPS, reads="similar_rows", tasks=2),
         # With this many partitions the hot key's is at one end, so that all the others are neighbours.
         {"spark.sql.adaptive.enabled": "true", MIN_PARTITION: "16k", "spark.sql.shuffle.partitions": "86"},
     ),
-    Case(
+    RecordedCase(
         "ids_merged_by_cast",
         "3.5",
         "Join of distinct 19-digit ids, DECIMAL(19,0) in cards and STRING in top_ups. Spark casts both to double, "
         "where 1,000 neighbouring ids are one value and yield a million rows. The hot key is that double.",
         ("cards", "top_ups"),
         sql(f"SELECT {receipt('card_id, top_up_id', 500)} FROM cards JOIN top_ups ON card_no = card_ref"),
-        Plant(
+        PlantedSkew(
             cause="join_explosion",
             key="card_no",
             aqe=None,

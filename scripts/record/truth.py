@@ -8,7 +8,7 @@ from typing import Any
 from pyspark.sql import SparkSession
 
 from record import logs, runner
-from record.cases import Case, Plant
+from record.cases import PlantedSkew, RecordedCase
 from record.logs import require
 
 MIN_EXCESS_MS = 3000
@@ -33,7 +33,7 @@ class Task:
 
 
 @dataclass
-class Planted:
+class PlantedCounts:
     total: int = 0
     # For each hot key: its rows, and the partition that it hashes to.
     rows: list[int] = field(default_factory=list)
@@ -41,10 +41,10 @@ class Planted:
     hot_keys: list[dict[str, Any]] = field(default_factory=list)
 
 
-def count(spark: SparkSession, case: Case) -> Planted:
+def count(spark: SparkSession, case: RecordedCase) -> PlantedCounts:
     plant = case.plant
     if not plant or not plant.rows:
-        return Planted()
+        return PlantedCounts()
     frame = spark.sql(plant.rows)
     counts = frame.groupBy(str(plant.key)).count()
     partition = f"pmod(hash({plant.key}), {runner.partitions(case)})"
@@ -52,7 +52,7 @@ def count(spark: SparkSession, case: Case) -> Planted:
     top = ranked.selectExpr(f"string({plant.key})", "count", partition).collect()
     require([row[0] for row in top] == [str(value) for value in plant.hot], f"the most frequent keys are {top}")
 
-    planted = Planted(frame.count(), [row[1] for row in top], [row[2] for row in top])
+    planted = PlantedCounts(frame.count(), [row[1] for row in top], [row[2] for row in top])
     for value, rows, _ in top:
         entry = {"values": [value], "rows": rows}
         if plant.rows_without_runtime_filter:
@@ -94,7 +94,7 @@ def check_unremarkable(stage: int, tasks: list[Task]) -> None:
         require(task.ms < allowed, f"stage {stage} has a straggler that was not planted: {task}, median {ms} ms")
 
 
-def check_few_keys(planted: Planted, tasks: list[Task]) -> None:
+def check_few_keys(planted: PlantedCounts, tasks: list[Task]) -> None:
     busy = [task for task in tasks if task.records]
     print(f"  {len(busy)} of {len(tasks)} tasks: (ms, bytes, records) {[(t.ms, t.size, t.records) for t in busy]}")
     expected = sorted(zip(planted.partitions, planted.rows, strict=True))
@@ -110,7 +110,7 @@ def check_warm_up(tasks: list[Task]) -> None:
     require(first.records < 1.1 * records, "the first task read more rows")
 
 
-def check_reads(plant: Plant, hot: Task, peers: list[Task]) -> None:
+def check_reads(plant: PlantedSkew, hot: Task, peers: list[Task]) -> None:
     _, size, records = typical(peers)
     holds = {
         "more_bytes": hot.size >= 3 * size,
@@ -122,7 +122,9 @@ def check_reads(plant: Plant, hot: Task, peers: list[Task]) -> None:
     require(holds[plant.reads], f"the hot task did not read {plant.reads}")
 
 
-def check_straggler(case: Case, plant: Plant, planted: Planted, hot: Task, peers: list[Task]) -> None:
+def check_straggler(
+    case: RecordedCase, plant: PlantedSkew, planted: PlantedCounts, hot: Task, peers: list[Task]
+) -> None:
     ms, size, records = typical(peers)
     print(f"  {hot.outcome}: {hot.ms} ms, {hot.size} B, {hot.records} records in partition {hot.partition}")
     print(f"  median of {len(peers)} peers: {ms} ms, {size} B, {records} records")
@@ -138,7 +140,7 @@ def check_straggler(case: Case, plant: Plant, planted: Planted, hot: Task, peers
         require([hot.partition] == planted.partitions, "the slowest task is not the hot key's")
 
 
-def describe_snapshot(run: runner.Run, stage: int, hot: Task, peers: list[Task]) -> dict[str, Any]:
+def describe_snapshot(run: runner.RecordedRun, stage: int, hot: Task, peers: list[Task]) -> dict[str, Any]:
     """What was happening when the log was copied, and how much of it the copy shows."""
     require(run.log.startswith(run.snapshot), "the copy is not the start of the finished log")
     require(hot.finished > run.copied_at, "the hot task had finished before the copy")
@@ -155,11 +157,11 @@ def describe_snapshot(run: runner.Run, stage: int, hot: Task, peers: list[Task])
     }
 
 
-def check_control(case: Case, control: runner.Run) -> None:
+def check_control(case: RecordedCase, control: runner.RecordedRun) -> None:
     require("skew=true" in control.log, f"AQE did not split the control run of {case.name}")
 
 
-def describe_finding(plant: Plant, planted: Planted, stage: int) -> dict[str, Any]:
+def describe_finding(plant: PlantedSkew, planted: PlantedCounts, stage: int) -> dict[str, Any]:
     finding: dict[str, Any] = {
         "stage_id": stage,
         "cause": plant.cause,
@@ -177,7 +179,7 @@ def describe_finding(plant: Plant, planted: Planted, stage: int) -> dict[str, An
     return finding
 
 
-def derive(case: Case, planted: Planted, run: runner.Run) -> dict[str, Any]:
+def derive(case: RecordedCase, planted: PlantedCounts, run: runner.RecordedRun) -> dict[str, Any]:
     for marker in case.markers:
         require(marker in run.log, f"the log lacks {marker!r}")
     require("skew=true" not in run.log, "AQE split a partition")

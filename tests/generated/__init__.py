@@ -11,7 +11,7 @@ any difference is a fault. After a change to the generator, check that with `--o
     keys              join, group and partition keys
     sources           FROM: tables, joins and lateral views
     inputs            dedups, explodes and other inputs that an analysis must see through
-    items             select lists
+    select_lists      select lists
     windows           partitions and orders
     window_frames     ROWS and RANGE
     window_functions  the calls that suit a window
@@ -26,7 +26,7 @@ any difference is a fault. After a change to the generator, check that with `--o
     calls             calls of the drop-ins, each beside its plain PySpark
     chains            calls that take the result of another
     jobs              a seed's job for the plug-in: its queries, settings and cores
-    spreads           a job's tables, with a hot key, warm keys or even ones
+    distributions     a job's tables, with a hot key, warm keys or even ones
     join_chains       joins in a row, with aggregates, windows and unions as sides
     caches            a cached or checkpointed query, and its reader
     comparing         results, and how two differ

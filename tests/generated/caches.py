@@ -20,7 +20,7 @@ READERS_IN_ORDER = [
 
 
 @dataclass(frozen=True)
-class Kept:
+class CachedView:
     way: str
     sql: str
 
@@ -40,9 +40,9 @@ class Kept:
 def kept_and_reader(draft, tables):
     """`tables` is the WITH clause that both queries start with."""
     readers = [draft.choice(READERS), join_chains.statement(draft, draft.randint(1, 2), "SELECT k, v FROM kept")]
-    if draft.chance(0.3):
+    if draft.flip(0.3):
         sql = f"SELECT k, {draft.choice(join_chains.UNTIED_WINDOWS)} AS v FROM facts"
         readers += READERS_IN_ORDER
     else:
-        sql = join_chains.pairs(draft, draft.randint(1, 2)) if draft.chance(0.75) else join_chains.large_side(draft)
-    return Kept(draft.weighted(WAYS), tables + sql), tables + draft.choice(readers)
+        sql = join_chains.pairs(draft, draft.randint(1, 2)) if draft.flip(0.75) else join_chains.large_side(draft)
+    return CachedView(draft.weighted(WAYS), tables + sql), tables + draft.choice(readers)

@@ -8,7 +8,7 @@ from .scope import Column, Name, Relation, Stuck, identifier, spelled
 
 
 @dataclass(frozen=True)
-class Call:
+class DropInCall:
     inputs: dict  # The SQL of each DataFrame, by its variable.
     plain: str
     drop_in: str
@@ -25,11 +25,11 @@ def call(draft):
 
 
 def sql_call(draft, sql, chosen):
-    return Call({}, f"spark.sql({sql!r})", f"unskew.sql(spark, {sql!r}{_keywords(draft, chosen)})")
+    return DropInCall({}, f"spark.sql({sql!r})", f"unskew.sql(spark, {sql!r}{_keywords(draft, chosen)})")
 
 
 def _input(draft, large=True):
-    if draft.chance(0.6):
+    if draft.flip(0.6):
         query = draft.query(large)
         return query.called(query.sql, None)
     table = draft.visible[draft.choice(tables.LARGE if large else tables.SMALL).name]
@@ -37,7 +37,7 @@ def _input(draft, large=True):
 
 
 def _keywords(draft, chosen):
-    return "".join(f", {name}={value!r}" for name, value in chosen.keywords(as_text=draft.chance(0.5)).items())
+    return "".join(f", {name}={value!r}" for name, value in chosen.keywords(as_text=draft.flip(0.5)).items())
 
 
 def _options(draft, remedies, relation, names):
@@ -52,7 +52,7 @@ def keywords_for(draft, remedies, relation, names):
 
 
 def _alone_or_listed(draft, arguments):
-    return arguments[0] if len(arguments) == 1 and draft.chance(0.6) else f"[{', '.join(arguments)}]"
+    return arguments[0] if len(arguments) == 1 and draft.flip(0.6) else f"[{', '.join(arguments)}]"
 
 
 def _by(draft, grouping):
@@ -66,14 +66,14 @@ def _by(draft, grouping):
 
 def join(draft, left=None, in_or=False, cached=False):
     """With `cached`, it is a salted join that keeps the unmatched partners of a cached frame."""
-    large_first = left is not None or draft.chance(0.75)
-    left, right = left or _input(draft, large_first), _input(draft, not large_first or draft.chance(0.15))
+    large_first = left is not None or draft.flip(0.75)
+    left, right = left or _input(draft, large_first), _input(draft, not large_first or draft.flip(0.15))
     left, right = left.called(left.sql, "l"), right.called(right.sql, "r")
     how = draft.choice(["full", "right"]) if cached else draft.weighted(sources.JOIN_WEIGHTS)
     result, frames, then = sources.combined(left, right, how), ("left.alias('l')", "right.alias('r')"), ""
     common = sources.common_keys(left, right)
 
-    if common and not in_or and draft.chance(0.45):
+    if common and not in_or and draft.flip(0.45):
         using = draft.sample(common, min(len(common), draft.choice([1, 1, 2])))
         key = spelled(draft, [a for a, _ in using], left.names())
         on, frames = _alone_or_listed(draft, [repr(a.name) for a, _ in using]), ("left", "right")
@@ -84,10 +84,10 @@ def join(draft, left=None, in_or=False, cached=False):
         names = sources.combined(left, right, "inner").names()
         if in_or:
             terms[0] = f"F.expr({keys.in_every_branch(draft, keys.equality(draft, *pairs[0]), names)!r})"
-        if draft.chance(0.3):
+        if draft.flip(0.3):
             terms.append(f"F.expr({Expressions(draft, names).condition()!r})")
-        on = " & ".join(terms) if draft.chance(0.7) else f"[{', '.join(terms)}]"
-        if draft.chance(0.3):
+        on = " & ".join(terms) if draft.flip(0.7) else f"[{', '.join(terms)}]"
+        if draft.flip(0.3):
             then = f".selectExpr('l.*', {Expressions(draft, result.names()).any()[0]!r})"
 
     how = draft.choice(
@@ -95,11 +95,11 @@ def join(draft, left=None, in_or=False, cached=False):
     )
     chosen = _options(draft, ["salt"] if cached else options.JOIN_REMEDIES, result, key)
     keywords = _keywords(draft, chosen)
-    if chosen.hot_keys and draft.chance(0.6):
+    if chosen.hot_keys and draft.flip(0.6):
         keywords += f", hot_side={draft.choice(['left', 'right', 'both'])!r}"
     if cached:
         frames = (frames[0].replace("left", "left.cache()"), frames[1])
-    return Call(
+    return DropInCall(
         {"left": left.sql, "right": right.sql},
         f"{frames[0]}.join({frames[1]}, {on}, {how!r}){then}",
         f"unskew.join({frames[0]}, {frames[1]}, {on}, {how!r}{keywords}){then}",
@@ -107,7 +107,7 @@ def join(draft, left=None, in_or=False, cached=False):
 
 
 def _equality(draft, a, b):
-    if draft.chance(0.4):
+    if draft.flip(0.4):
         return f"F.expr({keys.equality(draft, a, b)!r})"
     return draft.weighted({"(F.col({!r}) == F.col({!r}))": 3, "F.col({!r}).eqNullSafe(F.col({!r}))": 1}).format(
         a.sql, b.sql
@@ -118,11 +118,13 @@ def aggregate(draft, df=None, grouping=None):
     df = df or _input(draft)
     grouping = grouping or keys.grouping(draft, df.names(), draft.weighted({0: 1, 1: 6, 2: 3}))
     expressions = Expressions(draft, df.names())
-    calls = [expressions.aggregate(holistic=at == 0 or draft.chance(0.3))[0] for at in range(draft.randint(1, 3))]
+    calls = [expressions.aggregate(holistic=at == 0 or draft.flip(0.3))[0] for at in range(draft.randint(1, 3))]
     named = dict(zip(draft.column_names(len(calls), df.heads()), calls, strict=True))
     by, plain = _by(draft, grouping), ", ".join(f"F.expr({sql!r}).alias({name!r})" for name, sql in named.items())
     keywords = keywords_for(draft, ["aggregate"], df, [name for _, name in grouping])
-    return Call({"df": df.sql}, f"df.groupBy({by}).agg({plain})", f"unskew.aggregate(df, {by}{keywords}, **{named!r})")
+    return DropInCall(
+        {"df": df.sql}, f"df.groupBy({by}).agg({plain})", f"unskew.aggregate(df, {by}{keywords}, **{named!r})"
+    )
 
 
 def window(draft, df=None, form=None, partition=None, stacked=False):
@@ -136,13 +138,13 @@ def window(draft, df=None, form=None, partition=None, stacked=False):
     plain, named, results = "df", {}, []
     for label in labels:
         sessions = form is window_functions.looking_back and len(results) == 1
-        own = shared.varied(draft) if results and not sessions else shared
-        if results and (stacked or draft.chance(0.15)):
-            sql, frame, type = window_functions.of_layer(draft, names, results, own, sessions)
+        this_window = shared.varied(draft) if results and not sessions else shared
+        if results and (stacked or draft.flip(0.15)):
+            sql, frame, type = window_functions.of_layer(draft, names, results, this_window, sessions)
         else:
-            sql, frame, type = window_functions.function(draft, names, own, None if results else form)
-        plain += f".withColumn({label!r}, F.expr({f'{sql} OVER ({own.sql(frame)})'!r}))"
-        over = frame if own is shared else replace(own, partition=[]).sql(frame)
+            sql, frame, type = window_functions.function(draft, names, this_window, None if results else form)
+        plain += f".withColumn({label!r}, F.expr({f'{sql} OVER ({this_window.sql(frame)})'!r}))"
+        over = frame if this_window is shared else replace(this_window, partition=[]).sql(frame)
         named[label] = f"{sql} OVER ({over})" if over else sql
         results.append(Name(identifier(label), Column(label, type)))
 
@@ -150,7 +152,7 @@ def window(draft, df=None, form=None, partition=None, stacked=False):
     order = _alone_or_listed(draft, [_sort_key(draft, names, *term) for term in shared.order]) if shared.order else None
     keywords = keywords_for(draft, ["window"], df, [name for _, name in shared.partition])
     result = replace(df, columns=df.columns + tuple(name.column for name in results))
-    return Call({"df": df.sql}, plain, f"unskew.window(df, {by}, {order}{keywords}, **{named!r})", result)
+    return DropInCall({"df": df.sql}, plain, f"unskew.window(df, {by}, {order}{keywords}, **{named!r})", result)
 
 
 def sort(draft, df=None):
@@ -159,13 +161,13 @@ def sort(draft, df=None):
     terms = [(name.sql, draft.choice(windows.DIRECTIONS)) for name in chosen]
     plain = ", ".join(_sort_key(draft, [], *term) for term in terms)
     by = _alone_or_listed(draft, [_sort_key(draft, df.names(), *term) for term in terms])
-    remedy = ", remedy='break_ties'" * draft.chance(0.6)
+    remedy = ", remedy='break_ties'" * draft.flip(0.6)
     ordered = clauses.positions(df, [name.column for name in chosen])
-    return Call({"df": df.sql}, f"df.orderBy({plain})", f"unskew.sort(df, {by}{remedy})", ordered=ordered)
+    return DropInCall({"df": df.sql}, f"df.orderBy({plain})", f"unskew.sort(df, {by}{remedy})", ordered=ordered)
 
 
 def _sort_key(draft, names, sql, direction):
-    if any(name.sql == sql for name in names) and draft.chance(0.7):
+    if any(name.sql == sql for name in names) and draft.flip(0.7):
         return repr(sql + direction)
     methods = {" DESC": ".desc()", " NULLS LAST": ".asc_nulls_last()", " DESC NULLS FIRST": ".desc_nulls_first()"}
     return f"F.expr({sql!r}){methods.get(direction, '.asc()')}"
@@ -179,4 +181,4 @@ def _rebalance(draft):
     by = _by(draft, grouping)
     keywords = keywords_for(draft, ["rebalance"], df, [name for _, name in grouping])
     plain = f"df.repartition({'*' * by.startswith('[')}{by})"
-    return Call({"df": df.sql}, plain, f"unskew.rebalance(df, {by}{keywords})")
+    return DropInCall({"df": df.sql}, plain, f"unskew.rebalance(df, {by}{keywords})")

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from . import calls, kinds, options, queries, spelling
 
 # What in a query gives each remedy something to do.
-OCCASIONS = {
+REMEDIES_BY_PATTERN = {
     r"\bJOIN\b": options.JOIN_REMEDIES,
     r"\b(median|percentile|collect_set)\(": ["aggregate"] * 3,
     r"\bOVER\b": ["window"] * 3,
@@ -19,16 +19,16 @@ OCCASIONS = {
 
 
 @dataclass(frozen=True)
-class Case:
+class QueryCase:
     seed: int
     sql: str
     ordered: bool | tuple  # Whether the order of the rows is part of the result, or that of which columns.
     comments: list
     ansi: bool
-    options: options.Options
-    call: calls.Call | None  # For the drop-ins. One without inputs is `unskew.sql` on the same query.
-    kind: kinds.Kind | None = None
-    own_conf: tuple = ()
+    options: options.RewriteOptions
+    call: calls.DropInCall | None  # For the drop-ins. One without inputs is `unskew.sql` on the same query.
+    kind: kinds.CureKind | None = None
+    extra_conf: tuple = ()
 
     @property
     def conf(self):
@@ -38,7 +38,7 @@ class Case:
             "spark.sql.autoBroadcastJoinThreshold": "-1",
             "spark.sql.session.timeZone": "UTC",
             "spark.sql.shuffle.partitions": "8",
-        } | dict(self.own_conf)
+        } | dict(self.extra_conf)
 
     @property
     def compiled(self):
@@ -56,7 +56,7 @@ class Case:
     @property
     def heading(self):
         kind = f" ({self.kind.name})" if self.kind else ""
-        conf = "".join(f", {key}={value}" for key, value in self.own_conf)
+        conf = "".join(f", {key}={value}" for key, value in self.extra_conf)
         return f"seed {self.seed}{kind}, ANSI {'on' if self.ansi else 'off'}{', compiled' * self.compiled}{conf}"
 
     def __str__(self):
@@ -74,23 +74,25 @@ def _around(kind, draft, seed):
     sql, comments = spelling.respell(draft, query.sql)
     key, conf = draft.keys[-1] if draft.keys else None, tuple(draft.conf.items())
     chosen = options.choose(draft, kind.remedies, key, hot_keys=0.5)
-    if kind.call and draft.chance(0.8):
+    if kind.call and draft.flip(0.8):
         call = draft.attempt(kind.call, 0)
     else:
         call = calls.sql_call(draft, sql, options.choose(draft, kind.remedies, key, hot_keys=0.7))
-    return Case(seed, sql, query.ordered, comments, draft.ansi, chosen, call, kind, conf)
+    return QueryCase(seed, sql, query.ordered, comments, draft.ansi, chosen, call, kind, conf)
 
 
 def _mixed(draft, seed):
     query = draft.attempt(queries.statement, draft.weighted({1: 3, 2: 4, 3: 3, 4: 1.5, 6: 0.3}))
     sql, comments = spelling.respell(draft, query.sql)
-    remedies = [name for pattern, names in OCCASIONS.items() if re.search(pattern, query.sql) for name in names]
+    remedies = [
+        name for pattern, names in REMEDIES_BY_PATTERN.items() if re.search(pattern, query.sql) for name in names
+    ]
     key = draft.choice(draft.keys) if draft.keys else None
     chosen = options.choose(draft, remedies, key, hot_keys=0.25)
 
     call = None
-    if draft.chance(0.2):
+    if draft.flip(0.2):
         call = calls.sql_call(draft, sql, options.choose(draft, remedies, key, hot_keys=0.7))
-    elif draft.chance(0.35):
+    elif draft.flip(0.35):
         call = draft.attempt(calls.call, draft.choice([0, 0, 1]))
-    return Case(seed, sql, query.ordered, comments, draft.ansi, chosen, call)
+    return QueryCase(seed, sql, query.ordered, comments, draft.ansi, chosen, call)

@@ -12,7 +12,7 @@ def chain(draft, steps):
     shared = of_types(keys.shared(df.names()), [Type.INT, Type.TEXT])
     if not shared or not df.hot:
         raise Stuck
-    key, first = draft.choice(shared).column, calls.Call({"df": df.sql}, "df", "df", result=df)
+    key, first = draft.choice(shared).column, calls.DropInCall({"df": df.sql}, "df", "df", result=df)
     for step in steps:
         first = _then(first, step(draft, first.result, key))
     return first
@@ -35,12 +35,12 @@ def _then(first, second):
 def _partners(draft, df, key):
     """A small table with that key, and with other names than those of `df`."""
     table = draft.visible[draft.choice(tables.SMALL).name]
-    own = of_types(keys.shared(table.names()), [key.type])
-    if not own or not table.identity:
+    key_names = of_types(keys.shared(table.names()), [key.type])
+    if not key_names or not table.identity:
         raise Stuck
     (label,) = draft.column_names(1, df.heads())
     columns = (Column(key.name, key.type, Role.KEY), Column(label, Type.INT, Role.ID))
-    items = f"{draft.choice(own).sql}, {identifier(table.identity[0].name)}"
+    items = f"{draft.choice(key_names).sql}, {identifier(table.identity[0].name)}"
     sql = f"SELECT * FROM (SELECT {items} FROM {table.sql}) AS t({listed([key.name, label])})"
     return Relation(sql, columns, table.rows, (), columns[1:])
 
@@ -54,7 +54,9 @@ def join(draft, df, key):
     result = replace(result, columns=columns, identity=() if key in df.identity else result.identity)
     keywords = calls.keywords_for(draft, options.JOIN_REMEDIES, df, _named(draft, df, key))
     arguments = f"{variable}, {key.name!r}, {how!r}"
-    return calls.Call({variable: right.sql}, f"df.join({arguments})", f"unskew.join(df, {arguments}{keywords})", result)
+    return calls.DropInCall(
+        {variable: right.sql}, f"df.join({arguments})", f"unskew.join(df, {arguments}{keywords})", result
+    )
 
 
 def _named(draft, df, key):

@@ -10,7 +10,7 @@ from support import columns, same_multiset
 
 
 @dataclass(frozen=True)
-class Result:
+class QueryResult:
     columns: list
     rows: list
 
@@ -35,7 +35,7 @@ def evaluate(make):
     try:
         df = make()
         described = columns(df)
-        return Result(described, [_strict(row) for row in df.collect()])
+        return QueryResult(described, [_strict(row) for row in df.collect()])
     except (PySparkException, Py4JJavaError) as error:
         return Failure(_message(error), at_run_time=described is not None)
 
@@ -50,7 +50,7 @@ def _strict(value):
     if isinstance(value, (list, tuple)):
         return tuple(map(_strict, value))
     if isinstance(value, dict):
-        return {key: _strict(each) for key, each in value.items()}
+        return {key: _strict(entry) for key, entry in value.items()}
     if isinstance(value, float) and (math.isnan(value) or value == 0 and math.copysign(1, value) < 0):
         return repr(value)
     return value

@@ -52,7 +52,7 @@ def _check(spark, case, expected):
 
     if verdict := difference(expected, actual, call.ordered if call.inputs else case.ordered):
         return replace(verdict, detail="\n".join([*messages, verdict.detail]))
-    declines = [str(each.message) for each in caught if issubclass(each.category, unskew.NotRewrittenWarning)]
+    declines = [str(warning.message) for warning in caught if issubclass(warning.category, unskew.NotRewrittenWarning)]
     said = "\n".join(messages + declines)
     if "rewrote the" in said:
         return Verdict("equal", messages=said)

@@ -140,63 +140,63 @@ class Expressions:
 
     def of(self, type, depth=1):
         draft, names = self.draft, of_types(self.names, [type])
-        if type is not Type.OPAQUE and (depth <= 0 or names and draft.chance(0.3)):
-            return draft.choice(names).sql if names and draft.chance(0.85) else self.literal(type)
-        if not self.plain and type in (Type.ARRAY, Type.BOOL) and draft.chance(0.6 if type is Type.ARRAY else 0.15):
+        if type is not Type.OPAQUE and (depth <= 0 or names and draft.flip(0.3)):
+            return draft.choice(names).sql if names and draft.flip(0.85) else self.literal(type)
+        if not self.plain and type in (Type.ARRAY, Type.BOOL) and draft.flip(0.6 if type is Type.ARRAY else 0.15):
             return self._lambda(type)
-        fancy = not self.plain and type in FANCY and (type not in PLAIN or draft.chance(0.5))
+        fancy = not self.plain and type in FANCY and (type not in PLAIN or draft.flip(0.5))
         if not fancy and type not in PLAIN:
             return self.of(type, 0)
         sql = self.fill((FANCY if fancy else PLAIN)[type], depth - 1)
-        return f"({sql})" if draft.chance(0.1) else sql
+        return f"({sql})" if draft.flip(0.1) else sql
 
     def any(self, depth=2):
         """An expression and its type, which is mostly one that a column has."""
         types = [Type.INT, Type.BOOL, Type.OPAQUE] + ([] if self.plain else [Type.OPAQUE, Type.ARRAY])
-        type = self.draft.choice(types) if self.draft.chance(0.5) else self.some_type(COMPARABLE)
+        type = self.draft.choice(types) if self.draft.flip(0.5) else self.some_type(COMPARABLE)
         return self.of(type, depth), type
 
     def some_type(self, types):
         return self.draft.choice([name.type for name in of_types(self.names, types)] or [Type.INT])
 
     def literal(self, type):
-        odd = type in ODD_LITERALS and self.draft.chance(0.1 if self.plain else 0.5)
+        odd = type in ODD_LITERALS and self.draft.flip(0.1 if self.plain else 0.5)
         return self.draft.choice(forms((ODD_LITERALS if odd else LITERALS)[type]))
 
     def fill(self, templates, depth=0):
         """One of the templates, filled in. It prefers those for whose operands there are columns."""
         present = [name.type.name for name in self.names] + list(GROUPS)
         fitting = [form for form in forms(templates) if all(slot in present for slot in re.findall(r"{(\w+)}", form))]
-        form = self.draft.choice(fitting if fitting and self.draft.chance(0.9) else forms(templates))
+        form = self.draft.choice(fitting if fitting and self.draft.flip(0.9) else forms(templates))
 
         def operand(slot):
             type = self.some_type(GROUPS[slot[1]]) if slot[1] in GROUPS else Type[slot[1]]
             # The first operand is seldom a literal, or Spark would fold much of a query to constants.
-            if slot.start() == form.find("{") and (names := of_types(self.names, [type])) and self.draft.chance(0.7):
+            if slot.start() == form.find("{") and (names := of_types(self.names, [type])) and self.draft.flip(0.7):
                 return self.draft.choice(names).sql
-            return self.of(type, depth if self.draft.chance(0.5) else 0)
+            return self.of(type, depth if self.draft.flip(0.5) else 0)
 
         return re.sub(r"{(\w+)}", operand, form)
 
     def condition(self):
         """A predicate that may stand beside AND."""
-        sql = self.of(Type.BOOL) if self.draft.chance(0.08) else self.fill(LENIENT, 1)
+        sql = self.of(Type.BOOL) if self.draft.flip(0.08) else self.fill(LENIENT, 1)
         return f"({sql})" if " OR " in sql else sql
 
     def aggregate(self, holistic):
-        table = HOLISTIC if holistic else RARE if not self.plain and self.draft.chance(0.3) else SIMPLE
+        table = HOLISTIC if holistic else RARE if not self.plain and self.draft.flip(0.3) else SIMPLE
         present = [type for type in table if holistic or type is Type.OPAQUE or of_types(self.names, [type])]
         type = self.draft.choice([Type.INT, *present])
-        return self.fill(table[type], self.draft.chance(0.4)), type
+        return self.fill(table[type], self.draft.flip(0.4)), type
 
     def _lambda(self, type):
         """Its parameter often shadows a table or a column."""
         draft = self.draft
-        form, _, body = draft.choice([each for each in LAMBDAS if each[1] is type])
+        form, _, body = draft.choice([template for template in LAMBDAS if template[1] is type])
         head = draft.choice([name.head for name in self.names if name.head] + ["e", "piece"])
         parameter = identifier(head)
         array, element = self.of(Type.ARRAY, 0), parameter
-        if form.startswith(("transform", "exists")) and draft.chance(0.4):
+        if form.startswith(("transform", "exists")) and draft.flip(0.4):
             # `r -> r.v` then reads like a column of a table.
             field = draft.choice([n.column.name for n in self.names if n.head == head and n.column.name] or ["v"])
             array = f"array(struct({self.of(Type.INT, 0)} AS {identifier(field)}))"

@@ -22,16 +22,16 @@ def whole_table(draft):
 
 
 def any_query(draft):
-    if draft.chance(0.6):
+    if draft.flip(0.6):
         return whole_table(draft)
     query = draft.query()
     # Without a hot key, there is seldom anything to cure.
-    if len(query.names()) < len(query.columns) or not (query.hot or draft.chance(0.2)):
+    if len(query.names()) < len(query.columns) or not (query.hot or draft.flip(0.2)):
         raise Stuck
     return query.called(query.sql, None)
 
 
-def by_chance(draft):
+def seemingly_random(draft):
     """Rows that seem to be left to chance, but are the same in every run."""
     return draft.weighted({_dedup_in_order: 3, _dedup_of_ties: 3, _all_kept: 2})(draft, _table(draft))
 
@@ -67,7 +67,7 @@ def _all_kept(draft, table):
 
 def exploded(draft):
     table = _table(draft)
-    if draft.chance(0.3):
+    if draft.flip(0.3):
         view = sources.lateral_view(draft, table)
         return view.called(f"SELECT * FROM {view.sql}", None)
     (key,) = spelled(draft, [draft.choice(keys.shared(table.names())).column], table.names())

@@ -4,18 +4,18 @@ from dataclasses import dataclass
 
 from with_plugin import TINY_SIZES
 
-from . import caches, case, join_chains, spreads
+from . import caches, case, distributions, join_chains
 from .queries import Draft
 
 # Seven shares no factor with the periods of the cases' kinds and settings, so that all of those still come up.
-TURNS = ["query", "join chain", "cache", "query", "warm keys", "join chain", "query"]
+JOB_KINDS = ["query", "join chain", "cache", "query", "warm keys", "join chain", "query"]
 FEW_CORES, MANY_CORES = 2, 64
 # A key of a hundred rows is skewed, and is cut into few enough pieces to be quick.
 SIZES = TINY_SIZES | {
     "spark.sql.adaptive.advisoryPartitionSizeInBytes": "2k",
     "spark.sql.adaptive.skewJoin.skewedPartitionThresholdInBytes": "2k",
     "spark.sql.adaptive.coalescePartitions.minPartitionSize": "1k",
-    "spark.sql.shuffle.partitions": str(spreads.PARTITIONS),
+    "spark.sql.shuffle.partitions": str(distributions.PARTITIONS),
 }
 # Each leads to other plans, or to other cures. The number is its chance.
 VARIATIONS = {
@@ -31,14 +31,14 @@ VARIATIONS = {
 
 
 @dataclass(frozen=True)
-class Job:
+class PluginJob:
     seed: int
     kind: str
     sql: str
     conf: dict
     compiled: bool
     ordered: bool | tuple = False
-    kept: caches.Kept | None = None
+    kept: caches.CachedView | None = None
 
     @property
     def cores(self):
@@ -64,30 +64,44 @@ class Job:
 
 
 def generate(seed):
-    kind = TURNS[seed % len(TURNS)]
+    kind = JOB_KINDS[seed % len(JOB_KINDS)]
     if kind == "query":
         return _of_case(case.generate(seed))
 
     draft, kept = Draft(seed), None
     if kind == "warm keys":
-        tables = spreads.tables(draft, draft.weighted({spreads.warm: 3, spreads.crowded: 2, spreads.even: 1}))
+        tables = distributions.tables(
+            draft, draft.weighted({distributions.warm: 3, distributions.crowded: 2, distributions.even: 1})
+        )
         sql = tables + join_chains.statement(draft, draft.randint(1, 2))
     else:
-        tables = spreads.tables(draft, draft.weighted({spreads.hot: 6, spreads.warm: 1}))
+        tables = distributions.tables(draft, draft.weighted({distributions.hot: 6, distributions.warm: 1}))
         if kind == "cache":
             kept, sql = caches.kept_and_reader(draft, tables)
         else:
             sql = tables + join_chains.statement(draft, draft.weighted({2: 2, 3: 4, 4: 2, 5: 1}))
     conf = SIZES | {"spark.sql.ansi.enabled": str(draft.ansi).lower()}
-    conf |= dict(setting for setting, chance in VARIATIONS.items() if draft.chance(chance))
-    return Job(seed, kind, sql, conf, compiled=draft.chance(0.3), kept=kept)
+    conf |= dict(setting for setting, probability in VARIATIONS.items() if draft.flip(probability))
+    return PluginJob(seed, kind, sql, conf, compiled=draft.flip(0.3), kept=kept)
 
 
-def _of_case(own):
+def _of_case(query_case):
     """Some have one map task, which cannot be read in pieces, and some may broadcast nothing."""
     map_tasks = {
-        "spark.sql.files.minPartitionNum": "1" if own.seed % 5 == 0 else "8",
+        "spark.sql.files.minPartitionNum": "1" if query_case.seed % 5 == 0 else "8",
         "spark.sql.files.openCostInBytes": "0",
     }
-    conf = own.conf | TINY_SIZES | map_tasks | ({"spark.unskew.maxBroadcast": "0"} if own.seed % 3 == 0 else {})
-    return Job(own.seed, "query", own.sql, conf, own.compiled or own.seed % 11 < 3, own.ordered)
+    conf = (
+        query_case.conf
+        | TINY_SIZES
+        | map_tasks
+        | ({"spark.unskew.maxBroadcast": "0"} if query_case.seed % 3 == 0 else {})
+    )
+    return PluginJob(
+        query_case.seed,
+        "query",
+        query_case.sql,
+        conf,
+        query_case.compiled or query_case.seed % 11 < 3,
+        query_case.ordered,
+    )

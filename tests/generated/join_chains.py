@@ -52,7 +52,7 @@ def joined(draft, joins, large):
         join = draft.weighted(JOINS if at == large_at else JOINS | FILTERING_JOINS)
         clause += f"\n  {join} ({sides[at]}) {name} ON {partner}.k = {name}.k"
         # On the key alone, an anti join would leave next to nothing.
-        if "ANTI" in join or draft.chance(0.25):
+        if "ANTI" in join or draft.flip(0.25):
             clause += " AND " + draft.choice(CONDITIONS).format(partner, name)
         if join in JOINS:
             names.append(name)

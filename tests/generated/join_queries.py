@@ -4,21 +4,21 @@ from dataclasses import replace
 
 from . import clauses, inputs, keys, selects, sources, window_queries
 from .expressions import Expressions
-from .items import Items
 from .scope import Stuck
+from .select_lists import SelectList
 
 
 def _rows(draft, source, *conditions):
     source = replace(source, conditions=(*source.conditions, *conditions))
-    items = Items(draft, source, top=True)
+    items = SelectList(draft, source, top=True)
     items.some_columns(source.names(), 4)
     return selects.finish(draft, items, ())
 
 
 def with_subquery(draft, forms, under_or=False):
     # What another query leaves of a table is often too even to need a cure.
-    plain = draft.chance(0.6)
-    source = inputs.derived(inputs.whole_table(draft), "kept") if plain else sources.source(draft, draft.chance(0.2))
+    plain = draft.flip(0.6)
+    source = inputs.derived(inputs.whole_table(draft), "kept") if plain else sources.source(draft, draft.flip(0.2))
     # Deep enough that the subquery reads only tables. The mixed cases nest further.
     with draft.nested(), draft.nested():
         predicate = clauses.subquery_predicate(draft, source, draft.choice(forms))
@@ -41,9 +41,9 @@ def _equality(draft, left, right):
     return keys.equality(draft, a, b), a
 
 
-def _sides(draft, *large):
+def _sides(draft, *are_large):
     taken = []
-    return [sources.primary(draft, taken, each) for each in large]
+    return [sources.primary(draft, taken, is_large) for is_large in are_large]
 
 
 def equality_in_or(draft):
@@ -51,7 +51,7 @@ def equality_in_or(draft):
     how = draft.weighted(sources.JOIN_WEIGHTS)
     condition = keys.in_every_branch(draft, _equality(draft, left, right)[0], _qualified(left) + _qualified(right))
     result = sources.combined(left, right, how)
-    if how == "inner" and draft.chance(0.6):
+    if how == "inner" and draft.flip(0.6):
         return _rows(draft, replace(result, sql=f"{left.sql}, {right.sql}"), condition)
     sql = f"{left.sql} {draft.choice(sources.JOINS[how])} {right.sql} ON {condition}"
     return _rows(draft, replace(result, sql=sql))
@@ -71,7 +71,7 @@ def _join_with_key(draft, left, right):
     a, b = keys.pairs(draft, _qualified(left), _qualified(right), mixed=False)[0]
     draft.note_key(left, [a.column])
     sql = f"{left.sql} {draft.choice(sources.JOINS[how])} {right.sql} ON {a.sql} = {b.sql}"
-    return replace(sources.combined(left, right, how), sql=sql), b if how == "inner" and draft.chance(0.3) else a
+    return replace(sources.combined(left, right, how), sql=sql), b if how == "inner" and draft.flip(0.3) else a
 
 
 def then_window(draft):
@@ -81,9 +81,9 @@ def then_window(draft):
 
 def then_aggregate(draft):
     source, key = _join_with_key(draft, *_sides(draft, True, False))
-    items = Items(draft, source, top=True)
+    items = SelectList(draft, source, top=True)
     items.column(key)
-    for holistic in [True, draft.chance(0.3)]:
+    for holistic in [True, draft.flip(0.3)]:
         items.aliased(*Expressions(draft, source.names()).aggregate(holistic))
     return selects.finish(draft, items, (), f" GROUP BY {key.sql}")
 
@@ -98,7 +98,7 @@ def chained(draft):
 
 def join_or_window_over(draft, make_input):
     source = inputs.derived(make_input(draft), "fed")
-    if draft.chance(0.5):
+    if draft.flip(0.5):
         return window_queries.over(draft, source)
     sides = [source, sources.primary(draft, ["fed"], large=False)]
-    return _rows(draft, sources.join(draft, *(sides if draft.chance(0.75) else reversed(sides)), commas=True))
+    return _rows(draft, sources.join(draft, *(sides if draft.flip(0.75) else reversed(sides)), commas=True))

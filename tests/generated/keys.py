@@ -30,19 +30,19 @@ def pairs(draft, left, right, mixed=True):
     """One or two pairs of names that a join may compare."""
     every = [(a, b) for a in shared(left) for b in shared(right) if related(a, b)]
     alike = [(a, b) for a, b in every if a.type is b.type]
-    choices = every if mixed and (not alike or draft.chance(0.25)) else alike
+    choices = every if mixed and (not alike or draft.flip(0.25)) else alike
     if not choices:
         raise Stuck
     first = draft.choice(choices)
     others = [(a, b) for a, b in alike if a.column is not first[0].column and b.column is not first[1].column]
-    return [first, draft.choice(others)] if others and draft.chance(0.2) else [first]
+    return [first, draft.choice(others)] if others and draft.flip(0.2) else [first]
 
 
 def equality(draft, a, b):
     sides = [a.sql, b.sql]
-    if a.type is b.type and draft.chance(0.2):
+    if a.type is b.type and draft.flip(0.2):
         sides = list(map(draft.choice(forms(WRAPPERS[a.type])).format, sides))
-    if draft.chance(0.25):
+    if draft.flip(0.25):
         sides.reverse()
     return draft.weighted({" = ": 16, " <=> ": 4, " == ": 1, " IS NOT DISTINCT FROM ": 1}).join(sides)
 
@@ -67,9 +67,9 @@ def grouping(draft, names, count):
     keys = []
     for _ in range(count):
         free = [name for name in names if all(name.column is not used.column for _, used in keys)]
-        choices = shared(free) if draft.chance(0.7 if keys else 0.95) else []
+        choices = shared(free) if draft.flip(0.7 if keys else 0.95) else []
         if choices := choices or of_types(free, SCALARS):
             name = draft.choice(choices)
-            wrapped = name.type in WRAPPERS and draft.chance(0.2)
+            wrapped = name.type in WRAPPERS and draft.flip(0.2)
             keys.append((draft.choice(forms(WRAPPERS[name.type])).format(name.sql) if wrapped else name.sql, name))
     return keys

@@ -14,7 +14,7 @@ SUBQUERY, ANY = r"rewrote the [^\n]*its subquery", "rewrote the"
 
 
 @dataclass(frozen=True)
-class Kind:
+class CureKind:
     name: str
     statement: Callable
     remedies: list  # Without any, the choice is left to unskew, which may then cure operators of two sorts.
@@ -27,22 +27,24 @@ class Kind:
 
 def _of_function(name, form):
     statement = partial(window_queries.with_function, form=form)
-    return Kind(name, statement, ["window"], WINDOW, lambda draft: calls.window(draft, inputs.any_query(draft), form))
+    return CureKind(
+        name, statement, ["window"], WINDOW, lambda draft: calls.window(draft, inputs.any_query(draft), form)
+    )
 
 
 def _of_subquery(name, forms, under_or=False):
-    return Kind(name, partial(join_queries.with_subquery, forms=forms, under_or=under_or), ["salt"], SUBQUERY)
+    return CureKind(name, partial(join_queries.with_subquery, forms=forms, under_or=under_or), ["salt"], SUBQUERY)
 
 
 def _of_input(name, make_input):
     def call(draft):
         return draft.choice([calls.join, calls.window])(draft, make_input(draft))
 
-    return Kind(name, partial(join_queries.join_or_window_over, make_input=make_input), [], ANY, call)
+    return CureKind(name, partial(join_queries.join_or_window_over, make_input=make_input), [], ANY, call)
 
 
 def _of_follower(name, statement, evidence, step):
-    return Kind(name, statement, [], evidence, partial(chains.chain, steps=[chains.join, step]))
+    return CureKind(name, statement, [], evidence, partial(chains.chain, steps=[chains.join, step]))
 
 
 def _stacked_call(draft, form=None):
@@ -50,7 +52,7 @@ def _stacked_call(draft, form=None):
 
 
 def _cached_call(draft):
-    return calls.join(draft, inputs.by_chance(draft), cached=True)
+    return calls.join(draft, inputs.seemingly_random(draft), cached=True)
 
 
 def _or_call(draft):
@@ -65,30 +67,36 @@ KINDS = [
     _of_function("RANGE of intervals", functions.moving_interval),
     _of_function("UNBOUNDED FOLLOWING", functions.to_the_end),
     _of_function("tiles and shares", functions.share),
-    Kind("stacked windows", window_queries.stacked, ["window"], WINDOW, _stacked_call),
-    Kind(
+    CureKind("stacked windows", window_queries.stacked, ["window"], WINDOW, _stacked_call),
+    CureKind(
         "sessions",
         partial(window_queries.stacked, sessions=True),
         ["window"],
         "the shuffles of the earlier window",
         partial(_stacked_call, form=functions.looking_back),
     ),
-    Kind("top rows", window_queries.top_rows, ["window"], "keep the top"),
+    CureKind("top rows", window_queries.top_rows, ["window"], "keep the top"),
     _of_subquery("IN", ["IN"]),
     _of_subquery("EXISTS", ["EXISTS", "NOT EXISTS"]),
     _of_subquery("subquery under OR", ["IN", "EXISTS", "EXISTS", "NOT EXISTS"], under_or=True),
-    Kind("equality in OR", join_queries.equality_in_or, JOIN_REMEDIES, JOIN, _or_call),
-    Kind("through a later table", join_queries.through_later_table, JOIN_REMEDIES, JOIN),
+    CureKind("equality in OR", join_queries.equality_in_or, JOIN_REMEDIES, JOIN, _or_call),
+    CureKind("through a later table", join_queries.through_later_table, JOIN_REMEDIES, JOIN),
     _of_follower("join, then window", join_queries.then_window, WINDOW, chains.window),
     _of_follower("join, then aggregate", join_queries.then_aggregate, AGGREGATE, chains.aggregate),
-    Kind("chain", join_queries.chained, JOIN_REMEDIES, f"{ANY}.*{ANY}", chains.any_chain),
-    _of_input("input by chance", inputs.by_chance),
-    Kind("cached input", partial(join_queries.join_or_window_over, make_input=inputs.by_chance), [], ANY, _cached_call),
+    CureKind("chain", join_queries.chained, JOIN_REMEDIES, f"{ANY}.*{ANY}", chains.any_chain),
+    _of_input("input by chance", inputs.seemingly_random),
+    CureKind(
+        "cached input",
+        partial(join_queries.join_or_window_over, make_input=inputs.seemingly_random),
+        [],
+        ANY,
+        _cached_call,
+    ),
     _of_input("exploded input", inputs.exploded),
-    Kind("tied sort", other_queries.tied_sort, ["break_ties"], "with break_ties", calls.sort),
+    CureKind("tied sort", other_queries.tied_sort, ["break_ties"], "with break_ties", calls.sort),
     # Spark spreads most of these by itself, so the rewrite is often of a join below.
-    Kind("count(DISTINCT)", other_queries.distinct_counts, [], ANY),
-    Kind("grouping sets", other_queries.grouping_sets, [], ANY),
+    CureKind("count(DISTINCT)", other_queries.distinct_counts, [], ANY),
+    CureKind("grouping sets", other_queries.grouping_sets, [], ANY),
 ]
 
 

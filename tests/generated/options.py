@@ -8,7 +8,7 @@ JOIN_REMEDIES = ["broadcast", "isolate", "isolate", "salt", "salt"]
 
 
 @dataclass(frozen=True)
-class Options:
+class RewriteOptions:
     remedy: str | None
     hot_keys: list  # Each is a tuple, with a value for each column of the key.
     max_broadcast: str | None
@@ -27,12 +27,12 @@ def text(value):
 
 def choose(draft, remedies, key, hot_keys):
     """`key` is one of `draft.keys` or None, and `hot_keys` the chance that its hot values are given."""
-    remedy = draft.choice(remedies) if remedies and draft.chance(0.5) else None
+    remedy = draft.choice(remedies) if remedies and draft.flip(0.5) else None
     values = []
-    if key and draft.chance(hot_keys):
+    if key and draft.flip(hot_keys):
         hot, types = key
         others = draft.sample([entry for entry in range(len(KEYS)) if entry != hot], 2)
         entries = draft.choice([[hot], [hot], [hot], [hot, others[0]], [*others, hot], others])
         values = [tuple(KEYS[entry].get(type) for type in types) for entry in entries]
     joins = any(name in JOIN_REMEDIES for name in remedies)
-    return Options(remedy, values, draft.choice(["1B", "100B", "1KB"]) if joins and draft.chance(0.2) else None)
+    return RewriteOptions(remedy, values, draft.choice(["1B", "100B", "1KB"]) if joins and draft.flip(0.2) else None)

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from . import clauses, inputs, keys, selects, sources, windows
 from .expressions import Expressions
-from .items import Items
 from .scope import Stuck, Type
+from .select_lists import SelectList
 
 DISTINCT_COUNTS = "count(DISTINCT {ANY}) | count(DISTINCT {INT}) | count(DISTINCT {ANY}, {ANY}) | sum(DISTINCT {INT})"
 
@@ -23,7 +23,7 @@ def sort_keys(draft, query):
 def tied_sort(draft):
     query = inputs.any_query(draft)
     # Only a bare table is sure to have no ending of its own.
-    if not re.fullmatch(r"SELECT \* FROM \w+", query.sql) or draft.chance(0.3):
+    if not re.fullmatch(r"SELECT \* FROM \w+", query.sql) or draft.flip(0.3):
         query = replace(query, sql=f"SELECT * FROM ({query.sql})")
     chosen = sort_keys(draft, query)
     terms = [draft.choice([name.sql, name.sql, str(query.columns.index(name.column) + 1)]) for name in chosen]
@@ -34,8 +34,8 @@ def tied_sort(draft):
 
 def _groups(draft, count):
     """A select list of up to that many keys, and their SQL."""
-    source = sources.source(draft, draft.chance(0.6))
-    items, grouping = Items(draft, source, top=True), keys.grouping(draft, source.names(), count)
+    source = sources.source(draft, draft.flip(0.6))
+    items, grouping = SelectList(draft, source, top=True), keys.grouping(draft, source.names(), count)
     if not grouping:
         raise Stuck
     draft.note_key(source, [name.column for _, name in grouping])
@@ -49,13 +49,13 @@ def distinct_counts(draft):
     expressions = Expressions(draft, items.source.names())
     for _ in range(draft.choice([1, 1, 2])):
         items.aliased(expressions.fill(DISTINCT_COUNTS), Type.INT)
-    items.aliased(*expressions.aggregate(holistic=draft.chance(0.7)))
+    items.aliased(*expressions.aggregate(holistic=draft.flip(0.7)))
     return selects.finish(draft, items, (), f" GROUP BY {', '.join(terms)}")
 
 
 def grouping_sets(draft):
     items, terms = _groups(draft, draft.choice([1, 2, 2]))
     expressions = Expressions(draft, items.source.names())
-    items.aliased(*expressions.aggregate(holistic=draft.chance(0.6)))
+    items.aliased(*expressions.aggregate(holistic=draft.flip(0.6)))
     items.aliased(expressions.fill(f"grouping_id() | count(*) | {DISTINCT_COUNTS}"), Type.INT)
     return selects.finish(draft, items, (), f" GROUP BY {keys.grouping_sets(draft, terms)}")

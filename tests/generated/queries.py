@@ -20,8 +20,8 @@ class Draft(random.Random):
 
     def __init__(self, seed):
         super().__init__(seed)
-        self.ansi = self.chance(0.5)
-        self.plain = self.chance(0.5)  # Keeps to the functions that `unskew run` can be expected to have.
+        self.ansi = self.flip(0.5)
+        self.plain = self.flip(0.5)  # Keeps to the functions that `unskew run` can be expected to have.
 
     def attempt(self, make, budget):
         """Calls `make` until it succeeds, with about `budget` operators that may be skewed."""
@@ -36,7 +36,7 @@ class Draft(random.Random):
             except Stuck:
                 continue
 
-    def chance(self, probability):
+    def flip(self, probability):
         return self.random() < probability
 
     def weighted(self, weights):
@@ -57,7 +57,7 @@ class Draft(random.Random):
         if not free:
             raise Stuck
         # The plain names come first.
-        return self.choice(free[:6] if self.chance(0.6) else free)
+        return self.choice(free[:6] if self.flip(0.6) else free)
 
     def column_names(self, count, taken=()):
         names = []
@@ -79,7 +79,7 @@ class Draft(random.Random):
 
 def statement(draft):
     budget = draft.budget
-    query = selects.risky(draft) if draft.ansi and draft.chance(0.04) else _query(draft, top=True)
+    query = selects.risky(draft) if draft.ansi and draft.flip(0.04) else _query(draft, top=True)
     # Too few operators, or too long to read when it fails.
     if draft.budget > budget // 2 or len(query.sql) > 1800:
         raise Stuck
@@ -87,16 +87,16 @@ def statement(draft):
 
 
 def _query(draft, top):
-    if draft.chance(0.25 if top else 0.06 * (draft.depth < 3)):
+    if draft.flip(0.25 if top else 0.06 * (draft.depth < 3)):
         return _with(draft, top)
     return _body(draft, top)
 
 
 def _body(draft, top):
-    if draft.depth < 2 and draft.chance(0.13):
+    if draft.depth < 2 and draft.flip(0.13):
         return clauses.ending(draft, _set_operation(draft, top), top)
-    if not draft.plain and draft.budget and draft.chance(0.02):
-        return selects.by_chance(draft)
+    if not draft.plain and draft.budget and draft.flip(0.02):
+        return selects.random_value_and_alias(draft)
     query, tiebreak = selects.select(draft, top)
     return clauses.ending(draft, query, top, tiebreak)
 
@@ -110,23 +110,23 @@ def _small(draft):
 def _with(draft, top):
     outer = draft.visible, draft.ctes, draft.unread
     draft.visible, draft.ctes, draft.unread = dict(draft.visible), list(draft.ctes), []
-    definitions, own = [], {}  # How often each is to be read.
+    definitions, readings = [], {}  # How often each is to be read.
     for _ in range(draft.weighted({1: 5, 2: 3, 3: 1})):
-        query = draft.query(large=not own or draft.chance(0.6))
+        query = draft.query(large=not readings or draft.flip(0.6))
         # Spark 3.5 rejects a CTE that shadows another, though not one that shadows a table.
-        pool = [table.name for table in tables.TABLES] if draft.chance(0.2) else CTE_NAMES
-        name = draft.fresh(outer[1] if outer[1] and draft.chance(0.15) else pool, own)
-        if name in draft.ctes and name in pool and draft.chance(0.9):
+        pool = [table.name for table in tables.TABLES] if draft.flip(0.2) else CTE_NAMES
+        name = draft.fresh(outer[1] if outer[1] and draft.flip(0.15) else pool, readings)
+        if name in draft.ctes and name in pool and draft.flip(0.9):
             raise Stuck
-        names = draft.column_names(len(query.columns)) if len(query.columns) < 8 and draft.chance(0.25) else None
+        names = draft.column_names(len(query.columns)) if len(query.columns) < 8 and draft.flip(0.25) else None
         definitions.append(f"{identifier(name)}{f'({listed(names)})' if names else ''} AS ({query.sql})")
         draft.visible[name] = query.called(identifier(name), None, names)
-        own[name] = draft.weighted({1: 3, 2: 2})
-        draft.unread += [name] * own[name]
+        readings[name] = draft.weighted({1: 3, 2: 2})
+        draft.unread += [name] * readings[name]
         draft.ctes.append(name)
     body = _body(draft, top)
     # A CTE that nothing reads is worth a case only now and then.
-    if any(draft.unread.count(name) == count for name, count in own.items()) and draft.chance(0.9):
+    if any(draft.unread.count(name) == count for name, count in readings.items()) and draft.flip(0.9):
         raise Stuck
     draft.visible, draft.ctes, draft.unread = outer
     return replace(body, sql=f"WITH {', '.join(definitions)} {body.sql}")
@@ -135,7 +135,7 @@ def _with(draft, top):
 def _set_operation(draft, top):
     operation = draft.weighted(SET_OPERATIONS)
     with draft.nested():
-        if operation.startswith(("UNION", "EXCEPT")) and draft.chance(0.5):
+        if operation.startswith(("UNION", "EXCEPT")) and draft.flip(0.5):
             first, _ = selects.select(draft, top)
         else:
             types = [Type.INT, Type.INT, Type.TEXT, Type.TEXT, Type.DOUBLE, Type.DATE, Type.DECIMAL]
@@ -144,10 +144,10 @@ def _set_operation(draft, top):
         if operation != "UNION ALL" and any(type not in COMPARABLE for type in types):
             operation = "UNION ALL"
         # Spark widens an integer to the first branch's type.
-        types = [Type.INT if type is Type.DECIMAL and draft.chance(0.3) else type for type in types]
+        types = [Type.INT if type is Type.DECIMAL and draft.flip(0.3) else type for type in types]
         branches = [first, selects.with_types(draft, types)]
         operations = ["", operation]
-        if draft.chance(0.2):
+        if draft.flip(0.2):
             branches.append(selects.with_types(draft, types))
             comparable = all(type in COMPARABLE for type in types)
             operations.append(draft.weighted(SET_OPERATIONS) if comparable else "UNION ALL")

@@ -51,7 +51,7 @@ class Tally:
     def _by_kind(self):
         lines = [f"{'rewritten and equal':24}" + "".join(f"{name:>10}" for name in REWRITERS)]
         for name in (kind.name for kind in KINDS):
-            shares = [f"{self.rewritten[name, each]}/{self.tried[name, each]}" for each in REWRITERS]
+            shares = [f"{self.rewritten[name, rewriter]}/{self.tried[name, rewriter]}" for rewriter in REWRITERS]
             lines.append(f"{name:24}" + "".join(f"{share:>10}" for share in shares))
             lines += [f"{count:6}  {reason}" for reason, count in self.missed[name].most_common(2)]
         return lines
@@ -64,7 +64,7 @@ class Tally:
         lines = []
         for (front_end, outcome), reasons in sorted(self.reasons.items()):
             lines.append(f"{front_end}, {outcome}:")
-            for reason, seeds in sorted(reasons.items(), key=lambda each: -len(each[1]))[:10]:
+            for reason, seeds in sorted(reasons.items(), key=lambda reason_and_seeds: -len(reason_and_seeds[1]))[:10]:
                 lines.append(f"{len(seeds):6}  {reason}  (seeds {','.join(map(str, seeds[:4]))})")
         lines += ["", *self._by_kind(), ""] if self.tried else [""]
         lines += [_row(trait, counts, OUTCOMES["plugin"]) for trait, counts in sorted(self.jobs.items())]

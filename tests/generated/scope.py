@@ -130,4 +130,4 @@ def unshadowed(names, heads):
 def spelled(draft, columns, names):
     """One of `names` for each column, or none at all if a column has none."""
     ways = [[name for name in names if name.column is column] for column in columns]
-    return [draft.choice(each) for each in ways] if all(ways) else []
+    return [draft.choice(choices) for choices in ways] if all(ways) else []

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from . import clauses, keys, sources, windows
 from .expressions import ODD_LITERALS, RISKY, Expressions, forms
-from .items import Items
 from .scope import COMPARABLE, SCALARS, Column, Name, Role, Stuck, Type, identifier, of_types, spelled
+from .select_lists import SelectList
 
 
 def select(draft, top):
@@ -23,11 +23,11 @@ def finish(draft, items, identity, rest="", distinct=False):
 
 def _some_items(draft, items, names):
     """Columns, stars and expressions, in any order."""
-    steps = ["star"] if draft.chance(0.25) else ["columns"]
+    steps = ["star"] if draft.flip(0.25) else ["columns"]
     steps += ["expression"] * draft.weighted({0: 4, 1: 4, 2: 2, 3: 1})
-    steps += [step for step in ("star", "columns") if draft.chance(0.06)]
-    steps += ["literal"] * draft.chance(0.12)
-    steps += ["star in function"] * (not draft.plain and draft.chance(0.15))
+    steps += [step for step in ("star", "columns") if draft.flip(0.06)]
+    steps += ["literal"] * draft.flip(0.12)
+    steps += ["star in function"] * (not draft.plain and draft.flip(0.15))
     draft.shuffle(steps)
     for step in steps:
         if step == "star":
@@ -39,7 +39,7 @@ def _some_items(draft, items, names):
         elif step == "literal":
             type = draft.choice([Type.TEXT, Type.TEXT, *ODD_LITERALS])
             items.computed(draft.choice(forms(ODD_LITERALS[type])), type)
-        elif draft.chance(0.1):
+        elif draft.flip(0.1):
             items.shadowing(*Expressions(draft, names).any())
         else:
             items.computed(*Expressions(draft, names).any())
@@ -55,36 +55,36 @@ def _lateral_alias(draft, items):
 
 def _rows(draft, top):
     source = sources.source(draft, draft.weighted({0: 2, 1: 6, 2: 3, 3: 1}))
-    items, names, identity = Items(draft, source, top), source.names(), source.identity
+    items, names, identity = SelectList(draft, source, top), source.names(), source.identity
     _some_items(draft, items, names)
-    if draft.chance(0.08):
+    if draft.flip(0.08):
         items.generator(names)
         identity = ()
-    elif draft.chance(0.25):
+    elif draft.flip(0.25):
         _lateral_alias(draft, items)
-    elif draft.depth < 3 and draft.chance(0.1):
+    elif draft.depth < 3 and draft.flip(0.1):
         items.computed(clauses.scalar_subquery(draft, source), Type.INT)
-    if not draft.ansi and draft.chance(0.05):
+    if not draft.ansi and draft.flip(0.05):
         items.computed(Expressions(draft, names).fill(RISKY), Type.OPAQUE)
-    distinct = all(column.type in COMPARABLE for column in items.columns) and draft.chance(0.1)
+    distinct = all(column.type in COMPARABLE for column in items.columns) and draft.flip(0.1)
     return finish(draft, items, identity, distinct=distinct), [] if distinct else spelled(draft, identity, names)
 
 
 def risky(draft):
     """A whole statement that may raise. Anywhere but in the last select list, the plan would decide whether it does."""
     source = sources.source(draft, 1)
-    items = Items(draft, source, top=True)
+    items = SelectList(draft, source, top=True)
     items.some_columns(source.names(), 2)
     items.computed(Expressions(draft, source.names()).fill(RISKY), Type.OPAQUE)
     return finish(draft, items, ())
 
 
-def by_chance(draft):
+def random_value_and_alias(draft):
     """Compares a random value with its own alias, which is true unless the value is computed twice."""
     source = sources.source(draft, 1)
-    items = Items(draft, source, top=False)
+    items = SelectList(draft, source, top=False)
     items.some_columns(source.names(), 2)
-    kept = Items(draft, items.relation("", ()), top=False)
+    kept = SelectList(draft, items.relation("", ()), top=False)
     items.aliased(draft.choice(["uuid()", "rand()"]), Type.OPAQUE, alias="drawn")
     items.aliased("drawn", Type.OPAQUE, alias="again")
     kept.some_columns(kept.source.names(), 2)
@@ -95,12 +95,12 @@ def by_chance(draft):
 def with_types(draft, types):
     """A SELECT of these types, for a set operation."""
     source = sources.source(draft, draft.weighted({0: 1, 1: 1}))
-    items, names = Items(draft, source, top=False), source.names()
+    items, names = SelectList(draft, source, top=False), source.names()
     for type in types:
         columns = of_types(keys.shared(names), [type]) or of_types(names, [type])
         if type is Type.OPAQUE:
             items.aliased("NULL", type)
-        elif columns and draft.chance(0.85):
+        elif columns and draft.flip(0.85):
             items.column(draft.choice(columns))
         else:
             items.aliased(Expressions(draft, names).of(type), type)
@@ -110,9 +110,9 @@ def with_types(draft, types):
 def _windows(draft, top):
     draft.spend(1)
     source = sources.source(draft, draft.weighted({0: 6, 1: 3, 2: 1}))
-    items, names, identity = Items(draft, source, top), source.names(), source.identity
+    items, names, identity = SelectList(draft, source, top), source.names(), source.identity
     tiebreak, scalars = spelled(draft, identity, names), of_types(names, SCALARS)
-    if not tiebreak and scalars and draft.chance(0.6):
+    if not tiebreak and scalars and draft.flip(0.6):
         # Rows that tie in all that is selected may swap places unseen, as long as only one function tells them apart.
         shown = draft.sample(scalars, min(len(scalars), 3))
         for name in shown:
@@ -120,19 +120,19 @@ def _windows(draft, top):
         return finish(draft, items, (), windows.add_to(items, shown, shown, alone=True)), []
 
     _some_items(draft, items, names)
-    if draft.chance(0.1):
+    if draft.flip(0.1):
         items.generator(names)
         identity, tiebreak = (), []
     definitions = windows.add_to(items, names, tiebreak)
-    if tiebreak and draft.chance(0.1):
+    if tiebreak and draft.flip(0.1):
         _lateral_alias(draft, items)
     return finish(draft, items, identity, definitions), tiebreak
 
 
 def _groups(draft, top):
-    holistic = draft.chance(0.75) and draft.spend(1)
+    holistic = draft.flip(0.75) and draft.spend(1)
     source = sources.source(draft, draft.weighted({0: 6, 1: 3, 2: 1} if holistic else {1: 3, 2: 1}))
-    items, names = Items(draft, source, top), source.names()
+    items, names = SelectList(draft, source, top), source.names()
     grouping = keys.grouping(draft, names, draft.weighted({0: 1, 1: 6, 2: 3}))
     if holistic:
         draft.note_key(source, [name.column for _, name in grouping])
@@ -144,7 +144,7 @@ def _groups(draft, top):
         role = Role.KEY if sql == name.sql and name.column.role is Role.KEY else Role.PAYLOAD
         column = Column(name.column.name, name.type, role)
         grouped.append(Name(sql if sql == name.sql else f"({sql})", column, name.head))
-        if style == "expressions" and top and draft.chance(0.1):
+        if style == "expressions" and top and draft.flip(0.1):
             pass  # A key need not be selected.
         elif sql == name.sql and style != "aliases":
             items.column(grouped[-1])
@@ -158,20 +158,20 @@ def _groups(draft, top):
 
     grouped += _aggregates(draft, items, holistic, stars=style != "ordinals")
     after = Expressions(draft, grouped, plain=True)
-    if draft.chance(0.2):
+    if draft.flip(0.2):
         items.computed(*after.any(1))
-    if not draft.plain and draft.chance(0.2):
+    if not draft.plain and draft.flip(0.2):
         items.computed(after.fill("struct({ANY}, {ANY}) | to_json(struct({ANY}, {ANY}))"), Type.OPAQUE)
 
     rest = ""
     if terms:
         rollup = keys.grouping_sets(draft, terms)
         rest = " GROUP BY " + {"all": "ALL", "rollup": rollup}.get(style, ", ".join(terms))
-    if draft.chance(0.22):
+    if draft.flip(0.22):
         rest += f" HAVING {Expressions(draft, grouped[len(grouping) :] + items.aliases, plain=True).condition()}"
-    elif terms and style in ("expressions", "ordinals") and draft.chance(0.25) and draft.spend(1):
+    elif terms and style in ("expressions", "ordinals") and draft.flip(0.25) and draft.spend(1):
         rest += windows.add_to(items, grouped, tiebreak)
-    elif style == "expressions" and draft.chance(0.1):
+    elif style == "expressions" and draft.flip(0.1):
         _lateral_alias(draft, items)
 
     query = finish(draft, items, identity, rest)
@@ -186,7 +186,7 @@ def _aggregates(draft, items, holistic, stars):
     kinds = [True] * (holistic and draft.weighted({1: 3, 2: 1})) + [False] * draft.randint(0 if holistic else 1, 2)
     draft.shuffle(kinds)
     calls = [expressions.aggregate(kind) for kind in kinds]
-    if all(column.type in COMPARABLE for column in items.source.columns) and draft.chance(0.1) and stars:
+    if all(column.type in COMPARABLE for column in items.source.columns) and draft.flip(0.1) and stars:
         calls.append(("count(DISTINCT *)", Type.INT))
     for call in calls:
         items.computed(*call)

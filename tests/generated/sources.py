@@ -23,21 +23,21 @@ def source(draft, joins):
     """A whole FROM clause, with up to that many joins."""
     joins = draft.spend(joins)
     relation = _chain(draft, joins, [], outermost=True)
-    return lateral_view(draft, relation) if not draft.plain and draft.chance(0.12) else relation
+    return lateral_view(draft, relation) if not draft.plain and draft.flip(0.12) else relation
 
 
 def _chain(draft, joins, taken, outermost=False):
-    large_first = not joins or draft.chance(0.8)
+    large_first = not joins or draft.flip(0.8)
     left = primary(draft, taken, large_first)
     while joins:
         joins -= 1
-        if joins and draft.chance(0.25):
+        if joins and draft.flip(0.25):
             joins -= 1
             right = _parenthesised(_chain(draft, 1, taken))
         else:
-            right = primary(draft, taken, large=not left.hot or draft.chance(0.15))
+            right = primary(draft, taken, large=not left.hot or draft.flip(0.15))
         left = join(draft, left, right, commas=outermost)
-        if not left.conditions and draft.chance(0.15 if joins else 0.02):
+        if not left.conditions and draft.flip(0.15 if joins else 0.02):
             left = _parenthesised(left)
     return left
 
@@ -51,19 +51,19 @@ def primary(draft, taken, large):
     name = None
     if draft.unread:
         name = draft.unread.pop()
-    elif draft.depth >= 3 or not draft.chance((0.45 if draft.budget else 0.12) * (1 if large else 0.5)):
-        name = (tables.EMPTY if draft.chance(0.01) else draft.choice(tables.LARGE if large else tables.SMALL)).name
+    elif draft.depth >= 3 or not draft.flip((0.45 if draft.budget else 0.12) * (1 if large else 0.5)):
+        name = (tables.EMPTY if draft.flip(0.01) else draft.choice(tables.LARGE if large else tables.SMALL)).name
     relation = draft.visible[name] if name else _parenthesised(draft.query(large))
 
-    if name and name not in taken and draft.chance(0.35):
+    if name and name not in taken and draft.flip(0.35):
         taken.append(name)
         return relation.called(relation.sql, name)
-    if not name and draft.chance(0.1):
+    if not name and draft.flip(0.1):
         return relation.called(relation.sql, None)
     alias = draft.fresh(TABLE_ALIASES, taken)
     taken.append(alias)
     sql = f"{relation.sql} {draft.choice(['', 'AS '])}{identifier(alias)}"
-    if len(relation.columns) < 6 and draft.chance(0.08):
+    if len(relation.columns) < 6 and draft.flip(0.08):
         names = draft.column_names(len(relation.columns))
         return relation.called(f"{sql}({listed(names)})", alias, names)
     return relation.called(sql, alias)
@@ -77,32 +77,32 @@ def join(draft, left, right, commas):
 
     # Spark 3.5 pairs the names of a NATURAL join by their case too.
     natural = len(clashes) == len(common) and all(a.name == b.name for a, b in common)
-    if common and natural and how not in ("semi", "anti") and draft.chance(0.35):
+    if common and natural and how not in ("semi", "anti") and draft.flip(0.35):
         draft.note_key(result, [a for a, _ in common])
         return merged(replace(result, sql=f"{left.sql} NATURAL {words} {right.sql}"), how, common)
-    if common and draft.chance(0.35):
+    if common and draft.flip(0.35):
         using = draft.sample(common, min(len(common), draft.choice([1, 1, 2])))
         draft.note_key(result, [a for a, _ in using])
         sql = f"{left.sql} {words} {right.sql} USING ({listed(a.name for a, _ in using)})"
         return merged(replace(result, sql=sql), how, using)
 
-    comma = commas and how == "inner" and draft.chance(0.35)
+    comma = commas and how == "inner" and draft.flip(0.35)
     # A later join could make a bare name ambiguous before the WHERE reads it.
     names = [name for name in both.names() if name.qualified or not comma]
     sides = [[name for name in names if name.column in side.columns + side.hidden] for side in (left, right)]
     pairs = keys.pairs(draft, *sides)
     draft.note_key(result, [a.column for a, _ in pairs])
     terms = [keys.equality(draft, a, b) for a, b in pairs]
-    if draft.chance(0.05):
+    if draft.flip(0.05):
         terms[0] = keys.in_every_branch(draft, terms[0], names)
-    if draft.chance(0.3):
+    if draft.flip(0.3):
         terms.insert(draft.randrange(len(terms) + 1), Expressions(draft, names).condition())
     if comma:
         sql = left.sql + draft.choice([", ", ", ", " CROSS JOIN "]) + right.sql
         return replace(result, sql=sql, conditions=(*result.conditions, *terms))
     condition = " AND ".join(terms)
     return replace(
-        result, sql=f"{left.sql} {words} {right.sql} ON {f'({condition})' if draft.chance(0.1) else condition}"
+        result, sql=f"{left.sql} {words} {right.sql} ON {f'({condition})' if draft.flip(0.1) else condition}"
     )
 
 
@@ -147,7 +147,7 @@ def generator(draft, names, outer=False):
     expressions = Expressions(draft, names)
     function, argument, types = draft.choice(
         [
-            ("explode", expressions.of(Type.ARRAY, draft.chance(0.4)), [Type.INT]),
+            ("explode", expressions.of(Type.ARRAY, draft.flip(0.4)), [Type.INT]),
             ("explode", expressions.of(Type.ARRAY, 0), [Type.INT]),
             ("posexplode", expressions.of(Type.ARRAY, 0), [Type.INT, Type.INT]),
             ("explode", expressions.of(Type.MAP, 0), [Type.TEXT, Type.INT]),

@@ -29,19 +29,19 @@ def respell(draft, sql):
         return comments[-1] + ("\n" if comments[-1].startswith("--") else " ")
 
     def token(found):
-        if found["word"] and draft.chance(recasing):
+        if found["word"] and draft.flip(recasing):
             return draft.choice([str.lower, str.lower, str.upper, str.capitalize])(found[0])
-        if found["space"] and draft.chance(commenting):
+        if found["space"] and draft.flip(commenting):
             return " " + comment()
-        if found["space"] and draft.chance(spacing):
+        if found["space"] and draft.flip(spacing):
             return "" if sql[found.start() - 1] == "," else draft.choice(SPACES)
         return found[0]
 
     text = TOKEN.sub(token, sql)
-    if commenting and draft.chance(0.3):
+    if commenting and draft.flip(0.3):
         text = comment() + text
-    if commenting and draft.chance(0.2):
+    if commenting and draft.flip(0.2):
         text += " " + comment().rstrip()
-    elif draft.chance(0.1):
+    elif draft.flip(0.1):
         text += ";"
     return text, comments

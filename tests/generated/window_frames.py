@@ -23,7 +23,7 @@ def _ends(distances):
 
 
 def _bounded(draft, unit, distances):
-    if draft.chance(0.2):
+    if draft.flip(0.2):
         return f"{unit} {draft.choice(distances)} PRECEDING"
     ends = _ends(distances)
     first, last = (ends[at] for at in sorted(draft.choices(range(len(ends)), k=2)))
@@ -31,7 +31,7 @@ def _bounded(draft, unit, distances):
     if first.startswith("INTERVAL") and last.startswith("INTERVAL"):
         far = draft.choice(distances)
         first, last = f"{far} PRECEDING", f"{far} FOLLOWING"
-    return f"{unit} BETWEEN {'UNBOUNDED PRECEDING' if draft.chance(0.1) else first} AND {last}"
+    return f"{unit} BETWEEN {'UNBOUNDED PRECEDING' if draft.flip(0.1) else first} AND {last}"
 
 
 def bounded_rows(draft):
@@ -46,7 +46,7 @@ def bounded_range(draft, type):
 
 
 def to_the_end(draft, total):
-    if not total or draft.chance(0.2):
+    if not total or draft.flip(0.2):
         return "RANGE BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING"
-    first = draft.choice(_ends(COUNTS) if draft.chance(0.3) else ["CURRENT ROW", "1 FOLLOWING"])
+    first = draft.choice(_ends(COUNTS) if draft.flip(0.3) else ["CURRENT ROW", "1 FOLLOWING"])
     return f"ROWS BETWEEN {first} AND UNBOUNDED FOLLOWING"

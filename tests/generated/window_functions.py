@@ -50,7 +50,7 @@ def rank(draft, expressions, window):
 
 
 def share(draft, expressions, window):
-    if window.total and draft.chance(0.6):
+    if window.total and draft.flip(0.6):
         return f"ntile({draft.choice([1, 2, 3, 7, 16, 1000])})", "", Type.INT
     return draft.choice(["percent_rank()", "cume_dist()"]), "", Type.OPAQUE
 
@@ -58,10 +58,10 @@ def share(draft, expressions, window):
 def looking_back(draft, expressions, window):
     """A function of a fixed number of earlier rows."""
     type, rows = expressions.some_type(SCALARS), draft.choice([1, 1, 1, 2, 3, 30])
-    if draft.chance(0.25):
+    if draft.flip(0.25):
         return _aggregate_over(draft, expressions, f"ROWS BETWEEN {rows} PRECEDING AND {draft.choice(NEAR_ENDS)}")
-    default = f", {_default(draft, expressions, type)}" if draft.chance(0.3) else ""
-    return f"lag({expressions.of(type, draft.chance(0.2))}, {rows}{default})", "", type
+    default = f", {_default(draft, expressions, type)}" if draft.flip(0.3) else ""
+    return f"lag({expressions.of(type, draft.flip(0.2))}, {rows}{default})", "", type
 
 
 def running_total(draft, results, names):
@@ -84,26 +84,26 @@ def _offset(draft):
 
 def shift(draft, expressions, window):
     type = expressions.some_type([*COMPARABLE, Type.MAP])
-    offset = f", {_offset(draft)}" if draft.chance(0.5) else ""
-    return f"{draft.choice(['lag', 'lead'])}({expressions.of(type, draft.chance(0.2))}{offset})", "", type
+    offset = f", {_offset(draft)}" if draft.flip(0.5) else ""
+    return f"{draft.choice(['lag', 'lead'])}({expressions.of(type, draft.flip(0.2))}{offset})", "", type
 
 
 def _default(draft, expressions, type):
-    return expressions.of(type, 0) if draft.chance(0.3) else expressions.literal(type)
+    return expressions.of(type, 0) if draft.flip(0.3) else expressions.literal(type)
 
 
 def defaulted(draft, expressions, window):
     type = expressions.some_type(SCALARS)
-    arguments = [expressions.of(type, draft.chance(0.2)), _offset(draft), _default(draft, expressions, type)]
+    arguments = [expressions.of(type, draft.flip(0.2)), _offset(draft), _default(draft, expressions, type)]
     return f"{draft.choice(['lag', 'lead'])}({', '.join(arguments)})", "", type
 
 
 def ignoring_nulls(draft, expressions, window):
     type = expressions.some_type(COMPARABLE)
     value = expressions.of(type, 0)
-    if draft.chance(0.7):
+    if draft.flip(0.7):
         value = f"CASE WHEN {expressions.fill(SELDOM)} THEN {value} END"
-    if draft.chance(0.35):
+    if draft.flip(0.35):
         more = [_offset(draft), _default(draft, expressions, type)][: draft.randint(0, 2 if type in SCALARS else 1)]
         return f"{draft.choice(['lag', 'lead'])}({', '.join([value, *more])}) IGNORE NULLS", "", type
     name = draft.choice(["first", "last", "last", "first_value", "last_value"])
@@ -134,7 +134,7 @@ def aggregate(draft, expressions, window):
 
 def moving_rows(draft, expressions, window):
     frame = frames.bounded_rows(draft)
-    if draft.chance(0.15):
+    if draft.flip(0.15):
         return expressions.fill("collect_list({INT})"), frame, Type.ARRAY
     return _aggregate_over(draft, expressions, frame)
 
@@ -156,5 +156,5 @@ def _aggregate_over(draft, expressions, frame):
     if name == "count":
         return expressions.fill("count(*) | count({ANY})"), frame, Type.INT
     type = expressions.some_type(SCALARS if name in ("min", "max") else [Type.INT, Type.EXACT, Type.DECIMAL])
-    call = f"{name}({expressions.of(type, draft.chance(0.25))})"
+    call = f"{name}({expressions.of(type, draft.flip(0.25))})"
     return call, frame, Type.OPAQUE if name == "avg" else type

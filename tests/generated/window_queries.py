@@ -4,27 +4,27 @@ from dataclasses import replace
 
 from . import inputs, selects, sources, windows
 from . import window_functions as functions
-from .items import Items
 from .scope import Name, Type, identifier, spelled
+from .select_lists import SelectList
 
 GROUP_LIMIT = "spark.sql.optimizer.windowGroupLimitThreshold"
 
 
 def with_function(draft, form):
-    if form is functions.moving_interval and draft.chance(0.4):
+    if form is functions.moving_interval and draft.flip(0.4):
         # The tables' times lie around a day of 23 hours there.
         draft.conf["spark.sql.session.timeZone"] = "America/New_York"
-    return over(draft, sources.source(draft, draft.chance(0.2)), form)
+    return over(draft, sources.source(draft, draft.flip(0.2)), form)
 
 
 def over(draft, source, form=None, partition=None):
     """A SELECT with one window. Its first function has the given form."""
-    items, names = Items(draft, source, top=True), source.names()
+    items, names = SelectList(draft, source, top=True), source.names()
     tiebreak = spelled(draft, source.identity, names)
     window = windows.window(draft, source, names, tiebreak, partition=partition)
     items.some_columns(tiebreak or names, 2)
-    for each in [form, draft.choice([form, None]), None][: draft.randint(1, 3)]:
-        call, frame, type = functions.function(draft, names, window, each)
+    for next_form in [form, draft.choice([form, None]), None][: draft.randint(1, 3)]:
+        call, frame, type = functions.function(draft, names, window, next_form)
         items.aliased(f"{call} OVER ({window.sql(frame)})", type)
     return selects.finish(draft, items, ())
 
@@ -36,7 +36,7 @@ def stacked(draft, sessions=False):
     """
     query = inputs.any_query(draft)
     window = windows.window(draft, query, query.names(), spelled(draft, query.identity, query.names()), sessions)
-    ctes, results, as_ctes = [], [], draft.chance(0.5)
+    ctes, results, as_ctes = [], [], draft.flip(0.5)
     for at in range(draft.choice([2, 2, 3])):
         source = query.called(f"layer{at}" if as_ctes else f"({query.sql})", None)
         ctes.append(f"layer{at} AS ({query.sql})")
@@ -46,29 +46,29 @@ def stacked(draft, sessions=False):
 
 def _layer(draft, source, window, earlier, sessions):
     """The query, the window in its names, and its results."""
-    items, names, renamed = Items(draft, source, top=False), source.names(), {}
+    items, names, renamed = SelectList(draft, source, top=False), source.names(), {}
     for name in names:
-        if window.may_rename(name.sql) and draft.chance(0.1):
+        if window.may_rename(name.sql) and draft.flip(0.1):
             renamed[name.sql] = identifier(items.aliased(name.sql, name.type, name.column.role).name)
         else:
             items.unchanged(name)
     results = []
     for _ in range(draft.choice([1, 1, 2])):
-        own = window if sessions else window.varied(draft)
-        call, frame, type = functions.of_layer(draft, names, earlier, own, sessions)
-        column = items.aliased(f"{call} OVER ({own.sql(frame)})", type)
+        this_window = window if sessions else window.varied(draft)
+        call, frame, type = functions.of_layer(draft, names, earlier, this_window, sessions)
+        column = items.aliased(f"{call} OVER ({this_window.sql(frame)})", type)
         results.append(Name(identifier(column.name), column))
     return selects.finish(draft, items, ()), window.renamed(renamed), results
 
 
 def top_rows(draft):
     draft.conf[GROUP_LIMIT] = draft.choice(["0", "0", "-1"])
-    source = sources.source(draft, draft.chance(0.2))
-    items, names = Items(draft, source, top=False), source.names()
+    source = sources.source(draft, draft.flip(0.2))
+    items, names = SelectList(draft, source, top=False), source.names()
     window = windows.window(draft, source, names, spelled(draft, source.identity, names))
     items.some_columns(names, 3)
     for _ in range(draft.choice([1, 1, 2])):
-        form = functions.number if window.total and draft.chance(0.5) else functions.rank
+        form = functions.number if window.total and draft.flip(0.5) else functions.rank
         call, _, _ = functions.function(draft, names, window, form)
         rank = identifier(items.aliased(f"{call} OVER ({window.sql()})", Type.INT).name)
     test = draft.choice(["{0} <= {1}", "{0} <= {1}", "{0} < {1}", "{0} = {1}", "{1} >= {0}", "{0} BETWEEN 2 AND {1}"])

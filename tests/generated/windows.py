@@ -27,31 +27,33 @@ class Window:
         return all(sql == name or name not in sql for sql, _ in self.partition + self.order)
 
     def renamed(self, names):
-        partition, order = ([(names.get(sql, sql), x) for sql, x in terms] for terms in (self.partition, self.order))
+        partition, order = (
+            [(names.get(sql, sql), rest) for sql, rest in terms] for terms in (self.partition, self.order)
+        )
         return replace(self, partition=partition, order=order)
 
     def varied(self, draft):
         """Mostly the same window, or else one with the same key and another order."""
-        if not self.order or draft.chance(0.75):
+        if not self.order or draft.flip(0.75):
             return self
         order = [(sql, draft.choice(DIRECTIONS)) for sql, _ in self.order]
-        return replace(self, order=order) if draft.chance(0.7) else Window(self.partition, order[:1], False)
+        return replace(self, order=order) if draft.flip(0.7) else Window(self.partition, order[:1], False)
 
 
 def window(draft, source, names, tiebreak, total=False, partition=None):
     """`tiebreak` is the names that make an order total, if there are any."""
     partition = partition or keys.grouping(draft, names, draft.weighted({0: 2, 1: 7, 2: 1}))
     draft.note_key(source, [name.column for _, name in partition])
-    if not total and draft.chance(0.15):
+    if not total and draft.flip(0.15):
         return Window(partition, [], False)
     # Most rows tie on a key, and then there is no range to cut.
-    sortable = of_types(names, COMPARABLE if draft.chance(0.1) else [*SCALARS, Type.DOUBLE])
+    sortable = of_types(names, COMPARABLE if draft.flip(0.1) else [*SCALARS, Type.DOUBLE])
     varied = [name for name in sortable if name not in keys.shared(names)]
-    choices = varied if varied and draft.chance(0.8) else sortable
+    choices = varied if varied and draft.flip(0.8) else sortable
     order = [name.sql for name in draft.sample(choices, min(len(choices), draft.choice([1, 1, 2])))]
-    if draft.chance(0.12):
+    if draft.flip(0.12):
         order[:1] = [Expressions(draft, names, plain=True).fill("{INT} % 3 | coalesce({INT}, 0) | length({TEXT})")]
-    total = bool(tiebreak) and (total or draft.chance(0.65))
+    total = bool(tiebreak) and (total or draft.flip(0.65))
     order += [name.sql for name in tiebreak if total and name.sql not in order]
     measure = next((name.type for name in varied if [name.sql] == order), None)
     return Window(partition, [(sql, draft.choice(DIRECTIONS)) for sql in order], total, measure)
@@ -66,13 +68,13 @@ def add_to(items, names, tiebreak, alone=False):
     for at in range(1 if alone else 1 + draft.spend(draft.weighted({0: 6, 1: 3, 2: 1}))):
         chosen = window(draft, items.source, names, tiebreak, total=alone)
         # In backticks, as Spark matches a window's name by its case.
-        label = f"`w{at}`" if draft.chance(0.25) else None
+        label = f"`w{at}`" if draft.flip(0.25) else None
         if label:
             definitions.append(f"{label} AS ({chosen.sql()})")
         for _ in range(1 if alone else draft.weighted({1: 5, 2: 3, 3: 1})):
             call, frame, type = function(draft, names, chosen)
             sql = f"{call} OVER {label}" if label and not frame else f"{call} OVER ({chosen.sql(frame)})"
-            if type is Type.INT and draft.chance(0.15):
+            if type is Type.INT and draft.flip(0.15):
                 operand = Expressions(draft, names).of(Type.INT, 0)
                 sql = draft.choice([f"{operand} - {sql}", f"coalesce({sql}, {operand})", f"{sql} % 2"])
             items.computed(sql, type)

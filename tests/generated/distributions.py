@@ -32,13 +32,13 @@ def even(draft):
     return f"id % {draft.choice([3, 7, 20, KEYS])}"
 
 
-def tables(draft, spread):
+def tables(draft, distribution):
     # The keys of `crowded` meet only if they are hashed as numbers.
-    key = "concat('key ', {})" if spread is not crowded and draft.chance(0.3) else "bigint({})"
+    key = "concat('key ', {})" if distribution is not crowded and draft.flip(0.3) else "bigint({})"
     salt, rows, map_tasks = draft.randrange(1000), draft.randint(400, 700), draft.weighted({1: 1, 2: 2, 3: 4, 4: 2})
     draws = f"pmod(hash(id, {salt}), 100) AS dice, pmod(hash({salt}, id), {KEYS}) AS other"
     return (
-        f"WITH facts AS (SELECT id, {key.format(spread(draft))} AS k, id * 7 % 23 AS v\n"
+        f"WITH facts AS (SELECT id, {key.format(distribution(draft))} AS k, id * 7 % 23 AS v\n"
         f"    FROM (SELECT id, {draws} FROM range(0, {rows}, 1, {map_tasks}))),\n"
         f"  lookup AS (SELECT id, {key.format(f'nullif(id, {draft.randrange(KEYS)})')} AS k, id * 5 % 23 AS v\n"
         f"    FROM range({draft.randrange(4)}, {KEYS + 3}, 1, {draft.choice([1, 1, 2])}))\n"

@@ -8,7 +8,7 @@ from .scope import COMPARABLE, Column, Name, Relation, Role, Type, identifier, l
 from .sources import generator
 
 
-class Items:
+class SelectList:
     """A select list in the making, over the relation `source`. `top` says that no other query reads it."""
 
     def __init__(self, draft, source, top):
@@ -32,7 +32,7 @@ class Items:
     def column(self, name):
         """Passes a column on, mostly under its own name."""
         clashes = name.column.name.lower() in self.heads()
-        if self.draft.chance((0.7 if self.top else 0.95) if clashes else 0.15):
+        if self.draft.flip((0.7 if self.top else 0.95) if clashes else 0.15):
             self.passed[name.column] = self.aliased(name.sql, name.type, name.column.role)
         else:
             self.unchanged(name)
@@ -46,7 +46,7 @@ class Items:
         chosen = draft.sample(names, min(len(names), draft.randint(1, most)))
         if not self.top:
             chosen += draft.sample(keys.shared(names), min(len(keys.shared(names)), 2))
-            chosen += spelled(draft, self.source.identity, names) if draft.chance(0.7) else []
+            chosen += spelled(draft, self.source.identity, names) if draft.flip(0.7) else []
         for name in chosen:
             if name.column not in self.passed:
                 self.column(name)
@@ -54,7 +54,7 @@ class Items:
     def computed(self, sql, type, role=Role.PAYLOAD):
         # Spark names a cast or a field after its column, which could make that name ambiguous further out.
         nameless = self.top or re.fullmatch(r"(?!CAST|try_cast)\w+\(.*\)", sql)
-        if not (nameless and self.draft.chance(0.35 if self.top else 0.08)):
+        if not (nameless and self.draft.flip(0.35 if self.top else 0.08)):
             return self.aliased(sql, type, role)
         self.sql.append(sql)
         self.columns.append(Column(None, type, role))
@@ -64,7 +64,7 @@ class Items:
         if not alias:
             (alias,) = self.draft.column_names(1, self.source.heads() + self.heads())
             self.aliases.append(Name(identifier(alias), Column(alias, type), alias.lower()))
-        self.sql.append(f"{sql} {'AS ' if self.draft.chance(0.9) else ''}{identifier(alias)}")
+        self.sql.append(f"{sql} {'AS ' if self.draft.flip(0.9) else ''}{identifier(alias)}")
         self.columns.append(Column(alias, type, role))
         return self.columns[-1]
 
@@ -77,9 +77,9 @@ class Items:
         draft, source = self.draft, self.source
         structs = [name for name in of_types(source.names(), [Type.STRUCT]) if name.column in source.columns]
         droppable = [name for name in source.names() if name.column in source.columns]
-        if structs and draft.chance(0.2):
+        if structs and draft.flip(0.2):
             self._add(f"{draft.choice(structs).sql}.*", [Column("a", Type.INT), Column("b", Type.TEXT)])
-        elif len(source.columns) > 1 and droppable and draft.chance(0.04):
+        elif len(source.columns) > 1 and droppable and draft.flip(0.04):
             dropped = draft.choice(droppable)
             self._add(f"* EXCEPT ({dropped.sql})", [c for c in source.columns if c is not dropped.column])
         else:
@@ -94,8 +94,8 @@ class Items:
         self.computed(self.draft.choice(forms).format(sql), Type.OPAQUE)
 
     def generator(self, names):
-        call, types = generator(self.draft, names, outer=self.draft.chance(0.3))
-        if self.top and self.draft.chance(0.2):
+        call, types = generator(self.draft, names, outer=self.draft.flip(0.3))
+        if self.top and self.draft.flip(0.2):
             self._add(call, [Column(None, type) for type in types])
             return
         aliases = self.draft.column_names(len(types), self.source.heads() + self.heads())
@@ -111,7 +111,7 @@ class Items:
 
 def star(draft, source):
     """`*` or `t.*`, and the columns that it stands for."""
-    if not source.tables() or draft.chance(0.5):
+    if not source.tables() or draft.flip(0.5):
         return "*", source.columns
     table = draft.choice(source.tables())
     return f"{identifier(table)}.*", [column for column in source.hidden + source.columns if column.table == table]
