@@ -129,7 +129,7 @@ def decision(hot_keys: int) -> tuple[float, float, int]:
     for shuffle in stages_in(stage):
         multiply_map_tasks(spark, shuffle)
     spark.conf.set("spark.unskew.mode", "fix")
-    rule = spark._jvm.unskew.spark.cut.CureSkew(spark._jsparkSession)
+    rule = spark._jvm.unskew.spark.CureSkew(spark._jsparkSession)
 
     def memory() -> float:
         return thread_figure(spark, "getCurrentThreadAllocatedBytes") / 2**20 + resident_mib(spark)

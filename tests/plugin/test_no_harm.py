@@ -297,7 +297,7 @@ def test_the_users_extension_and_evaluator_still_run(tried):
 )
 def test_it_says_once_what_it_leaves_alone(tried, conf, message):
     # It is said once in an application, so an earlier test may have drawn it.
-    tried.spark._jvm.unskew.spark.Log.forget()
+    tried.spark._jvm.unskew.spark.support.Log.forget()
     plain, ours = tried.both(FULL, conf)
     assert len(ours.lines) == 1 and message in ours.lines[0]
     assert ours.work == plain.work

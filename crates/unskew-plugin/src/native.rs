@@ -14,7 +14,7 @@ enum Error {
     Request(String),
 }
 
-#[jni::jni_mangle("unskew.spark.NativeLibrary")]
+#[jni::jni_mangle("unskew.spark.protocol.NativeLibrary")]
 pub fn call<'jvm>(mut env: EnvUnowned<'jvm>, _library: JObject<'jvm>, request: JString<'jvm>) -> JString<'jvm> {
     // The driver logs a panic's exception once. Rust's usual message on stderr would be a second warning, and might
     // quote a key.

@@ -7,10 +7,11 @@ import org.apache.spark.sql.SparkSessionExtensions
 import org.apache.spark.sql.catalyst.rules.Rule
 import org.apache.spark.sql.execution.{ColumnarRule, SparkPlan}
 import org.apache.spark.sql.internal.StaticSQLConf.SPARK_SESSION_EXTENSIONS
-import unskew.spark.cut.CureSkew
 import unskew.spark.exec._
+import unskew.spark.protocol.NativeLibrary
 import unskew.spark.region.DroppedOperators
 import unskew.spark.sample.{AddSample, KeySampleExec, MarkShuffles, SampledRows, ShuffleSample}
+import unskew.spark.support.Log
 
 /** The plug-in's hooks, in the order in which a query meets them.
   *
@@ -21,6 +22,7 @@ import unskew.spark.sample.{AddSample, KeySampleExec, MarkShuffles, SampledRows,
   * region     finds the operators that read finished shuffles, and describes them to Rust
   * sample     counts keys below each shuffle
   * exec       the nodes and expressions that cures are built from
+  * support    the log, its guard and the settings
   * protocol   the messages that cross to Rust and back
   * }}}
   */

@@ -2,6 +2,7 @@ package unskew.spark
 
 import org.apache.spark.sql.internal.SQLConf
 import unskew.spark.protocol._
+import unskew.spark.support.{Log, Settings}
 
 class BoundarySuite extends PlanSuite {
   test("a response with a field too many, too few or of another type is refused") {

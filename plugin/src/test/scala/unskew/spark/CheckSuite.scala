@@ -8,6 +8,7 @@ import org.apache.spark.sql.execution._
 import org.apache.spark.sql.execution.adaptive.ShuffleQueryStageExec
 import unskew.spark.cut.{BuiltCure, Check, Slices}
 import unskew.spark.exec.{CureShuffleExec, CutExec, SliceExec}
+import unskew.spark.support.PlainFailure
 
 /** Tests that `Check` rejects faulty cures. Each test damages a sound cure in one way. */
 class CheckSuite extends PlanSuite {

@@ -6,11 +6,11 @@ import org.apache.spark.sql.catalyst.plans.physical._
 import org.apache.spark.sql.execution._
 import org.apache.spark.sql.execution.adaptive.ShuffleQueryStageExec
 import org.apache.spark.sql.execution.window.{WindowExec, WindowGroupLimitExec}
-import unskew.spark.PlainFailure
 import unskew.spark.exec.{ConcatExec, CutExec, FirstOfKeyExec, RowBytes}
 import unskew.spark.exec.Plans._
 import unskew.spark.protocol.{Cure, Placement, Plan}
 import unskew.spark.region.{Description, DroppedOperators, Node, Nodes, Values}
+import unskew.spark.support.PlainFailure
 
 /** A cure's physical plan, with the facts that `Check` needs about it.
   *
@@ -29,13 +29,13 @@ final class Builder(description: Description, spark: SparkSession) {
   private val joins = new Joins(nodes)
   private val recipes = new Recipes(description, spark)
 
-  def cure(cure: Cure, hotKeys: Int, notice: Notice): BuiltCure = {
+  def cure(cure: Cure, hotKeys: Int, onStart: () => Unit): BuiltCure = {
     val top = description.region.top
     val branches = cure.branches.map(branch => projected(build(branch), top.output))
     val rest = branches.zip(cure.branches).collect { case (built, _: Plan.Rest) => built }
     val rows = ConcatExec(top.output, top.outputOrdering, Slices.showingStages(branches, preferred = rest))
     val skewed = cure.cuts.map(cut => nodes(cut.node).plan.asInstanceOf[ShuffleQueryStageExec] -> cut.partitions)
-    val cut = CutExec(cure.remedies, hotKeys, skewed.map(_._2.size).sum, rows)(top, () => notice.post())
+    val cut = CutExec(cure.remedies, hotKeys, skewed.map(_._2.size).sum, rows)(top, onStart)
     BuiltCure(cut, skewed, cure.isOnlyForCollect)
   }
 

@@ -7,10 +7,10 @@ import org.apache.spark.sql.execution.adaptive.{QueryStageExec, ShuffleQueryStag
 import org.apache.spark.sql.execution.exchange.{BroadcastExchangeLike, ShuffleExchangeLike}
 import org.apache.spark.sql.execution.joins.ShuffledJoin
 import org.apache.spark.sql.execution.window.WindowGroupLimitExec
-import unskew.spark.PlainFailure
 import unskew.spark.exec._
 import unskew.spark.region.{Description, Region}
 import unskew.spark.sample.{KeySampleExec, MarkShuffles}
+import unskew.spark.support.PlainFailure
 
 /** Checks a cured stage before Spark gets it. Spark itself would find these faults only by failing the query, or not at
   * all. The check goes by what each task really reads, and not by what a node claims.

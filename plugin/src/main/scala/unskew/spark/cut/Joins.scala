@@ -7,11 +7,12 @@ import org.apache.spark.sql.catalyst.plans.physical.BroadcastDistribution
 import org.apache.spark.sql.execution.{FilterExec, ProjectExec, SparkPlan}
 import org.apache.spark.sql.execution.exchange.BroadcastExchangeExec
 import org.apache.spark.sql.execution.joins._
-import unskew.spark.{PlainFailure, protocol}
 import unskew.spark.exec.{CureBroadcastExec, FirstOfKeyExec, RowBytes}
 import unskew.spark.exec.Plans._
+import unskew.spark.protocol
 import unskew.spark.protocol.{JoinMethod, Side}
 import unskew.spark.region.{Node, Values}
+import unskew.spark.support.PlainFailure
 
 /** Builds Spark's own join operators, with the keys and the condition of a region's join. `plan.rs` says which rows
   * each plan gives.

@@ -15,10 +15,10 @@ import org.apache.spark.sql.catalyst.plans.physical.Partitioning
 import org.apache.spark.sql.execution.{LeafExecNode, SparkPlan, SparkPlanner, SparkStrategy, UnionExec}
 import org.apache.spark.sql.execution.exchange.{BroadcastExchangeExec, EnsureRequirements, ShuffleExchangeExec}
 import org.apache.spark.sql.types.{BooleanType, DataType}
-import unskew.spark.SparkDefaults
 import unskew.spark.exec.{ConcatExec, CureBroadcastExec, CureShuffleExec, Hidden, Plans}
 import unskew.spark.protocol.Recipe
 import unskew.spark.region.UserExpression
+import unskew.spark.support.SparkDefaults
 
 /** Turns a recipe's SQL into a physical plan, with none of the session's settings, functions, rules or strategies.
   *

@@ -6,9 +6,9 @@ import org.apache.spark.sql.SparkSession
 import org.apache.spark.sql.catalyst.expressions.{Alias, Attribute, AttributeReference, NamedExpression}
 import org.apache.spark.sql.execution.{ProjectExec, SparkPlan}
 import org.apache.spark.sql.types.{DataType, LongType}
-import unskew.spark.PlainFailure
 import unskew.spark.protocol.{Plan, Recipe}
 import unskew.spark.region.{Description, Values}
+import unskew.spark.support.PlainFailure
 
 /** Puts recipes in the place of a region's nodes, and translates between Spark's attributes and the column names in the
   * recipes' SQL.

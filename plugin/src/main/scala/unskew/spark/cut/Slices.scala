@@ -2,10 +2,10 @@ package unskew.spark.cut
 
 import org.apache.spark.sql.execution._
 import org.apache.spark.sql.execution.adaptive.{AQEShuffleReadExec, ShuffleQueryStageExec}
-import unskew.spark.PlainFailure
 import unskew.spark.exec.{SliceExec, ZipExec}
 import unskew.spark.protocol.{Piece, Span}
 import unskew.spark.region.{Description, FinishedShuffle}
+import unskew.spark.support.PlainFailure
 
 /** Builds the plans that read part of a region's shuffles. */
 final class Slices(description: Description) {

@@ -3,7 +3,7 @@ package unskew.spark.exec
 import org.apache.spark.SparkContext
 import org.apache.spark.sql.execution.SQLExecution
 import org.apache.spark.sql.execution.metric.{SQLMetric, SQLMetrics}
-import unskew.spark.Log
+import unskew.spark.support.Log
 
 object DriverMetrics {
 

@@ -5,8 +5,8 @@ import org.apache.spark.sql.catalyst.optimizer.NormalizeNaNAndZero
 import org.apache.spark.sql.catalyst.util.toPrettySQL
 import org.apache.spark.sql.execution.SparkPlan
 import org.apache.spark.sql.internal.SQLConf
-import unskew.spark.Settings
 import unskew.spark.exec.Hidden
+import unskew.spark.support.Settings
 
 /** A part of a shuffle's key as the user wrote it.
   *

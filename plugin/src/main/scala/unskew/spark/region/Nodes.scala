@@ -4,8 +4,8 @@ import org.apache.spark.sql.catalyst.expressions.aggregate.Complete
 import org.apache.spark.sql.execution.{SortExec, SparkPlan}
 import org.apache.spark.sql.execution.adaptive.{AQEShuffleReadExec, BroadcastQueryStageExec, ShuffleQueryStageExec}
 import org.apache.spark.sql.execution.aggregate.{AggUtils, BaseAggregateExec}
-import unskew.spark.SparkDefaults
 import unskew.spark.exec.Plans
+import unskew.spark.support.SparkDefaults
 
 /** One operator of a region. `plan` is Spark's original plan up to this operator, over the shuffles as they were
   * written, without AQE's readers.

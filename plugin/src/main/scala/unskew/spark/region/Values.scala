@@ -11,9 +11,10 @@ import org.apache.spark.sql.catalyst.util.DateTimeConstants.MICROS_PER_DAY
 import org.apache.spark.sql.internal.SQLConf
 import org.apache.spark.sql.types._
 import org.apache.spark.sql.unskew.Internals
-import unskew.spark.{SparkDefaults, protocol}
+import unskew.spark.protocol
 import unskew.spark.protocol.{Bound, Value}
 import unskew.spark.sample.MarkShuffles
+import unskew.spark.support.SparkDefaults
 
 /** One of the user's expressions, with the columns that a recipe passes to the expression's placeholder function. */
 final case class UserExpression(expression: Expression, columns: Seq[Attribute])

@@ -4,7 +4,7 @@ import org.apache.spark.SparkContext
 import org.apache.spark.sql.catalyst.rules.Rule
 import org.apache.spark.sql.execution.SparkPlan
 import org.apache.spark.sql.execution.exchange.{ShuffleExchangeExec, ShuffleExchangeLike}
-import unskew.spark.{Log, Settings}
+import unskew.spark.support.{Log, Settings}
 
 /** The rule that puts a `KeySampleExec` below a marked shuffle as the shuffle's stage starts. By then Spark has matched
   * the shuffle with equal shuffles for reuse.

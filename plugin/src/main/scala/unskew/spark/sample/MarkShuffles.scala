@@ -11,8 +11,8 @@ import org.apache.spark.sql.execution.aggregate.BaseAggregateExec
 import org.apache.spark.sql.execution.exchange.{Exchange, ShuffleExchangeExec}
 import org.apache.spark.sql.execution.window.WindowExecBase
 import org.apache.spark.sql.types.{IntegerType, LongType}
-import unskew.spark.{Log, Settings}
 import unskew.spark.exec.Unpack
+import unskew.spark.support.{Log, Settings}
 
 /** The columns of a shuffle to sample for the windows above it, by position. `sorted` has the columns that the windows
   * sort by, and `summed` has the whole numbers that the windows or a later aggregate may add up.

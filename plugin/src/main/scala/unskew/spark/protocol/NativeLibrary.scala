@@ -1,9 +1,7 @@
-package unskew.spark
+package unskew.spark.protocol
 
 import java.nio.file.{Files, StandardCopyOption}
 import java.util.Locale
-
-import unskew.spark.protocol.{Json, Request, Response}
 
 /** The plug-in's Rust half, `crates/unskew-plugin`. The library keeps no state, and only the driver loads it. */
 final class NativeLibrary private () {

@@ -1,4 +1,4 @@
-package unskew.spark
+package unskew.spark.support
 
 import org.apache.spark.sql.internal.SQLConf
 

@@ -1,12 +1,12 @@
-package unskew.spark.cut
+package unskew.spark
 
 import java.util.concurrent.atomic.AtomicBoolean
 
 import org.apache.spark.SparkContext
 import org.apache.spark.sql.execution.SQLExecution
 import org.apache.spark.sql.unskew.Internals
-import unskew.spark.{HotKeysEvent, Log}
 import unskew.spark.protocol.{Json, RegionVerdict}
+import unskew.spark.support.Log
 
 /** Posts the log line and the event for one skewed shuffle. For a cure, both are posted only once Spark starts to run
   * the cure.

@@ -1,4 +1,4 @@
-package unskew.spark
+package unskew.spark.support
 
 import java.util.Locale
 
@@ -6,7 +6,7 @@ import org.apache.spark.{SparkContext, SparkEnv}
 import org.apache.spark.network.util.JavaUtils
 import org.apache.spark.sql.internal.SQLConf
 import org.apache.spark.sql.unskew.Internals
-import unskew.spark.protocol.{SessionFacts, Setting}
+import unskew.spark.protocol.{NativeLibrary, SessionFacts, Setting}
 
 /** The plug-in's settings, which are read again for each stage so that `SET` can change them. */
 object Settings {

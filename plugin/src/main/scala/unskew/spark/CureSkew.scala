@@ -1,13 +1,14 @@
-package unskew.spark.cut
+package unskew.spark
 
 import org.apache.spark.sql.SparkSession
 import org.apache.spark.sql.catalyst.rules.Rule
 import org.apache.spark.sql.execution.SparkPlan
 import org.apache.spark.sql.execution.adaptive.ShuffleQueryStageExec
-import unskew.spark.{Log, NativeLibrary, PlainFailure, Settings}
+import unskew.spark.cut.{Builder, BuiltCure, Check, Probes}
 import unskew.spark.exec.{CollectExec, CutExec, Plans}
-import unskew.spark.protocol.{Action, Evidence, Request, Response, SessionFacts}
+import unskew.spark.protocol.{Action, Evidence, NativeLibrary, Request, Response, SessionFacts}
 import unskew.spark.region._
+import unskew.spark.support.{Log, PlainFailure, Settings}
 
 /** The rule that cures a stage just before the stage starts, when its shuffles have finished and AQE has done all that
   * it will.
@@ -77,7 +78,7 @@ final class CureSkew(spark: SparkSession) extends Rule[SparkPlan] {
       case Action.Probe(probe) =>
         if (probes == 0) throw new PlainFailure("the decision keeps asking for jobs")
         decided(description, session, new Probes(description, spark).run(probe, evidence), probes - 1)
-      case Action.Cut(cure) => Some(new Builder(description, spark).cure(cure, verdict.hotKeys, notice))
+      case Action.Cut(cure) => Some(new Builder(description, spark).cure(cure, verdict.hotKeys, () => notice.post()))
     }
   }
 
