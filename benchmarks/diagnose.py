@@ -36,7 +36,7 @@ def install_peer(data: Path) -> Path:
 
 
 def compressed(log: Path) -> Path:
-    """At Spark's level, with a frame for every few events, as Spark ends one at each flush."""
+    """Returns a zstd copy of the log. Like Spark, it uses level 1, and ends a frame after every few events."""
     path = log.with_suffix(".zstd")
     if not path.exists():
         with harness.creating(path) as partial, partial.open("wb") as packed, log.open("rb") as plain:

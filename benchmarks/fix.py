@@ -12,7 +12,7 @@ from harness import Options, Timed
 from tables import CITIES, ORDERS
 
 QUERY = "SELECT o.amount, c.region FROM orders o JOIN cities c ON o.city = c.city"
-# Otherwise Spark would cure this join by itself, and there would be nothing to fix.
+# With AQE or broadcasts on, Spark would cure the join by itself, and there would be nothing to fix.
 CONF = ["--conf", "spark.sql.adaptive.enabled=false", "--conf", "spark.sql.autoBroadcastJoinThreshold=-1"]
 MAX_COST = 2.0
 

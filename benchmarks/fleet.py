@@ -50,7 +50,7 @@ def children_cpu_seconds() -> float:
 
 
 def time_fleet(options: Options, folder: Path, count: int) -> tuple[Timed[str], float]:
-    """The timed report, and how many cores were busy on average."""
+    """Returns the timed report, and how many cores were busy on average."""
     harness.warm(*folder.iterdir())
     cpu, wall = children_cpu_seconds(), time.perf_counter()
     timed = harness.time_process([options.binary, "diagnose", folder, "--no-keys", "--format", "json"], options.runs)

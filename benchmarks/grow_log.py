@@ -1,4 +1,4 @@
-"""Grows a real event log: its one query is run many times, and each task of that query many times within its stage."""
+"""Grows a real event log, by repeating its one query many times, and each task many times within its stage."""
 
 import json
 import re
@@ -12,7 +12,7 @@ SKEWED_SEED = ROOT / "tests/data/corpus/null_keys_left_join"
 COPIES_OF_A_TASK = 25
 TASKS_IN_A_QUERY = 24 * COPIES_OF_A_TASK
 
-# How far each kind of number moves from one query to the next: more than one query uses up.
+# The amount added to each kind of id or time from one query to the next. It is more than one query uses up.
 STEP_BY_FIELD = {
     **dict.fromkeys(["executionId", "rootExecutionId", "spark.sql.execution.id", "spark.sql.execution.root.id"], 10),
     **dict.fromkeys(["Job ID", "Stage ID", "Stage IDs", "RDD ID", "Parent IDs"], 100),
@@ -25,12 +25,12 @@ TASK_NUMBERS = re.compile(r'("(?:Task ID|Index|Partition ID)":)(\d+)')
 
 
 def provide(path: Path, tasks: int) -> Path:
-    """A log at `path` with about `tasks` tasks, written if it is missing."""
+    """Returns `path`, after writing a log with about `tasks` tasks there if it is missing."""
     return write(path, lines_of(SEED), tasks // TASKS_IN_A_QUERY, multiply)
 
 
 def loop(path: Path, queries: int) -> Path:
-    """A log of a skewed query run so many times. Of its tasks, only the last stage's straggler and a few peers stay."""
+    """Writes a log of a skewed query run `queries` times, with only its last stage's straggler and a few peers."""
     lines = lines_of(SKEWED_SEED)
     starts = [number for number, line in enumerate(lines) if "SQLExecutionStart" in line]
     del lines[starts[0] : starts[-1]]
@@ -65,7 +65,7 @@ def write(path: Path, seed: list[str], queries: int, copies: Callable[[str], Ite
 
 
 def shift(line: str, query: int) -> str:
-    """The event as the given repetition of the query would log it, with identifiers and times of its own."""
+    """Returns an event as repetition number `query` would log it, with new identifiers and times."""
 
     def move(field: re.Match[str]) -> str:
         offset = query * STEP_BY_FIELD[field[1]]
@@ -77,7 +77,7 @@ def shift(line: str, query: int) -> str:
 
 
 def multiply(line: str) -> Iterator[str]:
-    """A task's event once for each copy of the task. Any other event once, with its stages' task counts to match."""
+    """Yields a task's event once for each copy of the task, and any other event once with its task counts scaled."""
     if not line.startswith('{"Event":"SparkListenerTask'):
         yield re.sub(r'("Number of Tasks":)(\d+)', lambda count: f"{count[1]}{int(count[2]) * COPIES_OF_A_TASK}", line)
         return

@@ -1,4 +1,4 @@
-"""What the benchmarks share: their options, cached data, timing and the printed table."""
+"""The code that the benchmarks share: their options, cached data, timing and the printed table."""
 
 import argparse
 import os
@@ -58,7 +58,7 @@ def creating(path: Path) -> Iterator[Path]:
 
 
 def ten_times(file: Path) -> Path:
-    """A folder that holds `file` ten times over, as hard links."""
+    """Returns a folder that holds ten hard links to `file`."""
     folder = file.with_name(f"{file.stem}_10x")
     folder.mkdir(exist_ok=True)
     for copy in range(10):
@@ -69,7 +69,7 @@ def ten_times(file: Path) -> Path:
 
 
 def warm(*files: Path) -> None:
-    """Reads files into the page cache, so that the first contender does not pay for the disk."""
+    """Reads files into the page cache, so that the first program to be timed does not pay for the disk."""
     for file in files:
         with file.open("rb") as stream:
             while stream.read(8 * MIB):
@@ -92,7 +92,7 @@ class Timed(Generic[T]):
 
 
 def time_call(call: Callable[[], T], runs: int) -> Timed[T]:
-    """The median time of a call in this process, and what it returned."""
+    """Returns the median time of a call in this process, and the call's result."""
     seconds = []
     for _ in range(runs):
         start = time.perf_counter()
@@ -102,8 +102,9 @@ def time_call(call: Callable[[], T], runs: int) -> Timed[T]:
 
 
 def time_process(command: Command, runs: int) -> Timed[str]:
-    """The median time of a whole process, its stdout, and the highest resident memory of any run."""
-    # A direct child would inherit this process's high-water mark, which DuckDB and Polars raise to gigabytes.
+    """Returns the median time of a whole process, its stdout, and the highest resident memory of any run."""
+    # GNU time measures the memory, because a direct child would inherit this process's high-water mark, which DuckDB
+    # and Polars raise to gigabytes.
     gnu_time = shutil.which("gtime") or shutil.which("time") or sys.exit("GNU time is needed: apt-get install time")
     words = [str(word) for word in command]
     with tempfile.NamedTemporaryFile("r") as peaks:
@@ -136,7 +137,7 @@ def under(timed: Timed[str], mib: float) -> str:
 
 
 def flat_memory(small: Timed[str], large: Timed[str]) -> str:
-    """Whether memory stayed flat, allowing a fifth for the allocator's noise."""
+    """Returns the verdict on whether memory stayed flat, allowing a fifth more for the allocator's noise."""
     assert small.peak_mib is not None and large.peak_mib is not None
     return verdict(large.peak_mib <= 1.2 * small.peak_mib, "memory within 20%")
 

@@ -22,7 +22,7 @@ MEMORY_LIMIT = ("--memory-limit", "64MB")
 
 
 def hot_then_unique(name: str, rows: int, hot_rows: int, value: str) -> Table:
-    """A table with `hot_rows` rows of key 0, then one row for each of the keys 1, 2, 3 and so on."""
+    """Returns a table with `hot_rows` rows of key 0, then one row for each of the keys 1, 2, 3 and so on."""
     return Table(name, rows, lambda random, row: {"k": np.maximum(row - hot_rows + 1, 0), value: amounts(random, row)})
 
 
@@ -84,7 +84,7 @@ def time_duckdb(case: JoinCase, facts: Path, dimension: Path) -> Timed[list[int]
 
 @dataclass(frozen=True)
 class PreparedJoin:
-    """A case with its files, and the answer that every contender must give."""
+    """A join case with its files, and the answer that every engine must give."""
 
     options: Options
     case: JoinCase

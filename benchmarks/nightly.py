@@ -29,7 +29,7 @@ def main(folder: Path, rows: int, runs: int) -> None:
     example["SETTINGS"].update({"spark.eventLog.compress": "false", "spark.eventLog.rolling.enabled": "false"})
     with redirect_stdout(sys.stderr):
         example["write_tables"](folder, rows)
-        # The first run also warms the JVM.
+        # The first run provides the log to diagnose, and also warms the JVM.
         plain = example["Job"]()
         plain.run(folder, "first")
         jobs = {"plain": plain, "fixed": example["with_first_advice"](plain, folder / "first")}

@@ -57,7 +57,7 @@ def polars_top_ten(file: Path, key: tuple[str, ...]) -> list[int]:
 
 
 def true_counts(file: Path, key: tuple[str, ...], keys: Counts) -> Counts:
-    """DuckDB's counts of the given keys. Asking by name sidesteps ties for tenth place."""
+    """Returns DuckDB's counts of the given keys. Asking for them by value avoids ties for tenth place."""
     columns = ", ".join(key)
     one_key = "(" + " AND ".join(f"{column} = ?" for column in key) + ")"
     query = f"SELECT {columns}, count(*) FROM read_parquet(?) WHERE {' OR '.join([one_key] * len(keys))} GROUP BY ALL"

@@ -18,14 +18,14 @@ from tables import Table
 
 MAX_SLOWDOWN = 15.0
 JOIN = "FROM l JOIN r ON l.k = r.k"
-# Otherwise Spark would broadcast these tables, and there would be nothing to fix.
+# With broadcasts on, Spark would broadcast these tiny tables, and there would be nothing to fix.
 CONF = ["--conf", "spark.sql.autoBroadcastJoinThreshold=-1"]
 
 RIGHT = Table("scaling_right", 4, lambda _, row: {"id": row, "k": row, "v": row * 10})
 
 
 def left(columns: int) -> Table:
-    """Four fifths of its rows have one key."""
+    """Returns the left table, in which four fifths of the rows have one key."""
     return Table(
         f"scaling_left_{columns}",
         40,
@@ -81,10 +81,10 @@ SHAPES = [
 
 
 def time_fix(options: Options, shape: QueryShape, size: int) -> Timed[bool]:
-    """The answer is whether the query was rewritten."""
+    """Times `fix` on one query. The result's `answer` is whether the query was rewritten."""
     query = shape.query(size)
     tables = [f"--table=l={shape.table(size).provide(options.data)}", f"--table=r={RIGHT.provide(options.data)}"]
-    # The longest queries do not fit in an argument.
+    # The query is passed in a file, because the longest queries do not fit in an argument.
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder) / "query.sql"
         file.write_text(query)

@@ -28,11 +28,11 @@ SETTINGS = {
     "spark.ui.enabled": "false",
     "spark.ui.showConsoleProgress": "false",
     "spark.driver.memory": "3g",
-    # With all of the heap in memory from the start, what the process gains is native memory.
+    # The whole heap is resident from the start, so any memory that the process gains is native memory.
     "spark.driver.extraJavaOptions": "-Xms3g -XX:+AlwaysPreTouch",
     "spark.sql.autoBroadcastJoinThreshold": "-1",
 }
-# These sizes make the cure as large as that of a shuffle with a hundred times the rows.
+# AQE's sizes are small, which makes the cure as large as that of a shuffle with a hundred times the rows.
 HUGE_SHUFFLE = {
     "spark.sql.shuffle.partitions": str(PARTITIONS),
     "spark.sql.adaptive.advisoryPartitionSizeInBytes": "16k",
@@ -54,7 +54,7 @@ def threads(spark: Any) -> Any:
 
 
 def thread_figure(spark: Any, name: str) -> int:
-    """Py4J would look for the method in the JVM's own class, which is closed to it."""
+    """Calls a method of ThreadMXBean by reflection. Py4J would look in the JVM's own class, which is closed to it."""
     jvm, array = spark._jvm, spark.sparkContext._gateway.new_array
     methods = jvm.java.lang.Class.forName("com.sun.management.ThreadMXBean").getMethods()
     (method,) = (
@@ -64,7 +64,7 @@ def thread_figure(spark: Any, name: str) -> int:
 
 
 def planning_seconds() -> float:
-    """The CPU time of the thread that asks for the rows, on which Spark plans the query and each of its stages."""
+    """Returns the CPU time of the thread that runs a wide union, on which Spark plans the query and its stages."""
     spark = SparkSession.active()
     spark.conf.set("spark.sql.shuffle.partitions", "4")
     join = "SELECT * FROM range({0}, {0} + 1000, 1, 2) a JOIN range({0}, {0} + 900, 1, 2) b USING (id)"
@@ -112,7 +112,7 @@ def resident_mib(spark: Any) -> float:
 
 
 def decision(hot_keys: int) -> tuple[float, float, int]:
-    """The seconds and the MiB that it takes to cure a full join's stage, and the tasks of the cure."""
+    """Returns the seconds and the MiB that it takes to cure a full join's stage, and the cure's number of tasks."""
     spark: Any = SparkSession.active()
     for name, value in HUGE_SHUFFLE.items():
         spark.conf.set(name, value)

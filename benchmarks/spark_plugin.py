@@ -34,7 +34,7 @@ WINDOWS = ["row_number", "running_sum", "fill", "moving_sum", "ntile", "sessions
 
 
 class Worker:
-    """One Spark. It lives in a process of its own, as a process can start only one JVM."""
+    """One Spark session. It lives in its own process, because a process can start only one JVM."""
 
     only: "Worker"
 
@@ -59,7 +59,7 @@ def time_once(name: str) -> None:
 
 
 def finish() -> dict[str, tuple[str, list[Run]]]:
-    """Each case's title and runs."""
+    """Stops the worker's Spark, and returns each case's title and runs."""
     worker = Worker.only
     worker.spark.stop()
     (log,) = worker.logs.glob("[!.]*")
@@ -68,13 +68,16 @@ def finish() -> dict[str, tuple[str, list[Run]]]:
 
 
 def over_median(run: Run) -> float:
-    """Of the task that stands out the most in its stage, among those of over a second."""
+    """Returns the largest ratio of a stage's longest task to its median, among stages with a task of over a second."""
     stages = [[task.run_time for task in tasks] for tasks in run.stages.values()]
     return max((max(times) / max(median(times), 1e-3) for times in stages if max(times) > LONG_TASK), default=0)
 
 
 def replayed(run: Run) -> float:
-    """The wall time on more cores. A stage waits for those that had ended when it began, and then for the driver."""
+    """Returns the wall time that a run would take on REPLAY_CORES cores.
+
+    A stage waits for the stages that had ended when it began, and then for as long as the driver took to start it.
+    """
     spans = [
         (min(task.launched for task in tasks), max(task.finished for task in tasks), tasks)
         for tasks in run.stages.values()
@@ -84,7 +87,7 @@ def replayed(run: Run) -> float:
     ends: list[float] = []
     for at, (start, _, tasks) in enumerate(spans):
         before = [earlier for earlier in range(at) if spans[earlier][1] <= start]
-        # A stage that only queued behind another for a core would not have waited.
+        # A stage that only queued behind another for a core gets no delay, as it would not wait with more cores.
         is_queued = any(spans[earlier][1] > start for earlier in range(at))
         delay = 0.0 if is_queued else start - max((spans[earlier][1] for earlier in before), default=start)
         ready = end = max((ends[earlier] for earlier in before), default=0.0) + delay

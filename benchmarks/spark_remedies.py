@@ -69,12 +69,12 @@ class CaseRuns:
     case: RemedyCase
     plain: list[Run]
     fixed: list[Run]
-    # The last one that the drop-ins chose, if they chose any.
+    # The last remedy that the drop-ins chose, if they chose any.
     remedy: str | None
 
 
 class Messages(logging.Handler):
-    """What the drop-ins say that they did."""
+    """Collects the log messages in which the drop-ins say what they did."""
 
     text = ""
 
@@ -83,7 +83,7 @@ class Messages(logging.Handler):
 
 
 def scaled_sizes(rows: int) -> dict[str, str]:
-    """AQE's sizes, shrunk with the data. They keep their default ratio, and are 4 MB and 16 MB at 10M rows."""
+    """Returns AQE's sizes, shrunk with the data. They keep their default ratio, and are 4 and 16 MB at 10M rows."""
     advisory = rows * 2 // 5
     return {
         "spark.sql.adaptive.advisoryPartitionSizeInBytes": str(advisory),
@@ -93,7 +93,11 @@ def scaled_sizes(rows: int) -> dict[str, str]:
 
 
 def provide(spark: SparkSession, data: Path, rows: int) -> dict[str, Path]:
-    """Events whose `hot` is 80% one user, `missing` 80% NULL and `even` uniform; and a fifth as many users."""
+    """Writes the tables if they are missing, registers them as views, and returns their paths.
+
+    In `events`, the key `hot` is 80% one user, `missing` is 80% NULL, and `even` is uniform. `users` has a fifth as
+    many rows.
+    """
     user, is_hot = f"pmod(xxhash64(id), {rows // 5})", "pmod(hash(id), 10) < 8"
     queries = {
         "events": f"""
@@ -113,7 +117,7 @@ def provide(spark: SparkSession, data: Path, rows: int) -> dict[str, Path]:
 
 def cases(spark: SparkSession, paths: dict[str, Path]) -> dict[str, RemedyCase]:
     def events(key: str) -> QueryInput:
-        # Divided, so that the gap between two times cannot overflow.
+        # The time is divided by four, so that the gap between two times cannot overflow.
         return table("events", "id", f"{key} AS user_id", "ts DIV 4 AS ts", "amount")
 
     def table(name: str, *items: str) -> QueryInput:
@@ -217,7 +221,7 @@ def print_times(results: list[CaseRuns]) -> None:
 
 
 def planned_rows(result: CaseRuns, plan: list[str]) -> int:
-    """The largest task that `plan` predicts for what the drop-ins did."""
+    """Returns the rows of the largest task that `plan` predicts for the remedy that the drop-ins chose."""
     output = subprocess.run([*plan, result.case.plain], capture_output=True, encoding="utf-8", check=True).stdout
     operator = json.loads(output)["operators"][0]
     prices = [remedy["price"] for remedy in operator["remedies"] if remedy["name"] == result.remedy]

@@ -11,7 +11,7 @@ from pyspark.sql import DataFrame, SparkSession
 
 @dataclass(frozen=True)
 class Task:
-    """Its times are in seconds."""
+    """The times of one task, in seconds."""
 
     launched: float
     finished: float
@@ -26,13 +26,13 @@ class Run:
     sampling: float
     cpu: float = 0.0
     longest: float = 0.0
-    # The most rows that a task read, but for the sampling's.
+    # The most rows that any task read, leaving out the tasks that sampled.
     largest_rows: int = 0
     stages: dict[int, list[Task]] = field(default_factory=dict)
 
 
 class Timer:
-    """Times queries, each as a job group of its own, so that the log can tell their tasks apart."""
+    """Times queries. Each runs in its own job group, so that its tasks can be found in the event log."""
 
     def __init__(self, spark: SparkSession) -> None:
         self.context = spark.sparkContext

@@ -1,4 +1,4 @@
-"""The benchmarks' tables: seeded, snappy Parquet, in row groups of a million rows."""
+"""Generates the benchmarks' tables from seeds, as snappy Parquet in row groups of a million rows."""
 
 import zlib
 from collections.abc import Callable, Sequence
@@ -21,11 +21,11 @@ Integers = NDArray[np.int64]
 class Table:
     name: str
     rows: int
-    # From the row numbers of one row group to its columns.
+    # A function that makes a row group's columns from its row numbers.
     columns: Callable[[Generator, Integers], dict[str, object]]
 
     def provide(self, data: Path) -> Path:
-        """The table's file under `data`, written if it is missing."""
+        """Returns the table's file under `data`, after writing it if it is missing."""
         path = data / f"{self.name}.parquet"
         if path.exists():
             return path
@@ -43,7 +43,7 @@ class Table:
 
 
 def skewed(random: Generator, rows: int, keys: int, hot_shares: Sequence[float]) -> Integers:
-    """Keys below `keys`, in random order. The first few take `hot_shares`, and the others share the rest evenly."""
+    """Returns keys below `keys` in random order. The first few have `hot_shares`, and the others are even."""
     hot = np.searchsorted(np.cumsum(hot_shares), random.random(rows))
     return np.where(hot < len(hot_shares), hot, random.integers(len(hot_shares), keys, rows))
 

@@ -43,7 +43,7 @@ SETTINGS = {
 
 
 def deduplicated(events: DataFrame) -> DataFrame:
-    # No two copies tie. With row_number(), unskew could not tell that a retried task keeps the same one.
+    # rank() keeps one copy, as none tie. With row_number(), unskew could not tell that a retry keeps the same copy.
     numbered = events.selectExpr("*", "rank() OVER (PARTITION BY event_id ORDER BY received DESC) AS copy")
     return numbered.where("copy = 1").drop("copy")
 
@@ -64,7 +64,7 @@ def by_country(df: DataFrame) -> DataFrame:
 
 @dataclass(frozen=True)
 class Job:
-    """The steps that have a straggler, under the key that each shuffles by."""
+    """The job's steps that have a straggler. Each field is named after the key that its step shuffles by."""
 
     campaign_id: Callable[[DataFrame, DataFrame], DataFrame] = with_campaigns
     user_id: Callable[[DataFrame, DataFrame], DataFrame] = with_sessions
@@ -72,7 +72,7 @@ class Job:
     settings: dict[str, str] = field(default_factory=dict)
 
     def run(self, folder: Path, name: str) -> None:
-        """The event log goes to `folder / name`."""
+        """Runs the job, and writes its event log to `folder / name`."""
         (folder / name).mkdir()
         logging = {"spark.eventLog.enabled": "true", "spark.eventLog.dir": (folder / name).as_uri()}
         with session(self.settings | logging) as spark:
@@ -102,16 +102,16 @@ def write_tables(folder: Path, rows: int = 2_000_000) -> None:
 
 
 def with_first_advice(job: Job, log: Path) -> Job:
-    # Counting would repeat the dedup for each finding, and the printed calls can find the keys themselves.
+    # Counting keys would repeat the dedup for each finding, and the printed calls can find the keys themselves.
     diagnosis = unskew.diagnose(log, keys=False)
     print(diagnosis)
     for finding in diagnosis.applications[0].findings:
         if finding.cause == "key_skew":
             (key,), advice = finding.key_columns, finding.remedies[0]
-            # A blank asks whether the job has try_subtract. It has none, so that line is only deleted.
+            # The advice may open with a blank, to ask if the job uses try_subtract. It does not, so skip that line.
             call = advice.python and advice.python.splitlines()[-1]
             print(f"Applying: {call or advice.conf}")
-            # You would paste the line into your job. This script wrote the log itself, so it can trust it.
+            # You would paste the line into your job. This script wrote the log itself, so it can trust the advice.
             steps = {key: eval(f"lambda {FRAMES[key]}: {call}")} if call else {}
             job = replace(job, settings=job.settings | advice.conf, **steps)
     return job

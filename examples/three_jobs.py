@@ -85,7 +85,7 @@ def flights(read: Read, is_fixed: bool) -> dict[str, DataFrame]:
         .join(read("airports").selectExpr("faa AS dest", "name AS airport", "tz"), "dest", "left")
     )
     if is_fixed:
-        # As the diagnosis prints it. To sample the keys instead, Spark would run the joins twice.
+        # The diagnosis prints this call. Without hot_keys, Spark would run the joins twice to sample the keys.
         return {"by_zone": unskew.rebalance(trips, by="tz", remedy="rebalance", hot_keys=["-5", "-6", "-8", "-7"])}
     return {"by_zone": trips.repartition("tz")}
 

@@ -76,7 +76,7 @@ class Install:
 
 
 def wheel(install: Install) -> None:
-    # --no-index: the wheel must need no other package.
+    # With --no-index, the install fails if the wheel needs any other package.
     install.pip_install(install.prefix, "--no-index", install.maturin("build", "--release", "--locked"))
 
 
@@ -115,7 +115,7 @@ def check(install: Install, has_package: bool) -> None:
 
 
 def installed_bytes(install: Install) -> int:
-    """The size of the command and, where there is one, of the package."""
+    """Returns the installed size of the command, and of the Python package if there is one."""
     packages = install.prefix.glob("lib/*/site-packages/unskew*")
     files = [install.prefix / "bin/unskew", *(file for package in packages for file in package.rglob("*"))]
     return sum(file.stat().st_size for file in files if file.is_file())

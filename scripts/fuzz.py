@@ -51,7 +51,7 @@ def codecs() -> Iterator[bytes]:
 
 
 def events() -> Iterator[bytes]:
-    """Each log with a few tasks of each stage, its slowest among them."""
+    """Yields each log with only a few tasks of each stage, including the stage's slowest."""
     for all_events in map(events_of, LOGS):
         ends = defaultdict(list)
         for event in all_events:

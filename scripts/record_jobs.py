@@ -79,14 +79,14 @@ def run(recording: Recording, temp: Path) -> None:
 
 
 def stop_jvm() -> None:
-    """The JVM exits when its input closes, and it has finished the log by then."""
+    """Stops the JVM by closing its input, and waits for it to exit, by which time it has finished the log."""
     if process := getattr(SparkContext._gateway, "proc", None):
         process.stdin.close()
         process.wait()
 
 
 def finished_log(temp: Path) -> str:
-    """dbt leaves it to its JVM to close the log, which happens a moment after dbt has exited."""
+    """Returns the log once it is closed. dbt leaves that to its JVM, which does it a moment after dbt has exited."""
     deadline = time.monotonic() + 30
     while any((temp / "events").glob("*.inprogress")) and time.monotonic() < deadline:
         time.sleep(0.2)
@@ -95,7 +95,8 @@ def finished_log(temp: Path) -> str:
 
 
 def record(recording: Recording, plugin: Path | None, output: Path = OUTPUT) -> None:
-    # Plans cut a scan's location at 100 characters, and a cut path could not be scrubbed, so keep it short.
+    # The folder's path is kept short, because plans cut a scan's location at 100 characters, and a cut path could not
+    # be scrubbed.
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
         temp = Path(folder).resolve()
         fetch_jars(recording, plugin, temp)

@@ -32,7 +32,7 @@ CLICKS = """(SELECT id, IF(pmod(hash(id), 10) < 7, 'guest', concat('u', id % 500
 USERS = "(SELECT IF(id = 0, 'guest', concat('u', id)) AS user, id AS account FROM range(0, 60000, 1, 2))"
 TEAMS = "(SELECT id, IF(id < 2000, 0, id) AS team FROM range(0, 100000, 1, 2))"
 SLOW = "sha2(repeat(string(ts), 60), 512)"
-# Each with its settings.
+# The queries to record, each with its own settings.
 QUERIES = [
     (f"SELECT * FROM {CLICKS} FULL JOIN {USERS} USING (user)", {}),
     (f"SELECT * FROM {CLICKS} JOIN {USERS} USING (user)", {}),

@@ -23,7 +23,7 @@ CASES = [*cases.CASES, *connectors.CASES, *launchers.CASES, *stragglers.CASES]
 
 
 def record(case: RecordedCase, temp: Path) -> None:
-    # Counting runs in an application of its own, which also warms the JVM for the recorded one.
+    # The planted keys are counted in a separate application, which also warms the JVM for the recorded one.
     with runner.session_with_tables(case, OUTPUT / "warehouse", temp) as spark:
         planted = truth.count(spark, case)
     if case.control:
@@ -53,7 +53,8 @@ def main() -> int:
         parser.error(f"not a case for PySpark {pyspark.__version__}: {', '.join(unknown)}")
 
     failed = False
-    # Plans cut a scan's location at 100 characters, and a cut path could not be scrubbed, so keep it short.
+    # The folder's path is kept short, because plans cut a scan's location at 100 characters, and a cut path could not
+    # be scrubbed.
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
         temp = Path(folder).resolve()
         runner.prepare(temp)

@@ -97,7 +97,7 @@ def kind(node: JavaObject) -> str:
 
 
 def shuffle_reads(node: JavaObject) -> Iterator[tuple[JavaObject, list[JavaObject] | None]]:
-    """Each shuffle stage below a plan node, left first, with the partition specs that AQE reads it by."""
+    """Yields each shuffle stage below a plan node, left first, with the partition specs that AQE reads it by."""
     if kind(node) == "AQEShuffleReadExec":
         yield node.child(), items(node.partitionSpecs())
     elif kind(node) == "ShuffleQueryStageExec":
@@ -132,7 +132,7 @@ def record(spark: SparkSession, join: JoinSetup) -> dict[str, Any]:
     for name, value in conf.items():
         session.conf.set(name, value)
     joined = frame(session, join.left, "a").join(frame(session, join.right, "b"), "k", join.how)
-    # This runs the shuffles and settles the plan, but not the join itself.
+    # Asking for the final plan runs the shuffles and settles the plan, but does not run the join itself.
     plan = joined._jdf.queryExecution().executedPlan().finalPhysicalPlan()
     reads = list(shuffle_reads(plan))
     left, right = (pieces(specs, int(conf[PARTITIONS])) for _, specs in reads)

@@ -1,4 +1,4 @@
-"""The jobs, and what is planted in each."""
+"""Defines the recorded cases: each is a Spark job, and a description of the skew that was planted in it."""
 
 import hashlib
 from collections.abc import Callable, Iterable
@@ -15,7 +15,7 @@ from record.tables import HOT_DRIVER, WIDE_COLUMNS
 Job = Callable[[SparkSession], None]
 
 MIN_PARTITION = "spark.sql.adaptive.coalescePartitions.minPartitionSize"
-# AQE with its sizes scaled to the tables: it merges only tiny partitions, and with the second would split a hot one.
+# AQE's sizes, scaled to the tables. Under AQE only tiny partitions merge, and under AQE_SPLITS a hot one is split.
 AQE = {
     "spark.sql.adaptive.enabled": "true",
     "spark.sql.adaptive.advisoryPartitionSizeInBytes": "32k",
@@ -26,9 +26,9 @@ AQE_SPLITS = AQE | {"spark.sql.adaptive.skewJoin.skewedPartitionThresholdInBytes
 
 @dataclass(frozen=True)
 class SparkCommand:
-    """A job in a process of its own."""
+    """A job that one of Spark's scripts, such as spark-submit, runs in a separate process."""
 
-    # From the temporary folder to the name of one of Spark's scripts, and its arguments.
+    # Given the temporary folder, returns the name of one of Spark's scripts and the script's arguments.
     command: Callable[[Path], list[str]]
 
 
@@ -46,7 +46,7 @@ class PlantedSkew:
     stops_at: str | None = None
     # The hot side of a MERGE.
     side: Literal["source", "target"] | None = None
-    # What the slow task must have read, next to its peers.
+    # How the slow task's input must compare with its peers'.
     reads: Literal["more_bytes", "more_rows", "all_rows", "larger_rows", "similar_rows"] = "more_bytes"
     is_shuffled: bool = True
     # How many stages have this skew, and how many tasks each must have.
@@ -63,15 +63,15 @@ class RecordedCase:
     job: Job | SparkCommand
     plant: PlantedSkew | None
     conf: dict[str, str] = field(default_factory=dict)
-    # Texts that the log must hold, or the optimizer has removed the point of the case.
+    # Texts that the log must hold. If one is missing, the optimizer has removed the point of the case.
     markers: tuple[str, ...] = ()
     fails: bool = False
     snapshot: bool = False
-    # A variant, not kept, in which AQE must split the hot partition.
+    # A variant of the case in which AQE must split the hot partition. The variant's log is not kept.
     control: "RecordedCase | None" = None
     # Tables that the job reads from a catalog; those in `tables` are temporary views.
     catalog: tuple[CatalogTable, ...] = ()
-    # Runs in an earlier application of the same JVM.
+    # A job that runs first, in an earlier application of the same JVM.
     prepare: Job | None = None
     # Whether an executor's first task in some stage must be slow, with nothing planted.
     warms_up: bool = False
@@ -86,12 +86,12 @@ def sql(query: str) -> Job:
 
 
 def receipt(columns: str, cost: int) -> str:
-    """Work for each row, so that a small table makes a task run for seconds."""
+    """Returns a costly select item, so that a small table makes a task run for seconds."""
     return f"sha2(repeat(concat_ws('|', {columns}), {cost}), 512) AS receipt"
 
 
 def short_receipt(columns: str, cost: int) -> str:
-    """As `receipt`, but unnamed, and short enough that writing it costs little."""
+    """Returns a costly expression like that of `receipt`, but unnamed, and short enough to be cheap to write."""
     return f"left(sha2(repeat(concat_ws('|', {columns}), {cost}), 512), 8)"
 
 
@@ -100,7 +100,7 @@ def with_drivers(rows: str, column: str, cost: int) -> str:
 
 
 def group_by_key(spark: SparkSession) -> None:
-    # Nested, so that they are pickled by value: the workers cannot import this package.
+    # The functions are nested so that they are pickled by value, because the workers cannot import this package.
     def pair(n: int) -> tuple[int, str]:
         return (7 if n % 10 < 7 else 100 + n % 20_011), f"trip {n}"
 
@@ -111,7 +111,7 @@ def group_by_key(spark: SparkSession) -> None:
 
 
 def join_out_of_memory(spark: SparkSession) -> None:
-    # Two equal tasks take the new executor's warm-up, which would otherwise stand out in the scan of trips.
+    # Two equal tasks absorb the new executor's warm-up, which would otherwise stand out in the scan of trips.
     drain(spark.sql("SELECT name, count(*) FROM drivers GROUP BY name"))
     # A sort-merge join keeps the right side's rows for one key on the heap; here they outgrow it.
     routes = "SELECT driver_id, repeat(concat(trip_id, ';'), 450) AS route FROM trips"

@@ -1,4 +1,4 @@
-"""Catalog tables over the folders of the warehouse."""
+"""Declares the warehouse's folders as catalog tables."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -22,7 +22,8 @@ ICEBERG = {
 @dataclass(frozen=True)
 class CatalogTable:
     folder: str
-    # Iceberg's metadata holds absolute paths, so such a table is not kept, but filled from the folder for each run.
+    # An Iceberg table is filled from the folder for each run instead of being kept, because its metadata holds absolute
+    # paths.
     is_iceberg: bool = False
 
     @property
@@ -37,7 +38,7 @@ def conf(entries: tuple[CatalogTable, ...], temp: Path) -> dict[str, str]:
 
 
 def fill_iceberg(spark: SparkSession, entries: Iterable[CatalogTable]) -> None:
-    """These tables outlive the session, since their catalog is a folder."""
+    """Creates the Iceberg tables. They outlive the session, because their catalog is a folder."""
     for entry in entries:
         if entry.is_iceberg:
             column = TABLES[entry.folder].partition_by

@@ -12,7 +12,7 @@ PRUNED_RIDES = "SELECT ride_id, driver_id FROM fleet.rides WHERE region_id < 3"
 
 
 def drivers_with(rows: str, drivers: str, column: str, cost: int) -> str:
-    """A left join that is hot on the right, which AQE may not split."""
+    """Returns a left join that is hot on the right side, which AQE may not split."""
     columns = f"d.driver_id, t.{column}, {short_receipt(f'{column}, name', cost)} AS receipt"
     return f"SELECT {columns} FROM {drivers} d LEFT JOIN ({rows}) t ON d.driver_id = t.driver_id"
 

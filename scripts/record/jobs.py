@@ -1,4 +1,4 @@
-"""What the jobs of tests/data/jobs share: their description, their tables and their settings."""
+"""The descriptions, tables and settings that the jobs of tests/data/jobs share."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -12,7 +12,7 @@ from record.tables import DRIVER, Table
 DEFAULTS = {"spark.sql.adaptive.enabled": "true", "spark.sql.shuffle.partitions": "200"}
 # With AQE's sizes scaled to the tables, a stage has as many tasks as it would have on real data.
 SCALED = cases.AQE | {"spark.sql.shuffle.partitions": "16"}
-# The hot partition is then also over the threshold at which AQE and the plug-in call it skewed.
+# With these settings the hot partition is also over the threshold at which AQE and the plug-in call it skewed.
 SCALED_SKEW = SCALED | cases.AQE_SPLITS
 
 ROOM = "IF(id % 40 = 0, 0, id) AS room_no"
@@ -45,23 +45,23 @@ TABLES = {
 class StandaloneJob:
     """A job that starts its own Spark."""
 
-    # It is given the temporary folder and Spark's settings.
+    # A function that runs the job, given the temporary folder and Spark's settings.
     run: Callable[[Path, dict[str, str]], None]
 
 
 @dataclass(frozen=True)
 class Recording:
     name: str
-    # The line of Spark that records it.
+    # The line of Spark, such as "3.5", that the job is recorded with.
     spark: str
     job: Job | StandaloneJob
     conf: dict[str, str] = field(default_factory=dict)
-    # The job finds each of these as a temporary view, and as a folder of the warehouse.
+    # The job's tables. The job finds each table as a temporary view, and as a folder of the warehouse.
     tables: tuple[str, ...] = ()
     # Maven coordinates of the libraries that the job needs.
     libraries: tuple[str, ...] = ()
     has_plugin: bool = False
-    # It runs in an earlier application of the same JVM, so the log does not show it.
+    # A job that runs first, in an earlier application of the same JVM, so that the log does not show it.
     prepare: Job | None = None
     # The log must hold these texts, or the run has missed the point of the job.
     markers: tuple[str, ...] = ()

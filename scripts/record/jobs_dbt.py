@@ -37,7 +37,7 @@ def project(models: dict[str, str]) -> StandaloneJob:
         (folder / "models").mkdir(parents=True)
         sources = [f"create table fleet.{name} using parquet location 'file:{temp}/warehouse/{name}'" for name in TRIPS]
         output = {"type": "spark", "method": "session", "host": "localhost", "schema": "fleet"}
-        # JSON is YAML too.
+        # The files are written as JSON, which is also valid YAML.
         files = {
             "dbt_project.yml": {
                 "name": "fleet",

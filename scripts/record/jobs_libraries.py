@@ -48,7 +48,7 @@ def fill_events(spark: SparkSession) -> None:
 
 
 def iceberg_merge(spark: SparkSession) -> None:
-    """The join is even. It touches every file, so the write copies the whole table."""
+    """Runs a MERGE whose join is even. The MERGE touches every file, so its write copies the whole table."""
     spark.sql("""
         MERGE INTO lake.fleet.events t USING (SELECT id * 97 AS event_id FROM range(0, 12000, 1, 2)) s
         ON t.event_id = s.event_id
@@ -58,7 +58,7 @@ def iceberg_merge(spark: SparkSession) -> None:
 
 
 def fill_rides(spark: SparkSession) -> None:
-    """The branch and the tag have all rides, and the main line has only those of region 0."""
+    """Creates a table of rides whose branch and tag have all rides, and whose main branch has only region 0's."""
     spark.sql("""
         CREATE TABLE lake.fleet.rides USING iceberg PARTITIONED BY (region_id) AS
         SELECT trip_id AS ride_id, driver_id, int(trip_id DIV 10 % 6) AS region_id,
@@ -89,7 +89,7 @@ def iceberg_branch(spark: SparkSession) -> None:
 
 
 def iceberg_versions(spark: SparkSession) -> None:
-    """The same join on a branch, a tag and a snapshot, each named by VERSION AS OF."""
+    """Runs the same join on a branch, a tag and a snapshot, each named by VERSION AS OF."""
     (snapshot,) = spark.sql("SELECT snapshot_id FROM lake.fleet.rides.refs WHERE name = 'month_end'").collect()[0]
     for version in ("'audit'", "'month_end'", snapshot):
         join_rides(spark, f"lake.fleet.rides VERSION AS OF {version}")
@@ -100,19 +100,19 @@ def comet_join(spark: SparkSession) -> None:
 
 
 def graph(spark: SparkSession, vertices: DataFrame, edges: DataFrame) -> Any:
-    """The library is called as its Python package would call it."""
+    """Returns a GraphFrame of the JVM, made as GraphFrames' Python package would make it."""
     jvm: Any = spark._jvm
     return jvm.org.graphframes.GraphFrame.apply(vertices._jdf, edges._jdf)
 
 
 def graphframes_motif(spark: SparkSession) -> None:
-    """The library plans the join in Scala, and the job's own action runs it."""
+    """Runs a motif search. GraphFrames plans the join in Scala, and the job's own action runs it."""
     links = DataFrame(graph(spark, spark.table("vertices"), spark.table("edges")).find("()-[e]->(b)"), spark)
     drain(links.selectExpr("e.src", receipt("e.src, b.title", 600)))
 
 
 def graphframes_hub(spark: SparkSession) -> None:
-    """The library both plans and runs its joins."""
+    """Runs connected components, whose joins GraphFrames both plans and runs."""
     edges = spark.range(0, 4_000_000, 1, 8).selectExpr("IF(id % 10 < 8, 0, id) AS src", "id + 1 AS dst")
     vertices = spark.range(0, 4_000_001, 1, 8)
     components = graph(spark, vertices, edges).connectedComponents().setBroadcastThreshold(-1)
@@ -132,7 +132,7 @@ RECORDINGS = [
         prepare=create_events,
         markers=("REBALANCE_PARTITIONS_BY_COL",),
     ),
-    # Only the plug-in calls this shuffle skewed. Spark's manual advises the first setting for a busy cluster.
+    # Only the plug-in calls this shuffle skewed. Spark's manual advises parallelismFirst=false for a busy cluster.
     Recording(
         "iceberg_merge_one_task",
         "3.5",

@@ -1,4 +1,4 @@
-"""Jobs that need nothing but PySpark. Each takes a session in which its tables are temporary views."""
+"""Jobs that need nothing but PySpark. Each job takes a session in which its tables are temporary views."""
 
 import os
 import subprocess
@@ -15,7 +15,7 @@ from record.jobs import SCALED, SCALED_SKEW, Recording
 from record.tables import location
 
 SPINNERS_PER_CORE = 4
-# A spinner ends by itself, in case the recording is killed before it can stop them.
+# A program that keeps a core busy. It ends by itself, in case the recording is killed before it can stop it.
 SPIN = "import time\nend = time.monotonic() + 120\nwhile time.monotonic() < end: pass"
 
 
@@ -88,7 +88,7 @@ def find_duplicates(spark: SparkSession) -> None:
 
 
 def drivers_and_trips(spark: SparkSession, trips: DataFrame) -> DataFrame:
-    """A left join that is hot on the right, which AQE may not split."""
+    """Returns a left join that is hot on the right side, which AQE may not split."""
     drivers = spark.read.parquet(location(spark, "drivers"))
     return drivers.join(trips, "driver_id", "left").selectExpr("driver_id", "trip_id", receipt("trip_id, name", 600))
 
@@ -111,7 +111,7 @@ def out_of_memory(spark: SparkSession) -> None:
 
 
 def out_of_memory_evenly(spark: SparkSession) -> None:
-    """Each of the 64 lists is as long as the others, and more than the heap holds."""
+    """Collects 64 equally long lists, each of which is more than the heap holds."""
     note = "repeat(sha2(string(trip_id), 256), 2048)"
     trips = spark.table("trips").withColumn("depot", F.col("trip_id") % 64).repartition(2, "depot")
     drain(trips.groupBy("depot").agg(F.expr(f"collect_list({note})").alias("notes")))

@@ -36,13 +36,13 @@ def compress(log: str) -> bytes:
 
 
 def events(log: str, kind: str = "") -> list[Event]:
-    """The complete events whose type ends in `kind`."""
+    """Returns the log's complete events whose type ends in `kind`."""
     parsed = (json.loads(line) for line in log.split("\n")[:-1])
     return [event for event in parsed if event["Event"].endswith(kind)]
 
 
 def scrub(log: str, temp: Path) -> str:
-    """Remove what describes the machine. Edits the text, so that all else stays as Spark wrote it."""
+    """Removes what describes the machine from a log. It edits the text, so that all else stays as Spark wrote it."""
     lines = log.split("\n")
     for number, line in enumerate(lines):
         if line.startswith('{"Event":"SparkListenerEnvironmentUpdate"'):
@@ -61,6 +61,7 @@ def scrub(log: str, temp: Path) -> str:
 def check_anonymous(text: str, temp: Path) -> None:
     for path in (temp.name, f"{SCRIPTS.parent}/", f"{Path.home()}/", "/usr/lib/jvm"):
         require(path not in text, f"the log still holds {path}")
-    # Only as a whole value or part of an address: a short name also occurs inside Spark's own settings.
+    # A user or host name counts only as a whole value or part of an address, because a short name also occurs inside
+    # Spark's own settings.
     for name in {getpass.getuser(), socket.gethostname()} - {"spark", "localhost"}:
         require(not re.search(rf'["/@]{re.escape(name)}["/:]', text), f"the log still holds the name {name}")

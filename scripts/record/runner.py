@@ -1,4 +1,4 @@
-"""Running a case in Spark, inside one temporary folder."""
+"""Runs a case in Spark, inside one temporary folder."""
 
 import os
 import subprocess
@@ -28,13 +28,13 @@ CONF = {
     "spark.sql.adaptive.enabled": "false",
     "spark.sql.autoBroadcastJoinThreshold": "-1",
     "spark.sql.shuffle.partitions": "16",
-    # One task for each file, so that the hot rows come from several map tasks.
+    # Each file gets its own task, so that the hot rows come from several map tasks.
     "spark.sql.files.maxPartitionBytes": "4m",
     "spark.sql.session.timeZone": "UTC",
 }
 ALONE_SECONDS = 10
 RECORDED = {"spark.app.name": "fleet-report", "spark.eventLog.enabled": "true"}
-# Delta and Iceberg for Spark 3.5, where `scripts/test --install` puts them.
+# The folder where `scripts/test --install` puts the JARs of Delta and Iceberg for Spark 3.5.
 CONNECTORS = logs.SCRIPTS.parent / "target" / "plugin" / "connectors"
 
 
@@ -68,7 +68,8 @@ def prepare(temp: Path) -> None:
     )
     if pyspark.__version__.startswith("3.5."):
         os.environ["SPARK_DIST_CLASSPATH"] = f"{CONNECTORS}/*"
-    # The first session's settings stay in the JVM, so it must not be a case's. Derby logs to the JVM's folder.
+    # The first session's settings stay in the JVM, so a throwaway session starts it. The JVM starts in the temporary
+    # folder, because Derby writes its log to the current one.
     with chdir(temp), session(temp, "start"):
         pass
 
@@ -93,7 +94,7 @@ def session(temp: Path, name: str, conf: dict[str, str] | None = None) -> Iterat
 
 @contextmanager
 def session_with_tables(case: RecordedCase, kept: Path, temp: Path) -> Iterator[SparkSession]:
-    """A session that has the case's tables, under the job's names and as they are before it runs."""
+    """Yields a session that has the case's tables, under the job's names and as they are before the job runs."""
     with session(temp, "count-rows", catalog.conf(case.catalog, temp)) as spark:
         tables.provide(spark, [*case.tables, *(entry.folder for entry in case.catalog)], kept, temp)
         tables.register(spark, case.tables)
@@ -123,7 +124,7 @@ def copy_while_running(spark: SparkSession, case: RecordedCase, work: Job, temp:
         time.sleep(ALONE_SECONDS)
         result.copied_at = int(time.time() * 1000)
         result.snapshot = logs.read(log_path(temp, result.app_id))
-        # The finished log is what the copy is checked against.
+        # The job is left to finish, because the copy is checked against the finished log.
         job.result()
 
 
@@ -152,7 +153,7 @@ def run(case: RecordedCase, temp: Path) -> RecordedRun:
             else:
                 case.job(spark)
         except Exception as error:
-            # The type differs between Spark versions; the log is checked for the cause.
+            # The exception's type differs between Spark versions, so the log is checked for the cause instead.
             if not (case.fails and "Job aborted" in str(error)):
                 raise
     result.log = logs.read(log_path(temp, result.app_id))

@@ -1,4 +1,4 @@
-"""Slow tasks whose cause is easy to mistake."""
+"""Cases with slow tasks whose cause is easy to mistake."""
 
 from typing import Any
 
@@ -29,7 +29,7 @@ def read_depot(spark: SparkSession) -> None:
 
 
 def score_drivers(spark: SparkSession) -> None:
-    # Nested, so that it is pickled by value: the workers cannot import this package.
+    # The function is nested so that it is pickled by value, because the workers cannot import this package.
     def score(trips: Any) -> Any:
         total = sum(sum(range(2000 + trip % 100)) for trip in trips["trip_id"])
         return trips[["driver_id"]].head(1).assign(score=total)
@@ -54,7 +54,7 @@ CASES = [
         sql(f"SELECT trip_id, {ROUTE_CHECKSUM} AS checksum FROM ({ROUTES})"),
         PlantedSkew(cause="large_row", operator="repartition", key=None, aqe=None, reads="larger_rows"),
         AQE,
-        # In a cold JVM the task that writes the row would stand out too.
+        # The query first warms the JVM, or the task that writes the huge row would stand out too.
         prepare=sql(ROUTES),
     ),
     RecordedCase(

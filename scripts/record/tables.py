@@ -1,4 +1,4 @@
-"""The inputs. Every column is a function of the row number, so they are repeatable and compress well."""
+"""The recorded jobs' tables. Each column is a function of the row number, so they repeat and compress well."""
 
 import shutil
 from collections.abc import Iterable
@@ -10,14 +10,16 @@ from pyspark.sql import DataFrame, SparkSession
 from record import logs
 
 HOT_DRIVER = 7
-# 70% of the rows, in every file. The rest have so many keys that even 2,001 partitions all get some.
+# A key that is the hot driver in 70% of every file's rows. The other rows have so many keys that even 2,001 partitions
+# all get some.
 DRIVER = f"IF(id % 10 < 7, {HOT_DRIVER}, 100 + (id DIV 10 * 3 + id % 10 - 7) % 20000)"
 WIDE_COLUMNS = [f"m{n:02}" for n in range(1, 29)]
 FARE = ["id AS fare_id", f"{DRIVER} AS driver_id", "'' AS receipt", "int(id DIV 10 % 4) AS region_id"]
 BADGE = "IF(id % 20000 < 1000, 0, id) AS badge_no"
-# Doubles of this size are 1,024 apart, so the first thousand numbers round to one of them, and the rest to one each.
+# A 19-digit card number. Doubles of this size are 1,024 apart, so the first thousand numbers round to the same double,
+# and every later number to a different one.
 CARD = "7000000000000000000 + IF(id < 1000, id - 500, id * 4096)"
-# Version 2 without dictionaries delta-encodes the counters, which shrinks them to almost nothing.
+# Parquet's version 2 without dictionaries delta-encodes the counters, which shrinks them to almost nothing.
 COMPACT = {
     "parquet.writer.version": "v2",
     "parquet.enable.dictionary": "false",
@@ -36,7 +38,7 @@ class Table:
     files: int
     columns: list[str]
     partition_by: str | None = None
-    # Each file is a bucket.
+    # The column that the table is bucketed by. Each file is then one bucket.
     bucket_by: str | None = None
     format: str = "parquet"
 
@@ -115,7 +117,7 @@ def write_parquet(frame: DataFrame, table: Table, staging: Path, target: Path) -
     for part in staging.rglob("part-*.parquet"):
         folder = target / part.parent.relative_to(staging)
         folder.mkdir(parents=True, exist_ok=True)
-        # Spark's file names hold a random id.
+        # The files are renamed, because Spark's file names hold a random id.
         number = part.name.split("-")[1]
         bucket = f"_{number}" if table.bucket_by else ""
         shutil.copyfile(part, folder / f"part-{number}{bucket}.zstd.parquet")
@@ -130,7 +132,7 @@ def write_delta(frame: DataFrame, table: Table, staging: Path, target: Path) -> 
 
 def write(spark: SparkSession, table: Table, staging: Path, target: Path) -> None:
     shutil.rmtree(staging, ignore_errors=True)
-    # As settings, since Delta does not pass a writer's options on to Parquet.
+    # The options are session settings, because Delta does not pass a writer's options on to Parquet.
     for key, value in COMPACT.items():
         spark.conf.set(key, value)
     frame = spark.range(0, table.rows, 1, table.files).selectExpr(*table.columns)

@@ -35,7 +35,7 @@ class Task:
 @dataclass
 class PlantedCounts:
     total: int = 0
-    # For each hot key: its rows, and the partition that it hashes to.
+    # The row count of each hot key, and the partition that each hot key hashes to.
     rows: list[int] = field(default_factory=list)
     partitions: list[int] = field(default_factory=list)
     hot_keys: list[dict[str, Any]] = field(default_factory=list)
@@ -81,7 +81,7 @@ def stages(log: str) -> dict[int, list[Task]]:
 
 
 def typical(tasks: list[Task]) -> tuple[float, float, float]:
-    """Median time, bytes and records of the tasks that read something."""
+    """Returns the median time, bytes and records of the tasks that read something."""
     busy = [task for task in tasks if task.size] or tasks
     return median(t.ms for t in busy), median(t.size for t in busy), median(t.records for t in busy)
 
@@ -141,7 +141,7 @@ def check_straggler(
 
 
 def describe_snapshot(run: runner.RecordedRun, stage: int, hot: Task, peers: list[Task]) -> dict[str, Any]:
-    """What was happening when the log was copied, and how much of it the copy shows."""
+    """Describes what was happening when the log was copied, and how much of that the copy shows."""
     require(run.log.startswith(run.snapshot), "the copy is not the start of the finished log")
     require(hot.finished > run.copied_at, "the hot task had finished before the copy")
     require(max(task.finished for task in peers) < run.copied_at, "a peer was still running")
@@ -213,5 +213,5 @@ def derive(case: RecordedCase, planted: PlantedCounts, run: runner.RecordedRun) 
     if not case.snapshot:
         return {"findings": findings}
     snapshot = describe_snapshot(run, skewed, hot, peers)
-    # A task that the copy does not mention cannot be found in it.
+    # If the copy does not mention the hot task, no finding can be expected from it.
     return {"findings": findings if snapshot["hot_task_in_log"] else [], "snapshot": snapshot}

@@ -1,6 +1,6 @@
 """Generates nested Spark SQL and DataFrame calls from seeds, and compares what unskew makes of them with real Spark.
 
-A seed gives the same case on every machine and for every Spark. A case's result must never be left to chance, so that
+A seed gives the same case on every machine and for every Spark. A case's result must be deterministic, so that
 any difference is a fault. After a change to the generator, check that with `--only spark`.
 
     case              a seed's query, settings and options
@@ -33,6 +33,6 @@ any difference is a fault. After a change to the generator, check that with `--o
     harness           Spark, `fix` and `run` on a case
     drop_ins          the Python package on a case
     plugin            the plug-in on a job
-    deadline          the end of a job that would never end
+    deadline          cancelling a job that would never end
     report            differences and counts, as text
 """

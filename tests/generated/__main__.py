@@ -22,7 +22,8 @@ from .report import Tally, describe
 
 FRONT_ENDS = ["fix", "run", "drop-ins", "spark", "plugin"]
 JAVA_OPTIONS = f"{QUICK_JVM} -Xms2g -Xmn1g"
-# Spark records the stack for each RDD and each phase of a query. The plug-in needs it whole, to see who reads a result.
+# Spark records the stack for each RDD and each phase of a query, so short stacks are quicker. Runs of the plug-in keep
+# whole stacks, because the plug-in looks there for the caller that reads a result.
 SHORT_STACKS = "-XX:MaxJavaStackTraceDepth=16"
 
 
@@ -71,7 +72,7 @@ def session(cores, folder, plugin_log):
         "spark.sql.ui.retainedExecutions": "5",
         "spark.ui.retainedJobs": "20",
         "spark.ui.retainedStages": "20",
-        # One file for each map task, not one for each partition too.
+        # Each map task then writes one file, instead of a file for each partition as well.
         "spark.shuffle.sort.bypassMergeThreshold": "0",
         "spark.buffer.pageSize": "256k",
         "spark.broadcast.compress": "false",
@@ -85,7 +86,7 @@ def session(cores, folder, plugin_log):
     spark = SparkSession.builder.master(f"local[{cores}]").config(map=settings).getOrCreate()
     # Each scan would copy, compress and broadcast Hadoop's thousand defaults.
     spark.sparkContext._jsc.hadoopConfiguration().clear()
-    # Errors are expected, and are counted.
+    # Spark's errors are expected and the report counts them, so Spark need not log them.
     spark.sparkContext.setLogLevel("OFF")
     if not spark.version.startswith("3."):
         from pyspark.logger import PySparkLogger
@@ -128,7 +129,7 @@ def compare(arguments, folder):
                 if done % 50 == 0:
                     print(f"{done} cases, {tally.differences} differences", file=sys.stderr, flush=True)
         finally:
-            # Also after Ctrl-C, which stops Spark too.
+            # The counts are printed even after Ctrl-C, which also stops Spark.
             seconds = (time.monotonic() - start) / max(done, 1)
             print(f"{tally}\n{done} cases on Spark {harness.version}, {seconds:.2f} s each", flush=True)
     return 1 if tally.differences else 0

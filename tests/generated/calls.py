@@ -1,4 +1,7 @@
-"""Calls of the drop-ins, each beside its plain PySpark. Both are source text, so that a failure can be pasted."""
+"""Generates calls of the drop-ins, each with the plain PySpark call that it must equal.
+
+Both calls are source text, so that a failing case can be pasted into a shell.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -12,8 +15,8 @@ class DropInCall:
     inputs: dict  # The SQL of each DataFrame, by its variable.
     plain: str
     drop_in: str
-    result: Relation | None = None  # If another call may take it.
-    ordered: tuple = ()  # The positions of its sort keys.
+    result: Relation | None = None  # The call's result, if another call may take it as input.
+    ordered: tuple = ()  # The positions of the result's sort keys.
 
     def __str__(self):
         frames = [f"{name} = spark.sql({sql!r})" for name, sql in self.inputs.items()]
@@ -56,7 +59,7 @@ def _alone_or_listed(draft, arguments):
 
 
 def _by(draft, grouping):
-    """Keys as names or Columns."""
+    """Returns the source text of some keys, each as a column name or as a PySpark Column."""
     by = [
         f"F.expr({sql!r})" if sql != name.sql else draft.choice(["{!r}", "{!r}", "F.col({!r})"]).format(sql)
         for sql, name in grouping
@@ -65,7 +68,10 @@ def _by(draft, grouping):
 
 
 def join(draft, left=None, in_or=False, cached=False):
-    """With `cached`, it is a salted join that keeps the unmatched partners of a cached frame."""
+    """Returns a call of `unskew.join`.
+
+    With `cached`, the left frame is cached, and the join is salted and keeps the right frame's unmatched rows.
+    """
     large_first = left is not None or draft.flip(0.75)
     left, right = left or _input(draft, large_first), _input(draft, not large_first or draft.flip(0.15))
     left, right = left.called(left.sql, "l"), right.called(right.sql, "r")
@@ -128,12 +134,15 @@ def aggregate(draft, df=None, grouping=None):
 
 
 def window(draft, df=None, form=None, partition=None, stacked=False):
-    """The first function has the given `form`. If `stacked`, each of the others reads an earlier one."""
+    """Returns a call of `unskew.window` whose first function has the given `form`.
+
+    If `stacked`, each later function reads the result of an earlier one.
+    """
     may_replace, df = df is None, df or _input(draft)
     names = df.names()
     shared = windows.window(draft, df, names, spelled(draft, df.identity, names), partition=partition)
     count = draft.randint(1 + stacked, 3)
-    # A lone result may replace a column.
+    # A call with one result may give it the name of an input column, which the result then replaces.
     labels = draft.column_names(count, [] if may_replace and count == 1 else df.heads())
     plain, named, results = "df", {}, []
     for label in labels:

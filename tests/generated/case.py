@@ -1,4 +1,4 @@
-"""From a seed to a case."""
+"""Generates the case for a seed: its query, settings, options and drop-in call."""
 
 import json
 import re
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from . import calls, kinds, options, queries, spelling
 
-# What in a query gives each remedy something to do.
+# For each pattern in a query's text, the remedies that may apply to it. A remedy is repeated to be chosen more often.
 REMEDIES_BY_PATTERN = {
     r"\bJOIN\b": options.JOIN_REMEDIES,
     r"\b(median|percentile|collect_set)\(": ["aggregate"] * 3,
@@ -22,11 +22,11 @@ REMEDIES_BY_PATTERN = {
 class QueryCase:
     seed: int
     sql: str
-    ordered: bool | tuple  # Whether the order of the rows is part of the result, or that of which columns.
+    ordered: bool | tuple  # Whether the rows' order counts, or the positions of the columns whose order does.
     comments: list
     ansi: bool
     options: options.RewriteOptions
-    call: calls.DropInCall | None  # For the drop-ins. One without inputs is `unskew.sql` on the same query.
+    call: calls.DropInCall | None  # A call without inputs is `unskew.sql` on the case's query.
     kind: kinds.CureKind | None = None
     extra_conf: tuple = ()
 
@@ -42,7 +42,7 @@ class QueryCase:
 
     @property
     def compiled(self):
-        """Whether Spark generates code, as it does by default. That is slow, so it does for few cases."""
+        """Whether Spark generates code for the case, as it does by default. That is slow, so few cases do it."""
         return self.seed % 10 == 9
 
     @property

@@ -1,4 +1,4 @@
-"""Calls of the drop-ins of which each takes the result of the one before."""
+"""Generates chains of drop-in calls, in which each call takes the result of the call before."""
 
 from dataclasses import replace
 
@@ -7,7 +7,10 @@ from .scope import Column, Relation, Role, Stuck, Type, identifier, listed, of_t
 
 
 def chain(draft, steps):
-    """A step makes a Call over the variable `df`, from the relation so far and one of its key columns."""
+    """Returns one call that chains the steps.
+
+    A step is a function that makes a DropInCall over the variable `df`, given the relation so far and a key column.
+    """
     df = inputs.any_query(draft)
     shared = of_types(keys.shared(df.names()), [Type.INT, Type.TEXT])
     if not shared or not df.hot:
@@ -24,7 +27,7 @@ def any_chain(draft):
 
 
 def _then(first, second):
-    """`second` names its other inputs as it likes, but its `df` is the result of `first`."""
+    """Returns the two calls as one, in which the variable `df` of `second` is the result of `first`."""
     plain, drop_in = (
         after if before == "df" else f"(lambda df: {after})({before})"
         for before, after in [(first.plain, second.plain), (first.drop_in, second.drop_in)]
@@ -33,7 +36,7 @@ def _then(first, second):
 
 
 def _partners(draft, df, key):
-    """A small table with that key, and with other names than those of `df`."""
+    """Returns a small table to join `df` with. It has the column `key`, and no other name in common with `df`."""
     table = draft.visible[draft.choice(tables.SMALL).name]
     key_names = of_types(keys.shared(table.names()), [key.type])
     if not key_names or not table.identity:
@@ -50,7 +53,7 @@ def join(draft, df, key):
     how = draft.choice(["inner", "left", "left", "full"])
     result = sources.combined(df, right, how)
     columns = (key, *(column for column in result.columns if column not in (key, right.columns[0])))
-    # After a full join, the key no longer tells an unmatched row from another.
+    # After a full join, the key no longer tells one unmatched row from another.
     result = replace(result, columns=columns, identity=() if key in df.identity else result.identity)
     keywords = calls.keywords_for(draft, options.JOIN_REMEDIES, df, _named(draft, df, key))
     arguments = f"{variable}, {key.name!r}, {how!r}"

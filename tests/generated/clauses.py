@@ -1,4 +1,4 @@
-"""WHERE with its subqueries, hints, and the clauses that end a query."""
+"""Generates WHERE with its subqueries, hints, and the clauses that end a query."""
 
 from dataclasses import replace
 
@@ -19,13 +19,13 @@ def where(draft, source, more=()):
         predicate = subquery_predicate(draft, source, draft.weighted(SUBQUERIES))
         terms.append(f"({predicate} OR {expressions.condition()})" if draft.flip(0.35) else predicate)
     if not draft.plain and draft.flip(0.02):
-        terms.append("length(uuid()) = 36")  # Not deterministic, for all that Spark or unskew can tell.
+        terms.append("length(uuid()) = 36")  # Always true, but Spark and unskew take it for nondeterministic.
     draft.shuffle(terms)
     return f" WHERE {' AND '.join(terms)}" if terms else ""
 
 
 def _inner(draft, outer):
-    """The source of a subquery, and pairs of keys, each from the outer query and from that source."""
+    """Returns the FROM of a subquery, and pairs of keys, each with a name from the outer query and an inner name."""
     inner = sources.source(draft, joins=draft.flip(0.45))
     return inner, keys.pairs(draft, unshadowed(outer.names(), inner.heads()), inner.names(), mixed=False)
 
@@ -35,7 +35,7 @@ def _correlation(pairs):
 
 
 def _inequality(draft, outer, inner):
-    """A correlation that is no key of the join, if both sides have an integer."""
+    """Returns a correlated condition that is not a join key, in a list. It is empty unless both sides have integers."""
     sides = [of_types(names, [Type.INT]) for names in (inner.names(), unshadowed(outer.names(), inner.heads()))]
     return [draft.choice([" < ", " <> "]).join(draft.choice(side).sql for side in sides)] if all(sides) else []
 
@@ -46,7 +46,7 @@ def subquery_predicate(draft, outer, kind):
     with draft.nested():
         inner, pairs = _inner(draft, outer)
         draft.note_key(outer, [outside.column for outside, _ in pairs])
-        # So that some rows of the outer query have no partner.
+        # A negated subquery gets a filter, so that some rows of the outer query have no partner.
         terms = [Expressions(draft, inner.names()).fill("{INT} % 2 = 0 | {INT} > 3")] * kind.startswith("NOT")
         if kind.endswith("EXISTS"):
             terms += _correlation(pairs) if kind != "EXISTS" or draft.flip(0.9) else []
@@ -62,7 +62,7 @@ def subquery_predicate(draft, outer, kind):
 
 
 def scalar_subquery(draft, outer):
-    """An integer."""
+    """Returns the SQL of a scalar subquery whose value is an integer."""
     with draft.nested():
         inner, pairs = _inner(draft, outer)
         value = Expressions(draft, inner.names()).fill("count(*) | max({INT}) | sum({INT}) | size(collect_set({INT}))")
@@ -71,7 +71,7 @@ def scalar_subquery(draft, outer):
 
 
 def hint(draft, source, result):
-    """A hint and a space to follow SELECT, or mostly nothing."""
+    """Returns a hint and a space to follow SELECT, or usually an empty string."""
     if source.tables()[1:] and draft.flip(0.06):
         name = draft.choice(["BROADCAST", "MERGE", "SHUFFLE_HASH"])
         return f"/*+ {name}({identifier(draft.choice(source.tables()))}) */ "
@@ -85,7 +85,10 @@ def hint(draft, source, result):
 
 
 def ending(draft, query, top, tiebreak=()):
-    """Perhaps adds ORDER BY, LIMIT or DISTRIBUTE BY. `tiebreak` is names from the source that tell the rows apart."""
+    """Returns the query, sometimes with ORDER BY, LIMIT or DISTRIBUTE BY added.
+
+    `tiebreak` holds names from the query's FROM that together tell its rows apart.
+    """
     if draft.flip(0.3 if top else 0.06):
         return _order(draft, query, top, tiebreak)
     if keys.shared(query.names()) and draft.flip(0.12 if top else 0.06) and draft.spend(1):
@@ -122,5 +125,5 @@ def _order(draft, query, top, tiebreak):
 
 
 def positions(query, sort_keys):
-    """Of the sort keys whose values come in one sequence, however the ties are broken."""
+    """Returns the positions of the sort keys whose values come in the same sequence however ties are broken."""
     return tuple(query.columns.index(column) for column in sort_keys if column.type in SORTABLE)

@@ -1,4 +1,4 @@
-"""Results from Spark, and how two of them differ."""
+"""Collects results from Spark, and describes how two results differ."""
 
 import math
 from dataclasses import dataclass
@@ -24,13 +24,13 @@ class Failure:
 @dataclass(frozen=True)
 class Verdict:
     outcome: str
-    reason: str = ""  # One line, to be counted.
+    reason: str = ""  # One line, by which the report groups and counts verdicts.
     detail: str = ""
-    messages: str = ""  # What unskew said of each operator.
+    messages: str = ""  # The messages that unskew gave about the query's operators.
 
 
 def evaluate(make):
-    """The Result of the DataFrame that `make` returns, or Spark's Failure. A lost JVM is neither, and raises."""
+    """Returns the QueryResult of the DataFrame that `make` returns, or Spark's Failure. A lost JVM raises instead."""
     described = None
     try:
         df = make()
@@ -46,7 +46,10 @@ def _message(error):
 
 
 def _strict(value):
-    """Spells out the floats that `==` gets wrong. No text is mistaken for one, as types are compared first."""
+    """Replaces NaN and -0.0, which `==` gets wrong, with their text.
+
+    A real string is never mistaken for such a float, because the columns' types are compared first.
+    """
     if isinstance(value, (list, tuple)):
         return tuple(map(_strict, value))
     if isinstance(value, dict):
@@ -57,7 +60,7 @@ def _strict(value):
 
 
 def difference(expected, actual, ordered, names=True):
-    """The Verdict if `actual`, a Result or a Failure, is not as `expected`.
+    """Returns a Verdict if `actual`, a QueryResult or a Failure, differs from `expected`, and otherwise None.
 
     `ordered` is whether the order of the rows counts, or the positions of the columns whose order does.
     """

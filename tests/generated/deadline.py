@@ -1,25 +1,25 @@
-"""Ends a job that would never end, so that it is reported and the next one can run."""
+"""Cancels a Spark job that would never end, so that it is reported and the next job can run."""
 
 import sys
 import threading
 from contextlib import contextmanager
 
-# A job takes about a second, but many times that on a busy machine.
+# How long a job may run. A job takes about a second, but many times as long on a busy machine.
 SECONDS = 120
-# How long a cancelled job may take to give up.
+# How long a cancelled job may take to stop before the JVM is killed.
 GRACE_SECONDS = 60
 
 
 @contextmanager
 def deadline(spark, name, seconds=SECONDS):
-    """Gives an Event, which is set if the block ran out of time."""
+    """Cancels Spark's jobs if the block runs out of time, and yields an Event that is set if it did."""
     ended, late = threading.Event(), threading.Event()
 
     def watch():
         if ended.wait(seconds):
             return
         late.set()
-        # Between two of a query's stages there is nothing to cancel, so once is not enough.
+        # The jobs are cancelled repeatedly, because between two of a query's stages there is nothing to cancel.
         for _ in range(GRACE_SECONDS * 10):
             spark.sparkContext.cancelAllJobs()
             if ended.wait(0.1):

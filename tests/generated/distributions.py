@@ -1,9 +1,11 @@
-"""The two tables of a plug-in's job, as CTEs, and the ways in which the larger one's keys may be spread.
+"""Generates the two tables of a plug-in's job as CTEs, with one of several distributions of the larger one's keys.
 
-Both have a unique `id`, a key `k` and a number `v`. `facts` holds the skew, and `lookup` has one row for each key.
+Both tables have a unique `id`, a key `k` and a number `v`. `facts` holds the skew, and `lookup` has one row for each
+key. Each distribution is a function that returns the SQL of a key.
 """
 
-# Beyond 128 keys in a task, Spark sorts the input of `collect_list`, and its order is then left to chance.
+# The number of distinct keys. With over 128 keys in a task, Spark sorts the input of `collect_list`, and the order of a
+# list's elements becomes nondeterministic.
 KEYS = 90
 PARTITIONS = 8
 
@@ -21,19 +23,19 @@ def warm(draft):
 
 
 def crowded(draft):
-    """Warm keys all fall into one partition, so that it is skewed though none of them is."""
+    """Several warm keys fall into one partition, so that the partition is skewed though no single key is."""
     partition = draft.randrange(PARTITIONS)
     candidates = f"filter(sequence(0L, {KEYS - 1}L), n -> pmod(hash(n), {PARTITIONS}) = {partition})"
     return f"IF(dice < {draft.randint(60, 90)}, element_at({candidates}, int(id % {draft.randint(3, 6)}) + 1), other)"
 
 
 def even(draft):
-    """Every key is as large as the next, and there may be fewer keys than partitions."""
+    """All keys have equally many rows, and there may be fewer keys than partitions."""
     return f"id % {draft.choice([3, 7, 20, KEYS])}"
 
 
 def tables(draft, distribution):
-    # The keys of `crowded` meet only if they are hashed as numbers.
+    # The keys of `crowded` fall into one partition only if they are hashed as numbers, so they never become text.
     key = "concat('key ', {})" if distribution is not crowded and draft.flip(0.3) else "bigint({})"
     salt, rows, map_tasks = draft.randrange(1000), draft.randint(400, 700), draft.weighted({1: 1, 2: 2, 3: 4, 4: 2})
     draws = f"pmod(hash(id, {salt}), 100) AS dice, pmod(hash({salt}, id), {KEYS}) AS other"

@@ -1,4 +1,4 @@
-"""Tries a case's call of the Python package against the plain PySpark call."""
+"""Compares a case's drop-in call with the plain PySpark call."""
 
 import datetime
 import math
@@ -15,12 +15,12 @@ from frames import logged
 
 from .comparing import Failure, Verdict, difference, evaluate
 
-# What the text of a call may name.
+# The names that a call's source text may use.
 GLOBALS = {"unskew": unskew, "F": F, "datetime": datetime, "Decimal": Decimal, "nan": math.nan}
 
 
 def check(spark, case, expected):
-    """`expected` is the result of the case's query."""
+    """Returns the Verdict on the case's drop-in call. `expected` is Spark's result for the case's query."""
     try:
         return _check(spark, case, expected)
     finally:
@@ -60,7 +60,10 @@ def _check(spark, case, expected):
 
 
 def _declined(reason):
-    """Spark took the plain call, so an error of analysis means that unskew wrote something wrong."""
+    """Returns the Verdict on a call that unskew declined.
+
+    Spark accepted the plain call, so an analysis error in the reason means that unskew wrote something wrong.
+    """
     if re.search(r"\[(DATATYPE_MISMATCH|UNRESOLVED_|AMBIGUOUS_|PARSE_SYNTAX)", reason):
         return Verdict("different", "Spark rejects what it wrote", reason)
     return Verdict("declined", reason)

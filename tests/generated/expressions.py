@@ -1,10 +1,10 @@
-"""Typed literals, scalar expressions and aggregates, filled in from templates in which `{INT}` is any integer."""
+"""Generates typed literals, scalar expressions and aggregates from templates, in which `{INT}` is any integer."""
 
 import re
 
 from .scope import COMPARABLE, SCALARS, Column, Name, Type, identifier, of_types, unshadowed
 
-# Forms are separated by a bar between spaces, or by a line's end.
+# Within each string, the alternative forms are separated by a bar between spaces, or by a line break.
 LITERALS = {
     Type.INT: "0 | 1 | 2 | 3 | 7 | -1",
     Type.DECIMAL: "1.5 | 0.10 | -2.25 | 4.00",
@@ -31,7 +31,8 @@ ODD_LITERALS = {
     Type.TIME: "timestamp'2024-02-29' | TIMESTAMP '2024-03-01T02:00:00+02:00'",
 }
 
-# Operands are not put in parentheses unless a template says so: any way to group them is well typed.
+# Templates of common expressions. An operand gets no parentheses unless its template has them, because every way to
+# group the operands is well typed.
 PLAIN = {
     Type.INT: """
         {INT} + {INT} | {INT} - {INT} | {INT} * 2 | {INT} % 3 | - {INT} | abs({INT}) | coalesce({INT}, {INT})
@@ -83,15 +84,15 @@ FANCY = {
         struct({ANY}, {ANY}) | struct({ANY} AS `the field`, {ANY}) | to_json(struct({ANY}, {ANY})) | hash({ANY}, {ANY})
         array(struct({ANY})) | xxhash64({ANY}) | map_keys({MAP}) | split({TEXT}, ',') | typeof({ANY}) | X'00FF'""",
 }
-# Under ANSI mode these raise for some rows.
+# Expressions that raise an error for some rows in ANSI mode.
 RISKY = "({INT}) / ({INT}) | ({INT}) % ({INT}) | CAST({INT} AS INT) * 2147483647 | CAST({TEXT} AS INT)"
 
-# True of most rows, so that results are seldom empty and stay skewed.
+# Conditions that are true of most rows, so that results are seldom empty and stay skewed.
 LENIENT = """
     coalesce({INT}, 0) % 7 <> 5 | NOT ({INT} <=> 5) | coalesce({TEXT}, '') <> 'oslo' | coalesce({INT}, 0) < 5000
     coalesce({INT}, 1) NOT IN (5, 7, 11) | {BOOL} OR coalesce({INT}, 0) <> 2"""
 
-# The aggregates that the `aggregate` remedy is for, then those that it must carry along.
+# HOLISTIC has the aggregates that the `aggregate` remedy cures. SIMPLE and RARE have those that it must carry along.
 HOLISTIC = {
     Type.EXACT: "median({INT}) | median({EXACT}) | percentile({INT}, 0.25) | percentile({EXACT}, 0.5)",
     Type.ARRAY: "sort_array(collect_set({INT})) | array_sort(collect_set({INT}))",
@@ -118,7 +119,7 @@ RARE = {
     Type.OPAQUE: "var_pop({INT}) | sort_array(collect_set({STRUCT}))",
 }
 
-# Each with the type of its result and of its body.
+# Templates of higher-order functions, each with the type of its result and the type of its lambda's body.
 LAMBDAS = [
     ("transform({array}, {parameter} -> {body})", Type.ARRAY, Type.INT),
     ("filter({array}, {parameter} -> {body})", Type.ARRAY, Type.BOOL),
@@ -133,7 +134,7 @@ def forms(text):
 
 
 class Expressions:
-    """Makes expressions over `names`."""
+    """Generates expressions that read the columns in `names`."""
 
     def __init__(self, draft, names, plain=False):
         self.draft, self.names, self.plain = draft, names, plain or draft.plain
@@ -151,7 +152,7 @@ class Expressions:
         return f"({sql})" if draft.flip(0.1) else sql
 
     def any(self, depth=2):
-        """An expression and its type, which is mostly one that a column has."""
+        """Returns an expression and its type, which is usually the type of one of the columns."""
         types = [Type.INT, Type.BOOL, Type.OPAQUE] + ([] if self.plain else [Type.OPAQUE, Type.ARRAY])
         type = self.draft.choice(types) if self.draft.flip(0.5) else self.some_type(COMPARABLE)
         return self.of(type, depth), type
@@ -164,14 +165,14 @@ class Expressions:
         return self.draft.choice(forms((ODD_LITERALS if odd else LITERALS)[type]))
 
     def fill(self, templates, depth=0):
-        """One of the templates, filled in. It prefers those for whose operands there are columns."""
+        """Returns one of the templates, filled in. It prefers templates whose operands' types some column has."""
         present = [name.type.name for name in self.names] + list(GROUPS)
         fitting = [form for form in forms(templates) if all(slot in present for slot in re.findall(r"{(\w+)}", form))]
         form = self.draft.choice(fitting if fitting and self.draft.flip(0.9) else forms(templates))
 
         def operand(slot):
             type = self.some_type(GROUPS[slot[1]]) if slot[1] in GROUPS else Type[slot[1]]
-            # The first operand is seldom a literal, or Spark would fold much of a query to constants.
+            # The first operand is seldom a literal, because Spark would otherwise fold much of a query to constants.
             if slot.start() == form.find("{") and (names := of_types(self.names, [type])) and self.draft.flip(0.7):
                 return self.draft.choice(names).sql
             return self.of(type, depth if self.draft.flip(0.5) else 0)
@@ -179,7 +180,7 @@ class Expressions:
         return re.sub(r"{(\w+)}", operand, form)
 
     def condition(self):
-        """A predicate that may stand beside AND."""
+        """Returns a predicate that can be joined to others by AND without parentheses."""
         sql = self.of(Type.BOOL) if self.draft.flip(0.08) else self.fill(LENIENT, 1)
         return f"({sql})" if " OR " in sql else sql
 
@@ -190,14 +191,14 @@ class Expressions:
         return self.fill(table[type], self.draft.flip(0.4)), type
 
     def _lambda(self, type):
-        """Its parameter often shadows a table or a column."""
+        """Returns a call of a higher-order function, whose lambda's parameter often shadows a table or a column."""
         draft = self.draft
         form, _, body = draft.choice([template for template in LAMBDAS if template[1] is type])
         head = draft.choice([name.head for name in self.names if name.head] + ["e", "piece"])
         parameter = identifier(head)
         array, element = self.of(Type.ARRAY, 0), parameter
         if form.startswith(("transform", "exists")) and draft.flip(0.4):
-            # `r -> r.v` then reads like a column of a table.
+            # The parameter becomes a struct, so that `r -> r.v` looks like a column of a table.
             field = draft.choice([n.column.name for n in self.names if n.head == head and n.column.name] or ["v"])
             array = f"array(struct({self.of(Type.INT, 0)} AS {identifier(field)}))"
             element = f"{parameter}.{identifier(field)}"

@@ -1,4 +1,4 @@
-"""Tries a case on Spark and on each front end of unskew."""
+"""Runs a case on Spark and on each front end of unskew, and compares the results."""
 
 import re
 import subprocess
@@ -13,18 +13,18 @@ from .comparing import Failure, Verdict, difference, evaluate
 FRONT_ENDS = ["fix", "run", "drop-ins"]
 ANSI_ERRORS = r"_BY_ZERO|_OVERFLOW|CAST_INVALID_INPUT"
 COMPILED = SMALL_DATA | {"spark.sql.codegen.wholeStage": "true", "spark.sql.codegen.factoryMode": "FALLBACK"}
-# As unlike the cases' own plans as settings can make them.
+# Settings that make Spark's plans as unlike those under a case's own settings as possible.
 OTHER_PLANS = {
     "spark.sql.shuffle.partitions": "3",
     "spark.sql.adaptive.coalescePartitions.enabled": "false",
     "spark.sql.autoBroadcastJoinThreshold": "10MB",
     "spark.sql.parquet.filterPushdown": "false",
 }
-# Optimisations that change Spark's own rows, and the settings that turn them off.
+# Settings that turn off the optimisations that change Spark's own rows, by the reason that the report gives.
 WITHOUT_SPARKS_FAULTS = {
     # Parquet's filters tell 0.0 from -0.0.
     "without Parquet's pushdown": {"spark.sql.parquet.filterPushdown": "false"},
-    # A correlated subquery's join is put between a LIMIT and its ORDER BY, which then seems to be of no use.
+    # Spark puts a correlated subquery's join between a LIMIT and its ORDER BY, and then drops the sort as useless.
     "with the sort that Spark drops": {
         "spark.sql.optimizer.excludedRules": "org.apache.spark.sql.catalyst.optimizer.EliminateSorts"
     },
@@ -33,7 +33,7 @@ WITHOUT_SPARKS_FAULTS = {
 
 @contextmanager
 def opened(spark, folder, plugin_log=None):
-    """A Harness whose tables are written under `folder`, and are views of the session."""
+    """Yields a Harness whose tables are written under `folder`, and are temporary views of the session."""
     harness = Harness(spark, folder, plugin_log)
     try:
         yield harness
@@ -45,15 +45,15 @@ def opened(spark, folder, plugin_log=None):
 class Harness:
     def __init__(self, spark, folder, plugin_log):
         self.spark, self.version, self.folder, self.plugin_log = spark, spark.version, folder, plugin_log
-        # The plug-in changes nothing below a shuffle, and needs several map tasks to cut one.
+        # The plug-in needs several map tasks to cut a shuffle, and changes nothing below one, so it gets more files.
         self.paths = tables.write(folder / "tables", files=8 if plugin_log else 1)
         self._frames = {}
         self._use(backwards=False)
 
     def check(self, case, front_ends=FRONT_ENDS):
-        """Yields each front end with its Verdict, after "original" with what Spark made of the query.
+        """Yields the name of each front end with its Verdict, after "original" with Spark's own outcome.
 
-        The plug-in takes a Job as its case.
+        For the plug-in, `case` is a PluginJob.
         """
         with spark_conf(self.spark, case.conf | (COMPILED if case.compiled else SMALL_DATA)):
             if front_ends == ["plugin"]:
@@ -73,12 +73,16 @@ class Harness:
             if "run" in front_ends:
                 yield "run", self._unless_unstable(case, expected, self._run)
             if "drop-ins" in front_ends and case.call:
-                from . import drop_ins  # The other front ends work without the native module.
+                from . import drop_ins  # Imported late, as only this front end needs the native module.
 
                 yield "drop-ins", drop_ins.check(self.spark, case, expected)
 
     def _unless_unstable(self, case, expected, front_end):
-        """Only where one of Spark's faults changes its own rows, a front end is held against the rows without it."""
+        """Returns a front end's Verdict, allowing for the faults in Spark's own optimiser.
+
+        If the rows differ, and one of those faults changes Spark's rows for this case, the front end is compared with
+        the rows that Spark gives without the fault.
+        """
         verdict = front_end(case, expected)
         if verdict.reason != "the rows differ":
             return verdict
@@ -98,7 +102,7 @@ class Harness:
             df.createOrReplaceTempView(name)
 
     def _again(self, case, expected):
-        """Tests the generator: Spark must agree with itself, on rows in another order and with another plan."""
+        """Tests the generator: Spark must give the same result with the tables' rows reversed and another plan."""
         self._use(backwards=True)
         try:
             with spark_conf(self.spark, OTHER_PLANS):
@@ -111,7 +115,7 @@ class Harness:
         arguments = [f"--table={table}={path}" for table, path in self.paths.items()]
         arguments += [f"--conf={key}={value}" for key, value in case.conf.items()]
         try:
-            # After `--`, as a query may start with a comment.
+            # The query comes after `--`, because it may start with a comment, which looks like a flag.
             return unskew(name, *arguments, f"--spark-version={self.version}", *flags, "--", sql, check=False)
         except subprocess.TimeoutExpired as error:
             return subprocess.CompletedProcess(error.cmd, "none in time", "", "")
@@ -138,7 +142,8 @@ class Harness:
         if failed and not (case.ansi and expected.at_run_time and re.search(ANSI_ERRORS, expected.message)):
             return Verdict("skipped")
         if not failed and len({name.lower() for name, _ in expected.columns}) < len(expected.columns):
-            # Parquet cannot hold two columns of one name. A subquery's order does not count.
+            # Parquet cannot hold two columns of one name, so the query becomes a subquery with new column names. The
+            # order of a subquery's rows does not count.
             names = ", ".join(f"c{at}" for at in range(len(expected.columns)))
             sql, ordered = f"SELECT * FROM (\n{sql.removesuffix(';')}\n) AS renamed({names})", False
 

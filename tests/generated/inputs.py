@@ -1,11 +1,11 @@
-"""Inputs that an analysis must see through. Each is a query whose columns all have names of their own."""
+"""Generates inputs that unskew's analysis must see through. Each is a query whose columns have distinct names."""
 
 from dataclasses import replace
 
 from . import keys, sources, tables, windows
 from .scope import Column, Relation, Role, Stuck, Type, identifier, listed, spelled
 
-# Each keeps every row, though neither Spark nor unskew can tell.
+# Clauses that keep every row, though neither Spark nor unskew can tell that they do.
 KEEP_ALL = ["LIMIT 1000", "WHERE rand() < 2", "TABLESAMPLE (100 PERCENT)", "WHERE monotonically_increasing_id() >= 0"]
 
 
@@ -32,12 +32,12 @@ def any_query(draft):
 
 
 def seemingly_random(draft):
-    """Rows that seem to be left to chance, but are the same in every run."""
+    """Returns a query whose rows look nondeterministic, but are the same in every run."""
     return draft.weighted({_dedup_in_order: 3, _dedup_of_ties: 3, _all_kept: 2})(draft, _table(draft))
 
 
 def _pairs(table):
-    """The key columns, and SQL that is equal for two neighbouring rows."""
+    """Returns the table's key columns, and an expression that has the same value for two neighbouring rows."""
     return [name.column for name in keys.shared(table.names())], f"{identifier(table.identity[0].name)} DIV 2"
 
 
@@ -50,7 +50,7 @@ def _dedup_in_order(draft, table):
 
 
 def _dedup_of_ties(draft, table):
-    """Either row of a pair may be kept, so only what they share is selected."""
+    """Returns a dedup that may keep either row of a pair, and so selects only the columns that both rows share."""
     columns, pair = _pairs(table)
     columns = [column for column in columns if column.type is not Type.DOUBLE]
     shared = listed(column.name for column in columns)

@@ -1,4 +1,4 @@
-"""From a seed to a job for the plug-in: a case's own query, or one of the kinds that only the plug-in can get wrong."""
+"""Generates the plug-in's job for a seed: an ordinary case's query, or a kind that only the plug-in can get wrong."""
 
 from dataclasses import dataclass
 
@@ -7,17 +7,18 @@ from with_plugin import TINY_SIZES
 from . import caches, case, distributions, join_chains
 from .queries import Draft
 
-# Seven shares no factor with the periods of the cases' kinds and settings, so that all of those still come up.
+# The kinds of job, which seeds take in turn. There are seven, which shares no factor with the periods of the cases'
+# kinds and settings, so each of those still comes up.
 JOB_KINDS = ["query", "join chain", "cache", "query", "warm keys", "join chain", "query"]
 FEW_CORES, MANY_CORES = 2, 64
-# A key of a hundred rows is skewed, and is cut into few enough pieces to be quick.
+# AQE's sizes, set so that a key of a hundred rows is skewed, and is cut into few enough pieces to be quick.
 SIZES = TINY_SIZES | {
     "spark.sql.adaptive.advisoryPartitionSizeInBytes": "2k",
     "spark.sql.adaptive.skewJoin.skewedPartitionThresholdInBytes": "2k",
     "spark.sql.adaptive.coalescePartitions.minPartitionSize": "1k",
     "spark.sql.shuffle.partitions": str(distributions.PARTITIONS),
 }
-# Each leads to other plans, or to other cures. The number is its chance.
+# Settings that lead to other plans or other cures, each with the probability that a job has it.
 VARIATIONS = {
     ("spark.unskew.maxBroadcast", "0"): 0.35,
     ("spark.sql.adaptive.autoBroadcastJoinThreshold", "3k"): 0.2,
@@ -42,7 +43,7 @@ class PluginJob:
 
     @property
     def cores(self):
-        """As many as Spark is told that it has."""
+        """The number of cores that Spark is told it has."""
         return MANY_CORES if self.seed % 4 == 1 else FEW_CORES
 
     @property
@@ -86,7 +87,7 @@ def generate(seed):
 
 
 def _of_case(query_case):
-    """Some have one map task, which cannot be read in pieces, and some may broadcast nothing."""
+    """Turns a case into a job. Some jobs get one map task, which cannot be cut, and some may broadcast nothing."""
     map_tasks = {
         "spark.sql.files.minPartitionNum": "1" if query_case.seed % 5 == 0 else "8",
         "spark.sql.files.openCostInBytes": "0",

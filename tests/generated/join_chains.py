@@ -1,4 +1,4 @@
-"""Joins in a row on one key, over the tables of `spreads`. Every side has the columns `k` and `v`."""
+"""Generates chains of joins on one key, over the tables of `distributions`. Every side has columns `k` and `v`."""
 
 JOINS = {"JOIN": 3, "LEFT JOIN": 4, "RIGHT JOIN": 2, "FULL JOIN": 2}
 FILTERING_JOINS = {"LEFT SEMI JOIN": 1, "LEFT ANTI JOIN": 1}
@@ -13,7 +13,7 @@ AGGREGATES = ["count(*)", "sum(v)", "min(v)", "count(DISTINCT v)", "size(collect
 
 
 def large_side(draft):
-    """It keeps the skew of `facts`."""
+    """Returns a query over `facts` that keeps the table's skew."""
     sides = {
         "SELECT k, v FROM facts": 4,
         f"SELECT k, {draft.choice(WINDOWS)} AS v FROM facts": 3,
@@ -25,12 +25,12 @@ def large_side(draft):
 
 
 def small_side(draft):
-    """It has at most two rows for a key, so that a chain's result stays small."""
+    """Returns a query with at most two rows for each key, so that a chain's result stays small."""
     place = "row_number() OVER (PARTITION BY k ORDER BY v, id)"
     sides = {
         "SELECT k, v FROM lookup": 4,
         f"SELECT k, v FROM lookup WHERE id % 3 <> {draft.randrange(3)}": 2,
-        # Only a run shows that it is empty, so AQE plans again.
+        # Only running this side shows that it is empty, so AQE plans the join again.
         "SELECT k, v FROM lookup WHERE id * id = 2": 0.4,
         f"SELECT k, {draft.choice(AGGREGATES)} AS v FROM lookup GROUP BY k": 2,
         f"SELECT k, {draft.choice(AGGREGATES)} AS v FROM facts GROUP BY k": 3,
@@ -43,7 +43,7 @@ def small_side(draft):
 
 
 def joined(draft, joins, large):
-    """A FROM clause with `large` as one of its sides, and the names of the sides whose columns it keeps."""
+    """Returns a FROM clause with `large` as one of its sides, and the names of the sides whose columns it keeps."""
     large_at = draft.randint(0, joins)
     sides = [large if at == large_at else small_side(draft) for at in range(joins + 1)]
     clause, names = f"({sides[0]}) s0", ["s0"]
@@ -60,7 +60,7 @@ def joined(draft, joins, large):
 
 
 def statement(draft, joins, large=None):
-    """The joins, and often something after them that counts on where they leave a key's rows."""
+    """Returns a query of the joins, often followed by an operator that relies on their partitioning by the key."""
     clause, names = joined(draft, joins, large or large_side(draft))
     key, value = f"{draft.choice([names[0], *names])}.k", f"{draft.choice(names)}.v"
     columns = ", ".join(f"{name}.k, {name}.v" for name in names)
@@ -77,6 +77,6 @@ def statement(draft, joins, large=None):
 
 
 def pairs(draft, joins):
-    """The joins as a query with the columns `k` and `v`, so that it can be a side itself."""
+    """Returns a chain of joins as a query with the columns `k` and `v`, so that it can be a side of another join."""
     clause, names = joined(draft, joins, large_side(draft))
     return f"SELECT {draft.choice(names)}.k, {draft.choice(names)}.v\nFROM {clause}"

@@ -1,4 +1,4 @@
-"""Statements that are built around one cure of joins."""
+"""Generates statements that are each built around one cure for joins."""
 
 from dataclasses import replace
 
@@ -16,10 +16,10 @@ def _rows(draft, source, *conditions):
 
 
 def with_subquery(draft, forms, under_or=False):
-    # What another query leaves of a table is often too even to need a cure.
+    # A derived query is often too evenly spread to need a cure, so most cases read a whole table.
     plain = draft.flip(0.6)
     source = inputs.derived(inputs.whole_table(draft), "kept") if plain else sources.source(draft, draft.flip(0.2))
-    # Deep enough that the subquery reads only tables. The mixed cases nest further.
+    # At this depth the subquery reads only tables. The mixed cases test deeper nesting.
     with draft.nested(), draft.nested():
         predicate = clauses.subquery_predicate(draft, source, draft.choice(forms))
     if under_or:
@@ -35,7 +35,7 @@ def _qualified(relation):
 
 
 def _equality(draft, left, right):
-    """Its SQL, and the name that it reads on the left."""
+    """Returns the SQL of an equality between two relations, and the name that it reads from the left one."""
     a, b = keys.pairs(draft, _qualified(left), _qualified(right))[0]
     draft.note_key(left, [a.column])
     return keys.equality(draft, a, b), a
@@ -58,7 +58,7 @@ def equality_in_or(draft):
 
 
 def through_later_table(draft):
-    """The first two tables have no equality between them, so Spark joins the third in between."""
+    """Returns a join of three tables whose first two share no equality, so Spark joins the third in between."""
     first, second, link = _sides(draft, *draft.sample([True, False, False], 3))
     conditions = [_equality(draft, side, link)[0] for side in (second, first)]
     result = sources.combined(sources.combined(first, second, "inner"), link, "inner")

@@ -1,12 +1,12 @@
-"""The keys of joins, groups and partitions."""
+"""Generates the keys of joins, groups and window partitions."""
 
 from .expressions import Expressions, forms
 from .scope import SCALARS, Role, Stuck, Type, of_types
 
-# Spark compares any two types of a family, by casting.
+# Families of types. Spark can compare any two types of one family, by casting.
 FAMILIES = [(Type.INT, Type.DECIMAL, Type.DIGITS, Type.DOUBLE), (Type.DATE, Type.TIME), (Type.TEXT,)]
 
-# These keep the type, and merge few values, so a join on them yields few more rows.
+# Expressions around a key that keep its type and merge few values, so that a join on them yields few extra rows.
 WRAPPERS = {
     Type.INT: "{} + 1 | abs({}) | coalesce({}, -1) | CAST({} AS BIGINT) | {} * 2 | nullif({}, 4)",
     Type.DECIMAL: "{} * 2 | round({}, 0) | CAST({} AS DECIMAL(10, 1))",
@@ -27,7 +27,7 @@ def related(a, b):
 
 
 def pairs(draft, left, right, mixed=True):
-    """One or two pairs of names that a join may compare."""
+    """Returns one or two pairs of names that a join may compare."""
     every = [(a, b) for a in shared(left) for b in shared(right) if related(a, b)]
     alike = [(a, b) for a, b in every if a.type is b.type]
     choices = every if mixed and (not alike or draft.flip(0.25)) else alike
@@ -48,7 +48,7 @@ def equality(draft, a, b):
 
 
 def in_every_branch(draft, equality, names):
-    """An OR from which Spark takes the equality out."""
+    """Returns an OR that has the equality in every branch, from which Spark extracts it as a join key."""
     tests = [Expressions(draft, names).fill("{INT} % 2 = 0 | {INT} > 2 | {INT} = 1 | {TEXT} < 'b'") for _ in range(3)]
     branches = [" AND ".join(draft.sample([equality, test], 2)) for test in tests[: draft.choice([2, 2, 3])]]
     return f"({' OR '.join(map(draft.choice(['{}', '({})']).format, branches))})"
@@ -63,7 +63,7 @@ def grouping_sets(draft, terms):
 
 
 def grouping(draft, names, count):
-    """Up to `count` keys, each as its SQL and the name that it reads. The first is nearly always a skewed one."""
+    """Returns up to `count` keys, each as its SQL and the name that it reads. The first is nearly always skewed."""
     keys = []
     for _ in range(count):
         free = [name for name in names if all(name.column is not used.column for _, used in keys)]

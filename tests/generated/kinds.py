@@ -17,9 +17,9 @@ SUBQUERY, ANY = r"rewrote the [^\n]*its subquery", "rewrote the"
 class CureKind:
     name: str
     statement: Callable
-    remedies: list  # Without any, the choice is left to unskew, which may then cure operators of two sorts.
-    evidence: str
-    call: Callable | None = None  # Without one, the drop-in is `unskew.sql`.
+    remedies: list  # If empty, unskew chooses the remedies, and may then cure operators of two kinds.
+    evidence: str  # A pattern that unskew's messages match if it applied the cure.
+    call: Callable | None = None  # Makes the drop-in call. If None, the call is `unskew.sql`.
 
     def is_shown_by(self, messages):
         return re.search(self.evidence, messages, re.DOTALL) is not None
@@ -94,13 +94,13 @@ KINDS = [
     ),
     _of_input("exploded input", inputs.exploded),
     CureKind("tied sort", other_queries.tied_sort, ["break_ties"], "with break_ties", calls.sort),
-    # Spark spreads most of these by itself, so the rewrite is often of a join below.
+    # Spark spreads most aggregates of the next two kinds by itself, so unskew often rewrites only a join below them.
     CureKind("count(DISTINCT)", other_queries.distinct_counts, [], ANY),
     CureKind("grouping sets", other_queries.grouping_sets, [], ANY),
 ]
 
 
 def of_seed(seed):
-    """One seed in three has no kind, and mixes everything. The others take the kinds in turn."""
+    """Returns a seed's kind. One seed in three has none and mixes everything, and the others take the kinds in turn."""
     thirds, rest = divmod(seed, 3)
     return KINDS[(2 * thirds + rest - 1) % len(KINDS)] if rest else None

@@ -1,4 +1,4 @@
-"""The options that steer a rewrite. None of them may change the rows."""
+"""Chooses the options that steer a rewrite. No option may change a query's rows."""
 
 from dataclasses import dataclass
 
@@ -10,11 +10,11 @@ JOIN_REMEDIES = ["broadcast", "isolate", "isolate", "salt", "salt"]
 @dataclass(frozen=True)
 class RewriteOptions:
     remedy: str | None
-    hot_keys: list  # Each is a tuple, with a value for each column of the key.
+    hot_keys: list  # Each hot key is a tuple, with a value for each column of the key.
     max_broadcast: str | None
 
     def keywords(self, as_text):
-        """As the drop-ins take them."""
+        """Returns the options as keyword arguments of the drop-ins."""
         keys = [tuple(map(text, key)) if as_text else key for key in self.hot_keys]
         keys = [key if key[1:] else key[0] for key in keys]
         keywords = {"remedy": self.remedy, "hot_keys": keys, "max_broadcast": self.max_broadcast}
@@ -26,7 +26,10 @@ def text(value):
 
 
 def choose(draft, remedies, key, hot_keys):
-    """`key` is one of `draft.keys` or None, and `hot_keys` the chance that its hot values are given."""
+    """Returns random options.
+
+    `key` is one of `draft.keys` or None, and `hot_keys` is the probability that the key's hot values are given.
+    """
     remedy = draft.choice(remedies) if remedies and draft.flip(0.5) else None
     values = []
     if key and draft.flip(hot_keys):

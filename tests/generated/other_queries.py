@@ -1,4 +1,4 @@
-"""Statements that are built around a sort with many ties, or an aggregate that Spark shuffles by other keys."""
+"""Generates statements around a sort with many ties, or an aggregate that Spark shuffles by more than its keys."""
 
 import re
 from dataclasses import replace
@@ -12,7 +12,7 @@ DISTINCT_COUNTS = "count(DISTINCT {ANY}) | count(DISTINCT {INT}) | count(DISTINC
 
 
 def sort_keys(draft, query):
-    """Names on which most rows tie."""
+    """Returns sort keys on which most of the query's rows tie."""
     chosen = [name for _, name in keys.grouping(draft, query.names(), draft.choice([1, 1, 2]))]
     if not chosen:
         raise Stuck
@@ -22,7 +22,7 @@ def sort_keys(draft, query):
 
 def tied_sort(draft):
     query = inputs.any_query(draft)
-    # Only a bare table is sure to have no ending of its own.
+    # Any query but a bare table may already end in ORDER BY or LIMIT, so it is wrapped in a subquery.
     if not re.fullmatch(r"SELECT \* FROM \w+", query.sql) or draft.flip(0.3):
         query = replace(query, sql=f"SELECT * FROM ({query.sql})")
     chosen = sort_keys(draft, query)
@@ -33,7 +33,7 @@ def tied_sort(draft):
 
 
 def _groups(draft, count):
-    """A select list of up to that many keys, and their SQL."""
+    """Returns a select list of up to `count` grouping keys, and the keys' SQL."""
     source = sources.source(draft, draft.flip(0.6))
     items, grouping = SelectList(draft, source, top=True), keys.grouping(draft, source.names(), count)
     if not grouping:

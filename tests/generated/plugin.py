@@ -1,4 +1,4 @@
-"""Runs a job with the plug-in off and on, and compares the two."""
+"""Runs a job with the plug-in off and on, and compares the two results."""
 
 from contextlib import contextmanager
 
@@ -9,7 +9,7 @@ from .comparing import Failure, Verdict, difference, evaluate
 from .deadline import deadline
 
 ON = {"spark.unskew.mode": "fix"}
-# This gives the same rows in far fewer tasks, and is planned only once.
+# Settings for the expected result. They give the same rows in far fewer tasks, and Spark plans the query only once.
 CHEAP = with_plugin.OFF | {
     "spark.sql.adaptive.enabled": "false",
     "spark.sql.shuffle.partitions": "1",
@@ -25,7 +25,7 @@ def check(spark, log, job):
     messages = "\n".join(lines)
     if verdict and verdict.outcome == "different":
         return Verdict("different", verdict.reason, f"{messages}\n{verdict.detail}")
-    # The rows are then Spark's own, but it is a fault all the same.
+    # When the plug-in fails, Spark runs its own plan and the rows are right, but the failure is still a fault.
     if with_plugin.failures(lines):
         return Verdict("different", "the plug-in failed", messages)
     if verdict:
@@ -38,7 +38,7 @@ def check(spark, log, job):
 
 
 def _compare(spark, job):
-    """The Verdict, unless the job gives the same with the plug-in as without it."""
+    """Returns a Verdict, or None if the job gives the same result with the plug-in as without it."""
     expected = _run(spark, job, CHEAP)
     if isinstance(expected, Failure):
         return Verdict("skipped", expected.message)
@@ -48,7 +48,7 @@ def _compare(spark, job):
         return Verdict("different", "the job never ends")
     if not (verdict := difference(expected, actual, job.ordered)):
         return None
-    # The plug-in is to blame only if Spark does better under the job's own settings.
+    # The plug-in is to blame only if Spark alone, under the job's own settings, gives a different result.
     expected = _run(spark, job, with_plugin.OFF)
     if isinstance(expected, Failure):
         return Verdict("skipped", expected.message) if isinstance(actual, Failure) else verdict
@@ -70,7 +70,7 @@ def _run(spark, job, conf):
 
 @contextmanager
 def _cores(spark, cores):
-    """A local Spark reads this setting of its context anew each time, so it needs no restart."""
+    """Sets the cores that Spark believes it has. A local Spark reads the setting each time, so it needs no restart."""
     conf, key = spark.sparkContext._jsc.sc().conf(), "spark.default.parallelism"
     before = conf.get(key, None)
     conf.set(key, str(cores))

@@ -1,4 +1,4 @@
-"""Whole queries, with their CTEs and set operations, and the state of a statement in the making."""
+"""Generates whole queries with their CTEs and set operations, and holds the state of a statement being generated."""
 
 import random
 from contextlib import contextmanager
@@ -7,7 +7,7 @@ from dataclasses import replace
 from . import clauses, selects, tables
 from .scope import COMPARABLE, Column, Relation, Role, Stuck, Type, identifier, listed
 
-# Among them are names that a rewrite might choose for itself.
+# Names for new columns. They include names that a rewrite might choose for its own columns.
 COLUMN_NAMES = ["n", "m", "total", "val", "c1", "c2", "res", "item", "k", "v", "id", "city", "Mixed", "piece", "joined"]
 COLUMN_NAMES += ["left_copy", "r_id", "r_v", "_c0", "col1", "my col", "x.y", "tick`s", "from", "group", "итог", "1st"]
 CTE_NAMES = ["base", "prep", "step", "l_rows", "r_rows", "l_salted", "result_rows", "hot", "my cte", "end"]
@@ -16,12 +16,12 @@ SET_OPERATIONS |= {"EXCEPT": 1.5, "EXCEPT ALL": 2, "MINUS": 0.3}
 
 
 class Draft(random.Random):
-    """The source of all choices, and what a statement has used so far."""
+    """The seeded random generator that makes every choice, and a record of what the statement has used so far."""
 
     def __init__(self, seed):
         super().__init__(seed)
         self.ansi = self.flip(0.5)
-        self.plain = self.flip(0.5)  # Keeps to the functions that `unskew run` can be expected to have.
+        self.plain = self.flip(0.5)  # Whether to use only functions that `unskew run` should have.
 
     def attempt(self, make, budget):
         """Calls `make` until it succeeds, with about `budget` operators that may be skewed."""
@@ -30,13 +30,14 @@ class Draft(random.Random):
             self.visible = {table.name: table.relation(self.ansi) for table in tables.TABLES}
             self.ctes, self.unread = [], []
             self.conf = {}  # Settings without which the statement would miss its cure.
-            self.keys = []  # Of each operator: its hot entry of `tables.KEYS`, and the types of its key.
+            self.keys = []  # For each operator, its hot key's index in `tables.KEYS`, and the types of its key.
             try:
                 return make(self)
             except Stuck:
                 continue
 
     def flip(self, probability):
+        """Flips a biased coin: returns True with the given probability."""
         return self.random() < probability
 
     def weighted(self, weights):
@@ -56,7 +57,7 @@ class Draft(random.Random):
         free = [name for name in pool if name.lower() not in taken]
         if not free:
             raise Stuck
-        # The plain names come first.
+        # The pools list their plain names first, and those are chosen more often.
         return self.choice(free[:6] if self.flip(0.6) else free)
 
     def column_names(self, count, taken=()):
@@ -72,7 +73,7 @@ class Draft(random.Random):
         self.depth -= 1
 
     def query(self, large=True):
-        """A query for another to read. This is how the other modules recurse."""
+        """Returns a query for another query to read. The other modules call this to nest queries."""
         with self.nested():
             return _query(self, top=False) if large else _small(self)
 
@@ -80,7 +81,7 @@ class Draft(random.Random):
 def statement(draft):
     budget = draft.budget
     query = selects.risky(draft) if draft.ansi and draft.flip(0.04) else _query(draft, top=True)
-    # Too few operators, or too long to read when it fails.
+    # A statement is dropped if it has too few operators, or would be too long to read when it fails.
     if draft.budget > budget // 2 or len(query.sql) > 1800:
         raise Stuck
     return query
@@ -102,7 +103,7 @@ def _body(draft, top):
 
 
 def _small(draft):
-    """A query that starts from a small table."""
+    """Returns a query that starts from a small table."""
     draft.unread.append(draft.choice(tables.SMALL).name)
     return _body(draft, top=False)
 
@@ -110,7 +111,7 @@ def _small(draft):
 def _with(draft, top):
     outer = draft.visible, draft.ctes, draft.unread
     draft.visible, draft.ctes, draft.unread = dict(draft.visible), list(draft.ctes), []
-    definitions, readings = [], {}  # How often each is to be read.
+    definitions, readings = [], {}  # `readings` says how often each CTE is to be read.
     for _ in range(draft.weighted({1: 5, 2: 3, 3: 1})):
         query = draft.query(large=not readings or draft.flip(0.6))
         # Spark 3.5 rejects a CTE that shadows another, though not one that shadows a table.
@@ -154,6 +155,6 @@ def _set_operation(draft, top):
 
     form = draft.choice(["{} {}", "{} {}", "{} ({})"])
     sql = " ".join(map(form.format, operations, [branch.sql for branch in branches])).strip()
-    # Another branch may bring any row numbers.
+    # A column stops counting as a row number, because another branch may bring any values.
     columns = tuple(Column(c.name, c.type, Role.KEY if c.role is Role.KEY else Role.PAYLOAD) for c in first.columns)
     return Relation(sql, columns, sum(branch.rows for branch in branches), sum((b.hot for b in branches), ()))

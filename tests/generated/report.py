@@ -1,4 +1,4 @@
-"""Differences and counts, as text."""
+"""Formats the differences that were found, and the counts of outcomes, as text."""
 
 import re
 import shlex
@@ -11,7 +11,7 @@ OUTCOMES = {
     "original": ["rows", "empty", "rejected", "raised"],
     "spark": ["equal", "skipped", "different"],
     "fix": ["equal", "unchanged", "declined", "skipped", "different"],
-    # `lenient` gave rows where Spark raised under ANSI mode.
+    # The outcome `lenient` means that `run` gave rows where Spark raised an error in ANSI mode.
     "run": ["equal", "refused", "lenient", "skipped", "different"],
     "drop-ins": ["equal", "unchanged", "declined", "skipped", "different"],
     "plugin": ["cured", "declined", "unchanged", "skipped", "different"],
@@ -28,8 +28,8 @@ class Tally:
     def __init__(self):
         self.counts = defaultdict(Counter)
         self.reasons = defaultdict(lambda: defaultdict(list))  # The seeds, by front end and outcome, then by reason.
-        self.tried, self.rewritten = Counter(), Counter()  # By the kind's name and the front end.
-        self.missed = defaultdict(Counter)  # Why a kind was not rewritten.
+        self.tried, self.rewritten = Counter(), Counter()  # Cases, by the kind's name and the front end.
+        self.missed = defaultdict(Counter)  # For each kind, the reasons why its cases were not rewritten.
         self.jobs = defaultdict(Counter)  # The plug-in's outcomes, by each trait of its jobs.
 
     def add(self, case, front_end, verdict):
@@ -85,7 +85,7 @@ def _why_not(messages):
 
 
 def _general(reason):
-    """The reason without the names and numbers of its case, so that like ones are counted together."""
+    """Returns a reason without the names and numbers of its case, so that similar reasons are counted together."""
     if error_class := re.search(r"\[[A-Z_]{5,}[A-Z_.0-9]*\]", reason):
         return error_class[0]
     reason = re.sub(r"^.*?(could not rewrite|not analysed)[^:]*: ", "", " ".join(reason.split()))

@@ -9,42 +9,45 @@ from cases import quoted
 
 
 class Type(Enum):
-    """Not Spark's types, but what may be done with a value while the result stays determined."""
+    """The generator's types, which say what may be done with a value while the result stays deterministic.
 
-    INT = auto()  # Of any width, and small enough not to overflow.
+    They are not Spark's types.
+    """
+
+    INT = auto()  # An integer of any width, whose values are small enough not to overflow.
     DECIMAL = auto()
-    EXACT = auto()  # A short binary fraction or NaN, never -0.0. So sums do not round, and equals are identical.
-    DOUBLE = auto()  # Any other that is the same in every plan. It is compared, but never summed or ranked first.
+    EXACT = auto()  # A short binary fraction or NaN, never -0.0: sums do not round, and equal values are identical.
+    DOUBLE = auto()  # Any other double that is the same in every plan. It is compared, never summed or ranked first.
     TEXT = auto()
     DIGITS = auto()  # Text that can be cast to a number.
     DATE = auto()
     TIME = auto()
     BOOL = auto()
-    ARRAY = auto()  # Of INT.
-    STRUCT = auto()  # Of an INT `a` and a TEXT `b`.
-    MAP = auto()  # From TEXT to INT.
-    OPAQUE = auto()  # Only passed on, such as an average whose last digit may vary.
+    ARRAY = auto()  # An array of INT.
+    STRUCT = auto()  # A struct of an INT `a` and a TEXT `b`.
+    MAP = auto()  # A map from TEXT to INT.
+    OPAQUE = auto()  # A value that is only passed on, such as an average whose last digit may vary.
 
 
 SCALARS = [Type.INT, Type.DECIMAL, Type.EXACT, Type.TEXT, Type.DIGITS, Type.DATE, Type.TIME, Type.BOOL]
-# Values that tie in a sort are identical. Not so 0.0 and -0.0.
+# The types whose values are identical whenever they tie in a sort. DOUBLE is left out, because 0.0 ties with -0.0.
 SORTABLE = [*SCALARS, Type.ARRAY, Type.STRUCT]
 COMPARABLE = [*SORTABLE, Type.DOUBLE]
 
 
 class Role(Enum):
     ID = auto()  # A table's row number.
-    KEY = auto()  # Holds the values that all tables share, so that a join on it finds partners.
+    KEY = auto()  # A column of the values that all tables share, so that a join on it finds partners.
     PAYLOAD = auto()
 
 
 class Stuck(Exception):
-    """The choices so far leave no good way on, so the statement must be started again."""
+    """Raised when the choices so far leave no valid way to continue, so the statement must be started again."""
 
 
 @dataclass(frozen=True, eq=False)
 class Column:
-    name: str | None  # None where Spark makes one up.
+    name: str | None  # None if Spark generates the column's name.
     type: Type
     role: Role = Role.PAYLOAD
     table: str | None = None
@@ -52,11 +55,11 @@ class Column:
 
 @dataclass(frozen=True)
 class Name:
-    """One way to write a column."""
+    """One way to refer to a column in SQL, such as `k` or `t.k`."""
 
     sql: str
     column: Column
-    head: str = ""  # Its first part in lower case, which an inner name may shadow.
+    head: str = ""  # The name's first part in lower case, which an inner name may shadow.
 
     @property
     def type(self):
@@ -69,19 +72,19 @@ class Name:
 
 @dataclass(frozen=True)
 class Relation:
-    """A query, or what follows FROM."""
+    """A query, or the contents of a FROM clause."""
 
     sql: str
-    columns: tuple  # As `*` lists them.
-    rows: float  # A rough guess, to keep the fan-out of joins small.
-    hot: tuple = ()  # Which of `tables.KEYS` many of its rows hold.
-    identity: tuple = ()  # Columns that together tell all its rows apart, if any are known.
+    columns: tuple  # The columns, in the order that `*` lists them.
+    rows: float  # A rough guess at the row count, to keep the fan-out of joins small.
+    hot: tuple = ()  # The indexes in `tables.KEYS` of the keys that many of the relation's rows hold.
+    identity: tuple = ()  # Columns that together tell all the relation's rows apart, if any are known.
     hidden: tuple = ()  # Keys of USING joins that only a qualified name reaches.
-    conditions: tuple = ()  # Of comma joins, for the WHERE to come.
-    ordered: bool | tuple = False  # True if its order is total, or else the positions of its sort keys.
+    conditions: tuple = ()  # The conditions of comma joins, which the WHERE clause must include.
+    ordered: bool | tuple = False  # True if the rows' order is total, or else the positions of the sort keys.
 
     def names(self):
-        """Every way to write a column that is not ambiguous."""
+        """Returns every unambiguous way to refer to the relation's columns."""
         named = [column for column in self.columns if column.name]
         bare = Counter(column.name.lower() for column in named)
         names = [Name(identifier(c.name), c, c.name.lower()) for c in named if bare[c.name.lower()] == 1]
@@ -97,12 +100,12 @@ class Relation:
         return list(dict.fromkeys(column.table for column in (*self.columns, *self.hidden) if column.table))
 
     def heads(self):
-        """The names that mean something here, in lower case."""
+        """Returns the names of the relation's columns and tables, in lower case."""
         names = [column.name for column in (*self.columns, *self.hidden) if column.name]
         return [name.lower() for name in names + self.tables()]
 
     def called(self, sql, table, names=None):
-        """The same rows under an alias, and perhaps a list of new names."""
+        """Returns the same rows as new SQL, under the alias `table`, and with the column names `names` if given."""
         names = names or [column.name for column in self.columns]
         new = {old: replace(old, name=name, table=table) for old, name in zip(self.columns, names, strict=True)}
         return Relation(sql, tuple(new.values()), self.rows, self.hot, tuple(new[old] for old in self.identity))
@@ -128,6 +131,6 @@ def unshadowed(names, heads):
 
 
 def spelled(draft, columns, names):
-    """One of `names` for each column, or none at all if a column has none."""
+    """Returns one of `names` for each column, or an empty list if any column has no name among them."""
     ways = [[name for name in names if name.column is column] for column in columns]
     return [draft.choice(choices) for choices in ways] if all(ways) else []

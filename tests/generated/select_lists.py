@@ -1,4 +1,4 @@
-"""Select lists."""
+"""Builds select lists, and tracks the columns that they produce."""
 
 import re
 from dataclasses import replace
@@ -9,13 +9,13 @@ from .sources import generator
 
 
 class SelectList:
-    """A select list in the making, over the relation `source`. `top` says that no other query reads it."""
+    """A select list that is being built over the relation `source`. `top` says that no other query reads it."""
 
     def __init__(self, draft, source, top):
         self.draft, self.source, self.top = draft, source, top
         self.sql, self.columns = [], []
-        self.passed = {}  # From a column of the source to its copy here.
-        self.aliases = []  # The names that a later item may read.
+        self.passed = {}  # Maps each selected column of the source to its output column.
+        self.aliases = []  # The aliases that a later item of the list may read.
 
     def __str__(self):
         return ", ".join(self.sql)
@@ -24,13 +24,13 @@ class SelectList:
         return [column.name.lower() for column in self.columns if column.name]
 
     def relation(self, sql, identity):
-        """The finished query. `identity` is in the source's columns."""
+        """Returns the finished query. `identity` holds the source's columns that tell its rows apart."""
         known = all(column in self.passed for column in identity)
         identity = tuple(self.passed[column] for column in identity) if known else ()
         return Relation(sql, tuple(self.columns), self.source.rows, self.source.hot, identity)
 
     def column(self, name):
-        """Passes a column on, mostly under its own name."""
+        """Selects a column of the source, usually without an alias."""
         clashes = name.column.name.lower() in self.heads()
         if self.draft.flip((0.7 if self.top else 0.95) if clashes else 0.15):
             self.passed[name.column] = self.aliased(name.sql, name.type, name.column.role)
@@ -41,7 +41,10 @@ class SelectList:
         self._add(name.sql, [name.column])
 
     def some_columns(self, names, most):
-        """For an outer query, these include keys to join on, and often what tells the rows apart."""
+        """Selects some of the columns in `names`.
+
+        If an outer query reads the list, they include keys to join on, and often the columns that tell rows apart.
+        """
         draft = self.draft
         chosen = draft.sample(names, min(len(names), draft.randint(1, most)))
         if not self.top:
@@ -52,7 +55,7 @@ class SelectList:
                 self.column(name)
 
     def computed(self, sql, type, role=Role.PAYLOAD):
-        # Spark names a cast or a field after its column, which could make that name ambiguous further out.
+        # Spark names a cast or a field after its column, which could make that name ambiguous in an outer query.
         nameless = self.top or re.fullmatch(r"(?!CAST|try_cast)\w+\(.*\)", sql)
         if not (nameless and self.draft.flip(0.35 if self.top else 0.08)):
             return self.aliased(sql, type, role)
@@ -69,7 +72,7 @@ class SelectList:
         return self.columns[-1]
 
     def shadowing(self, sql, type):
-        """An item named after a column of the source, which other items still read."""
+        """Adds an item whose alias is the name of a source column, while other items still read that column."""
         free = [c.name for c in self.source.columns if c.name and c.name.lower() not in self.heads()]
         self.aliased(sql, type, alias=self.draft.choice(free) if free else None)
 
@@ -110,7 +113,7 @@ class SelectList:
 
 
 def star(draft, source):
-    """`*` or `t.*`, and the columns that it stands for."""
+    """Returns `*` or `t.*`, and the columns that it stands for."""
     if not source.tables() or draft.flip(0.5):
         return "*", source.columns
     table = draft.choice(source.tables())

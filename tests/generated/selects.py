@@ -1,4 +1,4 @@
-"""Whole SELECTs: of rows, of groups, and with windows."""
+"""Generates whole SELECTs: plain ones, aggregates, and those with windows."""
 
 from dataclasses import replace
 
@@ -9,7 +9,7 @@ from .select_lists import SelectList
 
 
 def select(draft, top):
-    """The query, and names from its source that could make its order total."""
+    """Returns a SELECT, and names from its FROM that could make its order total."""
     shape = draft.weighted({_rows: 5, _groups: 3, _windows: 3} if draft.budget else {_rows: 5, _groups: 1})
     return shape(draft, top)
 
@@ -22,7 +22,7 @@ def finish(draft, items, identity, rest="", distinct=False):
 
 
 def _some_items(draft, items, names):
-    """Columns, stars and expressions, in any order."""
+    """Adds columns, stars and expressions to a select list, in random order."""
     steps = ["star"] if draft.flip(0.25) else ["columns"]
     steps += ["expression"] * draft.weighted({0: 4, 1: 4, 2: 2, 3: 1})
     steps += [step for step in ("star", "columns") if draft.flip(0.06)]
@@ -71,7 +71,10 @@ def _rows(draft, top):
 
 
 def risky(draft):
-    """A whole statement that may raise. Anywhere but in the last select list, the plan would decide whether it does."""
+    """Returns a whole statement that may raise an error in ANSI mode.
+
+    The risky expression is in the outermost select list, because anywhere else the plan would decide whether it raises.
+    """
     source = sources.source(draft, 1)
     items = SelectList(draft, source, top=True)
     items.some_columns(source.names(), 2)
@@ -80,7 +83,7 @@ def risky(draft):
 
 
 def random_value_and_alias(draft):
-    """Compares a random value with its own alias, which is true unless the value is computed twice."""
+    """Returns a query that compares a random value with its own alias. They are equal unless it is computed twice."""
     source = sources.source(draft, 1)
     items = SelectList(draft, source, top=False)
     items.some_columns(source.names(), 2)
@@ -93,7 +96,7 @@ def random_value_and_alias(draft):
 
 
 def with_types(draft, types):
-    """A SELECT of these types, for a set operation."""
+    """Returns a SELECT whose columns have these types, as a branch of a set operation."""
     source = sources.source(draft, draft.weighted({0: 1, 1: 1}))
     items, names = SelectList(draft, source, top=False), source.names()
     for type in types:
@@ -113,7 +116,8 @@ def _windows(draft, top):
     items, names, identity = SelectList(draft, source, top), source.names(), source.identity
     tiebreak, scalars = spelled(draft, identity, names), of_types(names, SCALARS)
     if not tiebreak and scalars and draft.flip(0.6):
-        # Rows that tie in all that is selected may swap places unseen, as long as only one function tells them apart.
+        # Rows that tie in every selected column can swap places without changing the result, as long as only one window
+        # function tells them apart.
         shown = draft.sample(scalars, min(len(scalars), 3))
         for name in shown:
             items.column(name)
@@ -138,7 +142,8 @@ def _groups(draft, top):
         draft.note_key(source, [name.column for _, name in grouping])
     style = draft.weighted({"expressions": 12, "ordinals": 3, "aliases": 2, "all": 2, "rollup": 1})
 
-    # What an expression over the groups may read, and how GROUP BY names each key.
+    # `grouped` has the names that an expression over the groups may read, and `terms` has each key as GROUP BY names
+    # it.
     grouped, terms = [], []
     for sql, name in grouping:
         role = Role.KEY if sql == name.sql and name.column.role is Role.KEY else Role.PAYLOAD
@@ -181,7 +186,10 @@ def _groups(draft, top):
 
 
 def _aggregates(draft, items, holistic, stars):
-    """Adds some to the select list, and returns them as names. Spark allows no star where GROUP BY has positions."""
+    """Adds aggregates to the select list, and returns them as names.
+
+    `stars` allows `count(DISTINCT *)`, which Spark rejects if GROUP BY uses positions.
+    """
     expressions = Expressions(draft, items.source.names())
     kinds = [True] * (holistic and draft.weighted({1: 3, 2: 1})) + [False] * draft.randint(0 if holistic else 1, 2)
     draft.shuffle(kinds)

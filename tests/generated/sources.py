@@ -1,4 +1,4 @@
-"""What follows FROM: tables, derived tables, chains of joins and lateral views."""
+"""Generates FROM clauses: tables, derived tables, chains of joins and lateral views."""
 
 from dataclasses import replace
 
@@ -20,7 +20,7 @@ JOIN_WEIGHTS = {"inner": 6, "left": 5, "right": 3, "full": 4, "semi": 1.5, "anti
 
 
 def source(draft, joins):
-    """A whole FROM clause, with up to that many joins."""
+    """Returns a whole FROM clause, with up to `joins` joins."""
     joins = draft.spend(joins)
     relation = _chain(draft, joins, [], outermost=True)
     return lateral_view(draft, relation) if not draft.plain and draft.flip(0.12) else relation
@@ -47,7 +47,7 @@ def _parenthesised(relation):
 
 
 def primary(draft, taken, large):
-    """A table, a CTE or a derived table, under a name that is not yet `taken`."""
+    """Returns a table, a CTE or a derived table, under a name that is not in `taken`."""
     name = None
     if draft.unread:
         name = draft.unread.pop()
@@ -75,7 +75,7 @@ def join(draft, left, right, commas):
     result, common = combined(left, right, how), common_keys(left, right)
     clashes = [c for c in left.columns if c.name and c.name.lower() in [(o.name or "").lower() for o in right.columns]]
 
-    # Spark 3.5 pairs the names of a NATURAL join by their case too.
+    # Spark 3.5 pairs the columns of a NATURAL join only if their names also have the same case.
     natural = len(clashes) == len(common) and all(a.name == b.name for a, b in common)
     if common and natural and how not in ("semi", "anti") and draft.flip(0.35):
         draft.note_key(result, [a for a, _ in common])
@@ -107,7 +107,7 @@ def join(draft, left, right, commas):
 
 
 def combined(left, right, how):
-    """The result of a join by a condition, without its SQL."""
+    """Returns the relation that a join with ON produces, without its SQL."""
     if how in ("semi", "anti"):
         return left
     hot_on_both = any(key in right.hot for key in left.hot)
@@ -123,7 +123,7 @@ def combined(left, right, how):
 
 
 def common_keys(left, right):
-    """The pairs of key columns that USING could name."""
+    """Returns the pairs of key columns that USING could name."""
     a, b = ([name for name in keys.shared(side.names()) if not name.qualified] for side in (left, right))
     return [(x.column, y.column) for x in a for y in b if x.head == y.head and keys.related(x, y)]
 
@@ -143,7 +143,7 @@ def merged(result, how, using):
 
 
 def generator(draft, names, outer=False):
-    """A call that yields rows, and the types of its columns."""
+    """Returns a call of a generator function such as `explode`, and the types of its columns."""
     expressions = Expressions(draft, names)
     function, argument, types = draft.choice(
         [

@@ -17,10 +17,10 @@ COMMENTS = [
 
 
 def respell(draft, sql):
-    """The new text, and the comments in it."""
+    """Returns the respelled statement, and the comments that were put in it."""
     spacing, recasing = (draft.choice([0, 0, 0.1, 0.4]) for _ in range(2))
     if " NATURAL " in sql:
-        recasing = 0  # On Spark 3.5, the case of a name decides whether it is a key.
+        recasing = 0  # On Spark 3.5, the case of a name decides whether a NATURAL join uses it.
     commenting = draft.choice([0, 0, 2 / sql.count(" ")])
     comments = []
 

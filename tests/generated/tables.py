@@ -1,4 +1,4 @@
-"""Small tables, most of whose rows hold one key. Their contents are the same for every seed."""
+"""Defines small tables, in which most rows hold one key. Their contents are the same for every seed."""
 
 import datetime as dt
 import math
@@ -24,7 +24,8 @@ def _key(number, text, double, decimal, day, time=dt.timedelta()):
     }
 
 
-# All key columns of a row take the same entry, so keys of several columns, or of two types, are skewed and match too.
+# The keys that the tables share, each with a value of every key type. All key columns of a row use the same entry, so
+# keys of several columns, or of two types, are skewed too and still match.
 KEYS = [
     _key(1, "Москва", math.nan, "1.00", "2024-02-29"),
     _key(0, 'it\'s "a\\b"', 0.0, "0.00", "1969-12-31", dt.timedelta(hours=23, microseconds=1)),
@@ -45,7 +46,7 @@ PAYLOADS = {
     Type.EXACT: [0.0, 0.25, 1.5, 1.5, -2.75, 8.0, None],
     Type.DECIMAL: [Decimal("0.10"), Decimal("19.99"), Decimal("-7.35"), Decimal("3.00"), None],
     Type.TEXT: ["home", "home", "Cart", "a,b", "", "é", None],
-    # Around a leap day, and around the night when New York's clocks go forward.
+    # The dates lie around a leap day, and the times around the night when New York's clocks go forward.
     Type.DATE: [dt.date(2024, 1, 29) + dt.timedelta(days) for days in (0, 1, 2, 2, 5, 9, 30, 31, 32, 60, 397)] + [None],
     Type.TIME: [dt.datetime(2024, 3, 9, 7) + dt.timedelta(hours=hours) for hours in HOURS] + [None],
     Type.BOOL: [True, True, False, None],
@@ -61,9 +62,9 @@ class Field:
     type: Type
     role: Role
     stored: pa.DataType
-    odd: tuple = ()  # Further values of a payload.
-    formats: tuple = ("{}",)  # The spellings of DIGITS.
-    lenient: bool = False  # Whether it holds DIGITS only outside ANSI mode.
+    odd: tuple = ()  # Values that a payload column may hold beside those in PAYLOADS.
+    formats: tuple = ("{}",)  # The formats in which a DIGITS column spells its numbers.
+    lenient: bool = False  # Whether the column's text can be cast to a number only outside ANSI mode.
 
     def value(self, rng, row, key):
         if self.role is Role.ID:
@@ -112,7 +113,7 @@ def payload(name, type, **more):
 @dataclass(frozen=True)
 class Table:
     name: str
-    keys: list  # Each row's entry of KEYS.
+    keys: list  # The index in KEYS of each row's key.
     fields: list
 
     def relation(self, ansi):
@@ -128,7 +129,7 @@ class Table:
 
 
 def _skewed(hot, rows):
-    """Nine other keys stand among the hot ones. The last has no partner in the small tables."""
+    """Returns the rows' keys: `hot`, with nine other keys among them. The last has no partner in the small tables."""
     keys = [hot] * (rows - 9)
     for at, cold in enumerate(key for key in range(10) if key != hot):
         keys.insert(at * 4 + 1, cold)
@@ -194,8 +195,8 @@ TABLES = [*LARGE, *SMALL, EMPTY]
 def write(folder, backwards=False, files=1):
     """Writes each table, and returns their paths by name.
 
-    Each is one row group, unless more files are asked for. Parquet's statistics leave out NaN and tell the zeros
-    apart, so Spark would skip a group with few values wrongly, and only in the plans that push a filter down.
+    A table is one row group, unless more files are asked for. Parquet's statistics leave out NaN and tell 0.0 from
+    -0.0, so Spark would wrongly skip a row group with few values, and only in the plans that push a filter down.
     """
     paths = {table.name: folder / table.name for table in TABLES}
     for table in TABLES:

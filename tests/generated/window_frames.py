@@ -1,15 +1,15 @@
-"""The frames of window functions."""
+"""Generates the ROWS and RANGE frames of window functions."""
 
 from .scope import Type
 
 RUNNING_ROWS = ["ROWS BETWEEN UNBOUNDED PRECEDING AND CURRENT ROW", "ROWS UNBOUNDED PRECEDING"]
 WHOLE = "ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING"
-# Tied rows are all inside these frames, or all outside.
+# Frames in which rows that tie are either all inside or all outside.
 OF_PEERS = [*[""] * 4, "RANGE BETWEEN UNBOUNDED PRECEDING AND CURRENT ROW", WHOLE]
 
 NUMERIC = [Type.INT, Type.DECIMAL, Type.EXACT, Type.DOUBLE]
 TEMPORAL = [Type.DATE, Type.TIME]
-# Each list rises. The longest reach across many of the ranges that a hot key is cut into.
+# The distances of frames' bounds, in ascending order. The longest span many of the ranges that a hot key is cut into.
 COUNTS = ["1", "2", "3", "7", "30"]
 DAYS = ["INTERVAL 1 DAY", "INTERVAL '3' DAY", "INTERVAL 7 DAYS"]
 MONTHS = ["INTERVAL 1 MONTH", "INTERVAL '2' MONTH", "INTERVAL 1 YEAR"]
@@ -17,7 +17,7 @@ SPANS = ["INTERVAL 1 SECOND", "INTERVAL 90 MINUTES", "INTERVAL 23 HOURS", "INTER
 
 
 def _ends(distances):
-    """From the first to the last."""
+    """Returns the bounds that a frame may have at these distances, from the earliest to the latest."""
     before, after = [f"{far} PRECEDING" for far in reversed(distances)], [f"{far} FOLLOWING" for far in distances]
     return [*before, *["CURRENT ROW"] * 3, *after]
 
@@ -27,7 +27,7 @@ def _bounded(draft, unit, distances):
         return f"{unit} {draft.choice(distances)} PRECEDING"
     ends = _ends(distances)
     first, last = (ends[at] for at in sorted(draft.choices(range(len(ends)), k=2)))
-    # Spark rejects two ends that are intervals of different kinds.
+    # Spark rejects a frame whose two bounds are intervals of different kinds.
     if first.startswith("INTERVAL") and last.startswith("INTERVAL"):
         far = draft.choice(distances)
         first, last = f"{far} PRECEDING", f"{far} FOLLOWING"
@@ -39,7 +39,7 @@ def bounded_rows(draft):
 
 
 def bounded_range(draft, type):
-    """For an order by one value of that type. A number is a count of days too."""
+    """Returns a RANGE frame for a window ordered by one value of this type. On a date, a number counts days."""
     # Spark 3.5 rejects an interval of days on a date.
     distances = draft.choice([COUNTS, COUNTS, MONTHS, MONTHS, DAYS]) if type is Type.DATE else COUNTS
     return _bounded(draft, "RANGE", SPANS if type is Type.TIME else distances)

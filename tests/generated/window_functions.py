@@ -1,16 +1,19 @@
-"""Window functions whose values do not depend on how Spark orders tied rows. Each gives a call, a frame and a type."""
+"""Generates window functions whose values do not depend on how Spark orders tied rows.
+
+Each form of function returns its call, its frame and its type.
+"""
 
 from . import window_frames as frames
 from .expressions import Expressions
 from .scope import COMPARABLE, SCALARS, Stuck, Type, of_types
 
-# True of so few rows that the gaps between them are longer than a range.
+# Conditions that are true of so few rows that the gaps between them are longer than the ranges a hot key is cut into.
 SELDOM = "{INT} % 17 = 3 | {INT} = 5 | {INT} IN (2, 31) | {INT} > 36 | {INT} < 2"
 NEAR_ENDS = ["CURRENT ROW", "1 PRECEDING"]
 
 
 def function(draft, names, window, form=None):
-    """Of the given form, or of any that suits the window."""
+    """Returns a function of the given form, or of any form that suits the window."""
     suitable = {aggregate: 8}
     suitable |= {rank: 5, share: 1, to_the_end: 1} if window.order else {}
     suitable |= {number: 6, shift: 4, defaulted: 2, ignoring_nulls: 3, pick: 1, moving_rows: 2} if window.total else {}
@@ -23,7 +26,7 @@ def function(draft, names, window, form=None):
 
 
 def reading(draft, results, window):
-    """A function of the results of earlier ones."""
+    """Returns a window function that reads the results of earlier window functions."""
     names = of_types(results, SCALARS)
     if not names:
         raise Stuck
@@ -35,7 +38,7 @@ def reading(draft, results, window):
 
 
 def of_layer(draft, names, earlier, window, sessions):
-    """`earlier` has the results of the layer below, if there is one."""
+    """Returns a function for one layer of stacked windows. `earlier` has the results of any layer below."""
     if not earlier:
         return function(draft, names, window, looking_back if sessions else None)
     return running_total(draft, earlier, names) if sessions else reading(draft, earlier, window)
@@ -56,7 +59,7 @@ def share(draft, expressions, window):
 
 
 def looking_back(draft, expressions, window):
-    """A function of a fixed number of earlier rows."""
+    """Returns a function that reads a fixed number of earlier rows."""
     type, rows = expressions.some_type(SCALARS), draft.choice([1, 1, 1, 2, 3, 30])
     if draft.flip(0.25):
         return _aggregate_over(draft, expressions, f"ROWS BETWEEN {rows} PRECEDING AND {draft.choice(NEAR_ENDS)}")
@@ -65,7 +68,7 @@ def looking_back(draft, expressions, window):
 
 
 def running_total(draft, results, names):
-    """Of earlier results, and perhaps of other columns too."""
+    """Returns a running aggregate of earlier functions' results, and perhaps of other columns too."""
     if not (results := of_types(results, SCALARS)):
         raise Stuck
     result, expressions = (

@@ -1,4 +1,4 @@
-"""Statements that are built around one cure of windows."""
+"""Generates statements that are each built around one cure for windows."""
 
 from dataclasses import replace
 
@@ -12,13 +12,13 @@ GROUP_LIMIT = "spark.sql.optimizer.windowGroupLimitThreshold"
 
 def with_function(draft, form):
     if form is functions.moving_interval and draft.flip(0.4):
-        # The tables' times lie around a day of 23 hours there.
+        # In New York, the tables' times lie around a day that has 23 hours.
         draft.conf["spark.sql.session.timeZone"] = "America/New_York"
     return over(draft, sources.source(draft, draft.flip(0.2)), form)
 
 
 def over(draft, source, form=None, partition=None):
-    """A SELECT with one window. Its first function has the given form."""
+    """Returns a SELECT with one window, whose first function has the given form."""
     items, names = SelectList(draft, source, top=True), source.names()
     tiebreak = spelled(draft, source.identity, names)
     window = windows.window(draft, source, names, tiebreak, partition=partition)
@@ -30,9 +30,9 @@ def over(draft, source, form=None, partition=None):
 
 
 def stacked(draft, sessions=False):
-    """Windows on one key, each in a SELECT of its own, and each reading the result of the one before.
+    """Returns several windows on one key, each in its own SELECT, and each reading the result of the one before.
 
-    With `sessions`, the first looks back and the second is a running total.
+    With `sessions`, the first window looks back at earlier rows and the second is a running total.
     """
     query = inputs.any_query(draft)
     window = windows.window(draft, query, query.names(), spelled(draft, query.identity, query.names()), sessions)
@@ -45,7 +45,7 @@ def stacked(draft, sessions=False):
 
 
 def _layer(draft, source, window, earlier, sessions):
-    """The query, the window in its names, and its results."""
+    """Returns one layer's query, the window respelled with that query's column names, and the functions' results."""
     items, names, renamed = SelectList(draft, source, top=False), source.names(), {}
     for name in names:
         if window.may_rename(name.sql) and draft.flip(0.1):

@@ -1,4 +1,4 @@
-"""Windows, and the select lists that use them."""
+"""Generates window specifications, and adds window functions to select lists."""
 
 from dataclasses import dataclass, replace
 
@@ -12,10 +12,10 @@ DIRECTIONS = ["", "", "", " DESC", " DESC", " ASC", " NULLS LAST", " DESC NULLS 
 
 @dataclass(frozen=True)
 class Window:
-    partition: list  # As `keys.grouping` gives them.
-    order: list  # Pairs of SQL and a direction.
-    total: bool
-    measure: Type | None = None  # The type of its only sort key, along which a RANGE may reach.
+    partition: list  # The partition keys, as `keys.grouping` returns them.
+    order: list  # The sort keys, each as its SQL and its direction.
+    total: bool  # Whether the order leaves no ties.
+    measure: Type | None = None  # The type of the window's only sort key, if a RANGE frame may use that key.
 
     def sql(self, frame=""):
         partition = self.partition and "PARTITION BY " + ", ".join(sql for sql, _ in self.partition)
@@ -33,7 +33,7 @@ class Window:
         return replace(self, partition=partition, order=order)
 
     def varied(self, draft):
-        """Mostly the same window, or else one with the same key and another order."""
+        """Returns this window most of the time, and otherwise one with the same partition keys and another order."""
         if not self.order or draft.flip(0.75):
             return self
         order = [(sql, draft.choice(DIRECTIONS)) for sql, _ in self.order]
@@ -41,12 +41,12 @@ class Window:
 
 
 def window(draft, source, names, tiebreak, total=False, partition=None):
-    """`tiebreak` is the names that make an order total, if there are any."""
+    """Returns a random window. `tiebreak` holds the names that make an order total, if there are any."""
     partition = partition or keys.grouping(draft, names, draft.weighted({0: 2, 1: 7, 2: 1}))
     draft.note_key(source, [name.column for _, name in partition])
     if not total and draft.flip(0.15):
         return Window(partition, [], False)
-    # Most rows tie on a key, and then there is no range to cut.
+    # Key columns are seldom used to sort, because most rows tie on them, which leaves no ranges to cut.
     sortable = of_types(names, COMPARABLE if draft.flip(0.1) else [*SCALARS, Type.DOUBLE])
     varied = [name for name in sortable if name not in keys.shared(names)]
     choices = varied if varied and draft.flip(0.8) else sortable
@@ -67,7 +67,7 @@ def add_to(items, names, tiebreak, alone=False):
     draft, definitions = items.draft, []
     for at in range(1 if alone else 1 + draft.spend(draft.weighted({0: 6, 1: 3, 2: 1}))):
         chosen = window(draft, items.source, names, tiebreak, total=alone)
-        # In backticks, as Spark matches a window's name by its case.
+        # The name is in backticks so that its case is not respelled, as Spark matches a window's name by its case.
         label = f"`w{at}`" if draft.flip(0.25) else None
         if label:
             definitions.append(f"{label} AS ({chosen.sql()})")
