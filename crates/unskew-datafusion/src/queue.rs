@@ -1,7 +1,7 @@
 //! Hands pieces of a join's work to whichever output partition asks next.
 //!
-//! A piece is taken and finished within one poll. A partition that is dropped, or never polled again, therefore holds no
-//! work that the others wait for, and no row can be called unmatched because a piece went missing.
+//! A piece is taken and finished within one poll. A partition that is dropped, or never polled again, therefore holds
+//! no work that the others wait for, and no row can be called unmatched because a piece went missing.
 
 use std::collections::VecDeque;
 use std::ops::Range;

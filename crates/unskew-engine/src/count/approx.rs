@@ -2,8 +2,8 @@
 //!
 //! A frequent-items sketch of the first rows names candidates, which the pass counts exactly. Every other row goes to a
 //! HyperLogLog and to one of 65,536 buckets, so the fullest bucket is a hard bound on any key that is not a candidate.
-//! Rows of unusually full buckets feed the frequent-items sketch again; if it finds a key that the first rows lacked, as
-//! in a sorted table, a second pass counts that too.
+//! Rows of unusually full buckets feed the frequent-items sketch again; if it finds a key that the first rows lacked,
+//! as in a sorted table, a second pass counts that too.
 
 use std::sync::Arc;
 
