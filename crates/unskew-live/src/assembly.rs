@@ -10,8 +10,9 @@ use std::collections::HashSet;
 use itertools::Itertools;
 use serde::Serialize;
 use unskew_model::{Side, SparkVersion};
+use unskew_remedy::expression::column;
 use unskew_remedy::recipe::{Item, On, Select, Spread, Step};
-use unskew_rewrite::cure::{Cure, Form, Naming, Pipeline, Rows};
+use unskew_rewrite::cure::{Cure, CureInput, Form, Naming, Pipeline};
 use unskew_rewrite::{Analysis, Result};
 use unskew_sql::plan::Operation;
 use unskew_sql::{ColumnId, Expr, NodeId, Unsupported};
@@ -35,7 +36,7 @@ pub struct Assembly<'a> {
     program: Program,
 }
 
-fn parts(cure: &Cure) -> (&[Rows], &Pipeline) {
+fn parts(cure: &Cure) -> (&[CureInput], &Pipeline) {
     match &cure.form {
         Form::Join(rows, pipeline) => (&rows[..], pipeline),
         Form::Select(rows, pipeline) | Form::Write(rows, pipeline) => (std::slice::from_ref(rows), pipeline),
@@ -134,7 +135,7 @@ impl<'a> Assembly<'a> {
         // names.
         let inputs = [joined.from.clone(), joined.joins[0].right.clone()];
         for side in Side::BOTH.into_iter().filter(|_| !salts.is_empty()) {
-            let items = salts.iter().zip(&shared).map(|(salt, name)| Item::named(&salt[side], name));
+            let items = salts.iter().zip(&shared).map(|(salt, name)| Item::named(column(&salt[side]), name));
             let select = Select::from(&inputs[side]).adding(items);
             steps.insert(at, Step { name: inputs[side].clone(), branches: vec![select] });
         }

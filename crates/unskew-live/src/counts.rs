@@ -4,6 +4,7 @@ use itertools::Itertools;
 use unskew_model::summary::{Approximate, FINER, Summary};
 use unskew_model::{Column, DataType, KeyCount, OperatorKind, SparkConf, hash};
 use unskew_remedy::Shape;
+use unskew_remedy::expression::sql;
 use unskew_remedy::operator::require_literals;
 use unskew_remedy::recipe::{Item, Select};
 use unskew_rewrite::Result;
@@ -46,9 +47,9 @@ impl<'a> KeyCounter<'a> {
     fn partitioning_items(&self, partitions: usize) -> [Item; 3] {
         let hash = format!("hash({})", self.columns().join(", "));
         [
-            Item::named(format!("{hash} & 4294967295"), "key_hash"),
-            Item::named(format!("pmod({hash}, {})", partitions * FINER), "place"),
-            Item::named(self.columns().map(|column| column + " IS NULL").join(" OR "), "has_null"),
+            Item::named(sql(format!("{hash} & 4294967295")), "key_hash"),
+            Item::named(sql(format!("pmod({hash}, {})", partitions * FINER)), "place"),
+            Item::named(sql(self.columns().map(|column| column + " IS NULL").join(" OR ")), "has_null"),
         ]
     }
 
@@ -59,21 +60,22 @@ impl<'a> KeyCounter<'a> {
         const TOP_KEY: i64 = 2;
         let ((mut program, read), texts) = (self.read(), TextColumns(self.types.clone()));
         let counted =
-            program.step([Select::from(&read).group_by(self.columns()).items([Item::named("count(*)", "n")])]);
+            program.step([Select::from(&read).group_by(self.columns()).items([Item::named(sql("count(*)"), "n")])]);
         let placed = program.step([Select::from(&counted).adding(self.partitioning_items(partitions))]);
-        let kinds =
+        let kinds = program
+            .step([Select::from(&placed)
+                .adding([Item::named(sql(format!("explode(array({BY_SIZE}, {BY_PLACE}))")), "kind")])]);
+        let twice =
             program
-                .step([Select::from(&placed)
-                    .adding([Item::named(format!("explode(array({BY_SIZE}, {BY_PLACE}))"), "kind")])]);
-        let twice = program
-            .step([Select::from(&kinds).adding([Item::named(format!("if(kind = {BY_SIZE}, n, place)"), "bucket")])]);
+                .step([Select::from(&kinds)
+                    .adding([Item::named(sql(format!("if(kind = {BY_SIZE}, n, place)")), "bucket")])]);
         let sums = [("sum(n)", "n"), ("count(*)", "key_count"), ("sum(if(has_null, n, 0))", "nulls")];
         let totals = Select::from(&twice)
             .group_by(["kind".into(), "bucket".into()])
-            .items(sums.map(|(sum, name)| Item::named(sum, name)));
+            .items(sums.map(|(sum, name)| Item::named(sql(sum), name)));
         let totals = program.step([totals]);
-        let largest = program.step([Select::from(&placed).limit(top as u64, Some("struct(n, key_hash)"))]);
-        let blanks = self.columns().map(|column| Item::named("CAST(NULL AS STRING)", &column));
+        let largest = program.step([Select::from(&placed).limit(top as u64, Some(sql("struct(n, key_hash)")))]);
+        let blanks = self.columns().map(|column| Item::named(sql("CAST(NULL AS STRING)"), &column));
         let figures = [
             Item::named(TOP_KEY, "kind"),
             Item::column("key_hash"),
@@ -119,7 +121,8 @@ impl<'a> KeyCounter<'a> {
             .iter()
             .enumerate()
             .map(|(at, proposal)| format!("WHEN {} THEN {at}", Expr::is_one_of(&key, [&proposal.values], &dialect)));
-        let proposal = Item::named(format!("CASE WHEN false THEN -1 {} ELSE -1 END", cases.format(" ")), "proposal");
+        let proposal =
+            Item::named(sql(format!("CASE WHEN false THEN -1 {} ELSE -1 END", cases.format(" "))), "proposal");
         let (mut program, read) = self.read();
         let placed = program
             .step([Select::from(&read).adding(self.partitioning_items(partitions).into_iter().chain([proposal]))]);
@@ -137,8 +140,9 @@ impl<'a> KeyCounter<'a> {
         let counted = Select::from(&placed).group_by(["proposal".into(), "place".into()]);
 
         let (mut summary, mut others, mut variance, mut unlisted_at_most) = (empty(partitions), 0, 0.0, 0);
-        for row in
-            self.remote.collect(program, [counted.items(figures.map(|(figure, name)| Item::named(figure, name)))])?
+        for row in self
+            .remote
+            .collect(program, [counted.items(figures.map(|(figure, name)| Item::named(sql(figure), name)))])?
         {
             let [proposal, place, rows, nulls, keys, key_hash] = TextColumns::numbers(&row).map(|number| number as u64);
             add(&mut summary, place as usize, rows, nulls);
@@ -186,7 +190,7 @@ pub fn row_width(remote: &Remote, frame: &str, columns: &[Column]) -> Result<f64
     let mut program = Program { renames: vec![(frame.into(), names)], ..Program::default() };
     let first = program.step([Select::from(frame).limit(ROWS_TO_SIZE, None)]);
     let mean = Item::named(
-        format!("CAST(avg({}{lengths}) AS BIGINT)", 8 * (columns.len() + columns.len().div_ceil(64))),
+        sql(format!("CAST(avg({}{lengths}) AS BIGINT)", 8 * (columns.len() + columns.len().div_ceil(64)))),
         "width",
     );
     let [width] =

@@ -7,6 +7,7 @@
 use itertools::Itertools;
 use unskew_model::units::ratio;
 use unskew_model::{JoinType, OperatorKind, Side, same_name};
+use unskew_remedy::expression::sql;
 use unskew_remedy::recipe::{On, Select};
 use unskew_remedy::{Choice, Decision, Harmless, Observed, Reason, Remedy, Rewrite, python};
 use unskew_rewrite::{Analysis, Backend, Error, Fixer, Operator, Outcome, Result};
@@ -52,7 +53,7 @@ pub fn join(request: &RewriteRequest, on: &On, how: &str) -> Result<RewriteAnswe
             call.using = Some(names);
             on.clone()
         }
-        On::Condition(condition) => On::Condition(call.checked(condition)?),
+        On::Condition(condition) => On::Condition(sql(call.checked(&condition.to_string())?)),
     };
     call.answer(&format!("SELECT * FROM `left` AS l {join_type} JOIN `right` AS r {constraint}"))
 }

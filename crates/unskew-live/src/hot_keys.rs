@@ -8,11 +8,12 @@
 
 use itertools::Itertools;
 use unskew_model::{DataType, Side, conf};
+use unskew_remedy::expression::{column, sql};
 use unskew_remedy::recipe::{Item, Select};
 use unskew_remedy::{Cluster, Shape, Skew};
 use unskew_rewrite::{Engine, Input, Reading, Result, or_declined};
 use unskew_sql::plan::Operation;
-use unskew_sql::{ColumnId, Expr, quote};
+use unskew_sql::{ColumnId, Expr};
 
 use crate::sampling::{self, KeySample, ORIGINS, SampleInput};
 use crate::stand_in::{StandIn, table_of};
@@ -203,7 +204,7 @@ impl Remote<'_> {
         let mut program = Program::default();
         let keys = self.add(&mut program, &input.rows, input.key)?;
         let by_key = Select::from(&keys).group_by((0..input.key.len()).map(|at| format!("c{at}")));
-        program.step([by_key.items([Item::named("count(*)", "all_rows")])]);
+        program.step([by_key.items([Item::named(sql("count(*)"), "all_rows")])]);
         Ok(explained::groups_in_place(&self.explain(Question::Cost, &program)?))
     }
 
@@ -227,9 +228,9 @@ impl Remote<'_> {
             &ColumnId::unique_name,
             &mut |program, _, _, needed| {
                 // A join by names may have widened its key's type, so the stand-in's column is cast to match.
-                let item = |column: &ColumnId| match (quote::name(&plan[*column].name), &plan[*column].data_type) {
-                    (name, to) if to.is_numeric() => Item::named(quote::cast(&name, to), &column.unique_name()),
-                    (name, _) => Item::named(name, &column.unique_name()),
+                let item = |id: &ColumnId| match (column(&plan[*id].name), &plan[*id].data_type) {
+                    (stored, to) if to.is_numeric() => Item::named(stored.cast(to), &id.unique_name()),
+                    (stored, _) => Item::named(stored, &id.unique_name()),
                 };
                 Select::from(&program.step([Select::from(&stand_in.frame).adding(needed.iter().map(item))]))
             },
@@ -243,9 +244,9 @@ fn of_some_files(program: &mut Program, Input { rows, key, .. }: &Input) -> Resu
     let select =
         program.over_frame(plan, rows.node, rows.columns(key), name_of, &mut |program, frame, _, needed| {
             // Spark applies a filter on `_metadata.file_path` when it lists the files, so the others are never opened.
-            let picked = Select::from(frame).filter(format!("pmod(hash(_metadata.file_path), {ONE_FILE_IN}) = 0"));
+            let picked = Select::from(frame).filter(sql(format!("pmod(hash(_metadata.file_path), {ONE_FILE_IN}) = 0")));
             let items = needed.iter().map(|column| Item::named(plan.read(*column), &column.unique_name()));
-            let file = Item::named("int(xxhash64(_metadata.file_path) & 1023)", "file");
+            let file = Item::named(sql("int(xxhash64(_metadata.file_path) & 1023)"), "file");
             Select::from(&program.step([picked.items(items.chain([file]))]))
         })?;
     Ok(SampleInput {

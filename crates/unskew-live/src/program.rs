@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 use unskew_model::KeyValues;
+use unskew_remedy::expression::{Expression, sql};
 use unskew_remedy::recipe::{Item, Select, Step};
 use unskew_rewrite::{Reading, Result};
 use unskew_sql::demand::Columns;
@@ -110,14 +111,14 @@ impl Program {
         table: ReadFrame,
     ) -> Result<Select> {
         let mut needs = plan.needs(node, &columns);
-        let values: Vec<(ColumnId, String)> = match &plan[node].operation {
+        let values: Vec<(ColumnId, Expression)> = match &plan[node].operation {
             Operation::Table { name, columns } => return Ok(table(self, &name.concat(), columns, &needs.own)),
             Operation::Project { columns, .. } => {
-                columns.iter().map(|computed| (computed.column, computed.value.renamed(name_of).to_string())).collect()
+                columns.iter().map(|computed| (computed.column, computed.value.renamed(name_of).into())).collect()
             }
             Operation::Window(window) => {
                 let text = |expression: &Expr| expression.renamed(name_of).to_string();
-                window.calls.iter().map(|call| (call.column, print::window_call(window, call, &text))).collect()
+                window.calls.iter().map(|call| (call.column, sql(print::window_call(window, call, &text)))).collect()
             }
             _ => return Err(Unsupported::construct("more than one operator in a call").into()),
         };

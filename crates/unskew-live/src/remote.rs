@@ -6,6 +6,7 @@ use std::collections::HashMap;
 use itertools::Itertools;
 use unskew_model::node::SAMPLING_MARK;
 use unskew_model::{Column, DataType, KeyValues};
+use unskew_remedy::expression::sql;
 use unskew_remedy::recipe::{Item, Select, Spread};
 use unskew_remedy::{Cluster, Decline, Lineage, Shape, Skew};
 use unskew_rewrite::{Engine, Error, Input, Reading, Repeats, Result, or_declined};
@@ -78,14 +79,14 @@ impl<'a> Remote<'a> {
     fn sample_rows(&self, rows: &Reading, items: &[Expr], fraction: f64, limit: u64) -> Result<Vec<KeyValues>> {
         let texts = TextColumns(items.iter().map(|item| item.data_type.clone()).collect());
         let mut program = self.sampled_program(rows, items)?;
-        let draw = Item::named(format!("rand({})", sampling::SEED), "draw");
+        let draw = Item::named(sql(format!("rand({})", sampling::SEED)), "draw");
         let plan = self.cores.map(|_| self.explain(Question::Cost, &program)).transpose()?;
         let fewer_tasks =
             plan.and_then(|plan| self.tasks_for(&plan, 1)).map(|partitions| Spread::Coalesce { partitions });
         let drawn = program.step([Select::from(program.result()).adding([draw]).spread(fewer_tasks)]);
         // Without the order by `draw`, the limit would keep only rows of the first tasks.
-        let kept =
-            program.step([Select::from(&drawn).filter(format!("draw < {fraction:e}")).limit(limit, Some("draw"))]);
+        let kept = program
+            .step([Select::from(&drawn).filter(sql(format!("draw < {fraction:e}"))).limit(limit, Some(sql("draw")))]);
         let rows = self.collect(program, [Select::from(&kept).items(texts.items())])?;
         Ok(rows.iter().map(|row| texts.read(row)).collect())
     }
@@ -178,7 +179,7 @@ impl Engine for Remote<'_> {
         let program = self.sampled_program(rows, items)?;
         let distinct =
             format!("approx_count_distinct(xxhash64({}))", (0..items.len()).map(|at| format!("c{at}")).join(", "));
-        let counts = [Item::named("count(*)", "all_rows"), Item::named(distinct, "distinct_rows")];
+        let counts = [Item::named(sql("count(*)"), "all_rows"), Item::named(sql(distinct), "distinct_rows")];
         let counted = Select::from(program.result()).group_by([]).items(counts);
         let [rows, distinct_rows] =
             TextColumns::numbers(&self.collect(program, [counted])?.concat()).map(|count| count as u64);

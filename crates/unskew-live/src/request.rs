@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use itertools::Itertools;
 use serde::Serialize;
 use unskew_model::OperatorKind;
+use unskew_remedy::expression::Expression;
 use unskew_remedy::{Choice, Cluster, Reason, Remedy, Rewrite};
 use unskew_rewrite::{Analysis, Engine, Need, Result};
 
@@ -26,7 +27,7 @@ pub struct RewriteAnswer {
     pub assembled: Option<Assembled>,
     pub statement: Option<String>,
     /// For a sort, an extra sort key that breaks ties.
-    pub sort_key: Option<String>,
+    pub sort_key: Option<Expression>,
     pub messages: Vec<String>,
     /// Warnings that say which skew remains, and why.
     pub warnings: Vec<String>,

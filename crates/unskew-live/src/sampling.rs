@@ -6,6 +6,7 @@
 //! unbiased.
 
 use unskew_model::{KeyValues, Side, Sides};
+use unskew_remedy::expression::{column, sql};
 use unskew_remedy::recipe::{Item, Select, Spread};
 use unskew_remedy::{Shape, Skew};
 use unskew_rewrite::Result;
@@ -57,34 +58,34 @@ pub fn draw(remote: &Remote, mut program: Program, inputs: &[SampleInput], shape
     let columns = || (0..shape.key_types.len()).map(|at| format!("c{at}"));
     let mut branches = Vec::new();
     for (side, SampleInput { step, origin, tasks, .. }) in inputs.iter().enumerate() {
-        let numbered = program.step([Select::from(step).adding([Item::named(POSITION, "position")])]);
+        let numbered = program.step([Select::from(step).adding([Item::named(sql(POSITION), "position")])]);
         // Each drawn row is emitted twice: in group -1 to count its key, and in its origin's group to count a total.
-        let group = Item::named(format!("explode(array(-1, pmod({origin}, {ORIGINS})))"), "total");
+        let group = Item::named(sql(format!("explode(array(-1, pmod({origin}, {ORIGINS})))")), "total");
         let items = columns().chain(["position".into()]).map(|column| Item::column(&column));
-        let drawn = Select::from(&numbered).filter(format!("rand({SEED}) * {WEIGHT} < 1"));
+        let drawn = Select::from(&numbered).filter(sql(format!("rand({SEED}) * {WEIGHT} < 1")));
         let fewer_tasks = tasks.map(|partitions| Spread::Coalesce { partitions });
         branches.push(drawn.items(items.chain([Item::named(side, "side"), group])).spread(fewer_tasks));
     }
     let drawn = program.step(branches);
-    let keys = columns().map(|column| Item::named(format!("if(total < 0, {column}, NULL)"), &column));
+    let keys = columns().map(|column| Item::named(sql(format!("if(total < 0, {column}, NULL)")), &column));
     let by = || columns().chain(["total".into()]);
     // The shuffle gets few partitions, since a task writes a file for each, which costs more than its few rows do.
-    let spread = Spread::Repartition { partitions: shape.partitions.div_ceil(100), by: by().collect() };
+    let spread = Spread::Repartition { partitions: shape.partitions.div_ceil(100), by: by().map(column).collect() };
     let keyed = Select::from(&drawn).items(keys.chain(["total", "side", "position"].map(Item::column)));
     let keyed = program.step([keyed.spread(Some(spread))]);
     let of_side = |side: usize| {
         [
-            Item::named(format!("sum(if(side = {side}, {WEIGHT}, 0))"), &format!("rows{side}")),
-            Item::named(format!("count_if(side = {side})"), &format!("draws{side}")),
-            Item::named(format!("max(if(side = {side}, position, 0))"), &format!("last{side}")),
+            Item::named(sql(format!("sum(if(side = {side}, {WEIGHT}, 0))")), &format!("rows{side}")),
+            Item::named(sql(format!("count_if(side = {side})")), &format!("draws{side}")),
+            Item::named(sql(format!("max(if(side = {side}, position, 0))")), &format!("last{side}")),
         ]
     };
     let counted = program.step([Select::from(&keyed).group_by(by()).items((0..2).flat_map(of_side))]);
     let work = "if(total < 0, greatest(CAST(rows0 AS DOUBLE) * rows1, rows0 + rows1), double('inf'))";
-    let frequent = Select::from(&counted).filter(format!("total >= 0 OR draws0 + draws1 >= {MIN_DRAWS}"));
-    let largest = program.step([frequent.limit(KEYS + ORIGINS, Some(work))]);
+    let frequent = Select::from(&counted).filter(sql(format!("total >= 0 OR draws0 + draws1 >= {MIN_DRAWS}")));
+    let largest = program.step([frequent.limit(KEYS + ORIGINS, Some(sql(work)))]);
     let figures = ["rows0", "draws0", "last0", "rows1", "draws1", "last1"].map(Item::column);
-    let items = [Item::named("int(total >= 0)", "is_total")].into_iter().chain(figures).chain(texts.items());
+    let items = [Item::named(sql("int(total >= 0)"), "is_total")].into_iter().chain(figures).chain(texts.items());
 
     let one_in = Side::BOTH.map(|side| inputs.get(side as usize).map_or(1, |input| input.one_in));
     let mut sample = KeySample { keys: Vec::new(), totals: [0; 2], task_rows: [1; 2], origins: [0; 2] };

@@ -2,6 +2,7 @@
 
 use unskew_model::value::timestamp_text;
 use unskew_model::{DataType, KeyValues};
+use unskew_remedy::expression::sql;
 use unskew_remedy::recipe::Item;
 
 /// The types of the columns `c0`, `c1` and so on. It brings their values to the driver in unskew's text form, whatever
@@ -16,7 +17,7 @@ impl TextColumns {
                 DataType::Binary => format!("lower(hex(c{at}))"),
                 _ => format!("CAST(c{at} AS STRING)"),
             };
-            Item::named(text, &format!("text{at}"))
+            Item::named(sql(text), &format!("text{at}"))
         })
     }
 

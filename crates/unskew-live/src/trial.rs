@@ -7,6 +7,7 @@
 use itertools::Itertools;
 use unskew_model::DataType;
 use unskew_remedy::Decline;
+use unskew_remedy::expression::sql;
 use unskew_remedy::recipe::{Item, Select};
 use unskew_rewrite::{Engine, Error, Input, Result};
 use unskew_sql::Expr;
@@ -60,7 +61,7 @@ impl Remote<'_> {
             };
             let digests = values.iter().enumerate().map(|value| format!(", coalesce({}, 0)", digest(value))).join("");
             let rows = self.add(&mut program, &input.rows, values)?;
-            let item = Item::named(format!("concat_ws(' ', {number}, count(*){digests})"), "digests");
+            let item = Item::named(sql(format!("concat_ws(' ', {number}, count(*){digests})")), "digests");
             branches.push(Select::from(&rows).group_by([]).items([item]));
         }
         let rows = self.collect_as(Question::Trial, program, branches).map_err(|error| match error {

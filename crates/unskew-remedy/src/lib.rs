@@ -9,6 +9,7 @@
 
 mod decide;
 mod decline;
+pub mod expression;
 mod hot;
 pub mod operator;
 mod predict;

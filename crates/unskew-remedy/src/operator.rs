@@ -7,8 +7,9 @@ use unskew_model::coercion::Coercion;
 use unskew_model::{Column, DataType, JoinType, KeyValues, Side, Sides};
 use unskew_sql::determinism::Nondeterminism;
 use unskew_sql::plan::{Frame, SortKey};
-use unskew_sql::{Expr, Op, quote};
+use unskew_sql::{Expr, Op};
 
+use crate::expression::{Expression, call, column, sql};
 use crate::remedies::window::RangePartitioning;
 use crate::{Decline, Result};
 
@@ -67,18 +68,18 @@ impl Relation {
         columns
     }
 
-    fn spelling(&self, column: &Column) -> String {
-        if self.has_spelled_names { column.name.clone() } else { quote::name(&column.name) }
+    fn read(&self, Column { name, .. }: &Column) -> Expression {
+        if self.has_spelled_names { sql(name) } else { column(name) }
     }
 
     /// SQL for a hash of a row's stable columns. Unlike `rand()`, the hash sends a row to the same place when the row's
     /// task is retried.
-    pub(crate) fn row_hash(&self) -> Result<String> {
+    pub(crate) fn row_hash(&self) -> Result<Expression> {
         self.row_hash_beside(&[])
     }
 
     /// SQL for a hash that spreads the rows of one key. Declines if only the key's own columns could be hashed.
-    pub(crate) fn row_hash_beside(&self, key: &[Expr]) -> Result<String> {
+    pub(crate) fn row_hash_beside(&self, key: &[Expr]) -> Result<Expression> {
         let name = |part: &Expr| match (&part.op, &part.operands[..]) {
             (Op::Cast { to, .. }, [value]) if to.is_numeric() => value.column_name(),
             _ => part.column_name(),
@@ -89,7 +90,7 @@ impl Relation {
                 let unrepeatable = self.nondeterminism.clone().filter(|_| self.columns.len() > key.len());
                 Err(unrepeatable.map_or(Decline::NothingToHash(self.label.clone()), Decline::Unrepeatable))
             }
-            columns => Ok(format!("hash({})", columns.iter().map(|column| self.spelling(column)).join(", "))),
+            columns => Ok(call("hash", columns.iter().map(|column| self.read(column)))),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! A remedy as a few named relational steps, with expressions as SQL text.
+//! A remedy as a few named relational steps, whose expressions are trees.
 //!
 //! Each step maps to one SQL `SELECT` or to a few DataFrame calls, so a recipe is not tied to its printer. Within a
 //! recipe no two inputs of a join share a column name, so expressions need no qualifiers.
@@ -11,6 +11,8 @@ use serde::{Deserialize, Serialize};
 use unskew_model::{JoinType, Sides};
 use unskew_sql::{Dialect, Names, quote};
 
+use crate::expression::{Expression, all, array, call, column};
+
 #[derive(Debug, Clone, Default)]
 pub struct Recipe {
     /// The steps, each of which reads the operator's inputs or earlier steps. The last step is the result.
@@ -22,7 +24,7 @@ pub struct Recipe {
     /// The steps that read an input once more, only to tell which rows to drop.
     pub lookups: Vec<String>,
     /// The expression that the recipe appends to a sort's keys.
-    pub sort_key: Option<String>,
+    pub sort_key: Option<Expression>,
 }
 
 #[derive(Debug, Clone, Serialize)]
@@ -40,9 +42,9 @@ pub struct Select {
     pub broadcast: Vec<String>,
     /// The step to name in a `SHUFFLE_HASH` hint. Each task builds a hash table of that step, and sorts neither side.
     pub shuffle_hash: Option<String>,
-    pub filter: Option<String>,
+    pub filter: Option<Expression>,
     /// The `GROUP BY` columns. When they are set, `items` are aggregates and the result starts with these columns.
-    pub group_by: Option<Vec<String>>,
+    pub group_by: Option<Vec<Expression>>,
     pub items: Vec<Item>,
     pub distinct: bool,
     pub spread: Option<Spread>,
@@ -61,7 +63,7 @@ pub struct SortBy {
 pub struct Limit {
     pub rows: u64,
     /// If set, the limit keeps the rows with the largest values of this expression. Otherwise it keeps any rows.
-    pub largest: Option<String>,
+    pub largest: Option<Expression>,
 }
 
 #[derive(Debug, Clone, Serialize)]
@@ -76,26 +78,26 @@ pub struct JoinClause {
 pub enum On {
     /// `USING` columns, which both sides have. No recipe joins this way, but a drop-in's DataFrames may.
     Using(Vec<String>),
-    /// A SQL condition that holds for a pair of rows that match.
-    Condition(String),
+    /// A condition that holds for a pair of rows that match.
+    Condition(Expression),
 }
 
-/// An entry of a select list. Names are SQL text.
+/// An entry of a select list. Names have no quotes.
 #[derive(Debug, Clone)]
 pub enum Item {
     All,
     Column(String),
-    Named { expression: String, name: String },
+    Named { expression: Expression, name: String },
 }
 
 impl Item {
     pub fn column(name: &str) -> Self {
-        Self::Column(quote::name(name))
+        Self::Column(name.into())
     }
 
-    pub fn named(expression: impl fmt::Display, name: &str) -> Self {
-        let (expression, name) = (expression.to_string(), quote::name(name));
-        if expression == name { Self::Column(name) } else { Self::Named { expression, name } }
+    pub fn named(expression: impl Into<Expression>, name: &str) -> Self {
+        let expression = expression.into();
+        if expression.is_column(name) { Self::column(name) } else { Self::Named { expression, name: name.into() } }
     }
 }
 
@@ -105,17 +107,17 @@ impl Serialize for Item {
     }
 }
 
-/// New partitions for a step's result. `by` holds column names as SQL text.
+/// New partitions for a step's result.
 #[derive(Debug, Clone, Serialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Spread {
     /// A shuffle into a fixed number of partitions, which AQE does not coalesce. Without columns, it is round-robin.
     Repartition {
         partitions: usize,
-        by: Vec<String>,
+        by: Vec<Expression>,
     },
     Rebalance {
-        by: Vec<String>,
+        by: Vec<Expression>,
     },
     /// Fewer tasks, with no shuffle.
     Coalesce {
@@ -128,8 +130,8 @@ impl Select {
         Self { from: step.into(), items: vec![Item::All], ..Self::default() }
     }
 
-    pub fn join(mut self, join_type: JoinType, right: &str, on: impl Into<String>) -> Self {
-        self.joins.push(JoinClause { join_type, right: right.into(), on: On::Condition(on.into()) });
+    pub fn join(mut self, join_type: JoinType, right: &str, on: Expression) -> Self {
+        self.joins.push(JoinClause { join_type, right: right.into(), on: On::Condition(on) });
         self
     }
 
@@ -138,14 +140,12 @@ impl Select {
         self
     }
 
-    pub fn filter(self, condition: impl ToString) -> Self {
-        let condition = condition.to_string();
-        let both = self.filter.as_ref().map(|earlier| format!("({earlier}) AND ({condition})"));
-        Self { filter: both.or(Some(condition)), ..self }
+    pub fn filter(self, condition: impl Into<Expression>) -> Self {
+        Self { filter: Some(all(self.filter.into_iter().chain([condition.into()]))), ..self }
     }
 
     pub fn group_by(self, columns: impl IntoIterator<Item = String>) -> Self {
-        Self { group_by: Some(columns.into_iter().collect()), ..self }
+        Self { group_by: Some(columns.into_iter().map(column).collect()), ..self }
     }
 
     pub fn items(self, items: impl IntoIterator<Item = Item>) -> Self {
@@ -169,8 +169,8 @@ impl Select {
         Self { sort_by, ..self }
     }
 
-    pub fn limit(self, rows: u64, largest: Option<&str>) -> Self {
-        Self { limit: Some(Limit { rows, largest: largest.map(String::from) }), ..self }
+    pub fn limit(self, rows: u64, largest: Option<Expression>) -> Self {
+        Self { limit: Some(Limit { rows, largest }), ..self }
     }
 }
 
@@ -200,7 +200,8 @@ impl<'a> Draft<'a> {
         if branches.len() == 1 {
             return self.add(base_name, branches);
         }
-        let (all, once) = (self.add("branches", branches), Item::named("explode(array(1))", &self.names.fresh("once")));
+        let (all, once) =
+            (self.add("branches", branches), Item::named(call("explode", [array([1])]), &self.names.fresh("once")));
         self.step(base_name, Select::from(&all).adding([once]))
     }
 
@@ -247,8 +248,8 @@ impl fmt::Display for Item {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::All => f.write_str("*"),
-            Self::Column(name) => f.write_str(name),
-            Self::Named { expression, name } => write!(f, "{expression} AS {name}"),
+            Self::Column(name) => f.write_str(&quote::name(name)),
+            Self::Named { expression, name } => write!(f, "{expression} AS {}", quote::name(name)),
         }
     }
 }
@@ -267,17 +268,17 @@ impl fmt::Display for Spread {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Repartition { partitions, by } if by.is_empty() => write!(f, "REPARTITION({partitions})"),
-            Self::Repartition { partitions, by } => write!(f, "REPARTITION({partitions}, {})", by.join(", ")),
+            Self::Repartition { partitions, by } => write!(f, "REPARTITION({partitions}, {})", by.iter().format(", ")),
             Self::Coalesce { partitions } => write!(f, "COALESCE({partitions})"),
-            Self::Rebalance { by } => write!(f, "REBALANCE({})", by.join(", ")),
+            Self::Rebalance { by } => write!(f, "REBALANCE({})", by.iter().format(", ")),
         }
     }
 }
 
 /// A null-safe condition that joins rows to what was computed for their key. Each pair has a part of the key, and that
 /// part's column name in the computed result.
-pub(crate) fn same_keys(pairs: impl IntoIterator<Item = (impl fmt::Display, impl fmt::Display)>) -> String {
-    pairs.into_iter().map(|(key, name)| format!("{key} <=> {name}")).join(" AND ")
+pub(crate) fn same_keys(keys: impl IntoIterator<Item = Expression>, names: &[String]) -> Expression {
+    all(keys.into_iter().zip(names).map(|(key, name)| key.null_safe_equals(column(name))))
 }
 
 impl fmt::Display for Select {
@@ -288,7 +289,13 @@ impl fmt::Display for Select {
             self.broadcast.iter().map(|step| format!("BROADCAST({step})")).chain(hashed).chain(spread).join(", ");
         let hints = if hints.is_empty() { hints } else { format!("/*+ {hints} */ ") };
         let distinct = if self.distinct { "DISTINCT " } else { "" };
-        let items = self.group_by.iter().flatten().cloned().chain(self.items.iter().map(Item::to_string)).join(", ");
+        let items = self
+            .group_by
+            .iter()
+            .flatten()
+            .map(Expression::to_string)
+            .chain(self.items.iter().map(Item::to_string))
+            .join(", ");
         write!(f, "SELECT {hints}{distinct}{items} FROM {}", self.from)?;
         for join in &self.joins {
             write!(f, " {} JOIN {} {}", join.join_type.to_string().to_uppercase(), join.right, join.on)?;
@@ -297,7 +304,7 @@ impl fmt::Display for Select {
             write!(f, " WHERE {filter}")?;
         }
         if let Some(keys) = self.group_by.as_ref().filter(|keys| !keys.is_empty()) {
-            write!(f, " GROUP BY {}", keys.join(", "))?;
+            write!(f, " GROUP BY {}", keys.iter().format(", "))?;
         }
         if let Some(SortBy { column, descending }) = &self.sort_by {
             write!(f, " SORT BY {column}{}", if *descending { " DESC" } else { "" })?;

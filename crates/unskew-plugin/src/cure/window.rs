@@ -18,7 +18,7 @@ use crate::value::{RegionCall, SortKey, Value};
 
 /// What the cure of one window leaves for the cure of the next window to reuse.
 pub(super) struct CuredWindow {
-    cut: Option<window::Cut>,
+    cut: Option<window::RangePartitioning>,
     /// Whether the window's recipe has also computed the next window's calls.
     has_later_results: bool,
 }

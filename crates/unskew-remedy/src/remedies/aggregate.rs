@@ -22,10 +22,11 @@
 
 use itertools::Itertools;
 use unskew_model::{DataType, JoinType, Side};
+use unskew_sql::Expr;
 use unskew_sql::functions::Payload;
-use unskew_sql::{Expr, quote};
 
 use super::{Remedy, Rewrite};
+use crate::expression::{Expression, call, column, columns, count_rows, if_else};
 use crate::operator::{Aggregate, Call, Partials};
 use crate::price::{Stage, Work};
 use crate::recipe::{Draft, Item, Select, Spread, same_keys};
@@ -78,13 +79,13 @@ pub fn check(aggregate: &Aggregate) -> Result<()> {
     }
 }
 
-/// Returns the aggregate's key columns as SQL. Declines unless a first phase is possible and would shrink the values.
+/// Returns the aggregate's key columns. Declines unless a first phase is possible and would shrink the values.
 fn checked_keys(aggregate: &Aggregate) -> Result<Vec<String>> {
     check(aggregate)?;
     if aggregate.distinct_share.is_some_and(|share| share > 0.5) {
         return Err(Decline::FewRepeats);
     }
-    Ok(aggregate.keys.iter().map(|key| quote::name(&key.name)).collect())
+    Ok(aggregate.keys.iter().map(|key| key.name.clone()).collect())
 }
 
 pub(super) fn rewrite(aggregate: &Aggregate, sizing: Sizing, mut draft: Draft) -> Result<Rewrite> {
@@ -162,8 +163,11 @@ fn shuffled_by_value(
 ) -> Result<String> {
     let (input, place) = (&aggregate.input, draft.names.fresh("place"));
     // NULL is often the commonest value and no call keeps it, so NULLs are spread by the row's hash.
-    let placed = Item::named(format!("IF({} IS NULL, {}, hash({value}))", value.operand(), input.row_hash()?), &place);
-    let spread = Spread::Repartition { partitions: sizing.partitions(), by: [keys, &[place]].concat() };
+    let placed = Item::named(
+        if_else(Expression::from(value).is_null(), input.row_hash()?, call("hash", [value.into()])),
+        &place,
+    );
+    let spread = Spread::Repartition { partitions: sizing.partitions(), by: columns(keys.iter().chain([&place])) };
     Ok(draft
         .step(&format!("{}_by_value", input.label), Select::from(&input.name).adding([placed]).spread(Some(spread))))
 }
@@ -183,25 +187,26 @@ fn in_two_phases(
     let items = aggregate.keys.iter().map(|key| Item::column(&key.name)).chain([Item::named(value, &grouped)]);
     let items = items.chain(weight.map(Item::column));
     let rows = draft.step(&format!("{}_values", input.label), Select::from(&input.name).items(items));
-    let count = weight.map_or("count(*)".into(), |weight| format!("sum({weight})"));
-    let (mut column, mut items) = (grouped.clone(), vec![Item::named(count, &repeats)]);
+    let count = weight.map_or(count_rows(), |weight| call("sum", [column(weight)]));
+    let (mut folded_value, mut items) = (grouped.clone(), vec![Item::named(count, &repeats)]);
     if value.data_type.is_floating() {
         // Grouping turns -0.0 into 0.0, so the value is read back from an aggregate that keeps its sign.
-        column = draft.names.fresh("signed_value");
-        items.push(Item::named(format!("min({grouped})"), &column));
+        folded_value = draft.names.fresh("signed_value");
+        items.push(Item::named(call("min", [column(&grouped)]), &folded_value));
     }
     let by_value = Select::from(&rows).group_by(keys.iter().cloned().chain([grouped])).items(items);
     let folded = draft.step(&format!("{}_folded", input.label), by_value);
     let second_phase = |aggregate_call: &&Call| {
-        let call = match (aggregate_call.name(), aggregate_call.call.arguments().get(1)) {
-            ("collect_set", _) => format!("collect_set({column})"),
-            (_, Some(fractions)) => format!("percentile({column}, {fractions}, {repeats})"),
-            (_, None) => format!("percentile({column}, 0.5, {repeats})"),
+        let (value, repeats) = (column(&folded_value), column(&repeats));
+        let result = match (aggregate_call.name(), aggregate_call.call.arguments().get(1)) {
+            ("collect_set", _) => call("collect_set", [value]),
+            (_, Some(fractions)) => call("percentile", [value, fractions.into(), repeats]),
+            (_, None) => call("percentile", [value, Expression::Double(0.5), repeats]),
         };
-        Item::named(call, &aggregate_call.output)
+        Item::named(result, &aggregate_call.output)
     };
     // This filter is always true. Without a use for the count, Spark's optimiser removes the first phase as redundant.
-    let folded = Select::from(&folded).filter(format!("{repeats} > 0"));
+    let folded = Select::from(&folded).filter(column(&repeats).greater_than(0));
     CallGroup { select: folded.group_by(keys.to_vec()).items(calls.iter().map(second_phase)), results: results(&calls) }
 }
 
@@ -213,12 +218,11 @@ fn joined_by_key(parts: Vec<CallGroup>, keys: &[String], draft: &mut Draft) -> S
             joined = Some(Select::from(&part));
             continue;
         };
-        let renamed = keys.iter().map(|key| (key, draft.names.fresh("part_key"))).collect_vec();
+        let renamed = keys.iter().map(|_| draft.names.fresh("part_key")).collect_vec();
         let results = results.iter().map(|name| Item::column(name));
-        let items = renamed.iter().map(|(key, name)| Item::named(key, name)).chain(results);
+        let items = keys.iter().zip(&renamed).map(|(key, name)| Item::named(column(key), name)).chain(results);
         let part = draft.step("part_renamed", Select::from(&part).items(items));
-        let on = same_keys(renamed);
-        joined = Some(earlier.join(JoinType::Inner, &part, if keys.is_empty() { "true" } else { &on }));
+        joined = Some(earlier.join(JoinType::Inner, &part, same_keys(columns(keys), &renamed)));
     }
     joined.unwrap_or_default()
 }

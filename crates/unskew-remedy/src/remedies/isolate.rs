@@ -17,9 +17,9 @@
 
 use itertools::Itertools;
 use unskew_model::{JoinType, Side, Sides};
-use unskew_sql::Expr;
 
 use super::{Remedy, Rewrite};
+use crate::expression::{any, array, call};
 use crate::hot::total;
 use crate::operator::Join;
 use crate::recipe::{Draft, Item, Select, Spread};
@@ -99,9 +99,9 @@ pub(super) fn rewrite(join: &Join, sizing: Sizing, mut draft: Draft) -> Result<R
     let matching = classes.matching.concat();
     let ordinary = Side::BOTH.map(|side| {
         let hot = (!matching.is_empty()).then(|| join.has_key(side, &matching, &draft));
-        let apart = Expr::any(hot.into_iter().chain(classes.has_nulls().then(|| join.has_null_key(side))));
+        let apart = any(hot.into_iter().chain(classes.has_nulls().then(|| join.has_null_key(side))));
         let input = &join.inputs[side];
-        let rows = Select::from(&input.name).filter(format!("NOT ({apart})"));
+        let rows = Select::from(&input.name).filter(!apart);
         let rows =
             if join.join_type.keeps_unmatched(side.other()) { never_folded(join, rows, &mut draft) } else { rows };
         draft.step(&format!("{}_ordinary", input.label), rows)
@@ -129,7 +129,8 @@ pub(super) fn rewrite(join: &Join, sizing: Sizing, mut draft: Draft) -> Result<R
 fn never_folded(join: &Join, rows: Select, draft: &mut Draft) -> Select {
     match join.join_type.only_filters() {
         true => rows,
-        false => rows.adding([Item::named("inline(array(struct(1)))", &draft.names.fresh("once"))]),
+        false => rows
+            .adding([Item::named(call("inline", [array([call("struct", [1.into()])])]), &draft.names.fresh("once"))]),
     }
 }
 
@@ -140,7 +141,7 @@ fn class_rows(join: &Join, classes: &KeyClasses, large: Side, draft: &mut Draft)
         let mut select = Select::from(&input.name).filter(join.has_key(side, &classes.matching[large], draft));
         // Two spellings of one value, such as 1 and 1.0, must not put its rows in both classes.
         if large == Side::Right && !classes.matching[Side::Left].is_empty() {
-            select = select.filter(format!("NOT ({})", join.has_key(side, &classes.matching[Side::Left], draft)));
+            select = select.filter(!join.has_key(side, &classes.matching[Side::Left], draft));
         }
         if side != large && join.join_type.keeps_unmatched(large) {
             select = never_folded(join, select, draft);

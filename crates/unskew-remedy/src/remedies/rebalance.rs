@@ -23,6 +23,7 @@ use unskew_model::{Side, SparkVersion, hash};
 use unskew_sql::Expr;
 
 use super::{Remedy, Rewrite};
+use crate::expression::{Expression, array, case, column, pmod};
 use crate::operator::{Write, require_literals};
 use crate::recipe::{Draft, Item, Select, Spread};
 use crate::sizing::{PIECES_PER_PARTITION, Partitions};
@@ -67,7 +68,7 @@ pub(super) fn price(sizing: Sizing) -> Option<Price> {
 }
 
 fn hinted(write: &Write, sizing: Sizing, mut draft: Draft) -> Rewrite {
-    let by = write.by.iter().map(ToString::to_string).collect();
+    let by = write.by.iter().map(Expression::from).collect();
     draft.step("rebalanced", Select::from(&write.input.name).spread(Some(Spread::Rebalance { by })));
     let price = hinted_price(sizing);
     let files =
@@ -81,7 +82,7 @@ fn salted(write: &Write, sizing: Sizing, mut draft: Draft) -> Result<Rewrite> {
     let (input, partitions) = (&write.input, sizing.partitions());
     let row_hash = input.row_hash_beside(&write.by)?;
     let mut loads = sizing.skew().map_or(vec![0; partitions], |skew| skew.work_without(sizing.counted()));
-    let (mut arms, mut all_pieces) = (String::new(), 0);
+    let (mut arms, mut all_pieces) = (Vec::new(), 0);
     for (rank, (key, pieces)) in (1..).zip(sizing.hot.iter().zip(sizing.pieces())) {
         // A value is written as one file for each of its pieces, so pieces are as large as a mean task. Keys that were
         // named but not counted are assumed to be listed from the largest down.
@@ -89,14 +90,14 @@ fn salted(write: &Write, sizing: Sizing, mut draft: Draft) -> Result<Rewrite> {
         let count = pieces.div_ceil(share).clamp(2, MAX_PIECES);
         let key_hash = hash_of(&key.values, &sizing.case.shape.key_types).unwrap_or(hash::SEED);
         let load = key.counted.as_ref().map_or(1, |key| key.work() / count);
-        let salts = (0..count).map(|_| salt_for_emptiest(&mut loads, key_hash, load)).join(", ");
+        let salts = array((0..count).map(|_| salt_for_emptiest(&mut loads, key_hash, load)));
         let test = Expr::is_one_of(&write.by, [&key.values], draft.dialect);
-        arms += &format!("WHEN {test} THEN array({salts})[pmod({row_hash}, {count})] ");
+        arms.push((test.into(), salts.element(pmod(row_hash.clone(), count))));
         all_pieces += count;
     }
     let piece = draft.names.fresh("piece");
-    let salt = Item::named(if arms.is_empty() { "0".into() } else { format!("CASE {arms}ELSE 0 END") }, &piece);
-    let by = write.by.iter().map(ToString::to_string).chain([piece]).collect();
+    let salt = Item::named(case(arms, 0), &piece);
+    let by = write.by.iter().map(Expression::from).chain([column(piece)]).collect();
     let spread = Select::from(&input.name).adding([salt]).spread(Some(Spread::Repartition { partitions, by }));
     let spread = draft.step(&format!("{}_salted", input.label), spread);
     draft

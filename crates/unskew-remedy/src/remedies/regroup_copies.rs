@@ -23,6 +23,7 @@
 use itertools::Itertools;
 use unskew_model::{JoinType, Side};
 
+use crate::expression::{Expression, WindowFrame, any, call, case, column, columns, count_rows, if_else};
 use crate::operator::Join;
 use crate::recipe::{Draft, Item, Select};
 use crate::{Decline, Result};
@@ -30,12 +31,12 @@ use crate::{Decline, Result};
 /// The copies of one side's rows that the salted join returns without a partner's columns.
 pub(super) struct UndecidedCopies {
     pub side: Side,
-    /// A SQL condition that holds for these copies among the salted join's rows.
-    pub condition: String,
+    /// A condition that holds for these copies among the salted join's rows.
+    pub condition: Expression,
     /// The column that numbers a row's copies, from 0.
-    pub number: String,
+    pub number: Expression,
     /// An expression for how many copies a row has.
-    pub count: String,
+    pub count: Expression,
 }
 
 /// The rows of the salted join `joined`, with one copy left of each undecided row that the original join returns.
@@ -44,31 +45,36 @@ pub(super) fn regroup_copies(
     join: &Join,
     joined: Select,
     undecided: &[UndecidedCopies],
-    shuffle_key: &[String],
+    shuffle_key: Vec<Expression>,
     draft: &mut Draft,
 ) -> Result<Select> {
     join.volatile_condition.clone().map_or(Ok(()), |cause| Err(Decline::VolatileCondition(cause)))?;
-    let is_undecided = undecided.iter().map(|copies| format!("({})", copies.condition)).join(" OR ");
-    let mut groups = vec![format!("IF({is_undecided}, 0, hash({}))", shuffle_key.join(", "))];
+    let is_undecided = any(undecided.iter().map(|copies| copies.condition.clone()));
+    let mut groups = vec![if_else(is_undecided, 0, call("hash", shuffle_key))];
     for UndecidedCopies { side, condition, .. } in undecided {
         groups.push(condition.clone());
-        groups.extend(join.deciding_values(*side)?.iter().map(|value| format!("IF({condition}, {value}, NULL)")));
+        let values = join.deciding_values(*side)?;
+        groups.extend(values.into_iter().map(|value| if_else(condition.clone(), value, Expression::Null)));
     }
     let names = groups.iter().map(|_| draft.names.fresh("fate")).collect_vec();
     let grouped = joined.adding(groups.iter().zip(&names).map(|(group, name)| Item::named(group, name)));
     let grouped = draft.step("with_copies", grouped);
 
-    let (over, mut verdicts) = (format!("OVER (PARTITION BY {})", names.join(", ")), String::new());
-    for UndecidedCopies { condition, number, count, .. } in undecided {
-        let verdict = match join.join_type {
+    let of_group = |aggregate: Expression| aggregate.over(columns(&names), Vec::new(), WindowFrame::Default);
+    let verdict = |UndecidedCopies { condition, number, count, .. }: &UndecidedCopies| {
+        let is_first_copy = number.clone().equals(0);
+        let is_kept = match join.join_type {
             // A semi join returns only the copies that matched, so the lowest-numbered copy is kept.
-            JoinType::Semi => format!("{number} = min({number}) {over}"),
-            _ => format!("{number} = 0 AND count(*) {over} = {count} * count(nullif({number} = 0, false)) {over}"),
+            JoinType::Semi => number.clone().equals(of_group(call("min", [number.clone()]))),
+            _ => {
+                let first_copies = of_group(call("count", [call("nullif", [is_first_copy.clone(), false.into()])]));
+                is_first_copy.and(of_group(count_rows()).equals(count * first_copies))
+            }
         };
-        verdicts += &format!("WHEN {condition} THEN {verdict} ");
-    }
+        (condition.clone(), is_kept)
+    };
     let stays = draft.names.fresh("stays");
-    let judged = Select::from(&grouped).adding([Item::named(format!("CASE {verdicts}ELSE true END"), &stays)]);
-    let kept = Select::from(&draft.step("judged", judged)).filter(stays);
+    let judged = Select::from(&grouped).adding([Item::named(case(undecided.iter().map(verdict), true), &stays)]);
+    let kept = Select::from(&draft.step("judged", judged)).filter(column(stays));
     Ok(kept.items(join.output_items()))
 }

@@ -27,6 +27,7 @@ use unskew_model::{JoinType, Side, Sides, SparkVersion};
 
 use super::regroup_copies::{UndecidedCopies, regroup_copies};
 use super::{Remedy, Rewrite};
+use crate::expression::{Expression, array, call, case, column, explode_sequence, pmod};
 use crate::operator::Join;
 use crate::price::{Stage, Work};
 use crate::recipe::{Draft, Item, Select, Spread};
@@ -44,7 +45,7 @@ struct SaltGrid<'a> {
 /// A column that salting adds to one side.
 #[derive(Clone)]
 struct Salt {
-    value: String,
+    value: Expression,
     name: String,
 }
 
@@ -53,7 +54,7 @@ struct SaltedJoin<'a> {
     join: &'a Join,
     /// The join with each key as the salted join's result holds it: a computed key may have become a column.
     carried: &'a Join,
-    condition: String,
+    condition: Expression,
     /// The side to name in a `SHUFFLE_HASH` hint, where that is safe.
     hashed: Option<Side>,
 }
@@ -176,19 +177,18 @@ pub(super) fn rewrite(join: &Join, sizing: Sizing, mut draft: Draft) -> Result<R
     join.require_testable_key()?;
     let grids = SaltGrid::all(sizing);
     let mut salts: Sides<Vec<Salt>> = Default::default();
-    let (mut condition, mut copy_numbers) = (join.condition.operand().to_string(), [None, None]);
+    let (mut condition, mut copy_numbers) = (Expression::from(&join.condition), [None, None]);
     for cut in Side::BOTH {
         let Some(count) = piece_count(join, &grids, cut, cut, &draft) else { continue };
         let [piece, copy] = ["piece", "copy"].map(|role| draft.names.fresh(&format!("{cut}_{role}")));
-        condition += &format!(" AND {piece} = {copy}");
+        condition = condition.and(column(&piece).equals(column(&copy)));
         draft.recipe.salts.push(Side::BOTH.map(|side| if side == cut { piece.clone() } else { copy.clone() }));
         let row_hash = join.inputs[cut].row_hash_beside(&join.key(cut))?;
-        salts[cut].push(Salt { value: format!("pmod({row_hash}, {count})"), name: piece });
+        salts[cut].push(Salt { value: pmod(row_hash, count), name: piece });
         let copies = piece_count(join, &grids, cut, cut.other(), &draft);
         // Spark would take a constant out of the join's key, and then shuffle by the user's key alone.
-        let value =
-            copies.as_ref().map_or("explode(array(0))".into(), |count| format!("explode(sequence(0, {count} - 1))"));
-        copy_numbers[cut.other()] = copies.map(|count| (copy.clone(), count));
+        let value = copies.as_ref().map_or(call("explode", [array([0])]), |count| explode_sequence(0, count - 1));
+        copy_numbers[cut.other()] = copies.map(|count| (column(&copy), count));
         salts[cut.other()].push(Salt { value, name: copy });
     }
     let keeps_copies = |side: Side| join.join_type.keeps_unmatched(side) && copy_numbers[side].is_some();
@@ -202,8 +202,8 @@ pub(super) fn rewrite(join: &Join, sizing: Sizing, mut draft: Draft) -> Result<R
         let (number, count) = copy_numbers[side].clone().filter(|_| !join.join_type.may_replicate(side))?;
         let is_copied = carried.has_key(side, &copied_keys(&grids, side), &draft);
         let condition = match salts[side.other()].first() {
-            Some(partner) if !join.join_type.only_filters() => format!("{} IS NULL AND ({is_copied})", partner.name),
-            _ => is_copied.to_string(),
+            Some(partner) if !join.join_type.only_filters() => column(&partner.name).is_null().and(is_copied),
+            _ => is_copied,
         };
         Some(UndecidedCopies { side, condition, number, count })
     };
@@ -217,10 +217,8 @@ pub(super) fn rewrite(join: &Join, sizing: Sizing, mut draft: Draft) -> Result<R
         Unmatched::UnionBranch => with_unmatched_as_branches(&salted_join, &grids, &salted, &undecided, &mut draft)?,
         Unmatched::Regrouped => {
             let sides = Side::BOTH.into_iter().filter(|side| *side == Side::Left || !join.join_type.only_filters());
-            let names = |side: Side| salts[side].iter().map(|salt| salt.name.clone());
-            let shuffle_key =
-                sides.flat_map(|side| carried.key(side).into_iter().map(|part| part.to_string()).chain(names(side)));
-            vec![regroup_copies(&carried, salted_join.of(&salted), &undecided, &shuffle_key.collect_vec(), &mut draft)?]
+            let shuffle_key = sides.flat_map(|side| salted_key(&carried, side, &salts[side])).collect();
+            vec![regroup_copies(&carried, salted_join.of(&salted), &undecided, shuffle_key, &mut draft)?]
         }
     };
     draft.union("joined", branches);
@@ -268,9 +266,9 @@ fn with_unmatched_looked_up(
         let others = Select::from(&join.inputs[side.other()].name).filter(is_copied);
         let (matched, on) = join.looked_up(draft, *side, others, salted_join.carried);
         rows = Select::from(&with_copies)
-            .join(JoinType::Anti, &matched, format!("{on} AND ({condition})"))
+            .join(JoinType::Anti, &matched, on.and(condition.clone()))
             .broadcast(&matched)
-            .filter(format!("NOT ({condition}) OR {number} = 0"));
+            .filter((!condition.clone()).or(number.clone().equals(0)));
         draft.recipe.lookups.push(matched);
     }
     rows.items(join.output_items())
@@ -288,7 +286,7 @@ fn with_unmatched_as_branches(
     let (join, mut branches) = (salted_join.join, vec![salted_join.of(salted)]);
     for UndecidedCopies { side, condition: is_undecided, .. } in undecided {
         let copied = copied_keys(grids, *side);
-        branches[0] = branches[0].clone().filter(format!("NOT ({is_undecided})"));
+        branches[0] = branches[0].clone().filter(!is_undecided.clone());
         let rows = copied_rows(join, *side, &copied, draft);
         let pairs = join.on(salted, JoinType::Inner, salted_join.condition.clone());
         let pairs = pairs.filter(join.has_key(*side, &copied, draft));
@@ -301,24 +299,29 @@ fn copied_keys<'a>(grids: &[SaltGrid<'a>], side: Side) -> Vec<&'a HotKey> {
     grids.iter().filter(|grid| grid.copies(side) > 1).map(|grid| grid.key).collect()
 }
 
-/// SQL, over a row of `side`, for the number of pieces that the row's key has on the `cut` side. `None` if every key
+/// An expression, over a row of `side`, for the number of pieces that the row's key has on the `cut` side. `None` if every key
 /// has one piece there.
-fn piece_count(join: &Join, grids: &[SaltGrid], cut: Side, side: Side, draft: &Draft) -> Option<String> {
+fn piece_count(join: &Join, grids: &[SaltGrid], cut: Side, side: Side, draft: &Draft) -> Option<Expression> {
     let arm = |grid: &SaltGrid| {
         let test = if grid.never_matches { join.has_null_key(side) } else { join.has_key(side, &[grid.key], draft) };
-        format!("WHEN {test} THEN {}", grid.cuts[cut])
+        (test, grid.cuts[cut].into())
     };
     let arms =
-        grids.iter().filter(|grid| grid.cuts[cut] > 1 && (side == cut || !grid.never_matches)).map(arm).join(" ");
-    (!arms.is_empty()).then(|| format!("CASE {arms} ELSE 1 END"))
+        grids.iter().filter(|grid| grid.cuts[cut] > 1 && (side == cut || !grid.never_matches)).map(arm).collect_vec();
+    (!arms.is_empty()).then(|| case(arms, 1))
+}
+
+/// The values by which one side of the salted join is shuffled: the join's key, and then that side's salts.
+fn salted_key(join: &Join, side: Side, salts: &[Salt]) -> Vec<Expression> {
+    join.key(side).into_iter().map(Expression::from).chain(salts.iter().map(|salt| column(&salt.name))).collect()
 }
 
 fn salted_side(join: &Join, side: Side, salts: &[Salt], keys: &[Item], sizing: Sizing, draft: &mut Draft) -> String {
     let (input, key) = (&join.inputs[side], join.key(side));
-    let by = key.iter().map(ToString::to_string).chain(salts.iter().map(|salt| salt.name.clone()));
+    let by = salted_key(join, side, salts);
     // AQE merges partitions by the bytes that they read, which would put exploding pieces back together.
     let is_pinned = sizing.explodes() && key.iter().all(|part| part.as_column().is_some());
-    let spread = is_pinned.then(|| Spread::Repartition { partitions: sizing.partitions(), by: by.collect() });
+    let spread = is_pinned.then(|| Spread::Repartition { partitions: sizing.partitions(), by });
     let items = salts.iter().map(|salt| Item::named(&salt.value, &salt.name)).chain(keys.iter().cloned());
     draft.step(&format!("{}_salted", input.label), Select::from(&input.name).adding(items).spread(spread))
 }

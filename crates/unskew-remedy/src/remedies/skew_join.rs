@@ -6,17 +6,19 @@
 
 use itertools::Itertools;
 use unskew_model::{Column, DataType, JoinType, Side, Sides};
+use unskew_sql::expr::Comparison;
 use unskew_sql::{Expr, quote};
 
+use crate::expression::{Expression, all, any, array, call, column};
 use crate::operator::{Join, JoinKey, Relation, require_literals};
 use crate::recipe::{Draft, Item, Select};
 use crate::{Decline, HotKey, Result};
 
-/// One term of the test whether a row matched. In SQL it reads `<row_value> <equals> <matched>`.
+/// One term of the test whether a row matched. In SQL it reads `<row_value> <comparison> <matched>`.
 struct MatchTerm {
-    row_value: String,
-    equals: &'static str,
-    matched: String,
+    row_value: Expression,
+    comparison: Comparison,
+    matched: Expression,
 }
 
 impl Join {
@@ -32,10 +34,10 @@ impl Join {
 
     /// A `SELECT` that joins `steps` on this join's condition, with the given join type.
     pub(super) fn of(&self, steps: &Sides<String>, join_type: JoinType) -> Select {
-        self.on(steps, join_type, self.condition.to_string())
+        self.on(steps, join_type, (&self.condition).into())
     }
 
-    pub(super) fn on(&self, [left, right]: &Sides<String>, join_type: JoinType, condition: String) -> Select {
+    pub(super) fn on(&self, [left, right]: &Sides<String>, join_type: JoinType, condition: Expression) -> Select {
         Select::from(left).join(join_type, right, condition).items(self.output_items())
     }
 
@@ -52,28 +54,28 @@ impl Join {
             return rows.items(self.output_items());
         }
         let absent = draft.names.fresh("absent");
-        let rows = rows.adding([Item::named("explode(array(NULL))", &absent)]);
+        let rows = rows.adding([Item::named(call("explode", [array([Expression::Null])]), &absent)]);
         let item = |(column_side, name): &(Side, String)| {
-            if *column_side == side { Item::column(name) } else { Item::named(&absent, name) }
+            if *column_side == side { Item::column(name) } else { Item::named(column(&absent), name) }
         };
         Select::from(&draft.step(&format!("{}_alone", self.inputs[side].label), rows))
             .items(self.output.iter().map(item))
     }
 
-    pub(super) fn has_key(&self, side: Side, keys: &[&HotKey], draft: &Draft) -> Expr {
+    pub(super) fn has_key(&self, side: Side, keys: &[&HotKey], draft: &Draft) -> Expression {
         let test = if self.may_be_padded { Expr::is_one_of_trimmed } else { Expr::is_one_of };
-        test(&self.key(side), keys.iter().map(|key| &key.values), draft.dialect)
+        test(&self.key(side), keys.iter().map(|key| &key.values), draft.dialect).into()
     }
 
     /// A condition that holds for the rows that can match nothing because of a NULL.
-    pub(super) fn has_null_key(&self, side: Side) -> Expr {
-        Expr::any(self.keys.iter().filter(|key| !key.null_safe).map(|key| key.sides[side].clone().null_test(false)))
+    pub(super) fn has_null_key(&self, side: Side) -> Expression {
+        any(self.keys.iter().filter(|key| !key.null_safe).map(|key| Expression::from(&key.sides[side]).is_null()))
     }
 
     /// The values that decide what a row of `side` matches: rows that agree on all these values match the same rows.
-    pub(super) fn deciding_values(&self, side: Side) -> Result<Vec<String>> {
+    pub(super) fn deciding_values(&self, side: Side) -> Result<Vec<Expression>> {
         match &self.predicate_columns {
-            None => Ok(self.keys.iter().map(|key| key.sides[side].to_string()).collect()),
+            None => Ok(self.keys.iter().map(|key| (&key.sides[side]).into()).collect()),
             Some(columns) => columns[side].iter().map(|column| Ok(MatchTerm::column(column)?.row_value)).collect(),
         }
     }
@@ -119,7 +121,13 @@ impl Join {
 
     /// Like [`Self::matched`], for the keys of `others`, which has rows of the other side. The returned condition reads
     /// a row's key as the join `carried` spells it.
-    pub(super) fn looked_up(&self, draft: &mut Draft, side: Side, others: Select, carried: &Self) -> (String, String) {
+    pub(super) fn looked_up(
+        &self,
+        draft: &mut Draft,
+        side: Side,
+        others: Select,
+        carried: &Self,
+    ) -> (String, Expression) {
         let compared = |(key, carried): (&JoinKey, &JoinKey)| MatchTerm {
             row_value: MatchTerm::key(carried, side).row_value,
             ..MatchTerm::key(key, side)
@@ -129,29 +137,28 @@ impl Join {
 
     /// Adds a step with the distinct values that matched. Returns the step's name, and the condition on which a row of
     /// `side` finds its values in that step.
-    fn matched(&self, draft: &mut Draft, side: Side, source: Select, compared: &[MatchTerm]) -> (String, String) {
+    fn matched(&self, draft: &mut Draft, side: Side, source: Select, compared: &[MatchTerm]) -> (String, Expression) {
         let names = compared.iter().map(|_| draft.names.fresh("matched_value")).collect_vec();
         let items = compared.iter().zip(&names).map(|(term, name)| Item::named(&term.matched, name));
         let matched = draft.step(&format!("{}_matched", self.inputs[side].label), source.items(items).distinct());
-        let mut terms =
-            compared.iter().zip(&names).map(|(term, name)| format!("{} {} {name}", term.row_value, term.equals));
-        (matched, terms.join(" AND "))
+        let finds = |(term, name): (&MatchTerm, &String)| term.row_value.clone().compare(term.comparison, column(name));
+        (matched, all(compared.iter().zip(&names).map(finds)))
     }
 }
 
 impl MatchTerm {
     fn key(key: &JoinKey, side: Side) -> Self {
-        let equals = if key.null_safe { "<=>" } else { "=" };
-        Self { row_value: key.sides[side].operand().to_string(), equals, matched: key.sides[side.other()].to_string() }
+        let comparison = if key.null_safe { Comparison::NullSafeEqual } else { Comparison::Equal };
+        Self { row_value: (&key.sides[side]).into(), comparison, matched: (&key.sides[side.other()]).into() }
     }
 
     fn column(Column { name, data_type }: &Column) -> Result<Self> {
-        let value = match quote::name(name) {
+        let value = match data_type {
             // A float is compared as text, so that -0.0 stays apart from 0.0.
-            name if data_type.is_floating() => quote::cast(&name, &DataType::String),
-            name if data_type.is_hashable() && !data_type.contains(&DataType::is_floating) => name,
-            value => return Err(Decline::Ungroupable { value, data_type: data_type.clone() }),
+            _ if data_type.is_floating() => column(name).cast(&DataType::String),
+            _ if data_type.is_hashable() && !data_type.contains(&DataType::is_floating) => column(name),
+            _ => return Err(Decline::Ungroupable { value: quote::name(name), data_type: data_type.clone() }),
         };
-        Ok(Self { row_value: value.clone(), equals: "<=>", matched: value })
+        Ok(Self { row_value: value.clone(), comparison: Comparison::NullSafeEqual, matched: value })
     }
 }

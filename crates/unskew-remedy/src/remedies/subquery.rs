@@ -28,13 +28,14 @@ use unskew_model::{Side, Sides};
 use unskew_sql::{Dialect, Expr};
 
 use super::{Remedy, Rewrite};
+use crate::expression::{Expression, case, explode_sequence, pmod};
 use crate::operator::{Relation, require_literals};
 use crate::sizing::Partitions;
 use crate::{HotKey, HotSide, Price, Result, Sizing};
 
 pub struct Salts {
     /// An expression for an outer row's piece, and a generator of the pieces that an inner row is copied to.
-    pub pieces: Option<Sides<String>>,
+    pub pieces: Option<Sides<Expression>>,
     pub drops_repeats: bool,
     pub rewrite: Rewrite,
 }
@@ -54,19 +55,13 @@ pub fn salts(
         let is_cut = |key: &HotKey| side == Side::Left || !sizing.case.shape.never_matches(&key.values);
         let arm = |(key, pieces): &(&HotKey, u64)| {
             let test = if may_be_padded { Expr::is_one_of_trimmed } else { Expr::is_one_of };
-            format!("WHEN {} THEN {pieces}", test(&keys[side], [&key.values], dialect))
+            (test(&keys[side], [&key.values], dialect).into(), (*pieces).into())
         };
-        match cut.iter().filter(|(key, _)| is_cut(key)).map(arm).join(" ") {
-            arms if arms.is_empty() => "1".into(),
-            arms => format!("CASE {arms} ELSE 1 END"),
-        }
+        case(cut.iter().filter(|(key, _)| is_cut(key)).map(arm), 1)
     };
     let pieces = match cut.is_empty() {
         true => None,
-        false => Some([
-            format!("pmod({}, {})", outer.row_hash()?, count(Side::Left)),
-            format!("explode(sequence(0, {} - 1))", count(Side::Right)),
-        ]),
+        false => Some([pmod(outer.row_hash()?, count(Side::Left)), explode_sequence(0, count(Side::Right) - 1)]),
     };
     let drops_repeats = sizing.hot.iter().any(|key| key.side != HotSide::Left);
     let steps = [

@@ -4,6 +4,7 @@
 //! Spark's release, the rewrite carries a test that fails loudly in a session that differs.
 
 use unskew_model::coercion::Coercion;
+use unskew_remedy::expression::{Expression, all, call, sql};
 use unskew_remedy::recipe::Select;
 use unskew_sql::{Expr, Op, quote};
 
@@ -40,17 +41,17 @@ impl Curing<'_> {
         }
         if !tests.is_empty() {
             let name = self.naming.taken.fresh("session_checked");
-            pipeline.push(name, Select::from(&pipeline.result).filter(tests.join(" AND ")));
+            pipeline.push(name, Select::from(&pipeline.result).filter(all(tests)));
         }
     }
 }
 
-fn test(condition: &str, assumption: &str) -> String {
+fn test(condition: &str, assumption: &str) -> Expression {
     let message = format!("this rewrite assumes {assumption}: run unskew fix again, with --spark-version and --conf");
-    assertion(condition, &message)
+    assertion(sql(condition), &message)
 }
 
 /// A filter condition that lets every row pass if `condition` holds, and otherwise fails the query with `message`.
-pub(super) fn assertion(condition: &str, message: &str) -> String {
-    format!("assert_true({condition}, {}) IS NULL", quote::string(message))
+pub(super) fn assertion(condition: Expression, message: &str) -> Expression {
+    call("assert_true", [condition, sql(quote::string(message))]).is_null()
 }

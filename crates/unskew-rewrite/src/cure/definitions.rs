@@ -7,6 +7,7 @@
 use itertools::Itertools;
 use unskew_model::{DataType, same_name};
 use unskew_remedy::Decline;
+use unskew_remedy::expression::{self, Expression, all, sql};
 use unskew_remedy::recipe::Select;
 use unskew_sql::block::Source;
 use unskew_sql::plan::Operation;
@@ -65,13 +66,16 @@ impl Curing<'_> {
         tests.extend(self.padding_test(rows)?);
         rows.star_test = self.star_test(text);
         if let Some(StarTest { name, .. }) = &rows.star_test {
-            tests.push(assertion(name, &format!("unskew: a table has other columns than its files. {NEXT_STEP}")));
+            tests.push(assertion(
+                expression::column(name),
+                &format!("unskew: a table has other columns than its files. {NEXT_STEP}"),
+            ));
         }
         if tests.is_empty() {
             return Ok(rows.name.clone());
         }
         let name = self.naming.taken.fresh("definition_checked");
-        pipeline.push(name.clone(), Select::from(&rows.name).filter(tests.join(" AND ")));
+        pipeline.push(name.clone(), Select::from(&rows.name).filter(all(tests)));
         Ok(name)
     }
 
@@ -85,7 +89,7 @@ impl Curing<'_> {
         })
     }
 
-    fn type_test(&self, column: ColumnId) -> Option<String> {
+    fn type_test(&self, column: ColumnId) -> Option<Expression> {
         let (flat, data_type) = (self.naming.flat(column), &self.plan()[column].data_type);
         let accepted = match data_type {
             _ if !self.has_inferred_type(column) || !data_type.is_atomic() => return None,
@@ -95,7 +99,7 @@ impl Curing<'_> {
             other => format!("'{other}'"),
         };
         let message = format!("unskew: a table declares another type for {flat} than {data_type}. {NEXT_STEP}");
-        Some(assertion(&format!("typeof({flat}) IN ({accepted})"), &message))
+        Some(assertion(sql(format!("typeof({flat}) IN ({accepted})")), &message))
     }
 
     /// A test that no column which may be compared later is `CHAR(n)`. After a cure, a table comes back as a lateral
@@ -103,7 +107,7 @@ impl Curing<'_> {
     ///
     /// The test unions each column with an empty string. A union gives a string the `CHAR` metadata of its first
     /// branch, and only a string that is not padded still equals the empty string.
-    fn padding_test(&self, rows: &CureInput) -> Result<Option<String>> {
+    fn padding_test(&self, rows: &CureInput) -> Result<Option<Expression>> {
         if self.block().is_none_or(|block| block.sources.len() < 2) {
             return Ok(None);
         }
@@ -125,7 +129,7 @@ impl Curing<'_> {
             empty.format(", ")
         );
         let message = format!("unskew: a table declares {} as CHAR(n). Cast it to STRING", column_names.join(" or "));
-        Ok((!names.is_empty()).then(|| assertion(&probe, &message)))
+        Ok((!names.is_empty()).then(|| assertion(sql(probe), &message)))
     }
 
     /// Whether a column may be compared after the operator, by the statement or by whoever reads the statement's

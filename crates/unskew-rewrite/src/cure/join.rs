@@ -2,6 +2,7 @@
 
 use itertools::Itertools;
 use unskew_model::{Column, Side, Sides};
+use unskew_remedy::expression::{call, column};
 use unskew_remedy::operator::{self, JoinKey, Operator as Description, Relation};
 use unskew_remedy::recipe::{Item, Select};
 use unskew_remedy::remedies::broadcast;
@@ -136,7 +137,7 @@ impl Curing<'_> {
                 .map(|side| self.naming.flattened(&self.without_raising_casts(&operator.keys[side as usize][at]))),
             null_safe: *null_safe,
         };
-        let column = |column: ColumnId| Column::new(self.naming.flat(column), plan[column].data_type.clone());
+        let described = |column: ColumnId| Column::new(self.naming.flat(column), plan[column].data_type.clone());
         let has_predicate = operator.equalities.len() < join.conditions.len();
         Ok(operator::Join {
             inputs: [input(Side::Left)?, input(Side::Right)?],
@@ -147,7 +148,7 @@ impl Curing<'_> {
             volatile_condition: volatile(&condition),
             prefers_one_pass: self.prefers_one_pass(join),
             may_be_padded: self.has_key_that_may_be_char(),
-            predicate_columns: has_predicate.then(|| Side::BOTH.map(|side| compared(side).map(column).collect())),
+            predicate_columns: has_predicate.then(|| Side::BOTH.map(|side| compared(side).map(described).collect())),
             output: output
                 .iter()
                 .map(|column_id| (plan.side_of(join, *column_id), self.naming.flat(*column_id).to_owned()))
@@ -172,7 +173,7 @@ impl Curing<'_> {
         self.name_columns(&keys, "merged");
         let item = |(key, [left, right]): &(ColumnId, Sides<ColumnId>)| {
             let [key, left, right] = [key, left, right].map(|column| self.naming.flat(*column));
-            Item::named(format!("coalesce({left}, {right})"), key)
+            Item::named(call("coalesce", [column(left), column(right)]), key)
         };
         let select = Select::from(&pipeline.result).adding(merged.iter().map(item));
         pipeline.push(self.naming.taken.fresh("keys_merged"), select);

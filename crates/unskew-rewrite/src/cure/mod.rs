@@ -31,8 +31,6 @@ use unskew_sql::functions::Determinism;
 use unskew_sql::plan::Operation;
 use unskew_sql::{ColumnId, Expr, Names, NodeId, Plan, quote};
 
-/// The name by which `unskew-live` imports [`CureInput`].
-pub use self::CureInput as Rows;
 pub use self::definitions::StarTest;
 pub use self::handover::Handover;
 use crate::edit::Change;

@@ -20,7 +20,7 @@ fn keys<'a>(analysis: &'a Analysis, cure: &Cure) -> &'a [Expr] {
 /// The text of a `REBALANCE` hint, if that hint is the whole cure.
 pub fn rebalance_hint(analysis: &Analysis, cure: &Cure) -> Option<String> {
     let [step] = &cure.rewrite.recipe.steps[..] else { return None };
-    let by = keys(analysis, cure).iter().map(ToString::to_string).collect();
+    let by = keys(analysis, cure).iter().map(Into::into).collect();
     matches!(step.branches[0].spread, Some(Spread::Rebalance { .. })).then(|| Spread::Rebalance { by }.to_string())
 }
 

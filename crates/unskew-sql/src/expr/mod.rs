@@ -49,6 +49,11 @@ impl Expr {
         Self { span, ..self }
     }
 
+    /// Whether the expression can be an operand without parentheses.
+    pub fn is_atom(&self) -> bool {
+        self.is_atom
+    }
+
     pub fn as_column(&self) -> Option<ColumnId> {
         if let Op::Column(column) = self.op { Some(column) } else { None }
     }

@@ -5,6 +5,7 @@ use unskew_data::Result;
 use unskew_engine::from_rewrite;
 use unskew_live::counts::{self, KeyCounter};
 use unskew_live::{Program, Remote, Spark};
+use unskew_remedy::expression::sql;
 use unskew_remedy::recipe::{Item, Select};
 
 use super::{KeyCounts, KeyProfile, MIN_TOP_KEYS, Sampled, key_column, report, require_hashable};
@@ -17,8 +18,8 @@ pub fn of_frame(arguments: &ProfileArgs, spark: &dyn Spark) -> Result<KeyProfile
     let key: Vec<String> = arguments.key.iter().map(|key| key_column(key, &names)).try_collect()?;
     let every = arguments.sample.map_or(1, |fraction| (1.0 / fraction).round() as u64);
     let draw = (every > 1).then(|| format!("rand({}) < {:e}", arguments.seed as i64, 1.0 / every as f64));
-    let rows = arguments.condition.iter().cloned().chain(draw).fold(Select::from("input"), Select::filter);
-    let items = key.iter().enumerate().map(|(at, key)| Item::named(key, &format!("c{at}")));
+    let rows = arguments.condition.iter().cloned().chain(draw).map(sql).fold(Select::from("input"), Select::filter);
+    let items = key.iter().enumerate().map(|(at, key)| Item::named(sql(key), &format!("c{at}")));
     let keys = KeyCounter::new(&remote, Program::of(rows.items(items))).map_err(from_rewrite)?;
     require_hashable(&keys.types, &arguments.key)?;
 

@@ -29,6 +29,7 @@ use super::functions::{DirectCall, WindowFunction};
 use super::replication::{End, Replication, Toward};
 use super::totals::Total;
 use super::two_stage::{Argument, TwoStageWindow, WindowOrder};
+use crate::expression::{Expression, only_when};
 use crate::operator::Call;
 
 /// A window's functions, by the names of the columns that are to hold their results.
@@ -84,29 +85,32 @@ impl ChainedTotal {
         vec![Replication::of_totals(Toward::Later), first_rows]
     }
 
-    /// SQL for the running total. The argument is computed only for rows where the functions that it reads have their
+    /// The running total. The argument is computed only for rows where the functions that it reads have their
     /// final values, as it might raise an error on other rows.
-    pub fn across_ranges(&self, stages: &mut TwoStageWindow) -> String {
+    pub fn across_ranges(&self, stages: &mut TwoStageWindow) -> Expression {
         let (position, first_rows) = (stages.position(), self.first_rows);
-        let alone = self.argument_with(|result| stages.local(&result.call, WindowOrder::Total, &result.frame));
-        let with_replicas =
-            self.argument_with(|result| stages.with_replicas(&result.call, WindowOrder::Total, &result.frame));
+        let alone =
+            self.argument_with(|result| stages.local(result.call.clone(), WindowOrder::Total, result.frame.clone()));
+        let with_replicas = self.argument_with(|result| {
+            stages.with_replicas(result.call.clone(), WindowOrder::Total, result.frame.clone())
+        });
         let (range, target) = stages.range_and_target();
-        let is_counted = format!("{range} = {target} OR ({range} < {target} AND {position} <= {first_rows})");
+        let is_early_replica = range.clone().less_than(&target).and(position.clone().at_most(first_rows));
         let argument = Argument::Chained {
-            carried: format!("CASE WHEN {position} > {first_rows} THEN {alone} END"),
-            at_target: format!("CASE WHEN {is_counted} THEN {with_replicas} END"),
+            carried: only_when(position.greater_than(first_rows), alone.into()),
+            at_target: only_when(range.equals(target).or(is_early_replica), with_replicas.into()),
         };
         self.total.across_ranges(stages, &argument, self.frame_kind)
     }
 
     /// The argument, with each function's result read from the column that `column_of` gives for that function.
-    fn argument_with(&self, mut column_of: impl FnMut(&DirectCall) -> String) -> Expr {
+    fn argument_with(&self, mut column_of: impl FnMut(&DirectCall) -> Expression) -> Expr {
         let mut argument = self.argument.clone();
         argument.replace(&mut |operand| {
             let name = operand.column_name()?;
             let (_, result) = self.results.iter().find(|(result_name, _)| *result_name == name)?;
-            Some(Expr::outside(&column_of(result), operand.data_type.clone()))
+            let Expression::Column(result_name) = column_of(result) else { return None };
+            Some(Expr::outside(&result_name, operand.data_type.clone()))
         });
         argument
     }

@@ -6,6 +6,7 @@ use unskew_model::value::Value;
 use unskew_sql::expr::Interval;
 use unskew_sql::plan::{Frame, FrameBound};
 
+use crate::expression::{WindowFrame, frame_bound};
 use crate::{Decline, Result};
 
 /// The largest offset of a `lag`, a `lead` or a `ROWS` frame, as a range replicates that many rows to each other range.
@@ -80,6 +81,10 @@ impl FrameExtent {
         })
     }
 
+    pub fn as_written(&self) -> WindowFrame {
+        if self.text.is_empty() { WindowFrame::Default } else { WindowFrame::Written(self.text.clone()) }
+    }
+
     /// Whether the order of rows that tie decides which are in the frame.
     pub fn splits_ties(&self) -> bool {
         self.counts_rows && self.frame_kind() != Some(FrameKind::Whole)
@@ -117,25 +122,12 @@ fn distance(bound: FrameBound, key: &DataType) -> Option<(i64, i64)> {
     })
 }
 
-/// SQL for a `ROWS` frame from the partition's first row to the row at offset `last` from the current row.
-pub fn rows_up_to(last: i64) -> String {
-    format!("ROWS BETWEEN UNBOUNDED PRECEDING AND {}", end(last))
-}
-
-fn end(offset: i64) -> String {
-    match offset {
-        0 => "CURRENT ROW".into(),
-        ..0 => format!("{} PRECEDING", offset.unsigned_abs()),
-        _ => format!("{offset} FOLLOWING"),
-    }
-}
-
 /// What to write in place of a frame to `UNBOUNDED FOLLOWING`, for which Spark reads the rest of the partition again
 /// at each row.
 pub fn mirror_advice(function: &str, frame: &Frame) -> Option<String> {
     let last = match (frame.first, frame.last) {
-        (FrameBound::CurrentRow, FrameBound::Unbounded) => end(0),
-        (FrameBound::Offset(offset), FrameBound::Unbounded) => end(offset.saturating_neg()),
+        (FrameBound::CurrentRow, FrameBound::Unbounded) => frame_bound(0),
+        (FrameBound::Offset(offset), FrameBound::Unbounded) => frame_bound(offset.saturating_neg()),
         (FrameBound::Interval(_) | FrameBound::Other, FrameBound::Unbounded) => {
             "the same distance the other way".into()
         }

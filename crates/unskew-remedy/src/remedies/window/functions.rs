@@ -5,11 +5,12 @@ use unskew_sql::Expr;
 use unskew_sql::functions::Kind;
 
 use super::chained::ChainedTotal;
-use super::frames::{FrameExtent, FrameKind, MAX_OFFSET, rows_up_to};
+use super::frames::{FrameExtent, FrameKind, MAX_OFFSET};
 use super::replication::{End, Replication, Toward};
 use super::totals::{Rank, Total};
 use super::two_stage::{Argument, TwoStageWindow, WindowOrder};
 use super::{SortColumn, TypedColumn};
+use crate::expression::{self, Expression, WindowFrame};
 use crate::operator::Call;
 use crate::{Decline, Result};
 
@@ -27,9 +28,8 @@ pub(super) enum WindowFunction {
 /// A call that Spark computes directly, over a range's own rows and the replicas that the range receives.
 #[derive(Clone)]
 pub(super) struct DirectCall {
-    pub call: String,
-    /// The call's frame as SQL, which is empty for the default frame.
-    pub frame: String,
+    pub call: Expression,
+    pub frame: WindowFrame,
     order: WindowOrder,
     replications: Vec<Replication>,
     /// The arguments that are columns.
@@ -125,16 +125,18 @@ impl WindowFunction {
         }
     }
 
-    /// SQL for the function's result, over the columns that the function asks `stages` to compute.
-    pub fn across_ranges(&self, stages: &mut TwoStageWindow) -> String {
+    /// The function's result, over the columns that the function asks `stages` to compute.
+    pub fn across_ranges(&self, stages: &mut TwoStageWindow) -> Expression {
         match self {
             Self::Rank(rank) => rank.across_ranges(stages),
             Self::Total(total, value, frame_kind) => {
-                let argument = value.as_ref().map_or_else(Argument::rows, |value| Argument::Stored(value.name.clone()));
+                let argument = value
+                    .as_ref()
+                    .map_or_else(Argument::rows, |value| Argument::Stored(expression::column(&value.name)));
                 total.across_ranges(stages, &argument, *frame_kind)
             }
             Self::ChainedTotal(chained) => chained.across_ranges(stages),
-            Self::DirectCall(direct) => stages.with_replicas(&direct.call, direct.order, &direct.frame),
+            Self::DirectCall(direct) => stages.with_replicas(direct.call.clone(), direct.order, direct.frame.clone()),
         }
     }
 }
@@ -155,12 +157,11 @@ impl DirectCall {
                 values.push(value);
             }
         }
-        let (frame, replications) = Default::default();
         Self {
-            call: call.to_string(),
-            frame,
+            call: call.into(),
+            frame: WindowFrame::Default,
             order: WindowOrder::Total,
-            replications,
+            replications: Vec::new(),
             values,
             depends_on_ties: true,
             rows_back: None,
@@ -169,8 +170,8 @@ impl DirectCall {
 
     fn over(self, extent: &FrameExtent) -> Self {
         let (order, frame) = match extent.frame_kind() {
-            Some(FrameKind::Whole) => (WindowOrder::Total, super::two_stage::WHOLE.into()),
-            _ => (if extent.counts_rows { WindowOrder::Total } else { WindowOrder::Written }, extent.text.clone()),
+            Some(FrameKind::Whole) => (WindowOrder::Total, WindowFrame::WholePartition),
+            _ => (if extent.counts_rows { WindowOrder::Total } else { WindowOrder::Written }, extent.as_written()),
         };
         let rows_back = match (extent.counts_rows, extent.first, extent.last) {
             (true, Some(first @ ..=0), Some(last @ ..=0)) => Some(first.min(last).unsigned_abs()),
@@ -207,8 +208,9 @@ impl DirectCall {
         }
         if let (true, Some(first), 1) = (extent.counts_rows, extent.first, pick.nth) {
             let opposite = if pick.end == End::First { "last" } else { "first" };
-            direct.call = format!("{opposite}({}, {})", direct.values[0].name, pick.not_null.is_some());
-            (direct.order, direct.frame) = (WindowOrder::TotalReversed, rows_up_to(-first));
+            let value = expression::column(&direct.values[0].name);
+            direct.call = expression::call(opposite, [value, pick.not_null.is_some().into()]);
+            (direct.order, direct.frame) = (WindowOrder::TotalReversed, WindowFrame::RowsUpTo(-first));
         }
         Ok(direct)
     }

@@ -55,12 +55,11 @@ pub use self::price::{Layers, usual_price};
 use self::price::{WindowShuffles, price};
 use self::ranges::RangePartitioner;
 pub use self::ranges::RangePartitioning;
-/// The name by which `unskew-plugin` imports [`RangePartitioning`].
-pub use self::ranges::RangePartitioning as Cut;
 use self::replication::Replication;
 use self::totals_table::TotalsTable;
 use self::two_stage::TwoStageWindow;
 use super::{Remedy, Rewrite};
+use crate::expression::{Expression, case, columns};
 use crate::operator::{Call, Window, require_literals};
 use crate::recipe::{Draft, Item, Select};
 use crate::{Decline, Price, Result, Sizing};
@@ -147,24 +146,24 @@ impl PreparedWindow {
         self.keys.iter().map(|key| key.name.clone()).unique().collect()
     }
 
-    /// SQL that gives `for_hot_rows` for the rows of the hot keys, and [`ranges::UNCUT`] for all other rows.
-    fn of_hot_rows(&self, for_hot_rows: String, sizing: Sizing, draft: &Draft) -> String {
+    /// An expression that gives `for_hot_rows` for the rows of the hot keys, and [`ranges::UNCUT`] for all other rows.
+    fn of_hot_rows(&self, for_hot_rows: Expression, sizing: Sizing, draft: &Draft) -> Expression {
         if self.keys.is_empty() {
             return for_hot_rows;
         }
-        format!("CASE WHEN {} THEN {for_hot_rows} ELSE {} END", self.is_hot(sizing, draft), ranges::UNCUT)
+        case([(self.is_hot(sizing, draft), for_hot_rows)], ranges::UNCUT)
     }
 
-    fn is_hot(&self, sizing: Sizing, draft: &Draft) -> Expr {
+    fn is_hot(&self, sizing: Sizing, draft: &Draft) -> Expression {
         is_hot(&self.keys.iter().map(TypedColumn::read).collect_vec(), sizing, draft)
     }
 }
 
 /// A condition that holds for the rows of the hot keys. In a window without a key, all rows are hot.
-fn is_hot(key: &[Expr], sizing: Sizing, draft: &Draft) -> Expr {
+fn is_hot(key: &[Expr], sizing: Sizing, draft: &Draft) -> Expression {
     match key {
-        [] => Expr::boolean(true),
-        _ => Expr::is_one_of(key, sizing.hot.iter().map(|key| &key.values), draft.dialect),
+        [] => true.into(),
+        _ => Expr::is_one_of(key, sizing.hot.iter().map(|key| &key.values), draft.dialect).into(),
     }
 }
 
@@ -264,7 +263,10 @@ fn reusing_earlier_results(
     sizing: Sizing,
     mut draft: Draft,
 ) -> Rewrite {
-    draft.step("picked_up", Select::from(&window.input.name).items(output_items(window, partitioning, &window.ready)));
+    draft.step(
+        "picked_up",
+        Select::from(&window.input.name).items(output_items(window, partitioning, &columns(&window.ready))),
+    );
     let price = price(partitioning.ids(), WindowShuffles::USUAL, sizing);
     Rewrite {
         price: price.map(|price| Price { stages: Vec::new(), extra_shuffle_bytes: 0, ..price }),
@@ -274,7 +276,7 @@ fn reusing_earlier_results(
 }
 
 /// The recipe's final select list. `results` has an expression for each call, and then for each later call.
-fn output_items(window: &Window, partitioning: &RangePartitioning, results: &[String]) -> Vec<Item> {
+fn output_items(window: &Window, partitioning: &RangePartitioning, results: &[Expression]) -> Vec<Item> {
     let inputs =
         window.input.columns.iter().map(|column| &column.name).chain([&partitioning.column]).chain(&partitioning.slot);
     let calls = window.calls.iter().chain(&window.later_calls);

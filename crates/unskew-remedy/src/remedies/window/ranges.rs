@@ -19,11 +19,13 @@ use itertools::Itertools;
 use unskew_model::key::hash_of;
 use unskew_model::value::{Value, shifted};
 use unskew_model::{KeyValues, Side, hash};
+use unskew_sql::expr::Comparison;
 use unskew_sql::plan::SortKey;
 use unskew_sql::{Dialect, Expr};
 
 use super::replication::{Replication, Toward};
 use super::{PreparedWindow, SortColumn};
+use crate::expression::{Expression, array, call, case, column, if_else, pmod};
 use crate::operator::Window;
 use crate::recipe::{Draft, Item, Select};
 use crate::{Decline, HotKey, Result, Sizing};
@@ -61,7 +63,7 @@ pub struct RangePartitioning {
     pub sort_keys: usize,
 }
 
-/// Writes the SQL that assigns rows to ranges.
+/// Builds the expressions that assign rows to ranges.
 pub(super) struct RangePartitioner {
     pub partitioning: RangePartitioning,
     order: Vec<SortColumn>,
@@ -84,13 +86,13 @@ impl RangePartitioning {
     }
 
     /// An expression for a number that hashes to a range's partition, such that later ranges get later partitions.
-    pub(super) fn slot_of(&self, range: &str, partitions: usize) -> String {
+    pub(super) fn slot_of(&self, range: &str, partitions: usize) -> Expression {
         let slot = |at: usize| {
             let lands =
                 |slot: &i32| hash::partition(hash::int(*slot, hash::SEED), partitions) == at * partitions / self.count;
             (0..).find(lands).unwrap_or(0)
         };
-        format!("array({})[{range} - {}]", (0..self.count).map(slot).join(", "), self.first_id)
+        array((0..self.count).map(slot)).element(column(range) - self.first_id)
     }
 
     /// Whether a window that needs these replications can reuse the ranges. A `RANGE` frame needs boundaries that are
@@ -195,27 +197,21 @@ impl RangePartitioner {
     /// The expression first finds a group of boundaries, and then the row's place in that group, by indexing an array.
     /// One `CASE` over all the boundaries makes a method that is too long for the JVM to compile, and each further step
     /// uses up passes of Spark's analyser.
-    pub fn numbering(&self, rows: &str, window: &Window, draft: &mut Draft) -> Result<(String, String)> {
-        let (first_id, count) = (self.partitioning.first_id, self.boundaries.len());
+    pub fn numbering(&self, rows: &str, window: &Window, draft: &mut Draft) -> Result<(String, Expression)> {
+        let (first_id, count) = (Expression::from(self.partitioning.first_id), self.boundaries.len());
         if self.order.is_empty() {
-            return Ok((
-                rows.into(),
-                format!(
-                    "{first_id} + pmod({}, {})",
-                    window.input.row_hash_beside(&window.partition_by)?,
-                    self.partitioning.count
-                ),
-            ));
+            let row_hash = window.input.row_hash_beside(&window.partition_by)?;
+            return Ok((rows.into(), first_id + pmod(row_hash, self.partitioning.count)));
         }
         if count == 0 {
-            return Ok((rows.into(), first_id.to_string()));
+            return Ok((rows.into(), first_id));
         }
         let (keys, group_size) = (&self.order[..self.partitioning.sort_keys], count.isqrt() + 1);
         let mut has_null = false;
         let mut literal = |(text, key): (&Option<String>, &SortColumn)| {
             let value = text.as_ref().and_then(|text| Expr::literal(text, &key.value.data_type, draft.dialect));
             has_null |= value.is_none();
-            value.unwrap_or_else(|| Expr::null(&key.value.data_type)).to_string()
+            Expression::from(value.unwrap_or_else(|| Expr::null(&key.value.data_type)))
         };
         let literals = self.boundaries.iter().map(|boundary| boundary.iter().zip(keys).map(&mut literal).collect_vec());
         let literals = literals.collect_vec();
@@ -224,23 +220,23 @@ impl RangePartitioner {
 
         let last_of_groups = literals.iter().skip(group_size - 1).step_by(group_size);
         let passed = count_passed(last_of_groups.map(|boundary| sorts_before(keys, boundary, has_null)), group_size);
-        let array = |(at, name): (usize, &String)| {
-            Item::named(format!("array({})", literals.iter().map(|boundary| &boundary[at]).join(", ")), name)
-        };
-        let items = arrays.iter().enumerate().map(array).chain([Item::named(passed, &group)]);
+        let of_sort_key =
+            |(at, name): (usize, &String)| Item::named(array(literals.iter().map(|boundary| &boundary[at])), name);
+        let items = arrays.iter().enumerate().map(of_sort_key).chain([Item::named(passed, &group)]);
         let rows = draft.step("with_boundaries", Select::from(rows).adding(items));
 
         // The last group may be short, so it repeats its last boundary.
         let in_group = |at: usize| {
-            arrays.iter().map(|array_name| format!("{array_name}[least({group} + {at}, {})]", count - 1)).collect_vec()
+            let index = call("least", [column(&group) + at, (count - 1).into()]);
+            arrays.iter().map(|name| column(name).element(index.clone())).collect_vec()
         };
         let passed = count_passed((0..group_size - 1).map(|at| sorts_before(keys, &in_group(at), has_null)), 1);
-        Ok((rows, format!("{first_id} + least({group} + {passed}, {count})")))
+        Ok((rows, first_id + call("least", [column(&group) + passed, count.into()])))
     }
 
     /// An expression for the furthest range on one side that has a sort key within `distance` of the row's sort key.
     /// Ranges are wider than the distance, so the result is the row's own range or its neighbour.
-    pub fn furthest_within(&self, distance: i64, toward: Toward, dialect: &Dialect) -> String {
+    pub fn furthest_within(&self, distance: i64, toward: Toward, dialect: &Dialect) -> Expression {
         let (SortColumn { value, direction }, ids) = (&self.order[0], self.partitioning.ids());
         let is_upward = (toward == Toward::Earlier) != direction.descending;
         // A boundary that moves past the end of its type becomes NULL, since every row is then within the distance.
@@ -248,15 +244,16 @@ impl RangePartitioner {
             let moved = shifted(boundary[0].as_ref()?, &value.data_type, if is_upward { distance } else { -distance })?;
             Expr::literal(&moved, &value.data_type, dialect)
         };
-        let (range, mut limits) = (&self.partitioning.column, self.boundaries.iter().map(moved).collect_vec());
+        let (range, mut limits) = (column(&self.partitioning.column), self.boundaries.iter().map(moved).collect_vec());
         let (outermost, neighbour) = match toward {
-            Toward::Earlier => (0, format!("greatest({range} - 1, {})", ids.start)),
-            Toward::Later => (limits.len(), format!("least({range} + 1, {})", ids.end - 1)),
+            Toward::Earlier => (0, call("greatest", [&range - 1, ids.start.into()])),
+            Toward::Later => (limits.len(), call("least", [&range + 1, (ids.end - 1).into()])),
         };
         limits.insert(outermost, None);
-        let limits = limits.into_iter().map(|limit| limit.unwrap_or_else(|| Expr::null(&value.data_type))).join(", ");
-        let (key, beyond) = (&value.name, if is_upward { ">" } else { "<" });
-        format!("IF({key} IS NULL OR {key} {beyond} array({limits})[{range} - {}], {range}, {neighbour})", ids.start)
+        let limits = array(limits.into_iter().map(|limit| limit.unwrap_or_else(|| Expr::null(&value.data_type))));
+        let beyond = if is_upward { Comparison::Greater } else { Comparison::Less };
+        let is_beyond_limit = column(&value.name).compare(beyond, limits.element(&range - ids.start));
+        if_else(column(&value.name).is_null().or(is_beyond_limit), range, neighbour)
     }
 }
 
@@ -330,26 +327,25 @@ fn compare(order: &[SortColumn], a: &[Option<Value>], b: &[Option<Value>]) -> Or
     order.iter().zip(a.iter().zip(b)).map(column).find(|ordering| ordering.is_ne()).unwrap_or(Ordering::Equal)
 }
 
-/// A SQL condition that is true for the rows that sort before a boundary, and false or NULL for the others.
-fn sorts_before(order: &[SortColumn], boundary: &[String], may_be_null: bool) -> String {
-    let (key, column, value) = (&order[0], &order[0].value.name, &boundary[0]);
-    let less = format!("{column} {} {value}", if key.direction.descending { ">" } else { "<" });
-    let before = match (key.direction.nulls_first, may_be_null) {
-        (true, true) => format!("{less} OR ({column} IS NULL AND {value} IS NOT NULL)"),
-        (true, false) => format!("{less} OR {column} IS NULL"),
-        (false, true) => format!("{less} OR ({value} IS NULL AND {column} IS NOT NULL)"),
+/// A condition that is true for the rows that sort before a boundary, and false or NULL for the others.
+fn sorts_before(order: &[SortColumn], boundary: &[Expression], may_be_null: bool) -> Expression {
+    let (direction, key, bound) = (order[0].direction, || column(&order[0].value.name), || boundary[0].clone());
+    let less = if direction.descending { key().greater_than(bound()) } else { key().less_than(bound()) };
+    let before = match (direction.nulls_first, may_be_null) {
+        (true, true) => less.or(key().is_null().and(bound().is_not_null())),
+        (true, false) => less.or(key().is_null()),
+        (false, true) => less.or(bound().is_null().and(key().is_not_null())),
         (false, false) => less,
     };
     match &order[1..] {
         [] => before,
-        later => {
-            format!("{before} OR ({column} <=> {value} AND ({}))", sorts_before(later, &boundary[1..], may_be_null))
-        }
+        later => before.or(key().null_safe_equals(bound()).and(sorts_before(later, &boundary[1..], may_be_null))),
     }
 }
 
-/// SQL for the number of `tests` that fail before the first one holds, multiplied by `step`.
-fn count_passed(tests: impl Iterator<Item = String>, step: usize) -> String {
-    let arms = tests.enumerate().map(|(at, test)| format!("WHEN {test} THEN {}", at * step)).collect_vec();
-    if arms.is_empty() { "0".into() } else { format!("CASE {} ELSE {} END", arms.join(" "), arms.len() * step) }
+/// An expression for the number of `tests` that fail before the first one holds, multiplied by `step`.
+fn count_passed(tests: impl Iterator<Item = Expression>, step: usize) -> Expression {
+    let arms = tests.enumerate().map(|(at, test)| (test, (at * step).into())).collect_vec();
+    let all_failed = arms.len() * step;
+    case(arms, all_failed)
 }

@@ -18,12 +18,12 @@
 //! The method gives way to ranges if the limit is too large for 8 pieces, or if the rows are already in ranges. It
 //! declines rows that have nothing but their key to hash.
 
-use itertools::Itertools;
 use unskew_model::Side;
 use unskew_model::units::{count, counted};
 
 use super::ranges::{FEWEST_ROWS_TO_PLAN_FOR, MAX_RANGES, rows_to_plan_for};
 use super::{PreparedWindow, cautions};
+use crate::expression::{WindowFrame, call, column, columns, pmod};
 use crate::operator::{Top, Window};
 use crate::price::{Stage, Work};
 use crate::recipe::{Draft, Item, Select, Spread};
@@ -60,19 +60,14 @@ pub(super) fn rewrite(
     mut draft: Draft,
 ) -> Result<Rewrite> {
     let (input, keys) = (&window.input, prepared.key_names());
-    let order = prepared.order.iter().map(|key| format!("{} {}", key.value.name, key.direction)).join(", ");
-    let over = |call: &str, partition: &[String]| match partition {
-        [] => format!("{call}() OVER (ORDER BY {order})"),
-        _ => format!("{call}() OVER (PARTITION BY {} ORDER BY {order})", partition.join(", ")),
+    let over = |function: &str, partition_by: &[String]| {
+        let order_by = prepared.order.iter().map(|key| (column(&key.value.name), key.direction)).collect();
+        call(function, []).over(columns(partition_by), order_by, WindowFrame::Default)
     };
     let [piece, rank] = ["piece", "rank_in_piece"].map(|base_name| draft.names.fresh(base_name));
-    let dealt = prepared.of_hot_rows(
-        format!("pmod({}, {pieces})", input.row_hash_beside(&window.partition_by)?),
-        sizing,
-        &draft,
-    );
+    let dealt = prepared.of_hot_rows(pmod(input.row_hash_beside(&window.partition_by)?, pieces), sizing, &draft);
     let by = [&keys[..], std::slice::from_ref(&piece)].concat();
-    let spread = Spread::Repartition { partitions: sizing.partitions(), by: by.clone() };
+    let spread = Spread::Repartition { partitions: sizing.partitions(), by: columns(&by) };
     let dealt = Select::from(rows).adding([Item::named(dealt, &piece)]).spread(Some(spread));
     let dealt = draft.step(&format!("{}_dealt", input.label), dealt);
     let ranked = Item::named(over(window.calls[top.call].name(), &by), &rank);
@@ -80,8 +75,7 @@ pub(super) fn rewrite(
 
     let inputs = input.columns.iter().map(|column| Item::column(&column.name));
     let outputs = window.calls.iter().map(|call| Item::named(over(call.name(), &keys), &call.output));
-    draft
-        .step("windowed", Select::from(&ranked).filter(format!("{rank} <= {}", top.rows)).items(inputs.chain(outputs)));
+    draft.step("windowed", Select::from(&ranked).filter(column(rank).at_most(top.rows)).items(inputs.chain(outputs)));
 
     let price = price(top, pieces, sizing);
     let summary = format!(

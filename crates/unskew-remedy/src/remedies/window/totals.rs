@@ -15,11 +15,11 @@
 
 use unskew_model::DataType;
 use unskew_sql::Expr;
-use unskew_sql::quote::cast;
 
 use super::frames::FrameKind;
 use super::two_stage::{Argument, TwoStageWindow, WindowOrder};
 use super::wide_sums::from_halves;
+use crate::expression::{Expression, WindowFrame, call, case, if_else};
 use crate::operator::Call;
 use crate::{Decline, Result};
 
@@ -61,54 +61,60 @@ impl Rank {
         matches!(self, Self::Percent | Self::Cumulative | Self::Tile(_))
     }
 
-    pub fn across_ranges(self, stages: &mut TwoStageWindow) -> String {
-        let double = |value: &str| cast(value, &DataType::Double);
+    pub fn across_ranges(self, stages: &mut TwoStageWindow) -> Expression {
+        let double = |value: Expression| value.cast(&DataType::Double);
         let whole = match self {
             Self::RowNumber => row_number(stages),
             Self::WithGaps => rank(stages),
             Self::Dense => {
                 // At a range's last row, the local dense rank is the number of the range's peer groups.
-                let local = stages.local("dense_rank()", WindowOrder::Written, "");
-                format!("{local} + coalesce({}, 0)", stages.carried("sum", &local, FrameKind::UpToRow))
+                let local = stages.local(call("dense_rank", []), WindowOrder::Written, WindowFrame::Default);
+                &local + or_zero(stages.carried("sum", &local, FrameKind::UpToRow))
             }
             Self::Percent => {
-                let (rank, rows) =
-                    (double(&format!("{} - 1", rank(stages))), count(stages, &Argument::rows(), FrameKind::Whole));
-                return format!("CASE WHEN {rows} > 1 THEN {rank} / {} ELSE 0D END", double(&format!("{rows} - 1")));
+                let (rank, rows) = (rank(stages), count(stages, &Argument::rows(), FrameKind::Whole));
+                let share = double(rank - 1) / double(&rows - 1);
+                return case([(rows.greater_than(1), share)], Expression::Double(0.0));
             }
             Self::Cumulative => {
                 let [so_far, rows] = [FrameKind::UpToPeers, FrameKind::Whole]
-                    .map(|frame_kind| double(&count(stages, &Argument::rows(), frame_kind)));
-                return format!("{so_far} / {rows}");
+                    .map(|frame_kind| double(count(stages, &Argument::rows(), frame_kind)));
+                return so_far / rows;
             }
             Self::Tile(buckets) => tile(stages, buckets),
         };
-        cast(&whole, &DataType::Int)
+        whole.cast(&DataType::Int)
     }
 }
 
-fn after_earlier_rows(stages: &mut TwoStageWindow, local: &str) -> String {
+fn or_zero(value: Expression) -> Expression {
+    call("coalesce", [value, 0.into()])
+}
+
+fn after_earlier_rows(stages: &mut TwoStageWindow, local: Expression) -> Expression {
     let size = stages.size();
-    format!("{local} + coalesce({}, 0)", stages.carried("sum", &size, FrameKind::UpToRow))
+    local + or_zero(stages.carried("sum", &size, FrameKind::UpToRow))
 }
 
-fn row_number(stages: &mut TwoStageWindow) -> String {
+fn row_number(stages: &mut TwoStageWindow) -> Expression {
     let position = stages.position();
-    after_earlier_rows(stages, &position)
+    after_earlier_rows(stages, position)
 }
 
-fn rank(stages: &mut TwoStageWindow) -> String {
-    let local = stages.local("rank()", WindowOrder::Written, "");
-    after_earlier_rows(stages, &local)
+fn rank(stages: &mut TwoStageWindow) -> Expression {
+    let local = stages.local(call("rank", []), WindowOrder::Written, WindowFrame::Default);
+    after_earlier_rows(stages, local)
 }
 
-/// SQL for `ntile`. The rows that are left over go to the first buckets, one each. So 11 rows in 4 buckets are 3, 3, 3
-/// and 2.
-fn tile(stages: &mut TwoStageWindow, buckets: i64) -> String {
-    let (before, rows) = (format!("({} - 1)", row_number(stages)), count(stages, &Argument::rows(), FrameKind::Whole));
-    let (size, larger) = (format!("({rows} div {buckets})"), format!("({rows} % {buckets})"));
-    let in_larger = format!("{before} < {larger} * ({size} + 1)");
-    format!("1 + IF({in_larger}, {before} div ({size} + 1), ({before} - {larger}) div greatest({size}, 1))")
+/// The result of `ntile`. The rows that are left over go to the first buckets, one each. So 11 rows in 4 buckets are 3,
+/// 3, 3 and 2.
+fn tile(stages: &mut TwoStageWindow, buckets: i64) -> Expression {
+    let (before, rows) = (row_number(stages) - 1, count(stages, &Argument::rows(), FrameKind::Whole));
+    let (size, larger_buckets) = (rows.clone().integral_divide(buckets), rows % buckets);
+    let is_in_larger = before.clone().less_than(&larger_buckets * (&size + 1));
+    let among_larger = before.clone().integral_divide(&size + 1);
+    let among_smaller = (before - larger_buckets).integral_divide(call("greatest", [size, 1.into()]));
+    Expression::from(1) + if_else(is_in_larger, among_larger, among_smaller)
 }
 
 impl Total {
@@ -136,7 +142,7 @@ impl Total {
         matches!(self, Self::Sum(data_type) | Self::Avg(data_type) if sum_type(data_type) == DataType::Double)
     }
 
-    pub fn across_ranges(&self, stages: &mut TwoStageWindow, value: &Argument, frame_kind: FrameKind) -> String {
+    pub fn across_ranges(&self, stages: &mut TwoStageWindow, value: &Argument, frame_kind: FrameKind) -> Expression {
         match self {
             Self::Count => count(stages, value, frame_kind),
             Self::Sum(data_type) => sum(stages, value, &sum_type(data_type), frame_kind),
@@ -156,21 +162,22 @@ fn sum_type(value: &DataType) -> DataType {
     }
 }
 
-fn count(stages: &mut TwoStageWindow, value: &Argument, frame_kind: FrameKind) -> String {
+fn count(stages: &mut TwoStageWindow, value: &Argument, frame_kind: FrameKind) -> Expression {
     let (local, carried) = stages.aggregate("count", value, frame_kind);
-    if frame_kind == FrameKind::Whole { carried } else { format!("({local} + coalesce({carried}, 0))") }
+    if frame_kind == FrameKind::Whole { carried } else { local + or_zero(carried) }
 }
 
-/// SQL for a sum across ranges. Like Spark's, a sum of no values is NULL, not zero.
-fn sum(stages: &mut TwoStageWindow, value: &Argument, result: &DataType, frame_kind: FrameKind) -> String {
+/// A sum across ranges. Like Spark's, a sum of no values is NULL, not zero.
+fn sum(stages: &mut TwoStageWindow, value: &Argument, result: &DataType, frame_kind: FrameKind) -> Expression {
     let (local, carried) = stages.aggregate("sum", value, frame_kind);
-    let carried = if matches!(result, DataType::Decimal(..)) { cast(&carried, result) } else { carried };
-    match (frame_kind, result) {
-        (FrameKind::Whole, _) => carried,
-        (_, DataType::Decimal(..)) => {
-            format!("coalesce({}, {local}, {carried})", cast(&format!("{local} + {carried}"), result))
-        }
-        _ => format!("coalesce({local} + {carried}, {local}, {carried})"),
+    let of_result_type = |value: Expression| match result {
+        DataType::Decimal(..) => value.cast(result),
+        _ => value,
+    };
+    let carried = of_result_type(carried);
+    match frame_kind {
+        FrameKind::Whole => carried,
+        _ => call("coalesce", [of_result_type(&local + &carried), local, carried]),
     }
 }
 
@@ -179,31 +186,28 @@ fn extreme(
     [aggregate, of_two]: [&str; 2],
     value: &Argument,
     frame_kind: FrameKind,
-) -> String {
+) -> Expression {
     let (local, carried) = stages.aggregate(aggregate, value, frame_kind);
-    format!("{of_two}({local}, {carried})")
+    call(of_two, [local, carried])
 }
 
-fn average(stages: &mut TwoStageWindow, value: &Argument, data_type: &DataType, frame_kind: FrameKind) -> String {
+fn average(stages: &mut TwoStageWindow, value: &Argument, data_type: &DataType, frame_kind: FrameKind) -> Expression {
+    let null_if_zero = |rows: Expression| call("nullif", [rows, 0.into()]);
     let DataType::Decimal(precision, scale) = *data_type else {
-        let value = value.map(|value| cast(value, &DataType::Double));
-        return format!(
-            "{} / nullif({}, 0)",
-            sum(stages, &value, &DataType::Double, frame_kind),
-            count(stages, &value, frame_kind)
-        );
+        let value = value.map(|value| value.cast(&DataType::Double));
+        return sum(stages, &value, &DataType::Double, frame_kind) / null_if_zero(count(stages, &value, frame_kind));
     };
     let total = sum(stages, value, &sum_type(data_type), frame_kind);
-    let rows = format!("nullif({}, 0)", count(stages, value, frame_kind));
+    let rows = null_if_zero(count(stages, value, frame_kind));
     let result = DataType::Decimal(precision + 4, scale + 4);
     if precision + 4 <= 15 {
         // Spark's optimiser averages a short decimal as a double, by its unscaled value. The recipe does likewise, so
         // that the result rounds the same way.
         let unit = 10_u64.pow(scale.into());
-        return cast(&format!("{} / {rows} / {unit}", cast(&format!("{total} * {unit}"), &DataType::Double)), &result);
+        return ((total * unit).cast(&DataType::Double) / rows / unit).cast(&result);
     }
     // Dividing the whole sum would round twice. The whole part divides exactly, and the rest has digits to spare.
-    let rest = cast(&format!("{total} % {rows}"), &DataType::Decimal(12 + scale, scale));
-    let whole = cast(&format!("({total} - {rest}) / {rows}"), &result);
-    cast(&format!("{whole} + {}", cast(&format!("{rest} / {rows}"), &result)), &result)
+    let rest = (&total % &rows).cast(&DataType::Decimal(12 + scale, scale));
+    let whole = ((total - &rest) / &rows).cast(&result);
+    (whole + (rest / rows).cast(&result)).cast(&result)
 }

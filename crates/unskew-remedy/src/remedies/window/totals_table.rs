@@ -18,20 +18,20 @@
 
 use itertools::Itertools;
 use unskew_model::JoinType;
-use unskew_sql::Expr;
+use unskew_sql::expr::Direction;
 
-use super::frames::{FrameKind, rows_up_to};
-use super::two_stage::WHOLE;
+use super::frames::FrameKind;
+use crate::expression::{ASCENDING, Expression, WindowFrame, call, column, columns};
 use crate::recipe::{Draft, Item, Select, same_keys};
 
 pub(super) struct TotalsTable {
-    is_hot: Expr,
+    is_hot: Expression,
     columns: Vec<TotalsColumn>,
 }
 
 struct TotalsColumn {
     /// The aggregate of one range's rows.
-    of_range: String,
+    of_range: Expression,
     /// The aggregate function that combines the totals of several ranges.
     function: String,
     frame_kind: FrameKind,
@@ -39,18 +39,24 @@ struct TotalsColumn {
 }
 
 impl TotalsTable {
-    pub fn new(is_hot: Expr) -> Self {
+    pub fn new(is_hot: Expression) -> Self {
         Self { is_hot, columns: Vec::new() }
     }
 
     /// Returns the column with `function` over the totals of the ranges that a frame holds whole. The column is NULL if
     /// the frame holds no whole range.
-    pub fn column(&mut self, function: &str, of_range: &str, frame_kind: FrameKind, draft: &mut Draft) -> String {
+    pub fn column(
+        &mut self,
+        function: &str,
+        of_range: &Expression,
+        frame_kind: FrameKind,
+        draft: &mut Draft,
+    ) -> Expression {
         let is_same = |total: &&TotalsColumn| {
-            (&*total.function, &*total.of_range, total.frame_kind) == (function, of_range, frame_kind)
+            (&*total.function, &total.of_range, total.frame_kind) == (function, of_range, frame_kind)
         };
         if let Some(known) = self.columns.iter().find(is_same) {
-            return known.name.clone();
+            return column(&known.name);
         }
         let name = draft.names.fresh(&format!("carried_{function}"));
         self.columns.push(TotalsColumn {
@@ -59,7 +65,7 @@ impl TotalsTable {
             frame_kind,
             name: name.clone(),
         });
-        name
+        column(name)
     }
 
     /// Joins the table's columns to the step `placed`. The step `unplaced` has the same rows before their shuffle.
@@ -69,17 +75,18 @@ impl TotalsTable {
         let totals = Select::from(unplaced).filter(&self.is_hot).group_by(by.clone()).items(totals);
         let totals = draft.step("range_totals", totals);
 
-        let partition = if keys.is_empty() { String::new() } else { format!("PARTITION BY {} ", keys.join(", ")) };
         let carried = |TotalsColumn { function, frame_kind, name, .. }: &TotalsColumn| {
-            let direction = if frame_kind.is_mirrored() { " DESC" } else { "" };
-            let frame = if *frame_kind == FrameKind::Whole { WHOLE.into() } else { rows_up_to(-1) };
-            Item::named(format!("{function}({name}) OVER ({partition}ORDER BY {range}{direction} {frame})"), name)
+            let descending = Direction { descending: true, nulls_first: false };
+            let order_by = vec![(column(range), if frame_kind.is_mirrored() { descending } else { ASCENDING })];
+            let is_whole = *frame_kind == FrameKind::Whole;
+            let frame = if is_whole { WindowFrame::WholePartition } else { WindowFrame::RowsUpTo(-1) };
+            Item::named(call(function, [column(name)]).over(columns(keys), order_by, frame), name)
         };
         let names = by.iter().map(|_| draft.names.fresh("totals_of")).collect_vec();
-        let items = by.iter().zip(&names).map(|(column, name)| Item::named(column, name));
+        let items = by.iter().zip(&names).map(|(key, name)| Item::named(column(key), name));
         let table = draft.step("carried", Select::from(&totals).items(items.chain(self.columns.iter().map(carried))));
 
-        let on = same_keys(by.iter().zip(&names));
+        let on = same_keys(columns(&by), &names);
         Select::from(placed).join(JoinType::Left, &table, on).broadcast(&table)
     }
 }

@@ -21,14 +21,15 @@ use itertools::Itertools;
 use unskew_model::DataType;
 use unskew_sql::expr::Direction;
 
-use super::frames::{FrameKind, rows_up_to};
+use super::frames::FrameKind;
 use super::ranges::{RangePartitioner, RangePartitioning, UNCUT};
 use super::replication::{End, Replication, Toward};
 use super::totals_table::TotalsTable;
 use super::{PreparedWindow, SortColumn, WindowShuffles};
+use crate::expression::{
+    ASCENDING, Expression, WindowFrame, all, any, call, case, column, count_rows, explode_sequence, if_else, only_when,
+};
 use crate::recipe::{Draft, Item, Select, SortBy, Spread};
-
-pub const WHOLE: &str = "ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING";
 
 /// The order that a window function runs over. Steps run in the order of these variants, so that only the first
 /// reversed step needs a new sort.
@@ -41,23 +42,23 @@ pub enum WindowOrder {
     WrittenReversed,
 }
 
-/// What an aggregate adds up, as SQL.
+/// What an aggregate adds up.
 pub enum Argument {
-    Stored(String),
+    Stored(Expression),
     /// An argument that reads other window functions' results. Each row counts in only one of the two expressions.
     Chained {
         /// The argument of the total that a range sends to the other ranges.
-        carried: String,
+        carried: Expression,
         /// The argument over a range's own rows and the replicas that the range receives.
-        at_target: String,
+        at_target: Expression,
     },
 }
 
-#[derive(PartialEq, Eq)]
+#[derive(PartialEq)]
 struct WindowExpression {
-    call: String,
+    call: Expression,
     order: WindowOrder,
-    frame: String,
+    frame: WindowFrame,
     /// Whether the call reads other window functions' results, and so needs a step after theirs.
     reads_results: bool,
 }
@@ -84,36 +85,36 @@ pub(super) struct TwoStageWindow<'a, 'b> {
 impl Argument {
     /// The argument of `count(*)`.
     pub fn rows() -> Self {
-        Self::Stored("*".into())
+        Self::Stored(Expression::Star)
     }
 
-    pub fn map(&self, change: impl Fn(&str) -> String) -> Self {
+    pub fn map(&self, change: impl Fn(Expression) -> Expression) -> Self {
         match self {
-            Self::Stored(value) => Self::Stored(change(value)),
+            Self::Stored(value) => Self::Stored(change(value.clone())),
             Self::Chained { carried, at_target } => {
-                Self::Chained { carried: change(carried), at_target: change(at_target) }
+                Self::Chained { carried: change(carried.clone()), at_target: change(at_target.clone()) }
             }
         }
     }
 }
 
 impl WindowExpression {
-    fn new(call: &str, order: WindowOrder, frame: &str) -> Self {
-        Self { call: call.into(), order, frame: frame.into(), reads_results: false }
+    fn new(call: Expression, order: WindowOrder, frame: WindowFrame) -> Self {
+        Self { call, order, frame, reads_results: false }
     }
 
-    fn chained(call: &str, order: WindowOrder, frame: &str) -> Self {
+    fn chained(call: Expression, order: WindowOrder, frame: WindowFrame) -> Self {
         Self { reads_results: true, ..Self::new(call, order, frame) }
     }
 
     /// Returns the column for this window function, adding it to `known` unless the same function is already there.
-    fn column(self, known: &mut NamedExpressions, draft: &mut Draft, role: &str) -> String {
+    fn column(self, known: &mut NamedExpressions, draft: &mut Draft, role: &str) -> Expression {
         if let Some((_, name)) = known.iter().find(|(expression, _)| *expression == self) {
-            return name.clone();
+            return column(name);
         }
-        let name = draft.names.fresh(&format!("{role}_{}", self.call.split('(').next().unwrap_or(&self.call)));
+        let name = draft.names.fresh(&format!("{role}_{}", self.call.function_name().unwrap_or_default()));
         known.push((self, name.clone()));
-        name
+        column(name)
     }
 }
 
@@ -146,83 +147,86 @@ impl<'a, 'b> TwoStageWindow<'a, 'b> {
     }
 
     /// Returns the column for a window function over a range's own rows.
-    pub fn local(&mut self, call: &str, order: WindowOrder, frame: &str) -> String {
-        let role = if frame == WHOLE { "range" } else { "local" };
+    pub fn local(&mut self, call: Expression, order: WindowOrder, frame: WindowFrame) -> Expression {
+        let role = if frame == WindowFrame::WholePartition { "range" } else { "local" };
         WindowExpression::new(call, order, frame).column(&mut self.local, self.draft, role)
     }
 
     /// Returns the column for a window function over a range's own rows and the replicas that the range receives.
-    pub fn with_replicas(&mut self, call: &str, order: WindowOrder, frame: &str) -> String {
+    pub fn with_replicas(&mut self, call: Expression, order: WindowOrder, frame: WindowFrame) -> Expression {
         WindowExpression::new(call, order, frame).column(&mut self.with_replicas, self.draft, "relayed")
     }
 
     /// The column with a row's own range, and the column with the range that the row is sent to.
-    pub fn range_and_target(&self) -> (&str, &str) {
-        (&self.ranges.partitioning.column, &self.target)
+    pub fn range_and_target(&self) -> (Expression, Expression) {
+        (column(&self.ranges.partitioning.column), column(&self.target))
     }
 
     /// Returns the column with a row's position in its range, from 1.
-    pub fn position(&mut self) -> String {
-        self.local("row_number()", WindowOrder::Total, "")
+    pub fn position(&mut self) -> Expression {
+        self.local(call("row_number", []), WindowOrder::Total, WindowFrame::Default)
     }
 
-    pub fn size(&mut self) -> String {
-        self.local("count(*)", WindowOrder::Total, WHOLE)
+    pub fn size(&mut self) -> Expression {
+        self.local(count_rows(), WindowOrder::Total, WindowFrame::WholePartition)
     }
 
-    /// SQL that aggregates the column `total` over the last rows of the ranges that a frame holds whole. The value is
-    /// NULL if the frame holds no whole range.
-    pub fn carried(&mut self, function: &str, total: &str, frame_kind: FrameKind) -> String {
-        let of_range = self.local.iter().find(|(_, name)| name == total);
+    /// An aggregate of the column `total` over the last rows of the ranges that a frame holds whole. The value is NULL
+    /// if the frame holds no whole range.
+    pub fn carried(&mut self, function: &str, total: &Expression, frame_kind: FrameKind) -> Expression {
+        let of_range = self.local.iter().find(|(_, name)| total.is_column(name));
         if let Some((table, (of_range, _))) = self.table.as_mut().zip(of_range) {
             let carried = table.column(function, &of_range.call, frame_kind, self.draft);
-            let is_uncut = format!("{} = {UNCUT}", self.ranges.partitioning.column);
-            return if frame_kind == FrameKind::Whole {
-                format!("IF({is_uncut}, {total}, {carried})")
-            } else {
-                carried
-            };
+            let is_uncut = column(&self.ranges.partitioning.column).equals(UNCUT);
+            return if frame_kind == FrameKind::Whole { if_else(is_uncut, total, carried) } else { carried };
         }
-        let call = self.over_totals(function, total, frame_kind);
-        self.with_replicas(&call, WindowOrder::Total, WHOLE)
+        let of_totals = self.over_totals(function, total, frame_kind);
+        self.with_replicas(of_totals, WindowOrder::Total, WindowFrame::WholePartition)
     }
 
-    fn over_totals(&mut self, function: &str, total: &str, frame_kind: FrameKind) -> String {
-        let mut is_counted = format!("{} = {}", self.position(), self.size());
-        if frame_kind != FrameKind::Whole {
-            let side = if frame_kind.is_mirrored() { ">" } else { "<" };
-            is_counted += &format!(" AND {} {side} {}", self.ranges.partitioning.column, self.target);
-        }
-        format!("{function}(CASE WHEN {is_counted} THEN {total} END)")
-    }
-
-    /// Returns SQL for two aggregates: over the frame's rows in the row's own range, and over the ranges that the frame
-    /// holds whole.
-    pub fn aggregate(&mut self, function: &str, argument: &Argument, frame_kind: FrameKind) -> (String, String) {
-        let (order, frame) = match frame_kind {
-            FrameKind::UpToRow => (WindowOrder::Total, rows_up_to(0)),
-            FrameKind::BeforeRow => (WindowOrder::Total, rows_up_to(-1)),
-            FrameKind::UpToPeers => (WindowOrder::Written, String::new()),
-            FrameKind::Whole => (WindowOrder::Total, WHOLE.into()),
-            FrameKind::FromRow => (WindowOrder::TotalReversed, rows_up_to(0)),
-            FrameKind::AfterRow => (WindowOrder::TotalReversed, rows_up_to(-1)),
-            FrameKind::FromPeers => (WindowOrder::WrittenReversed, String::new()),
+    fn over_totals(&mut self, function: &str, total: &Expression, frame_kind: FrameKind) -> Expression {
+        let (is_last_row, (range, target)) = (self.position().equals(self.size()), self.range_and_target());
+        let is_counted = match frame_kind {
+            FrameKind::Whole => is_last_row,
+            _ if frame_kind.is_mirrored() => is_last_row.and(range.greater_than(target)),
+            _ => is_last_row.and(range.less_than(target)),
         };
-        let call = |value: &String| format!("{function}({value})");
+        call(function, [only_when(is_counted, total.clone())])
+    }
+
+    /// Returns two aggregates: over the frame's rows in the row's own range, and over the ranges that the frame
+    /// holds whole.
+    pub fn aggregate(
+        &mut self,
+        function: &str,
+        argument: &Argument,
+        frame_kind: FrameKind,
+    ) -> (Expression, Expression) {
+        let (order, frame) = match frame_kind {
+            FrameKind::UpToRow => (WindowOrder::Total, WindowFrame::RowsUpTo(0)),
+            FrameKind::BeforeRow => (WindowOrder::Total, WindowFrame::RowsUpTo(-1)),
+            FrameKind::UpToPeers => (WindowOrder::Written, WindowFrame::Default),
+            FrameKind::Whole => (WindowOrder::Total, WindowFrame::WholePartition),
+            FrameKind::FromRow => (WindowOrder::TotalReversed, WindowFrame::RowsUpTo(0)),
+            FrameKind::AfterRow => (WindowOrder::TotalReversed, WindowFrame::RowsUpTo(-1)),
+            FrameKind::FromPeers => (WindowOrder::WrittenReversed, WindowFrame::Default),
+        };
+        let aggregate = |value: &Expression| call(function, [value.clone()]);
         let of_totals = if function == "count" { "sum" } else { function };
         match argument {
             Argument::Stored(value) => {
-                let (local, total) =
-                    (self.local(&call(value), order, &frame), self.local(&call(value), WindowOrder::Total, WHOLE));
+                let local = self.local(aggregate(value), order, frame);
+                let total = self.local(aggregate(value), WindowOrder::Total, WindowFrame::WholePartition);
                 (local, self.carried(of_totals, &total, frame_kind))
             }
             Argument::Chained { carried, at_target } => {
-                let total = WindowExpression::chained(&call(carried), WindowOrder::Total, WHOLE);
+                let total =
+                    WindowExpression::chained(aggregate(carried), WindowOrder::Total, WindowFrame::WholePartition);
                 let total = total.column(&mut self.local, self.draft, "range");
                 // The earlier ranges' totals sort ahead of all the range's own rows, so one pass over this frame adds
                 // up both.
-                let calls = [call(at_target), self.over_totals(of_totals, &total, frame_kind)];
-                let running = calls.map(|call| WindowExpression::chained(&call, order, &frame));
+                let calls = [aggregate(at_target), self.over_totals(of_totals, &total, frame_kind)];
+                let running = calls.map(|call| WindowExpression::chained(call, order, frame.clone()));
                 running.map(|expression| expression.column(&mut self.with_replicas, self.draft, "running")).into()
             }
         }
@@ -251,14 +255,14 @@ impl<'a, 'b> TwoStageWindow<'a, 'b> {
             let with_totals = table.joined_to(&rows, unplaced, &self.window.key_names(), &range, self.draft);
             return (with_totals, self.partitioning(&range), shuffles);
         }
-        let targets = Item::named(format!("explode(sequence({first}, {last}))"), &target);
+        let targets = Item::named(explode_sequence(first, last), &target);
         let sent = self.shuffled(Select::from(&rows).adding([targets]), &target).sort_by(presort);
         rows = self.draft.step("sent", sent);
         for functions in in_steps(&self.with_replicas) {
             let items = functions.iter().map(|function| self.item(function, &target, &order)).collect_vec();
-            rows = self.draft.step("with_visitors", Select::from(&rows).adding(items));
+            rows = self.draft.step("with_replicas", Select::from(&rows).adding(items));
         }
-        let own_rows = Select::from(&rows).filter(format!("{range} = {target}"));
+        let own_rows = Select::from(&rows).filter(column(range).equals(column(&target)));
         (own_rows, self.partitioning(&target), shuffles)
     }
 
@@ -280,28 +284,33 @@ impl<'a, 'b> TwoStageWindow<'a, 'b> {
     /// Shuffles rows by key and range into a fixed number of partitions. AQE would otherwise merge the ranges again by
     /// their bytes, though a window's cost is in its rows.
     fn shuffled(&mut self, mut rows: Select, range: &str) -> Select {
-        let mut by = self.window.key_names().into_iter().chain([range.into()]).collect();
+        let mut by = self.window.key_names().into_iter().chain([range.into()]).map(column).collect();
         if self.slot.is_some() {
             let (ranged, slot) = (self.draft.step("without_slots", rows), self.draft.names.fresh("slot"));
             rows = Select::from(&ranged)
                 .adding([Item::named(self.ranges.partitioning.slot_of(range, self.partitions), &slot)]);
-            (by, self.slot) = (vec![slot.clone()], Some(slot));
+            (by, self.slot) = (vec![column(&slot)], Some(slot));
         }
         rows.spread(Some(Spread::Repartition { partitions: self.partitions, by }))
     }
 
     /// The window's `ORDER BY`. A window that has no `ORDER BY` takes its rows range by range.
-    fn written_order(&self) -> Vec<(String, Direction)> {
-        let written = self.window.order.iter().map(|SortColumn { value, direction }| (value.name.clone(), *direction));
-        let by_range = self.window.order.is_empty().then(|| (self.ranges.partitioning.column.clone(), ASCENDING));
-        written.chain(by_range).unique_by(|(name, _)| name.clone()).collect()
+    fn written_order(&self) -> Vec<(Expression, Direction)> {
+        self.written_order_then(&[])
+    }
+
+    /// The written order, followed by those of the columns `tie_breakers` that the order does not already have.
+    fn written_order_then(&self, tie_breakers: &[String]) -> Vec<(Expression, Direction)> {
+        let written = self.window.order.iter().map(|SortColumn { value, direction }| (&value.name, *direction));
+        let by_range = self.window.order.is_empty().then_some(&self.ranges.partitioning.column);
+        let added = by_range.into_iter().chain(tie_breakers).map(|name| (name, ASCENDING));
+        written.chain(added).unique_by(|(name, _)| *name).map(|(name, direction)| (column(name), direction)).collect()
     }
 
     /// Adds the steps that compute functions over each range's own rows. `positioned` is the written order followed by
     /// the row's position, which only the steps after the first can sort by.
-    fn within_ranges(&mut self, placed: &str, positioned: &[(String, Direction)]) -> String {
-        let ties = self.window.tie_breakers.iter().map(|name| (name.clone(), ASCENDING));
-        let by_values = self.written_order().into_iter().chain(ties).unique_by(|(name, _)| name.clone()).collect_vec();
+    fn within_ranges(&mut self, placed: &str, positioned: &[(Expression, Direction)]) -> String {
+        let by_values = self.written_order_then(&self.window.tie_breakers);
         let mut rows = placed.to_owned();
         for functions in in_steps(&self.local) {
             let total = if functions[0].0.order == WindowOrder::Total { &by_values } else { positioned };
@@ -318,61 +327,58 @@ impl<'a, 'b> TwoStageWindow<'a, 'b> {
         &self,
         (WindowExpression { call, order, frame, .. }, name): &(WindowExpression, String),
         range: &str,
-        total: &[(String, Direction)],
+        total: &[(Expression, Direction)],
     ) -> Item {
         let is_reversed = matches!(order, WindowOrder::TotalReversed | WindowOrder::WrittenReversed);
         let is_total = matches!(order, WindowOrder::Total | WindowOrder::TotalReversed);
-        let key = |(name, direction): &(String, Direction)| {
+        let directed = |(key, direction): (Expression, Direction)| {
             let (descending, nulls_first) = (direction.descending != is_reversed, direction.nulls_first != is_reversed);
-            match (Direction { descending, nulls_first }) {
-                ASCENDING => name.clone(),
-                direction => format!("{name} {direction}"),
-            }
+            (key, Direction { descending, nulls_first })
         };
         let keys = if is_total { total.to_vec() } else { self.written_order() };
-        let partition = self.window.key_names().into_iter().chain(self.slot.clone()).chain([range.into()]).join(", ");
-        let window = format!("PARTITION BY {partition} ORDER BY {} {frame}", keys.iter().map(key).join(", "));
-        Item::named(format!("{call} OVER ({})", window.trim_end()), name)
+        let partition = self.window.key_names().into_iter().chain(self.slot.clone()).chain([range.into()]);
+        let (partition_by, order_by) = (partition.map(column).collect(), keys.into_iter().map(directed).collect());
+        Item::named(call.clone().over(partition_by, order_by, frame.clone()), name)
     }
 
     /// An expression for the furthest range on one side that a row is sent to.
-    fn furthest_target(&mut self, toward: Toward) -> String {
+    fn furthest_target(&mut self, toward: Toward) -> Expression {
         let (ranges, replications) =
             (self.ranges, self.window.replications().into_iter().filter(|replication| replication.toward() == toward));
         let replications = replications.collect_vec();
-        let (range, ids) = (&ranges.partitioning.column, ranges.partitioning.ids());
-        let at_an_end = replications.iter().filter_map(|replication| self.is_at_its_end(replication)).join(" OR ");
+        let (range, ids) = (column(&ranges.partitioning.column), ranges.partitioning.ids());
+        let at_an_end = replications.iter().filter_map(|replication| self.is_at_its_end(replication)).collect_vec();
         let within = replications.iter().filter_map(Replication::distance).max();
         let within = within.map(|distance| ranges.furthest_within(distance, toward, self.draft.dialect));
         let outermost = if toward == Toward::Earlier { ids.start } else { ids.end - 1 };
+        let is_uncut = range.clone().equals(UNCUT);
         match (at_an_end.is_empty(), within) {
-            (true, None) => range.clone(),
-            (true, Some(within)) => format!("IF({range} = {UNCUT}, {range}, {within})"),
-            (false, within) => format!(
-                "CASE WHEN {range} = {UNCUT} THEN {range} WHEN {at_an_end} THEN {outermost} ELSE {} END",
-                within.as_ref().unwrap_or(range)
-            ),
+            (true, None) => range,
+            (true, Some(within)) => if_else(is_uncut, range, within),
+            (false, within) => {
+                case([(is_uncut, range.clone()), (any(at_an_end), outermost.into())], within.unwrap_or(range))
+            }
         }
     }
 
-    fn is_at_its_end(&mut self, replication: &Replication) -> Option<String> {
+    fn is_at_its_end(&mut self, replication: &Replication) -> Option<Expression> {
         let Replication::Rows { end, count, not_null, .. } = replication else { return None };
         let (place, counted) = match not_null {
-            None => (self.position(), "count(*)".into()),
+            None => (self.position(), count_rows()),
             Some(value) => {
-                let counted = format!("count({value})");
-                (self.local(&counted, WindowOrder::Total, &rows_up_to(0)), counted)
+                let counted = call("count", [column(value)]);
+                (self.local(counted.clone(), WindowOrder::Total, WindowFrame::RowsUpTo(0)), counted)
             }
         };
         let is_near = match end {
-            End::First => format!("{place} <= {count}"),
-            End::Last => format!("{place} > {} - {count}", self.local(&counted, WindowOrder::Total, WHOLE)),
+            End::First => place.at_most(*count),
+            End::Last => {
+                place.greater_than(self.local(counted, WindowOrder::Total, WindowFrame::WholePartition) - *count)
+            }
         };
-        Some(not_null.as_ref().map_or(is_near.clone(), |value| format!("{value} IS NOT NULL AND {is_near}")))
+        Some(all(not_null.iter().map(|value| column(value).is_not_null()).chain([is_near])))
     }
 }
-
-const ASCENDING: Direction = Direction { descending: false, nulls_first: true };
 
 fn has_radix_sort(data_type: &DataType) -> bool {
     match data_type {

@@ -16,12 +16,12 @@
 
 use itertools::Itertools;
 use unskew_model::JoinType;
-use unskew_sql::Expr;
 use unskew_sql::functions::{Determinism, Kind, Payload};
 
 use super::frames::{FrameExtent, FrameKind};
 use super::wide_sums::from_halves;
 use super::{is_hot, may_read_twice};
+use crate::expression::{self, Expression, WindowFrame, count_rows};
 use crate::operator::{Call, Window, require_literals};
 use crate::recipe::{Draft, Item, Select, same_keys};
 use crate::{Remedy, Result, Rewrite, Sizing};
@@ -44,12 +44,12 @@ pub(super) fn suits(window: &Window) -> bool {
     may_read_twice(window) && !window.keeps_order && window.calls.iter().all(is_of_whole)
 }
 
-/// SQL for a call: a window function with the `OVER` clause `over`, or a plain aggregate if `over` is empty.
-fn aggregate(call: &Call, over: &str) -> String {
+/// A call's result. `finish` is applied to each aggregate function in the result, and may add an `OVER` clause.
+fn aggregate(call: &Call, finish: impl Fn(Expression) -> Expression) -> Expression {
     match call.call.arguments() {
-        [] => format!("count(*){over}"),
-        [value] if call.may_overflow => from_halves(|half| format!("sum({}){over}", half(&value.to_string()))),
-        _ => format!("{}{over}", call.call),
+        [] => finish(count_rows()),
+        [value] if call.may_overflow => from_halves(|half| finish(expression::call("sum", [half(value.into())]))),
+        _ => finish((&call.call).into()),
     }
 }
 
@@ -57,23 +57,24 @@ pub(super) fn rewrite(window: &Window, sizing: Sizing, mut draft: Draft) -> Resu
     require_literals(&window.partition_by)?;
     let (input, keys) = (&window.input, &window.partition_by);
     let is_hot = is_hot(keys, sizing, &draft);
+    let key = || keys.iter().map(Expression::from).collect_vec();
     let columns = || input.columns.iter().map(|column| Item::column(&column.name));
 
     let hot = draft.step(&format!("{}_hot", input.label), Select::from(&input.name).filter(&is_hot));
     let names = keys.iter().map(|_| draft.names.fresh("totals_of")).collect_vec();
     let keyed = Select::from(&hot).adding(keys.iter().zip(&names).map(|(key, name)| Item::named(key, name)));
     let keyed = draft.step(&format!("{}_keyed", input.label), keyed);
-    let results = window.calls.iter().map(|call| Item::named(aggregate(call, ""), &call.output));
+    let results = window.calls.iter().map(|call| Item::named(aggregate(call, std::convert::identity), &call.output));
     let totals = draft.step("totals", Select::from(&keyed).group_by(names.clone()).items(results));
 
-    let on = same_keys(keys.iter().map(Expr::operand).zip(&names));
-    let joined = Select::from(&hot).join(JoinType::Inner, &totals, if keys.is_empty() { "true" } else { &on });
+    let on = same_keys(key(), &names);
+    let joined = Select::from(&hot).join(JoinType::Inner, &totals, on);
     let results = window.calls.iter().map(|call| Item::column(&call.output));
     let mut branches = vec![joined.broadcast(&totals).items(columns().chain(results))];
     if !keys.is_empty() {
-        let over = format!(" OVER (PARTITION BY {})", keys.iter().join(", "));
-        let results = window.calls.iter().map(|call| Item::named(aggregate(call, &over), &call.output));
-        branches.push(Select::from(&input.name).filter(format!("NOT ({is_hot})")).items(columns().chain(results)));
+        let over = |function: Expression| function.over(key(), Vec::new(), WindowFrame::Default);
+        let results = window.calls.iter().map(|call| Item::named(aggregate(call, over), &call.output));
+        branches.push(Select::from(&input.name).filter(!is_hot).items(columns().chain(results)));
     }
     draft.add("windowed", branches);
     let summary = "aggregate the hot rows where they are, and broadcast the results to them";

@@ -13,16 +13,18 @@
 //! Neither half's sum can overflow below two billion rows, which is the most that Spark's own window holds. A decimal
 //! would be wide enough too, but adds about twice as much to the CPU.
 
+use crate::expression::{Expression, call};
+
 const HALF_BITS: u32 = 32;
 const UNIT: i64 = 1 << HALF_BITS;
 
-/// A function that makes the SQL for one half of a value, from the SQL for the value.
-pub(super) type Half = fn(&str) -> String;
+/// A function that takes one half of a value.
+pub(super) type Half = fn(Expression) -> Expression;
 
-/// SQL for the whole sum, where `sum_of` gives the SQL for the sum of one half. Like Spark's `sum`, the expression
-/// raises an error exactly where its result does not fit.
-pub(super) fn from_halves(sum_of: impl FnMut(Half) -> String) -> String {
-    let halves: [Half; 2] = [|value| format!("({value}) div {UNIT}"), |value| format!("({value}) % {UNIT}")];
+/// The whole sum, where `sum_of` gives the sum of one half. Like Spark's `sum`, the expression raises an error exactly
+/// where its result does not fit.
+pub(super) fn from_halves(sum_of: impl FnMut(Half) -> Expression) -> Expression {
+    let halves: [Half; 2] = [|value| value.integral_divide(UNIT), |value| value % UNIT];
     let [upper, lower] = halves.map(sum_of);
-    format!("({upper} + shiftright({lower}, {HALF_BITS})) * {UNIT} + ({lower} & {})", UNIT - 1)
+    (upper + call("shiftright", [lower.clone(), HALF_BITS.into()])) * UNIT + (lower & (UNIT - 1))
 }
