@@ -12,8 +12,8 @@ use serde::Serialize;
 use unskew_model::{Side, SparkVersion};
 use unskew_remedy::expression::column;
 use unskew_remedy::recipe::{Item, On, Select, Spread, Step};
-use unskew_rewrite::cure::{Cure, CureInput, Form, Naming, Pipeline};
-use unskew_rewrite::{Analysis, Result};
+use unskew_rewrite::cure::{Cure, CureInput, Form, Pipeline};
+use unskew_rewrite::{Analysis, Naming, Result};
 use unskew_sql::plan::Operation;
 use unskew_sql::{ColumnId, Expr, NodeId, Unsupported};
 

@@ -37,6 +37,8 @@ pub struct Relation {
     pub stable_columns: Vec<Column>,
     /// Why a second reading of the input could give other rows, if it could.
     pub nondeterminism: Option<Nondeterminism>,
+    /// Whether Spark is known to push filters that are written later in the query down to this input.
+    pub gains_filters: bool,
     /// Whether the names in `columns` are SQL text already, such as `orders.id`, and so need no quoting.
     pub has_spelled_names: bool,
 }
@@ -45,7 +47,15 @@ impl Relation {
     /// A relation that no step reads. A remedy only hashes its columns, at their place in the query's text.
     pub fn to_hash(label: String, stable_columns: Vec<Column>) -> Self {
         let (name, columns) = Default::default();
-        Self { name, label, columns, stable_columns, nondeterminism: None, has_spelled_names: true }
+        Self {
+            name,
+            label,
+            columns,
+            stable_columns,
+            nondeterminism: None,
+            gains_filters: false,
+            has_spelled_names: true,
+        }
     }
 
     /// Declines if a second reading of the input could give other rows.
@@ -110,6 +120,8 @@ pub struct JoinKey {
     /// whether their key is hot.
     pub sides: Sides<Expr>,
     pub null_safe: bool,
+    /// Whether a side may be a column that its table declares as `CHAR(n)`, which Spark pads to compare it.
+    pub may_be_padded: bool,
 }
 
 impl JoinKey {
@@ -125,7 +137,7 @@ impl JoinKey {
             (Op::Cast { .. }, [text]) if may_fail(text) && data_type.is_atomic() => text.clone().cast(&data_type, true),
             _ => side,
         };
-        Ok(Self { sides: written.map(cast), null_safe })
+        Ok(Self { sides: written.map(cast), null_safe, may_be_padded: false })
     }
 }
 
@@ -145,10 +157,6 @@ pub struct Join {
     pub predicate_columns: Option<Sides<Vec<Column>>>,
     /// The columns that the recipe must return.
     pub output: Vec<(Side, String)>,
-    /// Whether another shuffle costs less than another reading of the inputs.
-    pub prefers_one_pass: bool,
-    /// Whether a string key may be a `CHAR(n)` column that we do not know of, which Spark would pad with spaces.
-    pub may_be_padded: bool,
 }
 
 impl Join {

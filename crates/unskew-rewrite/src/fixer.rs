@@ -12,7 +12,9 @@ use unskew_sql::NodeId;
 use unskew_sql::determinism::Nondeterminism;
 use unskew_sql::plan::Operation;
 
-use crate::cure::{Cure, Curing, Naming};
+use crate::build::{Attempt, build};
+use crate::cure::{Backend, Cure};
+use crate::naming::Naming;
 use crate::{Analysis, Engine, Operator, Result, edit, or_declined};
 
 /// The most table scans that a cured operator may need. Spark inlines a step wherever it is read, so along a chain of
@@ -20,15 +22,6 @@ use crate::{Analysis, Engine, Operator, Result, edit, or_declined};
 const MAX_SCANS: u64 = 100;
 /// The passes of Spark's analyser that are kept in reserve for the user's own subqueries.
 const PASSES_TO_SPARE: u64 = 12;
-
-/// The form in which cures will be delivered.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Backend {
-    /// Edits to the statement.
-    Text,
-    /// DataFrame calls. Some sessions cannot pass a `REBALANCE` hint on.
-    Frames { may_hint: bool },
-}
 
 #[derive(Debug, Clone)]
 #[expect(clippy::large_enum_variant, reason = "there is one for each operator")]
@@ -244,9 +237,8 @@ impl<'a> Fixer<'a> {
         let shape = operator.shape.without_follower();
         let sizing = Case { shape: &shape, ..self.case(operator) }.sizing(&decision.hot);
         let (remedy, earlier) = (candidate.remedy, &self.cures[..]);
-        let cure =
-            Curing { analysis, engine, backend, naming, operator, remedy, sizing, earlier, cures_later_operators }
-                .cure()?;
+        let attempt = Attempt { analysis, engine, backend, operator, remedy, sizing, earlier, cures_later_operators };
+        let cure = build(&attempt, naming)?;
         if cure.readings.iter().any(|readings| *readings > 1) && self.scans(&cure) > MAX_SCANS {
             return Err(Decline::TooManyScans(MAX_SCANS).into());
         }

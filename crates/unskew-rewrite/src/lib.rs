@@ -3,18 +3,24 @@
 //! Internal to unskew. The crate does no I/O: whatever it needs to know of the data, it asks of an [`Engine`].
 //!
 //! ```text
-//! text ─► analyse ─► operators ─► decide ─► cure ─► edit ─► text
+//! text ─► analyse ─► operators ─► decide ─► build a cure ─► edit ─► text
 //! ```
 
 mod analyse;
+mod build;
 pub mod cure;
 mod edit;
 mod engine;
 mod fixer;
+mod naming;
+mod spelling;
+mod text_edits;
 
 pub use analyse::{Analysis, Need, Operator, Skipped};
+pub use cure::Backend;
 pub use engine::{Definition, Engine, Input, Measured, Reading, Repeats, even_sample};
-pub use fixer::{Alternative, Backend, Fixed, Fixer, Outcome};
+pub use fixer::{Alternative, Fixed, Fixer, Outcome};
+pub use naming::Naming;
 use unskew_remedy::Decline;
 
 #[derive(Debug, Clone, thiserror::Error)]

@@ -68,6 +68,7 @@ impl Branch<'_> {
             columns: columns.iter().map(|column| column.named()).collect(),
             stable_columns: stable.map(|column| column.named()).collect(),
             nondeterminism: None,
+            gains_filters: false,
             has_spelled_names: false,
         }
     }

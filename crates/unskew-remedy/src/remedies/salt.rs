@@ -32,7 +32,7 @@ use crate::operator::Join;
 use crate::price::{Stage, Work};
 use crate::recipe::{Draft, Item, Select, Spread};
 use crate::sizing::Partitions;
-use crate::{Case, Choice, HotKey, HotSide, Price, Result, Sizing};
+use crate::{Case, Choice, HotKey, HotSide, Lineage, Price, Result, Sizing};
 
 /// How one hot key is cut into pieces. Each cell of the grid joins one left piece to one right piece.
 struct SaltGrid<'a> {
@@ -209,7 +209,7 @@ pub(super) fn rewrite(join: &Join, sizing: Sizing, mut draft: Draft) -> Result<R
     };
     let undecided = Side::BOTH.into_iter().filter_map(undecided).collect_vec();
     let salted_join = SaltedJoin { join, carried: &carried, condition, hashed: side_to_hash(join, &grids, sizing) };
-    let may_read_twice = !join.prefers_one_pass && join.read_twice().is_ok();
+    let may_read_twice = !prefers_one_pass(join, sizing) && join.read_twice().is_ok();
     let unmatched = Unmatched::of(join.join_type, join.predicate_columns.is_some(), may_read_twice, sizing.case.choice);
     let branches = match unmatched {
         _ if undecided.is_empty() => vec![salted_join.of(&salted)],
@@ -231,6 +231,14 @@ pub(super) fn rewrite(join: &Join, sizing: Sizing, mut draft: Draft) -> Result<R
         holds_back_filters: unmatched == Unmatched::Regrouped && !undecided.is_empty(),
         ..Rewrite::new(Remedy::Salt, draft, format!("cut {keys} into {pieces}, and copy only the rows that match"))
     })
+}
+
+/// Whether to regroup the copies by a second shuffle, as that costs less than reading the inputs again. Regrouping
+/// keeps Spark from pushing later filters below the join, so a filtered input must be long to make up for that.
+fn prefers_one_pass(join: &Join, sizing: Sizing) -> bool {
+    let is_filtered = join.inputs.iter().any(|input| input.gains_filters);
+    let is_costly = |input: &Lineage| input.operators > 0 && !input.is_cheap() && (!is_filtered || input.is_long());
+    sizing.case.shape.lineage.iter().any(|input| input.parses_text || is_costly(input))
 }
 
 /// The side that a full join should build hash tables of, if any. A full join cannot broadcast, but a side that is

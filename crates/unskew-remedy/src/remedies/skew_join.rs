@@ -63,7 +63,8 @@ impl Join {
     }
 
     pub(super) fn has_key(&self, side: Side, keys: &[&HotKey], draft: &Draft) -> Expression {
-        let test = if self.may_be_padded { Expr::is_one_of_trimmed } else { Expr::is_one_of };
+        let may_be_padded = self.keys.iter().any(|key| key.may_be_padded);
+        let test = if may_be_padded { Expr::is_one_of_trimmed } else { Expr::is_one_of };
         test(&self.key(side), keys.iter().map(|key| &key.values), draft.dialect).into()
     }
 

@@ -5,7 +5,8 @@ use itertools::Itertools;
 use unskew_sql::block::{Block, JoinOrder};
 use unskew_sql::{Bound, Dialect, Span, Statement, quote};
 
-use crate::edit::{Edits, unique_qualifier};
+use crate::spelling::unique_qualifier;
+use crate::text_edits::Edits;
 use crate::{Engine, Result};
 
 /// The most rounds of reordering. A `FROM` list that is nested in another takes a separate round.

@@ -17,7 +17,7 @@ use unskew_sql::block::{Block, Form, Reference, Rows, Star};
 use unskew_sql::{ColumnId, Span, quote};
 
 use super::Editor;
-use super::spelling::{Speller, unique_qualifier, unqualified_name};
+use crate::spelling::{Speller, unique_qualifier, unqualified_name};
 
 pub struct Exposure<'a> {
     pub block: &'a Block,

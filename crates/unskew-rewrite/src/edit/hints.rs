@@ -10,11 +10,11 @@ use unskew_sql::block::{AskedBy, Block, Form as ReferenceForm, JoinSite, Site, S
 use unskew_sql::{Span, quote};
 
 use super::Replacement;
-use super::spelling::unique_qualifier;
-use super::text::Edits;
 use super::write::rebalance_hint;
 use crate::Analysis;
 use crate::cure::{Cure, Form};
+use crate::spelling::unique_qualifier;
+use crate::text_edits::Edits;
 
 /// The hints for the subqueries that read the user's tables, by the span of those tables. The key `None` has the hints
 /// that stay in the user's `SELECT`.

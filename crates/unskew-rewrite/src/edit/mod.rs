@@ -16,8 +16,6 @@
 mod exposure;
 mod hints;
 mod results;
-mod spelling;
-mod text;
 mod write;
 
 use std::collections::BTreeSet;
@@ -31,11 +29,11 @@ use unskew_sql::{ColumnId, Names, NodeId, Span, quote};
 use self::exposure::Exposure;
 use self::hints::Hints;
 pub use self::hints::can_hint;
-pub use self::spelling::{Speller, unique_qualifier, unqualified_name};
-use self::text::new_line;
-pub use self::text::{Change, Edits};
 use crate::Analysis;
-use crate::cure::{Cure, CureInput, Form, Handover, Naming, Pipeline, StarTest};
+use crate::cure::{Cure, CureInput, Form, Handover, Pipeline, StarTest};
+use crate::naming::Naming;
+use crate::spelling::{Speller, unique_qualifier, unqualified_name};
+use crate::text_edits::{Edits, new_line};
 
 /// The columns that a `SELECT`'s text reads outside `span`.
 pub fn columns_read_outside(block: &Block, span: Span) -> BTreeSet<ColumnId> {
@@ -217,7 +215,7 @@ impl<'a> Editor<'a> {
         inner: Option<&Replacement>,
     ) -> Result<String> {
         let flat: BTreeSet<&ColumnId> = inner.iter().flat_map(|inner| &inner.pipeline.columns).collect();
-        let speller = spelling::Speller::new(&self.analysis.bound, block, &written.visible);
+        let speller = Speller::new(&self.analysis.bound, block, &written.visible);
         let item = |column: &ColumnId| match flat.contains(column) {
             true => Ok(self.naming.flat(*column).to_owned()),
             false => speller.spell(*column).map(|name| format!("{name} AS {}", self.naming.flat(*column))),

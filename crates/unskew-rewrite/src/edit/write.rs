@@ -7,11 +7,11 @@ use unskew_sql::block::{AskedBy, Site};
 use unskew_sql::plan::Operation;
 use unskew_sql::{ColumnId, Expr};
 
-use super::spelling::unqualified_name;
-use super::text::new_line;
 use super::{Editor, steps};
 use crate::Analysis;
 use crate::cure::{Cure, Form};
+use crate::spelling::unqualified_name;
+use crate::text_edits::new_line;
 
 fn keys<'a>(analysis: &'a Analysis, cure: &Cure) -> &'a [Expr] {
     if let Operation::Repartition { keys, .. } = &analysis.bound.plan[cure.node].operation { keys } else { &[] }

@@ -9,18 +9,43 @@ use unskew_sql::determinism::Nondeterminism;
 use unskew_sql::plan::{Operation, Window};
 use unskew_sql::{ColumnId, Expr, NodeId, Plan};
 
-use super::{Curing, Form};
-use crate::{Reading, Result};
+use super::attempt::Attempt;
+use crate::cure::Form;
+use crate::{Analysis, Engine, Reading, Result};
 
-impl<'a> Curing<'a> {
+/// Answers which of a plan's rows and values repeat, once the cures that were kept so far are in place.
+pub(super) struct RetryAnalysis<'a> {
+    analysis: &'a Analysis,
+    engine: &'a dyn Engine,
+    /// The windows in which an earlier cure leaves no two different rows tied.
+    pub untied_windows: Vec<NodeId>,
+    /// Whether an RDD or a database is assumed to give a retried task the same rows, as Spark's own `repartition`
+    /// assumes. A user who names a remedy vouches for that. Rows made from a Python list are an RDD as well, and no
+    /// plan tells the two apart.
+    trusts_sources: bool,
+}
+
+impl<'a> RetryAnalysis<'a> {
+    pub fn of(attempt: &Attempt<'a>) -> Self {
+        let untied = attempt.earlier.iter().flat_map(|cure| match &cure.form {
+            Form::Select(_, pipeline) => &pipeline.untied[..],
+            _ => &[],
+        });
+        Self {
+            analysis: attempt.analysis,
+            engine: attempt.engine,
+            untied_windows: untied.copied().collect(),
+            trusts_sources: attempt.sizing.case.choice.remedy.is_some(),
+        }
+    }
+
+    fn plan(&self) -> &'a Plan {
+        &self.analysis.bound.plan
+    }
+
     /// Why two readings of a node could differ, if they could. The last bits of a floating-point sum count only in the
     /// `deciding` expressions, which place or match rows, and not in the `carried` ones.
-    pub(super) fn nondeterminism(
-        &self,
-        node: NodeId,
-        deciding: &[Expr],
-        carried: &[Expr],
-    ) -> Result<Option<Nondeterminism>> {
+    pub fn nondeterminism(&self, node: NodeId, deciding: &[Expr], carried: &[Expr]) -> Result<Option<Nondeterminism>> {
         let plan = self.plan_after_cures();
         let of_carried = carried
             .iter()
@@ -45,17 +70,17 @@ impl<'a> Curing<'a> {
     }
 
     /// The `columns` of a node to which a retried task gives the same values, so that they may decide where a row goes.
-    pub(super) fn repeating(&self, node: NodeId, mut columns: Vec<ColumnId>) -> Result<Vec<ColumnId>> {
+    pub fn repeating(&self, node: NodeId, mut columns: Vec<ColumnId>) -> Result<Vec<ColumnId>> {
         let varying = self.varying_columns(node);
         columns.retain(|column| !varying.contains(column));
         if columns.is_empty() {
             return Ok(columns);
         }
-        if !self.untied_windows().is_empty() && self.hides_nothing(node, &columns)? {
+        if !self.untied_windows.is_empty() && self.hides_nothing(node, &columns)? {
             return Ok(columns);
         }
         let items = columns.iter().map(|column| self.plan().read(*column)).collect_vec();
-        let hidden = self.engine.hidden_variation(&self.analysis.measured.rows(node), &items, self.trusts_sources())?;
+        let hidden = self.engine.hidden_variation(&self.analysis.measured.rows(node), &items, self.trusts_sources)?;
         Ok(columns.into_iter().enumerate().filter(|(at, _)| !hidden.contains(at)).map(|(_, column)| column).collect())
     }
 
@@ -74,7 +99,7 @@ impl<'a> Curing<'a> {
     /// window as the user wrote it, ties and all, so above a cured window it is asked about the tables instead.
     fn below_cures(&self, node: NodeId, columns: &[ColumnId]) -> Vec<(Reading<'a>, Vec<Expr>)> {
         let measured = &self.analysis.measured;
-        let (plan, untied) = (&measured.plan, self.untied_windows());
+        let (plan, untied) = (&measured.plan, &self.untied_windows);
         let reading = |node, columns: Vec<ColumnId>| {
             (measured.rows(node), columns.into_iter().map(|column| plan.read(column)).collect())
         };
@@ -87,49 +112,34 @@ impl<'a> Curing<'a> {
     }
 
     /// Whether a retried task gives each of a node's rows the same value of all these expressions.
-    pub(super) fn all_repeat(&self, node: NodeId, values: &[Expr]) -> Result<bool> {
+    pub fn all_repeat(&self, node: NodeId, values: &[Expr]) -> Result<bool> {
         let columns = values.iter().flat_map(Expr::columns).unique().collect_vec();
         let plan = self.plan_after_cures();
         Ok(values.iter().all(|value| plan.nondeterminism_of(value).is_none())
             && self.repeating(node, columns.clone())? == columns)
     }
 
-    pub(super) fn varying_columns(&self, node: NodeId) -> Columns {
-        self.plan().varying_columns(node, &self.untied_windows())
+    pub fn varying_columns(&self, node: NodeId) -> Columns {
+        self.plan().varying_columns(node, &self.untied_windows)
     }
 
     /// What could change a window's rows, their order, or the values that the window's ranges send to each other.
-    pub(super) fn unrepeatable(&self, window: &Window, order: &[Expr]) -> Result<Option<Nondeterminism>> {
+    pub fn unrepeatable(&self, window: &Window, key: &[Expr], order: &[Expr]) -> Result<Option<Nondeterminism>> {
         let carried = window.calls.iter().flat_map(|window_call| &window_call.call.operands).cloned().collect_vec();
-        let cause = self.nondeterminism(window.input, &[&self.operator.keys[0], order].concat(), &carried)?;
+        let cause = self.nondeterminism(window.input, &[key, order].concat(), &carried)?;
         Ok(cause.filter(|cause| !self.is_trusted(cause)))
     }
 
-    /// Whether an RDD or a database is assumed to give a retried task the same rows, as Spark's own `repartition`
-    /// assumes. A user who names a remedy vouches for that. Rows made from a Python list are an RDD as well, and no
-    /// plan tells the two apart.
-    fn trusts_sources(&self) -> bool {
-        self.sizing.case.choice.remedy.is_some()
-    }
-
     fn is_trusted(&self, cause: &Nondeterminism) -> bool {
-        self.trusts_sources() && matches!(cause, Nondeterminism::Source(_))
+        self.trusts_sources && matches!(cause, Nondeterminism::Source(_))
     }
 
     /// The plan with the earlier cures taken into account. A cured window's results repeat on a retry, whereas the
     /// window as written depends on the order of tied rows.
-    pub(super) fn plan_after_cures(&self) -> Cow<'a, Plan> {
-        match &self.untied_windows()[..] {
+    pub fn plan_after_cures(&self) -> Cow<'a, Plan> {
+        match &self.untied_windows[..] {
             [] => Cow::Borrowed(self.plan()),
             windows => Cow::Owned(self.plan().with_untied(windows)),
         }
-    }
-
-    pub(super) fn untied_windows(&self) -> Vec<NodeId> {
-        let untied = self.earlier.iter().flat_map(|cure| match &cure.form {
-            Form::Select(_, pipeline) => &pipeline.untied[..],
-            _ => &[],
-        });
-        untied.copied().collect()
     }
 }

@@ -11,43 +11,41 @@ use unskew_remedy::Decline;
 use unskew_sql::plan::{Join, Operation};
 use unskew_sql::{ColumnId, Expr, NodeId, Op, Plan};
 
-use super::Curing;
-use crate::Result;
+use super::attempt::Attempt;
+use crate::{Analysis, Result};
 
-impl Curing<'_> {
-    /// The key with `try_cast` in place of each cast that could raise an error. A row that then gets NULL is one that
-    /// the query drops before the join.
-    pub(super) fn without_raising_casts(&self, key: &Expr) -> Expr {
-        let mut key = key.clone();
-        if self.analysis.bound.dialect.coercion.ansi {
-            key.replace(&mut |part| match (&part.op, &part.operands[..]) {
-                (Op::Cast { to, is_try: false }, [value]) if to.is_atomic() && may_raise(part) => {
-                    Some(self.without_raising_casts(value).cast(to, true))
-                }
-                _ => None,
-            });
-        }
-        key
-    }
-
-    pub(super) fn require_safe_keys(&self, join: &Join) -> Result<()> {
-        let written = self.plan();
-        for side in Side::BOTH.into_iter().filter(|_| self.analysis.bound.dialect.coercion.ansi) {
-            let mut keys = self.operator.keys[side as usize].iter();
-            let Some(key) = keys.find(|key| raises_anywhere(&self.without_raising_casts(key), written)) else {
-                continue;
-            };
-            if self.gains_filters(join.inputs[side]) {
-                return Err(Decline::KeyMayRaise(key.to_string()).into());
+/// The key with `try_cast` in place of each cast that could raise an error. A row that then gets NULL is one that
+/// the query drops before the join.
+pub(super) fn without_raising_casts(analysis: &Analysis, key: &Expr) -> Expr {
+    let mut key = key.clone();
+    if analysis.bound.dialect.coercion.ansi {
+        key.replace(&mut |part| match (&part.op, &part.operands[..]) {
+            (Op::Cast { to, is_try: false }, [value]) if to.is_atomic() && may_raise(part) => {
+                Some(without_raising_casts(analysis, value).cast(to, true))
             }
-        }
-        Ok(())
+            _ => None,
+        });
     }
+    key
+}
 
-    /// Whether Spark pushes filters that are written later down to a node.
-    pub(super) fn gains_filters(&self, node: NodeId) -> bool {
-        filters_below(node, &self.analysis.measured.plan) > filters_below(node, self.plan())
+pub(super) fn require_safe_keys(attempt: &Attempt, join: &Join) -> Result<()> {
+    let written = attempt.plan();
+    for side in Side::BOTH.into_iter().filter(|_| attempt.analysis.bound.dialect.coercion.ansi) {
+        let mut keys = attempt.operator.keys[side as usize].iter();
+        let Some(key) = keys.find(|key| raises_anywhere(&without_raising_casts(attempt.analysis, key), written)) else {
+            continue;
+        };
+        if gains_filters(attempt.analysis, join.inputs[side]) {
+            return Err(Decline::KeyMayRaise(key.to_string()).into());
+        }
     }
+    Ok(())
+}
+
+/// Whether Spark pushes filters that are written later down to a node.
+pub(super) fn gains_filters(analysis: &Analysis, node: NodeId) -> bool {
+    filters_below(node, &analysis.measured.plan) > filters_below(node, &analysis.bound.plan)
 }
 
 /// Whether one expression node may raise an error on a bad value, of the kind that a filter would be written to keep
