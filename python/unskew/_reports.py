@@ -117,14 +117,18 @@ def diagnose(
     >>> report.applications[0].findings[0].hot_keys[0].values
     ['Москва']
     """
-    flags = _flags(no_keys=not keys, remote_data=remote_data, baseline=baseline, mask_keys=mask_keys, show_sql=show_sql)
-    flags += [f"--map-path={logged}={os.fspath(actual)}" for logged, actual in (map_path or {}).items()]
-    flags += [f"--table={name}={os.fspath(path)}" for name, path in (tables or {}).items()]
-    # Charts need the tasks of each stage, which only the HTML format keeps.
-    arguments = ["diagnose", "--format=html", *flags, "--", *map(os.fspath, listed(log))]
+    request = {
+        "logs": [os.fspath(path) for path in listed(log)],
+        "map_path": [(os.fspath(logged), os.fspath(actual)) for logged, actual in (map_path or {}).items()],
+        "tables": [(name, os.fspath(path)) for name, path in (tables or {}).items()],
+        "no_keys": not keys,
+        "remote_data": bool(remote_data),
+        "baseline": None if baseline is None else os.fspath(baseline),
+        "reporting": {"mask_keys": bool(mask_keys), "show_sql": bool(show_sql)},
+    }
     # If Spark fails to read a table, the finding only goes without its keys.
     interpreter = None if spark is None else Interpreter(spark, tolerates_all=True)
-    return Diagnosis(_bridge.call("report", interpreter, arguments=arguments, on_spark=spark is not None))
+    return Diagnosis(_bridge.call("diagnose", interpreter, request=request, on_spark=spark is not None))
 
 
 def profile(
@@ -155,17 +159,21 @@ def profile(
         table = "the DataFrame"
         setting = str(interpreter.spark.conf.get("spark.sql.shuffle.partitions"))
         partitions = int(setting) if partitions is None and setting.isdigit() else partitions
-    flags = _flags(where=where, sample=sample, approx=approx, top=top, partitions=partitions, seed=seed)
-    arguments = [
-        "profile",
-        *(f"--key={name}" for name in listed(key)),
-        *flags,
-        *_flags(mask_keys=mask_keys),
-        "--",
-        table,
-    ]
+    request = {
+        "table": table,
+        # As with `--key`, one string may list several columns.
+        "key": [name for names in listed(key) for name in names.split(",")],
+        "condition": where,
+        "sample": None if sample is None else float(sample),
+        "approx": bool(approx),
+        "top": int(top),
+        "seed": int(seed),
+        "reporting": {"mask_keys": bool(mask_keys), "show_sql": False},
+    }
+    if partitions is not None:
+        request["partitions"] = int(partitions)
     try:
-        return Profile(_bridge.call("report", interpreter, arguments=arguments, on_spark=interpreter is not None))
+        return Profile(_bridge.call("profile", interpreter, request=request, on_spark=interpreter is not None))
     except DeclinedError as error:
         raise UsageError(str(error)) from None
 
@@ -190,10 +198,3 @@ def partition_stats(df: DataFrame, label: str) -> PartitionStats:
     if stats["is_skewed"]:
         warnings.warn(stats["line"], SkewWarning, stacklevel=2)
     return PartitionStats(stats["figures"])
-
-
-def _flags(**options: object) -> list[str]:
-    given = {
-        name.replace("_", "-"): value for name, value in options.items() if value is not None and value is not False
-    }
-    return [f"--{name}" if value is True else f"--{name}={value}" for name, value in given.items()]

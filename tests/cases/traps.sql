@@ -246,3 +246,7 @@ WHERE r.v IN (SELECT v FROM r) AND l.v NOT IN (SELECT id FROM texts WHERE code =
 -- name: having_reads_a_random_alias
 -- A second draw for HAVING would let values through that the first has put over the limit.
 SELECT count_if(x > 0.3) AS n FROM (SELECT id, max(v) * 0 + rand() AS x FROM l GROUP BY id HAVING x <= 0.3);
+
+-- name: two_apostrophes_in_double_quotes
+-- Only the kind of quote that encloses a string can be doubled inside it.
+SELECT "it''s" AS a, 'say ""hi""' AS b FROM r;

@@ -84,7 +84,7 @@ KINDS = [
     _of_follower("join, then window", join_queries.then_window, WINDOW, chains.window),
     _of_follower("join, then aggregate", join_queries.then_aggregate, AGGREGATE, chains.aggregate),
     CureKind("chain", join_queries.chained, JOIN_REMEDIES, f"{ANY}.*{ANY}", chains.any_chain),
-    _of_input("input by chance", inputs.seemingly_random),
+    _of_input("seemingly random input", inputs.seemingly_random),
     CureKind(
         "cached input",
         partial(join_queries.join_or_window_over, make_input=inputs.seemingly_random),

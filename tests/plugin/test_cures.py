@@ -109,7 +109,7 @@ def test_a_sort_keeps_its_order(tried):
         "lag(id) OVER w AS a, max(id) OVER (ORDER BY ts DESC, id ROWS BETWEEN 1 FOLLOWING AND UNBOUNDED FOLLOWING) b",
         "rank() OVER w AS a, sum(amount) OVER () AS b",
     ],
-    ids=["totals", "visitors", "two windows"],
+    ids=["totals", "replicas", "two windows"],
 )
 def test_a_window_over_all_rows_leaves_them_sorted(tried, calls):
     query = f"SELECT id, ts, {calls} FROM events WHERE id < 6000 WINDOW w AS (ORDER BY ts DESC, id)"

@@ -17,9 +17,9 @@ use datafusion::physical_plan::stream::{EmptyRecordBatchStream, RecordBatchStrea
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties};
 use futures::{TryStreamExt, stream};
 
+use crate::counters::JoinCounters;
 use crate::driver::Driver;
 use crate::join::JoinSpec;
-use crate::report::JoinCounters;
 
 pub struct SkewJoinExec {
     /// The stock hash join that this operator replaces. It holds the inputs and the condition, and never runs.
@@ -71,7 +71,7 @@ impl SkewJoinExec {
     /// Returns the current run for an output partition, or starts a new run if there has been none or the partition is
     /// executed again. Returns `None` if the other partitions have already ended the run.
     fn attach_to_run(&self, partition: usize, context: Arc<TaskContext>) -> Result<Option<Arc<JoinRun>>> {
-        let (current, joined) = &mut *crate::queue::lock(&self.run);
+        let (current, joined) = &mut *crate::lock::lock(&self.run);
         if !joined.is_empty() && joined.insert(partition) {
             return Ok(current.upgrade());
         }

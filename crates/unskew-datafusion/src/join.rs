@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{
-    Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, UInt32Array, new_null_array,
-};
+use datafusion::arrow::array::Array;
+use datafusion::arrow::array::AsArray;
+use datafusion::arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array, new_null_array};
 use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::compute::take;
 use datafusion::arrow::datatypes::SchemaRef;
@@ -14,8 +14,8 @@ use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::joins::utils::{ColumnIndex, JoinFilter, build_join_schema};
 use unskew_model::Side;
 
+use crate::counters::JoinCounters;
 use crate::keys::KeyEncoder;
-use crate::report::JoinCounters;
 
 pub const BUILD: Side = Side::Left;
 pub const PROBE: Side = Side::Right;

@@ -46,16 +46,20 @@
 
 #![warn(missing_docs)]
 
+mod counters;
 mod driver;
 mod exec;
 mod join;
 mod keys;
+mod lock;
 mod probe;
 mod queue;
 mod report;
+mod row_range;
 mod rule;
 mod spill;
 mod table;
 
-pub use report::{JoinReport, SkewedPartition, ThreadWork, join_reports};
+pub use counters::{SkewedPartition, ThreadWork};
+pub use report::{JoinReport, join_reports};
 pub use rule::with_skew_join;

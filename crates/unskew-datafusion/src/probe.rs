@@ -10,7 +10,8 @@ use datafusion::arrow::array::{RecordBatch, UInt32Array};
 use datafusion::common::Result;
 
 use crate::join::{BUILD, JoinSpec, PROBE};
-use crate::table::{BuildTable, MatchMarks, RowRange};
+use crate::row_range::RowRange;
+use crate::table::{BuildTable, MatchMarks};
 
 pub struct ProbedBatch {
     join: Arc<JoinSpec>,

@@ -5,17 +5,14 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::{DataFusionError, Result};
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 
+use crate::lock::lock;
 use crate::probe::ProbedBatch;
-
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 pub enum QueuedWork {
     Probe(ProbedBatch),

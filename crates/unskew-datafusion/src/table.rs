@@ -2,7 +2,8 @@
 //! however many rows it has.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use datafusion::arrow::array::{RecordBatch, UInt32Array};
 use datafusion::arrow::compute::take_record_batch;
@@ -12,6 +13,7 @@ use hashbrown::HashTable;
 
 use crate::join::{BUILD, JoinSpec};
 use crate::keys::{KeyColumn, Keys};
+use crate::row_range::RowRange;
 
 /// The most bytes that building a table needs for each row, beside the row itself and any encoded copy of its key.
 pub const BYTES_PER_ROW: usize = 72;
@@ -37,13 +39,6 @@ impl MatchMarks {
             self.0[row as usize / 64].fetch_or(1 << (row % 64), Relaxed);
         }
     }
-}
-
-/// The range of the table's rows that have one key.
-#[derive(Clone, Copy, Default)]
-pub struct RowRange {
-    pub start: u32,
-    pub len: u32,
 }
 
 struct KeyGroup {

@@ -1,9 +1,9 @@
 //! Decides whose code made an operator, and in what language. Code to paste helps only a user who owns the line that it
 //! replaces.
 
+use crate::Origin;
 use crate::plan::PlanNode;
 use crate::stage::StageView;
-use crate::{Advice, Finding, Origin};
 
 /// The packages of libraries that plan joins and windows of their own.
 const LIBRARIES: [&str; 7] = [
@@ -62,28 +62,4 @@ fn reads_batch(operator: PlanNode) -> bool {
         |node: PlanNode| ["MicroBatch", "Streaming", "StateStore"].iter().any(|marker| node.text.contains(marker));
     let mut related_nodes = operator.subtree().chain(operator.ancestors());
     operator.subtree().any(|node| node.name.starts_with("Scan ExistingRDD")) && !related_nodes.any(is_streaming)
-}
-
-/// Removes the Python and SQL that the operator's author would have no place to paste.
-pub fn drop_code(finding: &mut Finding) {
-    if finding.origin.author != Author::MaybePython {
-        finding.python_call = None;
-    }
-    if matches!(finding.origin.author, Author::Library | Author::Stream) {
-        finding.operator_query = None;
-    }
-}
-
-/// If a library planned the operator, keeps only the advice that changes settings, since the user cannot change the
-/// library's code.
-pub fn keep_settings(finding: &mut Finding) {
-    if finding.origin.author != Author::Library || finding.remedies.is_empty() {
-        return;
-    }
-    finding.remedies.retain(|advice| !advice.conf.is_empty());
-    if finding.remedies.is_empty() {
-        let description = "a library runs this query, and we know no setting of Spark's that would help. Look in its \
-            manual for an option about skew, or show this report to its makers";
-        finding.remedies.push(Advice::new("library_options", description));
-    }
 }

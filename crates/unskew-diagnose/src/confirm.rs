@@ -1,23 +1,22 @@
 //! Checks the keys that were counted in the tables against the log, since the data may have changed since the run.
 
 use itertools::Itertools;
-use schemars::JsonSchema;
-use serde::Serialize;
 use unskew_eventlog::Metric;
 use unskew_model::key::{HotThreshold, PLACEHOLDERS, describe, hash_of};
 use unskew_model::units::count;
-use unskew_model::{KeyCount, OperatorKind, Remark, hash};
-use unskew_remedy::price::Measured;
-use unskew_remedy::{Cluster, Observed};
+use unskew_model::{KeyCount, Remark, hash};
+use unskew_remedy::Observed;
 
 use crate::author::Author;
 use crate::chain::OperatorChain;
+use crate::evidence::Evidence;
+use crate::finding::Confirmation;
 use crate::hot_values::suspicion_of_cast;
 use crate::load::TaskLoad;
 use crate::plan::{Partitioning, PlanNode};
 use crate::stage::StageView;
-use crate::trace::{Doubt, KeyQuery, ScanCount, Tracer, doubt};
-use crate::{Cause, Finding, HotKey, estimate, plugin};
+use crate::trace::{Doubt, KeyQuery, Tracer, doubt};
+use crate::{Cause, Finding, HotKey, estimate, plugin_advice};
 
 /// The share of the work above which one key dominates. More tasks cannot divide one key's work, so they would save at
 /// most the remaining share.
@@ -25,50 +24,6 @@ const DOMINANT_SHARE: f64 = 0.75;
 /// What a masked report calls the step that a trace could not follow.
 const MASKED_STEP: &str = "a step of the job";
 const OBSERVE: &str = "run the job with the plug-in and spark.unskew.mode=observe";
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Confirmation {
-    NotCounted,
-    /// The log agrees with the counts wherever it can check them.
-    Confirmed,
-    /// The key query leaves out a step that drops rows, so the counts may be too high.
-    UpperBound,
-    /// The log has nothing to check the counts against.
-    Unconfirmed,
-    /// The data differs from what the job read.
-    Mismatch,
-    /// The plug-in sampled the shuffle itself, so the keys are certain and their figures are estimates.
-    Sampled,
-}
-
-/// What is needed to count a shuffle's keys, and what the log says the result must be.
-#[derive(Debug, Clone)]
-pub struct Evidence {
-    pub query: KeyQuery,
-    pub cluster: Cluster,
-    pub partitions: usize,
-    /// The kinds of the operators that [`Finding::operator_query`] ends in, which are cured together.
-    pub cured_together: Vec<OperatorKind>,
-    /// The row counts that the tables must give to show that [`Finding::operator_query`] reads them as the job did.
-    /// `None` if no count could show that.
-    pub scan_counts: Option<Vec<ScanCount>>,
-    /// What the log shows of the first operator in `cured_together`.
-    pub observed: Observed,
-    pub measured: Measured,
-    /// Whether a key's cost grows with the square of its rows, so that a key may stall a task that reads little.
-    pub(crate) has_quadratic_cost: bool,
-    /// Whether the plug-in is off, and would report this shuffle if it were on.
-    can_observe: bool,
-    /// Whether the operator's input may have other rows each time that it is computed, as after a dedup among ties.
-    has_nondeterministic_input: bool,
-    /// The partition that the slow task read. Known only if the task read one whole hash partition, whose hash we can
-    /// compute.
-    slow_partition: Option<usize>,
-    shuffled_rows: u64,
-    /// The records that the slow task read, if it read whole partitions.
-    task_rows: Option<u64>,
-}
 
 impl Evidence {
     /// Traces the chain's inputs, and gives the finding its key query, its operator as SQL and as Python, and the
@@ -91,7 +46,7 @@ impl Evidence {
             Err(obstacle) => {
                 let stopped =
                     Remark::around(obstacle, MASKED_STEP, |step| format!("the key cannot be traced past {step}"));
-                return finding.key_remarks.extend([stopped, next_step(finding, plugin::would_inspect(view))]);
+                return finding.key_remarks.extend([stopped, next_step(finding, plugin_advice::would_inspect(view))]);
             }
         };
         finding.key_query = query.has_key().then(|| query.sql());
@@ -168,7 +123,7 @@ impl Evidence {
             observed: Observed::Stalled,
             measured: estimate::measured(view),
             has_quadratic_cost: cause == Cause::JoinExplosion,
-            can_observe: plugin::would_inspect(view),
+            can_observe: plugin_advice::would_inspect(view),
             has_nondeterministic_input: chain.has_nondeterministic_input(),
             slow_partition: None,
             shuffled_rows: view.written(chain.exchange, Metric::RecordsWritten),

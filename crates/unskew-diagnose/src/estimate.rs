@@ -20,8 +20,9 @@ use crate::chain::OperatorChain;
 use crate::load::TaskLoad;
 use crate::plan::PlanNode;
 use crate::plan_text::{list, split};
+use crate::pricing::Prices;
 use crate::stage::StageView;
-use crate::{Baseline, Finding, Quote};
+use crate::{Baseline, Finding};
 
 /// A task is taken to hold a hot key if it read more than this many times the rows of the median task.
 const HOT_TASK_FACTOR: u64 = 3;
@@ -37,20 +38,6 @@ pub(crate) struct Estimate {
     /// The candidate remedies, with the best first.
     pub candidates: Vec<Candidate>,
     hot: Vec<HotKey>,
-}
-
-/// The prices of an operator's remedies, and the baseline that they are compared with.
-#[derive(Debug, Clone)]
-pub struct Prices {
-    pub baseline: Baseline,
-    of_remedies: Vec<(Remedy, Price)>,
-}
-
-impl Prices {
-    pub fn quote(&self, remedy: Remedy, samples: usize) -> Option<Quote> {
-        let (_, price) = self.of_remedies.iter().find(|(priced_remedy, _)| *priced_remedy == remedy)?;
-        self.baseline.possible_quote(price, samples)
-    }
 }
 
 impl Estimate {
@@ -97,7 +84,7 @@ impl Estimate {
     /// The side of a join that is small enough to broadcast, if a broadcast is among the candidates.
     pub fn small_side(&self) -> Option<Side> {
         self.candidates.iter().find(|candidate| candidate.remedy == Remedy::Broadcast && candidate.price.is_ok())?;
-        broadcast::roles(self.case().sizing(&self.hot)).ok().map(|roles| roles.small)
+        broadcast::broadcast_sides(self.case().sizing(&self.hot)).ok().map(|broadcast_sides| broadcast_sides.small)
     }
 
     /// The price of a join that needs no cure, because AQE splits it once the window after it has a shuffle of its own.
@@ -113,7 +100,7 @@ impl Estimate {
         let Some(prices) = self.prices(view, chain, finding.aqe) else { return };
         for advice in finding.remedies.iter_mut().filter(|advice| advice.name == "aqe_settings") {
             let price = self.case().sizing(&self.hot).with_settings(&advice.conf);
-            advice.price = price.and_then(|price| prices.baseline.possible_quote(&price, 0));
+            advice.price = price.and_then(|price| prices.baseline.plausible_quote(&price, 0));
         }
         (finding.as_written, finding.prices) = (Some(prices.baseline.doing_nothing()), Some(prices));
     }

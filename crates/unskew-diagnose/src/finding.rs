@@ -1,34 +1,17 @@
 //! The findings, advice and notes that a diagnosis returns. These types also define the JSON output.
 
-use std::collections::BTreeMap;
-
 use schemars::JsonSchema;
 use serde::Serialize;
-use unskew_model::OperatorKind;
-use unskew_model::aqe::{Aqe, Verdict};
-use unskew_model::plugin::Outcome;
-use unskew_model::{KeyValues, Remark, Severity, conf};
+use unskew_model::aqe::Aqe;
+use unskew_model::plugin::{Measure, Outcome};
+use unskew_model::{KeyValues, OperatorKind, Remark, Severity};
 use unskew_remedy::Remedy;
 use unskew_remedy::python::DropIns;
 
-use crate::estimate::Prices;
 use crate::plan::PlanNode;
+use crate::pricing::Prices;
 use crate::trace::Doubts;
-use crate::{Confirmation, Evidence, OnMoreCores, Origin, PlanLine, PluginNote, Quote, Repeats, Straggler};
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Cause {
-    KeySkew,
-    JoinExplosion,
-    InputSkew,
-    SinglePartition,
-    FewKeys,
-    SlowTask,
-    LargeRow,
-    FewTasks,
-    OutOfMemory,
-}
+use crate::{Advice, Cause, Evidence, OnMoreCores, Origin, PlanLine, Quote, Straggler};
 
 #[derive(Debug, Clone, Serialize, JsonSchema)]
 pub struct Finding {
@@ -101,25 +84,6 @@ pub struct HotKey {
     pub partition: Option<usize>,
 }
 
-#[derive(Debug, Clone, Serialize, JsonSchema)]
-pub struct Advice {
-    /// The rewrite that the advice recommends. `None` for advice that is not one of unskew's rewrites.
-    #[serde(skip)]
-    pub remedy: Option<Remedy>,
-    pub name: String,
-    pub description: Remark,
-    /// Whether following the advice would change the job's results. Advice that does is never listed first.
-    pub changes_results: bool,
-    pub conf: BTreeMap<String, String>,
-    /// The remedy as Spark SQL.
-    pub code: Option<String>,
-    /// The remedy as PySpark, whose DataFrames stand for the operator's inputs. The code is one line, unless it
-    /// replaces several of the job's lines.
-    pub python: Option<String>,
-    /// The estimated price of following the advice. Null where the rows of the tasks are not known.
-    pub price: Option<Quote>,
-}
-
 impl Finding {
     /// Sets the finding's key columns from an exchange, or from an operator's input that takes the place of a shuffle.
     pub(crate) fn set_key_of(&mut self, input: PlanNode) {
@@ -127,7 +91,7 @@ impl Finding {
     }
 
     /// Whether the finding only says that AQE or the plug-in has dealt with a hot key.
-    pub fn is_reassurance(&self) -> bool {
+    pub fn is_already_handled(&self) -> bool {
         // A cure that has left a straggler, however mild, does not count as one that worked.
         let is_cured =
             self.plugin.as_ref().is_some_and(|note| note.outcome == Outcome::Cured) && self.time_lost_ms == 0;
@@ -150,54 +114,6 @@ impl Finding {
     }
 }
 
-impl Advice {
-    /// Creates advice with no code or settings. The description must quote no data, because a masked report shows it
-    /// unchanged.
-    pub fn new(name: &str, description: impl Into<String>) -> Self {
-        Self {
-            remedy: None,
-            name: name.into(),
-            description: Remark::plain(description),
-            changes_results: false,
-            conf: BTreeMap::new(),
-            code: None,
-            python: None,
-            price: None,
-        }
-    }
-
-    pub fn changing_results(name: &str, description: &str) -> Self {
-        Self { changes_results: true, ..Self::new(name, format!("{description}. This changes the job's results")) }
-    }
-
-    pub fn of(remedy: Remedy, description: impl Into<String>) -> Self {
-        Self { remedy: Some(remedy), ..Self::new(&remedy.to_string(), description) }
-    }
-
-    pub fn setting(mut self, name: &str, value: impl ToString) -> Self {
-        self.conf.insert(name.into(), value.to_string());
-        self
-    }
-
-    /// Returns advice to apply the settings that make AQE split a join, or `None` if there are no such settings.
-    pub fn of_settings(settings: &BTreeMap<String, String>) -> Option<Self> {
-        let effect = match settings.contains_key(conf::AQE) {
-            true => "let AQE split the partition, and merge the small ones",
-            false => "let AQE split the partition",
-        };
-        let description = [&[effect], &Verdict::cautions(settings)[..]].concat().join("; ");
-        (!settings.is_empty()).then(|| Self { conf: settings.clone(), ..Self::new("aqe_settings", description) })
-    }
-
-    /// Gives all the advice about AQE's settings the same merged settings, because settings hold for a whole session.
-    pub fn merge_settings(mut all: Vec<&mut Self>) {
-        all.retain(|advice| advice.name == "aqe_settings");
-        let merged = Verdict::merged_settings(all.iter().map(|advice| &advice.conf));
-        let Some(same) = Self::of_settings(&merged) else { return };
-        all.into_iter().for_each(|advice| *advice = Self { price: advice.price.take(), ..same.clone() });
-    }
-}
-
 /// A remark about waste that is not skew, such as a spill.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, JsonSchema)]
 pub struct Note {
@@ -206,4 +122,44 @@ pub struct Note {
     /// The plan node or operation that the note is about.
     pub node: String,
     pub message: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Confirmation {
+    NotCounted,
+    /// The log agrees with the counts wherever it can check them.
+    Confirmed,
+    /// The key query leaves out a step that drops rows, so the counts may be too high.
+    UpperBound,
+    /// The log has nothing to check the counts against.
+    Unconfirmed,
+    /// The data differs from what the job read.
+    Mismatch,
+    /// The plug-in sampled the shuffle itself, so the keys are certain and their figures are estimates.
+    Sampled,
+}
+
+/// What the plug-in did about the shuffle.
+#[derive(Debug, Clone, Serialize, JsonSchema)]
+pub struct PluginNote {
+    pub outcome: Outcome,
+    /// The remedies that the plug-in applied, or would have applied.
+    pub remedies: Vec<String>,
+    /// What the plug-in did, or why it did nothing.
+    pub summary: String,
+    /// The total that the sampled keys' shares are measured against.
+    pub share_of: Measure,
+    /// Whether the plug-in hid the keys' values, under `spark.unskew.maskKeys`.
+    pub is_masked: bool,
+}
+
+/// The totals for the findings of one operator that ran several times. Each of those findings has the same totals.
+#[derive(Debug, Clone, Copy, Serialize, JsonSchema)]
+pub struct Repeats {
+    /// The stage that lost the most time. Reports show this stage, and only its keys are counted.
+    pub shown_stage_id: u32,
+    pub stages: usize,
+    /// The estimated time lost over all the stages.
+    pub time_lost_ms: u64,
 }

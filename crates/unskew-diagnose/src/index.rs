@@ -8,7 +8,6 @@ use unskew_model::conf::AQE;
 use unskew_model::{SparkConf, SparkVersion};
 
 use crate::load::loads;
-use crate::origin::DBT_SESSION;
 use crate::plan::PlanNode;
 use crate::plan_text::attributes_in;
 use crate::stage::StageView;
@@ -200,3 +199,6 @@ impl<'a> ApplicationIndex<'a> {
         }
     }
 }
+
+/// The file with which dbt runs Spark in its own process.
+pub const DBT_SESSION: &str = "/dbt/adapters/spark/session.py";

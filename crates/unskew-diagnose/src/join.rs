@@ -88,7 +88,7 @@ pub fn verdict(view: &StageView, join: PlanNode, exchange: PlanNode, maps: Optio
         has_follower: OperatorChain::of(exchange).follower().is_some(),
         partitions,
         hot_bytes,
-        believed_bytes: exchange.reader().and_then(|reader| {
+        reported_bytes: exchange.reader().and_then(|reader| {
             view.driver_values(reader, Metric::PartitionSizes)
                 .get(load.task.partition.unwrap_or(load.task.index) as usize)
                 .copied()

@@ -4,12 +4,16 @@
 //! This crate is internal to unskew. It does no I/O and never sees DataFusion: it says which query would name a key,
 //! and judges the counts that its caller brings back.
 
+mod advice;
 mod author;
+mod blanks;
 mod cause;
+mod cause_kind;
 mod chain;
 mod completion;
 mod confirm;
 mod estimate;
+mod evidence;
 mod finding;
 mod hot_values;
 mod index;
@@ -19,9 +23,11 @@ mod notes;
 mod origin;
 mod place;
 mod plan;
+mod plan_outline;
 mod plan_text;
-mod plugin;
+mod plugin_advice;
 mod plugin_nodes;
+mod plugin_reports;
 mod pricing;
 mod ranking;
 mod repeats;
@@ -31,20 +37,25 @@ mod straggler;
 mod table;
 mod task_size;
 pub mod trace;
+mod usable_advice;
 mod value_names;
 
 use std::sync::OnceLock;
 
+pub use advice::Advice;
+pub use cause_kind::Cause;
 pub use completion::Completion;
-pub use confirm::{Confirmation, Evidence};
-pub use finding::{Advice, Cause, Finding, HotKey, Note};
+pub use evidence::Evidence;
+pub use finding::Confirmation;
+pub use finding::PluginNote;
+pub use finding::Repeats;
+pub use finding::{Finding, HotKey, Note};
 use itertools::Itertools;
 pub use origin::{Origin, action_of};
-pub use place::{Place, PlacedStage, Places, PlanLine};
+pub use place::{Place, PlacedStage, Places};
+pub use plan_outline::PlanLine;
 pub use plan_text::node_name;
-pub use plugin::PluginNote;
 pub use pricing::{Baseline, Quote};
-pub use repeats::Repeats;
 pub use schedule::OnMoreCores;
 pub use straggler::{Spread, Straggler, TaskState, Unit};
 pub use table::is_path;
@@ -87,7 +98,7 @@ pub fn diagnose(application: &Application, paths: Paths, for_each: ForEach) -> (
     // A stage that ran twice is reported for its worse attempt.
     let mut seen = std::collections::HashSet::new();
     findings.retain(|finding| seen.insert(finding.stage_id));
-    plugin::add_reports(&mut findings, &stages, &application.plugin_reports, paths);
+    plugin_reports::add_reports(&mut findings, &stages, &application.plugin_reports, paths);
     repeats::mark(&mut findings);
     Advice::merge_settings(findings.iter_mut().flat_map(|finding| &mut finding.remedies).collect());
     (findings, notes.into_iter().flatten().unique_by(|note| (note.kind, note.node.clone())).collect())

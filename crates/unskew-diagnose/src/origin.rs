@@ -7,12 +7,10 @@ use unskew_eventlog::Execution;
 use unskew_model::node::NodeKind;
 
 use crate::author::Author;
-use crate::index::MATERIALIZING;
+use crate::index::{DBT_SESSION, MATERIALIZING};
 use crate::plan::PlanNode;
 use crate::stage::StageView;
 
-/// The file with which dbt runs Spark in its own process.
-pub const DBT_SESSION: &str = "/dbt/adapters/spark/session.py";
 /// The packages whose stack frames are not the user's code.
 const LIBRARIES: [&str; 9] =
     ["java.", "jdk.", "sun.", "scala.", "py4j.", "org.apache.", "io.delta.", "com.databricks.", "io.grpc."];

@@ -7,15 +7,13 @@ use itertools::Itertools;
 use unskew_eventlog::{Application, Metric, Metrics, Stage};
 use unskew_model::OperatorKind;
 use unskew_model::plugin::Report;
+use unskew_remedy::helper_columns;
 
 use crate::index::{ApplicationIndex, QueryId, query_of};
 use crate::plan::{PlanNode, plain_keys};
-use crate::plan_text::{key_name, readable, stem};
+use crate::plan_text::{key_name, stem};
 use crate::stage::StageView;
 use crate::{Completion, Finding, TaskSize, origin};
-
-/// The most lines that a plan's outline shows on either side of the skewed shuffle.
-const CONTEXT_LINES: usize = 30;
 
 /// Identifies an operator, or a whole stage, so that it can be found in another run of the job.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -26,11 +24,6 @@ pub struct Place {
     tables: BTreeSet<String>,
     /// The table or folder that the query writes, which tells apart two dbt models with the same operator.
     writes: Option<String>,
-}
-
-fn is_added_by_remedy(key: &str) -> bool {
-    const ENDINGS: [&str; 6] = ["_piece", "_copy", "shared_salt", "range_id", "host_range", "folded_value"];
-    matches!(key, "piece" | "place") || ENDINGS.iter().any(|end| key.ends_with(end))
 }
 
 fn is_renamed(new: &str, old: &str) -> bool {
@@ -66,7 +59,7 @@ impl Place {
 
     /// As [`Self::matches`], but the two queries may write to different tables.
     pub fn matches_but_for_target(&self, other: &Self) -> bool {
-        self.matches_but_for(other, is_added_by_remedy)
+        self.matches_but_for(other, helper_columns::is_shuffle_key)
     }
 
     /// As [`Self::matches_but_for_target`], but one key may have any extra columns, since a salt that was added by hand
@@ -79,7 +72,7 @@ impl Place {
     /// Whether this place is a window on the key of `join`. Such a window runs in the join's tasks until a remedy gives
     /// it a shuffle.
     pub fn follows(&self, join: &Self) -> bool {
-        let keys = self.keys.iter().filter(|key| !is_added_by_remedy(key)).collect_vec();
+        let keys = self.keys.iter().filter(|key| !helper_columns::is_shuffle_key(key)).collect_vec();
         (self.operator, join.operator) == (OperatorKind::Window, OperatorKind::Join)
             && (&self.tables, &self.writes) == (&join.tables, &join.writes)
             && !keys.is_empty()
@@ -157,7 +150,7 @@ fn places<'a>(view: &StageView<'a>) -> Vec<Place> {
         let keys = exchange.key_names();
         // A salted join's second shuffle gathers the copies of a row by generated columns, so it is placed by the join
         // below it.
-        let gathers = !keys.is_empty() && keys.iter().all(|key| stem(key) == "fate");
+        let gathers = !keys.is_empty() && keys.iter().all(|key| stem(key) == helper_columns::COPY_GROUP);
         let join = if gathers { exchange.subtree().find_map(of_join) } else { consumer.and_then(of_join) };
         join.unwrap_or_else(|| Place::new(view, operator, keys.iter().map(String::as_str), [exchange]))
     };
@@ -197,29 +190,4 @@ fn places<'a>(view: &StageView<'a>) -> Vec<Place> {
     let running = running.filter_map(|node| of_join(node).or_else(|| of_scan(node)));
     let read = exchanges().filter(|exchange| is_as_written(exchange) && !view.is_skipped_for_cache(*exchange));
     cured.chain(read.map(of_shuffle)).chain(running).chain([whole]).collect()
-}
-
-#[derive(Debug, Clone)]
-pub struct PlanLine {
-    pub depth: usize,
-    pub text: String,
-    pub is_skewed: bool,
-}
-
-/// Returns the lines of the plan around one node, without the wrapper nodes that change no rows.
-pub(crate) fn outline(marked: PlanNode) -> Vec<PlanLine> {
-    let is_shown = |node: &PlanNode| node.id == marked.id || !node.kind.is_wrapper();
-    let at = |id| PlanNode { id, ..marked };
-    let before = (0..marked.id).rev().map(at).filter(is_shown).take(CONTEXT_LINES).collect_vec();
-    let after = (marked.id..marked.plan.nodes.len()).map(at).filter(is_shown).take(CONTEXT_LINES);
-    let line = |node: PlanNode| PlanLine {
-        depth: node.ancestors().filter(is_shown).count(),
-        text: if node.kind.is_scan() {
-            format!("{} {}", node.name, node.tables().iter().join(", "))
-        } else {
-            readable(&node.text)
-        },
-        is_skewed: node.id == marked.id,
-    };
-    before.into_iter().rev().chain(after).map(line).collect()
 }

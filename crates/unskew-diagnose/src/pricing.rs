@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use unskew_model::units::{bytes, count, counted, duration};
 use unskew_remedy::price::{Measured, Pace, SAMPLING_QUERY_MS, Time};
-use unskew_remedy::{Price, Sizing};
+use unskew_remedy::{Price, Remedy, Sizing};
 
 /// The most total work that a price may claim, as a multiple of the work that was measured. No remedy adds as much, so
 /// a higher price rests on a wrong guess about the rows.
@@ -82,7 +82,7 @@ impl Baseline {
     }
 
     /// As [`Self::quote`], but `None` if the price claims far more work than the operator takes as it is written.
-    pub fn possible_quote(&self, price: &Price, samples: usize) -> Option<Quote> {
+    pub fn plausible_quote(&self, price: &Price, samples: usize) -> Option<Quote> {
         let most_ms = self.doing_nothing().total_work_ms.saturating_mul(MAX_WORK_FACTOR);
         Some(self.quote(price, samples)).filter(|quote| quote.total_work_ms <= most_ms)
     }
@@ -135,5 +135,19 @@ impl Quote {
             figures += &format!(", sampling {}", duration(self.sampling_ms));
         }
         figures
+    }
+}
+
+/// The prices of an operator's remedies, and the baseline that they are compared with.
+#[derive(Debug, Clone)]
+pub struct Prices {
+    pub baseline: Baseline,
+    pub of_remedies: Vec<(Remedy, Price)>,
+}
+
+impl Prices {
+    pub fn quote(&self, remedy: Remedy, samples: usize) -> Option<Quote> {
+        let (_, price) = self.of_remedies.iter().find(|(priced_remedy, _)| *priced_remedy == remedy)?;
+        self.baseline.plausible_quote(price, samples)
     }
 }

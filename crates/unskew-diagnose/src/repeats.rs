@@ -1,22 +1,11 @@
 //! Groups the findings of one problem that came up in several stages, as it does in a loop.
 
 use itertools::Itertools;
-use schemars::JsonSchema;
-use serde::Serialize;
 
 use crate::Finding;
+use crate::finding::Repeats;
 use crate::plan_text::stem;
 use crate::table::without_partitions;
-
-/// The totals for the findings of one operator that ran several times. Each of those findings has the same totals.
-#[derive(Debug, Clone, Copy, Serialize, JsonSchema)]
-pub struct Repeats {
-    /// The stage that lost the most time. Reports show this stage, and only its keys are counted.
-    pub shown_stage_id: u32,
-    pub stages: usize,
-    /// The estimated time lost over all the stages.
-    pub time_lost_ms: u64,
-}
 
 /// Sets `repeats` on the findings that share a problem. `findings` must be sorted with the costliest first.
 pub fn mark(findings: &mut [Finding]) {
@@ -40,7 +29,7 @@ fn problem(finding: &Finding) -> String {
         "{:?}",
         (
             (finding.cause, &finding.operator_name, &finding.key_columns, finding.aqe),
-            (finding.plugin.as_ref().map(|note| note.outcome), finding.is_reassurance()),
+            (finding.plugin.as_ref().map(|note| note.outcome), finding.is_already_handled()),
             (&origin.call_site, &origin.dbt_model, &origin.notebook, origin.description.as_deref().map(stem)),
             origin.reads.iter().flatten().map(|table| stem(table)).collect_vec(),
             origin.writes.as_deref().map(target),
@@ -62,7 +51,7 @@ impl Finding {
     }
 
     /// The time that this problem lost in all the stages where it came up.
-    pub fn whole_time_lost_ms(&self) -> u64 {
+    pub fn total_time_lost_ms(&self) -> u64 {
         self.repeats.map_or(self.time_lost_ms, |repeats| repeats.time_lost_ms)
     }
 }

@@ -1,12 +1,13 @@
 //! Compares the rows of two queries as multisets, in fixed memory, and lists the columns that could not be compared.
 
-use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch};
+use datafusion::arrow::array::AsArray;
+use datafusion::arrow::array::{ArrayRef, RecordBatch};
 use datafusion::arrow::compute::{cast, is_null};
 use datafusion::arrow::datatypes::{DataType as Arrow, Float64Type};
 use itertools::Itertools;
 use unskew_data::{Error, Result, spark};
 use unskew_model::DataType;
-use unskew_sql::determinism::Nondeterminism;
+use unskew_sql::nondeterminism::Nondeterminism;
 use unskew_sql::{Bound, ColumnId};
 
 use crate::{Query, Session};

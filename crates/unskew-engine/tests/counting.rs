@@ -158,3 +158,11 @@ fn damaged_pages_are_an_error_or_a_count_but_never_a_crash() {
     }
     assert!(errors > 0);
 }
+
+#[test]
+fn a_key_is_counted_once_for_each_row_that_a_generator_makes() {
+    let (_folder, table) = write(&[Some(1), Some(1), Some(2)], WriterProperties::default());
+    let session = session(table, Settings::default());
+    let summary = exact(&session, "SELECT n FROM (SELECT n, explode(array(1, 2, 3, 4, 5)) FROM t)");
+    assert_eq!((summary.rows, summary.top[0].rows), (15, 10));
+}

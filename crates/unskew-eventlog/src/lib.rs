@@ -15,6 +15,7 @@ mod application;
 mod blocks;
 mod builder;
 mod codec;
+mod error;
 mod events;
 mod in_order;
 pub mod layout;
@@ -24,5 +25,6 @@ mod reader;
 mod task_event;
 
 pub use application::{Application, Ending, Execution, Job, Metrics, Outcome, Settings, Stage, Task};
+pub use error::Error;
 pub use plan::{Metric, Node, NodeId, Plan};
-pub use reader::{Error, Reader};
+pub use reader::Reader;

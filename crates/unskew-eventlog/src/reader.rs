@@ -7,25 +7,12 @@ use unskew_model::units::counted;
 
 use crate::blocks::{Blocks, FileEnd};
 use crate::builder::Builder;
+use crate::error::Error;
 use crate::parse::{self, Event};
 use crate::{Application, in_order};
 
 const LINES_BEFORE_GIVING_UP: u64 = 1000;
 const MAX_BROKEN_LINES: u64 = 1_000_000;
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("it holds no Spark events")]
-    NotALog,
-    #[error("line {0} is longer than the limit of 256 MiB")]
-    LineTooLong(u64),
-    #[error("it unpacks to over 512 MiB and over 1,000 times its size, which is the limit")]
-    ExpandsTooFar,
-    #[error("over 1,000,000 of its lines are broken, which is the limit")]
-    TooBroken,
-    #[error("{0}")]
-    Io(#[from] io::Error),
-}
 
 pub struct Reader {
     threads: usize,

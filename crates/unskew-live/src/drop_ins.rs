@@ -151,7 +151,7 @@ impl<'a> DropInCall<'a> {
         let backend = Backend::Frames { may_hint: self.may_hint };
         let mut fixer = Fixer::new(&analysis, &self.remote, &self.request.cluster, &choice, backend);
         if self.kind == OperatorKind::Window {
-            fixer.naming.keep_own_names(&analysis);
+            fixer.naming.keep_table_column_names(&analysis);
         }
         let of_input = |frame: &str| self.request.stand_ins.get(frame).cloned();
         let mut answer = RewriteAnswer {

@@ -10,6 +10,8 @@ mod explained;
 mod hot_keys;
 mod layers;
 mod parameters;
+mod plan_entries;
+mod plan_lines;
 mod print;
 mod program;
 mod query;

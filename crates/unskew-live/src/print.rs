@@ -118,7 +118,7 @@ impl Printer<'_> {
     }
 
     fn node(&self, id: NodeId) -> String {
-        let needed = self.plan.needs(id, &self.demands[&id]).own;
+        let needed = self.plan.needs(id, &self.demands[&id]).output;
         let query = match &self.plan[id].operation {
             Operation::Table { name, columns } => {
                 let item = |column: &ColumnId| {

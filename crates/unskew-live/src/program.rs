@@ -112,7 +112,7 @@ impl Program {
     ) -> Result<Select> {
         let mut needs = plan.needs(node, &columns);
         let values: Vec<(ColumnId, Expression)> = match &plan[node].operation {
-            Operation::Table { name, columns } => return Ok(table(self, &name.concat(), columns, &needs.own)),
+            Operation::Table { name, columns } => return Ok(table(self, &name.concat(), columns, &needs.output)),
             Operation::Project { columns, .. } => {
                 columns.iter().map(|computed| (computed.column, computed.value.renamed(name_of).into())).collect()
             }
@@ -124,7 +124,7 @@ impl Program {
         };
         let (input, columns) = needs.inputs.remove(0);
         let below = self.over_frame(plan, input, columns, name_of, table)?;
-        let read = values.iter().filter(|(column, _)| needs.own.contains(column));
+        let read = values.iter().filter(|(column, _)| needs.output.contains(column));
         let items = read.map(|(column, value)| Item::named(value, &name_of(*column)));
         Ok(Select::from(&self.step([below.adding(items)])))
     }

@@ -10,12 +10,12 @@ use unskew_remedy::expression::sql;
 use unskew_remedy::recipe::{Item, Select, Spread};
 use unskew_remedy::{Cluster, Decline, Lineage, Shape, Skew};
 use unskew_rewrite::{Engine, Error, Input, Reading, Repeats, Result, or_declined};
-use unskew_sql::determinism::Nondeterminism;
+use unskew_sql::nondeterminism::Nondeterminism;
 use unskew_sql::{Catalog, ColumnId, Expr, NodeId, Unsupported, quote};
 
 use crate::stand_in::StandIn;
 use crate::texts::TextColumns;
-use crate::{Program, Question, Spark, explained, print, sampling, variation};
+use crate::{Program, Question, Spark, explained, print, variation};
 
 pub struct Remote<'a> {
     spark: &'a dyn Spark,
@@ -79,7 +79,7 @@ impl<'a> Remote<'a> {
     fn sample_rows(&self, rows: &Reading, items: &[Expr], fraction: f64, limit: u64) -> Result<Vec<KeyValues>> {
         let texts = TextColumns(items.iter().map(|item| item.data_type.clone()).collect());
         let mut program = self.sampled_program(rows, items)?;
-        let draw = Item::named(sql(format!("rand({})", sampling::SEED)), "draw");
+        let draw = Item::named(sql(format!("rand({})", SEED)), "draw");
         let plan = self.cores.map(|_| self.explain(Question::Cost, &program)).transpose()?;
         let fewer_tasks =
             plan.and_then(|plan| self.tasks_for(&plan, 1)).map(|partitions| Spread::Coalesce { partitions });
@@ -214,3 +214,5 @@ impl Engine for Remote<'_> {
         Ok(explained::nondeterminism(&self.formatted_plan(rows, items)?))
     }
 }
+
+pub const SEED: u64 = 42;

@@ -3,9 +3,10 @@
 
 use itertools::Itertools;
 use unskew_model::node::NodeKind;
-use unskew_sql::determinism::Nondeterminism;
+use unskew_remedy::helper_columns;
+use unskew_sql::nondeterminism::Nondeterminism;
 
-use crate::explained::{is_listing, nondeterminism_in, title};
+use crate::plan_lines::{is_listing, nondeterminism_in, title};
 
 /// Pieces of plan text that show an expression which can raise an error whether or not ANSI mode is on.
 const IN_ANY_MODE: [&str; 9] = [
@@ -22,11 +23,6 @@ const IN_ANY_MODE: [&str; 9] = [
 /// The calls that can raise an error only in ANSI mode. An array subscript can too, but is not listed, as Spark prints
 /// it without a name: `tags#1[2]`.
 const IN_ANSI_MODE: [&str; 6] = ["element_at(", "elt(", "make_date(", "make_timestamp(", "next_day(", "parse_url("];
-
-/// The names of helper columns that unskew's rewrites add.
-const HELPERS: [&str; 5] = ["absent", "passed", "range_id", "untied_range_id", "host_range"];
-/// The window functions after which a rewrite names its numeric helper columns, as in `local_row_number`.
-const NUMBERING: [&str; 5] = ["row_number", "rank", "dense_rank", "count", "sum"];
 
 pub fn may_raise(plan: &str, is_ansi: bool) -> bool {
     let is_users_code = |name: &str| matches!(NodeKind::of(name, ""), NodeKind::EvalPython);
@@ -105,10 +101,7 @@ fn may_parse_text(value: &str, to: &str, plan: &str) -> bool {
 fn reads_only_helpers(value: &str, plan: &str) -> bool {
     let is_helper = |name: &str| {
         let name = name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '_');
-        let function = name.split_once('_').filter(|(role, _)| ["local", "range", "relayed"].contains(role));
-        let is_generated =
-            HELPERS.contains(&name) || function.is_some_and(|(_, function_name)| NUMBERING.contains(&function_name));
-        is_generated && !plan.contains(&format!("{name}:string"))
+        helper_columns::is_number(name) && !plan.contains(&format!("{name}:string"))
     };
     let words = value.split(|c: char| !c.is_alphanumeric() && c != '_' && c != '#');
     let (helpers, others): (Vec<_>, Vec<_>) =
@@ -144,7 +137,7 @@ mod tests {
             "cast(n#1 as string)",
             "cast(_we0#7L as int)",
             "cast(absent#8 as bigint)",
-            "cast((cast(local_row_number#6 as bigint) + relayed_sum#7L) as int)",
+            "cast((cast(local_row_number#6 as bigint) + across_sum#7L) as int)",
         ] {
             assert!(!raises(safe, true), "{safe}");
         }

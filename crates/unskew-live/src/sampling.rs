@@ -11,10 +11,10 @@ use unskew_remedy::recipe::{Item, Select, Spread};
 use unskew_remedy::{Shape, Skew};
 use unskew_rewrite::Result;
 
+use crate::remote::SEED;
 use crate::texts::TextColumns;
 use crate::{Program, Remote};
 
-pub const SEED: u64 = 42;
 /// How many of the largest keys are collected to the driver.
 const KEYS: u64 = 100;
 /// The fewest times that a key must be drawn to be listed. A key with fewer draws may rank high only by luck.

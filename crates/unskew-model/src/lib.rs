@@ -5,6 +5,7 @@
 pub mod aqe;
 pub mod coercion;
 pub mod conf;
+pub mod file_write;
 pub mod hash;
 pub mod join;
 pub mod key;

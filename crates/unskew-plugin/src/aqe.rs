@@ -110,7 +110,7 @@ fn join_facts(context: DecisionContext, at: usize, join: &RegionJoin, shuffle: u
         has_follower: follower.is_some_and(|node| node.operator.needs_whole_keys()),
         partitions: hot.partitions(),
         hot_bytes: if is_averaged { loads[hottest] } else { believed },
-        believed_bytes: Some(believed),
+        reported_bytes: Some(believed),
         median_bytes: SkewRule::median(&hot.partition_bytes),
         map_tasks: blocks.map(|blocks| if blocks.largest_share() > 2.0 / 3.0 { 1 } else { hot.map_tasks }),
     }

@@ -8,8 +8,7 @@ use serde::{Deserialize, Serialize};
 use unskew_model::KeyValues;
 use unskew_model::key::MAX_HOT_KEYS;
 
-use crate::cure::sums::SumAfterWindow;
-use crate::lineage::UpstreamNode;
+use crate::lineage::{Function, UpstreamNode};
 use crate::readers::Reader;
 use crate::region::Region;
 use crate::shuffle::KeyId;
@@ -179,4 +178,14 @@ impl BlockRuns {
     pub fn largest_share(&self) -> f64 {
         self.bytes.iter().copied().max().unwrap_or(0).max(1) as f64 / self.bytes.iter().sum::<u64>().max(1) as f64
     }
+}
+
+/// An aggregate's sum of whole numbers after a window, with the least and the greatest value that the numbers are seen
+/// to have.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SumAfterWindow {
+    pub function: Function,
+    pub least: i64,
+    pub most: i64,
 }

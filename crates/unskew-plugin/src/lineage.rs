@@ -10,8 +10,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use unskew_model::DataType;
 use unskew_model::node::NodeKind;
-use unskew_sql::determinism::Nondeterminism;
 use unskew_sql::functions;
+use unskew_sql::nondeterminism::Nondeterminism;
 
 use crate::value::ColumnId;
 

@@ -6,6 +6,7 @@
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use unskew_model::file_write::FileWrite;
 use unskew_model::node::{Grouping, JoinStrategy, NodeKind};
 
 use crate::lineage::Function;
@@ -15,8 +16,6 @@ use crate::refusal::Refusal;
 /// show it.
 const INDIFFERENT_NODES: [&str; 6] =
     ["DeserializeToObject", "MapElements", "MergeRows", "SerializeFromObject", "TakeOrderedAndProject", "WriteFiles"];
-/// The file formats in which nobody opens a single file and expects to find all of a key's rows.
-const COLUMNAR_FORMATS: [&str; 2] = ["orc", "parquet"];
 /// The packages of the connectors whose writers take a task's rows as they come. Any other connector may be the user's
 /// own code.
 const INDIFFERENT_CONNECTORS: [&str; 2] =
@@ -46,11 +45,7 @@ pub enum Reader {
     SortOfOnlyPartition,
     /// The user's `repartition`, which Spark has dropped because the rows are already partitioned as the user asked.
     DroppedRepartition,
-    FileWrite {
-        format: String,
-        is_bucketed: bool,
-        has_folder_per_key: bool,
-    },
+    FileWrite(FileWrite),
     /// A write through a DataSource V2 connector.
     ConnectorWrite {
         class: String,
@@ -87,9 +82,9 @@ impl Reader {
             },
             Self::IteratorFunction => ("a function over an iterator of batches".into(), REPARTITION_FIRST),
             Self::SortOfOnlyPartition => ("a sort within the only partition".into(), "use orderBy in its place"),
-            Self::FileWrite { is_bucketed: true, .. } => ("a bucketed write".into(), "write without buckets"),
-            Self::FileWrite { format, .. } if COLUMNAR_FORMATS.contains(&&**format) => return None,
-            Self::FileWrite { format, .. } => (format!("a write of {format} files"), "write Parquet or ORC"),
+            Self::FileWrite(write) if write.may_split_a_key() => return None,
+            Self::FileWrite(write) if write.is_bucketed => ("a bucketed write".into(), "write without buckets"),
+            Self::FileWrite(write) => (format!("a write of {} files", write.format), "write Parquet or ORC"),
             Self::ConnectorWrite { class } if INDIFFERENT_CONNECTORS.iter().any(|known| class.starts_with(known)) => {
                 return None;
             }
@@ -111,7 +106,7 @@ impl Reader {
             Self::Node { name, .. } => {
                 matches!(NodeKind::of(name, ""), NodeKind::ShuffleExchange | NodeKind::BroadcastExchange)
             }
-            other => matches!(other, Self::FileWrite { .. }),
+            other => matches!(other, Self::FileWrite(_)),
         }
     }
 }
@@ -154,11 +149,11 @@ pub fn require_indifferent(readers: &[Reader]) -> Result<(), Refusal> {
 }
 
 pub fn has_folder_per_key(readers: &[Reader]) -> bool {
-    readers.iter().any(|reader| matches!(reader, Reader::FileWrite { has_folder_per_key: true, .. }))
+    readers.iter().any(|reader| matches!(reader, Reader::FileWrite(write) if write.has_folder_per_key))
 }
 
 pub fn writes_files(readers: &[Reader]) -> bool {
-    matches!(readers.last(), Some(Reader::FileWrite { .. }))
+    matches!(readers.last(), Some(Reader::FileWrite(_)))
 }
 
 /// Fails if a reader is a `sortWithinPartitions`. After a cut, that sort would order a key's rows only within each of

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 use unskew_remedy::Decline;
-use unskew_sql::determinism::Nondeterminism;
+use unskew_sql::nondeterminism::Nondeterminism;
 
 use crate::plan::Probe;
 use crate::region::Region;

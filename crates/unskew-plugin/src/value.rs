@@ -7,10 +7,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 use unskew_model::DataType;
 use unskew_remedy::operator;
-use unskew_sql::Expr;
 use unskew_sql::expr::{Direction, Interval};
+use unskew_sql::frame::FrameBound;
 use unskew_sql::functions::{self, Determinism};
-use unskew_sql::plan::{self, FrameBound};
+use unskew_sql::{Expr, plan};
 
 const MAX_DECIMAL_DIGITS: u32 = 38;
 /// The limit up to which a double holds every whole number exactly.
@@ -210,14 +210,14 @@ impl RegionCall {
     }
 
     /// Returns the call as a recipe takes it, or `None` if the call has no form in SQL.
-    pub fn read(&self) -> Option<operator::Call> {
+    pub fn read(&self) -> Option<operator::OperatorCall> {
         let mut arguments = self.arguments.as_deref()?;
         // Spark has turned count(*) into count(1), and a recipe would carry that 1 through its shuffles.
         if let ("count", [Value::Integer(_)], true) = (&*self.name, arguments, self.is_running()) {
             arguments = &[];
         }
         let call = Expr::call(&self.name, arguments.iter().map(Value::read).collect(), self.output.data_type.clone());
-        Some(operator::Call {
+        Some(operator::OperatorCall {
             call: if self.ignores_nulls { call.ignoring_nulls() } else { call },
             frame: self.frame.as_ref().map(Frame::read),
             output: self.output.name(),
@@ -227,7 +227,7 @@ impl RegionCall {
 }
 
 impl Frame {
-    fn read(&self) -> plan::Frame {
+    fn read(&self) -> unskew_sql::frame::Frame {
         let [first, last] = [self.first, self.last].map(|bound| match bound {
             Bound::Unbounded => FrameBound::Unbounded,
             Bound::CurrentRow => FrameBound::CurrentRow,
@@ -237,6 +237,6 @@ impl Frame {
             Bound::Microseconds(span) => FrameBound::Interval(Interval::Microseconds(span)),
             Bound::Other => FrameBound::Other,
         });
-        plan::Frame { counts_rows: self.counts_rows, first, last, text: self.text.clone() }
+        unskew_sql::frame::Frame { counts_rows: self.counts_rows, first, last, text: self.text.clone() }
     }
 }

@@ -8,11 +8,10 @@ use unskew_model::units::{counted, duration, ratio};
 use unskew_model::value::Value;
 use unskew_model::{KeyValues, OperatorKind, Side};
 
+use crate::case::{Case, Choice};
 use crate::price::Pace;
-use crate::remedies::{self, DEFAULT_MAX_BROADCAST};
-use crate::{
-    Cluster, Harmless, HotKey, HotSide, Observed, Prediction, Price, Remedy, Result, Shape, Sizing, Statistics,
-};
+use crate::remedies;
+use crate::{Harmless, HotKey, HotSide, Observed, Prediction, Price, Remedy, Result, Shape, Sizing};
 
 /// The least loss of time for which a cure is withheld. Estimates are rough, so a loss below this, or below a third of
 /// the time as written, may be no loss at all.
@@ -20,51 +19,6 @@ const CLEAR_LOSS_MS: u64 = 2_000;
 /// A remedy counts as expensive if it does over this many times the work of the cheapest remedy that evens out the
 /// tasks.
 const EXPENSIVE_RATIO: f64 = 1.5;
-
-/// What the user has already decided.
-#[derive(Debug, Clone)]
-pub struct Choice {
-    /// Use only this remedy, even where Spark would cope.
-    pub remedy: Option<Remedy>,
-    /// Whether to apply `remedy` even where no key is hot, because the user named it for this very operator.
-    pub is_for_one_operator: bool,
-    /// Keys to treat as hot, in every operator whose key they fit.
-    pub hot_keys: Option<Vec<KeyValues>>,
-    /// The side on which each of `hot_keys` is hot: empty, one side for all the keys, or one side for each key.
-    pub hot_sides: Vec<HotSide>,
-    pub max_broadcast: u64,
-    /// The side of the one join to broadcast, whatever its size is estimated to be.
-    pub small_side: Option<Side>,
-    /// Whether the data and the cores are those of the real job, so that a cure that would clearly lose time is not
-    /// applied.
-    pub weighs_prices: bool,
-    /// Whether to avoid recipes with a union, because later code may name the inputs' own columns, which a union hides.
-    pub avoids_union: bool,
-}
-
-impl Default for Choice {
-    fn default() -> Self {
-        Self {
-            remedy: None,
-            is_for_one_operator: false,
-            hot_keys: None,
-            hot_sides: Vec::new(),
-            max_broadcast: DEFAULT_MAX_BROADCAST,
-            small_side: None,
-            weighs_prices: false,
-            avoids_union: false,
-        }
-    }
-}
-
-/// Everything that [`decide`] knows of one operator.
-#[derive(Clone, Copy)]
-pub struct Case<'a> {
-    pub shape: &'a Shape,
-    pub statistics: &'a Statistics,
-    pub cluster: &'a Cluster,
-    pub choice: &'a Choice,
-}
 
 #[derive(Debug, Clone)]
 pub struct Decision {
@@ -96,7 +50,7 @@ pub enum Reason {
     NoHotKey(f64),
     #[error("no key is hot enough to cut, though the largest partition is {} the mean", ratio(*.0))]
     NoKeyToCut(f64),
-    #[error("a hot key is harmless: {0}")]
+    #[error("{}", .0.reason())]
     Harmless(Harmless),
     #[error("Spark broadcasts one side, so the key is not shuffled")]
     Broadcast,

@@ -5,7 +5,7 @@ use unskew_model::units::bytes;
 use unskew_model::{DataType, JoinType, Remark};
 use unskew_sql::Unsupported;
 use unskew_sql::block::Obstacle;
-use unskew_sql::determinism::Nondeterminism;
+use unskew_sql::nondeterminism::Nondeterminism;
 
 use crate::Remedy;
 

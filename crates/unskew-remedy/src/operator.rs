@@ -5,12 +5,12 @@
 use itertools::Itertools;
 use unskew_model::coercion::Coercion;
 use unskew_model::{Column, DataType, JoinType, KeyValues, Side, Sides};
-use unskew_sql::determinism::Nondeterminism;
-use unskew_sql::plan::{Frame, SortKey};
+use unskew_sql::frame::Frame;
+use unskew_sql::nondeterminism::Nondeterminism;
+use unskew_sql::plan::SortKey;
 use unskew_sql::{Expr, Op};
 
 use crate::expression::{Expression, call, column, sql};
-use crate::remedies::window::RangePartitioning;
 use crate::{Decline, Result};
 
 /// The most columns in a row's hash. More columns would hardly tell more rows apart, and each is written in the query.
@@ -167,7 +167,7 @@ impl Join {
 
 /// An aggregate or a window function, and the column that is to hold its result.
 #[derive(Debug, Clone)]
-pub struct Call {
+pub struct OperatorCall {
     pub call: Expr,
     pub frame: Option<Frame>,
     pub output: String,
@@ -175,7 +175,7 @@ pub struct Call {
     pub may_overflow: bool,
 }
 
-impl Call {
+impl OperatorCall {
     pub fn name(&self) -> &str {
         self.call.as_call().map_or("", |call| &call.name)
     }
@@ -190,7 +190,7 @@ impl Call {
 pub struct Aggregate {
     pub input: Relation,
     pub keys: Vec<Column>,
-    pub calls: Vec<Call>,
+    pub calls: Vec<OperatorCall>,
     /// The share of the hot keys' rows that is left once repeats are folded, if it was counted.
     pub distinct_share: Option<f64>,
 }
@@ -215,16 +215,16 @@ pub struct Window {
     pub input: Relation,
     pub partition_by: Vec<Expr>,
     pub order_by: Vec<SortKey>,
-    pub calls: Vec<Call>,
+    pub calls: Vec<OperatorCall>,
     /// Sort keys of the hot keys' rows, from which the ranges are drawn.
     pub order_sample: Vec<KeyValues>,
     /// The range partitioning in which an earlier window's recipe has left the input.
-    pub cut: Option<RangePartitioning>,
+    pub partitioning: Option<RangePartitioning>,
     /// A later filter's limit on a rank. Set only if every call is a ranking function.
     pub top: Option<Top>,
     /// The calls of the next window on the same key and order, which may read the results of `calls`. Computing them
     /// here spares that window a shuffle.
-    pub later_calls: Vec<Call>,
+    pub later_calls: Vec<OperatorCall>,
     /// The input's columns that already hold the results of `calls`, because an earlier window computed them as its
     /// `later_calls`.
     pub ready: Vec<String>,
@@ -257,4 +257,19 @@ pub struct Write {
     pub by: Vec<Expr>,
     /// Whether the session can pass a `REBALANCE` hint on to Spark.
     pub may_hint: bool,
+}
+
+/// How a window's rows are partitioned into ranges. A later window on the same key and order can reuse the
+/// partitioning.
+#[derive(Debug, Clone)]
+pub struct RangePartitioning {
+    /// The column that holds each row's range id.
+    pub column: String,
+    /// The column that the rows are shuffled by instead of the range id. Set only where later ranges must land in later
+    /// partitions.
+    pub slot: Option<String>,
+    pub(crate) first_id: i32,
+    pub count: usize,
+    /// How many sort keys the boundaries read. With no sort keys, rows are assigned to ranges by their hash.
+    pub sort_keys: usize,
 }

@@ -102,7 +102,7 @@ impl JoinShape {
             has_follower: self.follower.is_some(),
             partitions: skew.partitions(),
             hot_bytes: written[hot],
-            believed_bytes: Some(believed[hot]),
+            reported_bytes: Some(believed[hot]),
             median_bytes: SkewRule::median(&written),
             map_tasks: match input.map_shares.len() {
                 0 => None,
@@ -176,7 +176,7 @@ impl Shape {
 
     fn predict_one_input(&self, skew: &Skew, cluster: &Cluster) -> Prediction {
         if let Some(harmless) = self.harmless {
-            let reason = crate::Reason::Harmless(harmless).to_string();
+            let reason = harmless.reason();
             let task_rows = if harmless == Harmless::PartialAggregate { skew.partial_rows() } else { skew.work() };
             return Prediction::unsplit(Verdict::plain(Aqe::NotApplicable, reason), task_rows, false);
         }
@@ -234,7 +234,7 @@ impl Skew {
                 (((rows - hot) as f64 / merged.len() as f64 + hot as f64 * share) * input.shuffled_row_bytes).ceil()
                     as u64
             };
-            aqe::believed_sizes(&input.partition_rows.iter().enumerate().map(block).collect_vec(), conf)
+            aqe::reported_sizes(&input.partition_rows.iter().enumerate().map(block).collect_vec(), conf)
         };
         Blocks(merged.iter().map(map).collect())
     }

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use unskew_model::{DataType, KeyValues};
 use unskew_remedy::{Lineage, Shape, Skew};
 use unskew_sql::demand::Columns;
-use unskew_sql::determinism::Nondeterminism;
+use unskew_sql::nondeterminism::Nondeterminism;
 use unskew_sql::{Catalog, ColumnId, Expr, NodeId, Plan};
 
 use crate::Result;

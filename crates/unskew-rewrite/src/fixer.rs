@@ -9,7 +9,7 @@ use unskew_remedy::{
     decide,
 };
 use unskew_sql::NodeId;
-use unskew_sql::determinism::Nondeterminism;
+use unskew_sql::nondeterminism::Nondeterminism;
 use unskew_sql::plan::Operation;
 
 use crate::build::{Attempt, build};

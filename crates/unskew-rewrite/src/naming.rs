@@ -26,7 +26,7 @@ impl Naming {
     }
 
     /// Lets the columns of the only table keep their names where they can, so that no copy of one is shuffled too.
-    pub fn keep_own_names(&mut self, analysis: &Analysis) {
+    pub fn keep_table_column_names(&mut self, analysis: &Analysis) {
         let (plan, unnamable) = (&analysis.bound.plan, analysis.unnamable_columns());
         for column in plan.column_ids() {
             let (name, origin) = (&plan[column].name, plan[column].origin);

@@ -2,7 +2,7 @@
 
 use unskew_model::DataType;
 
-use crate::determinism::Nondeterminism;
+use crate::nondeterminism::Nondeterminism;
 use crate::plan::{ColumnInfo, Computed, Node, Operation};
 use crate::{ColumnId, Expr, NodeId, Plan};
 

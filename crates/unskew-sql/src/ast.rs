@@ -1,9 +1,11 @@
 //! The syntax tree of a statement, before names are resolved. Its nodes record where they are in the text.
 
-use crate::Span;
-use crate::expr::{Direction, Op};
-use crate::plan::{Frame, SetOperator};
 use unskew_model::{DataType, JoinType};
+
+use crate::Span;
+use crate::expr::SubqueryForm;
+use crate::expr::{Direction, Op};
+use crate::frame::Frame;
 
 #[derive(Debug, Clone)]
 pub struct Statement {
@@ -251,16 +253,6 @@ pub struct Star {
     pub except: Vec<Vec<Identifier>>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum SubqueryForm {
-    Scalar,
-    Exists,
-    /// An `IN` subquery. The expression's first operand is the value to look for.
-    In {
-        negated: bool,
-    },
-}
-
 /// A function call as written, with its `OVER` clause if it has one.
 #[derive(Debug, Clone)]
 pub struct FunctionCall {
@@ -316,4 +308,11 @@ impl Expr {
             _ => None,
         }
     }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum SetOperator {
+    Union,
+    Intersect,
+    Except,
 }

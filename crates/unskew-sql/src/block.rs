@@ -19,7 +19,7 @@ pub struct Block {
     /// For each column, the index of its source in `sources`. The merged key of a full join's `USING` has no source.
     pub source_of: HashMap<ColumnId, usize>,
     /// The block's input rows, written from the first table of `FROM` to the end of `WHERE`.
-    pub rows: Rows,
+    pub rows: RelationSpan,
     /// The block's `WHERE` condition.
     pub filter: Option<Expr>,
     /// The order in which Spark joins the block's first tables, if that differs from the written order.
@@ -47,7 +47,7 @@ pub struct Block {
 
 /// A span of text that could follow `FROM`, such as a table or a chain of joins, with the columns that it offers.
 #[derive(Debug, Clone, Default)]
-pub struct Rows {
+pub struct RelationSpan {
     pub span: Span,
     /// The columns that `*` gives and that need no qualifier.
     pub visible: Vec<ColumnId>,
@@ -204,9 +204,9 @@ pub struct SortSite {
 pub struct JoinSite {
     pub block: usize,
     /// The join's two sides. The left side includes all earlier joins of the chain.
-    pub sides: Sides<Rows>,
+    pub sides: Sides<RelationSpan>,
     /// The join's result, written from the start of the left side to the end of the condition.
-    pub joined: Rows,
+    pub joined: RelationSpan,
     /// The merged keys of a full join's `USING`, each with the left and right columns that it coalesces.
     pub merged: Vec<(ColumnId, Sides<ColumnId>)>,
     /// Whether the join is inside parentheses that are on the right of another join, or that have an alias.

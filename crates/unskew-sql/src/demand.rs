@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use unskew_model::Side;
 
-use crate::plan::{Computed, Operation, SetOperator};
+use crate::ast::SetOperator;
+use crate::plan::{Computed, Operation};
 use crate::{ColumnId, Expr, NodeId, Plan};
 
 pub type Columns = BTreeSet<ColumnId>;
@@ -12,7 +13,7 @@ pub type Columns = BTreeSet<ColumnId>;
 /// The columns that one node must produce, and the columns that it reads in order to do so.
 pub struct Needs {
     /// The columns that are read from the node by its readers, its filters and its own expressions.
-    pub own: Columns,
+    pub output: Columns,
     /// The columns that the node reads from each input, in the order of the inputs.
     pub inputs: Vec<(NodeId, Columns)>,
     /// The columns that the node reads from each of its subqueries.
@@ -103,7 +104,7 @@ impl Plan {
         let subqueries = evaluated.into_iter().chain(&node.filters).flat_map(Expr::subqueries);
         let subqueries =
             subqueries.map(|subquery| (subquery.root, subquery.columns.iter().copied().collect())).collect();
-        Needs { own: needed, inputs, subqueries }
+        Needs { output: needed, inputs, subqueries }
     }
 
     /// The columns that a node adds.

@@ -52,6 +52,8 @@ pub enum Limit {
     Tokens,
     #[error("the query is nested deeper than the limit of 200 levels")]
     Nesting,
+    #[error("the query chains more than the limit of 2,000 set operations")]
+    SetOperations,
     #[error("the script is longer than the limit of 1,000 statements")]
     Statements,
 }

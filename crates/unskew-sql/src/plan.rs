@@ -8,17 +8,12 @@ use std::ops::Index;
 
 use unskew_model::{DataType, JoinType, Side, Sides};
 
-use crate::determinism::Nondeterminism;
-use crate::expr::{Direction, Interval};
+use crate::ast::SetOperator;
+use crate::expr::Direction;
+use crate::frame::Frame;
+use crate::ids::{ColumnId, NodeId};
+use crate::nondeterminism::Nondeterminism;
 use crate::{Expr, Unsupported};
-
-/// The id of a node. A node's inputs have smaller ids than the node, and all the nodes of a join's left input have
-/// smaller ids than those of its right input.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct NodeId(pub(crate) usize);
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct ColumnId(pub(crate) usize);
 
 #[derive(Debug, Clone, Default)]
 pub struct Plan {
@@ -160,41 +155,12 @@ pub struct SortKey {
     pub direction: Direction,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub struct Frame {
-    /// Whether the frame is a `ROWS` frame, rather than a `RANGE` frame.
-    pub counts_rows: bool,
-    pub first: FrameBound,
-    pub last: FrameBound,
-    /// The frame's clause, as the user wrote it.
-    pub text: String,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum FrameBound {
-    Unbounded,
-    CurrentRow,
-    /// A whole-number distance from the current row, which is negative for `PRECEDING`.
-    Offset(i64),
-    /// An interval from the current row, which is negative for `PRECEDING`.
-    Interval(Interval),
-    /// A distance that is neither a whole number nor a modelled interval, such as a fraction.
-    Other,
-}
-
 #[derive(Debug, Clone)]
 pub struct Set {
     pub operator: SetOperator,
     pub keeps_duplicates: bool,
     pub inputs: Vec<Output>,
     pub columns: Vec<ColumnId>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum SetOperator {
-    Union,
-    Intersect,
-    Except,
 }
 
 /// The result of a query: some columns of a node, in order.
@@ -257,28 +223,6 @@ impl Index<ColumnId> for Plan {
 
     fn index(&self, column: ColumnId) -> &ColumnInfo {
         &self.columns[column.0]
-    }
-}
-
-impl NodeId {
-    pub fn index(self) -> usize {
-        self.0
-    }
-}
-
-impl ColumnId {
-    /// Makes an id for a column that is not in a [`Plan`], such as an attribute of Spark's own plan.
-    pub fn numbered(index: usize) -> Self {
-        Self(index)
-    }
-
-    pub fn index(self) -> usize {
-        self.0
-    }
-
-    /// A name that no other column of the plan has, for an engine to use.
-    pub fn unique_name(self) -> String {
-        format!("_c{}", self.0)
     }
 }
 
@@ -355,12 +299,6 @@ impl Window {
     /// The window's `PARTITION BY` expressions, followed by its `ORDER BY` expressions.
     pub fn keys(&self) -> impl Iterator<Item = &Expr> {
         self.partition_by.iter().chain(self.order_by.iter().map(|key| &key.value))
-    }
-}
-
-impl Frame {
-    pub fn is_whole_partition(&self) -> bool {
-        self.first == FrameBound::Unbounded && self.last == FrameBound::Unbounded
     }
 }
 

@@ -8,9 +8,10 @@ use std::collections::HashMap;
 use itertools::Itertools;
 use unskew_model::{JoinType, Side, Sides};
 
+use crate::ast::SetOperator;
 use crate::correlation::Correlation;
 use crate::expr::Comparison;
-use crate::plan::{Computed, Join, Operation, SetOperator};
+use crate::plan::{Computed, Join, Operation};
 use crate::{ColumnId, Expr, NodeId, Op, Plan};
 
 /// The most expression nodes that a filter may gain when aliases are inlined. A chain of aliases can multiply a

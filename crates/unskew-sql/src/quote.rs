@@ -66,7 +66,6 @@ pub fn unescaped(raw: &str) -> String {
                 let special = "0bnrtZ".find(other).map(|at| char::from(b"\0\x08\n\r\t\x1a"[at]));
                 (special.unwrap_or(other).into(), 1 + other.len_utf8())
             }
-            ('\'', Some('\'')) => ("'".into(), 2),
             _ => (first.into(), first.len_utf8()),
         };
         units.extend(text.encode_utf16());
@@ -92,6 +91,10 @@ pub fn literal(text: &str, data_type: &DataType) -> Option<String> {
 
 pub fn cast(expression: &str, data_type: &DataType) -> String {
     format!("CAST({expression} AS {})", data_type.to_string().to_uppercase())
+}
+
+pub fn is_word_character(character: char) -> bool {
+    character.is_alphanumeric() || character == '_' || !(character.is_ascii() || character.is_whitespace())
 }
 
 #[cfg(test)]

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use crate::demand::Columns;
-use crate::determinism::Nondeterminism;
+use crate::nondeterminism::Nondeterminism;
 use crate::plan::Operation;
 use crate::{Expr, NodeId, Plan};
 

@@ -6,7 +6,8 @@ use itertools::Itertools;
 use unskew_model::DataType;
 use unskew_model::value::Value;
 
-use crate::parse::{TokenKind, is_word_character, scan};
+use crate::parse::{TokenKind, scan};
+use crate::quote::is_word_character;
 use crate::{Dialect, Span};
 
 /// The prefixes of a variable's name under which Spark looks it up among the session's settings.

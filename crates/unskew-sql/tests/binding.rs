@@ -1,8 +1,9 @@
 //! Tests of the plans that binding builds, without any engine.
 
 use unskew_model::{Column, DataType, SparkConf};
-use unskew_sql::determinism::Nondeterminism;
 use unskew_sql::{Bound, Catalog, ColumnId, Dialect, Error, Limit, Result};
+
+use unskew_sql::nondeterminism::Nondeterminism;
 
 /// A catalog in which every table has the same columns.
 struct Tables;

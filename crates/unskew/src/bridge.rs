@@ -3,11 +3,8 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use clap::Parser;
-use itertools::Itertools;
 use serde::Deserialize;
 use serde_json::{Value, json};
-pub use unskew_data::{Error, Result, STACK_BYTES, Watch};
 use unskew_engine::from_rewrite;
 use unskew_live::{self as live, Layer, Parameters, Program, Question, Remote, StandIn, WindowArguments};
 use unskew_model::key::{WARNING_RATIO, max_over_mean};
@@ -16,9 +13,11 @@ use unskew_model::{KeyValues, SparkConf, conf};
 use unskew_remedy::recipe::On;
 use unskew_remedy::{Cluster, Decline, HotSide};
 
-use crate::cli::{Arguments, Command, Format, Reporting, asks_for_masks};
 use crate::report::{self, Printable, Report, mask, secrets};
+use crate::request::{DiagnoseRequest, Format, ProfileRequest, Reporting};
 use crate::{diagnose, profile};
+
+pub use unskew_data::{Error, Result, STACK_BYTES, Watch};
 
 /// A callback that puts a question to Spark. It returns the JSON `{"rows": ..}` or `{"declined": reason}`.
 pub type Ask<'a> = &'a (dyn Fn(String) -> Result<String> + Sync);
@@ -48,9 +47,14 @@ impl live::Spark for PythonSession<'_> {
 enum BridgeRequest {
     /// Returns the names of the Spark settings that a rewrite needs.
     Settings,
-    /// Runs `diagnose` or `profile` with command-line arguments, and returns the report.
-    Report {
-        arguments: Vec<String>,
+    /// Returns a diagnosis in every format. With `on_spark`, the session counts the keys.
+    Diagnose {
+        request: DiagnoseRequest,
+        on_spark: bool,
+    },
+    /// Returns a profile in every format. With `on_spark`, it is of the DataFrame `input`, and not of a path.
+    Profile {
+        request: ProfileRequest,
         on_spark: bool,
     },
     PartitionStats {
@@ -106,10 +110,16 @@ pub fn call(request: &str, ask: Ask, watch: &Watch) -> Result<String> {
         .map_err(|error| Error::Usage(format!("an argument is not valid: {error}")))?
     {
         BridgeRequest::Settings => conf::modelled().collect(),
-        BridgeRequest::Report { arguments, on_spark } => {
-            let masks = asks_for_masks(&arguments);
-            let report = run(arguments, on_spark.then_some(&spark), watch);
-            report.map_err(|error| if masks { mask::error(error) } else { error })?
+        BridgeRequest::Diagnose { mut request, on_spark } => {
+            // A diagnosis keeps the tasks that its charts need only when HTML is asked for.
+            request.reporting.format = Format::Html;
+            let spark = on_spark.then_some(&spark as &(dyn live::Spark + Sync));
+            in_every_format(diagnose::diagnose(&request, spark, watch), &request.reporting)?
+        }
+        BridgeRequest::Profile { request, on_spark } => {
+            let profile =
+                if on_spark { profile::of_frame(&request, &spark) } else { profile::of_table(&request, watch) };
+            in_every_format(profile, &request.reporting)?
         }
         BridgeRequest::PartitionStats { label, partition_rows } => partition_stats(&label, &partition_rows),
         BridgeRequest::CheckJoinType { how } => json!(live::join_type(&how).map_err(from_rewrite)?),
@@ -159,39 +169,14 @@ fn rewrite(operator: &DropInOperator, choice: RewriteOptions, spark: &PythonSess
     answer.map_err(from_rewrite)
 }
 
-fn run(arguments: Vec<String>, spark: Option<&PythonSession>, watch: &Watch) -> Result<Value> {
-    fn every_format(report: impl Report, reporting: &Reporting) -> Result<Value> {
+/// Renders a report as JSON, text and HTML. If the report is to be masked, an error is masked too.
+fn in_every_format(report: Result<impl Report>, reporting: &Reporting) -> Result<Value> {
+    let rendered = report.and_then(|report| {
         let report = Printable::new(report, reporting);
         let [json, text, html] = [Format::Json, Format::Text, Format::Html].map(|format| report.render(format));
         Ok(json!({ "json": json?, "text": text?, "html": html? }))
-    }
-    let without_usage = |error: clap::Error| {
-        Error::Usage(
-            error
-                .to_string()
-                .lines()
-                .take_while(|line| !line.is_empty())
-                .map(str::trim)
-                .join(" ")
-                .replacen("error: ", "", 1),
-        )
-    };
-    let spark = spark.map(|spark| spark as &(dyn live::Spark + Sync));
-    match (
-        Arguments::try_parse_from(["unskew".into()].into_iter().chain(arguments)).map_err(without_usage)?.command,
-        spark,
-    ) {
-        (Command::Diagnose(arguments), _) => {
-            every_format(diagnose::diagnose(&arguments, spark, watch)?, &arguments.reporting)
-        }
-        (Command::Profile(arguments), None) => {
-            every_format(profile::of_table(&arguments, watch)?, &arguments.reporting)
-        }
-        (Command::Profile(arguments), Some(spark)) => {
-            every_format(profile::of_frame(&arguments, spark)?, &arguments.reporting)
-        }
-        _ => Err(Error::Usage("only diagnose and profile make reports".into())),
-    }
+    });
+    rendered.map_err(|error| if reporting.mask_keys { mask::error(error) } else { error })
 }
 
 fn partition_stats(label: &str, rows: &[u64]) -> Value {

@@ -2,7 +2,7 @@
 
 use unskew_data::{Error, Result, Watch};
 
-use crate::cli::{DiagnoseArgs, Reporting};
+use crate::request::{DiagnoseRequest, Reporting};
 use crate::status::ExitStatus;
 use crate::{diagnose, output};
 
@@ -36,13 +36,13 @@ pub fn run(reporting: Reporting, watch: &Watch) -> Result<ExitStatus> {
             .map_err(failed)?;
     }
     let root = folder.path().display();
-    let arguments = DiagnoseArgs {
+    let request = DiagnoseRequest {
         logs: vec![format!("{root}/eventlog.zstd")],
         map_path: vec![("file:/warehouse".into(), format!("{root}/warehouse"))],
         reporting,
-        ..DiagnoseArgs::default()
+        ..DiagnoseRequest::default()
     };
-    let mut diagnosis = diagnose::diagnose(&arguments, None, watch)?;
+    let mut diagnosis = diagnose::diagnose(&request, None, watch)?;
     diagnosis.relocate(&root.to_string(), "examples/cities");
-    output::report(&arguments.reporting, diagnosis).map(|(status, _)| status)
+    output::report(&request.reporting, diagnosis).map(|(status, _)| status)
 }

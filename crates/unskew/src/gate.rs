@@ -1,7 +1,7 @@
 //! The gate of `--fail-on`, which fails a report for its severity, or for what the report could not see.
 
-use crate::cli::{Allowed, Reporting};
 use crate::report::{Caveat, CaveatKind, Report};
+use crate::request::{Allowed, Reporting};
 
 /// Why the report fails the gate. `None` if the report passes, or if `--fail-on` was not given.
 pub fn failure_reason(report: &impl Report, reporting: &Reporting) -> Option<String> {

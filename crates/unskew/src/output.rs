@@ -1,7 +1,8 @@
 //! Writes results to stdout or a file, and messages to stderr.
 
 use std::borrow::Cow;
-use std::io::{self, BufWriter, IsTerminal, Write};
+use std::io::IsTerminal;
+use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::sync::OnceLock;
@@ -11,9 +12,10 @@ use itertools::Itertools;
 use unskew_data::location::Location;
 use unskew_data::{Error, Result};
 
-use crate::cli::Reporting;
 use crate::gate;
-use crate::report::{self, Printable, Report, secrets};
+use crate::report;
+use crate::report::{Printable, Report, secrets};
+use crate::request::Reporting;
 use crate::status::ExitStatus;
 
 pub static PROGRESS: OnceLock<ProgressBar> = OnceLock::new();

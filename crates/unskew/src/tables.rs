@@ -11,8 +11,9 @@ use unskew_model::SparkConf;
 use unskew_remedy::Cluster;
 use unskew_sql::variables::Variables;
 
-use crate::cli::{Resources, SqlArgs, TargetArgs};
+use crate::cli::{SqlArgs, TargetArgs};
 use crate::output;
+use crate::request::Resources;
 
 impl Resources {
     pub fn settings(&self, watch: &Watch) -> Settings {

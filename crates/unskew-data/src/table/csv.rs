@@ -3,14 +3,14 @@
 use std::io::Read;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions, StringBuilder};
+use datafusion::arrow::array::AsArray;
+use datafusion::arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, StringBuilder};
 use datafusion::arrow::datatypes::{DataType as Arrow, Field, Schema};
 use itertools::Itertools;
-use unskew_model::DataType;
-use unskew_model::same_name;
 use unskew_model::value::Value;
+use unskew_model::{DataType, same_name};
 
-use super::discover::open_text;
+use super::text_file::open_text;
 use super::{BATCH_ROWS, Batches, Options};
 use crate::location::File;
 use crate::{Error, Result, spark};

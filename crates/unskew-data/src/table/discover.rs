@@ -1,16 +1,15 @@
 //! Opens a table from its paths, by finding its format, its files and its columns.
 
-use std::io::Read;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{Field, Schema};
-use datafusion::datasource::file_format::file_compression_type::FileCompressionType as Compression;
 use itertools::Itertools;
 use unskew_model::same_name;
 
+use super::text_file::compression;
 use super::{ColumnOrigin, DataFile, Format, Options, Table, csv, delta, json, listing, partitions};
+use crate::Result;
 use crate::location::{File, Location};
-use crate::{Result, Watch};
 
 const USE_SPARK: &str = "read it in PySpark, and pass the DataFrame to unskew.profile";
 
@@ -121,16 +120,6 @@ enum FileKind {
     Json,
 }
 
-pub fn compression(name: &str) -> Compression {
-    match name.to_lowercase().rsplit('.').next() {
-        Some("gz" | "gzip") => Compression::GZIP,
-        Some("bz2") => Compression::BZIP2,
-        Some("xz") => Compression::XZ,
-        Some("zst" | "zstd") => Compression::ZSTD,
-        _ => Compression::UNCOMPRESSED,
-    }
-}
-
 fn kind_of(file: &File) -> Result<FileKind> {
     let name = file.location.name().to_lowercase();
     let extension = name.rsplit('.').nth(usize::from(compression(&name).is_compressed())).unwrap_or_default();
@@ -149,12 +138,4 @@ fn kind_of(file: &File) -> Result<FileKind> {
             _ => Err(file.location.error("it is not Parquet, and its name does not end in .csv, .tsv, .json or .jsonl; rename it, or pick the data files with a glob")),
         },
     }
-}
-
-/// Opens a text file as a stream of UTF-8, whatever its compression and byte-order mark.
-pub fn open_text(file: &File, watch: &Watch) -> Result<Box<dyn Read + Send>> {
-    let input = compression(file.location.name())
-        .convert_read(watch.reading(file.open()?))
-        .map_err(|error| file.location.error(error))?;
-    Ok(Box::new(encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input)))
 }

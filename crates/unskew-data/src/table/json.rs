@@ -1,7 +1,8 @@
 //! Infers the schema of JSON Lines files, and reads their rows.
 
 use std::borrow::Cow;
-use std::io::{self, BufRead, BufReader, Cursor, Read};
+use std::io::BufRead;
+use std::io::{self, BufReader, Cursor, Read};
 use std::sync::{Arc, LazyLock};
 
 use datafusion::arrow::datatypes::{Field, Schema};
@@ -11,7 +12,7 @@ use datafusion::arrow::json::reader::{ValueIter, infer_json_schema_from_iterator
 use itertools::Itertools;
 use regex::bytes::{Captures, Regex};
 
-use super::discover::open_text;
+use super::text_file::open_text;
 use super::{BATCH_ROWS, Batches};
 use crate::location::File;
 use crate::{Error, Result, Watch};

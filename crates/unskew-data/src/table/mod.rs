@@ -12,6 +12,7 @@ pub(crate) mod parquet;
 mod partitions;
 pub mod provider;
 mod sample;
+mod text_file;
 mod width;
 
 use std::io::Read;
@@ -181,7 +182,7 @@ impl Table {
     /// Returns each file's size, and whether Spark can split the file between tasks.
     pub fn file_sizes(&self) -> Vec<(u64, bool)> {
         self.files()
-            .map(|file| (file.size, self.is_parquet() || !discover::compression(file.location.name()).is_compressed()))
+            .map(|file| (file.size, self.is_parquet() || !text_file::compression(file.location.name()).is_compressed()))
             .collect()
     }
 
@@ -290,6 +291,6 @@ impl Table {
     }
 
     fn open_text(&self, file: &File) -> Result<Box<dyn Read + Send>> {
-        discover::open_text(file, &self.watch)
+        text_file::open_text(file, &self.watch)
     }
 }

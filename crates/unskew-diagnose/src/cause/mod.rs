@@ -19,18 +19,20 @@ mod warm_up;
 pub use few_tasks::MORE_TASKS;
 use itertools::Itertools;
 use unskew_eventlog::Outcome;
-use unskew_model::OperatorKind;
-use unskew_model::Severity;
 use unskew_model::aqe::Aqe;
 use unskew_model::quantile::{lower_median, median};
 use unskew_model::units::{duration, over};
+use unskew_model::{OperatorKind, Severity};
 
 use crate::chain::OperatorChain;
 use crate::load::{Amount, TaskLoad};
 use crate::origin::action_of;
 use crate::plan::PlanNode;
 use crate::stage::StageView;
-use crate::{Cause, Confirmation, Evidence, Finding, Origin, Straggler, author, place, plugin, schedule, trace};
+use crate::{
+    Cause, Confirmation, Evidence, Finding, Origin, Straggler, plan_outline, plugin_advice, schedule, trace,
+    usable_advice,
+};
 
 /// A task must take this much longer than its peers' median to stand out. Less is noise, whatever the ratio.
 const NOISE_MS: u64 = 1_000;
@@ -79,7 +81,7 @@ pub fn examine(view: &StageView, map_path: &dyn Fn(&str) -> String) -> Option<Fi
         finding.remedies.push(advice::for_merge());
         (finding.operator_query, finding.last_advice) = (None, Vec::new());
     }
-    author::drop_code(&mut finding);
+    usable_advice::drop_code(&mut finding);
     let mut remedies = std::mem::take(&mut finding.remedies);
     for (remedy, advice) in remedies.iter_mut().filter_map(|advice| Some((advice.remedy?, advice))) {
         advice.python = finding.python_call.as_ref().map(|calls| calls.using(remedy, None));
@@ -88,8 +90,8 @@ pub fn examine(view: &StageView, map_path: &dyn Fn(&str) -> String) -> Option<Fi
     finding.remedies = remedies;
     finding.remedies.append(&mut finding.last_advice);
     few_tasks::advise(&analysis, &mut finding);
-    plugin::advise(&mut finding, view);
-    author::keep_settings(&mut finding);
+    plugin_advice::advise(&mut finding, view);
+    usable_advice::keep_settings(&mut finding);
     Some(finding)
 }
 
@@ -256,7 +258,7 @@ impl<'a> StageAnalysis<'a> {
         load: &TaskLoad,
     ) -> Option<PlanNode<'a>> {
         let (operator, consumer) = exchange.reading_operator();
-        (finding.operator, finding.plan) = (operator, place::outline(exchange));
+        (finding.operator, finding.plan) = (operator, plan_outline::outline(exchange));
         finding.operator_name = consumer.map_or(operator.to_string(), title);
         finding.set_key_of(exchange);
         finding.origin = Origin::of(self.view, consumer.or(Some(exchange)));

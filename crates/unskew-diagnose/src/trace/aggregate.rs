@@ -2,7 +2,8 @@
 
 use itertools::Itertools;
 
-use super::expression::{SqlValue, translate};
+use super::expression::translate;
+use super::sql_value::SqlValue;
 use super::{Traced, TracedColumn, TracedRows, Tracer, project};
 use crate::plan::PlanNode;
 use crate::plan_text::{attribute, enclosed, is_truncation_marker, items, list};

@@ -6,7 +6,8 @@ use unskew_model::Side;
 use unskew_sql::quote;
 
 use super::doubt::unmarked;
-use super::expression::{SqlValue, translate};
+use super::expression::translate;
+use super::sql_value::SqlValue;
 use super::{Traced, TracedColumn};
 use crate::plan_text::split;
 

@@ -10,7 +10,6 @@ use itertools::Itertools;
 use unskew_model::{SparkConf, conf};
 
 use self::Doubt::*;
-use crate::Finding;
 
 /// The code point of the first doubt's mark, where Unicode's range of noncharacters starts.
 const FIRST_MARK: u32 = 0xFDD0;
@@ -62,7 +61,7 @@ impl Doubt {
     }
 
     /// The text of the doubt's blank. The text has no quotes or digits, which a masked report would take for data.
-    fn question(self) -> &'static str {
+    pub(crate) fn question(self) -> &'static str {
         match self {
             IgnoreNulls => {
                 "whether lag or lead has IGNORE NULLS. If yours has, add it, or in SQL give your query to unskew fix"
@@ -112,22 +111,4 @@ pub fn take(code: &mut String, settings: &SparkConf) -> BTreeSet<Doubt> {
 pub struct Doubts {
     pub of_sql: BTreeSet<Doubt>,
     pub of_python: BTreeSet<Doubt>,
-}
-
-impl Finding {
-    /// Puts a blank for each doubt at the start of the finding's code. Call this once, when the code is final.
-    pub fn add_blanks(&mut self) {
-        let add = |code: &mut Option<String>, doubts: &BTreeSet<Doubt>| {
-            let questions = doubts.iter().map(|doubt| doubt.question()).dedup();
-            let blanks = questions
-                .map(|question| format!("<The log does not show {question}. Then delete this line.>\n"))
-                .join("");
-            code.iter_mut().for_each(|code| code.insert_str(0, &blanks));
-        };
-        add(&mut self.operator_query, &self.doubts.of_sql);
-        for advice in &mut self.remedies {
-            add(&mut advice.code, &self.doubts.of_sql);
-            add(&mut advice.python, &self.doubts.of_python);
-        }
-    }
 }

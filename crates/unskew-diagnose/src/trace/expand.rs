@@ -5,7 +5,8 @@ use unskew_model::DataType;
 use unskew_sql::Names;
 
 use super::doubt::unmarked;
-use super::expression::{SqlValue, is_literal, translate, translate_alike};
+use super::expression::{is_literal, translate, translate_alike};
+use super::sql_value::SqlValue;
 use super::{Traced, TracedColumn, TracedRows, Tracer, node_label, project, readable_column_name};
 use crate::plan::PlanNode;
 use crate::plan_text::{attribute, enclosed, is_truncation_marker, items, list, split};

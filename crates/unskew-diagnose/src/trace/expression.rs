@@ -8,6 +8,7 @@ use unskew_model::DataType;
 use unskew_sql::quote;
 
 use super::literal::{interval, is_surely_text, literal, type_doubt};
+use super::sql_value::SqlValue;
 use super::{Doubt, Traced, TracedColumn};
 use crate::plan_text::{attribute, attributes_in, enclosed, is_compiled, split};
 
@@ -18,32 +19,6 @@ const MAX_DEPTH: usize = 400;
 const MAX_SQL_BYTES: usize = 100_000;
 const COMPARISONS: [&str; 6] = ["<=>", "=", "<=", ">=", "<", ">"];
 const ARITHMETIC: [&str; 9] = ["+", "-", "*", "/", "%", "div", "&", "|", "^"];
-
-/// A translated expression: its SQL, and what is known of its result.
-#[derive(Debug, Clone)]
-pub struct SqlValue {
-    pub sql: String,
-    pub data_type: Option<DataType>,
-    /// The SQL of the operand, if the expression is a cast that can turn different values into one.
-    pub before_cast: Option<String>,
-    /// Whether the value is an integer so far from its type's limits that a sum of two such values cannot overflow.
-    pub is_small: bool,
-}
-
-impl SqlValue {
-    pub fn new(sql: String, data_type: impl Into<Option<DataType>>) -> Self {
-        Self { sql, data_type: data_type.into(), before_cast: None, is_small: false }
-    }
-
-    pub fn with_doubt(mut self, doubt: impl Into<Option<Doubt>>) -> Self {
-        self.sql.extend(doubt.into().map(Doubt::mark));
-        self
-    }
-
-    pub fn small_if(self, is_small: bool) -> Self {
-        Self { is_small, ..self }
-    }
-}
 
 pub(super) fn translate(text: &str, columns: &[TracedColumn]) -> Traced<SqlValue> {
     translate_as(text, columns, None)

@@ -6,8 +6,9 @@ use unskew_model::{Column, DataType};
 use unskew_sql::functions::{self, Determinism, Kind, Returns};
 use unskew_sql::quote;
 
-use super::expression::{SqlValue, Translator, as_results, is_literal, parts_of, shifted_moment, unreadable};
+use super::expression::{Translator, as_results, is_literal, parts_of, shifted_moment, unreadable};
 use super::literal::{atomic_type, interval, is_surely_text, scala_struct, scala_type, type_doubt};
+use super::sql_value::SqlValue;
 use super::{Doubt, Traced};
 use crate::plan_text::{enclosed, split};
 

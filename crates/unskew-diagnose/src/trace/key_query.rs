@@ -5,7 +5,8 @@ use unskew_model::DataType;
 use unskew_sql::Names;
 
 use super::doubt::unmarked;
-use super::expression::{SqlValue, translate};
+use super::expression::translate;
+use super::sql_value::SqlValue;
 use super::{Gap, RowSource, TableRef, Traced, Tracer};
 use crate::plan::PlanNode;
 use crate::plan_text::unsorted;
@@ -18,7 +19,7 @@ pub struct KeyQuery {
     /// The tables that this query reads, followed by the tables that only the operator's query reads.
     pub tables: Vec<TableRef>,
     /// How many of `tables`, from the start, this query reads.
-    pub own_tables: usize,
+    pub key_table_count: usize,
     /// The job's steps that this query leaves out.
     pub(crate) gaps: Vec<Gap>,
     pub(crate) is_before_aggregation: bool,
@@ -94,7 +95,7 @@ impl Tracer<'_> {
             source,
             keys,
             tables: self.tables.clone(),
-            own_tables: self.tables.len(),
+            key_table_count: self.tables.len(),
             gaps: self.gaps.clone(),
             is_before_aggregation: is_first_phase,
         })

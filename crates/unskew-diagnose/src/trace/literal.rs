@@ -5,7 +5,7 @@ use unskew_model::{Column, DataType};
 use unskew_sql::quote;
 
 use super::doubt::has_marks;
-use super::expression::SqlValue;
+use super::sql_value::SqlValue;
 use super::{Doubt, Traced};
 use crate::plan_text::{called_functions, enclosed, is_truncation_marker, split};
 

@@ -17,30 +17,33 @@ mod literal;
 mod operator;
 mod python;
 mod python_join;
+mod python_names;
 mod python_window;
 mod scan;
+mod sql_value;
 mod window;
 
 pub use analysed_plan::{join_condition, sort_order};
 pub use doubt::{Doubt, Doubts};
 use itertools::Itertools;
-pub use key_query::KeyQuery;
-pub use scan::{ScanCount, TableRef};
 use unskew_eventlog::Plan;
 use unskew_model::DataType;
 use unskew_model::node::NodeKind;
-use unskew_sql::Names;
-use unskew_sql::quote;
-pub(crate) use window::{advice as window_advice, is_quadratic_window};
+use unskew_sql::{Names, quote};
 
 use self::description::PlanDescription;
 use self::doubt::{marks_of, unmarked};
-use self::expression::{SqlValue, translate, translate_as};
+use self::expression::{translate, translate_as};
+use self::sql_value::SqlValue;
 use crate::plan::PlanNode;
 use crate::plan_text::{
     aliased, attribute, attributes_in, enclosed, is_internal, is_made_from_text, list, node_name, split,
 };
 use crate::stage::StageView;
+
+pub use key_query::KeyQuery;
+pub use scan::{ScanCount, TableRef};
+pub(crate) use window::{advice as window_advice, is_quadratic_window};
 
 /// The result of a trace, whose error names what stopped the trace.
 type Traced<T> = Result<T, String>;

@@ -8,7 +8,7 @@ use unskew_remedy::python::{DropIn, string, strings};
 use super::TracedColumn;
 use super::expression::translate;
 use super::join_union::equalities;
-use super::python::{frame, with_definitions};
+use super::python_names::{frame, with_definitions};
 use crate::index::ApplicationIndex;
 use crate::plan::{JoinNode, PlanNode, plain_keys};
 use crate::plan_text::{attributes_in, is_internal, key_name};

@@ -7,12 +7,13 @@ use unskew_model::OperatorKind;
 use unskew_model::node::NodeKind;
 use unskew_remedy::python::{DropIn, strings};
 
-use super::expression::{SqlValue, translate};
-use super::python::Keywords;
+use super::expression::translate;
+use super::python_names::{Keywords, computed};
+use super::sql_value::SqlValue;
 use super::window::WindowCall;
 use super::{Traced, TracedColumn};
 use crate::plan::PlanNode;
-use crate::plan_text::{aliased, attributes_in, is_internal, items};
+use crate::plan_text::{attributes_in, is_internal, items};
 
 /// A call of `unskew.window` that is being put together, one plan node at a time.
 pub(super) struct WindowDraft {
@@ -119,8 +120,3 @@ impl WindowDraft {
 
 /// The `OVER` clause for a function without an order, in a call that has an order.
 const WHOLE_PARTITION: &str = "OVER (ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING)";
-
-/// The expressions of a projection, each with its name and id.
-pub(super) fn computed<'a>(project: &PlanNode<'a>) -> Vec<(&'a str, &'a str, u64)> {
-    items(&project.node().text).into_iter().filter_map(aliased).collect()
-}

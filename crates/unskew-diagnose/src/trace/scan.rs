@@ -7,7 +7,7 @@ use unskew_model::node::{NodeKind, Source};
 use unskew_sql::quote;
 
 use super::description::PlanDescription;
-use super::expression::SqlValue;
+use super::sql_value::SqlValue;
 use super::{Doubt, RowSource, Traced, TracedColumn, TracedRows, Tracer, node_label, project};
 use crate::plan::PlanNode;
 use crate::plan_text::{attribute, attributes_in, enclosed, list, split};

@@ -3,10 +3,11 @@
 use itertools::Itertools;
 use unskew_model::DataType;
 use unskew_remedy::remedies::window::mirror_advice;
-use unskew_sql::plan::{Frame, FrameBound};
+use unskew_sql::frame::{Frame, FrameBound};
 
-use super::expression::{SqlValue, translate, translate_as};
+use super::expression::{translate, translate_as};
 use super::literal::interval;
+use super::sql_value::SqlValue;
 use super::{Doubt, Traced, TracedColumn, TracedRows, Tracer};
 use crate::Advice;
 use crate::chain::OperatorChain;

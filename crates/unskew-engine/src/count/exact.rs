@@ -109,7 +109,8 @@ impl PlainKey {
                         .map(|at| scan.projection.as_ref().map_or(*at, |projection| projection[*at]))
                         .collect_vec();
                 }
-                _ => {}
+                // A generator changes how many rows each stored key has.
+                _ => return None,
             }
             node = input?;
         };

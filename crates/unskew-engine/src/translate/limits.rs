@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use unskew_data::{Error, Result};
 use unskew_sql::demand::Columns;
-use unskew_sql::determinism::Nondeterminism;
 use unskew_sql::functions::Determinism;
+use unskew_sql::nondeterminism::Nondeterminism;
 use unskew_sql::plan::Operation;
 use unskew_sql::{Expr, NodeId, Op, Plan};
 

@@ -98,7 +98,7 @@ impl Translator<'_> {
                 Some(refusal) => return Err(refusal.clone()),
                 None => kept.plan.clone().into(),
             },
-            None => self.filtered(self.operation(id, &self.plan.needs(id, &wanted).own)?, &self.plan[id].filters)?,
+            None => self.filtered(self.operation(id, &self.plan.needs(id, &wanted).output)?, &self.plan[id].filters)?,
         };
         let is_as_wanted = rows
             .schema()

@@ -6,8 +6,9 @@ use datafusion::functions_aggregate::sum::sum;
 use datafusion::logical_expr::{self as df, LogicalPlanBuilder as Builder, ident, lit};
 use itertools::Itertools;
 use unskew_data::{Error, Result};
+use unskew_sql::SetOperator;
 use unskew_sql::demand::Columns;
-use unskew_sql::plan::{Output, Set, SetOperator};
+use unskew_sql::plan::{Output, Set};
 use unskew_sql::{ColumnId, NodeId};
 
 use super::{Translator, adding, project, read};

@@ -11,8 +11,9 @@ use unskew_data::{Error, Result};
 use unskew_model::DataType;
 use unskew_sql::demand::Columns;
 use unskew_sql::expr::Interval;
+use unskew_sql::frame::{Frame, FrameBound};
 use unskew_sql::functions::Kind;
-use unskew_sql::plan::{Frame, FrameBound, Window, WindowCall};
+use unskew_sql::plan::{Window, WindowCall};
 use unskew_sql::{Expr, NodeId};
 
 use super::aggregate::AggregatePart;

@@ -4,6 +4,6 @@ mod sizes;
 mod tasks;
 mod verdict;
 
-pub use sizes::{Blocks, believed_sizes};
+pub use sizes::{Blocks, reported_sizes};
 pub use tasks::{MergedSize, SkewRule, Task, join_tasks, merged_size, split, unsplit_tasks};
 pub use verdict::{Aqe, JoinFacts, Verdict};

@@ -24,7 +24,7 @@ fn rounded(size: u64) -> u64 {
 
 /// The block sizes that one map task reports, given the sizes that it wrote. Past 2,000 partitions (by default), a task
 /// reports one mean for all but its largest blocks.
-pub fn believed_sizes(written: &[u64], conf: &SparkConf) -> Vec<u64> {
+pub fn reported_sizes(written: &[u64], conf: &SparkConf) -> Vec<u64> {
     if written.len() as u64 <= conf.number(AVERAGING_PARTITIONS) {
         return written.iter().copied().map(rounded).collect();
     }
@@ -32,11 +32,18 @@ pub fn believed_sizes(written: &[u64], conf: &SparkConf) -> Vec<u64> {
     let factor = conf.factor(ACCURATE_BLOCK_FACTOR);
     if factor > 0.0 && conf.version >= SparkVersion(3, 3) {
         let hundredth_largest = itertools::sorted(written).nth(written.len().saturating_sub(100)).copied().unwrap_or(0);
-        accurate = accurate.min(hundredth_largest.max((super::tasks::median(written) as f64 * factor) as u64));
+        accurate = accurate.min(hundredth_largest.max((median(written) as f64 * factor) as u64));
     }
     let small = || written.iter().filter(|size| (1..accurate).contains(size));
     let mean = small().sum::<u64>() / small().count().max(1) as u64;
     written.iter().map(|size| if (1..accurate).contains(size) { mean } else { rounded(*size) }).collect()
+}
+
+/// The median as AQE computes it. Unlike the Spark UI, AQE takes the mean of the two middle values.
+pub(super) fn median(sizes: &[u64]) -> u64 {
+    let sorted: Vec<u64> = itertools::sorted(sizes).copied().collect();
+    let at = |index: usize| sorted.get(index).copied().unwrap_or(0);
+    at(sorted.len() / 2).midpoint(at(sorted.len().saturating_sub(1) / 2)).max(1)
 }
 
 #[cfg(test)]
@@ -47,9 +54,9 @@ mod tests {
     fn one_partition_past_2000_hides_a_hot_block() {
         let blocks = |count: usize| [vec![700_000], vec![100; count - 1]].concat();
         let mut conf = SparkConf::default();
-        assert!(believed_sizes(&blocks(2000), &conf)[0] >= 700_000);
-        assert_eq!(believed_sizes(&blocks(2001), &conf)[0], 449);
+        assert!(reported_sizes(&blocks(2000), &conf)[0] >= 700_000);
+        assert_eq!(reported_sizes(&blocks(2001), &conf)[0], 449);
         conf.set(ACCURATE_BLOCK_FACTOR, "5").unwrap();
-        assert!(believed_sizes(&blocks(2001), &conf)[0] >= 700_000);
+        assert!(reported_sizes(&blocks(2001), &conf)[0] >= 700_000);
     }
 }

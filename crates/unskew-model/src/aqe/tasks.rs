@@ -3,17 +3,11 @@
 use std::ops::Range;
 
 use super::Blocks;
+use super::sizes::median;
 use crate::conf::{
     ADVISORY_SIZE, COALESCE, MIN_PARTITION_SIZE, MIN_PARTITIONS, PARALLELISM_FIRST, SKEW_FACTOR, SKEW_THRESHOLD,
 };
 use crate::{Side, SparkConf, SparkVersion};
-
-/// The median as AQE computes it. Unlike the Spark UI, AQE takes the mean of the two middle values.
-pub(super) fn median(sizes: &[u64]) -> u64 {
-    let sorted: Vec<u64> = itertools::sorted(sizes).copied().collect();
-    let at = |index: usize| sorted.get(index).copied().unwrap_or(0);
-    at(sorted.len() / 2).midpoint(at(sorted.len().saturating_sub(1) / 2)).max(1)
-}
 
 /// AQE's two tests: a partition is skewed when it is over both a floor and a multiple of the median.
 #[derive(Debug, Clone, Copy)]

@@ -55,7 +55,7 @@ pub struct JoinFacts {
     pub partitions: usize,
     pub hot_bytes: u64,
     /// The hot partition's size as AQE saw it, where that is known.
-    pub believed_bytes: Option<u64>,
+    pub reported_bytes: Option<u64>,
     pub median_bytes: u64,
     /// The number of map tasks that wrote the hot partition, or 1 if a single task wrote most of it. `None` if unknown.
     pub map_tasks: Option<usize>,
@@ -189,14 +189,14 @@ impl JoinFacts {
         let factor = conf.factor(conf::ACCURATE_BLOCK_FACTOR);
         let is_reported_exactly =
             factor > 0.0 && conf.version >= SparkVersion(3, 3) && over(self.hot_bytes, self.median_bytes) > factor;
-        let hidden = match self.believed_bytes {
+        let hidden = match self.reported_bytes {
             Some(believed) => believed < self.hot_bytes / 2,
             None => block < conf.number(conf::ACCURATE_BLOCK) && !is_reported_exactly,
         };
         if self.partitions as u64 <= cutoff || !hidden {
             return None;
         }
-        let seen = self.believed_bytes.map_or("an average one".into(), bytes);
+        let seen = self.reported_bytes.map_or("an average one".into(), bytes);
         let reason = format!(
             "with {} partitions (over {}), Spark averages blocks under {}, so AQE sees the {} partition as {seen}",
             units::count(self.partitions as u64),
@@ -214,7 +214,7 @@ impl JoinFacts {
 
     fn too_small(&self, conf: &SparkConf) -> Option<SplitObstacle> {
         let rule = SkewRule::of(conf);
-        let size = self.hot_bytes.max(self.believed_bytes.unwrap_or(0));
+        let size = self.hot_bytes.max(self.reported_bytes.unwrap_or(0));
         if size > rule.limit_for_median(self.median_bytes) {
             return None;
         }
@@ -284,7 +284,7 @@ mod tests {
             has_follower: false,
             partitions: 200,
             hot_bytes: 8 << 30,
-            believed_bytes: None,
+            reported_bytes: None,
             median_bytes: 1 << 20,
             map_tasks: Some(100),
         }

@@ -18,7 +18,7 @@ use unskew_model::plugin::MIN_ROW_LOAD;
 use unskew_model::units::counted;
 use unskew_model::{JoinType, Side, Sides};
 use unskew_remedy::Decline;
-use unskew_sql::determinism::Nondeterminism;
+use unskew_sql::nondeterminism::Nondeterminism;
 
 use super::branch::{Branch, BranchRows};
 use super::pieces::shuffle_to_cut;

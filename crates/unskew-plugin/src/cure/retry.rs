@@ -2,7 +2,7 @@
 
 use unskew_remedy::Decline;
 use unskew_remedy::operator::Relation;
-use unskew_sql::determinism::Nondeterminism;
+use unskew_sql::nondeterminism::Nondeterminism;
 
 use super::branch::Branch;
 use crate::lineage::{Function, Repeatability};

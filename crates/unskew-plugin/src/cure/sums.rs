@@ -1,22 +1,9 @@
 //! Keeps a cure from making a sum after a window overflow. Spark promises no order of adding, but a job with very large
 //! numbers may avoid an overflow only because its rows come in the window's order.
 
-use schemars::JsonSchema;
-use serde::Deserialize;
-
 use super::branch::Branch;
-use crate::lineage::Function;
+use crate::evidence::SumAfterWindow;
 use crate::refusal::Refusal;
-
-/// An aggregate's sum of whole numbers after a window, with the least and the greatest value that the numbers are seen
-/// to have.
-#[derive(Debug, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct SumAfterWindow {
-    pub function: Function,
-    pub least: i64,
-    pub most: i64,
-}
 
 impl SumAfterWindow {
     /// Whether a piece's sum could overflow although the total does not. That takes numbers of both signs, and a sum

@@ -5,7 +5,7 @@ use unskew_model::{DataType, KeyValues, OperatorKind};
 use unskew_remedy::operator::{self, Relation, Top};
 use unskew_remedy::remedies::window::{self, ranges};
 use unskew_remedy::{Decline, HotKey, Remedy};
-use unskew_sql::determinism::Nondeterminism;
+use unskew_sql::nondeterminism::Nondeterminism;
 
 use super::branch::{Branch, BranchRows, RowOrder};
 use super::recipe::OperatorFacts;
@@ -18,7 +18,7 @@ use crate::value::{RegionCall, SortKey, Value};
 
 /// What the cure of one window leaves for the cure of the next window to reuse.
 pub(super) struct CuredWindow {
-    cut: Option<window::RangePartitioning>,
+    partitioning: Option<window::RangePartitioning>,
     /// Whether the window's recipe has also computed the next window's calls.
     has_later_results: bool,
 }
@@ -59,7 +59,7 @@ impl<'a> Branch<'a> {
         window.calls.iter().try_for_each(|call| self.require_same_results(call, window, input))?;
         let mut description = self.description(at, window, &rows)?;
         let needs = window::check(&mut description, sizing)?;
-        if needs.hash && description.cut.is_none() {
+        if needs.hash && description.partitioning.is_none() {
             self.columns_to_hash(input)?;
         }
         if needs.sample && !window.order_by.is_empty() {
@@ -71,18 +71,19 @@ impl<'a> Branch<'a> {
         let rewrite = self.rewrite(Remedy::Window, &operator::Operator::Window(Box::new(description)), sizing)?;
 
         let (most_rows, ansi) = (self.most_rows(input), self.context.session.is_ansi());
-        if rewrite.cut.is_some() && window.calls.iter().any(|call| call.may_overflow_decimal(most_rows, ansi)) {
+        if rewrite.partitioning.is_some() && window.calls.iter().any(|call| call.may_overflow_decimal(most_rows, ansi))
+        {
             return Err(Decline::LongDecimals.into());
         }
         let leaves_order_as_it_is = window.partition_by.is_empty() && window.order_by.is_empty();
         let is_in_order = rows.order > RowOrder::Arrival || self.context.evidence.shuffles[self.shuffle].follows_sort;
-        let mixes_rows = rewrite.cut.as_ref().is_some_and(|cut| !cut.lies_in_order());
+        let mixes_rows = rewrite.partitioning.as_ref().is_some_and(|partitioning| !partitioning.lies_in_order());
         if leaves_order_as_it_is && is_in_order && mixes_rows {
             return Err(Refusal::EarlierSort);
         }
-        self.in_total_order.extend((is_untied && rewrite.cut.is_some()).then_some(at));
-        let has_later_results = has_later_calls && rewrite.cut.is_some();
-        self.windows.insert(at, CuredWindow { has_later_results, cut: rewrite.cut.clone() });
+        self.in_total_order.extend((is_untied && rewrite.partitioning.is_some()).then_some(at));
+        let has_later_results = has_later_calls && rewrite.partitioning.is_some();
+        self.windows.insert(at, CuredWindow { has_later_results, partitioning: rewrite.partitioning.clone() });
 
         let inputs = vec![RecipeInput { name, rows: rows.plan.clone() }];
         // A few partitions suffice for shuffles without a hint, which carry only the ordinary keys and a few totals.
@@ -91,7 +92,7 @@ impl<'a> Branch<'a> {
         if keeps_order {
             plan = Plan::Sorted { node: at, rows: Box::new(plan) };
         }
-        Ok(match rewrite.cut {
+        Ok(match rewrite.partitioning {
             Some(_) => self.mixed(plan, sizing.partitions(), &rows),
             None if window.top.is_some() => BranchRows { is_folded: true, ..self.mixed(plan, few, &rows) },
             // The hot rows have stayed in their pieces' tasks, and the tasks with the other rows follow.
@@ -126,7 +127,7 @@ impl<'a> Branch<'a> {
             order_by: window.order_by.iter().map(SortKey::read).collect(),
             calls: window.calls.iter().map(|call| self.in_sql(call, input)).try_collect()?,
             order_sample: Vec::new(),
-            cut: earlier.and_then(|earlier| earlier.cut.clone()),
+            partitioning: earlier.and_then(|earlier| earlier.partitioning.clone()),
             top: window.top.map(|top| Top { call: top.call, rows: top.rows }).filter(is_far_below_rows),
             ready: window.calls.iter().filter(|_| has_results).map(|call| call.output.name()).collect(),
             keeps_order: window.partition_by.is_empty() && !window.order_by.is_empty(),
@@ -181,9 +182,9 @@ impl<'a> Branch<'a> {
         self.context.session.is_ansi() && call.may_overflow_bigint(self.most_rows(input))
     }
 
-    fn in_sql(&self, call: &RegionCall, input: usize) -> Result<operator::Call, Decline> {
+    fn in_sql(&self, call: &RegionCall, input: usize) -> Result<operator::OperatorCall, Decline> {
         let in_sql = call.read().ok_or_else(|| Decline::NoRanges(format!("{} in this form", call.name)))?;
-        Ok(operator::Call { may_overflow: self.needs_wide_sum(call, input), ..in_sql })
+        Ok(operator::OperatorCall { may_overflow: self.needs_wide_sum(call, input), ..in_sql })
     }
 
     /// Returns a sample of a window's sort keys. The map tasks have sampled the sort keys that are columns of the
@@ -223,7 +224,7 @@ impl<'a> Branch<'a> {
     fn earlier_window(&self, at: usize, window: &RegionWindow) -> Option<&CuredWindow> {
         let (below, earlier) = self.window_below(at)?;
         let done = self.windows.get(&below)?;
-        let width = done.cut.as_ref()?.sort_keys;
+        let width = done.partitioning.as_ref()?.sort_keys;
         let is_in_order = window.order_by.is_empty()
             || (width > 0 && window.order_by.get(..width).is_some_and(|order| earlier.order_by.starts_with(order)));
         (is_in_order && window.partition_by == earlier.partition_by).then_some(done)

@@ -25,11 +25,12 @@ use unskew_model::{DataType, JoinType, Side};
 use unskew_sql::Expr;
 use unskew_sql::functions::Payload;
 
-use super::{Remedy, Rewrite};
+use super::Rewrite;
 use crate::expression::{Expression, call, column, columns, count_rows, if_else};
-use crate::operator::{Aggregate, Call, Partials};
+use crate::operator::{Aggregate, OperatorCall, Partials};
 use crate::price::{Stage, Work};
 use crate::recipe::{Draft, Item, Select, Spread, same_keys};
+use crate::remedy::Remedy;
 use crate::{Decline, Price, Result, Sizing};
 
 /// Some of the aggregate's calls, computed by key in one `SELECT`.
@@ -145,11 +146,11 @@ fn finished_rewrite(aggregates: &[Aggregate], sizing: Sizing, draft: Draft) -> R
     }
 }
 
-fn results(calls: &[&Call]) -> Vec<String> {
+fn results(calls: &[&OperatorCall]) -> Vec<String> {
     calls.iter().map(|call| call.output.clone()).collect()
 }
 
-fn untouched(rows: &str, keys: &[String], calls: Vec<&Call>) -> CallGroup {
+fn untouched(rows: &str, keys: &[String], calls: Vec<&OperatorCall>) -> CallGroup {
     let items = calls.iter().map(|aggregate_call| Item::named(&aggregate_call.call, &aggregate_call.output));
     CallGroup { select: Select::from(rows).group_by(keys.to_vec()).items(items), results: results(&calls) }
 }
@@ -179,7 +180,7 @@ fn in_two_phases(
     keys: &[String],
     value: &Expr,
     weight: Option<&str>,
-    calls: Vec<&Call>,
+    calls: Vec<&OperatorCall>,
     draft: &mut Draft,
 ) -> CallGroup {
     let input = &aggregate.input;
@@ -196,7 +197,7 @@ fn in_two_phases(
     }
     let by_value = Select::from(&rows).group_by(keys.iter().cloned().chain([grouped])).items(items);
     let folded = draft.step(&format!("{}_folded", input.label), by_value);
-    let second_phase = |aggregate_call: &&Call| {
+    let second_phase = |aggregate_call: &&OperatorCall| {
         let (value, repeats) = (column(&folded_value), column(&repeats));
         let result = match (aggregate_call.name(), aggregate_call.call.arguments().get(1)) {
             ("collect_set", _) => call("collect_set", [value]),

@@ -8,8 +8,9 @@
 //! The rows stay the same, and in the order that was asked for, as the hash only orders rows that tie. The remedy
 //! declines where no column but the sort keys can be hashed.
 
-use super::{Remedy, Rewrite};
+use super::Rewrite;
 use crate::operator::Relation;
+use crate::remedy::Remedy;
 use crate::sizing::Partitions;
 use crate::{Price, Result, Sizing};
 

@@ -13,9 +13,10 @@
 
 use unskew_model::{JoinType, Side};
 
-use super::{Remedy, Rewrite};
+use super::Rewrite;
 use crate::operator::Join;
 use crate::recipe::{Draft, Select, Spread};
+use crate::remedy::Remedy;
 use crate::{Case, Decline, Price, Result, Sizing};
 
 /// Which side of a join to broadcast, and how to repartition the other.
@@ -26,7 +27,7 @@ pub struct BroadcastSides {
     pub spread: Option<Spread>,
 }
 
-pub fn roles(sizing: Sizing) -> Result<BroadcastSides> {
+pub fn broadcast_sides(sizing: Sizing) -> Result<BroadcastSides> {
     let (shape, choice, statistics) = (sizing.case.shape, sizing.case.choice, sizing.case.statistics);
     let join_type = shape.join.as_ref().map_or(JoinType::Full, |join| join.join_type);
     let allowed = [Side::Right, Side::Left].into_iter().filter(|side| join_type.may_replicate(*side));
@@ -61,7 +62,7 @@ fn require_small(small: Side, join_type: JoinType, sizing: Sizing) -> Result<()>
 }
 
 pub(super) fn price(sizing: Sizing) -> Result<Option<Price>> {
-    let BroadcastSides { small, .. } = roles(sizing)?;
+    let BroadcastSides { small, .. } = broadcast_sides(sizing)?;
     Ok(sizing.skew().map(|skew| {
         let (large, work) = (small.other(), skew.work().iter().sum());
         let mut price = sizing.streamed(skew, large, work, skew.inputs[large].rows());
@@ -73,7 +74,7 @@ pub(super) fn price(sizing: Sizing) -> Result<Option<Price>> {
 
 /// The rewrite without steps, for a back end that can put the hints on the join where it is written.
 pub fn in_place(sizing: Sizing) -> Result<Rewrite> {
-    let (BroadcastSides { small, spread }, shape) = (roles(sizing)?, sizing.case.shape);
+    let (BroadcastSides { small, spread }, shape) = (broadcast_sides(sizing)?, sizing.case.shape);
     let mut summary = format!("broadcast {}", shape.label(small));
     if spread.is_some() {
         summary += &format!(", and deal {} out evenly, as its scan may have few tasks", shape.label(small.other()));
@@ -82,7 +83,7 @@ pub fn in_place(sizing: Sizing) -> Result<Rewrite> {
 }
 
 pub(super) fn rewrite(join: &Join, sizing: Sizing, mut draft: Draft) -> Result<Rewrite> {
-    let BroadcastSides { small, spread } = roles(sizing)?;
+    let BroadcastSides { small, spread } = broadcast_sides(sizing)?;
     let (large, mut steps) = (small.other(), join.inputs.each_ref().map(|input| input.name.clone()));
     if spread.is_some() {
         let base_name = format!("{}_spread", join.inputs[large].label);

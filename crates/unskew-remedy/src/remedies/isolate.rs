@@ -18,11 +18,12 @@
 use itertools::Itertools;
 use unskew_model::{JoinType, Side, Sides};
 
-use super::{Remedy, Rewrite};
+use super::Rewrite;
 use crate::expression::{any, array, call};
 use crate::hot::total;
 use crate::operator::Join;
 use crate::recipe::{Draft, Item, Select, Spread};
+use crate::remedy::Remedy;
 use crate::sizing::Partitions;
 use crate::skew::Key;
 use crate::{Decline, HotKey, Price, Result, Sizing};

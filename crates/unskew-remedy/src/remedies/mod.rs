@@ -16,75 +16,12 @@ mod skew_join;
 pub mod subquery;
 pub mod window;
 
-use std::fmt;
-
-use unskew_model::{OperatorKind, Side};
 use unskew_sql::{Dialect, Names};
 
 use crate::operator::Operator;
 use crate::recipe::{Draft, Recipe};
+use crate::remedy::Remedy;
 use crate::{Price, Result, Sizing};
-
-/// The default size guard: the most bytes that a remedy broadcasts. It is far below Spark's limit of 8 GiB, as every
-/// executor holds a copy.
-pub const DEFAULT_MAX_BROADCAST: u64 = 64 << 20;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Remedy {
-    Broadcast,
-    Isolate,
-    Salt,
-    Aggregate,
-    Window,
-    Rebalance,
-    BreakTies,
-}
-
-impl Remedy {
-    /// The remedy for a join whose following window or aggregate gets a separate shuffle. Both `broadcast` and `salt`
-    /// read their inputs once, so they suit any input.
-    pub fn ahead_of_follower(small_side: Option<Side>) -> Self {
-        if small_side.is_some() { Self::Broadcast } else { Self::Salt }
-    }
-
-    /// All the remedies, from the least invasive to the most.
-    pub const ALL: [Self; 7] =
-        [Self::Broadcast, Self::Isolate, Self::Salt, Self::Aggregate, Self::Window, Self::Rebalance, Self::BreakTies];
-
-    pub fn operator(self) -> OperatorKind {
-        match self {
-            Self::Broadcast | Self::Isolate | Self::Salt => OperatorKind::Join,
-            Self::Aggregate => OperatorKind::Aggregate,
-            Self::Window => OperatorKind::Window,
-            Self::Rebalance => OperatorKind::Repartition,
-            Self::BreakTies => OperatorKind::Sort,
-        }
-    }
-
-    pub fn for_operator(kind: OperatorKind) -> impl Iterator<Item = Self> {
-        Self::ALL.into_iter().filter(move |remedy| remedy.operator() == kind)
-    }
-}
-
-impl fmt::Display for Remedy {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::BreakTies => f.write_str("break_ties"),
-            _ => f.write_str(&format!("{self:?}").to_lowercase()),
-        }
-    }
-}
-
-impl std::str::FromStr for Remedy {
-    type Err = String;
-
-    fn from_str(text: &str) -> std::result::Result<Self, String> {
-        let found = Self::ALL.into_iter().find(|remedy| remedy.to_string() == text);
-        found.ok_or_else(|| {
-            format!("'{text}' is no remedy; use broadcast, isolate, salt, aggregate, window, rebalance or break_ties")
-        })
-    }
-}
 
 #[derive(Debug, Clone)]
 pub struct Rewrite {
@@ -96,7 +33,7 @@ pub struct Rewrite {
     /// The estimated price of the rewritten operator. `None` when nothing was counted.
     pub price: Option<Price>,
     /// The range partitioning in which a window's recipe leaves its rows.
-    pub cut: Option<window::RangePartitioning>,
+    pub partitioning: Option<window::RangePartitioning>,
     /// Whether the recipe keeps Spark from pushing a later filter below the operator, where it otherwise would.
     pub holds_back_filters: bool,
 }
@@ -105,7 +42,15 @@ impl Rewrite {
     /// A rewrite whose recipe has no steps, as the cure only adds a hint or an expression to the query.
     pub fn in_place(remedy: Remedy, summary: String, price: Option<Price>) -> Self {
         let holds_back_filters = matches!(remedy, Remedy::Window | Remedy::Aggregate);
-        Self { remedy, recipe: Recipe::default(), summary, cautions: Vec::new(), price, cut: None, holds_back_filters }
+        Self {
+            remedy,
+            recipe: Recipe::default(),
+            summary,
+            cautions: Vec::new(),
+            price,
+            partitioning: None,
+            holds_back_filters,
+        }
     }
 
     fn new(remedy: Remedy, draft: Draft, summary: String) -> Self {

@@ -22,10 +22,11 @@ use unskew_model::units::{bytes, counted};
 use unskew_model::{Side, SparkVersion, hash};
 use unskew_sql::Expr;
 
-use super::{Remedy, Rewrite};
+use super::Rewrite;
 use crate::expression::{Expression, array, case, column, pmod};
 use crate::operator::{Write, require_literals};
 use crate::recipe::{Draft, Item, Select, Spread};
+use crate::remedy::Remedy;
 use crate::sizing::{PIECES_PER_PARTITION, Partitions};
 use crate::skew::Key;
 use crate::{Price, Result, Sizing, Skew};

@@ -24,6 +24,7 @@ use itertools::Itertools;
 use unskew_model::{JoinType, Side};
 
 use crate::expression::{Expression, WindowFrame, any, call, case, column, columns, count_rows, if_else};
+use crate::helper_columns::COPY_GROUP;
 use crate::operator::Join;
 use crate::recipe::{Draft, Item, Select};
 use crate::{Decline, Result};
@@ -56,7 +57,7 @@ pub(super) fn regroup_copies(
         let values = join.deciding_values(*side)?;
         groups.extend(values.into_iter().map(|value| if_else(condition.clone(), value, Expression::Null)));
     }
-    let names = groups.iter().map(|_| draft.names.fresh("fate")).collect_vec();
+    let names = groups.iter().map(|_| draft.names.fresh(COPY_GROUP)).collect_vec();
     let grouped = joined.adding(groups.iter().zip(&names).map(|(group, name)| Item::named(group, name)));
     let grouped = draft.step("with_copies", grouped);
 

@@ -25,12 +25,13 @@ use itertools::Itertools;
 use unskew_model::units::counted;
 use unskew_model::{JoinType, Side, Sides, SparkVersion};
 
+use super::Rewrite;
 use super::regroup_copies::{UndecidedCopies, regroup_copies};
-use super::{Remedy, Rewrite};
 use crate::expression::{Expression, array, call, case, column, explode_sequence, pmod};
 use crate::operator::Join;
 use crate::price::{Stage, Work};
 use crate::recipe::{Draft, Item, Select, Spread};
+use crate::remedy::Remedy;
 use crate::sizing::Partitions;
 use crate::{Case, Choice, HotKey, HotSide, Lineage, Price, Result, Sizing};
 

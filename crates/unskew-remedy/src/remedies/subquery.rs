@@ -27,9 +27,10 @@ use unskew_model::units::counted;
 use unskew_model::{Side, Sides};
 use unskew_sql::{Dialect, Expr};
 
-use super::{Remedy, Rewrite};
+use super::Rewrite;
 use crate::expression::{Expression, case, explode_sequence, pmod};
 use crate::operator::{Relation, require_literals};
+use crate::remedy::Remedy;
 use crate::sizing::Partitions;
 use crate::{HotKey, HotSide, Price, Result, Sizing};
 

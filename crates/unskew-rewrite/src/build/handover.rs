@@ -18,7 +18,7 @@ use crate::naming::Naming;
 /// What a window's cure can reuse from the cure of an earlier window.
 #[derive(Default)]
 pub(super) struct ReusedRanges {
-    pub cut: Option<RangePartitioning>,
+    pub partitioning: Option<RangePartitioning>,
     /// The columns that already hold the later window's results, if any do.
     pub ready: Vec<String>,
     pub handover: Option<Handover>,
@@ -26,41 +26,50 @@ pub(super) struct ReusedRanges {
 
 pub(super) fn shared_with_earlier(attempt: &Attempt, naming: &mut Naming, window: &Window) -> Option<ReusedRanges> {
     if let Some(earlier) = attempt.earlier_in_select() {
-        return Some(ReusedRanges { cut: reusable_partitioning(attempt, earlier, window), ..ReusedRanges::default() });
+        return Some(ReusedRanges {
+            partitioning: reusable_partitioning(attempt, earlier, window),
+            ..ReusedRanges::default()
+        });
     }
     let (from, blocks) = window_below(attempt, attempt.operator.node)?;
     let earlier = attempt.earlier.iter().find(|cure| cure.node == from)?;
-    let (cut, Form::Select(_, pipeline)) = (reusable_partitioning(attempt, earlier, window)?, &earlier.form) else {
+    let (partitioning, Form::Select(_, pipeline)) = (reusable_partitioning(attempt, earlier, window)?, &earlier.form)
+    else {
         return None;
     };
     let of_call = |column: ColumnId| pipeline.later_results.iter().find(|(result, _)| *result == column);
     let ready = window.calls.iter().filter_map(|call| of_call(call.column)).map(|(_, name)| name.clone());
     // A DataFrame keeps all its columns anyway, so nothing has to be passed on.
     if attempt.backend != Backend::Text {
-        return Some(ReusedRanges { cut: Some(cut), ready: ready.collect(), handover: None });
+        return Some(ReusedRanges { partitioning: Some(partitioning), ready: ready.collect(), handover: None });
     }
     let mut handed_on = |name: String, base_name: &str| {
         [name].into_iter().chain(blocks.iter().map(|_| naming.taken.fresh(base_name))).collect_vec()
     };
-    let mut columns = vec![handed_on(cut.column.clone(), "range_id")];
+    let mut columns = vec![handed_on(partitioning.column.clone(), "range_id")];
     columns.extend(ready.map(|name| handed_on(name, "later_result")));
     let mut last_names = columns.iter().filter_map(|names| names.last().cloned());
-    let (cut, ready) = (Some(cut.renamed(&last_names.next()?)), last_names.collect());
-    Some(ReusedRanges { cut, ready, handover: Some(Handover { from, columns, blocks }) })
+    let (partitioning, ready) = (Some(partitioning.renamed(&last_names.next()?)), last_names.collect());
+    Some(ReusedRanges { partitioning, ready, handover: Some(Handover { from, columns, blocks }) })
 }
 
 /// An earlier cure's range partitioning, if it is by the same key as `window`, and by sort keys that start the
 /// order of `window`.
 fn reusable_partitioning(attempt: &Attempt, cure: &Cure, window: &Window) -> Option<RangePartitioning> {
-    let (plan, cut) = (attempt.plan(), cure.rewrite.cut.as_ref()?);
+    let (plan, partitioning) = (attempt.plan(), cure.rewrite.partitioning.as_ref()?);
     let Operation::Window(earlier) = &plan[cure.node].operation else { return None };
     let order = |window: &Window| {
-        window.order_by.iter().take(cut.sort_keys).map(|key| (plan.canonical(&key.value), key.direction)).collect_vec()
+        window
+            .order_by
+            .iter()
+            .take(partitioning.sort_keys)
+            .map(|key| (plan.canonical(&key.value), key.direction))
+            .collect_vec()
     };
-    let is_in_order =
-        window.order_by.is_empty() || (order(earlier).len() == cut.sort_keys.max(1) && order(earlier) == order(window));
+    let is_in_order = window.order_by.is_empty()
+        || (order(earlier).len() == partitioning.sort_keys.max(1) && order(earlier) == order(window));
     let is_alike = attempt.analysis.have_same_key(earlier, window) && !window.keys().any(may_be_nondeterministic);
-    (is_alike && is_in_order).then(|| cut.clone())
+    (is_alike && is_in_order).then(|| partitioning.clone())
 }
 
 /// The window whose rows reach the window `later` through plain `SELECT`s alone, and those `SELECT`s.

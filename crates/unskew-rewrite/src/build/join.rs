@@ -8,7 +8,7 @@ use unskew_remedy::recipe::{Item, Select};
 use unskew_remedy::remedies::broadcast;
 use unskew_remedy::{Decline, Remedy};
 use unskew_sql::block::{Block, JoinSite, Site, Source};
-use unskew_sql::determinism::Nondeterminism;
+use unskew_sql::nondeterminism::Nondeterminism;
 use unskew_sql::plan::Join;
 use unskew_sql::{ColumnId, Expr};
 
@@ -28,12 +28,12 @@ pub(super) fn cure(attempt: &Attempt, naming: &mut Naming, join: &Join) -> Resul
     let Site::Join(site) = &bound.sites[&node] else { unreachable!("a join has a join's site") };
     let block = &bound.blocks[site.block];
     if attempt.remedy == Remedy::Broadcast && attempt.backend == Backend::Text {
-        let roles = broadcast::roles(attempt.sizing)?;
-        if edit::can_hint(block, site, &roles) {
+        let broadcast_sides = broadcast::broadcast_sides(attempt.sizing)?;
+        if edit::can_hint(block, site, &broadcast_sides) {
             return Ok(Cure {
                 node,
                 rewrite: broadcast::in_place(attempt.sizing)?,
-                form: Form::Hints(roles),
+                form: Form::Hints(broadcast_sides),
                 readings: vec![1, 1],
             });
         }

@@ -2,8 +2,8 @@
 //! cured window's rows.
 
 use itertools::Itertools;
-use unskew_remedy::operator::Call;
-use unskew_sql::determinism::Nondeterminism;
+use unskew_remedy::operator::OperatorCall;
+use unskew_sql::nondeterminism::Nondeterminism;
 use unskew_sql::plan::{Operation, Window};
 use unskew_sql::{ColumnId, Expr, NodeId, Op};
 
@@ -27,7 +27,7 @@ pub(super) fn later_calls(
     window: &Window,
     columns: &[ColumnId],
     is_untied: bool,
-) -> Result<Vec<(ColumnId, Call)>> {
+) -> Result<Vec<(ColumnId, OperatorCall)>> {
     let Some(later) = next_window(attempt, window) else { return Ok(Vec::new()) };
     // The later calls' arguments may read this window's results, which repeat on a retry if the cure breaks all
     // ties.
@@ -54,7 +54,10 @@ pub(super) fn later_calls(
         read.extend(call.columns().filter(|column| attempt.plan()[*column].node != attempt.operator.node));
         let Ok(call) = or_declined(copied(naming, &call))? else { return Ok(Vec::new()) };
         let output = naming.taken.fresh("later_result");
-        calls.push((window_call.column, Call { call, frame: window_call.frame.clone(), output, may_overflow: false }));
+        calls.push((
+            window_call.column,
+            OperatorCall { call, frame: window_call.frame.clone(), output, may_overflow: false },
+        ));
     }
     // A view or a DataFrame may hide that one of its columns is nondeterministic.
     let read = read.into_iter().unique().map(|column| attempt.plan().read(column)).collect_vec();

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use itertools::Itertools;
 use unskew_model::DataType;
 use unskew_sql::demand::Columns;
-use unskew_sql::determinism::Nondeterminism;
+use unskew_sql::nondeterminism::Nondeterminism;
 use unskew_sql::plan::{Operation, Window};
 use unskew_sql::{ColumnId, Expr, NodeId, Plan};
 

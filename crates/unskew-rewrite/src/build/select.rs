@@ -6,14 +6,15 @@
 
 use itertools::Itertools;
 use unskew_model::{Column, DataType, Side};
-use unskew_remedy::operator::{self, Call, Operator as Description, Relation};
+use unskew_remedy::operator::{self, Operator as Description, OperatorCall, Relation};
 use unskew_remedy::recipe::{Item, Select};
 use unskew_remedy::remedies::window::ranges;
 use unskew_remedy::remedies::{aggregate, window};
 use unskew_remedy::{Decline, Rewrite, Skew};
 use unskew_sql::block::Obstacle;
-use unskew_sql::determinism::Nondeterminism;
-use unskew_sql::plan::{Aggregate, Computed, FrameBound, Operation, SortKey, Window};
+use unskew_sql::frame::FrameBound;
+use unskew_sql::nondeterminism::Nondeterminism;
+use unskew_sql::plan::{Aggregate, Computed, Operation, SortKey, Window};
 use unskew_sql::{ColumnId, Expr, NodeId, Unsupported};
 
 use super::assumptions::add_session_test;
@@ -81,7 +82,8 @@ pub(super) fn window_cure(attempt: &Attempt, naming: &mut Naming, window: &Windo
     let (mut rows, mut pipeline) = window_input(attempt, naming, window, attempt.earlier_in_select())?;
     let outputs = window.calls.iter().map(|call| call.column).collect_vec();
     name_columns(attempt, naming, &outputs, "window");
-    let ReusedRanges { cut, ready, handover } = shared_with_earlier(attempt, naming, window).unwrap_or_default();
+    let ReusedRanges { partitioning, ready, handover } =
+        shared_with_earlier(attempt, naming, window).unwrap_or_default();
     let top = attempt.analysis.top(attempt.operator.node, window);
     let is_hashed = window.order_by.is_empty() || top.is_some();
     let (input, is_untied) = window_relation(attempt, naming, window.input, &pipeline, is_hashed)?;
@@ -96,7 +98,7 @@ pub(super) fn window_cure(attempt: &Attempt, naming: &mut Naming, window: &Windo
     };
     let call = |window_call: &unskew_sql::plan::WindowCall| {
         described_call(attempt, naming, window.input, &window_call.call, window_call.column)
-            .map(|call| Call { frame: window_call.frame.clone(), ..call })
+            .map(|call| OperatorCall { frame: window_call.frame.clone(), ..call })
     };
     let mut description = operator::Window {
         input,
@@ -104,7 +106,7 @@ pub(super) fn window_cure(attempt: &Attempt, naming: &mut Naming, window: &Windo
         order_by: order.iter().zip(&window.order_by).map(sort_key).try_collect()?,
         calls: window.calls.iter().map(call).try_collect()?,
         order_sample: Vec::new(),
-        cut,
+        partitioning,
         top,
         later_calls,
         ready,
@@ -119,7 +121,7 @@ pub(super) fn window_cure(attempt: &Attempt, naming: &mut Naming, window: &Windo
         description.order_sample =
             order_sample(attempt, window.input, &order[..ranges::usable(&description.order_by).len()])?;
     }
-    if description.cut.is_some() {
+    if description.partitioning.is_some() {
         rows.handover = handover.or(rows.handover);
     }
     let names = description.later_calls.iter().map(|call| call.output.clone());
@@ -127,7 +129,7 @@ pub(super) fn window_cure(attempt: &Attempt, naming: &mut Naming, window: &Windo
     guard_sums(attempt, &mut description)?;
     let rewrite = write_recipe(attempt, naming, &Description::Window(Box::new(description)))?;
     pipeline.columns.extend(outputs);
-    pipeline.untied.extend((is_untied && rewrite.cut.is_some()).then_some(attempt.operator.node));
+    pipeline.untied.extend((is_untied && rewrite.partitioning.is_some()).then_some(attempt.operator.node));
     Ok(finish(attempt, rows, pipeline, rewrite))
 }
 
@@ -178,10 +180,21 @@ fn finish(attempt: &Attempt, rows: CureInput, mut pipeline: Pipeline, rewrite: R
     Cure { node: attempt.operator.node, rewrite, form: Form::Select(rows, pipeline), readings }
 }
 
-fn described_call(attempt: &Attempt, naming: &Naming, input: NodeId, call: &Expr, output: ColumnId) -> Result<Call> {
+fn described_call(
+    attempt: &Attempt,
+    naming: &Naming,
+    input: NodeId,
+    call: &Expr,
+    output: ColumnId,
+) -> Result<OperatorCall> {
     let mut call = call.clone();
     call.operands = typed(attempt.engine, &attempt.analysis.measured.rows(input), call.operands)?;
-    Ok(Call { call: copied(naming, &call)?, frame: None, output: naming.flat(output).into(), may_overflow: false })
+    Ok(OperatorCall {
+        call: copied(naming, &call)?,
+        frame: None,
+        output: naming.flat(output).into(),
+        may_overflow: false,
+    })
 }
 
 /// The rows that enter an aggregate, with a column for each of its keys.

@@ -13,7 +13,7 @@ use std::collections::{HashMap, HashSet};
 use itertools::Itertools;
 use unskew_model::SparkVersion;
 use unskew_remedy::{Decline, Result};
-use unskew_sql::block::{Block, Form, Reference, Rows, Star};
+use unskew_sql::block::{Block, Form, Reference, RelationSpan, Star};
 use unskew_sql::{ColumnId, Span, quote};
 
 use super::Editor;
@@ -21,7 +21,7 @@ use crate::spelling::{Speller, unique_qualifier, unqualified_name};
 
 pub struct Exposure<'a> {
     pub block: &'a Block,
-    pub replaced: &'a Rows,
+    pub replaced: &'a RelationSpan,
     /// All the columns that the subquery can offer.
     pub columns: HashSet<ColumnId>,
     /// The only text that sees the subquery, if a later cure hides the subquery from the rest of the `SELECT`.

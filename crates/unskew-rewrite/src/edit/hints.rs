@@ -22,19 +22,21 @@ use crate::text_edits::Edits;
 pub struct Hints(HashMap<Option<Span>, Vec<String>>);
 
 /// Whether the sides that a broadcast touches are single tables that a hint can name.
-pub fn can_hint(block: &Block, site: &JoinSite, roles: &BroadcastSides) -> bool {
+pub fn can_hint(block: &Block, site: &JoinSite, broadcast_sides: &BroadcastSides) -> bool {
     let is_named = |side: Side| match block.sources_in(site.sides[side].span) {
         [only] => unique_qualifier(block, only).is_some(),
         _ => false,
     };
     // A table that is wrapped in a subquery answers only to the last part of its name.
     let can_wrap = || {
-        is_named(roles.small.other())
+        is_named(broadcast_sides.small.other())
             && !block.references.iter().any(|reference| reference.form == ReferenceForm::FullyQualified)
             && !block.stars.iter().any(|star| star.is_fully_qualified)
     };
     // Joins in parentheses with an alias are a block without a `SELECT` to carry a hint.
-    block.keyword != Span::default() && is_named(roles.small) && (roles.spread.is_none() || can_wrap())
+    block.keyword != Span::default()
+        && is_named(broadcast_sides.small)
+        && (broadcast_sides.spread.is_none() || can_wrap())
 }
 
 fn name_of(source: &Source) -> String {
@@ -66,12 +68,12 @@ impl Hints {
         let (mut broadcast, mut replaced) = (Vec::new(), HashMap::new());
         for cure in cures {
             match (&cure.form, &analysis.bound.sites[&cure.node]) {
-                (Form::Hints(roles), Site::Join(site)) => {
-                    let [small, large] =
-                        [roles.small, roles.small.other()].map(|side| &block.sources_in(site.sides[side].span)[0]);
+                (Form::Hints(broadcast_sides), Site::Join(site)) => {
+                    let [small, large] = [broadcast_sides.small, broadcast_sides.small.other()]
+                        .map(|side| &block.sources_in(site.sides[side].span)[0]);
                     add(Some(small), format!("BROADCAST({})", name_of(small)));
                     broadcast.push(small.span);
-                    if let Some(spread) = &roles.spread {
+                    if let Some(spread) = &broadcast_sides.spread {
                         edits.open(large.span.start, format!("(SELECT /*+ {spread} */ * FROM "));
                         edits.close(large.span.end, format!(") AS {}", name_of(large)));
                     }

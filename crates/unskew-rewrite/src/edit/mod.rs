@@ -68,9 +68,9 @@ struct Editor<'a> {
 
 /// A subquery that takes the place of some of a `SELECT`'s tables.
 struct Replacement<'a> {
-    replaced: &'a block::Rows,
+    replaced: &'a block::RelationSpan,
     /// For each of the pipeline's inputs: the user's text that stays, and the input that is read from it.
-    inputs: Vec<(&'a block::Rows, &'a CureInput)>,
+    inputs: Vec<(&'a block::RelationSpan, &'a CureInput)>,
     pipeline: &'a Pipeline,
     /// The join that is replaced. `None` if the subquery replaces all the rows of the `SELECT`.
     join: Option<NodeId>,
@@ -210,7 +210,7 @@ impl<'a> Editor<'a> {
     fn input_items(
         &self,
         block: &Block,
-        written: &block::Rows,
+        written: &block::RelationSpan,
         rows: &CureInput,
         inner: Option<&Replacement>,
     ) -> Result<String> {

@@ -4,9 +4,10 @@ use itertools::Itertools;
 use unskew_model::{Column, DataType};
 
 use super::Binder;
-use crate::ast::{self, ExprKind, Identifier, SubqueryForm, WindowSpec};
+use crate::ast::{self, ExprKind, Identifier, WindowSpec};
 use crate::block::{FieldNameSite, Site, SubquerySite};
 use crate::error::unsupported;
+use crate::expr::SubqueryForm;
 use crate::expr::{Subquery, WindowOp};
 use crate::plan::Output;
 use crate::{ColumnId, Expr, Op, Result, functions, quote};

@@ -6,7 +6,7 @@ use unskew_model::DataType;
 use super::Binder;
 use super::scope::Scope;
 use crate::ast::{self, ExprKind, Identifier, TableKind};
-use crate::block::{Rows, Source};
+use crate::block::{RelationSpan, Source};
 use crate::error::unsupported;
 use crate::plan::{Operation, Output};
 use crate::{ColumnId, Expr, NodeId, Result, Span, Unsupported};
@@ -22,8 +22,8 @@ pub struct Relation {
 }
 
 impl Relation {
-    pub fn rows(&self) -> Rows {
-        Rows { span: self.span, visible: self.scope.visible.clone() }
+    pub fn rows(&self) -> RelationSpan {
+        RelationSpan { span: self.span, visible: self.scope.visible.clone() }
     }
 }
 

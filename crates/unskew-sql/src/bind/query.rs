@@ -5,10 +5,10 @@ use unskew_model::DataType;
 
 use super::resolve::Clause;
 use super::{Binder, catch_unsupported};
-use crate::ast::{self, Identifier, QueryBody, Statement};
+use crate::ast::{self, Identifier, QueryBody, SetOperator, Statement};
 use crate::block::{AskedBy, RepartitionSite, Site, SortSite};
 use crate::error::unsupported;
-use crate::plan::{Computed, Operation, Output, Set, SetOperator};
+use crate::plan::{Computed, Operation, Output, Set};
 use crate::{Result, Unsupported};
 
 pub struct BoundCte {

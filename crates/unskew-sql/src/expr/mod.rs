@@ -16,10 +16,12 @@ use std::hash::{Hash, Hasher};
 use itertools::Itertools;
 use unskew_model::DataType;
 
-pub use self::op::{Call, Comparison, Direction, Interval, Op, Pattern, Subquery, SubqueryForm, WindowOp};
 use crate::functions::Kind;
-use crate::parse::is_word_character;
+use crate::quote::is_word_character;
 use crate::{ColumnId, Span, quote};
+
+pub use self::op::{Call, Comparison, Direction, Op, Pattern, Subquery, SubqueryForm, WindowOp};
+pub use crate::interval::Interval;
 
 #[derive(Debug, Clone)]
 pub struct Expr {

@@ -3,9 +3,9 @@
 use unskew_model::DataType;
 use unskew_model::coercion::Arithmetic;
 
-pub use crate::ast::SubqueryForm;
+use crate::frame::Frame;
 use crate::functions::{self, Function, Kind};
-use crate::plan::Frame;
+use crate::interval::Interval;
 use crate::{ColumnId, NodeId, Span, Unsupported};
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -77,13 +77,6 @@ pub enum Pattern {
     Like,
     LikeInAnyCase,
     Regex,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Interval {
-    Months(i32),
-    Days(i32),
-    Microseconds(i64),
 }
 
 /// The function that a call names, with the call's modifiers. The arguments are the expression's operands.
@@ -179,33 +172,19 @@ impl Comparison {
     }
 }
 
-impl Interval {
-    pub(crate) fn times(self, factor: i32) -> Option<Self> {
-        match self {
-            Self::Months(months) => months.checked_mul(factor).map(Self::Months),
-            Self::Days(days) => days.checked_mul(factor).map(Self::Days),
-            Self::Microseconds(span) => span.checked_mul(factor.into()).map(Self::Microseconds),
-        }
-    }
-
-    pub(crate) fn of(count: i32, unit: &str) -> Option<Self> {
-        let seconds = |unit_seconds: i64| Self::Microseconds(i64::from(count) * unit_seconds * 1_000_000);
-        Some(match unit.to_lowercase().trim_end_matches('s') {
-            "year" => Self::Months(count.checked_mul(12)?),
-            "month" => Self::Months(count),
-            "week" => Self::Days(count.checked_mul(7)?),
-            "day" => Self::Days(count),
-            "hour" => seconds(3600),
-            "minute" => seconds(60),
-            "second" => seconds(1),
-            _ => return None,
-        })
-    }
-}
-
 impl std::fmt::Display for Direction {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let direction = if self.descending { "DESC" } else { "ASC" };
         write!(f, "{direction} NULLS {}", if self.nulls_first { "FIRST" } else { "LAST" })
     }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum SubqueryForm {
+    Scalar,
+    Exists,
+    /// An `IN` subquery. The expression's first operand is the value to look for.
+    In {
+        negated: bool,
+    },
 }

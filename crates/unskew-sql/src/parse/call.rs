@@ -7,7 +7,7 @@ use super::lexer::TokenKind;
 use crate::Result;
 use crate::ast::{self, Expr, ExprKind, Identifier, OverClause, WindowSpec};
 use crate::expr::{Call, Op};
-use crate::plan::{Frame, FrameBound};
+use crate::frame::{Frame, FrameBound};
 
 /// The functions whose first argument, when they have three, is a unit such as `DAY` rather than a column.
 const TAKE_A_UNIT: [&str; 7] =

@@ -4,7 +4,8 @@ use unskew_model::coercion::Arithmetic;
 
 use super::Parser;
 use super::lexer::TokenKind;
-use crate::ast::{Expr, ExprKind, SubqueryForm};
+use crate::ast::{Expr, ExprKind};
+use crate::expr::SubqueryForm;
 use crate::expr::{Comparison, Op, Pattern};
 use crate::{Result, Unsupported};
 

@@ -1,6 +1,7 @@
 //! Splits SQL text into tokens, as Spark's own lexer would.
 
 use crate::error::unsupported;
+use crate::quote::is_word_character;
 use crate::span::Position;
 use crate::{Dialect, Error, Limit, Result, Span};
 
@@ -90,10 +91,6 @@ fn token(text: &str, dialect: &Dialect) -> Option<(TokenKind, usize)> {
             (TokenKind::Symbol, symbol.map_or(text.chars().next()?.len_utf8(), |symbol| symbol.len()))
         }
     })
-}
-
-pub fn is_word_character(character: char) -> bool {
-    character.is_alphanumeric() || character == '_' || !(character.is_ascii() || character.is_whitespace())
 }
 
 fn comment_length(text: &str) -> Option<usize> {

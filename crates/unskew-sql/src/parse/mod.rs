@@ -17,7 +17,6 @@ mod session_effect;
 mod shared_window;
 mod statement;
 
-pub(crate) use lexer::is_word_character;
 pub use lexer::{Token, TokenKind, scan};
 pub(crate) use session_effect::{CreateStatement, CreatedFrom, SessionEffect};
 pub use shared_window::SharedWindow;

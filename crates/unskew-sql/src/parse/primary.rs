@@ -2,8 +2,9 @@
 
 use super::Parser;
 use crate::Result;
-use crate::ast::{Expr, ExprKind, SelectItem, Star, SubqueryForm};
+use crate::ast::{Expr, ExprKind, SelectItem, Star};
 use crate::expr::Op;
+use crate::expr::SubqueryForm;
 
 impl Parser<'_> {
     pub(super) fn expression_atom(&mut self) -> Result<Expr> {

@@ -3,12 +3,11 @@
 use super::Parser;
 use super::lexer::TokenKind;
 use crate::ast::{
-    Cte, DistributeBy, Hint, Identifier, OverClause, Query, QueryBody, Select, SelectItem, SortItem, TableRef,
-    TrailingClauses,
+    Cte, DistributeBy, Hint, Identifier, OverClause, Query, QueryBody, Select, SelectItem, SetOperator, SortItem,
+    TableRef, TrailingClauses,
 };
 use crate::error::unsupported;
 use crate::expr::Direction;
-use crate::plan::SetOperator;
 use crate::{Limit, Result};
 
 /// Words that end a select item or a table, unless what follows shows them to be its alias.
@@ -114,7 +113,7 @@ impl Parser<'_> {
                 {
                     operands.push(right);
                 }
-                _ if levels == 10 * super::MAX_NESTING => return Err(Limit::Nesting.into()),
+                _ if levels == 10 * super::MAX_NESTING => return Err(Limit::SetOperations.into()),
                 _ => {
                     body = QueryBody::Set { operator: next, keeps_duplicates: is_all, operands: vec![body, right] };
                     levels += 1;

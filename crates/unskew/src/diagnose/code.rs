@@ -43,7 +43,7 @@ pub fn write_code(finding: &mut Finding, engine: &dyn Engine, evidence: &Evidenc
         match alternative.outcome {
             Ok((rewrite, code)) => {
                 let python = finding.python_call.as_ref().map(|calls| calls.using(rewrite.remedy, Some(&decision.hot)));
-                let of_counts = || baseline.as_ref()?.possible_quote(rewrite.price.as_ref()?, finding.samples(true));
+                let of_counts = || baseline.as_ref()?.plausible_quote(rewrite.price.as_ref()?, finding.samples(true));
                 let price = finding.quote(rewrite.remedy, true).or_else(of_counts);
                 rewrites.push(Advice { python, price, ..crate::plan::advice(&rewrite, code) });
             }

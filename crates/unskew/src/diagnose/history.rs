@@ -1,7 +1,9 @@
 //! Lists and downloads event logs through the REST API of Spark's History Server.
 
 use std::fs::File;
-use std::io::{BufReader, Seek, Write};
+use std::io::BufReader;
+use std::io::Seek;
+use std::io::Write;
 use std::time::Duration;
 
 use itertools::Itertools;
@@ -11,7 +13,7 @@ use unskew_data::location::wait;
 use unskew_data::{Error, Result, Watch};
 use url::Url;
 
-use crate::cli::DiagnoseArgs;
+use crate::request::DiagnoseRequest;
 
 const API: [&str; 3] = ["api", "v1", "applications"];
 const PAUSES_BETWEEN_TRIES: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(1)];
@@ -46,20 +48,20 @@ pub fn is_url(text: &str) -> bool {
 }
 
 /// The downloads that a URL stands for: the logs of one application, or of each application that the server lists.
-pub fn find(text: &str, arguments: &DiagnoseArgs, watch: &Watch) -> Result<Vec<HistoryRequest>> {
+pub fn find(text: &str, request: &DiagnoseRequest, watch: &Watch) -> Result<Vec<HistoryRequest>> {
     let given = Url::parse(text).map_err(|error| Error::file(text, format!("{error}; copy the URL again")))?;
     let (root, application) = split(&given);
-    let timeout = Duration::from_secs(arguments.timeout.into());
+    let timeout = Duration::from_secs(request.timeout.into());
     let client =
         Client::builder().redirect(reqwest::redirect::Policy::none()).connect_timeout(timeout).read_timeout(timeout);
     let client = client.build().map_err(|error| Error::file(&root, causes(&error)))?;
     let at = |url: Url| HistoryRequest { client: client.clone(), credentials: Credentials::of(&given), url };
-    let request = |steps: &[&str]| at(below(&root, &[&API, steps].concat()));
+    let api_call = |steps: &[&str]| at(below(&root, &[&API, steps].concat()));
     if let Some((proxy, id)) = yarn_proxy(&root).filter(|_| application.is_empty()) {
         return at(proxy).through_proxy(&id, watch).map(|download| vec![download]);
     }
     if !application.is_empty() {
-        return Ok(vec![request(&[&application[..], &["logs"]].concat())]);
+        return Ok(vec![api_call(&[&application[..], &["logs"]].concat())]);
     }
 
     #[derive(Deserialize)]
@@ -72,9 +74,9 @@ pub fn find(text: &str, arguments: &DiagnoseArgs, watch: &Watch) -> Result<Vec<H
         #[serde(rename = "attemptId")]
         id: Option<String>,
     }
-    let mut listing = request(&[]);
-    let since = arguments.since.map(|since| ("minDate", since.format("%Y-%m-%dT%H:%M:%S%.3fGMT").to_string()));
-    listing.url.query_pairs_mut().extend_pairs(since).append_pair("limit", &arguments.limit.to_string());
+    let mut listing = api_call(&[]);
+    let since = request.since.map(|since| ("minDate", since.format("%Y-%m-%dT%H:%M:%S%.3fGMT").to_string()));
+    listing.url.query_pairs_mut().extend_pairs(since).append_pair("limit", &request.limit.to_string());
     let listed: Vec<Listed> = listing.fetch(watch, |file| {
         serde_json::from_reader(BufReader::new(file)).map_err(|error| match error.is_eof() {
             true => FetchError::Transient("the list of applications was cut short".into()),
@@ -88,9 +90,9 @@ pub fn find(text: &str, arguments: &DiagnoseArgs, watch: &Watch) -> Result<Vec<H
     }
     // Each attempt is fetched by its own URL, as the application's URL gives a 404 once its first attempt has been
     // cleaned away.
-    let downloads = listed.iter().take(arguments.limit as usize).flat_map(|application| {
+    let downloads = listed.iter().take(request.limit as usize).flat_map(|application| {
         application.attempts.iter().map(|attempt| {
-            request(&[Some(&*application.id), attempt.id.as_deref(), Some("logs")].into_iter().flatten().collect_vec())
+            api_call(&[Some(&*application.id), attempt.id.as_deref(), Some("logs")].into_iter().flatten().collect_vec())
         })
     });
     Ok(downloads.collect())

@@ -13,13 +13,13 @@ use unskew_model::summary::Summary;
 
 use super::code::{copy_code, write_code};
 use super::tables::{self, CsvLayouts};
-use crate::cli::DiagnoseArgs;
+use crate::request::DiagnoseRequest;
 
 const KEYS_TO_COUNT: usize = 100;
 const MAX_PARTITIONS: usize = 1 << 20;
 
 pub struct HotKeyFinder<'a> {
-    pub arguments: &'a DiagnoseArgs,
+    pub request: &'a DiagnoseRequest,
     pub spark: Option<&'a (dyn Spark + Sync)>,
     pub watch: &'a Watch,
     /// Whether tables may be read. If not, the findings' queries are only prepared for pasting into Spark.
@@ -62,7 +62,7 @@ impl HotKeyFinder<'_> {
         let outcome = self.counter(evidence, &mut opened).and_then(|counter| {
             count_keys(finding, evidence, &counter, counted)?;
             check_readers(finding, evidence, &counter, counted);
-            Ok(counter.write_code(finding, evidence, self.arguments.reporting.mask_keys))
+            Ok(counter.write_code(finding, evidence, self.request.reporting.mask_keys))
         });
         let because = |error: &Error, what: &str, next: &str| {
             Some(Remark::reason(error).within(|reason| format!("{what}: {reason}{next}")))
@@ -77,7 +77,7 @@ impl HotKeyFinder<'_> {
                 because(error, "not counted", ". If the table has moved, pass map_path or tables")
             }
             Err(error @ Error::File { .. }) => {
-                let key_tables = &evidence.query.tables[..evidence.query.own_tables];
+                let key_tables = &evidence.query.tables[..evidence.query.key_table_count];
                 let flag = if key_tables.iter().any(|table| table.is_in_catalog) {
                     "--table NAME=PATH"
                 } else {
@@ -93,7 +93,7 @@ impl HotKeyFinder<'_> {
 
     fn counter(&self, evidence: &Evidence, opened: &mut CsvLayouts) -> Result<CountingEngine<'_>> {
         let needs_files =
-            |table| tables::is_bare_csv(table) || tables::given_path(table, &evidence.query, self.arguments).is_some();
+            |table| tables::is_bare_csv(table) || tables::given_path(table, &evidence.query, self.request).is_some();
         if let Some(remote) =
             self.spark.filter(|_| !evidence.query.tables.iter().any(needs_files)).map(|spark| Remote::new(spark))
         {
@@ -111,7 +111,7 @@ impl HotKeyFinder<'_> {
         let settings =
             Settings { conf: evidence.cluster.conf.clone(), watch: self.watch.clone(), ..Settings::default() };
         let mut session = Session::new(settings)?;
-        let missing = tables::open_all(&mut session, &evidence.query, self.arguments, opened)?;
+        let missing = tables::open_all(&mut session, &evidence.query, self.request, opened)?;
         Ok(CountingEngine::Embedded(Box::new(session), missing))
     }
 }

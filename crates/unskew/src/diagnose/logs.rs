@@ -9,7 +9,7 @@ use unskew_eventlog::{self as eventlog, Application, Reader, layout};
 use unskew_model::Remark;
 
 use super::history;
-use crate::cli::DiagnoseArgs;
+use crate::request::DiagnoseRequest;
 
 pub const HOW_TO_GET_A_LOG: &str = "To get one, run the job with spark.eventLog.enabled=true and spark.eventLog.dir set to a folder, \
     or download it from the History Server";
@@ -30,9 +30,9 @@ pub struct Log {
     is_incidental: bool,
 }
 
-pub fn find(path: &str, arguments: &DiagnoseArgs, watch: &Watch) -> Result<Vec<LogSource>> {
+pub fn find(path: &str, request: &DiagnoseRequest, watch: &Watch) -> Result<Vec<LogSource>> {
     if history::is_url(path) {
-        return Ok(history::find(path, arguments, watch)?.into_iter().map(LogSource::Server).collect());
+        return Ok(history::find(path, request, watch)?.into_iter().map(LogSource::Server).collect());
     }
     let location = Location::parse(path)?;
     let (names, files): (Vec<String>, Vec<File>) = location.list()?.into_iter().unzip();

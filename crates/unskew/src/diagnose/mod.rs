@@ -7,6 +7,7 @@ mod history;
 mod keys;
 mod logs;
 mod mask;
+mod outline;
 mod run;
 mod stages;
 mod tables;
@@ -26,13 +27,14 @@ use unskew_live::Spark;
 use unskew_model::units::counted;
 use unskew_model::{Remark, Severity};
 
-use self::baseline::{Comparison, RunOutline};
+use self::baseline::Comparison;
 use self::keys::HotKeyFinder;
+use self::outline::RunOutline;
 use self::run::Run;
-use crate::cli::{DiagnoseArgs, Format};
 use crate::output;
 use crate::report::mask::Mask;
 use crate::report::{Block, Caveat, CaveatKind, Report};
+use crate::request::{DiagnoseRequest, Format};
 use crate::status::ExitStatus;
 
 /// How many findings get charts. Only the costliest do, so that neither the page nor the memory grows with the logs.
@@ -99,8 +101,8 @@ impl Report for Diagnosis {
     }
 }
 
-pub fn run(arguments: &DiagnoseArgs, watch: &Watch) -> Result<ExitStatus> {
-    let (status, diagnosis) = output::report(&arguments.reporting, diagnose(arguments, None, watch)?)?;
+pub fn run(request: &DiagnoseRequest, watch: &Watch) -> Result<ExitStatus> {
+    let (status, diagnosis) = output::report(&request.reporting, diagnose(request, None, watch)?)?;
     for run in &diagnosis.applications {
         run.warnings.iter().for_each(|warning| output::tell(format!("warning: {}: {warning}", run.log)));
     }
@@ -109,14 +111,13 @@ pub fn run(arguments: &DiagnoseArgs, watch: &Watch) -> Result<ExitStatus> {
 }
 
 /// Diagnoses the logs. Keys are counted on `spark` if it is given, and otherwise on the embedded engine.
-pub fn diagnose(arguments: &DiagnoseArgs, spark: Option<&(dyn Spark + Sync)>, watch: &Watch) -> Result<Diagnosis> {
-    let reader = LogReader { arguments, spark, watch, counts_keys: !arguments.no_keys };
-    let earlier = arguments
-        .baseline
-        .as_ref()
-        .map(|log| LogReader { counts_keys: false, ..reader }.read(std::slice::from_ref(log)));
+pub fn diagnose(request: &DiagnoseRequest, spark: Option<&(dyn Spark + Sync)>, watch: &Watch) -> Result<Diagnosis> {
+    request.check()?;
+    let reader = LogReader { request, spark, watch, counts_keys: !request.no_keys };
+    let earlier =
+        request.baseline.as_ref().map(|log| LogReader { counts_keys: false, ..reader }.read(std::slice::from_ref(log)));
     let earlier = earlier.transpose()?;
-    let (mut applications, mut errors) = reader.read(&arguments.logs)?;
+    let (mut applications, mut errors) = reader.read(&request.logs)?;
     let comparison = earlier.map(|(earlier, faults)| {
         errors.extend(faults);
         // A comparison may name the baseline's columns, so the values in those names must be masked too.
@@ -133,7 +134,7 @@ pub fn diagnose(arguments: &DiagnoseArgs, spark: Option<&(dyn Spark + Sync)>, wa
 
 #[derive(Clone, Copy)]
 struct LogReader<'a> {
-    arguments: &'a DiagnoseArgs,
+    request: &'a DiagnoseRequest,
     spark: Option<&'a (dyn Spark + Sync)>,
     watch: &'a Watch,
     counts_keys: bool,
@@ -142,10 +143,10 @@ struct LogReader<'a> {
 impl LogReader<'_> {
     /// Returns the runs of the logs under `paths`, and the errors of unreadable logs. Fails if no log can be read.
     fn read(&self, paths: &[String]) -> Result<(Vec<Run>, Vec<Error>)> {
-        let found = paths.iter().map(|path| logs::find(path, self.arguments, self.watch));
+        let found = paths.iter().map(|path| logs::find(path, self.request, self.watch));
         let (sources, mut errors): (Vec<_>, Vec<_>) = found.flatten_ok().partition_result();
         let files = || sources.iter().flat_map(logs::LogSource::files);
-        output::protect(self.arguments.reporting.output.as_deref(), files().map(|file| &file.location))?;
+        output::protect(self.request.reporting.output.as_deref(), files().map(|file| &file.location))?;
         self.watch.expect(files().map(|file| file.size).sum());
         let threads = Settings::default().threads;
         let for_one_log = threads.div_ceil(sources.len().max(1));
@@ -161,7 +162,7 @@ impl LogReader<'_> {
         let results = in_parallel(sources.iter().enumerate(), threads, read_one)?;
         let (mut runs, unreadable): (Vec<Run>, Vec<Error>) =
             results.into_iter().flatten().sorted_by_key(|(at, _)| *at).map(|(_, run)| run).partition_result();
-        output::protect(self.arguments.reporting.output.as_deref(), runs.iter().flat_map(|run| &run.tables))?;
+        output::protect(self.request.reporting.output.as_deref(), runs.iter().flat_map(|run| &run.tables))?;
         keep_costliest_charts(runs.iter_mut());
         errors.extend(unreadable);
         if !runs.is_empty() {
@@ -182,15 +183,15 @@ impl LogReader<'_> {
                 Ok::<_, Infallible>(())
             });
         };
-        let map_path = |path: &str| tables::map_path(path, &self.arguments.map_path);
-        let paths = Paths { map: &map_path, are_masked: self.arguments.reporting.mask_keys };
+        let map_path = |path: &str| tables::map_path(path, &self.request.map_path);
+        let paths = Paths { map: &map_path, are_masked: self.request.reporting.mask_keys };
         let (mut findings, notes) = unskew_diagnose::diagnose(&application, paths, &for_each);
         let queries = findings.iter().flat_map(|finding| &finding.evidence).map(|evidence| &evidence.query);
         let paths = queries
-            .flat_map(|query| query.tables.iter().filter_map(|table| tables::path_of(table, query, self.arguments)));
+            .flat_map(|query| query.tables.iter().filter_map(|table| tables::path_of(table, query, self.request)));
         let tables = paths.unique().filter(|path| !is_remote(path)).flat_map(Location::parse).collect();
         let reads_tables = self.counts_keys;
-        HotKeyFinder { arguments: self.arguments, spark: self.spark, watch: self.watch, reads_tables }
+        HotKeyFinder { request: self.request, spark: self.spark, watch: self.watch, reads_tables }
             .find_for_all(&mut findings);
         for finding in &mut findings {
             finding.evidence = None;
@@ -199,15 +200,15 @@ impl LogReader<'_> {
         }
 
         let mut run = Run::new(log, &application, findings, notes);
-        if self.arguments.reporting.mask_keys {
+        if self.request.reporting.mask_keys {
             run.values_in_names = unskew_diagnose::values_in_names(&application);
         }
         let to_draw =
-            run.shown().take(if self.arguments.reporting.format == Format::Html { FINDINGS_TO_DRAW } else { 0 });
+            run.shown().take(if self.request.reporting.format == Format::Html { FINDINGS_TO_DRAW } else { 0 });
         let drawn =
             to_draw.filter_map(|finding| Some((finding.stage_id, stages::tasks_to_draw(finding, &application)?)));
         run.drawn_tasks = drawn.collect();
-        Run { outline: self.arguments.baseline.as_ref().map(|_| RunOutline::of(&application)), tables, ..run }
+        Run { outline: self.request.baseline.as_ref().map(|_| RunOutline::of(&application)), tables, ..run }
     }
 }
 

@@ -11,7 +11,7 @@ use unskew_diagnose::{Completion, Finding, Note};
 use unskew_eventlog::Application;
 use unskew_model::Remark;
 
-use super::baseline::RunOutline;
+use super::outline::RunOutline;
 use super::stages::{self, StageReport};
 use crate::report::secrets::redact_free_text;
 use crate::report::{Caveat, CaveatKind, chart};
@@ -112,12 +112,12 @@ impl Run {
     /// on few cores even the worst skew may lose little time.
     pub fn shown(&self) -> impl Iterator<Item = &Finding> {
         let problems = self.findings.iter().filter(|finding| !finding.is_repeat());
-        problems.sorted_by_key(|finding| Reverse((finding.severity, finding.whole_time_lost_ms())))
+        problems.sorted_by_key(|finding| Reverse((finding.severity, finding.total_time_lost_ms())))
     }
 
     /// The findings that neither AQE nor the plug-in has dealt with.
     pub fn problems(&self) -> impl Iterator<Item = &Finding> {
-        self.findings.iter().filter(|finding| !finding.is_reassurance())
+        self.findings.iter().filter(|finding| !finding.is_already_handled())
     }
 
     /// The finding with the longest task, among those that neither AQE nor the plug-in has dealt with.

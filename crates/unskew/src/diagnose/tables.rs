@@ -12,7 +12,7 @@ use unskew_engine::Session;
 use unskew_model::Remark;
 use unskew_sql::{Names, quote};
 
-use crate::cli::DiagnoseArgs;
+use crate::request::DiagnoseRequest;
 use crate::tables::flag_for;
 
 /// The layout and all the column names of each CSV table that was opened, keyed by the table's path.
@@ -31,19 +31,19 @@ pub fn map_path(path: &str, mappings: &[(String, String)]) -> String {
 }
 
 /// The path that `--table` gives for one of a query's tables, if any.
-pub fn given_path<'a>(table: &TableRef, query: &KeyQuery, arguments: &'a DiagnoseArgs) -> Option<&'a str> {
+pub fn given_path<'a>(table: &TableRef, query: &KeyQuery, request: &'a DiagnoseRequest) -> Option<&'a str> {
     let in_catalog = query
         .tables
         .iter()
         .filter(|candidate| candidate.is_in_catalog)
         .map(|candidate| candidate.name.clone())
         .collect_vec();
-    let (_, path) = flag_for(&table.name, &in_catalog, &arguments.tables).filter(|_| table.is_in_catalog)?;
+    let (_, path) = flag_for(&table.name, &in_catalog, &request.tables).filter(|_| table.is_in_catalog)?;
     Some(path)
 }
 
-pub fn path_of<'a>(table: &'a TableRef, query: &KeyQuery, arguments: &'a DiagnoseArgs) -> Option<&'a str> {
-    given_path(table, query, arguments).or(table.path.as_deref())
+pub fn path_of<'a>(table: &'a TableRef, query: &KeyQuery, request: &'a DiagnoseRequest) -> Option<&'a str> {
+    given_path(table, query, request).or(table.path.as_deref())
 }
 
 /// Whether a CSV table was read without a header, in which case Spark calls its columns `_c0`, `_c1` and so on.
@@ -62,19 +62,21 @@ pub fn is_bare_csv(table: &TableRef) -> bool {
 pub fn open_all(
     session: &mut Session,
     query: &KeyQuery,
-    arguments: &DiagnoseArgs,
+    request: &DiagnoseRequest,
     opened: &mut CsvLayouts,
 ) -> Result<Option<Error>> {
     let mut missing = None;
     for first in query.tables.iter().unique_by(|table| &table.name) {
         let scans = query.tables.iter().filter(|table| table.name == first.name).collect_vec();
-        match open(&scans, query, arguments, session) {
+        match open(&scans, query, request, session) {
             Ok(table) => {
                 let layout = table.csv_layout().map(|layout| (layout.clone(), table.column_names()));
                 opened.extend(first.path.clone().zip(layout));
                 session.register(&first.name.join("."), table);
             }
-            Err(error) if query.tables[..query.own_tables].iter().any(|key_table| key_table.name == first.name) => {
+            Err(error)
+                if query.tables[..query.key_table_count].iter().any(|key_table| key_table.name == first.name) =>
+            {
                 return Err(error);
             }
             Err(error) => missing = Some(error),
@@ -83,11 +85,11 @@ pub fn open_all(
     Ok(missing)
 }
 
-fn open(scans: &[&TableRef], query: &KeyQuery, arguments: &DiagnoseArgs, session: &Session) -> Result<Table> {
+fn open(scans: &[&TableRef], query: &KeyQuery, request: &DiagnoseRequest, session: &Session) -> Result<Table> {
     let table = scans[0];
-    let path = scans.iter().find_map(|scan| path_of(scan, query, arguments));
+    let path = scans.iter().find_map(|scan| path_of(scan, query, request));
     let path = path.ok_or_else(|| Error::file(table.name.join("."), "the log does not say where its files are"))?;
-    if is_remote(path) && !arguments.remote_data && given_path(table, query, arguments).is_none() {
+    if is_remote(path) && !request.remote_data && given_path(table, query, request).is_none() {
         return Err(Error::Usage(format!("{path} is on another host, which only --remote-data allows")));
     }
     let columns = scans.iter().flat_map(|scan| &scan.columns).filter(|column| column.data_type.is_atomic());

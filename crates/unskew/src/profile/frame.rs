@@ -9,28 +9,29 @@ use unskew_remedy::expression::sql;
 use unskew_remedy::recipe::{Item, Select};
 
 use super::{KeyCounts, KeyProfile, MIN_TOP_KEYS, Sampled, key_column, report, require_hashable};
-use crate::cli::ProfileArgs;
+use crate::request::ProfileRequest;
 
-pub fn of_frame(arguments: &ProfileArgs, spark: &dyn Spark) -> Result<KeyProfile> {
+pub fn of_frame(request: &ProfileRequest, spark: &dyn Spark) -> Result<KeyProfile> {
+    request.check()?;
     let remote = Remote::of_frames(spark);
     let columns = remote.frame_columns("input").map_err(from_rewrite)?;
     let names = columns.iter().map(|column| column.name.clone()).collect_vec();
-    let key: Vec<String> = arguments.key.iter().map(|key| key_column(key, &names)).try_collect()?;
-    let every = arguments.sample.map_or(1, |fraction| (1.0 / fraction).round() as u64);
-    let draw = (every > 1).then(|| format!("rand({}) < {:e}", arguments.seed as i64, 1.0 / every as f64));
-    let rows = arguments.condition.iter().cloned().chain(draw).map(sql).fold(Select::from("input"), Select::filter);
+    let key: Vec<String> = request.key.iter().map(|key| key_column(key, &names)).try_collect()?;
+    let every = request.sample.map_or(1, |fraction| (1.0 / fraction).round() as u64);
+    let draw = (every > 1).then(|| format!("rand({}) < {:e}", request.seed as i64, 1.0 / every as f64));
+    let rows = request.condition.iter().cloned().chain(draw).map(sql).fold(Select::from("input"), Select::filter);
     let items = key.iter().enumerate().map(|(at, key)| Item::named(sql(key), &format!("c{at}")));
     let keys = KeyCounter::new(&remote, Program::of(rows.items(items))).map_err(from_rewrite)?;
-    require_hashable(&keys.types, &arguments.key)?;
+    require_hashable(&keys.types, &request.key)?;
 
-    let (top, partitions) = ((arguments.top as usize).max(MIN_TOP_KEYS), arguments.partitions as usize);
-    let counted = if arguments.approx {
+    let (top, partitions) = ((request.top as usize).max(MIN_TOP_KEYS), request.partitions as usize);
+    let counted = if request.approx {
         keys.approximate(top, partitions).map_err(from_rewrite)?.into()
     } else {
         let sample = (every > 1).then(|| Sampled { every, interval: Box::new(move |rows| interval(rows, every)) });
         KeyCounts { summary: keys.exact(top, partitions).map_err(from_rewrite)?, sample, sketch: None }
     };
-    Ok(report(arguments, &counted, &keys.types, counts::row_width(&remote, "input", &columns).map_err(from_rewrite)?))
+    Ok(report(request, &counted, &keys.types, counts::row_width(&remote, "input", &columns).map_err(from_rewrite)?))
 }
 
 /// A 95% interval for a row count, from Chernoff's bounds for rows drawn independently, with 2.5% in each tail.

@@ -9,17 +9,18 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use unskew_data::{Error, Result};
 use unskew_model::key::{is_placeholder, max_over_mean};
-use unskew_model::same_name;
 use unskew_model::summary::{Approximate, FINER, Summary};
 use unskew_model::units::{self, over};
-use unskew_model::{DataType, KeyValues, Remark, Severity};
+use unskew_model::{DataType, KeyValues, Remark, Severity, same_name};
 use unskew_sql::quote;
+
+use crate::report;
+use crate::report::mask::{HIDDEN, Mask};
+use crate::report::{Block, Caveat, CaveatKind, Report};
+use crate::request::ProfileRequest;
 
 pub use self::frame::of_frame;
 pub use self::table::of_table;
-use crate::cli::ProfileArgs;
-use crate::report::mask::{HIDDEN, Mask};
-use crate::report::{self, Block, Caveat, CaveatKind, Report};
 
 /// The fewest top keys that are counted, however few the report lists, since the verdict depends on them.
 const MIN_TOP_KEYS: usize = 10;
@@ -158,12 +159,12 @@ fn require_hashable(types: &[DataType], keys: &[String]) -> Result<()> {
 }
 
 fn report(
-    arguments: &ProfileArgs,
+    request: &ProfileRequest,
     KeyCounts { summary, sample, sketch }: &KeyCounts,
     types: &[DataType],
     width: f64,
 ) -> KeyProfile {
-    let (count, scale) = (arguments.partitions as usize, sample.as_ref().map_or(1, |sample| sample.every));
+    let (count, scale) = (request.partitions as usize, sample.as_ref().map_or(1, |sample| sample.every));
     let interval = |rows: u64| sample.as_ref().map(|sample| (sample.interval)(rows));
     let exact = sample.is_none() && sketch.is_none();
     let distinct_keys = sketch.map(|((estimate, _), _)| estimate).or(exact.then(|| summary.distinct_keys()));
@@ -211,7 +212,7 @@ fn report(
         verb,
         verdict,
         severity,
-        key_columns: arguments.key.clone(),
+        key_columns: request.key.clone(),
         key_types: types.iter().map(ToString::to_string).collect(),
         exact,
         rows: summary.rows * scale,
@@ -221,7 +222,7 @@ fn report(
         distinct_keys,
         distinct_keys_interval: sketch.map(|((_, interval), _)| interval),
         rows_per_key,
-        top_keys: summary.top.iter().take(arguments.top as usize).map(top_key).collect(),
+        top_keys: summary.top.iter().take(request.top as usize).map(top_key).collect(),
         unlisted_rows_at_most: sketch.map(|(_, bound)| bound),
         partitions,
         notes: sample

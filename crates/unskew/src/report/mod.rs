@@ -15,14 +15,16 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use unskew_data::{Error, Result};
 use unskew_model::Severity;
+
+use self::mask::Mask;
+use crate::request::{Format, Reporting};
+
 pub use unskew_model::text::printable;
 
 pub use self::advice::remedies;
 pub use self::block::{Block, Cell, fields, key, row, top_keys};
 pub use self::caveat::{CAVEATS_AT_THE_TOP, Caveat, CaveatKind};
-use self::mask::Mask;
 pub use self::text::aligned;
-use crate::cli::{Format, Reporting};
 
 const SCHEMA_VERSION: u32 = 1;
 const MASKED: &str = "Keys read key_1, key_2 and so on, and are not the real ones. Literals, paths and descriptions are \

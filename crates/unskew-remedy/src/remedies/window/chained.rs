@@ -30,7 +30,7 @@ use super::replication::{End, Replication, Toward};
 use super::totals::Total;
 use super::two_stage::{Argument, TwoStageWindow, WindowOrder};
 use crate::expression::{Expression, only_when};
-use crate::operator::Call;
+use crate::operator::OperatorCall;
 
 /// A window's functions, by the names of the columns that are to hold their results.
 pub(super) type Results<'a> = HashMap<&'a str, &'a WindowFunction>;
@@ -54,13 +54,13 @@ fn columns(expression: &Expr) -> impl Iterator<Item = TypedColumn> {
         .filter_map(|operand| Some(TypedColumn { name: operand.column_name()?, data_type: operand.data_type.clone() }))
 }
 
-pub(super) fn reads_results(call: &Call, results: &Results) -> bool {
+pub(super) fn reads_results(call: &OperatorCall, results: &Results) -> bool {
     columns(&call.call).any(|column| results.contains_key(&*column.name))
 }
 
 impl ChainedTotal {
     /// Returns `None` unless `call` only looks back, and each function that it reads looks back a fixed number of rows.
-    pub fn of(call: &Call, extent: &FrameExtent, results: &Results) -> Option<Self> {
+    pub fn of(call: &OperatorCall, extent: &FrameExtent, results: &Results) -> Option<Self> {
         let frame_kind = extent.frame_kind().filter(|frame_kind| {
             matches!(frame_kind, FrameKind::UpToRow | FrameKind::UpToPeers | FrameKind::BeforeRow)
         })?;

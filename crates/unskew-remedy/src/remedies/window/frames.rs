@@ -4,7 +4,7 @@
 use unskew_model::DataType;
 use unskew_model::value::Value;
 use unskew_sql::expr::Interval;
-use unskew_sql::plan::{Frame, FrameBound};
+use unskew_sql::frame::{Frame, FrameBound};
 
 use crate::expression::{WindowFrame, frame_bound};
 use crate::{Decline, Result};

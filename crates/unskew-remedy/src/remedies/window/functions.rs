@@ -11,7 +11,7 @@ use super::totals::{Rank, Total};
 use super::two_stage::{Argument, TwoStageWindow, WindowOrder};
 use super::{SortColumn, TypedColumn};
 use crate::expression::{self, Expression, WindowFrame};
-use crate::operator::Call;
+use crate::operator::OperatorCall;
 use crate::{Decline, Result};
 
 /// A callback that returns the column which holds an argument, computing the argument ahead of the window if need be.
@@ -47,7 +47,7 @@ struct PickedRow {
 }
 
 impl WindowFunction {
-    pub fn of(call: &Call, order: &[SortColumn], column: ColumnLookup) -> Result<Self> {
+    pub fn of(call: &OperatorCall, order: &[SortColumn], column: ColumnLookup) -> Result<Self> {
         let (name, arguments) = (call.name(), call.call.arguments());
         let Some(written) = call.call.as_call().filter(|syntax| !syntax.is_distinct && !syntax.has_other_syntax) else {
             return Err(Decline::NoRanges(format!("{name} in this form")));

@@ -49,20 +49,22 @@ use unskew_sql::expr::Direction;
 
 use self::chained::ChainedTotal;
 use self::frames::FrameExtent;
-pub use self::frames::mirror_advice;
 use self::functions::WindowFunction;
-pub use self::price::{Layers, usual_price};
 use self::price::{WindowShuffles, price};
 use self::ranges::RangePartitioner;
-pub use self::ranges::RangePartitioning;
 use self::replication::Replication;
 use self::totals_table::TotalsTable;
 use self::two_stage::TwoStageWindow;
-use super::{Remedy, Rewrite};
+use super::Rewrite;
 use crate::expression::{Expression, case, columns};
-use crate::operator::{Call, Window, require_literals};
+use crate::operator::{OperatorCall, Window, require_literals};
 use crate::recipe::{Draft, Item, Select};
+use crate::remedy::Remedy;
 use crate::{Decline, Price, Result, Sizing};
+
+pub use self::frames::mirror_advice;
+pub use self::price::{Layers, usual_price};
+pub use crate::operator::RangePartitioning;
 
 /// The names of the columns for a row's own range and for the range that it is sent to, in a window where no two
 /// different rows tie. A drop-in sees an earlier cure only as a plan's text, and these names tell the drop-in that the
@@ -116,7 +118,7 @@ impl PreparedWindow {
         let mut functions: Vec<WindowFunction> =
             window.calls.iter().map(|call| WindowFunction::of(call, &order, &mut column)).try_collect()?;
         let results = window.calls.iter().map(|call| &*call.output).zip(&functions).collect();
-        let later = |call: &Call| {
+        let later = |call: &OperatorCall| {
             if !chained::reads_results(call, &results) {
                 return WindowFunction::of(call, &order, &mut column);
             }
@@ -170,7 +172,7 @@ fn is_hot(key: &[Expr], sizing: Sizing, draft: &Draft) -> Expression {
 /// Whether a second reading of the window's input is cheap and safe. Rows that an earlier window has shuffled into
 /// ranges are not cheap to read again.
 fn may_read_twice(window: &Window) -> bool {
-    window.is_cheap && window.cut.is_none() && window.input.read_twice().is_ok()
+    window.is_cheap && window.partitioning.is_none() && window.input.read_twice().is_ok()
 }
 
 /// What a window's recipe needs, which is known before any data is sampled.
@@ -197,18 +199,23 @@ pub fn check(window: &mut Window, sizing: Sizing) -> Result<RecipeNeeds> {
     // For a window without `ORDER BY`, new ranges would be assigned by a hash, which would lose the earlier window's
     // order.
     let must_stay = |partitioning: &RangePartitioning| window.order_by.is_empty() && partitioning.lies_in_order();
-    window.cut =
-        window.cut.take().filter(|partitioning| must_stay(partitioning) || partitioning.suits(&replications, sizing));
+    window.partitioning = window
+        .partitioning
+        .take()
+        .filter(|partitioning| must_stay(partitioning) || partitioning.suits(&replications, sizing));
     // The top-rows method needs no ranges: it spreads rows by a hash of stable columns, and ranks in the key's task.
     let has_ranges = top::pieces(window, sizing).is_none();
     if let Some(cause) = window.unrepeatable.clone().filter(|_| has_ranges) {
         return Err(Decline::Unrepeatable(cause));
     }
-    Ok(RecipeNeeds { sample: window.cut.is_none() && has_ranges, hash: !has_ranges || window.order_by.is_empty() })
+    Ok(RecipeNeeds {
+        sample: window.partitioning.is_none() && has_ranges,
+        hash: !has_ranges || window.order_by.is_empty(),
+    })
 }
 
 pub(super) fn rewrite(window: &Window, sizing: Sizing, mut draft: Draft) -> Result<Rewrite> {
-    if let Some(partitioning) = window.cut.as_ref().filter(|_| !window.ready.is_empty()) {
+    if let Some(partitioning) = window.partitioning.as_ref().filter(|_| !window.ready.is_empty()) {
         return Ok(reusing_earlier_results(window, partitioning, sizing, draft));
     }
     if whole_partition::suits(window) {
@@ -223,7 +230,7 @@ pub(super) fn rewrite(window: &Window, sizing: Sizing, mut draft: Draft) -> Resu
         return top::rewrite(window, &prepared, (top, pieces), &rows, sizing, draft);
     }
 
-    let ranges = match &window.cut {
+    let ranges = match &window.partitioning {
         Some(partitioning) => RangePartitioner::shared(partitioning),
         None => {
             let ranges = RangePartitioner::new(window, &prepared, sizing, &mut draft)?;
@@ -238,10 +245,10 @@ pub(super) fn rewrite(window: &Window, sizing: Sizing, mut draft: Draft) -> Resu
     let table = has_table.then(|| TotalsTable::new(prepared.is_hot(sizing, &draft)));
     let mut stages = TwoStageWindow::new(&mut draft, &prepared, &ranges, sizing.partitions(), table);
     let results = prepared.functions.iter().map(|function| function.across_ranges(&mut stages)).collect_vec();
-    let (own_rows, partitioning, shuffles) = stages.steps(&rows, window.cut.is_some());
+    let (own_rows, partitioning, shuffles) = stages.steps(&rows, window.partitioning.is_some());
     draft.step("windowed", own_rows.items(output_items(window, &partitioning, &results)));
 
-    let summary = match window.cut {
+    let summary = match window.partitioning {
         Some(_) => "keep the ranges of the earlier window, and send each what it needs of the others".into(),
         None => format!(
             "cut the hot rows into {}, and send each what it needs of the others",
@@ -251,7 +258,7 @@ pub(super) fn rewrite(window: &Window, sizing: Sizing, mut draft: Draft) -> Resu
     Ok(Rewrite {
         cautions: cautions(&prepared.functions),
         price: price(partitioning.ids(), shuffles, sizing),
-        cut: Some(partitioning),
+        partitioning: Some(partitioning),
         ..Rewrite::new(Remedy::Window, draft, summary)
     })
 }
@@ -270,7 +277,7 @@ fn reusing_earlier_results(
     let price = price(partitioning.ids(), WindowShuffles::USUAL, sizing);
     Rewrite {
         price: price.map(|price| Price { stages: Vec::new(), extra_shuffle_bytes: 0, ..price }),
-        cut: Some(partitioning.clone()),
+        partitioning: Some(partitioning.clone()),
         ..Rewrite::new(Remedy::Window, draft, "compute it in the ranges and the shuffles of the earlier window".into())
     }
 }

@@ -26,7 +26,7 @@ use unskew_sql::{Dialect, Expr};
 use super::replication::{Replication, Toward};
 use super::{PreparedWindow, SortColumn};
 use crate::expression::{Expression, array, call, case, column, if_else, pmod};
-use crate::operator::Window;
+use crate::operator::{RangePartitioning, Window};
 use crate::recipe::{Draft, Item, Select};
 use crate::{Decline, HotKey, Result, Sizing};
 
@@ -46,21 +46,6 @@ pub(super) const UNCUT: i32 = -1;
 /// The leading sort keys that can be written as literals.
 pub fn usable(order: &[SortKey]) -> &[SortKey] {
     &order[..order.iter().take_while(|key| key.value.data_type.is_atomic()).count()]
-}
-
-/// How a window's rows are partitioned into ranges. A later window on the same key and order can reuse the
-/// partitioning.
-#[derive(Debug, Clone)]
-pub struct RangePartitioning {
-    /// The column that holds each row's range id.
-    pub column: String,
-    /// The column that the rows are shuffled by instead of the range id. Set only where later ranges must land in later
-    /// partitions.
-    pub slot: Option<String>,
-    first_id: i32,
-    pub count: usize,
-    /// How many sort keys the boundaries read. With no sort keys, rows are assigned to ranges by their hash.
-    pub sort_keys: usize,
 }
 
 /// Builds the expressions that assign rows to ranges.

@@ -38,7 +38,7 @@ const MIN_PIECES: u64 = 8;
 /// large as what all the pieces keep together: 8M rows and a limit of 2,000 give 63.
 pub(super) fn pieces(window: &Window, sizing: Sizing) -> Option<u64> {
     let pieces = pieces_of(rows_to_plan_for(sizing), window.top?);
-    (pieces >= MIN_PIECES && window.cut.is_none()).then_some(pieces)
+    (pieces >= MIN_PIECES && window.partitioning.is_none()).then_some(pieces)
 }
 
 fn pieces_of(rows: u64, top: Top) -> u64 {

@@ -20,7 +20,7 @@ use super::frames::FrameKind;
 use super::two_stage::{Argument, TwoStageWindow, WindowOrder};
 use super::wide_sums::from_halves;
 use crate::expression::{Expression, WindowFrame, call, case, if_else};
-use crate::operator::Call;
+use crate::operator::OperatorCall;
 use crate::{Decline, Result};
 
 #[derive(Debug, Clone, Copy)]
@@ -118,7 +118,7 @@ fn tile(stages: &mut TwoStageWindow, buckets: i64) -> Expression {
 }
 
 impl Total {
-    pub fn of(call: &Call) -> Result<Self> {
+    pub fn of(call: &OperatorCall) -> Result<Self> {
         let name = call.name();
         let adds_exactly = |value: &Expr| match value.data_type {
             // Past 38 digits Spark's `+` drops digits that its `sum` keeps.

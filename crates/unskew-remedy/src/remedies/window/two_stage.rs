@@ -22,13 +22,15 @@ use unskew_model::DataType;
 use unskew_sql::expr::Direction;
 
 use super::frames::FrameKind;
-use super::ranges::{RangePartitioner, RangePartitioning, UNCUT};
+use super::ranges::{RangePartitioner, UNCUT};
 use super::replication::{End, Replication, Toward};
 use super::totals_table::TotalsTable;
 use super::{PreparedWindow, SortColumn, WindowShuffles};
 use crate::expression::{
     ASCENDING, Expression, WindowFrame, all, any, call, case, column, count_rows, explode_sequence, if_else, only_when,
 };
+use crate::helper_columns::ACROSS_RANGES;
+use crate::operator::RangePartitioning;
 use crate::recipe::{Draft, Item, Select, SortBy, Spread};
 
 /// The order that a window function runs over. Steps run in the order of these variants, so that only the first
@@ -154,7 +156,7 @@ impl<'a, 'b> TwoStageWindow<'a, 'b> {
 
     /// Returns the column for a window function over a range's own rows and the replicas that the range receives.
     pub fn with_replicas(&mut self, call: Expression, order: WindowOrder, frame: WindowFrame) -> Expression {
-        WindowExpression::new(call, order, frame).column(&mut self.with_replicas, self.draft, "relayed")
+        WindowExpression::new(call, order, frame).column(&mut self.with_replicas, self.draft, ACROSS_RANGES)
     }
 
     /// The column with a row's own range, and the column with the range that the row is sent to.

@@ -22,13 +22,13 @@ use super::frames::{FrameExtent, FrameKind};
 use super::wide_sums::from_halves;
 use super::{is_hot, may_read_twice};
 use crate::expression::{self, Expression, WindowFrame, count_rows};
-use crate::operator::{Call, Window, require_literals};
+use crate::operator::{OperatorCall, Window, require_literals};
 use crate::recipe::{Draft, Item, Select, same_keys};
 use crate::{Remedy, Result, Rewrite, Sizing};
 
 pub(super) fn suits(window: &Window) -> bool {
     let order = window.order_by.first().map(|key| &key.value.data_type);
-    let is_of_whole = |call: &Call| {
+    let is_of_whole = |call: &OperatorCall| {
         let function = call
             .call
             .as_call()
@@ -45,7 +45,7 @@ pub(super) fn suits(window: &Window) -> bool {
 }
 
 /// A call's result. `finish` is applied to each aggregate function in the result, and may add an `OVER` clause.
-fn aggregate(call: &Call, finish: impl Fn(Expression) -> Expression) -> Expression {
+fn aggregate(call: &OperatorCall, finish: impl Fn(Expression) -> Expression) -> Expression {
     match call.call.arguments() {
         [] => finish(count_rows()),
         [value] if call.may_overflow => from_halves(|half| finish(expression::call("sum", [half(value.into())]))),

@@ -1,6 +1,5 @@
 //! Compares a run with an earlier one, operator by operator.
 
-mod outline;
 mod verdict;
 
 use std::cmp::Reverse;
@@ -14,11 +13,12 @@ use unskew_model::plugin::Outcome;
 use unskew_model::units::{count, counted};
 use unskew_model::{OperatorKind, Severity};
 
-pub use self::outline::{Cost, RunOutline, Usage};
 use self::verdict::OperatorRun;
-pub use self::verdict::Status;
+use super::outline::{Cost, RunOutline, Usage};
 use super::run::Run;
 use crate::report::{Caveat, CaveatKind};
+
+pub use self::verdict::Status;
 
 /// A run that reads this many times fewer rows than its baseline is not compared, as it may lack a straggler only for
 /// lack of data.

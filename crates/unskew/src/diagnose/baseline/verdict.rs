@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use unskew_diagnose::{Cause, Finding, TaskSize, TaskState};
 
-use super::Cost;
+use crate::diagnose::outline::Cost;
 
 /// A slow task on even data must grow by more than this to count as slower, since any busy machine can delay a task by
 /// some seconds.

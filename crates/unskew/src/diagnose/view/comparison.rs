@@ -5,7 +5,8 @@ use unskew_model::OperatorKind;
 use unskew_model::units::{bytes, count, duration, over};
 
 use super::on;
-use crate::diagnose::baseline::{Change, Comparison, Cost, Status, Totals, Usage};
+use crate::diagnose::baseline::{Change, Comparison, Status, Totals};
+use crate::diagnose::outline::{Cost, Usage};
 use crate::report::{Block, Cell, row};
 
 /// Two runs of the same job can differ by this much time, so a smaller rise is not reported.

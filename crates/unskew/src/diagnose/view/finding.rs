@@ -48,7 +48,7 @@ fn place(finding: &Finding) -> String {
 
 pub fn cause(finding: &Finding) -> &'static str {
     let is_cured =
-        finding.is_reassurance() && finding.plugin.as_ref().is_some_and(|note| note.outcome == Outcome::Cured);
+        finding.is_already_handled() && finding.plugin.as_ref().is_some_and(|note| note.outcome == Outcome::Cured);
     match finding.cause {
         Cause::KeySkew if is_cured => "a hot key, which the plug-in cured",
         Cause::JoinExplosion if is_cured => "a join that multiplies rows, which the plug-in cured",
@@ -75,8 +75,8 @@ fn cost(finding: &Finding, run: &Run) -> Option<String> {
         );
     }
     let (more, lost, cores) = (
-        finding.on_more_cores.filter(|_| !finding.is_reassurance())?,
-        finding.whole_time_lost_ms(),
+        finding.on_more_cores.filter(|_| !finding.is_already_handled())?,
+        finding.total_time_lost_ms(),
         counted(finding.cores as u64, "core"),
     );
     let share = format!("about {} of the run's {}", duration(lost), duration(run.duration_ms.max(lost)));

@@ -14,9 +14,9 @@ object Action {
   }
 }
 
-final case class Aggregate(`keys`: Seq[unskew.spark.protocol.Column], `isOnKey`: Boolean, `calls`: Seq[unskew.spark.protocol.Call], `canUnpack`: Boolean, `unpackedArguments`: unskew.spark.protocol.Uses) extends Json.Message { def json: Any = Json.Record("keys" -> `keys`, "is_on_key" -> `isOnKey`, "calls" -> `calls`, "can_unpack" -> `canUnpack`, "unpacked_arguments" -> `unpackedArguments`) }
+final case class AqeSplit(`partition`: Int, `pieces`: Int, `largestShare`: Double) extends Json.Message { def json: Any = Json.Record("partition" -> `partition`, "pieces" -> `pieces`, "largest_share" -> `largestShare`) }
 
-final case class Blocks(`partition`: Int, `ends`: Seq[Int], `bytes`: Seq[Long]) extends Json.Message { def json: Any = Json.Record("partition" -> `partition`, "ends" -> `ends`, "bytes" -> `bytes`) }
+final case class BlockRuns(`partition`: Int, `ends`: Seq[Int], `bytes`: Seq[Long]) extends Json.Message { def json: Any = Json.Record("partition" -> `partition`, "ends" -> `ends`, "bytes" -> `bytes`) }
 
 sealed trait Bound extends Json.Message
 object Bound {
@@ -29,33 +29,36 @@ object Bound {
   final case class Microseconds(value: Long) extends unskew.spark.protocol.Bound { def json: Any = Json.Record("microseconds" -> value) }
 }
 
-final case class Call(`name`: String, `arguments`: Option[Seq[unskew.spark.protocol.Value]], `ignoresNulls`: Boolean, `frame`: Option[unskew.spark.protocol.Frame], `largestArgument`: Option[Long], `output`: unskew.spark.protocol.Column) extends Json.Message { def json: Any = Json.Record("name" -> `name`, "arguments" -> `arguments`, "ignores_nulls" -> `ignoresNulls`, "frame" -> `frame`, "largest_argument" -> `largestArgument`, "output" -> `output`) }
-
 final case class Column(`id`: Long, `label`: String, `dataType`: String) extends Json.Message { def json: Any = Json.Record("id" -> `id`, "label" -> `label`, "data_type" -> `dataType`) }
 
-final case class Cure(`branches`: Seq[unskew.spark.protocol.Plan], `cuts`: Seq[unskew.spark.protocol.Cut], `remedies`: Seq[String], `isOnlyForCollect`: Boolean)
+final case class ColumnVariety(`column`: Long, `distinctValues`: Int) extends Json.Message { def json: Any = Json.Record("column" -> `column`, "distinct_values" -> `distinctValues`) }
+
+final case class Cure(`branches`: Seq[unskew.spark.protocol.Plan], `cuts`: Seq[unskew.spark.protocol.CutPartitions], `remedies`: Seq[String], `isOnlyForCollect`: Boolean)
 object Cure {
-  lazy val read: Json.Reader[Cure] = Json.record(4)(field => Cure(field("branches", Json.seq(unskew.spark.protocol.Plan.read)), field("cuts", Json.seq(unskew.spark.protocol.Cut.read)), field("remedies", Json.seq(Json.string)), field("is_only_for_collect", Json.boolean)))
+  lazy val read: Json.Reader[Cure] = Json.record(4)(field => Cure(field("branches", Json.seq(unskew.spark.protocol.Plan.read)), field("cuts", Json.seq(unskew.spark.protocol.CutPartitions.read)), field("remedies", Json.seq(Json.string)), field("is_only_for_collect", Json.boolean)))
 }
 
-final case class Cut(`node`: Int, `partitions`: Seq[Int])
-object Cut {
-  lazy val read: Json.Reader[Cut] = Json.record(2)(field => Cut(field("node", Json.int), field("partitions", Json.seq(Json.int))))
+final case class CutPartitions(`node`: Int, `partitions`: Seq[Int])
+object CutPartitions {
+  lazy val read: Json.Reader[CutPartitions] = Json.record(2)(field => CutPartitions(field("node", Json.int), field("partitions", Json.seq(Json.int))))
 }
 
 final case class Definition(`columns`: Seq[Long], `uses`: unskew.spark.protocol.Uses) extends Json.Message { def json: Any = Json.Record("columns" -> `columns`, "uses" -> `uses`) }
 
-final case class EarlierNode(`name`: String, `runsRdd`: Boolean, `expressions`: unskew.spark.protocol.Expressions) extends Json.Message { def json: Any = Json.Record("name" -> `name`, "runs_rdd" -> `runsRdd`, "expressions" -> `expressions`) }
+final case class Evidence(`shuffles`: Seq[unskew.spark.protocol.ShuffleEvidence], `readers`: Seq[unskew.spark.protocol.Reader], `orderSamples`: Seq[unskew.spark.protocol.OrderSample], `repeats`: Seq[unskew.spark.protocol.Repeats], `sums`: Seq[unskew.spark.protocol.SumAfterWindow]) extends Json.Message { def json: Any = Json.Record("shuffles" -> `shuffles`, "readers" -> `readers`, "order_samples" -> `orderSamples`, "repeats" -> `repeats`, "sums" -> `sums`) }
 
-final case class Evidence(`shuffles`: Seq[unskew.spark.protocol.ShuffleEvidence], `readers`: Seq[unskew.spark.protocol.Reader], `orderSamples`: Seq[unskew.spark.protocol.OrderSample], `repeats`: Seq[unskew.spark.protocol.Repeats], `sums`: Seq[unskew.spark.protocol.Sum]) extends Json.Message { def json: Any = Json.Record("shuffles" -> `shuffles`, "readers" -> `readers`, "order_samples" -> `orderSamples`, "repeats" -> `repeats`, "sums" -> `sums`) }
+final case class EvidenceRequest(`skewed`: Seq[Int], `blocks`: Seq[Seq[Int]], `runs`: Int, `keys`: Seq[Long])
+object EvidenceRequest {
+  lazy val read: Json.Reader[EvidenceRequest] = Json.record(4)(field => EvidenceRequest(field("skewed", Json.seq(Json.int)), field("blocks", Json.seq(Json.seq(Json.int))), field("runs", Json.int), field("keys", Json.seq(Json.long))))
+}
 
 final case class Expressions(`definitions`: Seq[unskew.spark.protocol.Definition], `conditions`: unskew.spark.protocol.Uses, `upperBounds`: Seq[unskew.spark.protocol.UpperBound]) extends Json.Message { def json: Any = Json.Record("definitions" -> `definitions`, "conditions" -> `conditions`, "upper_bounds" -> `upperBounds`) }
+
+final case class FileWrite(`format`: String, `isBucketed`: Boolean, `hasFolderPerKey`: Boolean) extends Json.Message { def json: Any = Json.Record("format" -> `format`, "is_bucketed" -> `isBucketed`, "has_folder_per_key" -> `hasFolderPerKey`) }
 
 final case class Frame(`countsRows`: Boolean, `first`: unskew.spark.protocol.Bound, `last`: unskew.spark.protocol.Bound, `text`: String) extends Json.Message { def json: Any = Json.Record("counts_rows" -> `countsRows`, "first" -> `first`, "last" -> `last`, "text" -> `text`) }
 
 final case class Function(`name`: String, `returnsFloat`: Boolean, `isBuiltIn`: Boolean, `isAggregate`: Boolean, `hasRowFrame`: Boolean, `isChecked`: Boolean) extends Json.Message { def json: Any = Json.Record("name" -> `name`, "returns_float" -> `returnsFloat`, "is_built_in" -> `isBuiltIn`, "is_aggregate" -> `isAggregate`, "has_row_frame" -> `hasRowFrame`, "is_checked" -> `isChecked`) }
-
-final case class Join(`joinType`: unskew.spark.protocol.JoinType, `isSingle`: Boolean, `condition`: Option[unskew.spark.protocol.Uses], `leftKey`: unskew.spark.protocol.Uses, `rightKey`: unskew.spark.protocol.Uses, `hasBinaryKey`: Boolean, `pinned`: Option[unskew.spark.protocol.Side], `isHashJoin`: Boolean, `isSplitByAqe`: Boolean) extends Json.Message { def json: Any = Json.Record("join_type" -> `joinType`, "is_single" -> `isSingle`, "condition" -> `condition`, "left_key" -> `leftKey`, "right_key" -> `rightKey`, "has_binary_key" -> `hasBinaryKey`, "pinned" -> `pinned`, "is_hash_join" -> `isHashJoin`, "is_split_by_aqe" -> `isSplitByAqe`) }
 
 sealed trait JoinMethod
 object JoinMethod {
@@ -89,7 +92,7 @@ object JoinType {
   }
 }
 
-final case class KeyEvidence(`id`: Long, `values`: Seq[Option[String]], `shown`: Seq[Option[String]], `hasInvalidText`: Boolean, `variety`: Seq[unskew.spark.protocol.Variety]) extends Json.Message { def json: Any = Json.Record("id" -> `id`, "values" -> `values`, "shown" -> `shown`, "has_invalid_text" -> `hasInvalidText`, "variety" -> `variety`) }
+final case class KeyEvidence(`id`: Long, `values`: Seq[Option[String]], `shown`: Seq[Option[String]], `hasInvalidText`: Boolean, `variety`: Seq[unskew.spark.protocol.ColumnVariety]) extends Json.Message { def json: Any = Json.Record("id" -> `id`, "values" -> `values`, "shown" -> `shown`, "has_invalid_text" -> `hasInvalidText`, "variety" -> `variety`) }
 
 final case class NamedColumn(`name`: String, `id`: Long)
 object NamedColumn {
@@ -101,8 +104,6 @@ object NamedExpression {
   lazy val read: Json.Reader[NamedExpression] = Json.record(2)(field => NamedExpression(field("name", Json.string), field("id", Json.int)))
 }
 
-final case class Node(`inputs`: Seq[Int], `columns`: Seq[unskew.spark.protocol.Column], `expressions`: unskew.spark.protocol.Expressions, `operator`: unskew.spark.protocol.Operator, `isSortedNext`: Boolean) extends Json.Message { def json: Any = Json.Record("inputs" -> `inputs`, "columns" -> `columns`, "expressions" -> `expressions`, "operator" -> `operator`, "is_sorted_next" -> `isSortedNext`) }
-
 sealed trait Operator extends Json.Message
 object Operator {
   case object Project extends unskew.spark.protocol.Operator { def json: Any = "project" }
@@ -112,10 +113,10 @@ object Operator {
   case object LocalSort extends unskew.spark.protocol.Operator { def json: Any = "local_sort" }
   case object GroupLimit extends unskew.spark.protocol.Operator { def json: Any = "group_limit" }
   case object Union extends unskew.spark.protocol.Operator { def json: Any = "union" }
-  final case class Join(value: unskew.spark.protocol.Join) extends unskew.spark.protocol.Operator { def json: Any = Json.Record("join" -> value) }
-  final case class Window(value: unskew.spark.protocol.Window) extends unskew.spark.protocol.Operator { def json: Any = Json.Record("window" -> value) }
+  final case class Join(value: unskew.spark.protocol.RegionJoin) extends unskew.spark.protocol.Operator { def json: Any = Json.Record("join" -> value) }
+  final case class Window(value: unskew.spark.protocol.RegionWindow) extends unskew.spark.protocol.Operator { def json: Any = Json.Record("window" -> value) }
   final case class PartialAggregate(`isOnKey`: Boolean) extends unskew.spark.protocol.Operator { def json: Any = Json.Record("partial_aggregate" -> Json.Record("is_on_key" -> `isOnKey`)) }
-  final case class Aggregate(value: unskew.spark.protocol.Aggregate) extends unskew.spark.protocol.Operator { def json: Any = Json.Record("aggregate" -> value) }
+  final case class Aggregate(value: unskew.spark.protocol.RegionAggregate) extends unskew.spark.protocol.Operator { def json: Any = Json.Record("aggregate" -> value) }
   final case class Sort(`isSorted`: Boolean) extends unskew.spark.protocol.Operator { def json: Any = Json.Record("sort" -> Json.Record("is_sorted" -> `isSorted`)) }
   final case class Other(`name`: String) extends unskew.spark.protocol.Operator { def json: Any = Json.Record("other" -> Json.Record("name" -> `name`)) }
 }
@@ -194,6 +195,8 @@ object Probe {
   }
 }
 
+final case class RankLimit(`call`: Int, `rows`: Long) extends Json.Message { def json: Any = Json.Record("call" -> `call`, "rows" -> `rows`) }
+
 sealed trait Reader extends Json.Message
 object Reader {
   case object Collect extends unskew.spark.protocol.Reader { def json: Any = "collect" }
@@ -202,7 +205,7 @@ object Reader {
   case object LocalSort extends unskew.spark.protocol.Reader { def json: Any = "local_sort" }
   case object SortOfOnlyPartition extends unskew.spark.protocol.Reader { def json: Any = "sort_of_only_partition" }
   case object DroppedRepartition extends unskew.spark.protocol.Reader { def json: Any = "dropped_repartition" }
-  final case class FileWrite(`format`: String, `isBucketed`: Boolean, `hasFolderPerKey`: Boolean) extends unskew.spark.protocol.Reader { def json: Any = Json.Record("file_write" -> Json.Record("format" -> `format`, "is_bucketed" -> `isBucketed`, "has_folder_per_key" -> `hasFolderPerKey`)) }
+  final case class FileWrite(value: unskew.spark.protocol.FileWrite) extends unskew.spark.protocol.Reader { def json: Any = Json.Record("file_write" -> value) }
   final case class ConnectorWrite(`class`: String) extends unskew.spark.protocol.Reader { def json: Any = Json.Record("connector_write" -> Json.Record("class" -> `class`)) }
   final case class Caller(`class`: String, `method`: String) extends unskew.spark.protocol.Reader { def json: Any = Json.Record("caller" -> Json.Record("class" -> `class`, "method" -> `method`)) }
 }
@@ -222,7 +225,22 @@ object RecipeStep {
   lazy val read: Json.Reader[RecipeStep] = Json.record(2)(field => RecipeStep(field("name", Json.string), field("sql", Json.string)))
 }
 
-final case class Region(`shuffles`: Seq[unskew.spark.protocol.Shuffle], `nodes`: Seq[unskew.spark.protocol.Node], `hasDroppedRepartition`: Boolean) extends Json.Message { def json: Any = Json.Record("shuffles" -> `shuffles`, "nodes" -> `nodes`, "has_dropped_repartition" -> `hasDroppedRepartition`) }
+final case class Region(`shuffles`: Seq[unskew.spark.protocol.Shuffle], `nodes`: Seq[unskew.spark.protocol.RegionNode], `hasDroppedRepartition`: Boolean) extends Json.Message { def json: Any = Json.Record("shuffles" -> `shuffles`, "nodes" -> `nodes`, "has_dropped_repartition" -> `hasDroppedRepartition`) }
+
+final case class RegionAggregate(`keys`: Seq[unskew.spark.protocol.Column], `isOnKey`: Boolean, `calls`: Seq[unskew.spark.protocol.RegionCall], `canUnpack`: Boolean, `unpackedArguments`: unskew.spark.protocol.Uses) extends Json.Message { def json: Any = Json.Record("keys" -> `keys`, "is_on_key" -> `isOnKey`, "calls" -> `calls`, "can_unpack" -> `canUnpack`, "unpacked_arguments" -> `unpackedArguments`) }
+
+final case class RegionCall(`name`: String, `arguments`: Option[Seq[unskew.spark.protocol.Value]], `ignoresNulls`: Boolean, `frame`: Option[unskew.spark.protocol.Frame], `largestArgument`: Option[Long], `output`: unskew.spark.protocol.Column) extends Json.Message { def json: Any = Json.Record("name" -> `name`, "arguments" -> `arguments`, "ignores_nulls" -> `ignoresNulls`, "frame" -> `frame`, "largest_argument" -> `largestArgument`, "output" -> `output`) }
+
+final case class RegionJoin(`joinType`: unskew.spark.protocol.JoinType, `isSingle`: Boolean, `condition`: Option[unskew.spark.protocol.Uses], `leftKey`: unskew.spark.protocol.Uses, `rightKey`: unskew.spark.protocol.Uses, `hasBinaryKey`: Boolean, `pinned`: Option[unskew.spark.protocol.Side], `isHashJoin`: Boolean, `isSplitByAqe`: Boolean) extends Json.Message { def json: Any = Json.Record("join_type" -> `joinType`, "is_single" -> `isSingle`, "condition" -> `condition`, "left_key" -> `leftKey`, "right_key" -> `rightKey`, "has_binary_key" -> `hasBinaryKey`, "pinned" -> `pinned`, "is_hash_join" -> `isHashJoin`, "is_split_by_aqe" -> `isSplitByAqe`) }
+
+final case class RegionNode(`inputs`: Seq[Int], `columns`: Seq[unskew.spark.protocol.Column], `expressions`: unskew.spark.protocol.Expressions, `operator`: unskew.spark.protocol.Operator, `isSortedNext`: Boolean) extends Json.Message { def json: Any = Json.Record("inputs" -> `inputs`, "columns" -> `columns`, "expressions" -> `expressions`, "operator" -> `operator`, "is_sorted_next" -> `isSortedNext`) }
+
+final case class RegionVerdict(`action`: unskew.spark.protocol.Action, `version`: Int, `report`: String, `line`: String, `isLeftToSpark`: Boolean, `hotKeys`: Int)
+object RegionVerdict {
+  lazy val read: Json.Reader[RegionVerdict] = Json.record(6)(field => RegionVerdict(field("action", unskew.spark.protocol.Action.read), field("version", Json.int), field("report", Json.string), field("line", Json.string), field("is_left_to_spark", Json.boolean), field("hot_keys", Json.int)))
+}
+
+final case class RegionWindow(`partitionBy`: Seq[unskew.spark.protocol.Value], `isOnKey`: Boolean, `orderBy`: Seq[unskew.spark.protocol.SortKey], `calls`: Seq[unskew.spark.protocol.RegionCall], `callsAhead`: Option[Seq[unskew.spark.protocol.RegionCall]], `top`: Option[unskew.spark.protocol.RankLimit]) extends Json.Message { def json: Any = Json.Record("partition_by" -> `partitionBy`, "is_on_key" -> `isOnKey`, "order_by" -> `orderBy`, "calls" -> `calls`, "calls_ahead" -> `callsAhead`, "top" -> `top`) }
 
 final case class Repeats(`node`: Int, `shareRead`: Double, `values`: Long, `distinct`: Long, `seenOnce`: Long) extends Json.Message { def json: Any = Json.Record("node" -> `node`, "share_read" -> `shareRead`, "values" -> `values`, "distinct" -> `distinct`, "seen_once" -> `seenOnce`) }
 
@@ -239,14 +257,14 @@ object Response {
   final case class Settings(`names`: Seq[String]) extends unskew.spark.protocol.Response
   final case class Suspects(`areSuspect`: Seq[Boolean]) extends unskew.spark.protocol.Response
   case object Healthy extends unskew.spark.protocol.Response
-  final case class Skewed(value: unskew.spark.protocol.Wanted) extends unskew.spark.protocol.Response
-  final case class Decided(value: unskew.spark.protocol.Verdict) extends unskew.spark.protocol.Response
+  final case class Skewed(value: unskew.spark.protocol.EvidenceRequest) extends unskew.spark.protocol.Response
+  final case class Decided(value: unskew.spark.protocol.RegionVerdict) extends unskew.spark.protocol.Response
   lazy val read: Json.Reader[Response] = Json.variant[Response] {
     case "settings" => Json.record(1)(field => Settings(field("names", Json.seq(Json.string))))
     case "suspects" => Json.record(1)(field => Suspects(field("are_suspect", Json.seq(Json.boolean))))
     case "healthy" => _ => Healthy
-    case "skewed" => unskew.spark.protocol.Wanted.read.andThen(Skewed(_))
-    case "decided" => unskew.spark.protocol.Verdict.read.andThen(Decided(_))
+    case "skewed" => unskew.spark.protocol.EvidenceRequest.read.andThen(Skewed(_))
+    case "decided" => unskew.spark.protocol.RegionVerdict.read.andThen(Decided(_))
   }
 }
 
@@ -258,7 +276,7 @@ final case class Setting(`name`: String, `value`: String) extends Json.Message {
 
 final case class Shuffle(`origin`: unskew.spark.protocol.Origin, `mapTasks`: Int, `partitionBytes`: Seq[Long], `compressedBytes`: Long, `isByRange`: Boolean, `rows`: Long, `bytes`: Long, `largestRowBytes`: Long, `rowsPerHit`: Double, `pairs`: Double, `hasSampledKeys`: Boolean, `keys`: Seq[unskew.spark.protocol.SampledKey]) extends Json.Message { def json: Any = Json.Record("origin" -> `origin`, "map_tasks" -> `mapTasks`, "partition_bytes" -> `partitionBytes`, "compressed_bytes" -> `compressedBytes`, "is_by_range" -> `isByRange`, "rows" -> `rows`, "bytes" -> `bytes`, "largest_row_bytes" -> `largestRowBytes`, "rows_per_hit" -> `rowsPerHit`, "pairs" -> `pairs`, "has_sampled_keys" -> `hasSampledKeys`, "keys" -> `keys`) }
 
-final case class ShuffleEvidence(`id`: Int, `rowsMetric`: Long, `keyNames`: Seq[String], `keyColumns`: Seq[Long], `keys`: Seq[unskew.spark.protocol.KeyEvidence], `blocks`: Seq[unskew.spark.protocol.Blocks], `splits`: Seq[unskew.spark.protocol.Split], `lineage`: Seq[unskew.spark.protocol.EarlierNode], `hasChecksums`: Boolean, `isIndeterminate`: Boolean, `followsSort`: Boolean) extends Json.Message { def json: Any = Json.Record("id" -> `id`, "rows_metric" -> `rowsMetric`, "key_names" -> `keyNames`, "key_columns" -> `keyColumns`, "keys" -> `keys`, "blocks" -> `blocks`, "splits" -> `splits`, "lineage" -> `lineage`, "has_checksums" -> `hasChecksums`, "is_indeterminate" -> `isIndeterminate`, "follows_sort" -> `followsSort`) }
+final case class ShuffleEvidence(`id`: Int, `rowsMetric`: Long, `keyNames`: Seq[String], `keyColumns`: Seq[Long], `keys`: Seq[unskew.spark.protocol.KeyEvidence], `blocks`: Seq[unskew.spark.protocol.BlockRuns], `splits`: Seq[unskew.spark.protocol.AqeSplit], `lineage`: Seq[unskew.spark.protocol.UpstreamNode], `hasChecksums`: Boolean, `isIndeterminate`: Boolean, `followsSort`: Boolean) extends Json.Message { def json: Any = Json.Record("id" -> `id`, "rows_metric" -> `rowsMetric`, "key_names" -> `keyNames`, "key_columns" -> `keyColumns`, "keys" -> `keys`, "blocks" -> `blocks`, "splits" -> `splits`, "lineage" -> `lineage`, "has_checksums" -> `hasChecksums`, "is_indeterminate" -> `isIndeterminate`, "follows_sort" -> `followsSort`) }
 
 sealed trait Side extends Json.Message
 object Side {
@@ -277,13 +295,11 @@ object Span {
   lazy val read: Json.Reader[Span] = Json.record(2)(field => Span(field("start", Json.int), field("end", Json.int)))
 }
 
-final case class Split(`partition`: Int, `pieces`: Int, `largestShare`: Double) extends Json.Message { def json: Any = Json.Record("partition" -> `partition`, "pieces" -> `pieces`, "largest_share" -> `largestShare`) }
-
-final case class Sum(`function`: unskew.spark.protocol.Function, `least`: Long, `most`: Long) extends Json.Message { def json: Any = Json.Record("function" -> `function`, "least" -> `least`, "most" -> `most`) }
-
-final case class Top(`call`: Int, `rows`: Long) extends Json.Message { def json: Any = Json.Record("call" -> `call`, "rows" -> `rows`) }
+final case class SumAfterWindow(`function`: unskew.spark.protocol.Function, `least`: Long, `most`: Long) extends Json.Message { def json: Any = Json.Record("function" -> `function`, "least" -> `least`, "most" -> `most`) }
 
 final case class UpperBound(`bounded`: Long, `columns`: Seq[Long]) extends Json.Message { def json: Any = Json.Record("bounded" -> `bounded`, "columns" -> `columns`) }
+
+final case class UpstreamNode(`name`: String, `runsRdd`: Boolean, `expressions`: unskew.spark.protocol.Expressions) extends Json.Message { def json: Any = Json.Record("name" -> `name`, "runs_rdd" -> `runsRdd`, "expressions" -> `expressions`) }
 
 final case class Uses(`columns`: Seq[Long], `functions`: Seq[unskew.spark.protocol.Function]) extends Json.Message { def json: Any = Json.Record("columns" -> `columns`, "functions" -> `functions`) }
 
@@ -293,17 +309,3 @@ object Value {
   final case class Integer(value: Int) extends unskew.spark.protocol.Value { def json: Any = Json.Record("integer" -> value) }
   final case class Opaque(`id`: Int, `columns`: Seq[unskew.spark.protocol.Column], `dataType`: String) extends unskew.spark.protocol.Value { def json: Any = Json.Record("opaque" -> Json.Record("id" -> `id`, "columns" -> `columns`, "data_type" -> `dataType`)) }
 }
-
-final case class Variety(`column`: Long, `distinctValues`: Int) extends Json.Message { def json: Any = Json.Record("column" -> `column`, "distinct_values" -> `distinctValues`) }
-
-final case class Verdict(`action`: unskew.spark.protocol.Action, `version`: Int, `report`: String, `line`: String, `isLeftToSpark`: Boolean, `hotKeys`: Int)
-object Verdict {
-  lazy val read: Json.Reader[Verdict] = Json.record(6)(field => Verdict(field("action", unskew.spark.protocol.Action.read), field("version", Json.int), field("report", Json.string), field("line", Json.string), field("is_left_to_spark", Json.boolean), field("hot_keys", Json.int)))
-}
-
-final case class Wanted(`skewed`: Seq[Int], `blocks`: Seq[Seq[Int]], `runs`: Int, `keys`: Seq[Long])
-object Wanted {
-  lazy val read: Json.Reader[Wanted] = Json.record(4)(field => Wanted(field("skewed", Json.seq(Json.int)), field("blocks", Json.seq(Json.seq(Json.int))), field("runs", Json.int), field("keys", Json.seq(Json.long))))
-}
-
-final case class Window(`partitionBy`: Seq[unskew.spark.protocol.Value], `isOnKey`: Boolean, `orderBy`: Seq[unskew.spark.protocol.SortKey], `calls`: Seq[unskew.spark.protocol.Call], `callsAhead`: Option[Seq[unskew.spark.protocol.Call]], `top`: Option[unskew.spark.protocol.Top]) extends Json.Message { def json: Any = Json.Record("partition_by" -> `partitionBy`, "is_on_key" -> `isOnKey`, "order_by" -> `orderBy`, "calls" -> `calls`, "calls_ahead" -> `callsAhead`, "top" -> `top`) }

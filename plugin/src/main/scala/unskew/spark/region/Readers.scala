@@ -14,7 +14,7 @@ import org.apache.spark.sql.execution.exchange.Exchange
 import org.apache.spark.sql.execution.python.ArrowEvalPythonExec
 import org.apache.spark.sql.sources.DataSourceRegister
 import org.apache.spark.sql.unskew.Internals
-import unskew.spark.protocol.Reader
+import unskew.spark.protocol.{FileWrite, Reader}
 
 /** Describes the readers of a region's rows, up to the first one after which nothing can tell which task a row was in.
   * Rust has the list of the readers that do not care.
@@ -63,7 +63,7 @@ object Readers {
         columns.nonEmpty && columns.forall(column =>
           write.partitionColumns.exists(folder => node.conf.resolver(folder.name, column.name))
         )
-      Reader.FileWrite(format.toLowerCase(Locale.ROOT), write.bucketSpec.nonEmpty, hasFolderPerKey)
+      Reader.FileWrite(FileWrite(format.toLowerCase(Locale.ROOT), write.bucketSpec.nonEmpty, hasFolderPerKey))
     case python: ArrowEvalPythonExec if Internals.takesIterator(python.evalType) => Reader.IteratorFunction
     case sort: SortExec if sort.outputPartitioning.numPartitions == 1            => Reader.SortOfOnlyPartition
     case sort: SortExec if DroppedOperators.isUsersSort(sort)                    => Reader.LocalSort

@@ -1,35 +1,17 @@
-//! Adds the Spark plug-in's part to a diagnosis: what it reported about a shuffle, or the advice to turn it on.
+//! Adds to a diagnosis what the Spark plug-in reported about each skewed shuffle.
 
 use std::collections::HashMap;
 
 use itertools::Itertools;
-use schemars::JsonSchema;
-use serde::Serialize;
 use unskew_eventlog::Metric;
+use unskew_model::Remark;
 use unskew_model::aqe::Aqe;
-use unskew_model::plugin::{self, MIN_ROW_LOAD, Measure, Outcome, Report};
-use unskew_model::units::size_setting;
-use unskew_model::{OperatorKind, Remark, conf};
+use unskew_model::plugin::{self, Measure, Outcome, Report};
 
-use crate::author::Author;
-use crate::load::TaskLoad;
+use crate::finding::PluginNote;
 use crate::plan::PlanNode;
 use crate::stage::StageView;
 use crate::{Advice, Cause, Confirmation, Evidence, Finding, HotKey, Paths, cause};
-
-/// What the plug-in did about the shuffle.
-#[derive(Debug, Clone, Serialize, JsonSchema)]
-pub struct PluginNote {
-    pub outcome: Outcome,
-    /// The remedies that the plug-in applied, or would have applied.
-    pub remedies: Vec<String>,
-    /// What the plug-in did, or why it did nothing.
-    pub summary: String,
-    /// The total that the sampled keys' shares are measured against.
-    pub share_of: Measure,
-    /// Whether the plug-in hid the keys' values, under `spark.unskew.maskKeys`.
-    pub is_masked: bool,
-}
 
 /// Adds each of the plug-in's reports to the finding of a stage that reads the reported shuffle. A report with no such
 /// finding becomes a finding of low severity.
@@ -161,55 +143,4 @@ fn add_report(finding: &mut Finding, report: &Report) {
         share_of: report.share_of,
         is_masked: report.is_masked,
     });
-}
-
-/// Whether the plug-in is off, and would look at this stage's shuffles if it were on. The plug-in skips streams, and
-/// the shuffles of another engine.
-pub fn would_inspect(view: &StageView) -> bool {
-    plugin::SPARK_LINES.contains(&view.conf.version)
-        && view.conf.adaptive()
-        && !view.index.application.has_plugin
-        && !view.is_in_stream()
-        && view.inputs.iter().all(|(exchange, _)| exchange.name == "Exchange")
-}
-
-/// Adds the advice to turn the plug-in on, if it would run and has a remedy for the operator. For a task under the
-/// plug-in's size threshold, the advice is given only if the user has no code to change.
-pub fn advise(finding: &mut Finding, view: &StageView) {
-    let can_cut = finding.remedies.iter().any(|advice| advice.remedy.is_some() || advice.name == "narrow_merge")
-        && !view.inputs.is_empty()
-        && view.inputs.iter().all(|(exchange, _)| is_cuttable(*exchange, finding.operator));
-    let load = |task_load: &TaskLoad| {
-        let produced = view.running.iter().filter(|node| node.kind.is_shuffle_join());
-        let produced = produced.map(|join| task_load.task.update(join.metric(Metric::OutputRows))).max().unwrap_or(0);
-        task_load.shuffled.bytes.max((task_load.shuffled.records.max(produced) as f64 * MIN_ROW_LOAD) as u64)
-    };
-    let largest = view.loads.iter().map(load).max().unwrap_or(0);
-    let is_large = largest > view.conf.number(conf::SKEW_THRESHOLD);
-    let is_of_shuffle = matches!(finding.cause, Cause::KeySkew | Cause::JoinExplosion | Cause::SinglePartition)
-        && !finding.plan.is_empty()
-        && view.loads.iter().all(|task_load| task_load.scanned.records == 0);
-    let is_of_library = finding.origin.author == Author::Library;
-    let has_no_line = is_of_library || finding.origin.is_merge;
-    if !(would_inspect(view) && can_cut && is_of_shuffle && (is_large || has_no_line)) {
-        return;
-    }
-    let why = if is_of_library { "a library runs this query, so " } else { "" };
-    let description = format!(
-        "{why}change no code, and turn on the Spark plug-in, with unskew-spark-{}.jar. It names the key, and cures it \
-        or says why not",
-        view.conf.version
-    );
-    let mut advice = Advice::new("plugin", description).setting("spark.plugins", plugin::CLASS);
-    if !is_large {
-        advice = advice.setting(conf::SKEW_THRESHOLD, size_setting(largest / 2));
-    }
-    finding.remedies.push(advice);
-}
-
-fn is_cuttable(exchange: PlanNode, operator: OperatorKind) -> bool {
-    // The write node's text lists the table's partition columns right after the flag `ifPartitionNotExists`.
-    let writes_folders =
-        |node: PlanNode| node.name.contains("InsertIntoHadoopFsRelation") && node.text.contains("false, [");
-    operator != OperatorKind::Repartition || exchange.above_in_stage().any(writes_folders)
 }
