@@ -11,6 +11,7 @@ A file holds `[[case]]` entries with these fields:
     rewrites       How many operators the remedy must rewrite. One by default.
     ordered        Whether the order of the rows is part of the result.
     setup          For a statement that writes the table `written`, the SQL to run first.
+    is_empty       Whether the query returns no rows, so that `--check` must fail for having compared nothing.
     halves         `rows` or `bytes`: the remedy must halve the largest task by that measure.
 """
 
@@ -25,6 +26,10 @@ from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pytest
+
+import quick_run
+from support import columns, same_multiset
 
 CONF = {"spark.sql.shuffle.partitions": "16", "spark.sql.autoBroadcastJoinThreshold": "-1"}
 JOIN_TYPES = {
@@ -80,6 +85,7 @@ class Case:
     rewrites: int = 1
     ordered: bool = False
     setup: list | None = None
+    is_empty: bool = False
     halves: str | None = None
 
     def __str__(self):
@@ -102,6 +108,39 @@ class Case:
 
     def assert_fired(self, stderr):
         assert stderr.count(f"with {self.remedy}:") == self.rewrites, stderr
+
+    def result(self, spark, run):
+        """The columns and rows that `run()` returns as a DataFrame, or writes to the table `written`."""
+        if self.setup is None:
+            df = run()
+            return columns(df), df.collect()
+        try:
+            for step in self.setup:
+                spark.sql(step)
+            run()
+            return columns(spark.table("written")), spark.table("written").collect()
+        finally:
+            spark.sql("DROP TABLE IF EXISTS written")
+
+    def assert_same(self, expected, actual):
+        (expected_columns, expected_rows), (actual_columns, actual_rows) = expected, actual
+        assert bool(expected_rows) != self.is_empty
+        assert actual_columns == expected_columns
+        same_multiset(expected_rows, actual_rows)
+        if self.ordered:
+            assert actual_rows == expected_rows
+
+
+def parameters(front_end, all_cases):
+    """The cases as pytest's parameters. The command and the package carry out the same recipes, so a quick run gives
+    each case to only one of those front ends, on one Spark."""
+    turns = [(name, line) for name in ["command", "package"] for line in quick_run.LINES]
+
+    def parameter(case):
+        name, line = quick_run.choose(turns, case.name)
+        return pytest.param(case, id=case.name, marks=pytest.mark.quick_run(line if name == front_end else "never"))
+
+    return list(map(parameter, all_cases))
 
 
 def load():

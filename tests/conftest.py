@@ -4,6 +4,7 @@ import os
 import sys
 
 import pytest
+from pyspark.sql import SparkSession
 
 from support import QUICK_JVM
 
@@ -38,10 +39,9 @@ def spark_settings(tmp_path_factory):
 @pytest.fixture(scope="session")
 def spark(spark_settings):
     """One local Spark session, which writes a plain event log for `support.largest_task` to read."""
-    sql = pytest.importorskip("pyspark.sql")
     os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
     os.environ["PYSPARK_PYTHON"] = sys.executable
-    builder = sql.SparkSession.builder.master("local[2]").appName("unskew-tests")
+    builder = SparkSession.builder.master("local[2]").appName("unskew-tests")
     session = builder.config(map=spark_settings).getOrCreate()
     session.sparkContext.setLogLevel("ERROR")
     yield session

@@ -9,7 +9,7 @@ from pyspark.sql import functions as F
 
 import cases
 import unskew
-from support import columns, same_multiset, spark_conf
+from support import spark_conf
 
 CASES = cases.load()
 
@@ -268,24 +268,5 @@ def _join(spark, join, options):
 def check(spark, tables, case, untouched):
     """Asserts that the case's call returns, or writes, what its query does. `untouched` keeps the queries' results."""
     with spark_conf(spark, case.conf):
-        expected_columns, expected_rows = untouched(
-            "rows", case, lambda: _result(spark, case, lambda: spark.sql(case.query))
-        )
-        actual_columns, actual_rows = _result(spark, case, lambda: rewritten(spark, tables, case))
-    assert actual_columns == expected_columns
-    same_multiset(expected_rows, actual_rows)
-    if case.ordered:
-        assert actual_rows == expected_rows
-
-
-def _result(spark, case, run):
-    if case.setup is None:
-        df = run()
-        return columns(df), df.collect()
-    try:
-        for step in case.setup:
-            spark.sql(step)
-        run()
-        return columns(spark.table("written")), spark.table("written").collect()
-    finally:
-        spark.sql("DROP TABLE IF EXISTS written")
+        expected = untouched("rows", case, lambda: case.result(spark, lambda: spark.sql(case.query)))
+        case.assert_same(expected, case.result(spark, lambda: rewritten(spark, tables, case)))

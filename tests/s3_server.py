@@ -11,6 +11,8 @@ from pathlib import Path
 
 import pytest
 
+from support import lacking
+
 
 def free_ports(count):
     with ExitStack() as stack:
@@ -26,7 +28,7 @@ def seaweedfs(tmp_path_factory):
     tools = os.environ.get("UNSKEW_TEST_TOOLS")
     weed = (tools and shutil.which("weed", path=Path(tools) / "bin")) or shutil.which("weed")
     if not weed:
-        pytest.skip("needs seaweedfs's weed, in $UNSKEW_TEST_TOOLS/bin or on PATH")
+        lacking("seaweedfs's weed, in $UNSKEW_TEST_TOOLS/bin or on PATH")
     folder = tmp_path_factory.mktemp("seaweedfs")
     names = [f"{server}.port{kind}" for server in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
     ports = dict(zip(names, free_ports(len(names)), strict=True))

@@ -11,6 +11,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import unquote, urlparse
 
+import pytest
+
 QUICK_JVM = " ".join(
     [
         # Short queries finish before the optimising compiler pays for itself.
@@ -41,6 +43,11 @@ def unskew(*args, check=True):
     if check and done.returncode != 0:
         raise AssertionError(f"exit status {done.returncode} from {shlex.join(command)}\n{done.stderr}")
     return done
+
+
+def lacking(tool):
+    """Skips a test that needs a program which is not installed. CI installs every program, so there the test fails."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {tool}")
 
 
 def run_example(name, folder, timeout):

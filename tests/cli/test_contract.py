@@ -7,12 +7,11 @@ import subprocess
 from functools import cache
 from pathlib import Path
 
+import jsonschema
 import pytest
 
 from inputs import BINARY, REPORTS, commands_with_hot_key, diagnosis, recorded
 from support import CORPUS, ROOT, unskew
-
-jsonschema = pytest.importorskip("jsonschema")
 
 COMMANDS = ["diagnose", "profile", "plan", "fix", "run", "demo", "schema", "completions"]
 FLAGS = Path(__file__).with_name("flags.txt")

@@ -4,6 +4,7 @@ import json
 import random
 import re
 
+import duckdb
 import pyarrow as pa
 import pytest
 
@@ -30,11 +31,10 @@ def fix(tables):
 
 
 def assert_checked(case, tables):
-    """The check passes, unless both queries return no rows, which proves nothing."""
     done = unskew(*case.arguments(tables), "--check", check=False)
     case.assert_fired(done.stderr)
-    outcome = (1, "the query returns no rows") if "check FAILED" in done.stderr else (0, "check passed")
-    assert done.returncode == outcome[0] and outcome[1] in done.stderr, done.stderr
+    status, outcome = (1, "the query returns no rows") if case.is_empty else (0, "check passed")
+    assert done.returncode == status and outcome in done.stderr, done.stderr
 
 
 @pytest.mark.parametrize("case", cases.load(), ids=str)
@@ -84,6 +84,18 @@ def random_aggregate(rng, keys):
     return "aggregate", f"SELECT {', '.join(items)} FROM one GROUP BY {', '.join(keys)}"
 
 
+def has_no_rows(query, tables):
+    """Asks DuckDB, so that an engine which lost every row could not pass for having none to compare."""
+    if " JOIN " not in query:
+        return len(tables["one"]) == 0
+    with duckdb.connect() as database:
+        for name, table in tables.items():
+            database.register(name, table)
+        for spark_sql, duck_sql in [("LEFT SEMI", "SEMI"), ("LEFT ANTI", "ANTI"), ("<=>", "IS NOT DISTINCT FROM")]:
+            query = query.replace(spark_sql, duck_sql)
+        return not database.sql(query.replace("`", "")).fetchone()
+
+
 @pytest.mark.parametrize("seed", range(40))
 def test_random_case_passes_check(tmp_path, seed):
     rng = random.Random(seed)
@@ -94,7 +106,8 @@ def test_random_case_passes_check(tmp_path, seed):
     # Keys of random rows, so that heavy ones are likely, and one that no row has.
     rows = data["one"].to_pylist() + data["two"].to_pylist()
     hot = [[None if row[key] is None else str(row[key]) for key in keys] for row in rng.sample(rows, 4)]
-    case = Case(f"seed {seed}", remedy, query, hot_keys=[json.dumps(key) for key in [*hot, ["99"] * len(keys)]])
+    hot_keys = [json.dumps(key) for key in [*hot, ["99"] * len(keys)]]
+    case = Case(f"seed {seed}", remedy, query, hot_keys=hot_keys, is_empty=has_no_rows(query, data))
 
     paths = {name: cases.write_table(table, tmp_path / name) for name, table in data.items()}
     assert_checked(case, paths)

@@ -1,4 +1,4 @@
-"""Gates and baselines. tests/spark/test_failures.py has the runs that fail."""
+"""Gates and baselines. test_failures.py has the runs that fail."""
 
 import json
 import re

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+from playwright import sync_api as playwright
 
 from inputs import (
     DAY_MS,
@@ -22,9 +23,7 @@ from inputs import (
     task_of,
     write_run,
 )
-from support import CORPUS, unskew
-
-playwright = pytest.importorskip("playwright.sync_api")
+from support import CORPUS, lacking, unskew
 
 MARKUP = """</pre></title></svg></script><img id="planted" src="x" onerror="document.title='ran'">&amp;"""
 SCREENS = {
@@ -47,7 +46,7 @@ UNFOLD = "document.querySelectorAll('details').forEach((details) => (details.ope
 
 @pytest.fixture(scope="module")
 def browser():
-    chromium = shutil.which("chromium") or pytest.skip("needs chromium on PATH")
+    chromium = shutil.which("chromium") or lacking("chromium on PATH")
     quiet = ["gpu", "quic", "background-networking", "component-update", "sync"]
     arguments = ["--no-first-run", "--host-resolver-rules=MAP * ~NOTFOUND", *(f"--disable-{name}" for name in quiet)]
     with playwright.sync_playwright() as driver:

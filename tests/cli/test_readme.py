@@ -59,7 +59,7 @@ def test_the_shell_examples_run(page, tmp_path):
 
 @with_blocks("python")
 def test_the_python_examples_are_those_that_run_on_spark(page):
-    """tests/spark/test_frames_reports.py runs the examples of docs/python.md."""
+    """tests/python/test_frames_reports.py runs the examples of docs/python.md."""
     tested = "".join(blocks(DOCS / "python.md", "python")).splitlines()
     assert [line for line in "".join(blocks(page, "python")).splitlines() if line and line not in tested] == []
 

@@ -1,13 +1,15 @@
 """One session with the plug-in, beside someone else's extension. Run this folder in a process of its own."""
 
+import functools
 import subprocess
 
 import pytest
 
 import servers
 import skewed
+from cured import CASES
 from support import QUICK_JVM, ROOT
-from with_plugin import DriverLog, jar
+from with_plugin import UNMASKED, DriverLog, jar
 
 
 @pytest.fixture(scope="session")
@@ -36,3 +38,9 @@ def tried(spark, log):
     for statement in skewed.VIEWS:
         spark.sql(statement)
     return skewed.Trials(spark, log)
+
+
+@pytest.fixture(scope="session")
+def runs_of(tried):
+    """Gives the plain and the cured run of one of `cured.CASES`. Several tests look at each, so it runs only once."""
+    return functools.cache(lambda name: tried.both(CASES[name].query, CASES[name].conf | UNMASKED))

@@ -1,17 +1,22 @@
-"""`diagnose --baseline` sees each of the plug-in's cures, and all that it cost."""
+"""`diagnose` agrees with the plug-in: it sees each cure and all that it cost, and knows which writes get a cure."""
 
 import json
 from collections import Counter
 
 import pytest
 
+import with_plugin
 from cured import CASES
 from skewed import MEDIANS
 from support import most_rows, unskew
 
-pytestmark = pytest.mark.needs_command
+pytestmark = [pytest.mark.needs_command, pytest.mark.quick_run("either")]
 
-JOBS = {name: (case.query, case.conf) for name, case in CASES.items()} | {"medians": (MEDIANS, {})}
+RANKED = "SELECT id, rank() OVER (PARTITION BY {} ORDER BY ts, id) AS place FROM events"
+MORE_QUERIES = {
+    "medians": MEDIANS,
+    "two cures in one stage": f"{RANKED.format('user')} UNION ALL {RANKED.format('device')}",
+}
 
 
 def slowed(line):
@@ -37,13 +42,9 @@ def cpu_ms_by_stage(run):
     return total
 
 
-RANKED = "SELECT id, rank() OVER (PARTITION BY {} ORDER BY ts, id) AS place FROM events"
-JOBS["two cures in one stage"] = (f"{RANKED.format('user')} UNION ALL {RANKED.format('device')}", {})
-
-
-@pytest.mark.parametrize("name", JOBS)
-def test_a_cure_is_seen_with_all_its_stages(tried, tmp_path, name):
-    plain, ours = tried.both(*JOBS[name])
+@pytest.mark.parametrize("name", [*CASES, *MORE_QUERIES])
+def test_a_cure_is_seen_with_all_its_stages(tried, runs_of, tmp_path, name):
+    plain, ours = runs_of(name) if name in CASES else tried.both(MORE_QUERIES[name])
     logs = written(plain, tmp_path / "plain"), written(ours, tmp_path / "cured")
     done = unskew("diagnose", logs[1], "--baseline", logs[0], "--no-keys", "--format=json")
     (change,) = json.loads(done.stdout)["comparison"]["changes"]
@@ -55,3 +56,34 @@ def test_a_cure_is_seen_with_all_its_stages(tried, tmp_path, name):
         assert cost["cpu_ms"] == sum(by_stage[stage] for stage in cost["stage_ids"])
         others.append(len(by_stage) - len(cost["stage_ids"]))
     assert others[0] == others[1], "every stage that the cure added is the operator's"
+
+
+WRITES = {
+    "a folder for each key": (lambda writer: writer.format("parquet").partitionBy("shop"), True),
+    "folders of ORC, within others": (lambda writer: writer.format("orc").partitionBy("parity", "shop"), True),
+    "folders by another column": (lambda writer: writer.format("parquet").partitionBy("parity"), False),
+    "folders of CSV": (lambda writer: writer.format("csv").partitionBy("shop"), False),
+    "buckets": (lambda writer: writer.format("parquet").partitionBy("shop").bucketBy(2, "id"), False),
+    "no folders": (lambda writer: writer.format("parquet"), False),
+}
+
+
+@pytest.mark.parametrize("name", WRITES)
+def test_diagnose_advises_the_plug_in_before_just_the_writes_that_it_cures(tried, tmp_path, name):
+    configure, is_cured = WRITES[name]
+
+    def write(df):
+        try:
+            configure(df.write).saveAsTable("written")
+        finally:
+            tried.spark.sql("DROP TABLE IF EXISTS written")
+
+    rows = tried.spark.sql("SELECT id, id % 2 AS parity, IF(account = 42, 0, id % 20) AS shop FROM events")
+    plain, ours = tried.both(lambda: rows.repartition("shop"), action=write)
+    assert bool(with_plugin.cures(ours.lines)) == is_cured, ours.lines
+
+    log = written(plain, tmp_path / "plain")
+    log.write_bytes(log.read_bytes().replace(b"unskew.spark.UnskewPlugin", b""))
+    (application,) = json.loads(unskew("diagnose", log, "--no-keys", "--format=json").stdout)["applications"]
+    (finding,) = application["findings"]
+    assert ("plugin" in [advice["name"] for advice in finding["remedies"]]) == is_cured

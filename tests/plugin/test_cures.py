@@ -7,21 +7,22 @@ import with_plugin
 from cured import CASES
 from skewed import FULL, NUMBERED, ROWS
 from support import digest
-from with_plugin import UNMASKED
+
+pytestmark = pytest.mark.quick_run("either")
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_cures(tried, name):
+def test_cures(runs_of, name):
     case = CASES[name]
-    plain, ours = tried.both(case.query, case.conf | UNMASKED)
+    plain, ours = runs_of(name)
     assert ours.remedies == [case.remedies]
     (report,) = ours.reports
     assert [key["values"] for key in report["keys"][:1]] == ([case.key] if case.key else [])
     assert ours.largest_task < plain.largest_task / 2.5
 
 
-def test_sessions_share_their_shuffles(tried):
-    _, ours = tried.both(CASES["sessions"].query)
+def test_sessions_share_their_shuffles(runs_of):
+    _, ours = runs_of("sessions")
     assert ours.work[2] < 2.6 * ROWS
 
 

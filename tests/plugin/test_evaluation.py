@@ -5,6 +5,8 @@ import pytest
 import with_plugin
 from support import spark_conf
 
+pytestmark = pytest.mark.quick_run("either")
+
 GENERATED_CODE = {"spark.sql.codegen.wholeStage": "true", "spark.sql.ansi.enabled": "true"}
 RATIOS = """SELECT user, sum(amount) / sum(segment) AS ratio, sum(segment) AS total
             FROM events JOIN users USING (user) GROUP BY user"""

@@ -19,8 +19,8 @@ STRICT_KRYO = {
     "spark.serializer": "org.apache.spark.serializer.KryoSerializer",
     "spark.kryo.registrationRequired": "true",
 }
-on_spark_4 = pytest.mark.skipif(LINE == "3.5", reason="slow, so it runs on one line of Spark")
-on_spark_3 = pytest.mark.skipif(LINE != "3.5", reason="slow, so it runs on one line of Spark")
+on_spark_3 = pytest.mark.quick_run("3.5")
+on_spark_4 = pytest.mark.quick_run("4.3")
 
 
 def submit(folder, users_jar, plugin_jar):
@@ -60,13 +60,14 @@ def test_the_manuals_example_is_cured_at_sparks_own_sizes(tmp_path):
     assert "'guest' has about" in line and with_plugin.cures([line])[0] in (ROOT / "README.md").read_text("utf-8")
 
 
+@on_spark_4
 def test_the_jar_of_another_spark_says_so(tmp_path, users_jar):
     other = "4.3" if LINE == "3.5" else "3.5"
     (line,) = submit(tmp_path, users_jar, jar(other))
     assert line.startswith("WARN unskew: the plug-in is off") and f"this JAR is for Spark {other}" in line
 
 
-@on_spark_3
+@on_spark_4
 def test_a_native_library_that_will_not_load_says_so(tmp_path, users_jar):
     with zipfile.ZipFile(jar()) as whole, zipfile.ZipFile(tmp_path / "damaged.jar", "w") as damaged:
         for name in whole.namelist():
@@ -92,20 +93,20 @@ def shell(tmp_path_factory):
     return [line for line in printed.splitlines() if line.startswith("total")], log.lines()
 
 
-@on_spark_3
+@on_spark_4
 def test_spark_sql_obeys_set(shell):
     (plain, when_observed, when_cured, *_), (observed, cured, *_) = shell
     assert plain == when_observed == when_cured
     assert "would cure it" in observed and with_plugin.cures([cured])
 
 
-@on_spark_3
+@on_spark_4
 def test_set_cannot_show_keys_that_the_application_masked_at_its_start(shell):
     _, (observed, cured, *_) = shell
     assert all("skewed on account: 'key_1' has about" in line for line in (observed, cured))
 
 
-@on_spark_3
+@on_spark_4
 def test_a_window_and_an_aggregate_are_cured_under_strict_kryo(shell):
     (*_, plain_numbers, numbers, plain_medians, medians), (_, _, window, aggregate) = shell
     assert (numbers, medians) == (plain_numbers, plain_medians)
@@ -113,7 +114,7 @@ def test_a_window_and_an_aggregate_are_cured_under_strict_kryo(shell):
     assert len(with_plugin.cures([window, aggregate])) == 2
 
 
-@on_spark_4
+@pytest.mark.skipif(LINE == "3.5", reason="PySpark 3.5 ships no Connect server")
 def test_a_connect_server_cures_a_join_a_window_and_an_aggregate_under_strict_kryo(tmp_path):
     log, queries = DriverLog(tmp_path), [FULL, NUMBERED, MEDIANS]
     with servers.connect_session(tmp_path, log.turning_on(SETTINGS | STRICT_KRYO)) as spark:

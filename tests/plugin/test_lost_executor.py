@@ -12,6 +12,8 @@ from local_cluster import lost_and_repeated
 from support import spark_conf
 from with_plugin import DriverLog
 
+pytestmark = pytest.mark.quick_run("3.5")
+
 SIZES = {
     "spark.unskew.minSaving": "0",
     "spark.sql.adaptive.advisoryPartitionSizeInBytes": "2k",

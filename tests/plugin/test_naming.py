@@ -10,6 +10,8 @@ from skewed import FULL
 from support import digest, unskew
 from with_plugin import UNMASKED
 
+pytestmark = pytest.mark.quick_run("either")
+
 SECRET = "card-4929-1111"
 HOW_TO_SEE = "(spark.unskew.maskKeys=false shows the values)"
 

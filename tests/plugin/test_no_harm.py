@@ -11,6 +11,8 @@ import with_plugin
 from skewed import FULL, NUMBERED, ROWS
 from support import digest, spark_conf
 
+pytestmark = pytest.mark.quick_run("either")
+
 HELD = "SELECT user, ts, max(amount + segment) FROM events JOIN users USING (user) GROUP BY user, ts"
 
 HEALTHY = {

@@ -7,7 +7,7 @@ import with_plugin
 from skewed import SETTINGS
 from support import digest, spark_conf
 
-pytestmark = pytest.mark.needs_command
+pytestmark = [pytest.mark.needs_command, pytest.mark.quick_run("either")]
 
 # Where Spark's checksums guard a shuffle, the plug-in may cure more than the others, which cannot see them.
 NO_CHECKSUMS = {

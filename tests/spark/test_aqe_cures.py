@@ -8,11 +8,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import separate_spark as jobs
 from support import unskew
 
-jobs = pytest.importorskip("separate_spark", reason="needs pyspark")
-is_old = pytest.importorskip("pyspark").__version__.startswith("3.")
-pytestmark = pytest.mark.skipif(is_old, reason="slow, so it runs on one version of Spark")
+pytestmark = pytest.mark.quick_run("4.3")
 
 # Otherwise AQE coalesces so small a join into one task, which has no peers to be judged against.
 SMALL_TASKS = {"spark.sql.adaptive.coalescePartitions.minPartitionSize": "16k"}

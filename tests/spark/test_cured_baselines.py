@@ -9,7 +9,7 @@ import pytest
 
 from support import ROOT, unskew
 
-pytest.importorskip("pyspark")
+pytestmark = pytest.mark.quick_run("3.5")
 
 ROWS = 60_000
 LAG = "selectExpr('*', 'lag(id) OVER (PARTITION BY k ORDER BY ts) AS earlier')"

@@ -3,9 +3,12 @@
 import functools
 import json
 
+import pyarrow.parquet as pq
 import pytest
 
-from support import CORPUS, digest, spark_conf, unskew
+from support import CORPUS, digest, unskew
+
+pytestmark = pytest.mark.quick_run("either")
 
 TRUTHS = {path.parent.name: json.loads(path.read_text("utf-8")) for path in sorted(CORPUS.glob("*/truth.json"))}
 WITH_HOT_KEY = [name for name, truth in TRUTHS.items() if any(f.get("hot_keys") for f in truth["findings"])]
@@ -13,18 +16,26 @@ MAY_HAVE_NO_REWRITE = {"collect_list_hot_key", "aqe_handled"}
 
 
 @pytest.fixture(scope="module")
-def digest_of(spark):
-    """Several recorded runs are of one query, which need not run again."""
-    if int(spark.version.split(".")[0]) < 4:
-        pytest.skip("the corpus has millions of rows, so it runs on one version of Spark")
-    # The sort only guards against retried tasks, and would take most of the time.
-    with spark_conf(spark, {"spark.sql.execution.sortBeforeRepartition": "false"}):
-        # One run read these from the catalog, so its code does too.
-        for table in ["sales", "stock"]:
-            spark.sql(f"CREATE TABLE {table} USING parquet LOCATION '{CORPUS / 'warehouse' / table}'")
-        yield functools.cache(lambda query: digest(spark.sql(query)))
-        for table in ["sales", "stock"]:
-            spark.sql(f"DROP TABLE {table}")
+def digest_of(spark, tmp_path_factory):
+    """Runs a query on a part of the corpus's tables. The code is right for any rows, and all would take minutes."""
+    warehouse, smaller = CORPUS / "warehouse", tmp_path_factory.mktemp("warehouse")
+    for file in warehouse.rglob("*.parquet"):
+        rows, copy = pq.ParquetFile(file).read(), smaller / file.relative_to(warehouse)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        # A small table stays whole, so that the keys of the large ones still find their partners.
+        pq.write_table(rows if len(rows) < 5000 else rows.take(list(range(0, len(rows), 23))), copy)
+
+    # Several recorded runs are of one query, which need not run again.
+    @functools.cache
+    def run(query):
+        return digest(spark.sql(query.replace(str(warehouse), str(smaller))))
+
+    # One run read these tables from the catalog, so its code does too.
+    for table in ["sales", "stock"]:
+        spark.sql(f"CREATE TABLE {table} USING parquet LOCATION '{smaller / table}'")
+    yield run
+    for table in ["sales", "stock"]:
+        spark.sql(f"DROP TABLE {table}")
 
 
 @pytest.mark.parametrize("name", WITH_HOT_KEY)

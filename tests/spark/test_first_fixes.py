@@ -1,6 +1,7 @@
 """The first fix for each recorded job of tests/data/jobs keeps its rows, and shares out those of its slow task."""
 
 import json
+import re
 
 import pytest
 from pyspark.sql import functions as F
@@ -25,7 +26,7 @@ DEFAULTS = {
     "spark.sql.adaptive.coalescePartitions.enabled": "true",
 }
 
-pytestmark = pytest.mark.filterwarnings("error::unskew.NotRewrittenWarning")
+pytestmark = [pytest.mark.filterwarnings("error::unskew.NotRewrittenWarning"), pytest.mark.quick_run("either")]
 
 
 def finding_of(name):
@@ -33,8 +34,13 @@ def finding_of(name):
     return json.loads(done.stdout)["applications"][0]["findings"][0]
 
 
+def on_fewer_rows(text):
+    """The range join tests every pair of its hot key's rows, which would take minutes on the whole table."""
+    return re.sub(r"parquet\.`[^`]*door_events`", r"(SELECT * FROM \g<0> WHERE hash(event_id) % 16 = 0)", text)
+
+
 def table(spark, name):
-    return spark.read.parquet(str(WAREHOUSE / name))
+    return spark.sql(on_fewer_rows(f"SELECT * FROM parquet.`{WAREHOUSE / name}`"))
 
 
 def most_in_a_task(frame, of="true"):
@@ -82,7 +88,7 @@ def test_the_sql(spark, name):
     finding = finding_of(name)
     with spark_conf(spark, AS_RECORDED):
         code, plain = (
-            spark.sql(query.replace("spark_catalog.fleet.trips", f"parquet.`{WAREHOUSE / 'trips'}`"))
+            spark.sql(on_fewer_rows(query.replace("spark_catalog.fleet.trips", f"parquet.`{WAREHOUSE / 'trips'}`")))
             for query in [finding["remedies"][0]["code"], finding["operator_query"]]
         )
         assert_helps(code, plain, CODE.get(name, ["true"])[0])

@@ -7,6 +7,8 @@ from generated.harness import FRONT_ENDS, opened
 from generated.kinds import KINDS, of_seed
 from generated.report import Tally, describe
 
+pytestmark = pytest.mark.quick_run("3.5")
+
 # Each kind once, among mixed cases.
 SEEDS = range(len(KINDS) * 3 // 2)
 # Any one case may be declined with good reason, so a kind that was gets two more tries.

@@ -7,8 +7,7 @@ import pytest
 
 from support import run_example, unskew
 
-pyspark = pytest.importorskip("pyspark")
-pytestmark = pytest.mark.skipif(pyspark.__version__.startswith("3."), reason="slow, so it runs on one version of Spark")
+pytestmark = pytest.mark.quick_run("4.3")
 
 
 @pytest.fixture(scope="module")

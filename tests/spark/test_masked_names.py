@@ -11,6 +11,8 @@ import unskew
 from support import spark_conf
 from support import unskew as command
 
+pytestmark = pytest.mark.quick_run("either")
+
 
 @pytest.fixture(scope="module")
 def visits(spark, tmp_path_factory):

@@ -13,6 +13,8 @@ from frames import logged
 from inputs import recorded
 from support import CORPUS, spark_conf
 
+pytestmark = pytest.mark.quick_run("either")
+
 WAREHOUSE = CORPUS / "warehouse"
 TABLES = ["orders", "city_info", "clickstream", "payments"]
 CONF = {"spark.sql.autoBroadcastJoinThreshold": "-1", "spark.sql.shuffle.partitions": "200"}

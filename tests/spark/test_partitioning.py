@@ -9,6 +9,8 @@ import support
 import unskew
 from support import MANY_TASKS, SMALL_DATA, columns, digest, largest_task, same_rows, spark_conf
 
+pytestmark = pytest.mark.quick_run("either")
+
 # Small row groups, and a small cost of opening a file, let several tasks read the hot bucket's file.
 ROW_GROUPS = {"parquet.block.size": "16384"}
 SETTINGS = cases.CONF | MANY_TASKS | {"spark.sql.files.openCostInBytes": "16384"}

@@ -8,6 +8,8 @@ import pytest
 
 from support import CORPUS, ROOT, SMALL_DATA, logged_events, spark_conf, unskew
 
+pytestmark = pytest.mark.quick_run("either")
+
 NO_BROADCAST = {"spark.sql.autoBroadcastJoinThreshold": "-1"}
 
 VISITS = """

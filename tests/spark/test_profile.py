@@ -7,6 +7,8 @@ import pytest
 
 from support import SMALL_DATA, spark_conf, unskew
 
+pytestmark = pytest.mark.quick_run("4.3")
+
 PARTITIONS = 37
 
 # `n` is 7 on a third of the rows, NULL on about a tenth, and otherwise runs from -100 to 110.

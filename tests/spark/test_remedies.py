@@ -3,7 +3,7 @@
 import pytest
 
 import cases
-from support import MANY_TASKS, SMALL_DATA, columns, digest, largest_task, same_multiset, spark_conf, unskew
+from support import MANY_TASKS, SMALL_DATA, columns, digest, largest_task, spark_conf, unskew
 
 CASES = cases.load()
 
@@ -27,33 +27,15 @@ def rewritten(spark, tables, case, *flags):
     return done.stdout
 
 
-def result(spark, case, statement):
-    """The columns and rows that a statement returns or writes."""
-    if case.setup is None:
-        df = spark.sql(statement)
-        return columns(df), df.collect()
-    try:
-        for step in [*case.setup, statement]:
-            spark.sql(step)
-        return columns(spark.table("written")), spark.table("written").collect()
-    finally:
-        spark.sql("DROP TABLE IF EXISTS written")
-
-
-@pytest.mark.parametrize("case", [case for case in CASES if not case.halves], ids=str)
+@pytest.mark.parametrize("case", cases.parameters("command", [case for case in CASES if not case.halves]))
 def test_same_rows(spark, tables, untouched, case):
     fixed = rewritten(spark, tables, case)
     with spark_conf(spark, SMALL_DATA | case.conf | ({} if case.remedy == "rebalance" else FEW_TASKS)):
-        expected_columns, expected_rows = untouched("rows", case, lambda: result(spark, case, case.query))
-        actual_columns, actual_rows = result(spark, case, fixed)
-
-    assert actual_columns == expected_columns
-    same_multiset(expected_rows, actual_rows)
-    if case.ordered:
-        assert actual_rows == expected_rows
+        expected = untouched("rows", case, lambda: case.result(spark, lambda: spark.sql(case.query)))
+        case.assert_same(expected, case.result(spark, lambda: spark.sql(fixed)))
 
 
-@pytest.mark.parametrize("case", [case for case in CASES if case.halves], ids=str)
+@pytest.mark.parametrize("case", cases.parameters("command", [case for case in CASES if case.halves]))
 def test_halves_the_largest_task(spark, tables, untouched, case):
     def run(query):
         digests = []

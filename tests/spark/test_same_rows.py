@@ -51,7 +51,8 @@ class Trap:
     query: str
     flags: list
     untold: dict
-    rewritten: bool
+    fix_leaves: str
+    run_refuses: str
     spark_4: bool
 
     def __str__(self):
@@ -71,7 +72,8 @@ def load():
             query="\n".join(line for line in lines if not line.startswith("--")).strip().removesuffix(";"),
             flags=" ".join(re.findall(r"^-- flags: (.*)", text, re.M)).split(),
             untold=dict(re.findall(r"^-- session: (.*?)=(.*)", text, re.M)),
-            rewritten="-- rewritten" in lines,
+            fix_leaves="".join(re.findall(r"^-- fix leaves: (.*)", text, re.M)),
+            run_refuses="".join(re.findall(r"^-- run refuses: (.*)", text, re.M)),
             spark_4="-- spark 4" in lines,
         )
 
@@ -122,7 +124,10 @@ def command(name, spark, tables, trap, *flags, check=True):
 def test_fix_keeps_the_rows(spark, tables, trap, expected):
     done = command("fix", spark, tables, trap, *trap.flags)
     print(done.stdout, done.stderr)  # Pytest shows it on a failure.
-    assert "rewrote the" in done.stderr or not trap.rewritten
+    if trap.fix_leaves:
+        assert trap.fix_leaves in done.stderr and done.stdout.strip() == trap.query
+        return
+    assert "rewrote the" in done.stderr and done.stdout.strip() != trap.query
     actual = evaluate(lambda: spark.sql(done.stdout))
     if not (trap.untold and isinstance(actual, Failure)):
         assert difference(expected, actual, ordered=False) is None
@@ -132,9 +137,10 @@ def test_fix_keeps_the_rows(spark, tables, trap, expected):
 def test_run_gives_the_rows_or_refuses(spark, tables, trap, expected, tmp_path):
     output = tmp_path / "rows.parquet"
     done = command("run", spark, tables, trap, "-o", output, check=False)
-    if done.returncode != 0:
-        assert done.returncode == 2 and "error: " in done.stderr, done.stderr
+    if trap.run_refuses:
+        assert done.returncode == 2 and trap.run_refuses in done.stderr, done.stderr
     else:
+        assert done.returncode == 0, done.stderr
         actual = evaluate(lambda: spark.read.parquet(str(output)))
         assert difference(expected, actual, ordered=False, names=False) is None
 

@@ -8,6 +8,8 @@ import unskew
 from frames import fires
 from support import MANY_TASKS, SMALL_DATA, columns, largest_task, same_multiset, spark_conf
 
+pytestmark = pytest.mark.quick_run("either")
+
 
 @pytest.fixture(scope="module")
 def tables(spark, tmp_path_factory):

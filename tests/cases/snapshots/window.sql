@@ -8,7 +8,7 @@ WHERE site = 'a'),
     placed AS (SELECT /*+ REPARTITION(16, clicks_user_id, untied_range_id) */ * FROM clicks_ranged SORT BY clicks_id),
     within_ranges AS (SELECT *, row_number() OVER (PARTITION BY clicks_user_id, untied_range_id ORDER BY clicks_id) AS local_row_number, count(*) OVER (PARTITION BY clicks_user_id, untied_range_id ORDER BY clicks_id ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING) AS range_count FROM placed),
     sent AS (SELECT /*+ REPARTITION(16, clicks_user_id, untied_host_range) */ *, explode(sequence(untied_range_id, CASE WHEN untied_range_id = -1 THEN untied_range_id WHEN local_row_number > range_count - 1 THEN 123 ELSE untied_range_id END)) AS untied_host_range FROM within_ranges),
-    with_visitors AS (SELECT *, sum(CASE WHEN local_row_number = range_count AND untied_range_id < untied_host_range THEN range_count END) OVER (PARTITION BY clicks_user_id, untied_host_range ORDER BY clicks_id, local_row_number ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING) AS relayed_sum FROM sent),
-    windowed AS (SELECT clicks_id, clicks_user_id, untied_host_range, CAST(local_row_number + coalesce(relayed_sum, 0) AS INT) AS window_row_number FROM with_visitors WHERE untied_range_id = untied_host_range)
+    with_replicas AS (SELECT *, sum(CASE WHEN local_row_number = range_count AND untied_range_id < untied_host_range THEN range_count END) OVER (PARTITION BY clicks_user_id, untied_host_range ORDER BY clicks_id, local_row_number ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING) AS across_sum FROM sent),
+    windowed AS (SELECT clicks_id, clicks_user_id, untied_host_range, CAST(local_row_number + coalesce(across_sum, 0) AS INT) AS window_row_number FROM with_replicas WHERE untied_range_id = untied_host_range)
   SELECT clicks_id AS id, clicks_user_id AS user_id, window_row_number FROM windowed
 ) AS balanced

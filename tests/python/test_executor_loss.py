@@ -4,15 +4,16 @@ Spark 3.5 has no shuffle checksums, so there a salt that moved a row would lose 
 """
 
 import pytest
+from pyspark.sql import SparkSession
 
+import local_cluster as cluster
 import unskew
 
-sql = pytest.importorskip("pyspark.sql")
-cluster = pytest.importorskip("local_cluster")
+pytestmark = pytest.mark.quick_run("3.5")
 
 
 def join_and_kill():
-    events, users = map(sql.SparkSession.active().table, ["events", "users"])
+    events, users = map(SparkSession.active().table, ["events", "users"])
     salted = unskew.join(events, users, "user", "full", remedy="salt", hot_keys=[cluster.HOT_USER], hot_side="left")
     return cluster.lost_and_repeated(events.join(users, "user", "full").collect(), cluster.rows_despite_a_loss(salted))
 

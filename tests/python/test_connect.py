@@ -7,11 +7,11 @@ import pytest
 
 import frames
 import servers
-from spark import test_frames_calls as calls
-from spark import test_frames_reports as reports
-from spark import test_later_steps as later_steps
+from python import test_frames_calls as calls
+from python import test_frames_reports as reports
+from python import test_later_steps as later_steps
 
-pyspark = pytest.importorskip("pyspark")
+pytestmark = pytest.mark.quick_run("either")
 
 CASES = {
     "join-every_class-isolate-full",

@@ -1,12 +1,9 @@
-"""A skewed join, cured or not, that can end badly in several ways. Run it in a process of its own.
+"""A skewed join, cured or not, that can end badly in several ways. `record_failures.py` runs this in its own process.
 
-python failing_job.py FOLDER RUN...
-
-`killed` ends the JVM, so nothing can follow it.
+It takes a folder and the names of runs, and prints the name of each run that fails.
 """
 
 import logging
-import os
 import signal
 import sys
 import threading
@@ -16,93 +13,100 @@ from pathlib import Path
 
 from py4j.protocol import Py4JError
 from pyspark.errors import PySparkException
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.functions import expr
-
-from separate_spark import logging_session
 
 SETTINGS = {
     "spark.app.name": "signed-orders",
+    "spark.driver.bindAddress": "127.0.0.1",
+    "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
+    "spark.driver.host": "127.0.0.1",
     "spark.driver.memory": "700m",
     "spark.eventLog.compress": "false",
+    "spark.eventLog.enabled": "true",
     "spark.eventLog.rolling.enabled": "false",
     # A log is written in pieces of this size, and a killed driver loses the last.
     "spark.eventLog.buffer.kb": "1k",
     "spark.executor.killOnFatalError.depth": "0",
     "spark.log.level": "OFF",
     "spark.sql.adaptive.coalescePartitions.enabled": "false",
+    "spark.sql.artifact.isolation.enabled": "false",
+    "spark.sql.autoBroadcastJoinThreshold": "-1",
     "spark.sql.shuffle.partitions": "8",
+    "spark.ui.enabled": "false",
+    "spark.ui.showConsoleProgress": "false",
 }
 ROWS = 200_000
 
 
-def tables(spark, hot_share=0.9, check="true"):
+def tables(spark: SparkSession, hot_share: float = 0.9, check: str = "true") -> tuple[DataFrame, DataFrame]:
     customer = f"IF(id % 100 < {hot_share * 100}, -1, id % 5000) AS customer"
     orders = spark.range(0, ROWS, 1, 4).where(check).selectExpr("id AS order_id", customer)
     return orders, spark.range(-1, 5000, 1, 2).selectExpr("id AS customer", "id % 7 AS segment")
 
 
-def joined(spark, **options):
-    orders, customers = tables(spark, **options)
+def joined(spark: SparkSession, hot_share: float = 0.9, check: str = "true") -> DataFrame:
+    orders, customers = tables(spark, hot_share, check)
     # AQE never splits a full outer join.
     return orders.join(customers, "customer", "full")
 
 
-def signed(rows, rounds):
+def signed(rows: DataFrame, rounds: int) -> DataFrame:
     return rows.selectExpr("customer AS buyer", f"sha2(repeat(to_json(struct(*)), {rounds}), 512) AS signature")
 
 
-def save(rows):
+def save(rows: DataFrame) -> None:
     rows.write.format("noop").mode("overwrite").save()
 
 
-def sign(rows, rounds=90):
+def sign(rows: DataFrame, rounds: int = 90) -> None:
     save(signed(rows, rounds))
 
 
-def skewed(spark):
+def skewed(spark: SparkSession) -> None:
     sign(joined(spark))
 
 
-def healthy(spark):
+def healthy(spark: SparkSession) -> None:
     sign(joined(spark, hot_share=0), rounds=1)
 
 
-def two_turns(spark):
+def two_turns(spark: SparkSession) -> None:
     healthy(spark)
     skewed(spark)
 
 
-def salted_join(spark):
+def salted_join(spark: SparkSession) -> DataFrame:
     orders, customers = tables(spark)
     copies = customers.selectExpr("*", "explode(sequence(0, IF(customer = -1, 63, 0))) AS salt")
     pieces = orders.selectExpr("*", "int(IF(customer = -1, order_id % 64, 0)) AS salt")
     return pieces.join(copies, ["customer", "salt"], "full")
 
 
-def salted(spark):
+def salted(spark: SparkSession) -> None:
     sign(salted_join(spark), rounds=1)
 
 
-def beside_a_cache(spark):
+def beside_a_cache(spark: SparkSession) -> None:
     """The join's stage also reads a cache, whose own shuffle was far larger than the join's."""
     cached = spark.range(2_000_000).repartition(8, "id").where("rand(1) < 0.001").cache()
     cached.count()
     sign(salted_join(spark).unionByName(cached, allowMissingColumns=True), rounds=1)
 
 
-def previewed(spark):
+def previewed(spark: SparkSession) -> None:
     joined(spark).take(1)
 
 
-def task_throws(spark):
+def task_throws(spark: SparkSession) -> None:
     sign(joined(spark, check="assert_true(id < 150000, 'a bad order') IS NULL"))
 
 
-def driver_throws(spark):
+def driver_throws(spark: SparkSession) -> None:
     raise ValueError("a mistake in the job's own code, of which Spark hears nothing")
 
 
-def out_of_memory(spark):
+def out_of_memory(spark: SparkSession) -> None:
     """One allocation is too large for the heap, so no other thread runs short."""
     orders, customers = tables(spark)
     # After this join the rows are placed by their key, so the aggregate runs in its tasks.
@@ -111,14 +115,14 @@ def out_of_memory(spark):
     save(receipts)
 
 
-def killed(spark):
-    tracker, jvm = spark.sparkContext.statusTracker(), spark.sparkContext._gateway.proc
+def killed(spark: SparkSession) -> None:
+    tracker, jvm = spark.sparkContext.statusTracker(), spark.sparkContext._gateway.proc  # type: ignore[union-attr]
 
-    def only_the_hot_task_runs():
+    def only_the_hot_task_runs() -> bool:
         stages = filter(None, map(tracker.getStageInfo, tracker.getActiveStageIds()))
         return any((stage.numTasks, stage.numCompletedTasks) == (8, 7) for stage in stages)
 
-    def kill():
+    def kill() -> None:
         while not only_the_hot_task_runs():
             time.sleep(0.1)
         jvm.send_signal(signal.SIGKILL)
@@ -127,21 +131,21 @@ def killed(spark):
     sign(joined(spark), rounds=300)
 
 
-def run(folder, name):
+def run(folder: Path, name: str) -> None:
     """The log goes to a folder of that name. A name may end in a number, to run the same job again."""
     (folder / name).mkdir()
-    spark = logging_session(SETTINGS, folder / name)
+    builder = SparkSession.builder.master("local[2]").config("spark.eventLog.dir", (folder / name).as_uri())
+    spark = builder.config(map={**SETTINGS}).getOrCreate()
     try:
         spark.range(0, 1000, 1, 2).selectExpr("id % 3 AS batch").groupBy("batch").count().collect()
         globals()[name.rstrip("0123456789")](spark)
-    except (Py4JError, PySparkException, ValueError, ConnectionError) as error:
-        print(f"{name}: {type(error).__name__}", flush=True)
+    except (Py4JError, PySparkException, ValueError, ConnectionError):
+        print(name, flush=True)
     with suppress(Py4JError, ConnectionError):
         spark.stop()
 
 
 if __name__ == "__main__":
-    os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
     logging.disable()
     for name in sys.argv[2:]:
         run(Path(sys.argv[1]), name)

@@ -11,6 +11,8 @@ import unskew
 from support import CORPUS, ROOT, spark_conf
 from support import unskew as command
 
+pytestmark = pytest.mark.quick_run("either")
+
 EXAMPLE = ROOT / "examples" / "cities"
 
 

@@ -93,6 +93,8 @@ def test_it_needs_neither_java_nor_pyspark():
 import sys
 sys.modules["pyspark"] = None
 import unskew
+
+pytestmark = pytest.mark.quick_run("4.3")
 print(unskew.profile(sys.argv[1], "city").rows, unskew.diagnose(sys.argv[2]).applications[0].findings[0].cause)
 """
     done = python("-c", script, ORDERS, LOG)

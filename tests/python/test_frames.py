@@ -2,6 +2,7 @@
 
 import pytest
 
+import cases
 import frames
 from support import MANY_TASKS, SMALL_DATA, digest, largest_task, spark_conf
 
@@ -16,13 +17,13 @@ def test_every_call_has_its_case():
     assert frames.CALLS.keys() <= {case.name.removesuffix(f"-{case.remedy}") for case in frames.CASES}
 
 
-@pytest.mark.parametrize("case", [case for case in frames.CASES if not case.halves], ids=str)
+@pytest.mark.parametrize("case", cases.parameters("package", [case for case in frames.CASES if not case.halves]))
 def test_same_rows(spark, tables, untouched, case):
     with spark_conf(spark, SMALL_DATA):
         frames.check(spark, tables, case, untouched)
 
 
-@pytest.mark.parametrize("case", [case for case in frames.CASES if case.halves], ids=str)
+@pytest.mark.parametrize("case", cases.parameters("package", [case for case in frames.CASES if case.halves]))
 def test_halves_the_largest_task(spark, tables, untouched, case):
     def run(df):
         digests = []

@@ -17,7 +17,7 @@ import unskew
 from frames import fires, jobs, leaves
 from support import columns, digest, same_multiset, same_rows, spark_conf
 
-pytestmark = pytest.mark.filterwarnings("error::unskew.NotRewrittenWarning")
+pytestmark = [pytest.mark.filterwarnings("error::unskew.NotRewrittenWarning"), pytest.mark.quick_run("either")]
 
 ANY_JOIN = "broadcast|isolate|salt"
 MOSCOW = {"hot_keys": ["Москва"], "hot_side": "left"}

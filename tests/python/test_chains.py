@@ -12,7 +12,7 @@ import unskew
 from frames import fires, jobs, leaves
 from support import SMALL_DATA, columns, same_multiset, same_rows, spark_conf
 
-pytestmark = pytest.mark.filterwarnings("error::unskew.NotRewrittenWarning")
+pytestmark = [pytest.mark.filterwarnings("error::unskew.NotRewrittenWarning"), pytest.mark.quick_run("either")]
 
 ANY_JOIN = "broadcast|isolate|salt"
 HOT = {"hot_keys": ["Москва", "Atlantis"], "hot_side": "left"}
@@ -188,6 +188,7 @@ def test_a_cache_that_comes_back_with_other_rows_gives_those_rows(spark, tables,
     assert not any(row.city == seen for row in rows if row.id is None)
 
 
+@pytest.mark.quick_run("4.3")
 def test_a_collation_between_two_windows_keeps_its_rank(spark, tables):
     if spark.version < "4":
         pytest.skip("Spark 3 has no collations")

@@ -10,6 +10,8 @@ import unskew
 from frames import fires
 from support import MANY_TASKS, SMALL_DATA, largest_task, same_rows, spark_conf
 
+pytestmark = pytest.mark.quick_run("either")
+
 HOT = {"hot_keys": [1], "hot_side": "left"}
 SETTINGS = {"spark.sql.autoBroadcastJoinThreshold": "-1", "spark.sql.ansi.enabled": "false"}
 NO_BROADCAST = {"max_broadcast": 1}

@@ -1,10 +1,11 @@
-"""Real runs that end badly never read as healthy or fixed, and reruns of a healthy job trip nothing."""
+"""Real runs that end badly never read as healthy or fixed, and reruns of a healthy job trip nothing.
+
+`scripts/record_failures.py` records the logs.
+"""
 
 import html
 import json
 import re
-import subprocess
-import sys
 from itertools import pairwise
 
 import pytest
@@ -12,22 +13,15 @@ import pytest
 from inputs import FORMATS
 from support import ROOT, unskew
 
-pytest.importorskip("pyspark")
-
 # The first of them has a cold JVM.
 RERUNS = [f"healthy{number}" for number in range(11)]
-WHOLE = ["skewed", "salted", "beside_a_cache", "previewed", "two_turns"]
 CAVEATS = {"task_throws": "failed", "out_of_memory": "failed", "killed": "incomplete"}
 ENDINGS = ["driver_throws", *CAVEATS]
 
 
-@pytest.fixture(scope="module")
-def runs(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("runs")
-    command = [sys.executable, ROOT / "tests" / "failing_job.py", folder, *RERUNS, *WHOLE, *ENDINGS]
-    done = subprocess.run(command, capture_output=True, encoding="utf-8", cwd=folder, timeout=600)
-    assert [line.split(":")[0] for line in done.stdout.splitlines()] == ENDINGS, done.stderr
-    return folder
+@pytest.fixture(params=["3.5", "4.3"])
+def runs(request):
+    return ROOT / "tests" / "data" / "failures" / request.param
 
 
 def diagnose(log, *flags):
