@@ -3,6 +3,9 @@
 
 Needs uv, on PATH or named by the variable UV, to install spark-advisor with Python 3.12 under the data folder.
 It also times that log in zstd, and logs of a skewed query in a loop. The larger logs take about 7 GB of disk.
+
+spark-advisor runs in its static mode. unskew keeps each skewed query's plan and finding in memory, which together take
+about 40 KiB.
 """
 
 import json

@@ -102,7 +102,10 @@ def time_call(call: Callable[[], T], runs: int) -> Timed[T]:
 
 
 def time_process(command: Command, runs: int) -> Timed[str]:
-    """Returns the median time of a whole process, its stdout, and the highest resident memory of any run."""
+    """Returns the median time of a whole process, its stdout, and the highest resident memory of any run.
+
+    The memory includes the program's own pages, and differs by 20 MiB or so between copies of one build.
+    """
     # GNU time measures the memory, because a direct child would inherit this process's high-water mark, which DuckDB
     # and Polars raise to gigabytes.
     gnu_time = shutil.which("gtime") or shutil.which("time") or sys.exit("GNU time is needed: apt-get install time")

@@ -3,6 +3,7 @@
 
 Needs duckdb, numpy and pyarrow. unskew and stock DataFusion are whole processes, timed --runs times.
 DuckDB runs in-process. It, the shared hash table and the runs under a memory limit are timed once.
+unskew's queries run in ANSI mode, whose checks for overflow take about a tenth of the first join's time.
 """
 
 import csv

@@ -3,6 +3,9 @@
 
 Needs PySpark, Java, Linux and the plug-in's JAR. The huge shuffle is simulated: 1,000 map tasks really write 10,000
 partitions, and Spark's own record of their blocks is then made to list each of them 100 times.
+
+Each decision is the first in its JVM, and includes building and checking the cure. A decision's memory is all that the
+planning thread allocates, garbage included, and what the process gains outside the heap.
 """
 
 import argparse

@@ -4,6 +4,8 @@
 Needs unskew, PySpark and Java. Each query runs once to compare its rows, which also warms the JVM, and is then timed
 into Spark's `noop` sink. Task times come from the event log, and unskew's figures include its sampling. The last table
 compares the prices that `plan` and `diagnose` give with what happened.
+
+A sample takes about half a second however small it is. Through a view, a sample must also read the keys of every file.
 """
 
 import argparse

@@ -15,10 +15,12 @@ const MAX_WORK_FACTOR: u64 = 4;
 #[derive(Debug, Clone, Serialize, JsonSchema)]
 pub struct Quote {
     pub cores: usize,
+    /// The rows of the operator's largest task, after AQE has merged and split partitions.
     pub largest_task_rows: u64,
     pub longest_task_ms: u64,
     /// The time of all tasks together, including those of the sampling queries.
     pub total_work_ms: u64,
+    /// The bytes shuffled beyond what the operator shuffles as written. Negative if the remedy shuffles less.
     pub extra_shuffle_bytes: i64,
     /// The time of the sampling queries that a drop-in runs first, which `wall_ms` includes.
     pub sampling_ms: u64,

@@ -1,4 +1,6 @@
 //! Decompresses one file of an event log, and cuts it into blocks of whole lines.
+//!
+//! Only one thread at a time decompresses a file, so a compressed log is read more slowly than a plain log.
 
 use std::io::{self, Read};
 use std::sync::Arc;

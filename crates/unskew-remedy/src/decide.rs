@@ -231,6 +231,8 @@ impl<'a> Case<'a> {
     fn only_remedy(&self, hot: &[HotKey]) -> Option<Remedy> {
         let is_long = self.shape.lineage.iter().any(|input| input.is_long());
         match self.choice.remedy {
+            // Once an input's plan is long, a drop-in's join gets `salt` in place of `isolate`, which would repeat that
+            // plan. Spark's plan then grows only linearly along a chain of calls.
             Some(Remedy::Isolate) if is_long && self.choice.is_for_one_operator => Some(Remedy::Salt),
             Some(Remedy::Isolate) if self.isolate_parses_fewer_columns(hot) => Some(Remedy::Salt),
             None if self.is_broadcast_anyway() => Some(Remedy::Broadcast),

@@ -9,6 +9,7 @@ use crate::plan::{Partitioning, PlanNode};
 use crate::plan_text::node_name;
 use crate::{Advice, Cause, Finding};
 
+/// A stage has too few keys if at most a quarter of its tasks got any rows, and those tasks ran for seconds.
 pub fn find(analysis: &StageAnalysis) -> Option<Finding> {
     let load = analysis.busy.iter().max_by_key(|load| load.ms)?;
     let (busy, all) =

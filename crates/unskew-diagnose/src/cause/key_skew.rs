@@ -25,6 +25,8 @@ pub fn find(analysis: &StageAnalysis) -> Option<Finding> {
             && analysis.reads_more(load, |peer| peer.shuffled)
             && analysis.holds_hot_partition(load) != Some(false)
     };
+    // AQE may merge a shuffle into two or three tasks, which are too few to compare by ratios. The slowest of them then
+    // counts as a straggler if it holds a hot partition.
     let among_merged = || {
         let load = analysis.busy.iter().max_by_key(|load| load.ms)?;
         let is_slow = load.ms >= COUPLE_OF_SECONDS_MS.max(analysis.peer_median(load, |peer| peer.ms)? + NOISE_MS);

@@ -137,6 +137,8 @@ fn undecided_sides(sizing: Sizing, grids: &[SaltGrid]) -> Vec<Side> {
     Side::BOTH.into_iter().filter(|side| is_kept(*side) && !copied_keys(grids, *side).is_empty()).collect()
 }
 
+/// The price of a salted join. A salt adds a column to the key, and Spark's radix sort takes only a key of one column,
+/// so a salted join sorts more slowly than the plain join. The price leaves that difference out.
 fn price(sizing: Sizing, unmatched: Unmatched) -> Option<Price> {
     let (skew, grids) = (sizing.skew()?, SaltGrid::all(sizing));
     let mut partitions = Partitions::without(skew, sizing.counted());

@@ -56,6 +56,7 @@ struct OperatorReport {
     split_tasks: usize,
     /// The estimated rows, read or produced, of each task that Spark will run.
     task_rows: Vec<u64>,
+    /// The operator's inputs. A join's left side comes first, and then its right side.
     sides: Vec<SideReport>,
     /// For a join, the rows that each hot key yields before any other predicate.
     output: Vec<KeyOutput>,
@@ -77,6 +78,7 @@ struct SideReport {
     /// The estimated size of this side's shuffle in bytes, after compression.
     estimated_bytes: u64,
     split_above_bytes: Option<u64>,
+    /// The rows of each partition before AQE merges or splits any, indexed by partition.
     partition_rows: Vec<u64>,
     hot_keys: Vec<HotKey>,
 }

@@ -84,6 +84,7 @@ struct TopKey {
 #[derive(JsonSchema, Serialize)]
 struct Partitions {
     count: usize,
+    /// The rows of each partition, indexed by partition. Empty partitions are included as zeros.
     rows: Vec<u64>,
     distinct_keys: Option<Vec<u64>>,
     max_over_mean: f64,
@@ -261,6 +262,8 @@ fn judge(summary: &Summary, per_key: &RowsPerKey, partitions: usize, scale: u64)
     // With few keys the median may be the hot key itself, so the key is also compared with the mean of the others.
     let others = summary.distinct_keys().saturating_sub(1);
     let against_others = if others == 0 { f64::INFINITY } else { over(top.rows * others, summary.rows - top.rows) };
+    // A key with over half of the rows gets at least medium severity, which starts above a ratio of 5. With few keys,
+    // the ratio to the median would hide such a key.
     let ratio = match (per_key.max_over_median, per_key.mean) {
         (Some(ratio), _) if share > 0.5 && top.rows >= 10 => ratio.max(against_others).max(5.1),
         (Some(ratio), _) => ratio,
@@ -272,6 +275,8 @@ fn judge(summary: &Summary, per_key: &RowsPerKey, partitions: usize, scale: u64)
         per_key.max_over_median.map_or(String::new(), |ratio| format!(", {} the median key", units::ratio(ratio)));
     match Severity::of_key(ratio) {
         Severity::Low => low("is", holds.within(|holds| format!("not skewed: {holds}{against}"))),
+        // A key with under 100,000 rows, and under half the rows of a mean partition, stalls no task whatever its
+        // ratio.
         _ if top.rows * scale < 100_000 && share * (partitions as f64) < 0.5 => {
             let small =
                 |holds: &str| format!("no key big enough to matter: {holds}{against}, under half of a mean partition");

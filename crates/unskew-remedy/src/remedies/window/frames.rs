@@ -99,7 +99,10 @@ impl FrameKind {
     }
 }
 
-/// A `RANGE` frame's end in the unit of its sort key, and how much further it may lie.
+/// A `RANGE` frame's end in the unit of its sort key, and how much further that end may lie.
+///
+/// With ANSI mode off, Spark wraps a frame's bound that overflows its type, and Spark's results are then meaningless.
+/// The rewrite does not reproduce those results.
 fn distance(bound: FrameBound, key: &DataType) -> Option<(i64, i64)> {
     let is_time = key.is_temporal() && *key != DataType::Date;
     Some(match bound {

@@ -47,6 +47,8 @@ pub fn usual_price(layers: Layers, sizing: Sizing) -> Option<Price> {
     (1 + usize::from(layers.starts_with_pair)..layers.count).try_fold(first, |so_far, _| Some(so_far.then(later()?)))
 }
 
+/// The price of one window in ranges. The price leaves out the second half of a sum that is added up in two halves in
+/// ANSI mode, so such a running sum saves less time than the price predicts.
 pub(super) fn price(ids: Range<i32>, shuffles: WindowShuffles, sizing: Sizing) -> Option<Price> {
     let WindowShuffles { is_placed, has_local, is_presorted, reads_results } = shuffles;
     let skew = sizing.skew()?;

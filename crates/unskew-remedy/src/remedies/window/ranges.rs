@@ -149,6 +149,8 @@ impl RangePartitioner {
     pub fn new(window: &Window, prepared: &PreparedWindow, sizing: Sizing, draft: &mut Draft) -> Result<Self> {
         let (order, replications) =
             (prepared.order[..usable(&window.order_by).len()].to_vec(), prepared.replications());
+        // Each range must be twice as wide as the frame. So a frame that spans over an eighth of the hot rows leaves
+        // too few ranges to gain, and is declined unless the user named the remedy.
         if 2 * FEWEST_RANGES as u64 * replicated_rows(&replications) > rows_to_cut(sizing)
             && sizing.case.choice.remedy.is_none()
         {

@@ -79,7 +79,13 @@ final class ShuffleSample extends AccumulatorV2[TaskSample, Unit] {
 }
 
 object ShuffleSample {
+
+  /** The most keys that the driver keeps of a shuffle's sample once the shuffle has finished. */
   private val MaxKeys = 256
+
+  /** The bytes of keys and their tallies after which a running shuffle's sample takes no new key. With the sampled sort
+    * columns, the driver then holds at most about 20 MiB of sample for the shuffle.
+    */
   private val MaxKeyBytes = 8L << 20
   private val BytesPerTally = 128
 
