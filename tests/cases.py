@@ -4,7 +4,7 @@ A file holds `[[case]]` entries with these fields:
 
     name           Unique within the file.
     remedy         A name, or a list of names for one case each.
-    query          Spark SQL. A join may instead give the fields of `Join`, with `how` a name or a list.
+    query          Spark SQL. A join may instead give the fields of `TableJoin`, with `how` a name or a list.
     hot_keys       As `--hot-key` takes them: plain text, or a JSON array. Without any, they are measured.
     conf           Spark settings, on top of `CONF`.
     max_broadcast  As `--max-broadcast` takes it.
@@ -47,7 +47,7 @@ def quoted(name):
 
 
 @dataclass(frozen=True)
-class Join:
+class TableJoin:
     """A join of two tables, which the predicate calls `l` and `r`."""
 
     left: str
@@ -74,11 +74,11 @@ class Join:
 
 
 @dataclass(frozen=True)
-class Case:
+class RewriteCase:
     name: str
     remedy: str
     query: str
-    join: Join | None = None
+    join: TableJoin | None = None
     hot_keys: list = field(default_factory=list)
     conf: dict = field(default_factory=CONF.copy)
     max_broadcast: str | None = None
@@ -134,10 +134,10 @@ class Case:
 def parameters(front_end, all_cases):
     """The cases as pytest's parameters. The command and the package carry out the same recipes, so a quick run gives
     each case to only one of those front ends, on one Spark."""
-    turns = [(name, line) for name in ["command", "package"] for line in quick_run.LINES]
+    choices = [(name, line) for name in ["command", "package"] for line in quick_run.LINES]
 
     def parameter(case):
-        name, line = quick_run.choose(turns, case.name)
+        name, line = quick_run.choose(choices, case.name)
         return pytest.param(case, id=case.name, marks=pytest.mark.quick_run(line if name == front_end else "never"))
 
     return list(map(parameter, all_cases))
@@ -151,17 +151,17 @@ def load():
 
 
 def _expand(group, entry):
-    def each(value):
+    def as_list(value):
         return value if isinstance(value, list) else [value]
 
     name, remedies, conf = entry.pop("name"), entry.pop("remedy"), CONF | entry.pop("conf", {})
-    shape = {key: entry.pop(key) for key in Join.__dataclass_fields__ if key in entry}
-    for remedy in each(remedies):
-        if not shape:
-            yield Case(f"{group}-{name}-{remedy}", remedy, conf=conf, **entry)
-        for how in each(shape.get("how", [])):
-            join = Join(**shape | {"how": how})
-            yield Case(f"{group}-{name}-{remedy}-{how}", remedy, join.sql, join, conf=conf, **entry)
+    join_fields = {key: entry.pop(key) for key in TableJoin.__dataclass_fields__ if key in entry}
+    for remedy in as_list(remedies):
+        if not join_fields:
+            yield RewriteCase(f"{group}-{name}-{remedy}", remedy, conf=conf, **entry)
+        for how in as_list(join_fields.get("how", [])):
+            join = TableJoin(**join_fields | {"how": how})
+            yield RewriteCase(f"{group}-{name}-{remedy}-{how}", remedy, join.sql, join, conf=conf, **entry)
 
 
 def write_tables(folder):

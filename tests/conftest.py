@@ -49,7 +49,7 @@ def spark(spark_settings):
 
 
 @pytest.fixture(scope="module")
-def untouched():
+def plain_result():
     """Gives the result of a case's plain query, which is computed once, as several remedies share one."""
     results = {}
 

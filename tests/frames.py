@@ -165,7 +165,7 @@ CALLS = {
         third="nth_value(rare, 3) IGNORE NULLS",
         far="nth_value(page, 90)",
         head="first(page)",
-        own="last(page)",
+        last_page="last(page)",
         before="lag(rare, 2) IGNORE NULLS",
         after="lead(rare, 1, -1) IGNORE NULLS",
     ),
@@ -265,8 +265,8 @@ def _join(spark, join, options):
     return unskew.join(left.alias("l"), right.alias("r"), on, join.how, **options)
 
 
-def check(spark, tables, case, untouched):
+def check(spark, tables, case, plain_result):
     """Asserts that the case's call returns, or writes, what its query does. `untouched` keeps the queries' results."""
     with spark_conf(spark, case.conf):
-        expected = untouched("rows", case, lambda: case.result(spark, lambda: spark.sql(case.query)))
+        expected = plain_result("rows", case, lambda: case.result(spark, lambda: spark.sql(case.query)))
         case.assert_same(expected, case.result(spark, lambda: rewritten(spark, tables, case)))

@@ -112,16 +112,16 @@ def _collect_and_kill(df):
     arrivals, released = folder / "arrivals", folder / "released"
     arrivals.touch()
     spark = df.sparkSession
-    executors = _own_executors(spark)
+    executors = _executor_pids(spark)
     before = {name: _bytes_read(spark, name) for name in executors}
 
     def hold(user):
-        own = str(pyspark.TaskContext.get().taskAttemptId())
-        if user == HOT_USER and not (folder / own).exists():
-            (folder / own).touch()
+        attempt_id = str(pyspark.TaskContext.get().taskAttemptId())
+        if user == HOT_USER and not (folder / attempt_id).exists():
+            (folder / attempt_id).touch()
             with arrivals.open("a") as tasks:
-                tasks.write(f"{own}\n")
-            is_late = arrivals.read_text().split().index(own) >= HOT_TASKS_BEFORE_THE_KILL
+                tasks.write(f"{attempt_id}\n")
+            is_late = arrivals.read_text().split().index(attempt_id) >= HOT_TASKS_BEFORE_THE_KILL
             deadline = time.monotonic() + 240
             while is_late and not released.exists() and time.monotonic() < deadline:
                 time.sleep(0.1)
@@ -169,7 +169,7 @@ def _wait_for(condition, what):
         time.sleep(0.05)
 
 
-def _own_executors(spark):
+def _executor_pids(spark):
     """The process ids of the executors that this session's JVM started, by Spark's names for them."""
     listed = subprocess.check_output(["ps", "-A", "-ww", "-o", "pid=,ppid=,args="], text=True)
     rows = [line.split(maxsplit=2) for line in listed.splitlines()]

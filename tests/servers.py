@@ -85,7 +85,9 @@ def history_server(logs, attempts, folder):
 
     def lists_all():
         try:
-            return sum(len(own["attempts"]) for own in get_json(f"{url}/api/v1/applications")) >= attempts
+            return (
+                sum(len(application["attempts"]) for application in get_json(f"{url}/api/v1/applications")) >= attempts
+            )
         except (OSError, ValueError):
             return False
 
@@ -100,7 +102,7 @@ def connect_session(folder, settings):
     from pyspark.sql.connect.session import SparkSession
 
     homes = [HOME, *ROOT.glob(".venv-spark4/lib/*/site-packages/pyspark")]
-    home = next((own for own in homes if any(own.glob("jars/spark-connect_*.jar"))), None)
+    home = next((candidate for candidate in homes if any(candidate.glob("jars/spark-connect_*.jar"))), None)
     assert home, "no Spark Connect server is installed: run scripts/test --install"
     port = free_port()
     address = {"spark.connect.grpc.binding.address": "127.0.0.1", "spark.connect.grpc.binding.port": port}

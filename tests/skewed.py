@@ -42,7 +42,7 @@ FULL = "SELECT * FROM events FULL JOIN users USING (user)"
 
 
 @dataclass
-class Run:
+class LoggedRun:
     """One action: its result, the plug-in's lines in the driver's log, and what it added to the event log."""
 
     result: object
@@ -50,12 +50,12 @@ class Run:
     opening: list
     events: list
 
-    def _named(self, name):
+    def _events_named(self, name):
         return [json.loads(line) for line in self.events if line.startswith(b'{"Event":"%s"' % name.encode())]
 
     @property
     def reports(self):
-        return [event["report"] for event in self._named("unskew.spark.HotKeysEvent")]
+        return [event["report"] for event in self._events_named("unskew.spark.HotKeysEvent")]
 
     @property
     def remedies(self):
@@ -71,7 +71,7 @@ class Run:
 
     @property
     def tasks(self):
-        return self._named("SparkListenerTaskEnd")
+        return self._events_named("SparkListenerTaskEnd")
 
     @property
     def largest_task(self):
@@ -81,11 +81,11 @@ class Run:
     def work(self):
         """The jobs, the tasks, and the rows shuffled."""
         shuffled = sum(task["Task Metrics"]["Shuffle Write Metrics"]["Shuffle Records Written"] for task in self.tasks)
-        return len(self._named("SparkListenerJobStart")), len(self.tasks), shuffled
+        return len(self._events_named("SparkListenerJobStart")), len(self.tasks), shuffled
 
     @property
     def plan(self):
-        return self._named("org.apache.spark.sql.execution.ui.SparkListenerSQLAdaptiveExecutionUpdate")[-1][
+        return self._events_named("org.apache.spark.sql.execution.ui.SparkListenerSQLAdaptiveExecutionUpdate")[-1][
             "physicalPlanDescription"
         ]
 
@@ -94,7 +94,7 @@ class Run:
         return path
 
 
-class Trials:
+class PluginRunner:
     def __init__(self, spark, log):
         self.spark, self.log = spark, log
 
@@ -102,13 +102,13 @@ class Trials:
         results = []
         with spark_conf(self.spark, conf or {}), self.log.watching() as lines:
             opening, events = logged_events(self.spark, lambda: results.append(action()))
-        return Run(results[0], lines, opening, events)
+        return LoggedRun(results[0], lines, opening, events)
 
-    def both(self, query, conf=None, action=digest):
+    def compare(self, query, conf=None, action=digest):
         """Asserts the same result without the plug-in and with it, and returns the two runs."""
         frame = query if callable(query) else lambda: self.spark.sql(query)
         plain = self.run(lambda: action(frame()), (conf or {}) | with_plugin.OFF)
-        ours = self.run(lambda: action(frame()), conf)
-        assert ours.result == plain.result, ours.lines
+        plugin_run = self.run(lambda: action(frame()), conf)
+        assert plugin_run.result == plain.result, plugin_run.lines
         assert not plain.lines and not plain.reports
-        return plain, ours
+        return plain, plugin_run

@@ -68,7 +68,7 @@ def slowed(line):
 
 
 @dataclass
-class Case:
+class KeyTraceCase:
     rows: object
     # None where only Spark can count the key.
     confirmation: str | None = "confirmed"
@@ -109,49 +109,53 @@ def with_local_rows(spark, lake):
 
 V2 = {"spark.sql.sources.useV1SourceList": ""}
 CASES = {
-    "row_number_dedup": Case(latest),
-    "drop_duplicates": Case(lambda *at: orders(*at).dropDuplicates(["id"]).selectExpr("id", "buyer AS k")),
-    "distinct": Case(lambda *at: orders(*at).selectExpr("id", "buyer AS k").distinct()),
-    "explode_makes_the_key": Case(keyed("explode(tags)")),
-    "explode_beside_the_key": Case(
+    "row_number_dedup": KeyTraceCase(latest),
+    "drop_duplicates": KeyTraceCase(lambda *at: orders(*at).dropDuplicates(["id"]).selectExpr("id", "buyer AS k")),
+    "distinct": KeyTraceCase(lambda *at: orders(*at).selectExpr("id", "buyer AS k").distinct()),
+    "explode_makes_the_key": KeyTraceCase(keyed("explode(tags)")),
+    "explode_beside_the_key": KeyTraceCase(
         sql("SELECT buyer AS k, at, tag FROM ORDERS LATERAL VIEW posexplode(tags) AS at, tag")
     ),
-    "outer_explode_of_a_split": Case(keyed("explode_outer(split(concat(buyer, ',', id), ','))")),
-    "exploded_map": Case(sql("SELECT name, k FROM ORDERS LATERAL VIEW explode(labels) AS name, k")),
-    "if_and_empty_strings": Case(keyed("IF(buyer = 'guest', '', buyer)", "buyer <> ''")),
-    "nested_if": Case(keyed("IF(shop = 5, IF(seq < 0, 'none', 'web shop'), coalesce(nullif(buyer, ''), ''))")),
-    "case_with_empty_string": Case(keyed("CASE WHEN shop = 5 THEN '' WHEN shop < 0 THEN NULL ELSE buyer END")),
-    "get_json_object": Case(keyed("get_json_object(note, '$.who')")),
-    "json_tuple": Case(sql("SELECT k, id FROM ORDERS LATERAL VIEW json_tuple(note, 'who', 'shop') AS k, other")),
-    "from_json": Case(keyed("from_json(note, 'who STRING, shop STRUCT<id: BIGINT>').who")),
-    "nested_from_json": Case(keyed("string(from_json(note, 'who STRING, shop STRUCT<id: BIGINT>').shop.id)")),
-    "elements_and_fields": Case(keyed("concat_ws('-', tags[0], labels['who'], element_at(tags, 1), person.name)")),
-    "text_functions": Case(
+    "outer_explode_of_a_split": KeyTraceCase(keyed("explode_outer(split(concat(buyer, ',', id), ','))")),
+    "exploded_map": KeyTraceCase(sql("SELECT name, k FROM ORDERS LATERAL VIEW explode(labels) AS name, k")),
+    "if_and_empty_strings": KeyTraceCase(keyed("IF(buyer = 'guest', '', buyer)", "buyer <> ''")),
+    "nested_if": KeyTraceCase(keyed("IF(shop = 5, IF(seq < 0, 'none', 'web shop'), coalesce(nullif(buyer, ''), ''))")),
+    "case_with_empty_string": KeyTraceCase(keyed("CASE WHEN shop = 5 THEN '' WHEN shop < 0 THEN NULL ELSE buyer END")),
+    "get_json_object": KeyTraceCase(keyed("get_json_object(note, '$.who')")),
+    "json_tuple": KeyTraceCase(
+        sql("SELECT k, id FROM ORDERS LATERAL VIEW json_tuple(note, 'who', 'shop') AS k, other")
+    ),
+    "from_json": KeyTraceCase(keyed("from_json(note, 'who STRING, shop STRUCT<id: BIGINT>').who")),
+    "nested_from_json": KeyTraceCase(keyed("string(from_json(note, 'who STRING, shop STRUCT<id: BIGINT>').shop.id)")),
+    "elements_and_fields": KeyTraceCase(
+        keyed("concat_ws('-', tags[0], labels['who'], element_at(tags, 1), person.name)")
+    ),
+    "text_functions": KeyTraceCase(
         keyed("regexp_replace(upper(trim(substring(buyer, 1, 4))), '^X', '')", "buyer RLIKE '^[bg]'")
     ),
-    "dates": Case(keyed("concat(buyer, date_format(day, 'yyyy'))", "day >= '2026-03-02' AND month(day) = 3")),
-    "rollup": Case(sql("SELECT buyer AS k, id, count(*) AS n FROM ORDERS GROUP BY ROLLUP(buyer, id)")),
-    "pruned_catalog_table": Case(sql("SELECT id, day, buyer AS k FROM sales WHERE day > '2026-03-01'")),
-    "one_catalog_partition": Case(sql("SELECT id, day, buyer AS k FROM sales WHERE day = '2026-03-02'")),
-    "partition_folders": Case(partition_folders),
-    "csv_with_a_header": Case(
+    "dates": KeyTraceCase(keyed("concat(buyer, date_format(day, 'yyyy'))", "day >= '2026-03-02' AND month(day) = 3")),
+    "rollup": KeyTraceCase(sql("SELECT buyer AS k, id, count(*) AS n FROM ORDERS GROUP BY ROLLUP(buyer, id)")),
+    "pruned_catalog_table": KeyTraceCase(sql("SELECT id, day, buyer AS k FROM sales WHERE day > '2026-03-01'")),
+    "one_catalog_partition": KeyTraceCase(sql("SELECT id, day, buyer AS k FROM sales WHERE day = '2026-03-02'")),
+    "partition_folders": KeyTraceCase(partition_folders),
+    "csv_with_a_header": KeyTraceCase(
         lambda spark, lake: (
             spark.read.csv(f"{lake}/orders_csv", "id LONG, buyer STRING, shop LONG, seq INT", ";", header=True)
             .where("seq > 99")
             .selectExpr("id", "buyer AS k")
         )
     ),
-    "char_column": Case(sql("SELECT id, buyer AS k FROM padded")),
-    "files_in_two_orders": Case(
+    "char_column": KeyTraceCase(sql("SELECT id, buyer AS k FROM padded")),
+    "files_in_two_orders": KeyTraceCase(
         lambda spark, lake: spark.read.parquet(f"{lake}/a", f"{lake}/b").selectExpr("id", "buyer AS k")
     ),
-    "catalog_csv": Case(sql("SELECT id, buyer AS k FROM sales_csv")),
-    "orc": Case(lambda spark, lake: spark.read.orc(f"{lake}/orders_orc").selectExpr("id", "buyer AS k"), None),
-    "batch_scan": Case(keyed("buyer", "seq > 99"), conf=V2),
-    "python_filter": Case(python_filter, "upper_bound"),
-    "sample": Case(lambda *at: keyed("buyer")(*at).sample(0.5, seed=1), "upper_bound"),
-    "scalar_subquery": Case(
+    "catalog_csv": KeyTraceCase(sql("SELECT id, buyer AS k FROM sales_csv")),
+    "orc": KeyTraceCase(lambda spark, lake: spark.read.orc(f"{lake}/orders_orc").selectExpr("id", "buyer AS k"), None),
+    "batch_scan": KeyTraceCase(keyed("buyer", "seq > 99"), conf=V2),
+    "python_filter": KeyTraceCase(python_filter, "upper_bound"),
+    "sample": KeyTraceCase(lambda *at: keyed("buyer")(*at).sample(0.5, seed=1), "upper_bound"),
+    "scalar_subquery": KeyTraceCase(
         sql("SELECT id, buyer AS k FROM ORDERS WHERE seq > (SELECT max(rank) FROM buyers)"), "upper_bound"
     ),
-    "join_with_local_rows": Case(with_local_rows, "upper_bound"),
+    "join_with_local_rows": KeyTraceCase(with_local_rows, "upper_bound"),
 }

@@ -83,7 +83,7 @@ def counted(name):
 def test_a_value_that_a_cast_made_is_a_wrong_result():
     (finding,) = counted("ids_merged_by_cast")
     assert re.match(r"A cast made this value: .* such as '\d{19}' .* probably wrong", finding["key_remarks"][0])
-    assert next(own["name"] for own in finding["remedies"] if own["changes_results"]) == "check_cast"
+    assert next(remedy["name"] for remedy in finding["remedies"] if remedy["changes_results"]) == "check_cast"
 
 
 def test_a_value_that_may_be_a_placeholder_is_pointed_out():
@@ -194,7 +194,7 @@ def photon(node):
     """Its scans apply their own filters, and its shuffles are three nodes, whose metrics have other names."""
 
     def with_metrics(name, text, children, names):
-        metrics = [own | {"name": names[own["name"]]} for own in node["metrics"] if own["name"] in names]
+        metrics = [metric | {"name": names[metric["name"]]} for metric in node["metrics"] if metric["name"] in names]
         return {"nodeName": name, "simpleString": f"{name} {text}", "children": children, "metrics": metrics}
 
     kind, _, arguments = node["simpleString"].partition(" ")

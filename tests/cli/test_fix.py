@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 import cases
-from cases import Case, Join
+from cases import RewriteCase, TableJoin
 from support import unskew
 
 SKEWED_JOIN = "SELECT v.id, c.region FROM visits v JOIN cities c ON v.city = c.city"
@@ -62,7 +62,7 @@ def random_join(rng, keys):
     predicate = rng.choice([None, None, "l.v < r.v", "l.v + r.v = 20 OR l.v IS NULL", "l.v > 9", "r.v > 9"])
     null_safe = [key for key in keys if rng.random() < 0.3]
     using = not predicate and not null_safe and rng.random() < 0.5
-    join = Join("one", "two", rng.choice(list(cases.JOIN_TYPES)), keys, predicate, null_safe, using)
+    join = TableJoin("one", "two", rng.choice(list(cases.JOIN_TYPES)), keys, predicate, null_safe, using)
     return rng.choice(["isolate", "salt"]), join.sql
 
 
@@ -107,7 +107,7 @@ def test_random_case_passes_check(tmp_path, seed):
     rows = data["one"].to_pylist() + data["two"].to_pylist()
     hot = [[None if row[key] is None else str(row[key]) for key in keys] for row in rng.sample(rows, 4)]
     hot_keys = [json.dumps(key) for key in [*hot, ["99"] * len(keys)]]
-    case = Case(f"seed {seed}", remedy, query, hot_keys=hot_keys, is_empty=has_no_rows(query, data))
+    case = RewriteCase(f"seed {seed}", remedy, query, hot_keys=hot_keys, is_empty=has_no_rows(query, data))
 
     paths = {name: cases.write_table(table, tmp_path / name) for name, table in data.items()}
     assert_checked(case, paths)
@@ -157,7 +157,7 @@ def test_a_salt_reads_more_columns_where_rows_repeat_and_says_what_is_left(tmp_p
     def salted(name, table):
         paths = {"l": cases.write_table(table, tmp_path / name)}
         paths["r"] = cases.write_table(pa.table({"k": range(30)}), tmp_path / f"{name}_keys")
-        return unskew(*Case(name, "salt", "SELECT k FROM l JOIN r USING (k)").arguments(paths))
+        return unskew(*RewriteCase(name, "salt", "SELECT k FROM l JOIN r USING (k)").arguments(paths))
 
     unique = salted("unique", keys.append_column("serial", pa.array(range(200))))
     assert "l.serial" in unique.stdout and "identical" not in unique.stderr

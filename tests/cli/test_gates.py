@@ -196,7 +196,9 @@ def test_a_comparison_gives_the_cost_of_the_operator_and_of_the_application():
 
 def test_a_log_without_a_task_passes_no_gate(tmp_path):
     events = SEED.read_text(encoding="utf-8").splitlines(keepends=True)
-    (tmp_path / "log").write_text("".join(own for own in events if "ListenerApplication" in own[:50]), encoding="utf-8")
+    (tmp_path / "log").write_text(
+        "".join(event for event in events if "ListenerApplication" in event[:50]), encoding="utf-8"
+    )
     assert gate(tmp_path / "log", "--allow=failed,incomplete", at="critical") == 1
 
 

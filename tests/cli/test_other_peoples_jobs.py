@@ -38,7 +38,7 @@ def advice(finding):
 def edited(name, path, change):
     """`change` edits an event in place, or returns False to leave it out."""
     lines = pa.input_stream(JOBS / f"{name}.zstd", compression="zstd").read().decode().splitlines()
-    events = [json.loads(own) for own in lines]
+    events = [json.loads(event_json) for event_json in lines]
     path.write_text("".join(line(event) for event in events if change(event) is not False), encoding="utf-8")
     return path
 
@@ -108,7 +108,7 @@ def test_an_iceberg_key_query_has_the_filters_and_the_branch(name):
 
 
 def test_code_for_a_table_with_versions_asks_which():
-    assert all("the version of a table" in own["operator_query"] for own in findings("iceberg_4_1_versions"))
+    assert all("the version of a table" in finding["operator_query"] for finding in findings("iceberg_4_1_versions"))
 
 
 @pytest.mark.parametrize("name", ["except_all_hot_value", "intersect_all_hot_value"])
@@ -205,9 +205,10 @@ def test_the_first_fix_keeps_the_results_and_every_price_is_possible(log, wareho
             remedies = finding["remedies"]
             assert not remedies[0]["changes_results"]
             assert all(
-                own["changes_results"] == ("changes the job's results" in own["description"]) for own in remedies
+                remedy["changes_results"] == ("changes the job's results" in remedy["description"])
+                for remedy in remedies
             )
-            prices = [own["price"] for own in remedies if own["price"]]
+            prices = [remedy["price"] for remedy in remedies if remedy["price"]]
             assert all(price["total_work_ms"] <= 5 * finding["as_written"]["total_work_ms"] for price in prices)
             saves = [price["saving_ms"] >= price["wall_ms"] // 8 for price in prices]
             assert saves == sorted(saves, reverse=True)

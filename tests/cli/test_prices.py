@@ -103,7 +103,9 @@ def test_two_joins_get_one_set_of_settings_that_splits_both(run, plan):
     assert re.findall(r"^ +(spark\.\S+)=(\S+)$", said, re.M) == list(first["conf"].items())
     for text in (first["description"], second["description"], said):
         assert "every later query of the session" in text and "suit only this much data" in text
-    assert [own["aqe"] for own in plan(query, settings=SETTINGS | first["conf"])["operators"]] == ["handled"] * 2
+    assert [operator["aqe"] for operator in plan(query, settings=SETTINGS | first["conf"])["operators"]] == [
+        "handled"
+    ] * 2
 
 
 def test_a_frame_to_the_end_gets_a_note_of_its_mirror_image(run, plan):

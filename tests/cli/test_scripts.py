@@ -21,7 +21,12 @@ def tables(tmp_path_factory):
 def run(tables):
     def command(name, script, *flags, check=True):
         return unskew(
-            name, *(f"--table={own}={tables[own]}" for own in ["visits", "cities"]), *flags, "--", script, check=check
+            name,
+            *(f"--table={table}={tables[table]}" for table in ["visits", "cities"]),
+            *flags,
+            "--",
+            script,
+            check=check,
         )
 
     return command
@@ -54,7 +59,10 @@ def test_a_merge_alone_passes_through(run):
 def test_settings_hold_until_they_are_reset(run):
     inner = PLAIN_JOIN.replace("FULL ", "") + ";\n"
     operators = plan(run, inner + NO_BROADCAST + inner + "RESET;\n" + inner)["operators"]
-    seen = [(own["statement"], own["aqe"] == "broadcast", len(own["sides"][0]["partition_rows"])) for own in operators]
+    seen = [
+        (operator["statement"], operator["aqe"] == "broadcast", len(operator["sides"][0]["partition_rows"]))
+        for operator in operators
+    ]
     assert seen == [(1, True, 200), (4, False, 16), (6, True, 200)]
 
 

@@ -47,7 +47,7 @@ def tables(tmp_path_factory):
 
 @pytest.mark.parametrize("remedy", QUERIES)
 def test_the_sql_is_as_recorded(tables, remedy):
-    case, snapshot = cases.Case(remedy, remedy, QUERIES[remedy].strip()), FOLDER / f"{remedy}.sql"
+    case, snapshot = cases.RewriteCase(remedy, remedy, QUERIES[remedy].strip()), FOLDER / f"{remedy}.sql"
     command, query, *flags = case.arguments(tables)
     done = unskew(command, *flags, "--", query)
     case.assert_fired(done.stderr)

@@ -125,12 +125,12 @@ def test_markdown_keeps_a_keys_spaces(tmp_path, command):
 
 
 def in_a_terminal(*arguments):
-    ours, theirs = pty.openpty()
-    process = subprocess.Popen([BINARY, *map(str, arguments)], stdout=theirs, stderr=subprocess.DEVNULL)
-    os.close(theirs)
+    reading_end, writing_end = pty.openpty()
+    process = subprocess.Popen([BINARY, *map(str, arguments)], stdout=writing_end, stderr=subprocess.DEVNULL)
+    os.close(writing_end)
     shown = b""
     # Linux reports the end of a terminal's output as an error.
-    with open(ours, "rb", buffering=0) as terminal, suppress(OSError):
+    with open(reading_end, "rb", buffering=0) as terminal, suppress(OSError):
         while piece := terminal.read(4096):
             shown += piece
     assert process.wait() == 0

@@ -34,13 +34,13 @@ def spark_settings(spark_settings, log, users_jar):
 
 
 @pytest.fixture(scope="session")
-def tried(spark, log):
+def runner(spark, log):
     for statement in skewed.VIEWS:
         spark.sql(statement)
-    return skewed.Trials(spark, log)
+    return skewed.PluginRunner(spark, log)
 
 
 @pytest.fixture(scope="session")
-def runs_of(tried):
+def runs_of(runner):
     """Gives the plain and the cured run of one of `cured.CASES`. Several tests look at each, so it runs only once."""
-    return functools.cache(lambda name: tried.both(CASES[name].query, CASES[name].conf | UNMASKED))
+    return functools.cache(lambda name: runner.compare(CASES[name].query, CASES[name].conf | UNMASKED))

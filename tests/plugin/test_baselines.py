@@ -43,15 +43,15 @@ def cpu_ms_by_stage(run):
 
 
 @pytest.mark.parametrize("name", [*CASES, *MORE_QUERIES])
-def test_a_cure_is_seen_with_all_its_stages(tried, runs_of, tmp_path, name):
-    plain, ours = runs_of(name) if name in CASES else tried.both(MORE_QUERIES[name])
-    logs = written(plain, tmp_path / "plain"), written(ours, tmp_path / "cured")
+def test_a_cure_is_seen_with_all_its_stages(runner, runs_of, tmp_path, name):
+    plain, plugin_run = runs_of(name) if name in CASES else runner.compare(MORE_QUERIES[name])
+    logs = written(plain, tmp_path / "plain"), written(plugin_run, tmp_path / "cured")
     done = unskew("diagnose", logs[1], "--baseline", logs[0], "--no-keys", "--format=json")
     (change,) = json.loads(done.stdout)["comparison"]["changes"]
     assert change["status"] in ("fixed", "better"), change
 
     others = []
-    for run, cost in [(plain, change["before"]), (ours, change["after"])]:
+    for run, cost in [(plain, change["before"]), (plugin_run, change["after"])]:
         by_stage = cpu_ms_by_stage(run)
         assert cost["cpu_ms"] == sum(by_stage[stage] for stage in cost["stage_ids"])
         others.append(len(by_stage) - len(cost["stage_ids"]))
@@ -69,18 +69,18 @@ WRITES = {
 
 
 @pytest.mark.parametrize("name", WRITES)
-def test_diagnose_advises_the_plug_in_before_just_the_writes_that_it_cures(tried, tmp_path, name):
+def test_diagnose_advises_the_plug_in_before_just_the_writes_that_it_cures(runner, tmp_path, name):
     configure, is_cured = WRITES[name]
 
     def write(df):
         try:
             configure(df.write).saveAsTable("written")
         finally:
-            tried.spark.sql("DROP TABLE IF EXISTS written")
+            runner.spark.sql("DROP TABLE IF EXISTS written")
 
-    rows = tried.spark.sql("SELECT id, id % 2 AS parity, IF(account = 42, 0, id % 20) AS shop FROM events")
-    plain, ours = tried.both(lambda: rows.repartition("shop"), action=write)
-    assert bool(with_plugin.cures(ours.lines)) == is_cured, ours.lines
+    rows = runner.spark.sql("SELECT id, id % 2 AS parity, IF(account = 42, 0, id % 20) AS shop FROM events")
+    plain, plugin_run = runner.compare(lambda: rows.repartition("shop"), action=write)
+    assert bool(with_plugin.cures(plugin_run.lines)) == is_cured, plugin_run.lines
 
     log = written(plain, tmp_path / "plain")
     log.write_bytes(log.read_bytes().replace(b"unskew.spark.UnskewPlugin", b""))

@@ -86,9 +86,12 @@ def shell(tmp_path_factory):
     statements = [*skewed.VIEWS, "SET spark.unskew.maskKeys=false"]
     for mode, query in runs:
         statements += [f"SET spark.unskew.mode={mode}", f"SELECT 'total', count(*), sum(hash(*)) FROM ({query})"]
-    log, own = DriverLog(folder), {"spark.sql.catalogImplementation": "in-memory", "spark.unskew.maskKeys": "true"}
+    log, shell_settings = (
+        DriverLog(folder),
+        {"spark.sql.catalogImplementation": "in-memory", "spark.unskew.maskKeys": "true"},
+    )
     printed = servers.run(
-        "spark-sql", folder, log.turning_on(SETTINGS | STRICT_KRYO | own), "-e", ";\n".join(statements)
+        "spark-sql", folder, log.turning_on(SETTINGS | STRICT_KRYO | shell_settings), "-e", ";\n".join(statements)
     )
     return [line for line in printed.splitlines() if line.startswith("total")], log.lines()
 

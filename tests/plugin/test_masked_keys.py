@@ -18,22 +18,22 @@ QUERIES = {
 
 
 @pytest.fixture(scope="module")
-def payments(tried, tmp_path_factory):
+def payments(runner, tmp_path_factory):
     path = tmp_path_factory.mktemp("masked") / "payments"
-    tried.spark.sql(f"SELECT IF(account = 42, '{SECRET}', user) AS user, ts FROM events").write.parquet(str(path))
-    tried.spark.read.parquet(str(path)).createOrReplaceTempView("payments")
+    runner.spark.sql(f"SELECT IF(account = 42, '{SECRET}', user) AS user, ts FROM events").write.parquet(str(path))
+    runner.spark.read.parquet(str(path)).createOrReplaceTempView("payments")
     return path
 
 
 def reported(log, *flags):
     (application,) = json.loads(unskew("diagnose", log, "--format=json", *flags).stdout)["applications"]
-    (finding,) = (own for own in application["findings"] if own["plugin"])
+    (finding,) = (finding for finding in application["findings"] if finding["plugin"])
     return finding
 
 
 @pytest.mark.parametrize("name", QUERIES)
-def test_the_tables_name_the_key_that_the_log_lacks(tried, payments, tmp_path, name):
-    log = tried.run(lambda: digest(tried.spark.sql(QUERIES[name])), MAP_TASKS).write_log(tmp_path / "log")
+def test_the_tables_name_the_key_that_the_log_lacks(runner, payments, tmp_path, name):
+    log = runner.run(lambda: digest(runner.spark.sql(QUERIES[name])), MAP_TASKS).write_log(tmp_path / "log")
     assert SECRET not in log.read_text()
     finding = reported(log)
     assert finding["plugin"]["outcome"] == name.split("_")[0]

@@ -102,9 +102,9 @@ DECLINED = {
 
 
 @pytest.mark.parametrize("name", HEALTHY)
-def test_a_healthy_query_gets_no_more_work(tried, name):
-    plain, ours = tried.both(HEALTHY[name])
-    assert ours.work == plain.work and not ours.lines and not ours.reports
+def test_a_healthy_query_gets_no_more_work(runner, name):
+    plain, plugin_run = runner.compare(HEALTHY[name])
+    assert plugin_run.work == plain.work and not plugin_run.lines and not plugin_run.reports
 
 
 @pytest.mark.parametrize(
@@ -115,21 +115,21 @@ def test_a_healthy_query_gets_no_more_work(tried, name):
     ],
     ids=["by itself", "when forced"],
 )
-def test_what_aqe_splits_is_only_named(tried, query, conf):
-    plain, ours = tried.both(query, conf)
-    assert ours.work == plain.work and "skew=true" in ours.plan
-    (report,) = ours.reports
+def test_what_aqe_splits_is_only_named(runner, query, conf):
+    plain, plugin_run = runner.compare(query, conf)
+    assert plugin_run.work == plain.work and "skew=true" in plugin_run.plan
+    (report,) = plugin_run.reports
     assert (report["aqe"], report["outcome"], report["keys"][0]["values"]) == ("handled", "left_to_spark", ["guest"])
-    assert [line.split()[0] for line in ours.lines] == ["INFO"]
+    assert [line.split()[0] for line in plugin_run.lines] == ["INFO"]
 
 
 @pytest.mark.parametrize("name", DECLINED)
-def test_what_it_cannot_cure_is_named_and_left(tried, name):
+def test_what_it_cannot_cure_is_named_and_left(runner, name):
     query, reason = DECLINED[name]
-    _, ours = tried.both(query)
-    (report,) = ours.reports
+    _, plugin_run = runner.compare(query)
+    (report,) = plugin_run.reports
     assert report["outcome"] == "declined" and reason in report["summary"]
-    assert report["keys"][0]["values"] == ["guest"] and "UnskewCut" not in ours.plan
+    assert report["keys"][0]["values"] == ["guest"] and "UnskewCut" not in plugin_run.plan
 
 
 RANK = "rank() OVER (PARTITION BY user ORDER BY ts) AS place"
@@ -145,105 +145,105 @@ IN_ORDER = {
 
 
 @pytest.mark.parametrize("name", IN_ORDER)
-def test_an_order_that_the_job_has_built_from_partitions_is_kept(tried, name):
+def test_an_order_that_the_job_has_built_from_partitions_is_kept(runner, name):
     def of_guest(df):
         rows = df.collect()
         assert len(list(groupby(row.user for row in rows))) == len({row.user for row in rows})
         return [row.ts if name == "ranges" else row.id for row in rows if row.user == "guest"]
 
     job, reason = IN_ORDER[name]
-    _, ours = tried.both(lambda: job(tried.spark.table("events")), action=of_guest)
-    assert ours.result == sorted(ours.result) and reason in ours.refusal
+    _, plugin_run = runner.compare(lambda: job(runner.spark.table("events")), action=of_guest)
+    assert plugin_run.result == sorted(plugin_run.result) and reason in plugin_run.refusal
 
 
 @pytest.mark.parametrize("window", ["ORDER BY ts, id", "PARTITION BY user ORDER BY ts, id"])
-def test_a_repartition_to_one_still_writes_one_file(tried, tmp_path, window):
+def test_a_repartition_to_one_still_writes_one_file(runner, tmp_path, window):
     def files(df):
         df.write.mode("overwrite").parquet(str(tmp_path))
         return len(list(tmp_path.glob("part-*")))
 
     query = f"SELECT *, rank() OVER ({window}) AS place FROM (SELECT /*+ REPARTITION(1) */ * FROM events)"
-    _, ours = tried.both(query, action=files)
-    assert ours.result == 1 and "a repartition stays" in ours.refusal
+    _, plugin_run = runner.compare(query, action=files)
+    assert plugin_run.result == 1 and "a repartition stays" in plugin_run.refusal
 
 
-def test_a_key_of_invalid_text_stops_a_recipe_but_not_a_split(tried):
+def test_a_key_of_invalid_text_stops_a_recipe_but_not_a_split(runner):
     key = "IF(device IS NULL, string(X'FFFE'), id || '')"
-    _, window = tried.both(f"SELECT id, rank() OVER (PARTITION BY {key} ORDER BY ts) AS n FROM events")
+    _, window = runner.compare(f"SELECT id, rank() OVER (PARTITION BY {key} ORDER BY ts) AS n FROM events")
     assert "not valid UTF-8" in window.refusal
-    _, join = tried.both(f"SELECT * FROM events FULL JOIN users u ON {key} = u.user")
+    _, join = runner.compare(f"SELECT * FROM events FULL JOIN users u ON {key} = u.user")
     assert join.remedies == ["split"]
 
 
 @pytest.mark.parametrize("query", [FULL, NUMBERED], ids=["join", "window"])
-def test_a_limit_on_broadcasts_below_one_page_is_kept(tried, query):
-    _, ours = tried.both(query, {"spark.sql.maxBroadcastTableSize": "900k"})
-    assert with_plugin.cures(ours.lines) and "Broadcast" not in ours.plan
+def test_a_limit_on_broadcasts_below_one_page_is_kept(runner, query):
+    _, plugin_run = runner.compare(query, {"spark.sql.maxBroadcastTableSize": "900k"})
+    assert with_plugin.cures(plugin_run.lines) and "Broadcast" not in plugin_run.plan
 
 
 def tasks_of_guest(df):
     return df.rdd.mapPartitions(lambda rows: [any(row.user == "guest" for row in rows)]).sum()
 
 
-def test_a_job_that_reads_its_own_partitions_keeps_them(tried):
-    events, users = tried.spark.table("events"), tried.spark.table("users")
-    _, ours = tried.both(lambda: events.repartition("user").join(users, "user"), action=tasks_of_guest)
-    assert ours.result == 1 and "the job's own RDD" in ours.refusal
+def test_a_job_that_reads_its_own_partitions_keeps_them(runner):
+    events, users = runner.spark.table("events"), runner.spark.table("users")
+    _, plugin_run = runner.compare(lambda: events.repartition("user").join(users, "user"), action=tasks_of_guest)
+    assert plugin_run.result == 1 and "the job's own RDD" in plugin_run.refusal
 
 
-def test_an_rdd_keeps_the_places_that_a_window_gave_it(tried):
-    _, ours = tried.both(NUMBERED, action=tasks_of_guest)
-    assert ours.result == 1 and "the job's own RDD" in ours.refusal
+def test_an_rdd_keeps_the_places_that_a_window_gave_it(runner):
+    _, plugin_run = runner.compare(NUMBERED, action=tasks_of_guest)
+    assert plugin_run.result == 1 and "the job's own RDD" in plugin_run.refusal
 
 
 @pytest.mark.parametrize("above", [FULL, "SELECT *, rank() OVER (ORDER BY ts) FROM events"], ids=["join", "window"])
-def test_metrics_that_are_observed_below_a_cut_arrive(tried, above):
+def test_metrics_that_are_observed_below_a_cut_arrive(runner, above):
     seen = Observation()
-    events = tried.spark.table("events").observe(seen, F.count("*").alias("rows"))
-    ours = tried.run(lambda: digest(tried.spark.sql(above.replace("events", "{events}"), events=events)))
-    assert with_plugin.cures(ours.lines) and seen.get == {"rows": ROWS}
+    events = runner.spark.table("events").observe(seen, F.count("*").alias("rows"))
+    plugin_run = runner.run(lambda: digest(runner.spark.sql(above.replace("events", "{events}"), events=events)))
+    assert with_plugin.cures(plugin_run.lines) and seen.get == {"rows": ROWS}
 
 
-def test_the_plan_has_each_stage_once(tried):
-    _, ours = tried.both(FULL)
-    assert ours.plan.partition("== Initial Plan ==")[0].count("Range (") == 2
+def test_the_plan_has_each_stage_once(runner):
+    _, plugin_run = runner.compare(FULL)
+    assert plugin_run.plan.partition("== Initial Plan ==")[0].count("Range (") == 2
 
 
-def test_a_limit_starts_no_cure(tried):
-    _, ours = tried.both(NUMBERED, action=lambda df: len(df.take(3)))
-    assert "a limit follows" in ours.refusal
+def test_a_limit_starts_no_cure(runner):
+    _, plugin_run = runner.compare(NUMBERED, action=lambda df: len(df.take(3)))
+    assert "a limit follows" in plugin_run.refusal
 
 
-def test_observing_changes_no_work(tried):
-    plain, ours = tried.both(FULL, {"spark.unskew.mode": "observe"})
-    assert ours.work == plain.work
-    assert [(report["outcome"], report["remedies"]) for report in ours.reports] == [("would_cure", ["split"])]
+def test_observing_changes_no_work(runner):
+    plain, plugin_run = runner.compare(FULL, {"spark.unskew.mode": "observe"})
+    assert plugin_run.work == plain.work
+    assert [(report["outcome"], report["remedies"]) for report in plugin_run.reports] == [("would_cure", ["split"])]
 
 
-def test_an_indeterminate_stage_is_not_read_twice(tried):
-    _, ours = tried.both(FULL, {"users.fault": "indeterminate"})
-    assert "indeterminate" in ours.refusal
+def test_an_indeterminate_stage_is_not_read_twice(runner):
+    _, plugin_run = runner.compare(FULL, {"users.fault": "indeterminate"})
+    assert "indeterminate" in plugin_run.refusal
 
 
-def test_rows_left_to_chance_are_read_twice_only_under_checksums(tried):
+def test_rows_left_to_chance_are_read_twice_only_under_checksums(runner):
     some = "(SELECT * FROM events WHERE rand(1) < .9)"
-    _, once = tried.both(f"SELECT user, max(ts + segment) FROM {some} JOIN users USING (user) GROUP BY user")
+    _, once = runner.compare(f"SELECT user, max(ts + segment) FROM {some} JOIN users USING (user) GROUP BY user")
     assert once.remedies == ["split"]
-    _, twice = tried.both(f"SELECT * FROM {some} FULL JOIN users USING (user)")
+    _, twice = runner.compare(f"SELECT * FROM {some} FULL JOIN users USING (user)")
     if with_plugin.LINE == "3.5":
         assert "it would read its left side twice, and rand()" in twice.refusal
     else:
         assert twice.remedies == ["split"]
 
 
-def test_large_partners_get_no_hash_table(tried):
+def test_large_partners_get_no_hash_table(runner):
     """They are too few for a sample to see, and compress to almost nothing."""
     partners = """SELECT IF(id < 4, 'guest', concat('u', id)) AS user, repeat('x', IF(id < 4, 300000, 1)) AS text
                   FROM range(60000)"""
     query = f"SELECT id, ascii(text) FROM events FULL JOIN ({partners}) USING (user)"
-    _, ours = tried.both(query, {"spark.unskew.maxBroadcast": "1m"})
-    assert ours.remedies == ["split"] and "HashJoin" not in ours.plan
-    assert "HashJoin" in tried.run(lambda: digest(tried.spark.sql(query))).plan
+    _, plugin_run = runner.compare(query, {"spark.unskew.maxBroadcast": "1m"})
+    assert plugin_run.remedies == ["split"] and "HashJoin" not in plugin_run.plan
+    assert "HashJoin" in runner.run(lambda: digest(runner.spark.sql(query))).plan
 
 
 @pytest.mark.parametrize(
@@ -255,36 +255,36 @@ def test_large_partners_get_no_hash_table(tried):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_failure_leaves_sparks_plan_and_one_warning(tried, conf, cause):
-    plain, ours = tried.both(FULL, conf)
-    (line,) = ours.lines
+def test_a_failure_leaves_sparks_plan_and_one_warning(runner, conf, cause):
+    plain, plugin_run = runner.compare(FULL, conf)
+    (line,) = plugin_run.lines
     assert line.startswith("WARN") and with_plugin.failures([line]) and cause in line
-    assert ours.work == plain.work
+    assert plugin_run.work == plain.work
 
 
 @pytest.mark.skipif(with_plugin.LINE == "3.5", reason="it cannot cancel a job before that starts")
-def test_a_cancelled_query_stays_cancelled(tried):
+def test_a_cancelled_query_stays_cancelled(runner):
     """The cancelled job is the plug-in's own, which counts an aggregate's repeats."""
-    context = tried.spark.sparkContext
+    context = runner.spark.sparkContext
     context.setJobGroup("to be cancelled", "")
     try:
         with (
-            spark_conf(tried.spark, {"users.fault": "cancel"}),
-            tried.log.watching() as lines,
+            spark_conf(runner.spark, {"users.fault": "cancel"}),
+            runner.log.watching() as lines,
             pytest.raises(Exception, match="(?s)cancelled.*Probes"),
         ):
-            tried.spark.sql(DECLINED["values that do not repeat"][0])._jdf.collect()
+            runner.spark.sql(DECLINED["values that do not repeat"][0])._jdf.collect()
     finally:
         context.setLocalProperty("spark.jobGroup.id", None)
     assert not lines
 
 
-def test_the_users_extension_and_evaluator_still_run(tried):
-    counts = tried.spark._jvm.users.Counts
+def test_the_users_extension_and_evaluator_still_run(runner):
+    counts = runner.spark._jvm.users.Counts
     before = counts.optimizerRuns(), counts.evaluations()
-    with spark_conf(tried.spark, {"spark.sql.adaptive.customCostEvaluatorClass": "users.Evaluator"}):
-        ours = tried.run(lambda: digest(tried.spark.sql(FULL)))
-    assert with_plugin.cures(ours.lines)
+    with spark_conf(runner.spark, {"spark.sql.adaptive.customCostEvaluatorClass": "users.Evaluator"}):
+        plugin_run = runner.run(lambda: digest(runner.spark.sql(FULL)))
+    assert with_plugin.cures(plugin_run.lines)
     assert counts.optimizerRuns() > before[0] and counts.evaluations() > before[1]
 
 
@@ -297,41 +297,43 @@ def test_the_users_extension_and_evaluator_still_run(tried):
     ],
     ids=["no AQE", "another engine's shuffle", "a misspelt mode"],
 )
-def test_it_says_once_what_it_leaves_alone(tried, conf, message):
+def test_it_says_once_what_it_leaves_alone(runner, conf, message):
     # It is said once in an application, so an earlier test may have drawn it.
-    tried.spark._jvm.unskew.spark.support.Log.forget()
-    plain, ours = tried.both(FULL, conf)
-    assert len(ours.lines) == 1 and message in ours.lines[0]
-    assert ours.work == plain.work
-    assert not tried.run(lambda: digest(tried.spark.sql(FULL)), conf).lines
+    runner.spark._jvm.unskew.spark.support.Log.forget()
+    plain, plugin_run = runner.compare(FULL, conf)
+    assert len(plugin_run.lines) == 1 and message in plugin_run.lines[0]
+    assert plugin_run.work == plain.work
+    assert not runner.run(lambda: digest(runner.spark.sql(FULL)), conf).lines
 
 
-def test_a_least_saving_other_than_zero_gives_one_warning_and_the_same_cure(tried):
+def test_a_least_saving_other_than_zero_gives_one_warning_and_the_same_cure(runner):
     def lines(saving):
-        return tried.run(lambda: digest(tried.spark.sql(FULL)), {"spark.unskew.minSaving": saving}).lines
+        return runner.run(lambda: digest(runner.spark.sql(FULL)), {"spark.unskew.minSaving": saving}).lines
 
     accepted, (warning, *first), second = lines("0"), lines("30s"), lines("30s")
     assert warning.startswith("WARN unskew: spark.unskew.minSaving takes only 0")
-    assert [(len(own), len(with_plugin.cures(own))) for own in (accepted, first, second)] == [(1, 1)] * 3
+    assert [(len(log_lines), len(with_plugin.cures(log_lines))) for log_lines in (accepted, first, second)] == [
+        (1, 1)
+    ] * 3
 
 
-def test_a_stream_is_left_alone(tried, tmp_path):
-    spark, events = tried.spark, tried.spark.table("events")
+def test_a_stream_is_left_alone(runner, tmp_path):
+    spark, events = runner.spark, runner.spark.table("events")
     events.write.parquet(str(tmp_path / "in"))
     joined = spark.readStream.schema(events.schema).parquet(str(tmp_path / "in")).join(spark.table("users"), "user")
     writer = joined.writeStream.format("noop").option("checkpointLocation", str(tmp_path / "state"))
-    ours = tried.run(lambda: writer.trigger(availableNow=True).start().awaitTermination())
-    assert ours.lines == ["WARN unskew: streaming queries are left alone"] and not ours.reports
+    plugin_run = runner.run(lambda: writer.trigger(availableNow=True).start().awaitTermination())
+    assert plugin_run.lines == ["WARN unskew: streaming queries are left alone"] and not plugin_run.reports
 
 
-def test_concurrent_queries_each_get_their_own_key(tried):
+def test_concurrent_queries_each_get_their_own_key(runner):
     def with_key(name):
-        events = tried.spark.table("events").withColumn("user", F.replace("user", F.lit("guest"), F.lit(name)))
-        return digest(events.join(tried.spark.table("users"), "user", "full"))
+        events = runner.spark.table("events").withColumn("user", F.replace("user", F.lit("guest"), F.lit(name)))
+        return digest(events.join(runner.spark.table("users"), "user", "full"))
 
     names = ["u100", "u200", "nobody"]
-    expected = tried.run(lambda: list(map(with_key, names)), with_plugin.OFF).result
+    expected = runner.run(lambda: list(map(with_key, names)), with_plugin.OFF).result
     with ThreadPoolExecutor(len(names)) as pool:
-        ours = tried.run(lambda: list(pool.map(with_key, names)), with_plugin.UNMASKED)
-    assert ours.result == expected
-    assert sorted(key["values"][0] for report in ours.reports for key in report["keys"]) == sorted(names)
+        plugin_run = runner.run(lambda: list(pool.map(with_key, names)), with_plugin.UNMASKED)
+    assert plugin_run.result == expected
+    assert sorted(key["values"][0] for report in plugin_run.reports for key in report["keys"]) == sorted(names)

@@ -37,10 +37,10 @@ INPUTS = {
 
 
 @pytest.fixture(scope="module")
-def stored(tried, tmp_path_factory):
+def stored(runner, tmp_path_factory):
     path = str(tmp_path_factory.mktemp("three") / "stored")
-    tried.spark.table("events").write.parquet(path)
-    tried.spark.read.parquet(path).createOrReplaceTempView("stored")
+    runner.spark.table("events").write.parquet(path)
+    runner.spark.read.parquet(path).createOrReplaceTempView("stored")
     return path
 
 
@@ -51,16 +51,16 @@ def refusal(messages):
 
 
 @pytest.mark.parametrize("name", INPUTS)
-def test_all_three_cure_it_or_name_the_same_cause(tried, stored, name):
+def test_all_three_cure_it_or_name_the_same_cause(runner, stored, name):
     # The plug-in's own lane collects this file, but has not built the package.
     import unskew
     from frames import logged
 
-    (rows, call, cause), spark = INPUTS[name], tried.spark
+    (rows, call, cause), spark = INPUTS[name], runner.spark
     query = f"SELECT *, {call} OVER (PARTITION BY user ORDER BY ts) AS result FROM ({rows})"
     conf = NO_CHECKSUMS | {"spark.sql.files.minPartitionNum": "8", "spark.sql.files.openCostInBytes": "0"}
 
-    lines = tried.run(lambda: digest(spark.sql(query)), conf).lines
+    lines = runner.run(lambda: digest(spark.sql(query)), conf).lines
     said = {"plug-in": None if with_plugin.cures(lines) else "\n".join(lines)}
 
     flags = [f"--conf={key}={value}" for key, value in SETTINGS.items()]

@@ -32,13 +32,13 @@ def tables(spark, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def untouched():
+def plain_results():
     """The plain chains' rows, as several remedies share one."""
     return {}
 
 
 @pytest.mark.parametrize("chain", CHAINS)
-def test_eight_calls_grow_linearly(spark, tables, untouched, chain):
+def test_eight_calls_grow_linearly(spark, tables, plain_results, chain):
     options, has_windows = CHAINS[chain]
     result = plain = tables["visits"]
     scans, sampling = [], []
@@ -62,23 +62,23 @@ def test_eight_calls_grow_linearly(spark, tables, untouched, chain):
     print(f"{chain}: leaves {scans}, jobs to sample {sampling}, jobs to run {len(running)}")
 
     assert columns(result) == columns(plain)
-    if has_windows not in untouched:
-        untouched[has_windows] = plain.collect()
-    same_multiset(rows, untouched[has_windows])
+    if has_windows not in plain_results:
+        plain_results[has_windows] = plain.collect()
+    same_multiset(rows, plain_results[has_windows])
     # The first calls may isolate, which reads both sides again. From then on, a call adds only its own table.
     assert scans[7] - scans[3] <= 4 and scans[7] <= 40
     assert sum(sampling[4:]) <= sum(sampling[:4])
     assert len(running) <= 8 * 5
 
 
-def keeping_one(visits):
+def deduplicated(visits):
     numbered = visits.selectExpr("*", "row_number() OVER (PARTITION BY id ORDER BY spent) AS copy")
     return numbered.where("copy = 1").drop("copy")
 
 
 DEDUPS = {
-    "row_number": (keeping_one, {"id", "spent"}),
-    "cached": (lambda visits: keeping_one(visits).cache(), {"id", "spent"}),
+    "row_number": (deduplicated, {"id", "spent"}),
+    "cached": (lambda visits: deduplicated(visits).cache(), {"id", "spent"}),
     "drop_duplicates": (lambda visits: visits.dropDuplicates(["id"]), {"id"}),
 }
 
@@ -100,7 +100,7 @@ def test_after_a_dedup_no_row_is_placed_by_what_its_copies_differ_in(tables, nam
 
 
 def test_calls_after_a_stored_dedup_are_rewritten(tables):
-    unique, cities = keeping_one(tables["visits"]).localCheckpoint(), tables["cities"]
+    unique, cities = deduplicated(tables["visits"]).localCheckpoint(), tables["cities"]
     with fires(ANY_JOIN, "window", "rebalance", "aggregate"):
         joined = unskew.join(unique, cities, "city", "full")
         ranked = unskew.window(joined, "city", "spent", place="rank()")

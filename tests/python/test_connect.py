@@ -42,8 +42,8 @@ def test_every_case_exists():
 
 
 @pytest.mark.parametrize("case", [case for case in frames.CASES if case.name in CASES], ids=str)
-def test_same_rows(spark, tables, untouched, case):
-    frames.check(spark, tables, case, untouched)
+def test_same_rows(spark, tables, plain_result, case):
+    frames.check(spark, tables, case, plain_result)
 
 
 TestCalls = calls.TestOnAnySession

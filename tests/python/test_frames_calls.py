@@ -310,7 +310,7 @@ def test_a_join_under_a_correlated_filter_is_counted(spark, tables):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         same_rows(unskew.sql(spark, query), spark.sql(query))
-    assert [str(own.message) for own in caught if "not analysed" in str(own.message)] == []
+    assert [str(warning.message) for warning in caught if "not analysed" in str(warning.message)] == []
 
 
 def test_healthy_operators_are_left_alone(spark):

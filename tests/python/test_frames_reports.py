@@ -70,9 +70,11 @@ class TestOnAnySession:
         log, warehouse = EXAMPLE / "eventlog.zstd", EXAMPLE / "warehouse"
         report = unskew.diagnose(log, spark, map_path={"file:/warehouse": str(warehouse)})
         done = command("diagnose", log, "--map-path", f"file:/warehouse={warehouse}", "--format", "json")
-        (ours,), (theirs,) = (r["applications"][0]["findings"] for r in (report.to_dict(), json.loads(done.stdout)))
-        assert hot_keys(ours) == hot_keys(theirs)
-        assert (ours["confirmation"], ours["hot_keys"][0]["values"]) == ("confirmed", ["Москва"])
+        (from_spark,), (from_command,) = (
+            r["applications"][0]["findings"] for r in (report.to_dict(), json.loads(done.stdout))
+        )
+        assert hot_keys(from_spark) == hot_keys(from_command)
+        assert (from_spark["confirmation"], from_spark["hot_keys"][0]["values"]) == ("confirmed", ["Москва"])
 
 
 @pytest.mark.parametrize(

@@ -74,7 +74,10 @@ def python(*arguments):
 
 def test_the_public_signatures():
     def bare(function):
-        parameters = [each.replace(annotation=each.empty) for each in inspect.signature(function).parameters.values()]
+        parameters = [
+            parameter.replace(annotation=parameter.empty)
+            for parameter in inspect.signature(function).parameters.values()
+        ]
         return f"{function.__name__}{inspect.Signature(parameters)}"
 
     functions = list(filter(inspect.isfunction, (getattr(unskew, name) for name in unskew.__all__)))
@@ -182,8 +185,8 @@ def test_a_long_call_releases_the_gil_and_stops_on_ctrl_c(tmp_path):
     ids=["version", "done", "gate", "usage"],
 )
 def test_the_module_is_the_command(arguments, status):
-    ours, theirs = python("-m", "unskew", *arguments), command(*arguments, check=False)
-    assert (ours.returncode, ours.stdout, ours.stderr) == (status, theirs.stdout, theirs.stderr)
+    as_module, as_command = python("-m", "unskew", *arguments), command(*arguments, check=False)
+    assert (as_module.returncode, as_module.stdout, as_module.stderr) == (status, as_command.stdout, as_command.stderr)
 
 
 @pytest.mark.parametrize("has_list", [True, False])

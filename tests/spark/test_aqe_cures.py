@@ -39,7 +39,7 @@ CASES = {
 
 
 @pytest.fixture(scope="module")
-def in_own_jvm(tmp_path_factory):
+def in_separate_jvm(tmp_path_factory):
     """Calls a function in another process: `spark.shuffle.*` needs a new SparkContext, and the shared one must live."""
     arguments = (tmp_path_factory.mktemp("warehouse"), f"SELECT max(a ^ b) FROM {JOINED}")
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), jobs.start_jvm, arguments) as pool:
@@ -47,9 +47,9 @@ def in_own_jvm(tmp_path_factory):
 
 
 @pytest.mark.parametrize("reason", CASES)
-def test_the_printed_settings_make_aqe_split(in_own_jvm, tmp_path, reason):
+def test_the_printed_settings_make_aqe_split(in_separate_jvm, tmp_path, reason):
     query, settings = CASES[reason]
-    in_own_jvm(jobs.write_log, query, settings, tmp_path)
+    in_separate_jvm(jobs.write_log, query, settings, tmp_path)
     (log,) = tmp_path.glob("[!.]*")
 
     (application,) = json.loads(unskew("diagnose", log, "--no-keys", "--format", "json").stdout)["applications"]
@@ -58,12 +58,12 @@ def test_the_printed_settings_make_aqe_split(in_own_jvm, tmp_path, reason):
     remedy = next(remedy for remedy in finding["remedies"] if remedy["name"] == "aqe_settings")
     assert not remedy["conf"].items() & settings.items(), "it suggests a setting that was already on"
 
-    assert "skew=true" in in_own_jvm(jobs.final_plan, query, settings | remedy["conf"])
+    assert "skew=true" in in_separate_jvm(jobs.final_plan, query, settings | remedy["conf"])
 
 
-def test_a_window_in_the_joins_task_shares_its_cure(in_own_jvm, tmp_path):
+def test_a_window_in_the_joins_task_shares_its_cure(in_separate_jvm, tmp_path):
     query = f"SELECT *, rank() OVER (PARTITION BY k ORDER BY a) AS n FROM ({JOIN})"
-    in_own_jvm(jobs.write_log, query, SCALED, tmp_path)
+    in_separate_jvm(jobs.write_log, query, SCALED, tmp_path)
     (application,) = json.loads(unskew("diagnose", tmp_path, "--no-keys", "--format", "json").stdout)["applications"]
     remedy, plugin = application["findings"][0]["remedies"]
     assert plugin["name"] == "plugin"
@@ -89,7 +89,7 @@ def write_events_and_users(folder, files):
 
 
 @pytest.mark.parametrize(("files", "is_left_to_aqe"), [(16, True), (1, False)])
-def test_a_join_is_left_to_aqe_if_only_its_window_held_it(in_own_jvm, tmp_path, files, is_left_to_aqe):
+def test_a_join_is_left_to_aqe_if_only_its_window_held_it(in_separate_jvm, tmp_path, files, is_left_to_aqe):
     """AQE cuts only between map tasks, so events in one file still need a salt."""
     events, users = tables = write_events_and_users(tmp_path, files)
     before, after = tmp_path / "before", tmp_path / "after"
@@ -98,7 +98,7 @@ def test_a_join_is_left_to_aqe_if_only_its_window_held_it(in_own_jvm, tmp_path, 
     settings = SCALED | {"spark.sql.files.minPartitionNum": "16"}
     joined = f"parquet.`{events}` JOIN parquet.`{users}` USING (k)"
     windowed = f"SELECT *, rank() OVER (PARTITION BY k ORDER BY a) AS n FROM {joined}"
-    in_own_jvm(jobs.write_log, f"SELECT *, {WORK} AS work FROM ({windowed})", settings, before)
+    in_separate_jvm(jobs.write_log, f"SELECT *, {WORK} AS work FROM ({windowed})", settings, before)
 
     def application(log, *flags):
         return json.loads(unskew("diagnose", log, *flags, "--format", "json").stdout)["applications"][0]
@@ -109,13 +109,13 @@ def test_a_join_is_left_to_aqe_if_only_its_window_held_it(in_own_jvm, tmp_path, 
         assert ('remedy="salt"' in remedy["python"]) != is_left_to_aqe, remedy
     assert remedy["code"].count("/* unskew:") == (1 if is_left_to_aqe else 2)
 
-    in_own_jvm(jobs.write_log_of_python, remedy["python"], tables, settings, after)
+    in_separate_jvm(jobs.write_log_of_python, remedy["python"], tables, settings, after)
     stages = application(after, "--no-keys")["stages"]
     assert max(stage["summary"]["shuffle_read_records"]["max"] for stage in stages) < 90_000
 
 
 @pytest.mark.parametrize(("where", "frame"), [("true", "events"), ("a % 100 <> 1", "prepared_events")])
-def test_a_window_that_only_spark_can_sample_keeps_its_line(in_own_jvm, tmp_path, where, frame):
+def test_a_window_that_only_spark_can_sample_keeps_its_line(in_separate_jvm, tmp_path, where, frame):
     rows, log, table = range(200_000), tmp_path / "log", tmp_path / "events"
     for folder in (log, table):
         folder.mkdir()
@@ -123,6 +123,6 @@ def test_a_window_that_only_spark_can_sample_keeps_its_line(in_own_jvm, tmp_path
     pq.write_table(pa.table(columns), table / "part.parquet")
     counted = "count(*) OVER (PARTITION BY k ORDER BY CAST(seen AS BIGINT))"
     windowed = f"SELECT k, a, {counted} AS n FROM parquet.`{table}` WHERE {where}"
-    in_own_jvm(jobs.write_log, f"SELECT *, {WORK} AS work FROM ({windowed})", SCALED, log)
+    in_separate_jvm(jobs.write_log, f"SELECT *, {WORK} AS work FROM ({windowed})", SCALED, log)
     (application,) = json.loads(unskew("diagnose", log, "--format", "json").stdout)["applications"]
     assert application["findings"][0]["remedies"][0]["python"].startswith(f"unskew.window({frame}, ")

@@ -171,7 +171,9 @@ def test_the_report_says_where_in_the_code(spark, lake, tmp_path):
 def test_a_function_that_sees_whole_partitions_gets_no_rewrite(spark, lake, tmp_path):
     placed = traces.orders(spark, lake).select("id", "buyer").repartition("buyer")
     _, finding = finding_of(spark, placed.mapInArrow(lambda batches: batches, placed.schema), tmp_path)
-    assert finding["remedies"][0]["name"] == "split_group" and not any(own["python"] for own in finding["remedies"])
+    assert finding["remedies"][0]["name"] == "split_group" and not any(
+        remedy["python"] for remedy in finding["remedies"]
+    )
 
 
 def test_a_job_that_reads_both_keys_of_a_join_by_names_keeps_them(spark, lake, tmp_path):

@@ -66,7 +66,7 @@ CODE = {
 }
 
 
-class Plain:
+class PlainPySpark:
     """Stands in for the package, so that the same line gives the job's own call."""
 
     @staticmethod
@@ -79,8 +79,8 @@ def test_the_python(spark, name):
     slow_rows, tables = CODE[name]
     line = finding_of(name)["remedies"][0]["python"]
     with spark_conf(spark, AS_RECORDED):
-        frames = {variable: table(spark, own) for variable, own in tables.items()} | {"F": F}
-        assert_helps(eval(line, frames | {"unskew": unskew}), eval(line, frames | {"unskew": Plain}), slow_rows)
+        frames = {variable: table(spark, table_name) for variable, table_name in tables.items()} | {"F": F}
+        assert_helps(eval(line, frames | {"unskew": unskew}), eval(line, frames | {"unskew": PlainPySpark}), slow_rows)
 
 
 @pytest.mark.parametrize("name", ["range_join_busy_host", "graph_hub", "find_duplicates", "dbt_two_models"])

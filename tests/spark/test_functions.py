@@ -15,7 +15,7 @@ pytestmark = pytest.mark.skipif(__version__.startswith("3."), reason="the table 
 # Spark's parser makes these itself, as their first argument is a bare unit.
 GRAMMAR = {"timestampadd", "timestampdiff"}
 # For functions of which Spark has no example that selects a call.
-OWN_EXAMPLES = {
+EXTRA_EXAMPLES = {
     "timestampadd": "timestampadd(DAY, 1, now())",
     "timestampdiff": "timestampdiff(DAY, now(), now())",
     "collate": "collate('a', 'UTF8_LCASE')",
@@ -25,24 +25,24 @@ OWN_EXAMPLES = {
     "|": "1 | 2",
 }
 CASTS = "bigint binary boolean date decimal double float int smallint string timestamp tinyint"
-OWN_EXAMPLES |= {name: f"{name}('1')" for name in CASTS.split()}
+EXTRA_EXAMPLES |= {name: f"{name}('1')" for name in CASTS.split()}
 
 # By the start of a row of the table, and by Spark's group. All others are scalar.
-OUR_KINDS = {"aggregate": "aggregate", "collecting": "aggregate", "window": "window", "Function": "generator"}
-SPARKS_KINDS = {"agg_funcs": "aggregate", "window_funcs": "window"}
+TABLE_KINDS = {"aggregate": "aggregate", "collecting": "aggregate", "window": "window", "Function": "generator"}
+SPARK_KINDS = {"agg_funcs": "aggregate", "window_funcs": "window"}
 
 TEXT = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
 
 
 @dataclass(frozen=True)
-class Facts:
+class FunctionFacts:
     kind: str
     deterministic: bool
     type: str | None  # None in our table where it depends on the arguments.
 
 
 @pytest.fixture(scope="module")
-def ours():
+def table_facts():
     source = (ROOT / "crates" / "unskew-sql" / "src" / "functions.rs").read_text()
     rows = re.search(r"const TABLE\b.*?\n(.*?)\n\];", source, re.S)[1].splitlines()
     facts = {}
@@ -50,7 +50,7 @@ def ours():
         start, rule, names = re.fullmatch(r'\s*\((\w+)(.*), "([^"]+)"\),', row).groups()
         type = re.search(r'Type\("(.*?)"\)', rule)
         # Spark calls a function deterministic even if it depends on the order of the rows.
-        row_facts = Facts(OUR_KINDS.get(start, "scalar"), start != "volatile", type and type[1])
+        row_facts = FunctionFacts(TABLE_KINDS.get(start, "scalar"), start != "volatile", type and type[1])
         facts |= dict.fromkeys(names.split(), row_facts)
     return facts
 
@@ -72,12 +72,12 @@ def calls(name, examples):
 
 
 @pytest.fixture(scope="module")
-def sparks(spark, ours):
+def spark_facts(spark, table_facts):
     """For each of our functions, the Facts of each call that Spark accepts."""
     catalog, parser = spark._jsparkSession.sessionState().catalog(), spark._jsparkSession.sessionState().sqlParser()
-    facts = {name: {} for name in ours}
-    for name in ours:
-        group, examples = None, [OWN_EXAMPLES[name]] if name in OWN_EXAMPLES else []
+    facts = {name: {} for name in table_facts}
+    for name in table_facts:
+        group, examples = None, [EXTRA_EXAMPLES[name]] if name in EXTRA_EXAMPLES else []
         if name not in GRAMMAR:
             info = catalog.lookupFunctionInfo(parser.parseFunctionIdentifier(f"`{name}`"))
             group, examples = info.getGroup(), examples or calls(name, info.getExamples())
@@ -87,30 +87,42 @@ def sparks(spark, ours):
             except (PySparkException, Py4JJavaError):
                 continue  # It needs a feature that is off by default, such as the type TIME.
             plan = df._jdf.queryExecution().analyzed()
-            kind = "generator" if "Generate " in plan.toString() else SPARKS_KINDS.get(group, "scalar")
-            facts[name][call] = Facts(kind, plan.deterministic(), df.dtypes[0][1])
+            kind = "generator" if "Generate " in plan.toString() else SPARK_KINDS.get(group, "scalar")
+            facts[name][call] = FunctionFacts(kind, plan.deterministic(), df.dtypes[0][1])
     return facts
 
 
-def each_call(ours, sparks):
-    return [(call, ours[name], theirs) for name in ours for call, theirs in sparks[name].items()]
+def facts_by_call(table_facts, spark_facts):
+    return [(call, table_facts[name], in_spark) for name in table_facts for call, in_spark in spark_facts[name].items()]
 
 
-def test_spark_has_every_function(spark, ours):
-    assert ours.keys() - {row.function for row in spark.sql("SHOW FUNCTIONS").collect()} == GRAMMAR
+def test_spark_has_every_function(spark, table_facts):
+    assert table_facts.keys() - {row.function for row in spark.sql("SHOW FUNCTIONS").collect()} == GRAMMAR
 
 
-def test_every_function_has_an_example(sparks):
-    assert {name for name, examples in sparks.items() if not examples} == set()
+def test_every_function_has_an_example(spark_facts):
+    assert {name for name, examples in spark_facts.items() if not examples} == set()
 
 
-def test_the_kinds_agree(ours, sparks):
-    assert {call: b.kind for call, a, b in each_call(ours, sparks) if a.kind != b.kind} == {}
+def test_the_kinds_agree(table_facts, spark_facts):
+    assert {
+        call: in_spark.kind
+        for call, in_table, in_spark in facts_by_call(table_facts, spark_facts)
+        if in_table.kind != in_spark.kind
+    } == {}
 
 
-def test_what_we_call_deterministic_is_so(ours, sparks):
-    assert [call for call, a, b in each_call(ours, sparks) if a.deterministic and not b.deterministic] == []
+def test_what_we_call_deterministic_is_so(table_facts, spark_facts):
+    assert [
+        call
+        for call, in_table, in_spark in facts_by_call(table_facts, spark_facts)
+        if in_table.deterministic and not in_spark.deterministic
+    ] == []
 
 
-def test_the_fixed_types_agree(ours, sparks):
-    assert {call: b.type for call, a, b in each_call(ours, sparks) if a.type not in (None, b.type)} == {}
+def test_the_fixed_types_agree(table_facts, spark_facts):
+    assert {
+        call: in_spark.type
+        for call, in_table, in_spark in facts_by_call(table_facts, spark_facts)
+        if in_table.type not in (None, in_spark.type)
+    } == {}

@@ -29,8 +29,8 @@ def largest_read(log):
 
 
 def test_each_first_advice_is_applied_as_the_command_prints_it(folder, printed):
-    findings = [own for own in application(folder / "before")["findings"] if own["cause"] == "key_skew"]
-    first = {own["key_columns"][0]: own["remedies"][0] for own in findings}
+    findings = [finding for finding in application(folder / "before")["findings"] if finding["cause"] == "key_skew"]
+    first = {finding["key_columns"][0]: finding["remedies"][0] for finding in findings}
     # The join's two rewrites are ranked by their prices, which rest on the run's times.
     assert first["campaign_id"]["name"] in ("salt", "isolate")
     assert [first[key]["name"] for key in ["user_id", "country"]] == ["window", "rebalance"] and len(first) == 3
@@ -40,8 +40,10 @@ def test_each_first_advice_is_applied_as_the_command_prints_it(folder, printed):
 
 
 def test_no_price_is_out_of_all_proportion(folder):
-    findings = [own for own in application(folder / "before")["findings"] if own["cause"] == "key_skew"]
-    assert all(own["remedies"][0]["price"]["wall_ms"] < 10 * own["as_written"]["wall_ms"] for own in findings)
+    findings = [finding for finding in application(folder / "before")["findings"] if finding["cause"] == "key_skew"]
+    assert all(
+        finding["remedies"][0]["price"]["wall_ms"] < 10 * finding["as_written"]["wall_ms"] for finding in findings
+    )
 
 
 def test_the_rows_are_the_same(printed):
@@ -51,7 +53,7 @@ def test_the_rows_are_the_same(printed):
 
 
 def test_the_stragglers_are_gone(folder):
-    assert [own for own in application(folder / "after")["findings"] if own["cause"] == "key_skew"] == []
+    assert [finding for finding in application(folder / "after")["findings"] if finding["cause"] == "key_skew"] == []
     assert largest_read(folder / "after") * 8 < largest_read(folder / "before")
 
 

@@ -35,7 +35,7 @@ def notes(log):
 
 
 def messages(log, kind):
-    return [message for own, message in notes(log) if own == kind]
+    return [message for note_kind, message in notes(log) if note_kind == kind]
 
 
 @pytest.fixture

@@ -21,8 +21,8 @@ CONF = {"spark.sql.autoBroadcastJoinThreshold": "-1", "spark.sql.shuffle.partiti
 
 
 @dataclass(frozen=True)
-class Job:
-    run: str | None  # A recorded run of it.
+class FrontEndJob:
+    recorded_run: str | None  # A recorded run of it.
     query: str
     call: Callable
     remedy: str | None
@@ -30,28 +30,28 @@ class Job:
 
 
 JOBS = {
-    "full_join": Job(
+    "full_join": FrontEndJob(
         "aqe_full_outer",
         "SELECT * FROM orders FULL JOIN city_info USING (city)",
         lambda table: unskew.join(table("orders"), table("city_info"), "city", "full"),
         "isolate",
         ["Москва", "СПб"],
     ),
-    "window": Job(
+    "window": FrontEndJob(
         "window_hot_key",
         "SELECT *, row_number() OVER (PARTITION BY user_id ORDER BY event_ts) AS n FROM clickstream",
         lambda table: unskew.window(table("clickstream"), "user_id", "event_ts", n="row_number()"),
         "window",
         ["bot_001", "guest", "unknown"],
     ),
-    "repartition": Job(
+    "repartition": FrontEndJob(
         "repartition_before_write",
         "SELECT * FROM payments DISTRIBUTE BY country",
         lambda table: unskew.rebalance(table("payments"), "country"),
         "rebalance",
         ["US"],
     ),
-    "even_repartition": Job(
+    "even_repartition": FrontEndJob(
         None,
         "SELECT * FROM payments DISTRIBUTE BY payment_id",
         lambda table: unskew.rebalance(table("payments"), "payment_id"),
@@ -91,9 +91,9 @@ def test_the_front_ends_agree(session, name):
     flags = [f"--table={table}={WAREHOUSE / table}" for table in TABLES]
     flags += [f"--conf={key}={value}" for key, value in conf.items()]
 
-    if job.run:
+    if job.recorded_run:
         mapping = f"--map-path=file:/warehouse={WAREHOUSE}"
-        report = json.loads(support.unskew("diagnose", recorded(job.run), mapping, "--format=json").stdout)
+        report = json.loads(support.unskew("diagnose", recorded(job.recorded_run), mapping, "--format=json").stdout)
         (finding,) = report["applications"][0]["findings"]
         remedies["diagnose"], keys["diagnose"] = first_rewrite(finding["remedies"]), values(finding["hot_keys"])
 

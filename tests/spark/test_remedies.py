@@ -28,15 +28,15 @@ def rewritten(spark, tables, case, *flags):
 
 
 @pytest.mark.parametrize("case", cases.parameters("command", [case for case in CASES if not case.halves]))
-def test_same_rows(spark, tables, untouched, case):
+def test_same_rows(spark, tables, plain_result, case):
     fixed = rewritten(spark, tables, case)
     with spark_conf(spark, SMALL_DATA | case.conf | ({} if case.remedy == "rebalance" else FEW_TASKS)):
-        expected = untouched("rows", case, lambda: case.result(spark, lambda: spark.sql(case.query)))
+        expected = plain_result("rows", case, lambda: case.result(spark, lambda: spark.sql(case.query)))
         case.assert_same(expected, case.result(spark, lambda: spark.sql(fixed)))
 
 
 @pytest.mark.parametrize("case", cases.parameters("command", [case for case in CASES if case.halves]))
-def test_halves_the_largest_task(spark, tables, untouched, case):
+def test_halves_the_largest_task(spark, tables, plain_result, case):
     def run(query):
         digests = []
         largest = largest_task(spark, lambda: digests.append(digest(spark.sql(query))), case.halves)
@@ -44,7 +44,7 @@ def test_halves_the_largest_task(spark, tables, untouched, case):
 
     fixed = rewritten(spark, tables, case, *(f"--conf={key}={value}" for key, value in MANY_TASKS.items()))
     with spark_conf(spark, SMALL_DATA | case.conf | MANY_TASKS):
-        (expected, before), (actual, after) = untouched(case.halves, case, lambda: run(case.query)), run(fixed)
+        (expected, before), (actual, after) = plain_result(case.halves, case, lambda: run(case.query)), run(fixed)
 
     print(f"largest task of {case}: {before:,} {case.halves} before, {after:,} after")
     assert actual == expected

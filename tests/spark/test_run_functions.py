@@ -65,7 +65,7 @@ COLUMNS = {
 }
 
 
-def each(names, arguments):
+def calls_of(names, arguments):
     return [f"{name}({arguments})" for name in names.split()]
 
 
@@ -75,9 +75,9 @@ HASHED += ["x", "-x", "sqrt(x)", "float(x)", "-float(x)", "CAST(seen AS TIMESTAM
 HASHED += [f"CAST({column} AS DECIMAL({size}))" for column in "din" for size in ["18, 2", "19, 2", "38, 20"]]
 
 FAMILIES = {
-    "doubles": each("acos acosh asin atan atanh cbrt cos cosh cot csc degrees exp expm1 radians rint sec", "x")
-    + each("sin sinh tan tanh sqrt ln log10 log2 abs negative isnan round", "x")
-    + each("pow atan2 hypot nanvl greatest least log", "x, y")
+    "doubles": calls_of("acos acosh asin atan atanh cbrt cos cosh cot csc degrees exp expm1 radians rint sec", "x")
+    + calls_of("sin sinh tan tanh sqrt ln log10 log2 abs negative isnan round", "x")
+    + calls_of("pow atan2 hypot nanvl greatest least log", "x, y")
     + [
         "round(x, 2)",
         "round(float(x), 2)",
@@ -86,16 +86,16 @@ FAMILIES = {
         "width_bucket(x, 0, 3, 4)",
         "width_bucket(y, 3, -1, small)",
     ],
-    "exact_numbers": each("abs negative sign ceil floor round", "d")
-    + each("abs sign bin hex bit_count factorial", "i")
-    + each("shiftleft shiftright shiftrightunsigned", "i, small")
-    + each("shiftleft shiftright shiftrightunsigned", "n, i")
+    "exact_numbers": calls_of("abs negative sign ceil floor round", "d")
+    + calls_of("abs sign bin hex bit_count factorial", "i")
+    + calls_of("shiftleft shiftright shiftrightunsigned", "i, small")
+    + calls_of("shiftleft shiftright shiftrightunsigned", "n, i")
     + ["round(d, 1)", "round(i, -1)", "pmod(i, 7)", "mod(n, -4)", "bit_count(n)", "bit_get(i, small)", "i & n", "i ^ 5"]
     + ["ceil(y)", "floor(y)", f"n NOT IN {tuple(range(-1, 99, 2))}", "i <=> small", "i IS DISTINCT FROM n"],
-    "text": each("lower upper length octet_length bit_length trim ltrim rtrim reverse ascii initcap hex", "s")
-    + each("contains startswith endswith instr levenshtein concat btrim", "s, t")
-    + each("position locate find_in_set trim ltrim rtrim", "t, s")
-    + each("substr repeat lpad rpad", "s, small")
+    "text": calls_of("lower upper length octet_length bit_length trim ltrim rtrim reverse ascii initcap hex", "s")
+    + calls_of("contains startswith endswith instr levenshtein concat btrim", "s, t")
+    + calls_of("position locate find_in_set trim ltrim rtrim", "t, s")
+    + calls_of("substr repeat lpad rpad", "s, small")
     + ["substr(s, i, small)", "lpad(s, small, t)", "rpad(s, small, t)", "substring_index(s, t, i)", "left(s, 2)"]
     + ["right(s, 2)", "translate(s, 'abё', 'x')", "replace(s, 'a', t)", "replace(s, 'a')", "concat_ws(t, s, i, d)"]
     + ["split_part(s, ',', 2)", "split_part(s, ' ', -1)", "trim(LEADING 'x' FROM s)", "position('a' IN s)", "chr(i)"]
@@ -128,33 +128,37 @@ FAMILIES = {
         f"sum(i) OVER (ORDER BY {key} RANGE BETWEEN {distance} PRECEDING AND {distance} FOLLOWING)"
         for key, distance in [("seen", "INTERVAL 1 HOUR"), ("seen DESC", "INTERVAL 3 DAYS"), ("day", "3")]
     ],
-    "hashes": [call for value in HASHED for call in each("hash xxhash64", value)]
+    "hashes": [call for value in HASHED for call in calls_of("hash xxhash64", value)]
     + ["hash(i, xs, struct(d, s))", "hash(i, n, x, d, day, seen, xs)", "xxhash64(i, n, y, d, day, seen)"],
-    "encodings": each("crc32 sha1 base64 url_encode", "s")
-    + each("length octet_length hex base64 crc32", "b")
+    "encodings": calls_of("crc32 sha1 base64 url_encode", "s")
+    + calls_of("length octet_length hex base64 crc32", "b")
     + ["sha2(s, 256)", "url_decode(url)", "parse_url(url, 'HOST')", "parse_url(url, 'PATH')"]
     + ["parse_url(url, 'QUERY', 'r')"],
-    "dates": each("year quarter month day dayofyear dayofweek weekofyear weekday last_day unix_date", "day")
-    + each("hour minute second unix_micros unix_millis unix_seconds to_date", "seen")
-    + each("date_add date_sub add_months", "day, i")
+    "dates": calls_of("year quarter month day dayofyear dayofweek weekofyear weekday last_day unix_date", "day")
+    + calls_of("hour minute second unix_micros unix_millis unix_seconds to_date", "seen")
+    + calls_of("date_add date_sub add_months", "day, i")
     + [f"extract({field} FROM seen)" for field in ["year", "week", "doy", "dow", "dayofweek", "hour"]]
     + ["datediff(day, DATE '2020-02-29')", "trunc(day, 'MM')", "date_trunc('WEEK', seen)", "next_day(day, 'TU')"]
-    + each("from_utc_timestamp to_utc_timestamp", "seen, 'Europe/Oslo'")
+    + calls_of("from_utc_timestamp to_utc_timestamp", "seen, 'Europe/Oslo'")
     + ["make_date(2024, small + 1, 29)", "timestamp_seconds(i)", "seen + INTERVAL 1 MONTH"],
-    "collections": each("size array_size sort_array array_sort array_max array_min array_distinct array_compact", "xs")
-    + each("array_union array_intersect array_except", "xs, ys")
-    + each("size map_keys map_values", "m")
+    "collections": calls_of(
+        "size array_size sort_array array_sort array_max array_min array_distinct array_compact", "xs"
+    )
+    + calls_of("array_union array_intersect array_except", "xs, ys")
+    + calls_of("size map_keys map_values", "m")
     + ["array_contains(xs, i)", "array_append(xs, i)", "array_repeat(s, 2)", "array_join(words, '-')", "m['a']"]
     + ["array_join(words, '-', '?')", "array_distinct(words)", "sequence(small, 3)", "slice(xs, 2, 2)"],
 }
 AGGREGATES = (
-    each("sum avg min max stddev var_pop median count", "y")
-    + each("sum avg", "d")
+    calls_of("sum avg min max stddev var_pop median count", "y")
+    + calls_of("sum avg", "d")
     # One of the two has a NaN with its sign set.
-    + each("min max median", "sqrt(y)")
-    + each("min max median", "-sqrt(y)")
-    + each("bit_and bit_or bit_xor", "i")
-    + each("covar_pop covar_samp regr_avgx regr_avgy regr_count regr_intercept regr_slope regr_sxx regr_sxy", "y, i")
+    + calls_of("min max median", "sqrt(y)")
+    + calls_of("min max median", "-sqrt(y)")
+    + calls_of("bit_and bit_or bit_xor", "i")
+    + calls_of(
+        "covar_pop covar_samp regr_avgx regr_avgy regr_count regr_intercept regr_slope regr_sxx regr_sxy", "y, i"
+    )
     + ["regr_syy(y, i)", "count_if(i > 0)", "bool_and(i > -9)", "percentile(n, 0.3)", "count(DISTINCT x, t)"]
 )
 QUERIES = {name: "SELECT id, {} FROM awkward" for name in FAMILIES}

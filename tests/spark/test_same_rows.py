@@ -97,21 +97,21 @@ def tables(spark, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def untouched():
+def plain_results():
     """Results by name, as `fix` and `run` share them."""
     return {}
 
 
 @pytest.fixture
-def expected(spark, tables, untouched, trap):
+def expected(spark, tables, plain_results, trap):
     """Spark's result. The trap's settings stay in force for the test."""
     if trap.spark_4 and spark.version.startswith("3."):
         pytest.skip("needs Spark 4")
     with spark_conf(spark, trap.conf | trap.untold):
-        if trap.name not in untouched:
-            untouched[trap.name] = evaluate(lambda: spark.sql(trap.query))
-        assert not isinstance(untouched[trap.name], Failure)
-        yield untouched[trap.name]
+        if trap.name not in plain_results:
+            plain_results[trap.name] = evaluate(lambda: spark.sql(trap.query))
+        assert not isinstance(plain_results[trap.name], Failure)
+        yield plain_results[trap.name]
 
 
 def command(name, spark, tables, trap, *flags, check=True):
