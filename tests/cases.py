@@ -5,7 +5,7 @@ A file holds `[[case]]` entries with these fields:
     name           Unique within the file.
     remedy         A name, or a list of names for one case each.
     query          Spark SQL. A join may instead give the fields of `TableJoin`, with `how` a name or a list.
-    hot_keys       As `--hot-key` takes them: plain text, or a JSON array. Without any, they are measured.
+    hot_keys       As `--hot-key` takes them: plain text, or a JSON array. Without any, `fix` counts the keys.
     conf           Spark settings, on top of `CONF`.
     max_broadcast  As `--max-broadcast` takes it.
     rewrites       How many operators the remedy must rewrite. One by default.
@@ -48,12 +48,12 @@ def quoted(name):
 
 @dataclass(frozen=True)
 class TableJoin:
-    """A join of two tables, which the predicate calls `l` and `r`."""
+    """A join of two tables, as a rewrite case gives it in place of a query. The predicate calls them `l` and `r`."""
 
     left: str
     right: str
     how: str
-    keys: list  # Each is a column of both sides, or a pair of a left and a right column.
+    keys: list  # Each key is a column of both sides, or a pair of a left and a right column.
     predicate: str | None = None
     null_safe: list = field(default_factory=list)  # The left columns that are compared with `<=>`.
     using: bool = False
@@ -75,6 +75,8 @@ class TableJoin:
 
 @dataclass(frozen=True)
 class RewriteCase:
+    """One query, the remedy to apply to it, and what the rewrite must do. The module's docstring has the fields."""
+
     name: str
     remedy: str
     query: str
@@ -132,8 +134,10 @@ class RewriteCase:
 
 
 def parameters(front_end, all_cases):
-    """The cases as pytest's parameters. The command and the package carry out the same recipes, so a quick run gives
-    each case to only one of those front ends, on one Spark."""
+    """The cases as pytest's parameters for one front end, `command` or `package`.
+
+    Both front ends carry out the same recipes, so a quick run gives each case to only one of them, on one Spark.
+    """
     choices = [(name, line) for name in ["command", "package"] for line in quick_run.LINES]
 
     def parameter(case):
@@ -144,7 +148,7 @@ def parameters(front_end, all_cases):
 
 
 def load():
-    """Every case, with its lists of remedies and join types multiplied out."""
+    """Every rewrite case, with one case for each of an entry's remedies and join types."""
     files = sorted(Path(__file__).with_suffix("").glob("*.toml"))
     entries = [(file.stem, entry) for file in files for entry in tomllib.loads(file.read_text("utf-8"))["case"]]
     return [case for group, entry in entries for case in _expand(group, entry)]
@@ -171,7 +175,7 @@ def write_tables(folder):
 
 
 def write_table(table, folder):
-    """A small table is two files, and a large one sixteen, so that it can be read as that many tasks."""
+    """Writes a small table as two Parquet files, and a large table as sixteen, so that as many tasks can read it."""
     folder.mkdir(parents=True)
     files = 16 if len(table) > 50_000 else 2
     size = -(-len(table) // files)
@@ -195,7 +199,10 @@ def _with_duplicates(table):
 
 
 def _join_tables():
-    """`orders` and `offers` have every class of key at once. `visits` and `guests` have one dominant key each."""
+    """The tables to join. `visits` and `guests` have one dominant key each.
+
+    `orders` and `offers` have keys that are hot on the left, on the right or on both sides, NULL, or without a partner.
+    """
     rng = random.Random(1)
     rows = {"Москва": (200, 3), "Oslo": (3, 150), "Lima": (24, 24), None: (60, 20), "Bern": (90, 0), "Riga": (0, 90)}
     rows |= {f"town {n}": (n % 3, n % 4) for n in range(48)}
@@ -231,7 +238,7 @@ def _join_tables():
 
 
 def _key_tables():
-    """Keys of other types, and names and values that need quoting."""
+    """Tables with keys of many types, and with names and values that need quoting."""
     rng = random.Random(2)
 
     def typed(numbers, integer):
@@ -258,7 +265,7 @@ def _key_tables():
 
 
 def _clicks():
-    """`id` is unique, `minute` has ties and NULLs, and the users `bot` and NULL are hot."""
+    """In the table `clicks`, `id` is unique, `minute` has ties and NULLs, and the users `bot` and NULL are hot."""
     rng = random.Random(3)
     users = _shuffled(rng, {"bot": 600, None: 150} | {f"user {n}": 1 + n % 5 for n in range(40)})
 

@@ -18,7 +18,7 @@ def spark_settings(tmp_path_factory):
         "spark.driver.memory": "2g",
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
-        # Old plans would fill the heap.
+        # The plans and stages of finished queries would otherwise fill the heap.
         "spark.sql.ui.retainedExecutions": "5",
         "spark.ui.retainedStages": "100",
         "spark.eventLog.enabled": "true",
@@ -27,7 +27,8 @@ def spark_settings(tmp_path_factory):
         "spark.eventLog.rolling.enabled": "false",
         # Spark 4 would otherwise ask the driver, over RPC, for each class that generated code might mean.
         "spark.sql.artifact.isolation.enabled": "false",
-        # One file for each map task, not one for each partition too; and small pages, which a task must zero.
+        # These two settings make shuffles quick: a map task writes one file instead of one for each partition, and the
+        # memory pages that a task must zero are small.
         "spark.shuffle.sort.bypassMergeThreshold": "0",
         "spark.buffer.pageSize": "1m",
         "spark.sql.session.timeZone": "UTC",
@@ -50,7 +51,7 @@ def spark(spark_settings):
 
 @pytest.fixture(scope="module")
 def plain_result():
-    """Gives the result of a case's plain query, which is computed once, as several remedies share one."""
+    """A function that computes the result of a case's plain query only once, as several remedies share a query."""
     results = {}
 
     def once(purpose, case, compute):

@@ -1,4 +1,4 @@
-"""Queries on the tables of `skewed` that the plug-in cures, each in another way."""
+"""Queries on the tables of `skewed.py` that the plug-in cures, each in a different way."""
 
 from dataclasses import dataclass, field
 
@@ -11,6 +11,8 @@ TEAMS = "(SELECT account, IF(account < 400, 0, account) AS team FROM users)"
 
 @dataclass
 class PluginCureCase:
+    """A query, with the remedies and the hot key that the plug-in must report. A `key` of None means no key."""
+
     query: str
     remedies: str
     key: list | None = field(default_factory=lambda: ["guest"])

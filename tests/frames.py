@@ -13,7 +13,7 @@ from support import spark_conf
 
 CASES = cases.load()
 
-# The other keys of the cases are left to the default, which guesses.
+# The `hot_side` to pass for these hot keys. For any other key, the package guesses the side.
 HOT_SIDES = {"Москва": "left", "Oslo": "right", "Lima": "both", None: "left", "Bern": "left", "Riga": "right"}
 RUNNING = "OVER (ROWS BETWEEN UNBOUNDED PRECEDING AND CURRENT ROW)"
 
@@ -64,7 +64,8 @@ def no_partition(tables, **options):
     return window("clicks", None, ["score DESC", "id"], **functions)(tables, **options).orderBy(F.desc("n"))
 
 
-# The cases that a single operator can express. Joins are made from their fields, and the rest go through `sql`.
+# The drop-in call of each case that a single operator can express. A join's call is built from its `TableJoin`, and all
+# other cases go through `unskew.sql`.
 CALLS = {
     "aggregate-collect_set": aggregate("clicks", "user_id", pages="sort_array(collect_set(page))"),
     "aggregate-percentiles": aggregate(
@@ -189,7 +190,7 @@ CALLS = {
 
 @contextmanager
 def opened_tables(spark, folder):
-    """The cases' tables as DataFrames by name. Each is a view too."""
+    """Yields the cases' tables as DataFrames by name. Each table is a temporary view too."""
     tables = {name: spark.read.parquet(str(path)) for name, path in cases.write_tables(folder).items()}
     for name, df in tables.items():
         df.createOrReplaceTempView(name)
@@ -216,7 +217,7 @@ def logged():
 
 @contextmanager
 def fires(*remedies):
-    """Asserts that the block makes exactly these rewrites. Each is a name, or a pattern of names."""
+    """Asserts that the block makes exactly the rewrites in `remedies`, each a remedy's name or a pattern."""
     with logged() as messages:
         yield messages
     used = [found[1] for message in messages if (found := re.match(r"rewrote the .*? with (\w+):", message, re.S))]
@@ -225,7 +226,7 @@ def fires(*remedies):
 
 @contextmanager
 def jobs(spark):
-    """Collects the ids of the jobs that the block starts. It needs a classic session."""
+    """Collects the ids of the Spark jobs that the block starts. This does not work on Spark Connect."""
     context, group, started = spark.sparkContext, str(uuid.uuid4()), []
     context.setLocalProperty("spark.jobGroup.id", group)
     try:
@@ -237,12 +238,12 @@ def jobs(spark):
 
 
 def leaves(df):
-    """How many times the optimised plan reads a source. It needs a classic session."""
+    """How many times the optimised plan of `df` reads a source. This does not work on Spark Connect."""
     return df._jdf.queryExecution().optimizedPlan().collectLeaves().size()
 
 
 def rewritten(spark, tables, case):
-    """Makes the case's call, and asserts that its remedy fired."""
+    """Returns the case's query as the package rewrites it, and asserts that the case's remedy was applied."""
     options = {"remedy": case.remedy}
     if case.hot_keys:
         options["hot_keys"] = [key[0] if len(key) == 1 else tuple(key) for key in case.hot_values]
@@ -266,7 +267,10 @@ def _join(spark, join, options):
 
 
 def check(spark, tables, case, plain_result):
-    """Asserts that the case's call returns, or writes, what its query does. `untouched` keeps the queries' results."""
+    """Asserts that the package's rewrite of a case returns, or writes, the same rows as the case's plain query.
+
+    `plain_result` is the fixture that caches the plain queries' results.
+    """
     with spark_conf(spark, case.conf):
         expected = plain_result("rows", case, lambda: case.result(spark, lambda: spark.sql(case.query)))
         case.assert_same(expected, case.result(spark, lambda: rewritten(spark, tables, case)))

@@ -1,4 +1,4 @@
-"""Inputs for the command's tests: recorded logs, edited copies of one, and small tables with a chosen hot key."""
+"""Inputs for the command's tests: recorded logs, edited copies of the log `SEED`, and small tables with a hot key."""
 
 import json
 import os
@@ -30,7 +30,7 @@ def applications(*arguments):
     return [application | {"log": None} for application in diagnosis(*arguments)["applications"]]
 
 
-# A plain log of `tickets` joined to `accounts` on `account`, with AQE off.
+# The log that tests copy and edit. It is uncompressed, and joins `tickets` to `accounts` on `account`, with AQE off.
 SEED = recorded("filter_changes_hot_key")
 SEED_ID, SEED_NAME, SEED_START_MS = "local-1798218346616", "open-tickets", 1798218346480
 SEED_STAGE, SEED_STRAGGLER, SEED_STRAGGLER_MS, SEED_STRAGGLER_END_MS = 4, 3, 14084, 1798218364303
@@ -41,12 +41,12 @@ def line(event):
 
 
 def task_of(event):
-    """The stage and index of the task that an event ends, if it does."""
+    """The stage id and the index of the task whose end an event reports, or None for any other event."""
     return (event["Stage ID"], event["Task Info"]["Index"]) if event["Event"] == "SparkListenerTaskEnd" else None
 
 
 def write_run(path, *, name=SEED_NAME, app_id=SEED_ID, attempt=None, start_ms=SEED_START_MS, growth=1):
-    """Writes the seed as another run, in which the straggler has `growth` times the data and takes as much longer."""
+    """Writes the log `SEED` as another run, whose straggler has `growth` times the data and the run time."""
     delay = int(SEED_STRAGGLER_MS * (growth - 1))
 
     def move(time):
@@ -67,7 +67,10 @@ def write_run(path, *, name=SEED_NAME, app_id=SEED_ID, attempt=None, start_ms=SE
 
 
 def commands_with_hot_key(folder, key, log=SEED):
-    """Writes the seed's two tables with `key` on most rows. Returns the arguments of each report that names it."""
+    """Writes the two tables of the log `SEED`, with `key` on most rows of `tickets`.
+
+    Returns the arguments with which `diagnose`, `profile` and `plan` each report that key.
+    """
     others = [f"account-{number}" if isinstance(key, str) else number for number in range(200)]
     keys = [key] * 3000 + others * 2
     tickets = {"ticket_id": range(len(keys)), "account": keys, "status": ["open"] * len(keys)}

@@ -1,4 +1,4 @@
-"""A cluster of two executors on this machine, one of which a test kills. Its worker then starts another."""
+"""A cluster of two executors on this machine. A test kills one executor, and its worker then starts another."""
 
 import json
 import os
@@ -30,9 +30,9 @@ SETTINGS = BASE | {
     "spark.locality.wait": "0",
     "spark.shuffle.io.maxRetries": "0",
     "spark.sql.adaptive.coalescePartitions.enabled": "false",
-    # One task for each file.
+    # With this size, each file is read by its own task.
     "spark.sql.files.maxPartitionBytes": "1m",
-    # With fewer, all the pieces that change may belong to tasks that finished before the kill.
+    # With fewer partitions, all the pieces that a retry changes may belong to tasks that finished before the kill.
     "spark.sql.shuffle.partitions": "16",
     "spark.ui.liveUpdate.period": "0",
 }
@@ -42,9 +42,9 @@ HOT_TASKS_BEFORE_THE_KILL = 2
 
 @contextmanager
 def started(folder, settings=SETTINGS):
-    """Yields a way to call a function in the driver, whose session has the views `events` and `users`.
+    """Starts the cluster, and yields a way to call a function in its driver, which has the views `events` and `users`.
 
-    The driver is another process, as one cannot hold two SparkContexts.
+    The driver is a separate process, as one process cannot hold two SparkContexts.
     """
     with ProcessPoolExecutor(1, get_context("spawn"), _start, (folder, settings)) as driver:
         try:
@@ -74,7 +74,10 @@ def _start(folder, settings):
 
 
 def _write_events(folder):
-    """Most are the hot user's, and many tie in `ts`. The ids 2n and 2n + 1 have the same user."""
+    """Writes the CSV files of `events`. Most events are the hot user's, and many tie in `ts`.
+
+    The ids 2n and 2n + 1 have the same user.
+    """
     folder.mkdir()
     lines = [f"{at},{HOT_USER if at // 2 % 10 < 8 else at // 2 % 499},{at * 7919 % 41}\n" for at in range(EVENTS)]
     size = EVENTS // FILES
@@ -83,7 +86,10 @@ def _write_events(folder):
 
 
 def _reverse_events():
-    """A task that reads a shuffle may get its rows in another order on a retry. This makes sure of another order."""
+    """Reverses the rows of each file of `events`, so that a retried task is sure to read them in another order.
+
+    In a real job, a task that reads a shuffle may get its rows in another order on a retry.
+    """
     for file in Path("events").iterdir():
         file.write_text("".join(reversed(file.read_text().splitlines(keepends=True))))
 
@@ -128,7 +134,10 @@ def _collect_and_kill(df):
         return True
 
     def are_both_held():
-        """The victim then has hot rows that must be read again, while the first hot tasks have finished."""
+        """Whether the first hot tasks have finished, and each executor has a later hot task waiting in `hold`.
+
+        Whichever executor is killed at that moment has hot rows that must be read again.
+        """
         return len(arrivals.read_text().split()) == HOT_TASKS_BEFORE_THE_KILL + len(executors)
 
     gate = F.udf(hold, "boolean", useArrow=False).asNondeterministic()
@@ -157,7 +166,7 @@ def _rows_read_from_files(task):
 
 
 def lost_and_repeated(expected, rows):
-    """How many rows are missing, and how many are too many."""
+    """How many of the expected rows are missing from `rows`, and how many of `rows` are surplus."""
     expected, rows = Counter(map(tuple, expected)), Counter(map(tuple, rows))
     return (expected - rows).total(), (rows - expected).total()
 
@@ -170,7 +179,7 @@ def _wait_for(condition, what):
 
 
 def _executor_pids(spark):
-    """The process ids of the executors that this session's JVM started, by Spark's names for them."""
+    """The process ids of the executors that this session's JVM started, by executor id."""
     listed = subprocess.check_output(["ps", "-A", "-ww", "-o", "pid=,ppid=,args="], text=True)
     rows = [line.split(maxsplit=2) for line in listed.splitlines()]
     driver = spark.sparkContext._gateway.proc.pid

@@ -1,4 +1,4 @@
-"""A stand-in for Spark's History Server on loopback, for the answers that the real one will not give on demand."""
+"""A stand-in for Spark's History Server on loopback, for the faults that a real server will not give on demand."""
 
 import io
 import json
@@ -9,7 +9,10 @@ from urllib.parse import urlsplit
 
 
 class MockHistory(ThreadingHTTPServer):
-    """`routes` gives each path its replies, which are used in turn; the last one repeats. Other paths get a 404."""
+    """An HTTP server with scripted replies.
+
+    `routes` gives each path its replies, which are used in turn; the last reply repeats. Other paths get a 404.
+    """
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)

@@ -1,4 +1,4 @@
-"""What `unskew profile` makes of a table."""
+"""Runs `unskew profile` on a table, and returns its report, its counts by key, or its error message."""
 
 import json
 

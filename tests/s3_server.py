@@ -24,7 +24,7 @@ CREDENTIALS = {"AWS_ACCESS_KEY_ID": "dummy", "AWS_SECRET_ACCESS_KEY": "dummy-sec
 
 @pytest.fixture(scope="session")
 def seaweedfs(tmp_path_factory):
-    """Starts an S3 server on loopback. Gives its endpoint, and a function that uploads a file or a folder."""
+    """Starts an S3 server on loopback. Yields the server's endpoint, and a function that uploads a file or a folder."""
     tools = os.environ.get("UNSKEW_TEST_TOOLS")
     weed = (tools and shutil.which("weed", path=Path(tools) / "bin")) or shutil.which("weed")
     if not weed:
@@ -33,7 +33,7 @@ def seaweedfs(tmp_path_factory):
     names = [f"{server}.port{kind}" for server in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
     ports = dict(zip(names, free_ports(len(names)), strict=True))
     command = [weed, "server", "-s3", "-dir=.", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false"]
-    # The master waits 15 s before it makes a volume, so keep the files in the filer's own store.
+    # SeaweedFS's master waits 15 s before it makes a volume, so the files are kept in the filer's own store.
     command += ["-filer.saveToFilerLimit=4000000", "-master.peers=none", "-volume.max=32", "-volume.minFreeSpace=0"]
     command += ["-s3.port.iceberg=0", "-s3.localSocket=s3.sock", "-filer.localSocket=filer.sock"]
     command += [f"-{name}={port}" for name, port in ports.items()]
@@ -74,7 +74,7 @@ def seaweedfs(tmp_path_factory):
 
 @pytest.fixture
 def upload(seaweedfs, monkeypatch):
-    """Points the command at the loopback server, and at no other."""
+    """Points the command at the loopback S3 server and at no other, and returns the function that uploads there."""
     endpoint, upload = seaweedfs
     for name in [name for name in os.environ if name.startswith("AWS_") or name.lower().endswith("_proxy")]:
         monkeypatch.delenv(name)

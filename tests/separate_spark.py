@@ -1,4 +1,4 @@
-"""Spark jobs that each get a new SparkContext. Call them in another process, so that the shared session lives."""
+"""Spark jobs that each get a new SparkContext. Call them in another process, so that the shared session survives."""
 
 import os
 
@@ -24,7 +24,7 @@ def session(settings):
 
 
 def start_jvm(warehouse, warm_up_query):
-    """The first session's settings become the JVM's defaults, so it gets none that belong to one job."""
+    """Starts the JVM with a warm-up session. That session's settings become the JVM's defaults, so it gets no job's."""
     os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
     with session({"spark.sql.warehouse.dir": warehouse.as_uri()}) as spark:
         spark.sql(warm_up_query).collect()

@@ -1,4 +1,4 @@
-"""Spark's own programs and servers, each in a process of its own and on loopback."""
+"""Runs Spark's launchers, its History Server and its Connect server, each in a separate process and on loopback."""
 
 import json
 import os
@@ -36,7 +36,7 @@ def flags(settings):
 
 
 def run(program, folder, settings, *arguments):
-    """Runs one of Spark's `bin` to its end, and returns what it printed."""
+    """Runs a program of Spark's `bin` folder to its end, and returns what the program printed."""
     command = [HOME / "bin" / program, *flags(settings), *arguments]
     done = subprocess.run(command, cwd=folder, env=environment(), capture_output=True, encoding="utf-8", timeout=600)
     assert done.returncode == 0, done.stdout + done.stderr[-5000:]
@@ -76,7 +76,7 @@ def serving(command, folder, variables, is_ready):
 
 @contextmanager
 def history_server(logs, attempts, folder):
-    """Yields its URL, once it lists so many attempts."""
+    """Starts Spark's History Server on the folder `logs`, and yields its URL once it lists `attempts` attempts."""
     port = free_port()
     url = f"http://127.0.0.1:{port}"
     options = (
@@ -98,7 +98,10 @@ def history_server(logs, attempts, folder):
 
 @contextmanager
 def connect_session(folder, settings):
-    """PySpark 3.5 ships no server, so its client talks to the server of the Spark 4 environment."""
+    """Starts a Spark Connect server, and yields a session on it.
+
+    PySpark 3.5 ships no server, so its client talks to the server of the Spark 4 environment.
+    """
     from pyspark.sql.connect.session import SparkSession
 
     homes = [HOME, *ROOT.glob(".venv-spark4/lib/*/site-packages/pyspark")]
@@ -109,7 +112,7 @@ def connect_session(folder, settings):
     command = [home / "bin/spark-submit", "--class", "org.apache.spark.sql.connect.service.SparkConnectServer"]
     command += [*flags(settings | address), "spark-internal"]
     with serving(command, folder, environment(home), lambda: listens(port)), pytest.MonkeyPatch.context() as patch:
-        # It makes `pyspark.sql.functions` build Connect's columns, even if a classic session is alive.
+        # This variable makes `pyspark.sql.functions` build Connect's columns, even if a classic session is alive.
         patch.setenv("SPARK_CONNECT_MODE_ENABLED", "1")
         session = SparkSession.builder.remote(f"sc://127.0.0.1:{port}").create()
         yield session

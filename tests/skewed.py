@@ -20,7 +20,10 @@ ROWS = 24_000
 
 
 def views(rows, users):
-    """70% of the events have the user 'guest', the account 42 and no device."""
+    """The statements that create the views `events` and `users`.
+
+    70% of the events have the user 'guest', the account 42 and no device.
+    """
     return [
         f"""CREATE OR REPLACE TEMP VIEW events AS
             SELECT id, IF(hot, 'guest', concat('u', other)) AS user, IF(hot, 42, other) AS account,
@@ -35,7 +38,7 @@ def views(rows, users):
 
 VIEWS = views(ROWS, 3000)
 NUMBERED = "SELECT *, row_number() OVER (PARTITION BY user ORDER BY ts, id) AS n FROM events"
-# A median ships the hot key's values to one task, and these repeat.
+# A median sends all of the hot key's values to one task. In this query the values repeat, so a cure is possible.
 MEDIANS = """SELECT k, median(n) FROM (SELECT IF(id > 900, 0, id % 97) AS k, hash(id % 1999) AS n
                                        FROM range(0, 40000, 1, 12)) GROUP BY k"""
 FULL = "SELECT * FROM events FULL JOIN users USING (user)"
@@ -43,7 +46,10 @@ FULL = "SELECT * FROM events FULL JOIN users USING (user)"
 
 @dataclass
 class LoggedRun:
-    """One action: its result, the plug-in's lines in the driver's log, and what it added to the event log."""
+    """One run of a Spark action: its result, the plug-in's lines in the driver's log, and its part of the event log.
+
+    `opening` has the event log's lines up to the application's start, and `events` the lines that the action added.
+    """
 
     result: object
     lines: list
@@ -59,13 +65,13 @@ class LoggedRun:
 
     @property
     def remedies(self):
-        """Those of each cure, if nothing was declined and nothing failed."""
+        """The remedies of each cure, joined by spaces. Asserts that the plug-in declined nothing and did not fail."""
         assert len(with_plugin.cures(self.lines)) == len(self.lines), self.lines
         return [" ".join(report["remedies"]) for report in self.reports]
 
     @property
     def refusal(self):
-        """The reason, if a refusal is all that the plug-in said."""
+        """The reason why the plug-in declined to cure. Asserts that this refusal is the only line that it logged."""
         assert len(with_plugin.refusals(self.lines)) == len(self.lines) == 1, self.lines
         return with_plugin.refusals(self.lines)[0]
 
@@ -79,7 +85,7 @@ class LoggedRun:
 
     @property
     def work(self):
-        """The jobs, the tasks, and the rows shuffled."""
+        """The numbers of jobs, of tasks and of shuffled rows."""
         shuffled = sum(task["Task Metrics"]["Shuffle Write Metrics"]["Shuffle Records Written"] for task in self.tasks)
         return len(self._events_named("SparkListenerJobStart")), len(self.tasks), shuffled
 
@@ -95,6 +101,8 @@ class LoggedRun:
 
 
 class PluginRunner:
+    """Runs Spark actions in a session that has the plug-in, and returns each as a `LoggedRun`."""
+
     def __init__(self, spark, log):
         self.spark, self.log = spark, log
 
@@ -105,7 +113,7 @@ class PluginRunner:
         return LoggedRun(results[0], lines, opening, events)
 
     def compare(self, query, conf=None, action=digest):
-        """Asserts the same result without the plug-in and with it, and returns the two runs."""
+        """Runs a query with the plug-in off and then on, asserts equal results, and returns the two runs."""
         frame = query if callable(query) else lambda: self.spark.sql(query)
         plain = self.run(lambda: action(frame()), (conf or {}) | with_plugin.OFF)
         plugin_run = self.run(lambda: action(frame()), conf)

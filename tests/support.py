@@ -1,4 +1,4 @@
-"""Helpers that the Python tests share: running the command, and comparing and measuring on Spark."""
+"""Helpers that the Python tests share, to run the command and to compare and measure results on Spark."""
 
 import json
 import math
@@ -17,7 +17,7 @@ QUICK_JVM = " ".join(
     [
         # Short queries finish before the optimising compiler pays for itself.
         "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m -XX:+UseSerialGC",
-        # No full collections while Spark loads its classes, and fewer page faults.
+        # These flags avoid full garbage collections while Spark loads its classes, and cause fewer page faults.
         "-XX:MetaspaceSize=256m -XX:+IgnoreUnrecognizedVMOptions -XX:+UseTransparentHugePages",
     ]
 )
@@ -32,7 +32,7 @@ SMALL_DATA = {
 }
 
 
-# On data this small, Spark would otherwise read each table, and each shuffle, as one or two tasks.
+# On the tests' small data, Spark would otherwise read each table, and each shuffle, as one or two tasks.
 MANY_TASKS = {"spark.sql.files.minPartitionNum": "16", "spark.sql.adaptive.coalescePartitions.enabled": "false"}
 
 
@@ -51,7 +51,7 @@ def lacking(tool):
 
 
 def run_example(name, folder, timeout):
-    """Runs a script of `examples` in a folder, which it is also given, and returns what it printed."""
+    """Runs a script of `examples` with `folder` as its working folder and its argument, and returns what it printed."""
     command = [sys.executable, ROOT / "examples" / name, folder]
     done = subprocess.run(command, capture_output=True, encoding="utf-8", cwd=folder, timeout=timeout)
     assert done.returncode == 0, done.stdout + done.stderr
@@ -89,7 +89,7 @@ def same_rows(df_a, df_b):
 
 
 def same_multiset(rows_a, rows_b):
-    """`same_rows` for rows that are already collected."""
+    """Asserts that two lists of collected rows are equal as multisets. Floats may differ by rounding."""
     a, b = Counter(map(_comparable, rows_a)), Counter(map(_comparable, rows_b))
     only_a, only_b = [], list((b - a).elements())
     for row in (a - b).elements():
@@ -127,7 +127,7 @@ def _close(a, b):
 def digest(df):
     """The columns, the count of rows and a sum of their hashes, to compare results that are too large to collect."""
     names = [f"c{at}" for at in range(len(df.columns))]
-    # Spark's hashes pass over a NULL, so they would not notice one that moved to another column.
+    # Spark's hashes skip a NULL, so without `isnull` they would not notice a NULL that moved to another column.
     values = ", ".join(f"{name}, isnull({name})" for name in names)
     totals = df.toDF(*names).selectExpr("count(*)", f"sum(shiftright(xxhash64({values}), 28))")
     return columns(df), *totals.collect()[0]
@@ -154,10 +154,10 @@ def logged_events(spark, action):
 
 
 def largest_task(spark, action, measure="rows"):
-    """Calls `action()`, and returns the most rows that one task read from a shuffle or one of its operators produced.
+    """Calls `action()`, and returns the most rows that any task read from a shuffle or produced in one operator.
 
-    Scans count as operators, so read a large input as many tasks (`spark.sql.files.minPartitionNum`).
-    With `measure="bytes"`, it returns the most bytes that one task read from a shuffle.
+    Scans count as operators, so read a large input as many tasks (`spark.sql.files.minPartitionNum`). With
+    `measure="bytes"`, it returns the most bytes that one task read from a shuffle.
     """
     _, events = logged_events(spark, action)
     tasks = [json.loads(line) for line in events if line.startswith(b'{"Event":"SparkListenerTaskEnd"')]

@@ -8,7 +8,7 @@ from pyspark.sql import functions as F
 
 from support import logged_events, spark_conf, unskew
 
-# A plan's description stays on, as users have it.
+# Unlike `support.SMALL_DATA`, these settings keep the full description of a plan in the log, as users have it.
 SETTINGS = {
     "spark.sql.codegen.wholeStage": "false",
     "spark.sql.codegen.factoryMode": "NO_CODEGEN",
@@ -19,7 +19,7 @@ SETTINGS = {
 
 
 def make_tables(spark, lake):
-    """Seven in ten orders are a guest's, and each of the first hundred comes twice."""
+    """Writes the jobs' tables. Seven in ten orders are a guest's, and each of the first hundred ids comes twice."""
     orders = spark.sql("""
         SELECT *, to_json(named_struct('who', buyer, 'shop', named_struct('id', shop))) AS note,
                array(buyer, concat('t', id % 50)) AS tags, map('who', buyer) AS labels,
@@ -42,7 +42,7 @@ def make_tables(spark, lake):
 
 
 def lake(spark, folder):
-    """The body of a fixture, which gives the folder while the tables exist."""
+    """The body of a `lake` fixture: writes the tables, yields their folder, and then drops the catalog's tables."""
     with spark_conf(spark, SETTINGS):
         make_tables(spark, folder)
         yield folder
@@ -51,7 +51,7 @@ def lake(spark, folder):
 
 
 def diagnose(spark, action, folder, *flags):
-    """The findings of an action, had each shuffled row taken five milliseconds."""
+    """Runs an action, and returns the findings of its log as if each row read from a shuffle had taken 5 ms."""
     opening, lines = logged_events(spark, action)
     log = folder / "log"
     log.write_bytes(b"".join(opening + [slowed(line) for line in lines]))
@@ -69,8 +69,10 @@ def slowed(line):
 
 @dataclass
 class KeyTraceCase:
+    """A job whose key `diagnose` must trace. `rows` builds its DataFrame from a session and the tables' folder."""
+
     rows: object
-    # None where only Spark can count the key.
+    # The `confirmation` that the finding must have, or None where only Spark can count the key.
     confirmation: str | None = "confirmed"
     conf: dict = field(default_factory=dict)
 

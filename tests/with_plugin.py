@@ -12,7 +12,7 @@ from support import ROOT
 LINE = ".".join(pyspark.__version__.split(".")[:2])
 # The folder that scripts/build-plugin wrote to.
 JARS = Path(os.environ.get("UNSKEW_JARS") or ROOT / "target" / "plugin")
-# With these, a key of a few dozen rows is skewed.
+# With these settings, a key of a few dozen rows counts as skewed.
 TINY_SIZES = {
     "spark.unskew.minSaving": "0",
     "spark.sql.adaptive.advisoryPartitionSizeInBytes": "200b",
@@ -50,7 +50,7 @@ def jar(line=LINE):
 
 
 class DriverLog:
-    """The plug-in's lines, in a file of their own. Each is in Spark's own form, but for the time."""
+    """A file that gets only the plug-in's lines of the driver's log. They have Spark's usual layout, less the time."""
 
     def __init__(self, folder):
         self.file, configuration = folder / "unskew.log", folder / "log4j2.properties"
@@ -59,7 +59,7 @@ class DriverLog:
         self.java_option = f"-Dlog4j2.configurationFile={configuration.as_uri()}"
 
     def turning_on(self, settings, jars=None):
-        """The settings, with the plug-in and this log. `jars` is in place of the plug-in's own."""
+        """Returns `settings` with the plug-in and this log turned on. `jars`, if given, replaces the plug-in's JAR."""
         options = f"{settings.get('spark.driver.extraJavaOptions', '')} {self.java_option}"
         return settings | {
             "spark.jars": ",".join(map(str, jars or [jar()])),
@@ -72,7 +72,7 @@ class DriverLog:
 
     @contextmanager
     def watching(self):
-        """Collects the lines that the block adds."""
+        """Collects the lines that the plug-in logs while the block runs."""
         start, lines = self.file.stat().st_size, []
         yield lines
         lines += self.lines(start)

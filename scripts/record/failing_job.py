@@ -1,6 +1,6 @@
-"""A skewed join, cured or not, that can end badly in several ways. `record_failures.py` runs this in its own process.
+"""A skewed join, cured or not, that can end badly in several ways. `record_failures.py` runs it in a new process.
 
-It takes a folder and the names of runs, and prints the name of each run that fails.
+The script takes a folder and the names of runs, and prints the name of each run that fails.
 """
 
 import logging
@@ -25,7 +25,7 @@ SETTINGS = {
     "spark.eventLog.compress": "false",
     "spark.eventLog.enabled": "true",
     "spark.eventLog.rolling.enabled": "false",
-    # A log is written in pieces of this size, and a killed driver loses the last.
+    # The event log is written in pieces of this size, and a killed driver loses the last piece.
     "spark.eventLog.buffer.kb": "1k",
     "spark.executor.killOnFatalError.depth": "0",
     "spark.log.level": "OFF",
@@ -88,7 +88,7 @@ def salted(spark: SparkSession) -> None:
 
 
 def beside_a_cache(spark: SparkSession) -> None:
-    """The join's stage also reads a cache, whose own shuffle was far larger than the join's."""
+    """Runs the salted join in a stage that also reads a cache, whose shuffle was far larger than the join's."""
     cached = spark.range(2_000_000).repartition(8, "id").where("rand(1) < 0.001").cache()
     cached.count()
     sign(salted_join(spark).unionByName(cached, allowMissingColumns=True), rounds=1)
@@ -107,9 +107,9 @@ def driver_throws(spark: SparkSession) -> None:
 
 
 def out_of_memory(spark: SparkSession) -> None:
-    """One allocation is too large for the heap, so no other thread runs short."""
+    """Fails on one allocation that is too large for the heap, so that no other thread runs short of memory."""
     orders, customers = tables(spark)
-    # After this join the rows are placed by their key, so the aggregate runs in its tasks.
+    # After the join the rows are partitioned by their key, so the aggregate runs in the join's tasks.
     digits = signed(orders.join(customers, "customer", "left"), 90).selectExpr("buyer", "left(signature, 8) AS digits")
     receipts = digits.groupBy("buyer").agg(expr("length(repeat(concat_ws('', collect_list(digits)), 600))"))
     save(receipts)
@@ -132,7 +132,7 @@ def killed(spark: SparkSession) -> None:
 
 
 def run(folder: Path, name: str) -> None:
-    """The log goes to a folder of that name. A name may end in a number, to run the same job again."""
+    """Runs the job `name`, with its log in a subfolder of that name. A number at the end of a name repeats a job."""
     (folder / name).mkdir()
     builder = SparkSession.builder.master("local[2]").config("spark.eventLog.dir", (folder / name).as_uri())
     spark = builder.config(map={**SETTINGS}).getOrCreate()

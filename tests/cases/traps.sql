@@ -1,5 +1,5 @@
 -- Small queries on which a rewrite, or `run`, could easily give other rows than Spark. `tests/spark/test_same_rows.py`
--- runs them, and holds their tables. Each has a name, and may have these lines too:
+-- runs the queries, and holds their tables. Each query has a name, and may have these lines too:
 --
 --   flags        options for the command. Spark gets each `--conf` too
 --   session      a setting for Spark alone, as when the user does not tell `fix`. The rewrite may raise, but not differ
@@ -30,12 +30,12 @@ SELECT id, rank() OVER (PARTITION BY k ORDER BY id) AS n FROM l;
 SELECT id, explode(array(1, 2)) AS e, rank() OVER (PARTITION BY k ORDER BY id) AS n FROM l;
 
 -- name: struct_over_a_join
--- A struct's fields are named after its columns.
+-- A struct's fields are named after the columns that it is built from.
 -- run refuses: to_json()
 SELECT to_json(struct(l.v, r.v)) AS j FROM l JOIN r ON l.k = r.k;
 
 -- name: struct_over_an_aggregate
--- A field that is not a column is named after its position.
+-- A struct's field that is not a column is named after its position.
 -- flags: --remedy=aggregate
 -- run refuses: to_json()
 SELECT k, to_json(struct(k, median(v))) AS j FROM l GROUP BY k;
@@ -46,12 +46,12 @@ SELECT k, to_json(struct(k, median(v))) AS j FROM l GROUP BY k;
 SELECT count_if(u = again) AS n FROM (SELECT uuid() AS u, u AS again FROM l JOIN r ON l.k = r.k);
 
 -- name: lambda_shadows_a_table
--- `r.v` is a field of the parameter.
+-- `r.v` is a field of the lambda's parameter `r`, and not a column of the table `r`.
 -- run refuses: a lambda
 SELECT transform(array(named_struct('v', 7)), r -> r.v) AS t FROM l JOIN r ON l.k = r.k;
 
 -- name: doubled_quotes
--- Spark 3 and Spark 4 read this literal differently, so it must be kept as written.
+-- Spark 3 and Spark 4 read the literal "x""y" differently, so it must be kept as written.
 SELECT "x""y" AS b FROM l JOIN r ON l.k = r.k;
 
 -- name: literal_without_escapes
@@ -80,11 +80,11 @@ SELECT * FROM texts FULL JOIN r ON code = k;
 SELECT * FROM long_ids FULL JOIN long_texts ON a = b;
 
 -- name: group_by_all
--- GROUP BY ALL needs every aggregate to be known as one.
+-- GROUP BY ALL works only if every aggregate function, such as regr_count, is known to be an aggregate.
 SELECT l.v, regr_count(l.id, r.id) AS n FROM l JOIN r ON l.k = r.k GROUP BY ALL;
 
 -- name: one_column_twice
--- The branch has two columns of one name.
+-- The union's second branch has two columns of the same name.
 -- flags: --remedy=isolate
 SELECT k, v FROM r UNION SELECT l.k, l.k FROM l JOIN r ON l.k = r.k;
 
@@ -96,7 +96,7 @@ SELECT k, v FROM r UNION SELECT l.k, l.k FROM l JOIN r ON l.k = r.k;
 SELECT docs.id, to_json(doc) AS j FROM docs JOIN r ON docs.k = r.k;
 
 -- name: aggregate_after_an_anti_join
--- Only the left side's columns come out of the join.
+-- Only the left side's columns come out of an anti join.
 SELECT l.v, count(*) AS n FROM l LEFT ANTI JOIN r ON l.k = r.k GROUP BY l.v;
 
 -- name: join_in_a_correlated_subquery
@@ -104,28 +104,28 @@ SELECT l.v, count(*) AS n FROM l LEFT ANTI JOIN r ON l.k = r.k GROUP BY l.v;
 SELECT id FROM r WHERE EXISTS (SELECT 1 FROM l JOIN r x ON x.k = l.k WHERE l.k = r.k);
 
 -- name: star_except
--- EXCEPT takes qualified names.
+-- `* EXCEPT` takes qualified names.
 -- spark 4
 SELECT * EXCEPT (r.k, r.id, r.v) FROM l JOIN r ON l.k = r.k;
 
 -- name: exists_as_a_function
--- This `exists` takes a lambda, not a subquery. We cannot count past it, so the key is named.
+-- The function `exists` takes a lambda, not a subquery. `fix` cannot count keys past it, so a flag names the hot key.
 -- flags: --hot-key=1
 -- run refuses: exists()
 SELECT l.id FROM l JOIN r ON l.k = r.k WHERE exists(array(l.v), n -> n > 2);
 
 -- name: except_all
--- `run` must take away one row for each match, not all.
+-- For EXCEPT ALL, `run` must take away one row for each match, and not every copy.
 -- fix leaves: no join, aggregate or window that shuffles
 SELECT count(*) AS n FROM (SELECT k FROM l EXCEPT ALL SELECT k FROM r);
 
 -- name: intersect_all
--- `run` must keep the smaller number of copies.
+-- For INTERSECT ALL, `run` must keep the smaller number of copies.
 -- fix leaves: no join, aggregate or window that shuffles
 SELECT count(*) AS n FROM (SELECT k FROM l INTERSECT ALL SELECT k FROM r);
 
 -- name: count_distinct_star
--- `run` must count distinct rows.
+-- For `count(DISTINCT *)`, `run` must count distinct rows.
 -- fix leaves: a hot key is harmless
 SELECT count(DISTINCT *) AS n FROM l;
 
@@ -140,41 +140,41 @@ SELECT id, rank() OVER (ORDER BY x) AS n FROM floats WHERE x = 0;
 SELECT l.id AS id FROM l FULL JOIN r ON l.k = r.k ORDER BY l.id;
 
 -- name: nulls_inside_a_sorted_struct
--- NULLS LAST is about the struct. A NULL field still sorts first.
+-- NULLS LAST applies to the struct as a whole. A NULL field inside the struct still sorts first.
 -- fix leaves: no join, aggregate or window that shuffles
 -- run refuses: cannot evaluate the order
 SELECT id FROM l ORDER BY struct(nullif(v, 3)) NULLS LAST, id LIMIT 5;
 
 -- name: cte_in_and_around_a_correlated_subquery
--- The outer column must not be asked of the CTE where the outer query reads it.
+-- The outer query also reads the CTE, and that reading must not be asked for the subquery's correlated column.
 -- flags: --remedy=salt
 WITH c AS (SELECT l.id, l.k, l.v FROM l JOIN l AS m ON l.id = m.id)
 SELECT a.id FROM c AS a JOIN r ON a.k = r.k WHERE a.v >= (SELECT avg(b.v) FROM c AS b WHERE b.k = a.k);
 
 -- name: join_in_exists_beside_a_join
--- The outer join is counted after the filter, whose correlated term must stay above the inner join.
+-- The outer query's join is counted after the EXISTS filter, whose correlated term must stay above the subquery's join.
 -- flags: --remedy=salt
 SELECT l.id FROM l JOIN r ON l.k = r.k
 WHERE EXISTS (SELECT 1 FROM l AS a, r AS b WHERE a.id = l.id AND a.k = b.k AND b.v > 0);
 
 -- name: struct_of_a_lambdas_parameter
--- The field is named after the parameter, also where the call is copied into a step.
+-- The struct's field is named after the lambda's parameter, also where the call is copied into a step of the recipe.
 -- flags: --remedy=aggregate
 -- run refuses: a lambda
 SELECT k, median(v) AS m, max(to_json(transform(array(v), x -> struct(x, id)))) AS j FROM l GROUP BY k;
 
 -- name: join_in_parentheses_with_an_alias
--- It has no SELECT of its own to take a hint.
+-- A join in parentheses has no SELECT of its own to take a hint.
 -- fix leaves: inside parentheses with an alias
 SELECT j.id FROM (l JOIN (SELECT k AS other FROM r) u ON k = other) j;
 
 -- name: cast_key_behind_a_filter
--- Spark never casts the bad values, so the test for hot keys must not raise on them.
+-- The filter keeps Spark from casting the bad values, so the rewrite's test for hot keys must not raise on them.
 -- flags: --remedy=isolate --conf=spark.sql.ansi.enabled=true
 SELECT t.id FROM texts t JOIN r ON CAST(coalesce(code, '1') AS INT) = r.k WHERE NOT code <=> '2.0';
 
 -- name: computed_key_behind_a_filter
--- The same, where the cast is out of our reach.
+-- The filter keeps Spark from casting the bad values, but the cast is in a subquery, where the rewrite cannot guard it.
 -- flags: --remedy=isolate --conf=spark.sql.ansi.enabled=true
 -- fix leaves: cannot be cast to int
 SELECT t.id FROM (SELECT *, CAST(coalesce(code, '1') AS INT) AS n FROM texts) t JOIN r ON n = r.k
@@ -195,7 +195,7 @@ SELECT window.start, count(*) AS n FROM l GROUP BY window(timestamp_seconds(id),
 SELECT limit.id, offset.v FROM l limit JOIN r offset ON limit.k = offset.k;
 
 -- name: first_of_a_sorted_subquery
--- `run` would drop the sort.
+-- `run` would drop the subquery's sort, on which `first` depends.
 -- fix leaves: a hot key is harmless
 -- run refuses: over a sorted subquery
 SELECT k, first(id) AS id FROM (SELECT * FROM l ORDER BY id DESC) GROUP BY k;
@@ -216,31 +216,31 @@ WITH known AS (SELECT v FROM l)
 SELECT t.b FROM (SELECT b FROM long_texts WHERE length(b) - 18 IN (SELECT v FROM known)) t JOIN long_texts u ON t.b = u.b;
 
 -- name: not_in_an_empty_subquery
--- Spark must not see a literal NULL in place of the side that is absent: it would drop the row.
+-- Spark must not see a literal NULL in place of the join's absent side, as NOT IN would then drop the row.
 -- flags: --remedy=salt --hot-key=1 --conf=spark.sql.ansi.enabled=false
 SELECT r.id FROM l FULL JOIN r ON l.k = r.k AND l.v > r.v WHERE l.v NOT IN (SELECT id FROM texts WHERE code = 'none');
 
 -- name: not_in_beside_inline_rows
--- Spark can tell that the hot key has no partner, and would put that literal NULL there itself.
+-- Spark can tell that the hot key has no partner among inline rows, and would itself put a literal NULL in their place.
 -- flags: --remedy=isolate --hot-key=1 --conf=spark.sql.ansi.enabled=false
 SELECT l.id FROM l LEFT JOIN (VALUES (2, 20), (3, 30)) AS few(k, v) ON l.k = few.k
 WHERE few.v NOT IN (SELECT id FROM texts WHERE code = 'none');
 
 -- name: not_in_beside_inline_rows_of_a_cte
--- Spark moves the filter through the CTE, the expression and the union.
+-- Spark pushes the NOT IN filter down through the union, the CTE and the expression `few.v + 1`, onto the join.
 -- flags: --remedy=isolate --hot-key=1 --conf=spark.sql.ansi.enabled=false
 WITH joined AS (SELECT l.id, few.v + 1 AS n FROM l LEFT JOIN (VALUES (2, 20), (3, 30)) AS few(k, v) ON l.k = few.k)
 SELECT id FROM (SELECT * FROM joined UNION ALL SELECT id, v FROM r)
 WHERE NOT (n IN (SELECT id FROM texts WHERE code = 'none'));
 
 -- name: in_after_an_outer_join
--- Neither test can tell NULL from false in a column that the join leaves empty.
+-- Neither the IN nor the NOT IN can tell NULL from false in a column that the outer join leaves empty.
 -- flags: --remedy=isolate --hot-key=1 --conf=spark.sql.ansi.enabled=false
 SELECT l.id FROM l LEFT JOIN r ON l.k = r.k
 WHERE r.v IN (SELECT v FROM r) AND l.v NOT IN (SELECT id FROM texts WHERE code = 'none');
 
 -- name: having_reads_a_random_alias
--- A second draw for HAVING would let values through that the first has put over the limit.
+-- Computing rand() again for HAVING would let through rows whose selected value is over the limit.
 -- fix leaves: a random value in HAVING
 -- run refuses: a random value in HAVING
 SELECT count_if(x > 0.3) AS n FROM (SELECT id, max(v) * 0 + rand() AS x FROM l GROUP BY id HAVING x <= 0.3);

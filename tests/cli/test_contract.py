@@ -1,4 +1,4 @@
-"""What others build on: the JSON Schemas, the flags, and the commands that need no input."""
+"""Pins what other programs build on: the JSON Schemas, the flags, and the commands that need no input."""
 
 import json
 import re
@@ -23,7 +23,7 @@ def schema(command):
 
 
 def undeclared_forbidden(node):
-    """The schema, made to reject a field that it does not declare. The published one leaves room for new fields."""
+    """A copy of a JSON Schema that rejects undeclared fields. The published schema leaves room for new fields."""
     if isinstance(node, list):
         return [undeclared_forbidden(item) for item in node]
     if not isinstance(node, dict):
@@ -94,7 +94,7 @@ def help_of(*command):
 
 
 def flags_of(command):
-    """The usage line, then each flag with its value's name, its choices and its default."""
+    """A command's usage line, then each of its flags with the name of its value, its choices and its default."""
     text = " ".join(
         help_of(command).split("\nExample")[0].replace("\n  -", " \0-").replace("\n      --", " \0--").split()
     )

@@ -26,7 +26,7 @@ def text_of(name):
 
 
 def with_plans(text, change):
-    """`change` edits a node in place, or returns the node to put there."""
+    """Returns a log's text with `change` applied to each plan node. It edits the node, or returns a replacement."""
 
     def walk(node):
         node["children"] = [walk(child) for child in node["children"]]
@@ -191,7 +191,10 @@ def test_a_pipe_in_a_log_is_not_opened(tmp_path):
 
 
 def photon(node):
-    """Its scans apply their own filters, and its shuffles are three nodes, whose metrics have other names."""
+    """Edits a plan node into the form that Photon logs.
+
+    Photon's scans apply their own filters, and its shuffles are three nodes, whose metrics have other names.
+    """
 
     def with_metrics(name, text, children, names):
         metrics = [metric | {"name": names[metric["name"]]} for metric in node["metrics"] if metric["name"] in names]
@@ -237,7 +240,10 @@ def test_a_hive_scan_is_read_by_its_name(saved):
 
 
 def with_slow_task(number, ms, records):
-    """One executor reads eight even files, one after another. This makes one of those tasks the slow one."""
+    """The log `warm_up`, with task `number` of its scan changed to take `ms` and to read `records`.
+
+    In that log, one executor reads eight files of equal size, one after another.
+    """
     events = [json.loads(line) for line in text_of("warm_up").splitlines()]
     ends = [event for event in events if event["Event"] == "SparkListenerTaskEnd" and event["Stage ID"] == 1]
     for at, end in enumerate(ends):
@@ -277,7 +283,7 @@ def test_a_short_straggler_needs_the_data_to_explain_its_time(saved, ms, records
 
 @pytest.mark.parametrize("remainder", [7, 2])
 def test_what_aqe_had_left_over_is_no_measure_of_a_task(saved, remainder):
-    """Even partitions, merged into a full task and a small one."""
+    """The partitions are even, but AQE has coalesced them into one full task and one small task."""
     events = [json.loads(line) for line in text_of("window_in_two_tasks").splitlines()]
     ends = [event for event in events if event["Event"] == "SparkListenerTaskEnd" and event["Stage ID"] == 3]
     for end, size in zip(ends, [remainder, 60], strict=True):

@@ -13,7 +13,7 @@ import pytest
 from inputs import FORMATS
 from support import ROOT, unskew
 
-# The first of them has a cold JVM.
+# Runs of the same healthy job. The first run has a cold JVM.
 RERUNS = [f"healthy{number}" for number in range(11)]
 CAVEATS = {"task_throws": "failed", "out_of_memory": "failed", "killed": "incomplete"}
 ENDINGS = ["driver_throws", *CAVEATS]
@@ -33,7 +33,7 @@ def report(log, *flags):
 
 
 def words(log, form, *flags):
-    """What a reader sees, without the page's styles and markup."""
+    """The text that a reader sees in a report, without an HTML page's styles and markup."""
     text = diagnose(log, "--format", form, *flags).stdout
     return html.unescape(re.sub(r"<script.*|<[^>]*>", " ", text.split("<body>")[-1], flags=re.DOTALL))
 
@@ -66,7 +66,7 @@ def test_a_broken_run_is_not_fixed_and_passes_no_baseline_gate(runs, ending, bas
     [
         ("task_throws", ["not_compared"]),
         ("driver_throws", ["not_compared"]),
-        # By when it is killed, it may have run for longer than the baseline's did.
+        # Depending on when the job was killed, its hot task may already have run for longer than the baseline's.
         ("killed", ["not_compared", "worse"]),
         ("out_of_memory", ["worse"]),
         ("previewed", ["not_compared"]),

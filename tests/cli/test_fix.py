@@ -43,7 +43,7 @@ def test_case_passes_check(tables, case):
 
 
 def random_table(rng, rows):
-    """Columns `a` and `b` to use as keys, with a few heavy values, `v` with ties, and a unique `id`."""
+    """A random table with key columns `a` and `b`, which have a few heavy values, `v` with ties, and a unique `id`."""
 
     def column(values):
         return rng.choices(values, [rng.paretovariate(0.7) for _ in values], k=rows)
@@ -85,7 +85,7 @@ def random_aggregate(rng, keys):
 
 
 def has_no_rows(query, tables):
-    """Asks DuckDB, so that an engine which lost every row could not pass for having none to compare."""
+    """Whether the query returns no rows. DuckDB is asked, so that a bug in our engine that lost every row shows."""
     if " JOIN " not in query:
         return len(tables["one"]) == 0
     with duckdb.connect() as database:
@@ -103,7 +103,7 @@ def test_random_case_passes_check(tmp_path, seed):
     keys = rng.choice([["a"], ["b"], ["a", "b"]])
     remedy, query = [random_join, random_join, random_join, random_window, random_aggregate][seed % 5](rng, keys)
 
-    # Keys of random rows, so that heavy ones are likely, and one that no row has.
+    # The hot keys come from random rows, so heavy keys are likely among them. The key 99, which no row has, is added.
     rows = data["one"].to_pylist() + data["two"].to_pylist()
     hot = [[None if row[key] is None else str(row[key]) for key in keys] for row in rng.sample(rows, 4)]
     hot_keys = [json.dumps(key) for key in [*hot, ["99"] * len(keys)]]

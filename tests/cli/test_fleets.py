@@ -1,4 +1,4 @@
-"""Many runs in one report."""
+"""`diagnose` on a fleet, which is many runs in one report: the ranking of jobs, and each job's trend."""
 
 import re
 import shutil
@@ -20,7 +20,10 @@ SKEWED, HEALTHY = recorded("cities_join"), recorded("healthy_uniform_join")
 
 
 def write_runs(folder, growths, names=None):
-    """A run a day. The files sort in the opposite order, so that only the logs' own times can tell the trend."""
+    """Writes one run a day, each with its straggler scaled by one of `growths`.
+
+    The file names sort in the opposite order, so that only the times in the logs can tell the trend.
+    """
     for day, growth in enumerate(growths):
         name, start_ms = names[day] if names else SEED_NAME, SEED_START_MS + day * DAY_MS
         write_run(folder / f"app-{9 - day}", name=name, app_id=f"app-{9 - day}", start_ms=start_ms, growth=growth)

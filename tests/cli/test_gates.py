@@ -1,4 +1,4 @@
-"""Gates and baselines. test_failures.py has the runs that fail."""
+"""When `--fail-on` fails a run, and how `--baseline` compares two runs. test_failures.py has the runs that crash."""
 
 import json
 import re
@@ -135,7 +135,7 @@ def test_a_smaller_straggler_is_better_and_not_fixed(tmp_path):
 
 
 def with_times(path, time_of):
-    """The seed, in which each task of the skewed stage takes `time_of(index)` milliseconds."""
+    """Writes the log `SEED` with each task of the skewed stage taking `time_of(index)` milliseconds."""
     events = [json.loads(event) for event in SEED.read_text(encoding="utf-8").splitlines()]
     for event in events:
         if (task := task_of(event)) and task[0] == SEED_STAGE:

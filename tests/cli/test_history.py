@@ -1,4 +1,4 @@
-"""Logs where they live: Spark's real History Server, an S3 server, and a mock that misbehaves."""
+"""Reads logs from servers: Spark's real History Server, an S3 server, and a mock that misbehaves."""
 
 import base64
 import json
@@ -49,7 +49,7 @@ def failure(*arguments):
 
 @pytest.fixture(scope="module")
 def served_logs(tmp_path_factory):
-    """A folder of logs as Spark names them, and the logs of each application in it."""
+    """A folder of logs that are named as Spark names them, and the paths of those logs by application id."""
     folder = tmp_path_factory.mktemp("history")
     single, rolling = recorded("cities_join"), recorded("clickstream_left_join")
     logs = {
@@ -66,7 +66,7 @@ def served_logs(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def history(served_logs, tmp_path_factory):
-    """The URL of Spark's own History Server, once it lists every log."""
+    """The URL of a real History Server that lists every log of `served_logs`."""
     folder, logs = served_logs
     with servers.history_server(folder, sum(map(len, logs.values())), tmp_path_factory.mktemp("history_server")) as url:
         yield url
@@ -176,7 +176,7 @@ def test_one_lost_log_does_not_stop_the_rest(mock):
 
 @pytest.fixture(params=[BEARER, BASIC], ids=["bearer", "basic"])
 def authorization(request, monkeypatch):
-    """Sets credentials in the environment, and gives the header that they make."""
+    """Sets credentials in the environment, and returns the `Authorization` header that the command must send."""
     variables, header = request.param
     for name, value in variables.items():
         monkeypatch.setenv(name, value)

@@ -32,7 +32,7 @@ SCREENS = {
     "narrow": {"color_scheme": "light", "viewport": {"width": 390, "height": 740}},
 }
 VIEWS = ["demo", "diagnose", "profile", "plan", "healthy", "failed", "masked", "fleet", "baseline", "regression"]
-# The text that lies outside the page, or in a box that would have to be scrolled.
+# A script that returns the text which lies outside the page, or in a box that would have to be scrolled.
 HIDDEN_TEXT = """() => {
   const isCut = (element) => {
     const box = element.getBoundingClientRect();
@@ -55,7 +55,7 @@ def browser():
 
 @contextmanager
 def opened(browser, file, **options):
-    """The file in a tab of its own. On leaving, asserts that it logged no error and asked for nothing else."""
+    """Opens a file in a new tab. On leaving, asserts that the page logged no error and requested nothing else."""
     errors, requests = [], []
     with browser.new_context(offline=True, **options) as context:
         context.set_default_timeout(120_000)
@@ -251,7 +251,7 @@ def test_markup_in_a_key_or_a_name_is_shown_as_text(browser, tmp_path, command):
 
 
 def write_wide_stage(path, tasks):
-    """The seed with its skewed stage grown to `tasks` short tasks on 200 executors, beside the one straggler."""
+    """Writes the log `SEED` with its skewed stage grown to `tasks` tasks on 200 executors, with one straggler."""
     with path.open("w", encoding="utf-8") as log:
         for event in map(json.loads, SEED.read_text(encoding="utf-8").splitlines()):
             for stage in [*event.get("Stage Infos", []), event.get("Stage Info", {})]:

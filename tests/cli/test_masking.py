@@ -24,7 +24,7 @@ from support import CORPUS, ROOT, unskew
 @pytest.mark.parametrize("form", FORMATS)
 @pytest.mark.parametrize("command", REPORTS)
 def test_masking_hides_the_keys_and_keeps_the_counts(tmp_path, command, form):
-    # The quote and the backslash are spelled otherwise in SQL, so replacing the key's text would miss them there.
+    # SQL escapes the quote and the backslash, so a plain replacement of the key's text would miss the key there.
     arguments = commands_with_hot_key(tmp_path, "zelda's\\quokka")[command]
     done = unskew(*arguments, "--mask-keys", "--format", form)
     assert not re.search(r"zelda|quokka|account-\d", done.stdout + done.stderr)
@@ -66,7 +66,7 @@ def test_a_masked_report_says_so(tmp_path, command, form):
 
 
 class Secrets:
-    """Values that each hold a word of their own, so that one is found however a report has spelled the rest."""
+    """Makes secret values. Each holds a unique word, so a leak is found however a report has spelled the rest."""
 
     SHAPES = ["{}", "{} (EU)", "{}(EU)", "O'{}", "a, {}", "{}\\b", '"{}"', "{} AND 1", "[{}", "a`{}", "é {}", "{}_x.y"]
 
@@ -85,7 +85,7 @@ class Secrets:
         return "'" + self.value().replace("\\", "\\\\").replace("'", "\\'") + "'"
 
     def path(self):
-        """Below a root. The secret may be in any step, the last one too."""
+        """A relative path with a secret in any of its parts, the last part included."""
         return self.random.choice(["{}/t", "t/{}", "t/client={}", "{}/t_{}.parquet"]).replace("{}", self.word())
 
     def shown_by(self, *arguments, form):
@@ -100,7 +100,7 @@ class Secrets:
 
 
 def tables_at_secret_paths(folder, secrets, key):
-    """The seed's tables, by name. Each path is relative to the folder."""
+    """Writes the tables of the log `SEED` at paths with secrets. Returns each table's path, relative to `folder`."""
     commands_with_hot_key(folder, key)
     paths = {name: f"{name[0]}/{secrets.path()}" for name in ("tickets", "accounts")}
     for name, path in paths.items():

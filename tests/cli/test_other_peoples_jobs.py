@@ -36,7 +36,7 @@ def advice(finding):
 
 
 def edited(name, path, change):
-    """`change` edits an event in place, or returns False to leave it out."""
+    """Writes a copy of a job's log. `change` edits each event in place, or returns False to leave the event out."""
     lines = pa.input_stream(JOBS / f"{name}.zstd", compression="zstd").read().decode().splitlines()
     events = [json.loads(event_json) for event_json in lines]
     path.write_text("".join(line(event) for event in events if change(event) is not False), encoding="utf-8")
@@ -135,7 +135,7 @@ def test_a_librarys_join_gets_a_setting_and_the_plugin():
 
 
 def test_where_neither_can_help_it_says_so():
-    """One side is a cache that lies by the key already, which neither AQE nor the plug-in can read in parts."""
+    """One side of the join is a cache that is partitioned by the key, which neither AQE nor the plug-in can split."""
     offered = {tuple(advice(finding)) for finding in findings("graphframes_hub")}
     assert offered == {("library_options",), ("library_options", "drop_placeholder")}
 

@@ -68,7 +68,7 @@ def test_the_plugin_is_offered_only_where_it_would_help():
         (application,) = applications(truth.parent / json.loads(truth.read_text("utf-8"))["log"])
         remedies = [advice for finding in application["findings"] for advice in finding["remedies"]]
         offered |= {truth.parent.name for advice in remedies if "spark.plugins" in advice["conf"]}
-    # Not those with AQE off, under its threshold, split by it, or with no remedy.
+    # The plug-in is not offered where AQE is off or splits the skew, nor under AQE's threshold or with no remedy.
     assert offered == {
         "aqe_aggregate_on_other_side",
         "aqe_extra_shuffle",

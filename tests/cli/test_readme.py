@@ -24,7 +24,10 @@ def blocks(page, language):
 
 
 def with_blocks(language):
-    """Runs a test on each page that has such blocks. The benchmarks take too long, and their output varies."""
+    """A mark that runs a test on each page with code blocks in `language`.
+
+    The page of benchmarks is left out, as they take too long and their output varies.
+    """
     pages = [page for page in PAGES if blocks(page, language) and page.name != "benchmarks.md"]
     assert pages, f"no page has a {language} block"
     return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
@@ -42,7 +45,7 @@ def test_the_output_shown_is_real(page, monkeypatch):
 
 @with_blocks("sh")
 def test_the_shell_examples_run(page, tmp_path):
-    """A page's blocks run as one script, in a stand-in for the checkout that takes the files which they write."""
+    """A page's `sh` blocks run as one script, in a stand-in for the checkout that takes the files they write."""
     for folder in ("examples", "tests"):
         (tmp_path / folder).symlink_to(ROOT / folder)
     (tmp_path / "unskew").symlink_to(Path(BINARY).resolve())

@@ -1,4 +1,4 @@
-"""A bad day: closed pipes, Ctrl-C, full disks, odd paths, and input past each limit in docs/limits.md."""
+"""The command under closed pipes, Ctrl-C, full disks, odd paths, and input past each limit in docs/limits.md."""
 
 import json
 import os
@@ -19,7 +19,8 @@ from support import unskew
 
 MIB = 1 << 20
 WRITERS = [*REPORTS, "run"]
-# The memory is address space that may be written to, which counts whole thread stacks.
+# Limits the command to 2 GiB of memory and 60 s of CPU time. The memory is writable address space, so the whole of each
+# thread's stack counts towards it.
 CAPS = "ulimit -d 2097152 -t 60"
 
 
@@ -34,7 +35,7 @@ def commands(tmp_path):
 
 
 def under(limits, *arguments, stdout=subprocess.PIPE, through=()):
-    """Runs the command after `limits`, a line of shell."""
+    """Runs the command in a shell that first runs `limits`, a line such as a `ulimit`."""
     command = [*through, "bash", "-ec", f'{limits}; exec "$@"', "-", BINARY, *map(str, arguments)]
     return subprocess.run(command, stdout=stdout, stderr=subprocess.PIPE, encoding="utf-8", timeout=600)
 
@@ -88,8 +89,8 @@ def test_an_output_in_a_missing_folder_is_named(commands, tmp_path, command):
 
 
 def interrupt(arguments, is_busy):
-    """Presses Ctrl-C once when `is_busy()`, and returns the exit status and stdout."""
-    # A shell's background job would otherwise hand down an ignored SIGINT.
+    """Runs the command, presses Ctrl-C as soon as `is_busy()` holds, and returns the exit status and stdout."""
+    # The signal is reset because tests that run as a shell's background job would pass on an ignored SIGINT.
     command = ["env", "--default-signal=INT", BINARY, *map(str, arguments)]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         try:
@@ -129,7 +130,7 @@ def test_ctrl_c_does_not_wait_for_a_stalled_server(tmp_path, monkeypatch, answer
 def test_an_unreadable_file_is_named(commands, tmp_path, command):
     file = tmp_path / "in" / ("log" if command == "diagnose" else "tickets/part-0.parquet")
     file.chmod(0)
-    # Root reads any file, unless it gives up the right to.
+    # Root can read any file, so as root the command runs without the capabilities that allow it.
     rights = "-dac_override,-dac_read_search"
     as_user = ["setpriv", f"--bounding-set={rights}", f"--inh-caps={rights}"] if os.geteuid() == 0 else []
     message = refused(under("true", *commands[command], through=as_user))
@@ -183,7 +184,10 @@ def test_an_output_never_replaces_the_baseline_or_the_query(commands, tmp_path):
 
 
 def write_zstd(path, *pieces):
-    """A log of the seed's first lines, then each `(bytes, times)`. One frame is compressed, and repeated."""
+    """Writes a zstd log of the first lines of `SEED`, then each `(bytes, times)` of `pieces`.
+
+    Each piece is compressed once, and its frame is repeated.
+    """
     start = b"".join(SEED.read_bytes().splitlines(keepends=True)[:6])
     path.write_bytes(b"".join(pa.compress(data, "zstd", asbytes=True) * times for data, times in [(start, 1), *pieces]))
     return path
@@ -205,7 +209,7 @@ def test_the_limit_on_broken_lines(tmp_path):
 
 
 def with_plan_under(tmp_path, depth):
-    """The seed, with its last plan under `depth` more nodes."""
+    """Writes the log `SEED` with `depth` more nodes above its last plan."""
     *before, text = SEED.read_text(encoding="utf-8").rpartition('"sparkPlanInfo":')
     _, end = json.JSONDecoder().raw_decode(text)
     node = '{"nodeName":"Project","simpleString":"Project","metadata":{},"metrics":[],"children":['

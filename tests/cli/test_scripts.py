@@ -1,4 +1,4 @@
-"""`plan` and `fix` take a script as people write it."""
+"""`plan` and `fix` on scripts of several statements, with comments, settings, views and variables."""
 
 import json
 

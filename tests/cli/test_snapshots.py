@@ -1,4 +1,4 @@
-"""The SQL that each remedy writes. Run with UPDATE_SNAPSHOTS=1 to write it again, and read the change."""
+"""Pins the SQL that each remedy writes. Run with UPDATE_SNAPSHOTS=1 to write the snapshots again, and read the diff."""
 
 import os
 

@@ -1,4 +1,4 @@
-"""Tables as people have them: every form gives the clean file's counts, or a message that names the cause."""
+"""Tables in many formats and layouts. Each gives the counts of a clean file, or an error that names the cause."""
 
 import bz2
 import gzip
@@ -217,7 +217,10 @@ def z85(data):
 
 
 def deletion_vector(folder, rows):
-    """Writes the Delta protocol's vector file: a 64-bit Roaring bitmap, here with one array container."""
+    """Writes a Delta deletion vector file, and returns its descriptor for the Delta log.
+
+    The file holds a 64-bit Roaring bitmap, here with one array container.
+    """
     bitmap = struct.pack(f"<IIHHI{len(rows)}H", 12346, 1, 0, len(rows) - 1, 16, *rows)
     data = struct.pack("<IQI", 1681511377, 1, 0) + bitmap
     name = uuid.UUID(int=len(rows))
@@ -258,7 +261,7 @@ DELTA_COUNTS = COUNTS + Counter({"Москва": 3, "St. Louis": 2, "Oslo": 1})
 
 @pytest.fixture(scope="module")
 def delta(tmp_path_factory):
-    """Three copies of the table: one whole, one removed, and one with deleted rows in three of its row groups."""
+    """A Delta table with three copies of `TABLE`: whole, removed, and with rows deleted in three row groups."""
     folder = tmp_path_factory.mktemp("delta")
     days = {"whole.parquet": "2024-01-01", "removed.parquet": "2024-01-01", "some rows.parquet": "2024-01-02"}
     for name in days:
@@ -343,7 +346,7 @@ def hot_keys(orders, *options, log=LOG):
 
 @pytest.mark.parametrize("name", ["orders.csv", "orders.jsonl"])
 def test_diagnose_names_the_key_in_text_files(tmp_path, name):
-    # A debug build parses text slowly, so this copy has one order in twenty from each city.
+    # A debug build parses text slowly, so the text file gets only one in twenty of each city's orders.
     cities = Counter(pq.read_table(ORDERS)["city"].to_pylist())
     header, line = ("order_id,city,amount\n", "1,%s,5\n")
     if name.endswith(".jsonl"):

@@ -1,4 +1,4 @@
-"""Tables whose files say one thing at first sight, and another to Spark."""
+"""The command reads a table as Spark does, also where a naive reading of the files would give other rows."""
 
 import datetime as dt
 import json
@@ -51,7 +51,7 @@ def test_delta_fields_go_by_their_stored_names(tmp_path):
         return {"name": name, "type": kind, "nullable": True, "metadata": ids}
 
     file = write(tmp_path / "a.parquet", {"col-1": [{"city": "Paris", "zip": "75001"}] * 5})
-    # The two fields have been reordered, and one renamed to what the other is stored as.
+    # The struct's two stored fields have been reordered, and `zip` has been renamed to `city`, the other's stored name.
     inner = {"type": "struct", "fields": [field(3, "city", "zip"), field(2, "town", "city"), field(4, "new", "col-4")]}
     table = {
         "id": "1",
@@ -167,7 +167,7 @@ def listing(*objects):
 
 @pytest.fixture
 def store(monkeypatch):
-    """S3's answers that SeaweedFS does not give."""
+    """Points the S3 client at a mock, for the replies that S3 gives and SeaweedFS does not."""
     with MockHistory() as server:
         for name in [name for name in os.environ if name.startswith("AWS_") or name.lower().endswith("_proxy")]:
             monkeypatch.delenv(name)

@@ -41,7 +41,7 @@ SECRETS = [
 
 @pytest.fixture
 def store(monkeypatch):
-    """Points the S3 client at a mock, which must hear nothing."""
+    """Points the S3 client at a mock, and asserts afterwards that the mock got no request."""
     with MockHistory() as server:
         for name in [name for name in os.environ if name.startswith("AWS_") or name.lower().endswith("_proxy")]:
             monkeypatch.delenv(name)
@@ -76,7 +76,7 @@ def test_no_credential_reaches_an_error(tmp_path):
 
 
 def report_on(tmp_path, command, text, form):
-    """The report with `text` as its hot key. `diagnose` has it as a job's name too, in a fleet."""
+    """Runs a report with `text` as its hot key. For `diagnose`, `text` is also the name of one of two jobs."""
     arguments = commands_with_hot_key(tmp_path, text, write_run(tmp_path / "log", name=text))[command]
     return unskew(*arguments, *([HEALTHY] if command == "diagnose" else []), "--format", form)
 

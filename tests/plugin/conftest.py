@@ -1,4 +1,4 @@
-"""One session with the plug-in, beside someone else's extension. Run this folder in a process of its own."""
+"""Fixtures for one session with the plug-in and a user's extension. Run this folder in its own pytest process."""
 
 import functools
 import subprocess
@@ -14,7 +14,7 @@ from with_plugin import UNMASKED, DriverLog, jar
 
 @pytest.fixture(scope="session")
 def users_jar(tmp_path_factory):
-    """The classes of `plugin/src/test/scala/users`, built with the compiler that Spark ships."""
+    """A JAR of the classes in `plugin/src/test/scala/users`, built with the Scala compiler that Spark ships."""
     path = tmp_path_factory.mktemp("users") / "users.jar"
     sources = sorted((ROOT / "plugin/src/test/scala/users").rglob("*.scala"))
     scalac = ["java", *QUICK_JVM.split(), "-cp", f"{servers.HOME}/jars/*", "scala.tools.nsc.Main", "-usejavacp"]
@@ -42,5 +42,8 @@ def runner(spark, log):
 
 @pytest.fixture(scope="session")
 def runs_of(runner):
-    """Gives the plain and the cured run of one of `cured.CASES`. Several tests look at each, so it runs only once."""
+    """A function that gives the plain and the cured run of a case of `cured.CASES`.
+
+    The runs are cached, as several tests look at each.
+    """
     return functools.cache(lambda name: runner.compare(CASES[name].query, CASES[name].conf | UNMASKED))

@@ -20,7 +20,7 @@ MORE_QUERIES = {
 
 
 def slowed(line):
-    """A task takes a millisecond for each row, or for each of its bytes where it has few rows."""
+    """Edits a log's line so that a task that read a shuffle takes 1 ms for each row, or for each 16 bytes if longer."""
     if not line.startswith(b'{"Event":"SparkListenerTaskEnd"'):
         return line
     event = json.loads(line)

@@ -54,7 +54,7 @@ def start(folder):
 
 
 def merged(kind, mode, source):
-    """The table's rows and what the statement returned, or the error."""
+    """Runs `MERGE` on a new table. Returns the table's digest and the statement's result, or the error's text."""
     spark = SparkSession.active()
     definition = TABLES[kind].format(name=f"t{abs(hash((kind, mode, source)))}")
     table = definition.split()[0]
@@ -119,7 +119,7 @@ RECORDED = ROOT / "tests" / "data" / "recorded"
 
 
 def top_key(query, name, folder):
-    """Gives the catalog the table that a recorded job had, and runs a query of it."""
+    """Adds a recorded job's table to the catalog, and returns the first row of a query of that table."""
     spark = SparkSession.active()
     spark.sql("CREATE DATABASE IF NOT EXISTS fleet")
     if name.startswith("lake."):
@@ -156,7 +156,7 @@ def test_a_recorded_runs_key_query_runs_on_spark(session, case, table):
 
 
 def largest_write(conf):
-    """The most rows in one file of a partitioned Iceberg table, and all its rows."""
+    """Writes a partitioned Iceberg table with `conf`, and returns the most rows in one file and the total of rows."""
     spark, name = SparkSession.active(), f"lake.db.regions_{len(conf)}"
     rows = (
         "SELECT id, IF(id % 10 < 7, 7, id % 30) AS region, sha2(string(id), 256) AS payload FROM range(0, 400000, 1, 8)"

@@ -47,7 +47,7 @@ def test_a_key_from_one_map_task_is_dealt_out(runner):
 
 @pytest.mark.parametrize("calls", ["median(n)", "sort_array(collect_set(n)), percentile(n, array(.1, .9)), sum(ts)"])
 def test_an_aggregate_that_ships_its_values(runner, calls):
-    # The groups from 50 on have only NULLs.
+    # In the groups with `k` of 50 or more, `n` is always NULL.
     rows = """SELECT IF(id > 900, 0, id % 97) AS k, id AS ts, IF(k < 50, hash(id % 1999), NULL) AS n
               FROM range(0, 40000, 1, 12)"""
     _, plugin_run = runner.compare(f"SELECT k, {calls} FROM ({rows}) GROUP BY k")

@@ -1,4 +1,4 @@
-"""Jobs in which a cut could change what is computed, though every row still reaches its place."""
+"""Jobs in which a cure could change which expressions Spark evaluates, or in what order, though it loses no row."""
 
 import pytest
 
@@ -74,7 +74,7 @@ def test_a_join_that_reads_every_row_stops_no_cure(runner, below):
     assert plugin_run.remedies
 
 
-# Each raises an error for a price of 'n/a', in any mode. `n` keeps it above the window.
+# Expressions that raise an error for a price of 'n/a', in any ANSI mode. Each reads `n`, to stay above the window.
 RAISING_WITHOUT_ANSI = {
     "a pattern": r"string(n) LIKE IF(price = 'n/a', '\\', '1%')",
     "an interval": "string(CAST(IF(price = 'n/a', price, string(n % 9)) AS INTERVAL DAY))",
@@ -125,7 +125,7 @@ def test_a_scalar_subquery_fails_on_a_second_match(runner):
     assert "raise_error() could raise" in plugin_run.refusal
 
 
-# Only the hot key's ratio divides by zero, and a filter leaves the left side no row in its partition.
+# In these queries only the hot key's ratio divides by zero, and a filter leaves the left side no row in that partition.
 BESIDE_AN_EMPTIED_SIDE = {
     "the partners": """
         SELECT * FROM (SELECT * FROM (SELECT user, count(*) OVER (PARTITION BY user) AS n FROM events) WHERE n = 0)
@@ -199,7 +199,7 @@ def test_a_running_sum_that_cannot_overflow_is_cured_below_an_inner_join(runner)
     assert plugin_run.remedies == ["window split"]
 
 
-# The later rows alone add up to more than a BIGINT holds, but the earlier ones have made room for them.
+# A value whose later rows alone add up to more than a BIGINT holds, though its negative earlier rows make room.
 STEP = """bigint(CASE WHEN user <> 'guest' THEN 0 WHEN id < 50 THEN -2e17BD
                       WHEN id BETWEEN 20000 AND 20085 THEN 2e17BD ELSE 0 END)"""
 TOTALS_IN_ORDER = {
@@ -221,7 +221,10 @@ TOTALS_IN_ANY_ORDER = {
 
 
 def over_steps(spark, query):
-    """The checkpoint keeps Spark from computing `step` after the window."""
+    """Returns a function that builds `query` over `steps`, a window on the events.
+
+    The checkpoint keeps Spark from computing `step` after the window.
+    """
     stored = spark.sql(f"SELECT id, user, {STEP} AS step, bigint(1.8e18BD) + ts AS nanos FROM events").localCheckpoint()
     steps = """SELECT *, row_number() OVER w AS n, lag(step) OVER w AS last_step, lag(nanos) OVER w AS last_nanos
                FROM {stored} WINDOW w AS (PARTITION BY user ORDER BY id)"""
@@ -247,7 +250,7 @@ def test_a_total_that_wraps_around_is_cured(spark, runner):
 
 
 def test_partners_that_a_merge_join_never_reads_are_not_computed(runner):
-    # The join reads only one group past its last key, which is below 3,000.
+    # The merge join reads only one group of offers past the events' last key, which is below 3,000.
     offers = """SELECT account, 1 DIV (int(account < 9000) * rank() OVER (PARTITION BY account ORDER BY id)) AS bonus
                 FROM (SELECT id, id * 2 AS account FROM range(0, 5000, 1, 2))"""
     _, plugin_run = runner.compare(f"SELECT * FROM events LEFT JOIN ({offers}) USING (account)", GENERATED_CODE)
@@ -256,7 +259,7 @@ def test_partners_that_a_merge_join_never_reads_are_not_computed(runner):
 
 @pytest.fixture
 def counting(runner):
-    """An action that gives the rows, and how often it has run the UDF `counted`."""
+    """An action that returns a DataFrame's rows, and how often the UDF `counted` ran to compute them."""
     runner.spark.udf.registerJavaFunction("counted", "users.CountedCalls", "bigint")
     calls = runner.spark._jvm.users.CountedCalls.calls
 

@@ -8,15 +8,15 @@ from generated.deadline import deadline
 from generated.harness import opened
 from generated.report import Tally, describe
 
-# Each kind comes up at least three times.
+# With these seeds, each kind of job comes up at least three times.
 SEEDS = range(3 * len(jobs.TURNS))
 
 
 @pytest.fixture(scope="module")
 def checked(spark, log, tmp_path_factory):
-    """The counts, and each difference as text."""
+    """Checks the generated jobs. Returns the tally of outcomes, and a description of each difference from Spark."""
     tally, differences = Tally(), []
-    # Its tables have the names of the other tests' views.
+    # The harness gets a new session, as its tables have the same names as the other tests' views.
     with opened(spark.newSession(), tmp_path_factory.mktemp("generated"), log) as harness:
         for job in map(jobs.generate, SEEDS):
             for front_end, verdict in harness.check(job, ["plugin"]):

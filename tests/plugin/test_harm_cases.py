@@ -23,7 +23,7 @@ IN_ORDER = "may count on a key's rows lying together and in order"
 
 @pytest.fixture
 def fresh_runner(spark, log):
-    """A session for one test, whose functions and settings reach no other."""
+    """A `PluginRunner` on a new session, so that one test's functions and settings reach no other test."""
     session = spark.newSession()
     for name, value in SIZES.items():
         session.conf.set(name, value)
@@ -44,7 +44,10 @@ def summed_by_key(events):
 
 @contextmanager
 def cores(spark, count):
-    """Spark reads this setting each time that it is asked for the cluster's size."""
+    """Makes the cluster seem to have `count` cores.
+
+    Spark reads `spark.default.parallelism` each time that it is asked for the cluster's size.
+    """
     conf = spark.sparkContext._jsc.sc().conf()
     conf.set("spark.default.parallelism", str(count))
     try:
@@ -54,7 +57,7 @@ def cores(spark, count):
         conf.remove("spark.default.parallelism")
 
 
-# The job must neither fail nor go on for ever.
+# A cure must not make a job fail or run for ever.
 
 
 def test_joins_to_an_aggregate_have_sides_with_equal_numbers_of_tasks(fresh_runner):
@@ -71,7 +74,7 @@ def test_a_partition_of_many_warm_keys_is_cured_only_once(fresh_runner):
 
 
 def test_a_condition_is_not_tested_on_rows_without_a_partner(fresh_runner):
-    """The cast would fail on the hot rows."""
+    """The condition's cast would fail on the hot rows, which have no partner."""
     query = """SELECT * FROM (SELECT id, user, IF(user = 'guest', 'n/a', string(amount)) AS code FROM events) e
                FULL JOIN (SELECT * FROM users WHERE user <> 'guest') u ON e.user = u.user AND int(e.code) > 1"""
     _, plugin_run = fresh_runner.compare(query, ANSI | NO_BROADCAST, collected)
@@ -79,7 +82,7 @@ def test_a_condition_is_not_tested_on_rows_without_a_partner(fresh_runner):
 
 
 def test_a_running_sum_does_not_overflow_within_a_range(fresh_runner):
-    """The later rows alone add up to more than a BIGINT holds, but the earlier ones have made room for them."""
+    """The later rows alone add up to more than a BIGINT holds, but the negative earlier rows make room for them."""
     step = """CASE WHEN user <> 'guest' THEN 0 WHEN id < 50 THEN -2e17BD
                    WHEN id BETWEEN 3000 AND 3085 THEN 2e17BD ELSE 0 END"""
     query = f"SELECT id, sum(bigint({step})) OVER (PARTITION BY user ORDER BY id) FROM events"
@@ -87,7 +90,7 @@ def test_a_running_sum_does_not_overflow_within_a_range(fresh_runner):
     assert plugin_run.remedies == ["window"]
 
 
-# Nothing of the session's takes part in a cure.
+# The session's settings, functions and optimiser rules take no part in a cure.
 
 CURES = {"split": FULL, "window": NUMBERED, "aggregate": MEDIANS}
 each_cure = pytest.mark.parametrize("remedy", CURES)
@@ -120,7 +123,7 @@ def test_the_settings_of_the_parser_and_of_functions_turn_no_cure_off(fresh_runn
 
 
 def test_reserved_keywords_turn_no_cure_off(fresh_runner):
-    """The query is parsed before the setting applies, as `user` is such a word."""
+    """The query is parsed before the setting applies, as `user` is a reserved keyword."""
     frame = fresh_runner.spark.sql(NUMBERED)
     strict = ANSI | {"spark.sql.ansi.enforceReservedKeywords": "true"}
     _, plugin_run = fresh_runner.compare(lambda: frame.toDF(*frame.columns), strict, collected)
@@ -129,7 +132,7 @@ def test_reserved_keywords_turn_no_cure_off(fresh_runner):
 
 @each_cure
 def test_functions_that_are_named_like_built_ins_take_no_part_in_a_cure(fresh_runner, remedy):
-    """On Spark 3.5 they replace the built-in ones. The query is resolved before that."""
+    """On Spark 3.5 a UDF replaces the built-in function of its name, so the query is resolved before the UDFs exist."""
     frame = fresh_runner.spark.sql(CURES[remedy])
     for name in ["array", "coalesce", "count", "explode", "hash", "pmod", "sequence", "sum", "xxhash64"]:
         fresh_runner.spark.udf.register(name, lambda *_: "the user's own", "string")
@@ -145,7 +148,7 @@ def test_a_rule_that_limits_every_result_does_not_cut_a_cure_short(fresh_runner,
     assert plugin_run.remedies == [remedy]
 
 
-# Later code counts on where Spark leaves a key's rows, and on their order.
+# A job's later code may count on where Spark leaves a key's rows, and on their order.
 
 
 def test_a_list_from_a_cached_window_keeps_its_order(fresh_runner):
@@ -264,7 +267,7 @@ def test_a_cure_below_a_broadcast_still_prunes_the_other_sides_partitions(fresh_
     assert rows_read(plugin_run) == rows_read(plain) == ROWS + 100
 
 
-# More people can read a log than the table.
+# Keys stay out of the logs, as more people can read a log than the table.
 
 
 def test_an_address_reaches_no_log(fresh_runner):

@@ -12,9 +12,9 @@ from support import ROOT, digest, spark_conf
 from with_plugin import LINE, DriverLog, jar
 
 SETTINGS = servers.SETTINGS | skewed.SETTINGS
-# Those of the Scala job, whose key has 14,000 of its 20,000 rows.
+# The totals that the Scala job `users.Job` prints. Its hot key has 14,000 of its 20,000 rows.
 TOTALS = "totals 20000 14000 1306809799224"
-# Kryo then refuses any class that the plug-in would send unannounced.
+# With these settings, Kryo refuses any class that the plug-in sends without having registered it.
 STRICT_KRYO = {
     "spark.serializer": "org.apache.spark.serializer.KryoSerializer",
     "spark.kryo.registrationRequired": "true",
@@ -24,7 +24,7 @@ on_spark_4 = pytest.mark.quick_run("4.3")
 
 
 def submit(folder, users_jar, plugin_jar):
-    """Returns the plug-in's lines."""
+    """Runs the Scala job with `spark-submit`, checks its totals, and returns the lines that the plug-in logged."""
     log = DriverLog(folder)
     printed = servers.run(
         "spark-submit", folder, log.turning_on(SETTINGS, [plugin_jar]), "--class=users.Job", users_jar
@@ -43,7 +43,7 @@ def test_the_totals_are_those_of_the_scala_job():
 def test_a_scala_job_under_spark_submit(tmp_path, users_jar):
     mapped, stored = submit(tmp_path, users_jar, jar())
     assert all("'guest' has about 70" in line for line in (mapped, stored)) and with_plugin.cures([stored])
-    # Without checksums, nothing would notice if the job's own `map` gave other rows on a retry.
+    # Without shuffle checksums, as on Spark 3.5, nothing would notice if the job's `map` gave other rows on a retry.
     if LINE == "3.5":
         assert "store those rows first, as localCheckpoint() does" in with_plugin.refusals([mapped])[0]
     else:
@@ -54,7 +54,7 @@ def test_a_scala_job_under_spark_submit(tmp_path, users_jar):
 def test_the_manuals_example_is_cured_at_sparks_own_sizes(tmp_path):
     log = DriverLog(tmp_path)
     settings = log.turning_on(servers.SETTINGS | {"spark.driver.extraJavaOptions": ""})
-    # The guest's 20M clicks, 25 for each of 66,667 other users of that plan, and 266,666 users with none.
+    # The count is the guest's 20M clicks, 25 for each of 66,667 other users on plan 0, and 266,666 users with none.
     assert "|   0|21933341|" in servers.run("spark-submit", tmp_path, settings, ROOT / "examples/guest_job.py")
     (line,) = log.lines()
     assert "'guest' has about" in line and with_plugin.cures([line])[0] in (ROOT / "README.md").read_text("utf-8")

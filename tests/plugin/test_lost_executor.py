@@ -1,4 +1,4 @@
-"""A cure gives the same rows when an executor dies in its last stage, and the map tasks that run again differ.
+"""A cure gives the same rows when an executor dies in its last stage, and the retried map tasks' output differs.
 
 Spark 3.5 has no shuffle checksums, so a row that moved would be lost without an error. On 4.3 the job would fail.
 """
@@ -19,7 +19,7 @@ SIZES = {
     "spark.sql.adaptive.advisoryPartitionSizeInBytes": "2k",
     "spark.sql.adaptive.skewJoin.skewedPartitionThresholdInBytes": "6k",
 }
-# Which of two events `first` keeps changes on a retry.
+# Merges pairs of events. A retry changes which event of a pair `first` keeps.
 DEDUPLICATED = "(SELECT id DIV 2 AS id, user, first(ts) AS ts FROM events GROUP BY 1, 2)"
 
 

@@ -1,4 +1,4 @@
-"""`diagnose` finds in the tables the keys that the plug-in has masked in the log."""
+"""`diagnose` recovers from the tables the hot keys that the plug-in has masked in the event log."""
 
 import json
 

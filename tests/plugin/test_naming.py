@@ -1,4 +1,4 @@
-"""The keys in the driver's log and in the event log, and what `diagnose` and a History Server make of that log."""
+"""How hot keys appear in the driver's log and the event log, and what `diagnose` and a History Server show of them."""
 
 import json
 
@@ -23,7 +23,7 @@ def findings(run, tmp_path, *flags):
 
 @pytest.fixture(scope="module")
 def secrets(runner, tmp_path_factory):
-    """A table whose hot key and whose sort keys hold the secret, which no query on it spells out."""
+    """A table whose hot key and whose sort keys hold `SECRET`, so that no query on the table has to spell it out."""
     path = str(tmp_path_factory.mktemp("secrets") / "table")
     rows = f"SELECT IF(account = 42, '{SECRET}', user) AS user, concat('{SECRET}', ts) AS at FROM events"
     runner.spark.sql(rows).write.parquet(path)
@@ -36,7 +36,10 @@ def ranked(runner, secrets, conf, column="user"):
 
 
 def by_key(runner, key, conf):
-    """Its columns are stored, or Spark would write their definitions into the key."""
+    """Runs a window that is partitioned by `key`.
+
+    The input is checkpointed, or Spark would write the definitions of its columns into the key.
+    """
     rows = runner.spark.sql("SELECT *, upper(user) AS password FROM events").localCheckpoint()
     return runner.run(lambda: digest(rows.selectExpr(f"rank() OVER (PARTITION BY {key} ORDER BY ts)")), conf)
 

@@ -1,4 +1,4 @@
-"""What the plug-in leaves alone, and that no failure of its own becomes the query's."""
+"""What the plug-in leaves alone, and that a failure of the plug-in never fails the query."""
 
 from concurrent.futures import ThreadPoolExecutor
 from itertools import groupby
@@ -237,7 +237,7 @@ def test_rows_left_to_chance_are_read_twice_only_under_checksums(runner):
 
 
 def test_large_partners_get_no_hash_table(runner):
-    """They are too few for a sample to see, and compress to almost nothing."""
+    """The hot key's large partners are too few for a sample to see, and compress to almost nothing."""
     partners = """SELECT IF(id < 4, 'guest', concat('u', id)) AS user, repeat('x', IF(id < 4, 300000, 1)) AS text
                   FROM range(60000)"""
     query = f"SELECT id, ascii(text) FROM events FULL JOIN ({partners}) USING (user)"
@@ -264,7 +264,7 @@ def test_a_failure_leaves_sparks_plan_and_one_warning(runner, conf, cause):
 
 @pytest.mark.skipif(with_plugin.LINE == "3.5", reason="it cannot cancel a job before that starts")
 def test_a_cancelled_query_stays_cancelled(runner):
-    """The cancelled job is the plug-in's own, which counts an aggregate's repeats."""
+    """The job that gets cancelled is the plug-in's probe, which counts the repeats among an aggregate's values."""
     context = runner.spark.sparkContext
     context.setJobGroup("to be cancelled", "")
     try:
@@ -298,7 +298,7 @@ def test_the_users_extension_and_evaluator_still_run(runner):
     ids=["no AQE", "another engine's shuffle", "a misspelt mode"],
 )
 def test_it_says_once_what_it_leaves_alone(runner, conf, message):
-    # It is said once in an application, so an earlier test may have drawn it.
+    # The warning is logged once in an application, so an earlier test may have triggered it already.
     runner.spark._jvm.unskew.spark.support.Log.forget()
     plain, plugin_run = runner.compare(FULL, conf)
     assert len(plugin_run.lines) == 1 and message in plugin_run.lines[0]

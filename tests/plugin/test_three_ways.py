@@ -1,4 +1,4 @@
-"""The plug-in, `fix` and the drop-ins judge by one table whether a retried task could move a window's rows."""
+"""The plug-in, `fix` and the drop-ins agree on whether a retried task could move a window's rows."""
 
 import pytest
 
@@ -9,14 +9,15 @@ from support import digest, spark_conf
 
 pytestmark = [pytest.mark.needs_command, pytest.mark.quick_run("either")]
 
-# Where Spark's checksums guard a shuffle, the plug-in may cure more than the others, which cannot see them.
+# Checksums are off, as with them the plug-in may cure more than `fix` and the drop-ins, which cannot see them.
 NO_CHECKSUMS = {
     "spark.sql.shuffle.orderIndependentChecksum.enabled": "false",
     "spark.sql.shuffle.orderIndependentChecksum.enableFullRetryOnMismatch": "false",
 }
 SURVIVORS = "SELECT id, user, any_value(ts) AS ts, any_value(amount) AS amount FROM stored GROUP BY id, user"
 NUMBERED = "row_number() OVER (PARTITION BY id % 5000 ORDER BY amount)"
-# The window's input, its function, and the cause that all must name. With none, all must cure it.
+# For each case: the window's input, its function, and the cause that every front end must name when it declines. A
+# cause of None means that every front end must cure the window.
 INPUTS = {
     "stored": ("SELECT * FROM stored", "sum(amount)", None),
     "computed": ("SELECT user, hash(ts) AS ts, amount + 1 AS amount FROM stored", "sum(amount)", None),
@@ -45,14 +46,14 @@ def stored(runner, tmp_path_factory):
 
 
 def refusal(messages):
-    """All that was said, unless the window was rewritten."""
+    """The messages as one text, or None if they say that the window was rewritten."""
     said = "\n".join(messages)
     return None if "with window:" in said else said
 
 
 @pytest.mark.parametrize("name", INPUTS)
 def test_all_three_cure_it_or_name_the_same_cause(runner, stored, name):
-    # The plug-in's own lane collects this file, but has not built the package.
+    # The imports are local, as `scripts/test plugin` collects this file without having built the package.
     import unskew
     from frames import logged
 

@@ -1,4 +1,4 @@
-"""Drop-ins that read one another's results: the plan and the jobs grow with the calls, and do not multiply."""
+"""In a chain of drop-in calls, the plan and the number of jobs grow in step with the calls, and do not multiply."""
 
 import re
 from contextlib import contextmanager
@@ -16,7 +16,7 @@ pytestmark = [pytest.mark.filterwarnings("error::unskew.NotRewrittenWarning"), p
 
 ANY_JOIN = "broadcast|isolate|salt"
 HOT = {"hot_keys": ["Москва", "Atlantis"], "hot_side": "left"}
-# The options of each join, and whether every other call is a window.
+# For each chain: the options of its joins, and whether every second call is a window.
 CHAINS = {
     "auto": ({}, False),
     "isolate": ({"remedy": "isolate", **HOT}, False),
@@ -33,7 +33,7 @@ def tables(spark, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def plain_results():
-    """The plain chains' rows, as several remedies share one."""
+    """A cache of the plain chains' rows, as several remedies are compared with the same chain."""
     return {}
 
 
@@ -85,7 +85,7 @@ DEDUPS = {
 
 @pytest.mark.parametrize("name", DEDUPS)
 def test_after_a_dedup_no_row_is_placed_by_what_its_copies_differ_in(tables, name):
-    """Which of two copies of a row stays is left to chance, and a retried task may keep the other."""
+    """Which of two copies of a row survives is nondeterministic, so a retried task may keep the other copy."""
     dedup, alike = DEDUPS[name]
     unique = dedup(tables["visits"].selectExpr("id", "spent", "city", "concat(city, id) AS note"))
     with fires("salt"):
@@ -169,7 +169,7 @@ def test_chance_above_a_cache_is_read_once(tables):
 
 @pytest.mark.parametrize("first", ["Москва", "Bern"])
 def test_a_cache_that_comes_back_with_other_rows_gives_those_rows(spark, tables, tmp_path, first):
-    """A cache can be lost, so a second reading of it could disagree with the first."""
+    """A cache can be lost and recomputed, so a second reading of it could disagree with the first."""
 
     def changing(_):
         try:

@@ -47,7 +47,7 @@ def no_job(spark):
 
 
 class TestOnAnySession:
-    """These also run on Spark Connect."""
+    """Tests that test_connect.py also runs on Spark Connect."""
 
     def test_auto_rewrites_and_logs_how_to_skip_the_sampling(self, tables):
         visits, cities = tables["visits"], tables["cities"]
@@ -138,7 +138,7 @@ class TestOnAnySession:
 
 
 def test_the_inputs_columns_still_resolve(tables):
-    """Spark Connect does not look for them below a union."""
+    """This test needs a classic session, as Spark Connect does not look for the inputs' columns below a union."""
     visits, cities = tables["visits"], tables["cities"]
     on = visits.city == cities.city
     with fires("isolate"):
@@ -163,7 +163,7 @@ def test_every_spelling_of_how(tables):
 
 @pytest.mark.parametrize("how", ["inner", "left", "right", "full", "semi"])
 def test_names_keep_sparks_column_order_and_types(tables, how):
-    """The key is an int on one side and a bigint on the other, and is spelt in three cases."""
+    """The key is an int on one side and a bigint on the other, and its name is written in three letter cases."""
     left = tables["payments"].select("id", "code", "customer")
     right = tables["customers"].selectExpr("code", "customer AS Customer")
     with fires("salt"):
@@ -215,7 +215,7 @@ def test_a_condition_of_expressions(tables):
 
 
 def test_awkward_columns_pass_through_every_operator(tables):
-    """Repeated and odd names, the names that recipes like to use, and types that cannot be hashed or compared."""
+    """The columns have repeated and odd names, names that recipes use, and types that cannot be hashed or compared."""
     names = ["twice", "twice", "TWICE", "a.b", "tick`", "two words", "${x}", "left_piece", "piece", "c0", "select"]
     extra = [(F.col("id") + at).alias(name) for at, name in enumerate(names)]
     df = tables["visits"].select("*", *extra, F.create_map("id", "spent").alias("a_map"), F.lit(None).alias("void"))
@@ -441,7 +441,7 @@ def test_auto_joins_each_row_of_a_random_input_once(tables):
 
 
 def test_auto_finds_two_keys_that_share_all_the_rows(spark):
-    """On 16 partitions, neither is far above the other, nor many times the mean."""
+    """On 16 partitions, neither key's partition is far above the other's, nor many times the mean."""
     left = spark.range(0, 40_000, 1, 4).selectExpr("id", "IF(id % 20 < 11, 'most', 'rest') AS k")
     right = spark.sql("SELECT * FROM VALUES ('most', 1), ('rest', 2), ('none', 3), (NULL, 4) AS t(k, v)")
     with spark_conf(spark, cases.CONF), fires(ANY_JOIN, "window") as messages:
@@ -473,7 +473,7 @@ def test_sql_counts_keys_behind_an_in_of_several_columns(spark, tables):
 
 
 def test_a_view_of_large_files_is_sampled_without_noise(spark, tmp_path, capfd):
-    """A view hides which file a row is from, so the reading of a few files fails and gives way to a full one."""
+    """A view hides which file a row is from, so sampling a few files fails and the whole input is read instead."""
     spark.range(0, 3_000_000, 1, 24).selectExpr("id", *(f"xxhash64(id, {n}) AS c{n}" for n in range(3))).write.parquet(
         str(tmp_path / "large")
     )

@@ -1,4 +1,4 @@
-"""Reports that Spark computes equal those of the command, which counts for itself."""
+"""The package's reports, whose keys Spark counts, equal the command's reports, whose keys the command counts itself."""
 
 import json
 import re
@@ -28,7 +28,7 @@ def commands_profile(df, key, *flags):
 
 
 def measured(profile):
-    """What does not depend on where the table is, or on an estimate of its rows' width."""
+    """The fields of a profile that depend neither on the table's location nor on an estimate of its rows' width."""
     names = ["severity", "key_columns", "key_types", "exact", "rows", "null_rows", "distinct_keys", "rows_per_key"]
     return {name: profile[name] for name in [*names, "partitions"]} | {"top_keys": top_keys(profile)}
 
@@ -42,7 +42,7 @@ def hot_keys(finding):
 
 
 class TestOnAnySession:
-    """These also run on Spark Connect."""
+    """Tests that test_connect.py also runs on Spark Connect."""
 
     def test_an_exact_profile(self, tables):
         report = unskew.profile(tables["clicks"], "user_id", top=2, partitions=13)

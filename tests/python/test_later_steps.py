@@ -1,4 +1,4 @@
-"""What a job does with a drop-in's result must work alike on the day that its data becomes skewed."""
+"""The steps that a job applies to a drop-in's result must work the same on the day that its data becomes skewed."""
 
 import random
 import warnings
@@ -89,7 +89,7 @@ class TestOnAnySession:
 
 @pytest.fixture
 def drawn(spark, sides):
-    """Each reading of it gives the rows other keys."""
+    """A DataFrame over an RDD that draws new random keys each time that it is read."""
     rows = spark.sparkContext.parallelize(range(2000), 4).map(lambda at: (at, 1 if random.random() < 0.5 else 95))
     return spark.createDataFrame(rows, "id BIGINT, k BIGINT")
 

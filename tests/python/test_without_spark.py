@@ -18,7 +18,7 @@ LOG = ROOT / "examples/cities/eventlog.zstd"
 WAREHOUSE = ROOT / "examples/cities/warehouse"
 ORDERS = WAREHOUSE / "orders"
 
-# Arguments may be added, but these must stay.
+# The package's public signatures. Arguments may be added, but the ones listed must stay.
 SIGNATURES = """
 aggregate(df, by, *, remedy='auto', hot_keys=None, **aggregates)
 diagnose(log, spark=None, *, map_path=None, tables=None, keys=True, remote_data=False, baseline=None, mask_keys=False, \
@@ -41,7 +41,7 @@ PARENTS = {
     "SkewWarning": UserWarning,
 }
 
-# The thread gets to send its signal only if the native call has released the GIL.
+# A script that interrupts a long call. Its thread can send the signal only if the native call has released the GIL.
 INTERRUPTED = """
 import os, signal, sys, threading, time, unskew
 
@@ -66,7 +66,7 @@ except KeyboardInterrupt:
 
 
 def python(*arguments):
-    """Runs Python with nothing on its PATH, and so no Java."""
+    """Runs Python with an empty PATH and no JAVA_HOME, so that it cannot find Java."""
     environment = {name: value for name, value in os.environ.items() if name != "JAVA_HOME"} | {"PATH": ""}
     words = [sys.executable, *map(str, arguments)]
     return subprocess.run(words, capture_output=True, encoding="utf-8", env=environment, timeout=120)
@@ -191,7 +191,7 @@ def test_the_module_is_the_command(arguments, status):
 
 @pytest.mark.parametrize("has_list", [True, False])
 def test_no_hidden_setting_is_asked_for_on_serverless(monkeypatch, has_list):
-    """There, each such question logs an error."""
+    """On Databricks serverless, each request for a hidden setting logs an error."""
     shown = {"spark.sql.ansi.enabled": "true", "spark.sql.shuffle.partitions": "auto"}
     readable = shown | {"spark.sql.session.timeZone": "Etc/UTC", "spark.sql.files.maxPartitionBytes": None}
     members = {"get": lambda _, name, default=None: readable[name]}

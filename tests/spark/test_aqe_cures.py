@@ -13,7 +13,7 @@ from support import unskew
 
 pytestmark = pytest.mark.quick_run("4.3")
 
-# Otherwise AQE coalesces so small a join into one task, which has no peers to be judged against.
+# Without this setting, AQE coalesces the small join into one task, which has no peers to be judged against.
 SMALL_TASKS = {"spark.sql.adaptive.coalescePartitions.minPartitionSize": "16k"}
 SCALED = SMALL_TASKS | {
     "spark.sql.adaptive.skewJoin.skewedPartitionThresholdInBytes": "256k",
@@ -24,13 +24,13 @@ JOINED = """
     (SELECT IF(id % 10 < 9, 7, id DIV 10) AS k, xxhash64(id) AS a FROM range(0, 200000, 1, 8))
     JOIN (SELECT id AS k, xxhash64(id) AS b FROM range(0, 20000, 1, 2)) USING (k)
 """
-# A millisecond for every fiftieth row makes the hot task take over 3.5 s on any machine.
+# Sleeping a millisecond on every fiftieth row makes the hot task take over 3.5 s on any machine.
 WORK = "IF(pmod(a, 50) = 0, reflect('java.lang.Thread', 'sleep', 1L), '')"
 JOIN = f"SELECT k, a, b, {WORK} AS work FROM {JOINED}"
 JOIN_THEN_GROUP = f"SELECT k, max(b), sum(length(work)) FROM ({JOIN}) GROUP BY k"
 
 CASES = {
-    # The sizes are Spark's defaults here, so switching AQE on is not enough.
+    # This case has Spark's default skew thresholds, so switching AQE on is not enough.
     "disabled": (JOIN, {"spark.sql.adaptive.enabled": "false"}),
     "below_threshold": (JOIN, SMALL_TASKS),
     "extra_shuffle": (JOIN_THEN_GROUP, SCALED),
@@ -40,7 +40,10 @@ CASES = {
 
 @pytest.fixture(scope="module")
 def in_separate_jvm(tmp_path_factory):
-    """Calls a function in another process: `spark.shuffle.*` needs a new SparkContext, and the shared one must live."""
+    """A way to call a function in another process.
+
+    Changing `spark.shuffle.*` needs a new SparkContext, and the session that other tests share must survive.
+    """
     arguments = (tmp_path_factory.mktemp("warehouse"), f"SELECT max(a ^ b) FROM {JOINED}")
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), jobs.start_jvm, arguments) as pool:
         yield lambda function, *args: pool.submit(function, *args).result(timeout=300)
@@ -68,7 +71,7 @@ def test_a_window_in_the_joins_task_shares_its_cure(in_separate_jvm, tmp_path):
     remedy, plugin = application["findings"][0]["remedies"]
     assert plugin["name"] == "plugin"
     assert (remedy["name"], remedy["conf"]) == ("window", {})
-    # The job computes a column between the two, so each has a line of its own.
+    # The job computes a column between the join and the window, so each gets its own line of Python.
     assert remedy["python"].splitlines() == [
         'unskew.join(left, right.hint("broadcast"), on="k", how="inner", remedy="broadcast")',
         'unskew.window(df, partition_by="k", order_by="a", n="rank()", remedy="window")',
@@ -76,7 +79,10 @@ def test_a_window_in_the_joins_task_shares_its_cure(in_separate_jvm, tmp_path):
 
 
 def write_events_and_users(folder, files):
-    """Nine events in ten are of user 7. The users that have no events make that side too large to broadcast."""
+    """Writes `events`, nine in ten of which are of user 7, and `users`.
+
+    The users without events have long texts, which make that side too large to broadcast.
+    """
     events, users, ids = folder / "events", folder / "users", range(-20_000, 20_000)
     for table in (events, users):
         table.mkdir()
@@ -90,7 +96,7 @@ def write_events_and_users(folder, files):
 
 @pytest.mark.parametrize(("files", "is_left_to_aqe"), [(16, True), (1, False)])
 def test_a_join_is_left_to_aqe_if_only_its_window_held_it(in_separate_jvm, tmp_path, files, is_left_to_aqe):
-    """AQE cuts only between map tasks, so events in one file still need a salt."""
+    """AQE splits a partition only between map tasks, so events that lie in one file still need a salt."""
     events, users = tables = write_events_and_users(tmp_path, files)
     before, after = tmp_path / "before", tmp_path / "after"
     for log in (before, after):

@@ -1,4 +1,7 @@
-"""Code that is rebuilt from a log gives the job's rows, or starts with a blank and does not run."""
+"""Code that `diagnose` rebuilds from a log either gives the job's rows, or starts with a blank and does not run.
+
+A blank is a line in angle brackets that asks the user about something that the log does not show.
+"""
 
 import pytest
 from pyspark.errors import ParseException

@@ -1,4 +1,4 @@
-"""`diagnose --baseline` counts every stage of a drop-in's cure as its operator's."""
+"""`diagnose --baseline` attributes every stage of a drop-in's cure to the operator that was cured."""
 
 import json
 import subprocess
@@ -53,7 +53,10 @@ def logs(tmp_path_factory):
 
 
 def timed_by_rows(log):
-    """Gives each task a millisecond for each row that it read. Returns the stages that read most of the rows."""
+    """Edits a log so that each task takes 1 ms for each shuffled row that it read.
+
+    Returns the ids of the stages that read at least `ROWS` rows.
+    """
     events, read = [json.loads(line) for line in log.read_bytes().splitlines()], Counter()
     for task in (event for event in events if event["Event"] == "SparkListenerTaskEnd"):
         rows = task["Task Metrics"]["Shuffle Read Metrics"]["Total Records Read"]

@@ -16,7 +16,10 @@ PLAIN_A, PLAIN_B = "id BIGINT, k STRING, flag STRING", "k STRING, v INT"
 
 @pytest.fixture
 def fixed(spark, tmp_path):
-    """Declares the tables over files that do not record the declaration, and returns what `fix` makes of a query."""
+    """A function that declares the tables `a` and `b`, and returns the DataFrame of `fix`'s rewrite of a query.
+
+    The tables' files do not record the declarations, so `fix` cannot see them.
+    """
 
     def fix(query, remedy, a=PLAIN_A, b=PLAIN_B, form="parquet"):
         for name, columns in (("a", a), ("b", b)):
@@ -99,7 +102,7 @@ def test_a_wider_integer_passes(spark, fixed):
 
 
 def test_malformed_records_are_dropped_as_they_were(spark, tmp_path):
-    """Spark finds a price malformed only if it reads it, which the second query does not."""
+    """Spark finds a price malformed only if it reads that column, which the query that selects only `id` does not."""
     (tmp_path / "prices.csv").write_text(
         "id,k,price\n" + "".join(f"{at},{max(at, 90)},{at % 2 or 'n/a'}\n" for at in range(100))
     )

@@ -17,20 +17,23 @@ MAY_HAVE_NO_REWRITE = {"collect_list_hot_key", "aqe_handled"}
 
 @pytest.fixture(scope="module")
 def digest_of(spark, tmp_path_factory):
-    """Runs a query on a part of the corpus's tables. The code is right for any rows, and all would take minutes."""
+    """A function that returns a query's digest on a sample of the corpus's tables.
+
+    The printed code must be right for any rows, and the whole tables would take minutes.
+    """
     warehouse, smaller = CORPUS / "warehouse", tmp_path_factory.mktemp("warehouse")
     for file in warehouse.rglob("*.parquet"):
         rows, copy = pq.ParquetFile(file).read(), smaller / file.relative_to(warehouse)
         copy.parent.mkdir(parents=True, exist_ok=True)
-        # A small table stays whole, so that the keys of the large ones still find their partners.
+        # A small table stays whole, so that the keys of the large tables still find their partners.
         pq.write_table(rows if len(rows) < 5000 else rows.take(list(range(0, len(rows), 23))), copy)
 
-    # Several recorded runs are of one query, which need not run again.
+    # Several recorded runs have the same query, which need not run again.
     @functools.cache
     def run(query):
         return digest(spark.sql(query.replace(str(warehouse), str(smaller))))
 
-    # One run read these tables from the catalog, so its code does too.
+    # One recorded run read `sales` and `stock` from the catalog, so the code printed for it does too.
     for table in ["sales", "stock"]:
         spark.sql(f"CREATE TABLE {table} USING parquet LOCATION '{smaller / table}'")
     yield run
@@ -48,7 +51,7 @@ def test_code_equals_the_operator(digest_of, name):
     if code is None:
         assert name in MAY_HAVE_NO_REWRITE, finding["remedies"]
         return
-    print(code)  # Pytest shows it on a failure.
+    print(code)  # Pytest shows the code if the test fails.
     columns, rows, hashes = digest_of(finding["operator_query"])
     assert rows > 0
     assert digest_of(code) == (columns, rows, hashes)

@@ -23,11 +23,11 @@ def lake(spark, tmp_path_factory):
 
 
 def finding_of(spark, frame, folder, *flags):
-    """The rows of a frame, and the last finding of the query that made them."""
+    """Collects a DataFrame, and returns its rows and the finding of its latest stage that has one."""
     rows = []
     findings = traces.diagnose(spark, lambda: rows.extend(frame.collect()), folder, *flags)
     finding = max(findings, key=lambda finding: finding["stage_id"])
-    # These jobs have nothing that a log hides, so their user would just delete each blank.
+    # The log hides nothing about these tests' jobs, so their user would just delete each blank in the code.
     for owner, field in [(finding, "operator_query"), *product(finding["remedies"], ["code", "python"])]:
         owner[field] = owner[field] and re.sub(r"^<.*>\n", "", owner[field], flags=re.M)
     return rows, finding
@@ -111,7 +111,7 @@ def test_every_printed_line_runs(spark, lake, tmp_path, name):
 
 
 def test_the_operator_keeps_the_meaning_of_its_inputs(spark, lake, tmp_path):
-    """Each of these has a part that a plan prints in a way of its own, or only in an earlier node."""
+    """Each selected expression has a part that a plan prints in a special way, or only in an earlier node."""
     inputs = spark.sql(f"""
         SELECT buyer AS k, id, count(*) FILTER (WHERE seq > 999) AS late, sum(price) AS spent,
                max(trim(BOTH 'gt' FROM buyer)) AS core, max(replace(buyer, 'b1', '007')) AS coded,

@@ -1,4 +1,4 @@
-"""The first fix for each recorded job of tests/data/jobs keeps its rows, and shares out those of its slow task."""
+"""The first fix for each recorded job of tests/data/jobs keeps the job's rows, and spreads its slow task's rows."""
 
 import json
 import re
@@ -35,7 +35,10 @@ def finding_of(name):
 
 
 def on_fewer_rows(text):
-    """The range join tests every pair of its hot key's rows, which would take minutes on the whole table."""
+    """Returns a query's text with `door_events` cut to a sixteenth of its rows.
+
+    The range join tests every pair of its hot key's rows, which would take minutes on the whole table.
+    """
     return re.sub(r"parquet\.`[^`]*door_events`", r"(SELECT * FROM \g<0> WHERE hash(event_id) % 16 = 0)", text)
 
 
@@ -44,19 +47,22 @@ def table(spark, name):
 
 
 def most_in_a_task(frame, of="true"):
-    """The filter reads the partition's id, so that Spark cannot apply it any earlier."""
+    """The most rows that meet the condition `of` in any one task.
+
+    The filter also reads the partition's id, so that Spark cannot push it down.
+    """
     placed = frame.withColumn("task", F.spark_partition_id()).where(f"({of}) OR task < 0")
     return placed.groupBy("task").count().agg(F.max("count")).first()[0]
 
 
 def assert_helps(fixed, plain, of="true"):
-    # A checkpoint keeps the tasks' rows together, and spares a second run.
+    # A checkpoint keeps each task's rows together, and saves running the query twice.
     fixed, plain = fixed.localCheckpoint(), plain.localCheckpoint()
     assert digest(fixed) == digest(plain)
     assert 1.8 * most_in_a_task(fixed, of) <= most_in_a_task(plain, of)
 
 
-# The rows of the slow task, and the frames that the Python names.
+# For each job: a condition that picks the slow task's rows, and the table behind each variable of the printed Python.
 CODE = {
     "range_join_busy_host": ("event_id % 40 = 0", {"door_events": "door_events", "bookings": "bookings"}),
     "graph_hub": ("true", {"vertices": "vertices", "edges": "edges"}),
@@ -67,7 +73,7 @@ CODE = {
 
 
 class PlainPySpark:
-    """Stands in for the package, so that the same line gives the job's own call."""
+    """Stands in for the package `unskew`, so that the printed line of Python makes the job's original join."""
 
     @staticmethod
     def join(left, right, on, how, **_):

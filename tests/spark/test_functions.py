@@ -1,4 +1,4 @@
-"""Holds the table of functions in `unskew-sql` against what Spark's analyser makes of Spark's own examples."""
+"""Checks the table of functions in `unskew-sql` against what Spark's analyser makes of Spark's own examples."""
 
 import re
 from dataclasses import dataclass
@@ -12,9 +12,9 @@ from support import ROOT
 
 pytestmark = pytest.mark.skipif(__version__.startswith("3."), reason="the table has functions that came with Spark 4")
 
-# Spark's parser makes these itself, as their first argument is a bare unit.
+# Spark's parser builds these functions itself, as their first argument is a bare unit such as DAY.
 GRAMMAR = {"timestampadd", "timestampdiff"}
-# For functions of which Spark has no example that selects a call.
+# Example calls for the functions whose documentation in Spark has no example that selects a call.
 EXTRA_EXAMPLES = {
     "timestampadd": "timestampadd(DAY, 1, now())",
     "timestampdiff": "timestampdiff(DAY, now(), now())",
@@ -27,7 +27,7 @@ EXTRA_EXAMPLES = {
 CASTS = "bigint binary boolean date decimal double float int smallint string timestamp tinyint"
 EXTRA_EXAMPLES |= {name: f"{name}('1')" for name in CASTS.split()}
 
-# By the start of a row of the table, and by Spark's group. All others are scalar.
+# A function's kind, by the first word of its row in the table and by its group in Spark. All others are scalar.
 TABLE_KINDS = {"aggregate": "aggregate", "collecting": "aggregate", "window": "window", "Function": "generator"}
 SPARK_KINDS = {"agg_funcs": "aggregate", "window_funcs": "window"}
 
@@ -38,7 +38,7 @@ TEXT = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
 class FunctionFacts:
     kind: str
     deterministic: bool
-    type: str | None  # None in our table where it depends on the arguments.
+    type: str | None  # None in the table of `unskew-sql` where the result's type depends on the arguments.
 
 
 @pytest.fixture(scope="module")
@@ -56,7 +56,10 @@ def table_facts():
 
 
 def calls(name, examples):
-    """Each example's first call of the function with its FROM, and without whatever else the example selects."""
+    """Yields the first call of the function `name` in each of Spark's examples, with the example's FROM clause.
+
+    Whatever else the example selects is left out.
+    """
     for query in re.findall(r"^\s*> (SELECT .*?);$", examples, re.M | re.S):
         # Hide the strings, then what is in parentheses, so that a pattern can tell where the call ends.
         masked = re.sub(TEXT, lambda text: "_" * len(text[0]), query)
@@ -73,7 +76,7 @@ def calls(name, examples):
 
 @pytest.fixture(scope="module")
 def spark_facts(spark, table_facts):
-    """For each of our functions, the Facts of each call that Spark accepts."""
+    """For each function in the table of `unskew-sql`, the `FunctionFacts` of each example call that Spark accepts."""
     catalog, parser = spark._jsparkSession.sessionState().catalog(), spark._jsparkSession.sessionState().sqlParser()
     facts = {name: {} for name in table_facts}
     for name in table_facts:
@@ -85,7 +88,7 @@ def spark_facts(spark, table_facts):
             try:
                 df = spark.sql(f"SELECT {call}")
             except (PySparkException, Py4JJavaError):
-                continue  # It needs a feature that is off by default, such as the type TIME.
+                continue  # The example needs a feature that is off by default, such as the type TIME.
             plan = df._jdf.queryExecution().analyzed()
             kind = "generator" if "Generate " in plan.toString() else SPARK_KINDS.get(group, "scalar")
             facts[name][call] = FunctionFacts(kind, plan.deterministic(), df.dtypes[0][1])

@@ -9,9 +9,9 @@ from generated.report import Tally, describe
 
 pytestmark = pytest.mark.quick_run("3.5")
 
-# Each kind once, among mixed cases.
+# These seeds give each kind of case once, among mixed cases.
 SEEDS = range(len(KINDS) * 3 // 2)
-# Any one case may be declined with good reason, so a kind that was gets two more tries.
+# Any one case may be declined with good reason, so a kind that `fix` has not yet rewritten gets two more tries.
 SPARE_SEEDS = range(len(SEEDS), 3 * len(SEEDS))
 
 
@@ -24,7 +24,7 @@ def cases(tally):
 
 @pytest.fixture(scope="module")
 def checked(spark, tmp_path_factory):
-    """The counts, and each difference as text."""
+    """Checks the generated cases. Returns the tally of outcomes, and a description of each difference from Spark."""
     tally, differences = Tally(), []
     with opened(spark, tmp_path_factory.mktemp("generated")) as harness:
         for case in cases(tally):

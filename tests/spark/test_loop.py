@@ -1,4 +1,4 @@
-"""The loop closes: a skewed job, its diagnosis, the printed line, and a second run with the same rows and no skew."""
+"""From end to end: a skewed job, its diagnosis, the printed fix, and a second run with the same rows and no skew."""
 
 import json
 import re

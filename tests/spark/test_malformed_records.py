@@ -1,4 +1,4 @@
-"""Spark finds a record malformed only by the columns that it reads, so a rewrite must read the plain query's."""
+"""Spark finds a record malformed only by the columns that it reads, so a rewrite must read the same columns."""
 
 import pytest
 
@@ -29,7 +29,7 @@ def cities(spark):
 
 @pytest.fixture
 def read_prices(spark, tmp_path):
-    """Every record of the hot key has a malformed price."""
+    """A function that writes and reads the table `prices`. Every record of the hot key has a malformed price."""
 
     def read(form="csv", mode="DROPMALFORMED", more="", price="INT"):
         if form == "xml" and spark.version < "4":
@@ -47,7 +47,7 @@ def read_prices(spark, tmp_path):
 
 
 def assert_left_alone(left, right, on, how, **options):
-    """A later select may drop the price, and with it what makes a record malformed."""
+    """Asserts that a join is not rewritten, as a later select may drop the price that makes a record malformed."""
     with pytest.warns(unskew.NotRewrittenWarning, match="has malformed records"):
         joined = unskew.join(left, right, on, how, **options)
     same_rows(joined.select("id"), left.join(right, on, how).select("id"))

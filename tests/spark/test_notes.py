@@ -1,4 +1,4 @@
-"""Each of `diagnose`'s notes appears in a real log that has its waste, and not in a like one without it."""
+"""Each of `diagnose`'s notes appears for a real log with the waste that it names, and not for a like log without."""
 
 import json
 import re
@@ -8,7 +8,7 @@ import pytest
 from inputs import diagnosis, line, recorded
 from support import ROOT, logged_events, spark_conf
 
-# Where it appears, with some of its words. None of them appears in `healthy_global_aggregate`.
+# For each kind of note: a recorded run that gets it, and some of its words. `healthy_global_aggregate` gets none.
 RECORDED = {
     "spill": ("window_hot_key", "was spilled to disk"),
     "group_by_key": ("rdd_group_by_key", "reduceByKey"),
@@ -21,7 +21,7 @@ RECORDED = {
 WIDE = "SELECT /*+ REPARTITION(4, id) */ id, repeat(string(id), {}) AS text FROM range(1000, 3000)"
 SHUFFLED_THEN_FILTERED = "SELECT * FROM (SELECT /*+ REPARTITION(4, id) */ id FROM range(120000)) WHERE rand(1) < {}"
 HINTED = "SELECT /*+ {} */ id % 3, count(*) FROM range(100) AS numbers GROUP BY 1"
-# A query with the waste, one without, and some of the note's words.
+# For each kind of note: a query with the waste, a query without it, and some of the note's words.
 RUN = {
     "wide_rows": (WIDE.format(2000), WIDE.format(20), "rows of 7.8 KiB"),
     "late_filter": (SHUFFLED_THEN_FILTERED.format(0.1), SHUFFLED_THEN_FILTERED.format(0.9), "of 120,000 rows"),
@@ -41,7 +41,7 @@ def messages(log, kind):
 @pytest.fixture
 def log_of(spark, tmp_path):
     def run(query, edit=lambda event: event):
-        # The SQL shell and the Thrift server describe a job by its text.
+        # The job is described by its query's text, as the SQL shell and the Thrift server do.
         spark.sparkContext.setJobDescription(query)
         try:
             with spark_conf(spark, {"spark.sql.adaptive.coalescePartitions.parallelismFirst": "false"}):
@@ -72,7 +72,7 @@ def test_a_note_of_a_query(log_of, kind):
 
 def test_a_large_broadcast(log_of):
     def inflated(event):
-        """A test cannot afford to broadcast 5 GiB."""
+        """Sets the driver's metrics in an event to 5 GiB, as a test cannot afford to broadcast that much."""
         if event["Event"].endswith("SparkListenerDriverAccumUpdates"):
             event["accumUpdates"] = [[metric, 5 << 30] for metric, _ in event["accumUpdates"]]
         return event

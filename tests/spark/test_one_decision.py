@@ -22,7 +22,9 @@ CONF = {"spark.sql.autoBroadcastJoinThreshold": "-1", "spark.sql.shuffle.partiti
 
 @dataclass(frozen=True)
 class FrontEndJob:
-    recorded_run: str | None  # A recorded run of it.
+    """One job as each front end takes it, with the remedy and the hot keys that they must agree on."""
+
+    recorded_run: str | None  # The name of a recorded run of the job, for `diagnose`.
     query: str
     call: Callable
     remedy: str | None
@@ -111,7 +113,8 @@ def test_the_front_ends_agree(session, name):
     offered = re.search(r"hot_keys=(\[.*?\])", messages[0])
     keys["drop-in"] = json.loads(offered[1]) if offered else []
 
-    # A drop-in's join by names uses no union, and on this log's two cores only a salt saves time.
+    # Two front ends pick salt for the full join. A drop-in avoids isolate's union in a join by column names, and on the
+    # recorded run's two cores only a salt saves time.
     exceptions = {"drop-in": "salt", "diagnose": "salt"} if name == "full_join" else {}
     assert remedies == dict.fromkeys(remedies, job.remedy) | exceptions
     assert keys == dict.fromkeys(keys, job.hot_keys)

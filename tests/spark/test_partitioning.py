@@ -1,4 +1,4 @@
-"""Joins whose partitioning matters beyond them: a side is bucketed, or the next operator has the same key."""
+"""Joins whose partitioning matters to other operators: a side is bucketed, or the next operator has the same key."""
 
 import pytest
 from pyspark.sql import functions as F
@@ -24,7 +24,10 @@ FOLLOWED = {
 
 @pytest.fixture(scope="module")
 def paths(spark, tmp_path_factory):
-    """`bucketed_events` has NULL keys too, and `bucketed_users` lacks some of its keys."""
+    """The paths of the cases' tables and of two bucketed tables.
+
+    `bucketed_events` has NULL keys too, and `bucketed_users` lacks some of the events' keys.
+    """
     folder = tmp_path_factory.mktemp("tables")
     with frames.opened_tables(spark, folder) as tables, spark_conf(spark, SMALL_DATA | SETTINGS):
         bucketed = {
@@ -51,9 +54,9 @@ def fix(spark, paths):
 
 
 def by_task(df):
-    """The columns, the count of rows and a sum of their hashes, and then the most rows that one task returned.
+    """Returns a digest of `df` (its columns, row count and sum of hashes), and the most rows that one task returned.
 
-    It passes over the scan, as Spark reads a bucket in one task whatever the join does.
+    The scan's tasks are not measured, as Spark reads a bucket in one task whatever the join does.
     """
     names = [f"c{at}" for at in range(len(df.columns))]
     hashed = F.shiftright(F.xxhash64(*names, *map(F.isnull, names)), 28)

@@ -85,7 +85,7 @@ SHUFFLES = {
     ),
     "window": ("SELECT id, rank() OVER (PARTITION BY city, visitor ORDER BY id) FROM visits WHERE id % 3 > 0", {}),
 }
-# Each copy of a row has a key of its own, so Spark's partial aggregate merges none, and the shuffle holds them all.
+# In these queries every row has a different key, so Spark's partial aggregate merges no rows and shuffles them all.
 DISTINCTS = {
     "one": "SELECT visitor, count(DISTINCT id) FROM visits GROUP BY visitor",
     "no_group": "SELECT count(DISTINCT id, city) FROM visits",
@@ -100,7 +100,7 @@ SCALED = NO_BROADCAST | {
 }
 PAYMENTS = "SELECT p.payment_id, p.amount, c.segment FROM payments p {} JOIN {} c ON p.cust_no = c.id"
 INNER = PAYMENTS.format("", "customers")
-# Each case differs from `handled` in the one thing that its reason names.
+# Queries and settings by AQE's expected verdict. Each differs from `handled` in the one thing that its verdict names.
 VERDICTS = {
     "handled": (INNER, {}),
     "broadcast": (INNER, {"spark.sql.autoBroadcastJoinThreshold": "10m"}),
@@ -159,19 +159,19 @@ def kind(node):
 
 
 def nodes(plan, wanted):
-    """The nodes of one class in a physical plan, left first."""
+    """The nodes of the class `wanted` in a physical plan, with a node's left children first."""
     below = [plan.plan()] if kind(plan).endswith("QueryStageExec") else items(plan.children())
     return [plan] * (kind(plan) == wanted) + [node for child in below for node in nodes(child, wanted)]
 
 
 def shuffled_rows(spark, query):
-    """The rows in each partition of each of the query's own exchanges."""
+    """Runs each shuffle exchange of the query, and returns the number of rows in each of its partitions."""
     exchanges = nodes(spark.sql(query)._jdf.queryExecution().executedPlan(), "ShuffleExchangeExec")
     return [[rows.size() for rows in exchange.execute().toJavaRDD().glom().collect()] for exchange in exchanges]
 
 
 def outcome(spark, query):
-    """What became of the join: broadcast, split, or whole if most of the hot partition stayed in one task."""
+    """What AQE did with the join: `broadcast`, `split`, or `whole` if most of the hot partition stayed in one task."""
     plan = spark.sql(query)._jdf.queryExecution().executedPlan().finalPhysicalPlan()
     if nodes(plan, "BroadcastHashJoinExec"):
         return "broadcast"
@@ -217,7 +217,7 @@ def test_count_distinct_is_shuffled_by_its_values_too(spark, small_tables, case)
 
 
 def test_each_distinct_shuffles_its_own_copy_of_a_row(spark, small_tables):
-    """Spark orders the copies' columns by chance, so only the sizes can be compared."""
+    """The order of the columns in Spark's copies of a row is arbitrary, so only the sizes can be compared."""
     query = "SELECT city, count(DISTINCT id), count(DISTINCT id * 2, visitor) FROM visits GROUP BY city"
     with spark_conf(spark, SMALL_DATA | UNMERGED):
         *_, first_shuffle = shuffled_rows(spark, query)

@@ -30,14 +30,14 @@ COLUMNS = {
     "a_bigint": "n * 80000000000000000",
     "a_float": f"CAST({SPECIAL} AS FLOAT)",
     "a_double": f"CAST({SPECIAL} AS DOUBLE)",
-    # Parquet stores these as INT32, INT64 and fixed-length bytes. Spark's hash changes past 18 digits.
+    # Parquet stores decimals as INT32, INT64 or fixed-length bytes, by precision. Spark's hash changes past 18 digits.
     "decimal_9": "CAST(n / 4 AS DECIMAL(9, 2))",
     "decimal_18": "CAST(n * 1000000007 AS DECIMAL(18, 4))",
     "decimal_19": "CAST(n * 2 AS DECIMAL(19, 0))",
     "decimal_38": "CAST(n * 80000000000000000 AS DECIMAL(38, 10))",
     "a_date": "date_add(DATE '1970-01-01', int(n * 300))",
     "a_timestamp": "timestamp_micros(n * 20000000123456)",
-    # Past 2262, nanoseconds overflow 64 bits.
+    # Past the year 2262, a timestamp in nanoseconds overflows 64 bits.
     "a_far_timestamp": "timestamp_seconds(253402300799 - abs(n))",
     "a_timestamp_ntz": "CAST(timestamp_micros(n * 20000000123456) AS TIMESTAMP_NTZ)",
     "a_string": TEXT,

@@ -23,7 +23,7 @@ def tables(spark, tmp_path_factory):
 def rewritten(spark, tables, case, *flags):
     done = unskew(*case.arguments(tables), "--spark-version", spark.version, *flags)
     case.assert_fired(done.stderr)
-    print(done.stdout)  # Pytest shows it on a failure.
+    print(done.stdout)  # Pytest shows the rewrite if the test fails.
     return done.stdout
 
 

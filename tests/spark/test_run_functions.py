@@ -13,7 +13,7 @@ from generated.comparing import Failure, difference, evaluate
 from support import SMALL_DATA, spark_conf, unskew
 
 MOMENTS = ["2024-02-29 23:59:59.999999", "1969-12-31 23:59:59.5", "2021-01-03", "2020-12-31 12:30:15"]
-# Round the two changes of Oslo's clocks.
+# These times lie around the two changes of Oslo's clocks in 2024.
 MOMENTS += [f"{day} 0{hour}:30" for day in ["2024-03-31", "2024-10-27"] for hour in [1, 2, 3]]
 TEXTS = ["", " a b  c ", "o'Neil-SMITH x_y", "Москва ёж", "a,b,,a", "🌆é", "xxaxx", "a", "79927398713", "ab " * 40]
 DOCUMENTS = [
@@ -39,7 +39,7 @@ STANDARD_DOCUMENTS = [
     "no JSON",
     "",
 ]
-# The lengths are coprime or nearly so, so that the rows pair most values with most others.
+# The lists' lengths are coprime or nearly so, so that cycling through them pairs most values with most others.
 COLUMNS = {
     "i": ([0, 1, -1, 2, 7, -33, 64, 1000, 12], pa.int32()),
     "n": ([0, 1, -1, 3, 2**40, -(2**50) - 1, 30], pa.int64()),
@@ -69,7 +69,7 @@ def calls_of(names, arguments):
     return [f"{name}({arguments})" for name in names.split()]
 
 
-# Every atomic type. Decimals are hashed otherwise past 18 digits, and arithmetic can set a NaN's sign.
+# Arguments to hash, of every atomic type. A decimal's hash changes past 18 digits, and arithmetic can set a NaN's sign.
 HASHED = ["i", "n", "s", "b", "day", "seen", "i > 0", "tinyint(small)", "smallint(i)", "NULL", "i, x, d, s, seen"]
 HASHED += ["x", "-x", "sqrt(x)", "float(x)", "-float(x)", "CAST(seen AS TIMESTAMP_NTZ)", "d"]
 HASHED += [f"CAST({column} AS DECIMAL({size}))" for column in "din" for size in ["18, 2", "19, 2", "38, 20"]]
@@ -152,7 +152,7 @@ FAMILIES = {
 AGGREGATES = (
     calls_of("sum avg min max stddev var_pop median count", "y")
     + calls_of("sum avg", "d")
-    # One of the two has a NaN with its sign set.
+    # Either `sqrt(y)` or `-sqrt(y)` gives a NaN whose sign bit is set.
     + calls_of("min max median", "sqrt(y)")
     + calls_of("min max median", "-sqrt(y)")
     + calls_of("bit_and bit_or bit_xor", "i")

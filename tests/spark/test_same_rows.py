@@ -47,10 +47,12 @@ DOCS_FOOTER = {
 
 @dataclass(frozen=True)
 class Trap:
+    """One query of `cases/traps.sql`, whose header describes the fields."""
+
     name: str
     query: str
     flags: list
-    untold: dict
+    untold: dict  # The settings of `-- session:` lines, which Spark gets and the command is not told of.
     fix_leaves: str
     run_refuses: str
     spark_4: bool
@@ -98,13 +100,13 @@ def tables(spark, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def plain_results():
-    """Results by name, as `fix` and `run` share them."""
+    """A cache of Spark's result for each trap by name, which the tests of `fix` and `run` share."""
     return {}
 
 
 @pytest.fixture
 def expected(spark, tables, plain_results, trap):
-    """Spark's result. The trap's settings stay in force for the test."""
+    """Spark's result for the trap's query. The trap's settings stay in force for the test."""
     if trap.spark_4 and spark.version.startswith("3."):
         pytest.skip("needs Spark 4")
     with spark_conf(spark, trap.conf | trap.untold):
@@ -123,7 +125,7 @@ def command(name, spark, tables, trap, *flags, check=True):
 @pytest.mark.parametrize("trap", TRAPS, ids=str)
 def test_fix_keeps_the_rows(spark, tables, trap, expected):
     done = command("fix", spark, tables, trap, *trap.flags)
-    print(done.stdout, done.stderr)  # Pytest shows it on a failure.
+    print(done.stdout, done.stderr)  # Pytest shows the output if the test fails.
     if trap.fix_leaves:
         assert trap.fix_leaves in done.stderr and done.stdout.strip() == trap.query
         return

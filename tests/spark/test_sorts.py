@@ -49,7 +49,7 @@ def test_a_query_keeps_the_order_of_its_key(spark, tables, query):
 
 def test_the_largest_task_shrinks(spark, tables):
     def largest(df):
-        # Under an aggregate, Spark would drop the sort.
+        # The rows are written, not counted, as Spark would drop a sort below an aggregate.
         return largest_task(spark, df.write.format("noop").mode("overwrite").save)
 
     events = tables["events"]
