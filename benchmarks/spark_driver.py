@@ -35,7 +35,7 @@ SETTINGS = {
     "spark.driver.extraJavaOptions": "-Xms3g -XX:+AlwaysPreTouch",
     "spark.sql.autoBroadcastJoinThreshold": "-1",
 }
-# AQE's sizes are small, which makes the cure as large as that of a shuffle with a hundred times the rows.
+# AQE's size settings are set low, so that the cure is as large as that of a shuffle with a hundred times the rows.
 HUGE_SHUFFLE = {
     "spark.sql.shuffle.partitions": str(PARTITIONS),
     "spark.sql.adaptive.advisoryPartitionSizeInBytes": "16k",

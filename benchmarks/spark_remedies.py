@@ -85,7 +85,10 @@ class Messages(logging.Handler):
 
 
 def scaled_sizes(rows: int) -> dict[str, str]:
-    """Returns AQE's sizes, shrunk with the data. They keep their default ratio, and are 4 and 16 MB at 10M rows."""
+    """Returns AQE's size settings, shrunk with the data. The settings keep their default ratios.
+
+    At 10M rows, the advisory size is 4 MB and the skew threshold is 16 MB.
+    """
     advisory = rows * 2 // 5
     return {
         "spark.sql.adaptive.advisoryPartitionSizeInBytes": str(advisory),

@@ -126,7 +126,7 @@ def diagnose(
         "baseline": None if baseline is None else os.fspath(baseline),
         "reporting": {"mask_keys": bool(mask_keys), "show_sql": bool(show_sql)},
     }
-    # If Spark fails to read a table, the finding only goes without its keys.
+    # If Spark fails to read a table, the finding is still reported, without its keys.
     interpreter = None if spark is None else Interpreter(spark, tolerates_all=True)
     return Diagnosis(_bridge.call("diagnose", interpreter, request=request, on_spark=spark is not None))
 

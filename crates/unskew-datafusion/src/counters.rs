@@ -1,4 +1,4 @@
-//! What a join counts while it runs, from which its report is made.
+//! The counters that a skew join updates while it runs, and from which the join's report is made.
 
 use std::collections::HashMap;
 use std::sync::{Mutex, MutexGuard};

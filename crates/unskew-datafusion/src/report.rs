@@ -1,4 +1,4 @@
-//! Counts the work of each skew join, and reports where the work was skewed.
+//! Reports the work of each skew join from the join's counters, and shows where the work was skewed.
 
 use std::sync::Arc;
 

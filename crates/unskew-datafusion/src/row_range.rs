@@ -1,6 +1,6 @@
-//! The place of one key's rows in a build table.
+//! The range of rows that one key has in the build side's hash table.
 
-/// The range of the table's rows that have one key.
+/// The range of the hash table's rows that have one key.
 #[derive(Clone, Copy, Default)]
 pub struct RowRange {
     pub start: u32,

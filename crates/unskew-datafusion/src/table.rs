@@ -43,7 +43,8 @@ impl MatchMarks {
 
 struct KeyGroup {
     hash: u64,
-    /// The index of a row with this key, in the build side's original order. Other keys are compared with its key.
+    /// The index of one row that has the group's key, in the build side's original order. Other keys are compared with
+    /// that row's key.
     representative_row: u32,
     span: RowRange,
 }
@@ -177,7 +178,7 @@ async fn hashed(keys: Arc<Keys>, rows: usize, count: usize) -> Result<(KeyIndex,
 
 fn group(keys: &Keys, rows: impl Iterator<Item = usize>, expected: usize) -> (HashTable<KeyGroup>, Vec<u32>) {
     let mut groups: HashTable<KeyGroup> = HashTable::with_capacity(expected);
-    // Until every row is counted, a group's start holds its number.
+    // Until every row is counted, a group's `span.start` holds the group's number instead of a row's position.
     let (mut members, mut next) = (Vec::with_capacity(expected), Vec::<u32>::new());
     for row in rows.filter(|row| keys.is_usable(*row)) {
         let hash = keys.hash(row);

@@ -1,4 +1,4 @@
-//! The kinds of cause that a finding can have. Each has a module in `cause` that detects it.
+//! The kinds of cause that a finding can have. The modules in `cause` detect them.
 
 use schemars::JsonSchema;
 use serde::Serialize;

@@ -211,8 +211,9 @@ fn skew(view: &StageView, shape: &Shape, exchanges: Sides<Option<PlanNode>>, joi
         let fewer = if rows[Side::Left] < rows[Side::Right] { Side::Left } else { Side::Right };
         if let Some(join) = join {
             let by_output = (load.task.update(join.metric(Metric::OutputRows)) / rows[fewer.other()].max(1)).max(1);
-            // A hot key's few partners are lost among the rows of the other keys, but show in the join's output. And a
-            // task that AQE has merged reads many rows that are not partners.
+            // A hot key's partners are estimated from the join's output. The rows that a task read mislead: a few
+            // partners are lost among the other keys' rows, and a task that AQE merged reads many rows that are not
+            // partners.
             let are_few = rows[fewer] <= HOT_TASK_FACTOR * in_each_partition[fewer].max(FEW_ROWS);
             rows[fewer] = if are_few { by_output } else { rows[fewer].min(by_output) };
         }

@@ -1,4 +1,5 @@
-//! What a finding needs in order to count its keys: the query, and what the log showed of that query's rows.
+//! The evidence with which a finding's keys are counted and confirmed: the key query, and what the log shows of that
+//! query's rows.
 
 use unskew_model::OperatorKind;
 use unskew_remedy::price::Measured;
@@ -12,10 +13,10 @@ pub struct Evidence {
     pub query: KeyQuery,
     pub cluster: Cluster,
     pub partitions: usize,
-    /// The kinds of the operators that [`Finding::operator_query`] ends in, which are cured together.
+    /// The kinds of the operators that [`crate::Finding::operator_query`] ends in, which are cured together.
     pub cured_together: Vec<OperatorKind>,
-    /// The row counts that the tables must give to show that [`Finding::operator_query`] reads them as the job did.
-    /// `None` if no count could show that.
+    /// The row counts that the tables must give to show that [`crate::Finding::operator_query`] reads them as the job
+    /// did. `None` if no count could show that.
     pub scan_counts: Option<Vec<ScanCount>>,
     /// What the log shows of the first operator in `cured_together`.
     pub observed: Observed,

@@ -1,4 +1,4 @@
-//! The findings, advice and notes that a diagnosis returns. These types also define the JSON output.
+//! The findings and notes that a diagnosis returns. These types also define the JSON output.
 
 use schemars::JsonSchema;
 use serde::Serialize;

@@ -19,7 +19,8 @@ const WIDE_ROW_BYTES: u64 = 4 << 10;
 const MANY_ROWS: u64 = 100_000;
 /// The size below which a shuffled side of a join could be broadcast. It is Spark's default broadcast threshold.
 const SMALL_SIDE_BYTES: u64 = 10 << 20;
-/// About half of the bytes and of the rows at which Spark fails a broadcast.
+/// The size and the row count from which a broadcast counts as near Spark's limits. Each is about half of the figure at
+/// which Spark fails a broadcast.
 const NEAR_BROADCAST_LIMIT: [(Metric, u64); 2] = [(Metric::DataSize, 4 << 30), (Metric::OutputRows, 170_000_000)];
 
 pub fn of_stage(view: &StageView) -> Vec<Note> {

@@ -1,4 +1,4 @@
-//! Takes out of a finding the advice that nobody could follow, as the query is not the user's to change.
+//! Removes from a finding the advice that the user could not follow, because the query is not the user's to change.
 
 use crate::author::Author;
 use crate::{Advice, Finding};

@@ -1,4 +1,4 @@
-//! Why a log cannot be read.
+//! The errors that say why an event log cannot be read.
 
 use std::io;
 

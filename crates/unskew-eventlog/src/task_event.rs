@@ -1,8 +1,10 @@
 //! Reads the events of a task's start and end, which are most of a log's bytes, mostly without a JSON parser.
 //!
 //! ```text
-//! {"Event":..,"Task Info":{..,"Accumulables":[{"ID":7,"Name":"..","Update":"12",..},..]},"Task Executor Metrics":{..},"Task Metrics":{..}}
-//! |--- matched, in Spark's own order ------|  |---- searched for a few names ------|      |-------- skipped -------|  |--- searched ---|
+//! {"Event":..,"Task Info":{..,"Accumulables":[     matched, in Spark's own order
+//! {"ID":7,"Name":"..","Update":"12",..},..]},      searched for a few names
+//! "Task Executor Metrics":{..},                    skipped
+//! "Task Metrics":{..}}                             searched for a few names
 //! ```
 //!
 //! Searching for a quoted name is exact, because a quote inside a JSON string is always escaped. A line in any other

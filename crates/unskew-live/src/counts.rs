@@ -26,7 +26,7 @@ pub struct KeyCounter<'a> {
 }
 
 impl<'a> KeyCounter<'a> {
-    /// `program` must return the key's columns as `c0`, `c1` and so on.
+    /// Creates a counter for the keys that `program` returns, which must be in the columns `c0`, `c1` and so on.
     pub fn new(remote: &'a Remote, program: Program) -> Result<Self> {
         // The padding of a `CHAR` matters to a comparison, but not to a count.
         let unpadded =

@@ -36,7 +36,8 @@ pub fn nondeterminism(plan: &str) -> Vec<Nondeterminism> {
     let of_line = |line: &str| match title(line) {
         Some((_, name)) => Nondeterminism::of_planned_node(name).into_iter().collect(),
         None if is_listing(line) || is_untied_window(line) => Vec::new(),
-        // The last step of an aggregate lists these calls again with their types, so sums are judged there.
+        // The last step of an aggregate lists the aggregate's calls again with their types, so sums are judged in that
+        // step.
         None if line.starts_with("Functions") => {
             nondeterminism_in(line).filter(|cause| *cause != Nondeterminism::FloatSum).collect()
         }

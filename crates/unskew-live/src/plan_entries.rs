@@ -120,7 +120,8 @@ impl<'a> PlanEntry<'a> {
     /// new columns apart from the columns that they read.
     fn without_aliases(&self) -> Option<ColumnDefinition<'a>> {
         let (kind, inputs) = (self.kind(), self.inputs());
-        // In the arguments of these nodes, " AS " can only be part of a literal.
+        // In the arguments of an `Expand` or of a node that runs a user's function, " AS " can only be part of a
+        // literal.
         let never_names = matches!(kind, NodeKind::Expand | NodeKind::EvalPython | NodeKind::UserFunction(_));
         let line =
             self.computing().find(|line| line.starts_with("Arguments") && (never_names || !line.contains(" AS ")))?;

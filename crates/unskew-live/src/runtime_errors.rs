@@ -27,7 +27,7 @@ const IN_ANSI_MODE: [&str; 6] = ["element_at(", "elt(", "make_date(", "make_time
 pub fn may_raise(plan: &str, is_ansi: bool) -> bool {
     let is_users_code = |name: &str| matches!(NodeKind::of(name, ""), NodeKind::EvalPython);
     // Spark pushes a later filter neither into a cache nor below a window's results (`_we0` and so on). So the plain
-    // call computes those for every row too.
+    // call also computes a cache's columns and a window's results for every row.
     if crate::explained::only_picks_from_cache(plan) {
         return false;
     }

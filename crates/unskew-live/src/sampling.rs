@@ -30,7 +30,7 @@ pub const ORIGINS: u64 = 16;
 pub struct SampleInput {
     /// The name of a step that returns the key as `c0`, `c1` and so on.
     pub step: String,
-    /// The step returns one in this many of the input's rows.
+    /// The input's step returns one in this many of the input's rows.
     pub one_in: u64,
     /// SQL for a number that identifies the batch in which a row was picked, such as the row's file.
     pub origin: String,

@@ -1,6 +1,6 @@
 //! Works out which of a plan's values stay the same when a task is retried.
 //!
-//! The Scala half lists the columns that each node reads and the functions that it calls. `unskew_sql::determinism`
+//! The Scala half lists the columns that each node reads and the functions that it calls. `unskew_sql::nondeterminism`
 //! judges the functions by name, as it does for the command and the Python package. This module follows those verdicts
 //! from column to column.
 

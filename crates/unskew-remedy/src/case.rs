@@ -1,14 +1,14 @@
-//! What a decision is made from: an operator's facts, and the user's choices.
+//! The inputs to the decision about one operator: the operator's facts, and the user's choices.
 
 use unskew_model::{KeyValues, Side};
 
 use crate::remedy::Remedy;
 use crate::{Cluster, HotSide, Shape, Statistics};
 
-/// What the user has already decided.
+/// The choices that the user has already made about remedies and hot keys.
 #[derive(Debug, Clone)]
 pub struct Choice {
-    /// Use only this remedy, even where Spark would cope.
+    /// The only remedy to use, if the user named one. A named remedy is used even where Spark would cope.
     pub remedy: Option<Remedy>,
     /// Whether to apply `remedy` even where no key is hot, because the user named it for this very operator.
     pub is_for_one_operator: bool,
@@ -41,7 +41,7 @@ impl Default for Choice {
     }
 }
 
-/// Everything that [`decide`] knows of one operator.
+/// Everything that [`crate::decide()`] knows of one operator.
 #[derive(Clone, Copy)]
 pub struct Case<'a> {
     pub shape: &'a Shape,

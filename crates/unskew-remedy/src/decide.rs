@@ -80,7 +80,7 @@ impl Choice {
         self.hot_keys.is_none() && self.reason_without_counts(shape).is_none()
     }
 
-    /// A reason to leave the operator that holds whatever its keys are.
+    /// Returns a reason to leave the operator as written that holds whatever the operator's keys are.
     fn reason_without_counts(&self, shape: &Shape) -> Option<Reason> {
         match (self.remedy, shape.observed) {
             (Some(remedy), _) => (remedy.operator() != shape.kind).then_some(Reason::OtherRemedy(remedy)),
@@ -122,7 +122,8 @@ impl<'a> Case<'a> {
 
     fn reason_to_leave(&self, has_given_keys: bool, prediction: Option<&Prediction>) -> Option<Reason> {
         let (shape, is_named) = (self.shape, self.choice.remedy.is_some());
-        // An even write still gains from fewer files.
+        // A remedy that the user named is applied even to a write without skew, which still gains from having fewer
+        // files.
         if has_given_keys || (is_named && (self.choice.is_for_one_operator || shape.kind == OperatorKind::Repartition))
         {
             return None;
@@ -147,7 +148,7 @@ impl<'a> Case<'a> {
             && join.is_some_and(|(join, skew)| join.broadcast(skew, &self.cluster.conf).is_some())
     }
 
-    /// Why an operator that stalls is still better left as written, if it is.
+    /// Returns the reason why an operator that stalls is still better left as written, if there is such a reason.
     fn reason_to_leave_stalled(
         self,
         hot: &'a [HotKey],

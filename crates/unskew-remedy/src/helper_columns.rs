@@ -1,19 +1,20 @@
-//! The names of the columns that recipes add, for the code that meets those columns again in Spark's plans.
+//! The names of the helper columns that recipes add, for the code that must recognise those columns in Spark's plans.
 //!
-//! A recipe may put a number after a name, to keep the name unique. The functions here take names without it.
+//! A recipe may put a number after a name, to keep the name unique. This module's functions take names without that
+//! number.
 
-/// The columns by which a salted join's second shuffle brings a row's copies together.
+/// The name of the columns by which a salted join's second shuffle brings a row's copies together.
 pub const COPY_GROUP: &str = "copy_group";
-/// The start of the name of a window function's result over a range and the replicas that the range receives.
+/// The prefix of a column that holds a window function's result over a range and the replicas that the range receives.
 pub(crate) const ACROSS_RANGES: &str = "across";
 
-/// Whether a column of this name is one that a remedy adds to the key of a shuffle.
+/// Whether `name` is the name of a column that a remedy adds to the key of a shuffle.
 pub fn is_shuffle_key(name: &str) -> bool {
     const ENDINGS: [&str; 6] = ["_piece", "_copy", "shared_salt", "range_id", "host_range", "folded_value"];
     matches!(name, "piece" | "place") || ENDINGS.iter().any(|ending| name.ends_with(ending))
 }
 
-/// Whether a column of this name is a remedy's, and holds only numbers or NULL.
+/// Whether `name` is the name of a column that a remedy adds, and that holds only numbers or NULL.
 pub fn is_number(name: &str) -> bool {
     const NAMES: [&str; 5] = ["absent", "passed", "range_id", "untied_range_id", "host_range"];
     // A window's recipe names a function's result after its role and the function, as in `local_row_number`.

@@ -82,13 +82,14 @@ impl Relation {
         if self.has_spelled_names { sql(name) } else { column(name) }
     }
 
-    /// SQL for a hash of a row's stable columns. Unlike `rand()`, the hash sends a row to the same place when the row's
-    /// task is retried.
+    /// An expression for a hash of a row's stable columns. Unlike `rand()`, the hash sends a row to the same place when
+    /// the row's task is retried.
     pub(crate) fn row_hash(&self) -> Result<Expression> {
         self.row_hash_beside(&[])
     }
 
-    /// SQL for a hash that spreads the rows of one key. Declines if only the key's own columns could be hashed.
+    /// An expression for a hash that spreads the rows of one key. Declines if only the key's own columns could be
+    /// hashed.
     pub(crate) fn row_hash_beside(&self, key: &[Expr]) -> Result<Expression> {
         let name = |part: &Expr| match (&part.op, &part.operands[..]) {
             (Op::Cast { to, .. }, [value]) if to.is_numeric() => value.column_name(),
@@ -120,7 +121,8 @@ pub struct JoinKey {
     /// whether their key is hot.
     pub sides: Sides<Expr>,
     pub null_safe: bool,
-    /// Whether a side may be a column that its table declares as `CHAR(n)`, which Spark pads to compare it.
+    /// Whether either side of the equality may be a column that its table declares as `CHAR(n)`, which Spark pads for a
+    /// comparison.
     pub may_be_padded: bool,
 }
 
@@ -130,7 +132,8 @@ impl JoinKey {
             let [left, right] = written.map(|side| side.data_type);
             return Err(Decline::Comparison(left, right));
         };
-        // The join may never see a malformed value that a filter removes, so we must not fail on it either.
+        // The join may never see a malformed value that a filter removes, so a string key gets `try_cast`, which does
+        // not fail on such a value.
         let may_fail = |value: &Expr| coercion.ansi && value.data_type == DataType::String;
         let cast = |side: Expr| match (&side.op, &side.operands[..]) {
             _ if side.data_type != data_type => side.clone().cast(&data_type, may_fail(&side)),

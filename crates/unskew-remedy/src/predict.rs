@@ -248,7 +248,7 @@ impl Skew {
             };
             let of_task =
                 |rows: &[u64]| rows.get(task.partitions.clone()).unwrap_or_default().iter().sum::<u64>() as f64;
-            // A piece of one side reads all of the other.
+            // A task with a piece of one side's partition reads the whole partition of the other side.
             let read: f64 =
                 Side::BOTH.map(|side| of_task(&self.inputs[side].partition_rows) * share(side)).iter().sum();
             read.max(of_task(&self.output_rows) * share(Side::Left) * share(Side::Right)) as u64

@@ -82,7 +82,7 @@ pub enum On {
     Condition(Expression),
 }
 
-/// An entry of a select list. Names have no quotes.
+/// An entry of a select list. An entry's column name is stored without quotes.
 #[derive(Debug, Clone)]
 pub enum Item {
     All,
@@ -119,7 +119,7 @@ pub enum Spread {
     Rebalance {
         by: Vec<Expression>,
     },
-    /// Fewer tasks, with no shuffle.
+    /// A merge into fewer tasks, with no shuffle.
     Coalesce {
         partitions: usize,
     },
@@ -275,8 +275,8 @@ impl fmt::Display for Spread {
     }
 }
 
-/// A null-safe condition that joins rows to what was computed for their key. Each pair has a part of the key, and that
-/// part's column name in the computed result.
+/// A null-safe condition that joins rows to what was computed for their key. `keys` has the key's parts, and `names`
+/// has each part's column name in the computed result.
 pub(crate) fn same_keys(keys: impl IntoIterator<Item = Expression>, names: &[String]) -> Expression {
     all(keys.into_iter().zip(names).map(|(key, name)| key.null_safe_equals(column(name))))
 }

@@ -110,7 +110,7 @@ pub struct Skew {
     pub inputs: Sides<Input>,
     /// The rows that a join yields in each partition. Empty for other operators.
     pub output_rows: Vec<u64>,
-    /// The largest keys, by work.
+    /// The keys with the most work, which is the rows that a key reads or produces.
     pub keys: Vec<Key>,
     /// The factor by which these figures were scaled up from the measured rows. Zero counts as one.
     pub scale: f64,

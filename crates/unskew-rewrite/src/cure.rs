@@ -11,9 +11,10 @@ use crate::text_edits::Change;
 /// The form in which cures will be delivered.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Backend {
-    /// Edits to the statement.
+    /// Cures are delivered as edits to the statement's text.
     Text,
-    /// DataFrame calls. Some sessions cannot pass a `REBALANCE` hint on.
+    /// Cures are delivered as DataFrame calls. `may_hint` is false for a session that cannot pass a `REBALANCE` hint
+    /// on.
     Frames { may_hint: bool },
 }
 

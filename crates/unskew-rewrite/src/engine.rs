@@ -86,7 +86,7 @@ pub struct Measured {
     pub altered: Option<NodeId>,
 }
 
-/// The rows of a node that pass a condition.
+/// The rows of a plan node that pass a condition, as an engine is asked to read them.
 #[derive(Debug, Clone)]
 pub struct Reading<'a> {
     pub of: &'a Measured,

@@ -40,7 +40,7 @@ pub struct Alternative {
     pub outcome: unskew_remedy::Result<(Rewrite, String)>,
 }
 
-/// What became of one operator.
+/// The outcome of fixing one operator.
 pub struct Fixed<'a> {
     pub operator: &'a Operator,
     pub decision: Decision,
@@ -181,8 +181,8 @@ impl<'a> Fixer<'a> {
         while let Some(candidate) = pending.pop() {
             let mut naming = self.naming.clone();
             match or_declined(self.cure(operator, decision, &candidate, &mut naming, true))? {
-                // Fall back to salt. The user could not have foreseen this refusal, as rows that are made from a Python
-                // list are an RDD too.
+                // If `isolate` declines a source such as an RDD, `salt` is tried instead. The user could not have
+                // foreseen the refusal, as rows that are made from a Python list are an RDD too.
                 Err(Decline::ReadTwice { cause: Nondeterminism::Source(_), .. })
                     if self.choice.remedy == Some(Remedy::Isolate) && candidate.remedy == Remedy::Isolate =>
                 {

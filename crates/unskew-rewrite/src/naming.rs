@@ -25,7 +25,8 @@ impl Naming {
         Self { taken, flat: HashMap::new() }
     }
 
-    /// Lets the columns of the only table keep their names where they can, so that no copy of one is shuffled too.
+    /// Lets the columns of a statement's only table keep their names where they can, so that no renamed copy of a
+    /// column is shuffled beside the column.
     pub fn keep_table_column_names(&mut self, analysis: &Analysis) {
         let (plan, unnamable) = (&analysis.bound.plan, analysis.unnamable_columns());
         for column in plan.column_ids() {

@@ -90,8 +90,8 @@ impl Plan {
                 let positions = || (0..set.columns.len()).filter(|at| needed.contains(&set.columns[*at]));
                 set.inputs.iter().map(|input| (input.node, positions().map(|at| input.columns[at]).collect())).collect()
             }
-            // Any other column is an outer query's, which the CTE's other readers lack, so only the CTE's own are asked
-            // for.
+            // A CTE's definition is asked only for its own columns. Any other column that is read belongs to an outer
+            // query, which the CTE's other readers lack.
             Operation::Cte { definition, .. } => {
                 vec![(*definition, evaluated.iter().flat_map(|value| value.columns()).collect())]
             }

@@ -1,9 +1,8 @@
-//! Decides whether a second reading of the same tables, or a retried task, gives the same rows. A remedy needs that
-//! guarantee if it reads an input twice, or partitions rows by their values.
+//! Decides whether a second reading of a bound plan's tables, or a retried task, gives the same rows. A remedy needs
+//! that guarantee if it reads an input twice, or partitions rows by their values.
 //!
-//! SQL rewrites, the drop-ins and the plug-in all use this module, which looks functions up in [`functions`]. The
-//! plug-in and the drop-ins pass the names that they find in Spark's own plans. In a [`Plan`], every column and node
-//! gets its answer when it is bound. A function that is not in the table counts as nondeterministic.
+//! In a [`Plan`], every column and node gets its answer when it is bound. [`Nondeterminism`] judges each function by
+//! its name.
 
 use crate::ast::SetOperator;
 use crate::frame::Frame;

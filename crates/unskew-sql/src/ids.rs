@@ -15,7 +15,7 @@ impl NodeId {
 }
 
 impl ColumnId {
-    /// Makes an id for a column that is not in a [`Plan`], such as an attribute of Spark's own plan.
+    /// Makes an id for a column that is not in a [`crate::Plan`], such as an attribute of Spark's own plan.
     pub fn numbered(index: usize) -> Self {
         Self(index)
     }

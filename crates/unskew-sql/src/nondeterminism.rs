@@ -1,4 +1,8 @@
 //! The reasons why a second reading, or a retried task, may give other rows or values.
+//!
+//! SQL rewrites, the drop-ins and the plug-in all use this module, which looks functions up in [`functions`]. The
+//! plug-in and the drop-ins pass the names that they find in Spark's own plans. A function that is not in that table
+//! counts as nondeterministic.
 
 use unskew_model::DataType;
 use unskew_model::node::{NodeKind, Source};

@@ -140,7 +140,7 @@ fn is_plain_string(previous: &str, quoted: &str) -> bool {
             matches!(inside.len(), 10 | 19)
                 && Value::parse(&inside[..inside.floor_char_boundary(10)], &DataType::Date).is_some()
         }
-        // After any other token, the string may be the amount of an interval.
+        // After a word that is not in `AHEAD_OF_VALUES`, the string may be the amount of an interval.
         word => AHEAD_OF_VALUES.split(' ').contains(&word) && !inside.contains(['\\', '\'', '"']),
     }
 }

@@ -47,12 +47,12 @@ impl live::Spark for PythonSession<'_> {
 enum BridgeRequest {
     /// Returns the names of the Spark settings that a rewrite needs.
     Settings,
-    /// Returns a diagnosis in every format. With `on_spark`, the session counts the keys.
+    /// Returns a diagnosis in every format. With `on_spark`, the Spark session counts the keys.
     Diagnose {
         request: DiagnoseRequest,
         on_spark: bool,
     },
-    /// Returns a profile in every format. With `on_spark`, it is of the DataFrame `input`, and not of a path.
+    /// Returns a profile in every format. With `on_spark`, the profile is of the DataFrame `input` instead of a path.
     Profile {
         request: ProfileRequest,
         on_spark: bool,
@@ -61,11 +61,11 @@ enum BridgeRequest {
         label: String,
         partition_rows: Vec<u64>,
     },
-    /// See [`unskew_diagnose::trace::join_condition`].
+    /// Reads a join's condition back as SQL from a plan. See [`unskew_diagnose::trace::join_condition`].
     Condition {
         plan: String,
     },
-    /// See [`unskew_diagnose::trace::sort_order`].
+    /// Reads a sort key back as SQL from a plan. See [`unskew_diagnose::trace::sort_order`].
     Order {
         plan: String,
     },
@@ -111,7 +111,7 @@ pub fn call(request: &str, ask: Ask, watch: &Watch) -> Result<String> {
     {
         BridgeRequest::Settings => conf::modelled().collect(),
         BridgeRequest::Diagnose { mut request, on_spark } => {
-            // A diagnosis keeps the tasks that its charts need only when HTML is asked for.
+            // The format is set to HTML because only then does a diagnosis keep the tasks that its charts need.
             request.reporting.format = Format::Html;
             let spark = on_spark.then_some(&spark as &(dyn live::Spark + Sync));
             in_every_format(diagnose::diagnose(&request, spark, watch), &request.reporting)?

@@ -1,4 +1,4 @@
-//! Parses the text of the flags that take more than a word or a number.
+//! Parses the values of the flags that take more than a word or a number, such as a size, a date or a list of types.
 
 use chrono::{DateTime, NaiveDate, Utc};
 use unskew_model::{DataType, KeyValues};

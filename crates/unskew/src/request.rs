@@ -1,7 +1,8 @@
-//! The requests for a diagnosis and a profile, which both front ends make.
+//! The requests for a diagnosis and a profile, which both the command and the Python package make.
 //!
-//! The command fills a request from its flags, and the Python package from JSON, so the doc comments of the fields are
-//! also `--help`. A field that the package does not offer is `serde(skip)`. Either way, `check` judges the values.
+//! The command fills a request from its flags, so the doc comments of the fields are also `--help`. The Python package
+//! fills a request from JSON, and a field that the package does not offer is `serde(skip)`. For both front ends, the
+//! request's `check` method validates the values.
 
 use std::path::PathBuf;
 

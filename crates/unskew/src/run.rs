@@ -28,7 +28,7 @@ const PAGE_ROWS: usize = 10_000;
 
 pub fn run(arguments: &RunArgs, watch: &Watch) -> Result<ExitStatus> {
     let (text, target) = (arguments.sql.variables().fill(&arguments.sql.text()?), arguments.output.as_deref());
-    // A format of `None` means Parquet.
+    // `format` is `None` for Parquet.
     let format =
         match target.map(|path| path.extension().unwrap_or_default().to_string_lossy().to_lowercase()).as_deref() {
             None => Some(arguments.format),

@@ -16,7 +16,7 @@ use crate::cli::{SqlArgs, TargetArgs};
 
 pub struct Script {
     pub text: String,
-    /// See [`Dialect::masks_paths`].
+    /// Whether a table that is read by its path is labelled only by its alias. See [`Dialect::masks_paths`].
     pub masks_paths: bool,
     parts: Vec<Part>,
     session: Session,

@@ -1,4 +1,4 @@
-//! Opens a CSV or JSON file as text, whatever its compression and encoding.
+//! Opens a CSV or JSON file as UTF-8 text, decompressing the file if its name ends in a codec's extension.
 
 use std::io::Read;
 

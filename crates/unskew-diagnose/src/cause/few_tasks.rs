@@ -29,7 +29,7 @@ fn merged_shuffle<'a>(analysis: &StageAnalysis<'a>) -> Option<(PlanNode<'a>, Tas
     (is_merged && are_few && !analysis.is_coalesced()).then_some((exchange, load))
 }
 
-/// A join that made far more rows than its task read.
+/// Returns a join that produced over twice as many rows in a task as the task read, if there is such a join.
 fn multiplying_join<'a>(analysis: &StageAnalysis<'a>, load: &TaskLoad) -> Option<PlanNode<'a>> {
     let multiplies = |join: &PlanNode| load.task.update(join.metric(Metric::OutputRows)) > 2 * load.records();
     analysis.view.running.iter().copied().filter(|node| node.kind.is_shuffle_join()).find(multiplies)

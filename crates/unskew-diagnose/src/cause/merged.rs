@@ -33,7 +33,8 @@ impl StageAnalysis<'_> {
         let is_plain_share = load.shuffled.bytes <= share + 2 * mean;
         match () {
             _ if is_one_partition || (more_rows > 2.0 && more_rows > 1.5 * more_bytes) => Some(true),
-            // With few partitions, a hot one may be over the target size and yet not five times the mean.
+            // With few partitions, a hot partition may be over the target size and yet under five times the mean, so a
+            // task over the target size gets no verdict.
             _ => is_plain_share.then_some(false),
         }
     }

@@ -89,7 +89,7 @@ impl Tracer<'_> {
         let value = |at: usize| {
             let texts = copies.iter().map(|copy| copy[at]).collect_vec();
             let mut values = translate_alike(&texts, &rows.columns, None)?;
-            // Spark generated these literals, so they raise no doubt about the user's code.
+            // Spark generated the literals of an `Expand`, so they raise no doubt about the user's code.
             let literals = values.iter_mut().zip(&texts).filter(|(_, text)| is_literal(text));
             literals.for_each(|(value, _)| value.sql = unmarked(&value.sql));
             if texts.iter().all_equal() {

@@ -63,7 +63,8 @@ impl Translator<'_> {
         Ok(match (name, &arguments[..]) {
             ("cast" | "ansi_cast" | "try_cast", _) if let [operand, to] = split(inner, " as ")[..] => {
                 let (value, to) = (expression(operand)?, atomic_type(to)?);
-                // Spark adds this cast around a date or timestamp plus an interval, and would add it again.
+                // Spark adds a cast around a date or timestamp plus an interval, and would add the cast again, so the
+                // SQL leaves that cast out.
                 let is_sparks = shifted_moment(operand).is_some() && value.data_type.as_ref() == Some(&to);
                 if is_sparks { value } else { cast(name, value, to) }
             }
@@ -210,7 +211,7 @@ impl Translator<'_> {
 
     fn plain_call(self, name: &str, mut arguments: Vec<&str>, inner: &str) -> Traced<SqlValue> {
         let signature = SIGNATURES.iter().find(|(names, _)| is_listed(names, name)).map(|(_, types)| types.as_bytes());
-        // These functions end in a flag for whether to fail on a bad value, which the session's settings decide.
+        // Some functions end in a flag for whether to fail on a bad value, which the session's settings decide.
         let has_flag =
             is_listed("unix_timestamp to_unix_timestamp parse_url next_day make_date conv round bround", name);
         let flag = arguments.pop_if(|last| has_flag && is_listed("true false", last));

@@ -175,14 +175,16 @@ impl<'a> Tracer<'a> {
             NodeKind::Filter => {
                 let (scans, mut rows) = (self.scan_counts.len(), self.input_rows(node)?);
                 self.add_filter(&mut rows, node.arguments().trim_end_matches(": boolean"))?;
-                // A scan skips some of the rows that this filter would drop, so only the filter's count is certain.
+                // A scan skips some of the rows that the filter above it would drop, so only the filter's row count is
+                // certain.
                 let input = node.inputs().next().and_then(PlanNode::unwrapped);
                 if input.is_some_and(|below| matches!(below.kind, NodeKind::Scan(_)))
                     && self.scan_counts.len() == scans + 1
                 {
                     let type_tests = self.scan_counts[scans].take().map(|count| count.type_tests);
                     self.scan_counts[scans] = type_tests.and_then(|tests| self.count_of(node, &rows, tests));
-                    // The filter's count also shows whether its IN lists were read rightly, so that doubt is dropped.
+                    // The filter's row count also shows whether its IN lists were read rightly, so the doubt about
+                    // their commas is dropped.
                     if self.scan_counts[scans].is_some() {
                         rows.source.filters.iter_mut().for_each(|test| *test = test.replace(Doubt::Commas.mark(), ""));
                     }

@@ -1,4 +1,5 @@
-//! The names in a drop-in's line of Python: its DataFrames, their columns, and its keyword arguments.
+//! Chooses the names in the Python call that a finding suggests: those of its DataFrames, their columns, and its
+//! keyword arguments.
 
 use itertools::Itertools;
 use unskew_model::node::NodeKind;

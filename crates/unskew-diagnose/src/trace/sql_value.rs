@@ -1,4 +1,4 @@
-//! A value of a logged plan as SQL, with what is known of its type.
+//! An expression of a logged plan once it is translated to SQL, with what is known of its result.
 
 use unskew_model::DataType;
 

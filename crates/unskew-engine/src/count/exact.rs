@@ -109,7 +109,7 @@ impl PlainKey {
                         .map(|at| scan.projection.as_ref().map_or(*at, |projection| projection[*at]))
                         .collect_vec();
                 }
-                // A generator changes how many rows each stored key has.
+                // Any other node is a generator, which changes how many rows each stored key has.
                 _ => return None,
             }
             node = input?;

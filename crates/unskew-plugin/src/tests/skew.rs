@@ -20,7 +20,7 @@ fn a_key_that_multiplies_is_hot_unless_all_keys_do() {
     let mut side = shuffle(&[MIB; 200], 10_000_000, &[(Some("ann"), 7, 20_000)]);
     let report = TestCase::join("inner", side.clone(), side.clone()).report();
     assert_eq!([&report["share_of"], &report["outcome"]], ["pairs", "cured"]);
-    // This many pairs come from keys of 4,000 rows each, which are too small to be listed.
+    // The 4e10 pairs come from keys of 4,000 rows each, which are too small to be listed.
     side["pairs"] = json!(4e10);
     assert_eq!(TestCase::join("inner", side.clone(), side).skewed(), json!([]));
 }

@@ -31,7 +31,8 @@ pub enum Expression {
     Star,
     /// An expression of the user's query, or a literal of one of the query's types.
     Bound(Box<Expr>),
-    /// SQL that is already written, such as a name with its qualifier, or a query that samples a live session.
+    /// SQL text that is printed as it is, such as a name with its qualifier, or a part of a query that samples a live
+    /// session.
     Sql(String),
     Call(String, Vec<Self>),
     Arithmetic(Box<Self>, Arithmetic, Box<Self>),
@@ -49,7 +50,7 @@ pub enum Expression {
         otherwise: Option<Box<Self>>,
     },
     Cast(Box<Self>, DataType),
-    /// An array, and the index of an element, from 0.
+    /// An element of an array: the array, and the element's index, counted from 0.
     Element(Box<Self>, Box<Self>),
     Window(Box<Self>, Box<WindowSpec>),
 }
@@ -77,14 +78,14 @@ pub struct WindowSpec {
 pub enum WindowFrame {
     /// No frame is written, so Spark uses the function's default.
     Default,
-    /// The rows from the partition's first to the row at this offset from the current row.
+    /// A `ROWS` frame from the partition's first row to the row at this offset from the current row.
     RowsUpTo(i64),
     WholePartition,
     /// A frame as the user wrote it.
     Written(String),
 }
 
-/// The direction of a sort key for which none is written.
+/// The direction of a sort key that is written without `ASC` or `DESC`.
 pub const ASCENDING: Direction = Direction { descending: false, nulls_first: true };
 
 pub fn column(name: impl Into<String>) -> Expression {
@@ -132,7 +133,8 @@ pub fn case(arms: impl IntoIterator<Item = (Expression, Expression)>, otherwise:
     }
 }
 
-/// `value` where the condition holds, and NULL elsewhere. Spark does not compute `value` for the other rows.
+/// An expression that gives `value` where the condition holds, and NULL elsewhere. Spark does not compute `value` for
+/// the other rows.
 pub fn only_when(condition: Expression, value: Expression) -> Expression {
     Expression::Case { arms: vec![(condition, value)], otherwise: None }
 }
@@ -264,7 +266,8 @@ macro_rules! integer_literals {
 
 integer_literals!(i32, i64, u32, u64, usize);
 
-/// Lets Rust's arithmetic operators build SQL's, with an expression or a reference to one on the left.
+/// Makes Rust's arithmetic operators build SQL arithmetic. The left operand is an expression, or a reference to an
+/// expression.
 macro_rules! arithmetic_operators {
     ($($operator_trait:ident $method:ident $operator:ident),*) => {$(
         impl<Right: Into<Expression>> ops::$operator_trait<Right> for Expression {

@@ -11,8 +11,8 @@ use super::{ASCENDING, Arithmetic, Expression, WindowFrame, WindowSpec};
 /// How tightly an operator binds in Spark's grammar, from the loosest to the tightest.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Precedence {
-    /// `AND` and `OR`, and text whose operator is not known. `AND` binds tighter than `OR`, but a reader is better
-    /// served by parentheses.
+    /// The precedence of `AND` and `OR`, and of text whose operator is not known. `AND` binds tighter than `OR`, but
+    /// the two share a level so that a mix of them gets parentheses, which are easier to read.
     Connective,
     Not,
     Comparison,

@@ -74,7 +74,8 @@ enum Unmatched {
 impl Unmatched {
     fn of(join_type: JoinType, has_predicate: bool, may_read_twice: bool, choice: &Choice) -> Self {
         match may_read_twice {
-            // The copy that stands for a semi join's row may lie in a piece that holds no match.
+            // A semi join cannot use a lookup, because the one copy that a lookup keeps of a row may lie in a piece
+            // that holds no match.
             true if !has_predicate && join_type != JoinType::Semi => Self::LookedUp,
             true if !choice.avoids_union => Self::UnionBranch,
             _ => Self::Regrouped,
@@ -236,8 +237,9 @@ pub(super) fn rewrite(join: &Join, sizing: Sizing, mut draft: Draft) -> Result<R
     })
 }
 
-/// Whether to regroup the copies by a second shuffle, as that costs less than reading the inputs again. Regrouping
-/// keeps Spark from pushing later filters below the join, so a filtered input must be long to make up for that.
+/// Whether a salted join should regroup its copies by a second shuffle, because that costs less than reading the inputs
+/// again. Regrouping keeps Spark from pushing later filters below the join. So where Spark would push such filters, a
+/// costly input counts only if its plan is long.
 fn prefers_one_pass(join: &Join, sizing: Sizing) -> bool {
     let is_filtered = join.inputs.iter().any(|input| input.gains_filters);
     let is_costly = |input: &Lineage| input.operators > 0 && !input.is_cheap() && (!is_filtered || input.is_long());
@@ -310,8 +312,8 @@ fn copied_keys<'a>(grids: &[SaltGrid<'a>], side: Side) -> Vec<&'a HotKey> {
     grids.iter().filter(|grid| grid.copies(side) > 1).map(|grid| grid.key).collect()
 }
 
-/// An expression, over a row of `side`, for the number of pieces that the row's key has on the `cut` side. `None` if every key
-/// has one piece there.
+/// An expression, over a row of `side`, for the number of pieces that the row's key has on the `cut` side. `None` if
+/// every key has one piece there.
 fn piece_count(join: &Join, grids: &[SaltGrid], cut: Side, side: Side, draft: &Draft) -> Option<Expression> {
     let arm = |grid: &SaltGrid| {
         let test = if grid.never_matches { join.has_null_key(side) } else { join.has_key(side, &[grid.key], draft) };
@@ -340,7 +342,8 @@ fn salted_side(join: &Join, side: Side, salts: &[Salt], keys: &[Item], sizing: S
 /// Adds steps with each side's rows of `keys`, which are the keys whose rows on `side` are copied.
 fn copied_rows(join: &Join, side: Side, keys: &[&HotKey], draft: &mut Draft) -> Sides<String> {
     Side::BOTH.map(|read_side| {
-        // With a predicate, the salted pairs tell what matched.
+        // If the join has a predicate, the salted join's pairs tell which rows matched, so the other side needs no
+        // step.
         if read_side != side && join.predicate_columns.is_some() {
             return String::new();
         }

@@ -46,7 +46,7 @@ fn only(values: &[Expr], is_kept: impl Fn(usize) -> bool) -> impl Iterator<Item 
         .map(move |(at, value)| if is_kept(at) { value.clone() } else { Expr::null(&value.data_type) })
 }
 
-/// What `DISTINCT` adds to the key of each copy.
+/// The values that an aggregate's `DISTINCT` calls add to the shuffle key of each copy of a row.
 fn distinct_values(calls: &[&Expr]) -> Vec<Vec<Expr>> {
     // Duplicates change nothing for `min` and `max`, so Spark drops their `DISTINCT`.
     let is_distinct = |call: &&&Expr| {

@@ -47,7 +47,7 @@ fn reordered(statement: &Statement, bound: &Bound) -> Option<String> {
         move_tables(block, order, &statement.text, &mut edits);
         moved.push(order.span);
     }
-    // Each comment moves with its table, or stays between two.
+    // Each SQL comment moves with its table, or stays between two tables.
     (!moved.is_empty()).then(|| edits.apply_to(&statement.text, &[]))
 }
 

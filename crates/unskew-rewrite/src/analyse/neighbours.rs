@@ -31,7 +31,8 @@ pub fn compare(operators: &mut [Operator], cluster: &Cluster) {
 /// task would be no straggler.
 fn dwarfed_by(skew: &Skew) -> u64 {
     let (all, largest) = (skew.work().iter().sum::<u64>(), skew.work().into_iter().max().unwrap_or(0));
-    // The limit is capped because, with few partitions, five times the mean is much of the whole.
+    // A straggler's size is capped at a fortieth of all the work because, with few partitions, five times the mean is
+    // much of the whole.
     let straggler = ((REWRITE_RATIO * skew.mean_work() as f64) as u64).min(all / 40);
     straggler.max(largest / 100).max(FEW_ROWS.min(all / 4))
 }

@@ -191,8 +191,8 @@ impl Analysis {
         self.measured.plan[node].filters.iter().filter(|_| all_rank).filter_map(limit).min_by_key(|top| top.rows)
     }
 
-    /// `Some` if Spark's `WindowGroupLimit` trims each map task's rows before the shuffle, as it does for ranks up to a
-    /// configured limit.
+    /// The reason why a window's hot key is harmless, if Spark's `WindowGroupLimit` trims each map task's rows before
+    /// the shuffle. Spark does so for ranks up to a configured limit.
     fn group_limit(&self, node: NodeId, window: &Window, conf: &SparkConf) -> Option<Harmless> {
         let is_trimmed = |top: &Top| top.rows as f64 <= conf.factor(WINDOW_GROUP_LIMIT);
         let top = self.top(node, window).filter(|_| conf.version >= SparkVersion(3, 5));

@@ -1,4 +1,4 @@
-//! What is known when one remedy is tried on one operator. Building a cure changes none of these facts.
+//! The facts that are known when one remedy is tried on one operator. Building a cure changes none of these facts.
 
 use std::collections::HashSet;
 
@@ -67,7 +67,7 @@ impl<'a> Attempt<'a> {
         }
     }
 
-    /// The cures that were kept of the operator's own `SELECT`.
+    /// The cures that were kept so far for operators in the same `SELECT` as this operator.
     pub fn earlier_in_block(&self) -> impl DoubleEndedIterator<Item = &'a Cure> + use<'a> {
         let (analysis, operator_block) = (self.analysis, self.block().map(std::ptr::from_ref));
         self.earlier.iter().filter(move |cure| analysis.block(cure.node).map(std::ptr::from_ref) == operator_block)

@@ -92,7 +92,7 @@ fn type_test(attempt: &Attempt, naming: &Naming, column: ColumnId) -> Option<Exp
     let accepted = match data_type {
         _ if !has_inferred_type(attempt, column) || !data_type.is_atomic() => return None,
         _ if data_type.is_integer() => "'tinyint', 'smallint', 'int', 'bigint'".into(),
-        // A string is accepted too, as dates that are written as text have the same order.
+        // A string is accepted in place of a date, as dates that are written as text have the same order.
         DataType::Date => "'date', 'string'".into(),
         other => format!("'{other}'"),
     };

@@ -80,7 +80,8 @@ pub(super) fn window_below(attempt: &Attempt, later: NodeId) -> Option<(NodeId, 
     loop {
         node = match (&plan[node].operation, bound.sites.get(&node)) {
             (Operation::Window(_), Some(Site::Select(block))) if blocks.last() == Some(block) => break,
-            // This is `later` itself, or a window of the same `SELECT` that is not cured and so runs afterwards.
+            // The node is the window `later` itself, or a window of the same `SELECT` that is not cured and so runs
+            // afterwards.
             (Operation::Window(other), _) if blocks.is_empty() => other.input,
             (Operation::Cte { definition, .. }, _) if readers(*definition) == 1 && bound.output.is_ok() => *definition,
             (Operation::Project { input, columns }, _) if columns.is_empty() => *input,

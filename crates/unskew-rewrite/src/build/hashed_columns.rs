@@ -92,8 +92,8 @@ fn with_repeats_sampled(attempt: &Attempt, side: Side, node: NodeId, columns: Ve
     let sample = or_declined(attempt.engine.sample(&attempt.hot_rows(side, node), &hashed, 1.0, ROWS_TO_COMPARE))?;
     let Ok(rows) = sample else { return Ok(SaltedColumns::unsampled(columns)) };
     let kinds = rows.iter().unique().count();
-    // The first rows of a sorted table are alike whatever the others are, so such a sample is checked by a full
-    // count.
+    // In a sorted table the first rows are alike even if the other rows differ. So a sample of alike rows is checked by
+    // a full count.
     let is_doubtful = kinds <= 2 * attempt.sizing.hot.len() && rows.len() > 100 && hashed.len() == columns.len();
     let all = is_doubtful.then(|| attempt.engine.repeats(&attempt.hot_rows(side, node), &hashed)).transpose()?;
     Ok(SaltedColumns {

@@ -13,7 +13,8 @@ use super::attempt::Attempt;
 use crate::cure::Form;
 use crate::{Analysis, Engine, Reading, Result};
 
-/// Answers which of a plan's rows and values repeat, once the cures that were kept so far are in place.
+/// Answers which of a plan's rows and values stay the same on a retry or a second reading, once the cures that were
+/// kept so far are in place.
 pub(super) struct RetryAnalysis<'a> {
     analysis: &'a Analysis,
     engine: &'a dyn Engine,

@@ -129,7 +129,7 @@ fn columns_beside_key(attempt: &Attempt, block: &Block) -> Result<Vec<ColumnId>>
     Ok(columns)
 }
 
-/// `x IN (query)` becomes `(x, piece) IN (SELECT value, copy FROM (query))`.
+/// Salts an uncorrelated `IN`: `x IN (query)` becomes `(x, piece) IN (SELECT value, copy FROM (query))`.
 fn uncorrelated_in(
     attempt: &Attempt,
     naming: &mut Naming,
@@ -163,7 +163,8 @@ fn uncorrelated_in(
     Ok((changes, salts.rewrite))
 }
 
-/// Where NULL and false are alike, `x IN (SELECT y ..)` is `EXISTS (SELECT .. AND x = y)`.
+/// Salts a correlated `IN` as an `EXISTS`. Where NULL and false are alike, `x IN (SELECT y ..)` equals `EXISTS (SELECT
+/// .. AND x = y)`.
 fn correlated_in(
     attempt: &Attempt,
     naming: &mut Naming,

@@ -28,7 +28,7 @@ pub struct Exposure<'a> {
     pub within: Option<Span>,
     /// Other text that the cure replaces, whose column references no longer count.
     pub removed: Vec<Span>,
-    /// The columns that our own text reads, by their flat names.
+    /// The columns that the text which we write reads from the subquery, by their flat names.
     pub flat: Vec<ColumnId>,
 }
 
@@ -50,7 +50,7 @@ struct Readers<'a> {
     namesakes: HashSet<ColumnId>,
 }
 
-/// Columns under one alias.
+/// Some of a cure's columns, offered to the rest of the `SELECT` under one alias.
 struct View {
     alias: String,
     columns: Vec<ColumnId>,

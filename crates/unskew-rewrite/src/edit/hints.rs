@@ -52,8 +52,8 @@ impl Hints {
         edits: &mut Edits,
     ) -> Self {
         let (text, mut hints) = (&analysis.statement.text, Self::default());
-        // This finds the innermost input that holds a table. If a join's side is just that table, the table's hint is
-        // dropped, as the recipe decides how the side is joined.
+        // `input_of` finds the innermost input that holds a table. If a join's side is just that table, the table's
+        // hint is dropped, as the recipe decides how the side is joined.
         let input_of = |source: &Source| {
             let mut inputs = replacements
                 .iter()

@@ -152,7 +152,8 @@ impl<'a> Binder<'a> {
             }
         }
         let Some((hint, keys, is_clear)) = repartition else { return output };
-        // A hint that does not plainly name outputs may name a table's column, and we record no reference for that.
+        // A hint that does not plainly name outputs may name a table's column. We record no reference for such a
+        // column, so the block counts as incomplete.
         self.blocks[block].is_complete &= is_clear;
         let Some(keys) = keys else { return output };
         let count = select.hints[hint].arguments[0].integer().and_then(|count| usize::try_from(count).ok());

@@ -73,7 +73,8 @@ impl Parser<'_> {
             } else if self.at("(") {
                 self.skip_parentheses()?;
             } else {
-                // `TABLE` and the parts of a name may be any word.
+                // `TABLE` and the parts of a name may be any word, so the word after `INTO`, `TABLE` or a dot is
+                // skipped unread.
                 let _ = self.eat_any(&["INTO TABLE", "OVERWRITE TABLE", "INTO", "."]);
                 self.advance();
             }

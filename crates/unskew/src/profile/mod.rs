@@ -103,7 +103,7 @@ struct KeyCounts {
 }
 
 struct Sampled {
-    /// One row in this many was counted.
+    /// The sample counted one row in this many.
     every: u64,
     /// Turns a row count in the sample into a 95% interval for the count in the whole table.
     interval: Box<dyn Fn(u64) -> [u64; 2]>,

@@ -85,8 +85,8 @@ impl ChainedTotal {
         vec![Replication::of_totals(Toward::Later), first_rows]
     }
 
-    /// The running total. The argument is computed only for rows where the functions that it reads have their
-    /// final values, as it might raise an error on other rows.
+    /// An expression for the running total. The total's argument is computed only for rows where the functions that it
+    /// reads have their final values, as the argument might raise an error on other rows.
     pub fn across_ranges(&self, stages: &mut TwoStageWindow) -> Expression {
         let (position, first_rows) = (stages.position(), self.first_rows);
         let alone =

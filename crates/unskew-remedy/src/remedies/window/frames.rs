@@ -113,7 +113,8 @@ fn distance(bound: FrameBound, key: &DataType) -> Option<(i64, i64)> {
         }
         FrameBound::Interval(Interval::Months(months)) if *key == DataType::Date => (i64::from(months) * 31, 0),
         FrameBound::Interval(Interval::Days(days)) if *key == DataType::Date => (days.into(), 0),
-        // The last four days of a month may all land on one, out of order. Spark then keeps the furthest end so far.
+        // Adding months may move the last four days of a month onto one day, which puts the frames' ends out of order.
+        // Spark then keeps the furthest end so far.
         FrameBound::Interval(Interval::Months(months)) if is_time => {
             (i64::from(months).checked_mul(31 * DAY)?, 5 * DAY)
         }
@@ -140,7 +141,8 @@ pub fn mirror_advice(function: &str, frame: &Frame) -> Option<String> {
         "first" | "first_value" => ", with last() in its place",
         "last" | "last_value" => ", with first() in its place",
         "collect_list" | "array_agg" => ", inside reverse()",
-        // The nth row from the start has no counterpart from the end.
+        // `nth_value` counts from the frame's start, and no function counts from the frame's end, so the call has no
+        // mirror image.
         "nth_value" => return None,
         _ => "",
     };

@@ -125,7 +125,7 @@ impl WindowFunction {
         }
     }
 
-    /// The function's result, over the columns that the function asks `stages` to compute.
+    /// An expression for the window function's result, over the columns that the function asks `stages` to compute.
     pub fn across_ranges(&self, stages: &mut TwoStageWindow) -> Expression {
         match self {
             Self::Rank(rank) => rank.across_ranges(stages),

@@ -37,14 +37,14 @@ use crate::recipe::{Draft, Item, Select, SortBy, Spread};
 /// reversed step needs a new sort.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum WindowOrder {
-    /// The written order with ties broken, the same way in every range that sees the tied rows.
+    /// The window's `ORDER BY` with its ties broken, the same way in every range that sees the tied rows.
     Total,
     Written,
     TotalReversed,
     WrittenReversed,
 }
 
-/// What an aggregate adds up.
+/// The argument of an aggregate that is computed across ranges.
 pub enum Argument {
     Stored(Expression),
     /// An argument that reads other window functions' results. Each row counts in only one of the two expressions.
@@ -301,7 +301,7 @@ impl<'a, 'b> TwoStageWindow<'a, 'b> {
         self.written_order_then(&[])
     }
 
-    /// The written order, followed by those of the columns `tie_breakers` that the order does not already have.
+    /// The window's `ORDER BY`, followed by each column of `tie_breakers` that the order does not already have.
     fn written_order_then(&self, tie_breakers: &[String]) -> Vec<(Expression, Direction)> {
         let written = self.window.order.iter().map(|SortColumn { value, direction }| (&value.name, *direction));
         let by_range = self.window.order.is_empty().then_some(&self.ranges.partitioning.column);

@@ -44,7 +44,8 @@ pub(super) fn suits(window: &Window) -> bool {
     may_read_twice(window) && !window.keeps_order && window.calls.iter().all(is_of_whole)
 }
 
-/// A call's result. `finish` is applied to each aggregate function in the result, and may add an `OVER` clause.
+/// An expression for a window call's result. `finish` is applied to each aggregate function in the expression, and may
+/// add an `OVER` clause.
 fn aggregate(call: &OperatorCall, finish: impl Fn(Expression) -> Expression) -> Expression {
     match call.call.arguments() {
         [] => finish(count_rows()),

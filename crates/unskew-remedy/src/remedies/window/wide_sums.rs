@@ -18,11 +18,11 @@ use crate::expression::{Expression, call};
 const HALF_BITS: u32 = 32;
 const UNIT: i64 = 1 << HALF_BITS;
 
-/// A function that takes one half of a value.
+/// A function that takes the upper or the lower half of a `BIGINT` value.
 pub(super) type Half = fn(Expression) -> Expression;
 
-/// The whole sum, where `sum_of` gives the sum of one half. Like Spark's `sum`, the expression raises an error exactly
-/// where its result does not fit.
+/// An expression for the whole sum, where `sum_of` gives the sum of one half of the values' bits. Like Spark's `sum`,
+/// the expression raises an error exactly where its result does not fit.
 pub(super) fn from_halves(sum_of: impl FnMut(Half) -> Expression) -> Expression {
     let halves: [Half; 2] = [|value| value.integral_divide(UNIT), |value| value % UNIT];
     let [upper, lower] = halves.map(sum_of);

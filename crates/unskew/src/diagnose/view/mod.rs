@@ -36,7 +36,8 @@ pub fn blocks(diagnosis: &Diagnosis) -> Vec<Block> {
     });
     let Some(comparison) = &diagnosis.comparison else { return blocks.into_iter().chain(body).collect() };
     blocks.extend(comparison::verdict(comparison, diagnosis.applications.iter().all(Run::is_whole)));
-    // After a cure the figures matter most, so they come first. After a regression, the finding and its fix do.
+    // After a cure the comparison's figures matter most, so they come first. After a regression, the finding and its
+    // fix come first.
     let figures = comparison::figures(comparison);
     blocks.extend(if regressed.is_empty() { [figures, body] } else { [body, figures] }.into_iter().flatten());
     blocks

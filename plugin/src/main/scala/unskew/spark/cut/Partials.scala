@@ -51,6 +51,7 @@ final class Partials(described: AggregateCalls) {
 
 object Partials {
 
-  /** Marks the aggregate that reads a skewed partition whole, but none of the values that make it large. */
+  /** The tag of an aggregate that reads a skewed partition whole, but skips the values that make the partition large.
+    */
   val SkipsValues: TreeNodeTag[Unit] = TreeNodeTag("unskew.skipsValues")
 }

@@ -64,7 +64,7 @@ object Lineage extends PredicateHelper {
       case scan: InMemoryTableScanExec => byPosition(scan.relation.output, Seq(scan.relation.cachedPlan.output))
       case sort: SortExec              => defining(sort.sortOrder.map(key => definition(Nil, Seq(key))))
       case join: BaseJoinExec          => defining(Errors.ofSecondMatch(join).map(Definition(Nil, _)), join.expressions)
-      // These nodes change no value, and leave it to a later node to decide which rows there are.
+      // Leaves, exchanges and the like change no value, and leave it to a later node to decide which rows there are.
       case _: LeafExecNode | _: Exchange | _: WindowGroupLimitExec | _: CollectMetricsExec | _: KeySampleExec |
           _: CutExec =>
         defining(Nil)

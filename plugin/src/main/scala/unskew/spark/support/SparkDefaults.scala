@@ -12,7 +12,8 @@ object SparkDefaults {
       SQLConf.ANSI_ENABLED -> session.ansiEnabled,
       SQLConf.SESSION_LOCAL_TIMEZONE -> "UTC",
       SQLConf.SHUFFLE_PARTITIONS -> shufflePartitions,
-      // These features are off because a cure is planned once, has no statistics, and can start no subquery.
+      // AQE, automatic broadcasts and runtime filters are off because a cure is planned once, has no statistics, and
+      // can start no subquery.
       SQLConf.ADAPTIVE_EXECUTION_ENABLED -> false,
       SQLConf.AUTO_BROADCASTJOIN_THRESHOLD -> -1,
       SQLConf.RUNTIME_BLOOM_FILTER_ENABLED -> false,
