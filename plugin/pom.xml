@@ -1,5 +1,5 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<!-- scripts/build-plugin runs this with the profile of one Spark line, after it has built the native library. -->
+<!-- scripts/build-plugin builds the native library, and then runs Maven here with one Spark line's profile. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
 
@@ -10,7 +10,7 @@
 
   <properties>
     <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
-    <!-- One folder for each Spark line, beside Cargo's. -->
+    <!-- The build's output goes into Cargo's target folder, with one subfolder for each Spark line. -->
     <unskew.output>${project.basedir}/../target/plugin</unskew.output>
     <spark.line>4.3</spark.line>
     <spark.version>4.3.0</spark.version>
@@ -71,14 +71,14 @@
           </args>
         </configuration>
       </plugin>
-      <!-- `mvn scala:testCompile scalatest:test`, after scripts/build-plugin. -->
+      <!-- To run the Scala tests, run scripts/build-plugin and then `mvn scala:testCompile scalatest:test`. -->
       <plugin>
         <groupId>org.scalatest</groupId>
         <artifactId>scalatest-maven-plugin</artifactId>
         <version>2.2.0</version>
         <configuration>
           <stdout>WD</stdout>
-          <!-- Spark's own launcher opens these modules too. -->
+          <!-- Spark needs these JDK modules opened, which its launcher would otherwise do. -->
           <argLine>
             -XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Xmx1g --add-opens=java.base/java.lang=ALL-UNNAMED
             --add-opens=java.base/java.lang.invoke=ALL-UNNAMED --add-opens=java.base/java.net=ALL-UNNAMED
@@ -94,7 +94,7 @@
         <artifactId>maven-dependency-plugin</artifactId>
         <version>3.8.1</version>
       </plugin>
-      <!-- `mvn spotless:check` and `mvn spotless:apply`. -->
+      <!-- `mvn spotless:check` checks the Scala's formatting, and `mvn spotless:apply` formats it. -->
       <plugin>
         <groupId>com.diffplug.spotless</groupId>
         <artifactId>spotless-maven-plugin</artifactId>

@@ -74,7 +74,7 @@ jobs:
   plugin-library:
     name: Plug-in library for ${{ matrix.processor }}
     runs-on: ${{ matrix.runner }}
-    # Its C library is as old as those of the platforms' images.
+    # AlmaLinux 8 has a C library as old as those of the Spark platforms' images, so the plug-in's library loads there.
     container: almalinux:8
     timeout-minutes: 30
     strategy:
@@ -114,7 +114,7 @@ jobs:
         with:
           distribution: temurin
           java-version: "17"
-      # Each lands in a folder of its own name.
+      # Each library lands in a folder named after its artifact, such as linux-x86_64.
       - uses: actions/download-artifact@v5
         with:
           pattern: linux-*

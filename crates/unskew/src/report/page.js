@@ -1,4 +1,4 @@
-// The buttons are hidden until this runs, so the page reads the same without it.
+// The copy buttons are hidden until this script runs, so the page reads the same without JavaScript.
 for (const button of document.querySelectorAll("button.copy")) {
   let reset;
   button.hidden = false;
@@ -25,7 +25,7 @@ for (const link of document.querySelectorAll('a[href^="#"]')) {
   };
 }
 
-// Paper cannot be unfolded.
+// Folded sections are opened for printing, as a reader cannot unfold them on paper.
 let folded = [];
 addEventListener("beforeprint", () => {
   folded = [...document.querySelectorAll("details:not([open])")];
