@@ -149,8 +149,10 @@ def logged_events(spark, action):
         opening = []
         while not opening or not opening[-1].startswith(b'{"Event":"SparkListenerApplicationStart"'):
             opening.append(next(events))
-        events.seek(start)
-        return opening, list(events)
+        # A task that was killed may end after its job, and its line may then be flushed in two parts.
+        events.seek(start - 1)
+        events.readline()
+        return opening, [event for event in events if event.endswith(b"\n")]
 
 
 def largest_task(spark, action, measure="rows"):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import json
+import numbers
 import os
 import warnings
 from collections.abc import Mapping, Sequence
@@ -163,15 +164,12 @@ def profile(
         "table": table,
         # As with `--key`, one string may list several columns.
         "key": [name for names in listed(key) for name in names.split(",")],
-        "condition": where,
-        "sample": None if sample is None else float(sample),
+        "condition": None if where is None else str(where),
         "approx": bool(approx),
-        "top": int(top),
-        "seed": int(seed),
         "reporting": {"mask_keys": bool(mask_keys), "show_sql": False},
     }
-    if partitions is not None:
-        request["partitions"] = int(partitions)
+    figures = {"sample": sample, "top": top, "partitions": partitions, "seed": seed}
+    request.update({name: _for_json(value) for name, value in figures.items() if value is not None})
     try:
         return Profile(_bridge.call("profile", interpreter, request=request, on_spark=interpreter is not None))
     except DeclinedError as error:
@@ -198,3 +196,10 @@ def partition_stats(df: DataFrame, label: str) -> PartitionStats:
     if stats["is_skewed"]:
         warnings.warn(stats["line"], SkewWarning, stacklevel=2)
     return PartitionStats(stats["figures"])
+
+
+def _for_json(number: object) -> Any:
+    """Returns Python's own type for a number such as NumPy's, and text for anything else, which Rust then refuses."""
+    if isinstance(number, numbers.Integral):
+        return int(number)
+    return float(number) if isinstance(number, numbers.Real) else str(number)

@@ -93,7 +93,7 @@ def has_no_rows(query, tables):
             database.register(name, table)
         for spark_sql, duck_sql in [("LEFT SEMI", "SEMI"), ("LEFT ANTI", "ANTI"), ("<=>", "IS NOT DISTINCT FROM")]:
             query = query.replace(spark_sql, duck_sql)
-        return not database.sql(query.replace("`", "")).fetchone()
+        return not database.sql(query.replace("`", "")).fetchall()
 
 
 @pytest.mark.parametrize("seed", range(40))

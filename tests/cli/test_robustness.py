@@ -1,4 +1,4 @@
-"""The command under closed pipes, Ctrl-C, full disks, odd paths, and input past each limit in docs/limits.md."""
+"""The command under closed pipes, Ctrl-C, full disks, odd paths, and input past each limit."""
 
 import json
 import os
@@ -247,7 +247,7 @@ def test_the_limits_on_sql(tmp_path, limit, command):
 
 @pytest.mark.parametrize("flag", ["--partitions", "--top"])
 def test_the_limits_on_profile(commands, flag):
-    assert "1000000" in refused(under(CAPS, *commands["profile"], flag, 1_000_001))
+    assert "1,000,000" in refused(under(CAPS, *commands["profile"], flag, 1_000_001))
     done = under(CAPS, *commands["profile"], flag, 1_000_000, "--format=html")
     assert done.returncode == 0 and len(done.stdout) < 5_000_000, done.stderr
 

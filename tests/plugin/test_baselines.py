@@ -58,19 +58,30 @@ def test_a_cure_is_seen_with_all_its_stages(runner, runs_of, tmp_path, name):
     assert others[0] == others[1], "every stage that the cure added is the operator's"
 
 
+def repartitioned(rows):
+    return rows.repartition("shop")
+
+
+def ranked(rows):
+    return rows.selectExpr("*", "rank() OVER (PARTITION BY shop ORDER BY id) AS place")
+
+
+# The skewed step, the write after it, and whether the plug-in cures that step.
 WRITES = {
-    "a folder for each key": (lambda writer: writer.format("parquet").partitionBy("shop"), True),
-    "folders of ORC, within others": (lambda writer: writer.format("orc").partitionBy("parity", "shop"), True),
-    "folders by another column": (lambda writer: writer.format("parquet").partitionBy("parity"), False),
-    "folders of CSV": (lambda writer: writer.format("csv").partitionBy("shop"), False),
-    "buckets": (lambda writer: writer.format("parquet").partitionBy("shop").bucketBy(2, "id"), False),
-    "no folders": (lambda writer: writer.format("parquet"), False),
+    "a folder for each key": (repartitioned, lambda writer: writer.partitionBy("shop"), True),
+    "folders of ORC": (repartitioned, lambda writer: writer.format("orc").partitionBy("parity", "shop"), True),
+    "folders by another column": (repartitioned, lambda writer: writer.partitionBy("parity"), False),
+    "folders of CSV": (repartitioned, lambda writer: writer.format("csv").partitionBy("shop"), False),
+    "buckets": (repartitioned, lambda writer: writer.partitionBy("shop").bucketBy(2, "id"), False),
+    "no folders": (repartitioned, lambda writer: writer, False),
+    "a window into Parquet": (ranked, lambda writer: writer, True),
+    "a window into JSON": (ranked, lambda writer: writer.format("json"), False),
 }
 
 
 @pytest.mark.parametrize("name", WRITES)
 def test_diagnose_advises_the_plug_in_before_just_the_writes_that_it_cures(runner, tmp_path, name):
-    configure, is_cured = WRITES[name]
+    step, configure, is_cured = WRITES[name]
 
     def write(df):
         try:
@@ -79,7 +90,7 @@ def test_diagnose_advises_the_plug_in_before_just_the_writes_that_it_cures(runne
             runner.spark.sql("DROP TABLE IF EXISTS written")
 
     rows = runner.spark.sql("SELECT id, id % 2 AS parity, IF(account = 42, 0, id % 20) AS shop FROM events")
-    plain, plugin_run = runner.compare(lambda: rows.repartition("shop"), action=write)
+    plain, plugin_run = runner.compare(lambda: step(rows), action=write)
     assert bool(with_plugin.cures(plugin_run.lines)) == is_cured, plugin_run.lines
 
     log = written(plain, tmp_path / "plain")

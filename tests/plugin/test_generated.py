@@ -9,7 +9,7 @@ from generated.harness import opened
 from generated.report import Tally, describe
 
 # With these seeds, each kind of job comes up at least three times.
-SEEDS = range(3 * len(jobs.TURNS))
+SEEDS = range(3 * len(jobs.JOB_KINDS))
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +31,7 @@ def test_nothing_differs_and_much_is_cured(checked):
     assert tally.counts["plugin"]["cured"] > len(SEEDS) / 2, str(tally)
 
 
-@pytest.mark.parametrize("trait", [*sorted(set(jobs.TURNS)), "many cores"])
+@pytest.mark.parametrize("trait", [*sorted(set(jobs.JOB_KINDS)), "many cores"])
 def test_each_kind_of_job_is_cured(checked, trait):
     tally, _ = checked
     assert tally.jobs[trait]["cured"], str(tally)

@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 
+import numpy
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -13,6 +14,8 @@ import pytest
 import unskew
 from support import ROOT
 from support import unskew as command
+
+pytestmark = pytest.mark.quick_run("4.3")
 
 LOG = ROOT / "examples/cities/eventlog.zstd"
 WAREHOUSE = ROOT / "examples/cities/warehouse"
@@ -96,8 +99,6 @@ def test_it_needs_neither_java_nor_pyspark():
 import sys
 sys.modules["pyspark"] = None
 import unskew
-
-pytestmark = pytest.mark.quick_run("4.3")
 print(unskew.profile(sys.argv[1], "city").rows, unskew.diagnose(sys.argv[2]).applications[0].findings[0].cause)
 """
     done = python("-c", script, ORDERS, LOG)
@@ -118,6 +119,11 @@ def test_a_profile_is_the_commands(key, options, flags):
     report = unskew.profile(ORDERS, key, **options)
     assert report.to_dict() == json.loads(command("profile", ORDERS, *flags.split(), "--format", "json").stdout)
     assert str(report).strip() == command("profile", ORDERS, *flags.split()).stdout.strip()
+
+
+def test_a_profile_takes_numpys_numbers_and_none_for_a_default():
+    profile = unskew.profile(ORDERS, "city", top=numpy.int64(2), partitions=None, seed=None)
+    assert (len(profile.top_keys), len(profile.partitions.rows)) == (2, 200)
 
 
 def test_a_diagnosis_is_the_commands():
@@ -158,8 +164,9 @@ def test_a_baseline_is_compared():
         (lambda: unskew.profile(ORDERS, "city", sample=2), unskew.UsageError, "sample"),
         (lambda: unskew.profile(ORDERS, "city", sample=0.1, approx=True), unskew.UsageError, "approx"),
         (lambda: unskew.profile(ORDERS, "city", partitions=0), unskew.UsageError, "partitions"),
+        (lambda: unskew.profile(ORDERS, "city", top=2.7), unskew.UsageError, "2.7"),
     ],
-    ids=["no_table", "no_log", "not_a_log", "no_column", "no_key", "fraction", "two_modes", "partitions"],
+    ids=["no_table", "no_log", "not_a_log", "no_column", "no_key", "fraction", "two_modes", "partitions", "not_whole"],
 )
 def test_errors_are_specific(call, error, message):
     with pytest.raises(error, match=message):

@@ -58,11 +58,16 @@ pub fn advise(finding: &mut Finding, view: &StageView) {
     finding.remedies.push(advice);
 }
 
+/// Whether the write in an exchange's stage, if there is one, lets the plug-in cut the operator's hot key apart.
 fn is_cuttable(exchange: PlanNode, operator: OperatorKind) -> bool {
     let key_columns = exchange.shuffle().keys.into_iter().flat_map(attributes_in).map(|(name, _)| name).collect_vec();
     let writes = exchange.above_in_stage().filter(|node| node.name.contains("InsertIntoHadoopFsRelation"));
     let mut writes = writes.filter_map(|node| file_write(node.arguments(), &key_columns));
-    operator != OperatorKind::Repartition || writes.any(|write| write.lets_repartition_be_cut())
+    match operator {
+        OperatorKind::Join => true,
+        OperatorKind::Repartition => writes.any(|write| write.lets_repartition_be_cut()),
+        _ => writes.all(|write| write.may_split_a_key()),
+    }
 }
 
 /// Reads a write's facts from its node's arguments. Spark prints only those that are set, in this order:

@@ -16,8 +16,6 @@ use crate::flag_values::{Types, moment, pair, size, types};
 
 const DEFAULT_LIMIT: u32 = 20;
 const DEFAULT_TIMEOUT_SECONDS: u32 = 60;
-/// Spark's default number of shuffle partitions.
-const DEFAULT_PARTITIONS: i64 = 200;
 /// The most keys that a profile lists, and the most partitions that it places rows in.
 const MAX_LISTED: i64 = 1_000_000;
 
@@ -133,16 +131,18 @@ pub struct ProfileRequest {
     #[arg(long, value_name = "FRACTION")]
     pub sample: Option<f64>,
     /// The random seed for --sample
-    #[arg(long, default_value_t = 42)]
+    #[arg(long, default_value_t = default_seed())]
+    #[serde(default = "default_seed")]
     pub seed: u64,
     /// Count in fixed memory; the row counts of the top keys stay exact
     #[arg(long)]
     pub approx: bool,
     /// How many keys to list
-    #[arg(long, value_name = "N", default_value_t = 10)]
+    #[arg(long, value_name = "N", default_value_t = default_top())]
+    #[serde(default = "default_top")]
     pub top: i64,
     /// The number of shuffle partitions to place rows in
-    #[arg(long, value_name = "N", default_value_t = DEFAULT_PARTITIONS)]
+    #[arg(long, value_name = "N", default_value_t = default_partitions())]
     #[serde(default = "default_partitions")]
     pub partitions: i64,
     /// The CSV file has no header; its columns are _c0, _c1 and so on
@@ -194,8 +194,17 @@ impl ProfileRequest {
     }
 }
 
+fn default_seed() -> u64 {
+    42
+}
+
+fn default_top() -> i64 {
+    10
+}
+
+/// Spark's default number of shuffle partitions.
 fn default_partitions() -> i64 {
-    DEFAULT_PARTITIONS
+    200
 }
 
 fn require(is_met: bool, message: &str) -> Result<()> {
