@@ -31,6 +31,8 @@ def spark_settings(tmp_path_factory):
         # memory pages that a task must zero are small.
         "spark.shuffle.sort.bypassMergeThreshold": "0",
         "spark.buffer.pageSize": "1m",
+        # Many tests run the same scans and filters, which need not be compiled again.
+        "spark.sql.codegen.cache.maxEntries": "1000",
         "spark.sql.session.timeZone": "UTC",
         "spark.sql.shuffle.partitions": "16",
         "spark.sql.warehouse.dir": tmp_path_factory.mktemp("warehouse").as_uri(),

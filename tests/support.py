@@ -19,6 +19,9 @@ QUICK_JVM = " ".join(
         "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m -XX:+UseSerialGC",
         # These flags avoid full garbage collections while Spark loads its classes, and cause fewer page faults.
         "-XX:MetaspaceSize=256m -XX:+IgnoreUnrecognizedVMOptions -XX:+UseTransparentHugePages",
+        # Spark loads some 20,000 classes. The plug-in's Scala tests still have the JVM verify ours.
+        "-XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote -XX:-PrintWarnings",
+        "-XX:+UnlockExperimentalVMOptions -XX:SymbolTableSize=524288",
     ]
 )
 ROOT = Path(__file__).resolve().parent.parent

@@ -1,4 +1,4 @@
-"""The rewrite cases of `tests/cases`, as plain queries: the plug-in keeps their rows, and cures most of them."""
+"""The rewrite cases of `tests/cases`, as plain queries: the plug-in keeps their rows, and cures those that it should."""
 
 import pytest
 

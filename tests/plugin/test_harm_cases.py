@@ -10,6 +10,8 @@ from skewed import FULL, MEDIANS, NUMBERED
 from support import digest, spark_conf
 from with_plugin import LINE, NO_BROADCAST
 
+pytestmark = pytest.mark.quick_run("either")
+
 ROWS = 6000
 SIZES = {
     "spark.sql.shuffle.partitions": "8",

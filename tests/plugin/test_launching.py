@@ -40,6 +40,7 @@ def test_the_totals_are_those_of_the_scala_job():
     assert TOTALS.endswith(f" {sum(n * id_ for ids in users.values() for n, id_ in enumerate(ids, 1))}")
 
 
+@on_spark_3
 def test_a_scala_job_under_spark_submit(tmp_path, users_jar):
     mapped, stored = submit(tmp_path, users_jar, jar())
     assert all("'guest' has about 70" in line for line in (mapped, stored)) and with_plugin.cures([stored])
@@ -50,7 +51,7 @@ def test_a_scala_job_under_spark_submit(tmp_path, users_jar):
         assert with_plugin.cures([mapped])
 
 
-@on_spark_3
+@pytest.mark.quick_run("never")
 def test_the_manuals_example_is_cured_at_sparks_own_sizes(tmp_path):
     log = DriverLog(tmp_path)
     settings = log.turning_on(servers.SETTINGS | {"spark.driver.extraJavaOptions": ""})

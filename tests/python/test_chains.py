@@ -37,7 +37,10 @@ def plain_results():
     return {}
 
 
-@pytest.mark.parametrize("chain", CHAINS)
+# The chain that starts with `isolate` reads its table dozens of times, and takes a minute.
+@pytest.mark.parametrize(
+    "chain", ["auto", pytest.param("isolate", marks=pytest.mark.quick_run("never")), "salt", "with_windows"]
+)
 def test_eight_calls_grow_linearly(spark, tables, plain_results, chain):
     options, has_windows = CHAINS[chain]
     result = plain = tables["visits"]

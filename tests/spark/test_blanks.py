@@ -11,6 +11,8 @@ import traces
 import unskew
 from support import columns, same_multiset, spark_conf
 
+pytestmark = pytest.mark.quick_run("either")
+
 ANSI, LEGACY = ({"spark.sql.ansi.enabled": value} for value in ["true", "false"])
 OVER = "OVER (PARTITION BY buyer ORDER BY seq)"
 

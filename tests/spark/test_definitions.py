@@ -6,6 +6,8 @@ import unskew
 from support import SMALL_DATA, same_rows, spark_conf
 from support import unskew as command
 
+pytestmark = pytest.mark.quick_run("either")
+
 SETTINGS = {"spark.sql.autoBroadcastJoinThreshold": "-1", "spark.sql.ansi.enabled": "false"}
 FILES = {
     "a": "SELECT id, IF(id < 90, 'ab', string(id)) AS k, IF(id % 2 = 0, 'x', 'y') AS flag FROM range(0, 100, 1, 1)",

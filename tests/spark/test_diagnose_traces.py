@@ -12,7 +12,7 @@ import unskew
 from support import same_multiset, spark_conf
 from traces import CASES
 
-pytestmark = pytest.mark.filterwarnings("error::unskew.NotRewrittenWarning")
+pytestmark = [pytest.mark.filterwarnings("error::unskew.NotRewrittenWarning"), pytest.mark.quick_run("either")]
 
 INTERNAL_NAME = re.compile(r"\b_w|\bwe?\d\b|groupingexpression|_extract_|pythonUDF|spark_grouping_id")
 

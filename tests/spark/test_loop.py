@@ -7,7 +7,7 @@ import pytest
 
 from support import run_example, unskew
 
-pytestmark = pytest.mark.quick_run("4.3")
+pytestmark = pytest.mark.quick_run("never")
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,7 @@ import unskew
 from frames import fires
 from support import SMALL_DATA, same_rows, spark_conf
 
-pytestmark = pytest.mark.filterwarnings("error::unskew.NotRewrittenWarning")
+pytestmark = [pytest.mark.filterwarnings("error::unskew.NotRewrittenWarning"), pytest.mark.quick_run("4.3")]
 
 HOT = {"hot_keys": ["hot"], "hot_side": "left"}
 RECORDS = [(at, "hot", "N/A") for at in range(5000)] + [(at, f"c{at % 3}", "15") for at in range(5000, 5010)]
