@@ -1,8 +1,8 @@
 # Runs a script's steps a few at a time. A step's output is printed when the step ends, and every step's time when the
 # script ends. Source this file, call `start COMMAND...` for each step, and `finish` to wait for those that have started.
 
-# Each step keeps a core busy, and one with Spark takes a few gigabytes.
-steps_at_once=$(($(nproc) < 4 ? 2 : 4))
+# One step more than there are cores, as steps also wait. A step with Spark takes gigabytes, so there are at most four.
+steps_at_once=$(($(nproc) < 3 ? $(nproc) + 1 : 4))
 steps_folder=$(mktemp -d)
 declare -A step_names=() step_starts=()
 step_times=()

@@ -1,4 +1,4 @@
-"""The rewrite cases of `tests/cases`, as plain queries: the plug-in keeps their rows, and cures those that it should."""
+"""The rewrite cases of `tests/cases`, as plain queries: the plug-in keeps their rows, and cures most of them."""
 
 import pytest
 
@@ -11,8 +11,30 @@ pytestmark = pytest.mark.quick_run("either")
 # The plug-in picks its own remedy and finds its own keys, so the cases that differ only in those are one case here.
 QUERIES = {(case.query, repr(case.conf)): case for case in reversed(cases.load()) if not case.halves}
 CASES = list(reversed(QUERIES.values()))
-# A cluster with many cores, on which each small table is read by several map tasks.
+# The plug-in cuts a partition between map tasks, so each small table is read by several.
 SETTINGS = SMALL_DATA | with_plugin.TINY_SIZES | {"spark.sql.files.minPartitionNum": "4"}
+# Pieces of a hundred rows or so, as each is a task.
+SETTINGS["spark.sql.adaptive.advisoryPartitionSizeInBytes"] = "1k"
+# The cases that get no cure, by the start of their names. Every other case must get one.
+LEFT_ALONE = (
+    # On so few rows, each map task has already dropped the repeats of a value.
+    "aggregate-",
+    # The plug-in leaves a repartition that no partitioned write follows, and these writes have no shuffle.
+    "rebalance-",
+    # AQE broadcasts a side that is empty.
+    "join-empty_",
+    "subquery-empty-",
+    "window-empty_input-",
+    # Its keys have equal numbers of rows.
+    "window-odd_names_and_values-",
+    # It has a running sum of floats.
+    "window-rows_frame-",
+    # Their frames span much of the few hot rows.
+    "window-fills_across_long_gaps-",
+    "window-moving_rows-",
+    "window-picks_from_any_frame-",
+    "window-totals_of_results_from_further_back_than_a_range-",
+)
 
 
 @pytest.fixture(scope="module")
@@ -34,6 +56,4 @@ def test_same_rows(session, log, case):
 
     case.assert_same(expected, actual)
     assert not with_plugin.failures(lines)
-    open("/tmp/w/plugcases.log", "a").write(
-        f"{with_plugin.LINE} {case.name} {bool(with_plugin.cures(lines))} {[l[-110:] for l in lines if '; cured' not in l]}\n"
-    )
+    assert bool(with_plugin.cures(lines)) != case.name.startswith(LEFT_ALONE), lines
