@@ -11,6 +11,8 @@ Without `--quick`, pytest runs every test. With it, the closest `quick_run` mark
 import zlib
 from importlib.metadata import version
 
+import pytest
+
 LINES = ["3.5", "4.3"]
 
 
@@ -25,6 +27,11 @@ def pytest_configure(config):
 def choose(options, name):
     """Picks one of the options by a name, the same way in every process."""
     return options[zlib.crc32(name.encode()) // 7 % len(options)]
+
+
+def only_in_full_run(*values, **options):
+    """A parameter of a test that a quick run leaves out."""
+    return pytest.param(*values, marks=pytest.mark.quick_run("never"), **options)
 
 
 def _lines_of(test):

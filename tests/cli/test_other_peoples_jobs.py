@@ -8,6 +8,7 @@ import pyarrow as pa
 import pytest
 
 from inputs import line
+from quick_run import choose, only_in_full_run
 from support import ROOT, unskew
 
 JOBS = ROOT / "tests" / "data" / "jobs"
@@ -192,13 +193,21 @@ def every_log():
     data = ROOT / "tests" / "data"
     for truth in sorted(data.glob("*/*/truth.json")):
         log = truth.parent / json.loads(truth.read_text("utf-8"))["log"]
-        yield pytest.param(log, truth.parent.parent / "warehouse", id=truth.parent.name)
-    yield from (pytest.param(log, JOBS / "warehouse", id=log.stem) for log in sorted(JOBS.glob("*.zstd")))
-    yield pytest.param(ROOT / "examples/cities/eventlog.zstd", ROOT / "examples/cities/warehouse", id="demo")
+        yield truth.parent.name, log, truth.parent.parent / "warehouse"
+    yield from ((log.stem, log, JOBS / "warehouse") for log in sorted(JOBS.glob("*.zstd")))
+    yield "demo", ROOT / "examples/cities/eventlog.zstd", ROOT / "examples/cities/warehouse"
 
 
-@pytest.mark.parametrize(("log", "warehouse"), list(every_log()))
-@pytest.mark.parametrize("keys", [[], ["--no-keys"]], ids=["counted", "from the log alone"])
+def every_diagnosis():
+    """Each log with its keys counted, and without. A quick run takes one of the two."""
+    ways = {"counted": [], "from the log alone": ["--no-keys"]}
+    for name, log, warehouse in every_log():
+        for way, keys in ways.items():
+            parameter = pytest.param if way == choose(list(ways), name) else only_in_full_run
+            yield parameter(log, warehouse, keys, id=f"{way}-{name}")
+
+
+@pytest.mark.parametrize(("log", "warehouse", "keys"), list(every_diagnosis()))
 def test_the_first_fix_keeps_the_results_and_every_price_is_possible(log, warehouse, keys):
     for run in diagnosis(log, f"--map-path=file:/warehouse={warehouse}", *keys)["applications"]:
         for finding in (finding for finding in run["findings"] if finding["remedies"]):

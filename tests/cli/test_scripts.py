@@ -94,7 +94,7 @@ def test_a_view_is_rewritten_where_it_is_defined(run):
     assert "/* unskew: " in first and rest.strip() == script.split(";\n", 1)[1]
 
 
-def test_chance_in_a_view_is_seen(run):
+def test_nondeterminism_in_a_view_is_seen(run):
     script = "CREATE TEMP VIEW v AS SELECT * FROM visits WHERE rand() < 0.9;" + JOIN.format(visits="v", cities="cities")
     assert "rand" in run("fix", script, "--remedy=isolate").stderr.partition("could not rewrite")[2]
 

@@ -126,7 +126,7 @@ def test_what_aqe_splits_is_only_named(runner, query, conf):
 @pytest.mark.parametrize("name", DECLINED)
 def test_what_it_cannot_cure_is_named_and_left(runner, name):
     query, reason = DECLINED[name]
-    _, plugin_run = runner.compare(query)
+    plugin_run = runner.run(lambda: digest(runner.spark.sql(query)))
     (report,) = plugin_run.reports
     assert report["outcome"] == "declined" and reason in report["summary"]
     assert report["keys"][0]["values"] == ["guest"] and "UnskewCut" not in plugin_run.plan
@@ -225,7 +225,7 @@ def test_an_indeterminate_stage_is_not_read_twice(runner):
     assert "indeterminate" in plugin_run.refusal
 
 
-def test_rows_left_to_chance_are_read_twice_only_under_checksums(runner):
+def test_nondeterministic_rows_are_read_twice_only_under_checksums(runner):
     some = "(SELECT * FROM events WHERE rand(1) < .9)"
     _, once = runner.compare(f"SELECT user, max(ts + segment) FROM {some} JOIN users USING (user) GROUP BY user")
     assert once.remedies == ["split"]

@@ -10,6 +10,7 @@ from pyspark.sql import functions as F
 import frames
 import unskew
 from frames import fires, jobs, leaves
+from quick_run import only_in_full_run
 from support import SMALL_DATA, columns, same_multiset, same_rows, spark_conf
 
 pytestmark = [pytest.mark.filterwarnings("error::unskew.NotRewrittenWarning"), pytest.mark.quick_run("either")]
@@ -37,10 +38,8 @@ def plain_results():
     return {}
 
 
-# The chain that starts with `isolate` reads its table dozens of times, and takes a minute.
-@pytest.mark.parametrize(
-    "chain", ["auto", pytest.param("isolate", marks=pytest.mark.quick_run("never")), "salt", "with_windows"]
-)
+# With `isolate` alone, the table is read dozens of times, which takes a minute.
+@pytest.mark.parametrize("chain", ["auto", only_in_full_run("isolate"), only_in_full_run("salt"), "with_windows"])
 def test_eight_calls_grow_linearly(spark, tables, plain_results, chain):
     options, has_windows = CHAINS[chain]
     result = plain = tables["visits"]
@@ -129,17 +128,17 @@ def test_a_running_total_of_a_lag_needs_no_shuffle_of_its_own(tables):
     same_rows(sessions, plain.selectExpr("*", f"sum(int(gap > 2)) {over} AS session"))
 
 
-def test_a_count_of_rows_that_a_view_picks_by_chance_places_no_row_after_a_cured_window(spark, tables):
+def test_a_count_of_rows_that_a_view_picks_sampled_rows_places_no_row_after_a_cured_window(spark, tables):
     tables["visits"].sample(0.5).createOrReplaceTempView("some_visits")
     query = """SELECT * FROM (SELECT city, id, id - lag(id) OVER (PARTITION BY city ORDER BY id) gap FROM visits) v
-        CROSS JOIN (SELECT count(*) AS by_chance FROM some_visits) n FULL JOIN cities c ON v.city = c.city"""
+        CROSS JOIN (SELECT count(*) AS sampled_rows FROM some_visits) n FULL JOIN cities c ON v.city = c.city"""
     with fires("window", "salt"):
         result = unskew.sql(spark, query, hot_keys=["Москва"], max_broadcast=1)
     hashes = re.findall(r"\bhash\([^)]*\)", result._jdf.queryExecution().analyzed().toString())
-    assert hashes and not any("by_chance" in hashed for hashed in hashes)
+    assert hashes and not any("sampled_rows" in hashed for hashed in hashes)
 
 
-def test_a_later_total_is_not_carried_between_ranges_if_the_frame_makes_it_by_chance(tables):
+def test_a_later_total_is_not_carried_between_ranges_if_the_frame_makes_it_sampled_rows(tables):
     drawn = tables["clicks"].selectExpr("user_id", "id", "int(rand() * 9) AS drawn")
     with pytest.raises(unskew.DeclinedError, match="when a task is retried"):
         unskew.window(drawn, "user_id", "id", remedy="window", gap="id - lag(id)", total="sum(gap + drawn)")
@@ -164,7 +163,7 @@ def test_a_cached_dedup_keeps_its_rows_under_a_later_filter(tables, later):
         same_rows(joined.where(later), unique.join(cities, "city", "full").where(later))
 
 
-def test_chance_above_a_cache_is_read_once(tables):
+def test_nondeterminism_above_a_cache_is_read_once(tables):
     with cached(tables["visits"].limit(9000)) as visits, fires("salt"):
         joined = unskew.join(visits.where("rand() < 0.9"), tables["cities"], "city", "full", remedy="salt", **HOT)
         assert leaves(joined) == 2

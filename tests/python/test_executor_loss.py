@@ -9,7 +9,7 @@ from pyspark.sql import SparkSession
 import local_cluster as cluster
 import unskew
 
-pytestmark = pytest.mark.quick_run("3.5")
+pytestmark = pytest.mark.quick_run("never")
 
 
 def join_and_kill():

@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import separate_spark as jobs
+from quick_run import only_in_full_run
 from support import unskew
 
 pytestmark = pytest.mark.quick_run("4.3")
@@ -94,7 +95,7 @@ def write_events_and_users(folder, files):
     return events, users
 
 
-@pytest.mark.parametrize(("files", "is_left_to_aqe"), [(16, True), (1, False)])
+@pytest.mark.parametrize(("files", "is_left_to_aqe"), [(16, True), only_in_full_run(1, False)])
 def test_a_join_is_left_to_aqe_if_only_its_window_held_it(in_separate_jvm, tmp_path, files, is_left_to_aqe):
     """AQE splits a partition only between map tasks, so events that lie in one file still need a salt."""
     events, users = tables = write_events_and_users(tmp_path, files)

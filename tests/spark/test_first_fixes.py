@@ -7,6 +7,7 @@ import pytest
 from pyspark.sql import functions as F
 
 import unskew
+from quick_run import only_in_full_run
 from support import ROOT, digest, spark_conf
 from support import unskew as command
 
@@ -89,7 +90,9 @@ def test_the_python(spark, name):
         assert_helps(eval(line, frames | {"unskew": unskew}), eval(line, frames | {"unskew": PlainPySpark}), slow_rows)
 
 
-@pytest.mark.parametrize("name", ["range_join_busy_host", "graph_hub", "find_duplicates", "dbt_two_models"])
+@pytest.mark.parametrize(
+    "name", [*map(only_in_full_run, ["range_join_busy_host", "find_duplicates"]), "graph_hub", "dbt_two_models"]
+)
 def test_the_sql(spark, name):
     finding = finding_of(name)
     with spark_conf(spark, AS_RECORDED):

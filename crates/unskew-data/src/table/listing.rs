@@ -65,7 +65,7 @@ fn committed_by_stream(files: &Listed) -> Result<Option<Vec<String>>> {
         let damaged = |cause: &dyn std::fmt::Display| {
             file.location.error(format!("it is no list of a stream's files ({cause}); pick the data files with a glob"))
         };
-        // The first line is the format's version.
+        // The first line of a stream's list of files gives only the list's version.
         for line in BufReader::new(file.open()?).lines().skip(1) {
             let line = line.map_err(|error| damaged(&error))?;
             let entry: serde_json::Value = serde_json::from_str(&line).map_err(|error| damaged(&error))?;
