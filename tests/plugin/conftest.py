@@ -2,23 +2,31 @@
 
 import functools
 import subprocess
+import zlib
 
+import pyspark
 import pytest
 
 import servers
 import skewed
 from cured import CASES
 from support import QUICK_JVM, ROOT
-from with_plugin import UNMASKED, DriverLog, jar
+from with_plugin import JARS, UNMASKED, DriverLog, jar
 
 
 @pytest.fixture(scope="session")
-def users_jar(tmp_path_factory):
-    """A JAR of the classes in `plugin/src/test/scala/users`, built with the Scala compiler that Spark ships."""
-    path = tmp_path_factory.mktemp("users") / "users.jar"
+def users_jar():
+    """The classes of `plugin/src/test/scala/users`, built with the compiler that Spark ships."""
     sources = sorted((ROOT / "plugin/src/test/scala/users").rglob("*.scala"))
-    scalac = ["java", *QUICK_JVM.split(), "-cp", f"{servers.HOME}/jars/*", "scala.tools.nsc.Main", "-usejavacp"]
-    subprocess.run([*scalac, "-Xfatal-warnings", "-d", path, *sources], check=True)
+    # Compiling takes ten seconds, so the JAR is kept under a name that changes with its sources.
+    checksum = zlib.crc32(b"".join(source.read_bytes() for source in sources))
+    path = JARS / "users" / f"{pyspark.__version__}-{checksum:x}.jar"
+    if not path.exists():
+        path.parent.mkdir(exist_ok=True)
+        unfinished = path.with_suffix(".part.jar")
+        scalac = ["java", *QUICK_JVM.split(), "-cp", f"{servers.HOME}/jars/*", "scala.tools.nsc.Main", "-usejavacp"]
+        subprocess.run([*scalac, "-Xfatal-warnings", "-d", unfinished, *sources], check=True)
+        unfinished.rename(path)
     return path
 
 

@@ -13,8 +13,8 @@ QUERIES = {(case.query, repr(case.conf)): case for case in reversed(cases.load()
 CASES = list(reversed(QUERIES.values()))
 # The plug-in cuts a partition between map tasks, so each small table is read by several.
 SETTINGS = SMALL_DATA | with_plugin.TINY_SIZES | {"spark.sql.files.minPartitionNum": "4"}
-# Pieces of a hundred rows or so, as each is a task.
-SETTINGS["spark.sql.adaptive.advisoryPartitionSizeInBytes"] = "1k"
+# Each piece and each partition is a task, so there are only as many as a cure needs.
+SETTINGS |= {"spark.sql.adaptive.advisoryPartitionSizeInBytes": "1k", "spark.sql.shuffle.partitions": "8"}
 # The cases that get no cure, by the start of their names. Every other case must get one.
 LEFT_ALONE = (
     # On so few rows, each map task has already dropped the repeats of a value.

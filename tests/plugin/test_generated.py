@@ -8,7 +8,7 @@ from generated.deadline import deadline
 from generated.harness import opened
 from generated.report import Tally, describe
 
-pytestmark = pytest.mark.quick_run("4.3")
+pytestmark = pytest.mark.quick_run("3.5")
 
 # With these seeds, each kind of job comes up at least three times.
 SEEDS = range(3 * len(jobs.JOB_KINDS))
