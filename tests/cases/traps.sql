@@ -249,3 +249,8 @@ SELECT count_if(x > 0.3) AS n FROM (SELECT id, max(v) * 0 + rand() AS x FROM l G
 -- Only the kind of quote that encloses a string can be doubled inside it.
 -- fix leaves: no join, aggregate or window that shuffles
 SELECT "it''s" AS a, 'say ""hi""' AS b FROM r;
+
+-- name: null_before_not_in
+-- NULL is not known to differ from any listed value, so `run` must drop the rows whose code is NULL.
+-- fix leaves: no join, aggregate or window that shuffles
+SELECT id FROM texts WHERE code NOT IN (SELECT string(k) FROM r);

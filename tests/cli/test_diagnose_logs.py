@@ -7,6 +7,7 @@ import re
 import pyarrow as pa
 import pytest
 
+from inputs import diagnosis, recorded
 from support import CORPUS, ROOT, unskew
 
 RECORDED = ROOT / "tests" / "data" / "recorded"
@@ -295,3 +296,9 @@ def test_what_aqe_had_left_over_is_no_measure_of_a_task(saved, remainder):
     for event in events:
         event.get("Spark Properties", {})["spark.sql.adaptive.coalescePartitions.parallelismFirst"] = "false"
     assert findings(saved("".join(json.dumps(event) + "\n" for event in events)), "--no-keys") == []
+
+
+@pytest.mark.parametrize(("case", "side"), [("aqe_full_outer", "left"), ("aqe_left_join_hot_right", "right")])
+def test_the_reason_names_the_side_that_has_the_hot_key(case, side):
+    (finding, *_) = diagnosis(recorded(case))["applications"][0]["findings"]
+    assert f"may not split the {side} side" in finding["aqe_reason"]

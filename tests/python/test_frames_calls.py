@@ -464,6 +464,17 @@ def test_sql_takes_args_as_spark_does(spark, tables, is_named):
     same_rows(result, spark.sql(query, args))
 
 
+def test_sql_takes_the_table_to_write_as_an_argument(spark, tables):
+    query = "SELECT v.id, region FROM visits v FULL JOIN cities USING (city)"
+    spark.sql("CREATE TABLE written (id BIGINT, region STRING) USING parquet")
+    try:
+        with spark_conf(spark, cases.CONF), fires(ANY_JOIN):
+            unskew.sql(spark, f"INSERT INTO IDENTIFIER(:target) {query}", {"target": "written"})
+        same_rows(spark.table("written"), spark.sql(query))
+    finally:
+        spark.sql("DROP TABLE written")
+
+
 def test_sql_counts_keys_behind_an_in_of_several_columns(spark, tables):
     query = """SELECT id, rank() OVER (PARTITION BY city ORDER BY id) AS n FROM visits
         WHERE (id, city) IN (SELECT id + 1, city FROM visits)"""

@@ -54,6 +54,13 @@ class TestOnAnySession:
                 lambda: left.join(right, "k", how).select(*columns)  # noqa: B023
             )
 
+    @pytest.mark.parametrize("how", ["semi", "anti"])
+    def test_a_join_that_only_filters_keeps_its_input_in_reach(self, sides, how):
+        left, right = sides
+        with fires("isolate|salt"):
+            joined = unskew.join(left, right, "k", how, hot_keys=[1, 2], hot_side=["left", "right"], **NO_BROADCAST)
+        same_rows(joined.select(left["id"]), left.join(right, "k", how).select(left["id"]))
+
     def test_a_window_and_a_write_keep_their_input_in_reach(self, sides):
         left, _ = sides
         with fires("window"):

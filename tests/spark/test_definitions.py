@@ -56,6 +56,11 @@ def test_a_char_key_matches_as_it_did(spark, fixed, remedy, query, of_b):
     same_rows(fixed(query, remedy, a="id BIGINT, k CHAR(3), flag STRING", b=f"k {of_b}, v INT"), spark.sql(query))
 
 
+def test_a_star_may_name_its_tables_database(spark, fixed):
+    query = "SELECT default.a.* FROM default.a LEFT JOIN default.b ON a.k = b.k"
+    same_rows(fixed(query, "salt"), spark.sql(query))
+
+
 FILTERED = "SELECT a.id, b.v FROM a LEFT JOIN b ON a.k = b.k WHERE a.flag = 'x'"
 
 
