@@ -126,7 +126,7 @@ def test_what_aqe_splits_is_only_named(runner, query, conf):
 @pytest.mark.parametrize("name", DECLINED)
 def test_what_it_cannot_cure_is_named_and_left(runner, name):
     query, reason = DECLINED[name]
-    plugin_run = runner.run(lambda: digest(runner.spark.sql(query)))
+    _, plugin_run = runner.compare(query)
     (report,) = plugin_run.reports
     assert report["outcome"] == "declined" and reason in report["summary"]
     assert report["keys"][0]["values"] == ["guest"] and "UnskewCut" not in plugin_run.plan
