@@ -253,10 +253,6 @@ impl SparkConf {
     pub fn runtime_broadcast_threshold(&self) -> u64 {
         self.number(if self.text(RUNTIME_BROADCAST).is_empty() { BROADCAST } else { RUNTIME_BROADCAST })
     }
-
-    pub fn spreads_null_keys(&self) -> bool {
-        self.version >= SparkVersion(4, 3) && self.flag(SPREAD_NULL_KEYS)
-    }
 }
 
 #[cfg(test)]
