@@ -14,6 +14,7 @@ mod print;
 use std::ops;
 
 use unskew_model::DataType;
+use unskew_model::coercion::Arithmetic;
 use unskew_sql::expr::{Comparison, Direction};
 use unskew_sql::{Expr, quote};
 
@@ -36,6 +37,7 @@ pub enum Expression {
     Sql(String),
     Call(String, Vec<Self>),
     Arithmetic(Box<Self>, Arithmetic, Box<Self>),
+    BitwiseAnd(Box<Self>, Box<Self>),
     Compare(Box<Self>, Comparison, Box<Self>),
     IsNull {
         value: Box<Self>,
@@ -53,17 +55,6 @@ pub enum Expression {
     /// An element of an array: the array, and the element's index, counted from 0.
     Element(Box<Self>, Box<Self>),
     Window(Box<Self>, Box<WindowSpec>),
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Arithmetic {
-    Add,
-    Subtract,
-    Multiply,
-    Divide,
-    IntegralDivide,
-    Remainder,
-    BitwiseAnd,
 }
 
 /// The `OVER` clause of a window function.
@@ -288,9 +279,15 @@ macro_rules! arithmetic_operators {
     )*};
 }
 
-arithmetic_operators!(
-    Add add Add, Sub sub Subtract, Mul mul Multiply, Div div Divide, Rem rem Remainder, BitAnd bitand BitwiseAnd
-);
+arithmetic_operators!(Add add Add, Sub sub Subtract, Mul mul Multiply, Div div Divide, Rem rem Remainder);
+
+impl<Right: Into<Self>> ops::BitAnd<Right> for Expression {
+    type Output = Self;
+
+    fn bitand(self, right: Right) -> Self {
+        Self::BitwiseAnd(Box::new(self), Box::new(right.into()))
+    }
+}
 
 impl ops::Not for Expression {
     type Output = Self;

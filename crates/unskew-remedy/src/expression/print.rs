@@ -4,9 +4,10 @@ use std::fmt::{self, Display, Formatter};
 
 use itertools::Itertools;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use unskew_model::coercion::Arithmetic;
 use unskew_sql::{Op, quote};
 
-use super::{ASCENDING, Arithmetic, Expression, WindowFrame, WindowSpec};
+use super::{ASCENDING, Expression, WindowFrame, WindowSpec};
 
 /// How tightly an operator binds in Spark's grammar, from the loosest to the tightest.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,17 +23,14 @@ enum Precedence {
     Atom,
 }
 
-impl Arithmetic {
-    fn syntax(self) -> (&'static str, Precedence) {
-        match self {
-            Self::Add => ("+", Precedence::Sum),
-            Self::Subtract => ("-", Precedence::Sum),
-            Self::Multiply => ("*", Precedence::Product),
-            Self::Divide => ("/", Precedence::Product),
-            Self::IntegralDivide => ("div", Precedence::Product),
-            Self::Remainder => ("%", Precedence::Product),
-            Self::BitwiseAnd => ("&", Precedence::BitwiseAnd),
-        }
+fn syntax(operator: Arithmetic) -> (&'static str, Precedence) {
+    match operator {
+        Arithmetic::Add => ("+", Precedence::Sum),
+        Arithmetic::Subtract => ("-", Precedence::Sum),
+        Arithmetic::Multiply => ("*", Precedence::Product),
+        Arithmetic::Divide => ("/", Precedence::Product),
+        Arithmetic::IntegralDivide => ("div", Precedence::Product),
+        Arithmetic::Remainder => ("%", Precedence::Product),
     }
 }
 
@@ -44,7 +42,8 @@ impl Expression {
             Self::Bound(_) | Self::Sql(_) | Self::And(_) | Self::Or(_) => Precedence::Connective,
             Self::Not(_) => Precedence::Not,
             Self::Compare(..) | Self::IsNull { .. } => Precedence::Comparison,
-            Self::Arithmetic(_, operator, _) => operator.syntax().1,
+            Self::Arithmetic(_, operator, _) => syntax(*operator).1,
+            Self::BitwiseAnd(..) => Precedence::BitwiseAnd,
             _ => Precedence::Atom,
         }
     }
@@ -78,9 +77,12 @@ impl Display for Expression {
             Self::Call(function, arguments) => write!(f, "{function}({})", arguments.iter().format(", ")),
             Self::Arithmetic(left, operator, right) => {
                 // Arithmetic groups from the left, so a left operand of the same precedence needs no parentheses.
-                let (symbol, precedence) = operator.syntax();
+                let (symbol, precedence) = syntax(*operator);
                 let left = left.enclosed_if(left.precedence() < precedence);
                 write!(f, "{left} {symbol} {}", right.operand_of(precedence))
+            }
+            Self::BitwiseAnd(left, right) => {
+                write!(f, "{} & {}", left.operand_of(Precedence::BitwiseAnd), right.operand_of(Precedence::BitwiseAnd))
             }
             Self::Compare(left, comparison, right) => {
                 let [left, right] = [left, right].map(|side| side.operand_of(Precedence::Comparison));
@@ -168,7 +170,7 @@ mod tests {
             (&a - (&b - &c), "a - (b - c)"),
             (&a / (&b * &c), "a / (b * c)"),
             ((&a + &b).integral_divide(-1), "(a + b) div -1"),
-            (&a + (&b & &c), "a + (b & c)"),
+            (&a + (b.clone() & &c), "a + (b & c)"),
             (a.clone().equals(&b).is_null(), "(a = b) IS NULL"),
             (a.clone().equals(b.clone().is_null()), "a = (b IS NULL)"),
             ((!a.clone()).equals(&b), "(NOT a) = b"),
