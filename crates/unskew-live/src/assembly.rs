@@ -11,6 +11,7 @@ use itertools::Itertools;
 use serde::Serialize;
 use unskew_model::{Side, SparkVersion};
 use unskew_remedy::expression::column;
+use unskew_remedy::helper_columns::SHARED_SALT;
 use unskew_remedy::recipe::{Item, On, Select, Spread, Step};
 use unskew_rewrite::cure::{Cure, CureInput, Form, Pipeline};
 use unskew_rewrite::{Analysis, Naming, Result};
@@ -128,7 +129,7 @@ impl<'a> Assembly<'a> {
         let steps = &mut self.program.steps;
         let Some(at) = steps.iter().position(|step| !step.branches[0].joins.is_empty()) else { return };
         let salts = &cure.rewrite.recipe.salts;
-        let shared = salts.iter().map(|_| self.naming.taken.fresh("shared_salt")).collect_vec();
+        let shared = salts.iter().map(|_| self.naming.taken.fresh(SHARED_SALT)).collect_vec();
         let joined = &mut steps[at].branches[0];
         joined.joins[0].on = On::Using([names, &shared].concat());
         // The salts are added to the two joined steps under the steps' existing names, because hints refer to those

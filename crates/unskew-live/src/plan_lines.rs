@@ -1,7 +1,7 @@
 //! Reads single lines of the plan text that Spark's `explain` prints.
 
 use unskew_model::DataType;
-use unskew_remedy::remedies::window::UNTIED_RANGES;
+use unskew_remedy::helper_columns::UNTIED_RANGES;
 use unskew_sql::nondeterminism::Nondeterminism;
 
 /// The names of types and of plan arguments that Spark prints like function calls.

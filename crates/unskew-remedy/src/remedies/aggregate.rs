@@ -27,6 +27,7 @@ use unskew_sql::functions::Payload;
 
 use super::Rewrite;
 use crate::expression::{Expression, call, column, columns, count_rows, if_else};
+use crate::helper_columns::{FOLDED_VALUE, PLACE};
 use crate::operator::{Aggregate, OperatorCall, Partials};
 use crate::price::{Stage, Work};
 use crate::recipe::{Draft, Item, Select, Spread, same_keys};
@@ -162,7 +163,7 @@ fn shuffled_by_value(
     sizing: Sizing,
     draft: &mut Draft,
 ) -> Result<String> {
-    let (input, place) = (&aggregate.input, draft.names.fresh("place"));
+    let (input, place) = (&aggregate.input, draft.names.fresh(PLACE));
     // NULL is often the commonest value and no call keeps it, so NULLs are spread by the row's hash.
     let placed = Item::named(
         if_else(Expression::from(value).is_null(), input.row_hash()?, call("hash", [value.into()])),
@@ -184,7 +185,7 @@ fn in_two_phases(
     draft: &mut Draft,
 ) -> CallGroup {
     let input = &aggregate.input;
-    let [grouped, repeats] = ["folded_value", "repeats"].map(|base_name| draft.names.fresh(base_name));
+    let [grouped, repeats] = [FOLDED_VALUE, "repeats"].map(|base_name| draft.names.fresh(base_name));
     let items = aggregate.keys.iter().map(|key| Item::column(&key.name)).chain([Item::named(value, &grouped)]);
     let items = items.chain(weight.map(Item::column));
     let rows = draft.step(&format!("{}_values", input.label), Select::from(&input.name).items(items));

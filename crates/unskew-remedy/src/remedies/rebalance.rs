@@ -24,6 +24,7 @@ use unskew_sql::Expr;
 
 use super::Rewrite;
 use crate::expression::{Expression, array, case, column, pmod};
+use crate::helper_columns::PIECE;
 use crate::operator::{Write, require_literals};
 use crate::recipe::{Draft, Item, Select, Spread};
 use crate::remedy::Remedy;
@@ -96,7 +97,7 @@ fn salted(write: &Write, sizing: Sizing, mut draft: Draft) -> Result<Rewrite> {
         arms.push((test.into(), salts.element(pmod(row_hash.clone(), count))));
         all_pieces += count;
     }
-    let piece = draft.names.fresh("piece");
+    let piece = draft.names.fresh(PIECE);
     let salt = Item::named(case(arms, 0), &piece);
     let by = write.by.iter().map(Expression::from).chain([column(piece)]).collect();
     let spread = Select::from(&input.name).adding([salt]).spread(Some(Spread::Repartition { partitions, by }));

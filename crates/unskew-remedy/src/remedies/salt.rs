@@ -28,6 +28,7 @@ use unskew_model::{JoinType, Side, Sides, SparkVersion};
 use super::Rewrite;
 use super::regroup_copies::{UndecidedCopies, regroup_copies};
 use crate::expression::{Expression, array, call, case, column, explode_sequence, pmod};
+use crate::helper_columns::{COPY, PIECE};
 use crate::operator::Join;
 use crate::price::{Stage, Work};
 use crate::recipe::{Draft, Item, Select, Spread};
@@ -184,7 +185,7 @@ pub(super) fn rewrite(join: &Join, sizing: Sizing, mut draft: Draft) -> Result<R
     let (mut condition, mut copy_numbers) = (Expression::from(&join.condition), [None, None]);
     for cut in Side::BOTH {
         let Some(count) = piece_count(join, &grids, cut, cut, &draft) else { continue };
-        let [piece, copy] = ["piece", "copy"].map(|role| draft.names.fresh(&format!("{cut}_{role}")));
+        let [piece, copy] = [PIECE, COPY].map(|role| draft.names.fresh(&format!("{cut}_{role}")));
         condition = condition.and(column(&piece).equals(column(&copy)));
         draft.recipe.salts.push(Side::BOTH.map(|side| if side == cut { piece.clone() } else { copy.clone() }));
         let row_hash = join.inputs[cut].row_hash_beside(&join.key(cut))?;

@@ -10,6 +10,7 @@ use unskew_sql::expr::Comparison;
 use unskew_sql::{Expr, quote};
 
 use crate::expression::{Expression, all, any, array, call, column};
+use crate::helper_columns::ABSENT;
 use crate::operator::{Join, JoinKey, Relation, require_literals};
 use crate::recipe::{Draft, Item, Select};
 use crate::{Decline, HotKey, Result};
@@ -53,7 +54,7 @@ impl Join {
         if self.output.iter().all(|(column_side, _)| *column_side == side) {
             return rows.items(self.output_items());
         }
-        let absent = draft.names.fresh("absent");
+        let absent = draft.names.fresh(ABSENT);
         let rows = rows.adding([Item::named(call("explode", [array([Expression::Null])]), &absent)]);
         let item = |(column_side, name): &(Side, String)| {
             if *column_side == side { Item::column(name) } else { Item::named(column(&absent), name) }

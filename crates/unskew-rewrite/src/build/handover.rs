@@ -5,6 +5,7 @@
 //! computed in advance.
 
 use itertools::Itertools;
+use unskew_remedy::helper_columns::RANGE_ID;
 use unskew_remedy::remedies::window::RangePartitioning;
 use unskew_sql::block::{Block, Site};
 use unskew_sql::plan::{Operation, Window};
@@ -46,7 +47,7 @@ pub(super) fn shared_with_earlier(attempt: &Attempt, naming: &mut Naming, window
     let mut handed_on = |name: String, base_name: &str| {
         [name].into_iter().chain(blocks.iter().map(|_| naming.taken.fresh(base_name))).collect_vec()
     };
-    let mut columns = vec![handed_on(partitioning.column.clone(), "range_id")];
+    let mut columns = vec![handed_on(partitioning.column.clone(), RANGE_ID)];
     columns.extend(ready.map(|name| handed_on(name, "later_result")));
     let mut last_names = columns.iter().filter_map(|names| names.last().cloned());
     let (partitioning, ready) = (Some(partitioning.renamed(&last_names.next()?)), last_names.collect());

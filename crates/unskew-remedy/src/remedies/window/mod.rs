@@ -57,6 +57,7 @@ use self::totals_table::TotalsTable;
 use self::two_stage::TwoStageWindow;
 use super::Rewrite;
 use crate::expression::{Expression, case, columns};
+use crate::helper_columns::{RANGES, UNTIED_RANGES};
 use crate::operator::{OperatorCall, Window, require_literals};
 use crate::recipe::{Draft, Item, Select};
 use crate::remedy::Remedy;
@@ -65,12 +66,6 @@ use crate::{Decline, Price, Result, Sizing};
 pub use self::frames::mirror_advice;
 pub use self::price::{Layers, usual_price};
 pub use crate::operator::RangePartitioning;
-
-/// The names of the columns for a row's own range and for the range that it is sent to, in a window where no two
-/// different rows tie. A drop-in sees an earlier cure only as a plan's text, and these names tell the drop-in that the
-/// cure's results repeat on a retry.
-pub const UNTIED_RANGES: [&str; 2] = ["untied_range_id", "untied_host_range"];
-const RANGES: [&str; 2] = ["range_id", "host_range"];
 
 /// A column of the input, or a column that is computed ahead of the window, as hints accept only columns.
 #[derive(Debug, Clone)]

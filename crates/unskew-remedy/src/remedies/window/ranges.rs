@@ -26,6 +26,7 @@ use unskew_sql::{Dialect, Expr};
 use super::replication::{Replication, Toward};
 use super::{PreparedWindow, SortColumn};
 use crate::expression::{Expression, array, call, case, column, if_else, pmod};
+use crate::helper_columns::PASSED;
 use crate::operator::{RangePartitioning, Window};
 use crate::recipe::{Draft, Item, Select};
 use crate::{Decline, HotKey, Result, Sizing};
@@ -203,7 +204,7 @@ impl RangePartitioner {
         let literals = self.boundaries.iter().map(|boundary| boundary.iter().zip(keys).map(&mut literal).collect_vec());
         let literals = literals.collect_vec();
         let (group, arrays) =
-            (draft.names.fresh("passed"), keys.iter().map(|_| draft.names.fresh("boundaries")).collect_vec());
+            (draft.names.fresh(PASSED), keys.iter().map(|_| draft.names.fresh("boundaries")).collect_vec());
 
         let last_of_groups = literals.iter().skip(group_size - 1).step_by(group_size);
         let passed = count_passed(last_of_groups.map(|boundary| sorts_before(keys, boundary, has_null)), group_size);

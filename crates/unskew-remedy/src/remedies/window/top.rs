@@ -24,6 +24,7 @@ use unskew_model::units::{count, counted};
 use super::ranges::{FEWEST_ROWS_TO_PLAN_FOR, MAX_RANGES, rows_to_plan_for};
 use super::{PreparedWindow, cautions};
 use crate::expression::{WindowFrame, call, column, columns, pmod};
+use crate::helper_columns::PIECE;
 use crate::operator::{Top, Window};
 use crate::price::{Stage, Work};
 use crate::recipe::{Draft, Item, Select, Spread};
@@ -64,7 +65,7 @@ pub(super) fn rewrite(
         let order_by = prepared.order.iter().map(|key| (column(&key.value.name), key.direction)).collect();
         call(function, []).over(columns(partition_by), order_by, WindowFrame::Default)
     };
-    let [piece, rank] = ["piece", "rank_in_piece"].map(|base_name| draft.names.fresh(base_name));
+    let [piece, rank] = [PIECE, "rank_in_piece"].map(|base_name| draft.names.fresh(base_name));
     let dealt = prepared.of_hot_rows(pmod(input.row_hash_beside(&window.partition_by)?, pieces), sizing, &draft);
     let by = [&keys[..], std::slice::from_ref(&piece)].concat();
     let spread = Spread::Repartition { partitions: sizing.partitions(), by: columns(&by) };

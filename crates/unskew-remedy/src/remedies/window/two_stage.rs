@@ -29,7 +29,7 @@ use super::{PreparedWindow, SortColumn, WindowShuffles};
 use crate::expression::{
     ASCENDING, Expression, WindowFrame, all, any, call, case, column, count_rows, explode_sequence, if_else, only_when,
 };
-use crate::helper_columns::ACROSS_RANGES;
+use crate::helper_columns::{ACROSS_RANGES, WHOLE_RANGE, WITHIN_RANGE};
 use crate::operator::RangePartitioning;
 use crate::recipe::{Draft, Item, Select, SortBy, Spread};
 
@@ -150,7 +150,7 @@ impl<'a, 'b> TwoStageWindow<'a, 'b> {
 
     /// Returns the column for a window function over a range's own rows.
     pub fn local(&mut self, call: Expression, order: WindowOrder, frame: WindowFrame) -> Expression {
-        let role = if frame == WindowFrame::WholePartition { "range" } else { "local" };
+        let role = if frame == WindowFrame::WholePartition { WHOLE_RANGE } else { WITHIN_RANGE };
         WindowExpression::new(call, order, frame).column(&mut self.local, self.draft, role)
     }
 
@@ -224,7 +224,7 @@ impl<'a, 'b> TwoStageWindow<'a, 'b> {
             Argument::Chained { carried, at_target } => {
                 let total =
                     WindowExpression::chained(aggregate(carried), WindowOrder::Total, WindowFrame::WholePartition);
-                let total = total.column(&mut self.local, self.draft, "range");
+                let total = total.column(&mut self.local, self.draft, WHOLE_RANGE);
                 // The earlier ranges' totals sort ahead of all the range's own rows, so one pass over this frame adds
                 // up both.
                 let calls = [aggregate(at_target), self.over_totals(of_totals, &total, frame_kind)];
