@@ -26,6 +26,7 @@ def pytest_configure(config):
 
 def choose(options, name):
     """Picks one of the options by a name, the same way in every process."""
+    # A CRC's lowest bit is only a parity, so similar names would fall into a pattern. Dividing mixes in the other bits.
     return options[zlib.crc32(name.encode()) // 7 % len(options)]
 
 
