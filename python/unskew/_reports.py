@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import copy
 import json
-import numbers
 import os
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Union
 
-from . import _bridge, _spark
+from . import _bridge, _spark, _typed
 from ._arguments import listed
 from ._errors import DeclinedError, SkewWarning, UsageError
 from ._programs import Interpreter, Json
@@ -119,13 +118,13 @@ def diagnose(
     ['Москва']
     """
     request = {
-        "logs": [os.fspath(path) for path in listed(log)],
-        "map_path": [(os.fspath(logged), os.fspath(actual)) for logged, actual in (map_path or {}).items()],
-        "tables": [(name, os.fspath(path)) for name, path in (tables or {}).items()],
+        "logs": [_typed.path("log", path) for path in listed(log)],
+        "map_path": _typed.paths_by_name("map_path", map_path),
+        "tables": _typed.paths_by_name("tables", tables),
         "no_keys": not keys,
-        "remote_data": bool(remote_data),
-        "baseline": None if baseline is None else os.fspath(baseline),
-        "reporting": {"mask_keys": bool(mask_keys), "show_sql": bool(show_sql)},
+        "remote_data": _typed.switch("remote_data", remote_data),
+        "baseline": None if baseline is None else _typed.path("baseline", baseline),
+        "reporting": _reporting(mask_keys, show_sql),
     }
     # If Spark fails to read a table, the finding is still reported, without its keys.
     interpreter = None if spark is None else Interpreter(spark, tolerates_all=True)
@@ -160,16 +159,17 @@ def profile(
         table = "the DataFrame"
         setting = str(interpreter.spark.conf.get("spark.sql.shuffle.partitions"))
         partitions = int(setting) if partitions is None and setting.isdigit() else partitions
-    request = {
+    request: Json = {
         "table": table,
         # As with `--key`, one string may list several columns.
-        "key": [name for names in listed(key) for name in names.split(",")],
-        "condition": None if where is None else str(where),
-        "approx": bool(approx),
-        "reporting": {"mask_keys": bool(mask_keys), "show_sql": False},
+        "key": [name for names in listed(key) for name in _typed.text("key", names).split(",")],
+        "condition": None if where is None else _typed.text("where", where),
+        "sample": None if sample is None else _typed.number("sample", sample),
+        "approx": _typed.switch("approx", approx),
+        "reporting": _reporting(mask_keys, show_sql=False),
     }
-    figures = {"sample": sample, "top": top, "partitions": partitions, "seed": seed}
-    request.update({name: _for_json(value) for name, value in figures.items() if value is not None})
+    counts = {"top": top, "partitions": partitions, "seed": seed}
+    request.update({name: _typed.whole_number(name, value) for name, value in counts.items() if value is not None})
     try:
         return Profile(_bridge.call("profile", interpreter, request=request, on_spark=interpreter is not None))
     except DeclinedError as error:
@@ -198,8 +198,5 @@ def partition_stats(df: DataFrame, label: str) -> PartitionStats:
     return PartitionStats(stats["figures"])
 
 
-def _for_json(number: object) -> Any:
-    """Returns Python's own type for a number such as NumPy's, and text for anything else, which Rust then refuses."""
-    if isinstance(number, numbers.Integral):
-        return int(number)
-    return float(number) if isinstance(number, numbers.Real) else str(number)
+def _reporting(mask_keys: bool, show_sql: bool) -> dict[str, bool]:
+    return {"mask_keys": _typed.switch("mask_keys", mask_keys), "show_sql": _typed.switch("show_sql", show_sql)}

@@ -173,6 +173,35 @@ def test_errors_are_specific(call, error, message):
         call()
 
 
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("key", 1),
+        ("key", ["city", None]),
+        ("where", False),
+        ("sample", True),
+        ("sample", float("nan")),
+        ("approx", "no"),
+        ("top", False),
+        ("partitions", "8"),
+        ("seed", -1),
+        ("mask_keys", "no"),
+    ],
+)
+def test_profile_names_an_argument_of_the_wrong_type(name, value):
+    with pytest.raises(unskew.UsageError, match=f"^{name} takes "):
+        unskew.profile(ORDERS, **{"key": "city", name: value})
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("log", b"log"), ("baseline", [LOG]), ("map_path", ["a=b"]), ("tables", {"orders": 1}), ("remote_data", "no")],
+)
+def test_diagnose_names_an_argument_of_the_wrong_type(name, value):
+    with pytest.raises(unskew.UsageError, match=f"^{name} takes "):
+        unskew.diagnose(**{"log": LOG, name: value})
+
+
 def test_a_long_call_releases_the_gil_and_stops_on_ctrl_c(tmp_path):
     pq.write_table(pa.table({"id": range(4_000_000)}), tmp_path / "0.parquet")
     for copy in range(1, 10_000):
