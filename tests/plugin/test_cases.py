@@ -35,6 +35,9 @@ LEFT_ALONE = (
     "window-picks_from_any_frame-",
     "window-totals_of_results_from_further_back_than_a_range-",
 )
+if with_plugin.LINE == "3.5":
+    # The cure would read the rows of a LIMIT twice, which is safe only under shuffle checksums.
+    LEFT_ALONE += ("join-one_pass_with_a_predicate_and_wrong_hot_keys-salt-full",)
 
 
 @pytest.fixture(scope="module")
@@ -56,4 +59,4 @@ def test_same_rows(session, log, case):
 
     case.assert_same(expected, actual)
     assert not with_plugin.failures(lines)
-    assert bool(with_plugin.cures(lines)) != case.name.startswith(LEFT_ALONE), lines
+    assert bool(with_plugin.cures(lines)) != case.name.startswith(LEFT_ALONE), "\n".join(lines)
