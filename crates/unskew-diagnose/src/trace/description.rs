@@ -7,7 +7,16 @@ use unskew_eventlog::Plan;
 use crate::plan::PlanNode;
 use crate::plan_text::{is_truncation_marker, items, list};
 
-pub struct PlanDescription(String);
+pub struct PlanDescription {
+    /// The text is split only once, as a large plan's trace looks up hundreds of nodes in megabytes of it.
+    entries: Vec<NumberedEntry>,
+}
+
+/// The text of an entry that starts like `(3) Filter`.
+struct NumberedEntry {
+    text: String,
+    name_offset: usize,
+}
 
 /// One node's part of a plan's description, with lines such as `Output [2]: [id#1L, city#2]`.
 #[derive(Clone, Copy)]
@@ -23,14 +32,13 @@ impl<'a> NodeEntry<'a> {
 
 impl PlanDescription {
     pub fn of(plan: &Plan) -> Self {
-        Self(plan.description())
+        let numbered = |text: &str| Some(NumberedEntry { name_offset: text.find(") ")? + 2, text: text.into() });
+        Self { entries: plan.description().split("\n\n").filter_map(numbered).collect() }
     }
 
     fn entries(&self, node: PlanNode) -> impl Iterator<Item = NodeEntry<'_>> {
-        let is_named = move |entry: &&str| {
-            entry.trim_start().split_once(") ").is_some_and(|(_, rest)| rest.starts_with(&node.name))
-        };
-        self.0.split("\n\n").filter(is_named).map(NodeEntry)
+        let is_named = move |entry: &&NumberedEntry| entry.text[entry.name_offset..].starts_with(&node.name);
+        self.entries.iter().filter(is_named).map(|entry| NodeEntry(&entry.text))
     }
 
     /// The entry of a node whose text starts with its columns.
