@@ -19,9 +19,12 @@ def diagnosis(*arguments):
     return json.loads(unskew("diagnose", *arguments, "--format=json").stdout)
 
 
-@functools.cache
+# Counting a job's keys takes seconds, and several tests read the same report.
+recorded_diagnosis = functools.cache(diagnosis)
+
+
 def findings(name):
-    return diagnosis(JOBS / f"{name}.zstd", MAPPED)["applications"][0]["findings"]
+    return recorded_diagnosis(JOBS / f"{name}.zstd", MAPPED)["applications"][0]["findings"]
 
 
 def worst(name):
@@ -209,7 +212,7 @@ def every_diagnosis():
 
 @pytest.mark.parametrize(("log", "warehouse", "keys"), list(every_diagnosis()))
 def test_the_first_fix_keeps_the_results_and_every_price_is_possible(log, warehouse, keys):
-    for run in diagnosis(log, f"--map-path=file:/warehouse={warehouse}", *keys)["applications"]:
+    for run in recorded_diagnosis(log, f"--map-path=file:/warehouse={warehouse}", *keys)["applications"]:
         for finding in (finding for finding in run["findings"] if finding["remedies"]):
             remedies = finding["remedies"]
             assert not remedies[0]["changes_results"]
