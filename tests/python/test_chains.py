@@ -128,7 +128,7 @@ def test_a_running_total_of_a_lag_needs_no_shuffle_of_its_own(tables):
     same_rows(sessions, plain.selectExpr("*", f"sum(int(gap > 2)) {over} AS session"))
 
 
-def test_a_count_of_rows_that_a_view_picks_sampled_rows_places_no_row_after_a_cured_window(spark, tables):
+def test_a_count_of_rows_that_a_view_samples_places_no_row_after_a_cured_window(spark, tables):
     tables["visits"].sample(0.5).createOrReplaceTempView("some_visits")
     query = """SELECT * FROM (SELECT city, id, id - lag(id) OVER (PARTITION BY city ORDER BY id) gap FROM visits) v
         CROSS JOIN (SELECT count(*) AS sampled_rows FROM some_visits) n FULL JOIN cities c ON v.city = c.city"""
@@ -138,7 +138,7 @@ def test_a_count_of_rows_that_a_view_picks_sampled_rows_places_no_row_after_a_cu
     assert hashes and not any("sampled_rows" in hashed for hashed in hashes)
 
 
-def test_a_later_total_is_not_carried_between_ranges_if_the_frame_makes_it_sampled_rows(tables):
+def test_a_later_total_is_not_carried_between_ranges_if_the_frame_makes_it_nondeterministic(tables):
     drawn = tables["clicks"].selectExpr("user_id", "id", "int(rand() * 9) AS drawn")
     with pytest.raises(unskew.DeclinedError, match="when a task is retried"):
         unskew.window(drawn, "user_id", "id", remedy="window", gap="id - lag(id)", total="sum(gap + drawn)")

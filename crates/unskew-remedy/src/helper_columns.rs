@@ -7,7 +7,7 @@
 pub(crate) const PIECE: &str = "piece";
 /// The piece that a copy of a row is made for. A salted join puts the cut side's name first, as in `left_copy`.
 pub(crate) const COPY: &str = "copy";
-/// The salt that several joins in a row share.
+/// The name that both sides give their salt, so that a drop-in can join them with `USING`.
 pub const SHARED_SALT: &str = "shared_salt";
 /// The columns by which a salted join's second shuffle brings a row's copies together.
 pub const COPY_GROUP: &str = "copy_group";
