@@ -121,7 +121,7 @@ def diagnose(
         "logs": [_typed.path("log", path) for path in listed(log)],
         "map_path": _typed.paths_by_name("map_path", map_path),
         "tables": _typed.paths_by_name("tables", tables),
-        "no_keys": not keys,
+        "no_keys": not _typed.switch("keys", keys),
         "remote_data": _typed.switch("remote_data", remote_data),
         "baseline": None if baseline is None else _typed.path("baseline", baseline),
         "reporting": _reporting(mask_keys, show_sql),

@@ -195,7 +195,14 @@ def test_profile_names_an_argument_of_the_wrong_type(name, value):
 
 @pytest.mark.parametrize(
     ("name", "value"),
-    [("log", b"log"), ("baseline", [LOG]), ("map_path", ["a=b"]), ("tables", {"orders": 1}), ("remote_data", "no")],
+    [
+        ("log", b"log"),
+        ("baseline", [LOG]),
+        ("map_path", ["a=b"]),
+        ("tables", {"orders": 1}),
+        ("keys", "no"),
+        ("remote_data", "no"),
+    ],
 )
 def test_diagnose_names_an_argument_of_the_wrong_type(name, value):
     with pytest.raises(unskew.UsageError, match=f"^{name} takes "):
