@@ -72,6 +72,26 @@ def test_a_checkpoint_is_traced_to_its_tables(spark, lake, tmp_path):
     assert (finding["confirmation"], finding["hot_keys"][0]["rows"]) == ("confirmed", 1330)
 
 
+@pytest.mark.quick_run("both")
+@pytest.mark.parametrize("is_filling_logged", [True, False])
+def test_a_cached_scan_is_checked_against_the_query_that_filled_the_cache(spark, lake, tmp_path, is_filling_logged):
+    """The code needs no blank for the reader's options if the log shows how many rows the scan gave."""
+    kept = traces.keyed("buyer")(spark, lake).cache()
+
+    def job():
+        kept.count()
+        kept.join(spark.table("buyers"), "k", "full").collect()
+
+    try:
+        if not is_filling_logged:
+            kept.count()
+        (finding,) = traces.diagnose(spark, job, tmp_path)
+    finally:
+        kept.unpersist()
+    has_blank = finding["operator_query"].startswith("<")
+    assert has_blank != is_filling_logged, finding["operator_query"]
+
+
 def by_buyer():
     return Window.partitionBy("buyer").orderBy("seq")
 

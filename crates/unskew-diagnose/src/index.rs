@@ -1,10 +1,12 @@
 //! Indexes an application, so that a stage can be tied to its plan, its settings and the stages that feed it.
 
 use std::collections::HashMap;
+use std::sync::OnceLock;
 
 use itertools::Itertools;
 use unskew_eventlog::{Application, Execution, Metric, Stage, Task};
 use unskew_model::conf::AQE;
+use unskew_model::plugin::Report;
 use unskew_model::{SparkConf, SparkVersion};
 
 use crate::load::loads;
@@ -15,6 +17,8 @@ use crate::stage::StageView;
 /// How Delta ends its description of the query that checkpoints the source of a `MERGE`.
 pub const MATERIALIZING: &str = "materialize source";
 
+/// A job that loops may have a finding in each of thousands of stages. What is asked for each stage must therefore be
+/// looked up here, and never searched for in the whole application.
 pub struct ApplicationIndex<'a> {
     pub application: &'a Application,
     /// The plan nodes that report each accumulator, by its id. An accumulator may have several nodes, because a reused
@@ -25,6 +29,11 @@ pub struct ApplicationIndex<'a> {
     by_rdd: HashMap<u64, &'a Stage>,
     /// The stages that ran, by their SQL execution or else their job.
     by_query: HashMap<QueryId, Vec<&'a Stage>>,
+    /// The sum of all successful tasks' updates to each accumulator, by its id. Few logs need it, so it is added up on
+    /// first use.
+    accumulator_totals: OnceLock<HashMap<u64, u64>>,
+    /// The positions of the plug-in's reports, by the accumulator that counts the reported shuffle's rows.
+    report_positions: HashMap<u64, Vec<usize>>,
     /// For each executor, the time at which it first finished a task that read any data.
     warm_from_ms: Vec<u64>,
     /// The plans that made checkpoints, each with its root execution, by the ids of the attributes that the plan
@@ -82,6 +91,7 @@ impl<'a> ApplicationIndex<'a> {
             let warm = &mut warm_from_ms[task.executor as usize];
             *warm = task.finish_ms.min(*warm);
         }
+        let reports = &application.plugin_reports;
         let executions = || application.executions.values();
         // PySpark calls the JVM by reflection, which shows in the call stack.
         let is_of_py4j =
@@ -94,6 +104,8 @@ impl<'a> ApplicationIndex<'a> {
             nodes,
             by_rdd: ran().rev().filter_map(|stage| Some((stage.rdd?, stage))).collect(),
             by_query: ran().into_group_map_by(|stage| query_of(application, stage)),
+            accumulator_totals: OnceLock::new(),
+            report_positions: (0..reports.len()).into_group_map_by(|at| reports[*at].rows_metric),
             warm_from_ms,
             checkpoints: checkpoints(application),
             masked_paths: HashMap::new(),
@@ -103,6 +115,23 @@ impl<'a> ApplicationIndex<'a> {
     /// All the stages that ran for the same query as this stage, including the stage itself.
     pub fn stages_of_same_query(&self, stage: &Stage) -> &[&'a Stage] {
         self.by_query.get(&query_of(self.application, stage)).map_or(&[], Vec::as_slice)
+    }
+
+    /// What the successful tasks of the whole application added to an accumulator.
+    pub fn total_of(&self, accumulator: u64) -> u64 {
+        let totals = self.accumulator_totals.get_or_init(|| {
+            let tasks = self.application.stages.values().flat_map(Stage::successes);
+            let updates = tasks.flat_map(|task| task.updates.iter().copied());
+            updates.into_grouping_map().reduce(|total, _, update| total.saturating_add(update))
+        });
+        totals.get(&accumulator).copied().unwrap_or(0)
+    }
+
+    /// The plug-in's reports on any of these shuffles, in the order that they were logged.
+    pub fn reports_on(&self, exchanges: impl IntoIterator<Item = PlanNode<'a>>) -> impl Iterator<Item = &'a Report> {
+        let metrics = exchanges.into_iter().filter_map(|exchange| exchange.metric(Metric::RecordsWritten));
+        let positions = metrics.filter_map(|metric| self.report_positions.get(&metric)).flatten();
+        positions.sorted().map(|at| &self.application.plugin_reports[*at])
     }
 
     /// Whether a task started before its executor had finished any task that read data.

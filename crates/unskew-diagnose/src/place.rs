@@ -4,9 +4,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
-use unskew_eventlog::{Application, Metric, Metrics, Stage};
+use unskew_eventlog::{Application, Metrics, Stage};
 use unskew_model::OperatorKind;
-use unskew_model::plugin::Report;
 use unskew_remedy::helper_columns;
 
 use crate::index::{ApplicationIndex, QueryId, query_of};
@@ -170,9 +169,8 @@ fn places<'a>(view: &StageView<'a>) -> Vec<Place> {
     };
     // All the stages of a cure stand for the operators that it replaced, whatever nodes they run.
     let of_cured = |exchange: PlanNode<'a>| {
-        let is_of_exchange = |report: &&Report| exchange.metric(Metric::RecordsWritten) == Some(report.rows_metric);
         let is_cured = |node: &PlanNode| node.cure().is_some();
-        match view.index.application.plugin_reports.iter().find(is_of_exchange) {
+        match view.index.reports_on([exchange]).next() {
             _ if exchange.feeds_original_operator() => {
                 let joins = exchange.above_in_stage().take_while(is_cured).filter_map(of_join);
                 [of_shuffle(exchange)].into_iter().chain(joins).collect()

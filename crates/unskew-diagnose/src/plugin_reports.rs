@@ -50,12 +50,12 @@ pub fn add_reports(findings: &mut Vec<Finding>, stages: &[StageView], reports: &
             trace_keys(finding, report, readers, paths);
         }
     }
+    let views: HashMap<_, _> = stages.iter().map(|view| ((view.stage.id, view.stage.attempt), view)).collect();
     for finding in findings.iter_mut().filter(|finding| finding.plugin.is_none() && finding.cause != Cause::SlowTask) {
-        let view =
-            stages.iter().find(|view| (view.stage.id, view.stage.attempt) == (finding.stage_id, finding.attempt));
+        let view = views.get(&(finding.stage_id, finding.attempt)).copied();
         // A stage that reads only a cure's shuffles runs the cure's operators, so its finding is about the operator
         // that the cure replaced.
-        if let Some(report) = view.and_then(|view| report_of_step(view, reports)) {
+        if let Some(report) = view.and_then(report_of_step) {
             if finding.cause == Cause::FewKeys {
                 finding.explanation = "A step of the plug-in's cure left most of its tasks without rows.".into();
             }
@@ -66,12 +66,10 @@ pub fn add_reports(findings: &mut Vec<Finding>, stages: &[StageView], reports: &
 }
 
 /// Returns the report of a cure, if the stage reads only shuffles that this cure added.
-fn report_of_step<'r>(view: &StageView, reports: &'r [Report]) -> Option<&'r Report> {
+fn report_of_step<'a>(view: &StageView<'a>) -> Option<&'a Report> {
     let (first, _) =
         view.inputs.first().filter(|_| view.inputs.iter().all(|(exchange, _)| exchange.is_added_by_cure()))?;
-    let metrics =
-        first.cure()?.cured_shuffles().filter_map(|exchange| exchange.metric(Metric::RecordsWritten)).collect_vec();
-    reports.iter().find(|report| report.outcome == Outcome::Cured && metrics.contains(&report.rows_metric))
+    view.index.reports_on(first.cure()?.cured_shuffles()).find(|report| report.outcome == Outcome::Cured)
 }
 
 fn cause_of(report: &Report) -> Cause {

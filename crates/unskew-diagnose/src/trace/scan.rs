@@ -230,12 +230,10 @@ impl Tracer<'_> {
         let (metric, mut source) = (node.metric(Metric::OutputRows)?, rows.source.unmarked());
         source.filters.extend(type_tests.clone());
         let index = self.view.index;
-        let total = |stages: &mut dyn Iterator<Item = &Stage>| {
-            stages.flat_map(Stage::successes).map(|task| task.update(Some(metric))).sum::<u64>()
-        };
-        let rows = match total(&mut index.stages_of_same_query(self.view.stage).iter().copied()) {
+        let tasks = index.stages_of_same_query(self.view.stage).iter().copied().flat_map(Stage::successes);
+        let rows = match tasks.map(|task| task.update(Some(metric))).sum::<u64>() {
             // The node did not run in this query, so an earlier query may have cached its rows.
-            0 => total(&mut index.application.stages.values()),
+            0 => index.total_of(metric),
             in_query => in_query,
         };
         Some(ScanCount {
